@@ -1,0 +1,50 @@
+//! What a connector reports about its settings, before it is tied to a file and a line.
+
+/// How much a problem matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Worth knowing, and never a failure.
+    Notice,
+    /// Fails only a strict validation.
+    Warning,
+    /// The job cannot run.
+    Error,
+}
+
+/// Where the key of a [`Problem`] starts.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Scope {
+    /// The settings of the connector that reports it.
+    Connector,
+    /// This entry of the top-level `tables`.
+    Table(String),
+}
+
+/// A broken rule, tied to the parameter that should change.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Problem {
+    pub severity: Severity,
+    pub scope: Scope,
+    /// The parameter in its flat form. Empty for the section as a whole.
+    pub key: String,
+    pub message: String,
+}
+
+impl Problem {
+    pub fn error(key: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Error, scope: Scope::Connector, key: key.into(), message: message.into() }
+    }
+
+    pub fn warning(key: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(key, message) }
+    }
+
+    pub fn notice(key: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { severity: Severity::Notice, ..Self::error(key, message) }
+    }
+
+    /// Moves the problem to an entry of the top-level `tables`.
+    pub fn in_table(self, table: &str) -> Self {
+        Self { scope: Scope::Table(table.to_owned()), ..self }
+    }
+}

@@ -1,0 +1,31 @@
+//! Change batches, the [`Source`] and [`Sink`] contract, and the engine that joins them.
+//!
+//! This crate knows no connector.
+
+mod batch;
+pub mod engine;
+mod error;
+pub mod json_rows;
+mod lease;
+mod location;
+mod position;
+mod retry;
+mod sink;
+mod source;
+mod table;
+pub mod types;
+
+pub use anabranch_config_schema::{ByteSize, FilePath, OneOrMany, Problem, Severity, TimeSpan};
+pub use batch::{ChangeBatch, Op, Unchanged};
+pub use error::{Error, ErrorKind, RecordId, Result};
+pub use lease::Lease;
+pub use location::Location;
+pub use position::{Buffered, Cursor, Durable, Position, Split};
+pub use sink::{CommitPolicy, OpenContext, Opened, RowStream, Sink, SinkConfig, SinkContext, Writer};
+pub use source::{Event, ReadRequest, Reader, Source, SourceConfig, SourceContext, SourceKind, TableRead};
+pub use table::{TableConfig, TableId, TableSpec};
+
+/// Runs CPU-heavy or blocking work off the async threads. A panic in it becomes an error.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}

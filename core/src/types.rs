@@ -1,0 +1,263 @@
+//! Column types by their Flink SQL names, as Arrow types.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, Fields, TimeUnit};
+
+/// How deep types may nest.
+pub const MAX_DEPTH: usize = 32;
+
+const NAMES: &str = "boolean, tinyint, smallint, int, bigint, float, double, decimal(p,s), string, bytes, date, \
+                     time(p), timestamp(p), timestamp_ltz(p), array<t>, map<string,t> and row<name t, ...>";
+
+/// An instant, as opposed to a wall-clock time.
+pub fn instant(unit: TimeUnit) -> DataType {
+    DataType::Timestamp(unit, Some("UTC".into()))
+}
+
+/// A time of day. Arrow's 64-bit times start at microseconds.
+pub fn time(unit: TimeUnit) -> DataType {
+    DataType::Time64(if unit == TimeUnit::Nanosecond { unit } else { TimeUnit::Microsecond })
+}
+
+/// Inner names follow the Parquet specification, so that arrays are written as they are.
+pub fn list(element: DataType) -> DataType {
+    DataType::List(Arc::new(Field::new("element", element, true)))
+}
+
+/// A map with string keys, the only kind that JSON and Avro have.
+pub fn map(value: DataType) -> DataType {
+    let entry = Fields::from(vec![Field::new("key", DataType::Utf8, false), Field::new("value", value, true)]);
+    DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry), false)), false)
+}
+
+/// The value type of a [`map`]'s entries.
+pub fn map_value(entries: &Field) -> &DataType {
+    match entries.data_type() {
+        DataType::Struct(fields) if fields.len() == 2 => fields[1].data_type(),
+        other => other,
+    }
+}
+
+pub fn row(fields: impl IntoIterator<Item = (String, DataType)>) -> DataType {
+    DataType::Struct(fields.into_iter().map(|(name, data_type)| Field::new(name, data_type, true)).collect())
+}
+
+/// The digits after the decimal point of a second.
+pub fn precision(unit: TimeUnit) -> u32 {
+    match unit {
+        TimeUnit::Second => 0,
+        TimeUnit::Millisecond => 3,
+        TimeUnit::Microsecond => 6,
+        TimeUnit::Nanosecond => 9,
+    }
+}
+
+/// The name that [`parse`] reads back.
+pub fn name(data_type: &DataType) -> String {
+    match data_type {
+        DataType::Boolean => "boolean".into(),
+        DataType::Int8 => "tinyint".into(),
+        DataType::Int16 => "smallint".into(),
+        DataType::Int32 => "int".into(),
+        DataType::Int64 => "bigint".into(),
+        DataType::Float32 => "float".into(),
+        DataType::Float64 => "double".into(),
+        DataType::Decimal128(precision, scale) => format!("decimal({precision},{scale})"),
+        DataType::Utf8 => "string".into(),
+        DataType::Binary => "bytes".into(),
+        DataType::Date32 => "date".into(),
+        DataType::Time64(unit) => format!("time({})", precision(*unit)),
+        DataType::Timestamp(unit, None) => format!("timestamp({})", precision(*unit)),
+        DataType::Timestamp(unit, Some(_)) => format!("timestamp_ltz({})", precision(*unit)),
+        DataType::List(element) => format!("array<{}>", name(element.data_type())),
+        DataType::Map(entries, _) => format!("map<string,{}>", name(map_value(entries))),
+        DataType::Struct(fields) => {
+            let fields = fields.iter().map(|field| format!("`{}` {}", field.name(), name(field.data_type())));
+            format!("row<{}>", fields.collect::<Vec<_>>().join(", "))
+        }
+        other => other.to_string(),
+    }
+}
+
+/// Reads a Flink SQL type, in any letter case. The error is a sentence for a config diagnostic.
+pub fn parse(text: &str) -> Result<DataType, String> {
+    let mut parser = Parser { rest: text };
+    let data_type = parser.data_type(0)?;
+    match parser.rest.trim() {
+        "" => Ok(data_type),
+        rest => Err(format!("unexpected `{rest}` after the type")),
+    }
+}
+
+struct Parser<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Parser<'a> {
+    fn data_type(&mut self, depth: usize) -> Result<DataType, String> {
+        if depth > MAX_DEPTH {
+            return Err(format!("types nest at most {MAX_DEPTH} levels deep"));
+        }
+        let word = self.word();
+        Ok(match word.to_ascii_lowercase().as_str() {
+            "boolean" => DataType::Boolean,
+            "tinyint" => DataType::Int8,
+            "smallint" => DataType::Int16,
+            "int" | "integer" => DataType::Int32,
+            "bigint" => DataType::Int64,
+            "float" => DataType::Float32,
+            "double" => {
+                self.words(&["precision"]);
+                DataType::Float64
+            }
+            "string" | "varchar" | "char" => self.arguments().map(|_| DataType::Utf8)?,
+            "bytes" | "varbinary" | "binary" => self.arguments().map(|_| DataType::Binary)?,
+            "decimal" | "numeric" | "dec" => self.decimal()?,
+            "date" => DataType::Date32,
+            "time" => time(self.unit()?),
+            "timestamp_ltz" => instant(self.unit()?),
+            "timestamp" => {
+                let unit = self.unit()?;
+                if self.words(&["with", "local", "time", "zone"]) {
+                    instant(unit)
+                } else {
+                    self.words(&["without", "time", "zone"]);
+                    DataType::Timestamp(unit, None)
+                }
+            }
+            "array" => {
+                self.expect('<')?;
+                let element = self.data_type(depth + 1)?;
+                self.expect('>').map(|()| list(element))?
+            }
+            "map" => {
+                self.expect('<')?;
+                if self.data_type(depth + 1)? != DataType::Utf8 {
+                    return Err("the keys of a map must be `string`".into());
+                }
+                self.expect(',')?;
+                let value = self.data_type(depth + 1)?;
+                self.expect('>').map(|()| map(value))?
+            }
+            "row" => self.row(depth)?,
+            _ => return Err(format!("`{word}` is not a type; the types are {NAMES}")),
+        })
+    }
+
+    fn decimal(&mut self) -> Result<DataType, String> {
+        let (precision, scale) = match self.arguments()?[..] {
+            [] => (10, 0),
+            [precision] => (precision, 0),
+            [precision, scale] => (precision, scale),
+            _ => return Err("a decimal takes a precision and a scale".into()),
+        };
+        if !(1..=38).contains(&precision) || scale > precision {
+            return Err("a decimal's precision is 1 to 38, and its scale at most its precision".into());
+        }
+        Ok(DataType::Decimal128(precision as u8, scale as i8))
+    }
+
+    fn unit(&mut self) -> Result<TimeUnit, String> {
+        match self.arguments()?[..] {
+            [0..=3] => Ok(TimeUnit::Millisecond),
+            [] | [4..=6] => Ok(TimeUnit::Microsecond),
+            [7..=9] => Ok(TimeUnit::Nanosecond),
+            _ => Err("the precision of a time is 0 to 9".into()),
+        }
+    }
+
+    fn row(&mut self, depth: usize) -> Result<DataType, String> {
+        self.expect('<')?;
+        let mut fields: Vec<(String, DataType)> = Vec::new();
+        loop {
+            let name = if self.eat('`') {
+                let (name, rest) = self.rest.split_once('`').ok_or("a field name lacks its closing `")?;
+                self.rest = rest;
+                name
+            } else {
+                self.word()
+            };
+            if name.is_empty() || fields.iter().any(|(other, _)| other == name) {
+                return Err("each field of a row needs a name of its own, as in row<a int, b string>".into());
+            }
+            self.eat(':');
+            fields.push((name.to_owned(), self.data_type(depth + 1)?));
+            if !self.eat(',') {
+                return self.expect('>').map(|()| row(fields));
+            }
+        }
+    }
+
+    fn arguments(&mut self) -> Result<Vec<u32>, String> {
+        let mut numbers = Vec::new();
+        if self.eat('(') {
+            while numbers.is_empty() || self.eat(',') {
+                let word = self.word();
+                numbers.push(word.parse().map_err(|_| format!("expected a number, found `{word}`"))?);
+            }
+            self.expect(')')?;
+        }
+        Ok(numbers)
+    }
+
+    fn word(&mut self) -> &'a str {
+        let text = self.rest.trim_start();
+        let (word, rest) = text.split_at(text.find(|c: char| !c.is_alphanumeric() && c != '_').unwrap_or(text.len()));
+        self.rest = rest;
+        word
+    }
+
+    /// Consumes all of `words` or none.
+    fn words(&mut self, words: &[&str]) -> bool {
+        let before = self.rest;
+        let found = words.iter().all(|word| self.word().eq_ignore_ascii_case(word));
+        if !found {
+            self.rest = before;
+        }
+        found
+    }
+
+    fn eat(&mut self, symbol: char) -> bool {
+        self.rest.trim_start().strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
+    }
+
+    fn expect(&mut self, symbol: char) -> Result<(), String> {
+        if self.eat(symbol) { Ok(()) } else { Err(format!("the type lacks a `{symbol}`")) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn flink_spellings_have_one_name_that_reads_back() {
+        for (text, expected) in [
+            ("DECIMAL( 12 , 2 )", "decimal(12,2)"),
+            ("varchar(20)", "string"),
+            ("double precision", "double"),
+            ("timestamp", "timestamp(6)"),
+            ("TIMESTAMP(3) WITH LOCAL TIME ZONE", "timestamp_ltz(3)"),
+            ("row<a int, `b c` map<string, array<bytes>>>", "row<`a` int, `b c` map<string,array<bytes>>>"),
+        ] {
+            let parsed = parse(text).unwrap();
+            assert_eq!(name(&parsed), expected);
+            assert_eq!(parse(expected).unwrap(), parsed);
+        }
+    }
+
+    #[test]
+    fn bad_types_are_explained() {
+        for (text, expected) in [
+            ("long", "`long` is not a type"),
+            ("decimal(39,2)", "1 to 38"),
+            ("array<int", "lacks a `>`"),
+            ("int x", "unexpected `x`"),
+            ("row<a int, a int>", "a name of its own"),
+            (&"array<".repeat(10_000), "at most 32 levels"),
+        ] {
+            assert!(parse(text).unwrap_err().contains(expected), "{text}");
+        }
+    }
+}
