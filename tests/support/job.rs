@@ -1,0 +1,78 @@
+//! The real binary, run on a config in a folder of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::json_lines;
+use super::process::{self, Finished, Running};
+
+/// The name of a job's config in its folder.
+pub(crate) const CONFIG: &str = "job.yaml";
+
+/// The binary under test, without any config layer from the developer's environment.
+pub(crate) fn anabranch() -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_anabranch"));
+    for (name, _) in env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ANABRANCH__")) {
+        command.env_remove(name);
+    }
+    command
+}
+
+/// A temporary folder with a config. Relative paths in the config start there.
+pub(crate) struct Job {
+    folder: TempDir,
+}
+
+impl Job {
+    pub(crate) fn new(config: &str) -> Self {
+        let job = Self { folder: TempDir::with_prefix("anabranch-").expect("a temporary folder") };
+        job.write(CONFIG, config);
+        job
+    }
+
+    pub(crate) fn path(&self, relative: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join(relative)
+    }
+
+    /// Creates or replaces a file in the folder, with the folders above it.
+    pub(crate) fn write(&self, relative: &str, contents: impl AsRef<[u8]>) {
+        let path = self.path(relative);
+        fs::create_dir_all(path.parent().expect("a path inside the folder")).expect("a folder for the file");
+        fs::write(&path, contents).unwrap_or_else(|error| panic!("cannot write {}: {error}", path.display()));
+    }
+
+    /// `anabranch SUBCOMMAND job.yaml ARGUMENTS...`, in the folder.
+    pub(crate) fn command(&self, subcommand: &str, arguments: &[&str]) -> Command {
+        let mut command = anabranch();
+        command.current_dir(self.folder.path()).args([subcommand, CONFIG]).args(arguments);
+        command
+    }
+
+    /// Runs [`Self::command`] to its end.
+    #[track_caller]
+    pub(crate) fn run(&self, subcommand: &str, arguments: &[&str]) -> Finished {
+        process::run(&mut self.command(subcommand, arguments))
+    }
+
+    /// `run --once`, whatever its outcome.
+    #[track_caller]
+    pub(crate) fn run_once(&self) -> Finished {
+        self.run("run", &["--once"])
+    }
+
+    /// `run ARGUMENTS...` in the background.
+    #[track_caller]
+    pub(crate) fn spawn(&self, arguments: &[&str]) -> Running {
+        Running::spawn(&mut self.command("run", arguments))
+    }
+
+    /// The rows that `read` prints, in its order.
+    #[track_caller]
+    pub(crate) fn read(&self, sink: &str, table: &str) -> Vec<Value> {
+        json_lines(&self.run("read", &["--sink", sink, "--table", table]).assert_success().stdout)
+    }
+}

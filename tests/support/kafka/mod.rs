@@ -1,0 +1,19 @@
+//! Real Kafka: the broker that tests share, private brokers, and topics on either.
+
+mod broker;
+mod producer;
+mod topic;
+
+pub(crate) use broker::{PrivateBroker, address};
+pub(crate) use producer::Message;
+pub(crate) use topic::Topic;
+
+fn client_config(address: &str) -> rdkafka::ClientConfig {
+    let mut config = rdkafka::ClientConfig::new();
+    config.set("bootstrap.servers", address);
+    config
+}
+
+fn unique_id() -> String {
+    format!("{:012x}", fastrand::u64(..1 << 48))
+}

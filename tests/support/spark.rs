@@ -1,0 +1,108 @@
+//! Real Spark with Java Hudi, to read our tables and to write tables for us.
+//!
+//! A start takes many seconds and only one Spark runs at a time, so give [`run`] all of a test's steps at once.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tempfile::NamedTempFile;
+
+use super::{project_path, servers};
+
+/// A release of Hudi.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Hudi {
+    V0_15,
+    V1_2,
+}
+
+impl Hudi {
+    pub(crate) const ALL: [Self; 2] = [Self::V0_15, Self::V1_2];
+
+    pub(crate) fn version(self) -> &'static str {
+        match self {
+            Self::V0_15 => "0.15.0",
+            Self::V1_2 => "1.2.0",
+        }
+    }
+
+    /// The jar of this release's Spark bundle.
+    #[track_caller]
+    pub(crate) fn bundle(self) -> PathBuf {
+        servers::call(servers::script("spark").args(["bundle", self.version()])).into()
+    }
+
+    /// A `spark-submit` that has the bundle and stays on loopback. It waits its turn behind other tests' Spark.
+    pub(crate) fn spark_submit(self) -> PathBuf {
+        project_path(&format!("xtask/servers/spark-submit-hudi-{}", self.version()))
+    }
+}
+
+/// One thing for Spark to do, as `spark.py` takes it.
+#[derive(Clone, Debug)]
+pub(crate) struct Step(Value);
+
+impl Step {
+    /// Reads a table: a snapshot without the meta columns, unless told otherwise.
+    pub(crate) fn read(path: impl AsRef<Path>) -> Self {
+        Self(json!({"action": "read", "path": path.as_ref(), "options": {}, "meta_columns": false}))
+    }
+
+    /// Appends rows in the format of [`Table::rows`]. `schema` is DDL, such as `id bigint, price decimal(12,2)`.
+    pub(crate) fn write(path: impl AsRef<Path>, schema: &str, rows: &[Value]) -> Self {
+        let path = path.as_ref();
+        Self(json!({"action": "write", "path": path, "options": {}, "schema": schema, "rows": rows, "mode": "append"}))
+    }
+
+    pub(crate) fn sql(statement: &str) -> Self {
+        Self(json!({"action": "sql", "statement": statement}))
+    }
+
+    /// An option of a read or a write, such as `hoodie.datasource.query.type` or `as.of.instant`.
+    pub(crate) fn option(mut self, key: &str, value: &str) -> Self {
+        self.field("options")[key] = value.into();
+        self
+    }
+
+    pub(crate) fn options(self, options: &[(&str, &str)]) -> Self {
+        options.iter().fold(self, |step, (key, value)| step.option(key, value))
+    }
+
+    pub(crate) fn with_meta_columns(mut self) -> Self {
+        *self.field("meta_columns") = true.into();
+        self
+    }
+
+    /// A write's save mode, such as `overwrite`.
+    pub(crate) fn mode(mut self, mode: &str) -> Self {
+        *self.field("mode") = mode.into();
+        self
+    }
+
+    fn field(&mut self, name: &str) -> &mut Value {
+        self.0.get_mut(name).unwrap_or_else(|| panic!("this kind of step has no {name}"))
+    }
+}
+
+/// What a step gives. Empty for a write.
+#[derive(Debug, Deserialize)]
+pub(crate) struct Table {
+    /// In Spark's order. Nulls are present, decimals are strings, binary is base64, and timestamps have six
+    /// fractional digits, with a `Z` unless they are local.
+    pub(crate) rows: Vec<Value>,
+    /// As DDL: `id BIGINT NOT NULL,price DECIMAL(12,2)`.
+    pub(crate) schema: String,
+}
+
+/// Runs the steps in order, in one start of Spark. A step that fails gives its error, and the rest go on.
+#[track_caller]
+pub(crate) fn run(hudi: Hudi, steps: &[Step]) -> Vec<Result<Table, String>> {
+    let file = NamedTempFile::new().expect("a temporary file");
+    let steps: Value = steps.iter().map(|step| step.0.clone()).collect();
+    fs::write(&file, steps.to_string()).expect("the file of steps");
+    let mut script = servers::script("spark");
+    script.args(["python", hudi.version()]).arg(project_path("tests/support/spark.py")).arg(file.path());
+    serde_json::from_str(&servers::call(&mut script)).expect("a result per step")
+}

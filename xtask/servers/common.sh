@@ -1,0 +1,86 @@
+# Sourced by the scripts in this folder: the cache, downloads, and the life of a server instance.
+set -euo pipefail
+
+here=$(dirname "$(readlink -f "$0")")
+cache=$(realpath -m "${ANABRANCH_CACHE:-$HOME/.cache/anabranch}")
+maven_dependency=org.apache.maven.plugins:maven-dependency-plugin:3.6.1
+
+die() { echo "${0##*/}: $*" >&2; exit 1; }
+
+# Prints the comment at the top of the script.
+usage() { sed -n '2,/^[^#]/s/^# \?//p' "$0" >&2; exit 2; }
+
+# Names a download after what it is made from, so that checkouts with different pins share one cache.
+checksum() { cksum | cut -d' ' -f1; }
+
+# Takes the lock NAME on descriptor 9, until that is closed.
+lock() {
+  mkdir -p "$cache/locks"
+  exec 9>"$cache/locks/$1"
+  flock -w 1800 9 || die "another process has held $cache/locks/$1 for 30 minutes"
+}
+
+# install_once FOLDER COMMAND...: fills the folder by running the command in it. An interrupted attempt is redone.
+install_once() (
+  [ ! -f "$1/.installed" ] || exit 0
+  lock install
+  [ ! -f "$1/.installed" ] || exit 0
+  echo "Installing $1" >&2
+  rm -rf "$1"
+  mkdir -p "$1"
+  cd "$1"
+  "${@:2}" >&2 </dev/null
+  touch .installed
+)
+
+require_installed() { [ -f "$1/.installed" ] || die "not installed; run \`cargo xtask servers up\`"; }
+
+# free_ports COUNT. They lie below the kernel's ephemeral range, so no client takes one while its server is stopped.
+free_ports() {
+  python3 - "$1" <<'PYTHON'
+import random, socket, sys
+
+ports = []
+for port in random.sample(range(20000, 32000), 1000):
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            continue
+    ports.append(port)
+    if len(ports) == int(sys.argv[1]):
+        print(*ports)
+        sys.exit()
+sys.exit("no free port")
+PYTHON
+}
+
+# select_instance SERVER NAME: sets `dir`, which holds the instance's settings, data, log, pid and address.
+select_instance() {
+  [[ $2 =~ ^[A-Za-z0-9][A-Za-z0-9_.-]*$ ]] || die "bad instance name: $2"
+  dir=$cache/run/$1/$2
+}
+
+# Sets `pid`. Pids get reused, after a reboot above all, so the process must also name the instance's folder.
+running() { pid=$(cat "$dir/pid" 2>/dev/null) && grep -qszF "$dir/" "/proc/$pid/cmdline"; }
+
+ready() { running && [ -f "$dir/ready" ]; }
+
+# halt SIGNAL: ends the instance's process, by force after 30 seconds.
+halt() {
+  local signal
+  rm -f "$dir/ready"
+  for signal in "$1" KILL; do
+    running || return 0
+    kill -s "$signal" "$pid" 2>/dev/null || true
+    for _ in {1..300}; do running || return 0; sleep 0.1; done
+  done
+  die "process $pid does not end"
+}
+
+# Removes the instance NAME once the process SERVER_OWNER is gone, so that even a killed test run leaves no server.
+follow_owner() {
+  [ -n "${SERVER_OWNER:-}" ] || return 0
+  setsid bash -c 'while [ -d "$1" ]; do if [ -d "/proc/$2" ]; then sleep 1; else exec "$3" down "$4"; fi; done' \
+    follow-owner "$dir" "$SERVER_OWNER" "$here/${0##*/}" "$1" >/dev/null 2>&1 </dev/null 9>&- &
+}

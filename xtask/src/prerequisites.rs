@@ -1,0 +1,18 @@
+//! The system packages that the tasks cannot fetch for themselves.
+
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+
+/// Names every missing package, and fails if there is one.
+pub(crate) fn check() -> Result<()> {
+    let missing =
+        crate::process::stdout(Command::new(crate::root().join("xtask/missing-packages.sh")).stdin(Stdio::null()))?;
+    let missing: Vec<_> = missing.lines().collect();
+    ensure!(
+        missing.is_empty(),
+        "system packages are missing. On Debian or Ubuntu: sudo apt-get install {}",
+        missing.join(" ")
+    );
+    Ok(())
+}
