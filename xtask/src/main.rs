@@ -1,11 +1,13 @@
 //! Development tasks, run as `cargo xtask TASK`. See `docs/development.md`.
 
+mod bench;
 mod prerequisites;
 mod process;
 mod servers;
 mod test;
 
 use std::path::Path;
+use std::process::ExitCode;
 
 use clap::Parser;
 
@@ -18,12 +20,26 @@ enum Task {
     Servers(servers::Action),
     /// Runs every test, with the servers that they need.
     Test(test::Options),
+    /// Measures the release binary.
+    #[command(subcommand)]
+    Bench(bench::Benchmark),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    match run(Task::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(task: Task) -> anyhow::Result<()> {
+    match task {
         Task::Servers(action) => servers::run(action),
         Task::Test(options) => test::run(&options),
+        Task::Bench(benchmark) => bench::run(benchmark),
     }
 }
 

@@ -1,8 +1,10 @@
 //! The real servers that tests and benchmarks run against. Each is a script in `xtask/servers`.
 
+use std::env;
+use std::path::{self, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Subcommand;
 
 use crate::{prerequisites, process};
@@ -48,6 +50,14 @@ pub(crate) fn install() -> Result<()> {
     SERVERS.iter().chain(TOOLS).try_for_each(|script| process::run(script.command().arg("install")))
 }
 
+/// Where downloads and servers' data are kept. `common.sh` follows the same rule.
+pub(crate) fn cache() -> Result<PathBuf> {
+    match env::var_os("ANABRANCH_CACHE").filter(|folder| !folder.is_empty()) {
+        Some(folder) => Ok(path::absolute(folder)?),
+        None => Ok(env::home_dir().context("set HOME or ANABRANCH_CACHE")?.join(".cache/anabranch")),
+    }
+}
+
 /// Whether `servers up` has left every server running.
 pub(crate) fn shared_are_up() -> bool {
     SERVERS.iter().all(|server| {
@@ -73,7 +83,7 @@ impl Script {
         let owner = std::process::id().to_string();
         let address = process::stdout(self.command().args(["up", name]).env("SERVER_OWNER", owner))?;
         eprintln!("Started {} on {address}", self.0);
-        Ok(Instance { server: self, name: name.to_owned() })
+        Ok(Instance { server: self, name: name.to_owned(), address })
     }
 
     fn down(self, name: &str) -> Result<()> {
@@ -85,6 +95,13 @@ impl Script {
 pub(crate) struct Instance {
     server: Script,
     name: String,
+    address: String,
+}
+
+impl Instance {
+    pub(crate) fn address(&self) -> &str {
+        &self.address
+    }
 }
 
 impl Drop for Instance {
