@@ -1,9 +1,31 @@
 //! Config layers, source spans, diagnostics and reference tables, all driven by a JSON Schema.
 //!
-//! This crate knows no connector. A connector declares a struct with the value types found here.
+//! This crate knows no connector. A connector declares a struct with the value types found here, and a [`Catalog`]
+//! lists the parameters of those structs. Then:
+//!
+//! 1. `syntax` parses each file into a tree of untyped text with spans.
+//! 2. `layers` flattens the trees, variables and `--set`s, and merges them by the parameter that each key names.
+//! 3. `section` expands references, gives each value its parameter's type, and checks it against the schema.
+//! 4. `diagnostic` ties every problem to its place, with secrets masked.
+//!
+//! `generate` turns the same catalog into the published schema and the reference.
 
+mod catalog;
+mod config;
+mod diagnostic;
+mod expand;
+mod layers;
 mod problem;
+mod section;
+mod suggest;
+mod syntax;
+mod units;
 mod values;
 
+pub use catalog::{Catalog, ForeignOption, Group, Parameter, Preset};
+pub use config::{Config, Inputs, Purpose};
+pub use diagnostic::{Code, Diagnostic, Origin, Secrets, render};
 pub use problem::{Problem, Scope, Severity};
+pub use section::{Section, Setting};
+pub use suggest::nearest;
 pub use values::{ByteSize, FilePath, OneOrMany, TimeSpan};

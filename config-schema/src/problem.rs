@@ -1,5 +1,9 @@
 //! What a connector reports about its settings, before it is tied to a file and a line.
 
+use std::fmt;
+
+use crate::Code;
+
 /// How much a problem matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -9,6 +13,16 @@ pub enum Severity {
     Warning,
     /// The job cannot run.
     Error,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Notice => "notice",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        })
+    }
 }
 
 /// Where the key of a [`Problem`] starts.
@@ -24,6 +38,7 @@ pub enum Scope {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
     pub severity: Severity,
+    pub code: Code,
     pub scope: Scope,
     /// The parameter in its flat form. Empty for the section as a whole.
     pub key: String,
@@ -32,7 +47,8 @@ pub struct Problem {
 
 impl Problem {
     pub fn error(key: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { severity: Severity::Error, scope: Scope::Connector, key: key.into(), message: message.into() }
+        let (key, message) = (key.into(), message.into());
+        Self { severity: Severity::Error, code: Code::BrokenRule, scope: Scope::Connector, key, message }
     }
 
     pub fn warning(key: impl Into<String>, message: impl Into<String>) -> Self {
@@ -41,6 +57,11 @@ impl Problem {
 
     pub fn notice(key: impl Into<String>, message: impl Into<String>) -> Self {
         Self { severity: Severity::Notice, ..Self::error(key, message) }
+    }
+
+    /// Replaces the general code with a more telling one.
+    pub fn with_code(self, code: Code) -> Self {
+        Self { code, ..self }
     }
 
     /// Moves the problem to an entry of the top-level `tables`.

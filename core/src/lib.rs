@@ -15,7 +15,9 @@ mod source;
 mod table;
 pub mod types;
 
-pub use anabranch_config_schema::{ByteSize, FilePath, OneOrMany, Problem, Severity, TimeSpan};
+pub use anabranch_config_schema::{
+    ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan,
+};
 pub use batch::{ChangeBatch, Op, Unchanged};
 pub use error::{Error, ErrorKind, RecordId, Result};
 pub use lease::Lease;

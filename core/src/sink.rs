@@ -8,12 +8,18 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{Buffered, ChangeBatch, Durable, Location, Problem, Result, SourceKind, TableSpec};
+use crate::{Buffered, ChangeBatch, Durable, ForeignOption, Location, Preset, Problem, Result, SourceKind, TableSpec};
 
 /// The settings of a sink for one table. The struct is the one declaration of its parameters.
 pub trait SinkConfig: DeserializeOwned + JsonSchema {
     /// The value of `type` that selects this sink.
     const TYPE: &'static str;
+
+    /// The values of `preset`, which is a parameter only if there are any. It is not a field of the struct.
+    const PRESETS: &'static [Preset] = &[];
+
+    /// Real options of other tools, so that they are not taken for typing errors.
+    const FOREIGN_OPTIONS: &'static [ForeignOption] = &[];
 
     /// Checks the rules that span parameters, with no I/O. Returns `None` only after reporting an error.
     fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>>;

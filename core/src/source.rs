@@ -7,12 +7,15 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{ChangeBatch, Cursor, Position, Problem, RecordId, Result, Split, TableId, TableSpec};
+use crate::{ChangeBatch, Cursor, ForeignOption, Position, Problem, RecordId, Result, Split, TableId, TableSpec};
 
 /// The settings of a source. The struct is the one declaration of its parameters.
 pub trait SourceConfig: DeserializeOwned + JsonSchema {
     /// The value of `type` that selects this source.
     const TYPE: &'static str;
+
+    /// Real options of other tools, so that they are not taken for typing errors.
+    const FOREIGN_OPTIONS: &'static [ForeignOption] = &[];
 
     /// Checks the rules that span parameters, with no I/O. Returns `None` only after reporting an error.
     fn check(self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>>;

@@ -1,0 +1,42 @@
+//! Real options of the tools that users come from, which are not parameters here.
+
+/// Options that share a verdict. A key that ends in `.*` stands for every key below it.
+#[derive(Debug, Clone, Copy)]
+pub struct ForeignOption {
+    pub(crate) keys: &'static [&'static str],
+    pub(crate) support: Support,
+    /// Why, or what to do instead.
+    pub(crate) advice: &'static str,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Support {
+    Ignored,
+    Only(&'static [&'static str]),
+    Refused,
+}
+
+impl ForeignOption {
+    /// No value would change the data that is written, so it earns a warning.
+    pub const fn ignored(keys: &'static [&'static str], advice: &'static str) -> Self {
+        Self { keys, support: Support::Ignored, advice }
+    }
+
+    /// These values describe what happens anyway, and earn a warning. Any other is an error.
+    pub const fn only(keys: &'static [&'static str], values: &'static [&'static str], advice: &'static str) -> Self {
+        Self { keys, support: Support::Only(values), advice }
+    }
+
+    /// Running without it would not do what the user asked for, so it is an error.
+    pub const fn refused(keys: &'static [&'static str], advice: &'static str) -> Self {
+        Self { keys, support: Support::Refused, advice }
+    }
+
+    pub(crate) fn is_harmless(&self, value: Option<&str>) -> bool {
+        match self.support {
+            Support::Ignored => true,
+            Support::Only(values) => value.is_some_and(|v| values.iter().any(|ok| ok.eq_ignore_ascii_case(v.trim()))),
+            Support::Refused => false,
+        }
+    }
+}

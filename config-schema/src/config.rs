@@ -1,0 +1,205 @@
+//! One job's config, from its layers to the structs of its connectors.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use jiff::ZonedDateTime;
+use serde::de::DeserializeOwned;
+
+use crate::{
+    Catalog, Code, Diagnostic, Origin, Problem, Scope, Secrets, Section, Setting,
+    catalog::{SINKS, TYPE},
+    diagnostic::{Document, Finding, Report, Span},
+    expand::Expander,
+    layers::{Layer, Layers, Merged, Owner, Raw},
+    section::ValueReader,
+};
+
+/// Each pair of a sink and a table is checked, and later written, on its own.
+const MAX_SINK_TABLES: usize = 10_000;
+
+/// All that a config is made from. Nothing else in the process has a say.
+#[derive(Debug, Clone, Copy)]
+pub struct Inputs<'a> {
+    /// Weakest first.
+    pub files: &'a [PathBuf],
+    pub profile: Option<&'a str>,
+    /// The environment.
+    pub variables: &'a BTreeMap<String, String>,
+    /// Each is `PATH=VALUE`.
+    pub sets: &'a [String],
+    pub purpose: Purpose,
+}
+
+/// What the config is read for. It changes only how much unresolved references and date macros matter.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    /// Needs no secret.
+    Check,
+    /// Needs secrets, but does not know how the job will be run.
+    Connect,
+    BoundedRun,
+    /// Has no use for date macros, which would go stale.
+    EndlessRun,
+}
+
+/// A merged config and the problems found in it so far. No problem stops the reading, so one run finds them all.
+pub struct Config<'a> {
+    merged: Merged<'a>,
+    expander: Expander<'a>,
+    report: Report,
+    purpose: Purpose,
+    complete: bool,
+}
+
+impl<'a> Config<'a> {
+    pub fn load(catalog: &'a Catalog, inputs: Inputs<'a>) -> Self {
+        let mut report = Report::default();
+        if inputs.files.is_empty() {
+            // Problems that have no place of their own are put at the start of the first document.
+            report.add_document(Document::assignment(Origin::Set, String::new()));
+        }
+        let layers = Layers::read(catalog, &inputs, &mut report);
+        let mut merged = Merged::new(catalog, &layers.under(inputs.profile), layers.complete, &mut report);
+        if merged.sinks.len() * merged.tables.len() > MAX_SINK_TABLES {
+            let message = format!("the sinks times the tables are more than the limit of {MAX_SINK_TABLES}");
+            report.add(Finding::error(Code::LimitExceeded, Span::new(0, 0..0), SINKS, message));
+            merged.sinks.clear();
+        }
+        let expander = Expander { variables: inputs.variables, now: ZonedDateTime::default(), total_bytes: 0 };
+        let mut config = Self { merged, expander, report, purpose: inputs.purpose, complete: layers.complete };
+        for profile in layers.profiles.iter().filter(|&name| Some(&**name) != inputs.profile) {
+            config.check_idle_profile(catalog, &layers, profile);
+        }
+        config
+    }
+
+    /// A slip in a profile should be found before the day on which the profile is needed.
+    fn check_idle_profile(&mut self, catalog: &Catalog, layers: &Layers, profile: &str) {
+        let mut entries = layers.under(Some(profile));
+        entries.retain(|entry| entry.layer <= Layer::Profile);
+        let merged = Merged::new(catalog, &entries, false, &mut self.report);
+        let Self { expander, report, .. } = self;
+        let mut reader = ValueReader { expander, report, purpose: Purpose::Check, table: None, is_quiet: false };
+        for (key, (parameter, entry)) in merged.sections.values().flat_map(|section| &section.values) {
+            let is_literal = match &entry.value {
+                Raw::Null => false,
+                Raw::Text(text) => !text.contains("${"),
+                Raw::List(items) => items.iter().all(|(text, _)| !text.contains("${")),
+                _ => true,
+            };
+            if entry.profile.is_some() && key != TYPE && is_literal {
+                reader.read(key, parameter, entry);
+            }
+        }
+    }
+
+    /// Sets the time that date macros start from, in the sections that are read from now on.
+    pub fn set_now(&mut self, now: ZonedDateTime) {
+        self.expander.now = now;
+    }
+
+    pub fn table_names(&self) -> Vec<String> {
+        self.merged.tables.clone()
+    }
+
+    pub fn sink_names(&self) -> Vec<String> {
+        self.merged.sinks.clone()
+    }
+
+    pub fn job(&mut self) -> Option<Section<'a>> {
+        self.section(&[Owner::Job], None)
+    }
+
+    pub fn source(&mut self) -> Option<Section<'a>> {
+        self.section(&[Owner::Source], None)
+    }
+
+    pub fn table(&mut self, name: &str) -> Option<Section<'a>> {
+        self.section(&[Owner::Table(name.into())], Some(name))
+    }
+
+    /// A sink's settings for one table: its own, under those of its `tables.<name>`.
+    pub fn sink(&mut self, sink: &str, table: &str) -> Option<Section<'a>> {
+        self.section(
+            &[Owner::Sink(sink.into()), Owner::SinkTable { sink: sink.into(), table: table.into() }],
+            Some(table),
+        )
+    }
+
+    fn section(&mut self, owners: &[Owner], table: Option<&str>) -> Option<Section<'a>> {
+        let mut section = self.read(owners, table, false)?;
+        section.take_missing().into_iter().filter(|_| self.complete).for_each(|finding| self.report.add(finding));
+        Some(section)
+    }
+
+    fn read(&mut self, owners: &[Owner], table: Option<&str>, is_quiet: bool) -> Option<Section<'a>> {
+        let Self { merged, expander, report, purpose, .. } = self;
+        let written: Vec<_> = owners.iter().filter_map(|owner| merged.sections.get_key_value(owner)).collect();
+        Section::read(&written, &mut ValueReader { expander, report, purpose: *purpose, table, is_quiet })
+    }
+
+    /// Fills the struct that declares a section. A value in error gives way to a default or a stand-in, so that the
+    /// rules that span the other parameters can still be checked.
+    pub fn parse<T: DeserializeOwned>(&mut self, section: &Section<'_>) -> Option<T> {
+        let parsed = self.complete.then(|| section.deserialize())?;
+        let problem = |(key, message)| Problem::error(key, message).with_code(Code::InvalidValue);
+        parsed.map_err(|fault| self.report(section, [problem(fault)])).ok()
+    }
+
+    /// Ties problems to the place where their key is set, or else to their section.
+    pub fn report(&mut self, section: &Section<'_>, problems: impl IntoIterator<Item = Problem>) {
+        for problem in problems {
+            let table = match &problem.scope {
+                Scope::Table(name) => self.read(&[Owner::Table(name.clone())], Some(name), true),
+                Scope::Connector => None,
+            };
+            let holder = table.as_ref().unwrap_or(section);
+            if !holder.doubts(&problem.key, &problem.message) && !section.doubts("", &problem.message) {
+                let (key, span) = holder.place(&problem.key);
+                self.report.add(Finding::error(problem.code, span, key, problem.message).severity(problem.severity));
+            }
+        }
+    }
+
+    /// Every value, with defaults. A sink's `tables.<name>` lists only what differs from the sink.
+    pub fn settings(&mut self) -> Vec<Setting> {
+        let (tables, sinks) = (self.table_names(), self.sink_names());
+        let mut settings_of = |owners: &[Owner], table| -> Vec<_> {
+            self.read(owners, table, true).into_iter().flat_map(|s| s.fields).map(|field| field.setting).collect()
+        };
+        let mut settings = [settings_of(&[Owner::Job], None), settings_of(&[Owner::Source], None)].concat();
+        for table in &tables {
+            settings.extend(settings_of(&[Owner::Table(table.clone())], Some(table)));
+        }
+        for sink in &sinks {
+            let owner = Owner::Sink(sink.clone());
+            let shared = settings_of(std::slice::from_ref(&owner), Some("${table}"));
+            settings.extend(shared.iter().cloned());
+            for table in &tables {
+                let for_table = Owner::SinkTable { sink: sink.clone(), table: table.clone() };
+                let (sink_prefix, table_prefix) = (owner.key(""), for_table.key(""));
+                let mut own = settings_of(&[owner.clone(), for_table], Some("${table}"));
+                own.retain(|setting| !shared.contains(setting));
+                // What a table's preset or null brings in has no key of its own under the table.
+                for setting in own.iter_mut().filter(|setting| !setting.key.starts_with(&table_prefix)) {
+                    setting.key.replace_range(..sink_prefix.len(), &table_prefix);
+                }
+                settings.extend(own);
+            }
+        }
+        settings
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.report.has_errors()
+    }
+
+    pub fn diagnostics(&self) -> Vec<Diagnostic> {
+        self.report.diagnostics()
+    }
+
+    /// The secrets in the sections that have been read.
+    pub fn secrets(&self) -> Secrets {
+        self.report.secrets.clone()
+    }
+}

@@ -1,0 +1,223 @@
+//! Expands `${...}` within one value. That happens after parsing, so a value can never add or change a key.
+
+mod date_macro;
+
+use std::{collections::BTreeMap, path::Path};
+
+use jiff::ZonedDateTime;
+
+use crate::{
+    Code,
+    suggest::nearest,
+    syntax::{MAX_FILE_BYTES, read_text},
+};
+
+const MAX_NESTING: usize = 8;
+/// A sink's values are expanded once for each table, so the sum needs a bound of its own.
+const MAX_TOTAL_BYTES: usize = 64 * MAX_FILE_BYTES;
+const FORMS: &str = "expected `${env:NAME}`, `${env:NAME:-default}`, `${file:PATH}`, `${table}`, `${dateformat(..)}` or \
+                     `${timestamp(..)}`; `$${` stands for `${` itself";
+
+pub(crate) struct Expander<'a> {
+    pub(crate) variables: &'a BTreeMap<String, String>,
+    /// One instant for the whole config, so that its macros agree.
+    pub(crate) now: ZonedDateTime,
+    pub(crate) total_bytes: usize,
+}
+
+/// Where a value stands.
+#[derive(Clone, Copy)]
+pub(crate) struct Context<'a> {
+    pub(crate) folder: &'a Path,
+    pub(crate) table: Option<&'a str>,
+}
+
+#[derive(Default)]
+pub(crate) struct Expanded {
+    /// A reference that is unresolved stays as it was written.
+    pub(crate) text: String,
+    /// The same with `${env:}` and `${file:}` left in, and so safe to print.
+    pub(crate) shown: String,
+    /// What `${env:}` and `${file:}` gave.
+    pub(crate) secrets: Vec<String>,
+    /// Why each unresolved reference is so.
+    pub(crate) unresolved: Vec<String>,
+    pub(crate) has_date_macro: bool,
+}
+
+pub(crate) struct ExpandError {
+    pub(crate) code: Code,
+    /// May quote the value.
+    pub(crate) message: String,
+    pub(crate) help: String,
+}
+
+fn invalid(message: impl Into<String>, help: impl Into<String>) -> ExpandError {
+    ExpandError { code: Code::InvalidReference, message: message.into(), help: help.into() }
+}
+
+/// Whether `text` only points to a secret, and holds no part of one.
+pub(crate) fn is_one_reference(text: &str) -> bool {
+    let inner = text.strip_prefix("${env:").or(text.strip_prefix("${file:")).and_then(|rest| rest.strip_suffix('}'));
+    inner.is_some_and(|inner| !inner.contains(['}', ':']))
+}
+
+impl Expander<'_> {
+    pub(crate) fn expand(&mut self, text: &str, context: Context<'_>) -> Result<Expanded, ExpandError> {
+        let mut expanded = Expanded::default();
+        self.total_bytes += text.len();
+        self.append(text, context, 0, &mut expanded)?;
+        Ok(expanded)
+    }
+
+    fn append(
+        &mut self,
+        text: &str,
+        context: Context<'_>,
+        depth: usize,
+        out: &mut Expanded,
+    ) -> Result<(), ExpandError> {
+        let mut rest = text;
+        loop {
+            if depth > MAX_NESTING || self.total_bytes > MAX_TOTAL_BYTES {
+                let help = format!("the limits are {MAX_NESTING} levels, and {} MiB in all", MAX_TOTAL_BYTES >> 20);
+                return Err(ExpandError { code: Code::LimitExceeded, ..invalid("references expand too far", help) });
+            }
+            let Some((before, after)) = rest.split_once("${") else {
+                out.push(rest);
+                return Ok(());
+            };
+            if let Some(before) = before.strip_suffix('$') {
+                out.push(before);
+                out.push("${");
+                rest = after;
+            } else {
+                let end = closing_brace(after).ok_or_else(|| invalid("`${` is never closed", FORMS))?;
+                out.push(before);
+                self.reference(&after[..end], context, depth, out)?;
+                rest = &after[end + 1..];
+            }
+        }
+    }
+
+    fn reference(
+        &mut self,
+        inner: &str,
+        context: Context<'_>,
+        depth: usize,
+        out: &mut Expanded,
+    ) -> Result<(), ExpandError> {
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+        let (kind, argument) = inner.split_at(inner.find([':', '(']).unwrap_or(inner.len()));
+        let (shown, value) = match (kind.trim(), argument.strip_prefix(':')) {
+            ("env", Some(argument)) => {
+                let (name, default) = argument.split_once(":-").map_or((argument, None), |(n, d)| (n, Some(d)));
+                match (self.variables.get(name), default) {
+                    _ if !is_name(name) => return Err(invalid("`${env:}` needs the name of a variable", FORMS)),
+                    (value, Some(default)) if value.is_none_or(String::is_empty) => {
+                        return self.append(default, context, depth + 1, out);
+                    }
+                    (value, _) => {
+                        (format!("${{env:{name}}}"), value.cloned().ok_or(format!("the variable `{name}` is not set")))
+                    }
+                }
+            }
+            ("file", Some(argument)) if !argument.is_empty() => {
+                let mut path = Expanded::default();
+                self.append(argument, context, depth + 1, &mut path)?;
+                out.has_date_macro |= path.has_date_macro;
+                let content = match read_text(&context.folder.join(&path.text)) {
+                    Ok(content) => Ok(content.trim_end_matches('\n').to_owned()),
+                    Err((_, cause)) => {
+                        Err(path.unresolved.pop().unwrap_or(format!("cannot read `{}`: {cause}", path.shown)))
+                    }
+                };
+                (format!("${{file:{}}}", path.shown), content)
+            }
+            ("table", None) if argument.is_empty() => {
+                let help = "it can be used in the settings of a sink or a table";
+                let table = context.table.ok_or_else(|| invalid("`${table}` has no meaning here", help))?;
+                self.total_bytes += table.len();
+                out.push(table);
+                return Ok(());
+            }
+            (name @ ("dateformat" | "timestamp"), None) => {
+                let text = date_macro::expand(name, argument, &self.now);
+                out.push(&text.map_err(|help| invalid(format!("`${{{inner}}}` is not a valid date macro"), help))?);
+                out.has_date_macro = true;
+                return Ok(());
+            }
+            (kind, _) => {
+                let help = match nearest(kind, ["env", "file", "table", "dateformat", "timestamp"]) {
+                    Some(meant) if meant != kind => format!("did you mean `${{{meant}{argument}}}`?"),
+                    None if is_name(kind) && argument.is_empty() => format!("did you mean `${{env:{kind}}}`?"),
+                    _ => FORMS.into(),
+                };
+                return Err(invalid(format!("`${{{inner}}}` is not a known reference"), help));
+            }
+        };
+        out.shown.push_str(&shown);
+        out.text.push_str(value.as_ref().unwrap_or(&shown));
+        self.total_bytes += value.as_ref().map_or(0, String::len);
+        match value {
+            Ok(secret) => out.secrets.push(secret),
+            Err(why) => out.unresolved.push(why),
+        }
+        Ok(())
+    }
+}
+
+impl Expanded {
+    fn push(&mut self, text: &str) {
+        self.text.push_str(text);
+        self.shown.push_str(text);
+    }
+}
+
+fn closing_brace(text: &str) -> Option<usize> {
+    let mut depth = 1;
+    text.bytes().position(|byte| {
+        depth += i32::from(byte == b'{') - i32::from(byte == b'}');
+        depth == 0
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn expand(text: &str) -> Result<Expanded, String> {
+        let variables = [("A", "1"), ("EMPTY", ""), ("SLY", "${table}")].map(|(k, v)| (k.into(), v.into())).into();
+        let now = "2024-03-01T00:00Z[UTC]".parse().unwrap();
+        let context = Context { folder: Path::new("/no/such/folder"), table: Some("orders") };
+        Expander { variables: &variables, now, total_bytes: 0 }.expand(text, context).map_err(|error| error.message)
+    }
+
+    #[test]
+    fn references_expand_once() {
+        for (text, expected) in [
+            ("a/${env:A}/${table}", "a/1/orders"),
+            ("${env:B:-x:-y}", "x:-y"),
+            ("${env:EMPTY:-${table}}|${env:EMPTY}", "orders|"),
+            ("${env:SLY}", "${table}"),
+            ("$${table} costs $5 {a}", "${table} costs $5 {a}"),
+        ] {
+            assert_eq!(expand(text).unwrap().text, expected);
+        }
+    }
+
+    #[test]
+    fn what_a_variable_gave_is_not_shown() {
+        let expanded = expand("${env:A}/${table}/${env:B}/${file:pw}").unwrap();
+        assert_eq!(expanded.shown, "${env:A}/orders/${env:B}/${file:pw}");
+        assert_eq!((expanded.secrets, expanded.unresolved.len()), (vec!["1".to_owned()], 2));
+    }
+
+    #[test]
+    fn malformed_references_are_refused() {
+        let deep = "${env:B:-".repeat(20) + &"}".repeat(20);
+        for text in ["${table", "${}", "${env:}", "${file:}", "${HOME}", "${table:x}", "${env:A:b}", &deep] {
+            assert!(expand(text).is_err(), "{text}");
+        }
+    }
+}

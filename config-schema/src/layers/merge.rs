@@ -1,0 +1,191 @@
+//! Lays entries over one another. Maps merge, since each of their keys is an entry; lists replace.
+
+use std::collections::BTreeMap;
+
+use super::{
+    Entry, Owner, Raw,
+    entry::report_duplicate,
+    key::Rest,
+    locate::{Locator, find_parameter},
+    stray_key,
+};
+use crate::{
+    Catalog, Code, Group, Parameter,
+    catalog::{BLOCKS, SINKS, SOURCE, TABLES, TYPE},
+    diagnostic::{Finding, Report, Span},
+    suggest::{alternatives, expected_one_of, nearest},
+};
+
+/// What the layers say of one section.
+pub(crate) struct Written<'c> {
+    /// Where the section first appears.
+    pub(crate) span: Span,
+    /// Absent if the section's `type` is not known.
+    pub(crate) group: Option<&'c Group>,
+    /// The strongest entry for each flat key.
+    pub(crate) values: BTreeMap<String, (&'c Parameter, Entry)>,
+    /// The parameters that a key in error was probably meant to set.
+    pub(crate) doubtful: Vec<String>,
+}
+
+pub(crate) struct Merged<'c> {
+    pub(crate) sections: BTreeMap<Owner, Written<'c>>,
+    /// In the order in which they first appear.
+    pub(crate) tables: Vec<String>,
+    pub(crate) sinks: Vec<String>,
+}
+
+type Located<'a> = (Owner, Rest<'a>, &'a Entry);
+
+impl<'c> Merged<'c> {
+    /// `entries` are weakest first. What is absent is reported only if they are `complete`.
+    pub(crate) fn new(catalog: &'c Catalog, entries: &[&Entry], complete: bool, report: &mut Report) -> Self {
+        let mut locator = Locator::new(catalog, entries);
+        let located = entries.iter().map(|&entry| (locator.locate(entry), entry));
+        let located: Vec<Located<'_>> = located.map(|((owner, rest), entry)| (owner, rest, entry)).collect();
+        let mut merged = Self { sections: BTreeMap::new(), tables: Vec::new(), sinks: Vec::new() };
+        merged.open(Owner::Job, Span::new(0, 0..0), catalog);
+        for (owner, rest, _) in &located {
+            merged.open(owner.connector(), rest.owner_span(), catalog);
+            merged.open(owner.clone(), rest.owner_span(), catalog);
+        }
+        let retyped = merged.select_connectors(catalog, &located, complete, report);
+        for (owner, rest, entry) in &located {
+            let group = merged.sections.get(&owner.connector()).and_then(|section| section.group);
+            let (Some(group), Some(section)) = (group, merged.sections.get_mut(owner)) else { continue };
+            section.group = Some(group);
+            let is_outdated = retyped.get(&owner.connector()).is_some_and(|retyping| rank(entry) < rank(retyping));
+            match find_parameter(group, *rest) {
+                Some((parameter, _)) if parameter.key == TYPE && matches!(owner, Owner::SinkTable { .. }) => {
+                    let message = "`type` cannot be set for one table";
+                    let finding = Finding::error(Code::UnknownKey, entry.key.span(), &entry.key.text, message);
+                    report.add(finding.help("add another sink instead"));
+                }
+                Some((parameter, name)) => section.assign(parameter, name, *rest, entry, report),
+                None if is_outdated || report.is_full() => {}
+                None => section.doubtful.extend(stray_key::report(catalog, group, owner, *rest, entry, report)),
+            }
+        }
+        merged.check_names(complete, report);
+        merged
+    }
+
+    fn open(&mut self, owner: Owner, span: Span, catalog: &'c Catalog) {
+        self.sections.entry(owner).or_insert_with_key(|owner| {
+            match owner {
+                Owner::Table(name) => self.tables.push(name.clone()),
+                Owner::Sink(name) => self.sinks.push(name.clone()),
+                _ => {}
+            }
+            let group = match owner {
+                Owner::Job => Some(&catalog.job),
+                Owner::Table(_) => Some(&catalog.table),
+                _ => None,
+            };
+            Written { span, group, values: BTreeMap::new(), doubtful: Vec::new() }
+        });
+    }
+
+    /// Returns the entries that change a `type`, which excuse the weaker keys that were meant for the old one.
+    fn select_connectors<'a>(
+        &mut self,
+        catalog: &'c Catalog,
+        located: &[Located<'a>],
+        complete: bool,
+        report: &mut Report,
+    ) -> BTreeMap<Owner, &'a Entry> {
+        let (mut types, mut retyped) = (BTreeMap::new(), BTreeMap::new());
+        for (owner, _, entry) in located.iter().filter(|(_, rest, _)| rest.is(TYPE)) {
+            if types.insert(owner, *entry).is_some_and(|weaker| weaker.value.text() != entry.value.text()) {
+                retyped.insert(owner.clone(), *entry);
+            }
+        }
+        for (owner, section) in &mut self.sections {
+            let (role, groups) = match owner {
+                Owner::Source => ("source", &catalog.sources),
+                Owner::Sink(_) => ("sink", &catalog.sinks),
+                _ => continue,
+            };
+            let names = groups.iter().map(|group| group.name);
+            let named = |name: &str| groups.iter().find(|group| group.name.eq_ignore_ascii_case(name));
+            let (key, entry) = (owner.key(TYPE), types.get(owner));
+            match entry.and_then(|entry| Some((entry.value.text()?.trim(), entry.value_span))) {
+                Some((name, _)) if named(name).is_some() => section.group = named(name),
+                Some((name, span)) => {
+                    let finding =
+                        Finding::error(Code::InvalidValue, span, key, format!("there is no {role} of type `{name}`"));
+                    report.add(finding.help(expected_one_of(name, names.clone())));
+                    // The likely type serves to check the other keys in the same run.
+                    section.group = nearest(name, names).and_then(named);
+                }
+                None if complete => {
+                    let finding = Finding::error(Code::MissingKey, section.span, &key, format!("`{key}` is required"));
+                    report.add(finding.help(format!("expected {}", alternatives(names))));
+                }
+                None => {}
+            }
+        }
+        retyped
+    }
+
+    fn check_names(&self, complete: bool, report: &mut Report) {
+        for (owner, section) in &self.sections {
+            let error = |code, message| Finding::error(code, section.span, owner.key(""), message);
+            match owner {
+                // Names become parts of paths, through `${table}` and under `state`.
+                Owner::Table(name) | Owner::Sink(name)
+                    if name.trim_matches(['.', ' ']).is_empty()
+                        || name.contains(|c: char| c.is_control() || "/\\".contains(c)) =>
+                {
+                    let help = "a name needs more than dots, and cannot hold slashes or control characters";
+                    report.add(error(Code::InvalidValue, format!("`{name}` cannot be a name")).help(help));
+                }
+                Owner::SinkTable { table, .. }
+                    if complete && !report.is_full() && !self.sections.contains_key(&Owner::Table(table.clone())) =>
+                {
+                    let help = expected_one_of(table, self.tables.iter().map(String::as_str));
+                    report.add(error(Code::UnknownTable, format!("`tables` has no table `{table}`")).help(help));
+                }
+                _ => {}
+            }
+        }
+        let job = &self.sections[&Owner::Job];
+        let has_source = self.sections.contains_key(&Owner::Source);
+        let present = [(SOURCE, has_source), (TABLES, !self.tables.is_empty()), (SINKS, !self.sinks.is_empty())];
+        for block in BLOCKS.iter().filter(|block| complete && present.contains(&(block.key, false))) {
+            if !job.doubtful.iter().any(|key| key == block.key) {
+                let message = format!("`{}` is required, and cannot be empty", block.key);
+                let finding = Finding::error(Code::MissingKey, job.span, block.key, message);
+                report.add(finding.help("`anabranch init` prints a config to start from"));
+            }
+        }
+    }
+}
+
+fn rank(entry: &Entry) -> impl Ord {
+    (entry.layer, entry.value_span.document)
+}
+
+impl<'c> Written<'c> {
+    fn assign(&mut self, parameter: &'c Parameter, name: &str, rest: Rest<'_>, entry: &Entry, report: &mut Report) {
+        if parameter.is_map() && name.is_empty() {
+            if !entry.value.is_empty() {
+                stray_key::report_wrong_shape(&parameter.kind.expectation(), entry, report);
+            }
+            return;
+        }
+        let existing = rest.is_loose().then(|| self.values.keys().find(|key| rest.is(key)).cloned()).flatten();
+        let key = existing.unwrap_or_else(|| match name {
+            "" => parameter.key.clone(),
+            _ => format!("{}.{name}", parameter.key),
+        });
+        if parameter.schema["writeOnly"] == true && !matches!(entry.value, Raw::Null) {
+            report.hide(entry.value_span);
+        }
+        if let Some((_, weaker)) = self.values.insert(key, (parameter, entry.clone()))
+            && rank(&weaker) == rank(entry)
+        {
+            report_duplicate(report, &entry.key.text, weaker.key.span(), entry.key.span());
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! The command line. Each subcommand is one file, with an `Args` and its `run`.
+
+mod show;
+mod validate;
+
+use std::future::Future;
+
+use anabranch_core::Error;
+use clap::{Parser, Subcommand};
+
+use crate::failure::Outcome;
+
+const AFTER_HELP: &str = "\
+Exit codes: 0 done, 1 failed while working, 2 bad usage or config.
+ANABRANCH_LOG sets the level of the logs on stderr: off, error, warn, info (the default), debug or trace.
+A variable such as ANABRANCH__SINKS__LAKE__COMMIT_INTERVAL overrides a setting, here sinks.lake.commit-interval.";
+
+#[derive(Debug, Parser)]
+#[command(name = "anabranch", version, about, after_help = AFTER_HELP)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Validate(validate::Args),
+    Show(show::Args),
+}
+
+impl Cli {
+    pub(crate) fn run(self) -> Outcome {
+        match self.command {
+            Command::Validate(args) => args.run(),
+            Command::Show(args) => args.run(),
+        }
+    }
+}
+
+/// Runs the async part of a command. Commands that need none start no threads.
+fn block_on<T>(work: impl Future<Output = T>) -> Outcome<T> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|cause| Error::io("cannot start threads", &cause))?;
+    let result = runtime.block_on(work);
+    // A blocking call that was given up on, such as one to a dead broker, must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(result)
+}

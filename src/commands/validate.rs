@@ -1,0 +1,113 @@
+//! `anabranch validate`.
+
+use std::{io, time::Duration};
+
+use anabranch_config_schema::{Code, Config, Diagnostic, Problem, Severity, render};
+use anabranch_core::{Error, engine::Job};
+use clap::ValueEnum;
+use tokio::time::{Instant, timeout_at};
+
+use crate::{
+    config::{ConfigArgs, Purpose},
+    console,
+    failure::{Failure, Outcome},
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
+
+/// Checks a config and reports every problem. Needs no network and no secrets
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    /// How to print the problems, on stdout
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Human)]
+    format: Format,
+
+    /// Fails on warnings too
+    #[arg(long)]
+    strict: bool,
+
+    /// Also checks clusters, credentials, tables and column types. Writes nothing
+    #[arg(long)]
+    connect: bool,
+
+    /// Takes each file as a job of its own, not as a layer
+    #[arg(long)]
+    each: bool,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum Format {
+    /// Each problem with its line underlined
+    Human,
+    /// A list of {file, line, column, severity, code, key, message}
+    Json,
+    /// GitHub Actions annotations
+    Github,
+    /// SARIF 2.1.0, for code scanning
+    Sarif,
+}
+
+impl Args {
+    pub(super) fn run(self) -> Outcome {
+        let files = &self.config.files;
+        let jobs = files.chunks(if self.each { 1 } else { files.len() });
+        let (job_count, mut diagnostics) = (jobs.len(), Vec::new());
+        for files in jobs {
+            let mut checked = self.config.check(files, if self.connect { Purpose::Connect } else { Purpose::Check });
+            if let Some(job) = checked.job.filter(|_| self.connect) {
+                super::block_on(connect(&job, &mut checked.config))?;
+            }
+            diagnostics.extend(checked.config.diagnostics());
+        }
+        console::print(match self.format {
+            Format::Human => {
+                render::human(&diagnostics, console::wants_colour(&io::stdout())) + &summary(job_count, &diagnostics)
+            }
+            Format::Json => render::json(&diagnostics),
+            Format::Github => render::github(&diagnostics) + &summary(job_count, &diagnostics),
+            Format::Sarif => render::sarif(&diagnostics, "anabranch", env!("CARGO_PKG_VERSION")),
+        })?;
+        let failing = if self.strict { Severity::Warning } else { Severity::Error };
+        let failures: Vec<_> = diagnostics.iter().filter(|diagnostic| diagnostic.severity >= failing).collect();
+        match &failures[..] {
+            [] => Ok(()),
+            _ if failures.iter().all(|failure| failure.code == Code::ConnectionCheck) => Err(Failure::Work(Vec::new())),
+            _ => Err(Failure::BadConfig),
+        }
+    }
+}
+
+/// Checks the source and every sink's tables. Each connector has a time limit, which its tables share.
+async fn connect(job: &Job, config: &mut Config<'_>) {
+    let timed_out = |_| Error::unavailable(format!("no answer within {} seconds", CONNECT_TIMEOUT.as_secs()));
+    let problem = |error: Error| {
+        let hint = error.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
+        Problem::error("", format!("{}{hint}", error.message())).with_code(Code::ConnectionCheck)
+    };
+    let end = timeout_at(Instant::now() + CONNECT_TIMEOUT, job.source.end()).await.map_err(timed_out).flatten();
+    if let (Err(error), Some(section)) = (end, config.source()) {
+        config.report(&section, [problem(error)]);
+    }
+    for sink in &job.sinks {
+        let deadline = Instant::now() + CONNECT_TIMEOUT;
+        for (target, table) in sink.tables.iter().zip(&job.tables) {
+            let probed = timeout_at(deadline, target.probe()).await.map_err(timed_out).flatten();
+            if let (Err(error), Some(section)) = (probed, config.sink(&sink.name, &table.name)) {
+                config.report(&section, [problem(error.context(format!("table `{}`", table.name)))]);
+            }
+        }
+    }
+}
+
+fn summary(jobs: usize, diagnostics: &[Diagnostic]) -> String {
+    let counted = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let counts = [Severity::Error, Severity::Warning, Severity::Notice].into_iter().filter_map(|severity| {
+        let count = diagnostics.iter().filter(|diagnostic| diagnostic.severity == severity).count();
+        (count > 0).then(|| counted(count, &severity.to_string()))
+    });
+    let found = if diagnostics.is_empty() { "no problems".into() } else { counts.collect::<Vec<_>>().join(", ") };
+    format!("Checked {}: {found}.\n", counted(jobs, "job"))
+}

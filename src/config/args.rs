@@ -1,0 +1,62 @@
+//! The arguments of every command that takes a config.
+
+use std::{collections::BTreeMap, env, io, path::PathBuf, sync::LazyLock};
+
+use anabranch_config_schema::{Inputs, Purpose, render};
+use anabranch_core::engine::Job;
+use clap::{Args, ValueHint};
+use jiff::Timestamp;
+
+use super::{check::Checked, clock::Now};
+use crate::{
+    console,
+    failure::{Failure, Outcome},
+};
+
+/// A variable that is not Unicode counts as unset, rather than as some other text.
+static VARIABLES: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
+    env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
+});
+
+#[derive(Debug, Args)]
+pub(crate) struct ConfigArgs {
+    /// Config files in YAML, TOML, JSON or .properties. A later file overrides an earlier one
+    #[arg(value_name = "CONFIG", required = true, value_hint = ValueHint::FilePath)]
+    pub(crate) files: Vec<PathBuf>,
+
+    /// Overrides one setting, such as sinks.lake.commit-interval=10s. Can be repeated
+    #[arg(long = "set", value_name = "PATH=VALUE")]
+    sets: Vec<String>,
+
+    /// Lays the settings under profiles.NAME over the files
+    #[arg(long, value_name = "NAME")]
+    profile: Option<String>,
+
+    /// The time that date macros start from, such as 2025-03-01, to load a past period [default: the present]
+    #[arg(long, value_name = "TIME")]
+    now: Option<Now>,
+}
+
+impl ConfigArgs {
+    /// Checks the config as `validate` does, and prints its diagnostics to stderr.
+    pub(crate) fn job(&self, purpose: Purpose) -> Outcome<Job> {
+        let checked = self.check(&self.files, purpose);
+        checked.print_diagnostics();
+        checked.job.ok_or(Failure::BadConfig)
+    }
+
+    /// Checks `files`, which are some or all of the arguments' own, under the other layers.
+    pub(crate) fn check<'a>(&'a self, files: &'a [PathBuf], purpose: Purpose) -> Checked<'a> {
+        let inputs =
+            Inputs { files, profile: self.profile.as_deref(), variables: &VARIABLES, sets: &self.sets, purpose };
+        let checked = Checked::new(inputs, self.now.unwrap_or_else(|| Now::Instant(Timestamp::now())));
+        console::keep_secret(checked.config.secrets());
+        checked
+    }
+}
+
+impl Checked<'_> {
+    pub(crate) fn print_diagnostics(&self) {
+        console::eprint_masked(&render::human(&self.config.diagnostics(), console::wants_colour(&io::stderr())));
+    }
+}

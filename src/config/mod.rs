@@ -1,0 +1,10 @@
+//! From the command line to a checked [`Job`](anabranch_core::engine::Job).
+
+mod args;
+mod check;
+mod clock;
+mod job;
+
+pub(crate) use anabranch_config_schema::Purpose;
+
+pub(crate) use self::{args::ConfigArgs, job::JobConfig};

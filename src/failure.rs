@@ -1,0 +1,47 @@
+//! How a command ends when it does not succeed. Scripts rely on these exit codes.
+
+use std::process::ExitCode;
+
+use anabranch_core::Error;
+
+use crate::console;
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+#[derive(Debug)]
+pub(crate) enum Failure {
+    /// Exit code 1: something failed while working. The list is empty if the causes have been printed.
+    Work(Vec<Error>),
+    /// Exit code 2: the command line asks for something that cannot be done.
+    Usage(String),
+    /// Exit code 2: the config is bad, and its diagnostics have been printed.
+    BadConfig,
+}
+
+impl Failure {
+    pub(crate) fn report(self) -> ExitCode {
+        match self {
+            Self::Work(errors) => {
+                errors.iter().for_each(|error| console::eprint(&format!("error: {error}\n")));
+                ExitCode::from(1)
+            }
+            Self::Usage(message) => {
+                console::eprint(&format!("error: {message}\n"));
+                ExitCode::from(2)
+            }
+            Self::BadConfig => ExitCode::from(2),
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Work(vec![error])
+    }
+}
+
+impl From<Vec<Error>> for Failure {
+    fn from(errors: Vec<Error>) -> Self {
+        Self::Work(errors)
+    }
+}
