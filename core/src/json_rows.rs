@@ -113,6 +113,7 @@ fn write_value(out: &mut impl Write, array: &dyn Array, row: usize) -> io::Resul
         DataType::Binary => BASE64_STANDARD.encode(array.as_binary::<i32>().value(row)),
         DataType::Decimal128(_, scale) => decimal_text(value!(Decimal128Type), *scale),
         DataType::Date32 => date_text(value!(Date32Type).into()),
+        DataType::Time32(unit @ TimeUnit::Millisecond) => time_text(value!(Time32MillisecondType).into(), *unit),
         DataType::Time64(unit @ TimeUnit::Microsecond) => time_text(value!(Time64MicrosecondType), *unit),
         DataType::Time64(unit) => time_text(value!(Time64NanosecondType), *unit),
         DataType::Timestamp(unit, zone) => {

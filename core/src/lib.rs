@@ -3,6 +3,7 @@
 //! This crate knows no connector.
 
 mod batch;
+mod convert;
 pub mod engine;
 mod error;
 pub mod json_rows;
@@ -12,6 +13,7 @@ mod position;
 mod retry;
 mod sink;
 mod source;
+pub mod storage;
 mod table;
 pub mod types;
 
@@ -19,6 +21,7 @@ pub use anabranch_config_schema::{
     ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan,
 };
 pub use batch::{ChangeBatch, Op, Unchanged};
+pub use convert::{Misfit, convert};
 pub use error::{Error, ErrorKind, RecordId, Result};
 pub use lease::Lease;
 pub use location::Location;

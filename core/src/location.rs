@@ -3,12 +3,9 @@
 use std::{
     fmt,
     path::{Component, Path, PathBuf},
-    sync::Arc,
 };
 
-use object_store::{ObjectStore, local::LocalFileSystem};
-
-use crate::{Error, FilePath, Result};
+use crate::FilePath;
 
 /// An absolute local path, without `.` or `..`.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,16 +40,14 @@ impl Location {
         &self.0
     }
 
+    /// The folder that holds this place, and its name there.
+    pub fn split(&self) -> Option<(Self, &str)> {
+        Some((Self(self.0.parent()?.to_owned()), self.0.file_name()?.to_str()?))
+    }
+
     /// The child named by a user's text, which can only ever be one level down.
     pub fn child(&self, name: &str) -> Self {
         Self(self.0.join(object_store::path::PathPart::from(name).as_ref()))
-    }
-
-    /// A store rooted here, in which a finished write survives a power cut. The folder must exist.
-    pub fn store(&self) -> Result<Arc<dyn ObjectStore>> {
-        let store = LocalFileSystem::new_with_prefix(&self.0)
-            .map_err(|cause| Error::failed(format!("cannot open {self}: {cause}")))?;
-        Ok(Arc::new(store.with_fsync(true)))
     }
 }
 

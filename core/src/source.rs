@@ -56,6 +56,11 @@ pub trait Source: Send + Sync {
     /// Names a record as its users would, such as "topic orders, partition 2, offset 17".
     fn locate(&self, record: &RecordId) -> String;
 
+    /// The cursor at which `record` is the next one, for a job that stops there.
+    async fn cursor_before(&self, record: &RecordId) -> Result<Cursor> {
+        Ok(Cursor::at(record.offset))
+    }
+
     /// Hears that every sink holds everything up to `position`. For monitoring only: no read depends on it.
     async fn acknowledge(&self, _position: &Position) {}
 }
@@ -75,6 +80,8 @@ pub struct TableRead {
     pub id: TableId,
     /// A split that is not listed is read from its start. Earlier records may be delivered too.
     pub from: Position,
+    /// How far the sink that is furthest has come. It passes over earlier records, so they must not have changed.
+    pub furthest: Position,
     /// The columns that a sink already has, for formats whose messages carry no types.
     pub known_schema: Option<SchemaRef>,
 }

@@ -15,9 +15,8 @@ pub fn instant(unit: TimeUnit) -> DataType {
     DataType::Timestamp(unit, Some("UTC".into()))
 }
 
-/// A time of day. Arrow's 64-bit times start at microseconds.
 pub fn time(unit: TimeUnit) -> DataType {
-    DataType::Time64(if unit == TimeUnit::Nanosecond { unit } else { TimeUnit::Microsecond })
+    if precision(unit) <= 3 { DataType::Time32(unit) } else { DataType::Time64(unit) }
 }
 
 /// Inner names follow the Parquet specification, so that arrays are written as they are.
@@ -67,7 +66,7 @@ pub fn name(data_type: &DataType) -> String {
         DataType::Utf8 => "string".into(),
         DataType::Binary => "bytes".into(),
         DataType::Date32 => "date".into(),
-        DataType::Time64(unit) => format!("time({})", precision(*unit)),
+        DataType::Time32(unit) | DataType::Time64(unit) => format!("time({})", precision(*unit)),
         DataType::Timestamp(unit, None) => format!("timestamp({})", precision(*unit)),
         DataType::Timestamp(unit, Some(_)) => format!("timestamp_ltz({})", precision(*unit)),
         DataType::List(element) => format!("array<{}>", name(element.data_type())),

@@ -13,7 +13,7 @@ use super::{
     Run,
     intake::{End, Intake},
 };
-use crate::{Event, ReadRequest, Result, TableRead, retry::Retry};
+use crate::{Event, Position, ReadRequest, Result, TableRead, retry::Retry};
 
 /// How long a sink may keep idle sinks waiting before it gets a reader of its own.
 const TOLERATED_DELAY: Duration = Duration::from_secs(2);
@@ -76,8 +76,12 @@ impl Feed {
             let read = tables.entry(intake.table).or_insert_with(|| TableRead {
                 id: intake.table,
                 from: state.delivered.clone(),
+                furthest: Position::default(),
                 known_schema: None,
             });
+            for (split, cursor) in &state.delivered.cursors {
+                read.furthest.advance(split, cursor);
+            }
             read.from.rewind_to(&state.delivered);
             read.known_schema = read.known_schema.take().or_else(|| state.schema.clone());
         }

@@ -60,7 +60,8 @@ impl Intake {
         }
         let unseen = event.batches.iter().map(|batch| batch.between(from, u64::MAX));
         let batches: Vec<_> = unseen.filter(|batch| !batch.is_empty()).collect();
-        let room = self.memory.reserve(EVENT_BYTES + batches.iter().map(ChangeBatch::size_bytes).sum::<usize>()).await?;
+        let room =
+            self.memory.reserve(EVENT_BYTES + batches.iter().map(ChangeBatch::size_bytes).sum::<usize>()).await?;
         let mut state = self.state();
         if state.delivered.advance(&event.split, &event.end) {
             if let Some(last) = batches.iter().rfind(|batch| batch.ops.contains(&crate::Op::Upsert)) {

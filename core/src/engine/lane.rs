@@ -113,6 +113,13 @@ impl Lane {
         if session.policy.all_or_nothing && !matches!(finish, Finish::Ended(End::SourceExhausted)) {
             self.progress().forget_waiting();
         } else {
+            if let Finish::Refused(error) | Finish::Ended(End::SourceFailed(error)) = &finish
+                && let ErrorKind::BadRecord(record) = error.kind()
+                && session.position.offset(&record.split) == Some(record.offset)
+                && let Ok(cursor) = self.run.job.source.cursor_before(record).await
+            {
+                session.position.advance(&record.split, &cursor);
+            }
             session.commit().await?;
         }
         session.writer.close().await?;
@@ -122,7 +129,8 @@ impl Lane {
     async fn open(&self) -> Result<(Session<'_>, mpsc::UnboundedReceiver<Delivery>)> {
         let (Run { job, options, end, .. }, progress) = (&*self.run, self.progress());
         let context = job.open_context(&progress.sink, &progress.table, options.once);
-        let Opened { writer, position: durable, schema } = job.sinks[self.sink].tables[self.table].open(&context).await?;
+        let Opened { writer, position: durable, schema } =
+            job.sinks[self.sink].tables[self.table].open(&context).await?;
         let mut position = durable.position().clone();
         if let (Some(stored), Some(found)) = (&position.origin, &end.origin)
             && stored != found
@@ -148,7 +156,7 @@ impl Lane {
             writer,
             policy: self.policy(),
             buffer: BufferShare::new(&self.memory),
-            has_data: !position.cursors.is_empty(),
+            has_data: !position.cursors.is_empty() || self.policy().all_or_nothing,
             position,
             waiting_since: None,
         };
@@ -172,7 +180,7 @@ struct Session<'a> {
     position: Position,
     /// When `position` first moved past the last commit.
     waiting_since: Option<Instant>,
-    /// Until a first change arrives there is no table to keep a position in.
+    /// Until a first change arrives there is no table to keep a position in, unless an empty load replaces one.
     has_data: bool,
 }
 

@@ -1,0 +1,149 @@
+//! Changes the type of an array, exactly or not at all.
+
+use std::sync::Arc;
+
+use arrow_array::{
+    Array, ArrayRef, Int64Array, ListArray, MapArray, StructArray, cast::AsArray, make_array, new_null_array,
+    types::Int64Type,
+};
+use arrow_cast::cast;
+use arrow_schema::{ArrowError, DataType, Fields, TimeUnit};
+
+use crate::types;
+
+/// The first value that would change.
+#[derive(Debug)]
+pub struct Misfit {
+    pub row: usize,
+    pub cause: String,
+}
+
+impl From<ArrowError> for Misfit {
+    fn from(cause: ArrowError) -> Self {
+        Self { row: 0, cause: cause.to_string() }
+    }
+}
+
+/// Converts among numbers, among times, and among strings. The fields of rows are matched by name.
+pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
+    use DataType::*;
+    let from = array.data_type();
+    if from == to {
+        return Ok(array.clone());
+    }
+    if array.logical_null_count() == array.len() {
+        return Ok(new_null_array(to, array.len()));
+    }
+    let is_bytes = |t: &DataType| matches!(t, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | FixedSizeBinary(_));
+    match (from, to) {
+        (Struct(_), Struct(fields)) => Ok(Arc::new(convert_row(array.as_struct(), fields)?)),
+        (List(_), List(field)) => {
+            let list = array.as_list::<i32>();
+            let values = convert(list.values(), field.data_type()).map_err(|misfit| outer(misfit, list.offsets()))?;
+            Ok(Arc::new(ListArray::try_new(field.clone(), list.offsets().clone(), values, list.nulls().cloned())?))
+        }
+        (Map(..), Map(field, _)) => {
+            let (map, Struct(entry)) = (array.as_map(), field.data_type()) else { return Err(mismatch(array, to)) };
+            let parts = map.entries().columns().iter().zip(entry).map(|(part, field)| convert(part, field.data_type()));
+            let parts = parts.collect::<Result<_, _>>().map_err(|misfit| outer(misfit, map.offsets()))?;
+            let entries = StructArray::try_new(entry.clone(), parts, None)?;
+            Ok(Arc::new(MapArray::try_new(field.clone(), map.offsets().clone(), entries, map.nulls().cloned(), false)?))
+        }
+        (Timestamp(from, _), Timestamp(unit, _)) | (Time32(from) | Time64(from), Time32(unit) | Time64(unit)) => {
+            convert_ticks(array, *from, *unit, to)
+        }
+        (Time64(unit), Int64) | (Int64, Time64(unit)) => convert_ticks(array, *unit, *unit, to),
+        _ if from.is_numeric() && to.is_numeric()
+            || is_bytes(from) && is_bytes(to)
+            || *to == Date32 && *from == Date64 =>
+        {
+            let converted = cast(array, to)?;
+            let back = cast(&converted, from)?;
+            let differs = |&row: &usize| back.slice(row, 1) != array.slice(row, 1);
+            match (&back != array).then(|| (0..array.len()).find(differs)).flatten() {
+                Some(row) => Err(changed(row, from, to)),
+                None => Ok(converted),
+            }
+        }
+        _ => Err(mismatch(array, to)),
+    }
+}
+
+fn convert_row(row: &StructArray, fields: &Fields) -> Result<StructArray, Misfit> {
+    let mut extra = row.fields().iter().zip(row.columns()).filter(|(field, _)| fields.find(field.name()).is_none());
+    if let Some((field, row)) = extra.find_map(|(field, column)| Some((field, first_value(column)?))) {
+        return Err(Misfit { row, cause: format!("its type has no field `{}`", field.name()) });
+    }
+    let columns = fields.iter().map(|field| match row.column_by_name(field.name()) {
+        Some(column) => convert(column, field.data_type()),
+        None => Ok(new_null_array(field.data_type(), row.len())),
+    });
+    Ok(StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, row.nulls().cloned())?)
+}
+
+/// By hand, since Arrow's cast would shift values between time zones and cut digits off.
+fn convert_ticks(array: &ArrayRef, from: TimeUnit, unit: TimeUnit, to: &DataType) -> Result<ArrayRef, Misfit> {
+    let integer_of = |t: &DataType| if t.primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 };
+    let relabel = |array: &ArrayRef, t| array.to_data().into_builder().data_type(t).build().map(make_array);
+    let mut ticks = cast(&relabel(array, integer_of(array.data_type()))?, &DataType::Int64)?;
+    if from != unit {
+        let (from_digits, to_digits) = (types::precision(from), types::precision(unit));
+        let factor = 10i64.pow(from_digits.abs_diff(to_digits));
+        let rescale = |value: i64| match to_digits > from_digits {
+            true => value.checked_mul(factor),
+            false => (value % factor == 0).then_some(value / factor),
+        };
+        let values = ticks.as_primitive::<Int64Type>().iter().enumerate().map(|(row, value)| {
+            value.map(|value| rescale(value).ok_or_else(|| changed(row, array.data_type(), to))).transpose()
+        });
+        ticks = Arc::new(values.collect::<Result<Int64Array, _>>()?);
+    }
+    Ok(relabel(&convert(&ticks, &integer_of(to))?, to.clone())?)
+}
+
+fn first_value(array: &ArrayRef) -> Option<usize> {
+    (0..array.len()).find(|&row| array.is_valid(row) && *array.data_type() != DataType::Null)
+}
+
+/// From an element to the row that holds it.
+fn outer(misfit: Misfit, offsets: &[i32]) -> Misfit {
+    let row = offsets.partition_point(|&offset| offset as usize <= misfit.row).saturating_sub(1);
+    Misfit { row: row.min(offsets.len().saturating_sub(2)), ..misfit }
+}
+
+fn changed(row: usize, from: &DataType, to: &DataType) -> Misfit {
+    Misfit { row, cause: format!("this {} value does not fit {} exactly", types::name(from), types::name(to)) }
+}
+
+fn mismatch(array: &ArrayRef, to: &DataType) -> Misfit {
+    let cause = format!("{} cannot be stored as {}", types::name(array.data_type()), types::name(to));
+    Misfit { row: first_value(array).unwrap_or(0), cause }
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{Float64Array, StringArray, TimestampNanosecondArray, types::TimestampMicrosecondType};
+
+    use super::*;
+
+    fn attempt(array: impl Array + 'static, to: &str) -> Result<ArrayRef, usize> {
+        convert(&(Arc::new(array) as ArrayRef), &types::parse(to).unwrap()).map_err(|misfit| misfit.row)
+    }
+
+    #[test]
+    fn the_first_value_that_would_change_is_named() {
+        assert_eq!(attempt(Int64Array::from(vec![Some(1), None, Some(1 << 40)]), "int").unwrap_err(), 2);
+        assert_eq!(attempt(Int64Array::from(vec![1, (1 << 53) + 1]), "double").unwrap_err(), 1);
+        assert_eq!(attempt(Float64Array::from(vec![1.0, 1.5]), "bigint").unwrap_err(), 1);
+        assert_eq!(attempt(TimestampNanosecondArray::from(vec![1000, 1001]), "timestamp(6)").unwrap_err(), 1);
+        assert_eq!(attempt(StringArray::from(vec![None, Some("007")]), "bigint").unwrap_err(), 1);
+        let lists = [Some(vec![Some(1), Some(2)]), None, Some(vec![Some(1 << 40)])];
+        assert_eq!(attempt(ListArray::from_iter_primitive::<Int64Type, _, _>(lists), "array<int>").unwrap_err(), 2);
+    }
+
+    #[test]
+    fn a_time_zone_does_not_move_a_timestamp() {
+        let converted = attempt(TimestampNanosecondArray::from(vec![-2000]), "timestamp_ltz(6)").unwrap();
+        assert_eq!(converted.as_primitive::<TimestampMicrosecondType>().value(0), -2);
+    }
+}

@@ -1,0 +1,94 @@
+//! Part of a file, fetched as it is read.
+
+use std::{
+    io::{self, Read},
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+use bytes::{Buf, Bytes};
+use parquet::{
+    errors::ParquetError,
+    file::reader::{ChunkReader, Length},
+};
+
+use super::Storage;
+use crate::{Error, Result};
+
+/// Fetches grow from the size of a header to one that makes a request worth its latency.
+const FETCH_BYTES: Range<u64> = 4 << 10..2 << 20;
+
+#[derive(Clone)]
+pub struct Region {
+    storage: Storage,
+    path: Arc<str>,
+    /// What has not been fetched for [`Read`].
+    range: Range<u64>,
+    fetched: Bytes,
+    fetch_bytes: u64,
+    /// The Parquet reader turns errors into text, which loses whether a retry could help.
+    failure: Arc<OnceLock<Error>>,
+}
+
+impl Region {
+    pub(super) fn new(storage: Storage, path: &str, range: Range<u64>) -> Self {
+        let (fetched, failure) = Default::default();
+        Self { storage, path: path.into(), range, fetched, fetch_bytes: FETCH_BYTES.start, failure }
+    }
+
+    pub fn remaining(&self) -> u64 {
+        self.range.end - self.range.start + self.fetched.len() as u64
+    }
+
+    pub fn bytes(&self) -> Result<Bytes> {
+        self.fetch(self.range.clone())
+    }
+
+    /// The storage error behind a library's `error`, else its complaint about the content.
+    pub fn explain(&self, error: impl std::fmt::Display) -> Error {
+        let damaged = || Error::failed(format!("cannot read {}: {error}", self.storage.full_path(&self.path)));
+        self.failure.get().cloned().unwrap_or_else(damaged)
+    }
+
+    fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
+        self.storage.get_range(&self.path, range).inspect_err(|error| drop(self.failure.set(error.clone())))
+    }
+
+    fn part(&self, start: u64, length: u64) -> parquet::errors::Result<Range<u64>> {
+        let start = self.range.start.saturating_add(start);
+        let end = start.checked_add(length).filter(|&end| end <= self.range.end);
+        end.map(|end| start..end).ok_or_else(|| ParquetError::EOF("the file is cut short".into()))
+    }
+}
+
+impl Read for Region {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.fetched.is_empty() {
+            let end = self.range.end.min(self.range.start + self.fetch_bytes);
+            self.fetched = self.fetch(self.range.start..end).map_err(io::Error::other)?;
+            self.range.start = end;
+            self.fetch_bytes = (self.fetch_bytes * 4).min(FETCH_BYTES.end);
+        }
+        let length = out.len().min(self.fetched.len());
+        self.fetched.copy_to_slice(&mut out[..length]);
+        Ok(length)
+    }
+}
+
+impl Length for Region {
+    fn len(&self) -> u64 {
+        self.range.end - self.range.start
+    }
+}
+
+impl ChunkReader for Region {
+    type T = Self;
+
+    fn get_read(&self, start: u64) -> parquet::errors::Result<Self> {
+        Ok(Self { range: self.part(start, self.len().saturating_sub(start))?, ..self.clone() })
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        self.fetch(self.part(start, length as u64)?).map_err(|error| ParquetError::External(error.into()))
+    }
+}

@@ -1,0 +1,77 @@
+//! Writes a file part by part.
+
+use std::io::{self, Write};
+
+use object_store::{MultipartUpload, ObjectStoreExt};
+
+use super::Storage;
+use crate::Result;
+
+/// The smallest part that S3 takes.
+const PART_BYTES: usize = 5 << 20;
+
+/// The file appears at [`Upload::finish`].
+pub struct Upload {
+    storage: Storage,
+    path: String,
+    part: Vec<u8>,
+    /// Only a file that outgrows one part needs it.
+    parts: Option<Box<dyn MultipartUpload>>,
+    size: u64,
+}
+
+impl Upload {
+    pub(super) fn new(storage: Storage, path: &str) -> Self {
+        Self { storage, path: path.to_owned(), part: Vec::new(), parts: None, size: 0 }
+    }
+
+    pub fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
+        self.size += bytes.len() as u64;
+        while let Some((head, rest)) = bytes.split_at_checked(PART_BYTES - self.part.len()) {
+            self.part.extend_from_slice(head);
+            self.send_part()?;
+            bytes = rest;
+        }
+        self.part.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    /// Returns the file's size.
+    pub fn finish(mut self) -> Result<u64> {
+        if self.parts.is_some() && !self.part.is_empty() {
+            self.send_part()?;
+        }
+        let Self { storage, path, part, parts, size } = self;
+        match parts {
+            Some(mut parts) => {
+                storage
+                    .request("write", &path, async |_| parts.complete().await)?
+                    .ok_or_else(|| storage.vanished(&path))?;
+            }
+            None => storage.put(&path, part)?,
+        }
+        Ok(size)
+    }
+
+    fn send_part(&mut self) -> Result<()> {
+        let Self { storage, path, part, parts, .. } = self;
+        let sent = storage.request("write", path, async |at| {
+            let parts = match parts {
+                Some(parts) => parts,
+                None => parts.insert(storage.store.put_multipart(&at).await?),
+            };
+            parts.put_part(std::mem::take(part).into()).await
+        });
+        sent?.ok_or_else(|| storage.vanished(path))
+    }
+}
+
+impl Write for Upload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.append(bytes).map(|()| bytes.len()).map_err(io::Error::other)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

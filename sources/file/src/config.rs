@@ -1,0 +1,106 @@
+//! The parameters of the file source.
+
+use std::{sync::Arc, time::Duration};
+
+use anabranch_core::{FilePath, Location, Problem, Source, SourceConfig, SourceContext, TimeSpan};
+use anabranch_formats::{Decoding, Format, FormatOptions};
+use encoding_rs::Encoding;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::source::{FileSource, Settings};
+
+/// Reads files in the order of their names, and remembers how far it has read each.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct FileConfig {
+    /// A file, a folder with all the files below it, or a glob. In a folder, names that start with `.` or `_` are
+    /// left out. Text files may be compressed with gzip or zstd.
+    #[schemars(example = "./export/*.jsonl")]
+    path: FilePath,
+
+    /// What the files hold.
+    format: FileFormat,
+
+    #[serde(flatten)]
+    format_options: FormatOptions,
+
+    /// The character encoding of text files that have no byte order mark. Defaults to UTF-8.
+    #[schemars(example = "windows-1252")]
+    encoding: Option<String>,
+
+    /// The one ASCII character between CSV fields; `\t` is a tab. By default the header decides among comma,
+    /// semicolon, tab and `|`.
+    #[serde(rename = "csv.field-delimiter")]
+    #[schemars(example = &";")]
+    delimiter: Option<String>,
+
+    /// The CSV text that means null. By default that is the empty field.
+    #[serde(rename = "csv.null-literal")]
+    #[schemars(example = &"NULL")]
+    null_literal: Option<String>,
+
+    /// How often a running job looks for new and changed files.
+    #[serde(rename = "monitor-interval", default = "default_monitor_interval")]
+    monitor_interval: TimeSpan,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum FileFormat {
+    /// Debezium change events, one to a line or in one array, with or without embedded schemas.
+    DebeziumJson,
+    /// Rows as JSON objects, one to a line or in one array.
+    Json,
+    /// Rows under a header. A column that has no type from `columns` or from the sink's table is a string.
+    Csv,
+    /// Rows with their own types.
+    Parquet,
+}
+
+fn default_monitor_interval() -> TimeSpan {
+    TimeSpan(Duration::from_secs(1))
+}
+
+impl SourceConfig for FileConfig {
+    const TYPE: &'static str = "file";
+
+    fn check(self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>> {
+        let mut report = |key: &str, message: String| problems.push(Problem::error(key, message));
+        let path = Location::parse(&self.path).map_err(|message| report("path", message)).ok();
+        let encoding = self.encoding.as_ref().and_then(|label| {
+            let found = Encoding::for_label_no_replacement(label.as_bytes());
+            found.ok_or_else(|| report("encoding", format!("{label:?} is not a known encoding"))).ok()
+        });
+        let delimiter = self.delimiter.as_deref().and_then(|text| match text.as_bytes() {
+            br"\t" => Some(b'\t'),
+            &[byte] if !matches!(byte, b'"' | b'\r' | b'\n') => Some(byte),
+            _ => {
+                report("csv.field-delimiter", "must be one ASCII character, and not a quote or a line end".into());
+                None
+            }
+        });
+        if self.monitor_interval.0 < Duration::from_millis(10) {
+            report("monitor-interval", "must be at least 10ms".into());
+        }
+        for (key, value) in [("csv.field-delimiter", &self.delimiter), ("csv.null-literal", &self.null_literal)] {
+            if value.is_some() && self.format != FileFormat::Csv {
+                problems.push(Problem::warning(key, "has no effect unless `format` is `csv`"));
+            }
+        }
+        let format = match self.format {
+            FileFormat::DebeziumJson => Format::DebeziumJson,
+            FileFormat::Json | FileFormat::Parquet => Format::Json,
+            FileFormat::Csv => Format::TextFields,
+        };
+        Some(Arc::new(FileSource::new(Settings {
+            path: path?,
+            format: self.format,
+            encoding: encoding.filter(|&encoding| encoding != encoding_rs::UTF_8),
+            delimiter,
+            null_literal: self.null_literal.unwrap_or_default(),
+            monitor_interval: self.monitor_interval.0,
+            decoding: Decoding { format, options: self.format_options, tables: job.tables.to_vec() },
+        })))
+    }
+}

@@ -1,0 +1,34 @@
+//! What a cursor remembers of its file.
+
+use anabranch_core::{Cursor, storage::FileInfo};
+
+/// A running checksum of the records that have been read.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Fingerprint(u32);
+
+impl Fingerprint {
+    pub(crate) fn add(&mut self, record_checksum: u32) {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
+        hasher.update(&record_checksum.to_le_bytes());
+        self.0 = hasher.finalize();
+    }
+
+    /// `finished` is the file, if all of it has been read. It need not be opened again until it changes.
+    pub(crate) fn cursor(self, offset: u64, finished: Option<&FileInfo>) -> Cursor {
+        let version = finished.map(version).unwrap_or_default();
+        Cursor { offset, resume: Some(format!("{:08x}{version}", self.0)) }
+    }
+
+    /// Whether the records before `cursor` are still the ones that were read.
+    pub(crate) fn agrees_with(self, cursor: &Cursor) -> bool {
+        cursor.resume.as_ref().is_none_or(|resume| resume.starts_with(&format!("{:08x}", self.0)))
+    }
+}
+
+pub(crate) fn is_finished(cursor: &Cursor, file: &FileInfo) -> bool {
+    cursor.resume.as_ref().is_some_and(|resume| resume.ends_with(&version(file)))
+}
+
+fn version(file: &FileInfo) -> String {
+    format!(" {} {}", file.size, file.modified.as_microsecond())
+}

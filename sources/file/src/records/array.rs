@@ -1,0 +1,83 @@
+//! The elements of one JSON array that need not fit in memory. The decoder judges what is inside each.
+
+use std::io::BufRead;
+
+use super::{Fault, MAX_RECORD_BYTES, Record, Records, Text};
+
+pub(super) struct ArrayRecords {
+    text: Text,
+    next_index: u64,
+    is_closed: bool,
+}
+
+impl ArrayRecords {
+    pub(super) fn new(mut text: Text) -> Result<Self, Fault> {
+        text.skip_until(b'[')?;
+        Ok(Self { text, next_index: 0, is_closed: false })
+    }
+
+    /// Copies up to the `,` or `]` that ends an element, and returns that byte.
+    fn copy_element(&mut self, out: &mut Vec<u8>) -> Result<u8, Fault> {
+        let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
+        loop {
+            let bytes = self.text.fill_buf()?;
+            if bytes.is_empty() {
+                return Err(Fault::CutShort { offset: self.next_index });
+            }
+            let end = bytes.iter().position(|&byte| {
+                match (in_string, byte) {
+                    (true, _) if is_escaped => is_escaped = false,
+                    (true, b'\\') => is_escaped = true,
+                    (_, b'"') => in_string = !in_string,
+                    (false, b',' | b']') if depth == 0 => return true,
+                    (false, b'{' | b'[') => depth += 1,
+                    (false, b'}' | b']') => depth = depth.saturating_sub(1),
+                    _ => {}
+                }
+                false
+            });
+            let (length, separator) = (end.unwrap_or(bytes.len()), end.map(|end| bytes[end]));
+            out.extend_from_slice(&bytes[..length]);
+            self.text.consume(length + usize::from(end.is_some()));
+            if out.len() > MAX_RECORD_BYTES {
+                return Err(Fault::too_long(self.next_index));
+            }
+            if let Some(separator) = separator {
+                return Ok(separator);
+            }
+        }
+    }
+
+    fn expect_end(&mut self) -> Result<(), Fault> {
+        loop {
+            let bytes = self.text.fill_buf()?;
+            match (bytes.len(), bytes.trim_ascii().is_empty()) {
+                (0, _) => return Ok(()),
+                (length, true) => self.text.consume(length),
+                _ => return Err(Fault::malformed(self.next_index, "malformed JSON: text follows the array's end")),
+            }
+        }
+    }
+}
+
+impl Records for ArrayRecords {
+    fn read(&mut self, record: &mut Record) -> Result<bool, Fault> {
+        record.json.clear();
+        if !self.is_closed {
+            self.is_closed = self.copy_element(&mut record.json)? == b']';
+        }
+        if self.is_closed && record.json.trim_ascii().is_empty() {
+            return self.expect_end().map(|()| false);
+        }
+        if str::from_utf8(&record.json).is_err() {
+            return Err(Fault::not_utf8(self.next_index));
+        }
+        (record.offset, record.checksum) = (self.next_index, crc32fast::hash(record.json.trim_ascii()));
+        self.next_index += 1;
+        Ok(true)
+    }
+
+    fn unit(&self) -> &'static str {
+        "array element"
+    }
+}

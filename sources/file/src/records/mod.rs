@@ -1,0 +1,120 @@
+//! Cuts a text file into records, each of them a JSON document.
+
+mod array;
+mod csv;
+mod lines;
+
+use std::io::{self, BufRead, BufReader, Read};
+
+use anabranch_core::{Error, storage::Region};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+pub(crate) use self::csv::ColumnNames;
+use crate::{config::FileFormat, source::Settings};
+
+const MAX_RECORD_BYTES: usize = 64 << 20;
+const BUFFER_BYTES: usize = 256 << 10;
+
+type Text = BufReader<Box<dyn Read>>;
+
+#[derive(Default)]
+pub(crate) struct Record {
+    /// Counts from 0, in the [`Records::unit`].
+    pub(crate) offset: u64,
+    pub(crate) json: Vec<u8>,
+    pub(crate) checksum: u32,
+}
+
+pub(crate) enum Fault {
+    Io(io::Error),
+    Malformed {
+        offset: u64,
+        cause: String,
+        hint: Option<&'static str>,
+    },
+    /// The text ends within this record, perhaps because it is still being written.
+    CutShort {
+        offset: u64,
+    },
+}
+
+impl Fault {
+    fn malformed(offset: u64, cause: impl Into<String>) -> Self {
+        Self::Malformed { offset, cause: cause.into(), hint: None }
+    }
+
+    fn too_long(offset: u64) -> Self {
+        Self::malformed(offset, format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20))
+    }
+
+    fn not_utf8(offset: u64) -> Self {
+        let hint = Some("set `encoding` on the source, for instance to windows-1252 or utf-16le");
+        Self::Malformed { offset, cause: "the text is not UTF-8".into(), hint }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(cause: io::Error) -> Self {
+        Self::Io(cause)
+    }
+}
+
+pub(crate) trait Records {
+    /// Returns false at the end.
+    fn read(&mut self, record: &mut Record) -> Result<bool, Fault>;
+
+    /// What offsets count.
+    fn unit(&self) -> &'static str;
+}
+
+pub(crate) fn open(
+    content: impl Read + 'static,
+    settings: &Settings,
+    names: &ColumnNames,
+) -> Result<Box<dyn Records>, Fault> {
+    let mut text = decode(content, settings)?;
+    let start = text.fill_buf()?;
+    if start.starts_with(b"PAR1") {
+        return Err(Fault::Malformed {
+            offset: 0,
+            cause: "this is a Parquet file".into(),
+            hint: Some("set `format: parquet`"),
+        });
+    }
+    if start.iter().take(64).any(|&byte| byte == 0) {
+        return Err(Fault::not_utf8(0));
+    }
+    Ok(match settings.format {
+        FileFormat::Csv => Box::new(csv::CsvRecords::new(text, settings, names)?),
+        _ if start.trim_ascii_start().starts_with(b"[") => Box::new(array::ArrayRecords::new(text)?),
+        _ => Box::new(lines::LineRecords::new(text)),
+    })
+}
+
+/// Undoes compression, which the first bytes tell, and converts to UTF-8.
+fn decode(content: impl Read + 'static, settings: &Settings) -> io::Result<Text> {
+    let mut raw = BufReader::new(content);
+    let plain: Box<dyn Read> = match raw.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(raw)?),
+        _ => Box::new(raw),
+    };
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    let mut text =
+        decoder.encoding(settings.encoding).bom_override(true).utf8_passthru(true).strip_bom(true).build(plain);
+    // One large first read, since the decoder hands out its first few bytes alone and the format is told by more.
+    let mut start = Vec::new();
+    text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start)?;
+    Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(io::Cursor::new(start).chain(text))))
+}
+
+/// The error for a fault in the file that `content` is.
+pub(crate) fn explain(fault: Fault, content: &Region, record: impl Fn(u64) -> anabranch_core::RecordId) -> Error {
+    match fault {
+        Fault::Io(cause) => content.explain(cause),
+        Fault::CutShort { offset } => Error::bad_record(record(offset), "malformed: the file ends within this record"),
+        Fault::Malformed { offset, cause, hint } => {
+            hint.into_iter().fold(Error::bad_record(record(offset), cause), Error::with_hint)
+        }
+    }
+}

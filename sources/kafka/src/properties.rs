@@ -1,0 +1,171 @@
+//! Turns the consumer properties that users know from Java into librdkafka's.
+
+use std::collections::BTreeMap;
+
+use anabranch_core::{ByteSize, Problem};
+use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError};
+
+/// The bounds of both fetch sizes in librdkafka.
+const FETCH_BYTES: std::ops::RangeInclusive<u64> = 1_000..=1_000_000_000;
+
+const RENAMED: [(&str, &str); 5] = [
+    ("fetch.max.wait.ms", "fetch.wait.max.ms"),
+    ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
+    ("send.buffer.bytes", "socket.send.buffer.bytes"),
+    ("request.timeout.ms", "socket.timeout.ms"),
+    ("metadata.max.age.ms", "topic.metadata.refresh.interval.ms"),
+];
+
+/// Why a property that is harmless to ask for has no effect.
+fn why_ignored(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "enable.auto.commit" | "auto.commit.interval.ms" | "enable.auto.offset.store" | "enable.partition.eof" => {
+            "positions are stored with the data, and the group's offsets follow them"
+        }
+        "key.deserializer" | "value.deserializer" => "`format` says how messages are read",
+        "partition.assignment.strategy" => "the job reads every partition itself",
+        "allow.auto.create.topics" => "the job never creates a topic",
+        "queued.max.messages.kbytes" | "queued.min.messages" => "`memory-limit` sizes the prefetch queue",
+        _ => return None,
+    })
+}
+
+/// Checked client properties. Not `Debug`, since they may hold passwords.
+#[derive(Clone)]
+pub(crate) struct ClientSettings {
+    pub(crate) servers: String,
+    base: ClientConfig,
+    fetch_max_bytes: u64,
+}
+
+impl ClientSettings {
+    pub(crate) fn check(
+        job_name: &str,
+        servers: &str,
+        [fetch_max_bytes, partition_fetch_bytes]: [ByteSize; 2],
+        properties: &BTreeMap<String, String>,
+        problems: &mut Vec<Problem>,
+    ) -> Self {
+        let is_address = |server: &str| {
+            let port = server.trim().rsplit_once(':').filter(|(host, _)| !host.is_empty()).map(|(_, port)| port);
+            port.is_some_and(|port| port.parse::<u16>().is_ok_and(|port| port > 0)) && !server.contains('\0')
+        };
+        if !servers.split(',').all(is_address) {
+            let message = "brokers are written as `host:port`, separated by commas";
+            problems.push(Problem::error("properties.bootstrap.servers", message));
+        }
+        for (name, size) in [("fetch.max.bytes", fetch_max_bytes), ("max.partition.fetch.bytes", partition_fetch_bytes)]
+        {
+            if !FETCH_BYTES.contains(&size.0) {
+                let message = format!("must be from {} to {} bytes", FETCH_BYTES.start(), FETCH_BYTES.end());
+                problems.push(Problem::error(format!("properties.{name}"), message));
+            }
+        }
+
+        let mut base = ClientConfig::new();
+        base.set("client.id", "anabranch")
+            .set("group.id", format!("anabranch-{job_name}"))
+            .set("check.crcs", "true")
+            // By default a full queue pauses fetching for a second, in which a fast reader runs dry.
+            .set("fetch.queue.backoff.ms", "5");
+        for (name, value) in properties {
+            match translate(name, value) {
+                Ok((name, value)) => drop(base.set(name, value)),
+                Err(problem) => problems.push(problem),
+            }
+        }
+        base.set("bootstrap.servers", servers)
+            .set("max.partition.fetch.bytes", partition_fetch_bytes.0.to_string())
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            // Any other value would jump over lost records without a word.
+            .set("auto.offset.reset", "error")
+            .set_log_level(if properties.contains_key("debug") {
+                RDKafkaLogLevel::Debug
+            } else {
+                RDKafkaLogLevel::Warning
+            });
+        Self { servers: servers.to_owned(), base, fetch_max_bytes: fetch_max_bytes.0 }
+    }
+
+    pub(crate) fn for_metadata(&self) -> ClientConfig {
+        self.base.clone()
+    }
+
+    /// The prefetch queue and the response that refills it each get half of `memory_bytes`.
+    pub(crate) fn for_fetching(&self, memory_bytes: usize) -> ClientConfig {
+        // What the client allocates for a message beside its bytes.
+        const BYTES_PER_QUEUED_MESSAGE: u64 = 512;
+        let half = memory_bytes as u64 / 2;
+        let fetch_max_bytes = self.fetch_max_bytes.min(half).max(*FETCH_BYTES.start());
+        let mut config = self.base.clone();
+        config
+            .set("fetch.max.bytes", fetch_max_bytes.to_string())
+            // It limits only requests, but the client insists that it is not the larger one.
+            .set("message.max.bytes", fetch_max_bytes.min(1_000_000).to_string())
+            .set("queued.max.messages.kbytes", (half / 2 / 1024).clamp(1, 2_097_151).to_string())
+            .set("queued.min.messages", (half / 2 / BYTES_PER_QUEUED_MESSAGE).clamp(1, 10_000_000).to_string());
+        config
+    }
+}
+
+fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Problem> {
+    let key = format!("properties.{name}");
+    if let Some(why) = why_ignored(name) {
+        return Err(Problem::notice(key, format!("has no effect: {why}")));
+    }
+    let (name, value) = match (name, value) {
+        ("auto.offset.reset", "earliest" | "none") => {
+            return Err(Problem::notice(key, "has no effect: a new job starts at the earliest offset"));
+        }
+        ("auto.offset.reset", _) => {
+            return Err(Problem::error(key, "a new job starts at the earliest offset, and never skips records"));
+        }
+        // Checking it would load the library, and a config is checked in places that do not trust it.
+        ("plugin.library.paths", _) => return Err(Problem::error(key, "plug-ins are not supported")),
+        ("receive.buffer.bytes" | "send.buffer.bytes", "-1") => (name, "0"),
+        other => other,
+    };
+    let name = RENAMED.iter().find(|(java, _)| *java == name).map_or(name, |(_, native)| native);
+    match ClientConfig::new().set(name, value).create_native_config() {
+        Ok(_) => Ok((name, value)),
+        // Only the description: the error as a whole repeats the value, which may be a password.
+        Err(KafkaError::ClientConfig(_, description, ..)) if !name.contains("password") => {
+            Err(Problem::error(key, format!("the Kafka client refuses it: {description}")))
+        }
+        Err(_) => Err(Problem::error(key, "the Kafka client refuses it")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anabranch_core::Severity;
+
+    use super::*;
+
+    fn check(properties: &[(&str, &str)]) -> (ClientSettings, Vec<Problem>) {
+        let properties = properties.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+        let (sizes, mut problems) = ([ByteSize(57_671_680), ByteSize(1 << 20)], Vec::new());
+        (ClientSettings::check("job", "127.0.0.1:9092", sizes, &properties, &mut problems), problems)
+    }
+
+    #[test]
+    fn java_names_become_native_ones() {
+        let (settings, problems) = check(&[("fetch.max.wait.ms", "20"), ("receive.buffer.bytes", "-1")]);
+        let native = settings.for_fetching(1 << 30).create_native_config().unwrap();
+        assert_eq!(problems, []);
+        assert_eq!(native.get("fetch.wait.max.ms").unwrap(), "20");
+        assert_eq!(native.get("socket.receive.buffer.bytes").unwrap(), "0");
+        assert_eq!(native.get("fetch.max.bytes").unwrap(), "57671680");
+    }
+
+    #[test]
+    fn properties_cannot_turn_off_the_guarantees() {
+        let (settings, problems) =
+            check(&[("auto.offset.reset", "latest"), ("enable.auto.commit", "true"), ("no.such.name", "1")]);
+        let severities: Vec<_> = problems.iter().map(|problem| problem.severity).collect();
+        assert_eq!(severities, [Severity::Error, Severity::Notice, Severity::Error]);
+        assert_eq!(settings.for_fetching(1 << 20).get("auto.offset.reset"), Some("error"));
+        assert_eq!(settings.for_fetching(1 << 20).get("enable.auto.commit"), Some("false"));
+    }
+}
