@@ -3,11 +3,16 @@
 use std::sync::{Arc, LazyLock};
 
 use anabranch_config_schema::{Catalog, Config, Group, Problem, Section};
-use anabranch_core::{Sink, SinkConfig, SinkContext, Source, SourceConfig, SourceContext, TableConfig};
+use anabranch_core::{
+    Advice, Sink, SinkConfig, SinkContext, Source, SourceConfig, SourceContext, TableConfig, Volumes,
+};
 
 use crate::config::JobConfig;
 
-const SOURCES: &[SourceConnector] = &[];
+const SOURCES: &[SourceConnector] = &[
+    SourceConnector::of::<anabranch_source_kafka::KafkaConfig>(),
+    SourceConnector::of::<anabranch_source_file::FileConfig>(),
+];
 
 const SINKS: &[SinkConnector] = &[];
 
@@ -33,6 +38,7 @@ pub(crate) struct SinkConnector {
     name: &'static str,
     group: fn() -> Group,
     pub(crate) check: CheckSink,
+    pub(crate) advise: fn(&mut Config<'_>, &Section<'_>, &Volumes) -> Option<Vec<Advice>>,
 }
 
 impl SourceConnector {
@@ -57,6 +63,7 @@ impl SinkConnector {
                 Group::connector::<C>(C::TYPE, "sink").with_presets(C::PRESETS).with_foreign_options(C::FOREIGN_OPTIONS)
             },
             check: |config, section, job, problems| config.parse::<C>(section)?.check(job, problems),
+            advise: |config, section, volumes| Some(config.parse::<C>(section)?.advise(volumes)),
         }
     }
 

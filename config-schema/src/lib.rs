@@ -14,6 +14,7 @@ mod catalog;
 mod config;
 mod diagnostic;
 mod expand;
+pub mod generate;
 mod layers;
 mod problem;
 mod section;

@@ -48,6 +48,10 @@ impl Units {
         i64::try_from(scaled.div_ceil(scale)).ok()?.try_into().ok()
     }
 
+    pub(crate) fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().flat_map(|unit| unit.names).copied()
+    }
+
     /// Uses the largest unit that loses nothing.
     pub(crate) fn format(&self, amount: u64) -> String {
         match self.0.iter().rfind(|unit| amount >= unit.factor && amount.is_multiple_of(unit.factor)) {

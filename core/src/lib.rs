@@ -2,6 +2,7 @@
 //!
 //! This crate knows no connector.
 
+mod advice;
 mod batch;
 mod convert;
 pub mod engine;
@@ -17,6 +18,7 @@ pub mod storage;
 mod table;
 pub mod types;
 
+pub use advice::{Advice, Volumes};
 pub use anabranch_config_schema::{
     ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan,
 };

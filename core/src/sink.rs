@@ -8,7 +8,10 @@ use async_trait::async_trait;
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
-use crate::{Buffered, ChangeBatch, Durable, ForeignOption, Location, Preset, Problem, Result, SourceKind, TableSpec};
+use crate::{
+    Advice, Buffered, ChangeBatch, Durable, ForeignOption, Location, Preset, Problem, Result, SourceKind, TableSpec,
+    Volumes,
+};
 
 /// The settings of a sink for one table. The struct is the one declaration of its parameters.
 pub trait SinkConfig: DeserializeOwned + JsonSchema {
@@ -23,6 +26,11 @@ pub trait SinkConfig: DeserializeOwned + JsonSchema {
 
     /// Checks the rules that span parameters, with no I/O. Returns `None` only after reporting an error.
     fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>>;
+
+    /// Applies the sink's sizing rules to one table.
+    fn advise(&self, _volumes: &Volumes) -> Vec<Advice> {
+        Vec::new()
+    }
 }
 
 /// What a sink may know of its job.

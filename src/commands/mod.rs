@@ -1,5 +1,11 @@
 //! The command line. Each subcommand is one file, with an `Args` and its `run`.
 
+mod advise;
+mod completions;
+mod explain;
+mod init;
+mod man;
+mod schema;
 mod show;
 mod validate;
 
@@ -26,6 +32,12 @@ pub(crate) struct Cli {
 enum Command {
     Validate(validate::Args),
     Show(show::Args),
+    Advise(advise::Args),
+    Explain(explain::Args),
+    Schema(schema::Args),
+    Init(init::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 impl Cli {
@@ -33,6 +45,12 @@ impl Cli {
         match self.command {
             Command::Validate(args) => args.run(),
             Command::Show(args) => args.run(),
+            Command::Advise(args) => args.run(),
+            Command::Explain(args) => args.run(),
+            Command::Schema(args) => args.run(),
+            Command::Init(args) => args.run(),
+            Command::Completions(args) => args.run(),
+            Command::Man(args) => args.run(),
         }
     }
 }

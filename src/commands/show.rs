@@ -1,6 +1,6 @@
 //! `anabranch show`.
 
-use anabranch_config_schema::Setting;
+use anabranch_config_schema::{Setting, generate::yaml_value};
 use clap::ValueEnum;
 use serde_json::{Value, json};
 
@@ -57,24 +57,4 @@ fn yaml(settings: &[Setting]) -> String {
     let width = pairs.iter().map(|pair| pair.chars().count()).filter(|&len| len <= WIDEST_ALIGNED).max().unwrap_or(0);
     let origin = |setting: &Setting| setting.origin.to_string().replace(char::is_control, "?");
     pairs.iter().zip(settings).map(|(pair, setting)| format!("{pair:width$}  # {}\n", origin(setting))).collect()
-}
-
-/// JSON is YAML, so quotes are left out only where that is plainly safe.
-fn yaml_value(value: &Value) -> String {
-    match value {
-        Value::String(text) if needs_no_quotes(text) => text.clone(),
-        Value::Array(items) => {
-            let item =
-                |item: &Value| Some(yaml_value(item)).filter(|text| !text.contains('{')).unwrap_or(item.to_string());
-            format!("[{}]", items.iter().map(item).collect::<Vec<_>>().join(", "))
-        }
-        other => other.to_string(),
-    }
-}
-
-fn needs_no_quotes(text: &str) -> bool {
-    text.starts_with(|c: char| c.is_alphanumeric() || "./$".contains(c))
-        && text.chars().all(|c| c.is_alphanumeric() || "._-/:${}".contains(c))
-        && !text.ends_with(':')
-        && !text.eq_ignore_ascii_case("null")
 }

@@ -1,6 +1,7 @@
 //! Development tasks, run as `cargo xtask TASK`. See `docs/development.md`.
 
 mod bench;
+mod codegen;
 mod prerequisites;
 mod process;
 mod servers;
@@ -20,6 +21,8 @@ enum Task {
     Servers(servers::Action),
     /// Runs every test, with the servers that they need.
     Test(test::Options),
+    /// Writes the JSON Schema and the reference from the config structs.
+    Codegen(codegen::Options),
     /// Measures the release binary.
     #[command(subcommand)]
     Bench(bench::Benchmark),
@@ -39,6 +42,7 @@ fn run(task: Task) -> anyhow::Result<()> {
     match task {
         Task::Servers(action) => servers::run(action),
         Task::Test(options) => test::run(&options),
+        Task::Codegen(options) => codegen::run(&options),
         Task::Bench(benchmark) => bench::run(benchmark),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_core::{FilePath, Location, Problem, Source, SourceConfig, SourceContext, TimeSpan};
+use anabranch_core::{FilePath, ForeignOption, Location, Problem, Source, SourceConfig, SourceContext, TimeSpan};
 use anabranch_formats::{Decoding, Format, FormatOptions};
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
@@ -64,6 +64,7 @@ fn default_monitor_interval() -> TimeSpan {
 
 impl SourceConfig for FileConfig {
     const TYPE: &'static str = "file";
+    const FOREIGN_OPTIONS: &'static [ForeignOption] = crate::foreign_options::FOREIGN_OPTIONS;
 
     fn check(self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>> {
         let mut report = |key: &str, message: String| problems.push(Problem::error(key, message));

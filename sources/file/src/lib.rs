@@ -5,6 +5,7 @@
 
 mod config;
 mod fingerprint;
+mod foreign_options;
 mod listing;
 mod load;
 mod parquet_rows;

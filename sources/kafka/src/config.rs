@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anabranch_core::{ByteSize, OneOrMany, Problem, Source, SourceConfig, SourceContext, TableId, TimeSpan};
+use anabranch_core::{
+    ByteSize, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TableId, TimeSpan,
+};
 use anabranch_formats::{Decoding, Format, FormatOptions, Route};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -83,6 +85,7 @@ fn default_discovery_interval() -> TimeSpan {
 
 impl SourceConfig for KafkaConfig {
     const TYPE: &'static str = "kafka";
+    const FOREIGN_OPTIONS: &'static [ForeignOption] = crate::foreign_options::FOREIGN_OPTIONS;
 
     fn check(self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>> {
         let format = match self.format {

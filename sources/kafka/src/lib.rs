@@ -6,6 +6,7 @@
 mod cluster;
 mod config;
 mod fetch;
+mod foreign_options;
 mod properties;
 mod source;
 

@@ -1,6 +1,7 @@
 //! Benchmarks of the release binary.
 
 mod hudi;
+mod validate;
 
 use std::path::PathBuf;
 
@@ -14,11 +15,14 @@ use crate::process;
 pub(crate) enum Benchmark {
     /// Replicates the `orders` workload from Kafka into Hudi, with Anabranch and with Spark.
     Hudi(hudi::Options),
+    /// Validates many config files in one call.
+    Validate(validate::Options),
 }
 
 pub(crate) fn run(benchmark: Benchmark) -> Result<()> {
     match benchmark {
         Benchmark::Hudi(options) => hudi::run(&options),
+        Benchmark::Validate(options) => validate::run(&options),
     }
 }
 

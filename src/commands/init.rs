@@ -1,0 +1,68 @@
+//! `anabranch init`.
+
+use std::{fs::File, io::Write, path::PathBuf};
+
+use anabranch_config_schema::{Group, generate::starter_config};
+use anabranch_core::Error;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use crate::{
+    connectors::CATALOG,
+    console,
+    failure::{Failure, Outcome},
+};
+
+const HEADER: &str = "\
+# Check this file with `anabranch validate FILE`, and look up other keys with `anabranch explain --all`.
+# For completion in an editor, run `anabranch schema > anabranch.schema.json` in this folder.
+# yaml-language-server: $schema=anabranch.schema.json
+
+";
+
+/// Prints a commented config to start from
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    /// The type of the source
+    #[arg(long, value_name = "TYPE", ignore_case = true, default_value = "kafka", value_parser = index_in(&CATALOG.sources))]
+    source: usize,
+
+    /// The type of a sink. Can be repeated
+    #[arg(long, value_name = "TYPE", ignore_case = true, default_value = "hudi", value_delimiter = ',')]
+    #[arg(value_parser = index_in(&CATALOG.sinks))]
+    sink: Vec<usize>,
+
+    /// Writes to this file, which must not exist, and not to stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+}
+
+fn index_in(groups: &'static [Group]) -> impl TypedValueParser<Value = usize> {
+    let index =
+        |name: String| groups.iter().position(|group| group.name.eq_ignore_ascii_case(&name)).ok_or("no such type");
+    PossibleValuesParser::new(groups.iter().map(|group| group.name)).try_map(index)
+}
+
+impl Args {
+    pub(super) fn run(self) -> Outcome {
+        let sinks: Vec<_> = CATALOG
+            .sinks
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| self.sink.contains(index))
+            .map(|(_, sink)| sink)
+            .collect();
+        let config = HEADER.to_owned()
+            + &starter_config(&CATALOG, &CATALOG.sources[self.source], &sinks, &["name", "state", "key"]);
+        let Some(path) = self.output else { return console::print(config) };
+        if path
+            .extension()
+            .is_some_and(|extension| ["toml", "json", "properties"].iter().any(|other| extension == *other))
+        {
+            return Err(Failure::Usage(
+                "the starter config is YAML, so give its file a name that ends in `.yaml`".into(),
+            ));
+        }
+        let written = File::create_new(&path).and_then(|mut file| file.write_all(config.as_bytes()));
+        Ok(written.map_err(|cause| Error::io(format!("cannot create {}", path.display()), &cause))?)
+    }
+}
