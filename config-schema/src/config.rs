@@ -1,12 +1,15 @@
 //! One job's config, from its layers to the structs of its connectors.
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use jiff::ZonedDateTime;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Catalog, Code, Diagnostic, Origin, Problem, Scope, Secrets, Section, Setting,
+    Catalog, Code, Diagnostic, Origin, Problem, Scope, Secrets, Section, Setting, Severity,
     catalog::{SINKS, TYPE},
     diagnostic::{Document, Finding, Report, Span},
     expand::Expander,
@@ -42,6 +45,17 @@ pub enum Purpose {
     EndlessRun,
 }
 
+impl Purpose {
+    /// How much it matters that the job can only be run with `--once`.
+    pub fn needing_once(self) -> Option<Severity> {
+        match self {
+            Self::Check | Self::Connect => Some(Severity::Notice),
+            Self::BoundedRun => None,
+            Self::EndlessRun => Some(Severity::Error),
+        }
+    }
+}
+
 /// A merged config and the problems found in it so far. No problem stops the reading, so one run finds them all.
 pub struct Config<'a> {
     merged: Merged<'a>,
@@ -49,6 +63,8 @@ pub struct Config<'a> {
     report: Report,
     purpose: Purpose,
     complete: bool,
+    /// The keys of any table that are in doubt. Every connector's rules depend on those.
+    doubtful_of_tables: BTreeSet<&'a str>,
 }
 
 impl<'a> Config<'a> {
@@ -66,7 +82,14 @@ impl<'a> Config<'a> {
             merged.sinks.clear();
         }
         let expander = Expander { variables: inputs.variables, now: ZonedDateTime::default(), total_bytes: 0 };
-        let mut config = Self { merged, expander, report, purpose: inputs.purpose, complete: layers.complete };
+        let mut config = Self {
+            merged,
+            expander,
+            report,
+            purpose: inputs.purpose,
+            complete: layers.complete,
+            doubtful_of_tables: BTreeSet::new(),
+        };
         for profile in layers.profiles.iter().filter(|&name| Some(&**name) != inputs.profile) {
             config.check_idle_profile(catalog, &layers, profile);
         }
@@ -98,6 +121,10 @@ impl<'a> Config<'a> {
         self.expander.now = now;
     }
 
+    pub fn purpose(&self) -> Purpose {
+        self.purpose
+    }
+
     pub fn table_names(&self) -> Vec<String> {
         self.merged.tables.clone()
     }
@@ -115,7 +142,9 @@ impl<'a> Config<'a> {
     }
 
     pub fn table(&mut self, name: &str) -> Option<Section<'a>> {
-        self.section(&[Owner::Table(name.into())], Some(name))
+        let section = self.section(&[Owner::Table(name.into())], Some(name))?;
+        self.doubtful_of_tables.extend(section.group.keys().filter(|key| section.is_doubtful(key)));
+        Some(section)
     }
 
     /// A sink's settings for one table: its own, under those of its `tables.<name>`.
@@ -154,11 +183,24 @@ impl<'a> Config<'a> {
                 Scope::Connector => None,
             };
             let holder = table.as_ref().unwrap_or(section);
-            if !holder.doubts(&problem.key, &problem.message) && !section.doubts("", &problem.message) {
+            if !holder.is_doubtful(&problem.key) && !self.may_be_about_stand_in(section, &problem) {
                 let (key, span) = holder.place(&problem.key);
-                self.report.add(Finding::error(problem.code, span, key, problem.message).severity(problem.severity));
+                let message = match problem.key.is_empty() || problem.message.contains(&format!("`{}`", problem.key)) {
+                    true => problem.message,
+                    false => format!("`{}`: {}", problem.key, problem.message),
+                };
+                self.report.add(Finding::error(problem.code, span, key, message).severity(problem.severity));
             }
         }
+    }
+
+    /// A rule that spans parameters cannot be judged while one of them is wrong or not known yet.
+    fn may_be_about_stand_in(&self, section: &Section<'_>, problem: &Problem) -> bool {
+        let message = &problem.message;
+        problem.code == Code::BrokenRule
+            && (["${env:", "${file:"].iter().any(|unresolved| message.contains(unresolved))
+                || section.doubtful_quotes().any(|quote| message.contains(&quote))
+                || message.split([' ', '`']).any(|word| self.doubtful_of_tables.contains(word)))
     }
 
     /// Every value, with defaults. A sink's `tables.<name>` lists only what differs from the sink.

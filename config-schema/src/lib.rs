@@ -20,6 +20,8 @@ mod problem;
 mod section;
 mod suggest;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod units;
 mod values;
 

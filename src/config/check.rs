@@ -112,6 +112,11 @@ fn check_sink(
         let (_, as_stream) = check(SourceKind::ChangeStream);
         problems.retain(|problem| as_stream.contains(problem));
     }
+    let is_all_or_nothing = sink.as_ref().is_some_and(|sink| sink.commit_policy().all_or_nothing);
+    if let Some(severity) = config.purpose().needing_once().filter(|_| is_all_or_nothing) {
+        let message = format!("`{}` is loaded in one commit at the source's end, so `run` needs `--once`", table.name);
+        problems.push(Problem { severity, ..Problem::error("", message).with_code(Code::NeedsOnce) });
+    }
     config.report(section, problems);
     sink
 }

@@ -98,6 +98,7 @@ impl Group {
     /// A group that `type` selects. Its `role` is "source" or "sink".
     pub fn connector<T: JsonSchema>(name: &'static str, role: &str) -> Self {
         let mut group = Self { title: format!("{name} {role}"), ..Self::of::<T>(name) };
+        group.parameters.iter_mut().for_each(|parameter| parameter.is_of_connector = true);
         let selector = json!({ "enum": [name], "description": format!("Selects this {role}.") });
         group.parameters.insert(0, Parameter::new(TYPE, &selector, true));
         group

@@ -17,6 +17,8 @@ pub struct Parameter {
     pub(crate) kind: Kind,
     /// The field's own JSON Schema, which describes the value after [`Kind::read`].
     pub(crate) schema: Value,
+    /// Only connectors have credentials. A column that is named `password` has a type like any other.
+    pub(super) is_of_connector: bool,
     /// Compiled on first use, since a config sets few of the parameters.
     validator: OnceLock<Result<Validator, String>>,
 }
@@ -34,7 +36,15 @@ impl Parameter {
             keywords.entry("maximum").or_insert(maximum.into());
         }
         let (description, kind) = (description_of(&schema), Kind::of(&schema));
-        Self { key: key.into(), description, required, kind, schema, validator: OnceLock::new() }
+        Self {
+            key: key.into(),
+            description,
+            required,
+            kind,
+            schema,
+            is_of_connector: false,
+            validator: OnceLock::new(),
+        }
     }
 
     /// As a user would write it. An empty list or map counts as none.
@@ -53,7 +63,8 @@ impl Parameter {
 
     /// By its name, or because it is declared with `#[schemars(extend("writeOnly" = true))]`.
     pub(crate) fn is_secret(&self, flat_key: &str) -> bool {
-        self.schema["writeOnly"] == true || (self.kind.of_scalar() == &Kind::Text && is_secret_name(flat_key))
+        let is_text_of_connector = self.is_of_connector && self.kind.of_scalar() == &Kind::Text;
+        self.schema["writeOnly"] == true || (is_text_of_connector && is_secret_name(flat_key))
     }
 
     /// Such as "from 1 to 64". Bounds that only restate the Rust type are left out.

@@ -41,7 +41,8 @@ codes! {
     InvalidReference = "invalid-reference": "A `${...}` is malformed, or has no meaning where it stands.",
     UnresolvedReference = "unresolved-reference":
         "An `${env:}` is unset or a `${file:}` cannot be read: a notice offline, and an error when the job needs it.",
-    NeedsOnce = "needs-once": "The config holds a date macro: a notice, and an error for `run` without `--once`.",
+    NeedsOnce = "needs-once":
+        "The job has a date macro, or loads in one commit: a notice, and an error for `run` without `--once`.",
     IgnoredOption = "ignored-option": "A real option of another tool that is safe to ignore here.",
     UnsupportedOption = "unsupported-option": "A real option of another tool that cannot be honoured.",
     SameTarget = "same-target": "Two sinks, or two tables of one sink, would write to the same place.",

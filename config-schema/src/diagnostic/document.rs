@@ -49,6 +49,12 @@ impl Document {
         self.hidden.push(range);
     }
 
+    pub(crate) fn reveal(&mut self, range: &Range<usize>) {
+        if let Some(index) = self.hidden.iter().position(|hidden| hidden == range) {
+            self.hidden.swap_remove(index);
+        }
+    }
+
     /// For a file that cannot be parsed, in which any value may be, or continue, a secret.
     pub(crate) fn hide_values_if_any_is_secret(&mut self) {
         if !is_secret_name(&self.text) {

@@ -20,7 +20,16 @@ impl Diagnostic {
 /// Each problem with its line underlined.
 pub fn human(diagnostics: &[Diagnostic], colour: bool) -> String {
     let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
-    diagnostics.iter().map(|diagnostic| renderer.render(&[annotated(diagnostic)]) + "\n\n").collect()
+    // The renderer takes the excerpt, which has no path of its own, for a second file, and heads it with `:::`.
+    const SECOND_HEADING: usize = 3;
+    let mut text = String::new();
+    for diagnostic in diagnostics {
+        let rendered = renderer.render(&[annotated(diagnostic)]);
+        let lines =
+            rendered.lines().enumerate().filter(|&(index, line)| index != SECOND_HEADING || !line.contains(":::"));
+        text.extend(lines.flat_map(|(_, line)| [line.trim_end(), "\n"]).chain(["\n"]));
+    }
+    text
 }
 
 fn annotated(diagnostic: &Diagnostic) -> Group<'_> {

@@ -53,6 +53,11 @@ impl Report {
         self.documents[span.document].hide(span.start..span.end);
     }
 
+    /// Takes back one [`Report::hide`].
+    pub(crate) fn reveal(&mut self, span: Span) {
+        self.documents[span.document].reveal(&(span.start..span.end));
+    }
+
     /// Keeps passwords within the text at `span` out of excerpts.
     pub(crate) fn hide_embedded(&mut self, span: Span) {
         let document = &mut self.documents[span.document];

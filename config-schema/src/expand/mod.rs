@@ -15,6 +15,7 @@ use crate::{
 const MAX_NESTING: usize = 8;
 /// A sink's values are expanded once for each table, so the sum needs a bound of its own.
 const MAX_TOTAL_BYTES: usize = 64 * MAX_FILE_BYTES;
+const SHORT_BYTES: usize = 256;
 const FORMS: &str = "expected `${env:NAME}`, `${env:NAME:-default}`, `${file:PATH}`, `${table}`, `${dateformat(..)}` or \
                      `${timestamp(..)}`; `$${` stands for `${` itself";
 
@@ -65,8 +66,13 @@ pub(crate) fn is_one_reference(text: &str) -> bool {
 impl Expander<'_> {
     pub(crate) fn expand(&mut self, text: &str, context: Context<'_>) -> Result<Expanded, ExpandError> {
         let mut expanded = Expanded::default();
-        self.total_bytes += text.len();
-        self.append(text, context, 0, &mut expanded)?;
+        // Once the limit is passed, it is not the fault of the ordinary values that follow.
+        if text.len() <= SHORT_BYTES && !text.contains("${") {
+            expanded.push(text);
+        } else {
+            self.total_bytes += text.len();
+            self.append(text, context, 0, &mut expanded)?;
+        }
         Ok(expanded)
     }
 

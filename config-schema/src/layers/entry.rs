@@ -27,6 +27,8 @@ pub(crate) struct Entry {
     pub(crate) key: WrittenKey,
     pub(crate) value: Raw,
     pub(crate) value_span: Span,
+    /// The key looks like a secret's, and no parameter has said otherwise yet.
+    pub(super) is_hidden_by_key: bool,
     pub(crate) layer: Layer,
     pub(crate) profile: Option<String>,
 }
@@ -131,21 +133,17 @@ impl Flattener<'_> {
             }
         };
         let value_span = span_of(node);
-        let may_be_secret = match &value {
-            Raw::Text(text) if is_one_reference(text) => false,
-            // A pair that lacks the space after its colon is read as text.
-            Raw::Text(text) => {
-                is_secret_name(&key.text) || text.split_once(':').is_some_and(|(k, _)| is_secret_name(k))
-            }
-            Raw::DeepList => true,
-            _ => is_secret_name(&key.text),
-        };
-        if may_be_secret {
+        let is_hidden_by_key = is_secret_name(&key.text) && !value.text().is_some_and(is_one_reference);
+        // A pair that lacks the space after its colon is read as text.
+        let holds_pair = value.text().and_then(|text| text.split_once(':')).is_some_and(|(key, _)| is_secret_name(key));
+        if is_hidden_by_key {
             self.report.hide(value_span);
-        } else {
-            self.report.hide_embedded(value_span);
         }
-        self.entries.push(Entry { key, value, value_span, layer: self.layer, profile: None });
+        if holds_pair || matches!(value, Raw::DeepList) {
+            self.report.hide(value_span);
+        }
+        self.report.hide_embedded(value_span);
+        self.entries.push(Entry { key, value, value_span, is_hidden_by_key, layer: self.layer, profile: None });
     }
 }
 

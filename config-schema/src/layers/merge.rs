@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Entry, Owner, Raw,
+    Entry, Owner,
     entry::report_duplicate,
     key::Rest,
     locate::{Locator, find_parameter},
@@ -13,6 +13,7 @@ use crate::{
     Catalog, Code, Group, Parameter,
     catalog::{BLOCKS, SINKS, SOURCE, TABLES, TYPE},
     diagnostic::{Finding, Report, Span},
+    expand::is_one_reference,
     suggest::{alternatives, expected_one_of, nearest},
 };
 
@@ -179,8 +180,10 @@ impl<'c> Written<'c> {
             "" => parameter.key.clone(),
             _ => format!("{}.{name}", parameter.key),
         });
-        if parameter.schema["writeOnly"] == true && !matches!(entry.value, Raw::Null) {
-            report.hide(entry.value_span);
+        match parameter.is_secret(&key) {
+            true if !entry.value.text().is_some_and(is_one_reference) => report.hide(entry.value_span),
+            false if entry.is_hidden_by_key => report.reveal(entry.value_span),
+            _ => {}
         }
         if let Some((_, weaker)) = self.values.insert(key, (parameter, entry.clone()))
             && rank(&weaker) == rank(entry)

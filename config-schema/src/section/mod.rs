@@ -38,7 +38,7 @@ pub(crate) struct Field<'c> {
 pub struct Section<'c> {
     owner: Owner,
     span: Span,
-    group: &'c Group,
+    pub(crate) group: &'c Group,
     pub(crate) fields: Vec<Field<'c>>,
     /// Keys whose true value the struct does not get, so that what a connector says of them means nothing.
     doubtful: Vec<String>,
@@ -150,9 +150,17 @@ impl<'c> Section<'c> {
         }
     }
 
-    /// Whether a connector's complaint may be only about a stand-in.
-    pub(crate) fn doubts(&self, key: &str, message: &str) -> bool {
-        self.doubtful.iter().any(|doubtful| doubtful == key || message.contains(&format!("`{doubtful}")))
+    pub(crate) fn is_doubtful(&self, key: &str) -> bool {
+        self.doubtful.iter().any(|doubtful| doubtful == key)
+    }
+
+    /// What a complaint would quote if a stand-in had caused it: the stand-in's key, or one of its choices.
+    pub(crate) fn doubtful_quotes(&self) -> impl Iterator<Item = String> {
+        self.doubtful.iter().flat_map(|key| {
+            let choices = self.group.parameter(key).map_or(&[][..], |parameter| parameter.kind.choices());
+            let names = [key.clone(), self.owner.key(key)].into_iter().chain(choices.iter().map(|c| c.name.clone()));
+            names.map(|name| format!("`{name}`"))
+        })
     }
 
     /// The error names the key at fault, if one can be found.

@@ -157,8 +157,7 @@ impl ValueReader<'_, '_> {
                 _ => subject.error(Code::UnresolvedReference, span, format!("`{key}` has no value: {why}")),
             });
         }
-        if expanded.has_date_macro && self.purpose != Purpose::BoundedRun {
-            let severity = if self.purpose == Purpose::EndlessRun { Severity::Error } else { Severity::Notice };
+        if let Some(severity) = self.purpose.needing_once().filter(|_| expanded.has_date_macro) {
             let finding =
                 subject.error(Code::NeedsOnce, span, format!("`{key}` holds a date macro, so `run` needs `--once`"));
             self.add(finding.severity(severity).help("a date macro expands once, at the start of a run"));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{ByteSize, Problem};
+use anabranch_core::{ByteSize, Code, Problem};
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError};
 
 /// The bounds of both fetch sizes in librdkafka.
@@ -112,11 +112,12 @@ impl ClientSettings {
 fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Problem> {
     let key = format!("properties.{name}");
     if let Some(why) = why_ignored(name) {
-        return Err(Problem::notice(key, format!("has no effect: {why}")));
+        return Err(Problem::notice(key, format!("has no effect: {why}")).with_code(Code::IgnoredOption));
     }
     let (name, value) = match (name, value) {
         ("auto.offset.reset", "earliest" | "none") => {
-            return Err(Problem::notice(key, "has no effect: a new job starts at the earliest offset"));
+            return Err(Problem::notice(key, "has no effect: a new job starts at the earliest offset")
+                .with_code(Code::IgnoredOption));
         }
         ("auto.offset.reset", _) => {
             return Err(Problem::error(key, "a new job starts at the earliest offset, and never skips records"));

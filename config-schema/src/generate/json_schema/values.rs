@@ -58,10 +58,15 @@ pub(super) fn choices<'a>(choices: impl Iterator<Item = (&'a str, &'a str)> + Cl
         .collect()
 }
 
+/// Without quotes, a word such as `1.2` or `true` reaches a validator as a number or a boolean.
+fn typed_forms<'a>(texts: impl Iterator<Item = &'a str>) -> Option<Value> {
+    let typed: Vec<Value> = texts.filter_map(|text| serde_json::from_str(text).ok()).collect();
+    (!typed.is_empty()).then(|| json!({ "enum": typed }))
+}
+
 pub(super) fn one_of_texts(texts: &[&str]) -> Value {
-    let typed: Vec<Value> = texts.iter().filter_map(|text| serde_json::from_str(text).ok()).collect();
     let text = json!({ "type": "string", "pattern": format!("^{}$", any_word(texts.iter().copied())) });
-    if typed.is_empty() { text } else { json!({ "anyOf": [text, { "enum": typed }] }) }
+    typed_forms(texts.iter().copied()).map_or(text.clone(), |typed| json!({ "anyOf": [text, typed] }))
 }
 
 /// For a map, the schema of one entry.
@@ -82,6 +87,7 @@ fn of_kind(kind: &Kind, own: &Value) -> Value {
         Kind::Choice(all) => {
             let mut spellings = choices(all.iter().map(|choice| (choice.name.as_str(), choice.description.as_str())));
             spellings.push(json!({ "type": ["string", "null"], "pattern": &OR_REFERENCE[1..] }));
+            spellings.extend(typed_forms(all.iter().map(|choice| choice.name.as_str())));
             json!({ "anyOf": spellings })
         }
         Kind::List(item) => {
