@@ -19,6 +19,8 @@ use crate::{
 
 /// Each pair of a sink and a table is checked, and later written, on its own.
 const MAX_SINK_TABLES: usize = 10_000;
+/// For each of those pairs, all of the sink's keys are read.
+const MAX_SINK_VALUES: usize = 1_000_000;
 
 /// All that a config is made from. Nothing else in the process has a say.
 #[derive(Debug, Clone, Copy)]
@@ -76,10 +78,16 @@ impl<'a> Config<'a> {
         }
         let layers = Layers::read(catalog, &inputs, &mut report);
         let mut merged = Merged::new(catalog, &layers.under(inputs.profile), layers.complete, &mut report);
-        if merged.sinks.len() * merged.tables.len() > MAX_SINK_TABLES {
-            let message = format!("the sinks times the tables are more than the limit of {MAX_SINK_TABLES}");
-            report.add(Finding::error(Code::LimitExceeded, Span::new(0, 0..0), SINKS, message));
-            merged.sinks.clear();
+        let sinks = merged.sections.iter().filter(|(owner, _)| matches!(owner, Owner::Sink(_)));
+        let sink_keys = sinks.map(|(_, sink)| sink.values.len()).sum();
+        for (what, count, limit) in
+            [("sinks", merged.sinks.len(), MAX_SINK_TABLES), ("sinks' keys", sink_keys, MAX_SINK_VALUES)]
+        {
+            if count * merged.tables.len() > limit {
+                let message = format!("the {what} times the tables are more than the limit of {limit}");
+                report.add(Finding::error(Code::LimitExceeded, Span::new(0, 0..0), SINKS, message));
+                merged.sinks.clear();
+            }
         }
         let expander = Expander { variables: inputs.variables, now: ZonedDateTime::default(), total_bytes: 0 };
         let mut config = Self {
@@ -177,12 +185,16 @@ impl<'a> Config<'a> {
 
     /// Ties problems to the place where their key is set, or else to their section.
     pub fn report(&mut self, section: &Section<'_>, problems: impl IntoIterator<Item = Problem>) {
+        let mut tables = BTreeMap::new();
         for problem in problems {
             let table = match &problem.scope {
-                Scope::Table(name) => self.read(&[Owner::Table(name.clone())], Some(name), true),
+                Scope::Table(name) => {
+                    let read = || self.read(&[Owner::Table(name.clone())], Some(name), true);
+                    tables.entry(name.clone()).or_insert_with(read).as_ref()
+                }
                 Scope::Connector => None,
             };
-            let holder = table.as_ref().unwrap_or(section);
+            let holder = table.unwrap_or(section);
             if !holder.is_doubtful(&problem.key) && !self.may_be_about_stand_in(section, &problem) {
                 let (key, span) = holder.place(&problem.key);
                 let message = match problem.key.is_empty() || problem.message.contains(&format!("`{}`", problem.key)) {

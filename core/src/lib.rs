@@ -20,7 +20,7 @@ pub mod types;
 
 pub use advice::{Advice, Volumes};
 pub use anabranch_config_schema::{
-    ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan,
+    ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, nearest,
 };
 pub use batch::{ChangeBatch, Op, Unchanged};
 pub use convert::{Misfit, convert};

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_config_schema::nearest;
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 
 /// How deep types may nest.
@@ -140,7 +141,12 @@ impl<'a> Parser<'a> {
                 self.expect('>').map(|()| map(value))?
             }
             "row" => self.row(depth)?,
-            _ => return Err(format!("`{word}` is not a type; the types are {NAMES}")),
+            _ => {
+                let names = NAMES.split([' ', ',']).filter_map(|name| name.split(['(', '<']).next());
+                let meant = nearest(word, names.chain(["integer", "varchar"]).filter(|name| name.len() > 2));
+                let help = meant.map_or("the".into(), |meant| format!("did you mean `{meant}`? The"));
+                return Err(format!("`{word}` is not a type; {help} types are {NAMES}"));
+            }
         })
     }
 
@@ -250,6 +256,7 @@ mod tests {
     fn bad_types_are_explained() {
         for (text, expected) in [
             ("long", "`long` is not a type"),
+            ("decimel(9,2)", "did you mean `decimal`?"),
             ("decimal(39,2)", "1 to 38"),
             ("array<int", "lacks a `>`"),
             ("int x", "unexpected `x`"),

@@ -45,7 +45,7 @@ impl Args {
 
 fn entry(setting: &Setting) -> Value {
     let Setting { key, value, origin } = setting;
-    let (file, line) = origin.place().map(|(file, line, _)| (file, line)).unzip();
+    let (file, line) = origin.place().unzip();
     json!({ "key": key, "value": value, "layer": origin.layer(), "origin": origin.to_string(), "file": file, "line": line })
 }
 

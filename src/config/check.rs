@@ -32,9 +32,11 @@ fn check_job(config: &mut Config<'_>, now: Now) -> Option<Job> {
     let settings = config.parse::<JobConfig>(&section);
     let state = settings.as_ref().and_then(|settings| settings.state.as_ref()).map(Location::parse).transpose();
     config.report(&section, state.clone().err().map(|message| Problem::error("state", message)));
+    let job_name = settings.as_ref().map_or("", |settings| &settings.name);
+    let bad_name = job_name.contains(char::is_control).then_some("a name cannot hold control characters");
+    config.report(&section, bad_name.map(|message| Problem::error("name", message).with_code(Code::InvalidValue)));
 
     let tables: Vec<_> = config.table_names().iter().filter_map(|name| check_table(config, name)).collect();
-    let job_name = settings.as_ref().map_or("", |settings| &settings.name);
     let source = check_source(config, &SourceContext { job_name, tables: &tables });
     let sinks = check_sinks(config, &tables, source.as_ref().map(|source| source.kind()));
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use super::{Excerpt, MASK, Origin, is_secret_name};
+use super::{Excerpt, MASK, Origin, embedded_secrets, is_secret_name};
 
 /// A range of bytes in one of a report's documents.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -34,7 +34,7 @@ pub(crate) struct Document {
 
 impl Document {
     pub(crate) fn file(path: &Path, text: String) -> Self {
-        let origin = Origin::File { path: path.display().to_string(), line: 1, column: 1, profile: None };
+        let origin = Origin::File { path: path.display().to_string(), line: 1, profile: None };
         // A pipe, such as /dev/stdin, is in no folder of the user's.
         let folder = path.parent().filter(|_| path.is_file() && !path.starts_with("/dev/stdin"));
         Self { folder: folder.map(Path::to_owned).unwrap_or_default(), ..Self::assignment(origin, text) }
@@ -57,7 +57,7 @@ impl Document {
 
     /// For a file that cannot be parsed, in which any value may be, or continue, a secret.
     pub(crate) fn hide_values_if_any_is_secret(&mut self) {
-        if !is_secret_name(&self.text) {
+        if !is_secret_name(&self.text) && embedded_secrets(&self.text).is_empty() {
             return;
         }
         for (line, &start) in self.text.split('\n').zip(&self.line_starts) {
@@ -80,10 +80,12 @@ impl Document {
 
     pub(crate) fn origin(&self, offset: usize, profile: Option<&str>) -> Origin {
         let Origin::File { path, .. } = &self.origin else { return self.origin.clone() };
+        Origin::File { path: path.clone(), line: self.line_of(offset).0, profile: profile.map(str::to_owned) }
+    }
+
+    pub(super) fn column(&self, offset: usize) -> usize {
         let offset = self.boundary(offset);
-        let (line, range) = self.line_of(offset);
-        let column = self.text[range.start..offset].chars().count() + 1;
-        Origin::File { path: path.clone(), line, column, profile: profile.map(str::to_owned) }
+        self.text[self.line_of(offset).1.start..offset].chars().count() + 1
     }
 
     /// The first line of `span`, cut to a readable length.

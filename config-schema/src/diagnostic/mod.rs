@@ -21,13 +21,7 @@ use crate::Severity;
 pub enum Origin {
     Default,
     Preset(String),
-    /// Lines and columns count characters, from 1.
-    File {
-        path: String,
-        line: usize,
-        column: usize,
-        profile: Option<String>,
-    },
+    File { path: String, line: usize, profile: Option<String> },
     Variable(String),
     Set,
 }
@@ -45,9 +39,9 @@ impl Origin {
         }
     }
 
-    /// The file, line and column, if the layer is a file.
-    pub fn place(&self) -> Option<(&str, usize, usize)> {
-        if let Self::File { path, line, column, .. } = self { Some((path, *line, *column)) } else { None }
+    /// The file and the line, if the layer is a file.
+    pub fn place(&self) -> Option<(&str, usize)> {
+        if let Self::File { path, line, .. } = self { Some((path, *line)) } else { None }
     }
 }
 
@@ -75,7 +69,15 @@ pub struct Diagnostic {
     /// What is allowed, or what was probably meant.
     pub help: Option<String>,
     pub origin: Origin,
+    column: usize,
     excerpt: Option<Excerpt>,
+}
+
+impl Diagnostic {
+    /// The file, the line and the column, if the layer is a file. A column counts characters, from 1.
+    pub fn place(&self) -> Option<(&str, usize, usize)> {
+        self.origin.place().map(|(path, line)| (path, line, self.column))
+    }
 }
 
 /// The line in error, in three parts.

@@ -5,14 +5,14 @@ use std::{collections::BTreeSet, fmt::Write};
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
 use serde_json::{Value, json};
 
-use super::{Diagnostic, Origin};
+use super::Diagnostic;
 use crate::Severity;
 
 impl Diagnostic {
     /// All that there is to say on one line, for formats that have no place for help or for a layer.
     fn full_message(&self) -> String {
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
-        let layer = if self.origin.place().is_none() { format!(" (from {})", self.origin) } else { String::new() };
+        let layer = if self.place().is_none() { format!(" (from {})", self.origin) } else { String::new() };
         format!("{}{layer}{help}", self.message)
     }
 }
@@ -39,7 +39,7 @@ fn annotated(diagnostic: &Diagnostic) -> Group<'_> {
         Severity::Notice => Level::NOTE.with_name("notice"),
     };
     // The column is the file's, which the excerpt no longer shows once it is cut or masked.
-    let place = match diagnostic.origin.place() {
+    let place = match diagnostic.place() {
         Some((path, line, column)) => format!("{path}:{line}:{column}"),
         None => diagnostic.origin.to_string(),
     };
@@ -48,7 +48,7 @@ fn annotated(diagnostic: &Diagnostic) -> Group<'_> {
     if let Some(excerpt) = &diagnostic.excerpt {
         let marked = excerpt.before.len()..excerpt.before.len() + excerpt.marked.len();
         let snippet = Snippet::source([&*excerpt.before, &excerpt.marked, &excerpt.after].concat())
-            .line_start(diagnostic.origin.place().map_or(1, |(_, line, _)| line));
+            .line_start(diagnostic.place().map_or(1, |(_, line, _)| line));
         group = group.element(snippet.annotation(AnnotationKind::Primary.span(marked)));
     }
     group.elements(diagnostic.help.iter().map(|help| Level::HELP.message(help)))
@@ -57,7 +57,7 @@ fn annotated(diagnostic: &Diagnostic) -> Group<'_> {
 /// A list of `{file, line, column, severity, code, key, message}`. The first three are null outside a file.
 pub fn json(diagnostics: &[Diagnostic]) -> String {
     let entry = |diagnostic: &Diagnostic| {
-        let place = diagnostic.origin.place();
+        let place = diagnostic.place();
         json!({
             "file": place.map(|(path, _, _)| path),
             "line": place.map(|(_, line, _)| line),
@@ -76,7 +76,7 @@ pub fn github(diagnostics: &[Diagnostic]) -> String {
     let data = |text: &str| text.replace('%', "%25").replace('\r', "%0D").replace('\n', "%0A");
     let property = |text: &str| data(text).replace(':', "%3A").replace(',', "%2C");
     let command = |diagnostic: &Diagnostic| {
-        let place = diagnostic.origin.place().map(|(path, line, column)| {
+        let place = diagnostic.place().map(|(path, line, column)| {
             format!("file={},line={line},col={column},", property(path.trim_start_matches("./")))
         });
         let (severity, code, message) = (diagnostic.severity, diagnostic.code.name(), diagnostic.full_message());
@@ -103,7 +103,7 @@ pub fn sarif(diagnostics: &[Diagnostic], tool: &str, version: &str) -> String {
 
 fn sarif_result(diagnostic: &Diagnostic) -> Value {
     let mut location = json!({});
-    if let Origin::File { path, line, column, .. } = &diagnostic.origin {
+    if let Some((path, line, column)) = diagnostic.place() {
         let region = json!({ "startLine": line, "startColumn": column });
         location["physicalLocation"] = json!({ "artifactLocation": { "uri": uri(path) }, "region": region });
     }

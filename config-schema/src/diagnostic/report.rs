@@ -101,6 +101,7 @@ impl Report {
             message: printable(&self.secrets.redact(&finding.message)),
             help: finding.help.as_deref().map(printable),
             origin: self.origin(finding.span, None),
+            column: self.documents[finding.span.document].column(finding.span.start),
             excerpt: self.documents[finding.span.document].excerpt(finding.span).map(|excerpt| Excerpt {
                 before: printable(&excerpt.before),
                 marked: printable(&excerpt.marked),

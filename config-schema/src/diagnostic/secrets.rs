@@ -69,9 +69,12 @@ impl Secrets {
     }
 
     pub(crate) fn add(&mut self, value: &str) {
-        // A message may quote one line of a secret, or the password within it.
-        for part in value.lines().map(str::trim).filter(|part| !part.is_empty()) {
-            self.values.insert((Reverse(part.len()), part.to_owned()));
+        // A message may quote one line of a secret, tidied as a path or escaped as a string, or the password in it.
+        for line in value.lines().map(str::trim) {
+            let quoted = format!("{line:?}");
+            let forms = [line, line.trim_start_matches(['.', '~']).trim_matches('/'), &quoted[1..quoted.len() - 1]];
+            let forms = forms.into_iter().filter(|form| form.contains(|c: char| !"./".contains(c)));
+            self.values.extend(forms.map(|form| (Reverse(form.len()), form.to_owned())));
         }
         self.add_embedded(value);
     }

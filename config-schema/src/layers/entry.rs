@@ -148,7 +148,7 @@ impl Flattener<'_> {
 }
 
 pub(super) fn report_duplicate(report: &mut Report, key: &str, first: Span, second: Span) {
-    let line = report.origin(first, None).place().map_or(1, |(_, line, _)| line);
+    let line = report.origin(first, None).place().map_or(1, |(_, line)| line);
     let finding = Finding::error(Code::DuplicateKey, second, key, format!("`{key}` is given twice"));
     report.add(finding.help(format!("it is first given on line {line}")));
 }

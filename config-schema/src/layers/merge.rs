@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Entry, Owner,
+    Entry, Owner, Raw,
     entry::report_duplicate,
     key::Rest,
     locate::{Locator, find_parameter},
     stray_key,
 };
 use crate::{
-    Catalog, Code, Group, Parameter,
+    Catalog, Code, Group, Parameter, Severity,
     catalog::{BLOCKS, SINKS, SOURCE, TABLES, TYPE},
     diagnostic::{Finding, Report, Span},
     expand::is_one_reference,
@@ -51,7 +51,7 @@ impl<'c> Merged<'c> {
             merged.open(owner.clone(), rest.owner_span(), catalog);
         }
         let retyped = merged.select_connectors(catalog, &located, complete, report);
-        for (owner, rest, entry) in &located {
+        for found @ (owner, rest, entry) in &located {
             let group = merged.sections.get(&owner.connector()).and_then(|section| section.group);
             let (Some(group), Some(section)) = (group, merged.sections.get_mut(owner)) else { continue };
             section.group = Some(group);
@@ -62,7 +62,7 @@ impl<'c> Merged<'c> {
                     let finding = Finding::error(Code::UnknownKey, entry.key.span(), &entry.key.text, message);
                     report.add(finding.help("add another sink instead"));
                 }
-                Some((parameter, name)) => section.assign(parameter, name, *rest, entry, report),
+                Some((parameter, name)) => section.assign(parameter, name, found, report),
                 None if is_outdated || report.is_full() => {}
                 None => section.doubtful.extend(stray_key::report(catalog, group, owner, *rest, entry, report)),
             }
@@ -168,7 +168,11 @@ fn rank(entry: &Entry) -> impl Ord {
 }
 
 impl<'c> Written<'c> {
-    fn assign(&mut self, parameter: &'c Parameter, name: &str, rest: Rest<'_>, entry: &Entry, report: &mut Report) {
+    /// `name` is the key within a map.
+    fn assign(&mut self, parameter: &'c Parameter, name: &str, located: &Located<'_>, report: &mut Report) {
+        let (owner, rest, entry) = (&located.0, located.1, located.2);
+        // Only there can a null have a purpose without a weaker entry beside it.
+        let overrides = entry.profile.is_some() || matches!(owner, Owner::SinkTable { .. });
         if parameter.is_map() && name.is_empty() {
             if !entry.value.is_empty() {
                 stray_key::report_wrong_shape(&parameter.kind.expectation(), entry, report);
@@ -185,10 +189,16 @@ impl<'c> Written<'c> {
             false if entry.is_hidden_by_key => report.reveal(entry.value_span),
             _ => {}
         }
-        if let Some((_, weaker)) = self.values.insert(key, (parameter, entry.clone()))
-            && rank(&weaker) == rank(entry)
-        {
-            report_duplicate(report, &entry.key.text, weaker.key.span(), entry.key.span());
+        match self.values.insert(key, (parameter, entry.clone())) {
+            Some((_, weaker)) if rank(&weaker) == rank(entry) => {
+                report_duplicate(report, &entry.key.text, weaker.key.span(), entry.key.span());
+            }
+            None if matches!(entry.value, Raw::Null) && !overrides && !parameter.required && parameter.key != TYPE => {
+                let message = format!("`{}` has no value, and so is not set", rest.text());
+                let finding = Finding::error(Code::InvalidValue, entry.key.span(), &entry.key.text, message);
+                report.add(finding.severity(Severity::Warning).help("give it a value, or leave the key out"));
+            }
+            _ => {}
         }
     }
 }

@@ -78,7 +78,8 @@ impl Layers {
         let text = read_text(path);
         let document = report.add_document(Document::file(path, text.clone().unwrap_or_default()));
         let error = |code, range, message| Finding::error(code, Span::new(document, range), "", message);
-        let text = text.map_err(|(code, cause)| error(code, 0..0, format!("cannot read the file: {cause}")))?;
+        let text =
+            text.map_err(|(code, cause)| error(code, 0..0, format!("cannot read `{}`: {cause}", path.display())))?;
         let mut recovered = Vec::new();
         let parsed = Format::of(path).parse(&text, &mut recovered);
         if parsed.is_err() || !recovered.is_empty() {

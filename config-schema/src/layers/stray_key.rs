@@ -57,7 +57,8 @@ pub(super) fn report(
         report.add(finding.help(format!("expected {}", parameter.kind.expectation())));
         return Some(parameter.key.clone());
     } else if let Some((prefix, other)) = elsewhere() {
-        format!("it is a parameter of the {}, as `{prefix}{typed}`", other.title)
+        let place = prefix.strip_suffix('.').map_or("at the top of the config".into(), |key| format!("under `{key}`"));
+        format!("it is a parameter of the {}, and goes {place}", other.title)
     } else if let Some(key) = nearest(first_part, containers).filter(|&key| key != first_part) {
         (meant, typed) = (Some(key), first_part);
         format!("did you mean `{key}`?")
@@ -88,14 +89,16 @@ pub(super) fn report_wrong_shape(expectation: &str, entry: &Entry, report: &mut 
     report.add(finding.help(format!("expected {expectation}")));
 }
 
-/// A key in a family of foreign options is still a slip if it is close to a parameter.
+/// A key in a family of foreign options is still a slip if it is close to a parameter, or to the switch of
+/// that family.
 fn find_foreign(group: &Group, rest: Rest<'_>) -> Option<&'static ForeignOption> {
     let exact = group.foreign_keys().find(|(key, _)| rest.is(key));
     let family = || {
         let is_member =
             |key: &str| key.strip_suffix(".*").and_then(|family| rest.strip(family)).is_some_and(|r| !r.is_empty());
         let family = group.foreign_keys().filter(|(key, _)| is_member(key)).max_by_key(|(key, _)| key.len());
-        family.filter(|_| within(2, rest.text(), group.keys()).is_none())
+        let whole_keys = group.foreign_keys().map(|(key, _)| key).filter(|key| !key.ends_with('*'));
+        family.filter(|_| within(2, rest.text(), group.keys()).or_else(|| within(1, rest.text(), whole_keys)).is_none())
     };
     exact.or_else(family).map(|(_, option)| option)
 }

@@ -106,11 +106,16 @@ impl ValueReader<'_, '_> {
             self.report.secrets.add(&expanded.text);
         }
         // A number or a choice is no secret, and masking each `4` or `true` would ruin the logs.
-        expanded.secrets.iter().filter(|_| is_textual).for_each(|secret| self.report.secrets.add(secret));
+        for secret in expanded.secrets.iter().filter(|_| is_textual) {
+            self.report.secrets.add(secret);
+            split_list(secret).filter(|_| matches!(kind, Kind::List(_))).for_each(|item| self.report.secrets.add(item));
+        }
         if !expanded.unresolved.is_empty() && !is_textual {
             return Reading::failed(shown.into());
         }
         let read = |kind: &Kind, text: &str| match kind {
+            // Quotes are part of the value in a `.properties` file or a variable, where people still type them.
+            Kind::Path if text.starts_with(['"', '\'']) && text.ends_with(['"', '\'']) => None,
             Kind::Path => Some(resolve_path(text, &folder, self.expander.variables.get("HOME")).into()),
             _ => kind.read(text),
         };
@@ -127,6 +132,7 @@ impl ValueReader<'_, '_> {
                 false => format!("`{}` cannot be what `{quoted}` gives", subject.key),
             };
             let help = match kind.choices() {
+                [] if *kind == Kind::Path => "expected a path without quotes".into(),
                 [] => format!("expected {}", kind.expectation()),
                 choices => expected_one_of(&expanded.text, choices.iter().map(|choice| choice.name.as_str())),
             };

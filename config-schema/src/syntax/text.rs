@@ -7,7 +7,7 @@ use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use super::{Format, MAX_FILE_BYTES};
 use crate::Code;
 
-/// Every line ends in `\n`, whatever it ended in. The error completes "cannot read the file: ...".
+/// Every line ends in `\n`, whatever it ended in. The error completes "cannot read FILE: ...".
 pub(crate) fn read_text(path: &Path) -> Result<String, (Code, String)> {
     let mut bytes = Vec::new();
     File::open(path)

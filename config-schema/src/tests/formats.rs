@@ -97,7 +97,7 @@ fn lines_and_columns_count_characters_in_every_format() {
     ] {
         let diagnostics = Case::base().file(name, text).load().diagnostics;
         let places: Vec<_> =
-            diagnostics.iter().filter_map(|d| d.origin.place()).map(|(_, line, column)| (line, column)).collect();
+            diagnostics.iter().filter_map(|d| d.place()).map(|(_, line, column)| (line, column)).collect();
         assert_eq!(places, [place], "{name}");
     }
 }
@@ -136,5 +136,7 @@ fn what_would_be_misread_is_refused() {
     {
         assert_eq!(Case::base().file("a.yaml", text).codes(), ["syntax"], "{text}");
     }
+    assert_eq!(Case::base().file("a.properties", "sinks.s.path=\"./lake\"").codes(), ["invalid-value"]);
+    assert_eq!(Case::base().file("a.yaml", "name:").codes(), ["invalid-value"]);
     assert_eq!(Case::base().file("a.yaml", "name: a\n\0name: b").codes(), ["unreadable-file"]);
 }

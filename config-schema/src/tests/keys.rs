@@ -65,7 +65,7 @@ fn a_slip_is_not_taken_for_part_of_a_name() {
         (
             "source.table.type=tall",
             "source.table.type",
-            "it is a parameter of the store sink, as `sinks.<name>.table.type`",
+            "it is a parameter of the store sink, and goes under `sinks.<name>`",
         ),
     ] {
         let diagnostics = Case::base().set(assignment).load().diagnostics;
@@ -79,6 +79,7 @@ fn foreign_options_are_told_from_slips_and_yield_to_parameters() {
     for (assignment, codes) in [
         ("jvm.heap.size=1g", &["ignored-option"][..]),
         ("jvm.agent=x", &["unsupported-option"]),
+        ("jvm.agnet=x", &["unknown-key"]),
         ("wal.enabled=TRUE", &["ignored-option"]),
         ("wal.enabled=false", &["unsupported-option"]),
         ("wal.enabeld=true", &["unknown-key"]),

@@ -52,6 +52,7 @@ fn counts_are_bounded() {
     assert_refused("a.properties", &lines(20_001, |i| format!("x-{i}=1")), "20000 keys");
     assert_refused("a.properties", &lines(101, |i| format!("profiles.p{i}.name=a")), "100 profiles");
     assert_refused("a.properties", &lines(101, |i| format!("tables.t{i}.key=a\nsinks.s{i}.type=store")), "10000");
+    assert_refused("a.properties", &lines(1001, |i| format!("tables.t{i}.key=a\nsinks.s.families.f{i}=a")), "1000000");
     assert_refused("a.properties", &lines(600, |i| format!("wrong{i}=1")), "500 problems");
 }
 

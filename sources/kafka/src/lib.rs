@@ -8,6 +8,7 @@ mod config;
 mod fetch;
 mod foreign_options;
 mod properties;
+mod property_names;
 mod source;
 
 pub use config::KafkaConfig;

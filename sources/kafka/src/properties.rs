@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{ByteSize, Code, Problem};
-use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError};
+use anabranch_core::{ByteSize, Code, Problem, nearest};
+use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
+
+use crate::property_names;
 
 /// The bounds of both fetch sizes in librdkafka.
 const FETCH_BYTES: std::ops::RangeInclusive<u64> = 1_000..=1_000_000_000;
@@ -130,6 +132,14 @@ fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Pr
     let name = RENAMED.iter().find(|(java, _)| *java == name).map_or(name, |(_, native)| native);
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok((name, value)),
+        Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, description, ..))
+            if description.starts_with("No such") =>
+        {
+            let meant = nearest(name, property_names::COMMON.iter().copied());
+            let help = meant.map(|meant| format!("; did you mean `properties.{meant}`?")).unwrap_or_default();
+            let message = format!("`{key}` is not a property of the Kafka client{help}");
+            Err(Problem::error(key, message).with_code(Code::UnknownKey))
+        }
         // Only the description: the error as a whole repeats the value, which may be a password.
         Err(KafkaError::ClientConfig(_, description, ..)) if !name.contains("password") => {
             Err(Problem::error(key, format!("the Kafka client refuses it: {description}")))
