@@ -12,7 +12,7 @@ pub use self::{code::Code, secrets::Secrets};
 pub(crate) use self::{
     document::{Document, Span},
     report::{Finding, Report},
-    secrets::{MASK, embedded_secrets, is_secret_name},
+    secrets::{MASK, MAX_PARTS, embedded_secrets, is_secret_name},
 };
 use crate::Severity;
 

@@ -4,6 +4,9 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt, ops::Range};
 
 pub(crate) const MASK: &str = "***";
 
+/// Each part of a value is looked for in each message. A value with more parts is masked only as a whole.
+pub(crate) const MAX_PARTS: usize = 256;
+
 const SECRET_WORDS: [&str; 10] = [
     "password",
     "passwd",
@@ -53,7 +56,12 @@ pub(crate) fn embedded_secrets(text: &str) -> Vec<Range<usize>> {
         scanned = start + value.find(ends).unwrap_or(value.len());
         Some(start..scanned)
     });
-    in_urls.chain(assigned).filter(|range| !range.is_empty()).collect()
+    let mut found: Vec<_> = in_urls.chain(assigned).filter(|range| !range.is_empty()).take(MAX_PARTS + 1).collect();
+    if found.len() > MAX_PARTS {
+        found.clear();
+        found.push(0..text.len());
+    }
+    found
 }
 
 /// The secret values of one config.
@@ -70,7 +78,7 @@ impl Secrets {
 
     pub(crate) fn add(&mut self, value: &str) {
         // A message may quote one line of a secret, tidied as a path or escaped as a string, or the password in it.
-        for line in value.lines().map(str::trim) {
+        for line in value.lines().take(MAX_PARTS).chain([value]).map(str::trim) {
             let quoted = format!("{line:?}");
             let forms = [line, line.trim_start_matches(['.', '~']).trim_matches('/'), &quoted[1..quoted.len() - 1]];
             let forms = forms.into_iter().filter(|form| form.contains(|c: char| !"./".contains(c)));

@@ -5,4 +5,8 @@ pub mod reference;
 mod starter;
 mod yaml;
 
-pub use self::{json_schema::json_schema, starter::starter_config, yaml::yaml_value};
+pub use self::{
+    json_schema::{Extent, json_schema},
+    starter::starter_config,
+    yaml::yaml_value,
+};

@@ -92,12 +92,16 @@ impl Layers {
 
     fn read_set(&mut self, assignment: &str, report: &mut Report) {
         let document = report.add_document(Document::assignment(Origin::Set, assignment.into()));
-        match assignment.split_once('=') {
+        match assignment.split_once('=').filter(|(key, _)| !key.trim().is_empty()) {
             Some((key, value)) => self.flattener(Layer::Set, document, report).assignment(key.trim(), key.len(), value),
             None => {
                 report.documents[document].hide_values_if_any_is_secret();
-                let finding =
-                    Finding::error(Code::Syntax, Span::new(document, 0..assignment.len()), "", "`=` is missing");
+                let finding = Finding::error(
+                    Code::Syntax,
+                    Span::new(document, 0..assignment.len()),
+                    "",
+                    "this is not an assignment",
+                );
                 report.add(finding.help("expected PATH=VALUE, such as `memory-limit=1gb`"));
             }
         }

@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::{
     Code, Parameter, Purpose, Severity,
     catalog::Kind,
-    diagnostic::{Finding, MASK, Report, Secrets, Span},
+    diagnostic::{Finding, MASK, MAX_PARTS, Report, Secrets, Span},
     expand::{Context, Expanded, Expander, is_one_reference},
     layers::{Entry, Raw},
     suggest::expected_one_of,
@@ -108,7 +108,10 @@ impl ValueReader<'_, '_> {
         // A number or a choice is no secret, and masking each `4` or `true` would ruin the logs.
         for secret in expanded.secrets.iter().filter(|_| is_textual) {
             self.report.secrets.add(secret);
-            split_list(secret).filter(|_| matches!(kind, Kind::List(_))).for_each(|item| self.report.secrets.add(item));
+            split_list(secret)
+                .take(MAX_PARTS)
+                .filter(|_| matches!(kind, Kind::List(_)))
+                .for_each(|item| self.report.secrets.add(item));
         }
         if !expanded.unresolved.is_empty() && !is_textual {
             return Reading::failed(shown.into());

@@ -10,7 +10,7 @@ use proptest::{
 use serde_json::{Value, json};
 
 use super::Case;
-use crate::generate::json_schema;
+use crate::generate::{Extent, json_schema};
 
 /// Keys that take any whole number, and where each arrives.
 const KEYS: [(&str, &str); 6] = [
@@ -119,9 +119,7 @@ proptest! {
     #[test]
     fn the_published_schema_takes_every_spelling(layer in layer()) {
         static VALIDATOR: std::sync::LazyLock<jsonschema::Validator> = std::sync::LazyLock::new(|| {
-            let mut schema = json_schema(&super::CATALOG, "test");
-            schema["then"] = true.into();
-            jsonschema::draft202012::new(&schema).unwrap()
+            jsonschema::draft202012::new(&json_schema(&super::CATALOG, "test", Extent::Layer)).unwrap()
         });
         let tree = tree("", &layer);
         prop_assert!(VALIDATOR.is_valid(&tree), "{tree}");

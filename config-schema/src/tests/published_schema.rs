@@ -3,11 +3,14 @@
 use serde_json::{Value, json};
 
 use super::{CATALOG, Case};
-use crate::{Severity, generate::json_schema};
+use crate::{
+    Severity,
+    generate::{Extent, json_schema},
+};
 
 #[test]
 fn the_schema_and_the_pipeline_agree_on_every_kind_of_parameter() {
-    let validator = jsonschema::draft202012::new(&json_schema(&CATALOG, "test")).unwrap();
+    let validator = jsonschema::draft202012::new(&json_schema(&CATALOG, "test", Extent::WholeJob)).unwrap();
     let good = json!([
         {"flush": "Yes"}, {"flush": {"max-size": "0.5 GiB"}},
         {"flush": {"wait": {"interval": 5}}}, {"flush.wait": {"interval": "5 Minutes"}}, {"flush.max_rows": "12"},

@@ -69,7 +69,8 @@ impl<'a> KeyTree<'a> {
             definitions.insert(self.name(node), schema);
         }
         for map in self.maps() {
-            let nested = json!({ "type": "object", "additionalProperties": reference(&self.entry_name(map)) });
+            // Editors overflow their stack on a definition that refers to itself, so deeper levels are let through.
+            let nested = json!({ "type": "object", "additionalProperties": { "anyOf": [values::of(map), { "type": "object" }] } });
             definitions.insert(self.entry_name(map), json!({ "anyOf": [values::of(map), nested] }));
         }
     }

@@ -14,7 +14,15 @@ use crate::{
     catalog::{BLOCKS, PROFILES, SINKS, SOURCE, TABLES, TYPE},
 };
 
-pub fn json_schema(catalog: &Catalog, title: &str) -> Value {
+/// What a file holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    WholeJob,
+    /// Settings that are laid over others, so that nothing is required.
+    Layer,
+}
+
+pub fn json_schema(catalog: &Catalog, title: &str, extent: Extent) -> Value {
     let mut definitions = values::shared_definitions();
     for (_, group) in catalog.groups() {
         KeyTree::new(group).define(&mut definitions);
@@ -30,18 +38,16 @@ pub fn json_schema(catalog: &Catalog, title: &str) -> Value {
         sink["patternProperties"][r"^tables\."] = true.into();
     }
     let layer = layer(catalog, &mut definitions);
-    definitions.insert("layer".into(), layer);
-    json!({
-        "$schema": "https://json-schema.org/draft/2020-12/schema",
-        "title": title,
-        "description": "A whole job. For a file that is only laid over others, use `#/$defs/layer`.",
-        "allOf": [reference("layer")],
-        "type": "object",
+    let mut schema = json!({ "$schema": "https://json-schema.org/draft/2020-12/schema", "title": title });
+    layer.as_object().into_iter().flatten().for_each(|(keyword, value)| schema[keyword] = value.clone());
+    if extent == Extent::WholeJob {
+        schema["type"] = "object".into();
         // Where sections are spelled out in top-level keys, a schema cannot tell what is missing.
-        "if": { "propertyNames": { "not": { "pattern": r"\." } } },
-        "then": whole_job(catalog),
-        "$defs": definitions,
-    })
+        schema["if"] = json!({ "propertyNames": { "not": { "pattern": r"\." } } });
+        schema["then"] = whole_job(catalog);
+    }
+    schema["$defs"] = definitions.into();
+    schema
 }
 
 fn definition_name(group: &Group) -> String {
@@ -57,17 +63,21 @@ fn layer(catalog: &Catalog, definitions: &mut Map<String, Value>) -> Value {
     let mut layer = definitions.shift_remove(&definition_name(&catalog.job)).unwrap_or_default();
     let sink_keys = catalog.sinks.iter().flat_map(Group::keys).chain([TABLES]);
     let top_keys = catalog.job.keys().chain(BLOCKS.iter().map(|block| block.key));
-    let profile = json!({ "allOf": [reference("layer")], "properties": { PROFILES: false } });
-    let properties = &mut layer["properties"];
-    properties[SOURCE] = connector(&catalog.sources);
-    properties[TABLES] = by_name(reference(&definition_name(&catalog.table)), catalog.table.keys());
-    properties[SINKS] = by_name(connector(&catalog.sinks), sink_keys);
-    properties[PROFILES] = by_name(profile, top_keys);
+    definitions.extend([
+        (SOURCE.into(), connector(&catalog.sources)),
+        (TABLES.into(), by_name(reference(&definition_name(&catalog.table)), catalog.table.keys())),
+        (SINKS.into(), by_name(connector(&catalog.sinks), sink_keys)),
+        (PROFILES.into(), by_name(reference("profile"), top_keys)),
+    ]);
     for block in &BLOCKS {
-        properties[block.key]["description"] = block.description.into();
+        definitions[block.key]["description"] = block.description.into();
+        layer["properties"][block.key] = reference(block.key);
     }
-    properties["$schema"] = json!({ "type": "string" });
+    layer["properties"]["$schema"] = json!({ "type": "string" });
     layer["patternProperties"][format!(r"^(x-|({SOURCE}|{TABLES}|{SINKS}|{PROFILES})\.)")] = true.into();
+    let mut profile = layer.clone();
+    profile["properties"][PROFILES] = false.into();
+    definitions.insert("profile".into(), profile);
     layer
 }
 
