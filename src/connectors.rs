@@ -14,7 +14,7 @@ const SOURCES: &[SourceConnector] = &[
     SourceConnector::of::<anabranch_source_file::FileConfig>(),
 ];
 
-const SINKS: &[SinkConnector] = &[];
+const SINKS: &[SinkConnector] = &[SinkConnector::of::<anabranch_sink_hudi::HudiConfig>()];
 
 pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
     job: Group::of::<JobConfig>("job"),

@@ -3,17 +3,19 @@
 use std::{
     env,
     io::{self, IsTerminal, Write},
-    sync::{PoisonError, RwLock},
+    sync::{OnceLock, PoisonError, RwLock},
 };
 
 use anabranch_config_schema::Secrets;
 use anabranch_core::Error;
+use indicatif::ProgressBar;
 use tracing::level_filters::LevelFilter;
 
 use crate::failure::{Failure, Outcome};
 
 const LOG_LEVEL_VARIABLE: &str = "ANABRANCH_LOG";
 
+static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
 static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::new());
 
 /// Masks these in all that goes to stderr from now on.
@@ -48,13 +50,30 @@ impl Write for LogWriter {
     }
 }
 
+pub(crate) fn masked(text: &str) -> String {
+    SECRETS.read().unwrap_or_else(PoisonError::into_inner).redact(text).to_string()
+}
+
 pub(crate) fn eprint(text: &str) {
-    eprint_masked(&SECRETS.read().unwrap_or_else(PoisonError::into_inner).redact(text));
+    eprint_masked(&masked(text));
+}
+
+/// Shows `bar` below the messages. Returns `None` if stderr is no terminal.
+pub(crate) fn start_progress(bar: ProgressBar) -> Option<ProgressBar> {
+    (!bar.is_hidden()).then(|| PROGRESS.get_or_init(|| bar).clone())
+}
+
+pub(crate) fn end_progress() {
+    PROGRESS.get().inspect(|bar| bar.finish_and_clear());
 }
 
 /// For text whose secrets are already masked. If stderr is gone there is nobody left to tell.
 pub(crate) fn eprint_masked(text: &str) {
-    let _ = io::stderr().write_all(text.as_bytes());
+    let write = || drop(io::stderr().write_all(text.as_bytes()));
+    match PROGRESS.get().filter(|bar| !bar.is_finished()) {
+        Some(bar) => bar.suspend(write),
+        None => write(),
+    }
 }
 
 /// A reader that has left, such as `head`, is no failure.

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::{
-    Array, ArrayRef, Int64Array, ListArray, MapArray, StructArray, cast::AsArray, make_array, new_null_array,
-    types::Int64Type,
+    Array, ArrayRef, Int64Array, ListArray, MapArray, StringArray, StructArray, cast::AsArray, make_array,
+    new_null_array, types::Int64Type,
 };
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, Fields, TimeUnit};
@@ -24,6 +24,23 @@ impl From<ArrowError> for Misfit {
     }
 }
 
+/// Whether values of one type can be converted to another, if they fit.
+pub fn can_convert(from: &DataType, to: &DataType) -> bool {
+    use DataType::*;
+    let is_bytes = |t: &DataType| matches!(t, Utf8 | Binary | FixedSizeBinary(_));
+    match (from, to) {
+        (Struct(_), Struct(_)) | (List(_), List(_)) | (Map(..), Map(..)) | (Timestamp(..), Timestamp(..)) => true,
+        (Time32(_) | Time64(_), Time32(_) | Time64(_)) => true,
+        (Time64(_), Int64) | (Int64, Time64(_)) | (Time32(_), Int32) | (Int32, Time32(_)) => true,
+        _ => from == to || (from.is_numeric() && to.is_numeric()) || (is_bytes(from) && is_bytes(to)),
+    }
+}
+
+/// A value from a config, as an array of one.
+pub fn parse_value(text: &str, data_type: &DataType) -> Option<ArrayRef> {
+    cast(&StringArray::from(vec![text]), data_type).ok().filter(|value| value.is_valid(0))
+}
+
 /// Converts among numbers, among times, and among strings. The fields of rows are matched by name.
 pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     use DataType::*;
@@ -34,7 +51,9 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     if array.logical_null_count() == array.len() {
         return Ok(new_null_array(to, array.len()));
     }
-    let is_bytes = |t: &DataType| matches!(t, Utf8 | LargeUtf8 | Utf8View | Binary | LargeBinary | FixedSizeBinary(_));
+    if !can_convert(from, to) {
+        return Err(mismatch(array, to));
+    }
     match (from, to) {
         (Struct(_), Struct(fields)) => Ok(Arc::new(convert_row(array.as_struct(), fields)?)),
         (List(_), List(field)) => {
@@ -52,11 +71,10 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
         (Timestamp(from, _), Timestamp(unit, _)) | (Time32(from) | Time64(from), Time32(unit) | Time64(unit)) => {
             convert_ticks(array, *from, *unit, to)
         }
-        (Time64(unit), Int64) | (Int64, Time64(unit)) => convert_ticks(array, *unit, *unit, to),
-        _ if from.is_numeric() && to.is_numeric()
-            || is_bytes(from) && is_bytes(to)
-            || *to == Date32 && *from == Date64 =>
-        {
+        (Time64(unit), Int64) | (Int64, Time64(unit)) | (Time32(unit), Int32) | (Int32, Time32(unit)) => {
+            convert_ticks(array, *unit, *unit, to)
+        }
+        _ => {
             let converted = cast(array, to)?;
             let back = cast(&converted, from)?;
             let differs = |&row: &usize| back.slice(row, 1) != array.slice(row, 1);
@@ -65,7 +83,6 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
                 None => Ok(converted),
             }
         }
-        _ => Err(mismatch(array, to)),
     }
 }
 
@@ -122,7 +139,7 @@ fn mismatch(array: &ArrayRef, to: &DataType) -> Misfit {
 
 #[cfg(test)]
 mod tests {
-    use arrow_array::{Float64Array, StringArray, TimestampNanosecondArray, types::TimestampMicrosecondType};
+    use arrow_array::{Float64Array, TimestampNanosecondArray, types::TimestampMicrosecondType};
 
     use super::*;
 

@@ -73,8 +73,24 @@ pub trait Sink: Send + Sync {
     /// Creates the table ahead of a run, with the columns that the config lists. Returns false if it exists.
     async fn create(&self, context: &OpenContext) -> Result<bool>;
 
+    /// Runs the upkeep that the target leaves to a separate command, and returns lines that say what it did.
+    ///
+    /// Works while a job runs.
+    async fn maintain(&self, _request: Maintenance) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
+
     /// Reads the table's committed rows. Takes no lease, so it works while a job runs.
     async fn read(&self, memory_bytes: usize) -> Result<RowStream>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Maintenance {
+    /// Hand the heavy work to the cluster that the sink's settings name.
+    pub delegate: bool,
+    /// Only say what would be done.
+    pub dry_run: bool,
+    pub memory_bytes: usize,
 }
 
 /// What a writer is given.

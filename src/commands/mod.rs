@@ -1,11 +1,16 @@
 //! The command line. Each subcommand is one file, with an `Args` and its `run`.
 
 mod advise;
+mod compact;
 mod completions;
+mod create;
 mod explain;
 mod init;
 mod man;
+mod read;
+mod run;
 mod schema;
+mod selection;
 mod show;
 mod validate;
 
@@ -30,6 +35,10 @@ pub(crate) struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    Run(run::Args),
+    Read(read::Args),
+    Create(create::Args),
+    Compact(compact::Args),
     Validate(validate::Args),
     Show(show::Args),
     Advise(advise::Args),
@@ -43,6 +52,10 @@ enum Command {
 impl Cli {
     pub(crate) fn run(self) -> Outcome {
         match self.command {
+            Command::Run(args) => args.run(),
+            Command::Read(args) => args.run(),
+            Command::Create(args) => args.run(),
+            Command::Compact(args) => args.run(),
             Command::Validate(args) => args.run(),
             Command::Show(args) => args.run(),
             Command::Advise(args) => args.run(),

@@ -119,6 +119,22 @@ impl Storage {
         Upload::new(self.clone(), path)
     }
 
+    pub fn create_folder(&self, folder: &str) -> Result<()> {
+        self.observe("write", folder)?;
+        fs::create_dir_all(self.location.local_path().join(folder))
+            .map_err(|cause| self.io_error("write", folder, &cause))
+    }
+
+    /// Whether files could be written here, judged without writing one.
+    pub fn check_writable(&self) -> Result<()> {
+        let nearest = self.location.local_path().ancestors().find(|path| path.exists());
+        let access = match nearest {
+            Some(folder) if folder.is_dir() => rustix::fs::access(folder, rustix::fs::Access::WRITE_OK),
+            _ => Err(rustix::io::Errno::NOTDIR),
+        };
+        access.map_err(|cause| self.io_error("write", "", &cause.into()))
+    }
+
     /// Removes a file, if it exists.
     pub fn delete(&self, path: &str) -> Result<()> {
         self.request("delete", path, async |at| self.store.delete(&at).await).map(drop)

@@ -1,0 +1,17 @@
+//! The Apache Hudi sink: a native writer and reader.
+//!
+//! `format` knows bytes and names, `table` what a table holds, `write` how changes become a commit, and `services`
+//! the upkeep. All four block; `sink` alone is async.
+
+mod config;
+mod format;
+mod parallel;
+mod services;
+mod settings;
+mod sink;
+mod table;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use config::HudiConfig;

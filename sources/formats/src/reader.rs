@@ -53,6 +53,7 @@ pub fn spawn_reader(
     let (sender, input) = mpsc::channel(QUEUED_CHUNKS);
     let feeder = Feeder { sender, room: Arc::new(Semaphore::new(room_bytes)), room_bytes, runtime: Handle::current() };
     let spawned = thread::Builder::new().name("fetch".into()).spawn(move || {
+        let _runtime = feeder.runtime.enter();
         let end = fetch(&feeder);
         let _ = feeder.sender.blocking_send(Input::End(end));
     });

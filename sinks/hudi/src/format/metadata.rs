@@ -1,0 +1,117 @@
+//! What commits and compaction plans record.
+
+use std::collections::BTreeMap;
+
+use anabranch_core::{Error, Result, storage::join};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::{
+    names::FileName,
+    records,
+    timeline::{Instant, State, Timeline},
+};
+
+pub(crate) const SCHEMA_KEY: &str = "schema";
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct Commit {
+    pub(crate) partition_to_write_stats: BTreeMap<String, Vec<WriteStat>>,
+    pub(crate) compacted: bool,
+    pub(crate) extra_metadata: BTreeMap<String, String>,
+    pub(crate) operation_type: String,
+    /// Only in a replacecommit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) partition_to_replace_file_ids: Option<BTreeMap<String, Vec<String>>>,
+}
+
+/// One file that a commit wrote.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct WriteStat {
+    pub(crate) file_id: String,
+    pub(crate) path: String,
+    pub(crate) partition_path: String,
+    /// The text "null" for a new file group.
+    pub(crate) prev_commit: String,
+    pub(crate) num_writes: i64,
+    pub(crate) num_inserts: i64,
+    pub(crate) num_update_writes: i64,
+    pub(crate) num_deletes: i64,
+    pub(crate) total_write_bytes: i64,
+    pub(crate) total_write_errors: i64,
+    pub(crate) file_size_in_bytes: i64,
+    #[serde(flatten, skip_deserializing)]
+    pub(crate) log: Option<LogStat>,
+}
+
+#[derive(Debug, Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct LogStat {
+    pub(crate) log_version: u32,
+    pub(crate) log_offset: u64,
+    pub(crate) base_file: String,
+    pub(crate) log_files: Vec<String>,
+}
+
+impl WriteStat {
+    /// The stat of a new file group's first file.
+    pub(crate) fn new(partition: &str, file_name: &str, size: u64, rows: i64) -> Self {
+        Self {
+            file_id: FileName::parse(file_name).map_or("", |name| name.file_id).to_owned(),
+            path: join(partition, file_name),
+            partition_path: partition.to_owned(),
+            prev_commit: "null".to_owned(),
+            num_writes: rows,
+            total_write_bytes: size as i64,
+            file_size_in_bytes: size as i64,
+            ..Self::default()
+        }
+    }
+}
+
+impl Commit {
+    pub(crate) fn add(&mut self, stat: WriteStat) {
+        self.partition_to_write_stats.entry(stat.partition_path.clone()).or_default().push(stat);
+    }
+
+    pub(crate) fn encode(&self, table_version: u32) -> Result<Vec<u8>> {
+        if table_version < 8 {
+            return serde_json::to_vec(self).map_err(Error::internal);
+        }
+        records::encode(&records::commit(self.partition_to_replace_file_ids.is_some()), self.to_record()?)
+    }
+
+    pub(crate) fn to_record(&self) -> Result<serde_json::Value> {
+        let mut record = serde_json::to_value(self).map_err(Error::internal)?;
+        record["version"] = 1.into();
+        Ok(record)
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct CompactionPlan {
+    pub(crate) operations: Vec<CompactionOperation>,
+    pub(crate) version: u32,
+}
+
+/// Paths are bare file names.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub(crate) struct CompactionOperation {
+    pub(crate) base_instant_time: String,
+    pub(crate) delta_file_paths: Vec<String>,
+    pub(crate) data_file_path: Option<String>,
+    pub(crate) file_id: String,
+    pub(crate) partition_path: String,
+    pub(crate) metrics: BTreeMap<String, f64>,
+}
+
+pub(crate) fn read<T: DeserializeOwned>(timeline: &Timeline, instant: &Instant, state: State) -> Result<T> {
+    records::decode(&timeline.read(instant, state)?).map_err(|error| error.context(timeline.describe(instant)))
+}
+
+pub(crate) fn commit(timeline: &Timeline, instant: &Instant) -> Result<Commit> {
+    read(timeline, instant, State::Completed)
+}

@@ -1,0 +1,195 @@
+//! Parquet as Hudi's readers expect it, in base files and in log blocks alike.
+
+use std::{io::Write, sync::Arc};
+
+use anabranch_core::{
+    Error, Result, convert,
+    storage::{self, Region},
+};
+use arrow_array::{Array, BooleanArray, RecordBatch, cast::AsArray, new_null_array};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::SchemaRef;
+use hashbrown::HashSet;
+use parquet::{
+    arrow::{
+        ArrowSchemaConverter, ArrowWriter, ProjectionMask,
+        arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection},
+        arrow_writer::ArrowWriterOptions,
+    },
+    basic::{Compression, ConvertedType, Type as Physical},
+    errors::ParquetError,
+    file::{
+        metadata::KeyValue,
+        properties::{EnabledStatistics, WriterProperties},
+    },
+    schema::types::{ColumnPath, SchemaDescriptor, Type, TypePtr},
+};
+
+use super::{
+    keys::{self, KeyRange},
+    schema::{self, META_COLUMNS, RECORD_KEY, TableSchema},
+};
+use crate::config::Codec;
+
+const KEY_RANGE: &str = "anabranch.key.range";
+const MAX_BATCH_ROWS: i64 = 8192;
+const BATCH_BYTES: i64 = 2 << 20;
+/// Enough values to tell whether a dictionary would pay.
+const SAMPLE_ROWS: usize = 256;
+
+/// Writes rows that have the columns of [`TableSchema::file`].
+pub(crate) struct ParquetWriter<W: Write + Send> {
+    writer: ArrowWriter<W>,
+    keys: KeyRange,
+    row_group_bytes: usize,
+}
+
+fn explain(error: ParquetError) -> Error {
+    storage::explain("cannot encode Parquet", &error)
+}
+
+impl<W: Write + Send> ParquetWriter<W> {
+    /// `sample` is typical of the rows to come.
+    pub(crate) fn new(
+        out: W,
+        schema: &TableSchema,
+        codec: Codec,
+        sample: &RecordBatch,
+        row_group_bytes: usize,
+    ) -> Result<Self> {
+        let footer = [("parquet.avro.schema", schema.file_avro_text.as_str()), ("writer.model.name", "avro")];
+        let footer = footer.map(|(key, value)| KeyValue::new(key.to_owned(), value.to_owned()));
+        let mut properties = WriterProperties::builder()
+            .set_key_value_metadata(Some(footer.into()))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_compression(match codec {
+                Codec::Snappy => Compression::SNAPPY,
+                Codec::Zstd => Compression::ZSTD(Default::default()),
+                Codec::Gzip => Compression::GZIP(Default::default()),
+                Codec::Uncompressed => Compression::UNCOMPRESSED,
+            });
+        for (field, column) in schema.file.fields().iter().zip(sample.columns()) {
+            let path = || ColumnPath::new(vec![field.name().clone()]);
+            if is_mostly_distinct(column) {
+                properties = properties.set_column_dictionary_enabled(path(), false);
+            }
+            // Incremental queries filter on the commit time. No reader prunes by the others.
+            if META_COLUMNS[1..].contains(&field.name().as_str()) {
+                properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
+            }
+        }
+        let converted = ArrowSchemaConverter::new().convert(&schema.file).map_err(explain)?;
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true)
+            .with_parquet_schema(SchemaDescriptor::new(fix_decimals(&converted.root_schema_ptr()).map_err(explain)?));
+        let writer = ArrowWriter::try_new_with_options(out, schema.file.clone(), options).map_err(explain)?;
+        Ok(Self { writer, keys: KeyRange::EMPTY, row_group_bytes })
+    }
+
+    pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        let keys = rows.column_by_name(RECORD_KEY).into_iter().flat_map(|keys| keys.as_string::<i32>());
+        keys.flatten().for_each(|key| self.keys.add(key));
+        self.writer.write(rows).map_err(explain)?;
+        if self.writer.memory_size() >= self.row_group_bytes {
+            self.writer.flush().map_err(explain)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.writer.bytes_written() + self.writer.memory_size()
+    }
+
+    pub(crate) fn finish(mut self) -> Result<W> {
+        self.writer.append_key_value_metadata(KeyValue::new(KEY_RANGE.to_owned(), self.keys.encode()));
+        self.writer.into_inner().map_err(explain)
+    }
+}
+
+/// Building a dictionary of such a column costs time and saves no space.
+fn is_mostly_distinct(column: &dyn Array) -> bool {
+    if column.len() < SAMPLE_ROWS {
+        return false;
+    }
+    let texts = (0..SAMPLE_ROWS).map(|row| {
+        let mut text = String::new();
+        keys::push_text(&mut text, column, row);
+        text
+    });
+    texts.collect::<HashSet<_>>().len() * 2 > SAMPLE_ROWS
+}
+
+/// Arrow stores short decimals as integers, but Java's Avro reader takes only the fixed bytes of the Avro schema.
+fn fix_decimals(node: &TypePtr) -> Result<TypePtr, ParquetError> {
+    let info = node.get_basic_info();
+    Ok(Arc::new(match &**node {
+        Type::GroupType { fields, .. } => Type::GroupType {
+            basic_info: info.clone(),
+            fields: fields.iter().map(fix_decimals).collect::<Result<_, _>>()?,
+        },
+        &Type::PrimitiveType { scale, precision, .. } if info.converted_type() == ConvertedType::DECIMAL => {
+            Type::PrimitiveType {
+                basic_info: info.clone(),
+                physical_type: Physical::FIXED_LEN_BYTE_ARRAY,
+                type_length: schema::decimal_bytes(precision as u8) as i32,
+                scale,
+                precision,
+            }
+        }
+        Type::PrimitiveType { .. } => return Ok(node.clone()),
+    }))
+}
+
+fn open(content: &Region) -> Result<ParquetRecordBatchReaderBuilder<Region>> {
+    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+    ParquetRecordBatchReaderBuilder::try_new_with_options(content.clone(), options)
+        .map_err(|error| content.explain(error))
+}
+
+/// The bounds of the file's keys. Another writer's file may hold any key.
+pub(crate) fn key_range(content: &Region) -> Result<KeyRange> {
+    let builder = open(content)?;
+    let mut footer = builder.metadata().file_metadata().key_value_metadata().into_iter().flatten();
+    let range = footer.find(|entry| entry.key == KEY_RANGE).and_then(|entry| KeyRange::decode(entry.value.as_ref()?));
+    Ok(range.unwrap_or(KeyRange::ALL))
+}
+
+/// Visits the `wanted` columns of the selected rows. A column that the file lacks is null.
+pub(crate) fn scan(
+    content: &Region,
+    wanted: &SchemaRef,
+    selection: Option<&BooleanBuffer>,
+    visit: &mut dyn FnMut(RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let mut builder = open(content)?;
+    let present = wanted.fields().iter().filter_map(|field| builder.schema().index_of(field.name()).ok());
+    let projection = ProjectionMask::roots(builder.parquet_schema(), present);
+    let chunks = builder.metadata().row_groups().iter().flat_map(|group| group.columns().iter().enumerate());
+    let bytes: i64 = chunks
+        .filter(|(leaf, _)| projection.leaf_included(*leaf))
+        .map(|(_, chunk)| chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size()))
+        .sum();
+    let row_bytes = (bytes / builder.metadata().file_metadata().num_rows().max(1)).max(1);
+    builder = builder
+        .with_projection(projection)
+        .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS) as usize);
+    let rows = builder.metadata().file_metadata().num_rows().max(0) as usize;
+    let selection = selection.map(|selection| selection.slice(0, selection.len().min(rows)));
+    if let Some(selection) = selection.filter(|selection| selection.count_set_bits() < rows) {
+        let rest = BooleanBuffer::new_unset(rows - selection.len());
+        builder = builder.with_row_selection(RowSelection::from_filters(
+            &[selection, rest].map(|bits| BooleanArray::new(bits, None)),
+        ));
+    }
+    for rows in builder.build().map_err(|error| content.explain(error))? {
+        let rows = rows.map_err(|error| content.explain(error))?;
+        let columns = wanted.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+            Some(column) => convert(column, field.data_type())
+                .map_err(|misfit| content.explain(format_args!("column `{}`: {}", field.name(), misfit.cause))),
+            None => Ok(new_null_array(field.data_type(), rows.num_rows())),
+        });
+        visit(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_>>()?)?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,222 @@
+//! The active timeline: which actions were begun, and which of them completed.
+
+use std::collections::BTreeMap;
+
+use anabranch_core::{
+    Error, Result,
+    storage::{Storage, join},
+};
+use bytes::Bytes;
+use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
+
+const MAX_LISTINGS: usize = 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum State {
+    Requested,
+    Inflight,
+    Completed,
+}
+
+/// One action.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Instant {
+    pub(crate) time: String,
+    /// The action and the file of each state that is present. Compactions and clusterings complete under another action.
+    pub(crate) files: BTreeMap<State, (String, String)>,
+    /// Comparable among the instants of one timeline. Version 6 records none, so there it is the file's time.
+    pub(crate) completion: Option<String>,
+}
+
+impl Instant {
+    /// The action of its furthest state.
+    pub(crate) fn action(&self) -> &str {
+        self.files.last_key_value().map_or("", |(_, (action, _))| action)
+    }
+
+    pub(crate) fn is_completed(&self) -> bool {
+        self.completion.is_some()
+    }
+
+    pub(crate) fn is_compaction(&self) -> bool {
+        self.files.values().any(|(action, _)| action == "compaction")
+    }
+
+    /// Whether it writes data files.
+    pub(crate) fn is_write(&self) -> bool {
+        family(self.action()) == "write"
+    }
+}
+
+fn family(action: &str) -> &str {
+    match action {
+        "commit" | "deltacommit" | "replacecommit" | "compaction" | "logcompaction" | "clustering" => "write",
+        other => other,
+    }
+}
+
+/// The two processes that may add instants use alternate milliseconds, so they never pick the same one.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Minter {
+    Writer = 0,
+    Services = 1,
+}
+
+#[derive(Clone)]
+pub(crate) struct Timeline {
+    storage: Storage,
+    version: u32,
+    /// Oldest first.
+    pub(crate) instants: Vec<Instant>,
+}
+
+impl Timeline {
+    pub(crate) fn folder(version: u32) -> &'static str {
+        if version < 8 { ".hoodie" } else { ".hoodie/timeline" }
+    }
+
+    pub(crate) fn load(storage: &Storage, version: u32) -> Result<Self> {
+        // A listing is no snapshot: one that overlaps archiving could have a hole, in which committed files would
+        // look uncommitted. Archiving goes oldest first, so two listings that start alike did not overlap it.
+        let first_completed = |instants: &[Instant]| instants.iter().find(|i| i.is_completed()).map(|i| i.time.clone());
+        let mut instants = Self::list(storage, version)?;
+        for _ in 0..MAX_LISTINGS {
+            let again = Self::list(storage, version)?;
+            if first_completed(&instants) == first_completed(&again) {
+                return Ok(Self { storage: storage.clone(), version, instants });
+            }
+            instants = again;
+        }
+        Err(Error::unavailable(format!("the timeline of {} keeps changing", storage.location())))
+    }
+
+    fn list(storage: &Storage, version: u32) -> Result<Vec<Instant>> {
+        let mut instants: BTreeMap<(String, String), Instant> = BTreeMap::new();
+        for file in storage.list(Self::folder(version))?.files {
+            let Some((times, rest)) = file.name.split_once('.') else { continue };
+            let (time, completion) = times.split_once('_').map_or((times, None), |(time, end)| (time, Some(end)));
+            if time.is_empty() || !time.bytes().all(|byte| byte.is_ascii_digit()) {
+                continue;
+            }
+            let (action, state) = match rest.split_once('.') {
+                None if rest == "inflight" => ("commit", State::Inflight),
+                None => (rest, State::Completed),
+                Some((action, "requested")) => (action, State::Requested),
+                Some((action, "inflight")) => (action, State::Inflight),
+                Some(_) => continue,
+            };
+            let instant = instants.entry((time.to_owned(), family(action).to_owned())).or_default();
+            instant.time = time.to_owned();
+            instant.files.insert(state, (action.to_owned(), file.name.clone()));
+            if state == State::Completed {
+                instant.completion = Some(completion.map_or_else(|| format_time(file.modified), str::to_owned));
+            }
+        }
+        Ok(instants.into_values().collect())
+    }
+
+    pub(crate) fn writes(&self) -> impl DoubleEndedIterator<Item = &Instant> {
+        self.instants.iter().filter(|instant| instant.is_write())
+    }
+
+    pub(crate) fn commits(&self) -> impl DoubleEndedIterator<Item = &Instant> {
+        self.writes().filter(|instant| instant.is_completed())
+    }
+
+    pub(crate) fn pending(&self, action: &str) -> impl Iterator<Item = &Instant> {
+        self.instants.iter().filter(move |instant| !instant.is_completed() && instant.action() == action)
+    }
+
+    pub(crate) fn write_at(&self, time: &str) -> Option<&Instant> {
+        let later = &self.instants[self.instants.partition_point(|instant| *instant.time < *time)..];
+        later.iter().take_while(|instant| instant.time == time).find(|instant| instant.is_write())
+    }
+
+    /// What is older than the timeline was archived, and only completed writes are.
+    pub(crate) fn is_committed(&self, time: &str) -> bool {
+        match self.write_at(time) {
+            Some(instant) => instant.is_completed(),
+            None => self.writes().next().is_some_and(|first| *time < *first.time),
+        }
+    }
+
+    pub(crate) fn read(&self, instant: &Instant, state: State) -> Result<Bytes> {
+        match instant.files.get(&state) {
+            Some((_, name)) => self.storage.get(&self.path(name)),
+            None => Ok(Bytes::new()),
+        }
+    }
+
+    /// Names an instant in a message.
+    pub(crate) fn describe(&self, instant: &Instant) -> String {
+        format!("the {} {} of {}", instant.action(), instant.time, self.storage.location())
+    }
+
+    fn path(&self, name: &str) -> String {
+        join(Self::folder(self.version), name)
+    }
+
+    /// A time after all that the timeline holds, even if the clock has gone back or another writer's was ahead.
+    pub(crate) fn mint(&self, minter: Minter) -> Result<String> {
+        let recorded = self.instants.iter().filter(|_| self.version >= 8).flat_map(|instant| &instant.completion);
+        let newest = self.instants.iter().map(|instant| &instant.time).chain(recorded).max();
+        let after = newest.and_then(|time| parse_time(time)).map_or(0, |time| time.as_millisecond() + 1);
+        let earliest = Timestamp::now().as_millisecond().max(after);
+        let time = Timestamp::from_millisecond(earliest + (earliest + minter as i64) % 2);
+        time.map(format_time).map_err(Error::internal)
+    }
+
+    /// Adds a state's file, and fails if it exists.
+    pub(crate) fn record(
+        &mut self,
+        time: &str,
+        action: &str,
+        state: State,
+        content: impl Into<Bytes>,
+        by: Minter,
+    ) -> Result<()> {
+        let completion = (state == State::Completed).then(|| self.mint(by)).transpose()?;
+        let name = match (state, &completion) {
+            (State::Requested, _) => format!("{time}.{action}.requested"),
+            (State::Inflight, _) if action == "commit" => format!("{time}.inflight"),
+            (State::Inflight, _) => format!("{time}.{action}.inflight"),
+            (_, Some(completion)) if self.version >= 8 => format!("{time}_{completion}.{action}"),
+            _ => format!("{time}.{action}"),
+        };
+        self.storage.put_new(&self.path(&name), content)?;
+        let is_it = |instant: &Instant| instant.time == time && family(instant.action()) == family(action);
+        let index = self.instants.iter().position(is_it).unwrap_or_else(|| {
+            let index = self.instants.partition_point(|instant| *instant.time <= *time);
+            self.instants.insert(index, Instant { time: time.to_owned(), ..Instant::default() });
+            index
+        });
+        self.instants[index].files.insert(state, (action.to_owned(), name));
+        self.instants[index].completion = completion;
+        Ok(())
+    }
+
+    /// Moves a pending instant to inflight, unless an earlier attempt did.
+    pub(crate) fn start(&mut self, instant: &Instant, content: impl Into<Bytes>, by: Minter) -> Result<()> {
+        if instant.files.contains_key(&State::Inflight) {
+            return Ok(());
+        }
+        self.record(&instant.time, instant.action(), State::Inflight, content, by)
+    }
+
+    pub(crate) fn delete(&self, instant: &Instant, state: State) -> Result<()> {
+        let Some((_, name)) = instant.files.get(&state) else { return Ok(()) };
+        self.storage.delete(&self.path(&format!(".{name}.crc")))?;
+        self.storage.delete(&self.path(name))
+    }
+}
+
+fn format_time(time: Timestamp) -> String {
+    time.strftime("%Y%m%d%H%M%S%3f").to_string()
+}
+
+/// Old instants have no milliseconds.
+pub(crate) fn parse_time(text: &str) -> Option<Timestamp> {
+    let (seconds, millis) = text.split_at_checked(14)?;
+    let time = Offset::UTC.to_timestamp(DateTime::strptime("%Y%m%d%H%M%S", seconds).ok()?).ok()?;
+    time.checked_add(SignedDuration::from_millis(if millis.is_empty() { 999 } else { millis.parse().ok()? })).ok()
+}

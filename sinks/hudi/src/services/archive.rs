@@ -1,0 +1,134 @@
+//! Moves old instants off the active timeline, so that it stays short.
+
+use anabranch_core::Result;
+use serde_json::{Value, json};
+
+use super::{Services, clean::Horizon, history};
+use crate::{
+    format::{
+        log, metadata, records,
+        timeline::{Instant, State, Timeline},
+    },
+    table::Table,
+};
+
+const FOLDER: &str = ".hoodie/archived";
+const FILE_PREFIX: &str = ".commits_.archive.";
+/// A smaller archive file of ours is extended, so that the number of files grows slowly.
+const EXTENDED_BELOW_BYTES: u64 = 4 << 20;
+
+impl Services {
+    /// Returns the number of instants that were archived. Cleaning must just have run.
+    pub(super) fn archive(&self, timeline: &Timeline) -> Result<usize> {
+        let Some(first_kept) = self.first_kept(timeline) else { return Ok(0) };
+        let old: Vec<_> = timeline.instants.iter().take_while(|instant| *instant.time < *first_kept).collect();
+        if old.is_empty() {
+            return Ok(0);
+        }
+        if self.table.definition.version < 8 {
+            append_to_archive(&self.table, timeline, &old)?;
+        } else {
+            history::append(&self.table, timeline, &old)?;
+        }
+        // In this order a crash leaves neither a hole nor an instant that looks pending.
+        for state in [State::Requested, State::Inflight, State::Completed] {
+            old.iter().try_for_each(|instant| timeline.delete(instant, state))?;
+        }
+        Ok(old.len())
+    }
+
+    fn first_kept<'a>(&self, timeline: &'a Timeline) -> Option<&'a str> {
+        let config = &self.settings.config;
+        let commits: Vec<_> = timeline.commits().collect();
+        let horizon =
+            Horizon::of(timeline, config.commits_retained).filter(|_| commits.len() > config.keep_max as usize)?;
+        let first_pending = timeline.instants.iter().find(|instant| !instant.is_completed());
+        let since_last_plan = timeline.writes().rev().take_while(|instant| !instant.is_compaction());
+        let limits = [
+            commits.iter().nth_back((config.keep_min as usize).saturating_sub(1)).copied(),
+            // Files that are older than the timeline count as committed, so it must start before any that are not.
+            first_pending.map(|pending| {
+                commits.iter().rfind(|commit| commit.time < pending.time).map_or(pending, |commit| commit)
+            }),
+            timeline.instants.iter().find(|instant| instant.action() == "savepoint"),
+            // Replaced files would come back, and other obsolete ones would never be found again.
+            commits.iter().find(|commit| !horizon.has_passed(&commit.time)).copied(),
+            since_last_plan.take(config.delta_commits as usize).last(),
+            // It holds the position.
+            commits.iter().rfind(|commit| !commit.is_compaction()).copied(),
+        ];
+        limits.into_iter().flatten().map(|instant| instant.time.as_str()).min()
+    }
+}
+
+/// Version 6 keeps its archive in log files, with an entry for each state of an instant.
+fn append_to_archive(table: &Table, timeline: &Timeline, instants: &[&Instant]) -> Result<()> {
+    let storage = &table.storage;
+    storage.delete_unfinished(FOLDER, |_| true)?;
+    let number_of = |name: &str| name.strip_prefix(FILE_PREFIX)?.split('_').next()?.parse::<u32>().ok();
+    let last = storage
+        .list(FOLDER)?
+        .files
+        .into_iter()
+        .filter_map(|file| Some((number_of(&file.name)?, file)))
+        .max_by_key(|last| last.0);
+    let name_of = |number| format!("{FILE_PREFIX}{number}_0-0-0");
+    let extended =
+        last.as_ref().filter(|(number, file)| file.name == name_of(*number) && file.size < EXTENDED_BELOW_BYTES);
+    let path = format!("{FOLDER}/{}", name_of(last.as_ref().map_or(0, |last| last.0) + u32::from(extended.is_none())));
+    let mut file = storage.upload(&path);
+    if extended.is_some() {
+        file.append(&storage.get(&path)?)?;
+    }
+    for instant in instants {
+        let (schema, datums) = entries(timeline, instant)?;
+        let content = log::avro_content(&datums);
+        let [before, after] = log::frame(log::AVRO_BLOCK, &[(log::SCHEMA, &schema.to_string())], content.len());
+        [before, content, after].iter().try_for_each(|bytes| file.append(bytes))?;
+    }
+    file.finish().map(drop)
+}
+
+/// Each payload keeps the schema that it was written with, so that nothing of another writer's is lost.
+fn entries(timeline: &Timeline, instant: &Instant) -> Result<(Value, Vec<Vec<u8>>)> {
+    let text_fields = ["commitTime", "actionType", "actionState", "stateTransitionTime"];
+    let mut fields: Vec<_> = text_fields.into_iter().map(|name| (name, records::optional("string"))).collect();
+    let mut entries = Vec::new();
+    for (&state, (action, _)) in &instant.files {
+        let mut entry = json!({
+            "commitTime": instant.time,
+            "actionType": action,
+            "actionState": format!("{state:?}").to_uppercase(),
+            "stateTransitionTime": instant.completion.as_ref().filter(|_| state == State::Completed).unwrap_or(&instant.time),
+        });
+        let field = match (state, action.as_str()) {
+            (State::Completed, "commit" | "deltacommit") => Some("hoodieCommitMetadata"),
+            (State::Completed, "replacecommit") => Some("hoodieReplaceCommitMetadata"),
+            (State::Completed, "clean") => Some("hoodieCleanMetadata"),
+            (State::Completed, "rollback") => Some("hoodieRollbackMetadata"),
+            (State::Requested, "compaction") => Some("hoodieCompactionPlan"),
+            (State::Requested, "clean") => Some("hoodieCleanerPlan"),
+            (State::Requested, "replacecommit") => Some("hoodieRequestedReplaceMetadata"),
+            _ => None,
+        };
+        if let Some(field) = field {
+            let bytes = timeline.read(instant, state)?;
+            let payload = match state {
+                _ if bytes.starts_with(records::CONTAINER_MAGIC) => Some(records::decode_any(&bytes)?),
+                State::Completed if instant.is_write() => Some((
+                    records::commit(action == "replacecommit"),
+                    metadata::commit(timeline, instant)?.to_record()?,
+                )),
+                _ => None,
+            };
+            if let Some((schema, value)) = payload {
+                fields.push((field, records::optional(schema)));
+                entry[field] = value;
+            }
+        }
+        entries.push(entry);
+    }
+    let schema = records::record("HoodieArchivedMetaEntry", fields);
+    let datums = entries.into_iter().map(|entry| records::encode_datum(&schema, entry)).collect::<Result<_>>()?;
+    Ok((schema, datums))
+}

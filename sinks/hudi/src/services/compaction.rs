@@ -1,0 +1,134 @@
+//! Plans compactions, and runs them: each planned slice becomes one base file.
+
+use std::collections::BTreeSet;
+
+use anabranch_core::{Error, Result, storage::join};
+
+use super::Services;
+use crate::{
+    config::TableType,
+    format::{
+        metadata::{Commit, CompactionOperation, CompactionPlan, SCHEMA_KEY, WriteStat},
+        names::{self, FileName},
+        records,
+        timeline::{Instant, Minter, State, Timeline},
+    },
+    table::{
+        GroupId, Table, base_file, block, plan_of,
+        view::{DataFile, Slice},
+    },
+    write::markers,
+};
+
+pub(crate) fn is_due(table: &Table, timeline: &Timeline, delta_commits: u32) -> bool {
+    let since_last_plan = timeline.writes().rev().take_while(|instant| !instant.is_compaction());
+    table.definition.table_type == TableType::MergeOnRead
+        && delta_commits > 0
+        && since_last_plan.filter(|instant| instant.action() == "deltacommit").count() >= delta_commits as usize
+}
+
+pub(crate) fn operation((partition, file_id): &GroupId, files: &Slice) -> CompactionOperation {
+    let log_bytes = files.logs.iter().map(|log| log.size as f64).sum::<f64>();
+    let read_megabytes = files.files().map(|file| file.size as f64).sum::<f64>() / f64::from(1 << 20);
+    // Spark's compactor fails if the size of the logs is missing.
+    let metrics = [
+        ("TOTAL_LOG_FILES_SIZE", log_bytes),
+        ("TOTAL_LOG_FILES", files.logs.len() as f64),
+        ("TOTAL_IO_READ_MB", read_megabytes),
+        ("TOTAL_IO_WRITE_MB", read_megabytes),
+        ("TOTAL_IO_MB", 2.0 * read_megabytes),
+    ];
+    CompactionOperation {
+        base_instant_time: files.instant.clone(),
+        delta_file_paths: files.logs.iter().map(|log| log.name.clone()).collect(),
+        data_file_path: files.base.as_ref().map(|base| base.name.clone()),
+        file_id: file_id.clone(),
+        partition_path: partition.clone(),
+        metrics: metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
+    }
+}
+
+/// Returns the plan's instant.
+pub(crate) fn record_plan(timeline: &mut Timeline, plan: CompactionPlan) -> Result<String> {
+    let content = records::encode(&records::compaction_plan(), serde_json::to_value(plan).map_err(Error::internal)?)?;
+    let instant = timeline.mint(Minter::Writer)?;
+    timeline.record(&instant, "compaction", State::Requested, content, Minter::Writer)?;
+    Ok(instant)
+}
+
+impl Services {
+    /// Returns the number of file groups.
+    pub(super) fn compact(&self, plan: &Instant) -> Result<usize> {
+        let (table, storage) = (&self.table, &self.table.storage);
+        let mut timeline = table.timeline()?;
+        let (operations, schema) = (plan_of(&timeline, plan)?.operations, table.schema(&timeline)?);
+        if plan.files.contains_key(&State::Inflight) {
+            self.remove_failed_attempt(plan, &operations)?;
+        }
+        timeline.start(plan, Vec::new(), Minter::Services)?;
+        let name_of = |operation: &CompactionOperation| names::base(&operation.file_id, 0, &plan.time);
+        let paths: Vec<_> = operations.iter().map(|op| join(&op.partition_path, &name_of(op))).collect();
+        markers::write(storage, table.definition.version, &plan.time, 0, &paths)?;
+
+        let mut metadata = Commit { compacted: true, operation_type: "COMPACT".into(), ..Commit::default() };
+        for (operation, path) in operations.iter().zip(&paths) {
+            let blocks =
+                block::of_files(table, &timeline, &operation.partition_path, &self.files_of(operation)?, None)?;
+            let codec = self.settings.config.codec;
+            let written =
+                base_file::merge(table, &schema, &blocks, path, codec, self.memory_bytes, &|| self.proceed())?;
+            let stat = WriteStat::new(&operation.partition_path, &name_of(operation), written.size, written.rows);
+            metadata.add(WriteStat { prev_commit: operation.base_instant_time.clone(), ..stat });
+        }
+
+        // Readers take the table's schema from the last commit, and columns may have been added meanwhile.
+        let mut timeline = table.timeline()?;
+        metadata.extra_metadata.insert(SCHEMA_KEY.to_owned(), table.schema(&timeline)?.avro_text);
+        table.check_still_writable()?;
+        timeline.record(
+            &plan.time,
+            "commit",
+            State::Completed,
+            metadata.encode(table.definition.version)?,
+            Minter::Services,
+        )?;
+        storage.delete_folder(&markers::folder(&plan.time))?;
+        Ok(operations.len())
+    }
+
+    fn files_of(&self, operation: &CompactionOperation) -> Result<Slice> {
+        let file = |planned: &String| {
+            let name = planned.rsplit('/').next().unwrap_or(planned);
+            let path = join(&operation.partition_path, name);
+            let missing = || {
+                Error::failed(format!(
+                    "{} is in a compaction plan, but is missing",
+                    self.table.storage.full_path(&path)
+                ))
+            };
+            Ok(DataFile { name: name.to_owned(), size: self.table.storage.head(&path)?.ok_or_else(missing)?.size })
+        };
+        Ok(Slice {
+            instant: operation.base_instant_time.clone(),
+            base: operation.data_file_path.as_ref().map(file).transpose()?,
+            logs: operation.delta_file_paths.iter().map(file).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The plan stays, since newer logs already bear its instant.
+    fn remove_failed_attempt(&self, plan: &Instant, operations: &[CompactionOperation]) -> Result<()> {
+        let storage = &self.table.storage;
+        let is_output = |name: &str| {
+            FileName::parse(name).is_some_and(|name| name.instant == plan.time && name.log_version.is_none())
+        };
+        for partition in operations.iter().map(|operation| &operation.partition_path).collect::<BTreeSet<_>>() {
+            storage.delete_unfinished(partition, is_output)?;
+            for file in storage.list(partition)?.files.iter().filter(|file| is_output(&file.name)) {
+                super::delete_data_file(storage, &join(partition, &file.name))?;
+            }
+        }
+        storage
+            .delete_unfinished(Timeline::folder(self.table.definition.version), |name| name.starts_with(&plan.time))?;
+        storage.delete_folder(&markers::folder(&plan.time))
+    }
+}

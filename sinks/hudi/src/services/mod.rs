@@ -1,0 +1,113 @@
+//! Table services: compaction, cleaning, archiving and rollback.
+//!
+//! The writer plans compactions and rolls back its own writes. Everything else runs under a lease of its own, the
+//! same way in the background of a job and in `anabranch compact`.
+
+mod archive;
+mod clean;
+pub(crate) mod compaction;
+mod history;
+pub(crate) mod rollback;
+mod scheduler;
+pub(crate) mod spark;
+
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use anabranch_core::{
+    Error, Lease, Maintenance, Result,
+    storage::{Storage, join},
+};
+
+pub(crate) use self::scheduler::Scheduler;
+use crate::{settings::Settings, table::Table, write::open::lease_path};
+
+pub(crate) struct Services {
+    table: Table,
+    settings: Arc<Settings>,
+    memory_bytes: usize,
+    cancelled: Arc<AtomicBool>,
+    /// The commits whose older files are known to be gone.
+    cleaned: HashSet<String>,
+}
+
+impl Services {
+    pub(crate) fn new(table: Table, settings: Arc<Settings>, memory_bytes: usize) -> Self {
+        Self { table, settings, memory_bytes, cancelled: Arc::default(), cleaned: HashSet::new() }
+    }
+
+    /// The inner error names the process that runs the services now.
+    fn lease(&self) -> Result<Result<Lease, String>> {
+        Lease::try_acquire(
+            &lease_path(&self.table.storage, "services"),
+            &format!("the table {}", self.table.storage.location()),
+        )
+    }
+
+    fn busy(&self, holder: &str) -> Error {
+        Error::failed(format!("{holder} is compacting or cleaning {}", self.table.storage.location()))
+            .with_hint("try again when it has finished")
+    }
+
+    fn proceed(&self) -> Result<()> {
+        if self.cancelled.load(Relaxed) { Err(Error::unavailable("the job is stopping")) } else { Ok(()) }
+    }
+
+    /// What `anabranch compact` does.
+    pub(crate) fn maintain(&mut self, request: Maintenance) -> Result<Vec<String>> {
+        let plans = || {
+            Ok::<_, Error>(
+                self.table.timeline()?.pending("compaction").map(|plan| plan.time.clone()).collect::<Vec<_>>(),
+            )
+        };
+        if request.dry_run {
+            let describe = |plan: &String| match request.delegate {
+                true => spark::describe(&self.table, &self.settings, plan),
+                false => format!("would run the compaction {plan} of {}", self.table.storage.location()),
+            };
+            return Ok(plans()?.iter().map(describe).collect());
+        }
+        let _lease = self.lease()?.map_err(|holder| self.busy(&holder))?;
+        let mut done = Vec::new();
+        for plan in if request.delegate { plans()? } else { Vec::new() } {
+            spark::compact(&self.table, &self.settings, &plan)?;
+            done.push(format!("Spark ran the compaction {plan}"));
+        }
+        done.extend(self.run(!request.delegate)?);
+        if done.is_empty() {
+            done.push("nothing to do".into());
+        }
+        Ok(done.iter().map(|line| format!("{}: {line}", self.table.storage.location())).collect())
+    }
+
+    /// The caller holds the lease. Returns a line for each thing that was done.
+    fn run(&mut self, compacts: bool) -> Result<Vec<String>> {
+        self.table.check_still_writable()?;
+        let mut done = Vec::new();
+        while compacts && let Some(plan) = self.table.timeline()?.pending("compaction").next().cloned() {
+            let groups = self.compact(&plan)?;
+            done.push(format!("compacted {groups} file groups at {}", plan.time));
+        }
+        self.proceed()?;
+        let mut snapshot = self.table.snapshot()?;
+        if let files @ 1.. = self.clean(&mut snapshot)? {
+            done.push(format!("cleaned {files} files"));
+        }
+        if let instants @ 1.. = self.archive(&snapshot.timeline)? {
+            done.push(format!("archived {instants} instants"));
+        }
+        Ok(done)
+    }
+}
+
+/// With the checksum file that Hadoop's local file system keeps beside it.
+fn delete_data_file(storage: &Storage, path: &str) -> Result<()> {
+    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
+    storage.delete(&join(folder, &format!(".{name}.crc")))?;
+    storage.delete(path)
+}

@@ -1,0 +1,181 @@
+//! Removes what a crashed write left. Its files would turn valid once the timeline starts after their instant.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anabranch_core::{Error, Result, storage::join};
+use serde::Deserialize;
+use serde_json::json;
+
+use crate::{
+    format::{
+        metadata::{self, Commit},
+        names::FileName,
+        records,
+        timeline::{Instant, Minter, State, Timeline},
+    },
+    table::Table,
+    write::markers,
+};
+
+/// A key in the `extraMetadata` of the writes that we begin.
+pub(crate) const OUR_MARK: &str = "anabranch.writer";
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Plan {
+    #[serde(rename = "instantToRollback")]
+    target: Target,
+    #[serde(rename = "RollbackRequests")]
+    requests: Vec<Request>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Target {
+    commit_time: String,
+    action: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Request {
+    partition_path: String,
+    files_to_be_deleted: Vec<String>,
+    log_blocks_to_be_deleted: BTreeMap<String, i64>,
+}
+
+fn pending_writes(timeline: &Timeline) -> impl Iterator<Item = &Instant> {
+    timeline.writes().filter(|instant| !instant.is_completed() && !instant.is_compaction())
+}
+
+/// Another program's write may still be running, and its logs may share files with committed ones.
+pub(crate) fn check_pending_writes_are_ours(timeline: &Timeline) -> Result<()> {
+    let refuse = |instant| {
+        Err(Error::failed(format!("another writer has begun {} and not finished it", timeline.describe(instant)))
+            .with_hint("let it finish, or if it has crashed, run it once more so that it rolls that back"))
+    };
+    for instant in pending_writes(timeline) {
+        let is_marked = |state| {
+            Ok::<_, Error>(metadata::read::<Commit>(timeline, instant, state)?.extra_metadata.contains_key(OUR_MARK))
+        };
+        // A commit that is only requested has no files, and nothing that tells whose it is.
+        let is_bare =
+            matches!(instant.action(), "commit" | "deltacommit") && !instant.files.contains_key(&State::Inflight);
+        if !(is_bare || is_marked(State::Inflight)? || is_marked(State::Requested)?) {
+            return refuse(instant);
+        }
+    }
+    for instant in timeline.pending("rollback") {
+        let plan: Plan = metadata::read(timeline, instant, State::Requested)?;
+        if plan.requests.iter().any(|request| !request.log_blocks_to_be_deleted.is_empty()) {
+            return refuse(instant);
+        }
+    }
+    Ok(())
+}
+
+/// Rolls back every pending write. The caller holds the writer's lease, and has checked that they are ours.
+pub(crate) fn run(table: &Table, timeline: &mut Timeline) -> Result<()> {
+    let storage = &table.storage;
+    // The services may be writing their own instants meanwhile.
+    let is_the_writers = |name: &str| {
+        let time = name.split(['.', '_']).next().unwrap_or_default();
+        !name.contains(".clean") && timeline.write_at(time).is_none_or(|instant| !instant.is_compaction())
+    };
+    storage.delete_unfinished(Timeline::folder(table.definition.version), is_the_writers)?;
+    loop {
+        let (rollback, failed) =
+            (timeline.pending("rollback").next().cloned(), pending_writes(timeline).next().cloned());
+        match (rollback, failed) {
+            (Some(rollback), _) => execute(table, timeline, &rollback)?,
+            (None, Some(failed)) => plan(table, timeline, &failed)?,
+            (None, None) => break,
+        }
+    }
+    for instant in storage.list(markers::ROOT)?.folders {
+        if timeline.write_at(&instant).is_none_or(Instant::is_completed) {
+            storage.delete_folder(&markers::folder(&instant))?;
+        }
+    }
+    Ok(())
+}
+
+fn plan(table: &Table, timeline: &mut Timeline, failed: &Instant) -> Result<()> {
+    let requests = markers::read(&table.storage, &failed.time)?.into_iter().map(|path| {
+        let (partition, name) = path.rsplit_once('/').unwrap_or(("", &path));
+        json!({
+            "partitionPath": partition,
+            "fileId": FileName::parse(name).map(|name| name.file_id),
+            "latestBaseInstant": FileName::parse(name).map(|name| name.instant),
+            "filesToBeDeleted": [table.storage.full_path(&path)],
+            "logBlocksToBeDeleted": {},
+        })
+    });
+    let target = json!({"commitTime": failed.time, "action": failed.action()});
+    let plan = json!({"instantToRollback": target, "RollbackRequests": requests.collect::<Vec<_>>(), "version": 1});
+    let time = timeline.mint(Minter::Writer)?;
+    timeline.record(
+        &time,
+        "rollback",
+        State::Requested,
+        records::encode(&records::rollback_plan(), plan)?,
+        Minter::Writer,
+    )
+}
+
+fn execute(table: &Table, timeline: &mut Timeline, rollback: &Instant) -> Result<()> {
+    let began = std::time::Instant::now();
+    let Plan { target, requests } = metadata::read(timeline, rollback, State::Requested)?;
+    timeline.start(rollback, Vec::new(), Minter::Writer)?;
+    let failed = timeline.write_at(&target.commit_time).cloned();
+    if failed.as_ref().is_some_and(Instant::is_completed) {
+        return Err(Error::failed(format!("{} undoes a completed commit", timeline.describe(rollback)))
+            .with_hint("finish it with the program that began it"));
+    }
+    // By name within the partition, so that a plan can neither reach outside the table nor miss one that was moved.
+    let mut names: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for Request { partition_path, files_to_be_deleted, .. } in &requests {
+        names
+            .entry(partition_path)
+            .or_default()
+            .extend(files_to_be_deleted.iter().filter_map(|path| path.rsplit('/').next()));
+    }
+    let mut partitions = serde_json::Map::new();
+    for (&partition, names) in &names {
+        let paths: Vec<_> = names.iter().map(|name| join(partition, name)).collect();
+        paths.iter().try_for_each(|path| super::delete_data_file(&table.storage, path))?;
+        table.storage.delete_unfinished(partition, |name| names.contains(name))?;
+        let deleted: Vec<_> = paths.iter().map(|path| table.storage.full_path(path)).collect();
+        let record = json!({
+            "partitionPath": partition, "successDeleteFiles": deleted, "failedDeleteFiles": [],
+            "rollbackLogFiles": {}, "logFilesFromFailedCommit": {},
+        });
+        partitions.insert(partition.to_owned(), record);
+    }
+    if let Some(failed) = failed {
+        timeline.delete(&failed, State::Inflight)?;
+        // A compaction keeps its plan.
+        if !failed.is_compaction() {
+            timeline.delete(&failed, State::Requested)?;
+        }
+        *timeline = table.timeline()?;
+    }
+    let record = json!({
+        "startRollbackTime": rollback.time,
+        "timeTakenInMillis": began.elapsed().as_millis() as i64,
+        "totalFilesDeleted": names.values().map(BTreeSet::len).sum::<usize>(),
+        "commitsRollback": [target.commit_time],
+        "partitionMetadata": partitions,
+        "version": 1,
+        "instantsRollback": [{"commitTime": target.commit_time, "action": target.action}],
+    });
+    timeline.record(
+        &rollback.time,
+        "rollback",
+        State::Completed,
+        records::encode(&records::rollback(), record)?,
+        Minter::Writer,
+    )?;
+    tracing::info!("{}: rolled back the unfinished write {}", table.storage.location(), target.commit_time);
+    Ok(())
+}

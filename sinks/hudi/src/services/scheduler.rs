@@ -1,0 +1,131 @@
+//! Runs a writer's table services when its settings say: after each commit, in the background, or not at all.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{self, SyncSender},
+    },
+    thread::{self, JoinHandle},
+};
+
+use anabranch_core::{Error, OpenContext, Result};
+
+use super::Services;
+use crate::{
+    config::{CompactionMode, TableType},
+    format::timeline::Timeline,
+    settings::Settings,
+    table::Table,
+};
+
+pub(crate) struct Scheduler {
+    services: Services,
+    when: When,
+    background: Option<Background>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum When {
+    Inline,
+    Background,
+    /// Left to `anabranch compact`.
+    Never,
+}
+
+struct Background {
+    /// Holds at most one request, since one run serves all that came before it.
+    wake: SyncSender<()>,
+    cancelled: Arc<AtomicBool>,
+    thread: JoinHandle<()>,
+}
+
+impl Scheduler {
+    pub(crate) fn new(table: Table, settings: Arc<Settings>, context: &OpenContext) -> Self {
+        let config = &settings.config;
+        let when = match (table.definition.table_type, config.compaction_mode) {
+            (TableType::CopyOnWrite, _) | (_, CompactionMode::Synchronous) => When::Inline,
+            _ if context.bounded || !config.compacts_in_background => When::Never,
+            _ => When::Background,
+        };
+        // The writer's key cache has the other half.
+        Self { services: Services::new(table, settings, context.memory_bytes / 2), when, background: None }
+    }
+
+    /// Takes up the plans that an earlier run left.
+    pub(crate) fn at_open(&mut self, timeline: &Timeline) -> Result<()> {
+        if timeline.pending("compaction").next().is_none() {
+            return Ok(());
+        }
+        if self.services.settings.replaces.is_none() {
+            return self.after_commit(timeline);
+        }
+        // Hudi cannot replace a file group that is in a pending plan.
+        let _lease = self.services.lease()?.map_err(|holder| self.services.busy(&holder))?;
+        timeline.pending("compaction").try_for_each(|plan| self.services.compact(plan).map(drop))
+    }
+
+    pub(crate) fn after_commit(&mut self, timeline: &Timeline) -> Result<()> {
+        match self.when {
+            When::Inline => run_if_free(&mut self.services),
+            When::Background => {
+                let background = match self.background.take() {
+                    Some(background) => background,
+                    None => self.start_background()?,
+                };
+                let _ = self.background.insert(background).wake.try_send(());
+                Ok(())
+            }
+            When::Never => {
+                if timeline.writes().next_back().is_some_and(|last| last.is_compaction() && !last.is_completed()) {
+                    let table = &self.services.settings.table.name;
+                    tracing::info!("table {table}: a compaction is planned; `anabranch compact` runs it");
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn start_background(&self) -> Result<Background> {
+        let Services { table, settings, memory_bytes, .. } = &self.services;
+        let mut services = Services::new(table.clone(), settings.clone(), *memory_bytes);
+        let (cancelled, (wake, requests)) = (services.cancelled.clone(), mpsc::sync_channel(1));
+        let thread = thread::Builder::new().name("table-services".into()).spawn(move || {
+            for () in requests {
+                // A failure here loses nothing, so the writing goes on.
+                if let Err(error) = run_if_free(&mut services)
+                    && services.proceed().is_ok()
+                {
+                    let table = &services.settings.table.name;
+                    tracing::warn!("table {table}: upkeep failed, and is tried again after the next commit: {error}");
+                }
+            }
+        });
+        Ok(Background { wake, cancelled, thread: thread.map_err(|cause| Error::io("cannot start a thread", &cause))? })
+    }
+
+    /// Ends background work at its next batch. An unfinished compaction keeps its plan.
+    pub(crate) fn stop(&mut self) {
+        if let Some(Background { wake, cancelled, thread }) = self.background.take() {
+            cancelled.store(true, Relaxed);
+            drop(wake);
+            let _ = thread.join();
+        }
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.background.iter().for_each(|background| background.cancelled.store(true, Relaxed));
+    }
+}
+
+fn run_if_free(services: &mut Services) -> Result<()> {
+    services.proceed()?;
+    if let Ok(_lease) = services.lease()? {
+        for line in services.run(true)? {
+            tracing::info!("table {}: {line}", services.settings.table.name);
+        }
+    }
+    Ok(())
+}

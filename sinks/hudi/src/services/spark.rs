@@ -1,0 +1,80 @@
+//! Hands compaction plans to Spark. `spark-submit` gets arguments, and no shell is involved.
+
+use std::process::{Command, Stdio};
+
+use anabranch_core::{Error, Result};
+
+use crate::{config::HudiConfig, settings::Settings, table::Table};
+
+const SCRIPT: &str = include_str!("spark_compaction.py");
+/// Inside the table, so that the command that `--dry-run` prints names no temporary file.
+const SCRIPT_PATH: &str = ".hoodie/.anabranch/spark_compaction.py";
+
+/// The options of `spark-submit`. The error is a sentence about `spark.parameters`.
+pub(crate) fn arguments(config: &HudiConfig) -> Result<Vec<String>, String> {
+    // A comma also separates the items of a value, as in `--jars=a.jar,b.jar`.
+    let mut entries: Vec<String> = Vec::new();
+    for piece in
+        config.spark_parameters.iter().flat_map(|text| text.split(',')).map(str::trim).filter(|p| !p.is_empty())
+    {
+        match entries.last_mut() {
+            Some(last) if !piece.contains('=') && !piece.starts_with("--") => *last = format!("{last},{piece}"),
+            _ => entries.push(piece.to_owned()),
+        }
+    }
+    let mut arguments = vec!["--queue".to_owned(), config.spark_queue.clone()];
+    for entry in &entries {
+        let entry = entry
+            .strip_prefix("--conf")
+            .filter(|rest| rest.starts_with([' ', '=']))
+            .map_or(&entry[..], |rest| rest[1..].trim());
+        match entry.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
+            Some((name, value)) if name.len() > 2 && name.starts_with("--") => {
+                arguments.extend([name, value].map(str::to_owned))
+            }
+            Some((name, value)) if name.contains('.') => {
+                arguments.extend(["--conf".to_owned(), format!("{name}={value}")])
+            }
+            _ => return Err("write each as `--name=value` or `spark.name=value`, separated by commas".into()),
+        }
+    }
+    arguments
+        .extend(config.spark_conf.iter().flat_map(|(name, value)| ["--conf".to_owned(), format!("{name}={value}")]));
+    Ok(arguments)
+}
+
+fn command_line(table: &Table, settings: &Settings, plan: &str) -> Vec<String> {
+    let program =
+        settings.config.spark_submit.as_ref().map_or("spark-submit".into(), |path| path.0.display().to_string());
+    let job = [
+        table.storage.full_path(SCRIPT_PATH),
+        table.storage.full_path(""),
+        plan.to_owned(),
+        table.definition.version.to_string(),
+    ];
+    [program].into_iter().chain(settings.spark_arguments.iter().cloned()).chain(job).collect()
+}
+
+/// The command as it would be typed into a shell.
+pub(super) fn describe(table: &Table, settings: &Settings, plan: &str) -> String {
+    anabranch_core::shell_words(command_line(table, settings, plan))
+}
+
+pub(super) fn compact(table: &Table, settings: &Settings, plan: &str) -> Result<()> {
+    table.check_still_writable()?;
+    table.storage.put(SCRIPT_PATH, SCRIPT)?;
+    let words = command_line(table, settings, plan);
+    let status = Command::new(&words[0]).args(&words[1..]).stdin(Stdio::null()).stdout(std::io::stderr()).status();
+    let status = status.map_err(|cause| {
+        Error::failed(format!("cannot run {}: {cause}", words[0]))
+            .with_hint("put it in PATH, or set `spark.submit` on the sink")
+    })?;
+    if table.timeline()?.is_committed(plan) {
+        return Ok(());
+    }
+    Err(Error::failed(format!(
+        "Spark did not complete the compaction {plan} of {} ({status})",
+        table.storage.location()
+    ))
+    .with_hint("see its output above; Spark needs the Hudi bundle, as in `--jars=...` in `spark.parameters`"))
+}

@@ -1,0 +1,230 @@
+//! The config of one table, checked.
+
+use std::sync::Arc;
+
+use anabranch_core::{
+    CommitPolicy, Location, OneOrMany, Problem, Sink, SinkConfig, SinkContext, SourceKind, TableSpec, types,
+};
+
+use crate::{
+    config::{CompactionMode, Duplicates, HudiConfig, IndexType, Operation, TableType, WriteMode},
+    format::{keys, rank, schema},
+    services::spark,
+    sink::HudiSink,
+};
+
+#[derive(Debug)]
+pub(crate) struct Settings {
+    pub(crate) config: HudiConfig,
+    pub(crate) location: Location,
+    pub(crate) table: Arc<TableSpec>,
+    pub(crate) partition_fields: Option<Vec<String>>,
+    pub(crate) hash_fields: Option<Vec<String>>,
+    pub(crate) action: Action,
+    pub(crate) replaces: Option<Replaces>,
+    /// The `partition` setting, as pairs of column and value.
+    pub(crate) partition_values: Vec<(String, String)>,
+    pub(crate) spark_arguments: Vec<String>,
+}
+
+/// What a row does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Action {
+    Upsert,
+    /// With `FAIL` or `DROP`.
+    InsertIfAbsent,
+    /// With no look-up, so keys may repeat.
+    Append,
+    Delete,
+    NamePartition,
+}
+
+/// The stored rows that a load does away with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replaces {
+    PartitionsInInput,
+    /// Those that match `partition_values`, which is all of them if there are none.
+    MatchingPartitions,
+}
+
+impl Settings {
+    pub(crate) fn commit_policy(&self) -> CommitPolicy {
+        CommitPolicy {
+            interval: Some(self.config.commit_interval.0).filter(|interval| !interval.is_zero()),
+            rows: Some(self.config.commit_rows).filter(|&rows| rows > 0),
+            all_or_nothing: self.replaces.is_some() || self.config.operation == Some(Operation::BulkInsert),
+        }
+    }
+
+    /// Hudi's name for what a commit does.
+    pub(crate) fn operation_type(&self) -> &'static str {
+        match (self.action, self.replaces) {
+            (Action::NamePartition, _) => "DELETE_PARTITION",
+            (_, Some(Replaces::MatchingPartitions)) if self.partition_values.is_empty() => "INSERT_OVERWRITE_TABLE",
+            (_, Some(_)) => "INSERT_OVERWRITE",
+            _ if self.config.operation == Some(Operation::BulkInsert) => "BULK_INSERT",
+            (Action::InsertIfAbsent | Action::Append, _) => "INSERT",
+            (Action::Delete, _) => "DELETE",
+            (Action::Upsert, _) => "UPSERT",
+        }
+    }
+
+    pub(crate) fn check(config: HudiConfig, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
+        let location = Location::parse(&config.path).map_err(|why| problems.push(Problem::error("path", why))).ok();
+        let (action, replaces) = check_operation(&config, job.source_kind, problems);
+        let partition_values = config.partition.as_deref().map(|text| check_partition(text, problems));
+        let spark_arguments =
+            spark::arguments(&config).map_err(|why| problems.push(Problem::error("spark.parameters", why)));
+        let settings = Self {
+            location: location?,
+            table: job.table.clone(),
+            partition_fields: config.partition_fields.as_ref().map(names),
+            hash_fields: config.hash_fields.as_ref().map(names),
+            partition_values: partition_values.unwrap_or_default(),
+            spark_arguments: spark_arguments.unwrap_or_default(),
+            action,
+            replaces,
+            config,
+        };
+        settings.check_columns(problems);
+        settings.check_table(problems);
+        Some(settings)
+    }
+
+    fn check_columns(&self, problems: &mut Vec<Problem>) {
+        const PARTITION_FIELDS: &str = "hoodie.datasource.write.partitionpath.field";
+        const ORDERING: &str = "hoodie.datasource.write.precombine.field";
+        let Self { config, table, .. } = self;
+        let partition_fields = self.partition_fields.as_deref().unwrap_or_default();
+        if table.key.is_empty() && self.action != Action::NamePartition {
+            problems.push(Problem::error("key", "a Hudi table needs a key").in_table(&table.name));
+        }
+        let of_table = table.key.iter().map(|name| ("key".to_owned(), name));
+        for (key, name) in of_table.chain(table.columns.keys().map(|name| (format!("columns.{name}"), name))) {
+            problems.extend(schema::check_name(name).err().map(|why| Problem::error(key, why).in_table(&table.name)));
+        }
+        let of_sink = partition_fields.iter().map(|name| (PARTITION_FIELDS, name));
+        let of_sink = of_sink.chain(config.ordering.iter().map(|name| (ORDERING, name)));
+        for (key, name) in of_sink.chain(config.write_time_field.iter().map(|name| ("write-time-field", name))) {
+            problems.extend(schema::check_name(name).err().map(|why| Problem::error(key, why)));
+        }
+
+        for (index, name) in partition_fields.iter().enumerate() {
+            if partition_fields[..index].contains(name) {
+                problems.push(Problem::error(PARTITION_FIELDS, format!("lists `{name}` twice")));
+            } else if let Some(Err(why)) = table.columns.get(name).map(keys::check_partition_type) {
+                problems.push(Problem::error(PARTITION_FIELDS, format!("column `{name}`: {why}")));
+            }
+        }
+        if let Some(data_type) = config.ordering.as_ref().and_then(|name| table.columns.get(name))
+            && !rank::can_order(data_type)
+        {
+            problems.push(Problem::error(ORDERING, format!("{} cannot order changes", types::name(data_type))));
+        }
+        if let Some(name) = &config.write_time_field
+            && table.key.iter().chain(partition_fields).chain(table.columns.keys()).any(|other| other == name)
+        {
+            problems.push(Problem::error("write-time-field", format!("`{name}` is a column of the source")));
+        }
+        if let Some(stray) = self.hash_fields.iter().flatten().find(|name| !table.key.contains(name)) {
+            problems.push(Problem::error("hoodie.bucket.index.hash.field", format!("`{stray}` is not in the key")));
+        }
+        if let Some(fields) = &self.partition_fields
+            && let Some((stray, _)) = self.partition_values.iter().find(|(name, _)| !fields.contains(name))
+        {
+            problems.push(Problem::error("partition", format!("`{stray}` is not a partition column")));
+        }
+    }
+
+    fn check_table(&self, problems: &mut Vec<Problem>) {
+        let config = &self.config;
+        if config.version == Some(7) {
+            problems.push(Problem::error("hoodie.write.table.version", "the versions are 6, 8 and 9"));
+        }
+        for (key, name) in [("hoodie.table.name", &config.table_name), ("hoodie.database.name", &config.database)] {
+            if name.as_ref().is_some_and(|name| name.trim().is_empty()) {
+                problems.push(Problem::error(key, "cannot be empty"));
+            }
+        }
+        if config.index_type.is_some_and(|index| index != IndexType::Bucket) && config.buckets.is_some() {
+            let message = "has no effect unless `index.type` is `BUCKET`";
+            problems.push(Problem::warning("hoodie.bucket.index.num.buckets", message));
+        }
+        if config.keep_min <= config.commits_retained {
+            let message = format!("must be above `hoodie.cleaner.commits.retained`, {}", config.commits_retained);
+            problems.push(Problem::error("hoodie.keep.min.commits", message));
+        }
+        if config.keep_max <= config.keep_min {
+            let message = format!("must be above `hoodie.keep.min.commits`, {}", config.keep_min);
+            problems.push(Problem::error("hoodie.keep.max.commits", message));
+        }
+        if config.table_type == Some(TableType::CopyOnWrite) && config.compaction_mode == CompactionMode::Synchronous {
+            problems.push(Problem::warning("compaction.mode", "has no effect: copy-on-write needs no compaction"));
+        }
+        if config.commit_interval.0.is_zero() && config.commit_rows == 0 {
+            let message = "with `commit-rows` off too, nothing is committed until the run ends";
+            problems.push(Problem::warning("commit-interval", message));
+        }
+    }
+}
+
+impl SinkConfig for HudiConfig {
+    const TYPE: &'static str = "hudi";
+
+    fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
+        Some(Arc::new(HudiSink::new(Settings::check(self, job, problems)?)))
+    }
+}
+
+/// Hudi's own options separate names with commas.
+fn names(list: &OneOrMany) -> Vec<String> {
+    let names = list.0.iter().flat_map(|entry| entry.split(',')).map(str::trim);
+    names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
+}
+
+fn check_operation(config: &HudiConfig, source: SourceKind, problems: &mut Vec<Problem>) -> (Action, Option<Replaces>) {
+    let insert = if config.duplicates == Duplicates::None { Action::Append } else { Action::InsertIfAbsent };
+    let usual = if source == SourceKind::BatchLoad { insert } else { Action::Upsert };
+    let partitions =
+        if config.partition.is_some() { Replaces::MatchingPartitions } else { Replaces::PartitionsInInput };
+    let (action, by_operation) = match config.operation {
+        None => (usual, None),
+        Some(Operation::Upsert) => (Action::Upsert, None),
+        Some(Operation::Insert) => (insert, None),
+        Some(Operation::BulkInsert) => (Action::Append, None),
+        Some(Operation::Delete) => (Action::Delete, None),
+        Some(Operation::DeletePartitions) => (Action::NamePartition, Some(partitions)),
+        Some(Operation::InsertOverwrite) => (usual, Some(partitions)),
+        Some(Operation::InsertOverwriteTable) => (usual, Some(Replaces::MatchingPartitions)),
+    };
+    let by_mode = match config.write_mode {
+        WriteMode::Load => None,
+        WriteMode::TruncateLoad => Some(Replaces::MatchingPartitions),
+        WriteMode::InsertOverwrite => Some(partitions),
+    };
+    if by_mode.is_some() && matches!(action, Action::Delete | Action::NamePartition) {
+        problems.push(Problem::error("write-mode", "an operation that deletes goes only with `LOAD`"));
+    }
+    let replaces = [by_operation, by_mode].into_iter().flatten().max_by_key(|&r| r == Replaces::MatchingPartitions);
+    if config.partition.is_some() && (replaces.is_none() || config.operation == Some(Operation::InsertOverwriteTable)) {
+        let message = "applies only to `TRUNCATE+LOAD`, `INSERT_OVERWRITE`, `insert_overwrite` and `delete_partitions`";
+        problems.push(Problem::error("partition", message));
+    }
+    (action, replaces)
+}
+
+fn check_partition(text: &str, problems: &mut Vec<Problem>) -> Vec<(String, String)> {
+    let mut values: Vec<(String, String)> = Vec::new();
+    for pair in text.split(',') {
+        match pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
+            Some((name, value)) if !name.is_empty() && !value.is_empty() && values.iter().all(|(n, _)| n != name) => {
+                values.push((name.to_owned(), value.to_owned()));
+            }
+            _ => {
+                problems.push(Problem::error("partition", "write each column once, as in `year=2020,location=sun`"));
+                break;
+            }
+        }
+    }
+    values
+}

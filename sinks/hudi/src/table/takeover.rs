@@ -1,0 +1,206 @@
+//! Decides whether a table that another program made or wrote can be written safely. The checks change nothing.
+
+use anabranch_core::{Error, Result, storage::Storage};
+use arrow_array::{Array, RecordBatch, cast::AsArray};
+
+use super::{
+    Snapshot, Table,
+    block::{self, Content},
+    definition::*,
+    view::{self, FileGroup},
+};
+use crate::format::{
+    keys, names,
+    properties::Properties,
+    rank,
+    schema::{RECORD_KEY, TableSchema},
+};
+
+const METADATA_PARTITIONS: [&str; 2] =
+    ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
+const SAMPLED_GROUPS: usize = 64;
+const SAMPLED_ROWS: usize = 256;
+
+pub(crate) fn check_no_metadata_table(properties: &Properties) -> Result<()> {
+    if METADATA_PARTITIONS.iter().all(|key| properties.get(key).is_none()) {
+        return Ok(());
+    }
+    Err(Error::failed("the table has a metadata table, through which readers would miss our files").with_hint(
+        "set `drop-metadata-table: true` on the sink, and give other writers `hoodie.metadata.enable=false`",
+    ))
+}
+
+/// Readers go by the properties, so those change first.
+pub(crate) fn drop_metadata_table(storage: &Storage, properties: &mut Properties) -> Result<()> {
+    if check_no_metadata_table(properties).is_err() {
+        tracing::info!("dropping the metadata table of {}", storage.location());
+        for key in METADATA_PARTITIONS.into_iter().chain(["hoodie.table.index.defs.path"]) {
+            properties.remove(key);
+        }
+        properties.replace(storage)?;
+    }
+    [".hoodie/metadata", ".hoodie/.index_defs"].into_iter().try_for_each(|folder| storage.delete_folder(folder))
+}
+
+pub(crate) fn check_features(properties: &Properties) -> Result<()> {
+    const GENERATORS: [&str; 6] = [
+        "org.apache.hudi.keygen.SimpleKeyGenerator",
+        "org.apache.hudi.keygen.SimpleAvroKeyGenerator",
+        "org.apache.hudi.keygen.ComplexKeyGenerator",
+        "org.apache.hudi.keygen.ComplexAvroKeyGenerator",
+        "org.apache.hudi.keygen.NonpartitionedKeyGenerator",
+        "org.apache.hudi.keygen.NonpartitionedAvroKeyGenerator",
+    ];
+    const PAYLOADS: [&str; 3] =
+        [EVENT_TIME_PAYLOAD, COMMIT_TIME_PAYLOAD, "org.apache.hudi.common.model.EventTimeAvroPayload"];
+    const STRATEGIES: [&str; 2] = [EVENT_TIME_STRATEGY, COMMIT_TIME_STRATEGY];
+    let supported: [(&str, &[&str], &str); 15] = [
+        (PAYLOAD_CLASS, &PAYLOADS, "a custom payload class"),
+        ("hoodie.table.legacy.payload.class", &PAYLOADS, "a custom payload class"),
+        (MERGE_MODE, &["EVENT_TIME_ORDERING", "COMMIT_TIME_ORDERING"], "a custom merge mode"),
+        ("hoodie.compaction.record.merger.strategy", &STRATEGIES, "a custom merger"),
+        ("hoodie.record.merge.strategy.id", &STRATEGIES, "a custom merger"),
+        ("hoodie.table.partial.update.mode", &["NONE"], "partial updates"),
+        (KEY_GENERATOR_CLASS, &GENERATORS, "a custom key generator"),
+        (
+            KEY_GENERATOR_TYPE,
+            &["SIMPLE", "SIMPLE_AVRO", "COMPLEX", "COMPLEX_AVRO", "NON_PARTITION", "NON_PARTITION_AVRO"],
+            "a custom key generator",
+        ),
+        (INDEX_TYPE, &["BUCKET", "SIMPLE", "BLOOM", "GLOBAL_SIMPLE", "GLOBAL_BLOOM"], "an index that we do not keep"),
+        ("hoodie.table.base.file.format", &["PARQUET"], "base files that are not Parquet"),
+        ("hoodie.table.format", &["native"], "another table format"),
+        ("hoodie.populate.meta.fields", &["true"], "no meta columns"),
+        ("hoodie.datasource.write.drop.partition.columns", &["false"], "files without the partition columns"),
+        ("hoodie.table.cdc.enabled", &["false"], "change data capture"),
+        ("hoodie.bootstrap.base.path", &[], "bootstrapped files"),
+    ];
+    for (key, allowed, what) in supported {
+        if let Some(value) =
+            properties.get(key).filter(|value| !allowed.iter().any(|ok| ok.eq_ignore_ascii_case(value)))
+        {
+            return Err(unsupported(format!("{what} (`{key}` is {value})")));
+        }
+    }
+    Ok(())
+}
+
+fn unsupported(what: String) -> Error {
+    Error::failed(format!("the table cannot be written safely: it has {what}"))
+        .with_hint("write to a new path, or have Spark copy the table into one without that")
+}
+
+/// Checks what the timeline and the schema show.
+pub(crate) fn check_state(table: &Table, snapshot: &Snapshot, schema: &TableSchema) -> Result<()> {
+    let Definition { key, ordering, .. } = &table.definition;
+    if key.is_empty() {
+        return Err(unsupported("no record key".into()));
+    }
+    if ordering.as_ref().is_some_and(|fields| fields.contains([',', '.'])) {
+        return Err(unsupported("several ordering fields, or a nested one".into()));
+    }
+    let column = ordering.as_ref().and_then(|name| schema.stored.field_with_name(name).ok());
+    if let Some(column) = column.filter(|column| !rank::can_order(column.data_type())) {
+        return Err(unsupported(format!("an ordering field of the type {}", column.data_type())));
+    }
+    for (folder, what) in [
+        (".hoodie/.bucket_index/consistent_hashing_metadata", "consistent hashing"),
+        (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),
+    ] {
+        let listing = table.storage.list(folder)?;
+        if !listing.files.is_empty() || !listing.folders.is_empty() {
+            return Err(unsupported(what.into()));
+        }
+    }
+    if !table.storage.list(".hoodie/.schema")?.files.is_empty() {
+        return Err(unsupported("schema-on-read history".into()));
+    }
+    match ["restore", "indexing"].iter().find_map(|action| snapshot.timeline.pending(action).next()) {
+        Some(instant) => Err(Error::failed(format!("the {} {} has not finished", instant.action(), instant.time))
+            .with_hint("finish it with the program that began it")),
+        None => Ok(()),
+    }
+}
+
+/// Compares stored rows with the keys, folders and buckets that we would give them, and learns how keys are spelled.
+pub(crate) fn check_rows(
+    table: &mut Table,
+    snapshot: &Snapshot,
+    schema: &TableSchema,
+    listing_tasks: u32,
+) -> Result<()> {
+    let groups = view::all_groups(table, snapshot, listing_tasks)?;
+    let groups: Vec<_> = groups.iter().filter(|group| group.replaced_at.is_none()).collect();
+    if let Some(buckets) = &table.definition.buckets {
+        let mut seen = hashbrown::HashSet::new();
+        for group in &groups {
+            match names::bucket_of(&group.id) {
+                Some(bucket) if bucket < buckets.count && seen.insert((&group.partition, bucket)) => {}
+                // A random id starts with eight digits now and then, but hardly with a small number.
+                Some(bucket) if bucket >= buckets.count && bucket < 100_000 => {
+                    return Err(wrong_buckets(buckets.count, group));
+                }
+                _ => {
+                    return Err(Error::failed(format!("the file group {} belongs to no bucket", group.id))
+                        .with_hint("if the table was made without a bucket index, set `index.type: SIMPLE`"));
+                }
+            }
+        }
+    } else if !groups.is_empty() && groups.iter().all(|group| names::bucket_of(&group.id).is_some_and(|b| b < 100_000))
+    {
+        return Err(
+            Error::failed("the table has a bucket index").with_hint("set `index.type: BUCKET` and its bucket count")
+        );
+    }
+    for group in groups.iter().step_by(groups.len().div_ceil(SAMPLED_GROUPS).max(1)) {
+        let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
+        let data = || blocks.iter().filter(|block| !matches!(block.content, Content::Deletes));
+        // The newest too, in case a writer with other settings came later.
+        for block in data().take(1).chain(data().skip(1).last()) {
+            let selection = arrow_buffer::BooleanBuffer::new_set(SAMPLED_ROWS);
+            block
+                .scan(&schema.file, Some(&selection), &mut |rows| check_sample(&mut table.definition, group, &rows))?;
+        }
+    }
+    Ok(())
+}
+
+fn wrong_buckets(count: u32, group: &FileGroup) -> Error {
+    Error::failed(format!("the table was not written with {count} buckets, as its file group {} shows", group.id)).with_hint(
+        "give `hoodie.bucket.index.num.buckets`, `hoodie.bucket.index.hash.field` and `bucket-hash` the values of its writer",
+    )
+}
+
+fn check_sample(definition: &mut Definition, group: &FileGroup, rows: &RecordBatch) -> Result<()> {
+    let column = |name: &str| {
+        let found = rows.column_by_name(name).map(|column| column.as_ref() as &dyn Array);
+        found.ok_or_else(|| unsupported(format!("a key or partition field, `{name}`, that is no top-level column")))
+    };
+    let key = definition.key.clone();
+    let parts = key.iter().map(|name| Ok((name.as_str(), column(name)?))).collect::<Result<Vec<_>>>()?;
+    let mut ours = String::new();
+    for (row, stored) in column(RECORD_KEY)?.as_string::<i32>().iter().enumerate() {
+        let stored = stored.unwrap_or_default();
+        let mut spells = |with_names| keys::record_key(&mut ours, &parts, with_names, row) && ours == stored;
+        if !spells(definition.names_in_key) {
+            if definition.is_recorded || definition.names_in_key || !spells(true) {
+                return Err(unsupported(format!("the record key {stored:?}, which we would spell {ours:?}")));
+            }
+            definition.names_in_key = true;
+        }
+        if let Some(buckets) = definition.buckets.as_ref().filter(|b| Some(b.of(stored)) != names::bucket_of(&group.id))
+        {
+            return Err(wrong_buckets(buckets.count, group));
+        }
+        let folders = definition.partitioning.fields.iter().map(|field| {
+            let mut value = String::new();
+            keys::push_text(&mut value, column(field)?, row);
+            Ok(definition.partitioning.folder(field, &value).unwrap_or_default())
+        });
+        let path = folders.collect::<Result<Vec<_>>>()?.join("/");
+        if path != group.partition {
+            return Err(unsupported(format!("the partition {:?}, which we would spell {path:?}", group.partition)));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,350 @@
+//! Checks a batch against the table, and works out where each of its rows belongs.
+
+use std::sync::{Arc, LazyLock};
+
+use anabranch_core::{ChangeBatch, Error, Op, Result, Unchanged, convert, types};
+use arrow_array::{
+    Array, ArrayRef, RecordBatch, StringArray, TimestampMicrosecondArray, builder::StringBuilder, cast::AsArray,
+    new_null_array,
+};
+use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
+use hashbrown::HashMap;
+
+use super::groups::{Groups, PartitionId};
+use crate::{
+    format::{
+        keys,
+        rank::{self, Rank},
+        schema::{self, TableSchema},
+    },
+    settings::{Action, Settings},
+    table::definition::Definition,
+};
+
+pub(super) static WRITE_TIME: LazyLock<DataType> = LazyLock::new(|| types::instant(TimeUnit::Microsecond));
+/// Hudi's readers hide a row in which this column is true.
+const DELETE_FLAG: &str = "_hoodie_is_deleted";
+/// What a flush allocates for each row.
+const FLUSH_BYTES_PER_ROW: usize = 112;
+
+/// A batch whose columns are the first ones of the table's schema, in their stored types.
+pub(super) struct Admitted {
+    pub(super) changes: ChangeBatch,
+    pub(super) keys: StringArray,
+    pub(super) places: Vec<Place>,
+    /// The average.
+    pub(super) row_bytes: usize,
+    /// Empty without an ordering column.
+    pub(super) ranks: Vec<Option<Rank>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Place {
+    /// `None` for a delete that does not say.
+    pub(super) partition: Option<PartitionId>,
+    /// 0 in a table without buckets.
+    pub(super) bucket: u32,
+}
+
+impl Admitted {
+    pub(super) fn size_bytes(&self) -> usize {
+        let per_row = size_of::<Place>() + FLUSH_BYTES_PER_ROW;
+        self.changes.size_bytes()
+            + self.keys.get_array_memory_size()
+            + self.places.len() * per_row
+            + size_of_val(&self.ranks[..])
+    }
+
+    pub(super) fn rank(&self, row: usize) -> Option<&Rank> {
+        self.ranks.get(row)?.as_ref()
+    }
+}
+
+pub(super) struct Admitter {
+    pub(super) schema: Arc<TableSchema>,
+    /// The last batch's schema, which the table's is known to cover.
+    covered: Option<SchemaRef>,
+    /// By the joined values of the partition columns.
+    partitions: HashMap<String, PartitionId>,
+}
+
+impl Admitter {
+    pub(super) fn new(schema: TableSchema) -> Self {
+        Self { schema: Arc::new(schema), covered: None, partitions: HashMap::new() }
+    }
+
+    pub(super) fn admit(
+        &mut self,
+        batch: ChangeBatch,
+        settings: &Settings,
+        table: &Definition,
+        groups: &mut Groups,
+    ) -> Result<Admitted> {
+        let mut batch = with_partition_values(batch, settings, &self.schema)?;
+        apply_action(&mut batch, settings.action)?;
+        let only_deletes = matches!(settings.action, Action::Delete | Action::NamePartition);
+        if !only_deletes && self.covered.as_ref() != Some(batch.rows.schema_ref()) {
+            self.extend_schema(&batch, settings, table)?;
+        }
+        let changes = self.conform(batch, settings)?;
+        let ranks = self.ranks(&changes, settings, table)?;
+        let keys = match settings.action {
+            Action::NamePartition => StringArray::new_repeated("", changes.len()),
+            _ => self.record_keys(&changes, table)?,
+        };
+        let partitions = self.partitions(&changes, &ranks, settings, table, groups)?;
+        let bucket_of = |row| table.buckets.as_ref().map_or(0, |buckets| buckets.of(keys.value(row)));
+        let places =
+            partitions.into_iter().enumerate().map(|(row, partition)| Place { partition, bucket: bucket_of(row) });
+        let row_bytes = changes.size_bytes() / changes.len().max(1);
+        Ok(Admitted { places: places.collect(), row_bytes, changes, keys, ranks })
+    }
+
+    fn extend_schema(&mut self, batch: &ChangeBatch, settings: &Settings, table: &Definition) -> Result<()> {
+        let fields = batch.rows.schema_ref().fields();
+        let write_time = settings.config.write_time_field.as_deref();
+        if let Some(name) = write_time.filter(|name| fields.find(name).is_some()) {
+            return Err(
+                batch.refuse(0, format!("column `{name}`: the source has it, but it is the `write-time-field`"))
+            );
+        }
+        let columns = || {
+            fields
+                .iter()
+                .map(|field| (field.name().as_str(), field.data_type()))
+                .chain(write_time.map(|name| (name, &*WRITE_TIME)))
+        };
+        if columns().any(|(name, _)| self.schema.index_of(name).is_none()) {
+            let extended = self.schema.extended(columns()).map_err(|cause| batch.refuse(0, cause))?;
+            for field in extended.logical.fields().iter().skip(self.schema.logical.fields().len()) {
+                let (name, data_type) = (field.name(), field.data_type());
+                let refuse = |why: String| batch.refuse(0, format!("column `{name}`: {why}"));
+                if table.partitioning.fields.contains(name) {
+                    keys::check_partition_type(data_type).map_err(refuse)?;
+                } else if table.key.contains(name) && data_type.is_nested() {
+                    return Err(refuse(format!("{} cannot be a key", types::name(data_type))));
+                } else if table.ordering.as_ref() == Some(name) && !rank::can_order(data_type) {
+                    return Err(refuse(format!("{} cannot order changes", types::name(data_type))));
+                }
+                if !self.schema.is_empty() {
+                    tracing::info!(
+                        "table {}: adding the column {name} {}",
+                        settings.table.name,
+                        types::name(data_type)
+                    );
+                }
+            }
+            self.schema = Arc::new(extended);
+        }
+        self.covered = Some(batch.rows.schema());
+        Ok(())
+    }
+
+    fn conform(&self, batch: ChangeBatch, settings: &Settings) -> Result<ChangeBatch> {
+        let TableSchema { logical, stored, required, .. } = &*self.schema;
+        let (mut columns, mut unchanged) = (Vec::with_capacity(stored.fields().len()), Vec::new());
+        let given = batch.rows.schema_ref().fields();
+        for (index, (logical, stored)) in logical.fields().iter().zip(stored.fields()).enumerate() {
+            let name = stored.name();
+            let found = given
+                .get(index)
+                .filter(|field| field.name() == name)
+                .map(|_| index)
+                .or_else(|| Some(given.find(name)?.0));
+            let column = match found {
+                Some(found) => convert(batch.rows.column(found), logical.data_type()),
+                None if settings.config.write_time_field.as_ref() == Some(name) => {
+                    let now = TimestampMicrosecondArray::from_value(
+                        jiff::Timestamp::now().as_millisecond() * 1000,
+                        batch.len(),
+                    );
+                    Ok(Arc::new(now.with_data_type(WRITE_TIME.clone())) as ArrayRef)
+                }
+                None => Ok(new_null_array(stored.data_type(), batch.len())),
+            };
+            let column = column.and_then(|column| convert(&column, stored.data_type())).map_err(|misfit| {
+                batch.refuse(misfit.row, format!("column `{name}`: {}", misfit.cause)).with_hint(format!(
+                    "the table's column is {}, and cannot change; give it a type in `columns`, or write to a new path",
+                    types::name(logical.data_type())
+                ))
+            })?;
+            let marks = batch.unchanged.iter().find(|marks| Some(marks.column) == found).map(|marks| &marks.rows);
+            if let Some(required) = &required[index] {
+                let is_written =
+                    |row: usize| batch.ops[row] == Op::Upsert && marks.is_none_or(|marks| !marks.value(row));
+                if let Some(row) =
+                    (0..batch.len()).find(|&row| is_written(row) && schema::lacks_required(&column, row, required))
+                {
+                    return Err(batch.refuse(row, format!("column `{name}`: the table's schema allows no null there")));
+                }
+            }
+            unchanged.extend(marks.map(|rows| Unchanged { column: index, rows: rows.clone() }));
+            columns.push(column);
+        }
+        let options = arrow_array::RecordBatchOptions::new().with_row_count(Some(batch.len()));
+        Ok(ChangeBatch {
+            rows: RecordBatch::try_new_with_options(stored.clone(), columns, &options)?,
+            unchanged,
+            ..batch
+        })
+    }
+
+    fn record_keys(&self, batch: &ChangeBatch, table: &Definition) -> Result<StringArray> {
+        let parts = table.key.iter().map(|name| match batch.rows.column_by_name(name) {
+            Some(column) => Ok((name.as_str(), column.as_ref())),
+            None => Err(batch.refuse(0, format!("column `{name}`: the key is null or missing"))),
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        let (mut keys, mut key) = (StringBuilder::with_capacity(batch.len(), batch.len() * 8), String::new());
+        for row in 0..batch.len() {
+            if !keys::record_key(&mut key, &parts, table.names_in_key, row) {
+                return Err(batch.refuse(row, format!("column `{}`: Hudi allows no empty key", table.key.join("`, `"))));
+            }
+            keys.append_value(&key);
+        }
+        Ok(keys.finish())
+    }
+
+    fn ranks(&self, batch: &ChangeBatch, settings: &Settings, table: &Definition) -> Result<Vec<Option<Rank>>> {
+        let Some(name) = &table.ordering else { return Ok(Vec::new()) };
+        let column = batch.rows.column_by_name(name);
+        // Spark records `ts` by default, whether or not there is such a column.
+        if column.is_none() && settings.config.ordering.is_none() {
+            return Ok(Vec::new());
+        }
+        let rank = |(row, op): (usize, &Op)| match (op, column.and_then(|column| Rank::of(column, row))) {
+            (Op::Upsert, None) => {
+                Err(batch.refuse(row, format!("column `{name}`: the ordering value is null or missing")))
+            }
+            (Op::Upsert, rank) => Ok(rank),
+            (_, rank) => Ok(rank.filter(|rank| settings.config.ordered_deletes && !rank.is_made_up())),
+        };
+        batch.ops.iter().enumerate().map(rank).collect()
+    }
+
+    fn partitions(
+        &mut self,
+        batch: &ChangeBatch,
+        ranks: &[Option<Rank>],
+        settings: &Settings,
+        table: &Definition,
+        groups: &mut Groups,
+    ) -> Result<Vec<Option<PartitionId>>> {
+        let fields = &table.partitioning.fields;
+        if fields.is_empty() {
+            return Ok(vec![Some(groups.partition_id("")); batch.len()]);
+        }
+        // A delete's partition can be trusted if it is in the key, or if the old row is real, as its rank shows.
+        let is_in_key = fields.iter().all(|field| table.key.contains(field));
+        let knows_partition =
+            |row: usize| batch.ops[row] == Op::Upsert || is_in_key || ranks.get(row).is_some_and(Option::is_some);
+        let Some(first) = (0..batch.len()).find(|&row| knows_partition(row)) else {
+            return Ok(vec![None; batch.len()]);
+        };
+        let mut columns = Vec::new();
+        for field in fields {
+            let Some(index) = self.schema.index_of(field) else {
+                return Err(batch
+                    .refuse(first, format!("column `{field}`: it partitions the table, but the row lacks it"))
+                    .with_hint("check the name; if it is only null so far, give its type in `columns`"));
+            };
+            if let Some(row) =
+                batch.unchanged.iter().find(|marks| marks.column == index).and_then(|m| m.rows.set_indices().next())
+            {
+                return Err(
+                    batch.refuse(row, format!("column `{field}`: it partitions the table, but the source left it out"))
+                );
+            }
+            columns.push(batch.rows.column(index).as_ref());
+        }
+        let (mut values, mut last, mut ids) = (String::new(), (String::new(), None), Vec::with_capacity(batch.len()));
+        for row in 0..batch.len() {
+            if !knows_partition(row) {
+                ids.push(None);
+                continue;
+            }
+            values.clear();
+            for column in &columns {
+                let start = values.len();
+                keys::push_text(&mut values, *column, row);
+                // The length makes the joined values unambiguous.
+                values.extend(["\0", itoa::Buffer::new().format(values.len() - start), "\0"]);
+            }
+            if last.1.is_none() || values != last.0 {
+                if !self.partitions.contains_key(&values) {
+                    let path =
+                        partition_path(&columns, row, settings, table).map_err(|cause| batch.refuse(row, cause))?;
+                    self.partitions.insert(values.clone(), groups.partition_id(&path));
+                }
+                last.1 = self.partitions.get(&values).copied();
+                std::mem::swap(&mut last.0, &mut values);
+            }
+            ids.push(last.1);
+        }
+        Ok(ids)
+    }
+}
+
+fn partition_path(
+    columns: &[&dyn Array],
+    row: usize,
+    settings: &Settings,
+    table: &Definition,
+) -> Result<String, String> {
+    let mut folders = Vec::new();
+    for (field, column) in table.partitioning.fields.iter().zip(columns) {
+        let mut value = String::new();
+        keys::push_text(&mut value, *column, row);
+        if let Some((_, wanted)) =
+            settings.partition_values.iter().find(|(name, wanted)| name == field && *wanted != value)
+        {
+            return Err(format!("column `{field}`: {value:?} is outside `partition`, which says {wanted:?}"));
+        }
+        folders.push(table.partitioning.folder(field, &value).map_err(|why| format!("column `{field}`: {why}"))?);
+    }
+    Ok(folders.join("/"))
+}
+
+fn apply_action(batch: &mut ChangeBatch, action: Action) -> Result<()> {
+    if let Some(flags) = batch.rows.column_by_name(DELETE_FLAG).and_then(|flags| flags.as_boolean_opt()) {
+        batch.ops.iter_mut().zip(flags).filter(|(_, flag)| *flag == Some(true)).for_each(|(op, _)| *op = Op::Delete);
+    }
+    match (action, batch.ops.iter().position(|&op| op != Op::Upsert)) {
+        (Action::Delete, _) => batch.ops.iter_mut().filter(|op| **op == Op::Upsert).for_each(|op| *op = Op::Delete),
+        (Action::Upsert, _) | (_, None) => {}
+        (_, Some(row)) => {
+            return Err(batch
+                .refuse(row, "this operation cannot apply a delete or a change of key")
+                .with_hint("set `hoodie.datasource.write.operation: upsert`"));
+        }
+    }
+    Ok(())
+}
+
+/// Gives the values in `partition` to rows that lack them.
+fn with_partition_values(batch: ChangeBatch, settings: &Settings, table: &TableSchema) -> Result<ChangeBatch> {
+    if settings.partition_values.is_empty() {
+        return Ok(batch);
+    }
+    let (mut fields, mut columns) = (batch.rows.schema_ref().fields().to_vec(), batch.rows.columns().to_vec());
+    for (name, text) in &settings.partition_values {
+        let given = fields.iter().position(|field| field.name() == name);
+        let known = table.logical.field_with_name(name).ok().map(|field| field.data_type());
+        let data_type = given.map(|index| fields[index].data_type()).or(settings.table.columns.get(name)).or(known);
+        let data_type = data_type.unwrap_or(&DataType::Utf8).clone();
+        let value = anabranch_core::parse_value(text, &data_type).ok_or_else(|| {
+            Error::failed(format!("`partition` gives `{name}` {text:?}, which is no {}", types::name(&data_type)))
+        })?;
+        let own = given.map_or_else(|| new_null_array(&data_type, batch.len()), |index| columns[index].clone());
+        let picks: Vec<_> = (0..batch.len()).map(|row| if own.is_null(row) { (1, 0) } else { (0, row) }).collect();
+        let filled = arrow_select::interleave::interleave(&[&own, &value], &picks)?;
+        match given {
+            Some(index) => columns[index] = filled,
+            None => {
+                fields.push(Arc::new(arrow_schema::Field::new(name, data_type, true)));
+                columns.push(filled);
+            }
+        }
+    }
+    Ok(ChangeBatch { rows: RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?, ..batch })
+}

@@ -1,0 +1,92 @@
+//! The source position inside a commit, in our form and in Hudi Streamer's.
+
+use std::collections::BTreeMap;
+
+use anabranch_core::{Cursor, Error, Position, Result, Split, storage::Storage};
+
+use crate::format::{metadata, timeline::Timeline};
+
+pub(crate) const POSITION_KEY: &str = "anabranch.position";
+/// The last position again, for when another writer has archived the commit that holds it.
+const COPY_PATH: &str = ".hoodie/.anabranch/position.json";
+const STREAMER_KEY: &str = "deltastreamer.checkpoint.key";
+/// Hudi 1.x prefers it to the other.
+const STREAMER_KEY_V2: &str = "streamer.checkpoint.key.v2";
+/// If they were dropped, a Streamer that is restarted with the same `--checkpoint` would rewind.
+const STREAMER_RESET_KEYS: [&str; 2] = ["deltastreamer.checkpoint.reset_key", "streamer.checkpoint.reset.key.v2"];
+
+#[derive(Debug, Default)]
+pub(super) struct Checkpoint {
+    pub(super) position: Position,
+    pub(super) has_later_foreign_write: bool,
+    uses_streamer_v2: bool,
+    carried: BTreeMap<String, String>,
+}
+
+impl Checkpoint {
+    pub(super) fn recover(storage: &Storage, timeline: &Timeline) -> Result<Self> {
+        let mut has_later_foreign_write = false;
+        for instant in timeline.commits().rev().filter(|instant| !instant.is_compaction()) {
+            let mut extra = metadata::commit(timeline, instant)?.extra_metadata;
+            has_later_foreign_write |= !extra.contains_key(POSITION_KEY);
+            let streamer =
+                [STREAMER_KEY_V2, STREAMER_KEY].iter().find_map(|key| extra.get(*key).filter(|text| !text.is_empty()));
+            let position = match (extra.get(POSITION_KEY), streamer) {
+                (Some(ours), _) => Position::decode(ours),
+                (None, Some(theirs)) => from_streamer(theirs),
+                (None, None) => continue,
+            };
+            let position = position.map_err(|error| error.context(timeline.describe(instant)))?;
+            let uses_streamer_v2 = extra.contains_key(STREAMER_KEY_V2);
+            extra.retain(|key, _| STREAMER_RESET_KEYS.contains(&key.as_str()));
+            return Ok(Self { position, has_later_foreign_write, uses_streamer_v2, carried: extra });
+        }
+        // With no foreign write, the commits were rolled back or restored away, and the position with them.
+        let copy = if has_later_foreign_write { storage.get_if_present(COPY_PATH)? } else { None };
+        let position = copy.map(|bytes| Position::decode(&String::from_utf8_lossy(&bytes))).transpose()?;
+        Ok(Self { position: position.unwrap_or_default(), has_later_foreign_write, ..Self::default() })
+    }
+
+    /// The entries of a commit's `extraMetadata`.
+    pub(super) fn entries(&self, position: &Position) -> Result<BTreeMap<String, String>> {
+        let mut entries = self.carried.clone();
+        entries.insert(POSITION_KEY.to_owned(), position.encode()?);
+        if let Some(text) = to_streamer(position) {
+            entries.extend(self.uses_streamer_v2.then(|| (STREAMER_KEY_V2.to_owned(), text.clone())));
+            entries.insert(STREAMER_KEY.to_owned(), text);
+        }
+        Ok(entries)
+    }
+
+    pub(super) fn keep_copy(storage: &Storage, position: &Position) -> Result<()> {
+        storage.put(COPY_PATH, position.encode()?)
+    }
+}
+
+/// Streamer's form holds one Kafka topic.
+fn to_streamer(position: &Position) -> Option<String> {
+    let topic = &position.cursors.keys().next()?.stream;
+    let is_kafka = position.origin.as_ref().is_some_and(|origin| origin.starts_with("kafka:"));
+    let offsets = position.cursors.iter().map(|(split, cursor)| format!(",{}:{}", split.partition, cursor.offset));
+    (is_kafka && position.cursors.keys().all(|split| split.stream == *topic))
+        .then(|| format!("{topic}{}", offsets.collect::<String>()))
+}
+
+/// Streamer's other sources keep checkpoints of other shapes, which say nothing about ours.
+fn from_streamer(text: &str) -> Result<Position> {
+    let Some((topic, offsets)) = text.split_once(',') else {
+        tracing::warn!(
+            "the table's Hudi Streamer checkpoint, {text:?}, is not Kafka's, so the source is read from its start"
+        );
+        return Ok(Position::default());
+    };
+    let cursors = offsets.split(',').map(|pair| {
+        let (partition, offset) = pair.split_once(':')?;
+        Some((Split { stream: topic.into(), partition: partition.parse().ok()? }, Cursor::at(offset.parse().ok()?)))
+    });
+    let cursors = cursors.collect::<Option<_>>();
+    let cursors =
+        cursors.ok_or_else(|| Error::failed(format!("the Hudi Streamer checkpoint {text:?} is malformed")))?;
+    tracing::info!("resuming from the Hudi Streamer checkpoint {text}");
+    Ok(Position { origin: None, cursors })
+}

@@ -1,0 +1,255 @@
+//! Empties the buffer into files of the open commit.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anabranch_core::{Result, storage::join};
+
+use super::{
+    TableWriter,
+    gather::{Gatherer, Meta},
+    group_writer::{Changes, CommitFiles, Form},
+    groups::{Groups, PartitionId},
+    key_table::{KeyId, KeyTable},
+    locate::{Hits, KeySummary},
+    settle::Outcome,
+    stored::StoredKeys,
+};
+use crate::{
+    config::TableType,
+    format::{names::PARTITION_MARKER, rank::is_late},
+    parallel,
+    settings::{Action, Settings},
+    table::{Table, view::DataFile},
+};
+
+/// What the steps of one flush share.
+pub(super) struct Flush<'a> {
+    pub(super) settings: &'a Settings,
+    pub(super) table: &'a Table,
+    pub(super) files: CommitFiles<'a>,
+    pub(super) keys: KeyTable<'a>,
+    pub(super) is_ordered: bool,
+    /// The partition is not part of the key, so it does not follow from it.
+    pub(super) partition_can_change: bool,
+    /// Counts the flushes of this writer.
+    pub(super) number: u64,
+}
+
+impl TableWriter {
+    pub(crate) fn flush(&mut self) -> Result<()> {
+        let buffer = std::mem::take(&mut self.buffer);
+        self.buffered_bytes = 0;
+        // Admitting has noted the partitions, which is all that `delete_partitions` needs.
+        if buffer.is_empty() || self.settings.action == Action::NamePartition {
+            return Ok(());
+        }
+        let mut commit = self.take_open_commit()?;
+        self.flushes += 1;
+        let (settings, table, groups) = (&*self.settings, &self.table, &mut self.groups);
+        let instant = commit.instant.clone();
+        let flush = Flush {
+            settings,
+            table,
+            files: CommitFiles::new(
+                settings,
+                table,
+                &self.snapshot,
+                &self.admitter.schema,
+                &instant,
+                self.memory_bytes,
+            ),
+            keys: KeyTable::new(&buffer, settings.action == Action::Append),
+            is_ordered: settings.action != Action::Append && buffer.iter().any(|batch| !batch.ranks.is_empty()),
+            partition_can_change: table
+                .definition
+                .partitioning
+                .fields
+                .iter()
+                .any(|f| !table.definition.key.contains(f)),
+            number: self.flushes,
+        };
+        groups.load(flush.needed_partitions().as_deref(), table, &self.snapshot, settings.config.listing_tasks)?;
+        let hits = flush.locate(groups, self.memory_bytes / 2)?;
+        let stored = flush.read_stored(groups, &hits)?;
+        let (outcomes, patches) = flush.settle(&stored)?;
+        let changes = flush.assign(groups, &outcomes, &hits, &stored);
+
+        let gatherer = Gatherer { buffer: &buffer, patches: &patches, schema: flush.files.schema };
+        let (new, existing): (Vec<_>, Vec<_>) =
+            changes.into_iter().partition(|(index, _)| groups.groups[*index].size_bytes() == 0);
+        let mut rounds = [Vec::new(), Vec::new()];
+        for (index, Changes { upserts, deletes, .. }) in new {
+            rounds[0].push((index, Form::Base, Changes { upserts, ..Changes::default() }));
+            // Deletes for a new group are there only to be remembered, which takes a log.
+            rounds[1]
+                .extend((!deletes.is_empty()).then(|| (index, Form::Log, Changes { deletes, ..Changes::default() })));
+        }
+        rounds[0].extend(existing.into_iter().map(|(index, changes)| {
+            let is_rewritten =
+                changes.needs_rewrite || !flush.writes_logs() || !groups.groups[index].open.staged.is_empty();
+            (index, if is_rewritten { Form::Staged } else { Form::Log }, changes)
+        }));
+        for tasks in rounds.into_iter().filter(|tasks| !tasks.is_empty()) {
+            flush.write(groups, &mut commit, &gatherer, tasks)?;
+        }
+        self.open_commit = Some(commit);
+        Ok(())
+    }
+}
+
+impl<'a> Flush<'a> {
+    fn writes_logs(&self) -> bool {
+        self.table.definition.table_type == TableType::MergeOnRead
+            && self.settings.replaces.is_none()
+            // Rows with one key would collapse into one in a log.
+            && self.settings.action != Action::Append
+    }
+
+    /// `None` for all of them.
+    fn needed_partitions(&self) -> Option<Vec<PartitionId>> {
+        if self.settings.action != Action::Append && self.keys.keys.iter().any(|key| self.may_be_elsewhere(key)) {
+            return None;
+        }
+        let runs = self.keys.buffer.iter().flat_map(|batch| batch.places.chunk_by(|a, b| a.partition == b.partition));
+        Some(runs.filter_map(|run| run[0].partition).collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
+    /// Sends each winning row to its group, and a delete to every other group that may hold its key.
+    fn assign(
+        &'a self,
+        groups: &mut Groups,
+        outcomes: &[Outcome],
+        hits: &Hits,
+        stored: &StoredKeys,
+    ) -> BTreeMap<usize, Changes<'a>> {
+        let mut changes: Vec<Changes<'_>> = Vec::new();
+        let mut for_new_keys = BTreeMap::new();
+        let (has_buckets, mut later_hits) = (self.table.definition.buckets.is_some(), &hits.0[..]);
+        for (key, outcome) in (0 as KeyId..).zip(outcomes) {
+            let (held_in, rest) = later_hits.split_at(later_hits.iter().take_while(|hit| hit.0 == key).count());
+            later_hits = rest;
+            let Some(row) = outcome.winner else { continue };
+            let (place, rank) = (self.keys.buffer[row.batch as usize].places[row.row as usize], self.rank(row));
+            // Readers would let a row with a higher rank return from under its delete, so that row has to go for good.
+            let mut needs_rewrite =
+                !outcome.is_delete && is_late(rank, stored.get(&key).and_then(|s| s.highest_rank.as_ref()));
+            let is_remembered = rank.is_some() && self.writes_logs();
+            let target = match place.partition {
+                None => None,
+                Some(partition) if has_buckets => groups.in_bucket(partition, place.bucket).or_else(|| {
+                    (!outcome.is_delete || is_remembered).then(|| new_group(groups, partition, Some(place.bucket)))
+                }),
+                Some(_) if outcome.is_delete => None,
+                Some(partition) => Some(match held_in.iter().find(|hit| groups.groups[hit.1].partition == partition) {
+                    Some(&(_, group)) => group,
+                    // Spark's own look-ups read only base files.
+                    None => {
+                        needs_rewrite = true;
+                        *for_new_keys.entry(partition).or_insert_with(|| self.small_group(groups, partition))
+                    }
+                }),
+            };
+            changes.resize_with(groups.groups.len(), Changes::default);
+            if let Some(target) = target.filter(|_| !outcome.is_delete) {
+                changes[target].upserts.push(row);
+                changes[target].needs_rewrite |= needs_rewrite;
+            }
+            let others = held_in.iter().map(|hit| hit.1).filter(|&group| Some(group) != target);
+            for group in others.chain(target.filter(|_| outcome.is_delete)) {
+                // A row that has moved is gone from its old place whatever its rank was.
+                changes[group].deletes.push((self.keys.text(key), rank.filter(|_| outcome.is_delete)));
+            }
+        }
+        changes
+            .into_iter()
+            .enumerate()
+            .filter(|(_, changes)| !changes.upserts.is_empty() || !changes.deletes.is_empty())
+            .collect()
+    }
+
+    /// The group that takes the new keys of a partition without buckets.
+    fn small_group(&self, groups: &mut Groups, id: PartitionId) -> usize {
+        let partition = &groups.partitions[id as usize];
+        let is_free = |&index: &usize| {
+            let group = &groups.groups[index];
+            group.size_bytes() < self.settings.config.small_file_limit.0
+                && !self.files.snapshot.compacting.contains_key(&(partition.path.clone(), group.id.clone()))
+        };
+        let smallest =
+            partition.groups.iter().copied().filter(is_free).min_by_key(|&index| groups.groups[index].size_bytes());
+        smallest.unwrap_or_else(|| new_group(groups, id, None))
+    }
+
+    fn write(
+        &self,
+        groups: &mut Groups,
+        commit: &mut super::commit::OpenCommit,
+        gatherer: &Gatherer<'_>,
+        tasks: Vec<(usize, Form, Changes<'_>)>,
+    ) -> Result<()> {
+        let names: Vec<_> =
+            tasks.iter().map(|(index, form, _)| self.files.next_name(&groups.groups[*index], *form)).collect();
+        let paths = tasks.iter().zip(&names).map(|((index, form, _), name)| match form {
+            Form::Staged => join(&self.files.staging_folder(), name),
+            _ => join(groups.path_of(&groups.groups[*index]), name),
+        });
+        let paths: Vec<_> = paths.collect();
+        let in_table = tasks.iter().zip(&paths).filter(|((_, form, _), _)| *form != Form::Staged);
+        commit.announce(self.table, &in_table.map(|(_, path)| path.clone()).collect::<Vec<_>>())?;
+        for (index, ..) in &tasks {
+            let partition = &mut groups.partitions[groups.groups[*index].partition as usize];
+            if !std::mem::replace(&mut partition.has_marker, true) {
+                self.mark_partition(&partition.path)?;
+            }
+        }
+
+        let first_task = commit.count_tasks(tasks.len());
+        let sizes = parallel::map((0..tasks.len()).collect(), self.settings.config.flush_tasks, |task| {
+            let (index, form, changes) = &tasks[task];
+            let group = &groups.groups[*index];
+            let file_name = if *form == Form::Base { &names[task] } else { &group.id };
+            let meta = Meta {
+                instant: self.files.instant,
+                task: first_task + task,
+                partition: groups.path_of(group),
+                file_name,
+            };
+            self.files.write(gatherer, &meta, &paths[task], *form, changes)
+        })?;
+        for (((index, form, changes), name), size) in tasks.iter().zip(names).zip(sizes) {
+            let group = &mut groups.groups[*index];
+            let upserts =
+                changes.upserts.iter().map(|row| self.keys.buffer[row.batch as usize].keys.value(row.row as usize));
+            group
+                .keys
+                .add(upserts.chain(changes.deletes.iter().filter(|(_, rank)| rank.is_some()).map(|(key, _)| *key)));
+            self.files.record(
+                group,
+                &groups.partitions[group.partition as usize].path,
+                *form,
+                DataFile { name, size },
+                changes,
+            );
+        }
+        Ok(())
+    }
+
+    /// Java's readers find partitions by this file.
+    fn mark_partition(&self, partition: &str) -> Result<()> {
+        let (path, depth) =
+            (join(partition, PARTITION_MARKER), partition.split('/').filter(|name| !name.is_empty()).count());
+        if self.table.storage.head(&path)?.is_some() {
+            return Ok(());
+        }
+        self.table.storage.delete_unfinished(partition, |name| name == PARTITION_MARKER)?;
+        self.table
+            .storage
+            .put(&path, format!("#partition metadata\ncommitTime={}\npartitionDepth={depth}\n", self.files.instant))
+    }
+}
+
+fn new_group(groups: &mut Groups, partition: PartitionId, bucket: Option<u32>) -> usize {
+    let index = groups.create(partition, bucket);
+    groups.groups[index].keys = KeySummary::of_new_group();
+    index
+}

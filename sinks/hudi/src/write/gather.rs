@@ -1,0 +1,166 @@
+//! Assembles the rows of one file from the buffer, with Hudi's meta columns and the unchanged values filled in.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anabranch_core::{Error, Result};
+use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, builder::StringBuilder, new_null_array};
+use arrow_buffer::BooleanBufferBuilder;
+use arrow_select::{concat::concat, interleave::interleave};
+use hashbrown::HashMap;
+
+use super::{
+    admit::Admitted,
+    key_table::RowId,
+    settle::{Origin, Patches},
+    stored::StoredRow,
+};
+use crate::format::schema::TableSchema;
+
+const MAX_ROWS: usize = 8192;
+const TARGET_BYTES: usize = 2 << 20;
+/// Stored values may be large, and their size shows only once they are read.
+const FIRST_ROWS_WITH_PATCHES: usize = 16;
+
+/// The values of the meta columns that the rows of one file share.
+pub(super) struct Meta<'a> {
+    pub(super) instant: &'a str,
+    /// Makes sequence numbers unique within the commit.
+    pub(super) task: usize,
+    pub(super) partition: &'a str,
+    pub(super) file_name: &'a str,
+}
+
+pub(super) struct Gatherer<'a> {
+    pub(super) buffer: &'a [Admitted],
+    pub(super) patches: &'a Patches,
+    pub(super) schema: &'a TableSchema,
+}
+
+impl Gatherer<'_> {
+    /// Visits `rows` in batches of bounded size, which have the columns of [`TableSchema::file`].
+    pub(super) fn each_batch(
+        &self,
+        rows: &[RowId],
+        meta: &Meta<'_>,
+        mut visit: impl FnMut(RecordBatch) -> Result<()>,
+    ) -> Result<()> {
+        let row_bytes = |row: &RowId| self.buffer[row.batch as usize].row_bytes;
+        let (mut done, mut most) = (0, if self.patches.is_empty() { MAX_ROWS } else { FIRST_ROWS_WITH_PATCHES });
+        while done < rows.len() {
+            let mut bytes = 0;
+            let fitting = rows[done..].iter().take(most).take_while(|row| {
+                bytes += row_bytes(row);
+                bytes <= TARGET_BYTES
+            });
+            let count = fitting.count().max(1);
+            let batch = self.batch(&rows[done..done + count], done, meta)?;
+            if !self.patches.is_empty() {
+                most = (count * TARGET_BYTES / batch.get_array_memory_size().max(1)).clamp(1, MAX_ROWS.min(4 * count));
+            }
+            done += count;
+            visit(batch)?;
+        }
+        Ok(())
+    }
+
+    fn batch(&self, rows: &[RowId], rows_before: usize, meta: &Meta<'_>) -> Result<RecordBatch> {
+        // `interleave` looks at every array that it is given, so it gets only those that are used.
+        let (mut sources, mut source_of) = (Vec::new(), HashMap::new());
+        let mut pick = |row: RowId| {
+            let source = *source_of.entry(row.batch).or_insert_with(|| {
+                sources.push(&self.buffer[row.batch as usize]);
+                sources.len() - 1
+            });
+            (source, row.row as usize)
+        };
+        let picks: Vec<_> = rows.iter().map(|&row| pick(row)).collect();
+        let mut from_buffer: HashMap<usize, Vec<_>> = HashMap::new();
+        let mut from_table: HashMap<usize, Vec<_>> = HashMap::new();
+        for (index, patches) in rows.iter().enumerate().filter_map(|(index, row)| Some((index, self.patches.get(row)?)))
+        {
+            for (column, origin) in patches {
+                match origin {
+                    Origin::Buffer(row) => from_buffer.entry(*column).or_default().push((index, pick(*row))),
+                    Origin::Stored(row) => from_table.entry(*column).or_default().push((index, row)),
+                }
+            }
+        }
+
+        let keys: Vec<&dyn Array> = sources.iter().map(|source| &source.keys as _).collect();
+        let repeated = |text| Arc::new(StringArray::new_repeated(text, rows.len())) as ArrayRef;
+        let mut columns = vec![
+            repeated(meta.instant),
+            sequence_numbers(meta, rows_before, rows.len()),
+            interleave(&keys, &picks)?,
+            repeated(meta.partition),
+            repeated(meta.file_name),
+        ];
+        for (column, field) in self.schema.stored.fields().iter().enumerate() {
+            // Batches from before the column was added lack it.
+            let lacking = sources.iter().filter(|source| source.changes.rows.num_columns() <= column);
+            let nulls =
+                new_null_array(field.data_type(), lacking.map(|source| source.changes.len()).max().unwrap_or(0));
+            let mut arrays: Vec<&dyn Array> = sources
+                .iter()
+                .map(|source| source.changes.rows.columns().get(column).unwrap_or(&nulls).as_ref())
+                .collect();
+            let (buffered, stored) = (from_buffer.remove(&column), from_table.remove(&column));
+            if buffered.is_none() && stored.is_none() {
+                columns.push(interleave(&arrays, &picks)?);
+                continue;
+            }
+            let mut picks = picks.clone();
+            buffered.into_iter().flatten().for_each(|(index, pick)| picks[index] = pick);
+            let fetched = self.fetch(column, stored.unwrap_or_default(), arrays.len(), &mut picks)?;
+            arrays.extend(fetched.iter().map(|array| array.as_ref()));
+            columns.push(interleave(&arrays, &picks)?);
+        }
+        Ok(RecordBatch::try_new(self.schema.file.clone(), columns)?)
+    }
+
+    /// Reads one column of stored rows, an array per block, and points `picks` at them.
+    fn fetch(
+        &self,
+        column: usize,
+        mut wanted: Vec<(usize, &StoredRow)>,
+        first_source: usize,
+        picks: &mut [(usize, usize)],
+    ) -> Result<Vec<ArrayRef>> {
+        let projection = Arc::new(self.schema.stored.project(&[column])?);
+        wanted.sort_by_key(|(_, stored)| Arc::as_ptr(&stored.block));
+        let mut arrays = Vec::new();
+        for wanted in wanted.chunk_by(|a, b| Arc::ptr_eq(&a.1.block, &b.1.block)) {
+            let rows = Vec::from_iter(wanted.iter().map(|(_, stored)| stored.row).collect::<BTreeSet<_>>());
+            let mut selection = BooleanBufferBuilder::new(0);
+            for &row in &rows {
+                selection.resize(row);
+                selection.append(true);
+            }
+            let mut parts = Vec::new();
+            wanted[0].1.block.scan(&projection, Some(&selection.finish()), &mut |batch| {
+                parts.push(batch.column(0).clone());
+                Ok(())
+            })?;
+            let values = concat(&parts.iter().map(|part| part.as_ref()).collect::<Vec<_>>())?;
+            if values.len() != rows.len() {
+                return Err(Error::internal("a stored row has gone"));
+            }
+            for (index, stored) in wanted {
+                picks[*index] = (first_source + arrays.len(), rows.partition_point(|&row| row < stored.row));
+            }
+            arrays.push(values);
+        }
+        Ok(arrays)
+    }
+}
+
+fn sequence_numbers(meta: &Meta<'_>, first: usize, count: usize) -> ArrayRef {
+    let mut text = format!("{}_{}_", meta.instant, meta.task);
+    let (prefix, mut numbers) = (text.len(), StringBuilder::with_capacity(count, count * (text.len() + 6)));
+    for number in first..first + count {
+        text.truncate(prefix);
+        text.push_str(itoa::Buffer::new().format(number));
+        numbers.append_value(&text);
+    }
+    Arc::new(numbers.finish())
+}

@@ -1,0 +1,187 @@
+//! Writes the files of one file group for the open commit.
+
+use anabranch_core::{
+    Result,
+    storage::{Upload, join},
+};
+
+use super::{
+    gather::{Gatherer, Meta},
+    groups::{Group, Groups},
+    key_table::RowId,
+    markers,
+};
+use crate::{
+    config::Codec,
+    format::{
+        log,
+        metadata::{LogStat, WriteStat},
+        names,
+        parquet_file::ParquetWriter,
+        rank::Rank,
+        schema::TableSchema,
+    },
+    settings::{Action, Settings},
+    table::{
+        Snapshot, Table,
+        base_file::BaseFileWriter,
+        block::{self, Block, Role},
+        view::{DataFile, Slice},
+    },
+};
+
+/// A log block is built in memory, since its length comes first.
+const MAX_BLOCK_BYTES: usize = 16 << 20;
+
+/// How a group takes its changes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Form {
+    /// A group's first file, so that readers of base files alone see it.
+    Base,
+    Log,
+    /// A log outside the table, for a group that gets a new base file when the commit ends.
+    Staged,
+}
+
+/// One flush's changes to one group.
+#[derive(Default)]
+pub(super) struct Changes<'a> {
+    pub(super) upserts: Vec<RowId>,
+    pub(super) deletes: Vec<(&'a str, Option<&'a Rank>)>,
+    pub(super) needs_rewrite: bool,
+}
+
+/// The files of the open commit.
+#[derive(Clone, Copy)]
+pub(super) struct CommitFiles<'a> {
+    pub(super) table: &'a Table,
+    pub(super) snapshot: &'a Snapshot,
+    pub(super) schema: &'a TableSchema,
+    pub(super) instant: &'a str,
+    pub(super) codec: Codec,
+    pub(super) staged_role: Role,
+    pub(super) memory_bytes: usize,
+}
+
+impl<'a> CommitFiles<'a> {
+    pub(super) fn new(
+        settings: &Settings,
+        table: &'a Table,
+        snapshot: &'a Snapshot,
+        schema: &'a TableSchema,
+        instant: &'a str,
+        memory_bytes: usize,
+    ) -> Self {
+        let staged_role = if settings.action == Action::Append { Role::Appended } else { Role::Settled };
+        Self { table, snapshot, schema, instant, codec: settings.config.codec, staged_role, memory_bytes }
+    }
+
+    pub(super) fn staging_folder(&self) -> String {
+        join(&markers::folder(self.instant), "staged")
+    }
+
+    /// All that a group holds, with what the open commit has written.
+    pub(super) fn blocks(&self, groups: &Groups, group: &Group) -> Result<Vec<Block>> {
+        let read = |folder: &str, files| {
+            block::of_files(self.table, &self.snapshot.timeline, folder, files, Some(self.instant))
+        };
+        let staged = Slice { logs: group.open.staged.clone(), ..Slice::default() };
+        let mut blocks = read(groups.path_of(group), &group.files)?;
+        blocks
+            .extend(read(&self.staging_folder(), &staged)?.into_iter().map(|block| block.with_role(self.staged_role)));
+        Ok(blocks)
+    }
+
+    pub(super) fn next_name(&self, group: &Group, form: Form) -> String {
+        // In version 6 a log is named for its slice, which may be that of a pending compaction.
+        let named_for = if self.table.definition.version < 8 { &group.files.instant } else { self.instant };
+        let versions = group.files.logs.iter().filter_map(DataFile::parsed).filter(|name| name.instant == named_for);
+        match form {
+            Form::Base => names::base(&group.id, group.open.staged.len() as u32, self.instant),
+            Form::Log => {
+                names::log(&group.id, named_for, versions.filter_map(|name| name.log_version).max().unwrap_or(0) + 1)
+            }
+            Form::Staged => names::log(&group.id, self.instant, group.open.staged.len() as u32 + 1),
+        }
+    }
+
+    /// Writes one file, and returns its size.
+    pub(super) fn write(
+        &self,
+        gatherer: &Gatherer<'_>,
+        meta: &Meta<'_>,
+        path: &str,
+        form: Form,
+        changes: &Changes<'_>,
+    ) -> Result<u64> {
+        if form == Form::Base {
+            let mut file = BaseFileWriter::new(self.table, self.schema, path, self.codec, self.memory_bytes);
+            gatherer.each_batch(&changes.upserts, meta, |rows| file.write(&rows))?;
+            return file.finish().map(|written| written.size);
+        }
+        let mut file = self.table.storage.upload(path);
+        let mut block = None;
+        gatherer.each_batch(&changes.upserts, meta, |rows| {
+            let mut writer = match block.take() {
+                Some(writer) => writer,
+                None => ParquetWriter::new(Vec::new(), self.schema, self.codec, &rows, MAX_BLOCK_BYTES)?,
+            };
+            writer.write(&rows)?;
+            if writer.size_bytes() >= MAX_BLOCK_BYTES {
+                return self.append_block(&mut file, log::PARQUET_BLOCK, &writer.finish()?);
+            }
+            block = Some(writer);
+            Ok(())
+        })?;
+        if let Some(writer) = block {
+            self.append_block(&mut file, log::PARQUET_BLOCK, &writer.finish()?)?;
+        }
+        // hudi-rs takes only one kind of ordering value in a block.
+        let ordering =
+            self.table.definition.ordering.as_ref().and_then(|name| self.schema.stored.field_with_name(name).ok());
+        let (ranked, unranked): (Vec<_>, Vec<_>) = changes.deletes.iter().partition(|(_, rank)| rank.is_some());
+        for deletes in [ranked, unranked].iter().filter(|deletes| !deletes.is_empty()) {
+            let content = log::delete_content(deletes, meta.partition, ordering.map(|field| field.data_type()));
+            self.append_block(&mut file, log::DELETE_BLOCK, &content)?;
+        }
+        file.finish()
+    }
+
+    fn append_block(&self, file: &mut Upload, kind: u32, content: &[u8]) -> Result<()> {
+        let header = [(log::INSTANT, self.instant), (log::SCHEMA, &self.schema.file_avro_text)];
+        let [before, after] = log::frame(kind, &header, content.len());
+        [&before, content, &after].into_iter().try_for_each(|bytes| file.append(bytes))
+    }
+
+    /// Adds a written file to what is known of its group.
+    pub(super) fn record(&self, group: &mut Group, partition: &str, form: Form, file: DataFile, changes: &Changes<'_>) {
+        let (rows, deletes) = (changes.upserts.len() as i64, changes.deletes.len() as i64);
+        let stat = WriteStat::new(partition, &file.name, file.size, rows);
+        match form {
+            Form::Base => {
+                group.open.published.push(WriteStat { num_inserts: rows, ..stat });
+                group.files = Slice { instant: self.instant.to_owned(), base: Some(file), logs: Vec::new() };
+            }
+            Form::Log => {
+                let base = group.files.base.as_ref().filter(|_| self.table.definition.version < 8);
+                let name = file.parsed();
+                let log = LogStat {
+                    log_version: name.and_then(|name| name.log_version).unwrap_or(1),
+                    log_offset: 0,
+                    base_file: base.map(|base| base.name.clone()).unwrap_or_default(),
+                    log_files: vec![file.name.clone()],
+                };
+                let prev_commit = name.map_or(self.instant, |name| name.instant).to_owned();
+                let stat =
+                    WriteStat { prev_commit, num_update_writes: rows, num_deletes: deletes, log: Some(log), ..stat };
+                group.open.published.push(stat);
+                group.files.logs.push(file);
+            }
+            Form::Staged => {
+                group.open.staged.push(file);
+                group.open.staged_rows += rows;
+                group.open.staged_deletes += deletes;
+            }
+        }
+    }
+}

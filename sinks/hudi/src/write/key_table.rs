@@ -1,0 +1,97 @@
+//! The distinct keys of a buffer.
+
+use std::hash::BuildHasher;
+
+use anabranch_core::Op;
+use foldhash::quality::FixedState;
+use hashbrown::{HashTable, hash_table::Entry};
+
+use super::admit::{Admitted, Place};
+
+/// A row of the buffer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct RowId {
+    pub(super) batch: u32,
+    pub(super) row: u32,
+}
+
+/// An index into [`KeyTable::keys`].
+pub(super) type KeyId = u32;
+
+pub(super) struct Key {
+    pub(super) first_row: RowId,
+    pub(super) hash: u64,
+    /// Of its last change.
+    pub(super) place: Place,
+    pub(super) has_delete: bool,
+    pub(super) ends_deleted: bool,
+    /// A change takes unchanged values from this key's row.
+    pub(super) wants_row: bool,
+}
+
+pub(super) struct KeyTable<'a> {
+    pub(super) buffer: &'a [Admitted],
+    /// In the order of their first rows.
+    pub(super) keys: Vec<Key>,
+    /// For each row of the buffer in turn.
+    pub(super) key_of_row: Vec<KeyId>,
+    by_hash: HashTable<KeyId>,
+}
+
+#[inline]
+pub(super) fn hash(key: &str) -> u64 {
+    FixedState::default().hash_one(key)
+}
+
+fn text(buffer: &[Admitted], row: RowId) -> &str {
+    buffer[row.batch as usize].keys.value(row.row as usize)
+}
+
+impl<'a> KeyTable<'a> {
+    /// With `keeps_duplicates`, every row counts as a key of its own.
+    pub(super) fn new(buffer: &'a [Admitted], keeps_duplicates: bool) -> Self {
+        let rows = buffer.iter().map(|batch| batch.places.len()).sum();
+        let (mut keys, mut key_of_row) = (Vec::<Key>::with_capacity(rows), Vec::with_capacity(rows));
+        let mut by_hash = HashTable::with_capacity(if keeps_duplicates { 0 } else { rows });
+        for (batch, admitted) in buffer.iter().enumerate() {
+            for (row, (&op, &place)) in admitted.changes.ops.iter().zip(&admitted.places).enumerate() {
+                let (key_text, mut id) = (admitted.keys.value(row), keys.len() as KeyId);
+                let hash = hash(key_text);
+                if !keeps_duplicates {
+                    let is_it = |&id: &KeyId| {
+                        keys[id as usize].hash == hash && text(buffer, keys[id as usize].first_row) == key_text
+                    };
+                    match by_hash.entry(hash, is_it, |&id| keys[id as usize].hash) {
+                        Entry::Occupied(entry) => id = *entry.get(),
+                        Entry::Vacant(entry) => drop(entry.insert(id)),
+                    }
+                }
+                if id as usize == keys.len() {
+                    let first_row = RowId { batch: batch as u32, row: row as u32 };
+                    keys.push(Key { first_row, hash, place, has_delete: false, ends_deleted: false, wants_row: false });
+                }
+                let key = &mut keys[id as usize];
+                if op != Op::FormerKey {
+                    (key.place, key.ends_deleted) = (place, op == Op::Delete);
+                    key.has_delete |= key.ends_deleted;
+                }
+                key.wants_row |=
+                    op == Op::FormerKey || admitted.changes.unchanged.iter().any(|marks| marks.rows.value(row));
+                key_of_row.push(id);
+            }
+        }
+        Self { buffer, keys, key_of_row, by_hash }
+    }
+
+    pub(super) fn text(&self, key: KeyId) -> &'a str {
+        text(self.buffer, self.keys[key as usize].first_row)
+    }
+
+    pub(super) fn find(&self, key: &str) -> Option<KeyId> {
+        self.by_hash.find(hash(key), |&id| self.text(id) == key).copied()
+    }
+
+    pub(super) fn with_hash(&self, hash: u64) -> impl Iterator<Item = KeyId> {
+        self.by_hash.iter_hash(hash).copied().filter(move |&id| self.keys[id as usize].hash == hash)
+    }
+}

@@ -1,0 +1,190 @@
+//! Finds the file groups that may hold each buffered key.
+//!
+//! A group is never missed. One may be named that no longer holds the key, which costs only a needless delete.
+//! Key ranges rule out most groups without reading them. For the rest the keys are read, and their hashes cached.
+
+use anabranch_core::Result;
+use hashbrown::{HashMap, HashSet};
+
+use super::{
+    flush::Flush,
+    groups::Groups,
+    key_table::{self, Key, KeyId},
+};
+use crate::{config::PartitionChanges, format::keys::KeyRange, settings::Action, table::block};
+
+/// With the slack of a hash set.
+const BYTES_PER_CACHED_KEY: usize = 20;
+
+/// What is known of the keys that a group has ever held.
+#[derive(Default)]
+pub(super) struct KeySummary {
+    range: Option<KeyRange>,
+    hashes: Option<HashSet<u64>>,
+    /// The flush that last needed `hashes`.
+    last_used: u64,
+}
+
+impl KeySummary {
+    pub(super) fn add<'a>(&mut self, keys: impl Iterator<Item = &'a str>) {
+        if self.range.is_some() {
+            for key in keys {
+                self.range.iter_mut().for_each(|range| range.add(key));
+                self.hashes.iter_mut().for_each(|hashes| _ = hashes.insert(key_table::hash(key)));
+            }
+        }
+    }
+
+    pub(super) fn of_new_group() -> Self {
+        Self { range: Some(KeyRange::EMPTY), ..Self::default() }
+    }
+
+    fn cached_bytes(&self) -> usize {
+        self.hashes.as_ref().map_or(0, |hashes| hashes.len() * BYTES_PER_CACHED_KEY)
+    }
+}
+
+/// Pairs of key and group, sorted.
+#[derive(Default)]
+pub(super) struct Hits(pub(super) Vec<(KeyId, usize)>);
+
+impl Flush<'_> {
+    /// Whether settling a key takes its stored state, and not only its whereabouts.
+    pub(super) fn needs_state(&self, key: &Key) -> bool {
+        key.wants_row || self.is_ordered || self.settings.action == Action::InsertIfAbsent
+    }
+
+    /// Whether a key may be stored in another partition than that of its last change.
+    pub(super) fn may_be_elsewhere(&self, key: &Key) -> bool {
+        let looks_up = self.settings.config.partition_changes == PartitionChanges::Lookup;
+        self.partition_can_change && (looks_up || key.has_delete || key.place.partition.is_none())
+    }
+
+    fn is_searched(&self, key: &Key) -> bool {
+        self.settings.action != Action::Append
+            && (self.table.definition.buckets.is_none() || self.needs_state(key) || self.may_be_elsewhere(key))
+    }
+
+    /// Whether to look for a key in a group of its bucket.
+    fn is_candidate(&self, key: &Key, partition: u32) -> bool {
+        match key.place.partition == Some(partition) {
+            // The bucket's own group is written in any case.
+            true => self.table.definition.buckets.is_none() || self.needs_state(key) || key.ends_deleted,
+            false => self.may_be_elsewhere(key),
+        }
+    }
+
+    pub(super) fn locate(&self, groups: &mut Groups, memory_bytes: usize) -> Result<Hits> {
+        let keys = &self.keys.keys;
+        let mut by_bucket: HashMap<u32, Vec<(u128, KeyId)>> = HashMap::new();
+        for (id, key) in (0..).zip(keys).filter(|(_, key)| !groups.groups.is_empty() && self.is_searched(key)) {
+            by_bucket.entry(key.place.bucket).or_default().push((KeyRange::ordinal(self.keys.text(id)), id));
+        }
+        by_bucket.values_mut().for_each(|sorted| sorted.sort_unstable());
+
+        // For each group, the run of its bucket's keys that lies in its range.
+        let mut runs = Vec::new();
+        let mut range_edges: HashMap<u32, Vec<i32>> =
+            by_bucket.iter().map(|(&b, keys)| (b, vec![0; keys.len() + 1])).collect();
+        for index in 0..groups.groups.len() {
+            let group = &groups.groups[index];
+            let Some((sorted, edges)) = by_bucket.get(&group.bucket).zip(range_edges.get_mut(&group.bucket)) else {
+                continue;
+            };
+            if !groups.is_current(group.partition) {
+                continue;
+            }
+            let range = self.range_of(groups, index)?;
+            let run =
+                sorted.partition_point(|key| key.0 < range.first)..sorted.partition_point(|key| key.0 <= range.last);
+            if !run.is_empty() {
+                edges[run.start] += 1;
+                edges[run.end] -= 1;
+                runs.push((index, &sorted[run]));
+            }
+        }
+        // A delete that only one range covers goes there unchecked, so tables with rising keys are never read.
+        let mut needs_no_check = vec![false; keys.len()];
+        for (bucket, sorted) in &by_bucket {
+            let mut ranges = 0;
+            for (&(_, id), edge) in sorted.iter().zip(&range_edges[bucket]) {
+                ranges += edge;
+                let key = &keys[id as usize];
+                needs_no_check[id as usize] = ranges == 1 && key.ends_deleted && !self.needs_state(key);
+            }
+        }
+
+        let mut hits = Vec::new();
+        let mut cached_bytes = make_room(groups, memory_bytes, self.number);
+        for (index, run) in runs {
+            let partition = groups.groups[index].partition;
+            let is_candidate =
+                |id: KeyId| self.is_searched(&keys[id as usize]) && self.is_candidate(&keys[id as usize], partition);
+            let candidates = || run.iter().map(|&(_, id)| id).filter(|&id| is_candidate(id));
+            if candidates().all(|id| needs_no_check[id as usize]) {
+                hits.extend(candidates().map(|id| (id, index)));
+                continue;
+            }
+            let summary = &mut groups.groups[index].keys;
+            summary.last_used = self.number;
+            match &summary.hashes {
+                Some(hashes) if hashes.len() < run.len() => {
+                    let held = hashes.iter().flat_map(|&hash| self.keys.with_hash(hash));
+                    hits.extend(held.filter(|&id| is_candidate(id)).map(|id| (id, index)));
+                }
+                Some(hashes) => hits
+                    .extend(candidates().filter(|&id| hashes.contains(&keys[id as usize].hash)).map(|id| (id, index))),
+                None => {
+                    let room = memory_bytes.saturating_sub(cached_bytes) / BYTES_PER_CACHED_KEY;
+                    self.read_keys(groups, index, room, |id| hits.extend(is_candidate(id).then_some((id, index))))?;
+                    cached_bytes += groups.groups[index].keys.cached_bytes();
+                }
+            }
+        }
+        hits.sort_unstable();
+        hits.dedup();
+        Ok(Hits(hits))
+    }
+
+    fn range_of(&self, groups: &mut Groups, index: usize) -> Result<KeyRange> {
+        if let Some(range) = groups.groups[index].keys.range {
+            return Ok(range);
+        }
+        let mut range = KeyRange::EMPTY;
+        for block in self.files.blocks(groups, &groups.groups[index])? {
+            range.merge(block.key_range()?);
+        }
+        Ok(*groups.groups[index].keys.range.insert(range))
+    }
+
+    /// Reports the buffered keys that a group holds, and caches its hashes if there are at most `room` of them.
+    fn read_keys(&self, groups: &mut Groups, index: usize, room: usize, mut found: impl FnMut(KeyId)) -> Result<()> {
+        let (mut range, mut hashes) = (KeyRange::EMPTY, Some(HashSet::new()));
+        let key_column = block::key_columns(self.files.schema, None);
+        for block in self.files.blocks(groups, &groups.groups[index])? {
+            block.versions(&key_column, |key, _| {
+                range.add(key);
+                hashes.take_if(|hashes| hashes.insert(key_table::hash(key)) && hashes.len() > room);
+                self.keys.find(key).into_iter().for_each(&mut found);
+            })?;
+        }
+        groups.groups[index].keys = KeySummary { range: Some(range), hashes, last_used: self.number };
+        Ok(())
+    }
+}
+
+/// Drops cached hashes until they fit, and those that recent flushes did without. Returns the bytes that are left.
+fn make_room(groups: &mut Groups, memory_bytes: usize, flush: u64) -> usize {
+    const IDLE_FLUSHES: u64 = 16;
+    let mut cached: Vec<_> =
+        groups.groups.iter_mut().map(|group| &mut group.keys).filter(|k| k.hashes.is_some()).collect();
+    cached.sort_by_key(|summary| std::cmp::Reverse(summary.last_used));
+    let mut kept_bytes = 0;
+    for summary in cached {
+        match kept_bytes + summary.cached_bytes() {
+            bytes if bytes <= memory_bytes && flush - summary.last_used < IDLE_FLUSHES => kept_bytes = bytes,
+            _ => summary.hashes = None,
+        }
+    }
+    kept_bytes
+}

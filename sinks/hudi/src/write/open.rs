@@ -1,0 +1,191 @@
+//! Takes a table for writing: the lease, the safety checks, recovery from a crash, and the position.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anabranch_core::{Error, Lease, OpenContext, Position, Result, can_convert, storage::Storage, types};
+use arrow_schema::SchemaRef;
+
+use super::{TableWriter, admit::Admitter, checkpoint::Checkpoint, groups::Groups};
+use crate::{
+    format::{properties::Properties, schema::TableSchema, timeline::Timeline},
+    services::{Scheduler, rollback},
+    settings::{Action, Settings},
+    table::{Snapshot, Table, definition::Definition, takeover},
+};
+
+/// What a table was found to be.
+pub(crate) struct Inspection {
+    pub(crate) table: Table,
+    /// `None` if the table does not exist.
+    properties: Option<Properties>,
+    snapshot: Snapshot,
+    schema: TableSchema,
+    checkpoint: Checkpoint,
+}
+
+pub(crate) fn lease_path(storage: &Storage, holder: &str) -> PathBuf {
+    storage.location().local_path().join(format!(".hoodie/.locks/anabranch-{holder}.lock"))
+}
+
+fn take_lease(storage: &Storage) -> Result<Lease> {
+    Lease::acquire(&lease_path(storage, "writer"), &format!("the table {}", storage.location()))
+}
+
+/// Refuses a table that cannot be written safely with these settings. Changes nothing.
+pub(crate) fn inspect(storage: &Storage, settings: &Settings) -> Result<Inspection> {
+    let in_table = |error: Error| error.context(storage.location());
+    let properties = Properties::read(storage)?;
+    let definition = match &properties {
+        Some(properties) => {
+            let definition = Definition::parse(properties, settings).map_err(in_table)?;
+            takeover::check_features(properties).map_err(in_table)?;
+            if !settings.config.drop_metadata_table {
+                takeover::check_no_metadata_table(properties).map_err(in_table)?;
+            }
+            definition
+        }
+        None => {
+            if [6, 9].into_iter().any(|v| Timeline::load(storage, v).is_ok_and(|found| !found.instants.is_empty())) {
+                return Err(in_table(Error::failed("there is a timeline, but `hoodie.properties` is missing")));
+            }
+            Definition::for_new_table(settings)
+        }
+    };
+    definition.check_matches(settings).map_err(in_table)?;
+    let mut table = Table { storage: storage.clone(), definition };
+    let snapshot = table.snapshot()?;
+    let schema = table.schema(&snapshot.timeline)?;
+    let checkpoint = Checkpoint::recover(storage, &snapshot.timeline)?;
+    if properties.is_some() {
+        takeover::check_state(&table, &snapshot, &schema).map_err(in_table)?;
+        if !table.definition.is_recorded || checkpoint.has_later_foreign_write {
+            takeover::check_rows(&mut table, &snapshot, &schema, settings.config.listing_tasks).map_err(in_table)?;
+        }
+    }
+    Ok(Inspection { table, properties, snapshot, schema, checkpoint })
+}
+
+impl Inspection {
+    pub(crate) fn check_column_types(&self, settings: &Settings) -> Result<()> {
+        let stored = settings
+            .table
+            .columns
+            .iter()
+            .filter_map(|(name, ours)| Some((name, ours, self.schema.logical.field_with_name(name).ok()?)));
+        match stored.into_iter().find(|(_, ours, stored)| !can_convert(ours, stored.data_type())) {
+            Some((name, ours, stored)) => Err(Error::failed(format!(
+                "column `{name}` is {} in `columns`, but {} in {}",
+                types::name(ours),
+                types::name(stored.data_type()),
+                self.table.storage.location()
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_exists_if_needed(&self, settings: &Settings) -> Result<()> {
+        let only_deletes = matches!(settings.action, Action::Delete | Action::NamePartition);
+        if self.properties.is_some() || (settings.config.create_table && !only_deletes) {
+            return Ok(());
+        }
+        let error = Error::failed(format!("there is no Hudi table at {}", self.table.storage.location()));
+        Err(if only_deletes { error } else { error.with_hint("run `anabranch create`, or set `create-table: true`") })
+    }
+}
+
+/// Returns false if the table exists.
+pub(crate) fn create(storage: &Storage, settings: &Settings) -> Result<bool> {
+    if inspect(storage, settings)?.properties.is_some() {
+        return Ok(false);
+    }
+    let _lease = take_lease(storage)?;
+    let mut definition = Definition::for_new_table(settings);
+    let columns = &settings.table.columns;
+    let needed = || definition.key.iter().chain(&definition.partitioning.fields).chain(&definition.ordering);
+    // Readers fail on a schema that lacks one of these. Without a schema, the first commit brings it.
+    if needed().all(|name| columns.contains_key(name)) {
+        let in_order = definition.key.iter().chain(columns.keys()).filter_map(|name| columns.get_key_value(name));
+        let write_time = settings.config.write_time_field.as_deref().map(|name| (name, &*super::admit::WRITE_TIME));
+        let schema = TableSchema::empty(&definition.name)?
+            .extended(in_order.map(|(name, t)| (name.as_str(), t)).chain(write_time));
+        definition.create_schema = Some(schema.map_err(Error::failed)?.avro_text);
+    }
+    create_files(&Table { storage: storage.clone(), definition }).map(|()| true)
+}
+
+pub(super) fn create_files(table: &Table) -> Result<()> {
+    // Java's readers list these folders, and fail if they are missing.
+    table.storage.create_folder(if table.definition.version < 8 {
+        ".hoodie/archived"
+    } else {
+        ".hoodie/timeline/history"
+    })?;
+    table.definition.to_properties().create(&table.storage)?;
+    tracing::info!("created the Hudi table {}", table.storage.location());
+    Ok(())
+}
+
+impl TableWriter {
+    pub(crate) fn open(
+        storage: Storage,
+        settings: Arc<Settings>,
+        context: &OpenContext,
+    ) -> Result<(Self, Position, Option<SchemaRef>)> {
+        if settings.commit_policy().all_or_nothing && !context.bounded {
+            return Err(Error::failed(format!(
+                "{} is one commit at the end of the input",
+                settings.operation_type().to_lowercase()
+            ))
+            .with_hint("run with `--once`"));
+        }
+        // A table that is refused is left without even a lock file. One that has had a lease is inspected under it.
+        if !lease_path(&storage, "writer").exists()
+            && (Properties::read(&storage)?.is_some() || !settings.config.create_table)
+        {
+            inspect(&storage, &settings)?.check_exists_if_needed(&settings)?;
+        }
+        let lease = take_lease(&storage)?;
+        let inspection = inspect(&storage, &settings)?;
+        inspection.check_exists_if_needed(&settings)?;
+        let Inspection { mut table, properties, mut snapshot, schema, checkpoint } = inspection;
+        let exists = properties.is_some();
+        if let Some(mut properties) = properties {
+            rollback::check_pending_writes_are_ours(&snapshot.timeline)?;
+            if settings.config.drop_metadata_table {
+                takeover::drop_metadata_table(&storage, &mut properties)?;
+            }
+            if !table.definition.is_recorded {
+                table.definition.record_index(&mut properties);
+                table.definition.is_recorded = true;
+                properties.replace(&storage)?;
+            }
+            rollback::run(&table, &mut snapshot.timeline)?;
+        }
+
+        let mut services = Scheduler::new(table.clone(), settings.clone(), context);
+        if exists {
+            services.at_open(&snapshot.timeline)?;
+            snapshot = table.snapshot()?;
+        }
+        // What an overwrite leaves is the whole source, so it reads all of that.
+        let position = if settings.replaces.is_some() { Position::default() } else { checkpoint.position.clone() };
+        let known_schema = (!schema.is_empty()).then(|| schema.logical.clone());
+        let writer = Self {
+            admitter: Admitter::new(schema),
+            groups: Groups::new(settings.replaces.is_some() || !exists),
+            buffer: Vec::new(),
+            buffered_bytes: 0,
+            open_commit: None,
+            flushes: 0,
+            memory_bytes: context.memory_bytes,
+            settings,
+            table,
+            exists,
+            lease,
+            snapshot,
+            checkpoint,
+            services,
+        };
+        Ok((writer, position, known_schema))
+    }
+}

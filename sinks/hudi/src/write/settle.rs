@@ -1,0 +1,134 @@
+//! Reduces the changes to each key to the one that is written.
+//!
+//! Hudi's readers disagree on late deletes and on rows that follow a delete. So a change that loses is dropped here,
+//! and they only ever see changes that win.
+
+use anabranch_core::{Op, Result};
+use hashbrown::HashMap;
+
+use super::{
+    flush::Flush,
+    key_table::{KeyId, RowId},
+    stored::{StoredKeys, StoredRow},
+};
+use crate::{
+    config::Duplicates,
+    format::rank::{Rank, is_late},
+    settings::Action,
+};
+
+/// Where a value that the source left out is found.
+#[derive(Clone)]
+pub(super) enum Origin {
+    Buffer(RowId),
+    Stored(StoredRow),
+}
+
+/// For each row with unchanged values, pairs of column and origin.
+pub(super) type Patches = HashMap<RowId, Vec<(usize, Origin)>>;
+
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Outcome {
+    /// `None` if the table stays as it is.
+    pub(super) winner: Option<RowId>,
+    pub(super) is_delete: bool,
+    last_upsert: Option<RowId>,
+}
+
+impl Flush<'_> {
+    pub(super) fn rank(&self, row: RowId) -> Option<&Rank> {
+        self.keys.buffer[row.batch as usize].rank(row.row as usize)
+    }
+
+    /// An outcome for each key.
+    pub(super) fn settle(&self, stored: &StoredKeys) -> Result<(Vec<Outcome>, Patches)> {
+        let (mut outcomes, mut patches) = (vec![Outcome::default(); self.keys.keys.len()], Patches::new());
+        let (config, inserts) = (&self.settings.config, self.settings.action == Action::InsertIfAbsent);
+        let (mut late_deletes, mut dropped_inserts, mut index) = (0, 0, 0);
+        for (batch, admitted) in (0..).zip(self.keys.buffer) {
+            let changes = &admitted.changes;
+            for (row, &op) in changes.ops.iter().enumerate() {
+                let (key, id) = (self.keys.key_of_row[index], RowId { batch, row: row as u32 });
+                index += 1;
+                let winner = outcomes[key as usize].winner;
+                if op == Op::FormerKey {
+                    continue;
+                }
+                if inserts && (winner.is_some() || stored.get(&key).is_some_and(|stored| stored.is_live)) {
+                    if config.duplicates == Duplicates::Fail {
+                        return Err(changes
+                            .refuse(row, format!("a row with the key {:?} exists already", self.keys.text(key)))
+                            .with_hint(
+                                "set `hoodie.datasource.write.operation: upsert`, or `hoodie.insert.dup.policy: DROP`",
+                            ));
+                    }
+                    dropped_inserts += 1;
+                    continue;
+                }
+                if self.is_ordered && !inserts {
+                    let rival = match winner.map(|winner| self.rank(winner)) {
+                        Some(rank) if config.combine || rank.is_none() => rank,
+                        _ => stored.get(&key).and_then(|stored| stored.rank.as_ref()),
+                    };
+                    if is_late(admitted.rank(row), rival) {
+                        late_deletes += usize::from(op == Op::Delete);
+                        continue;
+                    }
+                }
+                let unchanged = changes.unchanged.iter().filter(|marks| op == Op::Upsert && marks.rows.value(row));
+                for column in unchanged.map(|marks| marks.column) {
+                    let from = if changes.ops.get(row + 1) == Some(&Op::FormerKey) {
+                        self.keys.key_of_row[index]
+                    } else {
+                        key
+                    };
+                    let origin = self.origin(from, key, column, &outcomes, &patches, stored)?.ok_or_else(|| {
+                        let name = changes.rows.schema_ref().field(column).name();
+                        changes
+                            .refuse(
+                                row,
+                                format!(
+                                    "column `{name}`: the source left it out as unchanged, but no earlier row has it"
+                                ),
+                            )
+                            .with_hint("the table lacks this row's history; load a new table from a fresh snapshot")
+                    })?;
+                    patches.entry(id).or_default().push((column, origin));
+                }
+                let last_upsert = if op == Op::Upsert { Some(id) } else { outcomes[key as usize].last_upsert };
+                outcomes[key as usize] = Outcome { winner: Some(id), is_delete: op == Op::Delete, last_upsert };
+            }
+        }
+        let table = &self.settings.table.name;
+        if late_deletes > 0 {
+            tracing::warn!(
+                "table {table}: {late_deletes} deletes lost to rows with a larger ordering value; see `ordered-deletes`"
+            );
+        }
+        if dropped_inserts > 0 {
+            tracing::info!("table {table}: dropped {dropped_inserts} rows whose keys exist");
+        }
+        Ok((outcomes, patches))
+    }
+
+    /// The latest value that the row of the key `from` has had in `column`.
+    fn origin(
+        &self,
+        from: KeyId,
+        to: KeyId,
+        column: usize,
+        outcomes: &[Outcome],
+        patches: &Patches,
+        stored: &StoredKeys,
+    ) -> Result<Option<Origin>> {
+        if let Some(row) = outcomes[from as usize].last_upsert {
+            let patch = patches.get(&row).and_then(|patches| patches.iter().find(|(patched, _)| *patched == column));
+            return Ok(Some(patch.map_or(Origin::Buffer(row), |(_, origin)| origin.clone())));
+        }
+        Ok(match stored.get(&from).and_then(|stored| stored.row.clone()) {
+            None if from != to => self.find_in_history(from)?,
+            row => row,
+        }
+        .map(Origin::Stored))
+    }
+}

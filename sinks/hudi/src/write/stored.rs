@@ -1,0 +1,119 @@
+//! Reads what the table holds for the keys whose outcome depends on it.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use anabranch_core::Result;
+use hashbrown::HashMap;
+
+use super::{flush::Flush, groups::Groups, key_table::KeyId, locate::Hits};
+use crate::{
+    format::rank::{Rank, is_late},
+    table::{
+        block::{self, Block, Version},
+        view,
+    },
+};
+
+#[derive(Clone)]
+pub(super) struct StoredRow {
+    pub(super) block: Arc<Block>,
+    pub(super) row: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Stored {
+    pub(super) is_live: bool,
+    /// Of the row, or of the delete that removed it.
+    pub(super) rank: Option<Rank>,
+    /// The highest rank in the files, which a reader may still compare with.
+    pub(super) highest_rank: Option<Rank>,
+    /// The last row, even if it has been deleted since.
+    pub(super) row: Option<StoredRow>,
+    /// The block of the last change.
+    changed_in: Option<Arc<Block>>,
+}
+
+pub(super) type StoredKeys = HashMap<KeyId, Stored>;
+
+impl Stored {
+    fn apply(&mut self, block: &Arc<Block>, Version { row, rank }: Version, merges_by_ordering: bool) {
+        self.note_rank(&rank);
+        if !(merges_by_ordering && is_late(rank.as_ref(), self.rank.as_ref())) {
+            (self.is_live, self.rank, self.changed_in) = (row.is_some(), rank, Some(block.clone()));
+            self.row = row.map(|row| StoredRow { block: block.clone(), row }).or(self.row.take());
+        }
+    }
+
+    fn note_rank(&mut self, rank: &Option<Rank>) {
+        if self.highest_rank.is_none() || is_late(self.highest_rank.as_ref(), rank.as_ref()) {
+            self.highest_rank.clone_from(rank);
+        }
+    }
+
+    /// Of a row that has moved between partitions, the live copy counts, else the one that changed last.
+    fn combine(&mut self, mut other: Self) {
+        let recency = |stored: &Self| {
+            let instants = [stored.changed_in.as_ref(), stored.row.as_ref().map(|row| &row.block)];
+            (stored.is_live, instants.map(|block| block.map(|block| block.instant.clone())))
+        };
+        if recency(&other) > recency(self) {
+            std::mem::swap(self, &mut other);
+        }
+        self.note_rank(&other.highest_rank);
+        self.row = self.row.take().or(other.row);
+    }
+}
+
+impl Flush<'_> {
+    pub(super) fn read_stored(&self, groups: &Groups, hits: &Hits) -> Result<StoredKeys> {
+        let is_wanted = |key: KeyId| self.needs_state(&self.keys.keys[key as usize]);
+        let mut stored = StoredKeys::new();
+        for index in hits.0.iter().filter(|(key, _)| is_wanted(*key)).map(|(_, group)| *group).collect::<BTreeSet<_>>()
+        {
+            let blocks = self.files.blocks(groups, &groups.groups[index])?;
+            for (key, found) in
+                self.fold(blocks, |key| is_wanted(key) && hits.0.binary_search(&(key, index)).is_ok())?
+            {
+                stored.entry(key).or_default().combine(found);
+            }
+        }
+        Ok(stored)
+    }
+
+    fn fold(&self, blocks: Vec<Block>, is_wanted: impl Fn(KeyId) -> bool) -> Result<StoredKeys> {
+        let definition = &self.table.definition;
+        let key_columns = block::key_columns(self.files.schema, definition.ordering.as_deref());
+        let mut stored = StoredKeys::new();
+        for block in blocks.into_iter().map(Arc::new) {
+            let by_ordering = definition.merges_by_ordering && block.role != block::Role::Settled;
+            block.versions(&key_columns, |key, version| {
+                if let Some(key) = self.keys.find(key).filter(|&key| is_wanted(key)) {
+                    stored.entry(key).or_default().apply(&block, version, by_ordering);
+                }
+            })?;
+        }
+        Ok(stored)
+    }
+
+    /// The last row of a deleted key in any slice that has not been cleaned.
+    ///
+    /// The two halves of a key change may fall into different commits, with a rewrite of the file between them.
+    pub(super) fn find_in_history(&self, key: KeyId) -> Result<Option<StoredRow>> {
+        let (mut found, bucket) = (Stored::default(), self.keys.keys[key as usize].place.bucket);
+        let snapshot = self.files.snapshot;
+        for group in view::all_groups(self.table, snapshot, self.settings.config.listing_tasks)? {
+            if self.table.definition.buckets.is_some() && crate::format::names::bucket_of(&group.id) != Some(bucket) {
+                continue;
+            }
+            for slice in group.slices.iter().rev() {
+                let blocks = block::of_files(self.table, &snapshot.timeline, &group.partition, slice, None)?;
+                if let Some(stored) = self.fold(blocks, |other| other == key)?.remove(&key).filter(|s| s.row.is_some())
+                {
+                    found.combine(Stored { is_live: false, changed_in: None, ..stored });
+                    break;
+                }
+            }
+        }
+        Ok(found.row)
+    }
+}

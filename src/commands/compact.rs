@@ -1,0 +1,46 @@
+//! `anabranch compact`.
+
+use anabranch_core::Maintenance;
+use clap::ValueEnum;
+
+use super::selection::Selection;
+use crate::{
+    config::{ConfigArgs, Purpose},
+    failure::Outcome,
+};
+
+/// Runs Hudi's planned compactions, then cleans and archives. Works while the job runs
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    #[command(flatten)]
+    selection: Selection,
+
+    /// What runs the compactions
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Engine::Native)]
+    engine: Engine,
+
+    /// Only prints the planned compactions, or the spark-submit commands for them
+    #[arg(long)]
+    dry_run: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Engine {
+    /// This process
+    Native,
+    /// Spark, through spark-submit and the sink's spark.* settings
+    Spark,
+}
+
+impl Args {
+    pub(super) fn run(self) -> Outcome {
+        let job = self.config.job(Purpose::BoundedRun)?;
+        // A merge holds this much for its keys, and as much again for the file that it writes.
+        let memory_bytes = job.memory_limit_bytes / 3;
+        let request = Maintenance { delegate: self.engine == Engine::Spark, dry_run: self.dry_run, memory_bytes };
+        self.selection.report(&job, async |target| target.sink.maintain(request).await)
+    }
+}
