@@ -4,11 +4,13 @@
 //! the upkeep. All four block; `sink` alone is async.
 
 mod config;
+mod foreign_options;
 mod format;
 mod parallel;
 mod services;
 mod settings;
 mod sink;
+mod sizing;
 mod table;
 #[cfg(test)]
 mod tests;

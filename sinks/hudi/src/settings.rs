@@ -3,14 +3,17 @@
 use std::sync::Arc;
 
 use anabranch_core::{
-    CommitPolicy, Location, OneOrMany, Problem, Sink, SinkConfig, SinkContext, SourceKind, TableSpec, types,
+    Advice, CommitPolicy, ForeignOption, Location, OneOrMany, Problem, Sink, SinkConfig, SinkContext, SourceKind,
+    TableSpec, Volumes, types,
 };
 
 use crate::{
     config::{CompactionMode, Duplicates, HudiConfig, IndexType, Operation, TableType, WriteMode},
+    foreign_options,
     format::{keys, rank, schema},
     services::spark,
     sink::HudiSink,
+    sizing,
 };
 
 #[derive(Debug)]
@@ -170,9 +173,15 @@ impl Settings {
 
 impl SinkConfig for HudiConfig {
     const TYPE: &'static str = "hudi";
+    const FOREIGN_OPTIONS: &'static [ForeignOption] = foreign_options::FOREIGN_OPTIONS;
 
     fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
+        problems.extend(sizing::contradictions(&self));
         Some(Arc::new(HudiSink::new(Settings::check(self, job, problems)?)))
+    }
+
+    fn advise(&self, volumes: &Volumes) -> Vec<Advice> {
+        sizing::advise(self, volumes)
     }
 }
 
