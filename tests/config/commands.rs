@@ -100,3 +100,13 @@ fn a_closed_stdout_is_no_failure_and_a_full_disk_is() {
         }
     }
 }
+
+#[test]
+fn a_parameter_that_is_offered_in_place_of_another_tools_option_exists() {
+    let reference = run(&["explain", "--all", "--format", "markdown"]).assert_success().stdout;
+    let offered: Vec<_> = reference.split("| use `").skip(1).filter_map(|rest| rest.split('`').next()).collect();
+    assert!(offered.contains(&"table.type"));
+    for key in offered {
+        assert!(run(&["explain", key]).assert_success().stdout.contains("Required:"), "{key}");
+    }
+}

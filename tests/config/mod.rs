@@ -5,6 +5,7 @@ mod commands;
 mod diagnostics;
 mod examples;
 mod formats;
+mod kafka;
 mod parity;
 mod secrets;
 mod show;

@@ -95,3 +95,15 @@ fn the_errors_of_a_run_are_masked_too() {
     let stderr = process::run(job.command("run", &["--once"]).env("ANABRANCH_LOG", "trace")).assert_success().stderr;
     assert!(!stderr.contains(SECRET), "{stderr}");
 }
+
+#[test]
+fn reports_on_stdout_are_masked_too() {
+    let job =
+        Job::new(&FILE_JOB.replace("./lake", "./${file:secret.txt}").replace("[id]", "[id]\n    columns: {id: int}"));
+    job.write("secret.txt", SECRET);
+    for subcommand in ["create", "compact"] {
+        let finished = job.run(subcommand, &[]).assert_success();
+        assert!(!(finished.stdout + &finished.stderr).contains(SECRET), "{subcommand}");
+    }
+    assert!(job.path(SECRET).join("orders").exists());
+}
