@@ -1,1 +1,5 @@
+mod examples;
+mod files;
+mod hudi;
+mod kafka;
 mod support;

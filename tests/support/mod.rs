@@ -5,9 +5,11 @@
 pub(crate) mod hudi_rs;
 pub(crate) mod job;
 pub(crate) mod kafka;
+pub(crate) mod lake;
 pub(crate) mod orders;
 pub(crate) mod process;
 pub(crate) mod python;
+pub(crate) mod rows;
 mod servers;
 pub(crate) mod spark;
 pub(crate) mod wait;

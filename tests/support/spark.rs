@@ -11,6 +11,9 @@ use tempfile::NamedTempFile;
 
 use super::{project_path, servers};
 
+/// The longest wait for a Spark job that queues behind those of other tests.
+pub(crate) const QUEUED_LIMIT: std::time::Duration = std::time::Duration::from_secs(900);
+
 /// A release of Hudi.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Hudi {

@@ -192,8 +192,10 @@ impl Session<'_> {
         for batch in event.batches {
             let batch = stop.map_or_else(|| batch.clone(), |(at, _)| batch.between(0, at.offset));
             if !batch.is_empty() {
-                self.lane.progress().record_write(batch.len());
+                let (progress, changes) = (self.lane.progress(), batch.len());
+                progress.record_write(changes);
                 self.writer.write(batch).await?;
+                tracing::trace!("sink {}, table {}: buffered {changes} changes", progress.sink, progress.table);
                 self.has_data = true;
             }
         }

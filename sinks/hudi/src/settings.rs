@@ -104,7 +104,9 @@ impl Settings {
         }
         let of_table = table.key.iter().map(|name| ("key".to_owned(), name));
         for (key, name) in of_table.chain(table.columns.keys().map(|name| (format!("columns.{name}"), name))) {
-            problems.extend(schema::check_name(name).err().map(|why| Problem::error(key, why).in_table(&table.name)));
+            let checked =
+                table.columns.get(name).map_or_else(|| schema::check_name(name), |t| schema::check_column(name, t));
+            problems.extend(checked.err().map(|why| Problem::error(key, why).in_table(&table.name)));
         }
         let of_sink = partition_fields.iter().map(|name| (PARTITION_FIELDS, name));
         let of_sink = of_sink.chain(config.ordering.iter().map(|name| (ORDERING, name)));

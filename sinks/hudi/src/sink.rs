@@ -46,9 +46,7 @@ impl Sink for HudiSink {
     async fn probe(&self) -> Result<()> {
         self.with_storage(|storage, settings| {
             storage.check_writable()?;
-            let found = open::inspect(&storage, &settings)?;
-            found.check_exists_if_needed(&settings)?;
-            found.check_column_types(&settings)
+            open::inspect_for_writing(&storage, &settings)?.check_column_types(&settings)
         })
         .await
     }

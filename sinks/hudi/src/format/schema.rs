@@ -42,6 +42,11 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
     Err(format!("Hudi cannot store the name {name:?}: it takes letters, digits and `_`, and no digit first"))
 }
 
+/// Checks a column's name, and those inside its type.
+pub(crate) fn check_column(name: &str, data_type: &DataType) -> Result<(), String> {
+    avro_field(name, &stored_type(data_type), "").map(drop)
+}
+
 impl TableSchema {
     pub(crate) fn empty(table_name: &str) -> Result<Self> {
         let mut name: String = table_name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
@@ -182,7 +187,7 @@ fn to_avro(name: &str, stored: &DataType, scope: &str) -> Result<Value, String> 
             let fields = fields.iter().map(|field| avro_field(field.name(), field.data_type(), &inner_scope));
             json!({"type": "record", "name": name, "namespace": scope, "fields": fields.collect::<Result<Value, _>>()?})
         }
-        other => return Err(format!("column `{name}`: Hudi cannot store {}", types::name(other))),
+        other => return Err(format!("Hudi cannot store {}", types::name(other))),
     };
     Ok(json!(["null", schema]))
 }

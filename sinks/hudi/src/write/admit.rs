@@ -101,42 +101,41 @@ impl Admitter {
     }
 
     fn extend_schema(&mut self, batch: &ChangeBatch, settings: &Settings, table: &Definition) -> Result<()> {
-        let fields = batch.rows.schema_ref().fields();
         let write_time = settings.config.write_time_field.as_deref();
-        if let Some(name) = write_time.filter(|name| fields.find(name).is_some()) {
-            return Err(
-                batch.refuse(0, format!("column `{name}`: the source has it, but it is the `write-time-field`"))
-            );
-        }
-        let columns = || {
-            fields
-                .iter()
-                .map(|field| (field.name().as_str(), field.data_type()))
-                .chain(write_time.map(|name| (name, &*WRITE_TIME)))
-        };
-        if columns().any(|(name, _)| self.schema.index_of(name).is_none()) {
-            let extended = self.schema.extended(columns()).map_err(|cause| batch.refuse(0, cause))?;
-            for field in extended.logical.fields().iter().skip(self.schema.logical.fields().len()) {
-                let (name, data_type) = (field.name(), field.data_type());
-                let refuse = |why: String| batch.refuse(0, format!("column `{name}`: {why}"));
-                if table.partitioning.fields.contains(name) {
-                    keys::check_partition_type(data_type).map_err(refuse)?;
-                } else if table.key.contains(name) && data_type.is_nested() {
-                    return Err(refuse(format!("{} cannot be a key", types::name(data_type))));
-                } else if table.ordering.as_ref() == Some(name) && !rank::can_order(data_type) {
-                    return Err(refuse(format!("{} cannot order changes", types::name(data_type))));
+        let (mut added, mut is_covered) = (Vec::new(), true);
+        let mut names: HashMap<_, _> =
+            self.schema.stored.fields().iter().map(|f| (f.name().to_lowercase(), f.name())).collect();
+        for (field, column) in batch.rows.schema_ref().fields().iter().zip(batch.rows.columns()) {
+            let (name, data_type) = (field.name(), field.data_type());
+            let verdict = match names.get(&name.to_lowercase()) {
+                _ if write_time == Some(name) => {
+                    Err("it is the `write-time-field`, which the source cannot set".to_owned())
                 }
-                if !self.schema.is_empty() {
-                    tracing::info!(
-                        "table {}: adding the column {name} {}",
-                        settings.table.name,
-                        types::name(data_type)
-                    );
+                Some(other) if *other == name => continue,
+                Some(other) => Err(format!("readers cannot tell it from `{other}`")),
+                None => check_new_column(name, data_type, table),
+            };
+            // A column that cannot be stored loses nothing until it has a value.
+            match (verdict, (0..column.len()).find(|&row| column.is_valid(row))) {
+                (Err(why), Some(row)) => {
+                    return Err(batch.refuse(row, format!("column `{}`: {why}", name.escape_debug())));
+                }
+                (Err(_), None) => is_covered = false,
+                (Ok(()), _) => {
+                    names.insert(name.to_lowercase(), name);
+                    added.push((name.as_str(), data_type));
                 }
             }
-            self.schema = Arc::new(extended);
         }
-        self.covered = Some(batch.rows.schema());
+        added.extend(write_time.filter(|name| self.schema.index_of(name).is_none()).map(|name| (name, &*WRITE_TIME)));
+        for (name, data_type) in added.iter().filter(|_| !self.schema.is_empty()) {
+            tracing::info!("table {}: adding the column {name} {}", settings.table.name, types::name(data_type));
+        }
+        drop(names);
+        if !added.is_empty() {
+            self.schema = Arc::new(self.schema.extended(added.into_iter()).map_err(|cause| batch.refuse(0, cause))?);
+        }
+        self.covered = is_covered.then(|| batch.rows.schema());
         Ok(())
     }
 
@@ -152,14 +151,14 @@ impl Admitter {
                 .map(|_| index)
                 .or_else(|| Some(given.find(name)?.0));
             let column = match found {
-                Some(found) => convert(batch.rows.column(found), logical.data_type()),
-                None if settings.config.write_time_field.as_ref() == Some(name) => {
+                _ if settings.config.write_time_field.as_ref() == Some(name) => {
                     let now = TimestampMicrosecondArray::from_value(
                         jiff::Timestamp::now().as_millisecond() * 1000,
                         batch.len(),
                     );
                     Ok(Arc::new(now.with_data_type(WRITE_TIME.clone())) as ArrayRef)
                 }
+                Some(found) => convert(batch.rows.column(found), logical.data_type()),
                 None => Ok(new_null_array(stored.data_type(), batch.len())),
             };
             let column = column.and_then(|column| convert(&column, stored.data_type())).map_err(|misfit| {
@@ -283,6 +282,20 @@ impl Admitter {
         }
         Ok(ids)
     }
+}
+
+fn check_new_column(name: &String, data_type: &DataType, table: &Definition) -> Result<(), String> {
+    schema::check_column(name, data_type)?;
+    if table.partitioning.fields.contains(name) {
+        keys::check_partition_type(data_type)?;
+    }
+    if table.key.contains(name) && data_type.is_nested() {
+        return Err(format!("{} cannot be a key", types::name(data_type)));
+    }
+    if table.ordering.as_ref() == Some(name) && !rank::can_order(data_type) {
+        return Err(format!("{} cannot order changes", types::name(data_type)));
+    }
+    Ok(())
 }
 
 fn partition_path(

@@ -78,7 +78,8 @@ impl TableWriter {
         let (new, existing): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|(index, _)| groups.groups[*index].size_bytes() == 0);
         let mut rounds = [Vec::new(), Vec::new()];
-        for (index, Changes { upserts, deletes, .. }) in new {
+        for (index, Changes { upserts, mut deletes, .. }) in new {
+            deletes.retain(|(_, rank)| rank.is_some() && flush.writes_logs());
             rounds[0].push((index, Form::Base, Changes { upserts, ..Changes::default() }));
             // Deletes for a new group are there only to be remembered, which takes a log.
             rounds[1]

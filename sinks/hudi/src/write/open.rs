@@ -82,15 +82,17 @@ impl Inspection {
             None => Ok(()),
         }
     }
+}
 
-    pub(crate) fn check_exists_if_needed(&self, settings: &Settings) -> Result<()> {
-        let only_deletes = matches!(settings.action, Action::Delete | Action::NamePartition);
-        if self.properties.is_some() || (settings.config.create_table && !only_deletes) {
-            return Ok(());
-        }
-        let error = Error::failed(format!("there is no Hudi table at {}", self.table.storage.location()));
-        Err(if only_deletes { error } else { error.with_hint("run `anabranch create`, or set `create-table: true`") })
+pub(crate) fn inspect_for_writing(storage: &Storage, settings: &Settings) -> Result<Inspection> {
+    let inspection = inspect(storage, settings)?;
+    rollback::check_pending_writes_are_ours(&inspection.snapshot.timeline)?;
+    let only_deletes = matches!(settings.action, Action::Delete | Action::NamePartition);
+    if inspection.properties.is_some() || (settings.config.create_table && !only_deletes) {
+        return Ok(inspection);
     }
+    let error = Error::failed(format!("there is no Hudi table at {}", storage.location()));
+    Err(if only_deletes { error } else { error.with_hint("run `anabranch create`, or set `create-table: true`") })
 }
 
 /// Returns false if the table exists.
@@ -131,26 +133,17 @@ impl TableWriter {
         settings: Arc<Settings>,
         context: &OpenContext,
     ) -> Result<(Self, Position, Option<SchemaRef>)> {
-        if settings.commit_policy().all_or_nothing && !context.bounded {
-            return Err(Error::failed(format!(
-                "{} is one commit at the end of the input",
-                settings.operation_type().to_lowercase()
-            ))
-            .with_hint("run with `--once`"));
-        }
         // A table that is refused is left without even a lock file. One that has had a lease is inspected under it.
         if !lease_path(&storage, "writer").exists()
             && (Properties::read(&storage)?.is_some() || !settings.config.create_table)
         {
-            inspect(&storage, &settings)?.check_exists_if_needed(&settings)?;
+            inspect_for_writing(&storage, &settings)?;
         }
         let lease = take_lease(&storage)?;
-        let inspection = inspect(&storage, &settings)?;
-        inspection.check_exists_if_needed(&settings)?;
-        let Inspection { mut table, properties, mut snapshot, schema, checkpoint } = inspection;
+        let Inspection { mut table, properties, mut snapshot, schema, checkpoint } =
+            inspect_for_writing(&storage, &settings)?;
         let exists = properties.is_some();
         if let Some(mut properties) = properties {
-            rollback::check_pending_writes_are_ours(&snapshot.timeline)?;
             if settings.config.drop_metadata_table {
                 takeover::drop_metadata_table(&storage, &mut properties)?;
             }

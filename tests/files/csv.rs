@@ -1,0 +1,53 @@
+//! CSV as people save it.
+
+use serde_json::json;
+
+use super::{load, rows_of, utf16};
+
+const CLEAN: &str = "id,zip_code,price,note\n1,007,1.50,\"größe, \"\"x\"\"\"\n2,010,,\"two\nlines\"\n";
+const TYPES: &str = "columns: {id: int, price: 'decimal(5,2)'}";
+
+#[test]
+fn saved_forms_give_the_rows_of_the_clean_file() {
+    let expected = [
+        json!({"id": 1, "zip_code": "007", "price": "1.50", "note": "größe, \"x\""}),
+        json!({"id": 2, "zip_code": "010", "price": null, "note": "two\nlines"}),
+    ];
+    let separated = |by: &str| CLEAN.replace(',', by).replace(&format!("größe{by}"), "größe,");
+    let latin: Vec<u8> = CLEAN.chars().map(|c| c as u8).collect();
+    for (form, content, source) in [
+        ("clean", CLEAN.into(), ""),
+        ("a byte order mark", format!("\u{feff}{CLEAN}").into_bytes(), ""),
+        ("CRLF", CLEAN.replace("\"\n", "\"\r\n").replace("note\n", "note\r\n").into(), ""),
+        ("no last line end", CLEAN.trim_end().into(), ""),
+        ("UTF-16 with tabs", utf16(&separated("\t")), ""),
+        ("semicolons under a hint", format!("sep=;\n{}", separated(";")).into(), ""),
+        ("a title", format!("Orders, as of today,,\n\n{CLEAN}").into(), ""),
+        ("blank rows", CLEAN.replace("\n2", "\n\n,,,\n2").into(), ""),
+        ("other header case", CLEAN.replace("id,zip_code,price,note", "ID, Zip Code ,PRICE,Note").into(), ""),
+        ("an empty last column", CLEAN.replace("\"\n", "\",\n").replace("note\n", "note,\n").into(), ""),
+        ("a stated delimiter", separated("^").into(), "csv.field-delimiter: '^'"),
+        ("a stated null", CLEAN.replace(",,", ",NULL,").into(), "csv.null-literal: 'NULL'"),
+        ("a stated encoding", latin, "encoding: windows-1252"),
+    ] {
+        assert_eq!(rows_of("in.csv", content, &format!("format: csv, {source}"), TYPES), expected, "{form}");
+    }
+}
+
+#[test]
+fn what_cannot_be_read_one_way_is_refused_with_its_row() {
+    for (content, parts) in [
+        (&b"id,note\n1,a\n2,gr\xf6\xdfe\n"[..], &["row 3", "not UTF-8", "`encoding`"][..]),
+        (b"id,note\n1,a\n2,a,b\n", &["row 3", "3 fields"]),
+        (b"id,note\n1,a\n2\n", &["row 3", "1 fields"]),
+        (b"id,note\n1,a\n2,\"open\n3,b\n", &["row 3", "ends within this record"]),
+        (b"id,note\n1,a\nid,note\n", &["row 3", "the header appears again"]),
+        (b"id;price\n1;1.5\n2;1,5\n", &["row 3", "column `price`", "\"1,5\" does not fit decimal(5,2)"]),
+    ] {
+        let (lake, finished) = load("in.csv", content, "format: csv", TYPES);
+        finished.assert_error(parts);
+        assert_eq!(lake.ids(), [1]);
+    }
+    load("in.csv", "id^note\n1^a\n", "format: csv", TYPES).1.assert_error(&["no header", "csv.field-delimiter"]);
+    load("in.csv", "id,note,NOTE\n", "format: csv", TYPES).1.assert_error(&["names \"note\" twice"]);
+}

@@ -1,0 +1,20 @@
+//! The Hudi sink, through the real binary.
+
+mod beside_spark;
+mod operations;
+mod ordering;
+mod readers;
+mod services;
+mod takeover;
+mod writing;
+
+use serde_json::{Value, json};
+
+const BY_DAY: &str = "hoodie.datasource.write.partitionpath.field: day";
+/// Small numbers, so that a few commits bring about compaction, cleaning and archiving.
+const EAGER_SERVICES: &str = "compaction.delta_commits: 3, hoodie.cleaner.commits.retained: 3, \
+                              hoodie.keep.min.commits: 4, hoodie.keep.max.commits: 6";
+
+fn row(id: i64, day: &str, value: i64) -> Value {
+    json!({"id": id, "day": day, "value": value})
+}

@@ -1,0 +1,110 @@
+//! Hudi's seven operations, and the write modes of a batch load.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::{BY_DAY, row};
+use crate::support::{lake::Lake, rows::lines};
+
+const OPERATION: &str = "hoodie.datasource.write.operation";
+
+/// Runs `check` on a table of each type that holds rows 1 and 2 in the partition `a`, and 3 in `b`.
+fn on_each_type(input: &[Value], check: impl Fn(&Lake)) {
+    for table in ["table.type: MERGE_ON_READ", "table.type: COPY_ON_WRITE, index.type: BLOOM"] {
+        let lake = Lake::from_files("json", "", &format!("{BY_DAY}, {table}"));
+        lake.load(&[row(1, "a", 0), row(2, "a", 0), row(3, "b", 0)]);
+        fs::remove_file(lake.path("t/1.jsonl")).unwrap();
+        lake.add(input);
+        check(&lake);
+    }
+}
+
+#[track_caller]
+fn assert_outcome(settings: &[&str], input: &[Value], expected: &[Value]) {
+    on_each_type(input, |lake| {
+        for _ in 0..2 {
+            lake.run_with(settings).assert_success();
+            assert_eq!(lake.rows(), expected, "{settings:?}");
+        }
+    });
+}
+
+#[test]
+fn a_batch_load_inserts_and_stops_at_a_key_that_exists() {
+    on_each_type(&[row(4, "a", 1), row(3, "a", 1), row(5, "a", 1)], |lake| {
+        lake.run_once().assert_error(&["2.jsonl, line 2", "the key \"3\" exists already", "dup.policy"]);
+        assert_eq!(lake.rows(), [row(1, "a", 0), row(2, "a", 0), row(3, "b", 0), row(4, "a", 1)]);
+    });
+    on_each_type(&[row(4, "a", 1), row(4, "a", 2)], |lake| lake.run_once().assert_error(&["line 2", "exists already"]));
+}
+
+#[test]
+fn the_operations_on_rows() {
+    let input = [row(1, "a", 1), row(4, "a", 1), row(4, "a", 2)];
+    let old = [row(1, "a", 0), row(2, "a", 0), row(3, "b", 0)];
+    assert_outcome(&[&format!("{OPERATION}=upsert")], &input, &[&input[..1], &old[1..], &input[2..]].concat());
+    assert_outcome(&["hoodie.insert.dup.policy=DROP"], &input, &[&old[..], &input[1..2]].concat());
+    let both = [&old[..1], &input[..1], &old[1..], &input[1..]].concat();
+    assert_outcome(&["hoodie.insert.dup.policy=NONE"], &input, &both);
+    assert_outcome(&[&format!("{OPERATION}=bulk_insert")], &input, &both);
+    assert_outcome(
+        &[&format!("{OPERATION}=delete")],
+        &[json!({"id": 1}), json!({"id": 3}), json!({"id": 9})],
+        &old[1..2],
+    );
+}
+
+#[test]
+fn the_operations_and_modes_that_replace() {
+    let (input, kept) = ([row(7, "a", 1)], row(3, "b", 0));
+    assert_outcome(&[&format!("{OPERATION}=insert_overwrite")], &input, &[kept.clone(), input[0].clone()]);
+    assert_outcome(&["write-mode=INSERT_OVERWRITE"], &input, &[kept.clone(), input[0].clone()]);
+    assert_outcome(&[&format!("{OPERATION}=insert_overwrite_table")], &input, &input);
+    assert_outcome(&["write-mode=TRUNCATE+LOAD"], &input, &input);
+    assert_outcome(&["write-mode=TRUNCATE+LOAD", "partition=day=a"], &[], std::slice::from_ref(&kept));
+    assert_outcome(
+        &["write-mode=INSERT_OVERWRITE", "partition=day=a"],
+        &[json!({"id": 7, "value": 1})],
+        &[kept, input[0].clone()],
+    );
+}
+
+#[test]
+fn delete_partitions_needs_no_key() {
+    on_each_type(&[json!({"day": "a"})], |lake| {
+        lake.run(
+            "run",
+            &["--once", "--set=tables.t.key=[]", &format!("--set=sinks.lake.{OPERATION}=delete_partitions")],
+        )
+        .assert_success();
+        assert_eq!(lake.ids(), [3]);
+        fs::remove_file(lake.path("t/2.jsonl")).unwrap();
+        lake.load(&[row(1, "a", 5)]);
+        assert_eq!(lake.rows(), [row(1, "a", 5), row(3, "b", 0)]);
+    });
+}
+
+#[test]
+fn a_failed_overwrite_leaves_the_old_data() {
+    let many: Vec<_> = (10..60_000).map(|id| row(id, "a", id)).collect();
+    let lake = Lake::from_files("json", "", BY_DAY);
+    lake.load(&[row(1, "a", 0)]);
+    let before = lake.data_files();
+    let overwrite = [
+        "--once",
+        "--set=memory-limit=16mb",
+        "--set=sinks.lake.write-mode=INSERT_OVERWRITE",
+        "--set=sinks.lake.partition=day=a",
+    ];
+    for (last_line, cause) in [("{".to_owned(), "malformed"), (row(2, "b", 0).to_string(), "outside `partition`")] {
+        lake.write("t/2.jsonl", lines(&many) + &last_line + "\n");
+        lake.run("run", &overwrite).assert_error(&["line 59991", cause]);
+        assert_eq!(lake.ids(), [1]);
+    }
+    assert!(lake.run("run", &overwrite[1..]).assert_code(2).stderr.contains("needs `--once`"));
+    fs::remove_file(lake.path("t/2.jsonl")).unwrap();
+    lake.run_once().assert_success();
+    assert_eq!(lake.instants(".rollback").len(), 2);
+    assert_eq!(lake.data_files(), before);
+}

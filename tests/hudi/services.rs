@@ -1,0 +1,122 @@
+//! Compaction, cleaning and archiving.
+
+use super::{EAGER_SERVICES, row};
+use crate::support::{lake::Lake, process::Signal, rows::upsert};
+
+/// A commit that updates one row and adds another.
+fn change(number: i64) -> [serde_json::Value; 2] {
+    [upsert(row(0, "a", number)), upsert(row(number, "a", 0))]
+}
+
+#[track_caller]
+fn assert_rows_after(lake: &Lake, commits: i64) {
+    let expected: Vec<_> = [row(0, "a", commits)].into_iter().chain((1..=commits).map(|id| row(id, "a", 0))).collect();
+    assert_eq!(lake.rows(), expected);
+}
+
+fn one_bucket(sink: &str) -> Lake {
+    Lake::from_files("debezium-json", "", &format!("hoodie.bucket.index.num.buckets: 1, {sink}"))
+}
+
+#[test]
+fn the_defaults_compact_every_5_commits_keep_the_files_of_10_and_archive_from_30_to_20() {
+    let lake = one_bucket("compaction.mode: synchronous");
+    let mut commits_on_timeline = Vec::new();
+    for number in 1..=27 {
+        lake.load(&change(number));
+        commits_on_timeline.push(lake.instants("commit").len());
+    }
+    assert_eq!(commits_on_timeline[3..6], [4, 6, 7]);
+    assert_eq!(commits_on_timeline[23..], [28, 30, 20, 21]);
+    // The last 10 commits reach back into the third slice from the end.
+    assert_eq!(lake.data_files().iter().filter(|name| name.ends_with(".parquet")).count(), 3);
+    assert_rows_after(&lake, 27);
+}
+
+#[test]
+fn a_bounded_run_only_plans_and_compact_does_the_rest() {
+    let lake = one_bucket(EAGER_SERVICES);
+    (1..=10).for_each(|number| drop(lake.load(&change(number))));
+    assert_eq!(lake.instants(".compaction.requested").len(), 1);
+    assert_eq!((lake.instants(".commit").len(), lake.instants(".deltacommit").len()), (0, 10));
+    assert_rows_after(&lake, 10);
+
+    let before = lake.files();
+    assert!(lake.run("compact", &["--dry-run"]).assert_success().stdout.starts_with("would run the compaction"));
+    assert_eq!(lake.files(), before);
+    assert!(lake.run("compact", &[]).assert_success().stdout.contains("compacted 1 file groups"));
+    (11..=14).for_each(|number| drop(lake.load(&change(number))));
+    let done = lake.run("compact", &[]).assert_success().stdout;
+    assert!(done.contains("cleaned") && done.contains("archived"), "{done}");
+    assert!(lake.run("compact", &[]).assert_success().stdout.ends_with("nothing to do\n"));
+    assert_rows_after(&lake, 14);
+}
+
+#[test]
+fn a_running_job_compacts_in_the_background_or_leaves_it_to_another_process() {
+    for in_background in [true, false] {
+        let lake = one_bucket(&format!("{EAGER_SERVICES}, commit-rows: 1, compaction.async.enabled: {in_background}"));
+        let mut job = lake.spawn(&[]);
+        for number in 1..=15 {
+            let last = lake.instants(".deltacommit").pop();
+            lake.add(&change(number));
+            job.wait_until("a commit", || lake.instants(".deltacommit").pop() > last);
+            if !in_background && number % 4 == 0 {
+                assert!(lake.run("compact", &[]).assert_success().stdout.contains("compacted"));
+            }
+        }
+        job.wait_until("archiving", || lake.table().join(".hoodie/archived/.commits_.archive.1_0-0-0").exists());
+        let log = job.stop(Signal::TERM).assert_success().stderr;
+        assert_eq!(log.contains("compacted 1 file groups"), in_background, "{log}");
+        assert!(!log.contains("WARN"), "{log}");
+        assert_rows_after(&lake, 15);
+    }
+}
+
+#[test]
+fn replaced_files_are_cleaned_before_their_commit_is_archived() {
+    let lake = one_bucket(&format!("{EAGER_SERVICES}, table.type: COPY_ON_WRITE"));
+    lake.load(&[upsert(row(99, "a", 0))]);
+    std::fs::remove_file(lake.path("t/1.jsonl")).unwrap();
+    lake.add(&change(1));
+    lake.run_with(&["write-mode=TRUNCATE+LOAD"]).assert_success();
+    (2..=9).for_each(|number| drop(lake.load(&change(number))));
+    assert!(lake.instants(".replacecommit").is_empty());
+    assert_rows_after(&lake, 9);
+}
+
+#[test]
+fn a_savepoint_keeps_its_files_and_stops_archiving() {
+    let lake = one_bucket(&format!("{EAGER_SERVICES}, table.type: COPY_ON_WRITE"));
+    lake.load(&change(1));
+    let (saved, files) = (lake.instants(".commit").remove(0), lake.data_files());
+    lake.write(&format!("table/.hoodie/{saved}.savepoint"), "");
+    (2..=9).for_each(|number| drop(lake.load(&change(number))));
+    assert_eq!(lake.instants(".commit").len(), 9);
+    assert!(lake.data_files().contains(&files[0]) && lake.data_files().len() == 5);
+}
+
+#[test]
+fn instants_follow_a_timeline_that_is_ahead_of_the_clock() {
+    let lake = one_bucket("");
+    lake.load(&change(1));
+    lake.write("table/.hoodie/29990101235959999.deltacommit", "{}");
+    lake.load(&change(2));
+    assert_eq!(lake.instants(".deltacommit")[2], "29990102000000000");
+    assert_rows_after(&lake, 2);
+}
+
+#[test]
+fn spark_gets_the_queue_and_the_parameters_as_arguments() {
+    let spark = "spark.queue: etl, spark.parameters: '--driver-memory=2G,--jars=a.jar,b.jar,spark.x=$(y) z', \
+                 spark.conf: {spark.a.b: c}, spark.submit: ./submit, compaction.delta_commits: 2";
+    let lake = one_bucket(spark);
+    (1..=2).for_each(|number| drop(lake.load(&change(number))));
+    let printed = lake.run("compact", &["--engine=spark", "--dry-run"]).assert_success().stdout;
+    let options =
+        "submit --queue etl --driver-memory 2G --jars a.jar,b.jar --conf 'spark.x=$(y) z' --conf spark.a.b=c /";
+    assert!(printed.contains(options), "{printed}");
+    lake.run("compact", &["--engine=spark"]).assert_error(&["cannot run", "spark.submit"]);
+    lake.run("compact", &["--engine=spark", "--set=sinks.lake.spark.submit=/bin/true"])
+        .assert_error(&["Spark did not complete"]);
+}

@@ -1,0 +1,216 @@
+//! Creating a table, the lease, commits and partitions.
+
+use serde_json::json;
+
+use super::{BY_DAY, row};
+use crate::support::{
+    lake::Lake,
+    orders,
+    process::Signal,
+    rows::{assert_same, delete, upsert},
+};
+
+#[test]
+fn a_signal_commits_what_waits_and_exits_0() {
+    for signal in [Signal::TERM, Signal::INT] {
+        let lake = Lake::from_files("json", "", "commit-interval: 1h");
+        lake.add(&[row(1, "a", 1)]);
+        let mut command = lake.command("run", &[]);
+        let mut job = crate::support::process::Running::spawn(command.env("ANABRANCH_LOG", "trace"));
+        job.wait_for_log("buffered 1 changes");
+        assert!(lake.instants(".deltacommit").is_empty());
+        job.stop(signal).assert_success();
+        assert_eq!(lake.ids(), [1]);
+    }
+}
+
+#[test]
+fn a_live_writer_refuses_a_second_and_a_dead_one_is_replaced_at_once() {
+    let lake = Lake::from_files("json", "", "commit-interval: 10ms");
+    lake.add(&[row(1, "a", 1)]);
+    let mut job = lake.spawn(&[]);
+    job.wait_until("a commit", || !lake.instants(".deltacommit").is_empty());
+    lake.run_once().assert_error(&[&format!("is in use by process {}", job.id())]);
+    job.stop(Signal::KILL);
+    lake.load(&[row(2, "a", 1)]);
+    assert_eq!(lake.ids(), [1, 2]);
+}
+
+#[test]
+fn the_state_folder_holds_a_lease_on_the_whole_job() {
+    let lake = Lake::from_files("json", "", "commit-interval: 10ms");
+    lake.add(&[row(1, "a", 1)]);
+    let mut job = lake.spawn(&["--set=state=./state"]);
+    job.wait_until("a commit", || !lake.instants(".deltacommit").is_empty());
+    let other_table = ["--once", "--set=sinks.lake.path=./other"];
+    lake.run("run", &[other_table[0], other_table[1], "--set=state=./state"])
+        .assert_error(&["the state of the job", "in use"]);
+    lake.run("run", &other_table).assert_success();
+}
+
+#[test]
+fn an_unwritable_path_is_named_and_does_not_stop_another_sink() {
+    let lake = Lake::from_files("json", "", "");
+    lake.write("file", "");
+    lake.add(&[row(1, "a", 1)]);
+    let finished = lake.run("run", &["--once", "--set=sinks.bad.type=hudi", "--set=sinks.bad.path=./file/table"]);
+    finished.assert_error(&["sink bad", "file/table", "Not a directory"]);
+    assert_eq!(lake.ids(), [1]);
+}
+
+#[test]
+fn a_full_buffer_writes_files_into_the_open_commit() {
+    let events: Vec<_> =
+        orders::events(30_000, 3).iter().map(|(_, value)| serde_json::from_str(value).unwrap()).collect();
+    let files_with = |settings: &[&str]| {
+        let lake = Lake::from_files("debezium-json", "", "commit-interval: 1h");
+        lake.add(&events);
+        lake.run("run", &[settings, &["--once"]].concat()).assert_success();
+        assert_eq!(lake.instants("commit").len(), 1);
+        assert_same(lake.rows(), &orders::table(30_000, 3), "read");
+        lake.data_files().len()
+    };
+    assert_eq!(files_with(&[]), 4);
+    assert!(files_with(&["--set=memory-limit=16mb"]) > 4);
+    assert_eq!(files_with(&["--set=memory-limit=16mb", "--set=sinks.lake.table.type=COPY_ON_WRITE"]), 4);
+}
+
+#[test]
+fn what_shapes_a_table_cannot_change() {
+    let lake = Lake::from_files("json", "", &format!("{BY_DAY}, hoodie.bucket.index.num.buckets: 2"));
+    lake.load(&(0..20).map(|id| row(id, "a", 1)).collect::<Vec<_>>());
+    assert_eq!(lake.data_files().len(), 2);
+    let before = lake.files();
+    for setting in [
+        "hoodie.bucket.index.num.buckets=3",
+        "hoodie.datasource.write.partitionpath.field=value",
+        "hoodie.datasource.write.hive_style_partitioning=true",
+        "hoodie.datasource.write.precombine.field=value",
+        "hoodie.write.table.version=9",
+        "table.type=COPY_ON_WRITE",
+        "bucket-hash=0.15",
+    ] {
+        lake.run_with(&[setting]).assert_error(&[setting.split('=').next().unwrap(), "but the table has"]);
+    }
+    lake.run("run", &["--once", "--set=tables.t.key=value"]).assert_error(&["`key` is [value] in the config"]);
+    assert!(lake.files().iter().all(|(path, content)| path.contains(".locks") || before[path] == *content));
+}
+
+#[test]
+fn a_row_follows_its_partition_value_and_a_delete_needs_only_the_key() {
+    for (setting, after_move) in [("lookup", 2), ("never", 3)] {
+        let lake = Lake::from_files("debezium-json", "", &format!("{BY_DAY}, partition-changes: {setting}"));
+        lake.load(&[upsert(row(1, "a", 1)), upsert(row(2, "a", 1))]);
+        lake.load(&[upsert(row(1, "b", 2))]);
+        assert_eq!(lake.rows().len(), after_move);
+        lake.load(&[delete(json!({"id": 1, "day": "1970-01-01"}))]);
+        assert_eq!(lake.rows(), [row(2, "a", 1)]);
+    }
+}
+
+#[test]
+fn a_partition_value_stays_one_folder_inside_the_table() {
+    let days = ["../../out", "..", ".hoodie", "a/b", "50%", "a#1", "日本 語", "line\nbreak"];
+    let rows: Vec<_> =
+        (0..).zip(days).map(|(id, day)| row(id, day, 1)).chain([json!({"id": 99, "day": null, "value": 1})]).collect();
+    let lake = Lake::from_files("json", "", BY_DAY);
+    lake.load(&rows);
+    assert_eq!(lake.rows(), rows);
+    let files = lake.data_files();
+    assert!(files.len() == rows.len() && files.iter().all(|path| path.matches('/').count() == 1), "{files:?}");
+    assert!(files.iter().any(|path| path.starts_with("a%2Fb/")), "{files:?}");
+
+    let raw =
+        Lake::from_files("json", "", &format!("{BY_DAY}, hoodie.datasource.write.partitionpath.urlencode: false"));
+    raw.add(&[row(1, "2026/01", 1), row(2, "../../out", 1)]);
+    raw.run_once().assert_error(&["line 2", "column `day`", "no safe folder name"]);
+    assert!(raw.data_files()[0].starts_with("2026/01/"));
+}
+
+#[test]
+fn a_value_that_cannot_be_recovered_or_stored_is_refused_after_the_rows_before_it() {
+    for (bad, cause) in [
+        (json!({"id": 7, "text": "__debezium_unavailable_value"}), "no earlier row has it"),
+        (json!({"id": 7, "at": 1_001}), "does not fit timestamp_ltz(6) exactly"),
+        (json!({"id": 7, "TEXT": "x"}), "cannot tell it from `text`"),
+    ] {
+        let lake = Lake::from_files("debezium-json", "columns: {at: timestamp(9)}", "");
+        lake.add(&[upsert(json!({"id": 1, "text": "a", "at": 1_000})), upsert(bad), upsert(json!({"id": 9}))]);
+        lake.run_once().assert_error(&["1.jsonl, line 2", cause]);
+        assert_eq!(lake.ids(), [1]);
+    }
+}
+
+#[test]
+fn create_makes_the_table_that_a_run_may_not() {
+    let sink = "create-table: false, hoodie.table.name: named, hoodie.database.name: sales";
+    let lake = Lake::from_files("json", "columns: {id: int, value: double}", sink);
+    lake.add(&[row(1, "a", 2)]);
+    lake.run_once().assert_error(&["there is no Hudi table", "anabranch create"]);
+    assert!(!lake.table().exists());
+    assert!(lake.run("create", &[]).assert_success().stdout.ends_with("created\n"));
+    assert!(lake.run("create", &[]).assert_success().stdout.ends_with("exists\n"));
+    assert!(lake.rows().is_empty());
+    let properties = String::from_utf8(lake.files()[".hoodie/hoodie.properties"].clone()).unwrap();
+    assert!(properties.contains("hoodie.table.name=named\n") && properties.contains("hoodie.database.name=sales\n"));
+    lake.run_once().assert_success();
+    assert_eq!(lake.rows(), [json!({"id": 1, "value": 2.0, "day": "a"})]);
+    let finished = lake.run("validate", &["--connect", "--set=tables.t.columns.day=date"]).assert_code(1);
+    assert!(finished.stdout.contains("column `day` is date in `columns`, but string in"), "{}", finished.stdout);
+}
+
+#[test]
+fn the_write_time_field_is_set_at_each_write() {
+    let lake = Lake::from_files("debezium-json", "", "write-time-field: written");
+    let times = || {
+        lake.rows()
+            .iter()
+            .map(|row| row["written"].as_str().unwrap().parse().unwrap())
+            .collect::<Vec<jiff::Timestamp>>()
+    };
+    let start = jiff::Timestamp::now() - jiff::SignedDuration::from_millis(1);
+    lake.load(&[upsert(row(1, "a", 1)), upsert(row(2, "a", 1))]);
+    let first = times();
+    lake.load(&[upsert(row(2, "a", 2))]);
+    assert!(
+        start <= first[0] && times()[0] == first[0] && first[1] < times()[1] && times()[1] <= jiff::Timestamp::now()
+    );
+}
+
+#[test]
+fn date_macros_name_the_table_of_a_past_period() {
+    let lake = Lake::from_files("json", "", "");
+    lake.add(&[row(1, "a", 1)]);
+    let path = "--set=sinks.lake.path=./t_${dateformat(yyyyMMdd, -1, DAY)}";
+    lake.run("run", &["--once", "--now=2025-03-01", path]).assert_success();
+    assert!(lake.path("t_20250228/.hoodie/hoodie.properties").exists());
+}
+
+#[test]
+fn each_codec_gives_other_bytes_and_the_same_rows() {
+    let rows: Vec<_> = (0..500).map(|id| row(id, "a", id % 7)).collect();
+    let sizes = ["uncompressed", "snappy", "gzip", "zstd"].map(|codec| {
+        let lake = Lake::from_files("json", "", &format!("hoodie.parquet.compression.codec: {codec}"));
+        lake.load(&rows);
+        assert_eq!(lake.rows(), rows);
+        lake.files().iter().filter(|(path, _)| path.ends_with(".parquet")).map(|(_, bytes)| bytes.len()).sum::<usize>()
+    });
+    assert!(sizes[0] > sizes[1] && sizes[1] > sizes[2].max(sizes[3]) && sizes[2] != sizes[3], "{sizes:?}");
+}
+
+#[test]
+fn without_buckets_new_keys_join_a_small_file() {
+    for (limit, groups) in [("100mb", 1), ("0", 3)] {
+        let lake = Lake::from_files(
+            "debezium-json",
+            "",
+            &format!("index.type: SIMPLE, hoodie.parquet.small.file.limit: {limit}"),
+        );
+        for id in 1..=3 {
+            lake.load(&[upsert(row(id, "a", 1)), upsert(row(1, "a", id))]);
+        }
+        assert_eq!(lake.rows(), [row(1, "a", 3), row(2, "a", 1), row(3, "a", 1)]);
+        let ids = lake.data_files().into_iter().map(|name| name.trim_start_matches('.')[..36].to_owned());
+        assert_eq!(ids.collect::<std::collections::BTreeSet<_>>().len(), groups);
+    }
+}

@@ -1,0 +1,69 @@
+//! Exactly once, whatever happens to the process or the broker.
+
+use super::row;
+use crate::support::{
+    kafka::{PrivateBroker, Topic},
+    lake::Lake,
+    orders,
+    process::Signal,
+    rows::assert_same,
+    spark::{self, Hudi, Step},
+};
+
+#[test]
+#[ignore = "needs Kafka and Spark"]
+fn killing_the_job_at_random_moments_leaves_exactly_the_models_rows() {
+    const EVENTS: usize = 40_000;
+    const KILLS: usize = 16;
+    let topic = Topic::create("orders", 4);
+    let sink = "hoodie.datasource.write.partitionpath.field: day, commit-rows: 700, commit-interval: 50ms, \
+                compaction.delta_commits: 3, hoodie.cleaner.commits.retained: 2, hoodie.keep.min.commits: 3, \
+                hoodie.keep.max.commits: 5";
+    let lake = Lake::from_topic(&topic, "debezium-json", "", sink);
+    let (mut random, mut rollbacks) = (fastrand::Rng::with_seed(7), 0);
+    for events in orders::events(EVENTS, 7).chunks(EVENTS / KILLS) {
+        topic.produce(events.to_vec());
+        // A moment is a number of changes to the table's files, so that it does not depend on the machine's speed.
+        let (mut job, mut moments) = (lake.spawn(&[]), random.u32(1..12));
+        let look = || (lake.instants(".requested").pop(), lake.instants("commit").pop(), lake.data_file_count());
+        let (mut seen, mut quiet) = (look(), std::time::Instant::now());
+        job.wait_until("the moment to kill", || {
+            let now = look();
+            if now != seen {
+                (seen, quiet, moments) = (now, std::time::Instant::now(), moments - 1);
+            }
+            moments == 0 || quiet.elapsed().as_secs() >= 5
+        });
+        rollbacks += job.stop(Signal::KILL).stderr.matches("rolled back").count();
+    }
+    lake.run_with(&["compaction.mode=synchronous"]).assert_success();
+    assert!(rollbacks > 0, "no kill interrupted a write");
+    let expected = orders::table(EVENTS, 7);
+    assert_same(lake.rows(), &expected, "read");
+    assert!(!lake.files().keys().any(|path| path.contains('#')), "{:?}", lake.files().keys());
+    for hudi in Hudi::ALL {
+        assert_same(spark::run(hudi, &[Step::read(lake.table())]).remove(0).unwrap().rows, &expected, hudi.version());
+    }
+
+    let before = (lake.data_files(), lake.instants("commit"));
+    assert!(lake.run_once().assert_success().stderr.contains("nothing new"));
+    assert_eq!((lake.data_files(), lake.instants("commit")), before);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_broker_outage_is_one_message_and_loses_nothing() {
+    let broker = PrivateBroker::start();
+    let topic = broker.create_topic("rows", 2);
+    let lake = Lake::from_topic(&topic, "json", "", "commit-interval: 50ms");
+    topic.produce((0..10).map(row));
+    let mut job = lake.spawn(&[]);
+    job.wait_until("the first rows", || !lake.instants(".deltacommit").is_empty() && lake.ids().len() == 10);
+    broker.stop();
+    job.wait_for_log("cannot reach Kafka");
+    broker.start_again();
+    topic.produce((10..20).map(row));
+    job.wait_until("the later rows", || lake.ids().len() == 20);
+    let log = job.stop(Signal::TERM).assert_success().stderr;
+    assert!(log.matches("cannot reach Kafka").count() <= 2 && log.contains("working again"), "{log}");
+}
