@@ -66,6 +66,10 @@ pub(crate) fn inspect(storage: &Storage, settings: &Settings) -> Result<Inspecti
 }
 
 impl Inspection {
+    pub(crate) fn position(&self) -> &Position {
+        &self.checkpoint.position
+    }
+
     pub(crate) fn check_column_types(&self, settings: &Settings) -> Result<()> {
         let stored = settings
             .table
@@ -140,8 +144,10 @@ impl TableWriter {
             inspect_for_writing(&storage, &settings)?;
         }
         let lease = take_lease(&storage)?;
-        let Inspection { mut table, properties, mut snapshot, schema, checkpoint } =
-            inspect_for_writing(&storage, &settings)?;
+        let inspection = inspect_for_writing(&storage, &settings)?;
+        // What an overwrite leaves is the whole source, so it reads all of that.
+        let position = if settings.replaces.is_some() { Position::default() } else { inspection.position().clone() };
+        let Inspection { mut table, properties, mut snapshot, schema, checkpoint } = inspection;
         let exists = properties.is_some();
         if let Some(mut properties) = properties {
             if settings.config.drop_metadata_table {
@@ -160,8 +166,6 @@ impl TableWriter {
             services.at_open(&snapshot.timeline)?;
             snapshot = table.snapshot()?;
         }
-        // What an overwrite leaves is the whole source, so it reads all of that.
-        let position = if settings.replaces.is_some() { Position::default() } else { checkpoint.position.clone() };
         let known_schema = (!schema.is_empty()).then(|| schema.logical.clone());
         let writer = Self {
             admitter: Admitter::new(schema),

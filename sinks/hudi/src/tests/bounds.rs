@@ -1,0 +1,113 @@
+//! Concurrency, requests and memory stay within their bounds.
+
+use std::{
+    sync::{Arc, Condvar, Mutex},
+    time::Duration,
+};
+
+use anabranch_core::{Op, storage::Observer};
+use serde_json::json;
+
+use super::{Fixture, Row, batch, no_faults, position};
+
+fn rows(ids: std::ops::Range<i64>, day_of: impl Fn(i64) -> i64, rank: i64) -> Vec<(Op, Row)> {
+    ids.map(|id| (Op::Upsert, Row { id, day: format!("day{}", day_of(id)), rank, text: Some(id.to_string()) }))
+        .collect()
+}
+
+/// Holds each matching request for a moment, so that others can join it, and records how many were held at once.
+fn overlap(is_watched: fn(&str, &str) -> bool, expected: usize) -> (Observer, impl Fn() -> usize) {
+    let state = Arc::new((Mutex::new((0, 0)), Condvar::new()));
+    let shared = state.clone();
+    let observer = move |verb: &str, path: &str| {
+        if is_watched(verb, path) {
+            let (counts, changed) = &*shared;
+            let mut held = counts.lock().unwrap();
+            *held = (held.0 + 1, held.1.max(held.0 + 1));
+            changed.notify_all();
+            held = changed.wait_timeout_while(held, Duration::from_secs(30), |held| held.1 < expected).unwrap().0;
+            changed.wait_timeout_while(held, Duration::from_millis(5), |held| held.1 <= expected).unwrap().0.0 -= 1;
+        }
+        Ok(())
+    };
+    (Arc::new(observer), move || state.0.lock().unwrap().1)
+}
+
+fn partitioned() -> Fixture {
+    Fixture::new(json!({"hoodie.datasource.write.partitionpath.field": "day", "hoodie.bucket.index.num.buckets": 1}))
+}
+
+#[test]
+fn the_task_settings_are_the_number_of_requests_at_once() {
+    let writes = |verb: &str, path: &str| verb == "write" && path.contains(".log.");
+    let listings = |verb: &str, path: &str| verb == "list" && path.starts_with("day");
+    for (setting, is_watched) in [
+        ("hoodie.sink.flush.tasks", writes as fn(&str, &str) -> bool),
+        ("hoodie.context.flatmap.parallelism", listings),
+    ] {
+        for tasks in [1, 3] {
+            let (fixture, (observer, most)) = (partitioned(), overlap(is_watched, tasks));
+            for (offset, observer) in [(1, no_faults()), (2, observer)] {
+                let (mut writer, _) = fixture.open(json!({setting: tasks}), 1 << 20, observer).unwrap();
+                writer.write(batch(&rows(0..8, |id| id, 1))).unwrap();
+                writer.commit(&position(offset)).unwrap();
+            }
+            assert_eq!(most(), tasks, "{setting}");
+        }
+    }
+}
+
+#[test]
+fn with_rising_keys_a_commit_reads_no_data_file() {
+    let (fixture, reads) = (partitioned(), Arc::new(Mutex::new(Vec::new())));
+    let seen = reads.clone();
+    let observer = move |verb: &str, path: &str| {
+        seen.lock().unwrap().extend((verb != "write" && path.starts_with("day")).then(|| path.to_owned()));
+        Ok(())
+    };
+    let (mut writer, _) = fixture.open(json!({}), 1 << 20, Arc::new(observer)).unwrap();
+    writer.write(batch(&rows(0..300, |id| id / 100, 1))).unwrap();
+    writer.commit(&position(1)).unwrap();
+    reads.lock().unwrap().clear();
+    let mut changes = rows(50..250, |id| id / 100, 2);
+    changes[0].0 = Op::Delete;
+    writer.write(batch(&changes)).unwrap();
+    writer.commit(&position(2)).unwrap();
+    assert_eq!(*reads.lock().unwrap(), Vec::<String>::new());
+    assert_eq!(fixture.rows(1 << 20).len(), 299);
+}
+
+#[test]
+fn a_merge_whose_keys_outgrow_its_memory_gives_the_same_rows() {
+    let fixture =
+        Fixture::new(json!({"hoodie.bucket.index.num.buckets": 1, "hoodie.datasource.write.precombine.field": "rank"}));
+    let (mut writer, _) = fixture.open(json!({}), 1 << 20, no_faults()).unwrap();
+    for (rank, ids) in [(1, 0..3000), (2, 1000..5000), (3, 2500..4000)] {
+        let mut changes = rows(ids, |_| 0, rank);
+        changes.iter_mut().step_by(7).for_each(|(op, _)| *op = if rank == 3 { Op::Delete } else { *op });
+        writer.write(batch(&changes)).unwrap();
+        writer.commit(&position(rank as u64)).unwrap();
+    }
+    let in_one_pass = fixture.rows(1 << 30);
+    assert_eq!(in_one_pass.len(), 5000 - 215);
+    assert!(fixture.rows(0) == in_one_pass);
+}
+
+#[test]
+fn the_position_outlives_the_archiving_of_its_commit_by_another_writer() {
+    let fixture = Fixture::new(json!({}));
+    let (mut writer, _) = fixture.open(json!({}), 1 << 20, no_faults()).unwrap();
+    writer.write(batch(&rows(0..1, |_| 0, 1))).unwrap();
+    writer.commit(&position(7)).unwrap();
+    drop(writer);
+    let table = fixture.table(no_faults()).unwrap();
+    let timeline = table.timeline().unwrap();
+    let ours = timeline.commits().next().unwrap();
+    let schema = table.schema(&timeline).unwrap().avro_text;
+    table
+        .storage
+        .put(".hoodie/29990101000000000.deltacommit", json!({"extraMetadata": {"schema": schema}}).to_string())
+        .unwrap();
+    ours.files.keys().for_each(|&state| timeline.delete(ours, state).unwrap());
+    assert_eq!(fixture.open(json!({}), 1 << 20, no_faults()).unwrap().1, 7);
+}
