@@ -1,3 +1,4 @@
+mod config;
 mod examples;
 mod files;
 mod hudi;
