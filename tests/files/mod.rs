@@ -3,6 +3,7 @@
 mod csv;
 mod formats;
 mod positions;
+mod s3;
 
 use serde_json::Value;
 

@@ -185,7 +185,7 @@ fn every_reader_gives_the_models_rows() {
             match found.map(|t| crate::support::rows::sorted(t.rows)) {
                 Ok(rows) if rows == check.rows => None,
                 Ok(rows) => Some(format!("{}: {}\n  instead of {}", check.name, json!(rows), json!(check.rows))),
-                Err(error) => Some(format!("{}: {error:.1500}", check.name)),
+                Err(error) => Some(format!("{}: {error}", check.name)),
             }
         });
         let wrong: Vec<_> = wrong.collect();

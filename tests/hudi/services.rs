@@ -1,7 +1,12 @@
 //! Compaction, cleaning and archiving.
 
 use super::{EAGER_SERVICES, row};
-use crate::support::{lake::Lake, process::Signal, rows::upsert};
+use crate::support::{
+    lake::Lake,
+    process::{Running, Signal},
+    rows::upsert,
+    wait,
+};
 
 /// A commit that updates one row and adds another.
 fn change(number: i64) -> [serde_json::Value; 2] {
@@ -119,4 +124,38 @@ fn spark_gets_the_queue_and_the_parameters_as_arguments() {
     lake.run("compact", &["--engine=spark"]).assert_error(&["cannot run", "spark.submit"]);
     lake.run("compact", &["--engine=spark", "--set=sinks.lake.spark.submit=/bin/true"])
         .assert_error(&["Spark did not complete"]);
+}
+
+/// The peak resident memory of a command, in megabytes.
+fn peak_megabytes(command: &mut std::process::Command) -> u64 {
+    let (mut job, mut peak) = (Running::spawn(command), 0);
+    let status = format!("/proc/{}/status", job.id());
+    wait::until("the command to end", || {
+        let text = std::fs::read_to_string(&status).unwrap_or_default();
+        let kilobytes = text.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+        peak = peak.max(kilobytes.unwrap_or(0) / 1024);
+        !job.is_running()
+    });
+    job.wait().assert_success();
+    peak
+}
+
+#[test]
+fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
+    const LIMIT: &str = "--set=memory-limit=16mb";
+    let rows =
+        |ids: std::ops::Range<i64>| ids.map(|id| format!("{{\"id\":{id},\"text\":\"{id}{}\"}}\n", "x".repeat(16_000)));
+    for table_type in ["MERGE_ON_READ", "COPY_ON_WRITE"] {
+        let sink = format!(
+            "hoodie.bucket.index.num.buckets: 1, hoodie.parquet.compression.codec: uncompressed, commit-interval: 1h, \
+             hoodie.datasource.write.operation: upsert, compaction.delta_commits: 1, table.type: {table_type}"
+        );
+        let lake = Lake::from_files("json", "", &sink);
+        lake.write("t/1.jsonl", rows(0..11_000).chain(rows(0..500)).collect::<String>());
+        let peaks = [lake.command("run", &["--once", LIMIT]), lake.command("compact", &[LIMIT])]
+            .map(|mut c| peak_megabytes(&mut c));
+        let sizes = lake.data_files().into_iter().map(|file| lake.table().join(file).metadata().unwrap().len() >> 20);
+        assert!(sizes.max() > Some(160) && peaks.iter().all(|&peak| peak < 130), "{table_type}: {peaks:?} MB");
+        assert_eq!(lake.ids(), Vec::from_iter(0..11_000));
+    }
 }

@@ -10,6 +10,7 @@ pub(crate) mod orders;
 pub(crate) mod process;
 pub(crate) mod python;
 pub(crate) mod rows;
+pub(crate) mod s3;
 mod servers;
 pub(crate) mod spark;
 pub(crate) mod wait;

@@ -1,6 +1,7 @@
 """Runs the steps in a JSON file in one Spark session. Prints a JSON list: {"Ok": table} or {"Err": text} for each."""
 
 import json
+import re
 import sys
 from decimal import Decimal
 from pathlib import Path
@@ -51,16 +52,14 @@ def run(spark: SparkSession, step: dict[str, Any]) -> dict[str, Any]:
     match step["action"]:
         case "read":
             frame = spark.read.format("hudi").options(**step["options"]).load(step["path"])
-            return collect(frame if step["meta_columns"] else frame.drop(*META_COLUMNS))
+            return collect(frame.drop(*META_COLUMNS))
         case "write":
             with NamedTemporaryFile("w", suffix=".json") as file:
                 file.writelines(json.dumps(row) + "\n" for row in step["rows"])
                 file.flush()
                 frame = spark.read.json(file.name, schema=step["schema"], mode="FAILFAST")
-                frame.write.format("hudi").options(**step["options"]).mode(step["mode"]).save(step["path"])
+                frame.write.format("hudi").options(**step["options"]).mode("append").save(step["path"])
             return NO_TABLE
-        case "sql":
-            return collect(spark.sql(step["statement"]))
         case action:
             raise ValueError(f"unknown action {action}")
 
@@ -72,7 +71,9 @@ def main() -> None:
         try:
             results.append({"Ok": run(spark, step)})
         except Exception as error:
-            results.append({"Err": f"{type(error).__name__}: {error}"})
+            # Three frames of each Java stack are enough, and leave room for the causes.
+            text = re.sub(r"((?:\tat .*\n){3})(?:\tat .*\n)+", r"\1", str(error))
+            results.append({"Err": f"{type(error).__name__}: {text}"})
     json.dump(results, sys.stdout)
 
 

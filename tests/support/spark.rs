@@ -31,12 +31,6 @@ impl Hudi {
         }
     }
 
-    /// The jar of this release's Spark bundle.
-    #[track_caller]
-    pub(crate) fn bundle(self) -> PathBuf {
-        servers::call(servers::script("spark").args(["bundle", self.version()])).into()
-    }
-
     /// A `spark-submit` that has the bundle and stays on loopback. It waits its turn behind other tests' Spark.
     pub(crate) fn spark_submit(self) -> PathBuf {
         project_path(&format!("xtask/servers/spark-submit-hudi-{}", self.version()))
@@ -48,19 +42,15 @@ impl Hudi {
 pub(crate) struct Step(Value);
 
 impl Step {
-    /// Reads a table: a snapshot without the meta columns, unless told otherwise.
+    /// Reads a table: a snapshot unless told otherwise, without the meta columns.
     pub(crate) fn read(path: impl AsRef<Path>) -> Self {
-        Self(json!({"action": "read", "path": path.as_ref(), "options": {}, "meta_columns": false}))
+        Self(json!({"action": "read", "path": path.as_ref(), "options": {}}))
     }
 
     /// Appends rows in the format of [`Table::rows`]. `schema` is DDL, such as `id bigint, price decimal(12,2)`.
     pub(crate) fn write(path: impl AsRef<Path>, schema: &str, rows: &[Value]) -> Self {
         let path = path.as_ref();
-        Self(json!({"action": "write", "path": path, "options": {}, "schema": schema, "rows": rows, "mode": "append"}))
-    }
-
-    pub(crate) fn sql(statement: &str) -> Self {
-        Self(json!({"action": "sql", "statement": statement}))
+        Self(json!({"action": "write", "path": path, "options": {}, "schema": schema, "rows": rows}))
     }
 
     /// An option of a read or a write, such as `hoodie.datasource.query.type` or `as.of.instant`.
@@ -71,17 +61,6 @@ impl Step {
 
     pub(crate) fn options(self, options: &[(&str, &str)]) -> Self {
         options.iter().fold(self, |step, (key, value)| step.option(key, value))
-    }
-
-    pub(crate) fn with_meta_columns(mut self) -> Self {
-        *self.field("meta_columns") = true.into();
-        self
-    }
-
-    /// A write's save mode, such as `overwrite`.
-    pub(crate) fn mode(mut self, mode: &str) -> Self {
-        *self.field("mode") = mode.into();
-        self
     }
 
     fn field(&mut self, name: &str) -> &mut Value {

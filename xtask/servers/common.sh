@@ -84,3 +84,23 @@ follow_owner() {
   setsid bash -c 'while [ -d "$1" ]; do if [ -d "/proc/$2" ]; then sleep 1; else exec "$3" down "$4"; fi; done' \
     follow-owner "$dir" "$SERVER_OWNER" "$here/${0##*/}" "$1" >/dev/null 2>&1 </dev/null 9>&- &
 }
+
+# Empties the folder of the instance NAME for a new start.
+reset_instance() {
+  halt KILL
+  rm -rf "$dir"
+  mkdir -p "$dir"
+  follow_owner "$1"
+}
+
+# Records the process just started in the background, and waits until its log matches the pattern.
+await_log() {
+  echo $! >"$dir/pid"
+  for _ in {1..600}; do
+    if grep -qs "$1" "$dir/log"; then touch "$dir/ready"; return; fi
+    kill -0 $! 2>/dev/null || break
+    sleep 0.2
+  done
+  halt KILL
+  die "the server did not start: $(grep -m 3 -E 'ERROR|Exception' "$dir/log" || tail -n 5 "$dir/log")"
+}

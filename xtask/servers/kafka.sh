@@ -43,14 +43,7 @@ start() {
   : >"$dir/log"
   setsid "${jvm[@]}" -Xmx768m -Dorg.slf4j.simpleLogger.showDateTime=true kafka.Kafka "$dir/server.properties" \
     >>"$dir/log" 2>&1 </dev/null 9>&- &
-  echo $! >"$dir/pid"
-  for _ in {1..600}; do
-    if grep -q 'Kafka Server started' "$dir/log"; then touch "$dir/ready"; return; fi
-    kill -0 $! 2>/dev/null || break
-    sleep 0.2
-  done
-  halt KILL
-  die "the broker did not start: $(grep -m 3 -E 'ERROR|Exception' "$dir/log" || tail -n 5 "$dir/log")"
+  await_log 'Kafka Server started'
 }
 
 case "${1:-}" in
@@ -62,10 +55,7 @@ case "${1:-}" in
     require_installed "$lib"
     lock kafka
     if ! ready; then
-      halt KILL
-      rm -rf "$dir"
-      mkdir -p "$dir"
-      follow_owner "$2"
+      reset_instance "$2"
       create "${@:3}"
       start
     fi

@@ -2,7 +2,6 @@
 # Local Spark on 127.0.0.1 with a Hudi bundle (0.15.0 or 1.2.0) and the Kafka source. One runs at a time.
 #
 #   spark.sh install
-#   spark.sh bundle HUDI                  print the path of the bundle's jar
 #   spark.sh python HUDI SCRIPT ARGS...   run a PySpark script; its prints go to stdout, Spark's errors to stderr
 #   spark.sh submit HUDI ARGS...          run spark-submit
 #
@@ -89,7 +88,6 @@ run() {
 
 case "${1:-}" in
   install) "$here/python.sh" install; install_once "$jars" fetch ;;
-  bundle) [ $# -eq 2 ] || usage; select_bundle "$2"; echo "$bundle" ;;
   python) [ $# -ge 3 ] || usage; select_bundle "$2"; run python "${@:3}" ;;
   submit) [ $# -ge 3 ] || usage; select_bundle "$2"; run spark-submit "${@:3}" ;;
   *) usage ;;

@@ -10,7 +10,7 @@ use clap::Subcommand;
 use crate::{prerequisites, process};
 
 /// Scripts that answer `install`, `up NAME`, `address NAME` and `down NAME`.
-const SERVERS: &[Script] = &[KAFKA];
+const SERVERS: &[Script] = &[KAFKA, Script("minio")];
 /// Scripts that answer `install`, for programs that a test starts itself.
 const TOOLS: &[Script] = &[PYTHON, SPARK];
 

@@ -2,6 +2,7 @@
 //!
 //! Paths are relative and separated by `/`. A file appears whole or not at all, and then survives a power cut.
 
+mod connect;
 mod region;
 mod upload;
 
@@ -9,7 +10,7 @@ use std::{fmt, fs, io, ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, local::LocalFileSystem, path::Path};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use tokio::runtime::Handle;
 
 pub use self::{region::Region, upload::Upload};
@@ -41,9 +42,9 @@ pub struct Storage {
 
 impl Storage {
     /// Does no I/O. Must be called within the runtime.
-    pub fn new(location: &Location) -> Self {
-        let store = Arc::new(LocalFileSystem::new().with_fsync(true));
-        Self { location: location.clone(), store, runtime: Handle::current(), observer: None }
+    pub fn new(location: &Location) -> Result<Self> {
+        let runtime = Handle::try_current().map_err(Error::internal)?;
+        Ok(Self { location: location.clone(), store: connect::store(location)?, runtime, observer: None })
     }
 
     /// For tests that count requests or inject faults.
@@ -71,6 +72,9 @@ impl Storage {
     }
 
     pub fn is_folder(&self, path: &str) -> Result<bool> {
+        if self.location.bucket().is_some() {
+            return self.list(path).map(|listing| !listing.files.is_empty() || !listing.folders.is_empty());
+        }
         self.observe("list", path)?;
         Ok(self.location.local_path().join(path).is_dir())
     }
@@ -177,17 +181,28 @@ impl Storage {
     ) -> Result<Option<T>> {
         self.observe(verb, path)?;
         let cannot = |cause: &dyn fmt::Display| format!("cannot {verb} {}: {cause}", self.full_path(path));
-        let at = Path::parse(self.full_path(path)).map_err(|cause| Error::failed(cannot(&cause)))?;
+        let at = Path::parse(join(&self.location.local_path().to_string_lossy(), path))
+            .map_err(|cause| Error::failed(cannot(&cause)))?;
         match self.runtime.block_on(call(at)) {
             Ok(value) => Ok(Some(value)),
             Err(object_store::Error::NotFound { .. }) => Ok(None),
-            Err(error) => {
-                let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |cause| cause.source());
-                Err(match causes.filter_map(|cause| cause.downcast_ref::<io::Error>()).last() {
-                    Some(cause) => self.io_error(verb, path, cause),
-                    None => Error::unavailable(cannot(&error)),
+            Err(error) if self.location.bucket().is_some() => {
+                // A refused listing has no variant of its own.
+                let is_refused =
+                    ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found", "builder error"];
+                let text = cannot(&error);
+                Err(match is_refused.iter().any(|status| text.contains(status)) {
+                    true => Error::failed(text).with_hint(
+                        "check the bucket, and AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION, AWS_ENDPOINT and AWS_ALLOW_HTTP",
+                    ),
+                    // The client's text has timings, which would make each report of one outage look new.
+                    false => Error::unavailable(cannot(&causes(&error).last().map_or(String::new(), ToString::to_string))),
                 })
             }
+            Err(error) => Err(match causes(&error).filter_map(|cause| cause.downcast_ref::<io::Error>()).last() {
+                Some(cause) => self.io_error(verb, path, cause),
+                None => Error::unavailable(cannot(&error)),
+            }),
         }
     }
 
@@ -205,6 +220,10 @@ impl Storage {
 pub fn join(folder: &str, name: &str) -> String {
     let separator = if folder.is_empty() || name.is_empty() || folder.ends_with('/') { "" } else { "/" };
     format!("{folder}{separator}{name}")
+}
+
+fn causes(error: &object_store::Error) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error as &dyn std::error::Error), |cause| cause.source())
 }
 
 fn file_info(object: &ObjectMeta) -> FileInfo {

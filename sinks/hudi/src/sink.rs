@@ -28,7 +28,7 @@ impl HudiSink {
         &self,
         work: impl FnOnce(Storage, Arc<Settings>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (storage, settings) = (Storage::new(&self.settings.location), self.settings.clone());
+        let (storage, settings) = (Storage::new(&self.settings.location)?, self.settings.clone());
         blocking(move || work(storage, settings)).await
     }
 }

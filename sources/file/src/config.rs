@@ -14,7 +14,7 @@ use crate::source::{FileSource, Settings};
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct FileConfig {
-    /// A file, a folder with all the files below it, or a glob. In a folder, names that start with `.` or `_` are
+    /// A file, a folder with all the files below it, or a glob, local or under `s3://`. In a folder, names that start with `.` or `_` are
     /// left out. Text files may be compressed with gzip or zstd.
     #[schemars(example = "./export/*.jsonl")]
     path: FilePath,
@@ -68,7 +68,7 @@ impl SourceConfig for FileConfig {
 
     fn check(self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>> {
         let mut report = |key: &str, message: String| problems.push(Problem::error(key, message));
-        let path = Location::parse(&self.path).map_err(|message| report("path", message)).ok();
+        let path = Location::parse_readable(&self.path).map_err(|message| report("path", message)).ok();
         let encoding = self.encoding.as_ref().and_then(|label| {
             let found = Encoding::for_label_no_replacement(label.as_bytes());
             found.ok_or_else(|| report("encoding", format!("{label:?} is not a known encoding"))).ok()

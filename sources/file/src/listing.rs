@@ -36,8 +36,9 @@ pub(crate) fn list(path: &Location) -> Result<Vec<InputFile>> {
     let is_pattern = |path: &Location| path.to_string().contains(['*', '?', '[', '{']);
     // A name that exists is taken as it is, whatever characters it has.
     let storage = loop {
-        let storage = Storage::new(&base);
+        let storage = Storage::new(&base)?;
         if pattern.is_empty()
+            && base.split().is_some()
             && let Some(info) = storage.head("")?
         {
             return Ok(vec![InputFile::new(&storage, String::new(), info)]);

@@ -234,12 +234,13 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Only an end-of-partition event shows a compacted tail, and the client does not say which topic such an event
-    /// is for. So a second client is given one partition at a time.
+    /// is for. So each partition is asked through a client of its own.
     fn pass_compacted_tails(&mut self) -> Result<()> {
         let mut config = self.settings.client.for_fetching(0);
-        let probe = cluster::connect(config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10"))?;
+        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
         let unfinished = self.partitions.iter().filter(|(_, partition)| partition.next < partition.end);
         for (split, next, end) in unfinished.map(|(split, p)| (split.clone(), p.next, p.end)).collect::<Vec<_>>() {
+            let probe = cluster::connect(&config)?;
             probe.assign(&partition_list([(&split, Offset::Offset(next as i64))])?).map_err(Error::internal)?;
             match probe.poll(2 * GAP_SUSPICION) {
                 Some(Err(KafkaError::PartitionEOF(_))) => self.skip_to(&split, end)?,

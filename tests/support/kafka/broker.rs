@@ -27,10 +27,6 @@ impl PrivateBroker {
         Self { name, address }
     }
 
-    pub(crate) fn address(&self) -> &str {
-        &self.address
-    }
-
     /// As [`Topic::create`]. The topic lasts as long as the broker.
     pub(crate) fn create_topic(&self, name: &str, partitions: i32) -> Topic {
         Topic::create_on(&self.address, name, partitions, &[])

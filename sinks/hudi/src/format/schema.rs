@@ -181,6 +181,8 @@ fn to_avro(name: &str, stored: &DataType, scope: &str) -> Result<Value, String> 
             "type": "fixed", "name": "fixed", "namespace": inner_scope, "size": decimal_bytes(*precision),
             "logicalType": "decimal", "precision": precision, "scale": scale,
         }),
+        // Java's reader would take Parquet's own `list` level for an element record of that name.
+        DataType::List(_) if name == "list" => return to_avro("list_element", stored, scope),
         DataType::List(element) => json!({"type": "array", "items": to_avro(name, element.data_type(), scope)?}),
         DataType::Map(entries, _) => json!({"type": "map", "values": to_avro(name, types::map_value(entries), scope)?}),
         DataType::Struct(fields) => {

@@ -92,7 +92,9 @@ fn append_to_archive(table: &Table, timeline: &Timeline, instants: &[&Instant]) 
 /// Each payload keeps the schema that it was written with, so that nothing of another writer's is lost.
 fn entries(timeline: &Timeline, instant: &Instant) -> Result<(Value, Vec<Vec<u8>>)> {
     let text_fields = ["commitTime", "actionType", "actionState", "stateTransitionTime"];
-    let mut fields: Vec<_> = text_fields.into_iter().map(|name| (name, records::optional("string"))).collect();
+    // Spark's upgrade of a table casts these to Java strings.
+    let text = records::optional(json!({"type": "string", "avro.java.string": "String"}));
+    let mut fields: Vec<_> = text_fields.into_iter().map(|name| (name, text.clone())).collect();
     let mut entries = Vec::new();
     for (&state, (action, _)) in &instant.files {
         let mut entry = json!({

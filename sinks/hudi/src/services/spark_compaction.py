@@ -15,6 +15,8 @@ def main() -> None:
     path, instant, version = sys.argv[1:]
     # The job may be writing meanwhile, so Spark must do nothing but the plan.
     options = {
+        # A compaction uses no index, but Hudi would check the table's against settings that only writes have.
+        "hoodie.index.type": "SIMPLE",
         "hoodie.metadata.enable": "false",
         "hoodie.clean.automatic": "false",
         "hoodie.archive.automatic": "false",

@@ -55,7 +55,7 @@ impl Fixture {
 
     fn storage(&self, observer: Observer) -> Storage {
         let _runtime = RUNTIME.enter();
-        Storage::new(&self.settings(json!({})).location).observed_by(observer)
+        Storage::new(&self.settings(json!({})).location).unwrap().observed_by(observer)
     }
 
     /// A writer, and the offset at which it resumes.
