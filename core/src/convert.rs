@@ -6,6 +6,7 @@ use arrow_array::{
     Array, ArrayRef, Int64Array, ListArray, MapArray, StringArray, StructArray, cast::AsArray, make_array,
     new_null_array, types::Int64Type,
 };
+use arrow_buffer::OffsetBuffer;
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, Fields, TimeUnit};
 
@@ -58,15 +59,18 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
         (Struct(_), Struct(fields)) => Ok(Arc::new(convert_row(array.as_struct(), fields)?)),
         (List(_), List(field)) => {
             let list = array.as_list::<i32>();
-            let values = convert(list.values(), field.data_type()).map_err(|misfit| outer(misfit, list.offsets()))?;
-            Ok(Arc::new(ListArray::try_new(field.clone(), list.offsets().clone(), values, list.nulls().cloned())?))
+            let (offsets, elements) = own_part(list.offsets(), list.values());
+            let values = convert(&elements, field.data_type()).map_err(|misfit| outer(misfit, &offsets))?;
+            Ok(Arc::new(ListArray::try_new(field.clone(), offsets, values, list.nulls().cloned())?))
         }
         (Map(..), Map(field, _)) => {
             let (map, Struct(entry)) = (array.as_map(), field.data_type()) else { return Err(mismatch(array, to)) };
-            let parts = map.entries().columns().iter().zip(entry).map(|(part, field)| convert(part, field.data_type()));
-            let parts = parts.collect::<Result<_, _>>().map_err(|misfit| outer(misfit, map.offsets()))?;
+            let ((offsets, keys), (_, values)) =
+                (own_part(map.offsets(), map.keys()), own_part(map.offsets(), map.values()));
+            let parts = [keys, values].into_iter().zip(entry).map(|(part, field)| convert(&part, field.data_type()));
+            let parts = parts.collect::<Result<_, _>>().map_err(|misfit| outer(misfit, &offsets))?;
             let entries = StructArray::try_new(entry.clone(), parts, None)?;
-            Ok(Arc::new(MapArray::try_new(field.clone(), map.offsets().clone(), entries, map.nulls().cloned(), false)?))
+            Ok(Arc::new(MapArray::try_new(field.clone(), offsets, entries, map.nulls().cloned(), false)?))
         }
         (Timestamp(from, _), Timestamp(unit, _)) | (Time32(from) | Time64(from), Time32(unit) | Time64(unit)) => {
             convert_ticks(array, *from, *unit, to)
@@ -122,6 +126,12 @@ fn first_value(array: &ArrayRef) -> Option<usize> {
     (0..array.len()).find(|&row| array.is_valid(row) && *array.data_type() != DataType::Null)
 }
 
+/// A slice of a list still holds the elements of the rows around it, which must not be judged.
+fn own_part(offsets: &OffsetBuffer<i32>, elements: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
+    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    (OffsetBuffer::from_lengths(offsets.lengths()), elements.slice(start, end - start))
+}
+
 /// From an element to the row that holds it.
 fn outer(misfit: Misfit, offsets: &[i32]) -> Misfit {
     let row = offsets.partition_point(|&offset| offset as usize <= misfit.row).saturating_sub(1);
@@ -155,7 +165,9 @@ mod tests {
         assert_eq!(attempt(TimestampNanosecondArray::from(vec![1000, 1001]), "timestamp(6)").unwrap_err(), 1);
         assert_eq!(attempt(StringArray::from(vec![None, Some("007")]), "bigint").unwrap_err(), 1);
         let lists = [Some(vec![Some(1), Some(2)]), None, Some(vec![Some(1 << 40)])];
-        assert_eq!(attempt(ListArray::from_iter_primitive::<Int64Type, _, _>(lists), "array<int>").unwrap_err(), 2);
+        let lists = ListArray::from_iter_primitive::<Int64Type, _, _>(lists);
+        assert_eq!(attempt(lists.slice(1, 2), "array<int>").unwrap_err(), 1);
+        assert_eq!(attempt(lists.slice(0, 2), "array<int>").unwrap().len(), 2);
     }
 
     #[test]

@@ -16,7 +16,7 @@ const BOUNDED_PATIENCE: Duration = Duration::from_secs(5);
 pub(crate) struct Retry {
     bounded: bool,
     pauses: ExponentialBackoff,
-    /// When the first of the failing attempts began.
+    /// The first failure.
     since: Option<Instant>,
     reported: Option<String>,
 }
@@ -29,8 +29,8 @@ impl Retry {
     }
 
     /// Waits before the next attempt, or hands the error back if there is to be none.
-    pub(crate) async fn pause(&mut self, what: &str, attempt_began: Instant, error: Error) -> Result<()> {
-        let since = *self.since.get_or_insert(attempt_began);
+    pub(crate) async fn pause(&mut self, what: &str, error: Error) -> Result<()> {
+        let since = *self.since.get_or_insert_with(Instant::now);
         if *error.kind() != ErrorKind::Unavailable || (self.bounded && since.elapsed() >= BOUNDED_PATIENCE) {
             return Err(error);
         }
@@ -59,15 +59,24 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
+    async fn a_bounded_run_counts_its_patience_from_the_first_failure() {
+        let mut retry = Retry::new(true);
+        tokio::time::sleep(Duration::from_secs(600)).await;
+        let began = Instant::now();
+        while retry.pause("sink", Error::unavailable("down")).await.is_ok() {}
+        assert!((5..10).contains(&began.elapsed().as_secs()));
+    }
+
+    #[tokio::test(start_paused = true)]
     async fn an_unbounded_run_retries_without_end_at_most_15_seconds_apart() {
         let mut retry = Retry::new(false);
         let mut longest = Duration::ZERO;
         for _ in 0..100 {
             let began = Instant::now();
-            retry.pause("sink", began, Error::unavailable("down")).await.unwrap();
+            retry.pause("sink", Error::unavailable("down")).await.unwrap();
             longest = longest.max(began.elapsed());
         }
         assert_eq!(longest.as_secs(), 15);
-        assert!(retry.pause("sink", Instant::now(), Error::failed("wrong")).await.is_err());
+        assert!(retry.pause("sink", Error::failed("wrong")).await.is_err());
     }
 }

@@ -61,6 +61,11 @@ pub trait Sink: Send + Sync {
 
     fn commit_policy(&self) -> CommitPolicy;
 
+    /// If no sink of a table does, its records may lack the key.
+    fn needs_key(&self) -> bool {
+        true
+    }
+
     /// Checks that the target can be reached and written with these settings. Writes nothing.
     async fn probe(&self) -> Result<()>;
 

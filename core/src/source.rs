@@ -84,6 +84,8 @@ pub struct TableRead {
     pub furthest: Position,
     /// The columns that a sink already has, for formats whose messages carry no types.
     pub known_schema: Option<SchemaRef>,
+    /// Whether a record without the table's key is bad.
+    pub needs_key: bool,
 }
 
 /// One step along a split, for one table.

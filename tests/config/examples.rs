@@ -32,6 +32,8 @@ impl Example {
 
 fn files_in(folder: &Path) -> Vec<PathBuf> {
     let paths = fs::read_dir(folder).expect("a folder of the checkout").map(|entry| entry.expect("an entry").path());
+    // The quick start writes its table there.
+    let paths = paths.filter(|path| !path.ends_with("examples/lake"));
     paths.flat_map(|path| if path.is_dir() { files_in(&path) } else { vec![path] }).collect()
 }
 

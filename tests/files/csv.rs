@@ -26,6 +26,8 @@ fn saved_forms_give_the_rows_of_the_clean_file() {
         ("blank rows", CLEAN.replace("\n2", "\n\n,,,\n2").into(), ""),
         ("other header case", CLEAN.replace("id,zip_code,price,note", "ID, Zip Code ,PRICE,Note").into(), ""),
         ("an empty last column", CLEAN.replace("\"\n", "\",\n").replace("note\n", "note,\n").into(), ""),
+        ("spaces after commas", separated(", ").into(), ""),
+        ("signs in the header", CLEAN.replace("zip_code,price", "zip-code,Price ($)").into(), ""),
         ("a stated delimiter", separated("^").into(), "csv.field-delimiter: '^'"),
         ("a stated null", CLEAN.replace(",,", ",NULL,").into(), "csv.null-literal: 'NULL'"),
         ("a stated encoding", latin, "encoding: windows-1252"),
@@ -37,17 +39,22 @@ fn saved_forms_give_the_rows_of_the_clean_file() {
 #[test]
 fn what_cannot_be_read_one_way_is_refused_with_its_row() {
     for (content, parts) in [
-        (&b"id,note\n1,a\n2,gr\xf6\xdfe\n"[..], &["row 3", "not UTF-8", "`encoding`"][..]),
-        (b"id,note\n1,a\n2,a,b\n", &["row 3", "3 fields"]),
-        (b"id,note\n1,a\n2\n", &["row 3", "1 fields"]),
-        (b"id,note\n1,a\n2,\"open\n3,b\n", &["row 3", "ends within this record"]),
-        (b"id,note\n1,a\nid,note\n", &["row 3", "the header appears again"]),
-        (b"id;price\n1;1.5\n2;1,5\n", &["row 3", "column `price`", "\"1,5\" does not fit decimal(5,2)"]),
+        (&b"id,note\n1,a\n2,gr\xf6\xdfe\n"[..], &["line 3", "not UTF-8", "`encoding`"][..]),
+        (b"id,note\n1,a\n2,a,b\n", &["line 3", "this row has 3"]),
+        (b"id,note\n1,a\n2\n", &["line 3", "this row has 1"]),
+        (b"id,note\n1,a\n2,\"open\n3,b\n", &["line 3", "ends within this record"]),
+        (b"id,note\r\n1,a\r\n\r\n2,\"open\r\n3,\"b\r\n", &["line 4", "text follows a closing quote"]),
+        (b"id,,note\n1,,a\n2,x,b\n", &["line 3", "field 2 has a value, but no name"]),
+        (b"id,note\n1,a\nid,note\n", &["line 3", "the header appears again"]),
+        (b"id;price\n1;1.5\n2;1,5\n", &["line 3", "column `price`", "\"1,5\" does not fit decimal(5,2)"]),
     ] {
         let (lake, finished) = load("in.csv", content, "format: csv", TYPES);
         finished.assert_error(parts);
         assert_eq!(lake.ids(), [1]);
     }
+    load("in.csv", b"id,note\n1,\x81\n", "format: csv, encoding: shift_jis", TYPES)
+        .1
+        .assert_error(&["line 2", "stated encoding"]);
     load("in.csv", "id^note\n1^a\n", "format: csv", TYPES).1.assert_error(&["no header", "csv.field-delimiter"]);
     load("in.csv", "id,note,NOTE\n", "format: csv", TYPES).1.assert_error(&["names \"note\" twice"]);
 }

@@ -25,7 +25,7 @@ fn a_folder_or_a_glob_is_read_in_the_order_of_its_names() {
     }
     Lake::new("type: file, path: ./nowhere/*.csv, format: csv", "", "")
         .run_once()
-        .assert_error(&["nowhere does not exist"]);
+        .assert_error(&["nowhere/*.csv does not exist"]);
 }
 
 #[test]
@@ -83,4 +83,33 @@ fn files_go_to_the_table_that_they_or_their_folder_are_named_after() {
     job.write("in/c.jsonl", "{\"id\":3}");
     job.run_once().assert_error(&["c.jsonl feeds no table"]);
     assert!(job.run("read", &[]).assert_code(2).stderr.contains("--table"));
+}
+
+#[test]
+fn a_rotated_or_moved_file_is_not_loaded_again() {
+    let lake = Lake::from_files("json", "", "hoodie.datasource.write.operation: upsert");
+    let rename = |from: &str, to: &str| std::fs::rename(lake.path(from), lake.path(to)).unwrap();
+    lake.write("t/log.jsonl", "{\"id\":1,\"v\":1}\n");
+    lake.run_once().assert_success();
+    lake.write("t/log.jsonl", "{\"id\":1,\"v\":1}\n{\"id\":2,\"v\":1}\n");
+    rename("t/log.jsonl", "t/log.jsonl.1");
+    lake.write("t/log.jsonl", "{\"id\":1,\"v\":2}\n{\"id\":2,\"v\":2}\n");
+    assert!(lake.run_once().assert_success().stderr.contains("3 changes"));
+    rename("t", "moved");
+    assert!(lake.run("run", &["--once", "--set=source.path=./moved"]).assert_success().stderr.contains(" 0 changes"));
+    assert_eq!(lake.rows(), [json!({"id": 1, "v": 2}), json!({"id": 2, "v": 2})]);
+}
+
+#[test]
+fn a_new_file_waits_for_the_next_look() {
+    let lake = Lake::from_files("json", "", "commit-rows: 1");
+    lake.add(&[json!({"id": 1})]);
+    let mut slow = lake.spawn(&["--set=source.monitor-interval=1h"]);
+    slow.wait_until("the first file", || !lake.instants(".deltacommit").is_empty());
+    // A second job on the same folder shows that there was time to see the file.
+    let mut quick = lake.spawn(&["--set=sinks.lake.path=./quick"]);
+    lake.add(&[json!({"id": 2})]);
+    quick.wait_until("both files", || lake.run("read", &["--set=sinks.lake.path=./quick"]).stdout.lines().count() == 2);
+    slow.stop(Signal::TERM).assert_success();
+    assert_eq!(lake.ids(), [1]);
 }

@@ -62,7 +62,14 @@ fn the_operations_and_modes_that_replace() {
     assert_outcome(&["write-mode=INSERT_OVERWRITE"], &input, &[kept.clone(), input[0].clone()]);
     assert_outcome(&[&format!("{OPERATION}=insert_overwrite_table")], &input, &input);
     assert_outcome(&["write-mode=TRUNCATE+LOAD"], &input, &input);
-    assert_outcome(&["write-mode=TRUNCATE+LOAD", "partition=day=a"], &[], std::slice::from_ref(&kept));
+    on_each_type(&[], |lake| {
+        // A file without a byte is a failed export, and one with an empty array an empty load.
+        for (content, left) in [("", &[1, 2, 3][..]), ("[]", &[3])] {
+            lake.write("t/2.jsonl", content);
+            lake.run_with(&["write-mode=TRUNCATE+LOAD", "partition=day=a"]).assert_success();
+            assert_eq!(lake.ids(), left);
+        }
+    });
     assert_outcome(
         &["write-mode=INSERT_OVERWRITE", "partition=day=a"],
         &[json!({"id": 7, "value": 1})],
@@ -71,18 +78,22 @@ fn the_operations_and_modes_that_replace() {
 }
 
 #[test]
-fn delete_partitions_needs_no_key() {
-    on_each_type(&[json!({"day": "a"})], |lake| {
-        lake.run(
-            "run",
-            &["--once", "--set=tables.t.key=[]", &format!("--set=sinks.lake.{OPERATION}=delete_partitions")],
-        )
-        .assert_success();
-        assert_eq!(lake.ids(), [3]);
-        fs::remove_file(lake.path("t/2.jsonl")).unwrap();
-        lake.load(&[row(1, "a", 5)]);
-        assert_eq!(lake.rows(), [row(1, "a", 5), row(3, "b", 0)]);
-    });
+fn delete_partitions_needs_no_key_and_leaves_the_usual_jobs_position() {
+    for key in ["[]", "id"] {
+        let sink = "hoodie.datasource.write.partitionpath.field: month, hoodie.datasource.write.precombine.field: id";
+        let lake = Lake::from_files("json", "", sink);
+        lake.load(&[1, 2, 3].map(|id| json!({"id": id, "month": id})));
+        let drop = |input: &str, settings: &[&str]| {
+            lake.write("drop.json", input);
+            let sets = [format!("--set=tables.t.key={key}"), format!("--set=sinks.lake.{OPERATION}=delete_partitions")];
+            lake.run("run", &[&["--once", "--set=source.path=./drop.json", &sets[0], &sets[1]], settings].concat())
+        };
+        drop(r#"{"moth": 1}"#, &[]).assert_error(&["column `month`", "needs a value"]);
+        drop(r#"{"month": 1}"#, &[]).assert_success();
+        drop("[]", &["--set=sinks.lake.partition=month=02"]).assert_success();
+        lake.load(&[json!({"id": 4, "month": 1})]);
+        assert_eq!(lake.ids(), [3, 4]);
+    }
 }
 
 #[test]

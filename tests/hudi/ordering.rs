@@ -12,7 +12,8 @@ const ORDERED: &str = "hoodie.datasource.write.precombine.field: value, compacti
 
 /// Each key has a row with the value 10, and then these changes, each in a commit of its own. A negative value is a
 /// delete at its absolute value, and 0 a delete without one.
-const HISTORIES: [(&[i64], Option<i64>); 11] = [
+const HISTORIES: [(&[i64], Option<i64>); 12] = [
+    (&[-20, 0, 15], None),
     (&[5], Some(10)),
     (&[15, 12], Some(15)),
     (&[-9], Some(10)),
@@ -32,7 +33,7 @@ pub(super) fn table_with_late_changes(sink: &str) -> (Lake, Vec<Value>) {
         Lake::from_files("debezium-json", "", &format!("{ORDERED}, hoodie.bucket.index.num.buckets: 31, {sink}"));
     let histories = || (0..).zip(HISTORIES);
     lake.load(&histories().map(|(id, _)| upsert(row(id, "a", 10))).collect::<Vec<_>>());
-    for step in 0..2 {
+    for step in 0..3 {
         let changes = histories().filter_map(|(id, (changes, _))| match *changes.get(step)? {
             value @ 1.. => Some(upsert(row(id, "a", value))),
             value => Some(delete(row(id, "a", -value))),
@@ -41,6 +42,18 @@ pub(super) fn table_with_late_changes(sink: &str) -> (Lake, Vec<Value>) {
     }
     let rows = histories().filter_map(|(id, (_, left))| Some(row(id, "a", left?))).collect();
     (lake, rows)
+}
+
+/// A table whose one file group had to be rewritten while it was in a pending plan, and its rows.
+pub(super) fn table_rewritten_under_a_plan() -> (Lake, Vec<Value>) {
+    let lake = Lake::from_files("debezium-json", "", &format!("{ORDERED}, hoodie.bucket.index.num.buckets: 1"));
+    lake.load(&[upsert(row(1, "a", 10)), upsert(row(2, "a", 10))]);
+    lake.add(&[delete(json!({"id": 1}))]);
+    lake.run_with(&["compaction.delta_commits=2"]).assert_success();
+    lake.load(&[upsert(row(3, "a", 10))]);
+    lake.load(&[upsert(row(1, "a", 5)), delete(json!({"id": 3})), delete(json!({"id": 2})), upsert(row(2, "a", 5))]);
+    assert_eq!(lake.instants(".commit").len(), 1);
+    (lake, vec![row(1, "a", 5), row(2, "a", 5)])
 }
 
 #[test]
@@ -80,7 +93,7 @@ fn the_settings_that_change_who_wins() {
     assert_eq!(left_by("", &late_update), [row(1, "a", 2)]);
     assert_eq!(left_by("hoodie.combine.before.upsert: false", &late_update), [row(1, "a", 1)]);
     let late_delete = [upsert(row(1, "a", 2)), delete(row(1, "a", 1))];
-    assert_eq!(left_by("", &late_delete), [row(1, "a", 2)]);
+    assert_eq!(left_by("", &[&late_delete[..], &[delete(json!({"id": 1}))]].concat()), [row(1, "a", 2)]);
     assert!(left_by("ordered-deletes: false", &late_delete).is_empty());
 }
 

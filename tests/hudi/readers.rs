@@ -4,7 +4,11 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{BY_DAY, EAGER_SERVICES, ordering::table_with_late_changes, row};
+use super::{
+    BY_DAY, EAGER_SERVICES,
+    ordering::{table_rewritten_under_a_plan, table_with_late_changes},
+    row,
+};
 use crate::support::{
     hudi_rs,
     lake::Lake,
@@ -153,6 +157,7 @@ fn every_reader_gives_the_models_rows() {
         ("all types", all_types()),
         ("late changes", table_with_late_changes("")),
         ("late changes in version 9", table_with_late_changes("hoodie.write.table.version: 9")),
+        ("a rewrite under a plan", table_rewritten_under_a_plan()),
         ("an overwrite", (overwritten, vec![row(2, "b", 0), row(3, "a", 1)])),
     ];
 

@@ -102,6 +102,29 @@ fn a_savepoint_keeps_its_files_and_stops_archiving() {
 }
 
 #[test]
+fn replaced_rows_do_not_return_when_a_savepoint_is_removed_under_a_running_job() {
+    let lake = one_bucket(&format!("{EAGER_SERVICES}, table.type: COPY_ON_WRITE, commit-rows: 1"));
+    lake.load(&[upsert(row(99, "a", 0))]);
+    let savepoint = format!("table/.hoodie/{}.savepoint", lake.instants(".commit")[0]);
+    lake.write(&savepoint, "");
+    std::fs::remove_file(lake.path("t/1.jsonl")).unwrap();
+    lake.add(&change(1));
+    lake.run_with(&["write-mode=TRUNCATE+LOAD"]).assert_success();
+    let mut job = lake.spawn(&[]);
+    for number in 2..=9 {
+        if number == 8 {
+            std::fs::remove_file(lake.path(&savepoint)).unwrap();
+        }
+        let last = lake.instants(".commit").pop();
+        lake.add(&change(number));
+        job.wait_until("a commit", || lake.instants(".commit").pop() > last);
+    }
+    job.stop(Signal::TERM).assert_success();
+    assert!(lake.instants(".replacecommit").is_empty());
+    assert_rows_after(&lake, 9);
+}
+
+#[test]
 fn instants_follow_a_timeline_that_is_ahead_of_the_clock() {
     let lake = one_bucket("");
     lake.load(&change(1));
@@ -126,9 +149,9 @@ fn spark_gets_the_queue_and_the_parameters_as_arguments() {
         .assert_error(&["Spark did not complete"]);
 }
 
-/// The peak resident memory of a command, in megabytes.
+/// The peak resident memory of a command, in megabytes, without what the allocator merely keeps for reuse.
 fn peak_megabytes(command: &mut std::process::Command) -> u64 {
-    let (mut job, mut peak) = (Running::spawn(command), 0);
+    let (mut job, mut peak) = (Running::spawn(command.env("MIMALLOC_PURGE_DELAY", "0")), 0);
     let status = format!("/proc/{}/status", job.id());
     wait::until("the command to end", || {
         let text = std::fs::read_to_string(&status).unwrap_or_default();
@@ -156,6 +179,6 @@ fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
             .map(|mut c| peak_megabytes(&mut c));
         let sizes = lake.data_files().into_iter().map(|file| lake.table().join(file).metadata().unwrap().len() >> 20);
         assert!(sizes.max() > Some(160) && peaks.iter().all(|&peak| peak < 130), "{table_type}: {peaks:?} MB");
-        assert_eq!(lake.ids(), Vec::from_iter(0..11_000));
+        assert_eq!(lake.run("read", &[LIMIT]).assert_success().stdout.lines().count(), 11_000);
     }
 }

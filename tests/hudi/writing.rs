@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::{BY_DAY, row};
 use crate::support::{
+    job::CONFIG,
     lake::Lake,
     orders,
     process::Signal,
@@ -125,6 +126,10 @@ fn a_partition_value_stays_one_folder_inside_the_table() {
     raw.add(&[row(1, "2026/01", 1), row(2, "../../out", 1)]);
     raw.run_once().assert_error(&["line 2", "column `day`", "no safe folder name"]);
     assert!(raw.data_files()[0].starts_with("2026/01/"));
+    for nested in ["2026", "2026/01/02"] {
+        raw.write("t/1.jsonl", row(3, nested, 1).to_string());
+        raw.run_once().assert_error(&["inside or around another"]);
+    }
 }
 
 #[test]
@@ -132,6 +137,7 @@ fn a_value_that_cannot_be_recovered_or_stored_is_refused_after_the_rows_before_i
     for (bad, cause) in [
         (json!({"id": 7, "text": "__debezium_unavailable_value"}), "no earlier row has it"),
         (json!({"id": 7, "at": 1_001}), "does not fit timestamp_ltz(6) exactly"),
+        (json!({"id": 7, "m²": 1}), "Hudi cannot store the name"),
         (json!({"id": 7, "TEXT": "x"}), "cannot tell it from `text`"),
     ] {
         let lake = Lake::from_files("debezium-json", "columns: {at: timestamp(9)}", "");
@@ -213,4 +219,43 @@ fn without_buckets_new_keys_join_a_small_file() {
         let ids = lake.data_files().into_iter().map(|name| name.trim_start_matches('.')[..36].to_owned());
         assert_eq!(ids.collect::<std::collections::BTreeSet<_>>().len(), groups);
     }
+}
+
+#[test]
+fn with_a_key_per_partition_a_change_touches_only_its_own() {
+    let lake = Lake::from_files("debezium-json", "", &format!("{BY_DAY}, key-scope: partition, index.type: SIMPLE"));
+    lake.load(&["a", "b", "c"].map(|day| upsert(row(1, day, 1))));
+    lake.load(&[upsert(row(1, "a", 2)), delete(row(1, "c", 1))]);
+    assert_eq!(lake.rows(), [row(1, "a", 2), row(1, "b", 1)]);
+    lake.run_with(&["key-scope=table"]).assert_error(&["`key-scope` is table in the config"]);
+
+    // As if another writer had made it.
+    let properties = String::from_utf8(lake.files()[".hoodie/hoodie.properties"].clone()).unwrap();
+    let foreign: Vec<_> = properties.lines().filter(|line| !line.starts_with("anabranch.")).collect();
+    lake.write("table/.hoodie/hoodie.properties", foreign.join("\n"));
+    lake.write(CONFIG, std::fs::read_to_string(lake.path(CONFIG)).unwrap().replace("key-scope: partition,", ""));
+    lake.run_once().assert_error(&["is in several partitions", "key-scope: partition"]);
+}
+
+#[test]
+fn deletes_alone_make_no_table_that_lacks_its_partition_column() {
+    let lake = Lake::from_files("debezium-json", "", BY_DAY);
+    lake.load(&[delete(json!({"id": 1}))]);
+    assert!(lake.instants(".deltacommit").is_empty());
+    lake.load(&[upsert(row(1, "a", 1))]);
+    assert_eq!(lake.ids(), [1]);
+}
+
+#[test]
+fn the_hash_fields_and_the_hash_rule_choose_the_bucket() {
+    let buckets_used = |table: &str, sink: &str| {
+        let lake = Lake::from_files("json", table, sink);
+        lake.load(&(0..40).map(|id| json!({"id": id, "urn": format!("urn:x:{id}"), "kind": "k"})).collect::<Vec<_>>());
+        lake.data_files().len()
+    };
+    assert_eq!(buckets_used("key: [id, kind]", ""), 4);
+    assert_eq!(buckets_used("key: [id, kind]", "hoodie.bucket.index.hash.field: kind"), 1);
+    assert_eq!(buckets_used("key: urn", ""), 4);
+    // That release finds no value to hash in such a key.
+    assert_eq!(buckets_used("key: urn", "bucket-hash: '0.15'"), 1);
 }

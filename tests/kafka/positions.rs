@@ -50,11 +50,16 @@ fn a_new_partition_is_read_from_its_start() {
     let lake = Lake::from_topic(&topic, "json", "", "commit-interval: 20ms");
     topic.produce([row(1)]);
     let mut job = lake.spawn(&["--set", "source.scan.topic-partition-discovery.interval=100ms"]);
-    job.wait_until("the first commit", || !lake.instants(".deltacommit").is_empty());
+    let blind = Lake::from_topic(&topic, "json", "", "commit-interval: 20ms");
+    let blind_job = blind.spawn(&["--set", "source.scan.topic-partition-discovery.interval=0"]);
+    job.wait_until("the first commits", || {
+        [&lake, &blind].iter().all(|lake| !lake.instants(".deltacommit").is_empty())
+    });
     topic.add_partitions(1);
     topic.produce([row(2).partition(1)]);
     job.wait_until("the new partition's row", || lake.ids() == [1, 2]);
-    job.stop(Signal::TERM).assert_success();
+    [job, blind_job].into_iter().for_each(|job| drop(job.stop(Signal::TERM).assert_success()));
+    assert_eq!(blind.ids(), [1]);
 }
 
 #[test]
@@ -91,7 +96,9 @@ fn tables_take_their_own_topic_or_their_share_of_a_mixed_one_and_a_new_sink_catc
         kafka::address()
     ));
     own.produce([event("own", 1)]);
-    mixed.produce([event("a", 2), event("b", 3), event("unlisted", 4)]);
+    mixed.produce([event("a", 2), event("b", 3), event("unlisted", 4), event("own", 6), event("b", 7)]);
+    let key_schema = json!({"type": "struct", "name": "shop.b.Key", "fields": [{"type": "int64", "field": "id"}]});
+    mixed.produce([Message::tombstone(json!({"schema": key_schema, "payload": {"id": 7}}).to_string())]);
     assert!(job.run_once().assert_success().stderr.contains(r#""shop.unlisted" is not listed"#));
     mixed.produce([event("a", 5)]);
     let second = ["--set=sinks.second.type=hudi", "--set=sinks.second.path=./second/${table}"];
@@ -101,7 +108,7 @@ fn tables_take_their_own_topic_or_their_share_of_a_mixed_one_and_a_new_sink_catc
         "{log}"
     );
     for sink in ["first", "second"] {
-        for (table, expected) in [("own", &[1][..]), ("a", &[2, 5]), ("b", &[3])] {
+        for (table, expected) in [("own", &[1, 6][..]), ("a", &[2, 5]), ("b", &[3])] {
             let read = job.run("read", &[second[0], second[1], "--sink", sink, "--table", table]).assert_success();
             assert_eq!(ids(crate::support::json_lines(&read.stdout)), expected);
         }

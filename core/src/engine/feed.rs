@@ -25,12 +25,11 @@ const DELAY_STEP: Duration = Duration::from_millis(50);
 pub(super) async fn feed(run: Arc<Run>, intakes: Vec<Arc<Intake>>) -> Option<usize> {
     let mut feed = Feed { retry: Retry::new(run.options.once), delays: BTreeMap::new(), run, intakes };
     let end = loop {
-        let began = Instant::now();
         match feed.read().await {
             Ok(Some(slow_sink)) => return Some(slow_sink),
             Ok(None) => break End::SourceExhausted,
             Err(error) => {
-                if let Err(error) = feed.retry.pause("source", began, error).await {
+                if let Err(error) = feed.retry.pause("source", error).await {
                     break End::SourceFailed(feed.run.located(error));
                 }
             }
@@ -78,7 +77,9 @@ impl Feed {
                 from: state.delivered.clone(),
                 furthest: Position::default(),
                 known_schema: None,
+                needs_key: false,
             });
+            read.needs_key |= self.run.job.sinks[intake.sink].tables[intake.table].needs_key();
             for (split, cursor) in &state.delivered.cursors {
                 read.furthest.advance(split, cursor);
             }

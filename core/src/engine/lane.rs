@@ -46,7 +46,6 @@ impl Lane {
         let mut retry = Retry::new(self.run.options.once);
         let mut refused: Vec<(RecordId, Error)> = Vec::new();
         let failure = loop {
-            let began = Instant::now();
             let error = match self.write(&name, &refused, &mut retry).await {
                 Ok(Finish::Ended(End::SourceFailed(error))) => return Err(error),
                 Ok(Finish::Ended(_)) => return Ok(()),
@@ -64,7 +63,7 @@ impl Lane {
                 continue;
             }
             let shutdown = &self.run.options.shutdown;
-            match shutdown.run_until_cancelled(retry.pause(&name, began, error.clone())).await {
+            match shutdown.run_until_cancelled(retry.pause(&name, error.clone())).await {
                 Some(Ok(())) => {}
                 None if *error.kind() == ErrorKind::Unavailable && !lost_changes => return Ok(()),
                 None | Some(Err(_)) => break error,

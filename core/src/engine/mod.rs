@@ -14,7 +14,6 @@ mod tests;
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::progress::{LaneProgress, Progress};
@@ -98,13 +97,12 @@ pub async fn run(job: Job, options: RunOptions) -> Result<(), Vec<Error>> {
 async fn find_end(source: &dyn Source, bounded: bool) -> Result<Position> {
     let mut retry = Retry::new(bounded);
     loop {
-        let began = Instant::now();
         match source.end().await {
             Ok(end) => {
                 retry.succeeded("source");
                 return Ok(end);
             }
-            Err(error) => retry.pause("source", began, error).await?,
+            Err(error) => retry.pause("source", error).await?,
         }
     }
 }

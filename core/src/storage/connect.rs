@@ -20,6 +20,7 @@ pub(super) fn store(location: &Location) -> Result<Arc<dyn ObjectStore>> {
         return Ok(store.clone());
     }
     // It fails only if a provider is installed already.
+    #[expect(deprecated, reason = "the successor, aws-lc, adds minutes to every build")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     // Enough for a dropped connection. Outages are the engine's to wait out.
     let retries = RetryConfig { max_retries: 3, ..RetryConfig::default() };

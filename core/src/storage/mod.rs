@@ -13,7 +13,10 @@ use jiff::Timestamp;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path};
 use tokio::runtime::Handle;
 
-pub use self::{region::Region, upload::Upload};
+pub use self::{
+    region::{Region, parquet_batch_rows},
+    upload::Upload,
+};
 use crate::{Error, Location, Result};
 
 #[derive(Debug, Clone, PartialEq, Eq)]

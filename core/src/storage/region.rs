@@ -9,7 +9,10 @@ use std::{
 use bytes::{Buf, Bytes};
 use parquet::{
     errors::ParquetError,
-    file::reader::{ChunkReader, Length},
+    file::{
+        metadata::ParquetMetaData,
+        reader::{ChunkReader, Length},
+    },
 };
 
 use super::Storage;
@@ -91,4 +94,20 @@ impl ChunkReader for Region {
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
         self.fetch(self.part(start, length as u64)?).map_err(|error| ParquetError::External(error.into()))
     }
+}
+
+/// How many rows of a Parquet file make about `batch_bytes` in memory, counting the `wanted` leaf columns.
+pub fn parquet_batch_rows(file: &ParquetMetaData, wanted: impl Fn(usize) -> bool, batch_bytes: usize) -> usize {
+    const MAX_ROWS: i64 = 8192;
+    let chunks = file.row_groups().iter().flat_map(|group| group.columns().iter().enumerate());
+    // A dictionary makes a column far smaller in the file than in memory.
+    let sizes = chunks.filter(|(leaf, _)| wanted(*leaf)).map(|(_, chunk)| {
+        chunk
+            .unencoded_byte_array_data_bytes()
+            .unwrap_or(0)
+            .max(chunk.uncompressed_size())
+            .max(chunk.num_values().saturating_mul(4))
+    });
+    let row_bytes = sizes.fold(0, i64::saturating_add) / file.file_metadata().num_rows().max(1);
+    (batch_bytes as i64 / row_bytes.max(1)).clamp(1, MAX_ROWS) as usize
 }

@@ -58,6 +58,11 @@ pub struct HudiConfig {
     #[schemars(extend("default" = "lookup"))]
     pub(crate) partition_changes: PartitionChanges,
 
+    /// Where a key is unique.
+    #[serde(rename = "key-scope")]
+    #[schemars(extend("default" = "table"))]
+    pub(crate) key_scope: Option<KeyScope>,
+
     /// How a key finds its file.
     #[serde(rename = "index.type")]
     #[schemars(extend("default" = "BUCKET"))]
@@ -213,6 +218,15 @@ pub(crate) enum PartitionChanges {
     Lookup,
     /// Only deletes look. A row whose value does change is then in the table twice.
     Never,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum KeyScope {
+    /// In the whole table.
+    Table,
+    /// In each partition, as with Hudi's default indexes. A delete must then carry the true partition value.
+    Partition,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -305,7 +305,7 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
             "hoodie.datasource.write.streaming.ignore.failed.batch",
             "hoodie.errortable.enable",
         ],
-        "no record is skipped silently; see `on-bad-record`",
+        "a bad record stops the job, and is never skipped",
     ),
     only_off(
         &["hoodie.schema.on.read.enable", "hoodie.datasource.write.schema.allow.auto.evolution.column.drop"],

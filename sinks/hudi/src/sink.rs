@@ -10,7 +10,7 @@ use async_trait::async_trait;
 
 use crate::{
     services::Services,
-    settings::Settings,
+    settings::{Action, Settings},
     table::{Table, read},
     write::{TableWriter, open},
 };
@@ -41,6 +41,10 @@ impl Sink for HudiSink {
 
     fn commit_policy(&self) -> CommitPolicy {
         self.settings.commit_policy()
+    }
+
+    fn needs_key(&self) -> bool {
+        self.settings.action != Action::NamePartition
     }
 
     async fn probe(&self) -> Result<()> {

@@ -26,9 +26,14 @@ impl Fingerprint {
 }
 
 pub(crate) fn is_finished(cursor: &Cursor, file: &FileInfo) -> bool {
-    cursor.resume.as_ref().is_some_and(|resume| resume.ends_with(&version(file)))
+    version_in(cursor) == version(file)
 }
 
-fn version(file: &FileInfo) -> String {
+/// Empty unless the cursor is at its file's end.
+pub(crate) fn version_in(cursor: &Cursor) -> &str {
+    cursor.resume.as_ref().and_then(|resume| resume.get(8..)).unwrap_or_default()
+}
+
+pub(crate) fn version(file: &FileInfo) -> String {
     format!(" {} {}", file.size, file.modified.as_microsecond())
 }

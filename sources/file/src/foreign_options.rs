@@ -11,7 +11,7 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
     ForeignOption::only(
         &["csv.ignore-parse-errors", "json.ignore-parse-errors", "debezium-json.ignore-parse-errors"],
         &["false"],
-        "no record is skipped silently; see `on-bad-record`",
+        "a bad record stops the job, and is never skipped",
     ),
     ForeignOption::only(&["csv.quote-character"], &["\""], "fields are quoted as in RFC 4180"),
     ForeignOption::only(

@@ -10,6 +10,7 @@ mod listing;
 mod load;
 mod parquet_rows;
 mod records;
+mod renames;
 mod source;
 
 pub use config::FileConfig;

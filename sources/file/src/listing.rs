@@ -30,8 +30,12 @@ impl InputFile {
     }
 }
 
-/// The files in the order in which they are read.
-pub(crate) fn list(path: &Location) -> Result<Vec<InputFile>> {
+pub(crate) fn missing(path: &Location) -> Error {
+    Error::failed(format!("{path} does not exist")).with_hint("check `source.path`")
+}
+
+/// The files in the order in which they are read, or `None` if the path, or the folder of its glob, is missing.
+pub(crate) fn list(path: &Location) -> Result<Option<Vec<InputFile>>> {
     let (mut base, mut pattern) = (path.clone(), String::new());
     let is_pattern = |path: &Location| path.to_string().contains(['*', '?', '[', '{']);
     // A name that exists is taken as it is, whatever characters it has.
@@ -41,13 +45,13 @@ pub(crate) fn list(path: &Location) -> Result<Vec<InputFile>> {
             && base.split().is_some()
             && let Some(info) = storage.head("")?
         {
-            return Ok(vec![InputFile::new(&storage, String::new(), info)]);
+            return Ok(Some(vec![InputFile::new(&storage, String::new(), info)]));
         }
         if storage.is_folder("")? {
             break storage;
         }
         let Some((parent, name)) = base.split().filter(|_| is_pattern(&base)) else {
-            return Err(Error::failed(format!("{base} does not exist")).with_hint("check `source.path`"));
+            return Ok(None);
         };
         (pattern, base) = (join(name, &pattern), parent);
     };
@@ -58,12 +62,13 @@ pub(crate) fn list(path: &Location) -> Result<Vec<InputFile>> {
     let mut files = Vec::new();
     walk(&storage, "", depth, &glob.compile_matcher(), &mut files)?;
     files.sort_by(|a, b| natural_order(&a.path, &b.path));
-    Ok(files)
+    Ok(Some(files))
 }
 
 fn walk(storage: &Storage, folder: &str, depth: usize, glob: &GlobMatcher, files: &mut Vec<InputFile>) -> Result<()> {
     // Hadoop's convention for markers, checksums and files that are still being written.
-    let is_data = |name: &str| !name.starts_with(['.', '_']);
+    let is_asked_for = |mark| glob.glob().glob().split('/').any(|part| part.starts_with(mark));
+    let is_data = |name: &str| ['.', '_'].into_iter().all(|mark| !name.starts_with(mark) || is_asked_for(mark));
     let listing = storage.list(folder)?;
     for info in listing.files.into_iter().filter(|info| is_data(&info.name)) {
         let path = join(folder, &info.name);

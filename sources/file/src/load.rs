@@ -20,6 +20,7 @@ use crate::{
     listing::{self, InputFile},
     parquet_rows::{self, ParquetFile},
     records::{self, ColumnNames, Fault, Record},
+    renames::Renames,
     source::{FileSource, Settings},
 };
 
@@ -47,6 +48,7 @@ struct Start {
     offset: u64,
     /// The furthest cursor of any sink. Records before it must be unchanged.
     furthest: Option<Cursor>,
+    is_renamed: bool,
 }
 
 impl<'a> Loader<'a> {
@@ -57,24 +59,15 @@ impl<'a> Loader<'a> {
     pub(crate) fn run(mut self) -> Result<()> {
         let settings = &self.source.settings;
         if let Some(until) = &self.request.until {
-            let mut files = listing::list(&settings.path)?;
+            let mut files = listing::list(&settings.path)?.ok_or_else(|| listing::missing(&settings.path))?;
             files.retain(|file| until.cursors.contains_key(&Split { stream: file.path.clone(), partition: 0 }));
             self.bytes.1 = files.iter().map(|file| file.info.size).sum();
-            for file in &files {
-                self.load(file, true)?;
-                self.bytes.0 += file.info.size;
-            }
-            return Ok(());
+            return self.load_all(&files);
         }
         while !self.feeder.is_closed() {
-            let files = listing::list(&settings.path)?;
-            for file in &files {
-                // Only JSON lines can be followed while they are written. Later files wait, to keep the order.
-                let is_settled = self.seen.get(&file.path) == Some(&file.info);
-                if !self.load(file, is_settled)? {
-                    break;
-                }
-            }
+            // A file is absent for a moment while it is rotated.
+            let files = listing::list(&settings.path)?.unwrap_or_default();
+            self.load_all(&files)?;
             self.seen = files.into_iter().map(|file| (file.path, file.info)).collect();
             let looked = Instant::now();
             while !self.feeder.is_closed() && looked.elapsed() < settings.monitor_interval {
@@ -84,29 +77,86 @@ impl<'a> Loader<'a> {
         Ok(())
     }
 
-    /// Returns false if the file has to wait until it stops changing.
-    fn load(&mut self, file: &InputFile, is_settled: bool) -> Result<bool> {
-        let Some(mut start) = self.start_of(file)? else { return Ok(true) };
-        let format = self.source.settings.format;
-        let is_json_lines = matches!(format, FileFormat::Json | FileFormat::DebeziumJson) && starts_with_object(file);
-        if !is_settled && !is_json_lines {
-            return Ok(false);
-        }
-        if let Some(furthest) = &start.furthest
-            && !self.source.fingerprint_before(file, furthest.offset)?.is_some_and(|found| found.agrees_with(furthest))
-        {
-            if !is_settled {
-                return Ok(false);
+    fn load_all(&mut self, files: &[InputFile]) -> Result<()> {
+        let mut pending = Vec::new();
+        for file in files {
+            match self.start_of(file)? {
+                // More likely a failed export than an empty table, and an overwrite would make it one.
+                Some(_) if file.info.size == 0 && self.request.until.is_some() => {
+                    tracing::warn!("{} is empty", file.path)
+                }
+                Some(start) if file.info.size > 0 => pending.push((file, start)),
+                _ => self.bytes.0 += file.info.size,
             }
-            tracing::info!("{} was replaced, so it is read from its start", file.path);
+        }
+        let mut read = if pending.is_empty() { Position::default() } else { self.sent.clone() };
+        for (split, cursor) in
+            self.request.tables.iter().filter(|_| !pending.is_empty()).flat_map(|t| &t.furthest.cursors)
+        {
+            if read.offset(split) < Some(cursor.offset) {
+                read.advance(split, cursor);
+            }
+        }
+        let renames = Renames::new(self.source, files, &read);
+        let mut ready = Vec::new();
+        for (file, start) in pending {
+            // Later files wait for one that is still changing, to keep the order.
+            let Some(start) = self.confirm(file, start, &renames)? else { break };
+            ready.push((file, start));
+        }
+        // The rest of a rotated log is older than the file that took its name.
+        ready.sort_by_key(|(_, start)| !start.is_renamed);
+        for (index, (file, start)) in ready.iter().enumerate() {
+            match self.source.settings.format {
+                FileFormat::Parquet => self.load_parquet(file, start)?,
+                _ if self.load_text(file, start)? => {}
+                _ if index + 1 == ready.len() => {}
+                _ => tracing::warn!(
+                    "{} ends within a line, which is applied after later files if it is completed",
+                    file.path
+                ),
+            }
+            self.bytes.0 += file.info.size;
+        }
+        Ok(())
+    }
+
+    /// Only JSON lines can be followed while they are written.
+    fn may_grow(&self, file: &InputFile) -> bool {
+        let is_json = matches!(self.source.settings.format, FileFormat::Json | FileFormat::DebeziumJson);
+        self.request.until.is_none() && is_json && starts_with_object(file)
+    }
+
+    /// Checks a start against the file's content. `None` if the file has to stop changing first.
+    fn confirm(&self, file: &InputFile, mut start: Start, renames: &Renames<'_>) -> Result<Option<Start>> {
+        let is_settled = self.request.until.is_some() || self.seen.get(&file.path) == Some(&file.info);
+        if !is_settled && !self.may_grow(file) {
+            return Ok(None);
+        }
+        if let Some(furthest) = &start.furthest {
+            if self.source.fingerprint_before(file, furthest.offset)?.is_some_and(|found| found.agrees_with(furthest)) {
+                return Ok(Some(start));
+            } else if !is_settled {
+                return Ok(None);
+            }
             start.split.partition += 1;
             start.offset = 0;
         }
-        match format {
-            FileFormat::Parquet => self.load_parquet(file, &start),
-            _ => self.load_text(file, &start, is_json_lines && self.request.until.is_none()),
+        if let Some((old, cursor)) = renames.find(file)? {
+            let mut tables = self.request.tables.iter().filter(|table| start.route.tables().contains(&table.id));
+            if tables.any(|table| table.from.offset(old) != table.furthest.offset(old)) {
+                return Err(Error::failed(format!(
+                    "{} was renamed to {} while a sink was behind in it",
+                    old.stream, file.path
+                ))
+                .with_hint("give it its old name back until every sink has read it"));
+            }
+            tracing::info!("{} was read as {}, so only what is new in it is read", file.path, old.stream);
+            (start.offset, start.is_renamed) = (cursor.offset, true);
+        } else if start.furthest.is_some() {
+            tracing::info!("{} was replaced, so it is read from its start", file.path);
         }
-        .map(|()| true)
+        Ok(Some(start))
     }
 
     /// `None` if the file holds nothing new for the requested tables.
@@ -125,14 +175,21 @@ impl<'a> Loader<'a> {
             return Ok(None);
         }
         let offset = needed.iter().map(|cursor| cursor.map_or(0, |cursor| cursor.offset)).min().unwrap_or(0);
-        Ok(Some(Start { split, offset, furthest: furthest.map(|(_, cursor)| cursor.clone()), route: route.clone() }))
+        Ok(Some(Start {
+            split,
+            offset,
+            furthest: furthest.map(|(_, cursor)| cursor.clone()),
+            route: route.clone(),
+            is_renamed: false,
+        }))
     }
 
     fn fraction_done(&self, bytes_of_this_file: u64) -> Option<f64> {
         self.request.until.as_ref().map(|_| (self.bytes.0 + bytes_of_this_file) as f64 / self.bytes.1.max(1) as f64)
     }
 
-    fn load_text(&mut self, file: &InputFile, start: &Start, may_grow: bool) -> Result<()> {
+    /// Returns false if the file ends within a line that may yet be completed.
+    fn load_text(&mut self, file: &InputFile, start: &Start) -> Result<bool> {
         let (content, bytes_read) = (file.content(), Rc::new(Cell::new(0)));
         let explain =
             |fault| records::explain(fault, &content, |offset| RecordId { split: start.split.clone(), offset });
@@ -146,6 +203,9 @@ impl<'a> Loader<'a> {
             (new_chunk(start.offset), Record::default(), Fingerprint::default());
         let fault = loop {
             match records.read(&mut record) {
+                Ok(true) if self.source.settings.encoding.is_some() && record.has_replacement_character() => {
+                    break Some(Fault::not_utf8(record.offset));
+                }
                 Ok(true) => fingerprint.add(record.checksum),
                 Ok(false) => break None,
                 Err(fault) => break Some(fault),
@@ -158,7 +218,7 @@ impl<'a> Loader<'a> {
                 let next = new_chunk(chunk.end.offset);
                 self.feeder.send(std::mem::replace(&mut chunk, next), self.fraction_done(bytes_read.get()));
                 if self.feeder.is_closed() {
-                    return Ok(());
+                    return Ok(true);
                 }
             }
         };
@@ -167,15 +227,15 @@ impl<'a> Loader<'a> {
         chunk.end = fingerprint.cursor(chunk.end.offset, fault.is_none().then_some(&file.info));
         self.feeder.send(chunk, self.fraction_done(file.info.size));
         match fault {
-            Some(Fault::CutShort { .. }) if may_grow => Ok(()),
-            fault => fault.map_or(Ok(()), |fault| Err(explain(fault))),
+            Some(Fault::CutShort { .. }) if self.may_grow(file) => Ok(false),
+            fault => fault.map_or(Ok(true), |fault| Err(explain(fault))),
         }
     }
 
     fn column_names(&self, route: &Route) -> ColumnNames {
         let mut names = ColumnNames::default();
         for read in self.request.tables.iter().filter(|table| route.tables().contains(&table.id)) {
-            let table = &self.source.settings.decoding.tables[read.id];
+            let table = self.source.settings.decoding.table(read);
             names.key.extend(table.key.iter().cloned());
             names.others.extend(table.columns.keys().cloned());
             names.others.extend(read.known_schema.iter().flat_map(|schema| schema.fields()).map(|f| f.name().clone()));
@@ -191,8 +251,8 @@ impl<'a> Loader<'a> {
             let (rows, first) = (rows?, offset);
             offset += rows.num_rows() as u64;
             let fraction = self.fraction_done((file.info.size as f64 * offset as f64 / total.max(1) as f64) as u64);
-            for &table in start.route.tables() {
-                let spec = &self.source.settings.decoding.tables[table];
+            for read in self.request.tables.iter().filter(|read| start.route.tables().contains(&read.id)) {
+                let (table, spec) = (read.id, &self.source.settings.decoding.table(read));
                 let (batches, error) = parquet_rows::changes(&rows, &start.split, first, spec);
                 let end = first + batches.iter().map(|batch| batch.len() as u64).sum::<u64>();
                 self.feeder.send_decoded(event(table, batches, fingerprint.cursor(end, None)), fraction);
@@ -213,7 +273,8 @@ impl<'a> Loader<'a> {
 pub(crate) fn route(settings: &Settings, file: &InputFile) -> Result<Route> {
     let tables = &settings.decoding.tables;
     let mut stem = file.info.name.as_str();
-    while let Some((rest, _)) = stem.rsplit_once('.').filter(|(_, end)| EXTENSIONS.contains(&&*end.to_lowercase())) {
+    let is_extension = |end: &str| EXTENSIONS.contains(&&*end.to_lowercase()) || end.parse::<u32>().is_ok();
+    while let Some((rest, _)) = stem.rsplit_once('.').filter(|(_, end)| is_extension(end)) {
         stem = rest;
     }
     let fed_by = |name| (0..tables.len()).filter(|&id| tables[id].is_fed_by(name)).collect::<Arc<[TableId]>>();

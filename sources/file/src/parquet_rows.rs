@@ -2,14 +2,16 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{ChangeBatch, Error, Op, RecordId, Result, Split, TableSpec, convert, storage::Region, types};
+use anabranch_core::{
+    ChangeBatch, Error, Op, RecordId, Result, Split, TableSpec, convert,
+    storage::{Region, parquet_batch_rows},
+    types,
+};
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
 
 use crate::fingerprint::Fingerprint;
-
-const MAX_BATCH_ROWS: u64 = 8192;
 
 pub(crate) struct ParquetFile {
     content: Region,
@@ -44,10 +46,8 @@ impl ParquetFile {
 
     /// The rows from `offset` on, in batches of about `batch_bytes`.
     pub(crate) fn batches(self, offset: u64, batch_bytes: usize) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let bytes: i64 = self.builder.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
-        let row_bytes = (bytes.max(0) as u64 / self.rows().max(1)).max(1);
-        let batch_rows = (batch_bytes as u64 / row_bytes).clamp(1, MAX_BATCH_ROWS);
-        let reader = self.builder.with_offset(offset as usize).with_batch_size(batch_rows as usize).build();
+        let batch_rows = parquet_batch_rows(self.builder.metadata(), |_| true, batch_bytes);
+        let reader = self.builder.with_offset(offset as usize).with_batch_size(batch_rows).build();
         let content = self.content;
         Ok(reader
             .map_err(|error| content.explain(error))?

@@ -83,7 +83,7 @@ impl Source for FileSource {
     async fn end(&self) -> Result<Position> {
         let path = self.settings.path.clone();
         blocking(move || {
-            let files = listing::list(&path)?;
+            let files = listing::list(&path)?.ok_or_else(|| listing::missing(&path))?;
             if files.is_empty() {
                 tracing::warn!("{path} matches no file yet");
             }
@@ -111,7 +111,8 @@ impl Source for FileSource {
     async fn cursor_before(&self, record: &RecordId) -> Result<Cursor> {
         let (source, RecordId { split, offset }) = (self.clone(), record.clone());
         blocking(move || {
-            let file = listing::list(&source.settings.path)?.into_iter().find(|file| file.path == split.stream);
+            let file =
+                listing::list(&source.settings.path)?.into_iter().flatten().find(|file| file.path == split.stream);
             let fingerprint = file.map(|file| source.fingerprint_before(&file, offset)).transpose()?.flatten();
             Ok(fingerprint.map_or(Cursor::at(offset), |fingerprint| fingerprint.cursor(offset, None)))
         })

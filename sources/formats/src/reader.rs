@@ -7,7 +7,7 @@ use std::{
 };
 
 use anabranch_core::{
-    Cursor, Error, ErrorKind, Event, ReadRequest, Reader, RecordId, Result, TableId, TableSpec, blocking,
+    Cursor, Error, ErrorKind, Event, ReadRequest, Reader, RecordId, Result, TableId, TableRead, TableSpec, blocking,
 };
 use async_trait::async_trait;
 use tokio::{
@@ -35,6 +35,14 @@ pub struct Decoding {
     pub tables: Vec<Arc<TableSpec>>,
 }
 
+impl Decoding {
+    /// The table as this read wants it.
+    pub fn table(&self, read: &TableRead) -> Arc<TableSpec> {
+        let spec = &self.tables[read.id];
+        if read.needs_key { spec.clone() } else { Arc::new(TableSpec { key: Vec::new(), ..(**spec).clone() }) }
+    }
+}
+
 /// Runs `fetch` on a thread of its own, and decodes what it sends. `memory_bytes` bounds the chunks in between.
 ///
 /// `fetch` returns `Ok` at the end of a bounded read, or when the [`Feeder`] says that nobody listens.
@@ -45,7 +53,7 @@ pub fn spawn_reader(
     fetch: impl FnOnce(&Feeder) -> Result<()> + Send + 'static,
 ) -> Result<Box<dyn Reader>> {
     let decoders = request.tables.iter().map(|table| {
-        let spec = decoding.tables[table.id].clone();
+        let spec = decoding.table(table);
         (table.id, Decoder::new(spec, decoding.format, decoding.options, table.known_schema.as_deref()))
     });
     let decoders = Arc::new(Decoders { tables: decoders.collect(), sorter: Sorter::new(&decoding.tables) });

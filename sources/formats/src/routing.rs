@@ -48,12 +48,17 @@ impl Sorter {
         Self { tables: tables.to_vec(), seen: Mutex::default() }
     }
 
+    fn fed_by(&self, name: &str) -> Vec<TableId> {
+        (0..self.tables.len()).filter(|&table| self.tables[table].is_fed_by(name)).collect()
+    }
+
     /// The tables of the job that a message feeds. The error is the cause of a bad record.
     pub(crate) fn tables_of(&self, message: &Message<'_>) -> Result<Vec<TableId>, String> {
         let name = match json::source_table(message)? {
             json::Origin::Table(name) => name,
+            json::Origin::TableOfKey(name) => return Ok(self.fed_by(&name)),
             _ if self.tables.len() == 1 && message.value.is_some() => return Ok(vec![0]),
-            // A tombstone names no table, and the delete event before it does the work.
+            // Such a tombstone may be any table's, and the delete event before it does the work.
             json::Origin::NoRow => return Ok(Vec::new()),
             json::Origin::Unstated => return Err("the event has no `source.table` to choose a table by".into()),
         };
@@ -61,7 +66,7 @@ impl Sorter {
         if let Some(tables) = seen.get(&name) {
             return Ok(tables.clone());
         }
-        let fed: Vec<_> = (0..self.tables.len()).filter(|&table| self.tables[table].is_fed_by(&name)).collect();
+        let fed: Vec<_> = self.fed_by(&name);
         for &table in &fed {
             if let Some((other, _)) = seen.iter().find(|(_, tables)| tables.contains(&table)) {
                 let table = &self.tables[table].name;

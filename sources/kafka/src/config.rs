@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anabranch_core::{
-    ByteSize, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TableId, TimeSpan,
+    ByteSize, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TableId, TimeSpan, nearest,
 };
 use anabranch_formats::{Decoding, Format, FormatOptions, Route};
 use schemars::JsonSchema;
@@ -155,7 +155,15 @@ fn route_topics(
             Route::All(named)
         } else if format == Format::DebeziumJson && !unfed.is_empty() {
             unfed_may_be_fed = true;
-            Route::ByMessage(unfed.as_slice().into())
+            let last_part = topic.rsplit('.').next().unwrap_or(topic);
+            if let Some(near) = nearest(last_part, unfed.iter().map(|&id| job.tables[id].name.as_str())) {
+                let message = format!(
+                    "the topic `{topic}` is not named after this table, so only events whose `source.table` is `{near}` \
+                     reach it; did you mean `{last_part}`?"
+                );
+                problems.push(Problem::warning("", message).in_table(near));
+            }
+            Route::ByMessage((0..job.tables.len()).collect())
         } else if topics.len() == 1 && job.tables.len() == 1 {
             unfed_may_be_fed = true;
             Route::All([0].into())

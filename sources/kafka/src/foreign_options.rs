@@ -23,7 +23,7 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
     ForeignOption::only(
         &["json.ignore-parse-errors", "debezium-json.ignore-parse-errors"],
         &["false"],
-        "no record is skipped silently; see `on-bad-record`",
+        "a bad record stops the job, and is never skipped",
     ),
     ForeignOption::only(&["json.fail-on-missing-field"], &["false"], "a missing field is null"),
     ForeignOption::ignored(

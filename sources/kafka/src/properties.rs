@@ -10,6 +10,8 @@ use crate::property_names;
 /// The bounds of both fetch sizes in librdkafka.
 const FETCH_BYTES: std::ops::RangeInclusive<u64> = 1_000..=1_000_000_000;
 
+const JAAS: &str = "sasl.jaas.config";
+
 const RENAMED: [(&str, &str); 5] = [
     ("fetch.max.wait.ms", "fetch.wait.max.ms"),
     ("receive.buffer.bytes", "socket.receive.buffer.bytes"),
@@ -25,7 +27,7 @@ fn why_ignored(name: &str) -> Option<&'static str> {
             "positions are stored with the data, and the group's offsets follow them"
         }
         "key.deserializer" | "value.deserializer" => "`format` says how messages are read",
-        "partition.assignment.strategy" => "the job reads every partition itself",
+        "partition.assignment.strategy" | "max.poll.interval.ms" => "the job reads every partition itself",
         "allow.auto.create.topics" => "the job never creates a topic",
         "queued.max.messages.kbytes" | "queued.min.messages" => "`memory-limit` sizes the prefetch queue",
         _ => return None,
@@ -71,12 +73,28 @@ impl ClientSettings {
             // By default a full queue pauses fetching for a second, in which a fast reader runs dry.
             .set("fetch.queue.backoff.ms", "5");
         for (name, value) in properties {
+            if name == JAAS {
+                match plain_login(value) {
+                    Some([user, password]) => drop(base.set("sasl.username", user).set("sasl.password", password)),
+                    None => problems.push(Problem::error(
+                        format!("properties.{JAAS}"),
+                        "only PlainLoginModule, with `username` and `password` in double quotes, is supported",
+                    )),
+                }
+                continue;
+            }
             match translate(name, value) {
                 Ok((name, value)) => drop(base.set(name, value)),
                 Err(problem) => problems.push(problem),
             }
         }
+        check_sasl(&base, properties, problems);
+        // The client insists that a whole response fits under this limit.
+        let receivable = base.get("receive.message.max.bytes").and_then(|text| text.parse::<u64>().ok());
+        let fetch_max_bytes = fetch_max_bytes.0.min(receivable.map_or(u64::MAX, |bytes| bytes.saturating_sub(512)));
         base.set("bootstrap.servers", servers)
+            // It concerns only group members, but must not be below `session.timeout.ms`.
+            .set("max.poll.interval.ms", "86400000")
             .set("max.partition.fetch.bytes", partition_fetch_bytes.0.to_string())
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
@@ -87,11 +105,11 @@ impl ClientSettings {
             } else {
                 RDKafkaLogLevel::Warning
             });
-        Self { servers: servers.to_owned(), base, fetch_max_bytes: fetch_max_bytes.0 }
+        Self { servers: servers.to_owned(), base, fetch_max_bytes }
     }
 
     pub(crate) fn for_metadata(&self) -> ClientConfig {
-        self.base.clone()
+        self.for_fetching(0)
     }
 
     /// The prefetch queue and the response that refills it each get half of `memory_bytes`.
@@ -111,6 +129,36 @@ impl ClientSettings {
     }
 }
 
+/// The user and password of a JAAS entry for SASL PLAIN.
+fn plain_login(entry: &str) -> Option<[String; 2]> {
+    let option = |name: &str| {
+        let mut starts = entry.match_indices(name).map(|(at, _)| entry[at + name.len()..].trim_start());
+        let quoted = starts.find_map(|rest| rest.strip_prefix('=')?.trim_start().strip_prefix('"'))?;
+        let (mut value, mut chars) = (String::new(), quoted.chars());
+        loop {
+            match chars.next()? {
+                '"' => return Some(value),
+                '\\' => value.push(chars.next()?),
+                other => value.push(other),
+            }
+        }
+    };
+    entry.contains("PlainLoginModule").then_some([option("username")?, option("password")?])
+}
+
+/// What the client would refuse only when it starts.
+fn check_sasl(client: &ClientConfig, properties: &BTreeMap<String, String>, problems: &mut Vec<Problem>) {
+    let uses_sasl = client.get("security.protocol").is_some_and(|name| name.to_lowercase().starts_with("sasl"));
+    let mechanism = client.get("sasl.mechanism").or(client.get("sasl.mechanisms"));
+    if mechanism.map_or(uses_sasl, |mechanism| mechanism != "PLAIN") {
+        problems
+            .push(Problem::error("properties.sasl.mechanism", "must be `PLAIN`, the only mechanism that is supported"));
+    } else if uses_sasl && !properties.contains_key(JAAS) {
+        let missing = ["sasl.username", "sasl.password"].into_iter().filter(|name| !properties.contains_key(*name));
+        problems.extend(missing.map(|name| Problem::error(format!("properties.{name}"), "SASL PLAIN needs it")));
+    }
+}
+
 fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Problem> {
     let key = format!("properties.{name}");
     if let Some(why) = why_ignored(name) {
@@ -124,6 +172,11 @@ fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Pr
         ("auto.offset.reset", _) => {
             return Err(Problem::error(key, "a new job starts at the earliest offset, and never skips records"));
         }
+        ("group.id", "") => return Err(Problem::error(key, "cannot be empty")),
+        ("receive.message.max.bytes", bytes) if !bytes.parse().is_ok_and(|bytes: u64| bytes >= 2_000) => {
+            return Err(Problem::error(key, "must be a number of bytes, and at least 2000"));
+        }
+        _ if name.starts_with("ssl.") => return Err(Problem::error(key, "TLS is not supported")),
         // Checking it would load the library, and a config is checked in places that do not trust it.
         ("plugin.library.paths", _) => return Err(Problem::error(key, "plug-ins are not supported")),
         ("receive.buffer.bytes" | "send.buffer.bytes", "-1") => (name, "0"),
@@ -168,6 +221,26 @@ mod tests {
         assert_eq!(native.get("fetch.wait.max.ms").unwrap(), "20");
         assert_eq!(native.get("socket.receive.buffer.bytes").unwrap(), "0");
         assert_eq!(native.get("fetch.max.bytes").unwrap(), "57671680");
+    }
+
+    #[test]
+    fn the_check_refuses_exactly_what_the_client_would() {
+        let (sasl, plain) = (("security.protocol", "SASL_PLAINTEXT"), ("sasl.mechanism", "PLAIN"));
+        let jaas =
+            (JAAS, r#"org.apache.kafka.common.security.plain.PlainLoginModule required username="u" password="p\"w";"#);
+        for properties in [
+            &[sasl][..],
+            &[sasl, plain],
+            &[sasl, plain, jaas],
+            &[sasl, ("sasl.mechanism", "SCRAM-SHA-256"), jaas],
+            &[("session.timeout.ms", "600000")],
+            &[("receive.message.max.bytes", "2000")],
+        ] {
+            let (settings, problems) = check(properties);
+            let started = crate::cluster::connect(settings.for_fetching(1 << 28).remove("bootstrap.servers"));
+            assert_eq!(problems.is_empty(), started.is_ok(), "{properties:?}");
+        }
+        assert_eq!(check(&[jaas]).0.base.get("sasl.password"), Some("p\"w"));
     }
 
     #[test]

@@ -26,7 +26,13 @@ pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<Stri
     let end = timeout(CONNECT_TIMEOUT, job.source.end()).await.map_err(no_answer)??;
     let ids = (0..job.tables.len()).filter(|&id| tables.contains(&job.tables[id].name));
     let tables = ids
-        .map(|id| TableRead { id, from: Position::default(), furthest: Position::default(), known_schema: None })
+        .map(|id| TableRead {
+            id,
+            from: Position::default(),
+            furthest: Position::default(),
+            known_schema: None,
+            needs_key: true,
+        })
         .collect();
     let request = ReadRequest { tables, until: Some(end), memory_bytes: job.memory_limit_bytes / 4 };
     let mut reader = timeout(CONNECT_TIMEOUT, job.source.open(request)).await.map_err(no_answer)??;

@@ -32,8 +32,7 @@ use super::{
 use crate::config::Codec;
 
 const KEY_RANGE: &str = "anabranch.key.range";
-const MAX_BATCH_ROWS: i64 = 8192;
-const BATCH_BYTES: i64 = 2 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 /// Enough values to tell whether a dictionary would pay.
 const SAMPLE_ROWS: usize = 256;
 
@@ -165,15 +164,9 @@ pub(crate) fn scan(
     let mut builder = open(content)?;
     let present = wanted.fields().iter().filter_map(|field| builder.schema().index_of(field.name()).ok());
     let projection = ProjectionMask::roots(builder.parquet_schema(), present);
-    let chunks = builder.metadata().row_groups().iter().flat_map(|group| group.columns().iter().enumerate());
-    let bytes: i64 = chunks
-        .filter(|(leaf, _)| projection.leaf_included(*leaf))
-        .map(|(_, chunk)| chunk.unencoded_byte_array_data_bytes().unwrap_or(0).max(chunk.uncompressed_size()))
-        .sum();
-    let row_bytes = (bytes / builder.metadata().file_metadata().num_rows().max(1)).max(1);
-    builder = builder
-        .with_projection(projection)
-        .with_batch_size((BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS) as usize);
+    let batch_rows =
+        storage::parquet_batch_rows(builder.metadata(), |leaf| projection.leaf_included(leaf), BATCH_BYTES);
+    builder = builder.with_projection(projection).with_batch_size(batch_rows);
     let rows = builder.metadata().file_metadata().num_rows().max(0) as usize;
     let selection = selection.map(|selection| selection.slice(0, selection.len().min(rows)));
     if let Some(selection) = selection.filter(|selection| selection.count_set_bits() < rows) {

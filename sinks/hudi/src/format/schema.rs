@@ -6,6 +6,7 @@ use anabranch_core::{Error, Result, types};
 use arrow_array::{Array, cast::AsArray};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde_json::{Value, json};
+use unicode_general_category::{GeneralCategory, get_general_category};
 
 pub(crate) const RECORD_KEY: &str = "_hoodie_record_key";
 pub(crate) const SEQUENCE_NUMBER: &str = "_hoodie_commit_seqno";
@@ -34,9 +35,13 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
     if META_COLUMNS.contains(&name) {
         return Err(format!("`{name}` is one of Hudi's own columns"));
     }
-    if name.starts_with(|c: char| c.is_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_alphanumeric() || c == '_')
-    {
+    // Java's Avro parser decides, one UTF-16 unit at a time.
+    let is_letter = |c: char| {
+        use GeneralCategory::*;
+        let letters = [UppercaseLetter, LowercaseLetter, TitlecaseLetter, ModifierLetter, OtherLetter];
+        c == '_' || (c.len_utf16() == 1 && letters.contains(&get_general_category(c)))
+    };
+    if name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || c.is_ascii_digit()) {
         return Ok(());
     }
     Err(format!("Hudi cannot store the name {name:?}: it takes letters, digits and `_`, and no digit first"))

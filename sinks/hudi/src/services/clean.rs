@@ -110,7 +110,9 @@ impl Services {
                 files.insert(partition, planned.into());
             }
         }
-        let cleaned = passed.iter().map(|commit| commit.time.clone()).collect();
+        // What a savepoint keeps must be looked at again once it is gone.
+        let has_savepoint = timeline.instants.iter().any(|instant| instant.action() == "savepoint");
+        let cleaned = passed.iter().filter(|_| !has_savepoint).map(|commit| commit.time.clone()).collect();
         if !files.is_empty() {
             let plan = json!({
                 "earliestInstantToRetain": {"timestamp": horizon.earliest.time, "action": horizon.earliest.action(), "state": "COMPLETED"},

@@ -15,7 +15,7 @@ use super::Services;
 use crate::{
     config::{CompactionMode, TableType},
     format::timeline::Timeline,
-    settings::Settings,
+    settings::{Action, Settings},
     table::Table,
 };
 
@@ -57,12 +57,19 @@ impl Scheduler {
         if timeline.pending("compaction").next().is_none() {
             return Ok(());
         }
-        if self.services.settings.replaces.is_none() {
+        let settings = &self.services.settings;
+        if settings.replaces.is_none() && settings.action != Action::Append {
             return self.after_commit(timeline);
         }
-        // Hudi cannot replace a file group that is in a pending plan.
-        let _lease = self.services.lease()?.map_err(|holder| self.services.busy(&holder))?;
-        timeline.pending("compaction").try_for_each(|plan| self.services.compact(plan).map(drop))
+        self.finish_plans()
+    }
+
+    /// A file group that is in a pending plan can be neither replaced nor rewritten.
+    pub(crate) fn finish_plans(&mut self) -> Result<()> {
+        self.stop();
+        let _lease =
+            self.services.lease()?.map_err(|holder| Error::unavailable(self.services.busy(&holder).message()))?;
+        self.services.table.timeline()?.pending("compaction").try_for_each(|plan| self.services.compact(plan).map(drop))
     }
 
     pub(crate) fn after_commit(&mut self, timeline: &Timeline) -> Result<()> {

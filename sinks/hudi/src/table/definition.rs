@@ -3,7 +3,7 @@
 use anabranch_core::{Error, Result};
 
 use crate::{
-    config::{BucketHash, IndexType, TableType},
+    config::{BucketHash, IndexType, KeyScope, TableType},
     format::{
         keys::{Buckets, Partitioning},
         properties::Properties,
@@ -28,6 +28,7 @@ pub(super) const INDEX_TYPE: &str = "hoodie.index.type";
 const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
 const HASH_FIELDS: &str = "hoodie.bucket.index.hash.field";
 const BUCKET_HASH: &str = "anabranch.bucket-hash";
+const KEY_PER_PARTITION: &str = "anabranch.key-per-partition";
 const NAMES_IN_KEY: &str = "anabranch.names-in-key";
 /// The version of all that we add to a table. Its presence says that the index settings are recorded.
 const FORMAT: &str = "anabranch.format.version";
@@ -46,6 +47,8 @@ pub(crate) struct Definition {
     pub(crate) key: Vec<String>,
     /// Whether record keys read `id:1`. With one key column, Hudi's releases differ.
     pub(crate) names_in_key: bool,
+    /// Whether one key may have a row in each partition.
+    pub(crate) key_per_partition: bool,
     pub(crate) partitioning: Partitioning,
     pub(crate) ordering: Option<String>,
     /// Whether readers let the ordering value decide, rather than the later write.
@@ -69,6 +72,7 @@ impl Definition {
             table_type: config.table_type.unwrap_or(TableType::MergeOnRead),
             version: config.version.unwrap_or(6),
             key: key.clone(),
+            key_per_partition: config.key_scope == Some(KeyScope::Partition),
             names_in_key: key.len() > 1 || names_single_key,
             partitioning: Partitioning {
                 fields,
@@ -111,6 +115,9 @@ impl Definition {
                 _ => TableType::CopyOnWrite,
             },
             version,
+            key_per_partition: properties
+                .flag(KEY_PER_PARTITION)
+                .unwrap_or(settings.config.key_scope == Some(KeyScope::Partition)),
             names_in_key: properties.flag(NAMES_IN_KEY).unwrap_or(key.len() > 1),
             partitioning: Partitioning {
                 fields,
@@ -124,6 +131,11 @@ impl Definition {
             is_recorded: properties.get(FORMAT).is_some(),
             key,
         })
+    }
+
+    /// Whether a row's partition is part of what identifies it.
+    pub(crate) fn partition_identifies(&self) -> bool {
+        self.key_per_partition || self.partitioning.fields.iter().all(|field| self.key.contains(field))
     }
 
     /// Refuses a config that asks for another table than this one.
@@ -141,6 +153,9 @@ impl Definition {
         let Partitioning { fields, hive_style, url_encode } = &self.partitioning;
         same("hoodie.datasource.write.partitionpath.field", settings.partition_fields.as_ref(), fields, list)?;
         if !fields.is_empty() {
+            let per_partition = config.key_scope.map(|scope| scope == KeyScope::Partition);
+            let scope_name = |&per_partition: &bool| if per_partition { "partition" } else { "table" }.into();
+            same("key-scope", per_partition.as_ref(), &self.key_per_partition, scope_name)?;
             same(HIVE_STYLE, config.hive_style.as_ref(), hive_style, bool::to_string)?;
             same(URL_ENCODE, config.url_encode.as_ref(), url_encode, bool::to_string)?;
         }
@@ -223,7 +238,7 @@ impl Definition {
     }
 
     pub(crate) fn record_index(&self, properties: &mut Properties) {
-        properties.set(FORMAT, 1).set(NAMES_IN_KEY, self.names_in_key);
+        properties.set(FORMAT, 1).set(NAMES_IN_KEY, self.names_in_key).set(KEY_PER_PARTITION, self.key_per_partition);
         if self.buckets.is_some() || properties.get(INDEX_TYPE).is_none() {
             properties.set(INDEX_TYPE, index_name(self.buckets.is_some()));
         }

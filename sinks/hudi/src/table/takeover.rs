@@ -15,6 +15,7 @@ use crate::format::{
     rank,
     schema::{RECORD_KEY, TableSchema},
 };
+use crate::settings::Settings;
 
 const METADATA_PARTITIONS: [&str; 2] =
     ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
@@ -127,9 +128,9 @@ pub(crate) fn check_rows(
     table: &mut Table,
     snapshot: &Snapshot,
     schema: &TableSchema,
-    listing_tasks: u32,
+    settings: &Settings,
 ) -> Result<()> {
-    let groups = view::all_groups(table, snapshot, listing_tasks)?;
+    let groups = view::all_groups(table, snapshot, settings.config.listing_tasks)?;
     let groups: Vec<_> = groups.iter().filter(|group| group.replaced_at.is_none()).collect();
     if let Some(buckets) = &table.definition.buckets {
         let mut seen = hashbrown::HashSet::new();
@@ -152,14 +153,30 @@ pub(crate) fn check_rows(
             Error::failed("the table has a bucket index").with_hint("set `index.type: BUCKET` and its bucket count")
         );
     }
+    // Under the wrong scope an upsert would delete its key's rows in other partitions.
+    let asks_scope = !table.definition.is_recorded && settings.config.key_scope.is_none();
+    let mut partition_of_key = hashbrown::HashMap::new();
     for group in groups.iter().step_by(groups.len().div_ceil(SAMPLED_GROUPS).max(1)) {
         let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
         let data = || blocks.iter().filter(|block| !matches!(block.content, Content::Deletes));
         // The newest too, in case a writer with other settings came later.
         for block in data().take(1).chain(data().skip(1).last()) {
             let selection = arrow_buffer::BooleanBuffer::new_set(SAMPLED_ROWS);
-            block
-                .scan(&schema.file, Some(&selection), &mut |rows| check_sample(&mut table.definition, group, &rows))?;
+            block.scan(&schema.file, Some(&selection), &mut |rows| {
+                let keys =
+                    rows.column_by_name(RECORD_KEY).into_iter().flat_map(|keys| keys.as_string::<i32>()).flatten();
+                for key in keys.filter(|_| asks_scope) {
+                    if partition_of_key
+                        .insert(key.to_owned(), &group.partition)
+                        .is_some_and(|other| *other != group.partition)
+                    {
+                        return Err(Error::failed(format!("the key {key:?} is in several partitions")).with_hint(
+                            "set `key-scope: partition` to keep such rows, or `table` to keep one for each key",
+                        ));
+                    }
+                }
+                check_sample(&mut table.definition, group, &rows)
+            })?;
         }
     }
     Ok(())

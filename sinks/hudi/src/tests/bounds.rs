@@ -110,4 +110,7 @@ fn the_position_outlives_the_archiving_of_its_commit_by_another_writer() {
         .unwrap();
     ours.files.keys().for_each(|&state| timeline.delete(ours, state).unwrap());
     assert_eq!(fixture.open(json!({}), 1 << 20, no_faults()).unwrap().1, 7);
+    // With an older commit still on the timeline, ours was undone rather than archived.
+    table.storage.put(".hoodie/20000101000000000.deltacommit", "{}").unwrap();
+    assert_eq!(fixture.open(json!({}), 1 << 20, no_faults()).unwrap().1, 0);
 }

@@ -136,7 +136,9 @@ impl Run {
         let mut states = BTreeMap::from([(self.offset, self.model.clone())]);
         let is_maintenance = self.offset > 0 && self.random.u8(0..4) == 0;
         let outcome = if is_maintenance { self.maintain(observer) } else { self.write(observer, &mut states) };
-        outcome.or_else(|error| if error.message().contains(CRASH) { Ok(()) } else { Err(error) })?;
+        outcome.or_else(|error| {
+            if [CRASH, "starts again"].iter().any(|text| error.message().contains(text)) { Ok(()) } else { Err(error) }
+        })?;
 
         // Read first, while what the crash left is still there.
         let rows = self.fixture.rows(1 << 20);

@@ -163,12 +163,12 @@ impl Admitter {
             };
             let column = column.and_then(|column| convert(&column, stored.data_type())).map_err(|misfit| {
                 batch.refuse(misfit.row, format!("column `{name}`: {}", misfit.cause)).with_hint(format!(
-                    "the table's column is {}, and cannot change; give it a type in `columns`, or write to a new path",
+                    "the table's column is {}, and cannot change; write to a new path, with the wider type in `columns`",
                     types::name(logical.data_type())
                 ))
             })?;
             let marks = batch.unchanged.iter().find(|marks| Some(marks.column) == found).map(|marks| &marks.rows);
-            if let Some(required) = &required[index] {
+            if let Some(required) = required[index].as_ref().filter(|_| settings.action != Action::NamePartition) {
                 let is_written =
                     |row: usize| batch.ops[row] == Op::Upsert && marks.is_none_or(|marks| !marks.value(row));
                 if let Some(row) =
@@ -205,7 +205,9 @@ impl Admitter {
     }
 
     fn ranks(&self, batch: &ChangeBatch, settings: &Settings, table: &Definition) -> Result<Vec<Option<Rank>>> {
-        let Some(name) = &table.ordering else { return Ok(Vec::new()) };
+        let Some(name) = table.ordering.as_ref().filter(|_| settings.action != Action::NamePartition) else {
+            return Ok(Vec::new());
+        };
         let column = batch.rows.column_by_name(name);
         // Spark records `ts` by default, whether or not there is such a column.
         if column.is_none() && settings.config.ordering.is_none() {
@@ -234,7 +236,7 @@ impl Admitter {
             return Ok(vec![Some(groups.partition_id("")); batch.len()]);
         }
         // A delete's partition can be trusted if it is in the key, or if the old row is real, as its rank shows.
-        let is_in_key = fields.iter().all(|field| table.key.contains(field));
+        let is_in_key = table.partition_identifies();
         let knows_partition =
             |row: usize| batch.ops[row] == Op::Upsert || is_in_key || ranks.get(row).is_some_and(Option::is_some);
         let Some(first) = (0..batch.len()).find(|&row| knows_partition(row)) else {
@@ -271,8 +273,8 @@ impl Admitter {
             }
             if last.1.is_none() || values != last.0 {
                 if !self.partitions.contains_key(&values) {
-                    let path =
-                        partition_path(&columns, row, settings, table).map_err(|cause| batch.refuse(row, cause))?;
+                    let path = partition_path(&columns, row, settings, table, &self.schema)
+                        .map_err(|cause| batch.refuse(row, cause))?;
                     self.partitions.insert(values.clone(), groups.partition_id(&path));
                 }
                 last.1 = self.partitions.get(&values).copied();
@@ -303,19 +305,36 @@ fn partition_path(
     row: usize,
     settings: &Settings,
     table: &Definition,
+    schema: &TableSchema,
 ) -> Result<String, String> {
     let mut folders = Vec::new();
     for (field, column) in table.partitioning.fields.iter().zip(columns) {
         let mut value = String::new();
         keys::push_text(&mut value, *column, row);
-        if let Some((_, wanted)) =
-            settings.partition_values.iter().find(|(name, wanted)| name == field && *wanted != value)
+        if settings.action == Action::NamePartition && column.is_null(row) {
+            return Err(format!("column `{field}`: a partition that is to be deleted needs a value"));
+        }
+        if let Some((_, wanted)) = settings
+            .partition_values
+            .iter()
+            .find(|(name, wanted)| name == field && spelled(schema, name, wanted) != value)
         {
             return Err(format!("column `{field}`: {value:?} is outside `partition`, which says {wanted:?}"));
         }
         folders.push(table.partitioning.folder(field, &value).map_err(|why| format!("column `{field}`: {why}"))?);
     }
     Ok(folders.join("/"))
+}
+
+/// A value of `partition` as its column's type spells it, so that `01` names the folder `1` of an integer.
+pub(super) fn spelled(schema: &TableSchema, column: &str, text: &str) -> String {
+    let field = schema.stored.field_with_name(column).ok();
+    let Some(value) = field.and_then(|field| anabranch_core::parse_value(text, field.data_type())) else {
+        return text.to_owned();
+    };
+    let mut spelled = String::new();
+    keys::push_text(&mut spelled, &value, 0);
+    spelled
 }
 
 fn apply_action(batch: &mut ChangeBatch, action: Action) -> Result<()> {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use anabranch_core::{Cursor, Error, Position, Result, Split, storage::Storage};
 
-use crate::format::{metadata, timeline::Timeline};
+use serde::{Deserialize, Serialize};
+
+use crate::format::{metadata, records, timeline::Timeline};
 
 pub(crate) const POSITION_KEY: &str = "anabranch.position";
 /// The last position again, for when another writer has archived the commit that holds it.
@@ -14,6 +16,12 @@ const STREAMER_KEY: &str = "deltastreamer.checkpoint.key";
 const STREAMER_KEY_V2: &str = "streamer.checkpoint.key.v2";
 /// If they were dropped, a Streamer that is restarted with the same `--checkpoint` would rewind.
 const STREAMER_RESET_KEYS: [&str; 2] = ["deltastreamer.checkpoint.reset_key", "streamer.checkpoint.reset.key.v2"];
+
+#[derive(Serialize, Deserialize)]
+struct PositionCopy {
+    instant: String,
+    position: String,
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Checkpoint {
@@ -41,10 +49,28 @@ impl Checkpoint {
             extra.retain(|key, _| STREAMER_RESET_KEYS.contains(&key.as_str()));
             return Ok(Self { position, has_later_foreign_write, uses_streamer_v2, carried: extra });
         }
-        // With no foreign write, the commits were rolled back or restored away, and the position with them.
-        let copy = if has_later_foreign_write { storage.get_if_present(COPY_PATH)? } else { None };
-        let position = copy.map(|bytes| Position::decode(&String::from_utf8_lossy(&bytes))).transpose()?;
-        Ok(Self { position: position.unwrap_or_default(), has_later_foreign_write, ..Self::default() })
+        let mut position = Position::default();
+        if let Some(bytes) = storage.get_if_present(COPY_PATH)? {
+            let copy: PositionCopy =
+                records::decode(&bytes).map_err(|error| error.context(storage.full_path(COPY_PATH)))?;
+            // A commit that is gone and was not archived has been undone, and its position with it.
+            if timeline.is_committed(&copy.instant) {
+                position = Position::decode(&copy.position)?;
+            }
+        }
+        Ok(Self { position, has_later_foreign_write, ..Self::default() })
+    }
+
+    /// An overwrite reads its own source from the start, but must not make the table's usual job do so.
+    pub(super) fn laid_under(&self, new: &Position) -> Position {
+        let stored = &self.position;
+        if new.origin.is_some() && stored.origin.is_some() && new.origin != stored.origin {
+            return new.clone();
+        }
+        let is_read_again = |split: &Split| new.cursors.keys().any(|other| other.stream == split.stream);
+        let others = stored.cursors.iter().filter(|(split, _)| !is_read_again(split));
+        let cursors = others.chain(&new.cursors).map(|(split, cursor)| (split.clone(), cursor.clone()));
+        Position { origin: new.origin.clone().or(stored.origin.clone()), cursors: cursors.collect() }
     }
 
     /// The entries of a commit's `extraMetadata`.
@@ -58,8 +84,9 @@ impl Checkpoint {
         Ok(entries)
     }
 
-    pub(super) fn keep_copy(storage: &Storage, position: &Position) -> Result<()> {
-        storage.put(COPY_PATH, position.encode()?)
+    pub(super) fn keep_copy(storage: &Storage, instant: &str, position: &Position) -> Result<()> {
+        let copy = PositionCopy { instant: instant.to_owned(), position: position.encode()? };
+        storage.put(COPY_PATH, serde_json::to_vec(&copy).map_err(Error::internal)?)
     }
 }
 

@@ -6,7 +6,7 @@ use anabranch_core::{Error, Position, Result, storage::join};
 use serde_json::json;
 
 use super::{
-    TableWriter,
+    TableWriter, admit,
     checkpoint::Checkpoint,
     group_writer::{CommitFiles, Form},
     groups::OpenFiles,
@@ -122,6 +122,8 @@ impl TableWriter {
         }
         let mut commit = self.take_open_commit()?;
         self.rewrite_staged_groups(&mut commit)?;
+        let merged = self.settings.replaces.map(|_| self.checkpoint.laid_under(position));
+        let position = merged.as_ref().unwrap_or(position);
         let mut metadata = self.new_metadata(self.checkpoint.entries(position)?);
         if !self.admitter.schema.is_empty() {
             metadata.extra_metadata.insert(SCHEMA_KEY.to_owned(), self.admitter.schema.avro_text.clone());
@@ -144,7 +146,7 @@ impl TableWriter {
         tracing::debug!("table {}: committed {}", self.settings.table.name, commit.instant);
         self.snapshot.timeline = timeline;
         self.table.storage.delete_folder(&markers::folder(&commit.instant))?;
-        Checkpoint::keep_copy(&self.table.storage, position)?;
+        Checkpoint::keep_copy(&self.table.storage, &commit.instant, position)?;
 
         if self.settings.replaces.is_none()
             && compaction::is_due(&self.table, &self.snapshot.timeline, self.settings.config.delta_commits)
@@ -198,8 +200,9 @@ impl TableWriter {
         let partitioning = &self.table.definition.partitioning;
         let mut wanted_folders = Vec::new();
         for (name, value) in &self.settings.partition_values {
-            let folder =
-                partitioning.folder(name, value).map_err(|why| Error::failed(format!("`partition`: {why}")))?;
+            let folder = partitioning
+                .folder(name, &admit::spelled(&self.admitter.schema, name, value))
+                .map_err(|why| Error::failed(format!("`partition`: {why}")))?;
             wanted_folders
                 .extend(partitioning.fields.iter().position(|field| field == name).map(|level| (level, folder)));
         }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anabranch_core::{Result, storage::join};
+use anabranch_core::{Error, Result, storage::join};
 
 use super::{
     TableWriter,
     gather::{Gatherer, Meta},
     group_writer::{Changes, CommitFiles, Form},
-    groups::{Groups, PartitionId},
+    groups::{Group, Groups, PartitionId},
     key_table::{KeyId, KeyTable},
     locate::{Hits, KeySummary},
     settle::Outcome,
@@ -43,6 +43,12 @@ impl TableWriter {
         if buffer.is_empty() || self.settings.action == Action::NamePartition {
             return Ok(());
         }
+        // Deletes alone need not bring the columns without which readers cannot open a table.
+        let definition = &self.table.definition;
+        let mut needed = definition.partitioning.fields.iter().chain(&definition.ordering);
+        if !self.exists && needed.any(|name| self.admitter.schema.index_of(name).is_none()) {
+            return Ok(());
+        }
         let mut commit = self.take_open_commit()?;
         self.flushes += 1;
         let (settings, table, groups) = (&*self.settings, &self.table, &mut self.groups);
@@ -58,14 +64,9 @@ impl TableWriter {
                 &instant,
                 self.memory_bytes,
             ),
-            keys: KeyTable::new(&buffer, settings.action == Action::Append),
+            keys: KeyTable::new(&buffer, settings.action == Action::Append, table.definition.key_per_partition),
             is_ordered: settings.action != Action::Append && buffer.iter().any(|batch| !batch.ranks.is_empty()),
-            partition_can_change: table
-                .definition
-                .partitioning
-                .fields
-                .iter()
-                .any(|f| !table.definition.key.contains(f)),
+            partition_can_change: !table.definition.partition_identifies(),
             number: self.flushes,
         };
         groups.load(flush.needed_partitions().as_deref(), table, &self.snapshot, settings.config.listing_tasks)?;
@@ -90,6 +91,14 @@ impl TableWriter {
                 changes.needs_rewrite || !flush.writes_logs() || !groups.groups[index].open.staged.is_empty();
             (index, if is_rewritten { Form::Staged } else { Form::Log }, changes)
         }));
+        let is_in_plan = |group: &Group| {
+            self.snapshot.compacting.contains_key(&(groups.path_of(group).to_owned(), group.id.clone()))
+        };
+        if rounds[0].iter().any(|(index, form, _)| *form == Form::Staged && is_in_plan(&groups.groups[*index])) {
+            // Hudi 1.2 lays a plan's logs over any base file whose instant is before the plan's completion.
+            self.services.finish_plans()?;
+            return Err(Error::unavailable("a compaction had to be finished first, so the commit starts again"));
+        }
         for tasks in rounds.into_iter().filter(|tasks| !tasks.is_empty()) {
             flush.write(groups, &mut commit, &gatherer, tasks)?;
         }
@@ -235,12 +244,31 @@ impl<'a> Flush<'a> {
         Ok(())
     }
 
+    /// Unescaped values such as `a` and `a/b` would make one partition hide the other.
+    fn check_not_nested(&self, partition: &str) -> Result<()> {
+        let storage = &self.table.storage;
+        let mut is_nested = !partition.is_empty() && !storage.list(partition)?.folders.is_empty();
+        for (end, _) in partition.match_indices('/') {
+            is_nested |= storage.head(&join(&partition[..end], PARTITION_MARKER))?.is_some();
+        }
+        match is_nested {
+            true => Err(Error::failed(format!(
+                "the partition {partition:?} would be inside or around another, and readers would miss one"
+            ))
+            .with_hint("write to a new table, with `hoodie.datasource.write.partitionpath.urlencode: true`")),
+            false => Ok(()),
+        }
+    }
+
     /// Java's readers find partitions by this file.
     fn mark_partition(&self, partition: &str) -> Result<()> {
         let (path, depth) =
             (join(partition, PARTITION_MARKER), partition.split('/').filter(|name| !name.is_empty()).count());
         if self.table.storage.head(&path)?.is_some() {
             return Ok(());
+        }
+        if !self.table.definition.partitioning.url_encode {
+            self.check_not_nested(partition)?;
         }
         self.table.storage.delete_unfinished(partition, |name| name == PARTITION_MARKER)?;
         self.table

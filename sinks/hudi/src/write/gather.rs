@@ -17,7 +17,7 @@ use super::{
 use crate::format::schema::TableSchema;
 
 const MAX_ROWS: usize = 8192;
-const TARGET_BYTES: usize = 2 << 20;
+const TARGET_BYTES: usize = 1 << 20;
 /// Stored values may be large, and their size shows only once they are read.
 const FIRST_ROWS_WITH_PATCHES: usize = 16;
 

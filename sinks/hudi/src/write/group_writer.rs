@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// A log block is built in memory, since its length comes first.
-const MAX_BLOCK_BYTES: usize = 16 << 20;
+const BLOCK_BYTES: std::ops::Range<usize> = 1 << 20..16 << 20;
 
 /// How a group takes its changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -120,14 +120,14 @@ impl<'a> CommitFiles<'a> {
             return file.finish().map(|written| written.size);
         }
         let mut file = self.table.storage.upload(path);
-        let mut block = None;
+        let (mut block, block_bytes) = (None, (self.memory_bytes / 2).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end));
         gatherer.each_batch(&changes.upserts, meta, |rows| {
             let mut writer = match block.take() {
                 Some(writer) => writer,
-                None => ParquetWriter::new(Vec::new(), self.schema, self.codec, &rows, MAX_BLOCK_BYTES)?,
+                None => ParquetWriter::new(Vec::new(), self.schema, self.codec, &rows, block_bytes)?,
             };
             writer.write(&rows)?;
-            if writer.size_bytes() >= MAX_BLOCK_BYTES {
+            if writer.size_bytes() >= block_bytes {
                 return self.append_block(&mut file, log::PARQUET_BLOCK, &writer.finish()?);
             }
             block = Some(writer);

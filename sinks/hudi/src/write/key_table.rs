@@ -6,7 +6,10 @@ use anabranch_core::Op;
 use foldhash::quality::FixedState;
 use hashbrown::{HashTable, hash_table::Entry};
 
-use super::admit::{Admitted, Place};
+use super::{
+    admit::{Admitted, Place},
+    groups::PartitionId,
+};
 
 /// A row of the buffer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -36,6 +39,8 @@ pub(super) struct KeyTable<'a> {
     /// For each row of the buffer in turn.
     pub(super) key_of_row: Vec<KeyId>,
     by_hash: HashTable<KeyId>,
+    /// One text is another key in each partition.
+    per_partition: bool,
 }
 
 #[inline]
@@ -49,7 +54,7 @@ fn text(buffer: &[Admitted], row: RowId) -> &str {
 
 impl<'a> KeyTable<'a> {
     /// With `keeps_duplicates`, every row counts as a key of its own.
-    pub(super) fn new(buffer: &'a [Admitted], keeps_duplicates: bool) -> Self {
+    pub(super) fn new(buffer: &'a [Admitted], keeps_duplicates: bool, per_partition: bool) -> Self {
         let rows = buffer.iter().map(|batch| batch.places.len()).sum();
         let (mut keys, mut key_of_row) = (Vec::<Key>::with_capacity(rows), Vec::with_capacity(rows));
         let mut by_hash = HashTable::with_capacity(if keeps_duplicates { 0 } else { rows });
@@ -59,7 +64,10 @@ impl<'a> KeyTable<'a> {
                 let hash = hash(key_text);
                 if !keeps_duplicates {
                     let is_it = |&id: &KeyId| {
-                        keys[id as usize].hash == hash && text(buffer, keys[id as usize].first_row) == key_text
+                        let key = &keys[id as usize];
+                        key.hash == hash
+                            && text(buffer, key.first_row) == key_text
+                            && (!per_partition || key.place == place)
                     };
                     match by_hash.entry(hash, is_it, |&id| keys[id as usize].hash) {
                         Entry::Occupied(entry) => id = *entry.get(),
@@ -80,15 +88,17 @@ impl<'a> KeyTable<'a> {
                 key_of_row.push(id);
             }
         }
-        Self { buffer, keys, key_of_row, by_hash }
+        Self { buffer, keys, key_of_row, by_hash, per_partition }
     }
 
     pub(super) fn text(&self, key: KeyId) -> &'a str {
         text(self.buffer, self.keys[key as usize].first_row)
     }
 
-    pub(super) fn find(&self, key: &str) -> Option<KeyId> {
-        self.by_hash.find(hash(key), |&id| self.text(id) == key).copied()
+    /// The key that a row stored in `partition` has.
+    pub(super) fn find(&self, key: &str, partition: PartitionId) -> Option<KeyId> {
+        let is_in_scope = |id: KeyId| !self.per_partition || self.keys[id as usize].place.partition == Some(partition);
+        self.by_hash.find(hash(key), |&id| self.text(id) == key && is_in_scope(id)).copied()
     }
 
     pub(super) fn with_hash(&self, hash: u64) -> impl Iterator<Item = KeyId> {

@@ -165,7 +165,7 @@ impl Flush<'_> {
             block.versions(&key_column, |key, _| {
                 range.add(key);
                 hashes.take_if(|hashes| hashes.insert(key_table::hash(key)) && hashes.len() > room);
-                self.keys.find(key).into_iter().for_each(&mut found);
+                self.keys.find(key, groups.groups[index].partition).into_iter().for_each(&mut found);
             })?;
         }
         groups.groups[index].keys = KeySummary { range: Some(range), hashes, last_used: self.number };

@@ -59,7 +59,7 @@ pub(crate) fn inspect(storage: &Storage, settings: &Settings) -> Result<Inspecti
     if properties.is_some() {
         takeover::check_state(&table, &snapshot, &schema).map_err(in_table)?;
         if !table.definition.is_recorded || checkpoint.has_later_foreign_write {
-            takeover::check_rows(&mut table, &snapshot, &schema, settings.config.listing_tasks).map_err(in_table)?;
+            takeover::check_rows(&mut table, &snapshot, &schema, settings).map_err(in_table)?;
         }
     }
     Ok(Inspection { table, properties, snapshot, schema, checkpoint })
@@ -76,7 +76,9 @@ impl Inspection {
             .columns
             .iter()
             .filter_map(|(name, ours)| Some((name, ours, self.schema.logical.field_with_name(name).ok()?)));
-        match stored.into_iter().find(|(_, ours, stored)| !can_convert(ours, stored.data_type())) {
+        match stored.into_iter().find(|(_, ours, stored)| {
+            !can_convert(ours, stored.data_type()) || (ours.is_floating() && !stored.data_type().is_floating())
+        }) {
             Some((name, ours, stored)) => Err(Error::failed(format!(
                 "column `{name}` is {} in `columns`, but {} in {}",
                 types::name(ours),

@@ -33,6 +33,8 @@ pub(super) struct Outcome {
     pub(super) winner: Option<RowId>,
     pub(super) is_delete: bool,
     last_upsert: Option<RowId>,
+    /// The last change was a delete that came too late.
+    delete_lost: bool,
 }
 
 impl Flush<'_> {
@@ -66,11 +68,18 @@ impl Flush<'_> {
                     continue;
                 }
                 if self.is_ordered && !inserts {
+                    // The tombstone that follows a delete must undo neither its rank nor its loss.
+                    let outcome = &mut outcomes[key as usize];
+                    let is_gone = winner.map_or(stored.get(&key).is_some_and(|s| !s.is_live), |_| outcome.is_delete);
+                    if op == Op::Delete && admitted.rank(row).is_none() && (is_gone || outcome.delete_lost) {
+                        continue;
+                    }
                     let rival = match winner.map(|winner| self.rank(winner)) {
                         Some(rank) if config.combine || rank.is_none() => rank,
                         _ => stored.get(&key).and_then(|stored| stored.rank.as_ref()),
                     };
                     if is_late(admitted.rank(row), rival) {
+                        outcome.delete_lost = op == Op::Delete;
                         late_deletes += usize::from(op == Op::Delete);
                         continue;
                     }
@@ -96,7 +105,8 @@ impl Flush<'_> {
                     patches.entry(id).or_default().push((column, origin));
                 }
                 let last_upsert = if op == Op::Upsert { Some(id) } else { outcomes[key as usize].last_upsert };
-                outcomes[key as usize] = Outcome { winner: Some(id), is_delete: op == Op::Delete, last_upsert };
+                outcomes[key as usize] =
+                    Outcome { winner: Some(id), is_delete: op == Op::Delete, last_upsert, delete_lost: false };
             }
         }
         let table = &self.settings.table.name;

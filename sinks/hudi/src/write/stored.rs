@@ -71,8 +71,9 @@ impl Flush<'_> {
         for index in hits.0.iter().filter(|(key, _)| is_wanted(*key)).map(|(_, group)| *group).collect::<BTreeSet<_>>()
         {
             let blocks = self.files.blocks(groups, &groups.groups[index])?;
+            let is_hit = |&key: &KeyId| is_wanted(key) && hits.0.binary_search(&(key, index)).is_ok();
             for (key, found) in
-                self.fold(blocks, |key| is_wanted(key) && hits.0.binary_search(&(key, index)).is_ok())?
+                self.fold(blocks, |text| self.keys.find(text, groups.groups[index].partition).filter(is_hit))?
             {
                 stored.entry(key).or_default().combine(found);
             }
@@ -80,14 +81,14 @@ impl Flush<'_> {
         Ok(stored)
     }
 
-    fn fold(&self, blocks: Vec<Block>, is_wanted: impl Fn(KeyId) -> bool) -> Result<StoredKeys> {
+    fn fold(&self, blocks: Vec<Block>, wanted: impl Fn(&str) -> Option<KeyId>) -> Result<StoredKeys> {
         let definition = &self.table.definition;
         let key_columns = block::key_columns(self.files.schema, definition.ordering.as_deref());
         let mut stored = StoredKeys::new();
         for block in blocks.into_iter().map(Arc::new) {
             let by_ordering = definition.merges_by_ordering && block.role != block::Role::Settled;
             block.versions(&key_columns, |key, version| {
-                if let Some(key) = self.keys.find(key).filter(|&key| is_wanted(key)) {
+                if let Some(key) = wanted(key) {
                     stored.entry(key).or_default().apply(&block, version, by_ordering);
                 }
             })?;
@@ -107,7 +108,10 @@ impl Flush<'_> {
             }
             for slice in group.slices.iter().rev() {
                 let blocks = block::of_files(self.table, &snapshot.timeline, &group.partition, slice, None)?;
-                if let Some(stored) = self.fold(blocks, |other| other == key)?.remove(&key).filter(|s| s.row.is_some())
+                if let Some(stored) = self
+                    .fold(blocks, |text| (text == self.keys.text(key)).then_some(key))?
+                    .remove(&key)
+                    .filter(|s| s.row.is_some())
                 {
                     found.combine(Stored { is_live: false, changed_in: None, ..stored });
                     break;

@@ -2,6 +2,7 @@
 
 mod array;
 mod csv;
+mod csv_rows;
 mod lines;
 
 use std::io::{self, BufRead, BufReader, Read};
@@ -23,6 +24,13 @@ pub(crate) struct Record {
     pub(crate) offset: u64,
     pub(crate) json: Vec<u8>,
     pub(crate) checksum: u32,
+}
+
+impl Record {
+    /// What a decoder puts in place of bytes that its encoding lacks.
+    pub(crate) fn has_replacement_character(&self) -> bool {
+        String::from_utf8_lossy(&self.json).contains(char::REPLACEMENT_CHARACTER)
+    }
 }
 
 pub(crate) enum Fault {
@@ -47,9 +55,9 @@ impl Fault {
         Self::malformed(offset, format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20))
     }
 
-    fn not_utf8(offset: u64) -> Self {
+    pub(crate) fn not_utf8(offset: u64) -> Self {
         let hint = Some("set `encoding` on the source, for instance to windows-1252 or utf-16le");
-        Self::Malformed { offset, cause: "the text is not UTF-8".into(), hint }
+        Self::Malformed { offset, cause: "the text is not UTF-8, or not in the stated encoding".into(), hint }
     }
 }
 
@@ -81,7 +89,7 @@ pub(crate) fn open(
             hint: Some("set `format: parquet`"),
         });
     }
-    if start.iter().take(64).any(|&byte| byte == 0) {
+    if start.iter().take(4).any(|&byte| byte == 0) {
         return Err(Fault::not_utf8(0));
     }
     Ok(match settings.format {

@@ -1,6 +1,6 @@
 //! Appends JSON values to one Arrow column.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use anabranch_core::types;
 use arrow_array::{
@@ -163,7 +163,15 @@ impl Column {
             }
             _ => Token::Number(parser.known_number_bytes(peek)?),
         };
-        self.convert(token).map_err(|why| Fault::misfit(parser.slice_to_current(start), &self.data_type, why))
+        self.convert(token).map_err(|why| {
+            let fault = Fault::misfit(parser.slice_to_current(start), &self.data_type, why);
+            match (&self.reading.wire, self.reading.parses_text) {
+                (Wire::Unstated, false) => fault.with_hint(
+                    "earlier values gave the column this type; state it in `columns`, with a new table if this one exists",
+                ),
+                _ => fault,
+            }
+        })
     }
 
     #[inline]
@@ -177,13 +185,13 @@ impl Column {
             Values::Decimal { unscaled, precision, scale } => {
                 unscaled.push(reading.decimal(token, *precision, *scale)?);
             }
-            // Any other JSON value is kept as it was written, which loses nothing.
+            // Any other JSON value is kept as its text, which loses nothing.
             Values::Text(values) => match (reading.decimal_text(token), token) {
                 (Some(digits), _) => values.append_value(digits?),
                 (None, Token::Text(text)) => values.append_value(text),
                 (None, Token::Boolean(value)) => values.append_value(if value { "true" } else { "false" }),
                 (None, Token::Number(json) | Token::Nested(json)) => {
-                    values.append_value(str::from_utf8(json).map_err(|_| "it is not valid UTF-8")?);
+                    values.append_value(str::from_utf8(&without_spacing(json)).map_err(|_| "it is not valid UTF-8")?);
                 }
             },
             Values::Binary { values, scratch } => {
@@ -279,4 +287,18 @@ impl Column {
         array.shrink_to_fit();
         Ok(array)
     }
+}
+
+/// So that equal values give equal text, however their file was indented.
+fn without_spacing(json: &[u8]) -> Cow<'_, [u8]> {
+    if !json.iter().any(u8::is_ascii_whitespace) {
+        return json.into();
+    }
+    let (mut in_string, mut is_escaped) = (false, false);
+    let kept = json.iter().filter(|&&byte| {
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        in_string || !byte.is_ascii_whitespace()
+    });
+    kept.copied().collect()
 }

@@ -175,14 +175,23 @@ pub(super) fn apply(
 pub(crate) enum Origin {
     /// Database, schema and table, joined by dots.
     Table(String),
+    /// A tombstone whose key has a schema, which is named after the table's own topic.
+    TableOfKey(String),
     Unstated,
     NoRow,
+}
+
+fn table_of_key(message: &Message<'_>) -> Option<String> {
+    let name = field(Document::unwrap(message.key?, None).ok()?.schema?, "name").ok()??;
+    Some(Jiter::new(name).next_str().ok()?.strip_suffix(".Key")?.to_owned())
 }
 
 pub(crate) fn source_table(message: &Message<'_>) -> Result<Origin, String> {
     let origin = || {
         let document = message.value.map(|value| Document::unwrap(value, None)).transpose()?;
-        let Some(event) = document.filter(|document| !document.is_null()) else { return Ok(Origin::NoRow) };
+        let Some(event) = document.filter(|document| !document.is_null()) else {
+            return Ok(table_of_key(message).map_or(Origin::NoRow, Origin::TableOfKey));
+        };
         let Some(source @ [b'{', ..]) = field(event.payload, "source")? else { return Ok(Origin::Unstated) };
         let mut parts = [const { String::new() }; 3];
         each_field(source, |name, value| {

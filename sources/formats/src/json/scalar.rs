@@ -11,6 +11,7 @@ use super::{
 use crate::options::DecimalMode;
 
 const OUT_OF_RANGE: &str = "it is out of range";
+const DAYS_TO_YEAR_10000: u64 = 2_932_897;
 const IS_TEXT: &str = "it is a string";
 
 /// A JSON value that is not null.
@@ -59,6 +60,10 @@ impl Reading {
             (DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit), _) => {
                 self.ticks(self.whole_number(token)?, *unit)?
             }
+            (DataType::Date32, _) if self.wire != Wire::Days => match self.whole_number(token)? {
+                days if days.unsigned_abs() <= DAYS_TO_YEAR_10000 => days,
+                _ => return Err("a number counts days since 1970, and this is past the year 9999"),
+            },
             _ => self.whole_number(token)?,
         };
         let fits = match data_type {
@@ -84,14 +89,13 @@ impl Reading {
     }
 
     fn ticks(&self, value: i64, unit: TimeUnit) -> Converted<i64> {
-        const SECONDS_TO_YEAR_10000: i64 = 253_402_300_800;
         match self.wire {
             Wire::Ticks(stated) if stated == unit => Ok(value),
             Wire::Ticks(stated) => from_nanoseconds(i128::from(value) * nanoseconds_per(stated), unit),
             // PostgreSQL's infinities.
             _ if value == i64::MAX || value == i64::MIN => Ok(value),
             // Without a schema the precision gives the unit. A date this far out means that it gave the wrong one.
-            _ if (value / 10i64.pow(types::precision(unit))).abs() >= SECONDS_TO_YEAR_10000 => {
+            _ if (value / 10i64.pow(types::precision(unit))).unsigned_abs() >= DAYS_TO_YEAR_10000 * 86_400 => {
                 Err("it is past the year 9999; the precision says the unit: 3 for milliseconds, 6 for microseconds")
             }
             _ => Ok(value),
@@ -151,12 +155,15 @@ impl Reading {
             _ => "",
         };
         let value: F = text.parse().map_err(|_| "it is not a number")?;
-        if !value.into().is_finite() {
+        let has_digits =
+            || text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E')).any(|byte| matches!(byte, b'1'..=b'9'));
+        if !value.into().is_finite() || (value.into() == 0.0 && has_digits()) {
             return Err(OUT_OF_RANGE);
         }
         // Fractions are rounded by nature, but a long integer is an id or a count, and must stay what it is.
-        let is_long_integer = text.len() > 15 && text.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');
-        if is_long_integer && !self.parses_text && format!("{:.0}", value.into()) != text {
+        let digits = text.trim_start_matches(['-', '+', '0']);
+        let is_long_integer = digits.len() > 7 && digits.bytes().all(|byte| byte.is_ascii_digit());
+        if is_long_integer && format!("{:.0}", value.into().abs()) != digits {
             return Err("it would lose digits");
         }
         Ok(value)
@@ -190,12 +197,18 @@ fn parse_date(text: &str) -> Converted<i64> {
     Ok(time.date().duration_since(civil::date(1970, 1, 1)).as_hours() / 24)
 }
 
+/// The date library would take it for the second before.
+fn refuse_leap_second(text: &str) -> Converted<()> {
+    if text.contains(":60") { Err("a leap second cannot be stored") } else { Ok(()) }
+}
+
 fn parse_time(text: &str, unit: TimeUnit) -> Converted<i64> {
     const NOT_A_TIME: &str = "it is not a time such as 23:59:59.999";
     let text = text.strip_suffix('Z').unwrap_or(text);
     if text.contains(['+', '-']) {
         return Err(NOT_A_TIME);
     }
+    refuse_leap_second(text)?;
     let time: civil::Time = text.parse().map_err(|_| NOT_A_TIME)?;
     from_nanoseconds(time.duration_since(civil::Time::midnight()).as_nanos(), unit)
 }
@@ -207,6 +220,7 @@ fn parse_timestamp(text: &str, unit: TimeUnit) -> Converted<i64> {
         "-infinity" => return Ok(i64::MIN),
         _ => {}
     }
+    refuse_leap_second(text)?;
     // Civil arithmetic, since `Timestamp` ends a day short of 9999-12-31, a common "never".
     let pieces = jiff::fmt::temporal::Pieces::parse(text)
         .map_err(|_| "it is not a timestamp such as 2026-01-31T23:59:59.999Z")?;

@@ -1,0 +1,115 @@
+//! Splits CSV into rows of fields.
+//!
+//! CSV libraries forgive a stray quote by swallowing the rows up to the next one. This refuses it.
+
+use std::io::BufRead;
+
+use super::{Fault, MAX_RECORD_BYTES};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Row {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Row {
+    pub(super) fn fields(&self) -> impl Iterator<Item = &[u8]> {
+        std::iter::once(&0).chain(&self.ends).zip(&self.ends).map(|(&start, &end)| &self.bytes[start..end])
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub(super) fn is_blank(&self) -> bool {
+        self.bytes.trim_ascii().is_empty()
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    FieldStart,
+    Bare,
+    Quoted,
+    /// Either the end of the field, or the first half of `""`.
+    AfterQuote,
+}
+
+pub(super) struct RowReader<R> {
+    text: R,
+    delimiter: u8,
+    /// Drops the spaces that follow a delimiter.
+    pub(super) skips_padding: bool,
+    line: u64,
+    last_byte: u8,
+}
+
+impl<R: BufRead> RowReader<R> {
+    pub(super) fn new(text: R, delimiter: u8) -> Self {
+        Self { text, delimiter, skips_padding: false, line: 0, last_byte: 0 }
+    }
+
+    /// Fills `row`, and returns the line on which it starts, from 0.
+    pub(super) fn read(&mut self, row: &mut Row) -> Result<Option<u64>, Fault> {
+        let (offset, mut state) = (self.line, State::FieldStart);
+        row.bytes.clear();
+        row.ends.clear();
+        loop {
+            let bytes = self.text.fill_buf()?;
+            if bytes.is_empty() {
+                return match state {
+                    State::Quoted => Err(Fault::CutShort { offset }),
+                    State::FieldStart if row.ends.is_empty() => Ok(None),
+                    _ => {
+                        row.ends.push(row.bytes.len());
+                        Ok(Some(offset))
+                    }
+                };
+            }
+            let (mut used, mut is_ended) = (0, false);
+            for &byte in bytes {
+                used += 1;
+                let completes_crlf = byte == b'\n' && self.last_byte == b'\r';
+                self.last_byte = byte;
+                self.line += u64::from(matches!(byte, b'\r' | b'\n') && !completes_crlf);
+                match (state, byte) {
+                    (State::Quoted, b'"') => state = State::AfterQuote,
+                    (State::Quoted, _) => row.bytes.push(byte),
+                    _ if completes_crlf => {}
+                    (_, b'\r' | b'\n') => {
+                        is_ended = true;
+                        break;
+                    }
+                    _ if byte == self.delimiter => {
+                        row.ends.push(row.bytes.len());
+                        state = State::FieldStart;
+                    }
+                    (State::FieldStart, b' ') if self.skips_padding && !row.ends.is_empty() => {}
+                    (State::FieldStart, b'"') => state = State::Quoted,
+                    (State::AfterQuote, b'"') => {
+                        row.bytes.push(byte);
+                        state = State::Quoted;
+                    }
+                    (State::AfterQuote, _) => {
+                        return Err(Fault::malformed(
+                            offset,
+                            "text follows a closing quote; write a quote within a field as \"\"",
+                        ));
+                    }
+                    (State::FieldStart | State::Bare, _) => {
+                        row.bytes.push(byte);
+                        state = State::Bare;
+                    }
+                }
+            }
+            self.text.consume(used);
+            if row.bytes.len() + size_of_val(&row.ends[..]) > MAX_RECORD_BYTES {
+                return Err(Fault::too_long(offset));
+            }
+            if is_ended {
+                row.ends.push(row.bytes.len());
+                return Ok(Some(offset));
+            }
+        }
+    }
+}
