@@ -250,12 +250,12 @@ fn deletes_alone_make_no_table_that_lacks_its_partition_column() {
 fn the_hash_fields_and_the_hash_rule_choose_the_bucket() {
     let buckets_used = |table: &str, sink: &str| {
         let lake = Lake::from_files("json", table, sink);
-        lake.load(&(0..40).map(|id| json!({"id": id, "urn": format!("urn:x:{id}"), "kind": "k"})).collect::<Vec<_>>());
+        lake.load(&(0..40).map(|id| json!({"id": id, "link": format!("urn:x:{id}"), "kind": "k"})).collect::<Vec<_>>());
         lake.data_files().len()
     };
     assert_eq!(buckets_used("key: [id, kind]", ""), 4);
     assert_eq!(buckets_used("key: [id, kind]", "hoodie.bucket.index.hash.field: kind"), 1);
-    assert_eq!(buckets_used("key: urn", ""), 4);
+    assert_eq!(buckets_used("key: link", ""), 4);
     // That release finds no value to hash in such a key.
-    assert_eq!(buckets_used("key: urn", "bucket-hash: '0.15'"), 1);
+    assert_eq!(buckets_used("key: link", "bucket-hash: '0.15'"), 1);
 }

@@ -8,12 +8,7 @@ use std::{
 use anabranch_core::{Op, storage::Observer};
 use serde_json::json;
 
-use super::{Fixture, Row, batch, no_faults, position};
-
-fn rows(ids: std::ops::Range<i64>, day_of: impl Fn(i64) -> i64, rank: i64) -> Vec<(Op, Row)> {
-    ids.map(|id| (Op::Upsert, Row { id, day: format!("day{}", day_of(id)), rank, text: Some(id.to_string()) }))
-        .collect()
-}
+use super::{Fixture, batch, no_faults, position, rows};
 
 /// Holds each matching request for a moment, so that others can join it, and records how many were held at once.
 fn overlap(is_watched: fn(&str, &str) -> bool, expected: usize) -> (Observer, impl Fn() -> usize) {
@@ -91,26 +86,4 @@ fn a_merge_whose_keys_outgrow_its_memory_gives_the_same_rows() {
     let in_one_pass = fixture.rows(1 << 30);
     assert_eq!(in_one_pass.len(), 5000 - 215);
     assert!(fixture.rows(0) == in_one_pass);
-}
-
-#[test]
-fn the_position_outlives_the_archiving_of_its_commit_by_another_writer() {
-    let fixture = Fixture::new(json!({}));
-    let (mut writer, _) = fixture.open(json!({}), 1 << 20, no_faults()).unwrap();
-    writer.write(batch(&rows(0..1, |_| 0, 1))).unwrap();
-    writer.commit(&position(7)).unwrap();
-    drop(writer);
-    let table = fixture.table(no_faults()).unwrap();
-    let timeline = table.timeline().unwrap();
-    let ours = timeline.commits().next().unwrap();
-    let schema = table.schema(&timeline).unwrap().avro_text;
-    table
-        .storage
-        .put(".hoodie/29990101000000000.deltacommit", json!({"extraMetadata": {"schema": schema}}).to_string())
-        .unwrap();
-    ours.files.keys().for_each(|&state| timeline.delete(ours, state).unwrap());
-    assert_eq!(fixture.open(json!({}), 1 << 20, no_faults()).unwrap().1, 7);
-    // With an older commit still on the timeline, ours was undone rather than archived.
-    table.storage.put(".hoodie/20000101000000000.deltacommit", "{}").unwrap();
-    assert_eq!(fixture.open(json!({}), 1 << 20, no_faults()).unwrap().1, 0);
 }

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod model;
+mod other_writers;
 mod vectors;
 
 use std::sync::{Arc, LazyLock};
@@ -117,4 +118,9 @@ fn batch(changes: &[(Op, Row)]) -> ChangeBatch {
         split: split(),
         offsets: (0..changes.len() as u64).collect(),
     }
+}
+
+fn rows(ids: std::ops::Range<i64>, day_of: impl Fn(i64) -> i64, rank: i64) -> Vec<(Op, Row)> {
+    ids.map(|id| (Op::Upsert, Row { id, day: format!("day{}", day_of(id)), rank, text: Some(id.to_string()) }))
+        .collect()
 }

@@ -6,11 +6,11 @@ use anabranch_core::{Error, Position, Result, storage::join};
 use serde_json::json;
 
 use super::{
-    TableWriter, admit,
+    TableWriter,
     checkpoint::Checkpoint,
     group_writer::{CommitFiles, Form},
     groups::OpenFiles,
-    markers, open,
+    markers, open, partition,
 };
 use crate::{
     config::TableType,
@@ -201,7 +201,7 @@ impl TableWriter {
         let mut wanted_folders = Vec::new();
         for (name, value) in &self.settings.partition_values {
             let folder = partitioning
-                .folder(name, &admit::spelled(&self.admitter.schema, name, value))
+                .folder(name, &partition::spelled(&self.admitter.schema, name, value))
                 .map_err(|why| Error::failed(format!("`partition`: {why}")))?;
             wanted_folders
                 .extend(partitioning.fields.iter().position(|field| field == name).map(|level| (level, folder)));

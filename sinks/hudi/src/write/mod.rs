@@ -15,6 +15,7 @@ mod key_table;
 mod locate;
 pub(crate) mod markers;
 pub(crate) mod open;
+mod partition;
 mod settle;
 mod stored;
 
