@@ -182,3 +182,18 @@ fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
         assert_eq!(lake.run("read", &[LIMIT]).assert_success().stdout.lines().count(), 11_000);
     }
 }
+
+#[test]
+fn files_that_a_kill_left_half_written_are_removed() {
+    let lake = one_bucket("compaction.delta_commits: 2, compaction.mode: synchronous");
+    (1..=2).for_each(|number| drop(lake.load(&change(number))));
+    let compaction = lake.instants(".commit").remove(0);
+    let of_compaction = [format!("{compaction}.commit"), format!("{compaction}.compaction.requested")];
+    let others = ["1.clean.requested", "2.deltacommit.requested", "archived/.commits_", ".anabranch/position.json"];
+    for name in of_compaction.iter().map(String::as_str).chain(others) {
+        lake.write(&format!("table/.hoodie/{name}#1"), "half");
+    }
+    lake.load(&change(3));
+    assert_eq!(lake.files().keys().find(|path| path.contains('#')), None);
+    assert_rows_after(&lake, 3);
+}

@@ -37,6 +37,7 @@ fn killing_the_job_at_random_moments_leaves_exactly_the_models_rows() {
         rollbacks += job.stop(Signal::KILL).stderr.matches("rolled back").count();
     }
     lake.run_with(&["compaction.mode=synchronous"]).assert_success();
+    lake.run("compact", &[]).assert_success();
     assert!(rollbacks > 0, "no kill interrupted a write");
     let expected = orders::table(EVENTS, 7);
     assert_same(lake.rows(), &expected, "read");

@@ -12,7 +12,7 @@ use crate::{
     table::Table,
 };
 
-const FOLDER: &str = ".hoodie/archived";
+pub(super) const FOLDER: &str = ".hoodie/archived";
 const FILE_PREFIX: &str = ".commits_.archive.";
 /// A smaller archive file of ours is extended, so that the number of files grows slowly.
 const EXTENDED_BELOW_BYTES: u64 = 4 << 20;
@@ -64,7 +64,6 @@ impl Services {
 /// Version 6 keeps its archive in log files, with an entry for each state of an instant.
 fn append_to_archive(table: &Table, timeline: &Timeline, instants: &[&Instant]) -> Result<()> {
     let storage = &table.storage;
-    storage.delete_unfinished(FOLDER, |_| true)?;
     let number_of = |name: &str| name.strip_prefix(FILE_PREFIX)?.split('_').next()?.parse::<u32>().ok();
     let last = storage
         .list(FOLDER)?

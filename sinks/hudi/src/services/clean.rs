@@ -135,8 +135,6 @@ impl Services {
         let (storage, mut total) = (&self.table.storage, 0);
         for clean in timeline.pending("clean").cloned().collect::<Vec<_>>() {
             let began = std::time::Instant::now();
-            storage
-                .delete_unfinished(Timeline::folder(self.table.definition.version), |name| name.contains(".clean"))?;
             let plan: Plan = metadata::read(timeline, &clean, State::Requested)?;
             timeline.start(&clean, timeline.read(&clean, State::Requested)?, Minter::Services)?;
             let (mut partitions, mut deleted) = (Map::new(), 0);

@@ -127,8 +127,6 @@ impl Services {
                 super::delete_data_file(storage, &join(partition, &file.name))?;
             }
         }
-        storage
-            .delete_unfinished(Timeline::folder(self.table.definition.version), |name| name.starts_with(&plan.time))?;
         storage.delete_folder(&markers::folder(&plan.time))
     }
 }

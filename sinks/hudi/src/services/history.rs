@@ -26,7 +26,7 @@ use crate::{
     table::Table,
 };
 
-const FOLDER: &str = ".hoodie/timeline/history";
+pub(super) const FOLDER: &str = ".hoodie/timeline/history";
 const VERSION_FILE: &str = "_version_";
 const MANIFEST_PREFIX: &str = "manifest_";
 /// This many files of one level are merged into one of the next.
@@ -58,7 +58,6 @@ impl Entry {
 
 pub(super) fn append(table: &Table, timeline: &Timeline, instants: &[&Instant]) -> Result<()> {
     let storage = &table.storage;
-    storage.delete_unfinished(FOLDER, |_| true)?;
     let version = storage.get_if_present(&join(FOLDER, VERSION_FILE))?;
     let version = version
         .map(|bytes| records::decode::<u64>(&bytes))

@@ -25,7 +25,7 @@ use anabranch_core::{
 };
 
 pub(crate) use self::scheduler::Scheduler;
-use crate::{settings::Settings, table::Table, write::open::lease_path};
+use crate::{format::timeline::Timeline, settings::Settings, table::Table, write::open::lease_path};
 
 pub(crate) struct Services {
     table: Table,
@@ -85,9 +85,20 @@ impl Services {
         Ok(done.iter().map(|line| format!("{}: {line}", self.table.storage.location())).collect())
     }
 
+    /// What a killed run of the services was writing. The writer may be adding its own instants meanwhile.
+    fn remove_unfinished_files(&self) -> Result<()> {
+        let (storage, timeline) = (&self.table.storage, self.table.timeline()?);
+        storage
+            .delete_unfinished(Timeline::folder(self.table.definition.version), |name| writes_file(&timeline, name))?;
+        [archive::FOLDER, history::FOLDER]
+            .into_iter()
+            .try_for_each(|folder| storage.delete_unfinished(folder, |_| true))
+    }
+
     /// The caller holds the lease. Returns a line for each thing that was done.
     fn run(&mut self, compacts: bool) -> Result<Vec<String>> {
         self.table.check_still_writable()?;
+        self.remove_unfinished_files()?;
         let mut done = Vec::new();
         while compacts && let Some(plan) = self.table.timeline()?.pending("compaction").next().cloned() {
             let groups = self.compact(&plan)?;
@@ -103,6 +114,13 @@ impl Services {
         }
         Ok(done)
     }
+}
+
+/// Whether a timeline file is one that the services write, rather than the writer.
+fn writes_file(timeline: &Timeline, name: &str) -> bool {
+    let time = name.split(['.', '_']).next().unwrap_or_default();
+    let is_compaction = timeline.write_at(time).is_some_and(|instant| instant.is_compaction());
+    name.contains(".clean") || (is_compaction && !name.ends_with(".requested"))
 }
 
 /// With the checksum file that Hadoop's local file system keeps beside it.

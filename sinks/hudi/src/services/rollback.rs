@@ -78,11 +78,8 @@ pub(crate) fn check_pending_writes_are_ours(timeline: &Timeline) -> Result<()> {
 pub(crate) fn run(table: &Table, timeline: &mut Timeline) -> Result<()> {
     let storage = &table.storage;
     // The services may be writing their own instants meanwhile.
-    let is_the_writers = |name: &str| {
-        let time = name.split(['.', '_']).next().unwrap_or_default();
-        !name.contains(".clean") && timeline.write_at(time).is_none_or(|instant| !instant.is_compaction())
-    };
-    storage.delete_unfinished(Timeline::folder(table.definition.version), is_the_writers)?;
+    storage
+        .delete_unfinished(Timeline::folder(table.definition.version), |name| !super::writes_file(timeline, name))?;
     loop {
         let (rollback, failed) =
             (timeline.pending("rollback").next().cloned(), pending_writes(timeline).next().cloned());

@@ -84,6 +84,11 @@ impl Checkpoint {
         Ok(entries)
     }
 
+    pub(super) fn remove_unfinished_copy(storage: &Storage) -> Result<()> {
+        let (folder, copy) = COPY_PATH.rsplit_once('/').unwrap_or_default();
+        storage.delete_unfinished(folder, |name| name == copy)
+    }
+
     pub(super) fn keep_copy(storage: &Storage, instant: &str, position: &Position) -> Result<()> {
         let copy = PositionCopy { instant: instant.to_owned(), position: position.encode()? };
         storage.put(COPY_PATH, serde_json::to_vec(&copy).map_err(Error::internal)?)

@@ -161,6 +161,7 @@ impl TableWriter {
                 properties.replace(&storage)?;
             }
             rollback::run(&table, &mut snapshot.timeline)?;
+            Checkpoint::remove_unfinished_copy(&storage)?;
         }
 
         let mut services = Scheduler::new(table.clone(), settings.clone(), context);
