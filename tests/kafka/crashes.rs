@@ -20,11 +20,12 @@ fn killing_the_job_at_random_moments_leaves_exactly_the_models_rows() {
                 compaction.delta_commits: 3, hoodie.cleaner.commits.retained: 2, hoodie.keep.min.commits: 3, \
                 hoodie.keep.max.commits: 5";
     let lake = Lake::from_topic(&topic, "debezium-json", "", sink);
-    let (mut random, mut rollbacks) = (fastrand::Rng::with_seed(7), 0);
+    let (mut random, mut interrupted) = (fastrand::Rng::with_seed(7), 0);
+    let is_writing = || lake.instants(".deltacommit.requested").pop() > lake.instants(".deltacommit").pop();
     for events in orders::events(EVENTS, 7).chunks(EVENTS / KILLS) {
         topic.produce(events.to_vec());
         // A moment is a number of changes to the table's files, so that it does not depend on the machine's speed.
-        let (mut job, mut moments) = (lake.spawn(&[]), random.u32(1..12));
+        let (mut job, mut moments) = (lake.spawn(&[]), random.i32(1..8));
         let look = || (lake.instants(".requested").pop(), lake.instants("commit").pop(), lake.data_file_count());
         let (mut seen, mut quiet) = (look(), std::time::Instant::now());
         job.wait_until("the moment to kill", || {
@@ -32,13 +33,17 @@ fn killing_the_job_at_random_moments_leaves_exactly_the_models_rows() {
             if now != seen {
                 (seen, quiet, moments) = (now, std::time::Instant::now(), moments - 1);
             }
-            moments == 0 || quiet.elapsed().as_secs() >= 5
+            // Until one kill has hit an open commit, chance is not left to decide.
+            let is_due = if interrupted == 0 { is_writing() } else { moments <= 0 };
+            is_due || quiet.elapsed().as_secs() >= 3
         });
-        rollbacks += job.stop(Signal::KILL).stderr.matches("rolled back").count();
+        job.stop(Signal::KILL);
+        interrupted += usize::from(is_writing());
     }
     lake.run_with(&["compaction.mode=synchronous"]).assert_success();
     lake.run("compact", &[]).assert_success();
-    assert!(rollbacks > 0, "no kill interrupted a write");
+    eprintln!("{interrupted} of {KILLS} kills interrupted a write");
+    assert!(interrupted > 0, "no kill interrupted a write");
     let expected = orders::table(EVENTS, 7);
     assert_same(lake.rows(), &expected, "read");
     assert!(!lake.files().keys().any(|path| path.contains('#')), "{:?}", lake.files().keys());
