@@ -76,10 +76,14 @@ pub(crate) fn eprint_masked(text: &str) {
     }
 }
 
-/// A reader that has left, such as `head`, is no failure.
 pub(crate) fn print(data: impl AsRef<[u8]>) -> Outcome {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(data.as_ref()).and_then(|()| stdout.flush()) {
+    stdout_outcome(stdout.write_all(data.as_ref()).and_then(|()| stdout.flush()))
+}
+
+/// A reader that has left, such as `head`, is no failure.
+pub(crate) fn stdout_outcome(written: io::Result<()>) -> Outcome {
+    match written {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
             Err(Error::io("cannot write to stdout", &cause).into())
         }

@@ -2,11 +2,12 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anabranch_core::{Error, json_rows};
+use anabranch_core::json_rows;
 
 use super::selection::Selection;
 use crate::{
     config::{ConfigArgs, Purpose},
+    console,
     failure::{Failure, Outcome},
 };
 
@@ -36,13 +37,7 @@ impl Args {
             {
                 written = json_rows::write(&mut out, &batch?);
             }
-            match written.and_then(|()| out.flush()) {
-                // A reader that has left, such as `head`, is no failure.
-                Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
-                    Err(Error::io("cannot write to stdout", &cause).into())
-                }
-                _ => Ok(()),
-            }
+            console::stdout_outcome(written.and_then(|()| out.flush()))
         })?
     }
 }

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::{Buf, Bytes};
 use parquet::{
+    arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
     errors::ParquetError,
     file::{
         metadata::ParquetMetaData,
@@ -45,6 +46,13 @@ impl Region {
 
     pub fn bytes(&self) -> Result<Bytes> {
         self.fetch(self.range.clone())
+    }
+
+    /// Reads the footer. Without the writer's Arrow schema, dictionaries and large or view types come as plain ones.
+    pub fn open_parquet(&self) -> Result<ParquetRecordBatchReaderBuilder<Self>> {
+        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
+        ParquetRecordBatchReaderBuilder::try_new_with_options(self.clone(), options)
+            .map_err(|error| self.explain(error))
     }
 
     /// The storage error behind a library's `error`, else its complaint about the content.

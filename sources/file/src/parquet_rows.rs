@@ -9,7 +9,7 @@ use anabranch_core::{
 };
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
-use parquet::arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 
 use crate::fingerprint::Fingerprint;
 
@@ -20,10 +20,7 @@ pub(crate) struct ParquetFile {
 
 impl ParquetFile {
     pub(crate) fn open(content: Region) -> Result<Self> {
-        // Without the writer's Arrow schema, dictionaries and large or view types arrive as their plain kinds.
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder = ParquetRecordBatchReaderBuilder::try_new_with_options(content.clone(), options);
-        Ok(Self { builder: builder.map_err(|error| content.explain(error))?, content })
+        Ok(Self { builder: content.open_parquet()?, content })
     }
 
     pub(crate) fn rows(&self) -> u64 {

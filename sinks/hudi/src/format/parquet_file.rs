@@ -12,9 +12,7 @@ use arrow_schema::SchemaRef;
 use hashbrown::HashSet;
 use parquet::{
     arrow::{
-        ArrowSchemaConverter, ArrowWriter, ProjectionMask,
-        arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection},
-        arrow_writer::ArrowWriterOptions,
+        ArrowSchemaConverter, ArrowWriter, ProjectionMask, arrow_reader::RowSelection, arrow_writer::ArrowWriterOptions,
     },
     basic::{Compression, ConvertedType, Type as Physical},
     errors::ParquetError,
@@ -140,15 +138,9 @@ fn fix_decimals(node: &TypePtr) -> Result<TypePtr, ParquetError> {
     }))
 }
 
-fn open(content: &Region) -> Result<ParquetRecordBatchReaderBuilder<Region>> {
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    ParquetRecordBatchReaderBuilder::try_new_with_options(content.clone(), options)
-        .map_err(|error| content.explain(error))
-}
-
 /// The bounds of the file's keys. Another writer's file may hold any key.
 pub(crate) fn key_range(content: &Region) -> Result<KeyRange> {
-    let builder = open(content)?;
+    let builder = content.open_parquet()?;
     let mut footer = builder.metadata().file_metadata().key_value_metadata().into_iter().flatten();
     let range = footer.find(|entry| entry.key == KEY_RANGE).and_then(|entry| KeyRange::decode(entry.value.as_ref()?));
     Ok(range.unwrap_or(KeyRange::ALL))
@@ -161,7 +153,7 @@ pub(crate) fn scan(
     selection: Option<&BooleanBuffer>,
     visit: &mut dyn FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let mut builder = open(content)?;
+    let mut builder = content.open_parquet()?;
     let present = wanted.fields().iter().filter_map(|field| builder.schema().index_of(field.name()).ok());
     let projection = ProjectionMask::roots(builder.parquet_schema(), present);
     let batch_rows =

@@ -123,6 +123,11 @@ impl Timeline {
         self.writes().filter(|instant| instant.is_completed())
     }
 
+    /// The writes that count toward the next compaction, newest first.
+    pub(crate) fn since_last_plan(&self) -> impl Iterator<Item = &Instant> {
+        self.writes().rev().take_while(|instant| !instant.is_compaction())
+    }
+
     pub(crate) fn pending(&self, action: &str) -> impl Iterator<Item = &Instant> {
         self.instants.iter().filter(move |instant| !instant.is_completed() && instant.action() == action)
     }

@@ -43,7 +43,6 @@ impl Services {
         let horizon =
             Horizon::of(timeline, config.commits_retained).filter(|_| commits.len() > config.keep_max as usize)?;
         let first_pending = timeline.instants.iter().find(|instant| !instant.is_completed());
-        let since_last_plan = timeline.writes().rev().take_while(|instant| !instant.is_compaction());
         let limits = [
             commits.iter().nth_back((config.keep_min as usize).saturating_sub(1)).copied(),
             // Files that are older than the timeline count as committed, so it must start before any that are not.
@@ -53,7 +52,7 @@ impl Services {
             timeline.instants.iter().find(|instant| instant.action() == "savepoint"),
             // Replaced files would come back, and other obsolete ones would never be found again.
             commits.iter().find(|commit| !horizon.has_passed(&commit.time)).copied(),
-            since_last_plan.take(config.delta_commits as usize).last(),
+            timeline.since_last_plan().take(config.delta_commits as usize).last(),
             // It holds the position.
             commits.iter().rfind(|commit| !commit.is_compaction()).copied(),
         ];

@@ -21,10 +21,10 @@ use crate::{
 };
 
 pub(crate) fn is_due(table: &Table, timeline: &Timeline, delta_commits: u32) -> bool {
-    let since_last_plan = timeline.writes().rev().take_while(|instant| !instant.is_compaction());
     table.definition.table_type == TableType::MergeOnRead
         && delta_commits > 0
-        && since_last_plan.filter(|instant| instant.action() == "deltacommit").count() >= delta_commits as usize
+        && timeline.since_last_plan().filter(|instant| instant.action() == "deltacommit").count()
+            >= delta_commits as usize
 }
 
 pub(crate) fn operation((partition, file_id): &GroupId, files: &Slice) -> CompactionOperation {
