@@ -33,6 +33,9 @@ pub struct ChangeBatch {
     pub rows: RecordBatch,
     pub ops: Vec<Op>,
     pub unchanged: Vec<Unchanged>,
+    /// The deletes whose row goes on under another key, in rising order. Only their values can be asked for later,
+    /// by an [`Op::FormerKey`].
+    pub moved: Vec<usize>,
     pub split: Split,
     /// The offset of the record that each row came from. One record may give several rows.
     pub offsets: ScalarBuffer<u64>,
@@ -46,6 +49,7 @@ impl ChangeBatch {
             rows: keys,
             ops: vec![Op::Delete; count],
             unchanged: Vec::new(),
+            moved: Vec::new(),
             split,
             offsets: vec![offset; count].into(),
         }
@@ -72,6 +76,7 @@ impl ChangeBatch {
             rows: self.rows.slice(start, len),
             ops: self.ops[start..start + len].to_vec(),
             unchanged: self.unchanged.iter().map(slice).collect(),
+            moved: self.moved.iter().filter_map(|row| row.checked_sub(start)).filter(|&row| row < len).collect(),
             split: self.split.clone(),
             offsets: self.offsets.slice(start, len),
         }
@@ -84,10 +89,12 @@ impl ChangeBatch {
             column: marks.column,
             rows: kept().map(|row| marks.rows.value(row)).collect(),
         };
+        let is_moved = kept().map(|row| self.moved.binary_search(&row).is_ok());
         Ok(Self {
             rows: filter_record_batch(&self.rows, &keep.to_vec().into())?,
             ops: kept().map(|row| self.ops[row]).collect(),
             unchanged: self.unchanged.iter().map(filter).collect(),
+            moved: is_moved.enumerate().filter_map(|(row, is_moved)| is_moved.then_some(row)).collect(),
             split: self.split.clone(),
             offsets: kept().map(|row| self.offsets[row]).collect(),
         })

@@ -81,7 +81,8 @@ pub(crate) fn changes(
         match conform(&rows.slice(start, length), table) {
             Ok(rows) => {
                 let (ops, offsets) = (vec![Op::Upsert; length], (first..).take(length).collect());
-                steps.push(Step::Rows(ChangeBatch { rows, ops, offsets, unchanged: Vec::new(), split: split.clone() }));
+                let (unchanged, moved) = Default::default();
+                steps.push(Step::Rows(ChangeBatch { rows, ops, offsets, unchanged, moved, split: split.clone() }));
                 (start, window) = (start + length, 2 * length);
             }
             Err((0, cause)) if sets_aside => {

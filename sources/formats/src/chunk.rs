@@ -20,6 +20,8 @@ pub struct Message<'a> {
     pub value: Option<&'a [u8]>,
     /// The message key that the row had before its primary key changed.
     pub former_key: Option<&'a [u8]>,
+    /// It deletes a row whose primary key has changed. Another message inserts that row under its new key.
+    pub is_moved: bool,
     /// The record as the source has it, if `value` is a translation.
     pub original: Option<&'a [u8]>,
     /// Why the source could not make a message of the record, as text.
@@ -45,6 +47,7 @@ struct Entry {
     offset: u64,
     timestamp: Option<i64>,
     start: usize,
+    is_moved: bool,
     lengths: [u32; PARTS],
 }
 
@@ -81,7 +84,8 @@ impl Chunk {
                 part.len() as u32
             })
         });
-        self.entries.push(Entry { offset: message.offset, timestamp: message.timestamp, start, lengths });
+        let Message { offset, timestamp, is_moved, .. } = message;
+        self.entries.push(Entry { offset, timestamp, start, is_moved, lengths });
         self.end.offset = message.offset + 1;
     }
 
@@ -110,7 +114,8 @@ impl Chunk {
         let mut rest = &self.bytes[entry.start..];
         let [key, value, former_key, original, refusal] =
             entry.lengths.map(|length| if length == ABSENT { None } else { rest.split_off(..length as usize) });
-        Message { offset: entry.offset, timestamp: entry.timestamp, key, value, former_key, original, refusal }
+        let Entry { offset, timestamp, is_moved, .. } = *entry;
+        Message { offset, timestamp, key, value, former_key, is_moved, original, refusal }
     }
 }
 

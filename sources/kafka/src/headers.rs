@@ -10,6 +10,8 @@ use rdkafka::{
 
 /// Debezium puts it on the insert that completes a change of primary key.
 const FORMER_KEY: &str = "__debezium.oldkey";
+/// Debezium puts it on the delete that begins such a change.
+const NEW_KEY: &str = "__debezium.newkey";
 /// Confluent's serializers can put here what otherwise starts the key and the value.
 const SCHEMA_IDS: [&str; 2] = ["__key_schema_id", "__value_schema_id"];
 
@@ -21,6 +23,7 @@ pub(crate) fn message<'a>(
     framed: &'a mut [Vec<u8>; 2],
 ) -> Message<'a> {
     let (mut parts, mut former_key, mut ids) = ([record.key(), record.payload()], None, [None; 2]);
+    let mut is_moved = false;
     if let Some(headers) = format.may_be_debezium().then(|| record.headers()).flatten() {
         // The client panics at a header name that is not UTF-8, and has no other way to read one.
         let header = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
@@ -28,7 +31,7 @@ pub(crate) fn message<'a>(
             match SCHEMA_IDS.iter().position(|name| *name == header.key) {
                 Some(part) if format.is_avro() => ids[part] = header.value,
                 _ if header.key == FORMER_KEY => former_key = header.value,
-                _ => {}
+                _ => is_moved |= header.key == NEW_KEY,
             }
         }
         for ((part, id), space) in parts.iter_mut().zip(ids).zip(framed) {
@@ -40,5 +43,5 @@ pub(crate) fn message<'a>(
         }
     }
     let ([key, value], offset, timestamp) = (parts, record.offset() as u64, record.timestamp().to_millis());
-    Message { offset, timestamp, key, value, former_key, ..Message::default() }
+    Message { offset, timestamp, key, value, former_key, is_moved, ..Message::default() }
 }

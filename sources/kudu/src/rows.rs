@@ -50,7 +50,7 @@ impl Projection {
             None => vec![Op::Upsert; batch.len],
         };
         let (rows, offsets) = (RecordBatch::try_new(schema, arrays)?, vec![self.offset; batch.len].into());
-        Ok(ChangeBatch { rows, ops, unchanged: Vec::new(), split: self.split.clone(), offsets })
+        Ok(ChangeBatch { rows, ops, unchanged: Vec::new(), moved: Vec::new(), split: self.split.clone(), offsets })
     }
 
     fn typed(&self, field: &FieldRef, array: &ArrayRef) -> Result<(FieldRef, ArrayRef)> {

@@ -93,6 +93,7 @@ impl Reader for NumberReader {
             ops: vec![Op::Upsert; rows.num_rows()],
             rows,
             unchanged: vec![],
+            moved: vec![],
             split: split(),
             offsets: numbers.collect(),
         };

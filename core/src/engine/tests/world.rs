@@ -170,6 +170,7 @@ impl LogReader {
                         .map(|&offset| if log[offset].is_delete { Op::Delete } else { Op::Upsert })
                         .collect(),
                     unchanged: Vec::new(),
+                    moved: Vec::new(),
                     split: split.clone(),
                     offsets: run.iter().map(|&offset| offset as u64).collect(),
                 })

@@ -95,6 +95,7 @@ fn batch(changes: &[Change]) -> ChangeBatch {
         rows: RecordBatch::try_from_iter([("id", ids), ("a", text(0)), ("b", text(1))]).unwrap(),
         ops: changes.iter().map(|change| change.op).collect(),
         unchanged: Vec::from_iter(changes.iter().any(|change| change.is_unchanged).then_some(marks)),
+        moved: (0..changes.len()).filter(|&row| changes[row].op == Op::Delete).collect(),
         split: split(),
         offsets: (0..changes.len() as u64).collect(),
     }

@@ -150,6 +150,7 @@ fn batch(changes: &[(Op, Row)]) -> ChangeBatch {
         rows: RecordBatch::try_from_iter(columns).unwrap(),
         ops: changes.iter().map(|(op, _)| *op).collect(),
         unchanged: vec![Unchanged { column: 3, rows: unchanged }],
+        moved: (0..changes.len()).filter(|&row| changes[row].0 == Op::Delete).collect(),
         split: split(),
         offsets: (0..changes.len() as u64).collect(),
     }

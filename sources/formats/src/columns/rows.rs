@@ -33,6 +33,7 @@ pub(crate) struct Rows<'a> {
     offsets: Vec<u64>,
     /// Pairs of column and row.
     unchanged: Vec<(usize, usize)>,
+    moved: Vec<usize>,
     /// Of the last call to [`Rows::scan_key`].
     scanned_key: KeySpans,
 }
@@ -48,6 +49,7 @@ impl<'a> Rows<'a> {
             ops: Vec::with_capacity(capacity),
             offsets: Vec::with_capacity(capacity),
             unchanged: Vec::new(),
+            moved: Vec::new(),
             row_key: vec![0..0; layout.columns.len()],
             scanned_key: vec![0..0; layout.columns.len()],
             layout,
@@ -226,6 +228,13 @@ impl<'a> Rows<'a> {
         self.push_scanned_key(Op::Delete, offset, document)
     }
 
+    /// Notes that the row which the record at `offset` has just deleted goes on under another key.
+    pub(crate) fn mark_moved(&mut self, offset: u64) {
+        if self.ops.last() == Some(&Op::Delete) && self.offsets.last() == Some(&offset) {
+            self.moved.push(self.ops.len() - 1);
+        }
+    }
+
     pub(crate) fn last_row_has_unchanged(&self) -> bool {
         self.unchanged.last().is_some_and(|&(_, row)| row + 1 == self.ops.len())
     }
@@ -286,6 +295,7 @@ impl<'a> Rows<'a> {
             rows: RecordBatch::try_new_with_options(self.layout.schema.clone(), columns, &options)?,
             ops: self.ops,
             unchanged: unchanged.collect(),
+            moved: self.moved,
             split: split.clone(),
             offsets: self.offsets.into(),
         }))

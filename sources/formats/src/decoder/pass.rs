@@ -60,6 +60,9 @@ impl<'a> Pass<'a> {
         let mut avro = avro::Reader::default();
         for (index, message) in messages.iter().enumerate() {
             pass.message(message, &mut avro).map_err(|fault| (index, fault))?;
+            if message.is_moved {
+                pass.rows.iter_mut().for_each(|rows| rows.mark_moved(message.offset));
+            }
             pass.expected = pass.expected.saturating_sub(1);
         }
         pass.finish_batch().map_err(|fault| (0, fault))?;
