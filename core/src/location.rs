@@ -16,6 +16,8 @@ pub struct Location {
     remote: Option<Remote>,
     path: PathBuf,
     login: Option<Arc<Credentials>>,
+    /// The job's folder under `state`, if this lies within it.
+    private_root: Option<PathBuf>,
 }
 
 /// A bucket, a container or a nameservice.
@@ -99,12 +101,25 @@ impl Location {
                 other => clean.push(other),
             }
         }
-        Ok(Self { remote, path: clean, login: None })
+        Ok(Self { remote, path: clean, login: None, private_root: None })
     }
 
     /// Who to be on HDFS. Naming a keytab or a principal also rules out a cluster without Kerberos.
     pub fn with_login(self, options: &LoginOptions, problems: &mut Vec<Problem>) -> Self {
         Self { login: options.is_set().then(|| Arc::new(options.check(problems))), ..self }
+    }
+
+    /// Marks a job's folder under `state`. All that is written within it is for its owner alone.
+    pub fn private(self) -> Self {
+        Self { private_root: self.private_root.or_else(|| Some(self.path.clone())), ..self }
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.private_root.is_some()
+    }
+
+    pub(crate) fn private_root(&self) -> Option<Self> {
+        Some(Self { path: self.private_root.clone()?, ..self.clone() })
     }
 
     pub fn login(&self) -> Option<&Credentials> {
@@ -121,7 +136,7 @@ impl Location {
 
     pub(crate) fn of_bucket(bucket: &str) -> Self {
         let remote = Remote { service: Service::S3, scheme: "s3", authority: bucket.into() };
-        Self { remote: Some(remote), path: "/".into(), login: None }
+        Self { remote: Some(remote), path: "/".into(), login: None, private_root: None }
     }
 
     pub(crate) fn remote(&self) -> Option<&Remote> {

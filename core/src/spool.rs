@@ -1,16 +1,19 @@
 //! Groups more keyed entries than memory holds, through a temporary file.
 
 use std::{
-    fs::{self, File},
+    fs::{DirBuilder, File, Permissions},
     hash::BuildHasher,
     io,
-    os::unix::fs::FileExt,
+    os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt},
     path::Path,
 };
 
 use foldhash::quality::FixedState;
 
-use crate::{Error, Result};
+use crate::{
+    Error, Result,
+    storage::private::{FILE_MODE, FOLDER_MODE},
+};
 
 const PARTITIONS: usize = 128;
 const CHUNK_BYTES: usize = 8 << 10;
@@ -43,8 +46,16 @@ pub(crate) struct Part {
 
 impl Spool {
     pub(crate) fn new(folder: &Path) -> Result<Self> {
-        let file = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
-        let file = file.map_err(|cause| Error::io(format_args!("cannot write to {}", folder.display()), &cause))?;
+        let create = || {
+            // The folder is a job's own under `state`, or else the system's, which exists.
+            folder.ancestors().nth(2).map_or(Ok(()), std::fs::create_dir_all)?;
+            DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(folder)?;
+            let file = tempfile::tempfile_in(folder)?;
+            // Some file systems have no modes. The file has no name by which to open it anyway.
+            let _ = file.set_permissions(Permissions::from_mode(FILE_MODE));
+            Ok(file)
+        };
+        let file = create().map_err(|cause| Error::io(format_args!("cannot write to {}", folder.display()), &cause))?;
         Ok(Self { file, length: 0, partitions: (0..PARTITIONS).map(|_| Partition::default()).collect() })
     }
 

@@ -55,7 +55,7 @@ fn check_job(config: &mut Config<'static>, now: Now) -> Option<Job> {
 
     let (login, mut of_login) =
         (settings.as_ref().map(|settings| settings.login.clone()).unwrap_or_default(), Vec::new());
-    let state = state.map(|state| state.map(|state| state.child(job_name).with_login(&login, &mut of_login)));
+    let state = state.map(|state| state.map(|state| state.child(job_name).private().with_login(&login, &mut of_login)));
     match &state {
         Ok(Some(state)) => of_login.extend(state.unused_login("state")),
         Ok(None) if login.is_set() => {

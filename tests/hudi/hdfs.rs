@@ -76,11 +76,18 @@ fn files_and_dead_letters_are_found(hdfs: &Hdfs) {
         process::run(lake.command(command, &[&["more.yaml"], more].concat()).envs(hdfs.variables()))
     };
     run("run", &["--once"]).assert_error(&["hdfs://lake/in/*/*.csv does not exist"]);
+    let assert_private = || {
+        let listing = hdfs.shell(&["-ls", "-R", "/letters"]);
+        assert!(listing.lines().all(|line| line[4..].starts_with("------")), "{listing}");
+    };
     for (folder, text) in [("day=1", "id\n1\nx\n"), ("day=2", "id\n2\n")] {
         lake.write(&format!("in/{folder}/a.csv"), text);
         hdfs.shell(&["-mkdir", "-p", "/in"]);
         hdfs.shell(&["-put", lake.path("in").join(folder).to_str().unwrap(), "/in"]);
         run("run", &["--once"]).assert_success();
+        assert_private();
+        // The next run takes these permissions back.
+        hdfs.shell(&["-chmod", "-R", "go+r", "/letters/anabranch"]);
     }
     assert_eq!(lake.ids(), [1, 2]);
     assert_eq!(json_lines(&run("dead-letters list", &["--format=json"]).assert_success().stdout).len(), 1);

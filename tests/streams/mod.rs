@@ -4,6 +4,7 @@ mod columns;
 mod dead_letters;
 mod drops;
 mod many_tables;
+mod state;
 mod workers;
 
 use serde_json::{Value, json};

@@ -51,7 +51,7 @@ pub struct LaneId {
 
 /// Where a sink keeps a table's checkpoint, within the job's own `state`. The lease on it guards all that is inside.
 pub fn lane_folder(state: &Location, sink: &str, table: &str) -> Location {
-    state.child("sinks").child(sink).child(table)
+    state.clone().private().child("sinks").child(sink).child(table)
 }
 
 /// One table in one sink.

@@ -7,7 +7,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use crate::{Error, Result};
+use crate::{
+    Error, Location, Result,
+    storage::private::{create_folders, file_options},
+};
 
 /// A hold on a file. The kernel ends it with its holder, so a restart takes over at once.
 #[derive(Debug)]
@@ -18,10 +21,16 @@ pub(super) struct FileLease {
 
 impl FileLease {
     /// The inner error describes the live holder. One that `is_shared` keeps out only those that are not.
-    pub(super) fn try_acquire(path: &Path, what: &str, is_shared: bool) -> Result<Result<Self, String>> {
+    pub(super) fn try_acquire(
+        within: &Location,
+        path: &Path,
+        what: &str,
+        is_shared: bool,
+    ) -> Result<Result<Self, String>> {
         let io = |cause| Error::io(format_args!("cannot write to {what}"), &cause);
-        path.parent().map_or(Ok(()), fs::create_dir_all).map_err(io)?;
-        let mut file = File::options().read(true).write(true).create(true).truncate(false).open(path).map_err(io)?;
+        path.parent().map_or(Ok(()), |folder| create_folders(within, folder)).map_err(io)?;
+        let mut file =
+            file_options(within).read(true).write(true).create(true).truncate(false).open(path).map_err(io)?;
         match if is_shared { file.try_lock_shared() } else { file.try_lock() } {
             Ok(()) => {}
             Err(TryLockError::Error(cause)) => return Err(io(cause)),

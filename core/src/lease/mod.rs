@@ -58,8 +58,10 @@ impl Lease {
 
     /// The inner error describes the live holder.
     pub fn try_acquire(storage: &Storage, path: &str, what: &str, term: LeaseTerm) -> Result<Result<Self, String>> {
+        // Whoever writes under `state` takes a lease first.
+        storage.restrict_to_owner()?;
         let (lock, record) = match storage.location().on_disk() {
-            Some(folder) => match FileLease::try_acquire(&folder.join(path), what, term.passes)? {
+            Some(folder) => match FileLease::try_acquire(storage.location(), &folder.join(path), what, term.passes)? {
                 Ok(lock) if term.passes => (Some(lock), format!("{path}.term")),
                 lock => return Ok(lock.map(|lock| Self(Kind::File(lock)))),
             },

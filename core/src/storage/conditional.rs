@@ -70,7 +70,7 @@ impl Storage {
         let name = expected.and_then(|expected| expected.tag.version.as_deref());
         if let Some(root) = self.location.on_disk() {
             self.observe("write", path)?;
-            let put = disk_swap::swap(&root.join(path), &bytes, name);
+            let put = disk_swap::swap(&self.location, &root.join(path), &bytes, name);
             let put = put.map_err(|cause| self.io_error("write", path, &cause))?;
             return Ok(put.map(|name| Version { tag: named(name), written: Timestamp::now() }));
         }
@@ -102,7 +102,7 @@ impl Storage {
     /// The store's own time, which it shows only on an object. `path` is overwritten.
     pub(crate) fn now(&self, path: &str) -> Result<Timestamp> {
         let written = self.unfenced_request("write", path, async |at| {
-            self.store.put(&at, Bytes::new(), true).await?;
+            self.write(&at, Bytes::new(), true).await?;
             self.store.head(&at).await
         });
         Ok(written?.ok_or_else(|| self.missing_bucket())?.modified)

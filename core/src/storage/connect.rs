@@ -27,19 +27,24 @@ use crate::{
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
 /// One client for each bucket or nameservice and login, so that its connections and credentials are reused.
-static STORES: Mutex<BTreeMap<(Remote, Option<Credentials>), Store>> = Mutex::new(BTreeMap::new());
+static STORES: Mutex<BTreeMap<StoreKey, Store>> = Mutex::new(BTreeMap::new());
+
+/// The last part is true for a client of HDFS whose files are for their owner alone.
+type StoreKey = (Remote, Option<Credentials>, bool);
 
 /// Makes no request. Each store takes its settings from its usual variables, and from the files that those name.
 pub(super) fn store(location: &Location) -> Result<Store> {
     let Some(remote) = location.remote() else {
         return Ok(Store::Objects(Arc::new(LocalFileSystem::new().with_fsync(true))));
     };
-    let (key, mut stores) = ((remote.clone(), location.login().cloned()), lock(&STORES));
+    let is_private = location.is_private() && remote.service == Service::Hdfs;
+    let key = (remote.clone(), location.login().cloned(), is_private);
+    let mut stores = lock(&STORES);
     if let Some(store) = stores.get(&key) {
         return Ok(store.clone());
     }
     let store = match remote.service {
-        Service::Hdfs => Hdfs::new(&remote.authority, location.login()).map(Store::Hdfs),
+        Service::Hdfs => Hdfs::new(&remote.authority, location.login(), is_private).map(Store::Hdfs),
         _ => bucket(remote).map_err(|cause| Error::failed(cause.to_string())),
     };
     let store = store.map_err(|error| error.context(format_args!("cannot use {location}")))?;

@@ -10,7 +10,11 @@ use std::{
     time::SystemTime,
 };
 
-use super::conditional::{POINTER, READ_ATTEMPTS, is_superseded, next_version};
+use super::{
+    conditional::{POINTER, READ_ATTEMPTS, is_superseded, next_version},
+    private::{create_folders, file_options},
+};
+use crate::Location;
 
 /// The content, its version, and when that was written. Anything else at `path` reads as empty.
 pub(super) fn get(path: &Path) -> io::Result<Option<(Vec<u8>, String, SystemTime)>> {
@@ -34,11 +38,13 @@ pub(super) fn get(path: &Path) -> io::Result<Option<(Vec<u8>, String, SystemTime
 }
 
 /// Replaces the version `expected`, or with `None` creates the first. Returns `None` if something else is there.
-pub(super) fn swap(path: &Path, bytes: &[u8], expected: Option<&str>) -> io::Result<Option<String>> {
+///
+/// `path` lies `within` a location, which decides who may read it.
+pub(super) fn swap(within: &Location, path: &Path, bytes: &[u8], expected: Option<&str>) -> io::Result<Option<String>> {
     let version = next_version(expected);
     let swapped = match expected {
-        Some(expected) => replace(path, bytes, expected, &version),
-        None => create(path, bytes, &version),
+        Some(expected) => replace(within, path, bytes, expected, &version),
+        None => create(within, path, bytes, &version),
     };
     use ErrorKind::{AlreadyExists, DirectoryNotEmpty, NotFound};
     match swapped {
@@ -56,19 +62,19 @@ pub(super) fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-fn create(path: &Path, bytes: &[u8], version: &str) -> io::Result<()> {
+fn create(within: &Location, path: &Path, bytes: &[u8], version: &str) -> io::Result<()> {
     let draft = beside(path, version);
-    fs::create_dir_all(&draft)?;
-    let created = write(&draft, version, bytes)
-        .and_then(|()| write(&draft, &format!("{POINTER}{version}"), &[]))
+    create_folders(within, &draft)?;
+    let created = write(within, &draft, version, bytes)
+        .and_then(|()| write(within, &draft, &format!("{POINTER}{version}"), &[]))
         .and_then(|()| File::open(&draft)?.sync_all())
         .and_then(|()| fs::rename(&draft, path));
     created.inspect_err(|_| drop(fs::remove_dir_all(&draft))).and_then(|()| sync_parent(path))
 }
 
-fn replace(path: &Path, bytes: &[u8], expected: &str, version: &str) -> io::Result<()> {
+fn replace(within: &Location, path: &Path, bytes: &[u8], expected: &str, version: &str) -> io::Result<()> {
     let pointer = |version| path.join(format!("{POINTER}{version}"));
-    let replaced = write(path, version, bytes).and_then(|()| fs::rename(pointer(expected), pointer(version)));
+    let replaced = write(within, path, version, bytes).and_then(|()| fs::rename(pointer(expected), pointer(version)));
     replaced.inspect_err(|_| drop(fs::remove_file(path.join(version))))?;
     File::open(path)?.sync_all()?;
     for name in names_in(path)?.iter().filter(|name| is_superseded(name, version)) {
@@ -77,8 +83,8 @@ fn replace(path: &Path, bytes: &[u8], expected: &str, version: &str) -> io::Resu
     Ok(())
 }
 
-fn write(folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
-    let mut file = File::create_new(folder.join(name))?;
+fn write(within: &Location, folder: &Path, name: &str, bytes: &[u8]) -> io::Result<()> {
+    let mut file = file_options(within).write(true).create_new(true).open(folder.join(name))?;
     file.write_all(bytes).and_then(|()| file.sync_all())
 }
 
@@ -102,10 +108,11 @@ mod tests {
     fn of_many_writers_none_loses_anothers_change() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("a/counter");
+        let within = Location::parse(&crate::FilePath(folder.path().into())).unwrap();
         let increment = || {
             let Ok(found) = get(&path) else { return false };
             let (count, version) = found.map(|(bytes, version, _)| (bytes[0], version)).unzip();
-            swap(&path, &[count.unwrap_or(0) + 1], version.as_deref()).unwrap().is_some()
+            swap(&within, &path, &[count.unwrap_or(0) + 1], version.as_deref()).unwrap().is_some()
         };
         std::thread::scope(|scope| {
             for _ in 0..4 {

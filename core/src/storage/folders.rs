@@ -4,6 +4,7 @@ use std::{fs, io};
 
 use super::{
     Storage, join,
+    private::create_folders,
     store::{Store, absolute},
 };
 use crate::{Result, lease::check_fence};
@@ -28,7 +29,7 @@ impl Storage {
         }
         let Some(root) = self.location.on_disk() else { return self.put(&join(folder, PLACEHOLDER), "") };
         self.observe("write", folder)?;
-        fs::create_dir_all(root.join(folder)).map_err(|cause| self.io_error("write", folder, &cause))
+        create_folders(&self.location, &root.join(folder)).map_err(|cause| self.io_error("write", folder, &cause))
     }
 
     /// Whether files could be written here, judged without writing one. Of a remote store, that shows only that it answers.

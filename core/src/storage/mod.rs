@@ -7,6 +7,7 @@ mod connect;
 mod disk_swap;
 mod folders;
 mod hdfs;
+pub(crate) mod private;
 mod refusal;
 mod region;
 mod store;
@@ -137,7 +138,7 @@ impl Storage {
 
     /// Creates or replaces a file.
     pub fn put(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
-        let put = self.request("write", path, async |at| self.store.put(&at, bytes.into(), true).await)?;
+        let put = self.request("write", path, async |at| self.write(&at, bytes.into(), true).await)?;
         put.ok_or_else(|| self.vanished(path))
     }
 
@@ -145,7 +146,7 @@ impl Storage {
     /// holder of a lease may have brought them.
     pub fn put_new(&self, path: &str, bytes: impl Into<Bytes>) -> Result<bool> {
         let bytes = bytes.into();
-        let put = self.request("write", path, async |at| match self.store.put(&at, bytes.clone(), false).await {
+        let put = self.request("write", path, async |at| match self.write(&at, bytes.clone(), false).await {
             Err(exists @ object_store::Error::AlreadyExists { .. }) if self.has_fence() => {
                 if self.store.get(&at, None).await? == bytes { Ok(false) } else { Err(exists) }
             }

@@ -7,6 +7,7 @@ use object_store::{Error as StoreError, MultipartUpload, ObjectStoreExt};
 use super::{
     Storage,
     hdfs::OpenFile,
+    private::PrivateFile,
     store::{Store, absolute},
 };
 use crate::Result;
@@ -27,6 +28,7 @@ pub struct Upload {
 enum Parts {
     Object(Box<dyn MultipartUpload>),
     Hdfs(Box<OpenFile>),
+    Private(PrivateFile),
 }
 
 impl Upload {
@@ -53,6 +55,7 @@ impl Upload {
         let Self { storage, path, part, parts, size } = self;
         let Some(parts) = parts else { return storage.put(&path, part).map(|()| size) };
         let finished = storage.request("write", &path, async |at| match parts {
+            Parts::Private(file) => file.finish(true),
             Parts::Hdfs(file) => file.finish(&absolute(&at)).await,
             Parts::Object(mut parts) => match parts.complete().await {
                 // The client repeats a request whose reply was lost, and by then the upload is no more.
@@ -69,12 +72,14 @@ impl Upload {
             let parts = match parts {
                 Some(parts) => parts,
                 None => parts.insert(match &storage.store {
+                    _ if storage.is_private_disk() => Parts::Private(PrivateFile::create(&storage.location, &at)?),
                     Store::Objects(store) => Parts::Object(store.put_multipart(&at).await?),
                     Store::Hdfs(hdfs) => Parts::Hdfs(Box::new(hdfs.upload(&absolute(&at)).await?)),
                 }),
             };
             match parts {
                 Parts::Object(parts) => parts.put_part(std::mem::take(part).into()).await,
+                Parts::Private(file) => file.append(&std::mem::take(part)),
                 Parts::Hdfs(file) => file.append(std::mem::take(part).into()).await,
             }
         });

@@ -12,7 +12,10 @@ use object_store::Error as StoreError;
 use tokio::{runtime::Handle, time::timeout};
 
 use super::{greeting, site::Site};
-use crate::{Error, Result, lock, storage::store::StoreResult};
+use crate::{
+    Error, Result, lock,
+    storage::{private::OF_OTHERS, store::StoreResult},
+};
 
 /// On top of a call's limit. The client gives a DataNode a minute before it turns to another.
 const TRANSFER_LIMIT: Duration = Duration::from_secs(150);
@@ -48,14 +51,14 @@ pub(super) fn failure(error: Error) -> StoreError {
 
 impl Hdfs {
     /// Reads Hadoop's settings, and does not connect yet.
-    pub(in crate::storage) fn new(authority: &str, login: Option<&Credentials>) -> Result<Arc<Self>> {
+    pub(in crate::storage) fn new(authority: &str, login: Option<&Credentials>, is_private: bool) -> Result<Arc<Self>> {
         let site = Site::load()?;
         let authority = if authority.is_empty() { site.default_authority()? } else { authority.to_owned() };
         let ticket_cache = site.asks_for_kerberos().then_some(Credentials::TicketCache { name: None, principal: None });
         Ok(Arc::new(Self {
             name_nodes: site.name_nodes(&authority)?,
             login: login.cloned().or(ticket_cache),
-            umask: site.umask()?,
+            umask: if is_private { OF_OTHERS } else { site.umask()? },
             call_limit: site.call_limit()?,
             client: Mutex::default(),
             connecting: tokio::sync::Mutex::default(),

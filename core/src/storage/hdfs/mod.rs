@@ -4,6 +4,7 @@
 
 mod cluster;
 mod greeting;
+mod private;
 mod site;
 mod swap;
 
