@@ -121,6 +121,8 @@ impl<'a> Config<'a> {
             };
             if entry.profile.is_some() && key != TYPE && is_literal {
                 reader.read(key, parameter, entry);
+            } else if entry.profile.is_some() {
+                reader.warn_of_literal_secret(key, parameter, entry);
             }
         }
     }

@@ -56,6 +56,7 @@ cases! {
     invalid_reference_to_a_date: FILE_JOB.replace("./in", "./${dateformat(YYYY-MM)}"), [];
     unresolved_reference: KAFKA_JOB.replace("127.0.0.1:9092", "${env:UNSET}\n  properties.client.id: ${file:absent}"), [];
     unresolved_reference_when_connecting: FILE_JOB.replace("./in", "${env:UNSET}"), ["--connect"];
+    literal_secret: KAFKA_JOB.replace("tables:", "  properties.ssl.key.password: hunter2\ntables:"), ["--strict"];
     needs_once: FILE_JOB.replace("./in", "./${dateformat(yyyyMMdd, -1, DAY)}"), [];
     needs_once_to_overwrite: with_sink("write-mode: INSERT_OVERWRITE"), [];
     ignored_option: with_sink("hoodie.upsert.shuffle.parallelism: 200"), [];

@@ -1,6 +1,6 @@
 //! No output holds a secret, even when the line in error does.
 
-use super::{FILE_JOB, KAFKA_JOB};
+use super::{FILE_JOB, KAFKA_JOB, problems};
 use crate::support::{job::Job, process};
 
 const SECRET: &str = "hunter2-sesame";
@@ -107,4 +107,40 @@ fn reports_on_stdout_are_masked_too() {
         assert!(!(finished.stdout + &finished.stderr).contains(SECRET), "{subcommand}");
     }
     assert!(job.path(SECRET).join("orders").exists());
+}
+
+#[test]
+fn strict_fails_a_secret_that_is_written_out_and_passes_a_reference() {
+    let sasl = "source.properties: {security.protocol: SASL_PLAINTEXT, sasl.mechanism: PLAIN}";
+    let plain = format!("{sasl}\nsource.properties.sasl.username: app");
+    let avro = "source.format: avro-confluent";
+    let registry = format!("{avro}\nsource.avro-confluent.url: https://127.0.0.1:1");
+    let jaas = r#"org.apache.kafka.common.security.plain.PlainLoginModule required username="a" password="SECRET";"#;
+    for (others, key, value) in [
+        (&*plain, "source.properties.sasl.password", "SECRET"),
+        ("", "profiles.idle.source.properties.sasl.password", "SECRET"),
+        (sasl, "source.properties.sasl.jaas.config", jaas),
+        (&registry, "source.avro-confluent.basic-auth.user-info", "app:SECRET"),
+        (avro, "source.avro-confluent.url", "https://app:SECRET@127.0.0.1:1"),
+    ] {
+        let job = Job::new(KAFKA_JOB).with_variables(vec![("PW", SECRET.into())]);
+        let write =
+            |secret: &str| job.write("layer.yaml", format!("{others}\n{key}: '{}'", value.replace("SECRET", secret)));
+        for literal in [SECRET, &format!("${{env:PW:-{SECRET}}}")] {
+            write(literal);
+            let found = problems(&job, &["layer.yaml"]);
+            assert!(matches!(&found[..], [one] if one.starts_with("literal-secret ")), "{key}: {found:?}");
+            job.run("validate", &["layer.yaml"]).assert_success();
+            let report = job.run("validate", &["layer.yaml", "--strict"]).assert_code(2).stdout;
+            assert!(report.contains("${env:NAME}") && !report.contains("sesame"), "{report}");
+        }
+        write("${env:PW}");
+        job.run("validate", &["layer.yaml", "--strict"]).assert_success();
+    }
+
+    let job = Job::new(KAFKA_JOB);
+    job.write("layer.yaml", format!("{plain}\ntables.orders.columns.password: string"));
+    job.run("validate", &["layer.yaml", "--strict", "--set=source.properties.sasl.password=x"]).assert_code(2);
+    let job = job.with_variables(vec![("ANABRANCH__SOURCE__PROPERTIES__SASL__PASSWORD", SECRET.into())]);
+    job.run("validate", &["layer.yaml", "--strict"]).assert_success();
 }

@@ -44,7 +44,8 @@ pub(super) fn assert_reads(lake: &Lake) {
 /// `validate` passes. `validate --connect` fails, and so does a job that would wait out any outage.
 #[track_caller]
 pub(super) fn assert_refused(lake: &Lake, parts: &[&str]) {
-    lake.run("validate", &["--strict"]).assert_success();
+    let offline = lake.run("validate", &[]).assert_success().stdout;
+    assert_eq!(offline.matches("warning[").count(), offline.matches("warning[literal-secret]").count(), "{offline}");
     let checked = lake.run("validate", &["--connect"]);
     assert!(checked.code != Some(0) && parts.iter().all(|part| checked.stdout.contains(part)), "{checked:?}");
     let run = lake.run("run", &[]);

@@ -70,7 +70,11 @@ impl Parameter {
     /// By its name, or because it is declared with `#[schemars(extend("writeOnly" = true))]`.
     pub(crate) fn is_secret(&self, flat_key: &str) -> bool {
         let goes_by_name = self.may_hold_credentials && self.kind.of_scalar() == &Kind::Text;
-        self.schema["writeOnly"] == true || (goes_by_name && is_secret_name(flat_key))
+        self.is_write_only() || (goes_by_name && is_secret_name(flat_key))
+    }
+
+    pub(crate) fn is_write_only(&self) -> bool {
+        self.schema["writeOnly"] == true
     }
 
     /// Such as "from 1 to 64". Bounds that only restate the Rust type are left out.

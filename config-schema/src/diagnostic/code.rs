@@ -41,6 +41,8 @@ codes! {
     InvalidReference = "invalid-reference": "A `${...}` is malformed, or has no meaning where it stands.",
     UnresolvedReference = "unresolved-reference":
         "An `${env:}` is unset or a `${file:}` cannot be read: a notice offline, and an error when the job needs it.",
+    LiteralSecret = "literal-secret":
+        "A password or another secret is written out in a file or a `--set`: a warning, which `--strict` fails.",
     NeedsOnce = "needs-once":
         "The job has a date macro, or loads in one commit: a notice, and an error for `run` without `--once`.",
     IgnoredOption = "ignored-option": "A real option of another tool that is safe to ignore here.",

@@ -64,6 +64,30 @@ pub(crate) fn is_one_reference(text: &str) -> bool {
     inner.is_some_and(|inner| !inner.contains(['}', ':']))
 }
 
+/// The text with `mark` for each `${env:}` and `${file:}`. A default takes its reference's place, unless it is empty.
+pub(crate) fn with_references_as(text: &str, mark: &str) -> String {
+    let mut marked = String::new();
+    let mut rest = text;
+    // The closing braces of the defaults that have been entered stay in the text, where they do no harm.
+    while let Some((before, after)) = rest.split_once("${") {
+        marked.push_str(before);
+        let is_reference = !before.ends_with('$') && (after.starts_with("env:") || after.starts_with("file:"));
+        if !is_reference {
+            rest = after;
+            continue;
+        }
+        let Some(end) = closing_brace(after) else { return marked + mark };
+        match after[..end].split_once(":-").filter(|(name, default)| name.starts_with("env:") && !default.is_empty()) {
+            Some((name, _)) => rest = &after[name.len() + ":-".len()..],
+            None => {
+                marked.push_str(mark);
+                rest = &after[end + 1..];
+            }
+        }
+    }
+    marked + rest
+}
+
 impl Expander<'_> {
     pub(crate) fn expand(&mut self, text: &str, context: Context<'_>) -> Result<Expanded, ExpandError> {
         let mut expanded = Expanded::default();

@@ -1,5 +1,6 @@
 //! The typed values of one section, ready for the struct that declares them.
 
+mod literal_secret;
 mod value;
 
 use serde::de::DeserializeOwned;

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
+use super::literal_secret::{holds_a_secret_itself, is_written_out};
 use crate::{
     Code, Parameter, Purpose, Severity,
     catalog::Kind,
     diagnostic::{Finding, MASK, MAX_PARTS, Report, Secrets, Span},
     expand::{Context, Expanded, Expander, is_one_reference},
-    layers::{Entry, Raw},
+    layers::{Entry, Layer, Raw},
     suggest::expected_one_of,
 };
 
@@ -58,6 +59,7 @@ impl ValueReader<'_, '_> {
     pub(crate) fn read(&mut self, key: &str, parameter: &Parameter, entry: &Entry) -> Reading {
         let subject = Subject { key, entry, is_secret: parameter.is_secret(key) };
         let (kind, span) = (parameter.kind.of_entry(), entry.value_span);
+        self.warn_of_literal_secret(key, parameter, entry);
         let mut reading = match (&entry.value, kind) {
             (Raw::Text(text), _) if parameter.unset_word() == Some(text.trim()) => return Reading::known(Value::Null),
             (Raw::Text(text), _) => self.text(subject, kind, text, span),
@@ -86,6 +88,23 @@ impl ValueReader<'_, '_> {
             return Reading::failed(reading.shown);
         }
         reading
+    }
+
+    /// A variable is a fit place for a secret. A file gets copied and committed, and other users can see a command line.
+    pub(crate) fn warn_of_literal_secret(&mut self, key: &str, parameter: &Parameter, entry: &Entry) {
+        let subject = Subject { key, entry, is_secret: parameter.is_secret(key) };
+        let is_secret = subject.is_secret && (parameter.is_write_only() || holds_a_secret_itself(key));
+        let has_one = match &entry.value {
+            _ if entry.layer == Layer::Variable => false,
+            Raw::Text(text) => is_written_out(text, is_secret),
+            Raw::List(items) => items.iter().any(|(text, _)| is_written_out(text, is_secret)),
+            _ => false,
+        };
+        if has_one {
+            let message = format!("`{key}` has a secret written out");
+            let finding = subject.error(Code::LiteralSecret, entry.value_span, message).severity(Severity::Warning);
+            self.add(finding.help("write `${env:NAME}` or `${file:PATH}` in its place, with no default"));
+        }
     }
 
     fn add(&mut self, finding: Finding) {
