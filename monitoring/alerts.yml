@@ -10,12 +10,28 @@ groups:
           summary: "The job on {{ $labels.instance }} does not answer."
           description: "`anabranch status` gives its last errors."
 
+      - alert: AnabranchJobNotStarted
+        expr: anabranch_started == 0
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The job on {{ $labels.instance }} runs no table."
+          description: "It waits for its source, its state or its group. The job's page gives the cause."
+
       - alert: AnabranchTableFailed
         expr: anabranch_table_state{state="failed"} == 1
         labels: {severity: critical}
         annotations:
           summary: "Sink {{ $labels.sink }}, table {{ $labels.table }} has stopped for good."
           description: "The job's page and `anabranch status` give the cause. Mend it, and restart the job."
+
+      - alert: AnabranchTableDegraded
+        expr: anabranch_table_state{state="degraded"} == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Sink {{ $labels.sink }}, table {{ $labels.table }} is written, but work beside that fails, such as its sync to the metastore."
+          description: "Queries by the table's name may lack new partitions and columns. The job's page and `anabranch status` give the cause."
 
       - alert: AnabranchSinkUnavailable
         expr: max by (job, instance, sink) (anabranch_table_state{state=~"starting|retrying"}) == 1

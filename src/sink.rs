@@ -5,7 +5,7 @@
 
 #[doc(inline)]
 pub use anabranch_core::{
-    Buffered, ByteSize, ChangeBatch, Checkpoint, CheckpointFile, CommitPolicy, Durable, Error, FilePath, Misfit, Op,
-    OpenContext, Opened, Position, Problem, ReadBack, Result, RowStream, Sink, SinkConfig, SinkContext, TableChange,
-    TableSpec, TimeSpan, Unchanged, Writer, convert,
+    Alarm, Buffered, ByteSize, ChangeBatch, Checkpoint, CheckpointFile, CommitPolicy, Durable, Error, FilePath, Misfit,
+    Op, OpenContext, Opened, Position, Problem, ReadBack, Result, RowStream, Sink, SinkConfig, SinkContext,
+    TableChange, TableSpec, TimeSpan, Unchanged, Writer, convert,
 };

@@ -3,6 +3,7 @@
 //! This crate knows no connector.
 
 mod advice;
+mod alarm;
 mod batch;
 mod checkpoint;
 pub mod cluster;
@@ -31,6 +32,7 @@ mod versioned;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use advice::{Advice, Volumes};
+pub use alarm::Alarm;
 pub use anabranch_client_kerberos::LoginOptions;
 pub use anabranch_config_schema::{
     ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, nearest,

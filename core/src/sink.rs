@@ -9,8 +9,8 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Advice, Buffered, ChangeBatch, CheckpointFile, Claim, Code, Durable, ForeignOption, LeaseTerm, Location, Position,
-    Preset, Problem, Result, SourceKind, TableChange, TableSpec, Volumes, cluster::Part,
+    Advice, Alarm, Buffered, ChangeBatch, CheckpointFile, Claim, Code, Durable, ForeignOption, LeaseTerm, Location,
+    Position, Preset, Problem, Result, SourceKind, TableChange, TableSpec, Volumes, cluster::Part,
 };
 
 /// The settings of a sink for one table. The struct is the one declaration of its parameters.
@@ -99,6 +99,11 @@ pub type RowStream = tokio::sync::mpsc::Receiver<Result<RecordBatch>>;
 pub trait Sink: Send + Sync {
     /// Names the target. Two sinks that would write to the same table return the same text.
     fn target(&self) -> String;
+
+    /// What the target's cluster calls itself, under whatever address it is reached. Writes nothing.
+    async fn cluster_id(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
 
     fn commit_policy(&self) -> CommitPolicy;
 
@@ -204,6 +209,8 @@ pub struct OpenContext {
     pub memory_bytes: usize,
     /// The run ends by itself, so work that is left to the background would not finish.
     pub bounded: bool,
+    /// For failures of work beside the writing.
+    pub alarm: Alarm,
     /// These two are set only in a group, and for a sink that has a [`Division`].
     #[doc(hidden)]
     pub claim: Option<Claim>,
@@ -214,7 +221,7 @@ pub struct OpenContext {
 impl OpenContext {
     /// For the only writer of a table.
     pub fn new(memory_bytes: usize, bounded: bool) -> Self {
-        Self { memory_bytes, bounded, claim: None, part: None }
+        Self { memory_bytes, bounded, alarm: Alarm::default(), claim: None, part: None }
     }
 }
 

@@ -9,7 +9,7 @@ use std::{
 use anabranch_core::{
     Error, SourceKind,
     cluster::Shard,
-    engine::{self, CancellationToken, Figures, Job, LaneProgress, Progress, RunOptions},
+    engine::{self, CancellationToken, Figures, Job, LaneProgress, LaneState, Progress, RunOptions},
 };
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -123,7 +123,8 @@ impl Args {
 
 fn summary(progress: &Progress, elapsed: Duration) -> String {
     let lines = progress.lanes().into_iter().map(|lane| {
-        let Figures { commits, committed, set_aside, .. } = lane.figures();
+        let figures = lane.figures();
+        let Figures { commits, committed, set_aside, .. } = figures;
         let mut done = match commits {
             0 if set_aside > 0 => "no change".to_owned(),
             0 => "nothing new".to_owned(),
@@ -132,7 +133,13 @@ fn summary(progress: &Progress, elapsed: Duration) -> String {
         if set_aside > 0 {
             done += &format!(", {} set aside", counted(set_aside, "record"));
         }
-        format!("  sink {}, table {}: {done} ({})\n", lane.sink, lane.table, lane.target)
+        if figures.state() == LaneState::Failed {
+            done += ", failed";
+        }
+        if !lane.target.is_empty() {
+            done += &format!(" ({})", lane.target);
+        }
+        format!("  sink {}, table {}: {done}\n", lane.sink, lane.table)
     });
     format!("Ran for {:.1} s.\n{}", elapsed.as_secs_f64(), lines.collect::<String>())
 }

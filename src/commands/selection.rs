@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use anabranch_core::{
     Error, Sink,
-    engine::{Job, LaneId},
+    engine::{Job, LaneId, RefusedTable},
 };
 
 use crate::{
@@ -37,21 +37,46 @@ impl fmt::Display for Target {
     }
 }
 
+pub(super) struct Chosen {
+    pub(super) targets: Vec<Target>,
+    /// These have no targets.
+    pub(super) refused: Vec<RefusedTable>,
+}
+
 impl Selection {
-    /// Adds the tables that the config leaves to the source, unless the chosen one is known already.
+    /// For a command that can do without the tables that the job refuses, as long as there are others.
     pub(super) async fn targets(&self, job: &mut Job, afresh: bool) -> Outcome<Vec<Target>> {
+        let Chosen { targets, refused } = self.choose(job, afresh).await?;
+        if targets.is_empty() {
+            return Err(Failure::Work(refused.into_iter().map(|table| table.cause).collect()));
+        }
+        refused.iter().for_each(|table| tracing::warn!("{table}"));
+        Ok(targets)
+    }
+
+    pub(super) fn includes(&self, sink: &str, table: &str) -> bool {
+        self.sink.as_ref().is_none_or(|name| name == sink) && self.table.as_ref().is_none_or(|name| name == table)
+    }
+
+    /// Adds the tables that the config leaves to the source, unless the chosen one is known already.
+    pub(super) async fn choose(&self, job: &mut Job, afresh: bool) -> Outcome<Chosen> {
+        let mut refused = Vec::new();
         if afresh || job.tables.iter().all(|table| Some(&table.spec.name) != self.table.as_ref()) {
-            job.find_tables(afresh).await?.iter().for_each(|error| tracing::warn!("{error}"));
+            refused = job.find_tables(afresh).await?;
         }
         let sinks = choose("sink", &self.sink, job.sinks.iter().map(String::as_str).collect())?;
-        let tables = choose("table", &self.table, job.tables.iter().map(|table| table.spec.name.as_str()).collect())?;
+        let names = job.tables.iter().map(|table| &*table.spec.name).chain(refused.iter().map(|table| &*table.name));
+        let chosen = choose("table", &self.table, names.collect())?;
+        let tables: Vec<_> = chosen.into_iter().filter(|&index| index < job.tables.len()).collect();
+        refused.retain(|table| self.table.as_ref().is_none_or(|name| *name == table.name));
         let target = |(sink, table): (usize, usize)| Target {
             lane: LaneId { sink, table },
             sink_name: job.sinks[sink].clone(),
             table_name: job.tables[table].spec.name.clone(),
             sink: job.tables[table].targets[sink].sink.clone(),
         };
-        Ok(sinks.iter().flat_map(|&sink| tables.iter().map(move |&table| (sink, table))).map(target).collect())
+        let lanes = sinks.iter().flat_map(|&sink| tables.iter().map(move |&table| (sink, table)));
+        Ok(Chosen { targets: lanes.map(target).collect(), refused })
     }
 }
 

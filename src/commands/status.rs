@@ -1,10 +1,10 @@
 //! `anabranch status`.
 
-use std::time::Duration;
+use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
 use anabranch_core::{
     Error, Lag, Position, Result,
-    engine::{Job, LaneError},
+    engine::{Job, LaneError, LaneRecord, LaneState, LastRun, RefusedTable},
 };
 use clap::ValueEnum;
 use futures::{StreamExt, stream};
@@ -12,7 +12,7 @@ use indicatif::HumanDuration;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
-use super::selection::{Selection, Target};
+use super::selection::{Chosen, Selection, Target};
 use crate::{
     config::{ConfigArgs, Purpose},
     console::{self, counted},
@@ -24,7 +24,7 @@ const LANES_AT_ONCE: usize = 16;
 /// Of a position with more splits, the text gives only the number.
 const MAX_SPLITS_SHOWN: usize = 8;
 
-/// Prints the position, lag and last error of each sink and table, whether or not the job runs
+/// Prints the state, position, lag and last error of each sink and table, whether or not the job runs
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -33,6 +33,10 @@ pub(super) struct Args {
     #[command(flatten)]
     selection: Selection,
 
+    /// Exits 1 unless every table is running, or a run with --once has brought it to its end. Needs `state`
+    #[arg(long)]
+    check: bool,
+
     /// How to print the status
     #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Human)]
     format: Format,
@@ -40,18 +44,25 @@ pub(super) struct Args {
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Format {
-    /// A few lines for each table
+    /// A summary, and a few lines for each table, the worst first
     Human,
-    /// {job, running, processes, tables: [{sink, table, target, position, complete_until, lag_records, lag_seconds, headroom_seconds, last_error}]}
+    /// {job, running, processes, ok, summary, tables: [{sink, table, state, target, position, complete_until, lag_records, lag_seconds, headroom_seconds, last_error}]}
     Json,
 }
 
-struct Lane<'a> {
-    target: &'a Target,
+/// One table of one sink.
+#[derive(Default)]
+struct Lane {
+    sink: String,
+    table: String,
+    /// `None` without the job's `state`, unless the table is refused.
+    state: Option<LaneState>,
+    last_error: Option<LaneError>,
+    /// `None` unless it is one of the job's tables.
+    target: Option<String>,
     position: Option<Position>,
     complete_until: Option<jiff::Timestamp>,
     lag: Lag,
-    last_error: Option<&'a LaneError>,
     /// Why the position or the lag is not known.
     failure: Option<Error>,
 }
@@ -59,42 +70,51 @@ struct Lane<'a> {
 impl Args {
     pub(super) fn run(self) -> Outcome {
         let mut job = self.config.job(Purpose::BoundedRun)?;
+        if self.check && job.state.is_none() {
+            return Err(Failure::Usage(
+                "--check needs a job with `state`, where a run records how its tables are".into(),
+            ));
+        }
         super::block_on(async {
-            let targets = self.selection.targets(&mut job, false).await?;
-            let (processes, errors) = job.last_run().await?.unzip();
-            let errors = errors.unwrap_or_default();
-            let lanes = stream::iter(&targets).map(|target| {
-                look(&job, target, errors.0.get(&target.sink_name).and_then(|tables| tables.get(&target.table_name)))
-            });
-            let lanes: Vec<_> = lanes.buffered(LANES_AT_ONCE).collect().await;
+            let chosen = self.selection.choose(&mut job, false).await?;
+            let run = job.last_run().await?;
+            let lanes = self.lanes(&job, &chosen, run.as_ref()).await;
+            let processes = run.map(|run| run.processes);
             console::print(console::masked(&match self.format {
-                Format::Human => {
-                    let state = match processes {
-                        None => "has no `state`, so it is not known whether it runs".into(),
-                        Some(0) => "is stopped".into(),
-                        Some(1) => "is running".into(),
-                        Some(workers) => format!("is running as {workers} workers"),
-                    };
-                    format!("Job {} {state}.\n", job.name)
-                        + &lanes.iter().map(|lane| lane.describe(&job)).collect::<String>()
-                }
-                Format::Json => {
-                    let tables: Value = lanes.iter().map(Lane::entry).collect();
-                    let running = processes.map(|processes| processes > 0);
-                    let status = json!({"job": job.name, "running": running, "processes": processes, "tables": tables});
-                    format!("{status:#}\n")
-                }
+                Format::Human => as_text(&job, processes, &lanes),
+                Format::Json => format!("{:#}\n", as_json(&job, processes, &lanes)),
             }))?;
-            let failures: Vec<_> =
-                lanes.into_iter().filter_map(|lane| Some(lane.failure?.context(lane.target))).collect();
-            if failures.is_empty() { Ok(()) } else { Err(Failure::Work(failures)) }
+            let fails_check = self.check && !lanes.iter().all(Lane::is_well);
+            let failures: Vec<_> = lanes.into_iter().filter_map(|lane| lane.failure).collect();
+            if failures.is_empty() && !fails_check { Ok(()) } else { Err(Failure::Work(failures)) }
         })?
+    }
+
+    /// The job's tables, those that it refuses, and whatever else its processes report as not well.
+    async fn lanes(&self, job: &Job, chosen: &Chosen, run: Option<&LastRun>) -> Vec<Lane> {
+        let looks = stream::iter(&chosen.targets).map(|target| look(job, target, run));
+        let mut lanes: Vec<_> = looks.buffered(LANES_AT_ONCE).collect().await;
+        for sink in &job.sinks {
+            let refused = chosen.refused.iter().filter(|table| self.selection.includes(sink, &table.name));
+            lanes.extend(refused.map(|table| Lane::refused(sink, table, run)));
+        }
+        let is_entry =
+            |name: &str| job.wanted.iter().flat_map(|wanted| &wanted.entries).any(|entry| entry.name == name);
+        for (sink, table, record) in run.into_iter().flat_map(LastRun::recorded) {
+            // What an ended run says of a table that the config no longer has is of no use.
+            let matters = !record.state.is_well() && (record.is_live || is_entry(table));
+            let is_listed = || lanes.iter().any(|lane| lane.sink == sink && lane.table == table);
+            if matters && self.selection.includes(sink, table) && !is_listed() {
+                lanes.push(Lane::recorded(sink, table, run));
+            }
+        }
+        lanes
     }
 }
 
-async fn look<'a>(job: &Job, target: &'a Target, last_error: Option<&'a LaneError>) -> Lane<'a> {
-    let mut lane =
-        Lane { target, position: None, complete_until: None, lag: Lag::default(), last_error, failure: None };
+async fn look(job: &Job, target: &Target, run: Option<&LastRun>) -> Lane {
+    let mut lane = Lane::recorded(&target.sink_name, &target.table_name, run);
+    lane.target = Some(target.sink.target());
     let ask = async {
         let position = lane.position.insert(target.sink.position().await?);
         lane.complete_until = job.source.complete_until(position).and_then(|time| time.try_into().ok());
@@ -103,14 +123,73 @@ async fn look<'a>(job: &Job, target: &'a Target, last_error: Option<&'a LaneErro
     };
     let no_answer = |_| Err(Error::unavailable(format!("no answer within {} seconds", ANSWER_TIMEOUT.as_secs())));
     let failure = timeout(ANSWER_TIMEOUT, ask).await.unwrap_or_else(no_answer).err();
-    Lane { failure, ..lane }
+    Lane { failure: failure.map(|error| error.context(target)), ..lane }
 }
 
-impl Lane<'_> {
+/// How many lanes are in each state, the worst first.
+fn summary(lanes: &[Lane]) -> Vec<(String, u64)> {
+    let mut counts = BTreeMap::<_, u64>::new();
+    for lane in lanes {
+        *counts.entry(lane.state).or_default() += 1;
+    }
+    let name = |state: Option<LaneState>| state.map_or("unknown".into(), |state| state.to_string());
+    counts.into_iter().rev().map(|(state, count)| (name(state), count)).collect()
+}
+
+fn as_text(job: &Job, processes: Option<usize>, lanes: &[Lane]) -> String {
+    let state = match processes {
+        None => "has no `state`, so it is not known whether it runs".into(),
+        Some(0) => "is stopped".into(),
+        Some(1) => "is running".into(),
+        Some(workers) => format!("is running as {workers} workers"),
+    };
+    let counts: Vec<_> = summary(lanes).iter().map(|(state, count)| format!("{count} {state}")).collect();
+    let mut text = format!("Job {} {state}. Tables: {}.\n", job.name, counts.join(", "));
+    let mut worst_first: Vec<_> = lanes.iter().collect();
+    worst_first.sort_by_key(|lane| Reverse(lane.state));
+    text.extend(worst_first.iter().map(|lane| lane.describe(job)));
+    text
+}
+
+fn as_json(job: &Job, processes: Option<usize>, lanes: &[Lane]) -> Value {
+    json!({
+        "job": job.name,
+        "running": processes.map(|processes| processes > 0),
+        "processes": processes,
+        "ok": processes.map(|_| lanes.iter().all(Lane::is_well)),
+        "summary": Value::from_iter(summary(lanes)),
+        "tables": Value::from_iter(lanes.iter().map(Lane::entry)),
+    })
+}
+
+impl Lane {
+    fn recorded(sink: &str, table: &str, run: Option<&LastRun>) -> Self {
+        let record = run.map(|run| run.lane(sink, table));
+        let (state, last_error) = record.map(|LaneRecord { state, last_error, .. }| (state, last_error)).unzip();
+        Self { sink: sink.into(), table: table.into(), state, last_error: last_error.flatten(), ..Self::default() }
+    }
+
+    /// The config alone shows the refusal. Only its time comes from a run.
+    fn refused(sink: &str, table: &RefusedTable, run: Option<&LastRun>) -> Self {
+        let lane = Self::recorded(sink, &table.name, run);
+        let recorded = lane.last_error.clone().filter(|error| error.message == console::masked(table.cause.message()));
+        let error = recorded.unwrap_or_else(|| LaneError::new(jiff::Timestamp::now(), &table.cause));
+        Self { state: Some(LaneState::Failed), last_error: Some(error), ..lane }
+    }
+
+    fn is_well(&self) -> bool {
+        self.state.is_some_and(LaneState::is_well) && self.failure.is_none()
+    }
+
     fn describe(&self, job: &Job) -> String {
-        let mut text = format!("\n{} ({})\n", self.target, self.target.sink.target());
+        let target = self.target.as_ref().map(|target| format!(" ({target})")).unwrap_or_default();
+        let mut text = format!("\nsink {}, table {}{target}\n", self.sink, self.table);
         let mut line = |label: &str, value: String| text += &format!("  {label:11}{}\n", console::one_line(&value));
+        if let Some(state) = self.state {
+            line("state", state.to_string());
+        }
         match self.position.as_ref().map(|position| &position.cursors) {
+            None if self.target.is_none() => {}
             None => line("position", "not known".into()),
             Some(cursors) if cursors.is_empty() => line("position", "at the start".into()),
             Some(cursors) if cursors.len() > MAX_SPLITS_SHOWN => {
@@ -137,8 +216,11 @@ impl Lane<'_> {
         if let Some(headroom) = self.lag.headroom {
             line("headroom", format!("{} until the source may drop the position", HumanDuration(headroom)));
         }
-        if let Some(LaneError { time, message, is_over }) = self.last_error {
+        if let Some(LaneError { time, message, hint, is_over }) = &self.last_error {
             line("last error", format!("{time}{}: {message}", if *is_over { ", since recovered" } else { "" }));
+            if let Some(hint) = hint.as_ref().filter(|_| !is_over) {
+                line("hint", hint.clone());
+            }
         }
         text
     }
@@ -149,9 +231,10 @@ impl Lane<'_> {
             cursors.map(|(split, cursor)| json!({"stream": &*split.stream, "partition": split.partition, "offset": cursor.offset})).collect()
         };
         json!({
-            "sink": self.target.sink_name,
-            "table": self.target.table_name,
-            "target": self.target.sink.target(),
+            "sink": self.sink,
+            "table": self.table,
+            "state": self.state,
+            "target": self.target,
             "position": self.position.as_ref().map(splits),
             "complete_until": self.complete_until.map(|time| time.to_string()),
             "lag_records": self.lag.records,

@@ -3,9 +3,12 @@
 use std::{io, path::PathBuf, time::Duration};
 
 use anabranch_config_schema::{Code, Config, Diagnostic, Problem, Severity, render};
-use anabranch_core::{Error, engine::Job};
+use anabranch_core::{
+    Error,
+    engine::{Job, LaneError, LaneState, LastRun},
+};
 use clap::ValueEnum;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
     config::{ConfigArgs, Purpose},
@@ -29,7 +32,7 @@ pub(super) struct Args {
     #[arg(long)]
     strict: bool,
 
-    /// Also checks clusters, credentials, tables and column types. Writes nothing
+    /// Also checks clusters, credentials, tables and column types, and reports tables that have stopped. Writes nothing
     #[arg(long)]
     connect: bool,
 
@@ -63,8 +66,8 @@ impl Args {
             let purpose = if self.connect { Purpose::Connect } else { Purpose::Check };
             let layers = [&self.base[..], files].concat();
             let mut checked = self.config.check(&layers, purpose);
-            if let Some(job) = checked.job.filter(|_| self.connect) {
-                super::block_on(connect(job, &mut checked.config))?;
+            if let Some(mut job) = checked.job.filter(|_| self.connect) {
+                super::block_on(connect(&mut job, &mut checked.config))?;
             }
             diagnostics.extend(checked.config.diagnostics());
         }
@@ -87,7 +90,7 @@ impl Args {
 }
 
 /// Checks the source and every sink's tables. Each connector has a time limit, which its tables share.
-async fn connect(mut job: Job, config: &mut Config<'_>) {
+async fn connect(job: &mut Job, config: &mut Config<'_>) {
     let timed_out = |_| Error::unavailable(format!("no answer within {} seconds", CONNECT_TIMEOUT.as_secs()));
     let problem = |error: Error| {
         let hint = error.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
@@ -99,12 +102,15 @@ async fn connect(mut job: Job, config: &mut Config<'_>) {
         job.find_tables(true).await
     };
     let looked = timeout_at(Instant::now() + CONNECT_TIMEOUT, look).await.map_err(timed_out).flatten();
+    let refused: Vec<_> = looked.iter().flatten().map(|table| table.name.clone()).collect();
     if let Some(section) = config.source().or_else(|| config.job()) {
         if looked.as_ref().is_ok_and(Vec::is_empty) && job.tables.is_empty() {
             let problem = Problem::warning("", "the source has none of the job's tables yet");
             config.report(&section, [problem.with_code(Code::ConnectionCheck)]);
         }
-        config.report(&section, looked.unwrap_or_else(|error| vec![error]).into_iter().map(problem));
+        let errors =
+            looked.map_or_else(|error| vec![error], |refused| refused.into_iter().map(|table| table.cause).collect());
+        config.report(&section, errors.into_iter().map(problem));
     }
     for (index, sink) in job.sinks.iter().enumerate() {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
@@ -116,6 +122,36 @@ async fn connect(mut job: Job, config: &mut Config<'_>) {
             {
                 config.report(&section, [problem(error.context(format!("table `{name}`")))]);
             }
+        }
+    }
+    match timeout(CONNECT_TIMEOUT, job.last_run()).await.map_err(timed_out).flatten() {
+        Ok(run) => run.iter().for_each(|run| report_stopped_tables(job, run, &refused, config)),
+        Err(error) => {
+            let problem = Problem { severity: Severity::Warning, ..problem(error.context("the last run")) };
+            config.job().inspect(|section| config.report(section, [problem]));
+        }
+    }
+}
+
+/// A probe cannot see what a table stops at, such as a bad record. `refused` have been reported already.
+fn report_stopped_tables(job: &Job, run: &LastRun, refused: &[String], config: &mut Config<'_>) {
+    for (sink, table, record) in run.recorded() {
+        let is_in_config =
+            job.sinks.iter().any(|name| name == sink) && job.tables.iter().any(|it| it.spec.name == table);
+        let Some(LaneError { time, message, hint, .. }) = &record.last_error else { continue };
+        let (severity, what) = match (record.state, record.is_live) {
+            _ if refused.iter().any(|name| name == table) => continue,
+            (LaneState::Failed, true) => (Severity::Error, "has failed, and stays so until the job is restarted"),
+            // The cause may have been mended since, and an error would keep a script from ever starting the job.
+            (LaneState::Failed, false) if is_in_config => (Severity::Warning, "failed in the last run"),
+            (LaneState::Retrying | LaneState::Degraded, true) => (Severity::Warning, "is not well in the running job"),
+            _ => continue,
+        };
+        let hint = hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
+        let problem = Problem::error("", format!("sink {sink}, table {table} {what}: {time}: {message}{hint}"));
+        let section = if is_in_config { config.sink(sink, table) } else { None };
+        if let Some(section) = section.or_else(|| config.job()) {
+            config.report(&section, [Problem { severity, ..problem.with_code(Code::ConnectionCheck) }]);
         }
     }
 }

@@ -1,11 +1,16 @@
 //! `anabranch verify`.
 
-use anabranch_core::engine::{self, Comparison, Kind};
+use std::time::Duration;
+
+use anabranch_core::{
+    Error, Result,
+    engine::{self, Comparison, Job, Kind, LaneRecord, LaneState, LastRun},
+};
 use clap::ValueEnum;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
-use super::selection::{Selection, Target};
+use super::selection::{Chosen, Selection, Target};
 use crate::{
     config::{ConfigArgs, Purpose},
     console::{self, counted},
@@ -48,14 +53,17 @@ impl Args {
         let mends = self.repair && !self.dry_run;
         super::block_on(async {
             let _lease = if mends { job.take_lease().await? } else { None };
-            let (mut errors, mut entries, mut differences) = (Vec::new(), Vec::new(), 0);
-            for target in self.selection.targets(&mut job, false).await? {
-                let compared = if mends {
-                    engine::repair(&job, target.lane).await
-                } else {
-                    engine::verify(&job, target.lane).await
+            let Chosen { targets, refused } = self.selection.choose(&mut job, false).await?;
+            let mut errors: Vec<_> = refused.into_iter().map(|table| table.cause.context("not replicated")).collect();
+            // The comparison does not depend on it.
+            let last_run = job.last_run().await.ok().flatten();
+            let (mut entries, mut differences) = (Vec::new(), 0);
+            for target in targets {
+                let compared = compare(&job, &target, mends).await;
+                let Ok(mut comparison) = compared.map_err(|error| errors.push(error.context(&target))) else {
+                    continue;
                 };
-                let Ok(comparison) = compared.map_err(|error| errors.push(error.context(&target))) else { continue };
+                comparison.limits.extend(last_run.as_ref().and_then(|run| note_of_failure(run, &target)));
                 let mended = if mends { comparison.mendable } else { 0 };
                 differences += comparison.differences() - mended;
                 match self.format {
@@ -100,6 +108,38 @@ impl Args {
         }
         text
     }
+}
+
+async fn compare(job: &Job, target: &Target, mends: bool) -> Result<Comparison> {
+    check_has_position(job, target).await?;
+    if mends { engine::repair(job, target.lane).await } else { engine::verify(job, target.lane).await }
+}
+
+/// As of no position, an empty table would pass, and so would one with any mix of old versions.
+async fn check_has_position(job: &Job, target: &Target) -> Result<()> {
+    let position = target.sink.position().await?;
+    // The comparison has its own words for a resync that has not finished.
+    if !position.cursors.is_empty() || position.is_in_resync() {
+        return Ok(());
+    }
+    let lag = job.source.lag(&job.tables[target.lane.table].spec, &position).await?;
+    let is_source_empty = lag.records.map_or(lag.time == Some(Duration::ZERO), |records| records == 0);
+    if is_source_empty {
+        return Ok(());
+    }
+    Err(Error::failed("the sink has no position, so there is nothing to compare it with").with_hint(
+        "run the job, and verify after its first commit; if it has run, check that `name`, `state` and the sink are that job's",
+    ))
+}
+
+/// A table that has stopped is equal to the source as of its position, however far behind that is.
+fn note_of_failure(run: &LastRun, target: &Target) -> Option<String> {
+    let LaneRecord { state, last_error, .. } = run.lane(&target.sink_name, &target.table_name);
+    let error = last_error.filter(|_| state == LaneState::Failed)?;
+    Some(console::one_line(&format!(
+        "the table failed at {}, and lacks the changes since: {}",
+        error.time, error.message
+    )))
 }
 
 fn entry(target: &Target, comparison: &Comparison, mended: u64) -> Value {

@@ -25,7 +25,7 @@ const COUNTERS: &[OfLane<u64>] = &[
     ("anabranch_flushes", "Buffers that were sent to the target.", |lane| lane.flushes),
     ("anabranch_commits", "Commits and checkpoints that held changes.", |lane| lane.commits),
     ("anabranch_dead_letters", "Records that were set aside.", |lane| lane.set_aside),
-    ("anabranch_errors", "Failed attempts to read or write.", |lane| lane.errors),
+    ("anabranch_errors", "Failed attempts to read, write or sync.", |lane| lane.errors),
 ];
 
 const GAUGES: &[OfLane<Option<f64>>] = &[
@@ -67,6 +67,13 @@ impl JobMetrics {
         let labels = [("name", &*self.job), ("source", self.source), ("version", env!("CARGO_PKG_VERSION"))];
         let mut info = out.encode_descriptor("anabranch_job_info", "Always 1.", None, MetricType::Gauge)?;
         info.encode_family(&labels)?.encode_gauge(&1_i64)?;
+        let has_started = f64::from(u8::from(self.progress.has_started()));
+        gauge(
+            out,
+            "anabranch_started",
+            "1 once the process has reached its source and knows its tables.",
+            has_started,
+        )?;
         gauge(out, "anabranch_readers", "Reads of the source. Level sinks share one.", self.progress.readers() as f64)?;
         let limit = self.progress.buffer_limit_bytes() as f64;
         gauge(out, "anabranch_buffer_limit_bytes", "What the writers of one sink may buffer together.", limit)
@@ -93,7 +100,7 @@ impl JobMetrics {
         let help = "1 for the state that the table is in, and 0 for the others.";
         let mut metric = out.encode_descriptor("anabranch_table_state", help, None, MetricType::Gauge)?;
         for (labels, lane) in &lanes {
-            for state in LaneState::ALL {
+            for state in LaneState::LIVE {
                 let labels = [&labels[..], &[("state", state.to_string())]].concat();
                 metric.encode_family(&labels)?.encode_gauge(&i64::from(lane.state() == state))?;
             }

@@ -1,6 +1,6 @@
 //! What each path answers. Nothing here changes the job.
 
-use anabranch_core::engine::{LaneError, LaneProgress, LaneState};
+use anabranch_core::engine::{LaneError, LaneProgress};
 use hyper::{
     Method, Response, StatusCode,
     header::{self, HeaderValue},
@@ -56,9 +56,12 @@ pub(super) fn answer(monitor: &Monitor, method: &Method, path: &str) -> Response
 fn hindrances(monitor: &Monitor) -> String {
     let line = |lane: &LaneProgress| {
         let figures = lane.figures();
-        let cause = figures.last_error.as_ref().map_or(String::new(), |error| format!(": {}", masked(&error.message)));
-        let text = format!("sink {}, table {}: {}{cause}", lane.sink, lane.table, figures.state());
-        (figures.state() > LaneState::Running).then(|| one_line(&text) + "\n")
+        let mut text = format!("sink {}, table {}: {}", lane.sink, lane.table, figures.state());
+        if let Some(LaneError { message, hint, .. }) = &figures.last_error {
+            text += &format!(": {message}");
+            text.extend(hint.iter().map(|hint| format!("; {hint}")));
+        }
+        (!figures.state().is_well()).then(|| one_line(&masked(&text)) + "\n")
     };
     let start = (!monitor.progress.has_started()).then(|| "the source has not been reached yet\n".to_owned());
     start.into_iter().chain(monitor.progress.lanes().iter().filter_map(|lane| line(lane))).collect()
@@ -78,7 +81,7 @@ fn page_data(monitor: &Monitor) -> Value {
             "lag_records": figures.lag.records,
             "lag_seconds": figures.lag.time.map(|time| time.as_secs()),
             "headroom_seconds": figures.lag.headroom.map(|time| time.as_secs()),
-            "last_error": figures.last_error.map(|error| LaneError { message: masked(&error.message), ..error }),
+            "last_error": figures.last_error.map(|error| error.masked(masked)),
         })
     };
     let sinks = overview::of_sinks(&monitor.progress).into_iter().map(|sink| {

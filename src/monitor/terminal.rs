@@ -40,7 +40,9 @@ async fn draw(monitor: &Monitor, bar: &ProgressBar) {
             let name = console::one_line(&sink.name);
             format!("\n  {name:width$}  {}", details(sink, monitor.history.rate(&sink.name)))
         };
-        let slowest = monitor.progress.lanes().iter().map(|lane| lane.figures().fraction_read).reduce(f64::min);
+        let lanes = monitor.progress.lanes().into_iter().map(|lane| lane.figures());
+        let lanes = lanes.filter(|lane| lane.state() != LaneState::Failed);
+        let slowest = lanes.map(|lane| lane.fraction_read).reduce(f64::min);
         bar.set_message(sinks.iter().map(line).collect::<String>());
         bar.set_position((slowest.unwrap_or(0.0) * BAR_STEPS as f64) as u64);
         bar.tick();

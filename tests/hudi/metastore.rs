@@ -190,7 +190,9 @@ fn an_outage_delays_only_the_sync(metastore: &Metastore) {
         proxy.address()
     );
     let lake = Lake::from_files("debezium-json", "", &sink);
-    let mut running = lake.spawn(&[]);
+    let state = "--set=state=state";
+    let mut running = lake.spawn(&[state]);
+    let status = || lake.run("status", &[state]).stdout;
     let add = |running: &mut process::Running, id: i64, day: &str| {
         lake.add(&[upsert(row(id, day, 0))]);
         running.wait_until("the commit", || lake.instants(".commit").len() == id as usize);
@@ -198,9 +200,12 @@ fn an_outage_delays_only_the_sync(metastore: &Metastore) {
     add(&mut running, 1, "a");
     running.wait_for_log("retrying until it is back");
     add(&mut running, 2, "b");
+    running.wait_until("the state", || status().contains("Tables: 1 degraded."));
     proxy.forward_to(metastore.address());
     running.wait_until("the sync", || metastore.partitions("default.t") == ["a", "b"]);
     running.wait_for_log("synced to the metastore again");
+    running.wait_until("the recovery", || status().contains("Tables: 1 running."));
+    assert!(status().contains("since recovered: not synced to the metastore"));
 
     // A metastore that hangs, and then a crash.
     proxy.hold(true);

@@ -4,6 +4,7 @@ mod logs;
 mod metrics;
 mod page;
 mod routes;
+mod stopped;
 
 use crate::support::{http, job::Job, process::Running};
 

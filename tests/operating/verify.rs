@@ -96,6 +96,7 @@ fn a_running_job_raises_no_alarm(replica: &Replica, settings: &[&str]) {
     // At ten commits a second, the cleaner would remove files from under a slow read.
     let mut running = replica.spawn(&[settings, &["--set=sinks.hudi.compaction.delta_commits=0"]].concat());
     running.wait_until("the first rows", || replica.count("t") > 0);
+    running.wait_until("the first positions", || !replica.run("status", &[]).stdout.contains("at the start"));
     for _ in 0..3 {
         assert!(counts(replica, &[], 0).iter().all(|[equal, ..]| *equal > 0));
     }
@@ -202,5 +203,6 @@ fn a_config_that_no_longer_reads_the_source_mends_nothing() {
     lake.load(&[upsert(row(1, 1)), upsert(row(2, 1i64 << 40))]);
     assert_eq!(counts(&lake, &["--repair", "--set=tables.t.columns.n=int"], 0), [[1, 0, 0, 0, 1]]);
     lake.run("seek", &["--to=earliest"]).assert_success();
-    assert_eq!(counts(&lake, &["--repair"], 0), [[2, 0, 0, 0, 0]]);
+    lake.run("verify", &["--repair"]).assert_error(&["has no position"]);
+    assert_eq!(lake.ids(), [1, 2]);
 }

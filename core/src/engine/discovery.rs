@@ -1,11 +1,11 @@
 //! Turns the entries of `tables` that are patterns, or lack a key, into tables.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use super::{Job, JobTable, Target};
-use crate::{Error, FoundTable, Position, Result, Source, StateFile, TableSpec};
+use crate::{Error, FoundTable, Location, Position, Result, Source, StateFile, TableSpec};
 
 #[derive(Clone)]
 pub struct Wanted {
@@ -34,13 +34,30 @@ struct Registered {
     #[serde(flatten)]
     found: FoundTable,
     appeared_later: bool,
+    /// The last run did not find it in the source.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_gone: bool,
+}
+
+/// A table that the config asks for, and that cannot be replicated.
+#[derive(Debug, Clone)]
+pub struct RefusedTable {
+    /// What monitoring and the commands call it. No table of the job has this name.
+    pub name: String,
+    pub cause: Error,
+}
+
+impl fmt::Display for RefusedTable {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.cause.fmt(f)
+    }
 }
 
 /// The outcome of one look. A table that cannot be replicated is reported once, and does not stop the others.
 #[derive(Default)]
 pub(super) struct Found {
     pub(super) tables: Vec<Arc<JobTable>>,
-    pub(super) failures: Vec<Error>,
+    pub(super) refused: Vec<RefusedTable>,
 }
 
 pub(super) struct Finder {
@@ -50,6 +67,8 @@ pub(super) struct Finder {
     register: Register,
     /// Whether the job has looked for these entries before.
     has_looked: bool,
+    /// Only this process's first look asks for every table, and so can tell which are gone.
+    is_first_look: bool,
     /// The entries of `tables` that are no patterns.
     listed: Vec<Arc<TableSpec>>,
     known: Vec<Arc<TableSpec>>,
@@ -61,7 +80,7 @@ impl Finder {
     /// `None` if the config lists all there is to know.
     pub(super) async fn new(job: &Job) -> Result<Option<Self>> {
         let Some(wanted) = job.wanted.clone() else { return Ok(None) };
-        let file = job.state.as_ref().map(|state| StateFile::new(state, "tables.json"));
+        let file = job.state.as_ref().map(register_file);
         let mut register: Register = match &file {
             Some(file) => file.load().await?.unwrap_or_default(),
             None => Register::default(),
@@ -70,12 +89,22 @@ impl Finder {
         register.scanned.take_if(|_| !has_looked);
         let (source, known) = (job.source.clone(), job.specs());
         let listed = known.iter().chain(&wanted.entries).filter(|entry| !entry.is_pattern()).cloned().collect();
-        Ok(Some(Self { source, wanted, file, register, has_looked, listed, known, refused: BTreeSet::new() }))
+        Ok(Some(Self {
+            source,
+            wanted,
+            file,
+            register,
+            has_looked,
+            is_first_look: true,
+            listed,
+            known,
+            refused: BTreeSet::new(),
+        }))
     }
 
     /// The tables of earlier runs, without asking the source.
     pub(super) fn remembered(&mut self) -> Found {
-        self.admit(&self.register.tables.clone())
+        self.admit(self.register.tables.clone())
     }
 
     /// Whether a table that is not in the register is still missing, as far as can be told without the source.
@@ -94,28 +123,40 @@ impl Finder {
         let mut register = self.register.clone();
         for found in &discovery.tables {
             match register.tables.iter_mut().find(|table| table.found.from == found.from) {
-                Some(table) => table.found = found.clone(),
-                None => register.tables.push(Registered { found: found.clone(), appeared_later: self.has_looked }),
+                Some(table) => (table.found, table.is_gone) = (found.clone(), false),
+                None => register.tables.push(Registered {
+                    found: found.clone(),
+                    appeared_later: self.has_looked,
+                    is_gone: false,
+                }),
             }
         }
         // A scan does not meet the tables again that it has passed. Others count only while the source has them.
-        let is_there = |Registered { found, .. }: &&Registered| {
+        let is_there = |found: &FoundTable| {
             let is_left_out = discovery.left_out.iter().any(|stream| **stream == found.from);
             discovery.tables.contains(found) || !(scanned.cursors.is_empty() || is_left_out)
         };
-        let candidates: Vec<_> = register.tables.iter().filter(is_there).cloned().collect();
+        for Registered { found, is_gone, .. } in register.tables.iter_mut().filter(|_| self.is_first_look) {
+            let is_known = self.known.iter().any(|known| known.from == found.from);
+            // A stream that the config names again is not reported again, since the scan has passed it.
+            let stays_gone = *is_gone && scanned.cursors.keys().all(|split| *split.stream != found.from);
+            *is_gone = !is_known && (stays_gone || !is_there(found));
+        }
+        let candidates = register.tables.iter().filter(|table| is_there(&table.found)).cloned().collect();
         register.entries = entry_names(&self.wanted);
         register.scanned = (!discovery.scanned.cursors.is_empty()).then(|| discovery.scanned.encode()).transpose()?;
         if let Some(file) = self.file.as_ref().filter(|_| records && register != self.register) {
             file.save(&register).await?;
         }
-        (self.register, self.has_looked) = (register, true);
-        let mut found = self.admit(&candidates);
+        (self.register, self.has_looked, self.is_first_look) = (register, true, false);
+        let mut found = self.admit(candidates);
         // A table source knows its tables and their keys at once.
         if !self.source.kind().has_own_offsets() {
             for entry in self.open_entries().iter().filter(|entry| !entry.is_pattern()) {
                 if self.refused.insert(entry.name.clone()) {
-                    found.failures.push(Error::failed(format!("the source has no table `{}`", entry.from)));
+                    let cause = Error::failed(format!("the source has no table `{}`", entry.from))
+                        .with_hint("create it or correct the name, and restart the job");
+                    found.refused.push(RefusedTable { name: entry.name.clone(), cause });
                 }
             }
         }
@@ -142,7 +183,8 @@ impl Finder {
         self.open_entries().is_empty()
     }
 
-    fn open_entries(&self) -> Vec<Arc<TableSpec>> {
+    /// The entries that may still give a table.
+    pub(super) fn open_entries(&self) -> Vec<Arc<TableSpec>> {
         let is_open = |entry: &&Arc<TableSpec>| {
             !self.refused.contains(&entry.name) && self.known.iter().all(|table| table.name != entry.name)
         };
@@ -157,7 +199,17 @@ impl Finder {
         feeding.filter(|entry| entry.is_pattern() && !is_taken).max_by_key(|entry| entry.from.len()).cloned()
     }
 
-    fn admit(&mut self, candidates: &[Registered]) -> Found {
+    /// The sinks still hold a table that is gone, but there is nothing left of it to refuse.
+    fn admit(&mut self, candidates: Vec<Registered>) -> Found {
+        let (gone, present): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|table| table.is_gone);
+        let mut found = self.admit_or_refuse(&present);
+        let refused = self.refused.clone();
+        found.tables.extend(self.admit_or_refuse(&gone).tables);
+        self.refused = refused;
+        found
+    }
+
+    fn admit_or_refuse(&mut self, candidates: &[Registered]) -> Found {
         let mut outcome = Found::default();
         for entry in self.open_entries().into_iter().filter(|entry| !entry.is_pattern()) {
             let feeding: Vec<_> = candidates.iter().filter(|table| entry.is_fed_by(&table.found.from)).collect();
@@ -170,7 +222,7 @@ impl Finder {
                     self.refused.insert(name.clone());
                     let message =
                         format!("both {first:?} and {second:?} match the table `{name}`; set `tables.{name}.from`");
-                    outcome.failures.push(Error::failed(message));
+                    outcome.refused.push(RefusedTable { name: name.clone(), cause: Error::failed(message) });
                 }
             }
         }
@@ -187,7 +239,7 @@ impl Finder {
         &mut self,
         entry: &TableSpec,
         name: &str,
-        Registered { found, appeared_later }: &Registered,
+        Registered { found, appeared_later, .. }: &Registered,
         outcome: &mut Found,
     ) {
         match self.plan(entry, found) {
@@ -198,9 +250,20 @@ impl Finder {
             }
             Err(error) => {
                 self.refused.insert(name.to_owned());
-                outcome.failures.push(error.context(format!("source table {:?}", found.from)));
+                let cause = error.context(format!("source table {:?}", found.from));
+                outcome.refused.push(RefusedTable { name: self.name_of_refused(entry, found), cause });
             }
         }
+    }
+
+    fn name_of_refused(&self, entry: &TableSpec, found: &FoundTable) -> String {
+        let name = match self.rival_of(found) {
+            _ if !entry.is_pattern() => entry.name.clone(),
+            Some(_) => format!("{} from {}", found.name, found.from),
+            None => found.name.clone(),
+        };
+        // A record may give any name, and this one goes into metrics and onto terminals.
+        name.replace(char::is_control, " ")
     }
 
     /// A name goes to the table that had it first. Without `state` that is not known, so neither gets it.
@@ -229,13 +292,35 @@ impl Finder {
             spec.shape.always.extend(found.key.iter().cloned());
         }
         let spec = Arc::new(spec);
-        let targets = self.wanted.planner.plan(&entry.name, &spec).map_err(|error| match spec.key.is_empty() {
-            true => error
-                .with_hint("its messages name no key; give it an entry with `key` in `tables`, or narrow the pattern"),
-            false => error,
-        })?;
+        let targets =
+            self.wanted.planner.plan(&entry.name, &spec).map_err(|error| with_way_out(error, entry, &spec))?;
         Ok((spec, targets))
     }
+}
+
+fn with_way_out(error: Error, entry: &TableSpec, table: &TableSpec) -> Error {
+    let way_out = match (table.key.is_empty(), entry.is_pattern()) {
+        _ if error.hint().is_some() => return error,
+        (true, true) => {
+            "its messages name no key; give it an entry with `key` in `tables`, or add it to the pattern's `except`"
+        }
+        (true, false) => "its messages name no key; set `key` in its entry of `tables`",
+        (false, true) => {
+            "change the sink's settings for it under the sink's `tables`, or add it to the pattern's `except`"
+        }
+        (false, false) => "change the sink's settings for it under the sink's `tables`",
+    };
+    error.with_hint(way_out)
+}
+
+fn register_file(state: &Location) -> StateFile {
+    StateFile::new(state, "tables.json")
+}
+
+/// The source's names of the tables of earlier runs that the last one did not find.
+pub(super) async fn gone_tables(state: &Location) -> Result<BTreeSet<String>> {
+    let register: Register = register_file(state).load().await?.unwrap_or_default();
+    Ok(register.tables.into_iter().filter(|table| table.is_gone).map(|table| table.found.from).collect())
 }
 
 fn entry_names(wanted: &Wanted) -> Vec<String> {
@@ -249,19 +334,19 @@ fn entry_names(wanted: &Wanted) -> Vec<String> {
 impl Job {
     /// Adds the tables that only the source knows, for a command that does not replicate. Writes nothing.
     ///
-    /// Unless `afresh`, it asks the source only if earlier runs have not recorded them. Returns what is wrong with
-    /// the tables that it leaves out.
-    pub async fn find_tables(&mut self, afresh: bool) -> Result<Vec<Error>> {
+    /// Unless `afresh`, it asks the source only if earlier runs have not recorded them. Returns the tables that it
+    /// leaves out.
+    pub async fn find_tables(&mut self, afresh: bool) -> Result<Vec<RefusedTable>> {
         let Some(mut finder) = Finder::new(self).await? else { return Ok(Vec::new()) };
         let mut found = if afresh { Found::default() } else { finder.remembered() };
         if afresh || finder.may_lack_tables() {
             let more = finder.look(false).await?;
             found.tables.extend(more.tables);
-            found.failures.extend(more.failures);
+            found.refused.extend(more.refused);
         } else {
             self.source.recall(&finder.known, &finder.scanned()?);
         }
         self.tables.extend(found.tables);
-        Ok(found.failures)
+        Ok(found.refused)
     }
 }

@@ -35,10 +35,10 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
     by_hand::{Replayed, replay, seek},
-    discovery::{Planner, Wanted},
+    discovery::{Planner, RefusedTable, Wanted},
     job::{Job, JobTable, LaneConfig, LaneId, OnDrop, OnSchemaChange, Target, WorkUnit, lane_folder},
     progress::{Figures, LATENCY_BOUNDS, LaneError, LaneProgress, LaneState, Latencies, Progress},
-    run_record::LastErrors,
+    run_record::{LaneRecord, LastRun},
     verify::{Comparison, Kind, Sample, repair, verify},
 };
 use self::{discovery::Finder, progress::Side, run_record::RunRecord, work::Work};
@@ -128,7 +128,8 @@ async fn replicate(mut job: Job, options: RunOptions, work: Work) -> Result<(), 
     let mut failures = Vec::new();
     let found = prepare(&mut job, &options, &work, &mut failures);
     let Some(found) = options.shutdown.run_until_cancelled(found).await else { return Ok(()) };
-    let (end, finder) = found.map_err(|error| vec![error])?;
+    let fail_all = |error: &Error| options.progress.lanes().iter().for_each(|lane| lane.record_end(Some(error)));
+    let (end, finder) = found.inspect_err(fail_all).map_err(|error| vec![error])?;
     let start = |options| {
         let (tables, shares) = (RwLock::new(job.tables.clone()), memory::Shares::of(&job));
         Arc::new(Run { job: job.clone(), tables, options, work: work.clone(), end: end.clone(), shares })
@@ -165,20 +166,21 @@ async fn prepare(
     failures: &mut Vec<Error>,
 ) -> Result<(Position, Option<Finder>)> {
     let mut retry = Retry::new(options.once);
-    let mut finder = loop {
-        match Finder::new(job).await {
-            Ok(finder) => break finder,
-            Err(error) => retry.pause("state", error).await?,
-        }
-    };
     let lanes = job
         .tables
         .iter()
         .flat_map(|table| work.portions(job, table).into_keys().map(|sink| options.progress.lane(job, table, sink)));
-    let lanes: Vec<_> = lanes.collect();
+    let mut lanes: Vec<_> = lanes.collect();
+    lanes.extend(job.wanted.iter().flat_map(|wanted| options.progress.search(job, &wanted.entries)));
     let noted = |error: Error| {
         lanes.iter().for_each(|lane| lane.record_outage(Side::Source, &error));
         error
+    };
+    let mut finder = loop {
+        match Finder::new(job).await {
+            Ok(finder) => break finder,
+            Err(error) => retry.pause("state", noted(error)).await?,
+        }
     };
     let end = loop {
         match job.probe().await {
@@ -195,12 +197,16 @@ async fn prepare(
         };
         finder.warn_of_absent();
         job.tables.extend(found.tables);
-        found
-            .failures
-            .iter()
-            .filter(|_| !options.once && !job.tables.is_empty())
-            .for_each(supervisor::log_partial_failure);
-        failures.extend(found.failures);
+        options.progress.end_search();
+        // A run that ends reports its failures then.
+        let goes_on = !options.once && (!job.tables.is_empty() || !finder.is_done());
+        for table in found.refused {
+            options.progress.record_refusal(job, &table);
+            if goes_on {
+                supervisor::log_partial_failure(&table.cause);
+            }
+            failures.push(table.cause);
+        }
     }
     retry.succeeded("source");
     lanes.iter().for_each(|lane| lane.record_recovery(Side::Source));

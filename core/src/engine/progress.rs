@@ -12,8 +12,8 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Job, JobTable};
-use crate::{Durable, Error, Lag, lock};
+use super::{Job, JobTable, RefusedTable};
+use crate::{Alarm, Durable, Error, Lag, TableSpec, alarm::Raised, lock};
 
 /// An idle source or sink counts as back from an outage once it has been open this long without an error.
 pub(super) const QUIET_PROOF: Duration = Duration::from_secs(45);
@@ -30,12 +30,16 @@ pub struct Progress {
     pub(super) buffer_limit_bytes: AtomicUsize,
 }
 
-/// One table in one sink.
+/// One table in one sink. It may also be a table that the job refuses, or an entry of `tables` that is being looked for.
 #[derive(Debug, Default)]
 pub struct LaneProgress {
     pub sink: String,
     pub table: String,
+    /// Empty unless it is one of the job's tables.
     pub target: String,
+    pub(super) alarm: Alarm,
+    /// It stands for an entry until the source has been searched.
+    is_search: bool,
     figures: Mutex<Figures>,
     durable: Mutex<Option<Durable>>,
 }
@@ -68,20 +72,25 @@ pub struct Figures {
     stage: LaneState,
     source_is_down: bool,
     sink_is_down: bool,
+    is_alarmed: bool,
     /// When the source took the oldest change that waits.
     waiting_since: Option<Timestamp>,
 }
 
 /// From better to worse.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LaneState {
     Ended,
     Running,
+    /// It is written, but work beside that fails, such as the sync to a metastore.
+    Degraded,
     #[default]
     Starting,
     /// Its source or its sink is unavailable.
     Retrying,
+    /// No process runs it. Only the record of a run has this state.
+    Stopped,
     /// It has stopped for good.
     Failed,
 }
@@ -99,6 +108,8 @@ pub struct LaneError {
     /// When it first occurred, in ISO 8601.
     pub time: String,
     pub message: String,
+    #[serde(default)]
+    pub hint: Option<String>,
     /// The lane has worked since.
     #[serde(rename = "recovered")]
     pub is_over: bool,
@@ -144,12 +155,34 @@ impl Progress {
     }
 
     pub(super) fn lane(&self, job: &Job, table: &JobTable, sink: usize) -> Arc<LaneProgress> {
-        let (target, sink, table) = (table.targets[sink].sink.target(), &*job.sinks[sink], &*table.spec.name);
+        let target = table.targets[sink].sink.target();
+        self.find_or_add(&job.sinks[sink], &table.spec.name, LaneProgress { target, ..LaneProgress::default() })
+    }
+
+    /// Shows the table as failed in every sink.
+    pub(super) fn record_refusal(&self, job: &Job, table: &RefusedTable) {
+        for sink in &job.sinks {
+            self.find_or_add(sink, &table.name, LaneProgress::default()).record_end(Some(&table.cause));
+        }
+    }
+
+    /// Lanes that stand for these entries of `tables`, until [`Self::end_search`].
+    pub(super) fn search(&self, job: &Job, entries: &[Arc<TableSpec>]) -> Vec<Arc<LaneProgress>> {
+        let blank = || LaneProgress { is_search: true, ..LaneProgress::default() };
+        let pairs = job.sinks.iter().flat_map(|sink| entries.iter().map(move |entry| (sink, &entry.name)));
+        pairs.map(|(sink, entry)| self.find_or_add(sink, entry, blank())).collect()
+    }
+
+    pub(super) fn end_search(&self) {
+        lock(&self.lanes).retain(|lane| !lane.is_search);
+    }
+
+    fn find_or_add(&self, sink: &str, table: &str, blank: LaneProgress) -> Arc<LaneProgress> {
         let mut lanes = lock(&self.lanes);
         if let Some(lane) = lanes.iter().find(|lane| lane.sink == sink && lane.table == table) {
             return lane.clone();
         }
-        let lane = Arc::new(LaneProgress { sink: sink.into(), table: table.into(), target, ..LaneProgress::default() });
+        let lane = Arc::new(LaneProgress { sink: sink.into(), table: table.into(), ..blank });
         let place = lanes.iter().rposition(|lane| lane.sink == sink).map_or(lanes.len(), |last| last + 1);
         lanes.insert(place, lane.clone());
         lane
@@ -157,7 +190,25 @@ impl Progress {
 }
 
 impl LaneState {
-    pub const ALL: [Self; 5] = [Self::Ended, Self::Running, Self::Starting, Self::Retrying, Self::Failed];
+    /// Those that a running process shows.
+    pub const LIVE: [Self; 6] =
+        [Self::Ended, Self::Running, Self::Degraded, Self::Starting, Self::Retrying, Self::Failed];
+
+    pub fn is_well(self) -> bool {
+        self <= Self::Running
+    }
+}
+
+impl LaneError {
+    pub fn new(time: Timestamp, error: &Error) -> Self {
+        let hint = error.hint().map(Into::into);
+        Self { time: format!("{time:.0}"), message: error.message().into(), hint, is_over: false }
+    }
+
+    /// `mask` takes the secrets out of a text.
+    pub fn masked(self, mask: fn(&str) -> String) -> Self {
+        Self { message: mask(&self.message), hint: self.hint.as_deref().map(mask), ..self }
+    }
 }
 
 impl fmt::Display for LaneState {
@@ -169,7 +220,12 @@ impl fmt::Display for LaneState {
 impl Figures {
     pub fn state(&self) -> LaneState {
         let is_down = self.source_is_down || self.sink_is_down;
-        if is_down && self.stage != LaneState::Ended { self.stage.max(LaneState::Retrying) } else { self.stage }
+        match self.stage {
+            LaneState::Ended => LaneState::Ended,
+            stage if is_down => stage.max(LaneState::Retrying),
+            stage if self.is_alarmed => stage.max(LaneState::Degraded),
+            stage => stage,
+        }
     }
 
     fn is_down(&mut self, side: Side) -> &mut bool {
@@ -182,15 +238,29 @@ impl Figures {
     fn note_error(&mut self, error: &Error) {
         self.errors += 1;
         if self.last_error.as_ref().is_none_or(|last| last.is_over || last.message != error.message()) {
-            let time = format!("{:.0}", Timestamp::now());
-            self.last_error = Some(LaneError { time, message: error.message().into(), is_over: false });
+            self.last_error = Some(LaneError::new(Timestamp::now(), error));
         }
+    }
+
+    /// An error that holds up the writing matters more, so that one stays in view.
+    fn note_alarm(&mut self, raised: &Raised) {
+        let error = LaneError { is_over: raised.is_over, ..LaneError::new(raised.since, &raised.cause) };
+        let is_shown = |own: &LaneError| own.is_over && (!error.is_over || own.time <= error.time);
+        if self.last_error.as_ref().is_none_or(is_shown) {
+            self.last_error = Some(error);
+        }
+        self.errors += raised.count;
+        self.is_alarmed = !raised.is_over;
     }
 }
 
 impl LaneProgress {
     pub fn figures(&self) -> Figures {
-        self.update().clone()
+        let mut figures = self.update().clone();
+        if let Some(raised) = self.alarm.last() {
+            figures.note_alarm(&raised);
+        }
+        figures
     }
 
     pub(super) fn update(&self) -> MutexGuard<'_, Figures> {

@@ -1,23 +1,24 @@
 //! Starts the lanes, also those of tables that appear later, and waits for them to end.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashMap},
     sync::{Arc, PoisonError, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use tokio::{
     sync::mpsc,
-    task::JoinSet,
+    task::{self, JoinError, JoinSet},
     time::{Instant, MissedTickBehavior, interval, sleep, sleep_until},
 };
 
 use super::{
-    JobTable, Run,
+    JobTable, LaneProgress, Run,
     discovery::{Finder, Found},
     groups::Groups,
     lag,
     lane::{Lane, Report, SinkShared},
+    progress::Side,
 };
 use crate::{Durable, Error, ErrorKind, Position, Result, TableId};
 
@@ -25,6 +26,8 @@ const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 /// How long a read waits for lanes that are slow to open, so that it need not start again for each.
 const OPENING_GRACE: Duration = Duration::from_secs(1);
 const ACKNOWLEDGE_AGAIN_AFTER: Duration = Duration::from_secs(15);
+/// After a search for new tables has failed, since the job is not ready until one succeeds.
+const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(15);
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(120);
 
 pub(super) async fn supervise(run: Arc<Run>, finder: Option<Finder>) -> Vec<Error> {
@@ -34,7 +37,7 @@ pub(super) async fn supervise(run: Arc<Run>, finder: Option<Finder>) -> Vec<Erro
     run.job.tables.iter().enumerate().for_each(|(id, table)| supervisor.start_lanes(id, table));
     let (sender, mut findings) = mpsc::channel(1);
     let mut watchers = JoinSet::new();
-    watchers.spawn(watch(finder, run.job.source.discovers().interval, sender));
+    watchers.spawn(watch(run.clone(), finder, sender));
     watchers.spawn(lag::watch(run.clone()));
     let mut review = interval(REVIEW_PERIOD);
     review.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -53,10 +56,11 @@ pub(super) async fn supervise(run: Arc<Run>, finder: Option<Finder>) -> Vec<Erro
             }
             Some(report) = reports.recv() => supervisor.hear(report),
             Some(ended) = supervisor.lanes.join_next() => {
-                ended.unwrap_or_else(|panic| Err(Error::internal(panic))).unwrap_or_else(|error| supervisor.fail(error));
+                ended.unwrap_or_else(|panic| Err(supervisor.record_panic(&panic))).unwrap_or_else(|error| supervisor.fail(error));
             }
             found = findings.recv(), if is_watching && give_up_at.is_none() => match found {
-                Some(found) => supervisor.add(found),
+                Some(Ok(found)) => supervisor.add(found),
+                Some(Err(error)) => supervisor.fail(error),
                 None => is_watching = false,
             },
             _ = review.tick() => {
@@ -79,16 +83,28 @@ pub(super) async fn supervise(run: Arc<Run>, finder: Option<Finder>) -> Vec<Erro
 }
 
 /// Looks for new tables until there can be none.
-async fn watch(finder: Option<Finder>, period: Option<Duration>, findings: mpsc::Sender<Found>) {
-    let (Some(mut finder), Some(period)) = (finder, period) else { return };
+async fn watch(run: Arc<Run>, finder: Option<Finder>, findings: mpsc::Sender<Result<Found>>) {
+    let (Some(mut finder), Some(period)) = (finder, run.job.source.discovers().interval) else { return };
+    let (progress, mut pause) = (&run.options.progress, period);
     while !finder.is_done() {
-        sleep(period).await;
-        let found = match finder.look(true).await {
-            Ok(found) => found,
-            // The feeds report an outage.
-            Err(error) if *error.kind() == ErrorKind::Unavailable => continue,
-            Err(error) => Found { tables: Vec::new(), failures: vec![error.context("looking for new tables")] },
-        };
+        sleep(pause).await;
+        let found = finder.look(true).await.map_err(|error| error.context("looking for new tables"));
+        match &found {
+            Ok(_) => {
+                progress.end_search();
+                pause = period;
+            }
+            Err(error) => {
+                for lane in progress.search(&run.job, &finder.open_entries()) {
+                    lane.record_outage(Side::Source, error);
+                }
+                pause = period.min(SEARCH_AGAIN_AFTER);
+                // An outage is no failure of the run.
+                if *error.kind() == ErrorKind::Unavailable {
+                    continue;
+                }
+            }
+        }
         if findings.send(found).await.is_err() {
             return;
         }
@@ -105,6 +121,8 @@ struct Supervisor {
     reports: mpsc::Sender<Report>,
     lanes: JoinSet<Result<()>>,
     lane_count: usize,
+    /// A lane that panics cannot record its own end.
+    progress_of_tasks: HashMap<task::Id, Arc<LaneProgress>>,
     groups: Groups,
     /// By table and sink, from a lane's first opening on.
     durable: BTreeMap<TableId, BTreeMap<usize, Durable>>,
@@ -120,6 +138,7 @@ impl Supervisor {
             reports,
             lanes: JoinSet::new(),
             lane_count: 0,
+            progress_of_tasks: HashMap::new(),
             groups: Groups::new(run.clone()),
             durable: BTreeMap::new(),
             acknowledge_at: None,
@@ -130,13 +149,26 @@ impl Supervisor {
 
     fn start_lanes(&mut self, id: TableId, table: &Arc<JobTable>) {
         for (sink, portion) in self.run.work.portions(&self.run.job, table) {
-            self.lanes.spawn(Lane::new(&self.run, id, table, (sink, portion), &self.sinks[sink], &self.reports).run());
+            let lane = Lane::new(&self.run, id, table, (sink, portion), &self.sinks[sink], &self.reports);
+            let task = self.lanes.spawn(lane.run());
+            self.progress_of_tasks.insert(task.id(), self.run.options.progress.lane(&self.run.job, table, sink));
             self.lane_count += 1;
         }
     }
 
+    fn record_panic(&self, panic: &JoinError) -> Error {
+        let error = Error::internal(panic);
+        if let Some(lane) = self.progress_of_tasks.get(&panic.id()) {
+            lane.record_end(Some(&error));
+        }
+        error
+    }
+
     fn add(&mut self, found: Found) {
-        found.failures.into_iter().for_each(|error| self.fail(error));
+        for table in found.refused {
+            self.run.options.progress.record_refusal(&self.run.job, &table);
+            self.fail(table.cause);
+        }
         let first = self.run.tables().len();
         self.run.tables.write().unwrap_or_else(PoisonError::into_inner).extend_from_slice(&found.tables);
         for (id, table) in (first..).zip(&found.tables) {

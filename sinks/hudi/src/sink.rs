@@ -86,8 +86,9 @@ impl Sink for HudiSink {
         let (storage, settings, context) =
             (Storage::new(&self.settings.location)?, self.settings.clone(), context.clone());
         let (synced, is_bounded) = (settings.sync.is_some().then(|| storage.clone()), context.bounded);
+        let alarm = context.alarm.clone();
         let (writer, position, schema) = in_turn(move || TableWriter::open(storage, settings, &context)).await?;
-        let syncer = synced.map(|storage| Syncer::start(storage, self.settings.clone(), is_bounded));
+        let syncer = synced.map(|storage| Syncer::start(storage, self.settings.clone(), alarm, is_bounded));
         Ok(Opened::new(HudiWriter { writer: Some(Box::new(writer)), syncer }, position, schema))
     }
 

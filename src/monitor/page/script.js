@@ -3,7 +3,7 @@
 const REFRESH_MS = 2000;
 const ANSWER_MS = 10000;
 const SINK_COLOURS = 6;
-const STATES_WORST_FIRST = ["failed", "retrying", "starting", "running", "ended"];
+const STATES_WORST_FIRST = ["failed", "retrying", "starting", "degraded", "running", "ended"];
 const PLOT = { left: 62, right: 494, top: 12, bottom: 148 };
 /** Lengths of an axis in seconds, whose halves are round too. */
 const ROUND_SECONDS = [2, 4, 10, 20, 60, 120, 240, 600, 1200, 3600, 7200, 21600, 43200, 172800];
@@ -75,7 +75,7 @@ function drawFlow(source, sinks) {
   show("streams", sinks.map((sink, index) => {
     const end = (100 * (index + 0.5)) / sinks.length;
     return svg("path", {
-      class: `${colour(index)} ${sink.state === "running" ? "" : "broken"}`,
+      class: `${colour(index)} ${["running", "degraded"].includes(sink.state) ? "" : "broken"}`,
       d: `M0 50C50 50 50 ${end} 100 ${end}`,
       "stroke-width": 2 + (6 * rateOf(sink)) / fastest,
     });
@@ -132,7 +132,8 @@ function rowsOf(table) {
   const error = table.last_error;
   if (!error) return [row];
   const text = `${clock(error.time)}${error.recovered ? ", since recovered" : ""}: ${error.message}`;
-  return [row, html("tr", {}, html("td", { colspan: row.children.length, class: error.recovered ? "muted" : table.state }, text))];
+  const hint = error.hint && !error.recovered ? [html("div", { class: "muted" }, `hint: ${error.hint}`)] : [];
+  return [row, html("tr", {}, html("td", { colspan: row.children.length, class: error.recovered ? "muted" : table.state }, text, ...hint))];
 }
 
 /** @type {(data: Record<string, any>) => void} */

@@ -228,7 +228,8 @@ impl Lane {
 
     async fn open<'a>(&'a self, refusals: &'a mut Refusals, hold: &mut Hold) -> Result<(Session<'a>, Queue)> {
         let Run { job, options, end, .. } = &*self.run;
-        let context = job.open_context_among(self.run.tables().len(), options.once);
+        let mut context = job.open_context_among(self.run.tables().len(), options.once);
+        context.alarm = self.progress.alarm.clone();
         let open = async {
             self.take_hold(hold).await?;
             let context = OpenContext { claim: hold.claim.clone(), part: hold.part.clone(), ..context };

@@ -57,7 +57,8 @@ fn under_way() -> Position {
 }
 
 impl Position {
-    pub(in crate::engine) fn is_in_resync(&self) -> bool {
+    /// Whether a resync has begun and not finished, so that no position describes the sink.
+    pub fn is_in_resync(&self) -> bool {
         *self == under_way()
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_core::{Error, ErrorKind, Result, blocking, storage::Storage};
+use anabranch_core::{Alarm, Error, ErrorKind, Result, blocking, storage::Storage};
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
@@ -32,9 +32,10 @@ pub(crate) struct Syncer {
 }
 
 impl Syncer {
-    pub(crate) fn start(storage: Storage, settings: Arc<Settings>, is_bounded: bool) -> Self {
+    pub(crate) fn start(storage: Storage, settings: Arc<Settings>, alarm: Alarm, is_bounded: bool) -> Self {
         let ((requests, received), table) = (watch::channel(false), settings.table.name.clone());
-        Self { requests, task: tokio::spawn(serve(storage, settings, received, is_bounded)), table, is_bounded }
+        let task = tokio::spawn(serve(storage, settings, received, alarm, is_bounded));
+        Self { requests, task, table, is_bounded }
     }
 
     pub(crate) fn after_commit(&self) {
@@ -71,6 +72,7 @@ async fn serve(
     storage: Storage,
     settings: Arc<Settings>,
     mut requests: watch::Receiver<bool>,
+    alarm: Alarm,
     is_bounded: bool,
 ) -> Result<()> {
     let table = &settings.table.name;
@@ -83,6 +85,7 @@ async fn serve(
         drop(turn);
         let error = match outcome {
             Ok(last) => {
+                alarm.clear();
                 if reported.take().is_some() {
                     tracing::info!("table {table}: synced to the metastore again");
                 }
@@ -94,6 +97,7 @@ async fn serve(
             }
             Err(error) => error,
         };
+        alarm.raise(error.clone().context("not synced to the metastore"));
         let is_outage = *error.kind() == ErrorKind::Unavailable;
         let is_patient = is_bounded && failing_since.get_or_insert_with(Instant::now).elapsed() < BOUNDED_PATIENCE;
         if is_last && !(is_outage && is_patient) {
