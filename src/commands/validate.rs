@@ -4,14 +4,14 @@ use std::{io, path::PathBuf, time::Duration};
 
 use anabranch_config_schema::{Code, Config, Diagnostic, Problem, Severity, render};
 use anabranch_core::{
-    Error,
+    Error, Sink,
     engine::{Job, LaneError, LaneState, LastRun},
 };
 use clap::ValueEnum;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
-    config::{ConfigArgs, Purpose},
+    config::{ConfigArgs, Footprint, Purpose, Taken},
     console::{self, counted},
     failure::{Failure, Outcome},
 };
@@ -36,7 +36,7 @@ pub(super) struct Args {
     #[arg(long)]
     connect: bool,
 
-    /// Takes each file as a job of its own, not as a layer
+    /// Takes each file as a job of its own, not as a layer, and finds jobs that share a state folder or a target
     #[arg(long)]
     each: bool,
 
@@ -62,12 +62,22 @@ impl Args {
         let files = &self.config.files;
         let jobs: Vec<_> = if self.each && !files.is_empty() { files.chunks(1).collect() } else { vec![&files[..]] };
         let (job_count, mut diagnostics) = (jobs.len(), Vec::new());
+        let mut taken = Taken::default();
         for files in jobs {
             let purpose = if self.connect { Purpose::Connect } else { Purpose::Check };
             let layers = [&self.base[..], files].concat();
             let mut checked = self.config.check(&layers, purpose);
-            if let Some(mut job) = checked.job.filter(|_| self.connect) {
-                super::block_on(connect(&mut job, &mut checked.config))?;
+            let is_compared = job_count > 1 && !checked.config.has_errors();
+            let footprint = Some(checked.footprint).filter(|_| is_compared);
+            let claims = match checked.job.filter(|_| self.connect) {
+                Some(mut job) => super::block_on(async {
+                    connect(&mut job, &mut checked.config).await;
+                    Some(footprint?.claims_as_connected(&job, cluster_id).await)
+                })?,
+                None => footprint.map(Footprint::claims),
+            };
+            if let Some(claims) = claims {
+                taken.add(&files[0], claims, &mut checked.config);
             }
             diagnostics.extend(checked.config.diagnostics());
         }
@@ -154,6 +164,11 @@ fn report_stopped_tables(job: &Job, run: &LastRun, refused: &[String], config: &
             config.report(&section, [Problem { severity, ..problem.with_code(Code::ConnectionCheck) }]);
         }
     }
+}
+
+/// A cluster that does not answer has been reported by its probe.
+async fn cluster_id(sink: &dyn Sink) -> Option<String> {
+    timeout(CONNECT_TIMEOUT, sink.cluster_id()).await.ok()?.ok()?
 }
 
 fn summary(jobs: usize, diagnostics: &[Diagnostic]) -> String {

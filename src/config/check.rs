@@ -12,6 +12,7 @@ use anabranch_source_kudu::KuduSourceConfig;
 use super::{
     JobConfig,
     clock::Now,
+    footprint::Footprint,
     kudu_job,
     targets::{LatePlanner, Targets},
 };
@@ -22,6 +23,8 @@ pub(crate) struct Checked {
     /// Absent if there is an error, or if a connector cannot do without a reference that is unresolved.
     pub(crate) job: Option<Job>,
     pub(super) watching: Watching,
+    /// As far as it is known, also without `job`. It means nothing if there is an error.
+    pub(crate) footprint: Footprint,
 }
 
 #[derive(Default)]
@@ -33,18 +36,19 @@ pub(crate) struct Watching {
 impl Checked {
     pub(super) fn new(inputs: Inputs<'_, 'static>, now: Now) -> Self {
         let mut config = Config::load(&CATALOG, inputs);
-        let job = check_job(&mut config, now);
+        let mut footprint = Footprint::default();
+        let job = check_job(&mut config, now, &mut footprint);
         let watching = check_watching(&mut config).unwrap_or_default();
-        Self { job: job.filter(|_| !config.has_errors()), watching, config }
+        Self { job: job.filter(|_| !config.has_errors()), watching, config, footprint }
     }
 }
 
 /// Goes on past every failure for as long as there is something left to check.
-fn check_job(config: &mut Config<'static>, now: Now) -> Option<Job> {
+fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) -> Option<Job> {
     set_clock(config, now);
     let section = config.job()?;
     if config.is_flat_job() {
-        return kudu_job::check(config, &section);
+        return kudu_job::check(config, &section).inspect(|job| *footprint = Footprint::of_flat_job(job));
     }
     let settings = config.parse::<JobConfig>(&section);
     let state = settings.as_ref().and_then(|settings| settings.state.as_ref()).map(Location::parse).transpose();
@@ -74,6 +78,7 @@ fn check_job(config: &mut Config<'static>, now: Now) -> Option<Job> {
         let key_is_pending = spec.key.is_empty() && source.as_ref().is_some_and(|source| source.discovers().keys);
         if spec.is_pattern() || key_is_pending {
             targets.check_entry(config, spec, key_is_pending);
+            targets.note_writers_of_entry(config, spec, &entries, key_is_pending);
             wanted.push(spec.clone());
         } else {
             let planned = targets.of_table(config, &spec.name, spec);
@@ -84,6 +89,7 @@ fn check_job(config: &mut Config<'static>, now: Now) -> Option<Job> {
     if entries.is_empty() {
         config.sink_names().iter().for_each(|sink| drop(config.sink(sink, "table")));
     }
+    *footprint = Footprint { state: state.clone().ok().flatten(), writers: targets.take_writers() };
 
     let source = source?;
     let mut problems = check_patterns(&entries, &*source);

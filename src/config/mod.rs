@@ -4,10 +4,16 @@ mod args;
 mod check;
 mod clock;
 mod cluster;
+mod footprint;
 mod job;
 pub(crate) mod kudu_job;
 mod targets;
 
 pub(crate) use anabranch_config_schema::Purpose;
 
-pub(crate) use self::{args::ConfigArgs, check::Watching, job::JobConfig};
+pub(crate) use self::{
+    args::ConfigArgs,
+    check::Watching,
+    footprint::{Footprint, Taken},
+    job::JobConfig,
+};

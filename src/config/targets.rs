@@ -14,7 +14,10 @@ use anabranch_core::{
     lock,
 };
 
-use super::JobConfig;
+use super::{
+    JobConfig,
+    footprint::{ANY_TABLE, Names, Writer},
+};
 use crate::connectors::SinkConnector;
 
 #[derive(Clone)]
@@ -25,7 +28,9 @@ pub(super) struct Targets {
     /// Absent if the source is in error.
     source_kind: Option<SourceKind>,
     /// The sink and the table that write to each target.
-    writers: HashMap<String, (String, String)>,
+    owners: HashMap<String, (String, String)>,
+    /// For the job's footprint.
+    writers: Vec<Writer>,
 }
 
 impl Targets {
@@ -38,14 +43,61 @@ impl Targets {
         let state = state.unwrap_or_else(|_| Location::parse(&FilePath("/".into())).ok());
         let (lanes, lease_term) =
             job.map_or((LaneConfig::default(), DEFAULT_LEASE_TERM), |job| (job.lanes, job.lease_term()));
-        Self { state, lanes, lease_term, source_kind: source.map(Source::kind), writers: HashMap::new() }
+        Self {
+            state,
+            lanes,
+            lease_term,
+            source_kind: source.map(Source::kind),
+            owners: HashMap::new(),
+            writers: Vec::new(),
+        }
     }
 
     /// The table's target in each sink. `entry` is its own name, or the pattern that it matches.
     pub(super) fn of_table(&mut self, config: &mut Config<'_>, entry: &str, table: &TableSpec) -> Option<Vec<Target>> {
         let sinks = config.sink_names();
         let targets: Vec<_> = sinks.iter().map(|sink| self.check(config, sink, entry, table, false)).collect();
+        for (sink_name, target) in sinks.into_iter().zip(&targets) {
+            let writer = |Target { sink, .. }| Writer { sink_name, table: table.name.clone(), names: None, sink };
+            self.writers.extend(target.clone().map(writer));
+        }
         targets.into_iter().collect()
+    }
+
+    /// Notes where the tables of an entry that [`Self::check_entry`] has checked will go. Reports nothing.
+    pub(super) fn note_writers_of_entry(
+        &mut self,
+        config: &Config<'_>,
+        entry: &TableSpec,
+        entries: &[Arc<TableSpec>],
+        key_is_pending: bool,
+    ) {
+        let (mut trial, mut config) = (self.clone(), config.clone());
+        for sink_name in config.sink_names() {
+            // Each is the table that is checked, what it is called in a message, and the names that it stands for.
+            let mut tables = vec![(entry.name.clone(), entry.name.clone(), None)];
+            if entry.is_pattern() {
+                let mut apart = config.unlisted_tables(&sink_name);
+                apart.retain(|name| matches_pattern(&entry.name, name));
+                tables = apart.iter().map(|name| (name.clone(), name.clone(), None)).collect();
+                let names = Names::of(entry, entries, apart, self.source_kind);
+                tables.push((ANY_TABLE.into(), entry.name.clone(), Some(names)));
+            }
+            for (name, table, names) in tables {
+                let spec = TableSpec { name, ..entry.clone() };
+                let target = trial.check(&mut config, &sink_name, &entry.name, &spec, key_is_pending);
+                self.writers.extend(target.map(|Target { sink, .. }| Writer {
+                    sink_name: sink_name.clone(),
+                    table,
+                    names,
+                    sink,
+                }));
+            }
+        }
+    }
+
+    pub(super) fn take_writers(&mut self) -> Vec<Writer> {
+        std::mem::take(&mut self.writers)
     }
 
     /// Checks what can be checked of an entry whose tables, or whose key, the source has yet to give.
@@ -85,7 +137,7 @@ impl Targets {
         let target = self.check_section(config, &section, entry, job)?;
         if !section.has_stand_ins() {
             let (place, writer) = (target.sink.target(), (sink.to_owned(), table.name.clone()));
-            let first = self.writers.entry(place.clone()).or_insert_with(|| writer.clone());
+            let first = self.owners.entry(place.clone()).or_insert_with(|| writer.clone());
             config.report(&section, (*first != writer).then(|| same_target(&place, entry, first, &writer)));
         }
         Some(Target { config: target.config.over(self.lanes), ..target })

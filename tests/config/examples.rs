@@ -186,8 +186,9 @@ fn an_independent_validator_agrees_on_changed_configs() {
     let files: Vec<_> = good.iter().chain(&bad).map(String::as_str).collect();
     assert_eq!(refused_by_schema(&job, &schema(&[]), &files), bad);
     let ours = json_list(&job.run("validate", &[&files[..], &["--each", "--format=json"]].concat()));
-    let mut ours: Vec<_> =
-        ours.iter().filter(|found| found["severity"] == "error").filter_map(|found| found["file"].as_str()).collect();
+    // The good configs are variants of one job, and so share its target.
+    let is_error = |found: &&Value| found["severity"] == "error" && found["code"] != "same-target";
+    let mut ours: Vec<_> = ours.iter().filter(is_error).filter_map(|found| found["file"].as_str()).collect();
     ours.dedup();
     assert_eq!(ours, bad);
 }

@@ -40,7 +40,7 @@ fn sarif_describes_each_rule_that_it_reports() {
 fn each_takes_every_file_as_a_job() {
     let job = Job::new(FILE_JOB);
     job.write("layer.yaml", "name: a");
-    job.write("other.yaml", FILE_JOB);
+    job.write("other.yaml", FILE_JOB.replace("./lake", "./other"));
     job.run("validate", &["layer.yaml", "other.yaml"]).assert_success();
     let found =
         json_list(&job.run("validate", &["layer.yaml", "other.yaml", "--each", "--format", "json"]).assert_code(2));

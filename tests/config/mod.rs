@@ -2,6 +2,7 @@
 
 mod advise;
 mod cluster;
+mod collisions;
 mod commands;
 mod diagnostics;
 mod examples;

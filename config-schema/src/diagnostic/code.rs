@@ -47,7 +47,8 @@ codes! {
         "The job has a date macro, or loads in one commit: a notice, and an error for `run` without `--once`.",
     IgnoredOption = "ignored-option": "A real option of another tool that is safe to ignore here.",
     UnsupportedOption = "unsupported-option": "A real option of another tool that cannot be honoured.",
-    SameTarget = "same-target": "Two sinks, or two tables of one sink, would write to the same place.",
+    SameTarget = "same-target":
+        "Two sinks, or two tables of one sink, would write to the same place. With `--each`, also two jobs, or two with one `name` and `state`.",
     BrokenRule = "broken-rule": "A connector cannot use a value, alone or together with others.",
     Sizing = "sizing": "A setting plainly contradicts a sizing rule.",
     ConnectionCheck = "connection-check": "`--connect` found that a source or sink cannot be used.",

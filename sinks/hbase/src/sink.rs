@@ -68,6 +68,10 @@ impl Sink for HBaseSink {
         format!("{}/{}", self.0.settings.access, self.0.settings.name)
     }
 
+    async fn cluster_id(&self) -> Result<Option<String>> {
+        self.0.cluster_id().await
+    }
+
     fn commit_policy(&self) -> CommitPolicy {
         let interval = Some(self.0.settings.commit_interval).filter(|interval| !interval.is_zero());
         CommitPolicy { interval, rows: None, all_or_nothing: false, is_atomic: false }

@@ -72,6 +72,11 @@ impl Sink for KuduSink {
         format!("kudu://{}/{}", self.0.cluster.client.masters(), self.0.name)
     }
 
+    async fn cluster_id(&self) -> Result<Option<String>> {
+        let id = self.0.cluster.client.cluster_id().await.map_err(from_kudu)?;
+        Ok(Some(id).filter(|id| !id.is_empty()))
+    }
+
     fn commit_policy(&self) -> CommitPolicy {
         CommitPolicy::every(self.0.commit_interval)
     }
