@@ -33,6 +33,7 @@ need postgresql "PostgreSQL's server programs" compgen -G '/usr/lib/postgresql/*
 need krb5-kdc "MIT Kerberos' KDC (krb5kdc)" env PATH="$PATH:/usr/sbin" which krb5kdc
 need krb5-admin-server "kadmin.local" env PATH="$PATH:/usr/sbin" which kadmin.local
 need krb5-user "kinit" command -v kinit
+need faketime "libfaketime, for a wrong clock" compgen -G '/usr/lib/*/faketime/libfaketimeMT.so.1'
 need util-linux "flock and setsid" hash flock setsid
 need bsdutils "script" command -v script
 need chromium "Chromium (chromium)" command -v chromium

@@ -1,6 +1,7 @@
 //! The Hudi sink, through the real binary.
 
 mod beside_spark;
+mod clock;
 mod clouds;
 mod hdfs;
 mod metastore;

@@ -78,6 +78,51 @@ fn the_operations_and_modes_that_replace() {
 }
 
 #[test]
+fn an_overwrite_stops_at_a_key_that_a_partition_which_stays_has_too() {
+    const OVERWRITE: &str = "write-mode=INSERT_OVERWRITE";
+    let moved = row(3, "a", 1);
+    let stops = |lake: &Lake| {
+        lake.run_with(&[OVERWRITE]).assert_error(&["the key \"3\"", "the partition \"b\"", "key-scope: partition"]);
+        assert_eq!(lake.ids(), [1, 2, 3]);
+    };
+    on_each_type(std::slice::from_ref(&moved), |lake| {
+        stops(lake);
+        lake.run_with(&[OVERWRITE, "key-scope=partition"]).assert_success();
+        assert_eq!(lake.rows(), [moved.clone(), row(3, "b", 0)]);
+        lake.run_with(&["key-scope=table"]).assert_error(&["the table has partition"]);
+    });
+    on_each_type(std::slice::from_ref(&moved), |lake| {
+        stops(lake);
+        lake.add(&[row(4, "b", 1)]);
+        lake.run_with(&[OVERWRITE]).assert_success();
+        assert_eq!(lake.rows(), [moved.clone(), row(4, "b", 1)]);
+    });
+}
+
+/// A table in which keys with duplicates have been changed, and its rows.
+pub(super) fn table_with_changed_duplicates() -> (Lake, Vec<Value>) {
+    let lake = Lake::from_files("json", "", "hoodie.bucket.index.num.buckets: 1, compaction.delta_commits: 0");
+    let load = |operation: &str, rows: &[Value]| {
+        lake.add(rows);
+        lake.run_with(&[&format!("{OPERATION}={operation}")]).assert_success();
+        lake.data_files().iter().filter(|name| name.contains(".log.")).count()
+    };
+    load("upsert", &[1, 2, 3].map(|id| row(id, "a", 0)));
+    load("bulk_insert", &[1, 2].map(|id| row(id, "a", 1)));
+    assert_eq!(load("upsert", &[row(3, "a", 2)]), 1, "a key without duplicates goes to a log");
+    assert_eq!(load("upsert", &[row(1, "a", 2)]), 1);
+    assert_eq!(load("delete", &[json!({"id": 2})]), 1);
+    assert_eq!(load("upsert", &[row(1, "a", 3)]), 2, "the key has no duplicates any more");
+    (lake, vec![row(1, "a", 3), row(3, "a", 2)])
+}
+
+#[test]
+fn a_change_to_a_key_with_duplicates_goes_to_a_new_base_file() {
+    let (lake, expected) = table_with_changed_duplicates();
+    assert_eq!(lake.rows(), expected);
+}
+
+#[test]
 fn delete_partitions_needs_no_key_and_leaves_the_usual_jobs_position() {
     for key in ["[]", "id"] {
         let sink = "hoodie.datasource.write.partitionpath.field: month, hoodie.datasource.write.precombine.field: id";

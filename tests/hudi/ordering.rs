@@ -56,6 +56,19 @@ pub(super) fn table_rewritten_under_a_plan() -> (Lake, Vec<Value>) {
     (lake, vec![row(1, "a", 5), row(2, "a", 5)])
 }
 
+/// A table whose logs since a pending plan have copies, which Spark applies as well, and its rows.
+pub(super) fn table_with_late_changes_under_a_plan() -> (Lake, Vec<Value>) {
+    let lake = Lake::from_files("debezium-json", "", &format!("{ORDERED}, hoodie.bucket.index.num.buckets: 1"));
+    lake.load(&[1, 2, 3].map(|id| upsert(row(id, "a", 10))));
+    lake.add(&[upsert(row(1, "a", 11))]);
+    lake.run_with(&["compaction.delta_commits=2"]).assert_success();
+    lake.load(&[upsert(row(1, "a", 12)), delete(row(2, "a", 20)), upsert(row(3, "a", 12))]);
+    lake.load(&[delete(row(1, "a", 20)), upsert(row(2, "a", 25)), delete(json!({"id": 3}))]);
+    lake.load(&[upsert(row(1, "a", 15)), upsert(row(3, "a", 12))]);
+    assert_eq!((lake.instants(".compaction.requested").len(), lake.instants(".commit").len()), (1, 0));
+    (lake, vec![row(2, "a", 25), row(3, "a", 12)])
+}
+
 #[test]
 fn late_changes_lose() {
     for sink in ["", BY_DAY, "hoodie.write.table.version: 9"] {
@@ -73,13 +86,17 @@ fn a_late_change_does_not_move_a_row_and_a_delete_may_come_before_its_row() {
 }
 
 #[test]
-fn compaction_forgets_deletes() {
+fn a_delete_outlasts_its_compaction() {
     let lake = Lake::from_files("debezium-json", "", ORDERED);
     lake.load(&[upsert(row(1, "a", 10))]);
     lake.add(&[delete(row(1, "a", 20))]);
     lake.run_with(&["compaction.delta_commits=2", "compaction.mode=synchronous"]).assert_success();
-    lake.load(&[upsert(row(1, "a", 15))]);
-    assert_eq!(lake.rows(), [row(1, "a", 15)]);
+    // Kafka's tombstone.
+    lake.load(&[delete(json!({"id": 1}))]);
+    let log = lake.load(&[upsert(row(1, "a", 15))]).stderr;
+    assert!(lake.rows().is_empty() && log.contains("1 rows lost to deletes"), "{log}");
+    lake.load(&[upsert(row(1, "a", 20))]);
+    assert_eq!(lake.rows(), [row(1, "a", 20)]);
 }
 
 #[test]

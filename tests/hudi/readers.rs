@@ -6,7 +6,8 @@ use serde_json::{Value, json};
 
 use super::{
     BY_DAY, EAGER_SERVICES,
-    ordering::{table_rewritten_under_a_plan, table_with_late_changes},
+    operations::table_with_changed_duplicates,
+    ordering::{table_rewritten_under_a_plan, table_with_late_changes, table_with_late_changes_under_a_plan},
     row,
 };
 use crate::support::{
@@ -149,8 +150,7 @@ fn every_reader_gives_the_models_rows() {
         ),
         ("a look-up index", history("", &format!("{serviced}, index.type: SIMPLE"), 8, &[]), None),
         ("a pending plan in version 9", history("", levels, 7, &["hoodie.write.table.version=9"]), None),
-        // Last, since hudi-rs misses the logs of a pending compaction in version 6.
-        ("a pending plan", history("", levels, 7, &[]), None),
+        ("a pending plan", history("", levels, 8, &[]), None),
     ];
     for (name, history, _) in &histories[1..3] {
         assert!(
@@ -170,6 +170,8 @@ fn every_reader_gives_the_models_rows() {
         ("short-lived rows in version 9", short_lived_rows("hoodie.write.table.version: 9")),
         ("short-lived rows under copy-on-write", short_lived_rows("table.type: COPY_ON_WRITE")),
         ("a rewrite under a plan", table_rewritten_under_a_plan()),
+        ("late changes under a plan", table_with_late_changes_under_a_plan()),
+        ("changed duplicates", table_with_changed_duplicates()),
         ("an overwrite", (overwritten, vec![row(2, "b", 0), row(3, "a", 1)])),
     ];
 
@@ -179,7 +181,7 @@ fn every_reader_gives_the_models_rows() {
     for (name, lake, rows) in &snapshots[1..] {
         assert_same(lake.rows(), rows, &format!("read of {name}"));
     }
-    let tables: Vec<_> = snapshots[..snapshots.len() - 1].iter().map(|(_, lake, _)| lake.table()).collect();
+    let tables: Vec<_> = snapshots.iter().map(|(_, lake, _)| lake.table()).collect();
     for ((name, _, rows), found) in snapshots.iter().zip(hudi_rs::read(&tables)) {
         assert_same(
             found.unwrap_or_else(|error| panic!("hudi-rs, {name}: {error}")),

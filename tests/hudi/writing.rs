@@ -71,9 +71,9 @@ fn a_full_buffer_writes_files_into_the_open_commit() {
         assert_same(lake.rows(), &orders::table(30_000, 3), "read");
         lake.data_files().len()
     };
-    // Each bucket has a base file, and a log with the rows that came and went.
-    assert_eq!(files_with(&[]), 8);
-    assert!(files_with(&["--set=memory-limit=16mb"]) > 8);
+    // Each bucket has a base file, and the rows that came and went are in none.
+    assert_eq!(files_with(&[]), 4);
+    assert!(files_with(&["--set=memory-limit=16mb"]) > 4);
     assert_eq!(files_with(&["--set=memory-limit=16mb", "--set=sinks.lake.table.type=COPY_ON_WRITE"]), 4);
 }
 
@@ -236,6 +236,20 @@ fn with_a_key_per_partition_a_change_touches_only_its_own() {
     lake.write("table/.hoodie/hoodie.properties", foreign.join("\n"));
     lake.write(CONFIG, std::fs::read_to_string(lake.path(CONFIG)).unwrap().replace("key-scope: partition,", ""));
     lake.run_once().assert_error(&["is in several partitions", "key-scope: partition"]);
+}
+
+#[test]
+fn a_partition_value_that_would_read_as_null_is_a_bad_record_unless_it_is_allowed() {
+    for value in ["", "__HIVE_DEFAULT_PARTITION__"] {
+        let lake = Lake::from_files("debezium-json", "", BY_DAY);
+        lake.add(&[upsert(row(1, "a", 1)), upsert(json!({"id": 2, "day": null})), upsert(row(3, value, 1))]);
+        lake.run_once().assert_error(&["line 3", "column `day`", "as null", "allow-empty-partition-values: true"]);
+        assert_eq!(lake.ids(), [1, 2]);
+        lake.run_with(&["allow-empty-partition-values=true"]).assert_success();
+        assert_eq!(lake.rows()[2], row(3, value, 1));
+        lake.load(&[delete(row(3, value, 1))]);
+        assert_eq!(lake.ids(), [1, 2]);
+    }
 }
 
 #[test]

@@ -29,6 +29,12 @@ pub struct HudiConfig {
     #[serde(rename = "create-table", default = "yes")]
     pub(crate) create_table: bool,
 
+    /// Another table's folder. While this table has no commit, it is first given that one's rows and position, on a
+    /// timeline that starts now.
+    #[serde(rename = "copy-from")]
+    #[schemars(example = &"./old-lake/${table}")]
+    pub(crate) copy_from: Option<FilePath>,
+
     /// How changes are stored.
     #[serde(rename = "table.type")]
     #[schemars(extend("default" = "MERGE_ON_READ"))]
@@ -60,12 +66,17 @@ pub struct HudiConfig {
     #[schemars(extend("default" = true))]
     pub(crate) url_encode: Option<bool>,
 
+    /// Stores a row whose partition value is the empty string, in the folder of null. Hudi 1.2 then reads the value
+    /// as null. If false, such a row is a bad record.
+    #[serde(rename = "allow-empty-partition-values", default)]
+    pub(crate) allows_empty_partition_values: bool,
+
     /// Whether a row's partition value may change.
     #[serde(rename = "partition-changes", default)]
     #[schemars(extend("default" = "lookup"))]
     pub(crate) partition_changes: PartitionChanges,
 
-    /// Where a key is unique.
+    /// Where a key is unique. An existing table can go from `table` to `partition`, but not back.
     #[serde(rename = "key-scope")]
     #[schemars(extend("default" = "table"))]
     pub(crate) key_scope: Option<KeyScope>,

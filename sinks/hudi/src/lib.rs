@@ -3,6 +3,7 @@
 //! `format` knows bytes and names, `table` what a table holds, `write` how changes become a commit, and `services`
 //! the upkeep. All four block; `sink` is async. `sync` registers the table in the Hive metastore.
 
+mod clock;
 mod config;
 mod foreign_options;
 mod format;

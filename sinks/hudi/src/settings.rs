@@ -18,10 +18,11 @@ use crate::{
     table::definition::Definition,
 };
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Settings {
     pub(crate) config: HudiConfig,
     pub(crate) location: Location,
+    pub(crate) copy_from: Option<Location>,
     pub(crate) table: Arc<TableSpec>,
     pub(crate) partition_fields: Option<Vec<String>>,
     pub(crate) hash_fields: Option<Vec<String>>,
@@ -106,8 +107,17 @@ impl Settings {
         let location = location?.with_login(&config.login, problems);
         let sync = SyncSettings::check(&config, &job.table.name, location.login(), problems);
         problems.extend(location.unused_login("path").filter(|_| sync.is_none()));
+        let copy_from = config.copy_from.as_ref().and_then(|path| match Location::parse(path) {
+            // The login's problems have been reported for `path`.
+            Ok(original) => Some(original.with_login(&config.login, &mut Vec::new())),
+            Err(why) => {
+                problems.push(Problem::error("copy-from", why));
+                None
+            }
+        });
         let settings = Self {
             location,
+            copy_from,
             sync,
             table: job.table.clone(),
             lease_term: job.lease_term,

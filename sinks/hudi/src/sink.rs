@@ -14,7 +14,7 @@ use crate::{
     sync::{self, Syncer},
     table::{Table, read},
     turns::in_turn,
-    write::{TableWriter, open},
+    write::{TableWriter, copy, open},
 };
 
 pub(crate) struct HudiSink {
@@ -32,6 +32,13 @@ impl HudiSink {
     ) -> Result<T> {
         let (storage, settings) = (Storage::new(&self.settings.location)?, self.settings.clone());
         blocking(move || work(storage, settings)).await
+    }
+
+    /// Returns whether `copy-from` has filled the table just now.
+    async fn copy(&self, context: &OpenContext) -> Result<bool> {
+        let Some(original) = &self.settings.copy_from else { return Ok(false) };
+        let (original, memory_bytes) = (Storage::new(original)?, context.memory_bytes);
+        self.with_storage(move |storage, settings| copy::run(&storage, &original, &settings, memory_bytes)).await
     }
 }
 
@@ -83,6 +90,7 @@ impl Sink for HudiSink {
     }
 
     async fn open(&self, context: &OpenContext) -> Result<Opened> {
+        self.copy(context).await?;
         let (storage, settings, context) =
             (Storage::new(&self.settings.location)?, self.settings.clone(), context.clone());
         let (synced, is_bounded) = (settings.sync.is_some().then(|| storage.clone()), context.bounded);
@@ -92,9 +100,10 @@ impl Sink for HudiSink {
         Ok(Opened::new(HudiWriter { writer: Some(Box::new(writer)), syncer }, position, schema))
     }
 
-    async fn create(&self, _context: &OpenContext) -> Result<bool> {
-        self.with_storage(|storage, settings| {
-            let is_new = open::create(&storage, &settings)?;
+    async fn create(&self, context: &OpenContext) -> Result<bool> {
+        let is_copied = self.copy(context).await?;
+        self.with_storage(move |storage, settings| {
+            let is_new = is_copied || open::create(&storage, &settings)?;
             sync::sync(&storage, &settings, None).map(|_| is_new)
         })
         .await

@@ -13,6 +13,12 @@ const EMPTY: &str = "__empty__";
 const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
 const MAX_FOLDER_NAME_BYTES: usize = 255;
 
+/// Whether a value that is not null would get the folder of null.
+#[inline]
+pub(crate) fn passes_for_null(partition_value: &str) -> bool {
+    matches!(partition_value, "" | DEFAULT_PARTITION)
+}
+
 /// Spark parses partition folders back into values, which works only for these types.
 pub(crate) fn check_partition_type(data_type: &DataType) -> Result<(), String> {
     match data_type {

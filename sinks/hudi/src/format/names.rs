@@ -38,6 +38,14 @@ pub(crate) fn log(file_id: &str, instant: &str, version: u32, written_at: &str) 
     format!(".{file_id}_{instant}.log.{version}_0-0-{token}")
 }
 
+/// Whether we would have given this name to a file of the write at `instant`, and to no other write's.
+pub(crate) fn is_of_our_write(name: &str, instant: &str) -> bool {
+    FileName::parse(name).is_some_and(|parsed| match parsed.log_version {
+        Some(version) => name == log(parsed.file_id, parsed.instant, version, instant),
+        None => parsed.instant == instant && name.contains("_0-0-"),
+    })
+}
+
 pub(crate) fn new_file_id(bucket: Option<u32>) -> String {
     let id = uuid::Uuid::new_v4().to_string();
     match bucket {

@@ -9,7 +9,11 @@ use anabranch_core::{
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
 
+use crate::clock;
+
 const MAX_LISTINGS: usize = 20;
+/// Java's writers make instants in their own time zone, which is at most 14 hours ahead.
+const LARGEST_SOUND_LEAD: SignedDuration = SignedDuration::from_hours(15);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum State {
@@ -26,6 +30,8 @@ pub(crate) struct Instant {
     pub(crate) files: BTreeMap<State, (String, String)>,
     /// Comparable among the instants of one timeline. Version 6 records none, so there it is the file's time.
     pub(crate) completion: Option<String>,
+    /// Further files that say it has completed, from a process that had lost its lease.
+    doubles: Vec<String>,
 }
 
 impl Instant {
@@ -107,12 +113,18 @@ impl Timeline {
             };
             let instant = instants.entry((time.to_owned(), family(action).to_owned())).or_default();
             instant.time = time.to_owned();
-            instant.files.insert(state, (action.to_owned(), file.name.clone()));
+            let replaced = instant.files.insert(state, (action.to_owned(), file.name.clone()));
+            instant.doubles.extend(replaced.filter(|_| state == State::Completed).map(|(_, name)| name));
             if state == State::Completed {
                 instant.completion = Some(completion.map_or_else(|| format_time(file.modified), str::to_owned));
             }
         }
         Ok(instants.into_values().collect())
+    }
+
+    /// Whether its completions are the times of files.
+    pub(crate) fn has_file_times(&self) -> bool {
+        self.version < 8
     }
 
     pub(crate) fn writes(&self) -> impl DoubleEndedIterator<Item = &Instant> {
@@ -180,7 +192,7 @@ impl Timeline {
         let recorded = self.instants.iter().filter(|_| self.version >= 8).flat_map(|instant| &instant.completion);
         let newest = self.instants.iter().map(|instant| &instant.time).chain(recorded).max();
         let after = newest.and_then(|time| parse_time(time)).map_or(0, |time| time.as_millisecond() + 1);
-        let earliest = Timestamp::now().as_millisecond().max(after);
+        let earliest = clock::now(&self.storage)?.as_millisecond().max(after);
         let time = Timestamp::from_millisecond(earliest + (earliest + minter as i64) % 2);
         time.map(format_time).map_err(Error::internal)
     }
@@ -237,9 +249,23 @@ impl Timeline {
 
     pub(crate) fn delete(&self, instant: &Instant, state: State) -> Result<()> {
         let Some((_, name)) = instant.files.get(&state) else { return Ok(()) };
-        self.storage.delete(&self.path(&format!(".{name}.crc")))?;
-        self.storage.delete(&self.path(name))
+        for name in instant.doubles.iter().filter(|_| state == State::Completed).chain([name]) {
+            self.storage.delete(&self.path(&format!(".{name}.crc")))?;
+            self.storage.delete(&self.path(name))?;
+        }
+        Ok(())
     }
+
+    /// Removes the files of the write at `time`, even under a lease that has run out.
+    pub(crate) fn take_back(&self, time: &str) -> Result<()> {
+        let mut files = self.write_at(time).into_iter().flat_map(|write| write.files.values().rev());
+        files.try_for_each(|(_, name)| self.storage.take_back(&self.path(name)))
+    }
+}
+
+/// Whether a time on a timeline is further ahead of this machine's clock than a time zone explains.
+pub(crate) fn is_ahead(time: &str) -> bool {
+    parse_time(time).is_some_and(|time| time.duration_since(Timestamp::now()) > LARGEST_SOUND_LEAD)
 }
 
 fn format_time(time: Timestamp) -> String {

@@ -3,7 +3,7 @@
 use anabranch_core::Result;
 use serde_json::{Value, json};
 
-use super::{Services, clean::Horizon, history};
+use super::{Services, clean::Horizon, history, rollback};
 use crate::{
     format::{
         log, metadata, records,
@@ -20,7 +20,9 @@ const EXTENDED_BELOW_BYTES: u64 = 4 << 20;
 impl Services {
     /// Returns the number of instants that were archived. Cleaning must just have run.
     pub(super) fn archive(&self, timeline: &Timeline) -> Result<usize> {
-        let Some(first_kept) = self.first_kept(timeline) else { return Ok(0) };
+        let first_kept = self.first_kept(timeline);
+        rollback::remove_late_files(&self.table, timeline, first_kept)?;
+        let Some(first_kept) = first_kept else { return Ok(0) };
         let old: Vec<_> = timeline.instants.iter().take_while(|instant| *instant.time < *first_kept).collect();
         if old.is_empty() {
             return Ok(0);

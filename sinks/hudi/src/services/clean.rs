@@ -12,7 +12,7 @@ use crate::{
         metadata,
         names::FileName,
         records,
-        timeline::{Instant, Minter, State, Timeline},
+        timeline::{self, Instant, Minter, State, Timeline},
     },
     table::{
         Snapshot, deleted_rows,
@@ -59,7 +59,10 @@ impl<'a> Horizon<'a> {
     pub(super) fn has_passed(&self, time: &str) -> bool {
         let open = self.timeline.first_open_write().map(|open| &open.time);
         let limit = self.earliest.completion.iter().chain(open).min();
-        let completed_before = |instant: &Instant| instant.is_completed() && instant.completion.as_ref() <= limit;
+        // In version 6 it is a file's time. One from a wrong clock would hold up cleaning until that time has come.
+        let is_wrong = |completion: &str| self.timeline.has_file_times() && timeline::is_ahead(completion);
+        let completed_before =
+            |instant: &Instant| instant.completion.as_ref().is_some_and(|end| Some(end) <= limit || is_wrong(end));
         *time < *self.earliest.time && self.timeline.write_at(time).is_none_or(completed_before)
     }
 

@@ -51,6 +51,10 @@ pub(crate) fn operation((partition, file_id): &GroupId, files: &Slice) -> Compac
     }
 }
 
+fn output_name(operation: &CompactionOperation, plan: &Instant) -> String {
+    names::base(&operation.file_id, 0, &plan.time)
+}
+
 impl Services {
     /// Returns the number of file groups.
     pub(super) fn compact(&self, plan: &Instant) -> Result<usize> {
@@ -61,7 +65,8 @@ impl Services {
             self.remove_failed_attempt(plan, &operations)?;
         }
         timeline.start(plan, Vec::new(), Minter::Services)?;
-        let name_of = |operation: &CompactionOperation| names::base(&operation.file_id, 0, &plan.time);
+        self.confirm(plan)?;
+        let name_of = |operation: &CompactionOperation| output_name(operation, plan);
         let paths: Vec<_> = operations.iter().map(|op| join(&op.partition_path, &name_of(op))).collect();
         markers::write(storage, table.definition.version, &plan.time, 0, &paths)?;
 
@@ -88,8 +93,21 @@ impl Services {
             metadata.encode(table.definition.version)?,
             Minter::Services,
         )?;
+        self.confirm(plan)?;
         storage.delete_folder(&markers::folder(&plan.time))?;
         Ok(operations.len())
+    }
+
+    /// To be called after adding to the timeline. If the lease ran out meanwhile, a successor may have run the plan and
+    /// archived it. Our file is then the timeline's first, and hides the commits that were archived after it.
+    fn confirm(&self, plan: &Instant) -> Result<()> {
+        let Err(lapse) = self.table.storage.check_lease() else { return Ok(()) };
+        let timeline = self.table.timeline()?;
+        let is_stray = |first: &Instant| first.time == plan.time && !first.files.contains_key(&State::Requested);
+        if timeline.writes().next().is_some_and(is_stray) {
+            timeline.take_back(&plan.time)?;
+        }
+        Err(lapse)
     }
 
     fn files_of(&self, operation: &CompactionOperation) -> Result<Slice> {
@@ -111,15 +129,22 @@ impl Services {
         })
     }
 
-    /// The plan stays, since newer logs already bear its instant.
+    /// The plan stays, since newer logs already bear its instant. So do the files that this attempt will replace: a
+    /// delete that came late would hit those of a successor.
     fn remove_failed_attempt(&self, plan: &Instant, operations: &[CompactionOperation]) -> Result<()> {
         let storage = &self.table.storage;
         let is_output = |name: &str| {
             FileName::parse(name).is_some_and(|name| name.instant == plan.time && name.log_version.is_none())
         };
+        let replaced: BTreeSet<_> = operations.iter().map(|operation| output_name(operation, plan)).collect();
         for partition in operations.iter().map(|operation| &operation.partition_path).collect::<BTreeSet<_>>() {
             storage.delete_unfinished(partition, is_output)?;
-            for file in storage.list(partition)?.files.iter().filter(|file| is_output(&file.name)) {
+            for file in storage
+                .list(partition)?
+                .files
+                .iter()
+                .filter(|file| is_output(&file.name) && !replaced.contains(&file.name))
+            {
                 super::delete_data_file(storage, &join(partition, &file.name))?;
             }
         }

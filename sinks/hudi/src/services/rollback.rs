@@ -8,13 +8,14 @@ use serde_json::json;
 
 use super::history;
 use crate::{
+    config::TableType,
     format::{
         metadata::{self, Commit},
-        names::FileName,
+        names::{self, FileName},
         records,
         timeline::{Instant, Minter, State, Timeline},
     },
-    table::{Table, deleted_rows},
+    table::{Table, deleted_rows, tombstones},
     write::markers,
 };
 
@@ -121,7 +122,28 @@ pub(crate) fn run(table: &Table, timeline: &mut Timeline, part: Option<&Part>) -
             storage.delete_folder(&markers::folder(&instant))?;
         }
     }
+    tombstones::remove_uncommitted(table, timeline)?;
     deleted_rows::remove(storage, |instant| !timeline.is_committed(instant))
+}
+
+/// Deletes once more the files of the undone writes that are older than the timeline, or will be once it starts at
+/// `first_kept`. A writer that stood still may have sent one after the rollback, and died before it could take it back.
+pub(super) fn remove_late_files(table: &Table, timeline: &Timeline, first_kept: Option<&str>) -> Result<()> {
+    let start = first_kept.max(timeline.writes().next().map(|first| first.time.as_str()));
+    let rollbacks = timeline.instants.iter().filter(|instant| instant.action() == "rollback" && instant.is_completed());
+    for rollback in rollbacks.filter(|rollback| Some(rollback.time.as_str()) < start) {
+        let Plan { target, requests } = metadata::read(timeline, rollback, State::Requested)?;
+        // A compaction is run again under the same instant.
+        let is_compaction = target.action == "compaction"
+            || (target.action == "commit" && table.definition.table_type == TableType::MergeOnRead);
+        for Request { partition_path, files_to_be_deleted, .. } in requests.iter().filter(|_| !is_compaction) {
+            let files = files_to_be_deleted.iter().filter_map(|path| path.rsplit('/').next());
+            for name in files.filter(|name| names::is_of_our_write(name, &target.commit_time)) {
+                table.storage.delete(&join(partition_path, name))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// A worker that stood still may add a plan after the write's own worker has completed it.

@@ -8,7 +8,7 @@ use crate::{
         keys::{Buckets, Partitioning},
         properties::Properties,
     },
-    settings::Settings,
+    settings::{Action, Settings},
 };
 
 pub(crate) const VERSION: &str = "hoodie.table.version";
@@ -30,6 +30,7 @@ const HASH_FIELDS: &str = "hoodie.bucket.index.hash.field";
 const BUCKET_HASH: &str = "anabranch.bucket-hash";
 const KEY_PER_PARTITION: &str = "anabranch.key-per-partition";
 const NAMES_IN_KEY: &str = "anabranch.names-in-key";
+const UNIQUE_KEYS: &str = "anabranch.unique-keys";
 /// The version of all that we add to a table. Its presence says that the index settings are recorded.
 const FORMAT: &str = "anabranch.format.version";
 
@@ -49,6 +50,8 @@ pub(crate) struct Definition {
     pub(crate) names_in_key: bool,
     /// Whether one key may have a row in each partition.
     pub(crate) key_per_partition: bool,
+    /// Only writers that keep keys unique have written the table, so no file has a key twice.
+    pub(crate) has_unique_keys: bool,
     pub(crate) partitioning: Partitioning,
     pub(crate) ordering: Option<String>,
     /// Whether readers let the ordering value decide, rather than the later write.
@@ -73,6 +76,7 @@ impl Definition {
             version: config.version.unwrap_or(6),
             key: key.clone(),
             key_per_partition: config.key_scope == Some(KeyScope::Partition),
+            has_unique_keys: settings.action != Action::Append,
             names_in_key: key.len() > 1 || names_single_key,
             partitioning: Partitioning {
                 fields,
@@ -115,9 +119,10 @@ impl Definition {
                 _ => TableType::CopyOnWrite,
             },
             version,
-            key_per_partition: properties
-                .flag(KEY_PER_PARTITION)
-                .unwrap_or(settings.config.key_scope == Some(KeyScope::Partition)),
+            key_per_partition: properties.flag(KEY_PER_PARTITION) == Some(true)
+                // Keys that are unique in the table are so in each partition too.
+                || settings.config.key_scope == Some(KeyScope::Partition),
+            has_unique_keys: properties.flag(UNIQUE_KEYS) == Some(true),
             names_in_key: properties.flag(NAMES_IN_KEY).unwrap_or(key.len() > 1),
             partitioning: Partitioning {
                 fields,
@@ -239,6 +244,10 @@ impl Definition {
 
     pub(crate) fn record_index(&self, properties: &mut Properties) {
         properties.set(FORMAT, 1).set(NAMES_IN_KEY, self.names_in_key).set(KEY_PER_PARTITION, self.key_per_partition);
+        match self.has_unique_keys {
+            true => drop(properties.set(UNIQUE_KEYS, true)),
+            false => properties.remove(UNIQUE_KEYS),
+        }
         if self.buckets.is_some() || properties.get(INDEX_TYPE).is_none() {
             properties.set(INDEX_TYPE, index_name(self.buckets.is_some()));
         }

@@ -1,6 +1,6 @@
-//! Rows that one commit both wrote and deleted in a file group that it rewrote, so that no slice has them.
+//! Rows that one commit wrote and then gave another key, in a file group that it rewrote, so that no slice has them.
 //!
-//! A change of key may need their values later. Each file is named like the base file that lacks its rows, and is
+//! The new key may need their values later. Each file is named like the base file that lacks its rows, and is
 //! cleaned with the slices before that one.
 
 use anabranch_core::{
@@ -35,8 +35,5 @@ pub(crate) fn blocks(table: &Table, timeline: &Timeline, wanted: impl Fn(&str) -
 
 /// Removes the files whose instants are `obsolete`.
 pub(crate) fn remove(storage: &Storage, obsolete: impl Fn(&str) -> bool) -> Result<()> {
-    let is_obsolete = |name: &str| FileName::parse(name).is_some_and(|name| obsolete(name.instant));
-    storage.delete_unfinished(FOLDER, is_obsolete)?;
-    let files = storage.list(FOLDER)?.files;
-    files.iter().filter(|file| is_obsolete(&file.name)).try_for_each(|file| storage.delete(&path(&file.name)))
+    super::remove_files(storage, FOLDER, obsolete)
 }

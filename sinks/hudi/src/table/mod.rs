@@ -7,16 +7,21 @@ pub(crate) mod deleted_rows;
 pub(crate) mod merge;
 pub(crate) mod read;
 pub(crate) mod takeover;
+pub(crate) mod tombstones;
 pub(crate) mod view;
 
 use std::collections::HashMap;
 
-use anabranch_core::{Error, Result, storage::Storage};
+use anabranch_core::{
+    Error, Result,
+    storage::{Storage, join},
+};
 
 use self::definition::Definition;
 use crate::{
     format::{
         metadata::{self, CompactionPlan, SCHEMA_KEY},
+        names::FileName,
         properties::Properties,
         schema::TableSchema,
         timeline::{Instant, State, Timeline},
@@ -107,6 +112,14 @@ impl Snapshot {
         }
         Ok(Self { timeline, replaced, compacting })
     }
+}
+
+/// Removes the files with `obsolete` instants from a folder of our own.
+fn remove_files(storage: &Storage, folder: &str, obsolete: impl Fn(&str) -> bool) -> Result<()> {
+    let is_obsolete = |name: &str| FileName::parse(name).is_some_and(|name| obsolete(name.instant));
+    storage.delete_unfinished(folder, is_obsolete)?;
+    let files = storage.list(folder)?.files;
+    files.iter().filter(|file| is_obsolete(&file.name)).try_for_each(|file| storage.delete(&join(folder, &file.name)))
 }
 
 pub(crate) fn plan_of(timeline: &Timeline, compaction: &Instant) -> Result<CompactionPlan> {

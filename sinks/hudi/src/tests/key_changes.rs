@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::Op;
+use anabranch_core::{ChangeBatch, Op, storage::join};
 use fastrand::Rng;
 use serde_json::json;
 
@@ -51,7 +51,7 @@ fn a_new_key_gets_the_last_values_of_its_deleted_row() {
 }
 
 #[test]
-fn deleted_rows_are_kept_only_until_their_commit_is_cleaned() {
+fn moved_rows_are_kept_only_until_their_commit_is_cleaned() {
     let fixture = Fixture::new(json!({"table.type": "COPY_ON_WRITE", "hoodie.cleaner.commits.retained": 2}));
     let (mut writer, _) = fixture.open(json!({}), 1 << 20, no_faults()).unwrap();
     let row = |id| Row { id, day: "a".into(), rank: 1, text: Some("text".into()) };
@@ -61,5 +61,36 @@ fn deleted_rows_are_kept_only_until_their_commit_is_cleaned() {
         writer.commit(&position(id as u64)).unwrap();
         let files = std::fs::read_dir(fixture.folder.path().join(".hoodie/.anabranch/deleted")).unwrap();
         assert_eq!(files.count(), kept, "commit {id}");
+    }
+}
+
+#[test]
+fn no_file_gets_the_values_of_a_row_that_is_deleted_for_good_before_its_commit() {
+    for (table_type, flushes) in [("MERGE_ON_READ", false), ("COPY_ON_WRITE", false), ("COPY_ON_WRITE", true)] {
+        let fixture = Fixture::new(json!({
+            "table.type": table_type, "hoodie.parquet.compression.codec": "uncompressed",
+            "hoodie.bucket.index.num.buckets": 1,
+        }));
+        let (mut writer, _) = fixture.open(json!({}), 1 << 20, no_faults()).unwrap();
+        let row = |id, text: &str| Row { id, day: "a".into(), rank: 1, text: Some(text.into()) };
+        // The first commit makes the file group.
+        for offset in 1..=2 {
+            let rows = [row(0, "stays"), row(1, "private"), row(2, "goes on")];
+            writer.write(batch(&rows.map(|row| (Op::Upsert, row)))).unwrap();
+            if flushes {
+                writer.flush().unwrap();
+            }
+            let deletes = batch(&[1, 2, 2].map(|id| (Op::Delete, row(id, ""))));
+            writer.write(ChangeBatch { moved: vec![1], ..deletes }).unwrap();
+            writer.commit(&position(offset)).unwrap();
+        }
+        let storage = fixture.storage(no_faults());
+        let files_with = |text: &str| {
+            let files = ["", ".hoodie/.anabranch/deleted"].into_iter().flat_map(|folder| {
+                storage.list(folder).unwrap().files.into_iter().map(move |file| join(folder, &file.name))
+            });
+            files.filter(|path| String::from_utf8_lossy(&storage.get(path).unwrap()).contains(text)).count()
+        };
+        assert_eq!([files_with("private"), files_with("goes on")], [0, 2], "{table_type}, {flushes}");
     }
 }

@@ -66,7 +66,7 @@ struct Run {
 }
 
 impl Run {
-    /// A change, after applying it to `model`. Deletes carry no rank that could lose later, since compaction forgets it.
+    /// A change, after applying it to `model`. Deletes carry no rank.
     fn change(&mut self, model: &mut Model, operation: &str) -> (Op, Row) {
         let random = &mut self.random;
         let (id, day) = (random.i64(0..24), pick(random, &["a", "b", "c"]).to_owned());

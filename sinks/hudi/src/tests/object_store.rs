@@ -2,9 +2,9 @@
 
 use std::sync::{
     Arc, Mutex, OnceLock,
-    atomic::{AtomicUsize, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
-use std::time::Duration;
+use std::{ops::Range, time::Duration};
 
 use anabranch_core::{Error, Op, Result, storage::Observer};
 use serde_json::{Value, json};
@@ -29,7 +29,11 @@ fn write_until(fixture: &Fixture, last: u64, author: i64, observer: Observer) ->
 
 /// As if the holder had stood still for a term.
 fn expire_lease(fixture: &Fixture) {
-    let (storage, path) = (fixture.storage(no_faults()), lease_path("writer"));
+    expire(fixture, "writer");
+}
+
+fn expire(fixture: &Fixture, holder: &str) {
+    let (storage, path) = (fixture.storage(no_faults()), lease_path(holder));
     if let Some(stored) = storage.get_if_present(&path).unwrap() {
         let mut record: Value = serde_json::from_slice(&stored).unwrap();
         record["holder"] = Value::Null;
@@ -111,6 +115,118 @@ fn a_commit_that_arrives_after_a_successor_has_archived_it_is_taken_back() {
     assert!(write_until(&first, 1, 1, Arc::new(observer)).unwrap_err().message().contains("not been renewed"));
     assert_eq!(first.storage(no_faults()).head(late.get().unwrap()).unwrap(), None);
     assert_eq!(first.rows(1 << 20).len(), 19);
+}
+
+/// Stands still before the first write that `is_it` picks, while `successor` runs, and is fenced from then on. Without
+/// `survives` it is killed right after that write.
+fn standing_still(
+    is_it: impl Fn(&str) -> bool + Send + Sync + 'static,
+    successor: impl Fn() + Send + Sync + 'static,
+    survives: bool,
+) -> Observer {
+    let has_woken = AtomicBool::new(false);
+    Arc::new(move |verb, path| {
+        let changes = matches!(verb, "write" | "delete");
+        if has_woken.load(Relaxed) {
+            return if changes || verb == "check" || !survives { Err(Error::unavailable("fenced")) } else { Ok(()) };
+        }
+        if changes && !path.contains(".locks/") && is_it(path) {
+            successor();
+            has_woken.store(true, Relaxed);
+        }
+        Ok(())
+    })
+}
+
+fn with_short_timeline(name: &str, version: u32) -> Arc<Fixture> {
+    let config = json!({
+        "hoodie.write.table.version": version, "hoodie.bucket.index.num.buckets": 1, "compaction.delta_commits": 2,
+        "hoodie.keep.min.commits": 2, "hoodie.keep.max.commits": 3, "hoodie.cleaner.commits.retained": 1,
+        "hoodie.datasource.write.partitionpath.field": "day", "key-scope": "partition",
+    });
+    Arc::new(Fixture::in_bucket(&format!("{name}-{version}"), config))
+}
+
+/// Commits one row, in a partition of its own, so that nothing hides it and nothing rewrites it.
+fn add_row(fixture: &Fixture, id: i64, observer: Observer) -> Result<()> {
+    let (mut writer, offset) = fixture.open(json!({}), 1 << 20, observer)?;
+    writer.write(batch(&rows(id..id + 1, |id| id, 1)))?;
+    writer.commit(&position(offset + 1))
+}
+
+fn add_and_archive(fixture: &Fixture, ids: Range<i64>) {
+    ids.for_each(|id| add_row(fixture, id, no_faults()).and_then(|()| fixture.maintain(no_faults())).unwrap());
+}
+
+fn ids(fixture: &Fixture) -> Vec<i64> {
+    fixture.rows(1 << 20).iter().map(|row| row.id).collect()
+}
+
+#[test]
+fn a_data_file_that_arrives_after_its_rollback_never_shows_though_its_writer_is_killed() {
+    let _runtime = RUNTIME.enter();
+    for (version, first) in [(6, 0), (9, 0), (6, 1)] {
+        let fixture = with_short_timeline(&format!("late-file-{first}"), version);
+        add_and_archive(&fixture, first..1);
+        let table = fixture.clone();
+        let successor = move || {
+            expire_lease(&table);
+            add_row(&table, 1, no_faults()).unwrap();
+        };
+        add_row(&fixture, 99, standing_still(|path| path.ends_with(".parquet"), successor, false)).unwrap_err();
+        for last in 2..8 {
+            add_and_archive(&fixture, last..last + 1);
+            assert_eq!(ids(&fixture), Vec::from_iter(first..=last), "version {version}");
+        }
+    }
+}
+
+#[test]
+fn the_start_of_a_commit_that_arrives_after_archiving_is_taken_back() {
+    let _runtime = RUNTIME.enter();
+    for state in [".requested", ".inflight"] {
+        let fixture = with_short_timeline(&format!("late{state}"), 6);
+        add_and_archive(&fixture, 0..1);
+        let table = fixture.clone();
+        let successor = move || {
+            expire_lease(&table);
+            add_and_archive(&table, 1..7);
+        };
+        add_row(&fixture, 99, standing_still(move |path| path.ends_with(state), successor, true)).unwrap_err();
+        assert_eq!(ids(&fixture), Vec::from_iter(0..7), "{state}");
+    }
+}
+
+#[test]
+fn the_services_may_stand_still_before_any_write_and_make_it_after_their_successors() {
+    let _runtime = RUNTIME.enter();
+    for (version, later_rows) in [(6, 0), (6, 4), (9, 0), (9, 4)] {
+        for still_at in 1.. {
+            let fixture = with_short_timeline(&format!("services-{later_rows}-{still_at}"), version);
+            [0, 0, 1].into_iter().for_each(|id| add_row(&fixture, id, no_faults()).unwrap());
+            // An attempt that leaves its base file.
+            let fails = |_: &str, path: &str| if path.ends_with(".commit") { Err(Error::failed("")) } else { Ok(()) };
+            fixture.maintain(Arc::new(fails)).unwrap_err();
+            let (table, writes) = (fixture.clone(), Arc::new(AtomicUsize::new(0)));
+            let successor = move || {
+                expire(&table, "services");
+                table.maintain(no_faults()).unwrap();
+                add_and_archive(&table, 2..2 + later_rows);
+            };
+            let counted = writes.clone();
+            let is_it = move |_: &str| counted.fetch_add(1, Relaxed) + 1 == still_at;
+            let outcome = fixture.maintain(standing_still(is_it, successor, true));
+            if writes.load(Relaxed) < still_at {
+                assert!(outcome.is_ok() && still_at > 10, "{outcome:?} after {still_at} writes");
+                break;
+            }
+            let case = format!("version {version}, {later_rows} later rows, write {still_at}");
+            assert_eq!(ids(&fixture), Vec::from_iter(0..2 + later_rows), "{case}");
+            expire(&fixture, "services");
+            add_and_archive(&fixture, 2 + later_rows..7);
+            assert_eq!(ids(&fixture), Vec::from_iter(0..7), "{case}, later");
+        }
+    }
 }
 
 #[test]

@@ -15,6 +15,7 @@ use super::{
     partition::{Partitioner, with_partition_values},
 };
 use crate::{
+    clock,
     format::{
         keys,
         rank::Rank,
@@ -147,7 +148,7 @@ impl Admitter {
             let column = match found {
                 _ if settings.config.write_time_field.as_ref() == Some(name) => {
                     let now = TimestampMicrosecondArray::from_value(
-                        jiff::Timestamp::now().as_millisecond() * 1000,
+                        clock::now_unasked(&settings.location).as_millisecond() * 1000,
                         batch.len(),
                     );
                     Arc::new(now.with_data_type(WRITE_TIME.clone())) as ArrayRef

@@ -12,7 +12,7 @@ use super::{
     groups::OpenFiles,
     held, markers, open,
     open_commit::OpenCommit,
-    partition, publish,
+    publish,
 };
 use crate::{
     config::TableType,
@@ -26,10 +26,9 @@ use crate::{
         compaction,
         rollback::{OUR_MARK, PART_MARK},
     },
-    settings::{Action, Replaces},
     table::{
         Snapshot, base_file,
-        view::{self, DataFile, Slice},
+        view::{DataFile, Slice},
     },
 };
 
@@ -69,8 +68,14 @@ impl TableWriter {
         let inflight = self.new_metadata(mark).encode(version)?;
         let timeline = &mut self.snapshot.timeline;
         let instant = timeline.mint(Minter::Writer)?;
-        timeline.record(&instant, action, State::Requested, request, Minter::Writer)?;
-        timeline.record(&instant, action, State::Inflight, inflight, Minter::Writer)?;
+        let begun = timeline
+            .record(&instant, action, State::Requested, request, Minter::Writer)
+            .and_then(|()| timeline.record(&instant, action, State::Inflight, inflight, Minter::Writer));
+        // If it came late, it may be the timeline's first instant, and would hide the commits archived meanwhile.
+        if let Err(lapse) = self.table.storage.check_lease() {
+            return timeline.take_back(&instant).and(Err(lapse));
+        }
+        begun?;
         let inflight =
             self.part.as_ref().map(|_| join(Timeline::folder(version), &format!("{instant}.{action}.inflight")));
         Ok(OpenCommit::new(instant, inflight))
@@ -171,6 +176,7 @@ impl TableWriter {
         self.table.storage.delete_folder(&markers::folder(&commit.instant))?;
         self.checkpoint.keep_copy(&self.table.storage, Some(&commit.instant), position)?;
         self.checkpoint.position.clone_from(position);
+        self.tombstones.iter_mut().try_for_each(|tombstones| tombstones.after_commit(&self.table.storage))?;
         Ok(is_changed && self.snapshot.timeline.commits().any(|other| other.time > commit.instant))
     }
 
@@ -217,7 +223,7 @@ impl TableWriter {
         let written = parallel::map(tasks, self.settings.config.flush_tasks, |task| {
             let group = &groups.groups[task.0];
             let blocks = files.blocks(groups, group)?;
-            files.keep_deleted_rows(&blocks, &task.1)?;
+            files.keep_moved_rows(&blocks, &commit.moved, &task.1)?;
             let written = base_file::merge(
                 table,
                 files.schema,
@@ -246,34 +252,6 @@ impl TableWriter {
             group.open = OpenFiles { published: vec![stat], ..OpenFiles::default() };
         }
         Ok(())
-    }
-
-    fn replaced_groups(&self, which: Replaces) -> Result<BTreeMap<String, Vec<String>>> {
-        let partitioning = &self.table.definition.partitioning;
-        let mut wanted_folders = Vec::new();
-        for (name, value) in &self.settings.partition_values {
-            let folder = partitioning
-                .folder(name, &partition::spelled(&self.admitter.schema, name, value))
-                .map_err(|why| Error::failed(format!("`partition`: {why}")))?;
-            wanted_folders
-                .extend(partitioning.fields.iter().position(|field| field == name).map(|level| (level, folder)));
-        }
-        let is_replaced = |path: &str| match which {
-            Replaces::PartitionsInInput => self.groups.has_partition(path),
-            Replaces::MatchingPartitions => wanted_folders
-                .iter()
-                .all(|(level, folder)| path.splitn(partitioning.fields.len(), '/').nth(*level) == Some(folder)),
-        };
-        if self.settings.action == Action::NamePartition && partitioning.fields.is_empty() {
-            return Err(Error::failed("`delete_partitions` needs a partitioned table"));
-        }
-        let mut replaced: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        for group in view::all_groups(&self.table, &self.snapshot, self.settings.config.listing_tasks)? {
-            if group.replaced_at.is_none() && is_replaced(&group.partition) {
-                replaced.entry(group.partition).or_default().push(group.id);
-            }
-        }
-        Ok(replaced)
     }
 
     /// Only the writer plans, and only between commits, so that it names its next logs for the new slices.

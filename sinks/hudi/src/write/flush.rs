@@ -20,7 +20,7 @@ use crate::{
     format::{names::PARTITION_MARKER, rank::is_late},
     parallel,
     settings::{Action, Settings},
-    table::{Table, view::DataFile},
+    table::{Table, block, tombstones::Tombstones, view::DataFile},
 };
 
 /// What the steps of one flush share.
@@ -72,9 +72,27 @@ impl TableWriter {
         };
         groups.load(flush.needed_partitions().as_deref(), table, &self.snapshot, settings.config.listing_tasks)?;
         let hits = flush.locate(groups, self.memory_bytes / 2)?;
-        let stored = flush.read_stored(groups, &hits)?;
+        let mut stored = flush.read_stored(groups, &hits)?;
+        if flush.uses_tombstones() && self.tombstones.is_none() {
+            let columns = block::key_columns(flush.files.schema, table.definition.ordering.as_deref());
+            self.tombstones = Some(Tombstones::load(table, &self.snapshot.timeline, columns)?);
+        }
+        let mut tombstones = self.tombstones.as_mut().filter(|_| flush.uses_tombstones());
+        tombstones.iter().try_for_each(|tombstones| flush.recall_deletes(tombstones, groups, &mut stored))?;
         let (outcomes, patches) = flush.settle(&stored, History::new(&flush, groups))?;
-        let changes = flush.assign(groups, &outcomes, &hits, &stored);
+        tombstones
+            .iter_mut()
+            .try_for_each(|tombstones| flush.remember_deletes(tombstones, groups, &outcomes, &stored))?;
+        for (key, _) in (0..).zip(&outcomes).filter(|(_, outcome)| outcome.is_moved) {
+            commit.moved.add(flush.keys.text(key), self.memory_bytes);
+        }
+        let mut changes = flush.assign(groups, &outcomes, &hits, &stored);
+        if flush.writes_logs() && !table.definition.has_unique_keys {
+            for (&index, changes) in &mut changes {
+                let is_rewritten = changes.needs_rewrite || !groups.groups[index].open.staged.is_empty();
+                changes.needs_rewrite = is_rewritten || flush.changes_a_duplicate(groups, index, changes)?;
+            }
+        }
 
         let gatherer = Gatherer { buffer: &buffer, patches: &patches, schema: flush.files.schema };
         // A base file would hide the logs of other workers.
@@ -82,14 +100,11 @@ impl TableWriter {
             changes.into_iter().partition(|(index, _)| groups.groups[*index].size_bytes() == 0 && !groups.is_shared);
         let mut rounds = [Vec::new(), Vec::new()];
         let form_for = |is_rewritten: bool| if is_rewritten || !flush.writes_logs() { Form::Staged } else { Form::Log };
-        for (index, Changes { upserts, last_rows, mut deletes, needs_rewrite }) in new {
+        for (index, Changes { upserts, last_rows, deletes, needs_rewrite }) in new {
             rounds[0].push((index, Form::Base, Changes { upserts, ..Changes::default() }));
-            // Deletes for a new group are there only to be remembered, or to follow the rows that they delete.
-            if last_rows.is_empty() {
-                deletes.retain(|(_, rank)| rank.is_some() && flush.writes_logs());
-            }
-            if !deletes.is_empty() {
-                let form = form_for(needs_rewrite && !last_rows.is_empty());
+            // A new group needs deletes only to follow the rows that they delete.
+            if !last_rows.is_empty() {
+                let form = form_for(needs_rewrite);
                 rounds[1].push((index, form, Changes { upserts: last_rows, deletes, ..Changes::default() }));
             }
         }
@@ -143,14 +158,17 @@ impl<'a> Flush<'a> {
             let (held_in, rest) = later_hits.split_at(later_hits.iter().take_while(|hit| hit.0 == key).count());
             later_hits = rest;
             let Some(winner) = outcome.winner else { continue };
-            let delete_rank = self.rank(winner).filter(|_| outcome.is_delete);
-            let home = outcome.last_upsert.and_then(|row| self.home(row, groups, held_in, &mut for_new_keys));
+            let highest_rank = stored.get(&key).and_then(|stored| stored.highest_rank.as_ref());
+            // A delete that has won here must win for readers too, whatever ranks the files still hold.
+            let delete_rank = self.rank(winner).filter(|&rank| outcome.is_delete && !is_late(Some(rank), highest_rank));
+            let written = outcome.last_upsert.filter(|_| !outcome.is_delete || outcome.is_moved);
+            let home = written.and_then(|row| self.home(row, groups, held_in, &mut for_new_keys));
             let delete_home = if outcome.is_delete { self.home_of_delete(winner, groups) } else { None };
             changes.resize_with(groups.groups.len(), Changes::default);
-            if let Some((row, (group, is_new_key))) = outcome.last_upsert.zip(home) {
+            if let Some((row, (group, is_new_key))) = written.zip(home) {
                 let (changes, rank) = (&mut changes[group], self.rank(row));
                 // Readers would let a row with a higher rank return from under its delete, so that row has to go for good.
-                let is_outranked = is_late(rank, stored.get(&key).and_then(|stored| stored.highest_rank.as_ref()));
+                let is_outranked = is_late(rank, highest_rank);
                 // Spark's own look-ups read only base files.
                 changes.needs_rewrite |= is_new_key || is_outranked || is_late(delete_rank, rank);
                 if outcome.is_delete { &mut changes.last_rows } else { &mut changes.upserts }.push(row);
@@ -190,13 +208,11 @@ impl<'a> Flush<'a> {
         })
     }
 
-    /// The bucket that a delete names. It is made only if the delete's rank has to be remembered.
-    fn home_of_delete(&self, delete: RowId, groups: &mut Groups) -> Option<usize> {
+    /// The group of the bucket that a delete names, if there is one.
+    fn home_of_delete(&self, delete: RowId, groups: &Groups) -> Option<usize> {
         let place = self.keys.buffer[delete.batch as usize].places[delete.row as usize];
         let partition = place.partition.filter(|_| self.table.definition.buckets.is_some())?;
-        let is_remembered = self.rank(delete).is_some() && self.writes_logs();
-        let group = groups.in_bucket(partition, place.bucket);
-        group.or_else(|| is_remembered.then(|| new_group(groups, partition, Some(place.bucket))))
+        groups.in_bucket(partition, place.bucket)
     }
 
     /// The group that takes the new keys of a partition without buckets.
@@ -227,7 +243,13 @@ impl<'a> Flush<'a> {
         });
         let paths: Vec<_> = paths.collect();
         let in_table = tasks.iter().zip(&paths).filter(|((_, form, _), _)| *form != Form::Staged);
-        commit.announce(self.table, in_table.map(|(_, path)| path.clone()).collect())?;
+        let copies = tasks.iter().map(|(index, form, _)| {
+            let group = &groups.groups[*index];
+            self.files.name_of_copy(group, *form).map(|name| (join(groups.path_of(group), &name), name))
+        });
+        let (copy_paths, copy_names): (Vec<_>, Vec<_>) = copies.map(Option::unzip).unzip();
+        let announced = in_table.map(|(_, path)| path).chain(copy_paths.iter().flatten());
+        commit.announce(self.table, announced.cloned().collect())?;
         for (index, ..) in &tasks {
             let partition = &mut groups.partitions[groups.groups[*index].partition as usize];
             if !std::mem::replace(&mut partition.has_marker, true) {
@@ -246,11 +268,12 @@ impl<'a> Flush<'a> {
                 partition: groups.path_of(group),
                 file_name,
             };
-            self.files.write(gatherer, &meta, &paths[task], *form, changes)
+            self.files.write(gatherer, &meta, (&paths[task], copy_paths[task].as_deref()), *form, changes)
         });
         commit.confirm(self.table)?;
-        for (((index, form, changes), name), size) in tasks.iter().zip(names).zip(sizes?) {
+        for ((((index, form, changes), name), copy), size) in tasks.iter().zip(names).zip(copy_names).zip(sizes?) {
             let group = &mut groups.groups[*index];
+            group.files.logs.extend(copy.map(|name| DataFile { name, size }));
             let upserts =
                 changes.upserts.iter().map(|row| self.keys.buffer[row.batch as usize].keys.value(row.row as usize));
             group

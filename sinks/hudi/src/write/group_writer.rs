@@ -47,7 +47,7 @@ pub(super) enum Form {
 #[derive(Default)]
 pub(super) struct Changes<'a> {
     pub(super) upserts: Vec<RowId>,
-    /// The last rows of keys in `deletes`, for [`History`](super::history::History). No base file may have them.
+    /// The last rows of the moved keys in `deletes`, for [`History`](super::history::History). No base file may have them.
     pub(super) last_rows: Vec<RowId>,
     pub(super) deletes: Vec<(&'a str, Option<&'a Rank>)>,
     pub(super) needs_rewrite: bool,
@@ -95,29 +95,39 @@ impl<'a> CommitFiles<'a> {
     }
 
     pub(super) fn next_name(&self, group: &Group, form: Form) -> String {
-        // In version 6 a log is named for its slice, which may be that of a pending compaction.
-        let named_for = if self.table.definition.version < 8 { &group.files.instant } else { self.instant };
-        let versions = group.files.logs.iter().filter_map(DataFile::parsed).filter(|name| name.instant == named_for);
         match form {
             Form::Base => {
                 names::base(&group.id, group.open.staged.len() as u32 + u32::from(group.open.is_outdated), self.instant)
             }
-            Form::Log => names::log(
-                &group.id,
-                named_for,
-                versions.filter_map(|name| name.log_version).max().unwrap_or(0) + 1,
-                self.instant,
-            ),
+            // In version 6 a log is named for its slice, which may be that of a pending compaction.
+            Form::Log if self.table.definition.version < 8 => self.next_log(group, &group.files.instant),
+            Form::Log => self.next_log(group, self.instant),
             Form::Staged => names::log(&group.id, self.instant, group.open.staged.len() as u32 + 1, self.instant),
         }
     }
 
-    /// Writes one file, and returns its size.
+    /// The second name of a group's next log, while the group is in a pending plan in version 6.
+    ///
+    /// hudi-rs leaves out the logs that are named for a pending plan, so the slice before the plan gets a copy of each.
+    /// Other readers apply both, to the same end.
+    pub(super) fn name_of_copy(&self, group: &Group, form: Form) -> Option<String> {
+        let planned = group.files.files().next()?.parsed()?.instant;
+        let needs_copy = form == Form::Log && self.table.definition.version < 8 && planned != group.files.instant;
+        needs_copy.then(|| self.next_log(group, planned))
+    }
+
+    fn next_log(&self, group: &Group, named_for: &str) -> String {
+        let logs = group.files.logs.iter().filter_map(DataFile::parsed).filter(|name| name.instant == named_for);
+        let last_version = logs.filter_map(|name| name.log_version).max().unwrap_or(0);
+        names::log(&group.id, named_for, last_version + 1, self.instant)
+    }
+
+    /// Writes one file, and returns its size. A log may also be written to `copy`.
     pub(super) fn write(
         &self,
         gatherer: &Gatherer<'_>,
         meta: &Meta<'_>,
-        path: &str,
+        (path, copy): (&str, Option<&str>),
         form: Form,
         changes: &Changes<'_>,
     ) -> Result<u64> {
@@ -126,7 +136,7 @@ impl<'a> CommitFiles<'a> {
             gatherer.each_batch(&changes.upserts, meta, |rows| file.write(&rows))?;
             return file.finish().map(|written| written.size);
         }
-        let mut file = self.table.storage.upload(path);
+        let mut files: Vec<_> = copy.into_iter().chain([path]).map(|path| self.table.storage.upload(path)).collect();
         let (mut block, block_bytes) = (None, (self.memory_bytes / 2).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end));
         gatherer.each_batch(&changes.upserts, meta, |rows| {
             let mut writer = match block.take() {
@@ -135,13 +145,13 @@ impl<'a> CommitFiles<'a> {
             };
             writer.write(&rows)?;
             if writer.size_bytes() >= block_bytes {
-                return self.append_block(&mut file, log::PARQUET_BLOCK, &writer.finish()?);
+                return self.append_block(&mut files, log::PARQUET_BLOCK, &writer.finish()?);
             }
             block = Some(writer);
             Ok(())
         })?;
         if let Some(writer) = block {
-            self.append_block(&mut file, log::PARQUET_BLOCK, &writer.finish()?)?;
+            self.append_block(&mut files, log::PARQUET_BLOCK, &writer.finish()?)?;
         }
         // hudi-rs takes only one kind of ordering value in a block.
         let ordering =
@@ -149,15 +159,17 @@ impl<'a> CommitFiles<'a> {
         let (ranked, unranked): (Vec<_>, Vec<_>) = changes.deletes.iter().partition(|(_, rank)| rank.is_some());
         for deletes in [ranked, unranked].iter().filter(|deletes| !deletes.is_empty()) {
             let content = log::delete_content(deletes, meta.partition, ordering.map(|field| field.data_type()));
-            self.append_block(&mut file, log::DELETE_BLOCK, &content)?;
+            self.append_block(&mut files, log::DELETE_BLOCK, &content)?;
         }
-        file.finish()
+        files.into_iter().try_fold(0, |_, file| file.finish())
     }
 
-    fn append_block(&self, file: &mut Upload, kind: u32, content: &[u8]) -> Result<()> {
+    fn append_block(&self, files: &mut [Upload], kind: u32, content: &[u8]) -> Result<()> {
         let header = [(log::INSTANT, self.instant), (log::SCHEMA, &self.schema.file_avro_text)];
         let [before, after] = log::frame(kind, &header, content.len());
-        [&before, content, &after].into_iter().try_for_each(|bytes| file.append(bytes))
+        files
+            .iter_mut()
+            .try_for_each(|file| [&before, content, &after].into_iter().try_for_each(|bytes| file.append(bytes)))
     }
 
     /// Adds a written file to what is known of its group.

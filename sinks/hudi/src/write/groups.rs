@@ -3,7 +3,7 @@
 use anabranch_core::{Error, Result, storage::FileInfo};
 use hashbrown::{HashMap, HashSet};
 
-use super::locate::KeySummary;
+use super::{duplicates::Duplicates, locate::KeySummary};
 use crate::{
     format::{
         metadata::WriteStat,
@@ -36,6 +36,8 @@ pub(super) struct Group {
     /// With those of the open commit.
     pub(super) files: Slice,
     pub(super) keys: KeySummary,
+    /// `None` until its keys have been read for this.
+    pub(super) duplicates: Option<Duplicates>,
     pub(super) open: OpenFiles,
 }
 

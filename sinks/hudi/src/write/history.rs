@@ -1,8 +1,8 @@
 //! The last values of deleted rows, for changes of key.
 //!
 //! Debezium sends such a change as a delete and an insert, in any two partitions, and the insert leaves out the long
-//! values that did not change. Commits and compactions may come between the two. So the last row of a deleted key is
-//! always written, and is found here until the cleaner removes it.
+//! values that did not change. Commits and compactions may come between the two. So where a delete says that its
+//! row goes on under another key, that row is always written, and is found here until the cleaner removes it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -119,29 +119,44 @@ fn instant_and_task(sequence_number: &str) -> (String, u64) {
     (parts.next().unwrap_or_default().to_owned(), parts.next().and_then(|task| task.parse().ok()).unwrap_or(0))
 }
 
+/// The keys whose rows have gone on under other keys in the open commit.
+#[derive(Default)]
+pub(super) struct MovedKeys {
+    hashes: HashSet<u64>,
+    /// They have outgrown the memory, so any key may be one.
+    is_full: bool,
+}
+
+impl MovedKeys {
+    pub(super) fn add(&mut self, key: &str, memory_bytes: usize) {
+        const LEAST_ROOM: usize = 1 << 12;
+        self.is_full |= self.hashes.len() >= LEAST_ROOM.max(memory_bytes / 2 / BYTES_PER_CACHED_KEY);
+        if !self.is_full {
+            self.hashes.insert(key_table::hash(key));
+        }
+    }
+
+    fn contains(&self, key: &str) -> bool {
+        self.is_full || self.hashes.contains(&key_table::hash(key))
+    }
+}
+
 impl CommitFiles<'_> {
-    /// Saves the rows that the open commit has both written and deleted, before `blocks` are merged into a base file.
-    pub(super) fn keep_deleted_rows(&self, blocks: &[Block], base_file_name: &str) -> Result<()> {
+    /// Saves what the open commit has written under `moved` keys, before `blocks` are merged into a base file.
+    pub(super) fn keep_moved_rows(&self, blocks: &[Block], moved: &MovedKeys, base_file_name: &str) -> Result<()> {
         let (deletes, written): (Vec<_>, Vec<_>) = blocks
             .iter()
             .filter(|block| block.instant == self.instant)
             .partition(|block| matches!(block.content, Content::Deletes));
-        if deletes.is_empty() {
+        if deletes.is_empty() || moved.hashes.is_empty() {
             return Ok(());
         }
-        // If the keys outgrow the memory, every row is kept.
-        let (mut deleted, room) = (Some(HashSet::new()), self.memory_bytes / BYTES_PER_CACHED_KEY);
-        for block in deletes {
-            block.versions(&block::key_columns(self.schema, None), |key, _| {
-                deleted.take_if(|hashes| hashes.insert(key_table::hash(key)) && hashes.len() > room);
-            })?;
-        }
-        let is_deleted = |key: &str| deleted.as_ref().is_none_or(|hashes| hashes.contains(&key_table::hash(key)));
         let (path, key_column) = (deleted_rows::path(base_file_name), self.schema.file.index_of(RECORD_KEY)?);
         let mut file = None;
         for block in written {
             block.scan(&self.schema.file, None, &mut |rows| {
-                let kept = BooleanArray::from_unary(rows.column(key_column).as_string::<i32>(), is_deleted);
+                let kept =
+                    BooleanArray::from_unary(rows.column(key_column).as_string::<i32>(), |key| moved.contains(key));
                 if kept.true_count() == 0 {
                     return Ok(());
                 }

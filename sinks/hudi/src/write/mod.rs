@@ -7,6 +7,8 @@
 mod admit;
 mod checkpoint;
 mod commit;
+pub(crate) mod copy;
+mod duplicates;
 mod evolve;
 mod flush;
 mod gather;
@@ -14,10 +16,12 @@ mod group_writer;
 mod groups;
 mod history;
 mod key_table;
+mod late_changes;
 mod locate;
 pub(crate) mod markers;
 pub(crate) mod open;
 mod open_commit;
+mod overwrite;
 mod partition;
 mod publish;
 mod settle;
@@ -38,7 +42,7 @@ use self::{
 use crate::{
     services::{Scheduler, rollback},
     settings::Settings,
-    table::{Snapshot, Table},
+    table::{Snapshot, Table, tombstones::Tombstones},
 };
 
 /// The writer of a table, or of a part of it. All but [`TableWriter::write`] blocks.
@@ -57,6 +61,8 @@ pub(crate) struct TableWriter {
     buffer: Vec<Admitted>,
     buffered_bytes: usize,
     groups: Groups,
+    /// Read when they are first needed.
+    tombstones: Option<Tombstones>,
     open_commit: Option<OpenCommit>,
     /// What the columns that were widened since the last commit call for.
     rewrite: Rewrite,

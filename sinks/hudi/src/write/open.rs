@@ -7,7 +7,12 @@ use arrow_schema::SchemaRef;
 
 use super::{TableWriter, admit::Admitter, checkpoint::Checkpoint, groups::Groups, publish, sharing};
 use crate::{
-    format::{properties::Properties, schema::TableSchema, timeline::Timeline},
+    clock,
+    format::{
+        properties::Properties,
+        schema::TableSchema,
+        timeline::{self, Timeline},
+    },
     services::{Scheduler, rollback},
     settings::{Action, Settings},
     table::{Snapshot, Table, definition::Definition, takeover},
@@ -140,12 +145,24 @@ pub(super) fn create_files(table: &Table) -> Result<()> {
     Ok(())
 }
 
+/// The rows are right all the same, so the table goes on.
+fn warn_if_ahead(timeline: &Timeline) {
+    if let Some(last) = timeline.instants.last().filter(|last| timeline::is_ahead(&last.time)) {
+        tracing::warn!(
+            "{} is ahead of this machine's clock, and new commits must come after it, so queries by time miss them; \
+             if the clock is right, stop the job, set `copy-from` to this path, and give the sink a new `path`",
+            timeline.describe(last)
+        );
+    }
+}
+
 impl TableWriter {
     pub(crate) fn open(
         storage: Storage,
         settings: Arc<Settings>,
         context: &OpenContext,
     ) -> Result<(Self, Position, Option<SchemaRef>)> {
+        clock::start();
         // A table that is refused is left without even a lock file. One that has had a lease is inspected under it.
         if !storage.head(&lease_path("writer")).is_ok_and(|lock| lock.is_some())
             && (Properties::read(&storage)?.is_some() || !settings.config.create_table)
@@ -164,14 +181,22 @@ impl TableWriter {
             if settings.config.drop_metadata_table {
                 takeover::drop_metadata_table(&storage, &mut properties)?;
             }
-            if !table.definition.is_recorded {
-                table.definition.record_index(&mut properties);
-                table.definition.is_recorded = true;
+            let found = properties.clone();
+            table.definition.has_unique_keys &=
+                settings.action != Action::Append && !checkpoint.has_later_foreign_write;
+            table.definition.is_recorded = true;
+            table.definition.record_index(&mut properties);
+            if properties != found {
                 properties.replace(&storage)?;
             }
+            warn_if_ahead(&snapshot.timeline);
             rollback::run(&table, &mut snapshot.timeline, part.as_ref())?;
         }
         Checkpoint::remove_unfinished_copy(&storage)?;
+        // Rows are admitted where no request can be made.
+        if settings.config.write_time_field.is_some() {
+            clock::now(&storage)?;
+        }
         if let Some(part) = &part {
             let mut position = checkpoint.position.clone();
             part.complete(&mut position);
@@ -193,6 +218,7 @@ impl TableWriter {
             groups: Groups::new(settings.replaces.is_some() || !exists, part.is_some(), &snapshot),
             buffer: Vec::new(),
             buffered_bytes: 0,
+            tombstones: None,
             open_commit: None,
             rewrite: Default::default(),
             flushes: 0,

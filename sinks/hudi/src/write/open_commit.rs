@@ -2,11 +2,12 @@
 
 use anabranch_core::{Error, Result};
 
-use super::markers;
+use super::{history::MovedKeys, markers};
 use crate::table::Table;
 
 pub(super) struct OpenCommit {
     pub(super) instant: String,
+    pub(super) moved: MovedKeys,
     marker_files: u32,
     tasks: usize,
     /// The files that are being written. Beside other workers, all of the commit's.
@@ -17,7 +18,7 @@ pub(super) struct OpenCommit {
 
 impl OpenCommit {
     pub(super) fn new(instant: String, inflight: Option<String>) -> Self {
-        Self { instant, marker_files: 0, tasks: 0, announced: Vec::new(), inflight }
+        Self { instant, moved: MovedKeys::default(), marker_files: 0, tasks: 0, announced: Vec::new(), inflight }
     }
 
     /// To be called before the files are written.

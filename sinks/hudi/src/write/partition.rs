@@ -58,6 +58,8 @@ impl Partitioner {
             }
             columns.push(batch.rows.column(index).as_ref());
         }
+        let allows_empty = settings.config.allows_empty_partition_values || settings.action == Action::NamePartition;
+        let must_be_exact = |row: usize| !allows_empty && batch.ops[row] == Op::Upsert;
         let (mut values, mut last, mut ids) = (String::new(), (String::new(), None), Vec::with_capacity(batch.len()));
         for row in 0..batch.len() {
             if !knows_partition(row) {
@@ -65,9 +67,12 @@ impl Partitioner {
                 continue;
             }
             values.clear();
-            for column in &columns {
+            for (field, column) in fields.iter().zip(&columns) {
                 let start = values.len();
                 keys::push_text(&mut values, *column, row);
+                if keys::passes_for_null(&values[start..]) && column.is_valid(row) && must_be_exact(row) {
+                    return Err(refuse_empty(batch, row, field, &values[start..]));
+                }
                 // The length makes the joined values unambiguous.
                 values.extend(["\0", itoa::Buffer::new().format(values.len() - start), "\0"]);
             }
@@ -84,6 +89,14 @@ impl Partitioner {
         }
         Ok(ids)
     }
+}
+
+fn refuse_empty(batch: &ChangeBatch, row: usize, field: &str, value: &str) -> Error {
+    batch
+        .refuse(row, format!("column `{field}`: it partitions the table, and Hudi would read {value:?} there as null"))
+        .with_hint(
+            "set `allow-empty-partition-values: true` to accept that, or partition a new table by another column",
+        )
 }
 
 fn partition_path(

@@ -34,6 +34,8 @@ pub(super) struct Outcome {
     pub(super) winner: Option<RowId>,
     pub(super) is_delete: bool,
     pub(super) last_upsert: Option<RowId>,
+    /// That row was deleted because it goes on under another key, which may need its values.
+    pub(super) is_moved: bool,
     /// The last change was a delete that came too late.
     delete_lost: bool,
 }
@@ -47,7 +49,7 @@ impl Flush<'_> {
     pub(super) fn settle(&self, stored: &StoredKeys, mut history: History<'_>) -> Result<(Vec<Outcome>, Patches)> {
         let (mut outcomes, mut patches) = (vec![Outcome::default(); self.keys.keys.len()], Patches::new());
         let (config, inserts) = (&self.settings.config, self.settings.action == Action::InsertIfAbsent);
-        let (mut late_deletes, mut dropped_inserts, mut index) = (0, 0, 0);
+        let (mut late_deletes, mut late_returns, mut dropped_inserts, mut index) = (0, 0, 0, 0);
         for (batch, admitted) in (0..).zip(self.keys.buffer) {
             let changes = &admitted.changes;
             for (row, &op) in changes.ops.iter().enumerate() {
@@ -82,6 +84,7 @@ impl Flush<'_> {
                     if is_late(admitted.rank(row), rival) {
                         outcome.delete_lost = op == Op::Delete;
                         late_deletes += usize::from(op == Op::Delete);
+                        late_returns += usize::from(op == Op::Upsert && is_gone);
                         continue;
                     }
                 }
@@ -110,14 +113,22 @@ impl Flush<'_> {
                     patches.entry(id).or_default().push((column, origin));
                 }
                 let last_upsert = if op == Op::Upsert { Some(id) } else { outcomes[key as usize].last_upsert };
+                let is_delete = op == Op::Delete;
+                let is_moved =
+                    is_delete && (outcomes[key as usize].is_moved || changes.moved.binary_search(&row).is_ok());
                 outcomes[key as usize] =
-                    Outcome { winner: Some(id), is_delete: op == Op::Delete, last_upsert, delete_lost: false };
+                    Outcome { winner: Some(id), is_delete, last_upsert, is_moved, delete_lost: false };
             }
         }
         let table = &self.settings.table.name;
         if late_deletes > 0 {
             tracing::warn!(
                 "table {table}: {late_deletes} deletes lost to rows with a larger ordering value; see `ordered-deletes`"
+            );
+        }
+        if late_returns > 0 {
+            tracing::warn!(
+                "table {table}: {late_returns} rows lost to deletes with a larger ordering value; see `ordered-deletes`"
             );
         }
         if dropped_inserts > 0 {

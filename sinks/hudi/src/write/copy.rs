@@ -1,0 +1,97 @@
+//! Fills a new table from another one, with its rows and its position, on a timeline of its own.
+
+use std::sync::Arc;
+
+use anabranch_core::{ChangeBatch, Error, Op, OpenContext, Result, Split, storage::Storage};
+
+use super::{TableWriter, open, publish};
+use crate::{
+    config::Concurrency,
+    format::properties::Properties,
+    settings::{Action, Settings},
+    table::{Table, block, read, tombstones::Tombstones},
+};
+
+/// Does nothing once the table has a commit or a position. Returns whether it has copied.
+pub(crate) fn run(storage: &Storage, original: &Storage, settings: &Settings, memory_bytes: usize) -> Result<bool> {
+    if !is_blank(storage, settings)? {
+        return Ok(false);
+    }
+    let in_original = |error: Error| error.context("`copy-from`");
+    let table = Table::open(original.clone(), settings).map_err(in_original)?;
+    // It keeps out the original's job, and a second process that would copy.
+    let lease = open::take_lease(original, settings).map_err(in_original)?;
+    if !is_blank(storage, settings)? {
+        return Ok(false);
+    }
+    publish::keep_promise(&table, &lease)?;
+    let table = open::inspect(original, settings).map_err(in_original)?.table;
+    if Properties::read(storage)?.is_none() {
+        open::create_files(&Table { storage: storage.clone(), definition: table.definition.clone() })?;
+    }
+    let context = OpenContext::new(memory_bytes / 2, true);
+    let (mut writer, ..) = TableWriter::open(storage.clone(), Arc::new(for_copying(settings, &table)), &context)?;
+    writer.copy_rows(&table)?;
+    writer.copy_tombstones(&table)?;
+    writer.commit(&open::position(original, settings)?)?;
+    tracing::info!("copied {} to {}", original.location(), storage.location());
+    writer.close().map(|()| true)
+}
+
+fn is_blank(storage: &Storage, settings: &Settings) -> Result<bool> {
+    if Properties::read(storage)?.is_none() {
+        return Ok(true);
+    }
+    let has_commit = Table::open(storage.clone(), settings)?.timeline()?.commits().next().is_some();
+    Ok(!has_commit && open::position(storage, settings)?.cursors.is_empty())
+}
+
+/// Every row is written as it is, whatever the job does with its own.
+fn for_copying(settings: &Settings, original: &Table) -> Settings {
+    let mut settings = settings.clone();
+    settings.action = if original.definition.has_unique_keys { Action::Upsert } else { Action::Append };
+    settings.replaces = None;
+    settings.partition_values.clear();
+    settings.config.operation = None;
+    settings.config.concurrency = Concurrency::SingleWriter;
+    settings.config.write_time_field = None;
+    settings.config.allows_empty_partition_values = true;
+    settings
+}
+
+impl TableWriter {
+    fn copy_rows(&mut self, original: &Table) -> Result<()> {
+        let split = Split { stream: original.storage.location().to_string().into(), partition: 0 };
+        read::all_rows(original, self.settings.config.listing_tasks, self.memory_bytes, |rows| {
+            let count = rows.num_rows();
+            self.write(ChangeBatch {
+                rows,
+                ops: vec![Op::Upsert; count],
+                unchanged: Vec::new(),
+                moved: Vec::new(),
+                split: split.clone(),
+                offsets: vec![0; count].into(),
+            })?;
+            if self.buffered_bytes > self.memory_bytes { self.flush() } else { Ok(()) }
+        })
+        .and_then(|()| self.flush())
+        // No record of the source is to blame.
+        .map_err(|error| match error.record() {
+            Some(_) => Error::failed(format!("cannot copy a row of {}: {}", split.stream, error.message())),
+            None => error,
+        })
+    }
+
+    fn copy_tombstones(&mut self, original: &Table) -> Result<()> {
+        let timeline = original.timeline()?;
+        let columns = block::key_columns(&original.schema(&timeline)?, original.definition.ordering.as_deref());
+        let mut ours = Tombstones::load(&self.table, &self.snapshot.timeline, columns.clone())?;
+        for entries in Tombstones::load(original, &timeline, columns)?.by_file() {
+            let commit = self.take_open_commit()?;
+            ours.add(&self.table, &self.snapshot.timeline, &commit.instant, entries?)?;
+            self.open_commit = Some(commit);
+        }
+        self.tombstones = Some(ours);
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Finds the changes to keys that a base file has more than once.
+//!
+//! Hudi's readers apply a log record to one copy of its key, and ours to all. They agree on a base file, so such a
+//! change is merged into a new one.
+
+use anabranch_core::{Error, Result};
+use hashbrown::HashSet;
+
+use super::{flush::Flush, group_writer::Changes, groups::Groups, key_table, locate::BYTES_PER_CACHED_KEY};
+use crate::table::{
+    block::{self, Block},
+    view::Slice,
+};
+
+/// The keys of one group that have duplicates.
+pub(super) enum Duplicates {
+    Hashes(HashSet<u64>),
+    /// Too many to hold.
+    Any,
+}
+
+impl Duplicates {
+    fn contains(&self, key: &str) -> bool {
+        match self {
+            Self::Hashes(hashes) => !hashes.is_empty() && hashes.contains(&key_table::hash(key)),
+            Self::Any => true,
+        }
+    }
+}
+
+impl Flush<'_> {
+    /// Reads a group's keys the first time, and again after the answer was yes.
+    pub(super) fn changes_a_duplicate(&self, groups: &mut Groups, index: usize, changes: &Changes<'_>) -> Result<bool> {
+        let duplicates = match groups.groups[index].duplicates.take() {
+            Some(duplicates) => duplicates,
+            None => self.find_duplicates(groups, index)?,
+        };
+        let upserted =
+            changes.upserts.iter().map(|row| self.keys.buffer[row.batch as usize].keys.value(row.row as usize));
+        let mut keys = upserted.chain(changes.deletes.iter().map(|(key, _)| *key));
+        if !keys.any(|key| duplicates.contains(key)) {
+            groups.groups[index].duplicates = Some(duplicates);
+            return Ok(false);
+        }
+        if groups.is_shared {
+            return Err(Error::failed(
+                "a key that the table has more than once changes, so its file must be written again",
+            )
+            .with_hint("stop the workers, run the job with `--once`, and start them again"));
+        }
+        Ok(true)
+    }
+
+    fn find_duplicates(&self, groups: &Groups, index: usize) -> Result<Duplicates> {
+        let group = &groups.groups[index];
+        let base = Slice { base: group.files.base.clone(), ..Slice::default() };
+        let blocks = block::of_files(self.table, &self.files.snapshot.timeline, groups.path_of(group), &base, None)?;
+        let room = (self.files.memory_bytes / 2 / BYTES_PER_CACHED_KEY).max(1 << 12);
+        // What is found stays in memory, for every group.
+        let most_kept = room / groups.groups.len();
+        let (mut repeated, mut share, mut shares) = (HashSet::new(), 0, 1);
+        while let Some(base) = blocks.first().filter(|_| share < shares) {
+            let (hashes, rows) = self.sorted_hashes(base, |hash| (hash >> 32) % shares == share, room)?;
+            let Some(hashes) = hashes else {
+                if shares > 1 {
+                    return Ok(Duplicates::Any);
+                }
+                shares = (2 * rows / room) as u64;
+                continue;
+            };
+            repeated.extend(hashes.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]));
+            if repeated.len() > most_kept {
+                return Ok(Duplicates::Any);
+            }
+            share += 1;
+        }
+        Ok(Duplicates::Hashes(repeated))
+    }
+
+    /// The `wanted` hashes of a base file's keys, unless they are more than `room`, and the number of its rows.
+    fn sorted_hashes(
+        &self,
+        base: &Block,
+        wanted: impl Fn(u64) -> bool,
+        room: usize,
+    ) -> Result<(Option<Vec<u64>>, usize)> {
+        let mut hashes = Some(Vec::new());
+        let rows = base.versions(&block::key_columns(self.files.schema, None), |key, _| {
+            let hash = key_table::hash(key);
+            hashes.iter_mut().filter(|_| wanted(hash)).for_each(|hashes| hashes.push(hash));
+            hashes.take_if(|hashes| hashes.len() > room);
+        })?;
+        hashes.iter_mut().for_each(|hashes| hashes.sort_unstable());
+        Ok((hashes, rows))
+    }
+}

@@ -1,0 +1,68 @@
+//! Under an ordering column, compares changes with the [`Tombstones`] of their keys, and adds those of new deletes.
+
+use anabranch_core::Result;
+use hashbrown::HashMap;
+
+use super::{flush::Flush, groups::Groups, key_table::KeyId, settle::Outcome, stored::StoredKeys};
+use crate::{
+    format::rank::{Rank, is_late},
+    settings::Action,
+    table::tombstones::{self, Entries, Tombstones},
+};
+
+impl Flush<'_> {
+    /// An insert compares nothing, and a load that replaces begins anew.
+    pub(super) fn uses_tombstones(&self) -> bool {
+        self.is_ordered && self.settings.action != Action::InsertIfAbsent && self.settings.replaces.is_none()
+    }
+
+    fn tombstone_of(&self, key: KeyId, groups: &Groups) -> String {
+        let partition =
+            self.keys.keys[key as usize].place.partition.filter(|_| self.table.definition.key_per_partition);
+        tombstones::hash(partition.map_or("", |id| &groups.partitions[id as usize].path), self.keys.text(key))
+    }
+
+    /// Adds the deletes that the file groups have dropped. Input whose values only rise reads nothing.
+    pub(super) fn recall_deletes(
+        &self,
+        tombstones: &Tombstones,
+        groups: &Groups,
+        stored: &mut StoredKeys,
+    ) -> Result<()> {
+        let Some(highest) = tombstones.highest() else { return Ok(()) };
+        let (mut wanted, mut lowest): (HashMap<String, KeyId>, &Rank) = (HashMap::new(), highest);
+        let ranks = self.keys.buffer.iter().flat_map(|batch| (0..batch.changes.len()).map(|row| batch.rank(row)));
+        for (rank, &key) in ranks.zip(&self.keys.key_of_row) {
+            if is_late(rank, Some(highest)) && !stored.get(&key).is_some_and(|stored| stored.is_live) {
+                wanted.insert(self.tombstone_of(key, groups), key);
+                lowest = rank.filter(|_| is_late(rank, Some(lowest))).unwrap_or(lowest);
+            }
+        }
+        let mut found = HashMap::new();
+        tombstones.visit_above(lowest, |hash, rank| found.extend(wanted.get(hash).map(|&key| (key, rank))))?;
+        for (key, rank) in found {
+            let stored = stored.entry(key).or_default();
+            stored.rank = stored.rank.take().or(rank);
+        }
+        Ok(())
+    }
+
+    pub(super) fn remember_deletes(
+        &self,
+        tombstones: &mut Tombstones,
+        groups: &Groups,
+        outcomes: &[Outcome],
+        stored: &StoredKeys,
+    ) -> Result<()> {
+        let mut entries = Entries::new();
+        for (key, outcome) in (0 as KeyId..).zip(outcomes).filter(|(_, outcome)| outcome.is_delete) {
+            let rank = outcome.winner.and_then(|delete| self.rank(delete));
+            // Kafka's tombstone repeats a delete without its value, and must not undo that.
+            let ends_a_row = outcome.last_upsert.is_some() || stored.get(&key).is_some_and(|stored| stored.is_live);
+            if rank.is_some() || (ends_a_row && !tombstones.is_empty()) {
+                entries.insert(self.tombstone_of(key, groups), rank.cloned());
+            }
+        }
+        tombstones.add(self.table, &self.files.snapshot.timeline, self.files.instant, entries)
+    }
+}
