@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::SchemaRef;
 use jiff::Timestamp;
 
-use crate::{ChangeBatch, Cursor, Error, Result, Split, TableId};
+use crate::{ChangeBatch, Cursor, Error, Position, Result, Split, TableId};
 
 /// A stretch of one split, for one table.
 #[derive(Debug, Clone)]
@@ -26,6 +26,14 @@ pub struct Event {
     pub made_at: Option<Timestamp>,
     /// The table is held up by this, and the source retries by itself. Such an event holds nothing else.
     pub outage: Option<Error>,
+    /// It stops the sinks that it harms, where they are. Such an event holds nothing else.
+    pub hazard: Option<Arc<dyn Hazard>>,
+}
+
+/// Something that a read has met, such as records that are gone, and that only some of its sinks may get past.
+pub trait Hazard: fmt::Debug + Send + Sync {
+    /// Why a sink that has come to `position` must stop.
+    fn harm(&self, position: &Position) -> Option<Error>;
 }
 
 impl Event {
@@ -40,7 +48,12 @@ impl Event {
             source_table: None,
             made_at: None,
             outage: None,
+            hazard: None,
         }
+    }
+
+    pub fn of_hazard(table: TableId, split: Split, hazard: Arc<dyn Hazard>) -> Self {
+        Self { hazard: Some(hazard), ..Self::new(table, split, Vec::new(), Cursor::default()) }
     }
 
     pub fn batches(&self) -> impl DoubleEndedIterator<Item = &ChangeBatch> {

@@ -41,7 +41,7 @@ pub use batch::{ChangeBatch, Op, Unchanged};
 pub use checkpoint::{Checkpoint, CheckpointFile, Claim};
 pub use convert::{Misfit, can_convert, convert, parse_value};
 pub use error::{Error, ErrorKind, RecordId, Result};
-pub use event::{Event, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
+pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
 pub use fit::{Fit, fit};
 pub use lease::{DEFAULT_LEASE_TERM, Lease, LeaseTerm};
 pub use location::Location;

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, dead_letters::Share, versioned};
@@ -51,6 +52,8 @@ pub struct Position {
     pub cursors: BTreeMap<Split, Cursor>,
     /// The last [`Event::source_table`](crate::Event::source_table) that was stated.
     pub source_table: Option<String>,
+    /// When the sink began to read a change stream. It holds no row that the stream had dropped by then.
+    pub began: Option<Timestamp>,
     /// Sources leave it empty.
     pub notes: Notes,
 }
@@ -109,6 +112,7 @@ impl Position {
     /// Moves back to where a read must start to serve `other` too.
     pub fn rewind_to(&mut self, other: &Self) {
         self.source_table = self.source_table.take().or_else(|| other.source_table.clone());
+        self.began = self.began.min(other.began);
         self.cursors.retain(|split, cursor| match other.cursors.get(split) {
             Some(theirs) if theirs.offset < cursor.offset => {
                 *cursor = theirs.clone();
@@ -123,6 +127,7 @@ impl Position {
         let Some(splits) = splits else { return self.rewind_to(other) };
         let mut whole = self.clone();
         whole.take_over(other, splits);
+        whole.began = other.began;
         self.rewind_to(&whole);
     }
 
@@ -135,6 +140,7 @@ impl Position {
         copy(&mut self.cursors, &other.cursors, splits);
         copy(&mut self.notes.columns, &other.notes.columns, splits);
         self.notes.letters = other.notes.letters;
+        self.began = self.began.or(other.began);
         self.origin = other.origin.clone().or(self.origin.take());
         self.source_table = other.source_table.clone().or(self.source_table.take());
     }
@@ -168,6 +174,7 @@ impl Position {
             version: FORMAT_VERSION,
             origin: self.origin.clone(),
             source_table: self.source_table.clone(),
+            began_ms: self.began.map(Timestamp::as_millisecond),
             splits: splits.collect(),
             letters: self.notes.letters,
             keeps_a_range: self.notes.keeps_a_range,
@@ -176,9 +183,10 @@ impl Position {
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        let Stored { origin, source_table, splits, letters, keeps_a_range, .. } =
+        let Stored { origin, source_table, began_ms, splits, letters, keeps_a_range, .. } =
             versioned::decode("the stored position", FORMAT_VERSION, text.as_bytes())?;
-        let mut position = Self { origin, source_table, ..Self::default() };
+        let began = began_ms.and_then(|millis| Timestamp::from_millisecond(millis).ok());
+        let mut position = Self { origin, source_table, began, ..Self::default() };
         position.notes = Notes { letters, keeps_a_range, ..Notes::default() };
         for StoredSplit { stream, partition, offset, resume, columns, turns } in splits {
             let split = Split { stream: stream.into(), partition };
@@ -197,6 +205,8 @@ struct Stored {
     origin: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     source_table: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    began_ms: Option<i64>,
     splits: Vec<StoredSplit>,
     #[serde(default, skip_serializing_if = "Share::is_none")]
     letters: Share,

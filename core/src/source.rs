@@ -114,6 +114,11 @@ pub trait Source: Send + Sync {
         Ok(Position::default())
     }
 
+    /// Where a sink at `current` starts on each split that it has no cursor for. Fails if it may not start there.
+    async fn beginnings(&self, table: &TableSpec, current: &Position) -> Result<Position> {
+        self.seek(table, current, "earliest").await
+    }
+
     /// Whether [`Source::acknowledge`] moves that start.
     fn starts_where_acknowledged(&self) -> bool {
         false

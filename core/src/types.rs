@@ -9,6 +9,7 @@ use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
 pub const MAX_DEPTH: usize = 32;
 
 const STATED: &str = "anabranch.stated";
+const DEFAULTS: &str = "anabranch.defaults";
 const RAW_TEXT: &str = "anabranch.raw-text";
 
 const NAMES: &str = "boolean, tinyint, smallint, int, bigint, float, double, decimal(p,s), string, bytes, date, \
@@ -59,6 +60,18 @@ pub fn logical(field: &Field) -> &DataType {
 /// Marks a schema as one that the source states, so that a column that it lacks has been dropped.
 pub fn stated(schema: Schema) -> Schema {
     schema.with_metadata([(STATED.to_owned(), String::new())])
+}
+
+/// Notes the columns of a stated schema that have a default other than null in the source.
+pub fn with_defaults(schema: &Schema, columns: &[&str]) -> Schema {
+    let mut schema = schema.clone();
+    schema.metadata.insert(DEFAULTS.to_owned(), columns.join("\0"));
+    schema
+}
+
+/// What [`with_defaults`] has noted, under the source's names.
+pub(crate) fn columns_with_defaults(schema: &Schema) -> impl Iterator<Item = &str> {
+    schema.metadata().get(DEFAULTS).into_iter().flat_map(|columns| columns.split('\0'))
 }
 
 /// Otherwise its types may be guesses from the first values.

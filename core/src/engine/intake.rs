@@ -6,7 +6,7 @@ use arrow_schema::SchemaRef;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::{JobTable, LaneProgress, memory::SinkMemory, progress::Side};
-use crate::{Error, Event, Op, Position, Result, Splits, TableId, lock};
+use crate::{Error, Event, Hazard, Op, Position, Result, Splits, TableId, lock};
 
 pub(super) enum Delivery {
     Event(Event, OwnedSemaphorePermit),
@@ -61,13 +61,25 @@ impl Intake {
         self.progress.record_recovery(Side::Source);
         let from = self.state().delivered.offset(&event.split).unwrap_or(0);
         let is_anothers = self.splits.as_ref().is_some_and(|splits| !splits.contains(&event.split));
+        if let Some(hazard) = event.hazard.as_ref().filter(|_| !is_anothers) {
+            self.meet(&**hazard);
+            return Ok(());
+        }
         if is_anothers || event.end.offset < from || self.queue.is_closed() {
             return Ok(());
         }
         let steps = event.steps.iter().filter_map(|step| step.between(from, u64::MAX)).collect();
         let (split, end, originals) = (event.split.clone(), event.end.clone(), event.originals.clone());
-        let event =
-            Event { steps, split, end, originals, source_table: event.source_table.clone(), outage: None, ..*event };
+        let event = Event {
+            steps,
+            split,
+            end,
+            originals,
+            source_table: event.source_table.clone(),
+            outage: None,
+            hazard: None,
+            ..*event
+        };
         let room = self.memory.reserve(event.size_bytes()).await?;
         let mut state = self.state();
         if event.source_table.is_some() {
@@ -81,6 +93,15 @@ impl Intake {
             let _ = self.queue.send(Delivery::Event(event, room));
         }
         Ok(())
+    }
+
+    /// Ends this lane alone if it is harmed.
+    fn meet(&self, hazard: &dyn Hazard) {
+        let harm = hazard.harm(&self.state().delivered);
+        if let Some(error) = harm {
+            let lane = format!("sink {}, table {}", self.progress.sink, self.progress.table);
+            self.end(End::SourceFailed(error.context(lane)));
+        }
     }
 
     pub(super) fn end(&self, why: End) {

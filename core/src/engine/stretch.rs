@@ -53,6 +53,10 @@ impl<'a> Stretch<'a> {
     pub(super) async fn next(&mut self) -> Result<Option<(Split, Step)>> {
         while self.ready.is_empty() {
             let Some(event) = self.reader.next().await? else { break };
+            if let Some(hazard) = &event.hazard {
+                hazard.harm(&self.reached).map_or(Ok(()), Err)?;
+                continue;
+            }
             let range = match self.job.source.kind().has_own_offsets() {
                 true => [&self.reached, &self.until].map(|position| position.offset(&event.split).unwrap_or(0)),
                 false => [0, u64::MAX],

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use arrow_array::UInt32Array;
 use arrow_row::Rows;
 use arrow_select::take::take_record_batch;
+use jiff::Timestamp;
 
 use crate::{
     ChangeBatch, Cursor, Error, Op, Opened, Position, RecordId, Result, Step, TableChange,
@@ -71,6 +72,8 @@ impl<'a> Scan<'a> {
     async fn read_from_letters(&mut self, opened: &Opened) -> Result<()> {
         let (until, is_one_sequence) = (opened.position.position(), self.job.source.keys_cross_splits());
         let mut from = if is_one_sequence { Position::default() } else { until.clone() };
+        // Only records that the source still has are held, so a delete that it has dropped takes nothing back.
+        from.began = Some(Timestamp::now());
         for first in self.letters.iter().rev().filter(|_| !is_one_sequence) {
             from.cursors.insert(first.split.clone(), Cursor::at(first.offset));
         }
@@ -102,6 +105,7 @@ impl<'a> Scan<'a> {
         if from == *until || self.key.is_empty() {
             return Ok(());
         }
+        from.began = Some(Timestamp::now());
         let mut stretch = Stretch::open(self.job, self.lane.table, from, until, opened.schema.as_ref()).await?;
         while let Some((split, step)) = stretch.next().await? {
             let is_elsewhere = |row: &ChangeBatch| row.split != split;

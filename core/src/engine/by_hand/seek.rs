@@ -18,10 +18,10 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
         // Offsets of another cluster must not be carried over for the partitions that `place` leaves out.
         let is_foreign = old.origin.is_some() && origin.is_some() && old.origin != origin;
         let kept = if is_foreign { &Position::default() } else { old };
-        let moved = job.source.seek(&table.spec, kept, place).await?.cursors;
+        let Position { cursors: moved, began, .. } = job.source.seek(&table.spec, kept, place).await?;
         // Those of the table's other jobs stay. No cursor at all means the start.
         let others = kept.cursors.clone().into_iter().filter(|_| !moved.is_empty()).collect::<Vec<_>>();
-        Ok::<_, Error>(Position::new(origin.clone(), others.into_iter().chain(moved)))
+        Ok::<_, Error>(Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) })
     };
     if dry_run {
         let old = table.targets[lane.sink].sink.position().await?;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::{Lane, check_origin};
 use crate::{
     Claim, Division, Error, Lease, Location, Position, Result, Splits, blocking,
@@ -48,7 +50,8 @@ impl Lane {
         let stored = self.target().sink.position().await?;
         check_origin(&stored, &self.run.end)?;
         let start = Position::new(self.run.end.origin.clone(), self.start_after(&stored).await?.cursors);
-        Ok(Part::new(splits.clone(), start, self.run.job.source.seek(&self.table.spec, &stored, "earliest").await?))
+        let start = Position { began: Some(Timestamp::now()), ..start };
+        Ok(Part::new(splits.clone(), start, self.run.job.source.beginnings(&self.table.spec, &stored).await?))
     }
 
     /// Where a new sink starts. Nowhere in particular if it has a position.

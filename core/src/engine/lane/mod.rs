@@ -1,5 +1,6 @@
 //! Writes one table of one sink: opens it, commits on time, and recovers from its errors.
 
+mod defaults;
 mod hold;
 mod pace;
 mod resync;

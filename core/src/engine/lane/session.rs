@@ -3,10 +3,10 @@
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Finish, Lane, Refusals, pace, resync::Resync};
+use super::{Finish, Lane, Refusals, defaults::Defaults, pace, resync::Resync};
 use crate::{
     Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, Op, Opened, Original, Originals, Position, RecordId,
-    Result, Split, Step, Writer,
+    Result, SourceKind, Split, Step, Writer,
     dead_letters::{Letter, Mailbox, Status},
     engine::{intake::End, memory::BufferShare, schema_guard::SchemaGuard},
     json_rows, keys,
@@ -20,6 +20,7 @@ pub(super) struct Session<'a> {
     pub(super) position: Position,
     pub(super) guard: SchemaGuard,
     pub(super) resync: Option<Resync>,
+    defaults: Defaults,
     policy: CommitPolicy,
     refusals: &'a Refusals,
     /// When something first happened that the last commit does not hold.
@@ -49,6 +50,7 @@ impl<'a> Session<'a> {
             buffer: BufferShare::new(&lane.shared.memory),
             guard: SchemaGuard::new(lane.target(), &lane.table.spec, opened.schema.as_deref()),
             resync: None,
+            defaults: Defaults::default(),
             policy: lane.target().sink.commit_policy(),
             refusals,
             waiting_since: None,
@@ -64,6 +66,10 @@ impl<'a> Session<'a> {
 
     /// Stores where a new sink starts, since the source may give another answer next time.
     pub(super) async fn start_at(&mut self, start: Position) -> Result<()> {
+        let has_read_nothing = self.position.cursors.values().all(|cursor| cursor.offset == 0);
+        if has_read_nothing && self.lane.run.job.source.kind() == SourceKind::ChangeStream {
+            self.position.began = Some(Timestamp::now());
+        }
         if !start.cursors.is_empty() {
             self.position.cursors = start.cursors;
             if !self.policy.all_or_nothing {
@@ -105,6 +111,7 @@ impl<'a> Session<'a> {
                             return Ok(Some(Finish::Ended(End::Shutdown)));
                         }
                         last_offset = piece.offsets.last().copied();
+                        self.defaults.check(&piece, &self.lane.table.spec, &self.guard)?;
                         self.follow_drops(&piece).await?;
                         self.write_rows(piece, originals.as_deref()).await?;
                     }
