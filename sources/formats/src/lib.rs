@@ -18,6 +18,7 @@ mod key;
 mod options;
 mod reader;
 mod routing;
+mod shards;
 mod sorted;
 mod survey;
 #[cfg(test)]
@@ -32,5 +33,6 @@ pub use key::KeyFormat;
 pub use options::{Decoding, Format, FormatOptions};
 pub use reader::{Feeder, spawn_reader};
 pub use routing::{Route, entry_of};
+pub use shards::unkeyed_merge;
 pub use sorted::SortedOffsets;
 pub use survey::{Sighting, is_named_after};

@@ -1,15 +1,13 @@
 //! Tells a message's table and key columns, for a job that finds its own tables.
 
-use anabranch_core::Result;
+use anabranch_core::{Result, TableSpec};
 
 use crate::{
     Decoding, Format, Message,
+    decoder::keys_need_event,
     fault::{Fault, Kind},
     json::{canal, each_field, maxwell},
 };
-
-/// Debezium's topic routing adds it to keys. It is no column.
-const ROUTING_FIELD: &str = "__dbz__physicalTableIdentifier";
 
 /// A message that holds a row.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,11 +42,35 @@ impl Decoding {
             _ => self.key(message.key).and_then(|key| {
                 let mut names = Vec::new();
                 if let Some(key) = key.filter(|key| key.json.starts_with(b"{")) {
-                    each_field(&key.json, |name, _| names.extend((name != ROUTING_FIELD).then(|| name.to_owned())))?;
+                    each_field(&key.json, |name, _| names.push(name.to_owned()))?;
                 }
                 Ok(names)
             }),
         })
+    }
+
+    /// Whether a tombstone may be for a row of the table, and yet is passed over. `mixed_topic` is its topic, if that
+    /// mixes tables.
+    pub fn needs_delete_event(
+        &self,
+        tombstone: &Message<'_>,
+        table: &TableSpec,
+        mixed_topic: Option<&str>,
+    ) -> Result<bool> {
+        let is_passed_over = || {
+            if let Some(topic) = mixed_topic {
+                match self.key(tombstone.key)?.and_then(|key| key.table()) {
+                    Some(name) if table.is_fed_by(&name) => {}
+                    // Debezium's router names the key after the topic.
+                    name => return Ok(name.is_none_or(|name| name == topic)),
+                }
+            }
+            let mut in_messages = table.clone();
+            in_messages.key.retain(|column| !table.metadata.contains_key(column));
+            Ok(keys_need_event(table) || self.row_key(tombstone.key, &in_messages)?.is_none())
+        };
+        // A key that is malformed is a bad record in its turn.
+        Ok(self.format.has_events() && sort_fault(is_passed_over())?.unwrap_or(false))
     }
 }
 

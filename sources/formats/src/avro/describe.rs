@@ -2,6 +2,7 @@
 
 use anabranch_core::types;
 use arrow_schema::{DataType, TimeUnit};
+use serde::de::IgnoredAny;
 
 use super::schema::{NodeId, Schema, Shape};
 use crate::{
@@ -71,6 +72,7 @@ impl Walk<'_> {
             }
         };
         self.path.pop();
+        described.default = (!properties["connect.default"].is_null()).then_some(IgnoredAny);
         if let Some(scale) = node.scale {
             // Kafka Connect's converters say 64 where the database states none.
             let is_unstated = properties["connect.name"].is_string()

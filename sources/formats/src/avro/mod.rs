@@ -69,6 +69,12 @@ pub(crate) fn key<'a>(decoding: &Decoding, message: &'a [u8]) -> Result<Key<'a>,
     Ok(Key { json: json.into(), schema: Some(id), avro: Some(schema) })
 }
 
+/// The names of the columns of a change event.
+pub(crate) fn event_columns(decoding: &Decoding, message: &[u8]) -> Result<Vec<String>, Fault> {
+    let schema = schema(decoding, unframe(message)?.0)?;
+    Ok(schema.describe_row(schema.root)?.into_row().fields.into_iter().map(|column| column.field).collect())
+}
+
 /// `None` for a null, which counts as a tombstone.
 pub(crate) fn heading(decoding: &Decoding, message: &[u8]) -> Result<Option<Heading>, Fault> {
     let (id, datum) = unframe(message)?;

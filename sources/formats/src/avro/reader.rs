@@ -157,7 +157,7 @@ impl Plan {
                 ("after", Shape::Record(fields)) if Some(node) == self.row && after.is_none() => {
                     after = Some((node, input));
                     self.fill(rows, fields, &mut input, json)?;
-                    rows.end_row(Op::Upsert, message.offset)?;
+                    rows.end_keyed_row(Op::Upsert, message)?;
                 }
                 ("op", Shape::String) => op = Some(op_letter(input.bytes()?)?),
                 ("op", Shape::Enum(symbols)) => op = Some(op_letter(input.symbol(symbols)?.as_bytes())?),
@@ -176,7 +176,7 @@ impl Plan {
                 schema.write_json(old, &mut before, json, 0)?;
                 let boundary = json.len();
                 schema.write_json(new, &mut after, json, 0)?;
-                rows.delete_former_key(message.offset, &json[boundary..], &json[..boundary])
+                rows.follow_update(message, &json[..boundary], &json[boundary..])
             }
             (Some(b'd'), Some((old, mut before)), None) => {
                 schema.write_json(old, &mut before, json, 0)?;

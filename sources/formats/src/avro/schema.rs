@@ -106,7 +106,8 @@ impl Schema {
             _ => self.add(get("type"), namespace)?,
         };
         if node >= first_new {
-            let names = ["logicalType", "precision", "connect.name", "connect.type", "connect.parameters"];
+            let names =
+                ["logicalType", "precision", "connect.name", "connect.type", "connect.parameters", "connect.default"];
             let node = &mut self.nodes[node];
             node.properties = names.into_iter().map(|name| (name, get(name).clone())).collect();
             if get("logicalType") == "decimal" && matches!(node.shape, Shape::Bytes | Shape::Fixed(_)) {

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_core::{TableSpec, types};
 use arrow_schema::{DataType, TimeUnit};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::layout::{ColumnSpec, MAX_COLUMNS, Wire, is_wanted};
 use crate::{
@@ -29,6 +29,8 @@ pub(crate) struct Node {
     pub(crate) values: Option<Box<Node>>,
     #[serde(default)]
     pub(crate) parameters: BTreeMap<String, String>,
+    /// Whether it has one that is not null.
+    pub(crate) default: Option<IgnoredAny>,
     /// For a type that Kafka Connect has no name for.
     #[serde(skip)]
     pub(crate) resolved: Option<(DataType, Wire)>,
@@ -42,6 +44,12 @@ impl Node {
     /// The row of a change event. Logical messages have none.
     pub(crate) fn into_row(self) -> Self {
         self.fields.into_iter().find(|field| field.field == "after").unwrap_or_default()
+    }
+
+    /// The row's columns that have a default. Listing one in `columns` accepts that older rows lack it.
+    pub(crate) fn unlisted_defaults(&self, table: &TableSpec) -> Vec<&str> {
+        let names = self.fields.iter().filter(|node| node.default.is_some()).map(|node| &node.field);
+        names.filter(|name| !table.columns.contains_key(*name)).map(String::as_str).collect()
     }
 
     /// The columns of the row that this describes.

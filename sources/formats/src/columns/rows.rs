@@ -132,7 +132,7 @@ impl<'a> Rows<'a> {
             || self.layout.keys.iter().any(|&key| self.columns[key].len() == self.ops.len())
     }
 
-    /// Takes the key columns that the row omits from the message key, which has them all.
+    /// Takes the key columns that the row omits from the message key, as far as that has them.
     pub(crate) fn fill_key(&mut self, key: &[u8]) -> Result<(), Fault> {
         if self.layout.missing_key.is_some() && self.layout.stated_schema().is_none() {
             return Err(Fault::new_column());

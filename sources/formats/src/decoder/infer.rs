@@ -207,7 +207,8 @@ fn fields_of(message: &Message<'_>, table: &TableSpec, decoding: &Decoding) -> R
     let has = |key: &String| found.iter().any(|(name, data_type)| name == key && data_type.is_some());
     let lacking: Vec<_> = table.key.iter().filter(|key| !has(key)).collect();
     if let Some(first) = lacking.first() {
-        let key = decoding.row_key(message.key, table)?.ok_or_else(|| Fault::null_key(first))?;
+        let key = decoding.key_object(message.key, table)?.filter(|key| lacking.iter().all(|column| key.has(column)));
+        let key = key.ok_or_else(|| Fault::null_key(first))?;
         let mut keys = Vec::new();
         each_field(&key.json, |name, value| {
             keys.extend(lacking.iter().any(|key| *key == name).then(|| (name.to_owned(), key_type(value, decoding))));

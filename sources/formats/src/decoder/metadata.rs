@@ -80,6 +80,11 @@ pub(super) fn check_name(column: &str, table: &TableSpec) -> Result<(), Fault> {
     Err(fault.with_hint("give the metadata column another name").with_kind(Kind::Blocking))
 }
 
+/// Whether a part of the table's key is a fact that only a change event states.
+pub(crate) fn keys_need_event(table: &TableSpec) -> bool {
+    table.key.iter().filter_map(|column| Fact::named(table.metadata.get(column)?)).any(Fact::is_of_event)
+}
+
 pub(super) struct Metadata {
     columns: Vec<(String, Fact)>,
     /// A tombstone cannot tell all of the key.
@@ -89,9 +94,7 @@ pub(super) struct Metadata {
 impl Metadata {
     pub(super) fn new(table: &TableSpec) -> Self {
         let columns = table.metadata.iter().filter_map(|(column, name)| Some((column.clone(), Fact::named(name)?)));
-        let columns: Vec<_> = columns.collect();
-        let keys_need_event = columns.iter().any(|(column, fact)| fact.is_of_event() && table.key.contains(column));
-        Self { columns, keys_need_event }
+        Self { columns: columns.collect(), keys_need_event: keys_need_event(table) }
     }
 
     /// `messages` include those that the batch came from.

@@ -11,8 +11,8 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
 use anabranch_core::{Error, ErrorKind, Position, ReadRequest, RecordId, Split, Step, TableRead, TableSpec, lock};
 
 pub use self::metadata::check_metadata;
-pub(crate) use self::pass::Pass;
 use self::{found::Found, metadata::Metadata};
+pub(crate) use self::{metadata::keys_need_event, pass::Pass};
 use crate::{
     Chunk, Decoding, Message,
     columns::Layout,
@@ -74,7 +74,7 @@ pub(crate) struct Decoder {
     layouts: Mutex<Layouts>,
     found: Found,
     /// The one table that it takes from streams that mix tables, once that is known.
-    pub(crate) source_table: OnceLock<String>,
+    pub(crate) source_table: Arc<OnceLock<String>>,
     stray_warning: Once,
 }
 
@@ -93,9 +93,10 @@ impl Decoder {
         entries: &[Arc<TableSpec>],
     ) -> Self {
         let mut table = TableSpec::clone(&request.specs[read.id]);
-        let found = entry_of(entries, &table).map(|entry| Found::new(&table, entry)).unwrap_or_default();
         // A new `from` is the user's word that the table has another source now.
         let source_table = read.from.source_table.clone().filter(|name| table.is_fed_by(name));
+        let source_table = Arc::new(source_table.map(OnceLock::from).unwrap_or_default());
+        let found = entry_of(entries, &table).map(|entry| Found::new(&table, entry, read, &source_table));
         let metadata = Metadata::new(&table);
         table.key.retain(|column| read.needs_key && !table.metadata.contains_key(column));
         table.columns.retain(|column, _| !table.metadata.contains_key(column));
@@ -109,8 +110,8 @@ impl Decoder {
             furthest: read.furthest.clone(),
             sets_aside: request.sets_aside,
             layouts: Mutex::new(Layouts { inferred, stated: Vec::new() }),
-            found,
-            source_table: source_table.map(OnceLock::from).unwrap_or_default(),
+            found: found.unwrap_or_default(),
+            source_table,
             stray_warning: Once::new(),
         }
     }
@@ -127,7 +128,9 @@ impl Decoder {
         inference: Inference,
     ) -> Option<(Vec<Step>, Option<Error>)> {
         let (mut steps, mut rest, mut inferred) = (Vec::new(), &routed.messages[..], self.layouts().inferred.clone());
-        if inference == Inference::Forbidden && self.awaits_key_types(rest, &inferred) {
+        if inference == Inference::Forbidden
+            && (self.awaits_key_types(rest, &inferred) || self.found.awaits_first(chunk))
+        {
             return None;
         }
         let rehearse = |layout: &Arc<Layout>, message: &Message<'_>| Pass::rehearse(self, chunk, layout, message);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Op, Step, TableChange};
+use anabranch_core::{Op, Step, TableChange, types};
 
 use super::{Decoder, found::Checked, infer};
 use crate::{
@@ -125,7 +125,7 @@ impl<'a> Pass<'a> {
         let mut columns = row.columns(table, decoding.format)?;
         let lacking = Vec::from_iter(table.key.iter().filter(|key| columns.iter().all(|column| column.name != **key)));
         if !lacking.is_empty()
-            && let Some(key) = decoding.row_key(message.key, table)?
+            && let Some(key) = decoding.key_object(message.key, table)?
         {
             let found = match key.schema {
                 Some(schema) => key.describe(schema)?.columns(table, decoding.format)?,
@@ -134,7 +134,11 @@ impl<'a> Pass<'a> {
             columns.splice(..0, found.into_iter().filter(|column| lacking.contains(&&column.name)));
         }
         columns.iter().try_for_each(|column| super::metadata::check_name(&column.name, table))?;
-        Ok(Layout::new(columns, table, Some(schema)))
+        let (mut layout, defaults) = (Layout::new(columns, table, Some(schema)), row.unlisted_defaults(table));
+        if !defaults.is_empty() {
+            layout.schema = Arc::new(types::with_defaults(&layout.schema, &defaults));
+        }
+        Ok(layout)
     }
 
     /// The batch that [`Self::open`] has opened.
@@ -147,12 +151,7 @@ impl<'a> Pass<'a> {
     /// Ends a row that was the whole value of its message.
     #[inline]
     pub(crate) fn end_lone_row(&mut self, op: Op, message: &Message<'_>) -> Result<(), Fault> {
-        if self.rows().omits_key()
-            && let Some(key) = self.decoding().row_key(message.key, &self.decoder.table)?
-        {
-            self.rows().fill_key(&key.json)?;
-        }
-        self.rows().end_row(op, message.offset)?;
+        self.rows().end_keyed_row(op, message)?;
         self.note_former_key(message)
     }
 
@@ -169,8 +168,12 @@ impl<'a> Pass<'a> {
         match (op, has_after) {
             (Some(b'c' | b'r' | b'u'), true) => self.note_former_key(message),
             (Some(b'd'), false) => {
-                let key = self.decoding().row_key(message.key.filter(|_| !before_has_key), &self.decoder.table)?;
-                self.rows().push_key(Op::Delete, message.offset, key.as_ref().map_or(before, |key| &key.json))
+                let key = (!before_has_key).then(|| self.decoding().deleted_key(before, message, &self.decoder.table));
+                self.rows().push_key(
+                    Op::Delete,
+                    message.offset,
+                    key.transpose()?.flatten().as_deref().unwrap_or(before),
+                )
             }
             (Some(b'm'), false) => Ok(()),
             (Some(b't'), false) => self.truncate(message),
@@ -187,9 +190,9 @@ impl<'a> Pass<'a> {
     #[inline]
     fn note_former_key(&mut self, message: &Message<'_>) -> Result<(), Fault> {
         if self.rows().last_row_has_unchanged()
-            && let Some(key) = self.decoding().row_key(message.former_key, &self.decoder.table)?
+            && let Some(key) = self.decoding().former_key(message, &self.decoder.table)?
         {
-            self.rows().push_key(Op::FormerKey, message.offset, &key.json)?;
+            self.rows().push_key(Op::FormerKey, message.offset, &key)?;
         }
         Ok(())
     }
@@ -226,7 +229,15 @@ impl<'a> Pass<'a> {
 
     pub(crate) fn truncate(&mut self, message: &Message<'_>) -> Result<(), Fault> {
         let stop = |cause, hint| Err(Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking));
+        // It has no message key, so the batch that it has opened may lack a key column.
+        self.finish_batch()?;
         match self.decoding().on_truncate {
+            OnTruncate::Apply if self.decoder.found.has_shards() => {
+                return stop(
+                    "one of the source tables that the table merges was truncated",
+                    "write to a new table from a fresh snapshot, or set `on-truncate: skip` and keep the sinks' rows",
+                );
+            }
             OnTruncate::Skip => self.skipped_truncates += 1,
             OnTruncate::Apply if self.chunk.has_siblings => {
                 return stop(
@@ -235,7 +246,6 @@ impl<'a> Pass<'a> {
                 );
             }
             OnTruncate::Apply => {
-                self.finish_batch()?;
                 self.steps.push(Step::Table { offset: message.offset, change: TableChange::Truncated });
             }
             OnTruncate::Stop => {

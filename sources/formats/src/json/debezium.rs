@@ -1,5 +1,6 @@
 //! Debezium's change events, and rows that stand alone, which its flattening transform also gives.
 
+use anabranch_core::Op;
 use jiter::{Jiter, Peek};
 
 use super::{Document, expect_object, field, fields, integer, text};
@@ -46,7 +47,7 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
     }
     let rows = pass.rows();
     let (mut before_has_key, mut has_after, mut op) = (false, false, None);
-    let mut before = &b"{}"[..];
+    let (mut before, mut omits_key) = (&b"{}"[..], false);
     let mut next = parser.known_object()?;
     while let Some(name) = next {
         let part = match name {
@@ -63,7 +64,8 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
                 before = parser.slice_to_current(start);
             }
             (Part::After, Peek::Object) => {
-                rows.upsert(message.offset, parser, event)?;
+                rows.fill(parser, event)?;
+                omits_key = rows.end_keyed_row(Op::Upsert, message)?;
                 has_after = true;
             }
             (Part::Op, Peek::String) => op = Some(op_letter(parser.known_str()?.as_bytes())?),
@@ -72,6 +74,9 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
         next = parser.next_key()?;
     }
     parser.finish()?;
+    if op == Some(b'u') && omits_key && before != b"{}" {
+        return rows.follow_update(message, before, field(event, "after")?.unwrap_or_default());
+    }
     // The table's key is not the primary key, so it changes within an update.
     if op == Some(b'u') && has_after && before_has_key && rows.key_changed(event) {
         return rows.delete_scanned_key(message.offset, event);

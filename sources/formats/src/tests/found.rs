@@ -16,7 +16,7 @@ fn event(db: &str, table: &str) -> String {
     json!({"after": {"id": 1, "table": "s"}, "source": {"db": db, "table": table}, "op": "c"}).to_string()
 }
 
-fn from_entry(setup: Setup, name: &str, key: &[&str]) -> Dispatcher {
+pub(super) fn from_entry(setup: Setup, name: &str, key: &[&str]) -> Dispatcher {
     Dispatcher::new(&Arc::new(setup.decoding), &setup.request, &[Arc::new(TableSpec::new(name, key))])
 }
 

@@ -6,6 +6,7 @@ mod found;
 #[expect(unreachable_pub, reason = "it is a library of its own too")]
 mod fuzz_targets;
 mod guesses;
+mod shards;
 mod steps;
 mod values;
 
