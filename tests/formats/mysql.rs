@@ -1,5 +1,7 @@
 //! A live MySQL with the real Debezium connector.
 
+use std::fs;
+
 use serde_json::{Value, json};
 
 use super::{assert_nested, captured, changed, run_until};
@@ -7,9 +9,22 @@ use crate::{
     conformance::{Replica, all_sinks},
     support::{
         databases::{MySql, without_schemas},
-        fixture,
+        fixture, kafka, project_path,
     },
 };
+
+/// The connector's settings as the manual gives them, without those that name a user's own servers and tables.
+fn documented() -> Value {
+    let manual = fs::read_to_string(project_path("docs/formats.md")).unwrap();
+    let block = manual.split("```").find(|block| block.contains("MySqlConnector")).unwrap();
+    let is_users_own = |name| ["topic.prefix", "database.server.id", "table.include.list"].contains(&name);
+    let mut settings: Value =
+        block.lines().filter_map(|line| line.split_once('=')).filter(|(name, _)| !is_users_own(*name)).collect();
+    settings["schema.history.internal"] = "io.debezium.storage.kafka.history.KafkaSchemaHistory".into();
+    settings["schema.history.internal.kafka.bootstrap.servers"] = kafka::address().into();
+    settings["schema.history.internal.kafka.topic"] = format!("history.{}", kafka::unique_id()).into();
+    settings
+}
 
 /// The rows of `mysql-types.sql`, as `read` prints them.
 fn kinds() -> Vec<Value> {
@@ -35,7 +50,7 @@ fn kinds() -> Vec<Value> {
 fn every_type_reaches_every_sink_from_the_snapshot_and_from_the_binlog() {
     let database = MySql::create();
     database.execute(&fixture("databases/mysql-types.sql"));
-    let prefix = database.capture(&[json!({"bigint.unsigned.handling.mode": "precise"})]);
+    let prefix = database.capture(&[documented()]);
     let replica = Replica::new(all_sinks(), &captured(&prefix, "debezium-json"), "'*': {}");
     run_until(&replica, &[("kinds", 3)]);
     assert_nested(&replica, "kinds", &kinds());
@@ -54,6 +69,12 @@ fn every_type_reaches_every_sink_from_the_snapshot_and_from_the_binlog() {
         ],
     );
     assert_nested(&replica, "kinds", &[moved, vec![json!({"id": 5})]].concat());
+
+    database.execute("ALTER TABLE kinds ADD COLUMN tier int DEFAULT 7; INSERT INTO kinds (id) VALUES (6)");
+    let log = replica.spawn(&[]).wait().assert_code(1).stderr;
+    assert!(log.contains("`tier` was added with a default") && log.contains("`columns: {tier: 'int'}`"), "{log}");
+    replica.run("run", &["--once", "--set=tables.kinds.columns.tier=int"]).assert_success();
+    assert_eq!(replica.count("kinds"), 5);
 }
 
 #[test]
@@ -61,7 +82,7 @@ fn every_type_reaches_every_sink_from_the_snapshot_and_from_the_binlog() {
 fn without_schemas_the_listed_columns_give_the_same_rows() {
     let database = MySql::create();
     database.execute(&fixture("databases/mysql-types.sql"));
-    let connector = [json!({"bigint.unsigned.handling.mode": "precise"}), without_schemas()];
+    let connector = [documented(), without_schemas()];
     let source = captured(&database.capture(&connector), "debezium-json") + ", decimal.handling.mode: precise";
     let columns = "huge: 'decimal(20,0)', fixed: 'decimal(38,10)', bits: bytes, raw: bytes, day: date, span: time(6), \
                    stamp0: timestamp(3), stamp6: timestamp(6), instant: timestamp_ltz(6), \

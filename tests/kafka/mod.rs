@@ -1,6 +1,7 @@
 //! The Kafka source, against a real broker.
 
 mod bad_input;
+mod compaction;
 mod crashes;
 mod debezium;
 mod fetching;

@@ -9,6 +9,7 @@ use crate::support::{
     kafka::{self, Message, Topic},
     process::Signal,
     rows::ids,
+    wait,
 };
 
 /// Reads `topic` and its siblings.
@@ -85,7 +86,7 @@ fn plain_rows_go_by_their_topic_and_a_star_in_from_merges_topics() {
     let first = Topic::create("part-1", 1);
     let [second, unwanted] = ["part-2", "unwanted"].map(|name| first.sibling(name, 1));
     [(&first, 1), (&second, 2), (&unwanted, 3)].into_iter().for_each(|(topic, id)| topic.produce([row(id)]));
-    let merged = job(&first, "json", "parts: {from: 'part-*'}, absent: {key: id}");
+    let merged = job(&first, "json", "parts: {key: id, from: 'part-*'}, absent: {key: id}");
     assert!(merged.run_once().assert_success().stderr.contains("no topic is named after `absent` yet"));
     assert_eq!(ids_in(&merged, "parts"), [1, 2]);
     let apart = job(&first, "json", "'part-*': {key: id}");
@@ -102,6 +103,27 @@ fn two_topics_for_one_table_stop_only_that_table() {
     let job = job(&first, "json", "a: {key: id}, b: {key: id}");
     job.run_once().assert_error(&[first.name(), second.name(), "`from`"]);
     assert_eq!([ids_in(&job, "a"), ids_in(&job, "b")], [vec![], vec![1]]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_topic_that_is_deleted_with_unread_messages_stops_its_table() {
+    let kept = Topic::create("part-1", 1);
+    let [read, unread] = ["part-2", "part-3"].map(|name| kept.sibling(name, 1));
+    [(&kept, 1), (&read, 2), (&unread, 3)].into_iter().for_each(|(topic, id)| topic.produce([row(id)]));
+    let job = job(&kept, "json", "parts: {key: id, from: 'part-*'}");
+    job.run_once().assert_success();
+    unread.produce([Message::without_key("junk")]);
+    job.run_once().assert_error(&["offset 1"]);
+    let place = format!("topic:{},partition:0,offset:2", unread.name());
+    drop((read, unread));
+    kept.produce([row(4)]);
+    // The controller answers before the broker has dropped the topics.
+    wait::until("the stop", || job.run_once().stderr.contains("the topic was deleted before offsets 1 to 1 were read"));
+    job.run_once().assert_error(&["table parts", &format!("`anabranch seek --to '{place}'`")]);
+    job.run("seek", &["--to", &place]).assert_success();
+    job.run_once().assert_success();
+    assert_eq!(ids_in(&job, "parts"), [1, 2, 3, 4]);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{await_group_offsets, row};
 use crate::support::{
-    job::Job,
+    job::{CONFIG, Job},
     kafka::{self, Message, Topic},
     lake::Lake,
     process::Signal,
@@ -116,4 +116,116 @@ fn tables_take_their_own_topic_or_their_share_of_a_mixed_one_and_a_new_sink_catc
             assert_eq!(ids(crate::support::json_lines(&read.stdout)), expected);
         }
     }
+}
+
+fn change(table: &str, id: i64) -> Message {
+    let event = json!({"after": {"id": id}, "source": {"db": "shop", "table": table}, "op": "c"});
+    Message::new(json!({"id": id}).to_string(), event.to_string())
+}
+
+/// Each sink writes to a folder of its name.
+fn job_with_sinks(topic: &Topic, tables: &str, sinks: &[&str]) -> String {
+    let sinks = sinks.iter().map(|sink| format!("{sink}: {{type: hudi, path: './{sink}/${{table}}'}}"));
+    format!(
+        "state: ./state\nsource: {{type: kafka, topic-pattern: '{}.*', format: debezium-json, \
+         properties.bootstrap.servers: '{}'}}\ntables: {{{tables}}}\nsinks: {{{}}}",
+        topic.prefix(),
+        topic.address(),
+        Vec::from_iter(sinks).join(", ")
+    )
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn retention_stops_a_new_sink_and_one_that_it_has_passed_and_no_other_that_shares_their_read() {
+    let short = Topic::create("short", 1);
+    let whole = short.sibling("whole", 1);
+    let config = |sinks: &[&str]| job_with_sinks(&short, "short: {key: id}, whole: {key: id}", sinks);
+    let job = Job::new(&config(&["level", "late"]));
+    short.produce([change("short", 0)]);
+    whole.produce([change("whole", 0)]);
+    job.run_once().assert_success();
+    short.produce([1, 2].map(|id| change("short", id)));
+    job.write(CONFIG, config(&["level"]));
+    job.run_once().assert_success();
+    short.delete_records_before(0, 3);
+    short.produce([change("short", 3)]);
+
+    job.write(CONFIG, config(&["level", "late", "new", "newer"]));
+    for _ in 0..2 {
+        let log = job.run_once().assert_code(1).stderr;
+        let place = format!("table short: topic {}, partition 0:", short.name());
+        let causes =
+            [("late", "offsets 1 to 2 were deleted"), ("new", "the sink would lack the changes at offsets 0 to 2")];
+        assert!(causes.iter().all(|(sink, cause)| log.contains(&format!("sink {sink}, {place} {cause}"))), "{log}");
+        assert_eq!(log.matches("error: ").count(), 3, "{log}");
+    }
+    assert_eq!([ids(job.read("level", "short")), ids(job.read("new", "whole"))], [vec![0, 1, 2, 3], vec![0]]);
+    job.run("verify", &["--sink=new", "--table=short"]).assert_code(1);
+    job.run("verify", &["--sink=late", "--table=short"]).assert_error(&["offsets 1 to 2 were deleted"]);
+
+    for sink in ["--sink=late", "--sink=new"] {
+        job.run("seek", &[sink, "--table=short", "--to=earliest"]).assert_success();
+    }
+    job.run_once().assert_error(&["sink newer, table short", "`scan.startup.mode: earliest-offset`"]);
+    job.run("run", &["--once", "--set=source.scan.startup.mode=earliest-offset"]).assert_success();
+    assert_eq!(["late", "new", "newer"].map(|sink| ids(job.read(sink, "short"))), [vec![0, 3], vec![3], vec![3]]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_table_that_is_found_later_stops_only_if_retention_may_have_taken_changes_of_its_own() {
+    let mixed = Topic::create("all", 1);
+    let job = Job::new(&job_with_sinks(&mixed, "'*': {}", &["lake"]));
+    mixed.produce([change("first", 1)]);
+    job.run_once().assert_success();
+    mixed.delete_records_before(0, 1);
+    mixed.produce([change("second", 2)]);
+    let own = mixed.sibling("own", 1);
+    own.produce([3, 4].map(|id| change("own", id)));
+    own.delete_records_before(0, 1);
+    job.run_once().assert_error(&["table own", "would lack the changes at offsets 0 to 0"]);
+    assert_eq!(ids(job.read("lake", "second")), [2]);
+    job.run("seek", &["--table=own", "--to=earliest"]).assert_success();
+
+    // The search does not see this one, so it can no longer tell that a table is new.
+    mixed.produce([change("third", 5)]);
+    mixed.delete_records_before(0, 3);
+    for table in ["--table=first", "--table=second"] {
+        job.run("seek", &[table, "--to=earliest"]).assert_success();
+    }
+    job.run_once().assert_success();
+    mixed.produce([change("third", 6)]);
+    job.run_once().assert_error(&["table third", "would lack the changes at offsets 0 to 2"]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_table_that_awaits_its_topic_needs_no_start_of_the_others() {
+    let unlisted = Topic::create("unlisted", 1);
+    let beats = unlisted.sibling("beats", 1);
+    unlisted.produce([1, 2].map(|id| change("unlisted", id)));
+    beats.produce([r#"{"ts_ms":1}"#; 2].map(Message::without_key));
+    [&unlisted, &beats].into_iter().for_each(|topic| topic.delete_records_before(0, 1));
+    let job = Job::new(&job_with_sinks(&unlisted, "awaited: {key: id}", &["lake"]));
+    job.run_once().assert_success();
+    let awaited = unlisted.sibling("awaited", 1);
+    awaited.produce([change("awaited", 3)]);
+    job.run_once().assert_success();
+    assert_eq!(ids(job.read("lake", "awaited")), [3]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_worker_starts_no_new_sink_after_retention_either() {
+    let topic = Topic::create("t", 1);
+    topic.produce([1, 2].map(|id| change("t", id)));
+    topic.delete_records_before(0, 1);
+    let job = Job::new(&job_with_sinks(&topic, "t: {key: id}", &["lake"]));
+    let group = format!("--set=cluster.group={}", topic.name());
+    let shared = [
+        "--set=sinks.lake.hoodie.write.concurrency.mode=NON_BLOCKING_CONCURRENCY_CONTROL",
+        "--set=sinks.lake.hoodie.write.table.version=9",
+    ];
+    job.spawn(&[&shared[..], &[&group]].concat()).wait_for_log("would lack the changes at offsets 0 to 0");
 }

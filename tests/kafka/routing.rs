@@ -3,12 +3,15 @@
 use serde_json::json;
 
 use super::{await_group_offsets, row};
-use crate::support::{
-    job::Job,
-    json_lines,
-    kafka::{self, Message, Topic},
-    lake::Lake,
-    rows::ids,
+use crate::{
+    conformance::{Replica, all_sinks},
+    support::{
+        job::Job,
+        json_lines,
+        kafka::{self, Message, Topic},
+        lake::Lake,
+        rows::ids,
+    },
 };
 
 fn job(topics: &[&Topic], source: &str, tables: &str) -> Job {
@@ -138,4 +141,73 @@ fn a_recreated_topic_is_noticed_where_a_commit_marker_has_taken_the_last_message
         lake.run_once().assert_error(&["was recreated", "offset 1 holds no message"]);
     }
     assert_eq!(lake.ids(), [1, 2]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_merge_needs_a_stated_key_and_both_ways_to_state_one_work() {
+    let [first, second, both] = ["orders_0", "orders_1", "orders"].map(|name| Topic::create(name, 1));
+    first.produce([event("orders_0", 1), event("orders_0", 2)]);
+    second.produce([event("orders_1", 1), event("orders_1", 2), Message::tombstone(r#"{"id":2}"#)]);
+    both.produce([event_in("eu", "orders", 1), event_in("eu", "orders", 2), event_in("us", "orders", 1)]);
+    let by_names = [
+        "key: [source_database, source_schema, source_table, id]",
+        "metadata: {source_database: source.database, source_schema: source.schema, source_table: source.table}",
+    ];
+    for (topics, from, apart) in [
+        (&[&first, &second][..], "orders_*", ["key: [source_topic, id]", "metadata: {source_topic: topic}"]),
+        (&[&both], "orders", by_names),
+    ] {
+        let job = |entry: &str| job(topics, "debezium-json", &format!("orders: {{from: '{from}', {entry}}}"));
+        let unkeyed = job("");
+        for _ in 0..2 {
+            unkeyed.run_once().assert_error(&["the table merges", "`key: [id]`", apart[0], apart[1]]);
+        }
+        unkeyed.run("run", &["--once", "--set=tables.orders.key=id"]).assert_success();
+        let apart = job(&apart.join(", "));
+        apart.run_once().assert_success();
+        assert_eq!(ids_in(&apart, "orders"), [1, 1, 2]);
+    }
+}
+
+const MARK: &str = "__dbz__physicalTableIdentifier";
+
+fn routed_key(db: &str, id: i64) -> String {
+    json!({"id": id, MARK: db}).to_string()
+}
+
+fn routed(db: &str, op: &str, id: i64) -> Message {
+    let side = if op == "d" { "before" } else { "after" };
+    let event = json!({side: {"id": id, "db": db}, "source": {"db": db, "table": "t"}, "op": op});
+    Message::new(routed_key(db, id), event.to_string())
+}
+
+#[test]
+#[ignore = "needs Kafka and every sink's server"]
+fn the_routers_mark_keeps_shards_apart_in_every_sink() {
+    let topic = Topic::create("t", 1);
+    let source = format!("type: kafka, topic: {}, properties.bootstrap.servers: '{}'", topic.name(), topic.address());
+    let replica = Replica::new(all_sinks(), &(source + ", format: debezium-json"), "t: {}");
+    topic.produce([1, 2, 3].into_iter().flat_map(|id| [routed("east", "c", id), routed("west", "c", id)]));
+    replica.run_once().assert_success();
+    topic.produce([routed("east", "d", 1), routed("west", "d", 2), Message::tombstone(routed_key("east", 3))]);
+    replica.run_once().assert_success();
+    replica.assert_read(
+        "t",
+        &[(1, "west"), (2, "east"), (3, "west")].map(|(id, db)| json!({MARK: db, "id": id, "db": db})),
+    );
+    replica.run("verify", &[]).assert_success();
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_table_that_was_written_without_the_routers_mark_stops_until_its_key_is_stated() {
+    let topic = Topic::create("t", 1);
+    let job = job(&[&topic], "debezium-json", "t: {}");
+    topic.produce([Message::new(r#"{"id":1}"#, r#"{"after":{"id":1},"source":{"db":"east","table":"t"},"op":"c"}"#)]);
+    job.run_once().assert_success();
+    topic.produce([routed("east", "c", 2)]);
+    job.run_once().assert_error(&["written without that mark", "`key: [id]`", &format!("`key: [id, {MARK}]`")]);
+    job.run("run", &["--once", "--set=tables.t.key=id"]).assert_success();
+    assert_eq!(ids_in(&job, "t"), [1, 2]);
 }

@@ -13,13 +13,15 @@ use std::{
 use anabranch_core::{Error, Position, Result, Split, lock};
 use rdkafka::{
     ClientConfig, ClientContext, Offset, TopicPartitionList,
+    admin::{AdminClient, AdminOptions, OwnedResourceSpecifier, ResourceSpecifier},
     config::RDKafkaLogLevel,
     consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext},
     error::{KafkaError, RDKafkaErrorCode},
     metadata::{Metadata, MetadataTopic},
 };
+use tokio::runtime::Handle;
 
-use crate::{contact, properties::ClientSettings, security::Refusal, topics::Topics};
+use crate::{contact, policy::Policy, properties::ClientSettings, security::Refusal, topics::Topics};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_ATTEMPT: Duration = Duration::from_millis(250);
@@ -128,13 +130,14 @@ pub(crate) fn unreachable(settings: &ClientSettings, reason: &str) -> Error {
 
 pub(crate) struct Cluster {
     client: Mutex<Option<Arc<Client>>>,
+    admin: Mutex<Option<Arc<AdminClient<Context>>>>,
     settings: ClientSettings,
 }
 
 impl Cluster {
     /// Connects at the first use, since checking a config does no I/O.
     pub(crate) fn new(settings: &ClientSettings) -> Self {
-        Self { client: Mutex::default(), settings: settings.clone() }
+        Self { client: Mutex::default(), admin: Mutex::default(), settings: settings.clone() }
     }
 
     pub(crate) fn client(&self) -> Result<Arc<Client>> {
@@ -144,11 +147,52 @@ impl Cluster {
         }
     }
 
-    /// Closes the client without waiting for its brokers. The next call gets a new one.
-    pub(crate) fn disconnect(&self) {
-        if let Some(client) = lock(&self.client).take() {
-            let _ = std::thread::Builder::new().spawn(move || drop(client));
+    fn admin(&self) -> Result<Arc<AdminClient<Context>>> {
+        match &mut *lock(&self.admin) {
+            Some(admin) => Ok(admin.clone()),
+            slot => {
+                // The client's own error may repeat a password.
+                let admin = self.settings.for_metadata()?.create_with_context(Context::default());
+                let admin =
+                    admin.map_err(|_| Error::failed("cannot start a Kafka admin client with these properties"))?;
+                Ok(slot.insert(Arc::new(admin)).clone())
+            }
         }
+    }
+
+    /// Closes the clients without waiting for their brokers. The next call gets a new one.
+    pub(crate) fn disconnect(&self) {
+        let clients = (lock(&self.client).take(), lock(&self.admin).take());
+        if clients.0.is_some() || clients.1.is_some() {
+            let _ = std::thread::Builder::new().spawn(move || drop(clients));
+        }
+    }
+
+    /// One for each of the topics.
+    pub(crate) fn policies<'a>(
+        &self,
+        topics: impl IntoIterator<Item = &'a Arc<str>>,
+    ) -> Result<BTreeMap<Arc<str>, Policy>> {
+        let mut policies = BTreeMap::from_iter(topics.into_iter().map(|topic| (topic.clone(), Policy::WITHHELD)));
+        if policies.is_empty() {
+            return Ok(policies);
+        }
+        let wanted = Vec::from_iter(policies.keys().map(|topic| ResourceSpecifier::Topic(topic)));
+        let (admin, options) = (self.admin()?, AdminOptions::new().request_timeout(Some(TIMEOUT)));
+        let described = Handle::current().block_on(admin.describe_configs(&wanted, &options)).map_err(|cause| {
+            self.disconnect();
+            admin
+                .inner()
+                .context()
+                .refusal(&self.settings)
+                .unwrap_or_else(|| unreachable(&self.settings, &cause.to_string()))
+        })?;
+        for settings in described.into_iter().flatten() {
+            if let OwnedResourceSpecifier::Topic(topic) = &settings.specifier {
+                policies.insert(topic.as_str().into(), Policy::of(&settings));
+            }
+        }
+        Ok(policies)
     }
 
     pub(crate) fn id(&self) -> Result<String> {

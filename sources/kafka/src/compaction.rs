@@ -1,23 +1,17 @@
 //! Tells a witness that compaction has removed from one that a new topic never had.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc};
 
-use anabranch_core::{Error, Result, Split};
-use rdkafka::admin::{AdminClient, AdminOptions, ResourceSpecifier};
-use tokio::runtime::Handle;
+use anabranch_core::{Result, Split};
 
 use crate::{
-    cluster::Context,
+    cluster::Cluster,
     properties::ClientSettings,
     witness::{Witness, recreated},
 };
 
-const TIMEOUT: Duration = Duration::from_secs(30);
-
-/// Connects at the first witness that is gone.
 #[derive(Default)]
 pub(crate) struct Compaction {
-    admin: Option<AdminClient<Context>>,
     /// The topics that may lack a witness.
     excused: BTreeSet<Arc<str>>,
 }
@@ -34,34 +28,21 @@ impl Compaction {
         let Some(gone) = expected.first().filter(|first| first.offset < offset) else { return Ok(()) };
         let topic = &split.stream;
         if !self.excused.contains(topic) {
-            match self.policy(client, topic)? {
-                Some(policy) if policy.contains("compact") => {}
-                Some(_) => return Err(recreated(split, &format!("offset {} holds no message now", gone.offset))),
-                None => tracing::warn!(
-                    "topic {topic}: the last message read is gone, and the job may not see `cleanup.policy`; \
-                     it takes the topic for compacted, not for recreated"
-                ),
+            let policy = Cluster::new(client).policies([topic])?[topic];
+            let evidence = format!("offset {} holds no message now", gone.offset);
+            if policy.is_withheld {
+                let evidence = format!("{evidence}, and the job may not see whether the topic is compacted");
+                return Err(recreated(split, &evidence).with_hint(
+                    "if it is compacted, allow the job `DescribeConfigs` on the topic; else write to a new table, or \
+                     move the position with `anabranch seek`",
+                ));
+            }
+            if policy.tombstone_life.is_none() {
+                return Err(recreated(split, &evidence));
             }
             self.excused.insert(topic.clone());
         }
         expected.retain(|witness| witness.offset >= offset);
         Ok(())
-    }
-
-    /// `None` if the brokers withhold it.
-    fn policy(&mut self, client: &ClientSettings, topic: &str) -> Result<Option<String>> {
-        let admin = match &mut self.admin {
-            Some(admin) => admin,
-            slot => {
-                // The client's own error may repeat a password.
-                let admin = client.for_metadata()?.create_with_context(Context::default());
-                slot.insert(admin.map_err(|_| Error::failed("cannot start a Kafka admin client"))?)
-            }
-        };
-        let (wanted, options) = ([ResourceSpecifier::Topic(topic)], AdminOptions::new().request_timeout(Some(TIMEOUT)));
-        let described = Handle::current().block_on(admin.describe_configs(&wanted, &options));
-        let described =
-            described.map_err(|cause| Error::unavailable(format!("cannot get the settings of {topic}: {cause}")))?;
-        Ok(described.into_iter().flatten().find_map(|settings| settings.get("cleanup.policy")?.value.clone()))
     }
 }

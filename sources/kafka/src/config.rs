@@ -55,9 +55,10 @@ pub struct KafkaConfig {
     debezium_registry: DebeziumRegistryOptions,
 
     /// Where a sink starts that has no position yet. Tables and partitions that appear later start at their beginning.
-    #[serde(rename = "scan.startup.mode", default)]
-    #[schemars(extend("default" = "earliest-offset"))]
-    startup_mode: StartupMode,
+    /// If it is not set, a sink starts at the oldest message, and stops if retention has deleted change events before
+    /// that. Any mode accepts that loss.
+    #[serde(rename = "scan.startup.mode")]
+    startup_mode: Option<StartupMode>,
 
     /// For the mode `timestamp`: milliseconds since 1970.
     #[serde(rename = "scan.startup.timestamp-millis")]
@@ -208,6 +209,7 @@ impl SourceConfig for KafkaConfig {
             max_poll_records: self.max_poll_records.max(1) as usize,
             discovery_interval: Some(self.discovery_interval.0).filter(|interval| !interval.is_zero()),
             startup,
+            has_stated_startup: self.startup_mode.is_some(),
             reset,
             learned: Learned::default(),
         };
@@ -222,14 +224,14 @@ impl KafkaConfig {
             ("scan.startup.timestamp-millis", self.startup_millis.is_some(), StartupMode::Timestamp, "timestamp"),
             (OFFSETS, self.startup_offsets.is_some(), StartupMode::SpecificOffsets, "specific-offsets"),
         ] {
-            if is_set && self.startup_mode != mode {
+            if is_set && self.startup_mode != Some(mode) {
                 problems.push(Problem::error(key, format!("needs `scan.startup.mode: {name}`")));
-            } else if !is_set && self.startup_mode == mode {
+            } else if !is_set && self.startup_mode == Some(mode) {
                 let message = format!("the mode `{name}` needs `{key}`");
                 problems.push(Problem::error("scan.startup.mode", message).with_code(Code::MissingKey));
             }
         }
-        match (self.startup_mode, &self.startup_offsets) {
+        match (self.startup_mode.unwrap_or_default(), &self.startup_offsets) {
             (StartupMode::LatestOffset, _) => Place::Latest,
             (StartupMode::GroupOffsets, _) => Place::GroupOffsets,
             (StartupMode::Timestamp, _) => Place::Time(self.startup_millis.unwrap_or(0).try_into().unwrap_or(i64::MAX)),
@@ -252,7 +254,7 @@ impl KafkaConfig {
     /// The client itself must never reset an offset, so the property is ours where it has a meaning.
     fn take_reset(&mut self, problems: &mut Vec<Problem>) -> Reset {
         const NAME: &str = "auto.offset.reset";
-        let stated = match (self.startup_mode, self.properties.get(NAME).map(String::as_str)) {
+        let stated = match (self.startup_mode.unwrap_or_default(), self.properties.get(NAME).map(String::as_str)) {
             (StartupMode::GroupOffsets, _) | (StartupMode::LatestOffset, Some("latest")) => {
                 self.properties.remove(NAME)
             }

@@ -13,6 +13,7 @@ use anabranch_core::{Cursor, Discovery, Error, FoundTable, Position, Result, Spl
 use anabranch_formats::{Chunk, Message, Route, Sighting, is_named_after};
 
 use crate::{
+    arrivals,
     cluster::{Cluster, splits_of},
     poll::{Concern, Partition, Poller},
     source::Settings,
@@ -33,6 +34,8 @@ pub(crate) struct Search<'a> {
     wanted: &'a [Arc<TableSpec>],
     known: &'a [Arc<TableSpec>],
     scanned: Position,
+    /// Where this look starts in each partition that may mix tables.
+    starts: BTreeMap<Split, u64>,
     /// The note of each topic that has one.
     kinds: BTreeMap<Arc<str>, &'static str>,
     /// The source tables that have been met in mixed topics.
@@ -47,6 +50,7 @@ pub(crate) struct Search<'a> {
 
 /// Gives the note of each topic that has one, and tells the router which topics mix tables.
 pub(crate) fn recall_kinds(settings: &Settings, scanned: &Position) -> BTreeMap<Arc<str>, &'static str> {
+    *lock(&settings.learned.scanned) = Arc::new(scanned.clone());
     let kinds = scanned.cursors.iter().filter_map(|(split, cursor)| {
         Some((split.stream.clone(), [OWN, MIXED].into_iter().find(|kind| cursor.resume.as_deref() == Some(kind))?))
     });
@@ -54,6 +58,12 @@ pub(crate) fn recall_kinds(settings: &Settings, scanned: &Position) -> BTreeMap<
     let mixed = kinds.iter().filter(|(_, kind)| **kind == MIXED);
     lock(&settings.router.mixed).extend(mixed.map(|(topic, _)| topic.clone()));
     kinds
+}
+
+/// Whether the search has taken the topic for one table's own.
+pub(crate) fn is_own(scanned: &Position, topic: &Arc<str>) -> bool {
+    let first = scanned.cursors.get(&Split { stream: topic.clone(), partition: 0 });
+    first.is_some_and(|cursor| cursor.resume.as_deref() == Some(OWN))
 }
 
 impl<'a> Search<'a> {
@@ -69,6 +79,7 @@ impl<'a> Search<'a> {
             wanted,
             known,
             scanned,
+            starts: BTreeMap::new(),
             kinds,
             met: BTreeSet::new(),
             found: Vec::new(),
@@ -86,11 +97,22 @@ impl<'a> Search<'a> {
             // A position outside the partition is for the tables' own reads to report.
             let mut start =
                 self.scanned.offset(&split).filter(|at| (held.start..=held.end).contains(at)).unwrap_or(held.start);
+            let looked_until = self.scanned.offset(&split).unwrap_or(0);
             let sorted = self.settings.decoding.sorted.skip(&split, start).min(held.end);
             if sorted > start && self.kinds.get(&split.stream) == Some(&MIXED) {
                 tracing::debug!("topic {}: the search for tables passes over {} offsets", split.stream, sorted - start);
                 self.scanned.cursors.insert(split.clone(), Cursor::at(sorted));
                 start = sorted;
+            }
+            if self.settings.router.format.has_events() {
+                // The job's readers may have sorted what retention has deleted since the last look.
+                if self.settings.decoding.sorted.skip(&split, looked_until) < held.start {
+                    arrivals::note_missed(&mut self.scanned, &split);
+                }
+                if held.start > 0 {
+                    arrivals::forget_before(&mut self.scanned, &split, held.start);
+                }
+                self.starts.insert(split.clone(), start);
             }
             if start < held.end {
                 unread.push((split, Partition::new(Route::All([].into()), start, held.end)));
@@ -108,7 +130,9 @@ impl<'a> Search<'a> {
             let first = self.scanned.cursors.entry(Split { stream: topic.clone(), partition: 0 }).or_default();
             first.resume = Some((*kind).to_owned());
         }
-        let looked_at = self.scanned.cursors.keys().map(|split| split.stream.clone());
+        *lock(&self.settings.learned.scanned) = Arc::new(self.scanned.clone());
+        let looked_at = self.scanned.cursors.keys().filter(|split| !arrivals::is_note(split));
+        let looked_at = looked_at.map(|split| split.stream.clone());
         let left_out = looked_at.filter(|topic| !self.settings.router.topics.contains(topic)).collect();
         Ok(Discovery { tables: self.found, scanned: self.scanned, left_out })
     }
@@ -220,6 +244,7 @@ impl<'a> Search<'a> {
             tables.iter().any(|t| t.is_pattern() == patterns && t.is_fed_by(&from))
         };
         if feeds(self.wanted, false) || (feeds(self.wanted, true) && !feeds(self.known, false)) {
+            arrivals::note_arrival(&mut self.scanned, self.starts.iter().map(|(split, start)| (split, *start)), &from);
             match decoding.key_columns(message)? {
                 Ok(key) if key.is_empty() && lacks_key(&from) => {
                     self.keyless_tables.insert(from, name);

@@ -12,6 +12,7 @@ use anabranch_formats::{Feeder, Route};
 
 use crate::{
     cluster::{Cluster, Partitions, splits_of},
+    lookout::Lookout,
     poll::{Concern, Partition, Poller},
     source::Settings,
     witness::{Witness, recreated},
@@ -23,6 +24,7 @@ pub(crate) struct Fetcher<'a> {
     request: &'a ReadRequest,
     feeder: &'a Feeder,
     poller: Poller<'a>,
+    lookout: Lookout<'a>,
     reads: BTreeMap<TableId, &'a TableRead>,
     /// A topic keeps its route for as long as the read lasts.
     routes: BTreeMap<Arc<str>, Route>,
@@ -40,7 +42,8 @@ impl<'a> Fetcher<'a> {
     ) -> Result<Self> {
         let poller = Poller::new(settings, &settings.client.for_following(memory_bytes)?, feeder.chunk_bytes())?;
         let reads = request.tables.iter().map(|read| (read.id, read)).collect();
-        Ok(Self { settings, cluster, request, feeder, poller, reads, routes: BTreeMap::new(), topics: None })
+        let lookout = Lookout::new(settings, cluster, request, feeder);
+        Ok(Self { settings, cluster, request, feeder, poller, lookout, reads, routes: BTreeMap::new(), topics: None })
     }
 
     pub(crate) fn run(mut self) -> Result<()> {
@@ -50,7 +53,10 @@ impl<'a> Fetcher<'a> {
             let (chunks, concern) = self.poller.poll(is_bounded);
             let fraction = is_bounded
                 .then(|| self.poller.read as f64 / self.poller.read.saturating_add(self.poller.unread) as f64);
-            chunks.into_iter().for_each(|chunk| self.feeder.send(chunk, fraction));
+            for chunk in chunks {
+                self.feeder.send(self.lookout.inspect(chunk)?, fraction);
+            }
+            self.lookout.look().into_iter().for_each(|chunk| self.feeder.send(chunk, fraction));
             match concern? {
                 Some(Concern::OutOfRange(reason)) => {
                     // The next read finds out from the sinks' positions whether anything is lost.
@@ -72,9 +78,7 @@ impl<'a> Fetcher<'a> {
     /// A listed topic that is gone is an error before this. One that matched the pattern is no longer asked for.
     fn check_topics(&self, topics: &Partitions) -> Result<()> {
         match self.routes.keys().find(|topic| !topics.contains_key(*topic)) {
-            Some(gone) => {
-                Err(Error::unavailable(format!("the topic {gone} was deleted, with whatever was unread in it")))
-            }
+            Some(gone) => Err(Error::unavailable(format!("the topic {gone} was deleted"))),
             None => Ok(()),
         }
     }
@@ -98,13 +102,17 @@ impl<'a> Fetcher<'a> {
                 && until.is_none_or(|until| until.cursors.contains_key(split))
         };
         let mut assigned = Vec::new();
-        for (split, held) in self.cluster.offsets(&splits_of(&topics).filter(is_new).collect::<Vec<_>>())? {
+        let new = splits_of(&topics)
+            .filter(is_new)
+            .filter_map(|split| Some((split.clone(), self.route_of(&split)?)))
+            .collect();
+        for (split, held) in self.lookout.admit(&topics, new)? {
             let end = until.and_then(|until| until.offset(&split)).unwrap_or(u64::MAX);
             assigned.push((self.begin(&split, &held, end)?, split));
         }
         // Even an empty partition gets a cursor, so that a later loss to retention is noticed.
         for ((partition, start), split) in &assigned {
-            self.feeder.send(partition.empty_chunk(split, *start), None);
+            self.feeder.send(self.lookout.inspect(partition.empty_chunk(split, *start))?, None);
         }
         self.poller.assign(assigned.into_iter().map(|((partition, _), split)| (split, partition)).collect())?;
         let merged = self.merged_topics();
@@ -169,11 +177,9 @@ impl<'a> Fetcher<'a> {
         let (mut start, mut witness, mut expected) = (u64::MAX, None, BTreeSet::new());
         for read in route.tables().iter().map(|table| self.reads[table]) {
             let [from, furthest] = [&read.from, &read.furthest].map(|position| position.cursors.get(split));
-            // A partition that was added to a topic that the table follows must be read whole.
-            let follows_topic = || read.from.cursors.keys().any(|other| other.stream == split.stream);
-            let wanted = from.map_or_else(|| if follows_topic() { 0 } else { held.start }, |cursor| cursor.offset);
-            furthest.map_or(Ok(()), |furthest| check_held(split, furthest.offset, held))?;
-            check_held(split, wanted, held)?;
+            // The lookout has stopped the sinks that need an earlier offset.
+            let wanted = from.map_or(0, |cursor| cursor.offset).max(held.start);
+            check_held(split, furthest.map_or(wanted, |furthest| furthest.offset), held)?;
             if wanted < start {
                 (start, witness) = (wanted, from.and_then(Witness::in_cursor));
             }
@@ -188,14 +194,6 @@ impl<'a> Fetcher<'a> {
 }
 
 fn check_held(split: &Split, wanted: u64, held: &Range<u64>) -> Result<()> {
-    if wanted < held.start {
-        let Split { stream, partition } = split;
-        return Err(Error::failed(format!(
-            "topic {stream}, partition {partition}: offsets {wanted} to {} were deleted before they were read",
-            held.start - 1
-        ))
-        .with_hint("Kafka's retention has passed the job's position; load a new table from a fresh snapshot"));
-    }
     if wanted > held.end {
         return Err(recreated(split, &format!("the stored position is {wanted}, but it ends at {}", held.end)));
     }

@@ -1,26 +1,16 @@
 //! How far a sink is behind its topics, and how long retention will still keep what it lacks.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::OnceLock,
+    collections::BTreeMap,
     time::{Duration, SystemTime},
 };
 
-use anabranch_core::{Error, Lag, Position, Result, Split};
-use rdkafka::{
-    Offset,
-    admin::{AdminClient, AdminOptions, ResourceSpecifier},
-};
+use anabranch_core::{Lag, Position, Result, Split};
+use rdkafka::Offset;
 
-use crate::{
-    cluster::{Cluster, Context},
-    properties::ClientSettings,
-};
+use crate::cluster::Cluster;
 
-const TIMEOUT: Duration = Duration::from_secs(10);
-
-/// The lag without its headroom, and the topics that it is in.
-pub(crate) fn behind(cluster: &Cluster, position: &Position, splits: &[Split]) -> Result<(Lag, BTreeSet<String>)> {
+pub(crate) fn behind(cluster: &Cluster, position: &Position, splits: &[Split]) -> Result<Lag> {
     let held = cluster.offsets(splits)?;
     let (mut records, mut is_passed, mut unread) = (0, false, BTreeMap::new());
     for (split, held) in held {
@@ -31,12 +21,12 @@ pub(crate) fn behind(cluster: &Cluster, position: &Position, splits: &[Split]) -
             unread.insert(split, next.max(held.start));
         }
     }
-    let lag = Lag {
-        records: Some(records),
-        time: Some(age(cluster, &unread)?),
-        headroom: is_passed.then_some(Duration::ZERO),
-    };
-    Ok((lag, unread.into_keys().map(|split| split.stream.to_string()).collect()))
+    let time = age(cluster, &unread)?;
+    // The lag is worth telling without its headroom.
+    let policies = cluster.policies(unread.keys().map(|split| &split.stream)).unwrap_or_default();
+    let retention = policies.values().filter_map(|policy| policy.retention).min();
+    let headroom = if is_passed { Some(Duration::ZERO) } else { retention.map(|limit| limit.saturating_sub(time)) };
+    Ok(Lag { records: Some(records), time: Some(time), headroom })
 }
 
 /// Of the oldest of these records, to a second. Bisecting the brokers' time index needs no fetch.
@@ -57,40 +47,4 @@ fn age(cluster: &Cluster, next: &BTreeMap<Split, u64>) -> Result<Duration> {
         if is_any_older(middle)? { younger = middle } else { older = middle }
     }
     Ok(Duration::from_secs(younger))
-}
-
-/// Asks for topics' settings. Connects at the first use.
-#[derive(Default)]
-pub(crate) struct Retention(OnceLock<AdminClient<Context>>);
-
-impl Retention {
-    /// `None` if none of them deletes by age, or the job may not see their settings.
-    pub(crate) async fn shortest(
-        &self,
-        client: &ClientSettings,
-        topics: &BTreeSet<String>,
-    ) -> Result<Option<Duration>> {
-        if topics.is_empty() {
-            return Ok(None);
-        }
-        let admin = match self.0.get() {
-            Some(admin) => admin,
-            None => {
-                let admin = client.for_metadata()?.create_with_context(Context::default());
-                let admin =
-                    admin.map_err(|_| Error::failed("cannot start a Kafka admin client with these properties"))?;
-                self.0.get_or_init(|| admin)
-            }
-        };
-        let wanted: Vec<_> = topics.iter().map(|topic| ResourceSpecifier::Topic(topic)).collect();
-        let described = admin.describe_configs(&wanted, &AdminOptions::new().request_timeout(Some(TIMEOUT))).await;
-        let times = described.into_iter().flatten().flatten().filter_map(|topic| {
-            let value = |name| topic.get(name)?.value.as_deref();
-            value("retention.ms")
-                .filter(|_| value("cleanup.policy").is_some_and(|policy| policy.contains("delete")))?
-                .parse()
-                .ok()
-        });
-        Ok(times.min().map(Duration::from_millis))
-    }
 }

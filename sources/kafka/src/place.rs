@@ -3,9 +3,13 @@
 use std::{collections::BTreeMap, ops::Range};
 
 use anabranch_core::{Cursor, Error, Position, Result, Split};
+use jiff::Timestamp;
 use rdkafka::Offset;
 
-use crate::cluster::Cluster;
+use crate::{
+    bookmark::Bookmark,
+    cluster::{Cluster, Partitions},
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Place {
@@ -93,6 +97,34 @@ impl Place {
             );
         } else if !places.is_empty() {
             tracing::info!("table {table}: a new sink starts at {places}");
+        }
+    }
+
+    /// The stated offsets in topics that have fed a sink at `current`, and are not among `topics` any more.
+    pub(crate) fn in_deleted_topics(&self, topics: &Partitions, current: &Position) -> Result<Vec<(Split, Cursor)>> {
+        let Self::Offsets(offsets) = self else { return Ok(Vec::new()) };
+        let mut cursors = Vec::new();
+        for StatedOffset { topic, partition, offset } in offsets {
+            let Some(topic) = topic.as_deref().filter(|topic| !topics.contains_key(*topic)) else { continue };
+            let split = Split { stream: topic.into(), partition: *partition };
+            if !current.cursors.contains_key(&split) {
+                return Err(Error::failed(format!(
+                    "the offsets name the topic `{topic}`, which the job does not read"
+                )));
+            }
+            cursors.push((split, Cursor::at(*offset)));
+        }
+        Ok(cursors)
+    }
+
+    /// The [`Position::began`] of a sink that moves here from `current`.
+    ///
+    /// Only a move to an end accepts the deletes that compaction may have taken. Any other keeps what the cursors knew.
+    pub(crate) fn began(&self, current: &Position) -> Option<Timestamp> {
+        let level_at = current.cursors.values().map(|cursor| Bookmark::in_cursor(cursor).level_at).min();
+        match (self, level_at) {
+            (Self::Earliest | Self::Latest, _) | (_, None) => Some(Timestamp::now()),
+            (_, Some(level_at)) => current.began.max(level_at),
         }
     }
 

@@ -18,9 +18,9 @@ use crate::{
     discover::{Search, recall_kinds},
     fetch::Fetcher,
     group::ConsumerGroup,
-    headers,
-    lag::{self, Retention},
+    headers, lag,
     letters::LetterTopic,
+    losses,
     offset_commits::OffsetCommits,
     place::{Place, Reset},
     poll,
@@ -39,6 +39,8 @@ pub(crate) struct Settings {
     pub(crate) max_poll_records: usize,
     pub(crate) discovery_interval: Option<Duration>,
     pub(crate) startup: Place,
+    /// The user has chosen `startup`, and so accepts that it may come after the start of a stream.
+    pub(crate) has_stated_startup: bool,
     pub(crate) reset: Reset,
     pub(crate) learned: Learned,
 }
@@ -51,6 +53,8 @@ pub(crate) struct Learned {
     /// By their names in the source.
     found_tables: Mutex<BTreeMap<String, Arc<TableSpec>>>,
     unfed_tables: Mutex<BTreeSet<String>>,
+    /// The notes of the last search for tables.
+    pub(crate) scanned: Mutex<Arc<Position>>,
 }
 
 impl Settings {
@@ -69,14 +73,11 @@ impl Settings {
 
     fn resolve(&self, cluster: &Cluster, table: Arc<TableSpec>, current: &Position, place: &Place) -> Result<Position> {
         let topics = self.partitions(cluster)?;
-        if let Place::Offsets(offsets) = place
-            && let Some(unknown) =
-                offsets.iter().flat_map(|stated| &stated.topic).find(|name| !topics.contains_key(name.as_str()))
-        {
-            return Err(Error::failed(format!("the offsets name the topic `{unknown}`, which the job does not read")));
-        }
+        let in_deleted = place.in_deleted_topics(&topics, current)?;
         let splits: Vec<_> = splits_of(&self.feeding(topics, table, current)).collect();
-        place.resolve(cluster, &splits, current, self.reset)
+        let mut position = place.resolve(cluster, &splits, current, self.reset)?;
+        position.cursors.extend(in_deleted);
+        Ok(Position { began: place.began(current), ..position })
     }
 
     /// Those of `topics` that feed a table, or that `current` shows to have fed it.
@@ -95,7 +96,6 @@ impl Settings {
 pub(crate) struct KafkaSource {
     settings: Arc<Settings>,
     cluster: Arc<Cluster>,
-    retention: Retention,
     group: Option<ConsumerGroup>,
     offset_commits: Arc<OffsetCommits>,
 }
@@ -107,7 +107,6 @@ impl KafkaSource {
             group: group.map(|name| ConsumerGroup::new(name, &settings)),
             cluster: Arc::new(Cluster::new(&settings.client)),
             settings,
-            retention: Retention::default(),
             offset_commits: Arc::default(),
         }
     }
@@ -173,6 +172,15 @@ impl Source for KafkaSource {
         Ok(start)
     }
 
+    async fn beginnings(&self, table: &TableSpec, current: &Position) -> Result<Position> {
+        let (table, current) = (Arc::new(table.clone()), current.clone());
+        self.ask(move |settings, cluster| {
+            let earliest = settings.resolve(cluster, table.clone(), &current, &Place::Earliest)?;
+            losses::check_beginnings(settings, cluster, &table, &current, &earliest).map(|()| earliest)
+        })
+        .await
+    }
+
     fn starts_where_acknowledged(&self) -> bool {
         self.settings.startup == Place::GroupOffsets
     }
@@ -189,10 +197,7 @@ impl Source for KafkaSource {
             let topics = settings.feeding(settings.partitions(cluster)?, table, &position);
             lag::behind(cluster, &position, &Vec::from_iter(splits_of(&topics)))
         };
-        let (lag, topics) = self.ask(behind).await?;
-        let retention = self.retention.shortest(&self.settings.client, &topics).await?;
-        let left = retention.zip(lag.time).map(|(retention, time)| retention.saturating_sub(time));
-        Ok(Lag { headroom: lag.headroom.or(left), ..lag })
+        self.ask(behind).await
     }
 
     fn discovers(&self) -> Discovers {

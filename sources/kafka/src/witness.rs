@@ -6,12 +6,12 @@
 use anabranch_core::{Cursor, Error, Split};
 use anabranch_formats::Message;
 
-const FORMAT_VERSION: &str = "1";
+use crate::bookmark::Bookmark;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Witness {
     pub(crate) offset: u64,
-    checksum: u32,
+    pub(crate) checksum: u32,
 }
 
 impl Witness {
@@ -23,17 +23,12 @@ impl Witness {
         Self { offset: message.offset, checksum: hasher.finalize() }
     }
 
-    /// `None` also for another format version, since a read can do without.
     pub(crate) fn in_cursor(cursor: &Cursor) -> Option<Self> {
-        let [FORMAT_VERSION, offset, checksum] = cursor.resume.as_ref()?.split(' ').collect::<Vec<_>>()[..] else {
-            return None;
-        };
-        Some(Self { offset: offset.parse().ok()?, checksum: u32::from_str_radix(checksum, 16).ok()? })
+        Bookmark::in_cursor(cursor).witness
     }
 
     pub(crate) fn cursor(witness: Option<Self>, offset: u64) -> Cursor {
-        let resume = witness.map(|Self { offset, checksum }| format!("{FORMAT_VERSION} {offset} {checksum:08x}"));
-        Cursor { offset, resume }
+        Bookmark { witness, ..Bookmark::default() }.cursor(offset)
     }
 
     /// The cursor at which `message` is the next one.

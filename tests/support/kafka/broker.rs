@@ -79,7 +79,20 @@ impl PrivateBroker {
 
     /// As [`Topic::create`]. The topic lasts as long as the broker.
     pub(crate) fn create_topic(&self, name: &str, partitions: i32) -> Topic {
-        Topic::create_on(&self.address, name, partitions, &[])
+        self.create_topic_with(name, partitions, &[])
+    }
+
+    /// As [`Topic::create_with`].
+    pub(crate) fn create_topic_with(&self, name: &str, partitions: i32, settings: &[(&str, &str)]) -> Topic {
+        Topic::create_on(&self.address, name, partitions, settings)
+    }
+
+    /// On a broker with an authorizer. From then on, clients may do nothing else with the topic.
+    #[track_caller]
+    pub(crate) fn allow_everyone(&self, topic: &Topic, operations: &[&str]) {
+        let mut arguments = vec!["--add", "--allow-principal", "User:*", "--topic", topic.name()];
+        arguments.extend(operations.iter().flat_map(|operation| ["--operation", operation]));
+        self.tool("AclCommand", &arguments);
     }
 
     /// Shuts down, and keeps the data.

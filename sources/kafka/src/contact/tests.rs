@@ -33,6 +33,7 @@ fn settings() -> Settings {
         max_poll_records: 1,
         discovery_interval: None,
         startup: Place::Earliest,
+        has_stated_startup: false,
         reset: Reset::Earliest,
         learned: Default::default(),
     }

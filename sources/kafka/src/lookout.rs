@@ -1,0 +1,219 @@
+//! Stands between a read's chunks and its sinks, and warns those of what they cannot see in the messages.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use anabranch_core::{Cursor, Error, Event, Hazard, Position, ReadRequest, Result, Split, TableId, TableRead};
+use anabranch_formats::{Chunk, Feeder, Route, entry_of, unkeyed_merge};
+use jiff::Timestamp;
+use rdkafka::Offset;
+
+use crate::{
+    bookmark::Bookmark,
+    cluster::{Cluster, Partitions, splits_of},
+    losses::{DeletedStart, DeletedTopic, follows, refusal_of_new_sinks},
+    policy::Policy,
+    source::Settings,
+    tombstones::Tombstones,
+    topics::Topics,
+};
+
+/// How often the topics' settings are read again.
+const POLICY_PERIOD: Duration = Duration::from_secs(60);
+const LEAST_PERIOD: Duration = Duration::from_secs(1);
+
+pub(crate) struct Lookout<'a> {
+    settings: &'a Settings,
+    cluster: &'a Cluster,
+    request: &'a ReadRequest,
+    feeder: &'a Feeder,
+    partitions: BTreeMap<Split, Watched>,
+    policies_due: Instant,
+    ends_due: Instant,
+}
+
+struct Watched {
+    route: Route,
+    /// The end of the last chunk.
+    cursor: Option<Cursor>,
+    /// As of the last look.
+    end: u64,
+    /// In a compacted topic.
+    tombstones: Option<Tombstones>,
+}
+
+impl<'a> Lookout<'a> {
+    pub(crate) fn new(
+        settings: &'a Settings,
+        cluster: &'a Cluster,
+        request: &'a ReadRequest,
+        feeder: &'a Feeder,
+    ) -> Self {
+        let (partitions, now) = (BTreeMap::new(), Instant::now());
+        Self { settings, cluster, request, feeder, partitions, policies_due: now + POLICY_PERIOD, ends_due: now }
+    }
+
+    /// Takes on more partitions, and gives the offsets that each holds. It must come before any chunk of theirs.
+    pub(crate) fn admit(
+        &mut self,
+        topics: &Partitions,
+        new: BTreeMap<Split, Route>,
+    ) -> Result<BTreeMap<Split, Range<u64>>> {
+        self.request.tables.iter().for_each(|read| self.check_topics(topics, read));
+        let policies = self.cluster.policies(new.keys().map(|split| &split.stream))?;
+        let asked_at = Timestamp::now();
+        let offsets = self.cluster.offsets(&Vec::from_iter(new.keys().cloned()))?;
+        for (split, route) in new {
+            let (held, policy) = (&offsets[&split], policies[&split.stream]);
+            for read in self.request.tables.iter().filter(|read| held.start > 0 && route.tables().contains(&read.id)) {
+                self.check_start(read, &split, held, policy)?;
+            }
+            let mut watched = Watched { route, cursor: None, end: 0, tombstones: None };
+            watched.set_policy(&split, policy, self.request);
+            watched.sample(held.end, asked_at);
+            self.partitions.insert(split, watched);
+        }
+        self.ends_due = Instant::now() + self.period();
+        Ok(offsets)
+    }
+
+    fn check_start(&self, read: &TableRead, split: &Split, held: &Range<u64>, policy: Policy) -> Result<()> {
+        if read.from.offset(split) < Some(held.start) {
+            let for_new_sinks = match follows(&read.from, &split.stream) {
+                true => None,
+                false => refusal_of_new_sinks(self.settings, &self.request.specs[read.id], split, held, policy)?,
+            };
+            self.warn(read.id, split, DeletedStart { split: split.clone(), start: held.start, for_new_sinks });
+        }
+        Ok(())
+    }
+
+    /// Looks for a table's topics that are gone, and for a merge that its key cannot bear.
+    fn check_topics(&self, topics: &Partitions, read: &TableRead) {
+        let (router, table) = (&self.settings.router, &self.request.specs[read.id]);
+        let read_before = read.furthest.cursors.keys().filter(|split| router.topics.contains(&split.stream));
+        for split in read_before.clone().filter(|split| !topics.contains_key(&split.stream)) {
+            self.warn(read.id, split, DeletedTopic(split.stream.clone()));
+        }
+        if !table.from.contains('*') || entry_of(&router.entries, table).is_none_or(|entry| !entry.key.is_empty()) {
+            return;
+        }
+        let all = topics.keys().chain(read_before.map(|split| &split.stream));
+        let owned = BTreeSet::from_iter(all.filter(|topic| router.owns(table, topic)));
+        if let [first, second, ..] = Vec::from_iter(&owned)[..]
+            && let Some(error) = unkeyed_merge(router.format, &table.key, [first, second].map(|topic| &***topic))
+        {
+            for split in splits_of(topics).filter(|split| owned.contains(&split.stream)) {
+                self.warn(read.id, &split, Refusal(error.clone()));
+            }
+        }
+    }
+
+    fn warn(&self, table: TableId, split: &Split, hazard: impl Hazard + 'static) {
+        self.feeder.send_decoded(Event::of_hazard(table, split.clone(), Arc::new(hazard)), None);
+    }
+
+    /// Only a topic that a pattern has matched can be deleted without stopping the job.
+    fn notes_ends(&self) -> bool {
+        matches!(self.settings.router.topics, Topics::Matching(_))
+    }
+
+    /// Sends the hazards that a chunk shows, and completes its cursor. A partition's chunks must come in order.
+    pub(crate) fn inspect(&mut self, mut chunk: Chunk) -> Result<Chunk> {
+        let notes_ends = self.notes_ends();
+        let Some(watched) = self.partitions.get_mut(&chunk.split) else { return Ok(chunk) };
+        let next = watched.cursor.as_ref().map_or(chunk.end.offset, |cursor| cursor.offset);
+        if let Some(tombstones) = &mut watched.tombstones {
+            let hazards = tombstones.check(self.settings, self.request, &chunk, next)?;
+            hazards.into_iter().for_each(|hazard| self.feeder.send_decoded(hazard, None));
+        }
+        // A read starts at its witness, which may lie before the first chunk's end.
+        if chunk.end.offset >= next {
+            if notes_ends || watched.tombstones.is_some() {
+                chunk.end = watched.complete(&chunk.end, notes_ends);
+            }
+            watched.cursor = Some(chunk.end.clone());
+        }
+        Ok(chunk)
+    }
+
+    /// Asks the brokers again when that is due, and gives chunks that only move the cursors of quiet partitions on.
+    pub(crate) fn look(&mut self) -> Vec<Chunk> {
+        if Instant::now() < self.ends_due {
+            return Vec::new();
+        }
+        // With an older answer the lookout is only more careful, and the read itself reports an outage.
+        if let Err(error) = self.ask() {
+            tracing::debug!("the partitions' ends were not noted: {}", error.message());
+        }
+        self.ends_due = Instant::now() + self.period();
+        let notes_ends = self.notes_ends();
+        let moved = self.partitions.iter_mut().filter_map(|(split, watched)| {
+            let last = watched.cursor.clone()?;
+            let cursor = Some(watched.complete(&last, notes_ends)).filter(|cursor| *cursor != last)?;
+            watched.cursor = Some(cursor.clone());
+            Some(Chunk::new(split.clone(), watched.route.clone(), cursor))
+        });
+        moved.collect()
+    }
+
+    fn ask(&mut self) -> Result<()> {
+        if Instant::now() >= self.policies_due {
+            self.policies_due = Instant::now() + POLICY_PERIOD;
+            let policies = self.cluster.policies(self.partitions.keys().map(|split| &split.stream))?;
+            for (split, watched) in &mut self.partitions {
+                watched.set_policy(split, policies[&split.stream], self.request);
+            }
+        }
+        let wanted = self.partitions.iter().filter(|(_, watched)| self.notes_ends() || watched.tombstones.is_some());
+        let (splits, asked_at) = (Vec::from_iter(wanted.map(|(split, _)| split.clone())), Timestamp::now());
+        for (split, end) in self.cluster.list_offsets(&splits, Offset::End)? {
+            self.partitions.entry(split).and_modify(|watched| watched.sample(end, asked_at));
+        }
+        Ok(())
+    }
+
+    fn period(&self) -> Duration {
+        let of_tombstones =
+            self.partitions.values().flat_map(|watched| &watched.tombstones).map(Tombstones::sample_period);
+        let of_topics = self.settings.discovery_interval.filter(|_| self.notes_ends());
+        of_tombstones.chain(of_topics).fold(POLICY_PERIOD, Duration::min).max(LEAST_PERIOD)
+    }
+}
+
+impl Watched {
+    fn set_policy(&mut self, split: &Split, policy: Policy, request: &ReadRequest) {
+        match &mut self.tombstones {
+            _ if policy.tombstone_life.is_none() => self.tombstones = None,
+            Some(tombstones) => tombstones.set_policy(policy),
+            None => self.tombstones = Some(Tombstones::new(split, policy, &request.tables)),
+        }
+    }
+
+    fn sample(&mut self, end: u64, time: Timestamp) {
+        self.end = end;
+        if let Some(tombstones) = &mut self.tombstones {
+            tombstones.sample(end, time);
+        }
+    }
+
+    fn complete(&mut self, cursor: &Cursor, notes_end: bool) -> Cursor {
+        let level_at = self.tombstones.as_mut().and_then(|tombstones| tombstones.reach(cursor.offset));
+        let end = Some(self.end).filter(|&end| notes_end && end > cursor.offset);
+        Bookmark { level_at, end, ..Bookmark::in_cursor(cursor) }.cursor(cursor.offset)
+    }
+}
+
+/// Stops every sink of a table.
+#[derive(Debug)]
+struct Refusal(Error);
+
+impl Hazard for Refusal {
+    fn harm(&self, _position: &Position) -> Option<Error> {
+        Some(self.0.clone())
+    }
+}

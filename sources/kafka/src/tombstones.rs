@@ -1,0 +1,231 @@
+//! Notices where compaction may have removed a delete before it was read.
+//!
+//! A tombstone stays for `delete.retention.ms` after Kafka took it, and for as long after the row that it deletes was
+//! removed. So an emptied offset is harmless to a sink that was level with the partition within that time, and to one
+//! that began within it: it read the row while the tombstone was yet to be compacted.
+
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+
+use anabranch_core::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
+use anabranch_formats::{Chunk, Message, Route};
+use jiff::{SignedDuration, Timestamp};
+
+use crate::{audit::Audit, bookmark::Bookmark, policy::Policy, source::Settings};
+
+/// A new sink has at least this long for its first read. It is the default pause between two rounds of a broker's
+/// cleaner, which needs two to remove a tombstone.
+const LEAST_TIME_TO_LOAD: Duration = Duration::from_secs(15);
+/// The end of a partition is noted this many times within the life of a tombstone.
+const SAMPLES_PER_LIFE: u32 = 16;
+const MAX_SAMPLES: usize = 256;
+
+/// Follows one partition of a compacted topic through a read.
+pub(crate) struct Tombstones {
+    policy: Policy,
+    /// For the place that the read has come to, as [`Bookmark::level_at`].
+    level_at: Option<Timestamp>,
+    /// The same for offsets further on.
+    ahead: BTreeMap<u64, Timestamp>,
+    sampled_at: Option<Timestamp>,
+    audit: Audit,
+}
+
+impl Tombstones {
+    pub(crate) fn new(split: &Split, policy: Policy, reads: &[TableRead]) -> Self {
+        let mut new =
+            Self { policy, level_at: None, ahead: BTreeMap::new(), sampled_at: None, audit: Audit::default() };
+        let positions = reads.iter().flat_map(|read| [&read.from, &read.furthest]);
+        for cursor in positions.filter_map(|position| position.cursors.get(split)) {
+            if let Some(time) = Bookmark::in_cursor(cursor).level_at {
+                new.note(cursor.offset, time);
+            }
+        }
+        new
+    }
+
+    pub(crate) fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+    }
+
+    fn life(&self) -> Duration {
+        self.policy.tombstone_life.unwrap_or_default()
+    }
+
+    /// How often the end of the partition should be noted.
+    pub(crate) fn sample_period(&self) -> Duration {
+        self.life() / SAMPLES_PER_LIFE
+    }
+
+    /// Hears that the partition ended at `end` or before at `time`.
+    pub(crate) fn sample(&mut self, end: u64, time: Timestamp) {
+        let is_due = self.sampled_at.is_none_or(|last| !is_within(last, time, self.sample_period()));
+        if is_due && self.ahead.len() < MAX_SAMPLES {
+            self.sampled_at = Some(time);
+            self.note(end, time);
+        }
+    }
+
+    fn note(&mut self, offset: u64, time: Timestamp) {
+        let known = self.ahead.entry(offset).or_insert(time);
+        *known = time.max(*known);
+    }
+
+    /// Moves on to `offset`, and gives its [`Bookmark::level_at`].
+    pub(crate) fn reach(&mut self, offset: u64) -> Option<Timestamp> {
+        while let Some(first) = self.ahead.first_entry().filter(|first| *first.key() <= offset) {
+            self.level_at = self.level_at.max(Some(first.remove()));
+        }
+        self.level_at
+    }
+
+    /// Kafka took the later messages after this one was made. A time that is yet to come is no time of making.
+    fn pass(&mut self, message: &Message<'_>, now: Timestamp) {
+        let made_at = message.timestamp.and_then(|millis| Timestamp::from_millisecond(millis).ok());
+        self.level_at = self.level_at.max(made_at.filter(|time| *time <= now));
+    }
+
+    /// The hazards of a chunk, whose new messages start at the offset `next`. May block.
+    pub(crate) fn check(
+        &mut self,
+        settings: &Settings,
+        request: &ReadRequest,
+        chunk: &Chunk,
+        mut next: u64,
+    ) -> Result<Vec<Event>> {
+        let (now, mut gaps) = (Timestamp::now(), Vec::new());
+        for message in chunk.messages() {
+            if message.offset > next {
+                let tombstone = Some(message).filter(|message| message.value.is_none());
+                gaps.push((next..message.offset, self.reach(next), tombstone));
+            }
+            self.pass(&message, now);
+            next = next.max(message.offset + 1);
+        }
+        if chunk.end.offset > next {
+            gaps.push((next..chunk.end.offset, self.reach(next), None));
+        }
+        let mut hazards = Vec::new();
+        let reads = request.tables.iter().filter(|read| !gaps.is_empty() && chunk.route.tables().contains(&read.id));
+        for read in reads.filter(|read| takes_deletes(&request.specs[read.id], read)) {
+            let mut removals = Vec::new();
+            for (offsets, level_at, tombstone) in &gaps {
+                let mixed = matches!(chunk.route, Route::ByMessage(_)).then_some(&*chunk.split.stream);
+                let is_orphan =
+                    |tombstone| settings.decoding.needs_delete_event(tombstone, &request.specs[read.id], mixed);
+                let took_delete_event = tombstone.as_ref().map_or(Ok(false), is_orphan)?;
+                let removal = Removal { offsets: offsets.clone(), level_at: *level_at, took_delete_event };
+                // The read starts where its slowest sink is, so what does not harm that start harms no sink.
+                if removal.harms(&read.from, &chunk.split, self.life(), now)
+                    && self.audit.finds_removal(&settings.client, &chunk.split, offsets)?
+                {
+                    removals.push(removal);
+                }
+            }
+            if !removals.is_empty() {
+                let hazard = LostDeletes { split: chunk.split.clone(), policy: self.policy, now, removals };
+                hazards.push(Event::of_hazard(read.id, chunk.split.clone(), Arc::new(hazard)));
+            }
+        }
+        Ok(hazards)
+    }
+}
+
+/// A table that appends every message has no row for a tombstone to delete.
+fn takes_deletes(table: &TableSpec, read: &TableRead) -> bool {
+    let is_offset = |column| table.metadata.get(column).is_some_and(|fact| fact == "offset");
+    read.needs_key && !table.key.is_empty() && !table.key.iter().any(is_offset)
+}
+
+fn is_within(earlier: Timestamp, later: Timestamp, span: Duration) -> bool {
+    later.duration_since(earlier) < SignedDuration::try_from(span).unwrap_or(SignedDuration::MAX)
+}
+
+/// Offsets that hold no message.
+#[derive(Debug)]
+struct Removal {
+    offsets: Range<u64>,
+    /// Of the first.
+    level_at: Option<Timestamp>,
+    /// A tombstone follows that cannot delete its row without the event before it.
+    took_delete_event: bool,
+}
+
+impl Removal {
+    fn harms(&self, position: &Position, split: &Split, life: Duration, now: Timestamp) -> bool {
+        let cursor = position.cursors.get(split);
+        if cursor.is_some_and(|cursor| cursor.offset >= self.offsets.end) {
+            return false;
+        }
+        let is_in_first_load = position
+            .began
+            .is_some_and(|began| self.level_at < Some(began) && is_within(began, now, life.max(LEAST_TIME_TO_LOAD)));
+        let was_level = self.level_at.is_some_and(|time| is_within(time, now, life));
+        !is_in_first_load && (self.took_delete_event || !was_level)
+    }
+}
+
+#[derive(Debug)]
+struct LostDeletes {
+    split: Split,
+    policy: Policy,
+    now: Timestamp,
+    removals: Vec<Removal>,
+}
+
+impl Hazard for LostDeletes {
+    fn harm(&self, position: &Position) -> Option<Error> {
+        let life = self.policy.tombstone_life.unwrap_or_default();
+        let removal = self.removals.iter().find(|removal| removal.harms(position, &self.split, life, self.now))?;
+        let (Split { stream, partition }, Range { start, end }) = (&self.split, &removal.offsets);
+        let cause = if removal.took_delete_event {
+            format!("the tombstone at {end} does not name its row without the delete event that was among them")
+        } else {
+            let assumed = if self.policy.is_withheld { ", which the job may not see and takes to be" } else { "," };
+            let life = SignedDuration::try_from(life).unwrap_or(SignedDuration::MAX);
+            format!("the sink has been behind for longer than `delete.retention.ms`{assumed} {life:#}")
+        };
+        let error = Error::failed(format!(
+            "topic {stream}, partition {partition}: deletes may be lost, since compaction removed offsets {start} to {} \
+             before they were read, and {cause}",
+            end - 1
+        ));
+        let mend = "for this sink and table, run `anabranch seek --to earliest`, `anabranch run --once` and then \
+                    `anabranch verify --repair`, which deletes the rows that the topic no longer has";
+        Some(error.with_hint(match self.policy.deletes {
+            true => {
+                format!("{mend}; if retention has deleted the topic's start, load a new table from a fresh snapshot")
+            }
+            false => mend.to_owned(),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use anabranch_core::Cursor;
+
+    use super::*;
+
+    #[test]
+    fn a_removal_harms_a_sink_that_neither_began_nor_was_level_within_a_tombstones_life() {
+        let split = Split { stream: "t".into(), partition: 0 };
+        let hour = |hour: i64| Timestamp::from_second(hour * 3600).unwrap();
+        for (offset, began, level_at, took_delete_event, is_harmed) in [
+            (5, Some(1), Some(90), false, false),
+            (5, Some(1), Some(70), false, true),
+            (8, Some(1), Some(70), false, false),
+            (5, Some(90), Some(2), false, false),
+            (5, Some(70), Some(2), false, true),
+            (5, None, None, false, true),
+            (5, None, Some(90), false, false),
+            (5, Some(80), Some(90), true, true),
+            (5, Some(90), Some(2), true, false),
+        ] {
+            let position =
+                Position { began: began.map(hour), ..Position::new(None, [(split.clone(), Cursor::at(offset))]) };
+            let removal = Removal { offsets: 6..8, level_at: level_at.map(hour), took_delete_event };
+            let harms = removal.harms(&position, &split, Duration::from_secs(24 * 3600), hour(100));
+            assert_eq!(harms, is_harmed, "{position:?} at {removal:?}");
+        }
+    }
+}
