@@ -23,13 +23,14 @@ pub(crate) const FILE_MODE: u32 = 0o600;
 /// The permissions of the group and of everyone else.
 pub(super) const OF_OTHERS: u32 = 0o077;
 
-/// How the names start of all that was ever stored in a job's folder with the default modes.
-const OWN_NAMES: [&str; 7] = ["sinks", "workers", "dead-letters", "lease", "running", "tables.json", "errors.json"];
+/// What a job stores directly in its folder.
+const OWN_NAMES: [&str; 8] =
+    ["sinks", "workers", "dead-letters", "lease", "running", "tables.json", "errors.json", "states.json"];
 
 /// The folders of jobs that this process has looked through.
 static RESTRICTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
-/// A table or an input may lie in a job's folder too, and its readers must keep their access.
+/// A table's folder may lie in a job's folder too, and its readers must keep their access.
 pub(super) fn is_own(name: &str) -> bool {
     OWN_NAMES.iter().any(|own| {
         let rest = name.trim_start_matches('.').strip_prefix(own);
@@ -101,7 +102,8 @@ fn restrict_job_folder(folder: &Path) -> io::Result<()> {
         if is_own(&entry.file_name().to_string_lossy()) {
             outcome = outcome.and(restrict_tree(&entry.path()));
         } else {
-            holds_anothers |= entry.metadata().is_ok_and(|about| about.permissions().mode() & OF_OTHERS != 0);
+            holds_anothers |=
+                entry.metadata().is_ok_and(|about| about.is_dir() && about.permissions().mode() & OF_OTHERS != 0);
         }
     }
     if holds_anothers { outcome } else { restrict(folder, &fs::metadata(folder)?).and(outcome) }

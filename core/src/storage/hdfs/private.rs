@@ -26,7 +26,7 @@ impl Hdfs {
         };
         let (mut pending, others): (Vec<_>, Vec<_>) =
             self.entries(&path).await?.into_iter().partition(|entry| is_own(name_of(entry)));
-        let holds_anothers = others.iter().any(|entry| u32::from(entry.permission) & OF_OTHERS != 0);
+        let holds_anothers = others.iter().any(|entry| entry.isdir && u32::from(entry.permission) & OF_OTHERS != 0);
         let mut refusal = None;
         if !holds_anothers {
             refusal = self.restrict(&path, root.permission.into()).await?;
