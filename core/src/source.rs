@@ -201,6 +201,9 @@ pub struct Discovery {
     pub scanned: Position,
     /// The streams of earlier looks that the config no longer names.
     pub left_out: Vec<Arc<str>>,
+    /// What would be tables if any of their records could be decoded, each with the first cause. Every look
+    /// reports them again.
+    pub unreadable: Vec<(FoundTable, String)>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]

@@ -129,6 +129,31 @@ fn a_table_whose_name_another_has_is_shown_apart_from_that_one() {
 
 #[test]
 #[ignore = "needs Kafka"]
+fn a_topic_with_only_bad_records_is_a_failed_table_until_one_can_be_decoded() {
+    let good = Topic::create("t", 1);
+    good.produce([message(1, 1)]);
+    let other = good.sibling("other", 1);
+    other.produce([Message::new("{\"id\": 2}", "not JSON")]);
+    let job = job_of_pattern(&good);
+    let cause = format!("has only bad records: topic {}, partition 0, offset 0: ", other.name());
+    for _ in 0..2 {
+        job.run_once().assert_error(&[&cause, "`format`", "`except`"]);
+    }
+    assert_eq!(status(&job, &[])["summary"], json!({"failed": 1, "ended": 1}));
+    job.run("verify", &[]).assert_error(&[&cause]);
+    job.run("run", &["--once", "--set=tables.other.from=other"]).assert_error(&[&cause, "`from`"]);
+    job.run("run", &["--once", "--set=tables.*.except=other"]).assert_success();
+
+    let mut served = Served::start(&job, &["--set=on-bad-record=dead-letter"]);
+    served.job.wait_until("the cause", || get(&served.address, "/readyz").1.contains(&cause));
+    other.produce([message(3, 3)]);
+    served.await_metric(r#"anabranch_changes_committed_total{sink="lake",table="other"}"#, |changes| changes == 1.0);
+    assert_eq!(served.get("/readyz").0, 200);
+    assert_eq!(served.job.stop(Signal::TERM).assert_success().stderr.matches(&cause).count(), 1);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
 fn a_search_for_new_tables_that_fails_shows_under_its_pattern_until_it_works() {
     let first = Topic::create("t", 1);
     first.produce([message(1, 1)]);

@@ -27,6 +27,9 @@ struct Register {
     entries: Vec<String>,
     scanned: Option<String>,
     tables: Vec<Registered>,
+    /// As of the last look.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    unreadable: Vec<(FoundTable, String)>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -144,6 +147,7 @@ impl Finder {
         }
         let candidates = register.tables.iter().filter(|table| is_there(&table.found)).cloned().collect();
         register.entries = entry_names(&self.wanted);
+        register.unreadable = discovery.unreadable;
         register.scanned = (!discovery.scanned.cursors.is_empty()).then(|| discovery.scanned.encode()).transpose()?;
         if let Some(file) = self.file.as_ref().filter(|_| records && register != self.register) {
             file.save(&register).await?;
@@ -161,6 +165,26 @@ impl Finder {
             }
         }
         Ok(found)
+    }
+
+    /// The tables that have only bad records so far. Unlike the refused ones, a later look may yet admit them.
+    pub(super) fn unreadable(&self) -> Vec<RefusedTable> {
+        let mut tables: Vec<RefusedTable> = Vec::new();
+        for (found, cause) in &self.register.unreadable {
+            let own = self.open_entries().into_iter().find(|entry| !entry.is_pattern() && entry.is_fed_by(&found.from));
+            let Some(entry) = own.or_else(|| self.entry_of(found)) else { continue };
+            let name = self.name_of_refused(&entry, found);
+            if self.refused.contains(&found.from) || tables.iter().any(|table| table.name == name) {
+                continue;
+            }
+            let hint = match entry.is_pattern() {
+                true => "check the source's `format`, or add the table to the pattern's `except`",
+                false => "check the source's `format`, and the entry's `from`",
+            };
+            let cause = Error::failed(format!("source table {:?} has only bad records: {cause}", found.from));
+            tables.push(RefusedTable { name, cause: cause.with_hint(hint) });
+        }
+        tables
     }
 
     /// The entries that have given no table yet, and the tables of earlier runs that are gone.
@@ -347,6 +371,7 @@ impl Job {
             self.source.recall(&finder.known, &finder.scanned()?);
         }
         self.tables.extend(found.tables);
+        found.refused.extend(finder.unreadable());
         Ok(found.refused)
     }
 }

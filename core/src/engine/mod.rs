@@ -197,7 +197,14 @@ async fn prepare(
         };
         finder.warn_of_absent();
         job.tables.extend(found.tables);
-        options.progress.end_search();
+        for table in options.progress.end_search(job, &finder.unreadable()) {
+            // An endless run may yet find a good record, so there it is no failure of the run.
+            if options.once {
+                failures.push(table.cause.clone());
+            } else {
+                supervisor::log_partial_failure(&table.cause);
+            }
+        }
         // A run that ends reports its failures then.
         let goes_on = !options.once && (!job.tables.is_empty() || !finder.is_done());
         for table in found.refused {

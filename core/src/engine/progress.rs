@@ -38,7 +38,7 @@ pub struct LaneProgress {
     /// Empty unless it is one of the job's tables.
     pub target: String,
     pub(super) alarm: Alarm,
-    /// It stands for an entry until the source has been searched.
+    /// It only shows how the search for tables stands, and goes when that has succeeded.
     is_search: bool,
     figures: Mutex<Figures>,
     durable: Mutex<Option<Durable>>,
@@ -168,13 +168,24 @@ impl Progress {
 
     /// Lanes that stand for these entries of `tables`, until [`Self::end_search`].
     pub(super) fn search(&self, job: &Job, entries: &[Arc<TableSpec>]) -> Vec<Arc<LaneProgress>> {
-        let blank = || LaneProgress { is_search: true, ..LaneProgress::default() };
         let pairs = job.sinks.iter().flat_map(|sink| entries.iter().map(move |entry| (sink, &entry.name)));
-        pairs.map(|(sink, entry)| self.find_or_add(sink, entry, blank())).collect()
+        pairs.map(|(sink, entry)| self.find_or_add(sink, entry, LaneProgress::of_search())).collect()
     }
 
-    pub(super) fn end_search(&self) {
-        lock(&self.lanes).retain(|lane| !lane.is_search);
+    /// The `unreadable` tables are shown as failed until the next search ends. Returns those that were not so before.
+    pub(super) fn end_search<'a>(&self, job: &Job, unreadable: &'a [RefusedTable]) -> Vec<&'a RefusedTable> {
+        lock(&self.lanes).retain(|lane| !lane.is_search || unreadable.iter().any(|table| table.name == lane.table));
+        let mut new = Vec::new();
+        for table in unreadable {
+            let mut is_new = false;
+            for sink in &job.sinks {
+                let lane = self.find_or_add(sink, &table.name, LaneProgress::of_search());
+                is_new |= lane.figures().state() != LaneState::Failed;
+                lane.record_end(Some(&table.cause));
+            }
+            new.extend(is_new.then_some(table));
+        }
+        new
     }
 
     fn find_or_add(&self, sink: &str, table: &str, blank: LaneProgress) -> Arc<LaneProgress> {
@@ -255,6 +266,10 @@ impl Figures {
 }
 
 impl LaneProgress {
+    fn of_search() -> Self {
+        Self { is_search: true, ..Self::default() }
+    }
+
     pub fn figures(&self) -> Figures {
         let mut figures = self.update().clone();
         if let Some(raised) = self.alarm.last() {

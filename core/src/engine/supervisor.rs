@@ -91,7 +91,9 @@ async fn watch(run: Arc<Run>, finder: Option<Finder>, findings: mpsc::Sender<Res
         let found = finder.look(true).await.map_err(|error| error.context("looking for new tables"));
         match &found {
             Ok(_) => {
-                progress.end_search();
+                for table in progress.end_search(&run.job, &finder.unreadable()) {
+                    log_partial_failure(&table.cause);
+                }
                 pause = period;
             }
             Err(error) => {

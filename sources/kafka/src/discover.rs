@@ -2,7 +2,7 @@
 //!
 //! A topic's first row says whether the topic is one table's own. Then it is never looked at again. Only a topic that
 //! mixes tables is read on, from where the last look ended, or past what the job's readers have sorted since.
-//! So is one whose rows have named no key yet.
+//! So is one whose rows have named no key yet. One with only bad records is read again each time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,6 +25,8 @@ const MEMORY_BYTES: usize = 8 << 20;
 const PARTITION_FETCH_BYTES: &str = "131072";
 /// One look reads about this many rows of a table's own topic in search of a key.
 const MAX_KEYLESS_ROWS: usize = 10_000;
+/// A table's own topic that begins with about this many bad records is not read further.
+const MAX_BAD_RECORDS: usize = 10_000;
 /// What `scanned` notes in the cursors of a topic.
 const OWN: &str = "1 own";
 const MIXED: &str = "1 mixed";
@@ -45,7 +47,8 @@ pub(crate) struct Search<'a> {
     keyless_topics: BTreeMap<Arc<str>, usize>,
     /// The same for the tables of mixed topics: their whole and their short names.
     keyless_tables: BTreeMap<String, String>,
-    complained: BTreeSet<Arc<str>>,
+    /// For each topic, the first bad record's place and cause, and how many there were.
+    bad_records: BTreeMap<Arc<str>, (String, usize)>,
 }
 
 /// Gives the note of each topic that has one, and tells the router which topics mix tables.
@@ -85,7 +88,7 @@ impl<'a> Search<'a> {
             found: Vec::new(),
             keyless_topics: BTreeMap::new(),
             keyless_tables: BTreeMap::new(),
-            complained: BTreeSet::new(),
+            bad_records: BTreeMap::new(),
         }
     }
 
@@ -118,9 +121,12 @@ impl<'a> Search<'a> {
                 unread.push((split, Partition::new(Route::All([].into()), start, held.end)));
             }
         }
+        let before: Vec<_> =
+            unread.iter().map(|(split, _)| (split.clone(), self.scanned.cursors.get(split).cloned())).collect();
         if !unread.is_empty() {
             self.scan(unread)?;
         }
+        let unreadable = self.sort_bad_records(before);
         for topic in std::mem::take(&mut self.keyless_topics).into_keys() {
             self.report_own(&topic, &[]);
         }
@@ -134,7 +140,36 @@ impl<'a> Search<'a> {
         let looked_at = self.scanned.cursors.keys().filter(|split| !arrivals::is_note(split));
         let looked_at = looked_at.map(|split| split.stream.clone());
         let left_out = looked_at.filter(|topic| !self.settings.router.topics.contains(topic)).collect();
-        Ok(Discovery { tables: self.found, scanned: self.scanned, left_out })
+        Ok(Discovery { tables: self.found, scanned: self.scanned, left_out, unreadable })
+    }
+
+    /// Returns the tables whose topics had only bad records, and warns of the other bad records.
+    ///
+    /// The cursors of those topics go back to `before`, so that a config that can decode them finds their tables.
+    fn sort_bad_records(&mut self, before: Vec<(Split, Option<Cursor>)>) -> Vec<(FoundTable, String)> {
+        let (mut tables, mut topics) = (Vec::new(), BTreeSet::new());
+        for (topic, (cause, _)) in &self.bad_records {
+            if self.is_unreadable(topic) {
+                tables.extend(self.tables_of(topic, &[]).into_iter().map(|table| (table, cause.clone())));
+                topics.insert(topic);
+            } else {
+                tracing::warn!("{cause}; it tells no table");
+            }
+        }
+        for (split, cursor) in before.into_iter().filter(|(split, _)| topics.contains(&split.stream)) {
+            match cursor {
+                Some(cursor) => self.scanned.cursors.insert(split, cursor),
+                None => self.scanned.cursors.remove(&split),
+            };
+        }
+        tables
+    }
+
+    /// Whether a topic with bad records is named as a wanted table, and has had no good row.
+    fn is_unreadable(&self, topic: &str) -> bool {
+        !self.kinds.contains_key(topic)
+            && !self.keyless_topics.contains_key(topic)
+            && !self.tables_of(topic, &[]).is_empty()
     }
 
     /// Settles a topic by its name where it can.
@@ -192,18 +227,17 @@ impl<'a> Search<'a> {
             if self.kinds.get(topic) == Some(&OWN) {
                 return Ok(true);
             }
-            if let Err(cause) = self.look_at(topic, &message)?
-                && self.complained.insert(topic.clone())
-            {
-                let Split { partition, .. } = chunk.split;
-                tracing::warn!(
-                    "topic {topic}, partition {partition}, offset {}: {cause}; it tells no table",
-                    message.offset
-                );
+            if let Err(cause) = self.look_at(topic, &message)? {
+                let (partition, offset) = (chunk.split.partition, message.offset);
+                let first = || (format!("topic {topic}, partition {partition}, offset {offset}: {cause}"), 0);
+                self.bad_records.entry(topic.clone()).or_insert_with(first).1 += 1;
             }
         }
         self.scanned.cursors.insert(chunk.split.clone(), Cursor::at(chunk.end.offset));
-        Ok(self.kinds.get(topic) == Some(&OWN) || self.keyless_topics.get(topic) > Some(&MAX_KEYLESS_ROWS))
+        let has_many_bad = self.bad_records.get(topic).is_some_and(|(_, count)| *count > MAX_BAD_RECORDS);
+        Ok(self.kinds.get(topic) == Some(&OWN)
+            || self.keyless_topics.get(topic) > Some(&MAX_KEYLESS_ROWS)
+            || (has_many_bad && self.is_unreadable(topic)))
     }
 
     /// The inner error is the cause of a bad record.
@@ -265,16 +299,23 @@ impl<'a> Search<'a> {
     }
 
     fn report_own(&mut self, topic: &str, key: &[String]) {
-        let name = last_part(topic).to_owned();
-        let mut table = |from: &str| {
-            if self.found.iter().all(|other| other.from != from) {
-                self.found.push(FoundTable { name: name.clone(), from: from.to_owned(), key: key.to_vec() });
+        for table in self.tables_of(topic, key) {
+            if self.found.iter().all(|other| other.from != table.from) {
+                self.found.push(table);
             }
-        };
-        let owners: Vec<_> = self.wanted.iter().filter(|entry| self.settings.router.owns(entry, topic)).collect();
-        owners.iter().for_each(|entry| table(if entry.is_fed_by(topic) { topic } else { &entry.from }));
-        if owners.is_empty() && self.wanted.iter().any(|entry| entry.is_fed_by(topic)) {
-            table(topic);
         }
+    }
+
+    /// The wanted tables that the topic feeds, if it is a table's own.
+    fn tables_of(&self, topic: &str, key: &[String]) -> Vec<FoundTable> {
+        let table =
+            |from: &str| FoundTable { name: last_part(topic).to_owned(), from: from.to_owned(), key: key.to_vec() };
+        let owners = self.wanted.iter().filter(|entry| self.settings.router.owns(entry, topic));
+        let mut tables: Vec<_> =
+            owners.map(|entry| table(if entry.is_fed_by(topic) { topic } else { &entry.from })).collect();
+        if tables.is_empty() && self.wanted.iter().any(|entry| entry.is_fed_by(topic)) {
+            tables.push(table(topic));
+        }
+        tables
     }
 }
