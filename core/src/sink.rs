@@ -162,6 +162,12 @@ pub trait Sink: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Makes a standby the primary, so that no job copies to it until a resync. Returns false if it was promoted before,
+    /// and `None` if the table is no standby. Takes no lease, so it works while a job runs.
+    async fn promote(&self) -> Result<Option<bool>> {
+        Ok(None)
+    }
+
     /// Reads the table's committed rows, key columns included. Takes no lease, so it works while a job runs.
     async fn read(&self, memory_bytes: usize) -> Result<RowStream>;
 }

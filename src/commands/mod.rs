@@ -8,6 +8,7 @@ mod dead_letters;
 mod explain;
 mod init;
 mod man;
+mod promote;
 mod read;
 mod run;
 mod schema;
@@ -49,6 +50,7 @@ enum Command {
     Compact(compact::Args),
     DeadLetters(dead_letters::Args),
     Seek(seek::Args),
+    Promote(promote::Args),
     Validate(validate::Args),
     Show(show::Args),
     Advise(advise::Args),
@@ -70,6 +72,7 @@ impl Cli {
             Command::Compact(args) => args.run(),
             Command::DeadLetters(args) => args.run(),
             Command::Seek(args) => args.run(),
+            Command::Promote(args) => args.run(),
             Command::Validate(args) => args.run(),
             Command::Show(args) => args.run(),
             Command::Advise(args) => args.run(),

@@ -50,11 +50,9 @@ fn a_restart_resumes_in_the_middle_of_a_tablet() {
     let mut running = mirror.start(&SLOWLY);
     running.wait_until("a checkpoint within the tablet", || mirror.is_mid_tablet());
     running.stop(Signal::KILL);
-    mirror.sink.write(&["update id=1 v=not-sent-again"]);
-    mirror.once(&[]).assert_success();
-    assert_eq!(mirror.sink.dump()[0], r#"id=1 v="not-sent-again""#);
-    mirror.sink.write(&["update id=1 v=x"]);
-    mirror.assert_same_rows();
+    let summary = mirror.sync(&[]).stderr;
+    let changes = summary.split_once("table t: ").and_then(|(_, rest)| rest.split(' ').next()).expect(&summary);
+    assert!(changes.replace(',', "").parse::<u32>().unwrap() < 30000, "{summary}");
 }
 
 #[test]

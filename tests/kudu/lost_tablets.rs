@@ -1,12 +1,16 @@
 //! Tablets that are replaced, dropped or without a live replica. The sink may hold the only copy of their rows.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::mirror::{Mirror, SLOWLY, assert_fails, start};
+use super::{
+    mirror::{Mirror, SLOWLY, assert_fails, start},
+    stream::Stream,
+};
 use crate::support::{
     job::Job,
     kudu::{Cluster, Table},
     process::{Finished, Signal},
+    rows::upsert,
     wait,
 };
 
@@ -33,6 +37,30 @@ fn a_replaced_tablet_stops_the_table_even_if_it_is_the_only_one_of_its_range() {
         assert_fails(mirror.once(&["sinks.copy.on-drop=apply"]), &[&tablet, "was replaced, and its rows are gone"]);
         assert_eq!(mirror.sink.dump().len(), 20);
     }
+}
+
+#[test]
+#[ignore = "needs Kudu"]
+fn a_replaced_tablet_of_the_sink_stops_the_table_until_it_is_filled_again() {
+    let mirror = Mirror::of("id:int64:key hash=2");
+    mirror.source.write(&["insert id=0..19"]);
+    let mut running = mirror.start(&[]);
+    mirror.wait_until_level(&mut running);
+    replace_a_tablet(&mirror.sink);
+    for finished in [running.wait(), mirror.once(&[])] {
+        assert_fails(finished, &["has lost the rows of tablet", "--resync"]);
+    }
+    mirror.sync(&["--resync"]);
+    mirror.sync(&[]);
+
+    let stream = Stream::new("", "hash-buckets: 1");
+    stream.load(&[upsert(json!({"id": 1}))]).assert_success();
+    replace_a_tablet(&stream.sink);
+    let checkpoint = "state/anabranch/sinks/copy/t/checkpoint.json";
+    assert_fails(stream.run_once(), &["has lost the rows of tablet", checkpoint]);
+    std::fs::remove_file(stream.path(checkpoint)).unwrap();
+    stream.run_once().assert_success();
+    assert_eq!(stream.sink.dump(), ["id=1"]);
 }
 
 #[test]
@@ -72,10 +100,13 @@ fn resync_during(from: &Cluster, to: &Cluster, on_drop: &str, change: impl Fn(&T
     mirror.source.write(&[&format!("insert id=0..1999 v={}", "x".repeat(4000)), "insert id=2000..2009"]);
     mirror.once(&[]).assert_success();
     mirror.source.write(&["delete id=0"]);
-    to.signal(TSERVER, Signal::STOP);
     let (scans, on_drop) = (from.calls(TSERVER, "Scan"), format!("on-drop={on_drop}"));
     let stalls = ["memory-limit=16mb", "source.parallelism=1", SLOWLY[0], "sinks.copy.writer.operationTimeout=1h"];
+    from.signal(TSERVER, Signal::STOP);
     let mut running = mirror.start(&[&stalls[..], &[&on_drop, "--resync", "--once"]].concat());
+    running.wait_until("the resync to begin", || mirror.checkpoint().0 == 0);
+    to.signal(TSERVER, Signal::STOP);
+    from.signal(TSERVER, Signal::CONT);
     running.wait_until("the first scan", || from.calls(TSERVER, "Scan") > scans);
     change(&mirror.source);
     to.signal(TSERVER, Signal::CONT);

@@ -3,13 +3,16 @@
 mod definition;
 mod fail_over;
 mod faults;
+mod late_writes;
 mod lost_tablets;
 mod many_tables;
 mod mirror;
 mod other_sinks;
+mod other_writers;
 mod parameters;
 mod partial_updates;
 mod security;
+mod server_bugs;
 mod sink;
 mod standby;
 mod stream;

@@ -156,9 +156,11 @@ fn sizes_and_flush_modes_set_the_number_of_calls() {
     source.write(&["insert id=1001..2000 v=x"]);
     wait::until("a second flush", || cluster.metric(TSERVER, "num_rowsets_on_disk") > 1);
     let calls = |method, flags| calls_for(&source, &cluster, method, flags);
-    assert_eq!(calls("Write", "--writer.flushInterval 1h"), 2);
-    assert_eq!(calls("Write", "--writer.flushMode MANUAL_FLUSH --writer.maxBufferSize 100"), 20);
-    assert_eq!(calls("Write", "--writer.flushMode AUTO_FLUSH_SYNC"), 2000);
+    // One call records the direction, and three evict earlier writers.
+    let writes = |flags| calls("Write", flags) - 4;
+    assert_eq!(writes("--writer.flushInterval 1h"), 2);
+    assert_eq!(writes("--writer.flushMode MANUAL_FLUSH --writer.maxBufferSize 100"), 20);
+    assert_eq!(writes("--writer.flushMode AUTO_FLUSH_SYNC"), 2000);
     let whole = calls("Scan", "");
     assert!(calls("Scan", "--reader.batchSizeBytes 1") > whole + 10);
     assert!(calls("Scan", "--reader.splitSizeBytes 1") > whole);
@@ -211,7 +213,7 @@ fn the_timeouts_end_calls_to_a_server_that_hangs() {
     });
     let write = to.start(&["sinks.copy.writer.operationTimeout=200ms", "--once"]);
     assert_fails(scan.wait(), &["timed out", from.source.name()]);
-    assert_fails(write.wait(), &["still has no reply", to.sink.name()]);
+    assert_fails(write.wait(), &["timed out", &hanging.address_of(TSERVER)]);
     assert!(patient_scan.is_running());
     hanging.signal(TSERVER, Signal::CONT);
     patient_scan.wait().assert_success();
@@ -222,27 +224,20 @@ fn the_timeouts_end_calls_to_a_server_that_hangs() {
 #[test]
 #[ignore = "needs Kudu"]
 fn a_scan_that_waits_for_its_sink_is_kept_alive_and_prefetching_reads_one_batch_further() {
-    let (from, to) = (Cluster::private(1, &[]), Cluster::private(1, &[]));
-    let mirror = Mirror::between(&from, &to);
+    let from = Cluster::private(1, &[]);
+    let mirror = Mirror::between(&from, &Cluster::shared());
     mirror.source.create("id:int64:key v:string");
     mirror.sync(&[]);
     mirror.source.write(&[&format!("insert id=1..3000 v={}", "x".repeat(4000))]);
-    to.signal(TSERVER, Signal::STOP);
     let scans_until_stalled = |prefetching: &str| {
         let (scans, pings) = (from.calls(TSERVER, "Scan"), || from.calls(TSERVER, "ScannerKeepAlive"));
-        let settings = [
-            "memory-limit=16mb",
-            "source.reader.keepAlivePeriodMs=100",
-            "sinks.copy.writer.flushMode=AUTO_FLUSH_SYNC",
-            "sinks.copy.writer.operationTimeout=1h",
-        ];
+        let settings = ["memory-limit=16mb", "source.reader.keepAlivePeriodMs=100", "sinks.copy.max-rows-per-second=1"];
         let (before, mut running) = (pings(), start(&mirror, &[&settings[..], &[prefetching]].concat()));
         running.wait_until("keep-alives", || pings() >= before + 15);
         from.calls(TSERVER, "Scan") - scans
     };
     let without = scans_until_stalled("source.reader.prefetching=false");
     assert_eq!(scans_until_stalled("source.reader.prefetching=true"), without + 1);
-    to.signal(TSERVER, Signal::CONT);
     mirror.sync(&["source.reader.prefetching=true"]);
 }
 

@@ -113,8 +113,8 @@ fn two_secured_clusters_are_each_reached_with_their_own_login() {
     ))
     .with_variables(kdc.variables());
     let mut running = copy.spawn(&[]);
-    // The `kudu` tool cannot scan such a server.
-    running.wait_until("the rows", || sink.metric("tserver-0", "live_row_count") == 2);
+    // The `kudu` tool cannot scan such a server. One row is the table's role.
+    running.wait_until("the rows", || sink.metric("tserver-0", "live_row_count") == 3);
     assert_eq!(sink.logins("tserver-0", "bob"), [by_kerberos("bob")]);
     running.stop(Signal::TERM).assert_success();
     assert_eq!(rows::ids(copy.read("s", "t")), [1, 2]);

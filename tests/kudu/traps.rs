@@ -288,21 +288,3 @@ fn a_writer_whose_table_is_altered_by_hand_goes_on_with_the_table_as_it_is() {
     stream.add(&[upsert(json!({"id": 3, "b": "z"}))]);
     running.wait_until("the third row", || stream.sink.dump().contains(&r#"id=3 b="z""#.to_owned()));
 }
-
-#[test]
-#[ignore = "needs Kudu"]
-fn the_two_server_bugs_that_no_diff_shows_are_warned_of_where_they_apply() {
-    let [gc, renumber] = ["--enable_deleted_rowset_gc=false", "can renumber `auto_incrementing_id`"];
-    let cluster = Cluster::private(1, &["--maintenance_manager_num_threads=2"]);
-    let mirror = Mirror::between(&cluster, &Cluster::shared());
-    mirror.source.create("id:int64:non-unique-key v:string");
-    mirror.source.write(&["insert id=1 v=a", "insert id=1 v=b", "insert id=2 v=c"]);
-    let stderr = mirror.sync(&[]).stderr;
-    assert!(stderr.contains(gc) && stderr.contains(renumber), "{stderr}");
-    mirror.assert_same_definition();
-
-    cluster.set_flag("tserver-0", "enable_deleted_rowset_gc", "false");
-    mirror.source.write(&["delete id=1 auto_incrementing_id=1"]);
-    assert!(!mirror.sync(&[]).stderr.contains(gc));
-    assert!(!Mirror::of("id:int64:key").sync(&[]).stderr.contains("WARN"));
-}

@@ -1,4 +1,4 @@
-//! A TCP proxy on loopback that counts a server's replies, holds traffic up and drops connections.
+//! A TCP proxy on loopback that counts a server's replies, changes them, holds traffic up and drops connections.
 
 use std::{
     io::{Read, Write},
@@ -34,6 +34,7 @@ struct State {
     reply_bytes: u64,
     /// The next bytes that go this way are cut off halfway.
     trap: Option<Direction>,
+    replacement: Option<[&'static str; 2]>,
     is_held: bool,
     is_closed: bool,
 }
@@ -67,6 +68,11 @@ impl Proxy {
     /// All that the server has sent so far.
     pub(crate) fn reply_bytes(&self) -> u64 {
         self.shared.state().reply_bytes
+    }
+
+    /// The two texts have one length. One that is split between two reads is missed.
+    pub(crate) fn replace_in_replies(&self, text: &'static str, with: &'static str) {
+        self.shared.state().replacement = Some([text, with]);
     }
 
     /// While it is held, connections stay open and nothing passes.
@@ -126,6 +132,11 @@ impl Shared {
             let mut state = self.released.wait_while(self.state(), |state| state.is_held).unwrap();
             state.reply_bytes += if direction == Direction::Reply { length as u64 } else { 0 };
             let is_trapped = state.trap.take_if(|trap| *trap == direction).is_some();
+            if let Some([text, with]) = state.replacement.filter(|_| direction == Direction::Reply)
+                && let Some(at) = buffer[..length].windows(text.len()).position(|bytes| bytes == text.as_bytes())
+            {
+                buffer[at..][..text.len()].copy_from_slice(with.as_bytes());
+            }
             drop(state);
             if is_trapped {
                 let _ = to.write_all(&buffer[..length / 2]);

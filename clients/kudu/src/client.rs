@@ -1,11 +1,8 @@
 //! The handle to one cluster.
 
-use std::{
-    collections::HashMap,
-    sync::{
-        Arc, Mutex, Weak,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use crate::{
@@ -13,7 +10,6 @@ use crate::{
     master::Leader,
     proto,
     rpc::{Address, Call, Pool},
-    write::RequestIds,
 };
 
 /// Clones share their connections.
@@ -23,9 +19,6 @@ pub struct Client(pub(crate) Arc<Cluster>);
 pub(crate) struct Cluster {
     pub(crate) pool: Pool,
     pub(crate) leader: tokio::sync::Mutex<Leader>,
-    pub(crate) request_ids: RequestIds,
-    /// By table id. A session holds its lock until none of its writes can land any more.
-    pub(crate) sessions: Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>,
     latest_write: AtomicU64,
 }
 
@@ -42,8 +35,6 @@ impl Client {
         Ok(Self(Arc::new(Cluster {
             pool: Pool::new(masters, security),
             leader: Default::default(),
-            request_ids: RequestIds::new(),
-            sessions: Mutex::default(),
             latest_write: AtomicU64::new(0),
         })))
     }
@@ -65,10 +56,13 @@ impl Client {
 
     /// The time on the leading master, and later than every write of this client.
     pub async fn now(&self) -> Result<Timestamp> {
+        Ok(self.master_clock().await?.max(self.after_writes().unwrap_or_default()))
+    }
+
+    pub(crate) async fn master_clock(&self) -> Result<Timestamp> {
         let call = Call::to_any_server("ServerClock", &proto::Empty {});
         let clock: proto::ServerClock = self.ask_leader(call, |reply| reply.decode()).await?;
-        let now = clock.timestamp.ok_or_else(|| Error::protocol("a clock without a time"))?;
-        Ok(Timestamp(now).max(self.after_writes().unwrap_or_default()))
+        clock.timestamp.map(Timestamp).ok_or_else(|| Error::protocol("a clock without a time"))
     }
 
     /// The first time at which a snapshot holds every write of this client, if it has made any.

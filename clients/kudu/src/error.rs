@@ -17,6 +17,8 @@ pub enum ErrorKind {
     SchemaChanged,
     /// A scan's timestamp is older than the history that the table keeps.
     HistoryExpired,
+    /// A write was refused, since a later [tenure](crate::Tenure) has begun or may have.
+    Evicted,
     /// Authentication or authorization failed.
     Denied,
     /// The request is wrong, or the server lacks a feature that it needs.

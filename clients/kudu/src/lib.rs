@@ -31,10 +31,12 @@ mod locations;
 mod master;
 mod partition;
 mod proto;
+mod roles;
 mod rpc;
 mod scan;
 mod schema;
 mod security;
+mod servers;
 mod table;
 mod time;
 mod write;
@@ -47,11 +49,14 @@ pub use error::{Error, ErrorKind, Result};
 pub use key::encode_keys;
 pub use locations::TabletFate;
 pub use partition::{Bounds, ColumnBounds, HashDimension, Partitioning, Range};
-pub use scan::{Batch, Scan, ScanOptions, Scanner};
+pub use roles::{Role, holds_roles};
+pub use scan::{Batch, Original, Scan, ScanOptions, Scanner};
 pub use schema::{Column, ColumnType, Storage};
 pub use security::{Security, SecurityOptions};
+pub use servers::{TabletServer, Version};
 pub use table::{Definition, Table, Tablet};
 pub use time::Timestamp;
 pub use write::{
-    Deletion, FlushMode, Input, Operation, Prepared, Refusal, RefusalKind, Session, SessionOptions, WriteFailure,
+    Deletion, FlushMode, Input, Operation, Prepared, Refusal, RefusalKind, Session, SessionOptions, Tenure,
+    WriteFailure,
 };

@@ -23,6 +23,7 @@ pub(crate) struct Location {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Replica {
+    pub(crate) server_id: String,
     pub(crate) address: Address,
     pub(crate) is_leader: bool,
     pub(crate) distance: Distance,
@@ -79,7 +80,12 @@ impl Client {
                     false if !here.is_empty() && server.location() == here => Distance::SameLocation,
                     false => Distance::Far,
                 };
-                servers.push((Address::from(address), distance));
+                servers.push(Replica {
+                    server_id: server.id.clone(),
+                    address: address.into(),
+                    is_leader: false,
+                    distance,
+                });
             }
             // A page starts with the tablet before a gap, and may be short anywhere. Only one with nothing new is last.
             let known = locations.len();
@@ -95,14 +101,13 @@ impl Client {
     }
 }
 
-fn location(tablet: proto::TabletLocation, servers: &[(Address, Distance)]) -> Result<Location> {
+fn location(tablet: proto::TabletLocation, servers: &[Replica]) -> Result<Location> {
     let partition = tablet.partition.unwrap_or_default();
     // What precedes the range in an unbounded key differs among versions, and may be cut short.
     let range_part = |key: &[u8]| key.get(BUCKET_BYTES * partition.buckets.len()..).unwrap_or_default().to_vec();
     let bounds = Bounds { lower: range_part(partition.start()), upper: range_part(partition.end()) };
     let replica = |replica: &proto::InternedReplica| {
-        let (address, distance) = servers.get(replica.server as usize)?.clone();
-        Some(Replica { address, is_leader: replica.role == LEADER, distance })
+        Some(Replica { is_leader: replica.role == LEADER, ..servers.get(replica.server as usize)?.clone() })
     };
     let replicas: Option<Vec<_>> = tablet.replicas.iter().map(replica).collect();
     let mut replicas = replicas.ok_or_else(|| Error::protocol("a replica on an unknown server"))?;

@@ -1,13 +1,11 @@
 //! A table as it was when it was opened.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, HashMap},
     fmt,
     sync::{Arc, Mutex},
-    time::Duration,
 };
 
-use futures::future::join_all;
 use tokio::time::Instant;
 
 use crate::{
@@ -16,11 +14,9 @@ use crate::{
     locations::{Location, Replica},
     master::MASTER_LIMIT,
     proto,
-    rpc::{Address, Call},
+    rpc::Call,
     time::Patience,
 };
-
-const FLAGS_LIMIT: Duration = Duration::from_secs(5);
 
 /// All that is needed to make an equal table.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -169,24 +165,11 @@ impl Table {
         &self.0.tablets
     }
 
-    /// These flags of each tablet server that holds a part of the table and will tell, by its address.
-    pub async fn server_flags(&self, names: &[&str]) -> BTreeMap<String, BTreeMap<String, String>> {
-        let servers: HashSet<_> = lock(&self.0.replicas).values().flatten().map(|at| at.address.clone()).collect();
-        let call =
-            Call::to_any_server("GetFlags", &proto::GetFlags { names: names.iter().map(|&n| n.into()).collect() });
-        let ask = |address: Address| {
-            let call = call.clone();
-            async move {
-                let reply = self.0.client.0.pool.call(&address, call, Instant::now() + FLAGS_LIMIT).await.ok()?;
-                let flags = reply.decode::<proto::Flags>().ok()?.flags;
-                Some((
-                    address.to_string(),
-                    flags.iter().map(|flag| (flag.name().into(), flag.value().into())).collect(),
-                ))
-            }
-        };
-        let asked: Vec<_> = servers.into_iter().map(ask).collect();
-        join_all(asked).await.into_iter().flatten().collect()
+    /// Changes with the table's tablets, and with the ids and names of its columns. It is the same in every run.
+    pub fn fingerprint(&self) -> u64 {
+        let columns = self.definition().columns.iter().map(|column| format!("{} {}", column.id, column.name));
+        let parts: Vec<_> = columns.chain(self.tablets().iter().map(|tablet| tablet.id.clone())).collect();
+        murmur2::murmur64a(parts.join("\n").as_bytes(), 0)
     }
 
     pub(crate) fn about(&self) -> proto::AboutTable {

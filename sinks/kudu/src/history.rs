@@ -67,6 +67,11 @@ impl History {
         (self.committed_at, self.has_forgotten) = (None, part.is_some());
     }
 
+    /// When the last write of any checkpoint was.
+    pub(crate) fn last_write(&self) -> Option<Timestamp> {
+        self.times().into_iter().max().map(Timestamp)
+    }
+
     fn times(&self) -> Vec<u64> {
         self.starts.iter().copied().chain(self.committed_at).collect()
     }

@@ -3,13 +3,16 @@
 mod binding;
 mod cluster;
 mod config;
+mod direction;
 mod history;
 mod layout;
 mod mapping;
 mod read;
+mod seats;
 mod settings;
 mod sink;
 mod state;
+mod watch;
 mod write;
 
 pub use anabranch_client_kudu::{LoginOptions, SecurityOptions};

@@ -1,11 +1,12 @@
 //! The checked settings of one table.
 
 use std::{
-    sync::{Arc, OnceLock},
+    collections::HashSet,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
     time::Duration,
 };
 
-use anabranch_client_kudu::{self as kudu, ScanOptions, SessionOptions, Table};
+use anabranch_client_kudu::{self as kudu, ScanOptions, SessionOptions, Table, TabletFate};
 use anabranch_core::{
     CheckpointFile, Code, Error, Lease, LeaseTerm, Location, Problem, Result, SinkContext, SourceKind, TableSpec,
     TimeSpan, blocking, storage::Storage,
@@ -26,6 +27,8 @@ pub(crate) struct Settings {
     pub(crate) source_kind: SourceKind,
     pub(crate) checkpoint: CheckpointFile,
     pub(crate) commit_interval: Duration,
+    /// Whether a writer of this process has made the table a standby for `--resync`.
+    pub(crate) has_begun_resync: AtomicBool,
     state: Location,
     lease: OnceLock<Lease>,
     lease_term: LeaseTerm,
@@ -65,6 +68,7 @@ impl Settings {
             spec: job.table.clone(),
             source_kind: job.source_kind,
             commit_interval,
+            has_begun_resync: AtomicBool::new(false),
             state: job.state?.clone(),
             lease: OnceLock::new(),
             lease_term: job.lease_term,
@@ -98,6 +102,26 @@ impl Settings {
         Error::failed(format!("Kudu at {} has no table `{}`", self.cluster.client.masters(), self.name))
     }
 
+    /// The table no longer holds what was written to it.
+    pub(crate) fn emptied(&self, what: &str) -> Error {
+        let way_out = match self.mirrors() {
+            true => "`anabranch run --resync` fills it again".into(),
+            false => format!("to fill it again from the source's start, delete {}", self.checkpoint),
+        };
+        Error::failed(format!("the Kudu table `{}` {what}", self.name)).with_hint(way_out)
+    }
+
+    /// Says so if an operator has replaced one of the `written` tablets with an empty one.
+    pub(crate) async fn lost_tablet(&self, written: &[String], table: &Table) -> Result<Option<Error>> {
+        let present: HashSet<_> = table.tablets().iter().map(|tablet| &tablet.id).collect();
+        for id in written.iter().filter(|id| !present.contains(id)) {
+            if self.cluster.client.fate_of(id).await.map_err(from_kudu)? == TabletFate::Replaced {
+                return Ok(Some(self.emptied(&format!("has lost the rows of tablet {id}, which was replaced"))));
+            }
+        }
+        Ok(None)
+    }
+
     /// `key` has the names of the source's key columns, as the sink sees them.
     pub(crate) fn check_key(&self, table: &Table, key: &[&str]) -> Result<()> {
         let stored: Vec<_> = table.definition().key().iter().map(|column| column.name.as_str()).collect();
@@ -111,6 +135,10 @@ impl Settings {
         .with_hint("a key cannot change; write to a new table"))
     }
 
+    pub(crate) fn timeout(&self) -> Duration {
+        self.config.writer.operation_timeout.0
+    }
+
     pub(crate) fn session_options(&self) -> SessionOptions {
         let writer = &self.config.writer;
         SessionOptions {
@@ -120,14 +148,14 @@ impl Settings {
                 FlushMode::ManualFlush => kudu::FlushMode::Manual,
             },
             buffer_operations: writer.max_buffer_size.max(1) as usize,
-            timeout: writer.operation_timeout.0,
+            timeout: self.timeout(),
             max_cell_bytes: self.config.max_cell_size.0 as usize,
             keeps_deleted_rows: self.source_kind == SourceKind::ChangeStream,
         }
     }
 
     pub(crate) fn scan_options(&self) -> ScanOptions {
-        let timeout = self.config.writer.operation_timeout.0;
+        let timeout = self.timeout();
         ScanOptions { timeout, replica_selection: kudu::ReplicaSelection::Leader, ..ScanOptions::default() }
     }
 }

@@ -47,6 +47,18 @@ impl KuduSink {
         Ok(Checkpoint { position, sink: sink.unwrap_or_default() })
     }
 
+    /// Why nothing may be written without a fresh start.
+    async fn obstacle(&self, checkpoint: &Checkpoint<State>, table: Option<&Table>) -> Result<Option<Error>> {
+        let Some(table) = table else { return Ok(self.mismatch(checkpoint, None)) };
+        let promotion = if self.0.mirrors() { self.0.promotion(table).await? } else { None };
+        match promotion.or_else(|| self.mismatch(checkpoint, Some(table))) {
+            None if !checkpoint.position.cursors.is_empty() => {
+                self.0.lost_tablet(&checkpoint.sink.tablets, table).await
+            }
+            obstacle => Ok(obstacle),
+        }
+    }
+
     /// Why the position does not describe this table.
     fn mismatch(&self, checkpoint: &Checkpoint<State>, table: Option<&Table>) -> Option<Error> {
         let known = checkpoint.sink.table.as_ref().filter(|_| !checkpoint.position.cursors.is_empty())?;
@@ -58,11 +70,7 @@ impl KuduSink {
             Some(_) => "is not the table that was written: that one was dropped or renamed",
             None => "is missing, although it was written before",
         };
-        let way_out = match self.0.mirrors() {
-            true => "`anabranch run --resync` fills it again".into(),
-            false => format!("to fill it again from the source's start, delete {}", self.0.checkpoint),
-        };
-        Some(Error::failed(format!("the Kudu table `{}` {what}", self.0.name)).with_hint(way_out))
+        Some(self.0.emptied(what))
     }
 }
 
@@ -90,7 +98,7 @@ impl Sink for KuduSink {
     }
 
     fn division(&self) -> Option<Division> {
-        Some(Division::Checkpoint { file: self.0.checkpoint.clone().into(), is_fenced: false })
+        Some(Division::Checkpoint { file: self.0.checkpoint.clone().into(), is_fenced: true })
     }
 
     async fn read_back(&self) -> Result<ReadBack> {
@@ -112,7 +120,7 @@ impl Sink for KuduSink {
     async fn probe(&self) -> Result<()> {
         let table = self.usable_table().await?;
         self.0.checkpoint.check_writable().await?;
-        self.mismatch(&self.checkpoint().await?, table.as_ref()).map_or(Ok(()), Err)?;
+        self.obstacle(&self.checkpoint().await?, table.as_ref()).await?.map_or(Ok(()), Err)?;
         let typed = table.as_ref().map(|table| self.0.as_typed(table.definition()));
         for (name, stated) in &self.0.spec.columns {
             let stored = typed.as_ref().and_then(|table| table.column(name)).map(mapping::logical);
@@ -128,10 +136,10 @@ impl Sink for KuduSink {
     async fn open(&self, context: &OpenContext) -> Result<Opened> {
         self.0.take_lease().await?;
         let (checkpoint, table) = (self.checkpoint().await?, self.usable_table().await?);
-        let mismatch = self.mismatch(&checkpoint, table.as_ref());
+        let obstacle = self.obstacle(&checkpoint, table.as_ref()).await?;
         let schema = table.as_ref().map(|table| read::schema_of(&self.0.as_typed(table.definition())));
         let position = checkpoint.position.clone();
-        let writer = KuduWriter::open(self.0.clone(), table, checkpoint, mismatch, context).await?;
+        let writer = KuduWriter::open(self.0.clone(), table, checkpoint, obstacle, context);
         Ok(Opened::new(writer, position, schema))
     }
 
@@ -146,6 +154,14 @@ impl Sink for KuduSink {
         }
         let definition = settings.definition_for(&Schema::empty())?;
         settings.cluster.client.create_table(&settings.name, &definition).await.map(|_| true).map_err(from_kudu)
+    }
+
+    async fn promote(&self) -> Result<Option<bool>> {
+        if !self.0.mirrors() {
+            return Ok(None);
+        }
+        let table = self.0.find_table().await?.ok_or_else(|| self.0.no_table())?;
+        self.0.promote(&table).await.map(Some)
     }
 
     async fn read(&self, memory_bytes: usize) -> Result<RowStream> {

@@ -5,6 +5,8 @@ use anabranch_core::{Cursor, Error, Result};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::tally::Tally;
+
 const FORMAT_VERSION: u32 = 1;
 
 /// The table as the sinks know it once the pending changes are applied.
@@ -15,6 +17,15 @@ pub(crate) struct Layout {
     /// Names that columns had before. A sink may still hold the old values under them.
     pub(crate) former_names: Vec<String>,
     pub(crate) ranges: Vec<RangeMark>,
+    /// For a table with a non-unique key: when the last of its servers had started, in seconds since 1970.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) servers_started_by: Option<u64>,
+    /// Its servers have run with flags under which deletes get lost.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) may_lack_deletes: bool,
+    /// Of the last window's end and of the open one's, where the servers' flags cannot be read.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) tallies: Vec<Tally>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -87,8 +98,8 @@ impl Layout {
         Self {
             table_id: table.id().into(),
             columns: definition.columns.iter().map(|column| (column.id, column.name.clone())).collect(),
-            former_names: Vec::new(),
             ranges: ranges.collect(),
+            ..Self::default()
         }
     }
 

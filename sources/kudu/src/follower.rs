@@ -12,6 +12,7 @@ use crate::{
     rows::{Projection, table_change},
     scanning::Outcome,
     source::{RESYNC, all_tables, from_kudu, split_of},
+    tally::Tally,
 };
 
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
@@ -136,7 +137,6 @@ impl Follower {
             ))
             .with_hint("a delete carries only the primary key, so leave `key` out"));
         }
-        self.pass.source.known_bugs.warn(&table).await;
         Ok(table)
     }
 
@@ -155,6 +155,7 @@ impl Follower {
         end: Timestamp,
     ) -> Result<Layout> {
         let (offset, mut outcome) = (end.0.saturating_sub(1), None);
+        let needs_tally = self.check_servers(&table, &mut layout, &window, end).await?;
         loop {
             let has_changed = self.follow_columns(&table, &mut layout, &mut window);
             let cursors = layout.cursors(end)?;
@@ -176,7 +177,8 @@ impl Follower {
             }
             let projection = Projection::new(&table, &self.spec, self.split.clone(), offset);
             self.definition = Some(Step::Table { offset, change: TableChange::Defined(projection.definition()) });
-            outcome = match self.scan(&Arc::new(projection), &layout, &mut window, end).await {
+            outcome = match self.scan_and_count(&Arc::new(projection), &mut layout, &mut window, end, needs_tally).await
+            {
                 Err(error) if *error.kind() == ErrorKind::Unavailable => {
                     self.outage.note(table.name(), &error)?;
                     self.report_outage(error).await?;
@@ -191,6 +193,56 @@ impl Follower {
             // Scans name their columns, and succeed with a name that has passed to another column meanwhile.
             table = self.open(Some(&layout)).await?;
         }
+    }
+
+    /// Fails if the servers lose changes. Returns whether only a [`Tally`] can tell.
+    async fn check_servers(
+        &mut self,
+        table: &Table,
+        layout: &mut Layout,
+        window: &Window,
+        end: Timestamp,
+    ) -> Result<bool> {
+        // A read up to a sink's position only serves a comparison, and has no position to guard.
+        if self.pass.until.as_ref().is_some_and(|until| until.cursors.contains_key(&self.split)) {
+            layout.tallies.clear();
+            return Ok(false);
+        }
+        let source = &self.pass.source;
+        let checked = source.known_bugs.check(&source.client, table, layout, window.start.map(Timestamp)).await;
+        // Better flags do not bring back what a sink has missed, so its position must keep the doubt.
+        if layout.may_lack_deletes && self.cursor.is_some() {
+            self.send_barrier(None, &layout.cursors(end)?, window).await?;
+        }
+        checked
+    }
+
+    async fn scan_and_count(
+        &mut self,
+        projection: &Arc<Projection>,
+        layout: &mut Layout,
+        window: &mut Window,
+        end: Timestamp,
+        needs_tally: bool,
+    ) -> Result<Outcome> {
+        let table = &projection.table;
+        if needs_tally && layout.tallies.iter().all(|tally| tally.at != end.0) {
+            match Tally::take(&self.pass, table, end).await {
+                Ok(tally) => layout.tallies.push(tally),
+                Err(error) => return self.interruption(error),
+            }
+            self.send_barrier(None, &layout.cursors(end)?, window).await?;
+        }
+        let outcome = self.scan(projection, layout, window, end).await?;
+        if let (Outcome::Complete, Some(earlier)) = (&outcome, layout.tallies.first().filter(|tally| tally.at != end.0))
+        {
+            match Tally::take(&self.pass, table, Timestamp(earlier.at)).await {
+                Ok(later) => earlier.contradiction(&later, table).map_or(Ok(()), Err)?,
+                Err(error) => return self.interruption(error),
+            }
+            layout.tallies.remove(0);
+        }
+        Ok(outcome)
     }
 
     /// Returns whether anything has changed.

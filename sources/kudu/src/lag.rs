@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anabranch_client_kudu::{Client, Table, Timestamp};
 use anabranch_core::{Lag, Position, Result};
+use futures::future::join_all;
 
 use crate::{bookmark::Bookmark, source::from_kudu};
 
@@ -16,18 +17,20 @@ pub(crate) async fn lag(client: &Client, position: &Position) -> Result<Lag> {
     let Bookmark { window, end, .. } = Bookmark::decode(cursor)?;
     let oldest_needed = window.and_then(|window| window.start).map_or(end, Timestamp);
     let time = client.now().await.map_err(from_kudu)?.since_epoch().saturating_sub(oldest_needed.since_epoch());
-    let history = history(&client.open_table(&split.stream).await.map_err(from_kudu)?).await;
+    let history = history(client, &client.open_table(&split.stream).await.map_err(from_kudu)?).await;
     Ok(Lag { records: None, time: Some(time), headroom: Some(history.saturating_sub(time)) })
 }
 
-async fn history(table: &Table) -> Duration {
+async fn history(client: &Client, table: &Table) -> Duration {
     let seconds = |text: &String| text.parse().ok().map(Duration::from_secs);
     match table.definition().configs.get(TABLE_CONFIG).and_then(seconds) {
         Some(history) => history,
         // Only a superuser is told the flags.
         None => {
-            let servers = table.server_flags(&[SERVER_FLAG]).await;
-            servers.values().filter_map(|flags| seconds(flags.get(SERVER_FLAG)?)).min().unwrap_or(DEFAULT_HISTORY)
+            let servers = table.servers().await.unwrap_or_default();
+            let flags = join_all(servers.iter().map(|server| client.flags_of(server, &[SERVER_FLAG]))).await;
+            let histories = flags.iter().flatten().filter_map(|flags| seconds(flags.get(SERVER_FLAG)?));
+            histories.min().unwrap_or(DEFAULT_HISTORY)
         }
     }
 }

@@ -17,5 +17,6 @@ mod rows;
 mod scanning;
 mod schedule;
 mod source;
+mod tally;
 
 pub use config::{KuduSourceConfig, ReaderOptions, ReplicaSelection};

@@ -147,7 +147,7 @@ impl Follower {
         Ok(Some(Running { id, scanner: table.scan(scan, options), slot: Arc::new(slot) }))
     }
 
-    fn interruption(&self, error: kudu::Error) -> Result<Outcome> {
+    pub(crate) fn interruption(&self, error: kudu::Error) -> Result<Outcome> {
         match error.kind() {
             ErrorKind::SchemaChanged | ErrorKind::TableNotFound => Ok(Outcome::OtherColumns(error)),
             ErrorKind::HistoryExpired => Err(Error::failed(format!(

@@ -155,8 +155,8 @@ impl Source for KuduSource {
         let client = &self.0.client;
         let mut names = client.list_tables().await.map_err(from_kudu)?;
         names.retain(|name| {
-            let is_known = known.iter().any(|table| table.from == *name);
-            wanted.iter().any(|entry| entry.is_fed_by(name) && !(is_known && entry.is_pattern()))
+            let is_passed_over = kudu::holds_roles(name) || known.iter().any(|table| table.from == *name);
+            wanted.iter().any(|entry| entry.is_fed_by(name) && !(is_passed_over && entry.is_pattern()))
         });
         names.sort();
         let find = |name: String| async move {

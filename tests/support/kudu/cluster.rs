@@ -104,7 +104,13 @@ impl Cluster {
     /// `kudu GROUP ACTION MASTERS ARGUMENTS...`
     #[track_caller]
     pub(crate) fn tool(&self, group: &str, action: &str, arguments: &[&str]) -> String {
-        servers::call(self.command().args(["cli", group, action, &self.masters]).args(arguments))
+        self.run_tool(&[&[group, action, &self.masters], arguments].concat())
+    }
+
+    /// `kudu ARGUMENTS...`
+    #[track_caller]
+    pub(crate) fn run_tool(&self, arguments: &[&str]) -> String {
+        servers::call(self.command().arg("cli").args(arguments))
     }
 
     /// Such as `master-1`.
@@ -143,7 +149,7 @@ impl Cluster {
 
     pub(crate) fn set_flag(&self, daemon: &str, flag: &str, value: &str) {
         let (address, (role, _)) = (self.daemon(daemon).address, daemon.split_once('-').unwrap());
-        servers::call(self.command().args(["cli", role, "set_flag", &address, flag, value, "--force"]));
+        self.run_tool(&[role, "set_flag", &address, flag, value, "--force"]);
     }
 
     /// How many calls of a method, such as `Scan`, a tablet server has answered.

@@ -184,10 +184,40 @@ pub(crate) struct InternedReplica {
 
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct ServerInfo {
+    #[prost(string, required, tag = "1")]
+    pub(crate) id: String,
     #[prost(message, repeated, tag = "2")]
     pub(crate) addresses: Vec<HostPort>,
     #[prost(string, optional, tag = "3")]
     pub(crate) location: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct TabletServers {
+    #[prost(message, repeated, tag = "2")]
+    pub(crate) servers: Vec<ListedServer>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct ListedServer {
+    #[prost(message, required, tag = "1")]
+    pub(crate) instance: Instance,
+    #[prost(message, optional, tag = "2")]
+    pub(crate) registration: Option<Registration>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Instance {
+    #[prost(string, required, tag = "1")]
+    pub(crate) id: String,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Registration {
+    #[prost(string, optional, tag = "3")]
+    pub(crate) version: Option<String>,
+    #[prost(uint64, optional, tag = "5")]
+    pub(crate) started_at: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

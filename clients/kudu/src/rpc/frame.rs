@@ -4,7 +4,7 @@ use bytes::{Buf, BufMut, Bytes};
 use prost::Message;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use crate::{Error, Result, error::Fault, proto};
+use crate::{Error, ErrorKind, Result, error::Fault, proto};
 
 /// A scan may overshoot its batch size by 128 rows, and a row may have 300 cells of 64 KB.
 pub(super) const MAX_REPLY_BYTES: usize = 1 << 30;
@@ -86,7 +86,7 @@ fn fault_of(error: proto::ErrorStatus) -> Fault {
         TOO_BUSY | UNAVAILABLE => return Fault::Busy(message),
         FATAL_UNKNOWN | SHUTTING_DOWN => return Fault::Elsewhere(message),
         INVALID_AUTHENTICATION_TOKEN | INVALID_AUTHORIZATION_TOKEN => return Fault::TokenExpired(message),
-        REQUEST_STALE => Error::unavailable(format!("the outcome of a write is unknown: {message}")),
+        REQUEST_STALE => Error::new(ErrorKind::Evicted, "a write came too late, as when another writer has taken over"),
         UNAUTHORIZED => Error::denied(message),
         NO_SUCH_SERVICE => Error::invalid(format!("this is another kind of Kudu server: {message}")),
         _ if !error.unsupported_features.is_empty() => {

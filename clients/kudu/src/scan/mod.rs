@@ -1,6 +1,7 @@
 //! Reads a tablet in key order, at a snapshot or between two, and goes on after its last key when a server fails.
 
 mod columnar;
+mod compare;
 mod find;
 mod keep_alive;
 mod request;
@@ -11,6 +12,7 @@ use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 
+pub use self::compare::Original;
 use self::keep_alive::Remote;
 use crate::{
     Error, ReplicaSelection, Result, Table, Timestamp,
@@ -37,12 +39,24 @@ pub struct Scan {
     /// An earlier scan's [`Batch::last_key`], after which to go on.
     pub after: Option<Bytes>,
     predicates: Vec<proto::Predicate>,
+    /// Without an order the server need not read keys, but the scan cannot go on after a failure.
+    is_ordered: bool,
 }
 
 impl Scan {
     /// Of a whole tablet.
     pub fn new(tablet: usize, columns: Vec<usize>, at: Timestamp) -> Self {
-        Self { tablet, columns, at, since: None, start: None, stop: None, after: None, predicates: Vec::new() }
+        Self {
+            tablet,
+            columns,
+            at,
+            since: None,
+            start: None,
+            stop: None,
+            after: None,
+            predicates: Vec::new(),
+            is_ordered: true,
+        }
     }
 }
 
@@ -85,13 +99,22 @@ pub struct Scanner {
     scan: Scan,
     options: ScanOptions,
     remote: Option<Remote>,
+    /// The rows that the latest of the server's scanners has given.
+    remote_rows: u64,
     is_done: bool,
 }
 
 impl Table {
     /// Does no I/O.
     pub fn scan(&self, scan: Scan, options: ScanOptions) -> Scanner {
-        Scanner { table: self.clone(), scan, options, remote: None, is_done: false }
+        Scanner { table: self.clone(), scan, options, remote: None, remote_rows: 0, is_done: false }
+    }
+
+    /// The rows of a tablet at a snapshot. No column is read.
+    pub async fn count(&self, tablet: usize, at: Timestamp, options: ScanOptions) -> Result<u64> {
+        let mut scanner = self.scan(Scan { is_ordered: false, ..Scan::new(tablet, Vec::new(), at) }, options);
+        while scanner.call().await?.0.has_more() {}
+        Ok(scanner.remote_rows)
     }
 
     /// The keys that divide a tablet into parts of about this size on disk. They change as the tablet does.
@@ -155,6 +178,8 @@ impl Scanner {
             };
             match attempts.send(&server, call).await.and_then(|reply| Ok((self.read(&reply)?, reply))) {
                 Ok((scanned, reply)) => {
+                    let rows = scanned.block.as_ref().map_or(0, |block| block.rows().unsigned_abs());
+                    self.remote_rows = if remote.is_some() { self.remote_rows.saturating_add(rows) } else { rows };
                     self.remote = self.continuation(remote, server, &scanned);
                     return Ok((scanned, reply));
                 }

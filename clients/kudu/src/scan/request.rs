@@ -6,6 +6,7 @@ use super::{Scan, ScanOptions};
 use crate::{Column, Error, Result, Table, attempts::Attempts, proto, rpc::Call};
 
 const AT_SNAPSHOT: i32 = 2;
+const UNORDERED: i32 = 1;
 const ORDERED: i32 = 2;
 const COLUMNAR_FORMAT: u64 = 2;
 const PREDICATES_FEATURE: u32 = 1;
@@ -28,7 +29,7 @@ pub(super) fn open(table: &Table, scan: &Scan, options: &ScanOptions, attempts: 
         tablet_id: attempts.tablet_id(),
         columns,
         read_mode: Some(AT_SNAPSHOT),
-        order_mode: Some(ORDERED),
+        order_mode: Some(if scan.is_ordered { ORDERED } else { UNORDERED }),
         timestamp: Some(scan.at.0),
         start_timestamp: scan.since.map(|since| since.0),
         propagated_timestamp: table.0.client.latest_write(),

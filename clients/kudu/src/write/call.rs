@@ -1,49 +1,43 @@
 //! Sends one batch. Every attempt carries the same request id, so the tablet applies it at most once.
 
-use std::{collections::BTreeSet, sync::Mutex, time::Duration};
+use std::time::Duration;
 
+use super::Tenure;
 use crate::{
     Result, Table, Timestamp,
     attempts::{self, Attempts, Purpose},
-    error::{Fault, lock},
+    error::Fault,
     proto::{self, status},
     rpc::{Call, Reply},
     schema::written_schema,
 };
 
-/// Numbers the writes of one client.
-pub(crate) struct RequestIds {
-    client_id: String,
-    /// The next number, and those whose outcome is open. Servers forget the results before the first of these.
-    numbers: Mutex<(i64, BTreeSet<i64>)>,
-}
-
-impl RequestIds {
-    pub(crate) fn new() -> Self {
-        Self { client_id: uuid::Uuid::new_v4().simple().to_string(), numbers: Mutex::default() }
-    }
-}
-
-pub(super) struct WriteCall<'a> {
-    table: &'a Table,
+pub(super) struct WriteCall {
+    table: Table,
+    tenure: Tenure,
     tablet: usize,
     operations: proto::RowOperations,
-    sequence: i64,
-    attempt: i64,
+    number: i64,
 }
 
-impl<'a> WriteCall<'a> {
-    pub(super) fn new(table: &'a Table, tablet: usize, operations: proto::RowOperations) -> Self {
-        let (next, open) = &mut *lock(&table.0.client.0.request_ids.numbers);
-        let sequence = std::mem::replace(next, *next + 1);
-        open.insert(sequence);
-        Self { table, tablet, operations, sequence, attempt: 0 }
+impl WriteCall {
+    pub(super) fn new(table: &Table, tenure: &Tenure, tablet: usize, operations: proto::RowOperations) -> Self {
+        Self { table: table.clone(), tenure: tenure.clone(), tablet, operations, number: tenure.take_number() }
     }
 
-    /// After a timeout it may be called again.
-    pub(super) async fn send(&mut self, limit: Duration) -> Result<proto::Written> {
+    pub(super) fn number(&self) -> i64 {
+        self.number
+    }
+
+    pub(super) fn tablet(&self) -> usize {
+        self.tablet
+    }
+
+    /// After a timeout the write may still land, until a later tenure has evicted this one.
+    pub(super) async fn send(self, limit: Duration) -> Result<proto::Written> {
         let client = &self.table.0.client;
-        let mut attempts = Attempts::new(self.table, self.tablet, Purpose::Write, limit)?;
+        let mut attempts = Attempts::new(&self.table, self.tablet, Purpose::Write, limit)?;
+        let mut attempt = 0;
         loop {
             let server = attempts.server().await?;
             let request = proto::Write {
@@ -54,7 +48,8 @@ impl<'a> WriteCall<'a> {
                 token: attempts.token(),
             };
             let mut call = Call::to_tablet_server("Write", &request);
-            call.header.request_id = Some(self.next_id());
+            attempt += 1;
+            call.header.request_id = Some(self.tenure.request_id(self.number, attempt)?);
             match attempts.send(&server, call).await.and_then(|reply| read(&reply)) {
                 Ok(written) => {
                     attempts.found_leader(&server);
@@ -65,22 +60,11 @@ impl<'a> WriteCall<'a> {
             }
         }
     }
-
-    fn next_id(&mut self) -> proto::RequestId {
-        let ids = &self.table.0.client.0.request_ids;
-        self.attempt += 1;
-        proto::RequestId {
-            client_id: ids.client_id.clone(),
-            sequence: self.sequence,
-            first_incomplete: lock(&ids.numbers).1.first().copied().unwrap_or(self.sequence),
-            attempt: self.attempt,
-        }
-    }
 }
 
-impl Drop for WriteCall<'_> {
+impl Drop for WriteCall {
     fn drop(&mut self) {
-        lock(&self.table.0.client.0.request_ids.numbers).1.remove(&self.sequence);
+        self.tenure.finish_number(self.number);
     }
 }
 

@@ -6,10 +6,12 @@ mod pipeline;
 mod prepare;
 mod rows;
 mod session;
+mod tenure;
 
-pub(crate) use self::{call::RequestIds, rows::RowBuffer};
+pub(crate) use self::rows::RowBuffer;
 pub use self::{
     pipeline::{Deletion, WriteFailure},
     prepare::{Input, Operation, Prepared, Refusal, RefusalKind},
     session::{FlushMode, Session, SessionOptions},
+    tenure::Tenure,
 };

@@ -8,24 +8,18 @@ use std::{
     time::Duration,
 };
 
-use tokio::{
-    sync::{Notify, OwnedMutexGuard, Semaphore, watch},
-    time::Instant,
-};
+use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
-    Refusal,
+    Refusal, Tenure,
     batch::{KeySpan, WriteBatch},
     call::WriteCall,
 };
-use crate::{Error, ErrorKind, Table, Timestamp, error::lock, proto};
+use crate::{Error, Table, Timestamp, error::lock, proto};
 
 const CALLS_AT_ONCE: usize = 16;
 /// About what a waiting call's task and channel take. It counts where deletes keep the batches small.
 const BYTES_PER_CALL: usize = 4096;
-/// Servers remember the result of a write for this long.
-const SETTLING_LIMIT: Duration = Duration::from_secs(600);
-const SETTLING_ROUND: Duration = Duration::from_secs(30);
 
 /// Why rows were not written. All but a refusal end the session. `T` is what the caller gave with each row.
 #[derive(Debug, Clone)]
@@ -50,12 +44,11 @@ pub struct Deletion {
 
 pub(super) struct Pipeline<T> {
     pub(super) table: Table,
+    tenure: Tenure,
     timeout: Duration,
     pub(super) state: Mutex<State<T>>,
     pub(super) changed: Notify,
     calls: Semaphore,
-    /// Keeps the table's next session waiting until the last task of this one has ended.
-    _turn: OwnedMutexGuard<()>,
 }
 
 pub(super) struct State<T> {
@@ -68,6 +61,7 @@ pub(super) struct State<T> {
     pub(super) failure: Option<WriteFailure<T>>,
     pub(super) is_dropped: bool,
     pub(super) deletions: Vec<Deletion>,
+    pub(super) latest_write: Option<Timestamp>,
 }
 
 struct Unfinished {
@@ -77,7 +71,7 @@ struct Unfinished {
 }
 
 impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
-    pub(super) fn new(table: Table, timeout: Duration, turn: OwnedMutexGuard<()>) -> Arc<Self> {
+    pub(super) fn new(table: Table, tenure: Tenure, timeout: Duration) -> Arc<Self> {
         let state = Mutex::new(State {
             unfinished: BTreeMap::new(),
             next_number: 0,
@@ -87,9 +81,10 @@ impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
             failure: None,
             is_dropped: false,
             deletions: Vec::new(),
+            latest_write: None,
         });
         let calls = Semaphore::new(CALLS_AT_ONCE);
-        Arc::new(Self { table, timeout, state, changed: Notify::new(), calls, _turn: turn })
+        Arc::new(Self { table, tenure, timeout, state, changed: Notify::new(), calls })
     }
 
     pub(super) fn submit(self: &Arc<Self>, tablet: usize, batch: WriteBatch<T>) {
@@ -118,6 +113,7 @@ impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
             let at = pipeline.send(tablet, rows.finish(), &tags).await;
             let mut state = lock(&pipeline.state);
             state.deletions.extend(deleted.into_iter().filter_map(|key_hash| Some(Deletion { key_hash, at: at? })));
+            state.latest_write = state.latest_write.max(at);
             state.unfinished.remove(&place);
             state.operations -= tags.len();
             state.bytes -= bytes;
@@ -132,28 +128,17 @@ impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
         if self.has_ended() {
             return None;
         }
-        let mut call = WriteCall::new(&self.table, tablet, operations);
-        let error = match call.send(self.timeout).await {
+        let failure = match WriteCall::new(&self.table, &self.tenure, tablet, operations).send(self.timeout).await {
             Ok(written) => match written.row_errors.iter().min_by_key(|error| error.row) {
                 None => return Some(Timestamp(written.timestamp())),
-                Some(proto::RowError { row, status }) => {
-                    self.fail(match tags.get(*row as usize) {
-                        Some(&tag) => WriteFailure::Row { tag, cause: status.text() },
-                        None => WriteFailure::Call(Error::protocol("an error for a row that was not sent")),
-                    });
-                    return None;
-                }
+                Some(proto::RowError { row, status }) => match tags.get(*row as usize) {
+                    Some(&tag) => WriteFailure::Row { tag, cause: status.text() },
+                    None => WriteFailure::Call(Error::protocol("an error for a row that was not sent")),
+                },
             },
-            Err(error) => error,
+            Err(error) => WriteFailure::Call(error),
         };
-        let (mut kind, began) = (Some(error.kind()), Instant::now());
-        self.fail(WriteFailure::Call(error));
-        // A write that timed out may still land, and then over a newer one. So its outcome must become known.
-        while kind == Some(ErrorKind::Unavailable) && began.elapsed() < SETTLING_LIMIT {
-            let round = Instant::now();
-            kind = call.send(SETTLING_ROUND).await.err().map(|error| error.kind());
-            kind = kind.filter(|_| round.elapsed() >= SETTLING_ROUND);
-        }
+        self.fail(failure);
         None
     }
 

@@ -10,17 +10,19 @@ use std::{
 use tokio::{
     sync::watch,
     task::AbortHandle,
-    time::{Instant, sleep_until, timeout},
+    time::{Instant, sleep_until},
 };
 
-use super::{Deletion, Operation, Prepared, WriteFailure, batch::WriteBatch, pipeline::Pipeline};
-use crate::{Error, Result, Table, error::lock};
+use super::{Deletion, Operation, Prepared, Tenure, WriteFailure, batch::WriteBatch, pipeline::Pipeline};
+use crate::{Error, Result, Table, Timestamp, error::lock};
 
 /// Far below what a server takes in one call.
 const BUFFER_BYTES: usize = 4 << 20;
 /// How much may be under way in the background before the caller waits.
 const BUFFERS_UNDER_WAY: usize = 8;
 const BYTES_UNDER_WAY: usize = 16 << 20;
+/// Nobody renews the tenure before a flush on time, so that must come while it lasts.
+const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
 
 /// In every mode a full buffer is sent, and the first row error ends the session.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -67,19 +69,10 @@ struct Buffer<T> {
 }
 
 impl Table {
-    /// Waits until the client's earlier session on this table is dropped, and none of its writes can land any more.
-    pub async fn session<T: Copy + Send + Sync + 'static>(&self, options: SessionOptions) -> Result<Session<T>> {
-        let turn = {
-            let mut sessions = lock(&self.0.client.0.sessions);
-            sessions.retain(|_, turn| turn.strong_count() > 0);
-            let turn = sessions.get(self.id()).and_then(|turn| turn.upgrade()).unwrap_or_default();
-            sessions.insert(self.id().into(), Arc::downgrade(&turn));
-            turn
-        };
-        let turn = timeout(options.timeout, turn.lock_owned()).await.map_err(|_| {
-            Error::unavailable(format!("an earlier write to the Kudu table `{}` still has no reply", self.name()))
-        })?;
-        let pipeline = Pipeline::new(self.clone(), options.timeout, turn);
+    /// Does no I/O. A write of an earlier session that failed may still land, until its tenure is
+    /// [evicted](Tenure::evict_predecessors).
+    pub fn session<T: Copy + Send + Sync + 'static>(&self, tenure: &Tenure, options: SessionOptions) -> Session<T> {
+        let pipeline = Pipeline::new(self.clone(), tenure.clone(), options.timeout);
         let (since, waiting) = watch::channel(None);
         let buffer =
             Arc::new(Mutex::new(Buffer { batches: BTreeMap::new(), operations: 0, bytes: 0, flushes: 0, since }));
@@ -89,7 +82,7 @@ impl Table {
             }
             FlushMode::Sync | FlushMode::Manual => None,
         };
-        Ok(Session { options, pipeline, buffer, timer })
+        Session { options, pipeline, buffer, timer }
     }
 }
 
@@ -178,6 +171,11 @@ impl<T: Copy + Send + Sync + 'static> Session<T> {
         open + lock(&self.pipeline.state).memory_bytes
     }
 
+    /// The first time at which a snapshot holds every acknowledged write of this session, if there is any.
+    pub fn after_writes(&self) -> Option<Timestamp> {
+        lock(&self.pipeline.state).latest_write.map(|latest| Timestamp(latest.0.saturating_add(1)))
+    }
+
     /// How often the buffer has been sent since the last call.
     pub fn take_flushes(&mut self) -> u64 {
         std::mem::take(&mut lock(&self.buffer).flushes)
@@ -216,7 +214,7 @@ async fn flush_on_time<T: Copy + Send + Sync + 'static>(
     interval: Duration,
 ) {
     while let Ok(Some(since)) = waiting.wait_for(Option::is_some).await.map(|since| *since) {
-        sleep_until(since + interval).await;
+        sleep_until(since + interval.min(LONGEST_INTERVAL)).await;
         let mut buffer = lock(&buffer);
         if *buffer.since.borrow() == Some(since) {
             buffer.send(&pipeline);

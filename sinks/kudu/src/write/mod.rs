@@ -1,12 +1,13 @@
 //! Writes a table's changes, and moves its checkpoint once they are all acknowledged.
 
+mod guard;
 mod mirror;
 mod partial;
 
 use std::sync::Arc;
 
 use anabranch_client_kudu::{
-    Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, WriteFailure,
+    Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, Tenure, Timestamp, WriteFailure,
 };
 use anabranch_core::{
     Buffered, ChangeBatch, Checkpoint, Claim, Durable, Error, Op, OpenContext, Position, RecordId, Result, Split,
@@ -20,6 +21,7 @@ use crate::{
     cluster::from_kudu,
     settings::Settings,
     state::{Identity, State},
+    watch::Watch,
 };
 
 /// A record: an index into the writer's splits, and an offset.
@@ -28,14 +30,23 @@ type Tag = (usize, u64);
 pub(crate) struct KuduWriter {
     settings: Arc<Settings>,
     /// `None` until the table exists.
-    open: Option<(Table, Session<Tag>)>,
+    table: Option<Table>,
+    /// These two begin with the first row.
+    session: Option<Session<Tag>>,
+    tenure: Option<Tenure>,
+    /// A time after every write of this writer that was flushed.
+    after_writes: Option<Timestamp>,
+    /// Whether it has written rows that the watch of a standby has not moved past.
+    has_unwatched_writes: bool,
     /// The last committed one.
     position: Position,
     state: State,
     /// What a Kudu source has last asked this writer for.
     wanted: Option<Definition>,
-    /// Why the position does not describe the table. Only a fresh start gets past it.
-    mismatch: Option<Error>,
+    /// That source's [`Table::fingerprint`] at the time.
+    source_fingerprint: Option<u64>,
+    /// Why nothing may be written. Only a fresh start gets past it.
+    obstacle: Option<Error>,
     /// The splits of what is not yet acknowledged.
     splits: Vec<Split>,
     memory_bytes: usize,
@@ -43,56 +54,59 @@ pub(crate) struct KuduWriter {
 }
 
 impl KuduWriter {
-    pub(crate) async fn open(
+    pub(crate) fn open(
         settings: Arc<Settings>,
         table: Option<Table>,
         Checkpoint { position, sink: mut state }: Checkpoint<State>,
-        mismatch: Option<Error>,
+        obstacle: Option<Error>,
         OpenContext { memory_bytes, claim, .. }: &OpenContext,
-    ) -> Result<Self> {
+    ) -> Self {
         if state.table != table.as_ref().map(Identity::of) {
             state = State::default();
         }
+        if settings.mirrors() && state.watch.is_none() {
+            state.watch = state.history.last_write().and_then(|time| Watch::assumed(&position, time));
+        }
         state.history.note_start(claim.as_ref().and_then(Claim::part).as_deref());
-        let (memory_bytes, claim) = (*memory_bytes, claim.clone());
-        let mut writer = Self {
+        Self {
             settings,
-            open: None,
+            table,
+            session: None,
+            tenure: None,
+            after_writes: None,
+            has_unwatched_writes: false,
             position,
             state,
             wanted: None,
-            mismatch,
+            source_fingerprint: None,
+            obstacle,
             splits: Vec::new(),
-            memory_bytes,
-            claim,
-        };
-        if let Some(table) = table {
-            writer.use_table(table).await?;
+            memory_bytes: *memory_bytes,
+            claim: claim.clone(),
         }
-        Ok(writer)
     }
 
-    fn table(&self) -> Option<Table> {
-        self.open.as_ref().map(|(table, _)| table.clone())
+    fn tablet_ids(&self) -> Vec<String> {
+        self.table.iter().flat_map(Table::tablets).map(|tablet| tablet.id.clone()).collect()
     }
 
-    fn check_mismatch(&self) -> Result<()> {
-        self.mismatch.clone().map_or(Ok(()), Err)
+    fn check_obstacle(&self) -> Result<()> {
+        self.obstacle.clone().map_or(Ok(()), Err)
     }
 
     async fn use_table(&mut self, table: Table) -> Result<Table> {
         self.flush().await?;
-        if self.open.take().is_some_and(|(old, _)| old.id() != table.id()) {
+        if self.table.as_ref().is_some_and(|old| old.id() != table.id()) {
             return Err(Error::unavailable(format!("the Kudu table `{}` has been replaced", table.name())));
         }
-        let session = table.session(self.settings.session_options()).await.map_err(from_kudu)?;
-        self.open = Some((table.clone(), session));
+        self.settings.lost_tablet(&self.tablet_ids(), &table).await?.map_or(Ok(()), Err)?;
+        (self.table, self.session) = (Some(table.clone()), None);
         Ok(table)
     }
 
     /// The table as it is now, if it exists.
     async fn refresh(&mut self) -> Result<Option<Table>> {
-        if self.open.is_none() {
+        if self.table.is_none() {
             return Ok(None);
         }
         let table = self.settings.cluster.client.open_table(&self.settings.name).await.map_err(from_kudu)?;
@@ -111,12 +125,16 @@ impl KuduWriter {
             return Ok(table);
         }
         self.flush().await?;
+        // The master takes an alteration from an evicted writer too.
+        self.prove_right().await?;
         self.use_table(table.alter(alterations).await.map_err(from_kudu)?).await
     }
 
     async fn flush(&mut self) -> Result<()> {
-        if let Some((_, session)) = &mut self.open {
+        self.renew_tenure().await?;
+        if let Some(session) = &mut self.session {
             let flushed = session.flush().await;
+            self.after_writes = self.after_writes.max(session.after_writes());
             self.state.history.note_deletions(session.take_deletions(), self.memory_bytes);
             flushed.map_err(|failure| self.error_of(failure))?;
         }
@@ -135,7 +153,8 @@ impl KuduWriter {
     }
 
     async fn save(&mut self) -> Result<()> {
-        self.state.table = self.table().as_ref().map(Identity::of);
+        self.state.table = self.table.as_ref().map(Identity::of);
+        self.state.tablets = self.tablet_ids();
         let (position, ours) = (&self.position, &self.state);
         let Some(claim) = &self.claim else { return self.settings.checkpoint.save(position, ours).await };
         let merge = |stored| match claim.part() {
@@ -164,10 +183,11 @@ impl KuduWriter {
             self.splits.push(batch.split.clone());
             self.splits.len() - 1
         });
+        self.prepare_to_write(&table).await?;
         let mut start = 0;
         for moved_row in moved.into_iter().map(Some).chain([None]) {
             let end = moved_row.map_or(batch.len(), |row| row + 1);
-            let Some((_, session)) = &mut self.open else { return Err(Error::internal("a table without a session")) };
+            let Some(session) = &mut self.session else { return Err(Error::internal("a table without a session")) };
             match session.apply(&rows, start..end, |row| (split, batch.offsets[row])).await {
                 Ok(()) => self.state.history.note_deletions(session.take_deletions(), self.memory_bytes),
                 Err(WriteFailure::Refused(refusal)) => {
@@ -199,6 +219,8 @@ impl KuduWriter {
         }
         let wanted = settings.mirror_of(source.definition(), &definition.schema)?;
         if let Some(table) = self.refresh().await? {
+            self.check_direction(&table, source).await?;
+            self.check_other_writers(&table, Some(source)).await?;
             settings.check_key(&table, &wanted.key().iter().map(|column| column.name.as_str()).collect::<Vec<_>>())?;
             let stored = table.definition();
             for column in &wanted.columns {
@@ -216,8 +238,9 @@ impl KuduWriter {
             alterations.extend(mirror::new_ranges(stored, &wanted));
             self.alter_table(table, &alterations).await?;
         } else {
-            self.create(&wanted).await?;
+            let table = self.create(&wanted).await?;
             self.state.mirrored_columns = wanted.columns.iter().map(|column| column.name.clone()).collect();
+            self.check_direction(&table, source).await?;
         }
         self.wanted = Some(wanted);
         Ok(true)
@@ -274,8 +297,8 @@ impl KuduWriter {
 #[async_trait]
 impl Writer for KuduWriter {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
-        self.check_mismatch()?;
-        let table = match self.table() {
+        self.check_obstacle()?;
+        let table = match self.table.clone() {
             Some(table) => table,
             None if !batch.ops.contains(&Op::Upsert) => return Ok(()),
             None => self.create(&self.settings.definition_for(batch.rows.schema_ref())?).await?,
@@ -300,11 +323,12 @@ impl Writer for KuduWriter {
     }
 
     async fn alter(&mut self, change: &TableChange) -> Result<bool> {
-        self.check_mismatch()?;
+        self.check_obstacle()?;
         if let TableChange::Defined(definition) = change {
             return self.follow(definition).await;
         }
         let Some(table) = self.refresh().await? else { return Ok(true) };
+        self.check_other_writers(&table, None).await?;
         if let TableChange::ColumnRenamed { from, to } = change
             && !self.state.mirrored_columns.is_empty()
         {
@@ -331,23 +355,23 @@ impl Writer for KuduWriter {
     }
 
     async fn failure(&mut self) -> Error {
-        match (&self.mismatch, &self.open) {
+        match (&self.obstacle, &self.session) {
             (Some(error), _) => error.clone(),
-            (None, Some((_, session))) => self.error_of(session.failure().await),
+            (None, Some(session)) => self.error_of(session.failure().await),
             (None, None) => std::future::pending().await,
         }
     }
 
     fn identity(&self) -> Option<String> {
-        self.open.as_ref().map(|(table, _)| table.id().into())
+        self.table.as_ref().map(|table| table.id().into())
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.open.as_ref().map_or(0, |(_, session)| session.buffered_bytes())
+        self.session.as_ref().map_or(0, Session::buffered_bytes)
     }
 
     fn take_flushes(&mut self) -> u64 {
-        self.open.as_mut().map_or(0, |(_, session)| session.take_flushes())
+        self.session.as_mut().map_or(0, Session::take_flushes)
     }
 
     async fn spill(&mut self) -> Result<()> {
@@ -355,8 +379,8 @@ impl Writer for KuduWriter {
     }
 
     async fn commit(&mut self, position: Buffered) -> Result<Durable> {
-        self.mismatch.take_if(|_| position.position().cursors.is_empty());
-        self.check_mismatch()?;
+        self.obstacle.take_if(|_| position.position().cursors.is_empty());
+        self.check_obstacle()?;
         self.flush().await?;
         self.splits.clear();
         // With a new snapshot the source forgets its former names, so the columns that stay become the table's own.
@@ -366,11 +390,12 @@ impl Writer for KuduWriter {
         }
         self.position = position.position().clone();
         self.state.history.note_commit(&self.position, self.settings.cluster.client.after_writes());
+        self.move_watch().await?;
         self.save().await?;
         Ok(position.confirm())
     }
 
     async fn close(self: Box<Self>) -> Result<()> {
-        self.check_mismatch()
+        self.check_obstacle()
     }
 }

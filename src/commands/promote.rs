@@ -1,0 +1,41 @@
+//! `anabranch promote`.
+
+use anabranch_core::Error;
+
+use super::selection::{Selection, Target, report};
+use crate::{
+    config::{ConfigArgs, Purpose},
+    failure::{Failure, Outcome},
+};
+
+/// Makes a Kudu standby the primary. No job writes to it until one is told to with `run --resync`
+#[derive(Debug, clap::Args)]
+pub(super) struct Args {
+    #[command(flatten)]
+    config: ConfigArgs,
+
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Args {
+    pub(super) fn run(self) -> Outcome {
+        let mut job = self.config.job(Purpose::BoundedRun)?;
+        if self.selection.sink.is_none() && job.sinks.len() > 1 {
+            return Err(Failure::Usage("the job has several sinks; choose one with --sink".into()));
+        }
+        super::block_on(async {
+            // It takes no lease and does not ask the source: the job may still run, and the primary may be lost.
+            let targets = self.selection.targets(&mut job, false).await?;
+            let promote = async |target: &Target| {
+                let outcome = match target.sink.promote().await? {
+                    Some(true) => "promoted",
+                    Some(false) => "was promoted before",
+                    None => return Err(Error::failed("only a Kudu sink of a Kudu source is a standby")),
+                };
+                Ok(vec![format!("{}: {outcome}", target.sink.target())])
+            };
+            report(&targets, promote).await
+        })?
+    }
+}
