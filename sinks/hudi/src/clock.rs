@@ -53,9 +53,11 @@ fn uptime() -> SignedDuration {
     SignedDuration::new(time.tv_sec, time.tv_nsec as i32)
 }
 
-/// From this call on, a jump of the machine's clock is noticed.
-pub(crate) fn start() {
+/// From this call on, a jump of the machine's clock is noticed. It also removes what a killed reading has left.
+pub(crate) fn start(storage: &Storage) -> Result<()> {
     LazyLock::force(&START);
+    let (folder, file) = PATH.rsplit_once('/').unwrap_or_default();
+    storage.delete_unfinished(folder, |name| name == file)
 }
 
 /// Asks the store the first time, and again while the clocks disagree.

@@ -104,3 +104,29 @@ fn a_merge_whose_keys_outgrow_its_memory_gives_the_same_rows() {
     assert_eq!(in_one_pass.len(), 5000 - 215);
     assert!(fixture.rows(0) == in_one_pass);
 }
+
+#[test]
+fn duplicates_and_overwritten_keys_are_found_among_more_keys_than_the_memory_holds() {
+    const KEYS: i64 = 10_000;
+    let fixture = Fixture::new(json!({
+        "hoodie.datasource.write.partitionpath.field": "day", "hoodie.bucket.index.num.buckets": 1,
+    }));
+    let write = |operation: &str, changes: Vec<_>| {
+        let (mut writer, offset) =
+            fixture.open(json!({"hoodie.datasource.write.operation": operation}), 0, no_faults())?;
+        writer.write(batch(&changes)).and_then(|()| writer.commit(&position(offset + 1)))
+    };
+    let logs = || {
+        let files = fixture.storage(no_faults()).list("day0").unwrap().files;
+        files.iter().filter(|file| file.name.contains(".log.")).count()
+    };
+    write("bulk_insert", [rows(0..KEYS, |_| 0, 1), rows(7..8, |_| 0, 1)].concat()).unwrap();
+    write("upsert", rows(8..9, |_| 0, 2)).unwrap();
+    write("upsert", rows(7..8, |_| 0, 2)).unwrap();
+    assert_eq!(logs(), 1, "only the key without duplicates goes to a log");
+
+    let new_keys = || rows(KEYS..2 * KEYS, |_| 1, 1);
+    let error = write("insert_overwrite", [rows(9..10, |_| 1, 1), new_keys()].concat()).unwrap_err();
+    assert!(error.message().contains("the key \"9\""), "{error}");
+    write("insert_overwrite", new_keys()).unwrap();
+}

@@ -121,6 +121,27 @@ fn a_bucket_whose_group_was_replaced_gets_another() {
 }
 
 #[test]
+fn a_worker_stops_at_a_key_with_duplicates_until_a_single_writer_has_changed_it() {
+    let fixture = fixture();
+    let write_alone = |overrides, changes: Vec<_>| {
+        let (mut writer, offset) = fixture.open(overrides, 1 << 20, no_faults()).unwrap();
+        writer.write(batch(&changes)).and_then(|()| writer.commit(&position(offset + 1))).unwrap();
+    };
+    let bulk_insert =
+        json!({"hoodie.datasource.write.operation": "bulk_insert", "hoodie.write.concurrency.mode": "SINGLE_WRITER"});
+    write_alone(bulk_insert, [rows(0..2, |_| 0, 1), rows(0..1, |_| 0, 2)].concat());
+    let mut worker = Worker::open(&fixture, 0);
+    worker.write(batch(&rows(1..2, |_| 0, 3))).and_then(|()| worker.commit()).unwrap();
+    let error = worker.write(batch(&rows(0..1, |_| 0, 4))).unwrap_err();
+    assert!(error.hint().is_some_and(|hint| hint.contains("`--once`")), "{error}");
+    drop(worker);
+    write_alone(json!({}), rows(0..1, |_| 0, 4));
+    let mut worker = Worker::open(&fixture, 0);
+    worker.write(batch(&rows(0..1, |_| 0, 5))).and_then(|()| worker.commit()).unwrap();
+    assert_eq!(Vec::from_iter(fixture.rows(1 << 20).iter().map(|row| row.rank)), [5, 3]);
+}
+
+#[test]
 fn a_log_that_completes_after_a_plan_survives_archiving() {
     let fixture = fixture();
     let [mut slow, mut busy] = [0, 1].map(|partition| Worker::open(&fixture, partition));

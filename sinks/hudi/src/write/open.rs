@@ -162,7 +162,6 @@ impl TableWriter {
         settings: Arc<Settings>,
         context: &OpenContext,
     ) -> Result<(Self, Position, Option<SchemaRef>)> {
-        clock::start();
         // A table that is refused is left without even a lock file. One that has had a lease is inspected under it.
         if !storage.head(&lease_path("writer")).is_ok_and(|lock| lock.is_some())
             && (Properties::read(&storage)?.is_some() || !settings.config.create_table)
@@ -174,6 +173,7 @@ impl TableWriter {
         if lease.note().is_some() && Properties::read(&storage)?.is_some() {
             publish::keep_promise(&Table::open(storage.clone(), &settings)?, &lease)?;
         }
+        clock::start(&storage)?;
         let inspection = inspect_for_writing(&storage, &settings)?;
         let Inspection { mut table, properties, mut snapshot, schema, mut checkpoint } = inspection;
         let exists = properties.is_some();
