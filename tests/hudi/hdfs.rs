@@ -1,10 +1,20 @@
 //! Tables, `state` and files on a real HDFS with two NameNodes, also under Kerberos.
 
-use std::time::Duration;
+use std::{
+    io::{self, Read, Write},
+    net::{TcpListener, TcpStream},
+    process::Command,
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 
-use super::remote::{self, add, count, job_at, row};
+use super::{
+    clock,
+    remote::{self, add, count, job_at, row},
+};
 use crate::support::{
     hadoop::{Hdfs, Metastore},
     job::Job,
@@ -12,7 +22,7 @@ use crate::support::{
     kerberos::{Kdc, REALM},
     lake::Lake,
     process::{self, Finished, Signal},
-    proxy::Proxy,
+    proxy::{Direction, Proxy},
     rows::{assert_same, ids, lines, upsert},
     spark::{self, Hudi, Step},
     wait,
@@ -29,6 +39,7 @@ fn through_kills_takeovers_and_a_failover_spark_reads_the_models_rows() {
     of_jobs_that_start_together_one_goes_on(&hdfs);
     files_and_dead_letters_are_found(&hdfs);
     wrong_settings_are_named(&hdfs);
+    instants_follow_the_name_nodes_clock(&hdfs);
     a_name_node_that_hangs_or_dies_is_replaced(&hdfs);
 
     let metastore = Metastore::start(&hdfs.variables(), &[]);
@@ -94,6 +105,16 @@ fn files_and_dead_letters_are_found(hdfs: &Hdfs) {
     assert!(hdfs.shell(&["-cat", "/letters/*/dead-letters/*.jsonl"]).contains("hdfs://lake/in/day=1/a.csv"));
 }
 
+fn instants_follow_the_name_nodes_clock(hdfs: &Hdfs) {
+    let job = job_at("hdfs://lake/clock", "").with_variables(hdfs.variables());
+    add(&job, 1, &row(1));
+    job.write("clock", "+365d");
+    let run = process::run(&mut clock::with_clock(job.command("run", &["--once"]), &job.path("clock")));
+    assert!(run.assert_success().stderr.contains("ahead of the time at hdfs://lake/clock"));
+    let commit = hdfs.shell(&["-stat", "%n", "/clock/lake/t/.hoodie/*.deltacommit"]);
+    assert!(commit < clock::in_a_minute(), "{commit}");
+}
+
 /// Runs once with a copy of the cluster's settings, in which one text takes the place of another.
 fn run_with_site(job: &Job, hdfs: &Hdfs, (old, new): (&str, &str), arguments: &[&str]) -> Finished {
     for file in ["core-site.xml", "hdfs-site.xml"] {
@@ -149,22 +170,92 @@ fn login(kdc: &Kdc, prefixes: &str, lifetime: Duration) -> String {
     prefixes.split(' ').map(of).collect()
 }
 
-#[test]
-#[ignore = "needs HDFS, a Hive metastore and a KDC"]
-fn kerberos_guards_hdfs_and_the_metastore_past_a_tickets_end() {
-    let kdc = Kdc::start();
-    let keytab = kdc.keytab(&["hdfs/localhost", "HTTP/localhost", "hive/localhost"]).display().to_string();
+/// A cluster that anybody with a ticket may write to. `more` are settings, separated by spaces.
+fn with_kerberos(kdc: &Kdc, keytab: &str, more: &str) -> Hdfs {
     let mut settings = vec![format!("dfs.web.authentication.kerberos.principal=HTTP/localhost@{REALM}")];
     for role in ["namenode", "datanode"] {
         settings.push(format!("dfs.{role}.keytab.file={keytab}"));
         settings.push(format!("dfs.{role}.kerberos.principal=hdfs/localhost@{REALM}"));
     }
-    let fixed = "hadoop.security.authentication=kerberos hadoop.rpc.protection=integrity dfs.data.transfer.protection=privacy \
-                 dfs.block.access.token.enable=true ignore.secure.ports.for.testing=true \
-                 hadoop.proxyuser.hive.hosts=* hadoop.proxyuser.hive.users=*";
-    settings.extend(fixed.split(' ').map(str::to_owned));
+    let fixed = "hadoop.security.authentication=kerberos dfs.block.access.token.enable=true \
+                 ignore.secure.ports.for.testing=true";
+    settings.extend(fixed.split(' ').chain(more.split(' ')).map(str::to_owned));
     let hdfs = Hdfs::start(&kdc.variables(), &settings);
     hdfs.shell(&["-chmod", "777", "/"]);
+    hdfs
+}
+
+#[test]
+#[ignore = "needs HDFS and a KDC"]
+fn no_connection_falls_below_the_protection_that_is_asked_for_or_forwards_a_ticket() {
+    let kdc = Kdc::start();
+    let keytab = kdc.keytab(&["hdfs/localhost", "HTTP/localhost"]).display().to_string();
+    let settings = "hadoop.rpc.protection=authentication,privacy dfs.data.transfer.protection=integrity";
+    let hdfs = with_kerberos(&kdc, &keytab, settings);
+    let variables = [kdc.variables(), hdfs.variables()].concat();
+    let mut kinit = Command::new("kinit");
+    kinit.args(["-f", "-k", "-t"]).arg(kdc.keytab(&["alice"])).arg("alice").envs(kdc.variables());
+    process::run(&mut kinit).assert_success();
+    assert!(process::run(Command::new("klist").arg("-f").envs(kdc.variables())).stdout.contains("Flags: F"));
+
+    let job = job_at("hdfs://lake/guarded", "hoodie.bucket.index.num.buckets: 1").with_variables(variables.clone());
+    remote::a_file_of_many_parts_reads_back(&job);
+    assert_eq!(kdc.tickets_granted("alice"), 1, "to forward a ticket, a client gets another");
+
+    // The first run has only to write, and the second first reads.
+    let encrypted = "<property><name>dfs.encrypt.data.transfer</name><value>true</value></property></configuration>";
+    for (change, state) in [((">integrity<", ">privacy<"), "new"), (("</configuration>", encrypted), "guarded/state")] {
+        run_with_site(&job, &hdfs, change, &[&format!("--set=state=hdfs://lake/{state}")]).assert_error(&[
+            "the DataNode at",
+            "offers the protection `integrity`, but the settings ask for `privacy`",
+        ]);
+    }
+    assert!(hdfs.shell(&["-du", "-s", "/new"]).starts_with("0 "));
+    for (id, asks_less) in [(2, (",privacy<", "<")), (3, (">integrity<", ">authentication<"))] {
+        add(&job, id, &row(1000 + id as i64));
+        assert!(run_with_site(&job, &hdfs, asks_less, &[]).assert_success().stderr.contains("1 change in 1 commit"));
+    }
+
+    let proxy = Proxy::start();
+    proxy.forward_to(&hdfs.name_node("nn1"));
+    let job = job_at(&format!("hdfs://{}/later", proxy.address()), "").with_variables(variables);
+    add(&job, 1, &row(1));
+    let mut running = job.spawn(&["--set=state=./state"]);
+    running.wait_until("the row", || count(&job) == 1);
+    let (address, received) = name_node_without_kerberos();
+    proxy.forward_to(&address);
+    add(&job, 2, &row(2));
+    proxy.drop_connections(Direction::Request);
+    running.wait_for_log("does not use Kerberos");
+    assert_eq!(received.recv_timeout(Duration::from_secs(60)), Ok(0), "bytes after the question");
+}
+
+/// Tells every client that it needs no login. For each, it reports how many bytes came after that.
+fn name_node_without_kerberos() -> (String, mpsc::Receiver<u64>) {
+    const SUCCESS: &[u8] = b"\0\0\0\x0c\x08\x08\xdf\xff\xff\xff\x0f\x10\0\x02\x10\0";
+    let (listener, (sender, received)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let address = listener.local_addr().unwrap().to_string();
+    let answer = |mut client: TcpStream| {
+        // The preamble, and the length of the question.
+        let mut start = [0; 11];
+        client.read_exact(&mut start)?;
+        client.read_exact(&mut vec![0; start[10].into()])?;
+        client.write_all(SUCCESS)?;
+        io::copy(&mut client, &mut io::sink())
+    };
+    thread::spawn(move || listener.incoming().flatten().flat_map(answer).try_for_each(|bytes| sender.send(bytes)));
+    (address, received)
+}
+
+#[test]
+#[ignore = "needs HDFS, a Hive metastore and a KDC"]
+fn kerberos_guards_hdfs_and_the_metastore_past_a_tickets_end() {
+    let kdc = Kdc::start();
+    let keytab = kdc.keytab(&["hdfs/localhost", "HTTP/localhost", "hive/localhost"]).display().to_string();
+    let settings = "hadoop.rpc.protection=integrity dfs.data.transfer.protection=privacy \
+                    dfs.encrypt.data.transfer=true dfs.encrypt.data.transfer.cipher.suites=AES/CTR/NoPadding \
+                    hadoop.proxyuser.hive.hosts=* hadoop.proxyuser.hive.users=*";
+    let hdfs = with_kerberos(&kdc, &keytab, settings);
     let variables = [kdc.variables(), hdfs.variables()].concat();
     let settings = [
         "metastore.sasl.enabled=true".into(),

@@ -53,12 +53,11 @@ impl Credentials {
         Ok((Handshake::new(context, accepted), token))
     }
 
-    /// Logs in, for a library of this process that speaks GSSAPI itself. Returns the principal with its realm, and
-    /// the name of the ticket cache, which is kept fresh from then on.
-    pub async fn ticket_cache(&self) -> Result<(String, String)> {
+    /// Logs in, and returns the principal with its realm.
+    pub async fn principal(&self) -> Result<String> {
         self.ask(|login| {
             login.ticket()?;
-            system::describe_cache(login.cache.as_deref(), login.wanted_principal())
+            system::principal_of_cache(login.cache.as_deref(), login.wanted_principal())
         })
         .await
     }

@@ -1,7 +1,7 @@
 //! Fills and renews ticket caches, as `kinit` does.
 
 use std::{
-    ffi::{CStr, c_char},
+    ffi::CStr,
     fs::File,
     os::unix::ffi::OsStrExt,
     path::Path,
@@ -43,20 +43,16 @@ pub(crate) fn renew(cache: Option<&str>, principal: Option<&str>) -> Result<()> 
     call.store()
 }
 
-/// The full names of the cache's principal and of the cache.
-pub(crate) fn describe_cache(cache: Option<&str>, principal: Option<&str>) -> Result<(String, String)> {
-    let call = Call::on_filled_cache(cache, principal)?;
-    let name = |function: unsafe extern "C" fn(Handle, Handle, *mut *mut c_char) -> i32, handle| {
-        let mut text = null_mut();
-        // SAFETY: each function gets a live handle of its own type, and on success gives a string for us to free.
-        unsafe {
-            call.check(function(call.context, handle, &mut text))?;
-            let name = CStr::from_ptr(text).to_string_lossy().into_owned();
-            (call.api.krb5_free_string)(call.context, text);
-            Ok(name)
-        }
-    };
-    Ok((name(call.api.krb5_unparse_name, call.principal)?, name(call.api.krb5_cc_get_full_name, call.cache)?))
+/// The full name of the cache's principal.
+pub(crate) fn principal_of_cache(cache: Option<&str>, principal: Option<&str>) -> Result<String> {
+    let (call, mut text) = (Call::on_filled_cache(cache, principal)?, null_mut());
+    // SAFETY: the principal is live and of this context, and on success the string is ours to free.
+    unsafe {
+        call.check((call.api.krb5_unparse_name)(call.context, call.principal, &mut text))?;
+        let name = CStr::from_ptr(text).to_string_lossy().into_owned();
+        (call.api.krb5_free_string)(call.context, text);
+        Ok(name)
+    }
 }
 
 /// Owns what one operation gets from the library. A handle is null until it is set, which happens once.

@@ -90,7 +90,6 @@ functions! {
     krb5_cc_cache_match(Handle, Handle, *mut Handle) -> i32;
     krb5_cc_close(Handle, Handle) -> i32;
     krb5_cc_default(Handle, *mut Handle) -> i32;
-    krb5_cc_get_full_name(Handle, Handle, *mut *mut c_char) -> i32;
     krb5_cc_get_principal(Handle, Handle, *mut Handle) -> i32;
     krb5_cc_initialize(Handle, Handle, Handle) -> i32;
     krb5_cc_resolve(Handle, *const c_char, *mut Handle) -> i32;

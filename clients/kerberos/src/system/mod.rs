@@ -8,7 +8,7 @@ use std::ffi::CString;
 
 pub(crate) use self::{
     gss::{Context, Ticket},
-    krb5::{describe_cache, log_in, renew},
+    krb5::{log_in, principal_of_cache, renew},
 };
 use crate::{Error, Result, error::Cause};
 

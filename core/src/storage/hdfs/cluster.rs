@@ -11,7 +11,7 @@ use hdfs_native::{Client, ClientBuilder, HdfsError};
 use object_store::Error as StoreError;
 use tokio::{runtime::Handle, time::timeout};
 
-use super::{greeting, site::Site};
+use super::{greeting, relay::Relay, site::Site};
 use crate::{
     Error, Result, lock,
     storage::{private::OF_OTHERS, store::StoreResult},
@@ -38,6 +38,8 @@ pub(in crate::storage) struct Hdfs {
     pub(in crate::storage) authority: String,
     name_nodes: Vec<String>,
     login: Option<Credentials>,
+    /// Only with a login.
+    relay: Option<Arc<Relay>>,
     pub(super) umask: u32,
     call_limit: Duration,
     client: Mutex<Option<Client>>,
@@ -55,9 +57,11 @@ impl Hdfs {
         let site = Site::load()?;
         let authority = if authority.is_empty() { site.default_authority()? } else { authority.to_owned() };
         let ticket_cache = site.asks_for_kerberos().then_some(Credentials::TicketCache { name: None, principal: None });
+        let login = login.cloned().or(ticket_cache);
         Ok(Arc::new(Self {
             name_nodes: site.name_nodes(&authority)?,
-            login: login.cloned().or(ticket_cache),
+            relay: login.as_ref().map(|login| Relay::new(&site, login)).transpose()?,
+            login,
             umask: if is_private { OF_OTHERS } else { site.umask()? },
             call_limit: site.call_limit()?,
             client: Mutex::default(),
@@ -83,17 +87,23 @@ impl Hdfs {
     }
 
     async fn connect(&self) -> Result<Client> {
-        let login = match &self.login {
-            Some(login) => Some(login.ticket_cache().await.map_err(greeting::explain)?),
+        let principal = match &self.login {
+            Some(login) => Some(login.principal().await.map_err(greeting::explain)?),
             None => None,
         };
         let first = self.first_to_answer().await?;
-        let (mut settings, name) = (self.site.all(), &self.authority);
+        // Under a name with a port, the client would connect to that, and not to the addresses below.
+        let (mut settings, name) =
+            (self.site.all(), if self.authority.contains(':') { "single" } else { &self.authority });
         // The client tries them in order, and would never get past one that hangs.
         let ids = (0..self.name_nodes.len()).map(|turn| ((first + turn) % self.name_nodes.len()).to_string());
-        let addresses = self.name_nodes.iter().enumerate();
-        settings
-            .extend(addresses.map(|(id, address)| (format!("dfs.namenode.rpc-address.{name}.{id}"), address.clone())));
+        for (id, address) in self.name_nodes.iter().enumerate() {
+            let address = match &self.relay {
+                Some(relay) => relay.name_node(address)?.to_string(),
+                None => address.clone(),
+            };
+            settings.insert(format!("dfs.namenode.rpc-address.{name}.{id}"), address);
+        }
         settings.extend([
             (format!("dfs.ha.namenodes.{name}"), ids.collect::<Vec<_>>().join(",")),
             (format!("dfs.client.failover.random.order.{name}"), "false".into()),
@@ -105,11 +115,13 @@ impl Hdfs {
             // Enough for a failover. Outages are the engine's to wait out.
             ("dfs.client.failover.max.attempts".into(), (3 * self.name_nodes.len()).to_string()),
             ("dfs.client.failover.sleep.base.millis".into(), "200".into()),
-            ("hadoop.security.authentication".into(), if login.is_some() { "kerberos" } else { "simple" }.into()),
+            ("hadoop.security.authentication".into(), if principal.is_some() { "kerberos" } else { "simple" }.into()),
         ]);
         let mut builder = ClientBuilder::new().with_url(format!("hdfs://{name}")).with_config(settings);
-        if let Some((principal, cache)) = login {
-            builder = builder.with_kerberos_principal(principal).with_kerberos_cache(cache);
+        if let Some((relay, principal)) = self.relay.as_ref().zip(principal) {
+            // The relay logs in, so the client gets a cache without tickets.
+            builder = builder.with_kerberos_principal(principal).with_kerberos_cache("MEMORY:empty");
+            builder = builder.with_user(&relay.password);
         }
         builder.with_io_runtime(Handle::current()).build().map_err(|cause| Error::failed(cause.to_string()))
     }
@@ -146,14 +158,27 @@ impl Hdfs {
 
     async fn within<T>(&self, limit: Duration, work: impl Future<Output = hdfs_native::Result<T>>) -> StoreResult<T> {
         // Connecting anew finds the NameNode that answers, or says what is wrong with the login.
-        let reconnect = |cause: String| {
+        let reconnect = |error: Error| {
             *lock(&self.client) = None;
-            failure(Error::unavailable(cause))
+            failure(error)
         };
+        let began = Instant::now();
         match timeout(limit, work).await {
-            Ok(Err(HdfsError::GSSAPIError(_, _, cause))) => Err(reconnect(cause)),
-            Ok(done) => done.map_err(explain),
-            Err(_) => Err(reconnect(format!("no answer within {} s", limit.as_secs()))),
+            Ok(done) => {
+                done.map_err(|error| self.cause_in_relay(&error, began).map_or_else(|| explain(error), reconnect))
+            }
+            Err(_) => Err(reconnect(Error::unavailable(format!("no answer within {} s", limit.as_secs())))),
+        }
+    }
+
+    /// Why the relay has closed a connection, if that may be why a call has failed.
+    fn cause_in_relay(&self, error: &HdfsError, began: Instant) -> Option<Error> {
+        let relay = self.relay.as_ref()?;
+        match error {
+            HdfsError::FileNotFound(_) | HdfsError::AlreadyExists(_) => None,
+            HdfsError::RPCError(class, _) if class.ends_with("StandbyException") => relay.refusal_since(began),
+            HdfsError::RPCError(..) | HdfsError::FatalRPCError(..) => None,
+            _ => relay.refusal_since(began).or_else(|| relay.outage_since(began)),
         }
     }
 }

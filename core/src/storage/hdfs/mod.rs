@@ -5,6 +5,8 @@
 mod cluster;
 mod greeting;
 mod private;
+mod relay;
+mod rpc;
 mod site;
 mod swap;
 

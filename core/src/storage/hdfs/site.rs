@@ -14,7 +14,7 @@ use crate::{Error, Result};
 const DEFAULT_CALL_LIMIT: Duration = Duration::from_secs(30);
 const DEFAULT_UMASK: u32 = 0o022;
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Site {
     folder: Option<PathBuf>,
     settings: BTreeMap<String, String>,
@@ -95,9 +95,26 @@ impl Site {
         self.get("hadoop.security.authentication").is_some_and(|mode| !mode.eq_ignore_ascii_case("simple"))
     }
 
-    pub(super) fn protections(&self) -> Result<Vec<Protection>> {
-        let named = self.parsed("hadoop.rpc.protection", "a list of protections", |name| name.parse().ok())?;
+    pub(super) fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    /// Strongest first.
+    fn protections(&self, key: &str) -> Result<Vec<Protection>> {
+        let named: Vec<Protection> = self.parsed(key, "a list of protections", |name| name.parse().ok())?;
+        Ok(Protection::ANY.into_iter().filter(|protection| named.contains(protection)).collect())
+    }
+
+    /// Those that a NameNode may choose from.
+    pub(super) fn rpc_protections(&self) -> Result<Vec<Protection>> {
+        let named = self.protections("hadoop.rpc.protection")?;
         Ok(if named.is_empty() { Protection::ANY.into() } else { named })
+    }
+
+    /// The least that is asked of a DataNode.
+    pub(super) fn transfer_protection(&self) -> Result<Option<Protection>> {
+        let least = self.protections("dfs.data.transfer.protection")?.pop();
+        Ok(if self.is_on("dfs.encrypt.data.transfer") { Some(Protection::Privacy) } else { least })
     }
 
     pub(super) fn umask(&self) -> Result<u32> {
