@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::SchemaRef;
 use jiff::Timestamp;
 
-use crate::{ChangeBatch, Cursor, Error, Position, Result, Split, TableId};
+use crate::{ChangeBatch, Cursor, Error, Order, Position, Result, Split, TableId};
 
 /// A stretch of one split, for one table.
 #[derive(Debug, Clone)]
@@ -28,6 +28,7 @@ pub struct Event {
     pub outage: Option<Error>,
     /// It stops the sinks that it harms, where they are. Such an event holds nothing else.
     pub hazard: Option<Arc<dyn Hazard>>,
+    pub order: Order,
 }
 
 /// Something that a read has met, such as records that are gone, and that only some of its sinks may get past.
@@ -49,6 +50,7 @@ impl Event {
             made_at: None,
             outage: None,
             hazard: None,
+            order: Order::Unknown,
         }
     }
 

@@ -17,6 +17,7 @@ pub mod json_rows;
 mod keys;
 mod lease;
 mod location;
+mod order;
 mod position;
 mod retry;
 mod shape;
@@ -45,6 +46,7 @@ pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange,
 pub use fit::{Fit, fit};
 pub use lease::{DEFAULT_LEASE_TERM, Lease, LeaseTerm};
 pub use location::Location;
+pub use order::{Act, Disorder, Horizon, Order, Passage, Place, Stamp, Stamps, Timing, lead_bytes};
 pub use position::{Buffered, Cursor, Durable, Notes, Position, Split, Splits};
 pub use shape::Shape;
 pub use sink::{

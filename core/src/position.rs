@@ -9,7 +9,12 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, dead_letters::Share, versioned};
+use crate::{
+    Error, Result,
+    dead_letters::Share,
+    order::{Mark, Marks},
+    versioned,
+};
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -65,6 +70,8 @@ pub struct Notes {
     pub(crate) columns: BTreeMap<Split, Vec<String>>,
     /// Where keys cross splits: the first and the last turn in which each split gave changes.
     pub(crate) turns: BTreeMap<Split, [u64; 2]>,
+    /// Where splits run side by side: what has been applied from each.
+    pub(crate) marks: Marks,
     pub(crate) letters: Share,
     /// The sink has rows of a range that the source has dropped.
     pub(crate) keeps_a_range: bool,
@@ -139,6 +146,7 @@ impl Position {
         }
         copy(&mut self.cursors, &other.cursors, splits);
         copy(&mut self.notes.columns, &other.notes.columns, splits);
+        copy(&mut self.notes.marks.0, &other.notes.marks.0, splits);
         self.notes.letters = other.notes.letters;
         self.began = self.began.or(other.began);
         self.origin = other.origin.clone().or(self.origin.take());
@@ -150,6 +158,8 @@ impl Position {
         let Some(splits) = splits else { return self.clone() };
         let mut part = Self::default();
         part.take_over(self, splits);
+        // A record of these splits can come too late for any other.
+        part.notes.marks.clone_from(&self.notes.marks);
         part
     }
 
@@ -169,6 +179,7 @@ impl Position {
             resume: cursor.resume.clone(),
             columns: self.notes.columns.get(split).cloned(),
             turns: self.notes.turns.get(split).copied(),
+            mark: self.notes.marks.0.get(split).map(|mark| mark.at(cursor.offset)),
         });
         let stored = Stored {
             version: FORMAT_VERSION,
@@ -188,10 +199,11 @@ impl Position {
         let began = began_ms.and_then(|millis| Timestamp::from_millisecond(millis).ok());
         let mut position = Self { origin, source_table, began, ..Self::default() };
         position.notes = Notes { letters, keeps_a_range, ..Notes::default() };
-        for StoredSplit { stream, partition, offset, resume, columns, turns } in splits {
+        for StoredSplit { stream, partition, offset, resume, columns, turns, mark } in splits {
             let split = Split { stream: stream.into(), partition };
             position.notes.columns.extend(columns.map(|columns| (split.clone(), columns)));
             position.notes.turns.extend(turns.map(|turns| (split.clone(), turns)));
+            position.notes.marks.0.extend(mark.map(|mark| (split.clone(), mark)));
             position.cursors.insert(split, Cursor { offset, resume });
         }
         Ok(position)
@@ -225,6 +237,8 @@ struct StoredSplit {
     columns: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     turns: Option<[u64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mark: Option<Mark>,
 }
 
 /// The position of the changes that a writer has accepted. A crash may still lose them.

@@ -179,6 +179,8 @@ pub enum MergeRule {
     First,
     /// The last of those with the highest value in this column, since the last delete.
     HighestOf(String),
+    /// The last in each of the table's partitions.
+    LastInPartition,
     /// The table is not meant to equal its source, or keeps several.
     Other,
 }

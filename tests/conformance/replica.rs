@@ -47,6 +47,10 @@ impl Replica {
         Self::new(subjects, &source, &format!("t: {{from: {name}, {table}}}"))
     }
 
+    pub(crate) fn sinks(&self) -> impl Iterator<Item = &'static str> {
+        self.subjects.iter().map(|subject| subject.name())
+    }
+
     /// Adds an input file for a table.
     pub(crate) fn add(&self, table: &str, events: &[Value]) {
         self.input_files.set(self.input_files.get() + 1);

@@ -29,7 +29,8 @@ pub(super) fn a_changed_key_takes_its_values_along_in_either_order(subject: Box<
     let replica = Replica::from_topic(vec![subject], &topic, "debezium-json", "key: [id]");
     let (key, long) = (|id: i64| json!({"id": id}).to_string(), "long ".repeat(1000));
     let put = |id, text: &str| Message::new(key(id), json!({"after": row(id, 0, text), "op": "c"}).to_string());
-    let gone = |id| Message::new(key(id), delete(json!({"id": id})).to_string());
+    let gone =
+        |id| Message::new(key(id), delete(json!({"id": id})).to_string()).header("__debezium.newkey", key(id + 10));
     let moved = |from, to| put(to, LEFT_OUT).header("__debezium.oldkey", key(from));
     for messages in [
         vec![

@@ -108,7 +108,7 @@ fn a_truncate_of_one_shard_deletes_no_other_shards_rows() {
     let job = job(&[&first, &second], "debezium-json, on-truncate: apply", "parts: {key: id, from: 'part-*'}");
     job.run_once().assert_success();
     first.produce([Message::without_key(r#"{"op":"t"}"#)]);
-    job.run_once().assert_error(&["several partitions or topics"]);
+    job.run_once().assert_error(&["one of the source tables that the table merges"]);
     assert_eq!(ids_in(&job, "parts"), [1, 2]);
 }
 

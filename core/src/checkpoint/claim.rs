@@ -112,6 +112,7 @@ impl Claim {
         }
         let rewind = |shared: &mut Shared| {
             shared.position.rewind_within(&saved, self.splits.as_ref());
+            shared.position.notes.marks.forget_order();
             self.end_rivals(shared);
             Ok(true)
         };

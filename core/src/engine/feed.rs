@@ -10,7 +10,11 @@ use super::{
     memory::SinkMemory,
     progress::{QUIET_PROOF, Side},
 };
-use crate::{Event, ReadRequest, Reader, Result, TableId, TableRead, retry::Retry};
+use crate::{
+    Event, ReadRequest, Reader, Result, TableId, TableRead,
+    order::{Ordered, Served},
+    retry::Retry,
+};
 
 /// How long a sink may keep idle sinks waiting before it gets a reader of its own.
 const TOLERATED_DELAY: Duration = Duration::from_secs(2);
@@ -58,9 +62,11 @@ impl Feed {
         if self.tables.is_empty() {
             return Ok(None);
         }
-        let mut reader = self.run.job.source.open(self.request()).await?;
+        let request = self.request();
+        let reader_bytes = request.memory_bytes;
+        let mut reader = Ordered::new(self.run.job.source.open(request).await?, self.served(), reader_bytes);
         let mut shown_fraction = 0.0;
-        let mut next = self.first_event(&mut *reader).await?;
+        let mut next = self.first_event(&mut reader).await?;
         while let Some(event) = next {
             self.retry.succeeded("source");
             for intake in self.tables.get(&event.table).cloned().unwrap_or_default() {
@@ -113,6 +119,15 @@ impl Feed {
             memory_bytes: self.run.shares.reader_bytes_per_sink * self.sinks.len(),
             sets_aside: self.run.job.dead_letters.is_some(),
         }
+    }
+
+    fn served(&self) -> BTreeMap<TableId, Served> {
+        let of_table = |(&id, intakes): (&TableId, &Vec<Arc<Intake>>)| {
+            let positions = intakes.iter().map(|intake| (intake.sink, intake.state().delivered.clone())).collect();
+            let served = Served::new(&intakes.first()?.table.spec, intakes.iter().map(|intake| &intake.rule));
+            Some((id, Served { positions, ..served }))
+        };
+        self.tables.iter().filter_map(of_table).collect()
     }
 
     /// Returns false once the intake's sink has kept idle sinks waiting for too long.

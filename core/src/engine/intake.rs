@@ -6,10 +6,10 @@ use arrow_schema::SchemaRef;
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 
 use super::{JobTable, LaneProgress, memory::SinkMemory, progress::Side};
-use crate::{Error, Event, Hazard, Op, Position, Result, Splits, TableId, lock};
+use crate::{Error, Event, Hazard, MergeRule, Op, Order, Position, Result, Splits, TableId, lock};
 
 pub(super) enum Delivery {
-    Event(Event, OwnedSemaphorePermit),
+    Event(Box<Event>, OwnedSemaphorePermit),
     End(End),
 }
 
@@ -28,6 +28,7 @@ pub(super) struct Intake {
     pub(super) table: Arc<JobTable>,
     /// `None` for all of the table's.
     pub(super) splits: Option<Splits>,
+    pub(super) rule: MergeRule,
     pub(super) progress: Arc<LaneProgress>,
     pub(super) memory: Arc<SinkMemory>,
     /// Bounded by `memory`, not by a count.
@@ -65,7 +66,11 @@ impl Intake {
             self.meet(&**hazard);
             return Ok(());
         }
-        if is_anothers || event.end.offset < from || self.queue.is_closed() {
+        let (is_broken, is_ours) = match &event.order {
+            Order::Broken(disorder) => (true, disorder.sink.is_none_or(|sink| sink == self.sink)),
+            _ => (false, event.end.offset >= from),
+        };
+        if is_anothers || !is_ours || self.queue.is_closed() {
             return Ok(());
         }
         let steps = event.steps.iter().filter_map(|step| step.between(from, u64::MAX)).collect();
@@ -78,6 +83,7 @@ impl Intake {
             source_table: event.source_table.clone(),
             outage: None,
             hazard: None,
+            order: event.order.clone(),
             ..*event
         };
         let room = self.memory.reserve(event.size_bytes()).await?;
@@ -85,12 +91,19 @@ impl Intake {
         if event.source_table.is_some() {
             state.delivered.source_table.clone_from(&event.source_table);
         }
+        if is_broken {
+            let _ = self.queue.send(Delivery::Event(Box::new(event), room));
+            return Ok(());
+        }
+        if let Order::Passed(passage) = &event.order {
+            state.delivered.note_passage(&event.split, passage, self.splits.is_some());
+        }
         if state.delivered.advance(&event.split, &event.end) || !event.steps.is_empty() {
             if let Some(last) = event.batches().rfind(|batch| batch.ops.contains(&Op::Upsert)) {
                 state.schema = Some(last.rows.schema());
             }
             // A lane that has failed opens a new intake at its durable position.
-            let _ = self.queue.send(Delivery::Event(event, room));
+            let _ = self.queue.send(Delivery::Event(Box::new(event), room));
         }
         Ok(())
     }

@@ -4,30 +4,37 @@ use std::collections::VecDeque;
 
 use arrow_schema::SchemaRef;
 
-use super::Job;
-use crate::{Position, ReadRequest, Reader, Result, Split, Step, TableId, TableRead};
+use super::{Job, LaneId};
+use crate::{
+    MergeRule, Order, Position, ReadRequest, Reader, RecordId, Result, Split, Step, TableRead,
+    order::{Cause, Ordered, Served},
+};
 
 pub(super) struct Stretch<'a> {
     job: &'a Job,
-    table: TableId,
-    reader: Box<dyn Reader>,
+    lane: LaneId,
+    rule: MergeRule,
+    reader: Ordered,
     reached: Position,
     until: Position,
     ready: VecDeque<(Split, Step)>,
     last_split: Option<Split>,
     /// Two splits that came in another order than the one in which the sink had them.
     reordered: Option<[Split; 2]>,
+    /// A record whose place among those of other splits is not known.
+    unplaced: Option<RecordId>,
 }
 
 impl<'a> Stretch<'a> {
     /// `schema` is a sink's. Bad records are delivered as such.
     pub(super) async fn open(
         job: &'a Job,
-        table: TableId,
+        lane: LaneId,
         from: Position,
         until: &Position,
         schema: Option<&SchemaRef>,
     ) -> Result<Self> {
+        let table = lane.table;
         let known_schema = schema.map(|schema| job.tables[table].spec.shape.in_source(schema));
         let request = ReadRequest {
             tables: vec![TableRead { known_schema, ..TableRead::new(table, from.clone()) }],
@@ -36,16 +43,20 @@ impl<'a> Stretch<'a> {
             memory_bytes: job.memory_limit_bytes / 4,
             sets_aside: true,
         };
-        let reader = job.source.open(request).await?;
+        let rule = job.tables[table].targets[lane.sink].sink.merge_rule().await?;
+        let (served, reader_bytes) = (Served::new(&job.tables[table].spec, [&rule].into_iter()), request.memory_bytes);
+        let reader = Ordered::new(job.source.open(request).await?, [(table, served)].into(), reader_bytes);
         Ok(Self {
             job,
-            table,
+            lane,
+            rule,
             reader,
             reached: from,
             until: until.clone(),
             ready: VecDeque::new(),
             last_split: None,
             reordered: None,
+            unplaced: None,
         })
     }
 
@@ -57,12 +68,21 @@ impl<'a> Stretch<'a> {
                 hazard.harm(&self.reached).map_or(Ok(()), Err)?;
                 continue;
             }
+            if let Order::Broken(disorder) = event.order {
+                let matters = match disorder.cause {
+                    Cause::Suspicion => false,
+                    Cause::Tie(_) => self.rule == MergeRule::Last,
+                    _ => true,
+                };
+                self.unplaced = self.unplaced.take().or(matters.then_some(disorder.record));
+                continue;
+            }
             let range = match self.job.source.kind().has_own_offsets() {
                 true => [&self.reached, &self.until].map(|position| position.offset(&event.split).unwrap_or(0)),
                 false => [0, u64::MAX],
             };
             for step in event.steps.iter().filter_map(|step| step.between(range[0], range[1])) {
-                let step = self.job.tables[self.table].spec.shape.apply(step)?;
+                let step = self.job.tables[self.lane.table].spec.shape.apply(step)?;
                 self.ready.extend(step.map(|step| (event.split.clone(), step)));
             }
             if !self.ready.is_empty()
@@ -87,7 +107,9 @@ impl<'a> Stretch<'a> {
         let unreached = splits.find(|(split, cursor)| self.reached.offset(split).unwrap_or(0) < cursor.offset);
         let lost =
             unreached.map(|(split, _)| format!("the source no longer holds all that was read from {}", split.stream));
-        lost.or_else(|| {
+        let unplaced =
+            |record| format!("{} has no known order with the other partitions", self.job.source.locate(record));
+        lost.or(self.unplaced.as_ref().map(unplaced)).or_else(|| {
             let [first, second] = self.reordered.as_ref()?;
             Some(format!("{} and {} were not loaded in the order of their names", first.stream, second.stream))
         })

@@ -51,7 +51,8 @@ fn assigned(assignment: &dyn Assignment, job: &Job, table: &JobTable) -> BTreeMa
         let (division, is_stream) = (target.sink.division(), job.source.kind() == SourceKind::ChangeStream);
         // Only a writer that sees every split can tell that a column has left them all.
         let may_divide = target.config.work_unit != Some(WorkUnit::Table) && target.on_drop() != OnDrop::Apply;
-        let splits = part.clone().filter(|_| may_divide && is_stream && division.is_some());
+        // The lease with which one worker takes the table whole lies under `state`.
+        let splits = part.clone().filter(|_| may_divide && job.state.is_some() && is_stream && division.is_some());
         // What a table source's writer sends too late cannot be replayed, so it must stop in time.
         let is_leased = !(target.sink.commit_policy().is_atomic || is_stream && division.is_some());
         let is_ours = splits.as_ref().map_or(has_table, |splits| !splits.is_empty());

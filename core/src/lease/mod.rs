@@ -62,7 +62,7 @@ impl Lease {
         storage.restrict_to_owner()?;
         let (lock, record) = match storage.location().on_disk() {
             Some(folder) => match FileLease::try_acquire(storage.location(), &folder.join(path), what, term.passes)? {
-                Ok(lock) if term.passes => (Some(lock), format!("{path}.term")),
+                Ok(lock) if term.passes => (Some(lock), term_path(path)),
                 lock => return Ok(lock.map(|lock| Self(Kind::File(lock)))),
             },
             None => (None, path.to_owned()),
@@ -75,6 +75,14 @@ impl Lease {
     pub(crate) fn is_held(storage: &Storage, path: &str) -> Result<bool> {
         match storage.location().on_disk() {
             Some(folder) => file::is_held(&folder.join(path)),
+            None => object::is_held(storage, path),
+        }
+    }
+
+    /// Whether a lease that passes between workers has a holder that keeps renewing it, by this machine's clock.
+    pub(crate) fn is_renewed(storage: &Storage, path: &str) -> Result<bool> {
+        match storage.location().on_disk() {
+            Some(_) => object::is_held(storage, &term_path(path)),
             None => object::is_held(storage, path),
         }
     }
@@ -118,6 +126,11 @@ impl Lease {
             Kind::Object { lease, .. } => lease.note(),
         }
     }
+}
+
+/// On a disk, `path` itself is a file lock.
+fn term_path(path: &str) -> String {
+    format!("{path}.term")
 }
 
 pub(crate) fn in_use(what: &str, holder: &str) -> Error {

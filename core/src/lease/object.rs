@@ -272,7 +272,7 @@ fn await_end(
     Ok(Ok(Some((record, version))))
 }
 
-/// By this machine's clock, so only for showing.
+/// By this machine's clock, so only where a wrong answer does no harm.
 pub(super) fn is_held(storage: &Storage, path: &str) -> Result<bool> {
     let is_fresh = |(record, version): (Record, Version)| {
         let age = Duration::try_from(Timestamp::now().duration_since(version.written)).unwrap_or_default();

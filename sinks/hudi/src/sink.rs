@@ -9,10 +9,11 @@ use anabranch_core::{
 use async_trait::async_trait;
 
 use crate::{
+    format::properties::Properties,
     services::Services,
     settings::{Action, Settings},
     sync::{self, Syncer},
-    table::{Table, read},
+    table::{Table, definition::Definition, read},
     turns::in_turn,
     write::{TableWriter, copy, open},
 };
@@ -62,8 +63,12 @@ impl Sink for HudiSink {
 
     async fn merge_rule(&self) -> Result<MergeRule> {
         self.with_storage(|storage, settings| {
-            let table = Table::open(storage, &settings)?.definition;
+            let table = match Properties::read(&storage)? {
+                Some(properties) => Definition::parse(&properties, &settings)?,
+                None => Definition::for_new_table(&settings),
+            };
             Ok(match (settings.action, table.ordering) {
+                (Action::Upsert, _) if table.key_per_partition => MergeRule::LastInPartition,
                 _ if table.key_per_partition || (settings.replaces.is_some() && !settings.replaces_whole_table()) => {
                     MergeRule::Other
                 }

@@ -1,6 +1,6 @@
 //! Undecoded messages from one split, in one allocation.
 
-use anabranch_core::{Cursor, Original, Originals, Split};
+use anabranch_core::{Cursor, Horizon, Original, Originals, Split};
 
 use crate::{Route, fault::Fault};
 
@@ -29,6 +29,11 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
+    /// Its timestamp, where a message must have one.
+    pub(crate) fn time(&self) -> i64 {
+        self.timestamp.unwrap_or(0)
+    }
+
     /// Refuses a message that is not to be parsed.
     #[inline]
     pub(crate) fn check(&self) -> Result<(), Fault> {
@@ -57,8 +62,12 @@ pub struct Chunk {
     pub route: Route,
     /// Where the split goes on after this chunk.
     pub end: Cursor,
-    /// The stream has other partitions, whose records are in no order with these.
-    pub has_siblings: bool,
+    /// How many its stream has.
+    pub partitions: u32,
+    /// Other streams feed its table too.
+    pub is_merged: bool,
+    /// From a source whose splits run side by side.
+    pub horizon: Option<Horizon>,
     bytes: Vec<u8>,
     entries: Vec<Entry>,
 }
@@ -66,7 +75,16 @@ pub struct Chunk {
 impl Chunk {
     /// A chunk without messages, which alone only moves the position to `end`.
     pub fn new(split: Split, route: Route, end: Cursor) -> Self {
-        Self { split, route, end, has_siblings: false, bytes: Vec::new(), entries: Vec::new() }
+        Self {
+            split,
+            route,
+            end,
+            partitions: 1,
+            is_merged: false,
+            horizon: None,
+            bytes: Vec::new(),
+            entries: Vec::new(),
+        }
     }
 
     /// Avoids growing step by step when the size can be guessed.
@@ -99,6 +117,10 @@ impl Chunk {
 
     pub fn size_bytes(&self) -> usize {
         self.bytes.len()
+    }
+
+    pub fn latest_time(&self) -> Option<i64> {
+        self.entries.iter().map(|entry| entry.timestamp.unwrap_or(0)).max()
     }
 
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = Message<'_>> {

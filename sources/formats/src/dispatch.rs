@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_core::{Error, Event, Originals, ReadRequest, RecordId, Result, Step, TableId, TableSpec};
+use anabranch_core::{Error, Event, Order, Originals, ReadRequest, RecordId, Result, Step, TableId, TableSpec};
 use jiff::Timestamp;
 
 use crate::{
@@ -63,6 +63,7 @@ impl Dispatcher {
             first_error = first_error.into_iter().chain(error).min_by_key(|error: &Error| error.record().cloned());
             let mut event = Event::new(table, chunk.split.clone(), steps, chunk.end.clone());
             event.made_at = made_at;
+            event.order = decoder.timing(chunk, &routed.messages).map_or(Order::Unknown, |it| Order::Timed(it.into()));
             event.source_table = decoder.source_table.get().cloned();
             if self.sets_aside && !event.steps.is_empty() {
                 event.originals = Some(originals(chunk, &routed.messages));
@@ -77,6 +78,9 @@ impl Dispatcher {
                 for event in &mut events {
                     event.steps = event.steps.iter().filter_map(|step: &Step| step.between(0, offset)).collect();
                     event.end = (self.decoding.cursor_at)(&bad);
+                    if let Order::Timed(timing) = &mut event.order {
+                        timing.times.retain(|(earlier, _)| *earlier < offset);
+                    }
                 }
             }
         }

@@ -20,6 +20,7 @@ mod reader;
 mod routing;
 mod shards;
 mod sorted;
+mod stamps;
 mod survey;
 #[cfg(test)]
 mod tests;

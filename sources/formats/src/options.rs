@@ -116,7 +116,7 @@ pub(crate) enum OnTruncate {
     Stop,
     /// Log it, and keep the sinks' rows.
     Skip,
-    /// Delete the sinks' rows. In a topic with several partitions the event has no order, and stops the table.
+    /// Delete the sinks' rows. A table that merges several source tables stops.
     Apply,
 }
 

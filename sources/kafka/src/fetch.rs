@@ -4,19 +4,23 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
     sync::Arc,
-    time::Instant,
+    time::{Duration, Instant},
 };
 
-use anabranch_core::{Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead};
-use anabranch_formats::{Feeder, Route};
+use anabranch_core::{Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, lead_bytes};
+use anabranch_formats::{Chunk, Feeder, Route};
 
 use crate::{
     cluster::{Cluster, Partitions, splits_of},
     lookout::Lookout,
+    pace::Pace,
     poll::{Concern, Partition, Poller},
     source::Settings,
     witness::{Witness, recreated},
 };
+
+/// How soon a partition that only has a transaction's marker left stops holding up the others.
+const MARKER_PERIOD: Duration = Duration::from_millis(50);
 
 pub(crate) struct Fetcher<'a> {
     settings: &'a Settings,
@@ -25,6 +29,8 @@ pub(crate) struct Fetcher<'a> {
     feeder: &'a Feeder,
     poller: Poller<'a>,
     lookout: Lookout<'a>,
+    pace: Pace,
+    passed_markers: Instant,
     reads: BTreeMap<TableId, &'a TableRead>,
     /// A topic keeps its route for as long as the read lasts.
     routes: BTreeMap<Arc<str>, Route>,
@@ -35,15 +41,32 @@ pub(crate) struct Fetcher<'a> {
 impl<'a> Fetcher<'a> {
     pub(crate) fn new(
         settings: &'a Settings,
-        cluster: &'a Cluster,
+        cluster: &'a Arc<Cluster>,
         request: &'a ReadRequest,
         memory_bytes: usize,
         feeder: &'a Feeder,
     ) -> Result<Self> {
-        let poller = Poller::new(settings, &settings.client.for_following(memory_bytes)?, feeder.chunk_bytes())?;
+        let lead_bytes = lead_bytes(request.memory_bytes);
+        // One fetch must not bring more of some partitions than they may run ahead of the rest.
+        let widest = settings.partitions(cluster)?.into_values().max().unwrap_or(1).max(1);
+        let config = settings.client.for_following(memory_bytes, lead_bytes / 2 / widest as usize)?;
+        let pace = Pace::new(cluster, request.until.is_some(), lead_bytes);
+        let poller = Poller::new(settings, &config, feeder.chunk_bytes())?;
         let reads = request.tables.iter().map(|read| (read.id, read)).collect();
         let lookout = Lookout::new(settings, cluster, request, feeder);
-        Ok(Self { settings, cluster, request, feeder, poller, lookout, reads, routes: BTreeMap::new(), topics: None })
+        Ok(Self {
+            settings,
+            cluster,
+            request,
+            feeder,
+            poller,
+            lookout,
+            pace,
+            passed_markers: Instant::now(),
+            reads,
+            routes: BTreeMap::new(),
+            topics: None,
+        })
     }
 
     pub(crate) fn run(mut self) -> Result<()> {
@@ -54,7 +77,7 @@ impl<'a> Fetcher<'a> {
             let fraction = is_bounded
                 .then(|| self.poller.read as f64 / self.poller.read.saturating_add(self.poller.unread) as f64);
             for chunk in chunks {
-                self.feeder.send(self.lookout.inspect(chunk)?, fraction);
+                self.send(chunk, fraction)?;
             }
             self.lookout.look().into_iter().for_each(|chunk| self.feeder.send(chunk, fraction));
             match concern? {
@@ -67,12 +90,31 @@ impl<'a> Fetcher<'a> {
                 Some(Concern::Metadata) => self.check_topics(&self.settings.partitions(self.cluster)?)?,
                 None => {}
             }
+            self.keep_pace(fraction)?;
             if !is_bounded && self.settings.discovery_interval.is_some_and(|interval| looked.elapsed() >= interval) {
                 self.assign_new_partitions()?;
                 looked = Instant::now();
             }
         }
         Ok(())
+    }
+
+    fn send(&mut self, chunk: Chunk, fraction_done: Option<f64>) -> Result<()> {
+        self.feeder.send(self.pace.time(self.lookout.inspect(chunk)?), fraction_done);
+        Ok(())
+    }
+
+    fn keep_pace(&mut self, fraction_done: Option<f64>) -> Result<()> {
+        self.pace.look().into_iter().for_each(|horizon| self.feeder.send_decoded(horizon, fraction_done));
+        for (split, is_paused) in self.pace.take_pauses() {
+            self.poller.set_paused(&split, is_paused)?;
+        }
+        if self.pace.is_held_up() && self.passed_markers.elapsed() >= MARKER_PERIOD {
+            self.passed_markers = Instant::now();
+            self.poller.pass_markers()?;
+            self.poller.pass_compacted_tails(self.pace.take_stuck())?;
+        }
+        self.poller.take_chunks().into_iter().try_for_each(|chunk| self.send(chunk, fraction_done))
     }
 
     /// A listed topic that is gone is an error before this. One that matched the pattern is no longer asked for.
@@ -101,23 +143,27 @@ impl<'a> Fetcher<'a> {
                 && !self.poller.partitions.contains_key(split)
                 && until.is_none_or(|until| until.cursors.contains_key(split))
         };
-        let mut assigned = Vec::new();
+        let (mut assigned, mut unread) = (Vec::new(), Vec::new());
         let new = splits_of(&topics)
             .filter(is_new)
             .filter_map(|split| Some((split.clone(), self.route_of(&split)?)))
             .collect();
         for (split, held) in self.lookout.admit(&topics, new)? {
             let end = until.and_then(|until| until.offset(&split)).unwrap_or(u64::MAX);
-            assigned.push((self.begin(&split, &held, end)?, split));
+            let (partition, start) = self.begin(&split, &held, end)?;
+            unread.push((split.clone(), partition.route.tables().to_vec(), start..end.min(held.end)));
+            assigned.push(((partition, start), split));
         }
+        self.pace.add(unread.into_iter());
         // Even an empty partition gets a cursor, so that a later loss to retention is noticed.
         for ((partition, start), split) in &assigned {
-            self.feeder.send(self.lookout.inspect(partition.empty_chunk(split, *start))?, None);
+            self.send(partition.empty_chunk(split, *start), None)?;
         }
         self.poller.assign(assigned.into_iter().map(|((partition, _), split)| (split, partition)).collect())?;
         let merged = self.merged_topics();
         for (split, partition) in &mut self.poller.partitions {
-            partition.has_siblings = topics.get(&split.stream) > Some(&1) || merged.contains(&split.stream);
+            partition.partitions = topics.get(&split.stream).copied().unwrap_or(1);
+            partition.is_merged = merged.contains(&split.stream);
         }
         self.topics = Some(topics);
         Ok(())

@@ -20,6 +20,7 @@ mod letters;
 mod lookout;
 mod losses;
 mod offset_commits;
+mod pace;
 mod place;
 mod policy;
 mod poll;

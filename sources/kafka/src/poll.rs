@@ -34,7 +34,11 @@ pub(crate) struct Partition {
     pub(crate) next: u64,
     /// Where a bounded read stops.
     pub(crate) end: u64,
-    pub(crate) has_siblings: bool,
+    /// How many its topic has.
+    pub(crate) partitions: u32,
+    pub(crate) is_merged: bool,
+    /// It is too far ahead of the others.
+    pub(crate) is_paused: bool,
     /// For the cursors that it hands out.
     pub(crate) witness: Option<Witness>,
     /// What earlier reads saw.
@@ -43,12 +47,21 @@ pub(crate) struct Partition {
 
 impl Partition {
     pub(crate) fn new(route: Route, next: u64, end: u64) -> Self {
-        Self { route, next, end, has_siblings: false, witness: None, expected: BTreeSet::new() }
+        Self {
+            route,
+            next,
+            end,
+            partitions: 1,
+            is_merged: false,
+            is_paused: false,
+            witness: None,
+            expected: BTreeSet::new(),
+        }
     }
 
     pub(crate) fn empty_chunk(&self, split: &Split, offset: u64) -> Chunk {
         let mut chunk = Chunk::new(split.clone(), self.route.clone(), Witness::cursor(self.witness, offset));
-        chunk.has_siblings = self.has_siblings;
+        (chunk.partitions, chunk.is_merged) = (self.partitions, self.is_merged);
         chunk
     }
 }
@@ -122,6 +135,13 @@ impl<'a> Poller<'a> {
         self.client()?.incremental_assign(&list).map_err(Error::internal)
     }
 
+    pub(crate) fn set_paused(&mut self, split: &Split, is_paused: bool) -> Result<()> {
+        let Some(partition) = self.partitions.get_mut(split).filter(|it| it.next < it.end) else { return Ok(()) };
+        partition.is_paused = is_paused;
+        let (client, list) = (self.client()?, partition_list([(split, Offset::Invalid)])?);
+        if is_paused { client.pause(&list) } else { client.resume(&list) }.map_err(Error::internal)
+    }
+
     /// Reads no more of a topic.
     pub(crate) fn give_up(&mut self, topic: &str) -> Result<()> {
         let splits: Vec<_> = self.partitions.keys().filter(|split| *split.stream == *topic).cloned().collect();
@@ -136,7 +156,11 @@ impl<'a> Poller<'a> {
     pub(crate) fn poll(&mut self, is_bounded: bool) -> (Vec<Chunk>, Result<Option<Concern>>) {
         let outcome = self.fill(is_bounded);
         let closed = self.close_chunk();
-        (std::mem::take(&mut self.filled), closed.and(outcome))
+        (self.take_chunks(), closed.and(outcome))
+    }
+
+    pub(crate) fn take_chunks(&mut self) -> Vec<Chunk> {
+        std::mem::take(&mut self.filled)
     }
 
     fn fill(&mut self, is_bounded: bool) -> Result<Option<Concern>> {
@@ -168,17 +192,15 @@ impl<'a> Poller<'a> {
         if self.partitions.keys().next().is_some_and(|split| self.contact.is_lost(client, &split.stream)) {
             return Err(cluster::unreachable(&self.settings.client, "no broker is connected"));
         }
-        // The client's position moves past transaction markers.
-        for (split, offset) in client.position().iter().flat_map(offsets_in) {
-            self.skip_to(&split, offset)?;
-        }
+        self.pass_markers()?;
         if !self.filled.is_empty() {
             self.progressed = Instant::now();
         } else if is_bounded && self.progressed.max(self.probed).elapsed() > GAP_SUSPICION {
             if self.probed > self.progressed + STALL_LIMIT {
                 return Err(Error::unavailable(format!("Kafka has sent nothing for {STALL_LIMIT:?}")));
             }
-            self.pass_compacted_tails()?;
+            let unfinished = self.partitions.iter().filter(|(_, it)| it.next < it.end && !it.is_paused);
+            self.pass_compacted_tails(unfinished.map(|(split, it)| (split.clone(), it.end)).collect())?;
             self.probed = Instant::now();
         }
         Ok(())
@@ -250,11 +272,17 @@ impl<'a> Poller<'a> {
         self.deliver(chunk)
     }
 
+    /// The client's position moves past transaction markers.
+    pub(crate) fn pass_markers(&mut self) -> Result<()> {
+        let positions = self.client()?.position();
+        positions.iter().flat_map(offsets_in).try_for_each(|(split, offset)| self.skip_to(&split, offset))
+    }
+
     /// Only an end-of-partition event shows a compacted tail, and the client does not say which topic such an event
     /// is for. So each partition is asked through a client of its own.
-    fn pass_compacted_tails(&mut self) -> Result<()> {
-        let unfinished = self.partitions.iter().filter(|(_, partition)| partition.next < partition.end);
-        for (split, next, end) in unfinished.map(|(split, p)| (split.clone(), p.next, p.end)).collect::<Vec<_>>() {
+    pub(crate) fn pass_compacted_tails(&mut self, ends: Vec<(Split, u64)>) -> Result<()> {
+        for (split, end) in ends {
+            let Some(next) = self.partitions.get(&split).map(|partition| partition.next) else { continue };
             match probe(self.settings, &split, next)?.poll(2 * GAP_SUSPICION) {
                 Some(Err(KafkaError::PartitionEOF(_))) => self.skip_to(&split, end)?,
                 Some(Ok(record)) if record.offset() as u64 >= end => self.skip_to(&split, end)?,

@@ -119,8 +119,13 @@ impl ClientSettings {
     }
 
     /// For a client that must hear of a topic's new id, which only its log tells.
-    pub(crate) fn for_following(&self, memory_bytes: usize) -> Result<ClientConfig> {
+    pub(crate) fn for_following(&self, memory_bytes: usize, most_partition_bytes: usize) -> Result<ClientConfig> {
+        const PARTITION_BYTES: &str = "max.partition.fetch.bytes";
+        // The size of a batch from Kafka's Java producer.
+        const LEAST_PARTITION_BYTES: usize = 16 << 10;
         let mut config = self.for_fetching(memory_bytes)?;
+        let stated = config.get(PARTITION_BYTES).and_then(|bytes| bytes.parse().ok()).unwrap_or(usize::MAX);
+        config.set(PARTITION_BYTES, stated.min(most_partition_bytes.max(LEAST_PARTITION_BYTES)).to_string());
         let contexts = config.get("debug").map_or("metadata".to_owned(), |others| format!("{others},metadata"));
         config.set("debug", contexts).set_log_level(RDKafkaLogLevel::Debug);
         Ok(config)

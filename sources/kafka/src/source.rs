@@ -153,7 +153,8 @@ impl Source for KafkaSource {
         let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
         let dispatcher = Dispatcher::new(&settings.decoding, &request, &settings.router.entries);
         let decoding_bytes = request.memory_bytes / 4;
-        let client_bytes = request.memory_bytes - decoding_bytes;
+        // The last quarter is for the partitions that run ahead.
+        let client_bytes = request.memory_bytes / 2;
         spawn_reader(dispatcher, decoding_bytes, move |feeder| {
             Fetcher::new(&settings, &cluster, &request, client_bytes, feeder)?.run()
         })

@@ -6,7 +6,7 @@ mod stores;
 mod topic;
 
 pub(crate) use broker::{PrivateBroker, address};
-pub(crate) use producer::{Message, Producer};
+pub(crate) use producer::{Message, Producer, java_partition};
 pub(crate) use stores::Stores;
 pub(crate) use topic::Topic;
 

@@ -63,6 +63,11 @@ impl<K: Into<Vec<u8>>, V: Into<Vec<u8>>> From<(K, V)> for Message {
     }
 }
 
+/// Where Kafka's Java producer puts a key.
+pub(crate) fn java_partition(key: &[u8], partitions: usize) -> usize {
+    (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) as usize % partitions
+}
+
 pub(crate) struct Producer {
     client: BaseProducer<Deliveries>,
     topic: String,

@@ -61,7 +61,7 @@ impl<'a> Scan<'a> {
         earliest: &Position,
     ) -> Result<(Vec<ChangeBatch>, BTreeMap<RecordId, String>)> {
         if !self.letters.is_empty() {
-            self.read_from_letters(opened).await?;
+            self.read_from_letters(opened, earliest).await?;
             if !self.job.source.keys_cross_splits() {
                 self.read_other_splits(opened, earliest).await?;
             }
@@ -69,7 +69,7 @@ impl<'a> Scan<'a> {
         Ok((self.held.into_iter().flatten().collect(), self.left))
     }
 
-    async fn read_from_letters(&mut self, opened: &Opened) -> Result<()> {
+    async fn read_from_letters(&mut self, opened: &Opened, earliest: &Position) -> Result<()> {
         let (until, is_one_sequence) = (opened.position.position(), self.job.source.keys_cross_splits());
         let mut from = if is_one_sequence { Position::default() } else { until.clone() };
         // Only records that the source still has are held, so a delete that it has dropped takes nothing back.
@@ -77,7 +77,11 @@ impl<'a> Scan<'a> {
         for first in self.letters.iter().rev().filter(|_| !is_one_sequence) {
             from.cursors.insert(first.split.clone(), Cursor::at(first.offset));
         }
-        let mut stretch = Stretch::open(self.job, self.lane.table, from, until, opened.schema.as_ref()).await?;
+        // A truncate in another split may have come after a letter.
+        for (split, start) in earliest.cursors.iter().filter(|(split, _)| until.has_passed_a_truncate(split)) {
+            from.cursors.insert(split.clone(), Cursor::at(start.offset));
+        }
+        let mut stretch = Stretch::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
         while let Some((split, step)) = stretch.next().await? {
             match step {
                 Step::Rows(batch) => self.meet(&batch)?,
@@ -106,7 +110,7 @@ impl<'a> Scan<'a> {
             return Ok(());
         }
         from.began = Some(Timestamp::now());
-        let mut stretch = Stretch::open(self.job, self.lane.table, from, until, opened.schema.as_ref()).await?;
+        let mut stretch = Stretch::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
         while let Some((split, step)) = stretch.next().await? {
             let is_elsewhere = |row: &ChangeBatch| row.split != split;
             match step {

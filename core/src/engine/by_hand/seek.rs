@@ -21,7 +21,9 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
         let Position { cursors: moved, began, .. } = job.source.seek(&table.spec, kept, place).await?;
         // Those of the table's other jobs stay. No cursor at all means the start.
         let others = kept.cursors.clone().into_iter().filter(|_| !moved.is_empty()).collect::<Vec<_>>();
-        Ok::<_, Error>(Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) })
+        let mut new = Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) };
+        new.clear_marks();
+        Ok::<_, Error>(new)
     };
     if dry_run {
         let old = table.targets[lane.sink].sink.position().await?;

@@ -30,6 +30,8 @@ pub(super) struct Hold {
 impl Lane {
     /// Comes before each writer.
     pub(super) async fn take_hold(&self, hold: &mut Hold) -> Result<()> {
+        // Another worker would take its part again if the whole table were free for a moment.
+        let kept = hold.lease.take_if(|(lease, _)| self.portion.splits.is_some() && lease.verify().is_ok());
         self.let_go(hold).await?;
         let job = &self.run.job;
         if let Some(state) = job.state.as_ref().filter(|_| self.portion.is_leased) {
@@ -37,8 +39,12 @@ impl Lane {
             let (storage, what, term) = (Storage::new(&folder)?, format!("the checkpoint in {folder}"), job.lease_term);
             hold.lease = Some((blocking(move || Lease::acquire(&storage, LEASE, &what, term)).await?, folder));
         }
-        if let Some(splits) = &self.portion.splits {
-            hold.part = Some(self.part(splits).await?);
+        if self.portion.splits.is_some() {
+            hold.lease = if kept.is_some() { kept } else { self.await_our_turn().await? };
+            // A writer without a claim still commits beside those that have yet to give way.
+            if self.splits().is_some() || matches!(self.portion.division, Some(Division::Commits)) {
+                hold.part = Some(self.part().await?);
+            }
         }
         if let Some(Division::Checkpoint { file, .. }) = &self.portion.division {
             hold.claim = Some(file.claim(hold.part.as_ref()).await?);
@@ -46,12 +52,15 @@ impl Lane {
         Ok(())
     }
 
-    async fn part(&self, splits: &Splits) -> Result<Part> {
+    async fn part(&self) -> Result<Part> {
         let stored = self.target().sink.position().await?;
         check_origin(&stored, &self.run.end)?;
         let start = Position::new(self.run.end.origin.clone(), self.start_after(&stored).await?.cursors);
         let start = Position { began: Some(Timestamp::now()), ..start };
-        Ok(Part::new(splits.clone(), start, self.run.job.source.beginnings(&self.table.spec, &stored).await?))
+        let beginnings = self.run.job.source.beginnings(&self.table.spec, &stored).await?;
+        let splits =
+            self.splits().cloned().unwrap_or_else(|| Splits::new(beginnings.cursors.keys().cloned().collect()));
+        Ok(Part::new(splits, start, beginnings))
     }
 
     /// Where a new sink starts. Nowhere in particular if it has a position.

@@ -1,20 +1,25 @@
 //! Writes one table of one sink: opens it, commits on time, and recovers from its errors.
 
 mod defaults;
+mod disorder;
 mod hold;
 mod pace;
 mod resync;
 mod session;
 mod table_changes;
+mod undivided;
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{
+    Arc, Mutex, MutexGuard,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use tokio::{
     sync::mpsc,
     time::{Instant, sleep_until},
 };
 
-use self::{hold::Hold, pace::Pace, session::Session};
+use self::{disorder::Setbacks, hold::Hold, pace::Pace, session::Session};
 use super::{
     JobTable, LaneProgress, Run, Target,
     intake::{Delivery, End, Intake, IntakeState},
@@ -52,6 +57,9 @@ pub(super) struct Lane {
     key: Mutex<Vec<String>>,
     sink: usize,
     portion: Portion,
+    /// It writes all splits although its portion is only some.
+    is_undivided: AtomicBool,
+    setbacks: Mutex<Setbacks>,
     shared: Arc<SinkShared>,
     progress: Arc<LaneProgress>,
     reports: mpsc::Sender<Report>,
@@ -71,6 +79,10 @@ enum Finish {
     Ended(End),
     /// Everything before the cause is committed.
     Stopped(Error),
+    /// A new writer goes on from what this one has committed.
+    Reopen,
+    /// The same, with all of the table's splits.
+    NeedsWholeTable,
 }
 
 impl Lane {
@@ -90,6 +102,8 @@ impl Lane {
             key: Mutex::new(table.spec.in_sinks().key),
             sink,
             portion,
+            is_undivided: AtomicBool::new(false),
+            setbacks: Mutex::default(),
             shared: shared.clone(),
             reports: reports.clone(),
         }
@@ -128,6 +142,12 @@ impl Lane {
             let error = match outcome {
                 Ok(Finish::Ended(End::SourceFailed(error))) => return Err((Side::Source, error)),
                 Ok(Finish::Ended(_)) => return Ok(()),
+                Ok(Finish::Reopen | Finish::NeedsWholeTable) if shutdown.is_cancelled() => return Ok(()),
+                Ok(Finish::Reopen) => continue,
+                Ok(Finish::NeedsWholeTable) => {
+                    self.is_undivided.store(true, SeqCst);
+                    continue;
+                }
                 Ok(Finish::Stopped(error)) => break error,
                 Err(error) => error,
             };
@@ -168,9 +188,12 @@ impl Lane {
 
     /// Returns whether a new writer would get further for knowing of this error.
     fn note_refusal(&self, error: &Error, refusals: &mut Refusals) -> bool {
+        let is_replayed = |record| self.progress.durable().as_ref().is_some_and(|it| it.position().is_replayed(record));
         let list = match error.kind() {
             _ if !self.run.job.source.kind().has_own_offsets() => return false,
-            ErrorKind::BadRecord(_) if self.run.job.dead_letters.is_some() => &mut refusals.skips,
+            ErrorKind::BadRecord(record) if self.run.job.dead_letters.is_some() || is_replayed(record) => {
+                &mut refusals.skips
+            }
             ErrorKind::BadRecord(_) | ErrorKind::Blocked(_) if !self.target().sink.commit_policy().all_or_nothing => {
                 &mut refusals.stops
             }
@@ -194,6 +217,9 @@ impl Lane {
             if session.is_due() {
                 session.commit().await?;
                 self.recover(retry);
+                if self.must_give_way().await? {
+                    break Finish::Reopen;
+                }
             }
             let deadline = session.commit_deadline();
             let delivery = tokio::select! {
@@ -214,7 +240,7 @@ impl Lane {
             };
             match delivery {
                 Some(Delivery::Event(event, _room)) => {
-                    if let Some(finish) = session.apply(event).await? {
+                    if let Some(finish) = session.apply(*event).await? {
                         break finish;
                     }
                 }
@@ -239,7 +265,7 @@ impl Lane {
         // It may be waiting for a lease.
         let opened = options.shutdown.run_until_cancelled(open).await;
         let mut opened = opened.ok_or_else(|| Error::unavailable("the job stopped before the sink was open"))??;
-        opened.position = Durable::recovered(opened.position.position().within(self.portion.splits.as_ref()));
+        opened.position = Durable::recovered(opened.position.position().within(self.splits()));
         let (durable, schema) = (opened.position.clone(), opened.schema.clone());
         let stored = durable.position();
         let resyncs =
@@ -252,7 +278,7 @@ impl Lane {
         }
         let is_past = |error: &Error| error.record().is_some_and(|at| stored.offset(&at.split) > Some(at.offset));
         refusals.skips.retain(|error| !is_past(error));
-        let mut session = Session::new(self, opened, refusals);
+        let mut session = Session::new(self, opened, refusals, self.target().sink.merge_rule().await?);
         self.report_durable(durable.clone()).await;
         if resyncs {
             session.begin_resync().await?;
@@ -271,7 +297,8 @@ impl Lane {
             sink: self.sink,
             table_id: self.table_id,
             table: self.table.clone(),
-            splits: self.portion.splits.clone(),
+            splits: self.splits().cloned(),
+            rule: session.rule.clone(),
             progress: self.progress.clone(),
             memory: self.shared.memory.clone(),
             queue: sender,

@@ -5,8 +5,8 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Finish, Lane, Refusals, defaults::Defaults, pace, resync::Resync};
 use crate::{
-    Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, Op, Opened, Original, Originals, Position, RecordId,
-    Result, SourceKind, Split, Step, Writer,
+    Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, MergeRule, Op, Opened, Order, Original, Originals,
+    Position, RecordId, Result, SourceKind, Split, Step, Writer,
     dead_letters::{Letter, Mailbox, Status},
     engine::{intake::End, memory::BufferShare, schema_guard::SchemaGuard},
     json_rows, keys,
@@ -19,6 +19,7 @@ pub(super) struct Session<'a> {
     /// The end of what the writer has accepted.
     pub(super) position: Position,
     pub(super) guard: SchemaGuard,
+    pub(super) rule: MergeRule,
     pub(super) resync: Option<Resync>,
     defaults: Defaults,
     policy: CommitPolicy,
@@ -42,13 +43,14 @@ enum Piece {
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(lane: &'a Lane, opened: Opened, refusals: &'a Refusals) -> Self {
+    pub(super) fn new(lane: &'a Lane, opened: Opened, refusals: &'a Refusals, rule: MergeRule) -> Self {
         let position = opened.position.position().clone();
         Self {
             lane,
             writer: opened.writer,
             buffer: BufferShare::new(&lane.shared.memory),
             guard: SchemaGuard::new(lane.target(), &lane.table.spec, opened.schema.as_deref()),
+            rule,
             resync: None,
             defaults: Defaults::default(),
             policy: lane.target().sink.commit_policy(),
@@ -72,6 +74,7 @@ impl<'a> Session<'a> {
         }
         if !start.cursors.is_empty() {
             self.position.cursors = start.cursors;
+            self.position.clear_marks();
             if !self.policy.all_or_nothing {
                 self.commit_now().await?;
             }
@@ -81,7 +84,16 @@ impl<'a> Session<'a> {
 
     /// Writes an event. If it reaches a place to stop at, stops before that and returns the cause.
     pub(super) async fn apply(&mut self, event: Event) -> Result<Option<Finish>> {
-        let Event { split, steps, end, is_barrier, originals, source_table, made_at, .. } = event;
+        let Event { split, steps, end, is_barrier, originals, source_table, made_at, order, .. } = event;
+        match &order {
+            Order::Broken(disorder) => return self.mend(disorder).await,
+            Order::Passed(passage) if !steps.is_empty() && self.needs_whole_table(passage) => {
+                return Ok(Some(Finish::NeedsWholeTable));
+            }
+            // It comes first, since a commit may fall within the event.
+            Order::Passed(passage) => self.position.note_passage(&split, passage, self.lane.splits().is_some()),
+            _ => {}
+        }
         self.made_at = made_at;
         self.position.source_table = source_table.or(self.position.source_table.take());
         let stops = self.refusals.stops.iter().filter_map(|error| Some((error.record()?, error)));
@@ -195,7 +207,9 @@ impl<'a> Session<'a> {
                 None => match self.offer(batch.clone()).await.map_err(|error| self.with_key(error, &batch)) {
                     Ok(()) => continue,
                     Err(error) => match (error.kind(), error.row().filter(|&row| row < batch.len())) {
-                        (ErrorKind::BadRecord(_), Some(row)) if self.mailbox.is_some() => {
+                        (ErrorKind::BadRecord(_), Some(row))
+                            if self.mailbox.is_some() || self.position.is_replayed(&batch.record(row)) =>
+                        {
                             (error, rows_with(&batch, row))
                         }
                         _ => return Err(error),
@@ -259,6 +273,10 @@ impl<'a> Session<'a> {
     }
 
     async fn set_aside(&mut self, record: RecordId, cause: String, original: Original) -> Result<()> {
+        // The sink has had it, or its letter. A row that it refuses now is one that later records have deleted.
+        if self.position.is_replayed(&record) {
+            return Ok(());
+        }
         self.count_until(record.offset);
         self.counted_to = record.offset + 1;
         let Lane { run, progress, .. } = self.lane;
@@ -341,7 +359,9 @@ impl<'a> Session<'a> {
                 }
                 self.commit().await?;
             }
-            Finish::Ended(End::Shutdown) | Finish::Stopped(_) => self.commit().await?,
+            Finish::Ended(End::Shutdown) | Finish::Stopped(_) | Finish::Reopen | Finish::NeedsWholeTable => {
+                self.commit().await?
+            }
         }
         self.writer.close().await?;
         let mailbox = self.mailbox.filter(|_| matches!(finish, Finish::Ended(End::SourceExhausted)));

@@ -98,6 +98,11 @@ impl Columns {
         self.cells(&leaves, rows.num_rows(), NULL)
     }
 
+    /// Whether unchanged values are taken from a row's former key. A null that the sink ignores would be taken too.
+    pub(super) fn follows_keys(&self) -> bool {
+        !self.read_back.ignores_nulls
+    }
+
     pub(super) fn of_changes(&mut self, batch: &ChangeBatch, side: Side) -> Result<Cells> {
         let leaves = self.leaves(&batch.rows);
         if batch.ops.contains(&Op::Upsert) {
@@ -111,9 +116,8 @@ impl Columns {
         for leaf in &leaves {
             let marks = batch.unchanged.iter().filter(|marks| marks.column == leaf.in_batch);
             for row in marks.flat_map(|marks| marks.rows.set_indices()) {
-                // After a change of key, the value is that of another row.
-                let has_moved = batch.ops.get(row + 1) == Some(&Op::FormerKey);
-                cells.set(row, leaf.column, if has_moved { UNKNOWN } else { UNCHANGED });
+                let is_lost = batch.ops.get(row + 1) == Some(&Op::FormerKey) && !self.follows_keys();
+                cells.set(row, leaf.column, if is_lost { UNKNOWN } else { UNCHANGED });
             }
             // The job may have added the column while the sink was being read.
             if side == Side::InFlight && self.all[leaf.column].stored.is_none() {

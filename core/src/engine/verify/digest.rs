@@ -1,6 +1,6 @@
 //! Puts the rows of both sides into a temporary file, by key and with a hash for each cell.
 
-use std::hash::BuildHasher;
+use std::{collections::HashSet, hash::BuildHasher};
 
 use arrow_array::RecordBatch;
 use arrow_row::{RowConverter, SortField};
@@ -10,6 +10,7 @@ use foldhash::quality::RandomState;
 use super::{
     columns::Columns,
     entry::{Entry, Side},
+    moved::MOST_FORMER_KEYS,
 };
 use crate::{ChangeBatch, Error, MergeRule, Op, RecordId, Result, keys::KeyCodec, spool::Spool};
 
@@ -25,6 +26,7 @@ pub(super) struct Digests {
     pub(super) settled_era: u32,
     pub(super) last_era: u32,
     pub(super) has_suspects: bool,
+    pub(super) former_keys: HashSet<Vec<u8>>,
 }
 
 impl Digests {
@@ -41,6 +43,7 @@ impl Digests {
             settled_era: 0,
             last_era: 0,
             has_suspects: false,
+            former_keys: HashSet::new(),
         }
     }
 
@@ -92,8 +95,12 @@ impl Digests {
     pub(super) fn add_changes(&mut self, batch: &ChangeBatch, side: Side) -> Result<()> {
         let (keys, cells) = (self.encode_keys(&batch.rows)?, self.columns.of_changes(batch, side)?);
         let (ranks, mut payload) = (self.ranks(&batch.rows)?, Vec::new());
-        for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
-            let is_delete = batch.ops[row] == Op::Delete;
+        for row in 0..batch.len() {
+            let side = if batch.ops[row] == Op::FormerKey { Side::FormerKey } else { side };
+            if side == Side::FormerKey && self.columns.follows_keys() && self.former_keys.len() < MOST_FORMER_KEYS {
+                self.former_keys.insert(keys.row(row).data().to_vec());
+            }
+            let is_delete = batch.ops[row] != Op::Upsert;
             let rank = ranks.as_ref().map_or(&[][..], |ranks| ranks.row(row).data());
             let cells = if is_delete { &[] } else { cells.row(row) };
             Entry { side, is_delete, era: self.last_era, record: self.hash_of(&batch.record(row)), rank, cells }

@@ -10,6 +10,8 @@ pub(super) enum Side {
     InFlight,
     /// No row: an earlier comparison found the key to be wrong.
     Suspect,
+    /// No row: its record takes this key's values to another key.
+    FormerKey,
 }
 
 pub(super) struct Entry<'a> {
@@ -41,7 +43,8 @@ impl<'a> Entry<'a> {
         let (record, rest) = rest.split_first_chunk()?;
         let (rank_len, rest) = rest.split_first_chunk()?;
         let (rank, cells) = rest.split_at_checked(u32::from_le_bytes(*rank_len) as usize)?;
-        let side = *[Side::Stored, Side::Settled, Side::InFlight, Side::Suspect].get(usize::from(side))?;
+        let side =
+            *[Side::Stored, Side::Settled, Side::InFlight, Side::Suspect, Side::FormerKey].get(usize::from(side))?;
         Some(Self {
             side,
             is_delete: is_delete != 0,

@@ -7,6 +7,7 @@ use super::{
     columns::{Cell, Compared, NULL, UNCHANGED, UNKNOWN},
     digest::Digests,
     entry::{Entry, Side},
+    moved::{self, Moved},
 };
 use crate::{Error, MergeRule, Result};
 
@@ -57,8 +58,8 @@ struct Row {
     cells: Vec<Cell>,
     rank: Vec<u8>,
     era: u32,
-    /// The last record that gave all of the row.
-    since: u64,
+    /// The last record that gave all of the row. `None` if some values come from a former key.
+    since: Option<u64>,
 }
 
 #[derive(Default)]
@@ -82,14 +83,15 @@ pub(super) fn each_key(
     rules: &Rules,
     mut visit: impl FnMut(&[u8], Verdict) -> Result<()>,
 ) -> Result<()> {
+    let moved = moved::find(digests)?;
     // A key's state is about three times the size of its entry.
     for part in digests.spool.parts(rules.memory_bytes / 3) {
         let mut keys = HashMap::<Vec<u8>, Key>::new();
         digests.spool.read(part, |key, payload| {
             let entry = Entry::decode(payload).ok_or_else(|| Error::failed("a temporary file is damaged"))?;
             match keys.get_mut(key) {
-                Some(state) => state.apply(&entry, digests, rules),
-                None => keys.entry(key.to_vec()).or_default().apply(&entry, digests, rules),
+                Some(state) => state.apply(&entry, digests, rules, &moved),
+                None => keys.entry(key.to_vec()).or_default().apply(&entry, digests, rules, &moved),
             }
             Ok(())
         })?;
@@ -99,24 +101,25 @@ pub(super) fn each_key(
 }
 
 impl Key {
-    fn apply(&mut self, entry: &Entry<'_>, digests: &Digests, rules: &Rules) {
+    fn apply(&mut self, entry: &Entry<'_>, digests: &Digests, rules: &Rules, moved: &Moved) {
         match entry.side {
+            Side::FormerKey => {}
             Side::Stored => self.is_stored_twice |= self.stored.replace(entry.cells()).is_some(),
             Side::Suspect => self.is_suspect = true,
             Side::Settled => {
                 self.is_in_history = true;
-                self.change(entry, &digests.rule);
+                self.change(entry, &digests.rule, moved);
             }
             Side::InFlight => {
                 let (settled, was_met) = self.in_flight.take().unwrap_or_else(|| (self.row.clone(), false));
                 self.may_be_mixed |= entry.cells().contains(&UNCHANGED);
-                self.change(entry, &digests.rule);
+                self.change(entry, &digests.rule, moved);
                 self.in_flight = Some((settled, was_met || self.differing(self.row.as_ref(), rules).is_none()));
             }
         }
     }
 
-    fn change(&mut self, entry: &Entry<'_>, rule: &MergeRule) {
+    fn change(&mut self, entry: &Entry<'_>, rule: &MergeRule, moved: &Moved) {
         self.has_ranked_delete |= entry.is_delete && matches!(rule, MergeRule::HighestOf(_));
         let before = self.row.take().filter(|row| row.era == entry.era);
         let loses = |row: &Row| match rule {
@@ -127,11 +130,14 @@ impl Key {
             _ if entry.is_delete => None,
             Some(row) if loses(&row) => Some(row),
             before => {
-                let (mut cells, mut since) = (entry.cells(), entry.record);
-                for (column, value) in cells.iter_mut().enumerate().filter(|(_, value)| **value == UNCHANGED) {
-                    *value = before.as_ref().map_or(UNKNOWN, |row| cell(&row.cells, column));
-                    since = before.as_ref().map_or(since, |row| row.since);
-                }
+                let (cells, former) = (entry.cells(), moved.get(&entry.record));
+                let since = match &before {
+                    _ if former.is_some() => None,
+                    Some(row) if cells.contains(&UNCHANGED) => row.since,
+                    _ => Some(entry.record),
+                };
+                let earlier = former.map_or(before.as_ref().map(|row| &row.cells), Option::as_ref);
+                let cells = moved::complete(cells, earlier.map(Vec::as_slice));
                 Some(Row { cells, rank: entry.rank.to_vec(), era: entry.era, since })
             }
         };
@@ -181,7 +187,7 @@ impl Key {
                 let mend = match settled {
                     // The job will write the newer version.
                     _ if is_in_flight => None,
-                    Some(row) => Some(Mend::WriteFrom(row.since)),
+                    Some(row) => row.since.map(Mend::WriteFrom),
                     None => rules.deletes_extra_rows.then_some(Mend::Delete),
                 };
                 Verdict::Wrong { kind, columns, mend }
@@ -191,6 +197,6 @@ impl Key {
 }
 
 /// Columns past the end are null.
-fn cell(cells: &[Cell], column: usize) -> Cell {
+pub(super) fn cell(cells: &[Cell], column: usize) -> Cell {
     cells.get(column).copied().unwrap_or(NULL)
 }

@@ -8,6 +8,7 @@ mod columns;
 mod digest;
 mod entry;
 mod judge;
+mod moved;
 mod repair;
 mod windows;
 
@@ -95,7 +96,7 @@ async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Fin
     let (table, source) = (&job.tables[lane.table], &job.source);
     let target = &table.targets[lane.sink];
     let (rule, key) = (target.sink.merge_rule().await?, table.spec.in_sinks().key);
-    if key.is_empty() || rule == MergeRule::Other {
+    if key.is_empty() || matches!(rule, MergeRule::LastInPartition | MergeRule::Other) {
         return Err(Error::failed("only a table that holds one row for each of the source's keys can be verified"));
     }
     let position = target.sink.position().await?;
@@ -129,7 +130,7 @@ async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Fin
     }
     let mut from = position;
     for until in passed.into_iter().chain([source.end().await?]) {
-        let mut stretch = Stretch::open(job, lane.table, from, &until, history.schema.as_ref()).await?;
+        let mut stretch = Stretch::open(job, lane, from, &until, history.schema.as_ref()).await?;
         (digests, _) = add_changes(digests, &mut stretch, Side::InFlight).await?;
         from = until;
     }
@@ -171,7 +172,7 @@ async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Fin
 
 impl History {
     async fn open<'a>(&self, job: &'a Job, lane: LaneId) -> Result<Stretch<'a>> {
-        Stretch::open(job, lane.table, self.from.clone(), &self.until, self.schema.as_ref()).await
+        Stretch::open(job, lane, self.from.clone(), &self.until, self.schema.as_ref()).await
     }
 }
 

@@ -77,6 +77,13 @@ pub(crate) fn event_columns(decoding: &Decoding, message: &[u8]) -> Result<Vec<S
 
 /// `None` for a null, which counts as a tombstone.
 pub(crate) fn heading(decoding: &Decoding, message: &[u8]) -> Result<Option<Heading>, Fault> {
+    let is_event = decoding.format == Format::DebeziumAvro;
+    let read = |json: Vec<u8>| if is_event { debezium::event_heading(&json) } else { debezium::row_heading(&json) };
+    outline(decoding, message)?.map(read).transpose()
+}
+
+/// A message as JSON, with `before` and `after` emptied. `None` for a null.
+pub(crate) fn outline(decoding: &Decoding, message: &[u8]) -> Result<Option<Vec<u8>>, Fault> {
     let (id, datum) = unframe(message)?;
     let (schema, mut input) = (schema(decoding, id)?, Input::new(datum));
     let Some(fields) = schema.record(schema.root, &mut input)? else { return Ok(None) };
@@ -94,6 +101,5 @@ pub(crate) fn heading(decoding: &Decoding, message: &[u8]) -> Result<Option<Head
         json.push(b',');
     }
     to_json::close(&mut json, b'}');
-    let is_event = decoding.format == Format::DebeziumAvro;
-    if is_event { debezium::event_heading(&json) } else { debezium::row_heading(&json) }.map(Some)
+    Ok(Some(json))
 }

@@ -2,22 +2,26 @@
 
 mod found;
 mod guess;
+mod home;
 mod infer;
 mod metadata;
 mod pass;
 
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
 
-use anabranch_core::{Error, ErrorKind, Position, ReadRequest, RecordId, Split, Step, TableRead, TableSpec, lock};
+use anabranch_core::{
+    Error, ErrorKind, Position, ReadRequest, RecordId, Split, Step, TableRead, TableSpec, Timing, lock,
+};
 
 pub use self::metadata::check_metadata;
-use self::{found::Found, metadata::Metadata};
+use self::{found::Found, home::Home, metadata::Metadata};
 pub(crate) use self::{metadata::keys_need_event, pass::Pass};
 use crate::{
     Chunk, Decoding, Message,
     columns::Layout,
     entry_of,
     fault::{Fault, Kind},
+    stamps::ChunkStamps,
 };
 
 /// Streams alternate between few schemas, as around a schema change.
@@ -73,6 +77,7 @@ pub(crate) struct Decoder {
     sets_aside: bool,
     layouts: Mutex<Layouts>,
     found: Found,
+    home: Home,
     /// The one table that it takes from streams that mix tables, once that is known.
     pub(crate) source_table: Arc<OnceLock<String>>,
     stray_warning: Once,
@@ -97,7 +102,7 @@ impl Decoder {
         let source_table = read.from.source_table.clone().filter(|name| table.is_fed_by(name));
         let source_table = Arc::new(source_table.map(OnceLock::from).unwrap_or_default());
         let found = entry_of(entries, &table).map(|entry| Found::new(&table, entry, read, &source_table));
-        let metadata = Metadata::new(&table);
+        let (metadata, home) = (Metadata::new(&table), Home::new(&table));
         table.key.retain(|column| read.needs_key && !table.metadata.contains_key(column));
         table.columns.retain(|column, _| !table.metadata.contains_key(column));
         let table = Arc::new(table);
@@ -106,6 +111,7 @@ impl Decoder {
             decoding: decoding.clone(),
             table,
             metadata,
+            home,
             from: read.from.clone(),
             furthest: read.furthest.clone(),
             sets_aside: request.sets_aside,
@@ -114,6 +120,19 @@ impl Decoder {
             source_table,
             stray_warning: Once::new(),
         }
+    }
+
+    /// What the engine needs to put these messages of `chunk` in order with those of other splits.
+    pub(crate) fn timing(&self, chunk: &Arc<Chunk>, messages: &[Message<'_>]) -> Option<Timing> {
+        let horizon = chunk.horizon?;
+        let is_displaced = !self.home.has_all(&self.decoding, chunk, messages);
+        // A table that has a small share of a chunk must not keep all of it alive.
+        let stamps = match is_displaced || messages.len() < chunk.len() / 8 {
+            true => ChunkStamps::read(&self.decoding, messages),
+            false => ChunkStamps::Unread(self.decoding.clone(), chunk.clone()),
+        };
+        let times = messages.iter().map(|message| (message.offset, message.time())).collect();
+        Some(Timing { horizon, times, is_displaced, stamps: Arc::new(stamps) })
     }
 
     pub(crate) fn start(&self, split: &Split) -> u64 {

@@ -232,19 +232,13 @@ impl<'a> Pass<'a> {
         // It has no message key, so the batch that it has opened may lack a key column.
         self.finish_batch()?;
         match self.decoding().on_truncate {
-            OnTruncate::Apply if self.decoder.found.has_shards() => {
+            OnTruncate::Apply if self.chunk.is_merged || self.decoder.found.has_shards() => {
                 return stop(
                     "one of the source tables that the table merges was truncated",
                     "write to a new table from a fresh snapshot, or set `on-truncate: skip` and keep the sinks' rows",
                 );
             }
             OnTruncate::Skip => self.skipped_truncates += 1,
-            OnTruncate::Apply if self.chunk.has_siblings => {
-                return stop(
-                    "the source table was truncated, which has no order among the several partitions or topics that feed the table",
-                    "write to a new table from a fresh snapshot, or set `on-truncate: skip` and keep the sinks' rows",
-                );
-            }
             OnTruncate::Apply => {
                 self.steps.push(Step::Table { offset: message.offset, change: TableChange::Truncated });
             }

@@ -27,14 +27,14 @@ fn a_bad_record_is_set_aside_with_its_bytes_and_brings_no_columns() {
 #[test]
 fn a_truncate_does_what_the_setting_says_and_concerns_only_its_table() {
     let events = [event("t", 0), r#"{"op":"m"}"#.into(), r#"{"op":"t"}"#.into(), event("t", 3)];
-    for (setting, has_siblings, expected) in [
+    for (setting, is_merged, expected) in [
         ("stop", false, "rows 0; stop 2"),
         ("skip", false, "rows 0,3"),
         ("apply", false, "rows 0; Truncated 2; rows 3"),
         ("apply", true, "rows 0; stop 2"),
     ] {
         let mut chunk = chunk(Route::All([0].into()), events.iter().map(unkeyed));
-        chunk.has_siblings = has_siblings;
+        chunk.is_merged = is_merged;
         let setup = Setup::new(Format::DebeziumJson, json!({}), json!({"on-truncate": setting})).setting_aside();
         let decoded = decode_chunk(&setup.start(), chunk);
         assert_eq!((decoded.outline(), decoded.error), (vec![expected.to_owned()], None), "{setting}");

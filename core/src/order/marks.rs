@@ -1,0 +1,191 @@
+//! A summary of what has been applied from each split, which tells whether a record comes too late.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Passage, Stamp};
+use crate::{Position, RecordId, Split};
+
+/// Why a record's order against other splits matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Reach {
+    /// Its keys have all their changes in its own split.
+    Home,
+    /// Its keys may have changes in other splits.
+    Displaced,
+    /// It is one of two records that make up a change of key.
+    Paired,
+    /// It deletes a row's former key, which belongs to another split.
+    Crossing,
+    Truncate,
+}
+
+/// Each time is that of the latest such record.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Mark {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last: Option<Stamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    truncate: Option<Stamp>,
+    /// Of a change of key.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    crossing: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    displaced: Option<i64>,
+    /// Of a record that was applied with no regard to the other splits, as a worker does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    alone: Option<i64>,
+    /// The records before this offset were in hand when those of other splits were let through.
+    #[serde(skip_serializing_if = "is_zero")]
+    checked: u64,
+    /// The records before this offset have been applied once, before the position was set back.
+    #[serde(skip_serializing_if = "is_zero")]
+    replayed: u64,
+}
+
+fn is_zero(offset: &u64) -> bool {
+    *offset == 0
+}
+
+impl Mark {
+    /// Without what no longer matters at the cursor `offset`.
+    pub(crate) fn at(&self, offset: u64) -> Self {
+        let ahead = |other: u64| if other > offset { other } else { 0 };
+        Self { checked: ahead(self.checked), replayed: ahead(self.replayed), ..self.clone() }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(crate) struct Marks(pub(crate) BTreeMap<Split, Mark>);
+
+impl Marks {
+    pub(crate) fn checked(&self, split: &Split) -> u64 {
+        self.0.get(split).map_or(0, |mark| mark.checked)
+    }
+
+    /// Whether even a record that is at home can come too late.
+    pub(crate) fn has_strays(&self) -> bool {
+        self.0.values().any(|mark| mark.truncate.is_some() || mark.crossing.or(mark.displaced).is_some())
+    }
+
+    pub(crate) fn note(&mut self, split: &Split, passage: &Passage, is_alone: bool) {
+        for (split, offset) in passage.checked.iter().filter(|_| !is_alone) {
+            let mark = self.0.entry(split.clone()).or_default();
+            mark.checked = mark.checked.max(*offset);
+        }
+        let mark = self.0.entry(split.clone()).or_default();
+        let Some(stamp) = passage.last else { return };
+        let time = Some(stamp.time.max(mark.last.map_or(i64::MIN, |last| last.time)));
+        // A connector that starts again repeats some of its log, which must not lower the mark.
+        let furthest = mark.last.filter(|last| last.compare(&stamp).is_gt()).unwrap_or(stamp);
+        mark.last = time.map(|time| Stamp { time, ..furthest });
+        mark.truncate = passage.truncate.or(mark.truncate);
+        mark.crossing = mark.crossing.max(passage.crossing);
+        mark.displaced = if passage.reach >= Reach::Displaced { time } else { mark.displaced };
+        mark.alone = if is_alone { time } else { mark.alone };
+    }
+
+    /// Whether a record of `split` should have come before one that was applied from another. If so, also the time
+    /// from which the splits must be read again.
+    pub(crate) fn judge(&self, split: &Split, offset: u64, stamp: Stamp, reach: Reach) -> Option<(Cause, i64)> {
+        let own_last = self.0.get(split).and_then(|mark| mark.last);
+        let is_repeated = own_last.and_then(|last| stamp.compare_in_log(&last)).is_some_and(|order| order.is_le());
+        let stamp = if is_repeated { Stamp::at(stamp.time) } else { stamp };
+        let is_checked = offset < self.checked(split);
+        let causes = self.0.iter().filter(|(other, _)| *other != split).filter_map(|(_, mark)| {
+            let is_reached = |time: Option<i64>| Some(stamp.time) <= time;
+            let is_passed = |time: Option<i64>| Some(stamp.time) < time;
+            let precedes = |other: Option<Stamp>| other.filter(|other| stamp.compare(other).is_lt());
+            let last_time = mark.last.map(|last| last.time);
+            if let Some(truncate) = precedes(mark.truncate).filter(|_| !is_checked) {
+                return Some((Cause::Truncate, stamp.time.min(truncate.time)));
+            }
+            let cause = match reach {
+                Reach::Truncate if is_reached(mark.alone) || (!is_checked && precedes(mark.last).is_some()) => {
+                    return Some((Cause::Truncate, stamp.earliest()));
+                }
+                Reach::Crossing if is_reached(mark.alone) => Cause::Keys,
+                Reach::Displaced if is_reached(mark.alone) => Cause::Displaced,
+                _ if is_checked => return None,
+                Reach::Crossing if is_reached(last_time) => Cause::Keys,
+                _ if is_reached(mark.crossing) => Cause::Keys,
+                Reach::Displaced if is_passed(last_time) => Cause::Suspicion,
+                _ if is_passed(mark.displaced) => Cause::Suspicion,
+                _ => return None,
+            };
+            Some((cause, stamp.time))
+        });
+        causes.min()
+    }
+
+    /// For a position of which some splits were set back and others not.
+    pub(crate) fn forget_order(&mut self) {
+        for mark in self.0.values_mut() {
+            mark.alone = mark.last.map(|last| last.time);
+            mark.checked = 0;
+        }
+    }
+}
+
+impl Position {
+    /// For a place that the user has chosen, so that no late record makes the sink go back before it.
+    pub(crate) fn clear_marks(&mut self) {
+        self.notes.marks = Marks(self.cursors.keys().map(|split| (split.clone(), Mark::default())).collect());
+    }
+
+    /// A position without marks is from a program that kept none, and may have applied any record that exists by now.
+    pub(crate) fn complete_marks(&mut self) {
+        for (split, cursor) in &self.cursors {
+            let last = (cursor.offset > 0).then(|| Stamp::at(Timestamp::now().as_millisecond()));
+            self.notes.marks.0.entry(split.clone()).or_insert(Mark { last, ..Mark::default() });
+        }
+    }
+
+    /// Comes before the cursor moves past the event.
+    pub(crate) fn note_passage(&mut self, split: &Split, passage: &Passage, is_alone: bool) {
+        if self.notes.marks.0.len() < self.cursors.len() {
+            self.complete_marks();
+        }
+        self.notes.marks.note(split, passage, is_alone);
+    }
+
+    /// Goes back to `cut`, which has each split's first record from the time `since` on. Returns whether it moved.
+    pub(crate) fn set_back(&mut self, cut: &Position, since: i64) -> bool {
+        let mut has_moved = false;
+        self.complete_marks();
+        for (split, cursor) in &mut self.cursors {
+            let mark = self.notes.marks.0.entry(split.clone()).or_default();
+            if let Some(earlier) = cut.cursors.get(split).filter(|earlier| earlier.offset < cursor.offset) {
+                mark.replayed = mark.replayed.max(cursor.offset);
+                cursor.clone_from(earlier);
+                has_moved = true;
+            }
+            let before = |time: Option<i64>| time.map(|time| time.min(since.saturating_sub(1)));
+            *mark = Mark {
+                last: mark
+                    .last
+                    .filter(|last| last.time < since)
+                    .or(before(mark.last.map(|last| last.time)).map(Stamp::at)),
+                truncate: mark.truncate.filter(|truncate| truncate.time < since),
+                crossing: before(mark.crossing),
+                displaced: before(mark.displaced),
+                alone: before(mark.alone),
+                checked: 0,
+                replayed: mark.replayed,
+            };
+        }
+        has_moved
+    }
+
+    /// Whether the sink has had this record before its position was set back.
+    pub(crate) fn is_replayed(&self, record: &RecordId) -> bool {
+        self.notes.marks.0.get(&record.split).is_some_and(|mark| record.offset < mark.replayed)
+    }
+
+    pub(crate) fn has_passed_a_truncate(&self, split: &Split) -> bool {
+        self.notes.marks.0.get(split).is_some_and(|mark| mark.truncate.is_some())
+    }
+}

@@ -1,0 +1,46 @@
+//! Tells whether messages lie in the one partition that all changes to their keys lie in.
+
+use anabranch_core::TableSpec;
+
+use crate::{Chunk, Decoding, Message};
+
+pub(super) struct Home {
+    key: Vec<String>,
+    /// The key holds the message's partition, so it cannot be in another.
+    holds_partition: bool,
+    /// The key holds the name of a topic or a source table, which tells merged ones apart.
+    holds_origin: bool,
+}
+
+impl Home {
+    pub(super) fn new(table: &TableSpec) -> Self {
+        let facts = || table.key.iter().filter_map(|column| table.metadata.get(column));
+        Self {
+            key: table.key.clone(),
+            holds_partition: facts().any(|fact| fact == "partition"),
+            holds_origin: facts().next().is_some(),
+        }
+    }
+
+    /// That is so if the message key decides the partition, and the table's key decides the message key.
+    pub(super) fn has_all(&self, decoding: &Decoding, chunk: &Chunk, messages: &[Message<'_>]) -> bool {
+        if self.key.is_empty() || self.holds_partition || messages.is_empty() {
+            return true;
+        }
+        if chunk.is_merged && !self.holds_origin {
+            return false;
+        }
+        // As Kafka's Java producer does it, which Kafka Connect and Debezium use.
+        let partition_of = |key: &[u8]| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % chunk.partitions;
+        let is_placed = |message: &Message<'_>| message.key.map(partition_of) == Some(chunk.split.partition);
+        chunk.partitions <= 1 || (messages.iter().all(is_placed) && self.decides(decoding, &messages[0]))
+    }
+
+    fn decides(&self, decoding: &Decoding, message: &Message<'_>) -> bool {
+        match decoding.key_columns(message) {
+            Ok(Ok(columns)) if columns.is_empty() => decoding.key_format.is_some() && self.key.len() == 1,
+            Ok(Ok(columns)) => columns.iter().all(|column| self.key.contains(column)),
+            _ => false,
+        }
+    }
+}
