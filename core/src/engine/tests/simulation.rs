@@ -17,22 +17,53 @@ use crate::{dead_letters::LetterPolicy, engine::*, *};
 
 /// Whether each sink is atomic.
 const SINKS: [bool; 3] = [false, true, false];
-const RECORDS_PER_PARTITION: Range<usize> = 2..20;
+const RECORDS: Range<i64> = 4..40;
+const KEYS: i64 = 8;
 
-fn world(seed: u64, moves_position_first: bool) -> World {
+/// A fault that the checks must catch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Planted {
+    None,
+    PositionMovesFirst,
+    PartitionsHaveNoOrder,
+}
+
+/// The last partition is added at some point, which moves keys. In a third of the worlds, records also arrive late.
+fn world(seed: u64, planted: Planted) -> World {
     let mut random = Rng::with_seed(seed);
-    let length = random.usize(RECORDS_PER_PARTITION);
-    let mut record = |partition: u32| Record {
-        table: random.usize(..TABLES),
-        key: random.i64(0..4) * i64::from(PARTITIONS) + i64::from(partition),
-        is_delete: random.u8(..4) == 0,
-        flaw: *[Flaw::Undecodable, Flaw::RefusedAtOnce, Flaw::RefusedLater]
-            .get(random.usize(..30))
-            .unwrap_or(&Flaw::None),
+    let (length, has_late_records) = (random.i64(RECORDS), random.u8(..3) == 0);
+    let (added_at, truncated_at) = (random.i64(-length..length), [(); TABLES].map(|()| random.i64(0..3 * length)));
+    let mut log = vec![Vec::new(); PARTITIONS as usize];
+    for time in 0..length {
+        let (table, key) = (random.usize(..TABLES), random.i64(0..KEYS));
+        let change = match random.u8(..12) {
+            _ if time == truncated_at[table] => Change::Truncate,
+            0..3 => Change::Delete,
+            3 => Change::MoveFrom((key + random.i64(1..KEYS)) % KEYS),
+            _ => Change::Upsert,
+        };
+        let flaw = [Flaw::Undecodable, Flaw::RefusedAtOnce, Flaw::RefusedLater].get(random.usize(..30));
+        let flaw = *flaw
+            .filter(|_| !has_late_records && matches!(change, Change::Upsert | Change::Delete))
+            .unwrap_or(&Flaw::None);
+        let partition = key % (i64::from(PARTITIONS) - i64::from(time < added_at));
+        let is_displaced = partition != key % i64::from(PARTITIONS);
+        log[partition as usize].push(Record { table, key, change, flaw, time, is_displaced });
+    }
+    let arrived = log.iter().map(|log| if has_late_records { random.usize(..=log.len()) } else { log.len() }).collect();
+    let state = State {
+        fault_percent: random.u8(0..25),
+        random,
+        log,
+        arrived,
+        has_late_records,
+        hides_times: planted == Planted::PartitionsHaveNoOrder,
+        moves_position_first: planted == Planted::PositionMovesFirst,
+        stored: Default::default(),
+        letters: Default::default(),
+        steps: 0,
+        crash: None,
     };
-    let log = (0..PARTITIONS).map(|partition| (0..length).map(|_| record(partition)).collect()).collect();
-    let (fault_percent, stored, letters) = (random.u8(0..25), Default::default(), Default::default());
-    let state = State { random, fault_percent, log, stored, letters, moves_position_first, steps: 0, crash: None };
     World(Arc::new(Mutex::new(state)))
 }
 
@@ -91,7 +122,12 @@ fn live(world: &World, is_killed: bool, end: impl Future<Output = ()>) -> Result
 }
 
 /// Every record before a position has taken effect or is a letter. An atomic sink has each of those once, and no other.
+///
+/// A late record may be left out or applied again, so then only the rows in the end can tell.
 fn check_safety(state: &State) -> Result<(), String> {
+    if state.has_late_records {
+        return Ok(());
+    }
     for (&(sink, table), stored) in &state.stored {
         for (partition, log) in state.log.iter().enumerate() {
             for (offset, record) in log.iter().enumerate().filter(|(_, record)| record.table == table) {
@@ -108,7 +144,10 @@ fn check_safety(state: &State) -> Result<(), String> {
                     true => times > 0 || !is_passed,
                 };
                 if !is_right {
-                    return Err(format!("sink {sink} has applied {id:?} {times} times, at {:?}", stored.position));
+                    return Err(format!(
+                        "sink {sink} has applied {id:?} {times} times, at {:?}",
+                        stored.position.cursors
+                    ));
                 }
             }
         }
@@ -129,19 +168,26 @@ fn is_at_end(state: &State) -> bool {
 
 fn model(state: &State, sink: usize, table: TableId) -> Rows {
     let mut rows = Rows::new();
-    for (offset, record) in state.log.iter().flat_map(|log| log.iter().enumerate()) {
-        match record.is_delete {
-            _ if record.table != table || !is_good_for(record, sink) => None,
-            true => rows.remove(&record.key),
-            false => rows.insert(record.key, offset as u64),
-        };
+    let mut records: Vec<_> =
+        state.log.iter().flatten().filter(|it| it.table == table && is_good_for(it, sink)).collect();
+    records.sort_by_key(|record| record.time);
+    for record in records {
+        match record.change {
+            Change::Truncate => rows.clear(),
+            Change::Delete => drop(rows.remove(&record.key)),
+            Change::Upsert => drop(rows.insert(record.key, record.time)),
+            Change::MoveFrom(former) => {
+                rows.remove(&former);
+                rows.insert(record.key, record.time);
+            }
+        }
     }
     rows
 }
 
 /// Returns the number of steps.
-fn simulate(seed: u64, moves_position_first: bool) -> Result<u64, String> {
-    let (world, mut random) = (world(seed, moves_position_first), Rng::with_seed(!seed));
+fn simulate(seed: u64, planted: Planted) -> Result<u64, String> {
+    let (world, mut random) = (world(seed, planted), Rng::with_seed(!seed));
     for _ in 0..random.u8(0..4) {
         let life = Duration::from_millis(random.u64(0..3000));
         live(&world, random.u8(..3) > 0, async { sleep(life).await })?;
@@ -161,8 +207,8 @@ async fn reach_the_end(world: &World) {
 }
 
 /// Kills the first process at one step, with no other fault. Returns false if it ends in fewer steps.
-fn crash_at(step: u64, seed: u64, moves_position_first: bool) -> Result<bool, String> {
-    let (world, reached) = (world(seed, moves_position_first), CancellationToken::new());
+fn crash_at(step: u64, seed: u64, planted: Planted) -> Result<bool, String> {
+    let (world, reached) = (world(seed, planted), CancellationToken::new());
     world.state().fault_percent = 0;
     world.state().crash = Some((step, reached.clone()));
     live(&world, true, reached.run_until_cancelled(reach_the_end(&world)).map(drop))?;
@@ -172,9 +218,9 @@ fn crash_at(step: u64, seed: u64, moves_position_first: bool) -> Result<bool, St
 }
 
 /// Returns the number of crashes.
-fn crash_at_every_step(seed: u64, moves_position_first: bool) -> Result<u64, String> {
+fn crash_at_every_step(seed: u64, planted: Planted) -> Result<u64, String> {
     let mut step = 1;
-    while crash_at(step, seed, moves_position_first).map_err(|failure| format!("step {step}: {failure}"))? {
+    while crash_at(step, seed, planted).map_err(|failure| format!("step {step}: {failure}"))? {
         step += 1;
     }
     Ok(step - 1)
@@ -219,25 +265,32 @@ fn for_one_seed_in(stride: usize, check: fn(u64) -> Result<u64, String>) {
 
 #[test]
 fn through_faults_and_crashes_no_position_passes_its_data_and_every_sink_catches_up() {
-    for_one_seed_in(1, |seed| simulate(seed, false));
+    for_one_seed_in(1, |seed| simulate(seed, Planted::None));
 }
 
 #[test]
 fn a_crash_at_any_one_step_loses_nothing() {
-    for_one_seed_in(500, |seed| crash_at_every_step(seed, false));
+    for_one_seed_in(500, |seed| crash_at_every_step(seed, Planted::None));
 }
 
 #[test]
 fn the_simulation_catches_a_position_that_moves_before_its_data_and_a_seed_replays_that() {
-    let outcomes = || (0..100).map(|seed| simulate(seed, true)).collect::<Vec<_>>();
+    let outcomes = || (0..150).map(|seed| simulate(seed, Planted::PositionMovesFirst)).collect::<Vec<_>>();
     let first = outcomes();
     let failures = first.iter().filter(|outcome| outcome.as_ref().is_err_and(|failure| failure.contains("0 times")));
     assert!(failures.count() > 30, "{first:?}");
     assert_eq!(outcomes(), first);
-    assert!(crash_at_every_step(0, true).unwrap_err().contains("0 times"));
+    let seed = (0..).find(|&seed| !world(seed, Planted::None).state().has_late_records).unwrap();
+    assert!(crash_at_every_step(seed, Planted::PositionMovesFirst).unwrap_err().contains("0 times"));
+}
+
+#[test]
+fn the_simulation_catches_partitions_that_are_applied_in_any_order() {
+    let failures = (0..100).filter_map(|seed| simulate(seed, Planted::PartitionsHaveNoOrder).err());
+    assert!(failures.filter(|failure| failure.contains("not the model's")).count() > 20);
 }
 
 #[test]
 fn a_seed_takes_the_same_steps_every_time() {
-    (0..50).for_each(|seed| assert_eq!(simulate(seed, false), simulate(seed, false), "seed {seed}"));
+    (0..50).for_each(|seed| assert_eq!(simulate(seed, Planted::None), simulate(seed, Planted::None), "seed {seed}"));
 }

@@ -14,7 +14,9 @@ use tokio::time::sleep;
 use crate::{dead_letters::*, engine::CancellationToken, *};
 
 pub(super) const TABLES: usize = 2;
-pub(super) const PARTITIONS: u32 = 2;
+pub(super) const PARTITIONS: u32 = 3;
+/// Stands for every key.
+const ALL_KEYS: i64 = -1;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Flaw {
@@ -26,16 +28,29 @@ pub(super) enum Flaw {
     RefusedLater,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Change {
+    Upsert,
+    Delete,
+    /// An upsert that also deletes this key, whose other records may lie in another partition.
+    MoveFrom(i64),
+    Truncate,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Record {
     pub(super) table: TableId,
     pub(super) key: i64,
-    pub(super) is_delete: bool,
+    pub(super) change: Change,
     pub(super) flaw: Flaw,
+    /// It rises over all partitions.
+    pub(super) time: i64,
+    /// The key lies in another partition once the last one has been added.
+    pub(super) is_displaced: bool,
 }
 
-/// A table's rows: for each key, the offset of the record that wrote it.
-pub(super) type Rows = BTreeMap<i64, u64>;
+/// A table's rows: for each key, the time of the record that wrote it.
+pub(super) type Rows = BTreeMap<i64, i64>;
 
 #[derive(Default)]
 pub(super) struct Stored {
@@ -49,8 +64,14 @@ pub(super) struct State {
     pub(super) random: Rng,
     /// The chance that a call goes wrong, in percent.
     pub(super) fault_percent: u8,
-    /// Each partition mixes the tables, and has keys of its own.
+    /// Each partition mixes the tables.
     pub(super) log: Vec<Vec<Record>>,
+    /// How many records of each partition have arrived. A reader takes a partition with no more for idle.
+    pub(super) arrived: Vec<usize>,
+    /// Whether some records arrive only while the job runs, and so after later ones of other partitions.
+    pub(super) has_late_records: bool,
+    /// The other fault that the checks must catch.
+    pub(super) hides_times: bool,
     /// By sink and table.
     pub(super) stored: BTreeMap<(usize, TableId), Stored>,
     pub(super) letters: BTreeSet<(String, String, RecordId)>,
@@ -113,7 +134,16 @@ impl Source for World {
             |partition| request.tables.iter().map(|table| table.from.offset(&split(partition)).unwrap_or(0)).min();
         let next = (0..PARTITIONS).map(|partition| start(partition).unwrap_or(0)).collect();
         let tables = request.tables.iter().map(|table| table.id).collect();
-        Ok(Box::new(LogReader { world: self.clone(), next, tables, ready: Vec::new() }))
+        let mut reader = LogReader { world: self.clone(), next, tables, ready: Vec::new() };
+        (0..PARTITIONS as usize).for_each(|partition| reader.deliver(&self.state(), partition, 0));
+        Ok(Box::new(reader))
+    }
+
+    async fn seek(&self, _: &TableSpec, _: &Position, place: &str) -> Result<Position> {
+        self.hazard().await?;
+        let time = place.parse::<jiff::Timestamp>().unwrap().as_millisecond();
+        let first = |log: &[Record]| Cursor::at(log.partition_point(|record| record.time < time) as u64);
+        Ok(Position::new(None, (0..).map(split).zip(self.state().log.iter().map(|log| first(log)))))
     }
 
     fn locate(&self, record: &RecordId) -> String {
@@ -148,36 +178,78 @@ impl Reader for LogReader {
 
 impl LogReader {
     fn fetch(&mut self) {
-        let State { random, log, .. } = &mut *self.world.state();
-        let unread: Vec<_> =
-            (0..log.len()).filter(|&partition| self.next[partition] < log[partition].len() as u64).collect();
-        let Some(partition) = random.choice(unread) else { return };
-        let (log, start, split) = (&log[partition], self.next[partition] as usize, split(partition as u32));
-        let end = log.len().min(start + random.usize(1..8));
+        let world = self.world.clone();
+        let state = &mut *world.state();
+        let unread: Vec<_> = (0..state.log.len())
+            .filter(|&partition| self.next[partition] < state.log[partition].len() as u64)
+            .collect();
+        let Some(partition) = state.random.choice(unread) else { return };
+        let end = state.log[partition].len().min(self.next[partition] as usize + state.random.usize(1..8));
+        state.arrived[partition] = state.arrived[partition].max(end);
+        self.deliver(state, partition, end - self.next[partition] as usize);
+    }
+
+    fn deliver(&mut self, state: &State, partition: usize, count: usize) {
+        let (log, start, split) = (&state.log[partition], self.next[partition] as usize, split(partition as u32));
+        let end = start + count;
         self.next[partition] = end as u64;
+        let unread = |(partition, log): (usize, &Vec<Record>)| {
+            log[..state.arrived[partition]].get(self.next[partition] as usize).map(|record| record.time)
+        };
+        let read = state.log.iter().enumerate().filter_map(unread).min().unwrap_or(i64::MAX);
         for &table in &self.tables {
-            let offsets: Vec<_> = (start..end).filter(|&offset| log[offset].table == table).collect();
-            let is_bad = |&offset: &usize| log[offset].flaw == Flaw::Undecodable;
-            let steps = offsets.chunk_by(|a, b| !is_bad(a) && !is_bad(b)).map(|run| {
-                if is_bad(&run[0]) {
-                    return Step::Bad { offset: run[0] as u64, cause: "undecodable".into() };
-                }
-                let keys: ArrayRef = Arc::new(Int64Array::from_iter_values(run.iter().map(|&offset| log[offset].key)));
-                Step::Rows(ChangeBatch {
-                    rows: RecordBatch::try_from_iter([("id", keys)]).unwrap(),
-                    ops: run
-                        .iter()
-                        .map(|&offset| if log[offset].is_delete { Op::Delete } else { Op::Upsert })
-                        .collect(),
-                    unchanged: Vec::new(),
-                    moved: Vec::new(),
-                    split: split.clone(),
-                    offsets: run.iter().map(|&offset| offset as u64).collect(),
-                })
-            });
-            self.ready.push(Event::new(table, split.clone(), steps.collect(), Cursor::at(end as u64)));
+            let records: Vec<_> = (start..end).map(|offset| (offset as u64, log[offset])).collect();
+            let records: Vec<_> = records.into_iter().filter(|(_, record)| record.table == table).collect();
+            let mut event = Event::new(table, split.clone(), steps(&records, &split), Cursor::at(end as u64));
+            let timing = Timing {
+                horizon: Horizon { read, settled: read },
+                times: records.iter().map(|(offset, record)| (*offset, record.time)).collect(),
+                is_displaced: records.iter().any(|(_, record)| record.is_displaced),
+                stamps: Arc::new(Times(records)),
+            };
+            event.order = if state.hides_times { Order::Unknown } else { Order::Timed(Box::new(timing)) };
+            self.ready.insert(0, event);
         }
     }
+}
+
+#[derive(Debug)]
+struct Times(Vec<(u64, Record)>);
+
+impl Stamps for Times {
+    fn get(&self, offset: u64) -> (Stamp, Act) {
+        (Stamp::at(self.0.iter().find(|(other, _)| *other == offset).unwrap().1.time), Act::Other)
+    }
+
+    fn size_bytes(&self) -> usize {
+        0
+    }
+}
+
+fn steps(records: &[(u64, Record)], split: &Split) -> Vec<Step> {
+    let has_rows = |(_, record): &(u64, Record)| record.flaw != Flaw::Undecodable && record.change != Change::Truncate;
+    let step = |run: &[(u64, Record)]| match run[0] {
+        (offset, Record { flaw: Flaw::Undecodable, .. }) => Step::Bad { offset, cause: "undecodable".into() },
+        (offset, Record { change: Change::Truncate, .. }) => Step::Table { offset, change: TableChange::Truncated },
+        _ => {
+            let rows = run.iter().flat_map(|&(offset, Record { key, change, .. })| match change {
+                Change::MoveFrom(former) => vec![(offset, key, Op::Upsert), (offset, former, Op::Delete)],
+                Change::Delete => vec![(offset, key, Op::Delete)],
+                _ => vec![(offset, key, Op::Upsert)],
+            });
+            let (offsets, keys, ops): (Vec<_>, Vec<_>, Vec<_>) = rows.collect();
+            let keys: ArrayRef = Arc::new(Int64Array::from(keys));
+            Step::Rows(ChangeBatch {
+                rows: RecordBatch::try_from_iter([("id", keys)]).unwrap(),
+                ops,
+                unchanged: Vec::new(),
+                moved: Vec::new(),
+                split: split.clone(),
+                offsets: offsets.into(),
+            })
+        }
+    };
+    records.chunk_by(|a, b| has_rows(a) && has_rows(b)).map(step).collect()
 }
 
 #[async_trait]
@@ -222,14 +294,16 @@ impl FlakySink {
     }
 
     fn apply(&mut self, count: usize) {
-        let mut state = self.world.state();
-        let stored = state.stored.entry(self.lane).or_default();
-        for (record, key, op) in self.buffer.drain(..count) {
+        let State { stored, log, .. } = &mut *self.world.state();
+        let stored = stored.entry(self.lane).or_default();
+        for (id, key, op) in self.buffer.drain(..count) {
+            let record = log[id.split.partition as usize][id.offset as usize];
             match op {
-                Op::Delete => stored.rows.remove(&key),
-                _ => stored.rows.insert(key, record.offset),
-            };
-            *stored.applied.entry(record).or_default() += 1;
+                Op::Delete if key == ALL_KEYS => stored.rows.clear(),
+                Op::Delete => drop(stored.rows.remove(&key)),
+                _ => drop(stored.rows.insert(key, record.time)),
+            }
+            *stored.applied.entry(id).or_default() += u32::from(key == record.key || key == ALL_KEYS);
         }
     }
 
@@ -299,6 +373,19 @@ impl Writer for FlakySink {
         let keys = batch.rows.column(0).as_primitive::<Int64Type>();
         self.buffer.extend((0..batch.len()).map(|row| (batch.record(row), keys.value(row), batch.ops[row])));
         Ok(())
+    }
+
+    async fn alter(&mut self, change: &TableChange) -> Result<bool> {
+        assert!(matches!(change, TableChange::Truncated));
+        self.world.hazard().await?;
+        // A table has one truncate at most.
+        let state = self.world.state();
+        let is_ours = |record: &Record| record.table == self.lane.1 && record.change == Change::Truncate;
+        let places =
+            (0..).zip(&state.log).find_map(|(partition, log)| Some((partition, log.iter().position(is_ours)?)));
+        let (partition, offset) = places.unwrap();
+        self.buffer.push((RecordId { split: split(partition), offset: offset as u64 }, ALL_KEYS, Op::Delete));
+        Ok(true)
     }
 
     fn buffered_bytes(&self) -> usize {
