@@ -85,7 +85,8 @@ impl FanOut {
         let columns = ORDERS.iter().map(|(name, data_type)| format!("{name}: {data_type}, ")).collect::<String>();
         let mut config = format!(
             "name: job\nstate: ./state\ntables: {{orders: {{key: [id], columns: {{{columns}}}}}}}\n\
-             source: {{type: kafka, topic: {}, format: debezium-json, properties.bootstrap.servers: '{}'}}\nsinks:\n",
+             source: {{type: kafka, topic: {}, format: debezium-json, properties.bootstrap.servers: '{}', \
+             scan.topic-partition-discovery.interval: 1s}}\nsinks:\n",
             topic.name(),
             topic.address()
         );
@@ -172,7 +173,19 @@ impl FanOut {
         let status = self.job.run("status", &["--sink=hudi", "--format=json"]).assert_success().stdout;
         let position = offsets(&status.parse::<Value>().unwrap()["tables"][0]["position"]);
         let rows = json_lines(&self.job.run("read", &["--sink=hudi"]).assert_success().stdout);
-        self.load.model().check(&rows, position, Promise::Exactly)
+        self.load.model().check(
+            &rows,
+            position,
+            if self.is_hudi_set_back() { Promise::AtLeast } else { Promise::Exactly },
+        )
+    }
+
+    /// Whether Hudi's position has gone back for a late record, and has yet to pass the rows that the table holds.
+    fn is_hudi_set_back(&self) -> bool {
+        let files = fs::read_dir(self.job.path("lake/.hoodie")).unwrap().flatten().map(|file| file.path());
+        let last_commit = files.filter(|file| file.extension().is_some_and(|kind| kind == "deltacommit")).max();
+        let mut positions = last_commit.into_iter().chain([self.checkpoint(Sink::Hudi)]).flat_map(fs::read_to_string);
+        positions.any(|position| position.contains("replayed"))
     }
 
     /// The number of rows, if the system's own client finds exactly those that all events leave.

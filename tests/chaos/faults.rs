@@ -20,6 +20,8 @@ pub(super) enum Fault {
     /// An orderly shutdown, and a new start.
     RestartBroker,
     FullDisk,
+    /// The topic gains one, while the job runs or after a kill.
+    AddPartition,
     /// Mended with a copy that was taken just before.
     DamageAndRestore(Sink),
     /// Mended by deleting it.
@@ -27,8 +29,8 @@ pub(super) enum Fault {
 }
 
 /// In thousandths. Those that take long are rare, and those that replay the whole topic come only once.
-const WEIGHTS: [(Fault, u32); 17] = [
-    (Fault::Kill, 421),
+const WEIGHTS: [(Fault, u32); 18] = [
+    (Fault::Kill, 411),
     (Fault::KillAndRead, 6),
     (Fault::Freeze, 120),
     (Fault::LongFreeze, 3),
@@ -40,6 +42,7 @@ const WEIGHTS: [(Fault, u32); 17] = [
     (Fault::KillServer(Server::Kudu), 10),
     (Fault::RestartBroker, 2),
     (Fault::FullDisk, 100),
+    (Fault::AddPartition, 10),
     (Fault::DamageAndRestore(Sink::HBase), 5),
     (Fault::DamageAndRestore(Sink::Kudu), 20),
     (Fault::DamageAndDelete(Sink::Hudi), 17),

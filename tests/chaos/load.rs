@@ -6,14 +6,16 @@ use std::{
     process::{Child, ChildStdout, Stdio},
     sync::{
         Mutex, MutexGuard,
-        atomic::{AtomicU64, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
         mpsc::{self, RecvTimeoutError},
     },
     thread,
     time::{Duration, Instant},
 };
 
-use super::model::Model;
+use serde_json::Value;
+
+use super::model::{Model, key_of};
 use crate::support::{
     kafka::{Message, Producer, Topic},
     orders, wait,
@@ -23,6 +25,8 @@ use crate::support::{
 const PERIOD_MS: u128 = 10;
 const MOST_PER_TICK: u128 = 25;
 const TICK: Duration = Duration::from_millis(20);
+/// Once keys change, the update of every id that this divides gives its row an id that is far greater.
+const MOVED_IDS: (i64, i64) = (5, 1_000_000_000);
 
 pub(super) struct Load {
     producer: Mutex<Producer>,
@@ -30,6 +34,7 @@ pub(super) struct Load {
     events: Mutex<Lines<BufReader<ChildStdout>>>,
     model: Mutex<Model>,
     delivered: AtomicU64,
+    changes_keys: AtomicBool,
 }
 
 impl Load {
@@ -38,7 +43,28 @@ impl Load {
         let mut generator = orders::command("events", most_events, seed).stdout(Stdio::piped()).spawn().unwrap();
         let events = Mutex::new(BufReader::new(generator.stdout.take().unwrap()).lines());
         let producer = Mutex::new(topic.producer());
-        Self { producer, generator, events, model: Mutex::default(), delivered: AtomicU64::new(0) }
+        Self {
+            producer,
+            generator,
+            events,
+            model: Mutex::default(),
+            delivered: AtomicU64::new(0),
+            changes_keys: AtomicBool::new(false),
+        }
+    }
+
+    /// From now on some updates change their row's key, and lie in the partition of the new one.
+    pub(super) fn change_keys(&self) {
+        self.changes_keys.store(true, Relaxed);
+    }
+
+    /// The events that follow are spread over all partitions, which moves most keys.
+    pub(super) fn add_partition(&self, topic: &Topic) {
+        self.pause_for(topic, || {
+            if self.model().add_partition() {
+                topic.add_partitions(1);
+            }
+        });
     }
 
     pub(super) fn model(&self) -> MutexGuard<'_, Model> {
@@ -50,9 +76,15 @@ impl Load {
         let (mut events, mut bytes) = (self.events.lock().unwrap(), 0);
         self.producer.lock().unwrap().send((0..count).map(|_| {
             let line = events.next().expect("more events").unwrap();
-            bytes += line.len() as u64 - 1;
-            let partition = self.model().record(&line.split_once('\t').unwrap().1.parse().unwrap());
-            Message::from_line(&line).partition(partition as i32)
+            let mut event: Value = line.split_once('\t').unwrap().1.parse().unwrap();
+            let mut id = event["after"]["id"].as_i64().or(event["before"]["id"].as_i64()).unwrap();
+            if event["op"] == "u" && id % MOVED_IDS.0 == 0 && self.changes_keys.load(Relaxed) {
+                id += MOVED_IDS.1;
+                event["after"]["id"] = id.into();
+            }
+            let (key, value) = (key_of(id), event.to_string());
+            bytes += (key.len() + value.len()) as u64;
+            Message::new(key, value).partition(self.model().record(&event) as i32)
         }));
         self.delivered.fetch_add(count as u64, Relaxed);
         bytes

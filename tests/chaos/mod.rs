@@ -36,6 +36,7 @@ fn through_every_kind_of_fault_every_sink_ends_equal_to_the_model() {
 
     let (faults, mut suffered) = (faults::deal(count, &mut random), BTreeMap::<_, usize>::new());
     let mut victim = Victim::start(&stage, &fan_out, random);
+    fan_out.load.change_keys();
     fan_out.load.during(|| {
         for (number, fault) in (1..).zip(faults).take_while(|_| has_time()) {
             eprintln!("{:6.1} s: fault {number} of {count}, {fault:?}", began.elapsed().as_secs_f64());
@@ -45,14 +46,15 @@ fn through_every_kind_of_fault_every_sink_ends_equal_to_the_model() {
     });
     victim.finish();
 
-    let (events, once) = {
+    let (events, once, crossing) = {
         let model = fan_out.load.model();
-        (model.end().iter().sum::<u64>(), model.keys_written_once() as u64)
+        (model.end().iter().sum::<u64>(), model.keys_written_once() as u64, model.keys_that_cross())
     };
     let (total, seconds) = (suffered.values().sum::<usize>(), began.elapsed().as_secs());
     println!(
         "Seed {seed}: {total} faults in {seconds} s, and {events} events, of which {once} are their key's only one."
     );
+    println!("{crossing} keys have changes in several partitions.");
     suffered.iter().for_each(|(fault, times)| println!("{times:6} {fault:?}"));
     let verdicts = Sink::ALL.map(|sink| (sink, fan_out.judge(sink)));
     for (sink, verdict) in &verdicts {
@@ -63,6 +65,7 @@ fn through_every_kind_of_fault_every_sink_ends_equal_to_the_model() {
     }
     assert!(verdicts.iter().all(|(_, verdict)| verdict.is_ok()), "a sink differs from the model");
     assert!(once > events / 3, "later changes could hide most losses");
+    assert!(crossing > 0, "no key has crossed partitions");
 }
 
 /// `seek` does on purpose what a faulty writer would: it stores a position whose data the sink does not have.

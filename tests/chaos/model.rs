@@ -4,10 +4,14 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use crate::support::kafka::java_partition;
+
+/// At the start, and after the most that a run adds.
 pub(super) const PARTITIONS: usize = 4;
+const MOST_PARTITIONS: usize = 12;
 
 /// The next offset of each partition.
-pub(super) type Position = [u64; PARTITIONS];
+pub(super) type Position = [u64; MOST_PARTITIONS];
 
 /// How a sink's rows relate to its position.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,18 +25,39 @@ pub(super) enum Promise {
 #[derive(Default)]
 pub(super) struct Model {
     end: Position,
-    /// By id: each change's offset, and the row that it leaves.
-    versions: BTreeMap<i64, Vec<(u64, Option<String>)>>,
+    added_partitions: usize,
+    /// By id: each change's partition and offset, and the row that it leaves.
+    versions: BTreeMap<i64, Vec<(usize, u64, Option<String>)>>,
 }
 
 impl Model {
     /// Takes a Debezium event, and returns the partition that it must go to.
     pub(super) fn record(&mut self, event: &Value) -> usize {
-        let id = event["after"]["id"].as_i64().or(event["before"]["id"].as_i64()).expect("an id");
-        let (partition, row) = (partition_of(id), &event["after"]);
-        self.versions.entry(id).or_default().push((self.end[partition], row.is_object().then(|| text_of(row))));
+        let (row, former) = (&event["after"], event["before"]["id"].as_i64());
+        let id = row["id"].as_i64().or(former).expect("an id");
+        let partition = java_partition(key_of(id).as_bytes(), PARTITIONS + self.added_partitions);
+        let offset = self.end[partition];
+        self.versions.entry(id).or_default().push((partition, offset, row.is_object().then(|| text_of(row))));
+        if let Some(former) = former.filter(|former| *former != id) {
+            self.versions.entry(former).or_default().push((partition, offset, None));
+        }
         self.end[partition] += 1;
         partition
+    }
+
+    /// Returns false if there is no room for another.
+    pub(super) fn add_partition(&mut self) -> bool {
+        let has_room = PARTITIONS + self.added_partitions < MOST_PARTITIONS;
+        self.added_partitions += usize::from(has_room);
+        has_room
+    }
+
+    /// Those whose changes lie in several partitions.
+    pub(super) fn keys_that_cross(&self) -> usize {
+        self.versions
+            .values()
+            .filter(|versions| versions.iter().any(|(partition, ..)| *partition != versions[0].0))
+            .count()
     }
 
     pub(super) fn end(&self) -> Position {
@@ -54,10 +79,10 @@ impl Model {
             }
         }
         for (id, versions) in &self.versions {
-            let (passed, later) =
-                versions.split_at(versions.partition_point(|(offset, _)| *offset < position[partition_of(*id)]));
-            let (found, due) = (found.get(id), passed.last().and_then(|(_, row)| row.as_ref()));
-            let is_ahead = promise == Promise::AtLeast && later.iter().any(|(_, row)| row.as_ref() == found);
+            let last_passed = versions.iter().rposition(|(partition, offset, _)| *offset < position[*partition]);
+            let (passed, later) = versions.split_at(last_passed.map_or(0, |last| last + 1));
+            let (found, due) = (found.get(id), passed.last().and_then(|(.., row)| row.as_ref()));
+            let is_ahead = promise == Promise::AtLeast && later.iter().any(|(.., row)| row.as_ref() == found);
             wrong.extend(match (found, due) {
                 _ if found == due || is_ahead => None,
                 (Some(found), Some(due)) => Some(format!("differs: {found} instead of {due}")),
@@ -72,8 +97,8 @@ impl Model {
     }
 }
 
-fn partition_of(id: i64) -> usize {
-    id as usize % PARTITIONS
+pub(super) fn key_of(id: i64) -> String {
+    format!(r#"{{"id":{id}}}"#)
 }
 
 /// The same whatever the order of the columns, and whether or not a reader leaves out nulls.
@@ -93,7 +118,8 @@ fn the_model_takes_a_later_version_only_where_that_is_promised_and_never_an_earl
         model.record(&event);
     }
     let passes = |rows: &[Value], offset| {
-        [Promise::Exactly, Promise::AtLeast].map(|promise| model.check(rows, [offset, 0, 0, 0], promise).is_ok())
+        [Promise::Exactly, Promise::AtLeast]
+            .map(|promise| model.check(rows, [offset; MOST_PARTITIONS], promise).is_ok())
     };
     assert_eq!(passes(&[row(0)], 1), [true, true]);
     assert_eq!(passes(&[row(1)], 1), [false, true]);

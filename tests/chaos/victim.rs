@@ -81,6 +81,10 @@ impl<'a> Victim<'a> {
             }
             Fault::RestartBroker => self.restart_broker(PrivateBroker::stop),
             Fault::FullDisk => self.fill_the_disk(),
+            Fault::AddPartition => {
+                let add = |victim: &mut Self| victim.fan_out.load.add_partition(&victim.fan_out.places.topic);
+                if self.random.bool() { add(self) } else { self.kill_and(add) }
+            }
             Fault::DamageAndRestore(sink) => self.damage_checkpoint(sink, true),
             Fault::DamageAndDelete(sink) => self.damage_checkpoint(sink, false),
         }

@@ -22,6 +22,7 @@ struct Team<'a> {
     sinks: &'static [Sink],
     group: String,
     settings: Vec<String>,
+    partitions: usize,
     workers: Vec<Running>,
 }
 
@@ -35,7 +36,7 @@ impl<'a> Team<'a> {
             "source.properties.heartbeat.interval.ms=300",
         ];
         let settings = usual.iter().chain(more).map(|setting| format!("--set={setting}")).collect();
-        Self { fan_out, sinks: &Sink::ALL, group, settings, workers: Vec::new() }
+        Self { fan_out, sinks: &Sink::ALL, group, settings, partitions: PARTITIONS, workers: Vec::new() }
     }
 
     fn with<'s>(&'s self, arguments: &[&'s str]) -> Vec<&'s str> {
@@ -55,7 +56,7 @@ impl<'a> Team<'a> {
         let (first, others) = self.workers.split_first_mut().unwrap();
         first.wait_for("the work to be divided", |first| {
             let shares = others.iter().chain([first]).map(|worker| share(worker).filter(|&count| count > 0));
-            shares.sum::<Option<usize>>() == Some(PARTITIONS)
+            shares.sum::<Option<usize>>() == Some(self.partitions)
         });
         self.fan_out.catch_up(first, self.sinks);
     }
@@ -80,6 +81,22 @@ impl<'a> Team<'a> {
         }
     }
 
+    /// Adds a partition and changes keys, and kills a worker while one of them has each table whole.
+    fn cross_keys(&mut self) {
+        self.fan_out.load.add_partition(&self.fan_out.places.topic);
+        self.partitions += 1;
+        self.settle();
+        self.fan_out.load.change_keys();
+        let (first, others) = self.workers.split_first_mut().unwrap();
+        first.wait_for("a worker to take a table whole", |first| {
+            others.iter().chain([first]).any(|worker| worker.stderr().contains("this worker writes the whole table"))
+        });
+        self.settle();
+        self.workers.remove(0).stop(Signal::KILL);
+        self.add();
+        self.settle();
+    }
+
     fn stop(&mut self) {
         self.settle();
         self.workers.iter_mut().for_each(|worker| worker.signal(Signal::TERM));
@@ -102,12 +119,14 @@ fn workers_that_come_die_and_freeze_leave_every_sink_equal_to_the_model() {
         fan_out.job.run("status", &team.with(&["--format=json"])).assert_success().stdout.parse().unwrap();
     assert_eq!(status["processes"], 3);
     fan_out.job.run_once().assert_error(&["as the worker"]);
-    let end: BTreeMap<_, _> = (0..).zip(fan_out.load.model().end().map(|offset| offset as i64)).collect();
+    let end: BTreeMap<_, _> =
+        (0..).zip(fan_out.load.model().end().map(|offset| offset as i64)).take(PARTITIONS).collect();
     fan_out.load.send(40);
     wait::until("the group's offsets", || {
         let offsets = fan_out.places.topic.committed_offsets(&team.group);
         end.iter().all(|(partition, offset)| offsets.get(partition) >= Some(offset))
     });
+    fan_out.load.during(|| team.cross_keys());
     team.stop();
 
     // One process goes on where the group was, and finishes any replay that was asked for last.
@@ -130,11 +149,12 @@ fn workers_write_one_hudi_table_at_once_and_spark_reads_the_models_rows() {
     ];
     let mut team = Team { sinks: &[Sink::Hudi], ..Team::new(&fan_out, &concurrent) };
     fan_out.load.during(|| team.suffer(1));
-    team.stop();
     let timeline = fs::read_dir(fan_out.job.path("lake/.hoodie/timeline")).unwrap().flatten();
     let mut instants = timeline.flat_map(|file| fs::read(file.path()));
     let names_its_splits = |instant: Vec<u8>| String::from_utf8_lossy(&instant).contains("anabranch.splits");
     assert!(instants.any(names_its_splits), "no worker had a part");
+    fan_out.load.during(|| team.cross_keys());
+    team.stop();
     assert_eq!(fan_out.judge(Sink::Hudi).map(drop), Ok(()));
     fan_out.job.run("verify", &team.with(&[])).assert_success();
 }

@@ -35,7 +35,9 @@ class Load:
         self.table: dict[int, orders.Row] = {}
         # Enough for any run. An hour of it fills two of the table's days.
         self._changes = orders.changes(4 * 3600 * rate, orders.DEFAULT_SEED, self.table)
-        self._producer = Producer({"bootstrap.servers": broker, "enable.idempotence": True, "linger.ms": 50})
+        self._producer = Producer(
+            {"bootstrap.servers": broker, "enable.idempotence": True, "linger.ms": 50, "partitioner": "murmur2"}
+        )
 
     @contextmanager
     def flowing(self) -> Iterator[None]:
@@ -69,7 +71,7 @@ class Load:
         encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
         for _ in range(events):
             row_id, event = next(self._changes)
-            self._producer.produce(self.topic, encode(event), encode({"id": row_id}), row_id % PARTITIONS)
+            self._producer.produce(self.topic, encode(event), encode({"id": row_id}))
             self.sent += 1
         self._producer.poll(0)
 
