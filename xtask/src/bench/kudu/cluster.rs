@@ -62,6 +62,7 @@ impl Cluster {
     pub(super) fn checksum(&self) -> Result<u128> {
         let mut ksck = KUDU.command();
         ksck.args(["cli", "cluster", "ksck", self.masters(), "--checksum_scan", "--sections=CHECKSUM_RESULTS"]);
+        ksck.arg(format!("--tables={TABLE}"));
         // It exits with an error for the unsafe flags that a test cluster has.
         let output = ksck.stderr(Stdio::null()).output()?;
         let report = String::from_utf8(output.stdout)?;
