@@ -127,3 +127,33 @@ fn a_changed_key_takes_its_unchanged_values_along_even_across_a_compaction() {
     assert_eq!(lake.instants(".commit").len(), 1);
     assert_eq!(lake.rows(), [json!({"id": 2, "text": "long"})]);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_column_that_is_added_with_a_default_stops_the_table_in_whichever_order_partitions_bring_it() {
+    let event = |id: i64, has_tier: bool| {
+        let (mut fields, mut row) = (vec![json!({"field": "id", "type": "int64", "default": 0})], json!({"id": id}));
+        if has_tier {
+            fields.push(json!({"field": "tier", "type": "string", "default": "basic"}));
+            row["tier"] = "gold".into();
+        }
+        let schema = json!({"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": fields}]});
+        let event = json!({"schema": schema, "payload": {"after": row, "op": "c"}});
+        Message::new(json!({"id": id}).to_string(), event.to_string()).partition(id as i32)
+    };
+    for first_has_tier in [false, true] {
+        let topic = Topic::create("t", 2);
+        let lake = Lake::from_topic(&topic, "debezium-json", "", "commit-interval: 20ms");
+        topic.produce([event(0, first_has_tier)]);
+        let mut running = lake.spawn(&[]);
+        super::await_rows(&mut running, &lake, 1);
+        topic.produce([event(1, !first_has_tier)]);
+        running.wait().assert_error(&["`tier` was added with a default", "`columns: {tier: 'string'}`"]);
+        assert_eq!(lake.ids(), [0]);
+        if !first_has_tier {
+            lake.run_once().assert_error(&["`tier` was added with a default"]);
+        }
+        lake.run("run", &["--once", "--set=tables.t.columns.tier=string"]).assert_success();
+        assert_eq!(lake.ids(), [0, 1]);
+    }
+}
