@@ -2,16 +2,12 @@
 //!
 //! A claim ends those before it, so a worker that has stood still can no longer move a position.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use serde_json::Value;
 
 use super::{CheckpointFile, Stored};
-use crate::{Error, Position, Result, Splits, cluster::Part, lock};
+use crate::{Error, Position, Result, Splits, cluster::Part};
 
 /// The key of a claim on every split, also those that are yet to appear.
 const WHOLE_TABLE: &str = "*";
@@ -23,8 +19,6 @@ pub struct Claim {
     file: CheckpointFile,
     splits: Option<Splits>,
     token: u64,
-    /// What this writer has last stored or found.
-    saved: Arc<Mutex<Position>>,
 }
 
 #[derive(Default)]
@@ -38,31 +32,28 @@ impl CheckpointFile {
     /// With `None`, every split.
     pub(crate) async fn claim(&self, part: Option<&Part>) -> Result<Claim> {
         let splits = part.map(|part| part.splits.clone());
-        let claim = Claim { file: self.clone(), splits, token: fastrand::u64(..), saved: Arc::default() };
+        let claim = Claim { file: self.clone(), splits, token: fastrand::u64(..) };
         let take = |shared: &mut Shared| {
             part.inspect(|part| part.complete(&mut shared.position));
             claim.end_rivals(shared);
             shared.claims.extend(claim.keys().into_iter().map(|key| (key, claim.token)));
-            Ok(true)
+            Ok(())
         };
-        *lock(&claim.saved) = self.update(take).await?.position;
+        self.update(take).await?;
         self.sole.delete().await.map(|()| claim)
     }
 
-    /// `change` returns whether there is anything to store.
-    async fn update(&self, change: impl Fn(&mut Shared) -> Result<bool>) -> Result<Shared> {
+    async fn update(&self, change: impl Fn(&mut Shared) -> Result<()>) -> Result<()> {
         for attempt in 0..ATTEMPTS {
             let (stored, version) = self.shared.load_versioned::<Stored<Value>>().await?.unzip();
             let mut shared = match if stored.is_some() { stored } else { self.sole.load().await? } {
                 Some(stored) => Shared { position: stored.position(self)?, sink: stored.sink, claims: stored.claims },
                 None => Shared::default(),
             };
-            if !change(&mut shared)? {
-                return Ok(shared);
-            }
-            let stored = Stored { claims: shared.claims.clone(), ..Stored::new(&shared.position, &shared.sink)? };
+            change(&mut shared)?;
+            let stored = Stored { claims: shared.claims, ..Stored::new(&shared.position, &shared.sink)? };
             if self.shared.swap(&stored, version).await? {
-                return Ok(shared);
+                return Ok(());
             }
             tokio::time::sleep(Duration::from_millis(fastrand::u64(..=5 * attempt * attempt).min(500))).await;
         }
@@ -81,42 +72,16 @@ impl Claim {
     pub async fn save(&self, position: &Position, merge: impl Fn(Value) -> Result<Value>) -> Result<()> {
         let change = |shared: &mut Shared| {
             if !self.holds_in(shared) {
-                return Err(Self::loss());
+                return Err(Error::unavailable("another worker has taken over"));
             }
             shared.sink = merge(shared.sink.take())?;
             match &self.splits {
                 Some(splits) => shared.position.take_over(position, splits),
                 None => shared.position.clone_from(position),
             }
-            Ok(true)
+            Ok(())
         };
-        *lock(&self.saved) = self.file.update(change).await?.position;
-        Ok(())
-    }
-
-    pub(crate) async fn is_lost(&self) -> Result<bool> {
-        Ok(!self.holds_in(&self.file.update(|_| Ok(false)).await?))
-    }
-
-    pub(crate) fn loss() -> Error {
-        Error::unavailable("another worker has taken over, or has asked for a replay")
-    }
-
-    /// If the splits have passed to another writer, has them read again from where this one last stored them. That
-    /// overwrites whatever this one wrote too late. Returns whether the position went back.
-    pub(crate) async fn replay_if_lost(&self) -> Result<bool> {
-        let saved = lock(&self.saved).clone();
-        let before = self.file.update(|_| Ok(false)).await?;
-        if self.holds_in(&before) {
-            return Ok(false);
-        }
-        let rewind = |shared: &mut Shared| {
-            shared.position.rewind_within(&saved, self.splits.as_ref());
-            shared.position.notes.marks.forget_order();
-            self.end_rivals(shared);
-            Ok(true)
-        };
-        Ok(self.file.update(rewind).await?.position.cursors != before.position.cursors)
+        self.file.update(change).await
     }
 
     fn keys(&self) -> Vec<String> {

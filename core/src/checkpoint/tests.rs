@@ -37,24 +37,10 @@ async fn each_worker_moves_its_own_splits_until_another_claims_them() {
     assert_eq!(stored(&file).await, at(&[10, 20]));
 
     let whole = file.claim(None).await.unwrap();
-    assert!(second.is_lost().await.unwrap() && successor.is_lost().await.unwrap() && !whole.is_lost().await.unwrap());
+    assert!(second.save(&at(&[10, 21]), Ok).await.is_err() && successor.save(&at(&[11]), Ok).await.is_err());
+    whole.save(&at(&[12, 22]), Ok).await.unwrap();
     claim(&file, 1).await;
-    assert!(whole.is_lost().await.unwrap());
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_worker_that_wrote_too_late_makes_its_successor_replay() {
-    let (_folder, file) = file();
-    let (late, bystander) = (claim(&file, 0).await, claim(&file, 1).await);
-    late.save(&at(&[10]), Ok).await.unwrap();
-    assert!(!late.replay_if_lost().await.unwrap());
-    let successor = claim(&file, 0).await;
-    successor.save(&at(&[30]), Ok).await.unwrap();
-    bystander.save(&at(&[0, 40]), Ok).await.unwrap();
-
-    assert!(late.replay_if_lost().await.unwrap());
-    assert_eq!(stored(&file).await, at(&[10, 40]));
-    assert!(successor.is_lost().await.unwrap() && !bystander.is_lost().await.unwrap());
+    assert!(whole.save(&at(&[13, 23]), Ok).await.is_err());
 }
 
 #[tokio::test(flavor = "multi_thread")]

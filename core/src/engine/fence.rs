@@ -1,4 +1,4 @@
-//! Keeps writers still while another process may have taken the job over. Kudu, for one, cannot refuse them.
+//! Keeps writers still while another process may have taken the job over, since not every target can refuse them.
 
 use async_trait::async_trait;
 

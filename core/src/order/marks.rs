@@ -120,14 +120,6 @@ impl Marks {
         });
         causes.min()
     }
-
-    /// For a position of which some splits were set back and others not.
-    pub(crate) fn forget_order(&mut self) {
-        for mark in self.0.values_mut() {
-            mark.alone = mark.last.map(|last| last.time);
-            mark.checked = 0;
-        }
-    }
 }
 
 impl Position {

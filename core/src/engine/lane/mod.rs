@@ -27,7 +27,7 @@ use super::{
     progress::{QUIET_PROOF, Side},
     work::Portion,
 };
-use crate::{Claim, Durable, Error, ErrorKind, OpenContext, Position, Result, TableId, lock, retry::Retry};
+use crate::{Durable, Error, ErrorKind, OpenContext, Position, Result, TableId, lock, retry::Retry};
 
 type Queue = mpsc::UnboundedReceiver<Delivery>;
 
@@ -110,9 +110,7 @@ impl Lane {
     }
 
     pub(super) async fn run(self) -> Result<()> {
-        let mut hold = Hold::default();
-        let outcome = self.write_until_the_end(&mut hold).await;
-        let outcome = self.let_go_for_good(&mut hold).await.map_err(|error| (Side::Sink, error)).and(outcome);
+        let outcome = self.write_until_the_end(&mut Hold::default()).await;
         self.progress.record_end(outcome.as_ref().err().map(|(_, error)| error));
         outcome.map_err(|(side, error)| match side {
             // The source's error is the same for all lanes, and so is reported once.
@@ -133,8 +131,8 @@ impl Lane {
                     if !owes_a_commit {
                         self.recover(&mut retry);
                     }
-                    let outcome = self.write(session, queue, hold.claim.as_ref(), &mut retry).await;
-                    (owes_a_commit, hold.is_in_doubt) = (outcome.is_err(), outcome.is_err());
+                    let outcome = self.write(session, queue, &mut retry).await;
+                    owes_a_commit = outcome.is_err();
                     outcome
                 }
                 Err(error) => Err(error),
@@ -205,13 +203,7 @@ impl Lane {
     }
 
     /// The life of one writer.
-    async fn write(
-        &self,
-        mut session: Session<'_>,
-        mut queue: Queue,
-        claim: Option<&Claim>,
-        retry: &mut Retry,
-    ) -> Result<Finish> {
+    async fn write(&self, mut session: Session<'_>, mut queue: Queue, retry: &mut Retry) -> Result<Finish> {
         let mut proven_at = Some(Instant::now() + QUIET_PROOF);
         let finish = loop {
             if session.is_due() {
@@ -236,7 +228,6 @@ impl Lane {
                 }
                 delivery = queue.recv() => delivery,
                 error = session.writer.failure() => return Err(error),
-                error = self.await_replay(claim) => return Err(error),
             };
             match delivery {
                 Some(Delivery::Event(event, _room)) => {
