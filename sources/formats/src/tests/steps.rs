@@ -29,7 +29,7 @@ fn a_truncate_does_what_the_setting_says_and_concerns_only_its_table() {
     let events = [event("t", 0), r#"{"op":"m"}"#.into(), r#"{"op":"t"}"#.into(), event("t", 3)];
     for (setting, is_merged, expected) in [
         ("stop", false, "rows 0; stop 2"),
-        ("skip", false, "rows 0,3"),
+        ("skip", false, "rows 0; rows 3"),
         ("apply", false, "rows 0; Truncated 2; rows 3"),
         ("apply", true, "rows 0; stop 2"),
     ] {
