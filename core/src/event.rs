@@ -145,6 +145,9 @@ pub trait KeyRange: fmt::Debug + fmt::Display + Send + Sync {
 pub trait Originals: fmt::Debug + Send + Sync {
     fn get(&self, offset: u64) -> Option<Original>;
 
+    /// Some columns of the record's rows, as a line of JSON for each row. `None` if the columns cannot be told apart.
+    fn columns(&self, offset: u64, is_kept: &dyn Fn(&str) -> bool) -> Option<Vec<u8>>;
+
     fn size_bytes(&self) -> usize;
 }
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Error, Result,
     dead_letters::Share,
+    exclusion::SeenColumns,
     order::{Mark, Marks},
     versioned,
 };
@@ -73,6 +74,8 @@ pub struct Notes {
     /// Where splits run side by side: what has been applied from each.
     pub(crate) marks: Marks,
     pub(crate) letters: Share,
+    /// Empty in a table without `exclude`.
+    pub(crate) seen_columns: SeenColumns,
     /// The sink has rows of a range that the source has dropped.
     pub(crate) keeps_a_range: bool,
 }
@@ -148,6 +151,7 @@ impl Position {
         copy(&mut self.notes.columns, &other.notes.columns, splits);
         copy(&mut self.notes.marks.0, &other.notes.marks.0, splits);
         self.notes.letters = other.notes.letters;
+        self.notes.seen_columns.merge(&other.notes.seen_columns);
         self.began = self.began.or(other.began);
         self.origin = other.origin.clone().or(self.origin.take());
         self.source_table = other.source_table.clone().or(self.source_table.take());
@@ -188,17 +192,18 @@ impl Position {
             began_ms: self.began.map(Timestamp::as_millisecond),
             splits: splits.collect(),
             letters: self.notes.letters,
+            seen_columns: self.notes.seen_columns.clone(),
             keeps_a_range: self.notes.keeps_a_range,
         };
         serde_json::to_string(&stored).map_err(Error::internal)
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        let Stored { origin, source_table, began_ms, splits, letters, keeps_a_range, .. } =
+        let Stored { origin, source_table, began_ms, splits, letters, seen_columns, keeps_a_range, .. } =
             versioned::decode("the stored position", FORMAT_VERSION, text.as_bytes())?;
         let began = began_ms.and_then(|millis| Timestamp::from_millisecond(millis).ok());
         let mut position = Self { origin, source_table, began, ..Self::default() };
-        position.notes = Notes { letters, keeps_a_range, ..Notes::default() };
+        position.notes = Notes { letters, seen_columns, keeps_a_range, ..Notes::default() };
         for StoredSplit { stream, partition, offset, resume, columns, turns, mark } in splits {
             let split = Split { stream: stream.into(), partition };
             position.notes.columns.extend(columns.map(|columns| (split.clone(), columns)));
@@ -222,6 +227,8 @@ struct Stored {
     splits: Vec<StoredSplit>,
     #[serde(default, skip_serializing_if = "Share::is_none")]
     letters: Share,
+    #[serde(default, skip_serializing_if = "SeenColumns::is_empty")]
+    seen_columns: SeenColumns,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     keeps_a_range: bool,
 }
@@ -256,18 +263,18 @@ impl Buffered {
 
     /// The writer's promise that every change up to here survives a crash.
     pub fn confirm(self) -> Durable {
-        Durable(self.0)
+        Durable(Box::new(self.0))
     }
 }
 
 /// A position up to which every change survives a crash. A job resumes only from one of these.
 #[derive(Debug, Clone, Default)]
-pub struct Durable(Position);
+pub struct Durable(Box<Position>);
 
 impl Durable {
     /// A position read back from where an earlier commit stored it.
     pub fn recovered(position: Position) -> Self {
-        Self(position)
+        Self(Box::new(position))
     }
 
     pub fn position(&self) -> &Position {

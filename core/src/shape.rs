@@ -6,7 +6,7 @@ use anabranch_config_schema::matches_pattern;
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use crate::{ChangeBatch, Error, Result, Step, TableChange, TableDefinition, Unchanged};
+use crate::{ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Shape {
@@ -15,12 +15,31 @@ pub struct Shape {
     pub(crate) rename: BTreeMap<String, String>,
     /// The key and the metadata columns.
     pub(crate) always: Vec<String>,
+    /// Those of `always` that the config states, as opposed to a key that the source gave.
+    pub(crate) stated: Vec<String>,
+    /// The name of the entry of `tables`, which may be a pattern.
+    pub(crate) entry: String,
 }
 
 impl Shape {
     /// Whether every column passes under its own name.
     pub fn is_identity(&self) -> bool {
         self.include.is_empty() && self.exclude.is_empty() && self.rename.is_empty()
+    }
+
+    /// Whether `include` or `exclude` keeps any name out.
+    pub fn leaves_out_columns(&self) -> bool {
+        !self.exclude.is_empty() || !(self.include.is_empty() || self.include.iter().any(|item| item == "*"))
+    }
+
+    /// Whether `exclude` keeps this column out.
+    pub fn excludes(&self, column: &str) -> bool {
+        self.exclude.iter().any(|item| matches_pattern(item, column)) && !self.always.iter().any(|name| name == column)
+    }
+
+    /// Whether the config asks for this column by its very name, which ends any doubt that it is an excluded one.
+    pub(crate) fn is_named_to_pass(&self, column: &str) -> bool {
+        self.include.iter().chain(&self.stated).any(|name| name == column)
     }
 
     /// `None` for a column that is left out.
@@ -78,22 +97,34 @@ impl Shape {
         kept.collect()
     }
 
+    /// A name that `rename` gives to one of these columns, and that another has too. Such rows stop their table.
+    pub(crate) fn name_taken_twice(&self, schema: &Schema) -> Option<&String> {
+        let holders =
+            |to: &str| schema.fields().iter().filter(|field| self.sink_name(field.name()) == Some(to)).count();
+        self.rename.values().find(|to| holders(to) > 1)
+    }
+
     fn apply_to_rows(&self, batch: ChangeBatch) -> Result<Step> {
-        let (kept, fields): (Vec<_>, Vec<_>) = self.fields(batch.rows.schema_ref()).into_iter().unzip();
-        let is_taken_twice = |to: &&String| fields.iter().filter(|field| field.name() == *to).count() > 1;
-        if let Some(to) = self.rename.values().find(is_taken_twice).filter(|_| !batch.is_empty()) {
+        if let Some(to) = self.name_taken_twice(batch.rows.schema_ref()).filter(|_| !batch.is_empty()) {
             let error =
                 Error::blocked(batch.record(0), format!("`rename` gives a column the name `{to}`, which another has"))
                     .with_hint("rename or exclude that one too");
             return Ok(Step::Stop { offset: batch.offsets[0], error });
         }
-        let columns = kept.iter().map(|&index| batch.rows.column(index).clone()).collect();
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
-        let schema = Schema::new_with_metadata(fields, batch.rows.schema_ref().metadata().clone());
-        let rows = RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?;
-        let unchanged = batch.unchanged.iter().filter_map(|marks| {
-            Some(Unchanged { column: kept.binary_search(&marks.column).ok()?, rows: marks.rows.clone() })
-        });
-        Ok(Step::Rows(ChangeBatch { rows, unchanged: unchanged.collect(), ..batch }))
+        let fields = self.fields(batch.rows.schema_ref());
+        select(batch, fields).map(Step::Rows)
     }
+}
+
+/// The batch with only some of its columns, each given by its index and its new field, in order.
+pub(crate) fn select(batch: ChangeBatch, columns: Vec<(usize, FieldRef)>) -> Result<ChangeBatch> {
+    let (kept, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+    let columns = kept.iter().map(|&index| batch.rows.column(index).clone()).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
+    let schema = Schema::new_with_metadata(fields, batch.rows.schema_ref().metadata().clone());
+    let rows = RecordBatch::try_new_with_options(Arc::new(LeftOut::detach(schema)), columns, &options)?;
+    let unchanged = batch.unchanged.iter().filter_map(|marks| {
+        Some(Unchanged { column: kept.binary_search(&marks.column).ok()?, rows: marks.rows.clone() })
+    });
+    Ok(ChangeBatch { rows, unchanged: unchanged.collect(), ..batch })
 }

@@ -40,12 +40,14 @@ pub struct TableConfig {
     #[schemars(example = ["heartbeat", "tmp_*"])]
     pub except: OneOrMany,
 
-    /// The only columns to replicate, besides the key. `*` stands for any characters.
+    /// The only columns to replicate, besides the key. `*` stands for any characters. A column that is named in full
+    /// is never taken for an excluded one.
     #[serde(default)]
     #[schemars(example = ["status", "price"])]
     pub include: OneOrMany,
 
-    /// Columns to leave out. `*` stands for any characters.
+    /// Columns to leave out. `*` stands for any characters. The table stops at a column that nearly matches, or that
+    /// may be one of them under a new name.
     #[serde(default)]
     #[schemars(example = ["card_number"])]
     pub exclude: OneOrMany,
@@ -113,10 +115,18 @@ impl TableConfig {
                 report(format!("rename.{from}"), format!("`{to}` is also the name of a metadata column"));
             }
         }
-        let always = key.iter().chain(self.metadata.keys()).cloned().collect();
+        let stated: Vec<_> = key.iter().chain(self.metadata.keys()).cloned().collect();
+        let shape = Shape {
+            include: self.include.0,
+            exclude: self.exclude.0,
+            rename: self.rename,
+            always: stated.clone(),
+            stated,
+            entry: name.to_owned(),
+        };
         TableSpec {
             name: name.to_owned(),
-            shape: Shape { include: self.include.0, exclude: self.exclude.0, rename: self.rename, always },
+            shape,
             key,
             columns,
             from: self.from.unwrap_or_else(|| name.to_owned()),

@@ -134,6 +134,13 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
             }
         }
     }
+    for (table, error) in job.check_exclusions().await {
+        let spec = &job.tables[table].spec;
+        let section = if config.table_names().contains(&spec.name) { config.table(&spec.name) } else { None };
+        if let Some(section) = section.or_else(|| config.job()) {
+            config.report(&section, [problem(error.context(format!("table `{}`", spec.name)))]);
+        }
+    }
     match timeout(CONNECT_TIMEOUT, job.last_run()).await.map_err(timed_out).flatten() {
         Ok(run) => run.iter().for_each(|run| report_stopped_tables(job, run, &refused, config)),
         Err(error) => {

@@ -170,9 +170,28 @@ fn columns_are_left_out_renamed_and_retyped_on_the_way() {
     mirror.once(&shape).assert_success();
     mirror.source.alter("drop_range_partition [10] [20]");
     mirror.source.alter("rename_column secret open");
-    mirror.once(&shape).assert_success();
+    assert_fails(mirror.once(&shape), &["the excluded column `secret` is now named `open`"]);
+    assert!(!mirror.sink.describe().concat().contains("open"));
+    mirror.once(&[&shape[..], &["tables.t.include=*,open"]].concat()).assert_success();
     assert_eq!(mirror.sink.dump(), [r#"number=1 a="x" n=0x4000000000000000 open="s""#]);
     assert_eq!(mirror.sink.describe().iter().filter(|line| line.starts_with("range ")).count(), 1);
+}
+
+#[test]
+#[ignore = "needs Kudu"]
+fn an_excluded_column_stays_out_under_a_mistyped_or_a_new_name() {
+    let mirror = Mirror::of("id:int64:key card:string pin:string");
+    mirror.source.write(&["insert id=1 card=c pin=p"]);
+    assert_fails(mirror.once(&["tables.t.exclude=CARD,pin"]), &["nearly matches the column `card`"]);
+    mirror.once(&["tables.t.exclude=card,pin"]).assert_success();
+    mirror.source.alter("rename_column card pan");
+    assert_fails(mirror.once(&["tables.t.exclude=card,pin"]), &["`card` is now named `pan`"]);
+    mirror.once(&["tables.t.exclude=pan,pin"]).assert_success();
+    // Kudu tells a drop and an addition from a rename.
+    mirror.source.alter("delete_column pin");
+    mirror.source.alter("add_column n INT32 --default_value=[7]");
+    mirror.once(&["tables.t.exclude=pan,pin"]).assert_success();
+    assert_eq!(mirror.sink.dump(), ["id=1 n=7"]);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod columns;
 mod dead_letters;
 mod drops;
+mod exclusions;
 mod many_tables;
 mod state;
 mod workers;

@@ -6,6 +6,7 @@
 
 mod by_hand;
 mod discovery;
+mod exclusion_check;
 mod feed;
 mod fence;
 mod groups;

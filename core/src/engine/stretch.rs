@@ -7,6 +7,7 @@ use arrow_schema::SchemaRef;
 use super::{Job, LaneId};
 use crate::{
     MergeRule, Order, Position, ReadRequest, Reader, RecordId, Result, Split, Step, TableRead,
+    exclusion::ExclusionWatch,
     order::{Cause, Ordered, Served},
 };
 
@@ -15,6 +16,7 @@ pub(super) struct Stretch<'a> {
     lane: LaneId,
     rule: MergeRule,
     reader: Ordered,
+    exclusions: ExclusionWatch,
     reached: Position,
     until: Position,
     ready: VecDeque<(Split, Step)>,
@@ -51,6 +53,7 @@ impl<'a> Stretch<'a> {
             lane,
             rule,
             reader,
+            exclusions: ExclusionWatch::new(&job.tables[table].spec, until, schema, job.source.keys_cross_splits()),
             reached: from,
             until: until.clone(),
             ready: VecDeque::new(),
@@ -81,7 +84,8 @@ impl<'a> Stretch<'a> {
                 true => [&self.reached, &self.until].map(|position| position.offset(&event.split).unwrap_or(0)),
                 false => [0, u64::MAX],
             };
-            for step in event.steps.iter().filter_map(|step| step.between(range[0], range[1])) {
+            let steps = event.steps.iter().filter_map(|step| step.between(range[0], range[1])).collect();
+            for step in self.exclusions.screen(&event.split, steps)? {
                 let step = self.job.tables[self.lane.table].spec.shape.apply(step)?;
                 self.ready.extend(step.map(|step| (event.split.clone(), step)));
             }

@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use anabranch_core::{
-    ChangeBatch, Error, Op, Original, Originals, RecordId, Result, Split, Step, TableSpec, convert, json_rows,
+    ChangeBatch, Error, LeftOut, Op, Original, Originals, RecordId, Result, Split, Step, TableSpec, convert, json_rows,
     storage::{Region, parquet_batch_rows},
     types,
 };
@@ -25,6 +25,11 @@ impl ParquetFile {
 
     pub(crate) fn rows(&self) -> u64 {
         self.builder.metadata().file_metadata().num_rows().max(0) as u64
+    }
+
+    /// The columns of the file that `table` excludes.
+    pub(crate) fn left_out(&self, table: &TableSpec) -> LeftOut {
+        LeftOut::among(self.builder.schema().fields().iter().map(|field| field.name().as_str()), &table.shape)
     }
 
     /// A Parquet file cannot grow, so any change to its bytes makes it another file.
@@ -73,12 +78,13 @@ pub(crate) fn changes(
     split: &Split,
     offset: u64,
     table: &TableSpec,
+    left_out: &LeftOut,
     sets_aside: bool,
 ) -> (Vec<Step>, Option<Error>) {
     let (mut steps, mut start, mut window) = (Vec::new(), 0, rows.num_rows());
     while start < rows.num_rows() {
         let (first, length) = (offset + start as u64, window.min(rows.num_rows() - start));
-        match conform(&rows.slice(start, length), table) {
+        match conform(&rows.slice(start, length), table, left_out) {
             Ok(rows) => {
                 let (ops, offsets) = (vec![Op::Upsert; length], (first..).take(length).collect());
                 let (unchanged, moved) = Default::default();
@@ -107,10 +113,17 @@ pub(crate) struct RowOriginals {
 
 impl Originals for RowOriginals {
     fn get(&self, offset: u64) -> Option<Original> {
+        Some(Original { key: None, value: Some(self.columns(offset, &|_| true)?) })
+    }
+
+    fn columns(&self, offset: u64, is_kept: &dyn Fn(&str) -> bool) -> Option<Vec<u8>> {
         let row = usize::try_from(offset.checked_sub(self.offset)?).ok().filter(|&row| row < self.rows.num_rows())?;
+        let fields = self.rows.schema_ref().fields();
+        let kept: Vec<_> = (0..fields.len()).filter(|&index| is_kept(fields[index].name())).collect();
+        let row = self.rows.slice(row, 1).project(&kept).ok()?;
         let mut json = Vec::new();
-        json_rows::write(&mut json, &conform(&self.rows.slice(row, 1), &TableSpec::default()).ok()?).ok()?;
-        Some(Original { key: None, value: Some(json.trim_ascii_end().to_vec()) })
+        json_rows::write(&mut json, &conform(&row, &TableSpec::default(), &LeftOut::default()).ok()?).ok()?;
+        Some(json.trim_ascii_end().to_vec())
     }
 
     fn size_bytes(&self) -> usize {
@@ -118,7 +131,7 @@ impl Originals for RowOriginals {
     }
 }
 
-fn conform(rows: &RecordBatch, table: &TableSpec) -> Result<RecordBatch, (usize, String)> {
+fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<RecordBatch, (usize, String)> {
     for key in &table.key {
         let column = rows.column_by_name(key);
         if let Some(row) = column.map_or(Some(0), |column| (0..column.len()).find(|&row| column.is_null(row))) {
@@ -138,7 +151,8 @@ fn conform(rows: &RecordBatch, table: &TableSpec) -> Result<RecordBatch, (usize,
         columns.push(convert(column, &data_type).map_err(|misfit| fail(misfit.row, misfit.cause))?);
         fields.push(Field::new(field.name(), data_type, true));
     }
-    RecordBatch::try_new(Arc::new(Schema::new(fields)), columns).map_err(|error| (0, error.to_string()))
+    RecordBatch::try_new(Arc::new(left_out.attach(Schema::new(fields))), columns)
+        .map_err(|error| (0, error.to_string()))
 }
 
 /// The column type that holds every value of an Arrow type.

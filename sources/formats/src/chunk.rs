@@ -1,6 +1,6 @@
 //! Undecoded messages from one split, in one allocation.
 
-use anabranch_core::{Cursor, Horizon, Original, Originals, Split};
+use anabranch_core::{Cursor, Horizon, Split};
 
 use crate::{Route, fault::Fault};
 
@@ -123,6 +123,11 @@ impl Chunk {
         self.entries.iter().map(|entry| entry.timestamp.unwrap_or(0)).max()
     }
 
+    /// The memory that holding it keeps alive.
+    pub(crate) fn capacity_bytes(&self) -> usize {
+        self.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
+    }
+
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = Message<'_>> {
         self.entries.iter().map(|entry| self.message(entry))
     }
@@ -138,16 +143,5 @@ impl Chunk {
             entry.lengths.map(|length| if length == ABSENT { None } else { rest.split_off(..length as usize) });
         let Entry { offset, timestamp, is_moved, .. } = *entry;
         Message { offset, timestamp, key, value, former_key, is_moved, original, refusal }
-    }
-}
-
-impl Originals for Chunk {
-    fn get(&self, offset: u64) -> Option<Original> {
-        let Message { key, value, original, .. } = self.message_at(offset)?;
-        Some(Original { key: key.map(Vec::from), value: original.or(value).map(Vec::from) })
-    }
-
-    fn size_bytes(&self) -> usize {
-        self.bytes.capacity() + self.entries.capacity() * size_of::<Entry>()
     }
 }

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_core::{Error, Event, Order, Originals, ReadRequest, RecordId, Result, Step, TableId, TableSpec};
+use anabranch_core::{Error, Event, Order, ReadRequest, RecordId, Result, Step, TableId, TableSpec};
 use jiff::Timestamp;
 
 use crate::{
     Chunk, Decoding, Message, Route,
     decoder::{Decoder, Inference, Routed},
     fault::{Fault, Kind},
+    originals::Messages,
     routing::Sorter,
 };
 
@@ -20,6 +21,8 @@ pub struct Dispatcher {
     decoders: BTreeMap<TableId, Decoder>,
     sorter: Sorter,
     sets_aside: bool,
+    /// Whether any table of the job does.
+    leaves_out_columns: bool,
 }
 
 impl Dispatcher {
@@ -31,6 +34,7 @@ impl Dispatcher {
             decoders: decoders.collect(),
             sorter: Sorter::new(&request.specs, entries),
             sets_aside: request.sets_aside,
+            leaves_out_columns: request.specs.iter().chain(entries).any(|table| table.shape.leaves_out_columns()),
         }
     }
 
@@ -66,7 +70,8 @@ impl Dispatcher {
             event.order = decoder.timing(chunk, &routed.messages).map_or(Order::Unknown, |it| Order::Timed(it.into()));
             event.source_table = decoder.source_table.get().cloned();
             if self.sets_aside && !event.steps.is_empty() {
-                event.originals = Some(originals(chunk, &routed.messages));
+                let messages = Messages::new(chunk, &routed.messages, self.decoding.format, self.leaves_out_columns);
+                event.originals = Some(Arc::new(messages));
             }
             events.push(event);
         }
@@ -137,14 +142,4 @@ impl Dispatcher {
         }
         Ok(Some(sorted))
     }
-}
-
-/// A table that has a small share of a chunk must not keep all of it alive.
-fn originals(chunk: &Arc<Chunk>, messages: &[Message<'_>]) -> Arc<dyn Originals> {
-    if messages.len() == chunk.len() {
-        return chunk.clone();
-    }
-    let mut own = Chunk::new(chunk.split.clone(), chunk.route.clone(), chunk.end.clone());
-    messages.iter().for_each(|message| own.push(*message));
-    Arc::new(own)
 }

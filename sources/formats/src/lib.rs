@@ -16,6 +16,7 @@ mod heading;
 mod json;
 mod key;
 mod options;
+mod originals;
 mod reader;
 mod routing;
 mod shards;

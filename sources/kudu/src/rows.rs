@@ -4,7 +4,7 @@ use std::{any::Any, fmt, sync::Arc};
 
 use anabranch_client_kudu::{Batch, Bounds, Column, ColumnBounds, Table, encode_keys};
 use anabranch_core::{
-    ChangeBatch, Error, KeyRange, Op, Result, Split, TableChange, TableDefinition, TableSpec, convert, types,
+    ChangeBatch, Error, KeyRange, LeftOut, Op, Result, Split, TableChange, TableDefinition, TableSpec, convert, types,
 };
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
@@ -17,6 +17,7 @@ pub(crate) struct Projection {
     pub(crate) columns: Vec<usize>,
     /// With the types that the config states.
     schema: SchemaRef,
+    left_out: LeftOut,
     split: Split,
     offset: u64,
 }
@@ -33,11 +34,13 @@ impl Projection {
             )
         };
         let (columns, fields): (_, Vec<_>) = wanted.map(|(index, column)| (index, field(column))).unzip();
-        Self { table: table.clone(), columns, schema: Arc::new(Schema::new(fields)), split, offset }
+        let left_out = LeftOut::among(table.definition().columns.iter().map(|column| &*column.name), &spec.shape);
+        Self { table: table.clone(), columns, schema: Arc::new(Schema::new(fields)), left_out, split, offset }
     }
 
     pub(crate) fn definition(&self) -> TableDefinition {
-        TableDefinition { schema: self.schema.clone(), native: Arc::new(self.table.clone()) }
+        let schema = self.left_out.attach(Schema::clone(&self.schema));
+        TableDefinition { schema: Arc::new(schema), native: Arc::new(self.table.clone()) }
     }
 
     pub(crate) fn changes(&self, batch: &Batch) -> Result<ChangeBatch> {

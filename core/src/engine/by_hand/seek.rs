@@ -31,7 +31,9 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
     }
     let mut opened = job.open_by_hand(lane).await?;
     let old = opened.position.position().clone();
-    let new = resolve(&old).await?;
+    let mut new = resolve(&old).await?;
+    // Otherwise a move past a renamed column would let it in.
+    new.notes.seen_columns.clone_from(&old.notes.seen_columns);
     opened.writer.commit(Buffered::new(new.clone())).await?;
     opened.writer.close().await?;
     Ok([old, new])

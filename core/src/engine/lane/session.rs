@@ -9,6 +9,7 @@ use crate::{
     Position, RecordId, Result, SourceKind, Split, Step, Writer,
     dead_letters::{Letter, Mailbox, Status},
     engine::{intake::End, memory::BufferShare, schema_guard::SchemaGuard},
+    exclusion::ExclusionWatch,
     json_rows, keys,
 };
 
@@ -22,6 +23,7 @@ pub(super) struct Session<'a> {
     pub(super) rule: MergeRule,
     pub(super) resync: Option<Resync>,
     defaults: Defaults,
+    exclusions: ExclusionWatch,
     policy: CommitPolicy,
     refusals: &'a Refusals,
     /// When something first happened that the last commit does not hold.
@@ -45,6 +47,7 @@ enum Piece {
 impl<'a> Session<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened, refusals: &'a Refusals, rule: MergeRule) -> Self {
         let position = opened.position.position().clone();
+        let is_one_sequence = lane.run.job.source.keys_cross_splits();
         Self {
             lane,
             writer: opened.writer,
@@ -52,6 +55,7 @@ impl<'a> Session<'a> {
             guard: SchemaGuard::new(lane.target(), &lane.table.spec, opened.schema.as_deref()),
             rule,
             resync: None,
+            exclusions: ExclusionWatch::new(&lane.table.spec, &position, opened.schema.as_ref(), is_one_sequence),
             defaults: Defaults::default(),
             policy: lane.target().sink.commit_policy(),
             refusals,
@@ -110,7 +114,7 @@ impl<'a> Session<'a> {
             self.position.notes.note_turn(&split);
             self.last_split = Some(split.clone());
         }
-        for step in steps {
+        for step in self.exclusions.screen(&split, steps)? {
             let step = if let Some((offset, _)) = &stop { step.between(0, *offset) } else { Some(step) };
             match step.map(|step| self.lane.table.spec.shape.apply(step)).transpose()?.flatten() {
                 Some(Step::Rows(batch)) => {
@@ -130,7 +134,7 @@ impl<'a> Session<'a> {
                 }
                 Some(Step::Table { offset, change }) => self.alter(&record(offset), change).await?,
                 Some(Step::Bad { offset, cause }) => {
-                    let original = originals.as_ref().and_then(|originals| originals.get(offset));
+                    let original = originals.as_deref().and_then(|all| self.exclusions.for_letter(all, offset));
                     self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
                 }
                 Some(Step::Stop { offset, error }) => {
@@ -192,7 +196,7 @@ impl<'a> Session<'a> {
                 Piece::Rows(batch) if batch.is_empty() => continue,
                 Piece::Rows(batch) => batch,
                 Piece::Refused(rows, error) => {
-                    let original = originals.and_then(|originals| originals.get(rows.offsets[0]));
+                    let original = originals.and_then(|all| self.exclusions.for_letter(all, rows.offsets[0]));
                     let original = original.map_or_else(|| as_json(&rows), Ok)?;
                     self.set_aside(rows.record(0), error.message().to_owned(), original).await?;
                     continue;
@@ -332,6 +336,7 @@ impl<'a> Session<'a> {
 
     pub(super) async fn commit_now(&mut self) -> Result<()> {
         self.position.notes.letters = self.mailbox.as_ref().map(|mailbox| mailbox.recent).unwrap_or_default();
+        self.position.notes.seen_columns.clone_from(self.exclusions.seen());
         self.commit_at(self.position.clone()).await
     }
 

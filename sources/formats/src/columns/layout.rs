@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{TableSpec, types};
+use anabranch_core::{LeftOut, TableSpec, types};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use hashbrown::HashMap;
 
@@ -95,6 +95,12 @@ impl Layout {
             by_name,
             columns,
         }
+    }
+
+    /// Tells the engine which of the stated schema's `fields` are excluded.
+    pub(crate) fn with_left_out<'a>(self, fields: impl Iterator<Item = &'a str>) -> Self {
+        let schema = LeftOut::among(fields, &self.table.shape).attach(Schema::clone(&self.schema));
+        Self { schema: Arc::new(schema), ..self }
     }
 
     /// The text or the id of the schema that this layout came from.

@@ -4,6 +4,7 @@ mod column;
 mod connect_schema;
 mod decimal;
 mod layout;
+mod left_out;
 mod placeholder;
 mod rows;
 mod scalar;

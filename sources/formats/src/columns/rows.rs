@@ -10,6 +10,7 @@ use jiter::{Jiter, Peek};
 use super::{
     column::Column,
     layout::{DELETED, Layout, is_wanted},
+    left_out::LeftOutRows,
     scalar::Reading,
     widen::wider_type,
 };
@@ -36,6 +37,7 @@ pub(crate) struct Rows<'a> {
     moved: Vec<usize>,
     /// Of the last call to [`Rows::scan_key`].
     scanned_key: KeySpans,
+    left_out: LeftOutRows,
 }
 
 impl<'a> Rows<'a> {
@@ -52,6 +54,7 @@ impl<'a> Rows<'a> {
             moved: Vec::new(),
             row_key: vec![0..0; layout.columns.len()],
             scanned_key: vec![0..0; layout.columns.len()],
+            left_out: LeftOutRows::new(decoding.format),
             layout,
         }
     }
@@ -74,6 +77,7 @@ impl<'a> Rows<'a> {
     pub(crate) fn fill(&mut self, parser: &mut Jiter<'_>, document: &[u8]) -> Result<Op, Fault> {
         let (layout, row, decoding) = (&*self.layout, self.ops.len(), self.decoding);
         layout.keys.iter().for_each(|&key| self.row_key[key] = 0..0);
+        self.left_out.begin_row(row);
         let (mut expected, mut op) = (0, Op::Upsert);
         let mut next = parser.known_object()?;
         while let Some(name) = next {
@@ -82,6 +86,9 @@ impl<'a> Rows<'a> {
                 let is_wanted = is_wanted(name, &layout.table, decoding.format);
                 if is_wanted && layout.stated_schema().is_some() {
                     return Err(Fault::new("the message's schema does not list it").in_column(name));
+                }
+                if !is_wanted && layout.stated_schema().is_none() {
+                    self.left_out.note(name, &layout.table.shape);
                 }
                 // A column appears with its first value.
                 let peek = parser.peek()?;
@@ -291,8 +298,12 @@ impl<'a> Rows<'a> {
         });
         let columns = self.columns.into_iter().map(Column::finish).collect::<Result<_, _>>()?;
         let options = RecordBatchOptions::new().with_row_count(Some(len));
+        let schema = match self.left_out.finish(&self.offsets) {
+            Some(left_out) => Arc::new(left_out.attach(self.layout.schema.as_ref().clone())),
+            None => self.layout.schema.clone(),
+        };
         Ok(Some(ChangeBatch {
-            rows: RecordBatch::try_new_with_options(self.layout.schema.clone(), columns, &options)?,
+            rows: RecordBatch::try_new_with_options(schema, columns, &options)?,
             ops: self.ops,
             unchanged: unchanged.collect(),
             moved: self.moved,

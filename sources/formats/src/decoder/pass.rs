@@ -138,7 +138,7 @@ impl<'a> Pass<'a> {
         if !defaults.is_empty() {
             layout.schema = Arc::new(types::with_defaults(&layout.schema, &defaults));
         }
-        Ok(layout)
+        Ok(layout.with_left_out(row.fields.iter().map(|node| &*node.field)))
     }
 
     /// The batch that [`Self::open`] has opened.

@@ -2,7 +2,7 @@
 
 use jiter::{Jiter, Peek};
 
-use crate::fault::{Fault, quote};
+use crate::fault::Fault;
 
 /// A message key or value, without Kafka Connect's wrapping.
 #[derive(Debug, Clone, Copy)]
@@ -110,12 +110,20 @@ pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
     let _ = serde_json::to_writer(out, text);
 }
 
+/// The error does not quote the document, which may hold excluded values.
 pub(crate) fn expect_object(parser: &mut Jiter<'_>, document: &[u8]) -> Result<(), Fault> {
-    match parser.peek() {
-        Ok(Peek::Object) => Ok(()),
-        Ok(_) => Err(Fault::new(format!("malformed message: expected a JSON object, found {}", quote(document)))),
-        Err(_) => Err(Fault::new("malformed message: it is empty")),
-    }
+    let found = match parser.peek() {
+        Ok(Peek::Object) => return Ok(()),
+        Err(_) => return Err(Fault::new("malformed message: it is empty")),
+        Ok(_) if document.starts_with(b"\0") => "bytes that start with 0, as Avro for a schema registry does",
+        Ok(_) if !is_complete_json(document) => "text or bytes that are not JSON",
+        Ok(Peek::Array) => "an array",
+        Ok(Peek::String) => "a string",
+        Ok(Peek::Null) => "null",
+        Ok(Peek::True | Peek::False) => "a boolean",
+        Ok(_) => "a number",
+    };
+    Err(Fault::new(format!("malformed message: expected a JSON object, found {found}")))
 }
 
 /// Whether `text` is one whole JSON value, as opposed to a line that is still being written.
