@@ -278,6 +278,9 @@ pub trait Writer: Send {
     }
 
     /// Returns once work in the background has failed, so that an idle lane hears of it. May be cancelled.
+    ///
+    /// A writer whose table lacks changes that its position covers returns at once, until its first commit. That stops
+    /// a run before it writes, while `seek`, `verify --repair` and a resync can still mend the table.
     async fn failure(&mut self) -> crate::Error {
         std::future::pending().await
     }

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::FutureExt;
+
 use super::scan::Scan;
 use crate::{
     Buffered, ChangeBatch, Error, Opened, RecordId, Result,
@@ -31,6 +33,8 @@ pub async fn replay(
             .with_hint("`run --resync` writes the current rows; then clear the letters with `dead-letters discard`"));
     }
     let mut opened = job.open_by_hand(lane).await?;
+    // The commit of a replay must not pass for the mending of a table that has lost changes.
+    opened.writer.failure().now_or_never().map_or(Ok(()), Err)?;
     let position = opened.position.position().clone();
     check_origin(&position, &job.source.end().await?)?;
     let earliest = job.source.seek(spec, &position, "earliest").await?;

@@ -3,6 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use arrow_array::RecordBatch;
+use futures::FutureExt;
 
 use super::session::Session;
 use crate::{
@@ -69,6 +70,8 @@ impl Session<'_> {
         if self.position.is_in_resync() {
             return Err(Error::failed("a resync of the table was interrupted").with_hint(resync));
         }
+        // A writer whose table has lost changes says so from the start, and only a command that mends it may commit.
+        self.writer.failure().now_or_never().map_or(Ok(()), Err)?;
         let is_new = self.position.cursors.is_empty() && !self.commits_only_at_the_end();
         if is_new && !self.lane.run.job.source.kind().has_own_offsets() && self.guard.has_table() {
             let mut stored = self.lane.target().sink.read(MIN_MEMORY_BYTES).await?;
