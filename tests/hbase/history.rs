@@ -1,13 +1,22 @@
 //! Values that are left out, and columns that change.
 
-use std::fs;
+use std::{
+    fs,
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
 
 use serde_json::json;
 
-use super::{COLUMNS, CREATING, TYPED, Way, gone, put, row};
+use super::{COLUMNS, CREATING, Serving, TYPED, Way, gone, put, row};
 use crate::{
     conformance::stated,
-    support::{process::Signal, rows::upsert},
+    support::{
+        job::CONFIG,
+        kafka::{Message, Topic},
+        process::Signal,
+        rows::upsert,
+    },
 };
 
 const LEFT_OUT: &str = "__debezium_unavailable_value";
@@ -29,16 +38,45 @@ fn a_replay_finds_the_values_that_the_killed_writer_deleted_or_replaced() {
 
 #[test]
 #[ignore = "needs HBase"]
-fn deleted_values_stay_within_their_limit() {
-    let job = Way::native().job(TYPED, &format!("{CREATING}, deleted-values.max-size: 5kb"));
-    let files = || fs::read_dir(job.path("state/anabranch/sinks/s/t/deleted")).map_or(0, Iterator::count);
-    for id in 0..3 {
-        job.load(&[put(id, &"x".repeat(2000)), gone(id)]);
-    }
-    assert_eq!(files(), 2);
-    job.add(&[put(9, "a"), gone(9)]);
-    job.run_with("deleted-values.max-size=0").assert_success();
-    assert_eq!(files(), 0);
+fn a_deleted_row_leaves_no_value_under_state() {
+    let job = Way::native().job(TYPED, CREATING);
+    job.load(&[put(1, &"long".repeat(1000)), put(2, "short"), put(3, "moves")]);
+    job.load(&[gone(1), put(2, LEFT_OUT), gone(2), json!({"before": {"id": 3}, "after": row(4, LEFT_OUT), "op": "u"})]);
+    job.assert_rows(&[row(4, "moves")]);
+    assert_eq!(copies(&job), [] as [PathBuf; 0]);
+}
+
+fn copies(job: &Serving) -> Vec<PathBuf> {
+    let entries = fs::read_dir(job.path("state/anabranch/sinks/s/t/deleted")).into_iter().flatten();
+    entries.map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+#[ignore = "needs Kafka and HBase"]
+fn a_copy_waits_for_the_insert_of_its_new_key_within_the_limits_of_size_and_age() {
+    let (job, topic) = (Way::native().job(TYPED, CREATING), Topic::create("t", 1));
+    let source = format!("type: kafka, topic: {}, properties.bootstrap.servers: '{}'", topic.name(), topic.address());
+    let config = fs::read_to_string(job.path(CONFIG)).unwrap();
+    job.write(CONFIG, config.replace("type: file, path: ./t", &source).replace(", monitor-interval: 20ms", ""));
+    let (key, long) = (|id: i64| json!({"id": id}).to_string(), "x".repeat(2000));
+    let insert = |id, text: &str| Message::new(key(id), json!({"after": row(id, text), "op": "c"}).to_string());
+    let load = |messages: Vec<Message>| {
+        topic.produce(messages);
+        job.run_with("deleted-values.max-size=7kb").assert_success();
+        copies(&job).len()
+    };
+    let move_away = |id| {
+        let delete = Message::new(key(id), gone(id).to_string()).header("__debezium.newkey", key(id + 10));
+        load(vec![insert(id, &long), delete])
+    };
+    assert_eq!([0, 1, 2, 3].map(move_away), [1, 2, 3, 3]);
+    let moved = |id| insert(id + 10, LEFT_OUT).header("__debezium.oldkey", key(id));
+    assert_eq!(load(vec![insert(2, "reused"), moved(2), moved(3)]), 1);
+    job.assert_rows(&[row(2, "reused"), row(12, &long), row(13, &long)]);
+
+    let two_days_ago = SystemTime::now() - Duration::from_secs(48 * 3600);
+    fs::File::open(&copies(&job)[0]).unwrap().set_modified(two_days_ago).unwrap();
+    job.spawn(&[]).wait_until("the copy to go", || copies(&job).is_empty());
 }
 
 #[test]

@@ -6,7 +6,9 @@ mod config;
 mod errors;
 mod faults;
 mod history;
+mod nulls;
 mod order;
+mod replaced;
 mod security;
 mod tables;
 mod takeover;
@@ -24,6 +26,7 @@ use crate::support::{
 
 const COLUMNS: &[(&str, &str)] = &[("id", "bigint"), ("text", "string")];
 const TYPED: &str = "key: [id], columns: {id: bigint, text: string}";
+const CHECKPOINT: &str = "state/anabranch/sinks/s/t/checkpoint.json";
 const CREATING: &str = "family: d, create-table: true";
 
 fn row(id: i64, text: &str) -> Value {
@@ -151,8 +154,35 @@ impl Serving {
     }
 
     fn checkpoint(&self) -> Value {
-        let text = fs::read_to_string(self.path("state/anabranch/sinks/s/t/checkpoint.json")).unwrap_or("null".into());
+        let text = fs::read_to_string(self.path(CHECKPOINT)).unwrap_or("null".into());
         text.parse::<Value>().unwrap()["content"].take()
+    }
+
+    /// Changes the sink's part of the checkpoint.
+    fn edit_record(&self, edit: impl FnOnce(&mut Value)) {
+        let (mut content, mut checksum) = (self.checkpoint(), flate2::Crc::new());
+        edit(&mut content["sink"]);
+        checksum.update(content.to_string().as_bytes());
+        self.write(CHECKPOINT, json!({"version": 1, "crc32": checksum.sum(), "content": content}).to_string());
+    }
+
+    /// Makes the checkpoint one of the record's first version.
+    fn downgrade_record(&self) {
+        self.edit_record(|record| {
+            record["format"].as_object_mut().unwrap().remove("escapes");
+            let fields = record.as_object_mut().unwrap();
+            fields.retain(|name, _| !["witnesses", "workers_deleted_ms", "is_behind", "crashes_ms"].contains(&&**name));
+            let former = json!({"version": 1, "ends_with_put": false, "has_long_values": false});
+            fields.extend(former.as_object().unwrap().clone());
+        });
+    }
+
+    /// Both by `run` and by `validate --connect`.
+    #[track_caller]
+    fn assert_refused(&self, cause: &str) {
+        self.run_once().assert_error(&[cause]);
+        let connected = self.run("validate", &["--connect"]);
+        assert!(connected.code != Some(0) && connected.stdout.contains(cause), "{connected:?}");
     }
 
     /// Both by HBase's client and by `read`.

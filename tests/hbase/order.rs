@@ -1,9 +1,5 @@
 //! Deletes, versions and timestamps.
 
-use std::fs;
-
-use serde_json::json;
-
 use super::{CREATING, TYPED, Way, gone, key, on_both_transports, put, row};
 use crate::support::{hbase::hex, process::Signal};
 
@@ -50,13 +46,9 @@ fn a_delete_leaves_other_writers_cells_unless_told_otherwise(way: &Way) {
 fn a_replay_beats_what_a_killed_writer_with_a_faster_clock_left(way: &Way) {
     let job = way.job(TYPED, &format!("{CREATING}, sink.buffer-flush.max-rows: 1, commit-interval: 0"));
     job.load(&[put(1, "a"), put(2, "a")]);
-    let mut content = job.checkpoint();
+    let content = job.checkpoint();
     let ahead_ms = content["sink"]["ceiling_ms"].as_i64().unwrap() + 3_600_000;
-    content["sink"]["ceiling_ms"] = ahead_ms.into();
-    let mut checksum = flate2::Crc::new();
-    checksum.update(content.to_string().as_bytes());
-    let file = json!({"version": 1, "crc32": checksum.sum(), "content": content});
-    fs::write(job.path("state/anabranch/sinks/s/t/checkpoint.json"), file.to_string()).unwrap();
+    job.edit_record(|record| record["ceiling_ms"] = ahead_ms.into());
 
     job.add(&[gone(1), put(2, "b"), put(3, "b")]);
     let mut killed = job.spawn(&[]);
@@ -64,8 +56,15 @@ fn a_replay_beats_what_a_killed_writer_with_a_faster_clock_left(way: &Way) {
     killed.stop(Signal::KILL);
     assert!(job.table.cells().iter().all(|cell| cell.timestamp > ahead_ms));
     assert_eq!(job.checkpoint()["position"], content["position"]);
-    job.load(&[put(1, "c"), put(2, "c"), gone(3)]);
+    let log = job.load(&[put(1, "c"), put(2, "c"), gone(3)]).stderr;
     job.assert_rows(&[row(1, "c"), row(2, "c")]);
+
+    assert!(log.contains("a run with a wrong clock") && log.contains("truncate the table"), "{log}");
+    job.table.run("truncate");
+    assert!(!job.run_once().assert_success().stderr.contains("wrong clock"));
+    job.assert_rows(&[row(1, "c"), row(2, "c")]);
+    let now_ms = jiff::Timestamp::now().as_millisecond();
+    assert!(job.table.cells().iter().all(|cell| (now_ms - 60_000..now_ms + 1000).contains(&cell.timestamp)));
 }
 
 #[test]
@@ -79,4 +78,37 @@ fn cells_from_the_future_are_passed_if_near_and_refused_if_far() {
     job.assert_rows(&[row(1, "a")]);
     job.table.run(&format!("put {} d:text 00 {}", key(1), now_ms * 1_000_000));
     job.run_once().assert_error(&["is in the future", "nanoseconds"]);
+}
+
+#[test]
+#[ignore = "needs HBase"]
+fn a_delete_from_the_future_is_found_although_no_row_shows_it() {
+    let job = Way::native().job(TYPED, "family: d");
+    job.table.run("create d");
+    job.table.run(&format!("delete {} {}", key(1), jiff::Timestamp::now().as_millisecond() + 3_600_000));
+    job.add(&[put(1, "a")]);
+    job.run_once().assert_error(&["is in the future", "truncate the table"]);
+    job.table.run("truncate");
+    job.run_once().assert_success();
+    job.assert_rows(&[row(1, "a")]);
+}
+
+#[test]
+#[ignore = "needs HBase"]
+fn a_late_put_stays_hidden_after_a_compaction_and_a_family_that_would_show_it_is_refused() {
+    let job = Way::native().job(TYPED, CREATING);
+    job.load(&[put(1, "a"), put(2, "a")]);
+    let timestamp = job.table.cells()[0].timestamp;
+    job.load(&[gone(1)]);
+    job.table.run("compact");
+    job.table.run(&format!("put {} d:text 61 {timestamp}", key(1)));
+    job.assert_rows(&[row(2, "a")]);
+
+    let job = Way::native().job(TYPED, "family: d");
+    job.table.run("create d:NEW_VERSION_BEHAVIOR=true");
+    job.add(&[put(1, "a")]);
+    job.assert_refused("has NEW_VERSION_BEHAVIOR");
+    job.table.run("alter d:NEW_VERSION_BEHAVIOR=false");
+    job.run_once().assert_success();
+    job.assert_rows(&[row(1, "a")]);
 }

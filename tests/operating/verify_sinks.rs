@@ -31,7 +31,10 @@ fn what_hbase_cannot_tell_from_null_is_no_difference() {
     let tables = Tables::on(&Cluster::shared());
     let rows =
         [json!({"id": 1, "s": "null", "b": ""}), json!({"id": 2, "s": "-", "b": "AA=="}), json!({"id": 3, "s": ""})];
-    for (name, settings) in [("a", "family: d"), ("b", "family: d, encoding: text, null-string-literal: '-'")] {
+    for (name, settings) in [
+        ("a", "family: d, escape-null-lookalikes: false"),
+        ("b", "family: d, encoding: text, null-string-literal: '-'"),
+    ] {
         let job = job("s: string, b: bytes", &hbase(&tables.get(name), settings), &rows);
         job.run_once().assert_success();
         assert_eq!(counts(&job, &[], 0), [[3, 0, 0, 0, 0]], "{settings}");
@@ -71,7 +74,7 @@ fn where_nulls_are_ignored_a_cell_is_held_against_its_last_value() {
         report.contains("2 rows equal, 1 differing") && report.contains("note: the sink ignores nulls"),
         "{report}"
     );
-    assert_eq!(table.lines(), ["01 d:a 78", "01 d:b 79", "02 d:a 6e756c6c", "02 d:b 7a", "03 d: "]);
+    assert_eq!(table.lines(), ["01 d:a 78", "01 d:b 79", "02 d:a 6e756c6cefbfbf", "02 d:b 7a", "03 d: "]);
 }
 
 #[test]

@@ -13,14 +13,19 @@ import org.apache.hadoop.hbase.util.Bytes;
  *
  * <pre>
  * create FAMILIES [SPLITS]   FAMILIES: d,x:VERSIONS=3   SPLITS: 40,80,c0
- * drop | truncate | disable | enable | drop-family FAMILY
+ * alter FAMILY               gives a family other settings, spelled as for create
+ * drop | disable | enable | drop-family FAMILY
+ * truncate [keep-splits]
+ * snapshot                   takes one under the table's name
+ * restore                    restores that snapshot, and deletes it
  * discard                    drops, in the background, every table whose name starts with TABLE
  * dump                       the visible cells: row, family:qualifier, value, timestamp, type
  * raw                        the same for all versions and delete markers
  * put ROW FAMILY:QUALIFIER VALUE [TIMESTAMP]
- * delete ROW
+ * delete ROW [TIMESTAMP]
  * regions                    start key and server
  * flush                      writes the memstores out
+ * compact                    does that, and waits for a major compaction
  * move                       moves every region to the next server
  * split ROW
  * </pre>
@@ -62,22 +67,30 @@ public class Oracle {
     try (Admin admin = hbase.getAdmin(); Table table = hbase.getTable(name)) {
       switch (command) {
         case "create" -> create(admin, name, args);
+        case "alter" -> admin.modifyColumn(name, family(args[0]));
         case "drop" -> { disable(admin, name); admin.deleteTable(name); }
         case "discard" -> discard(hbase, name.getNameAsString());
-        case "truncate" -> { disable(admin, name); admin.truncateTable(name, false); }
+        case "truncate" -> { disable(admin, name); admin.truncateTable(name, args.length > 0); }
+        case "snapshot" -> admin.snapshot(name.getQualifierAsString(), name);
+        case "restore" -> restore(admin, name);
         case "disable" -> disable(admin, name);
         case "enable" -> admin.enableTable(name);
         case "drop-family" -> admin.deleteColumn(name, Bytes.toBytes(args[0]));
         case "dump" -> dump(table, new Scan());
         case "raw" -> dump(table, new Scan().setRaw(true).setMaxVersions());
         case "put" -> put(table, args);
-        case "delete" -> table.delete(new Delete(HEX.parseHex(args[0])));
+        case "delete" -> table.delete(new Delete(HEX.parseHex(args[0]), timestamp(args, 1)));
         case "regions" -> {
           for (HRegionLocation at : regions(hbase, name)) {
             OUT.println(HEX.formatHex(at.getRegionInfo().getStartKey()) + "\t" + at.getHostnamePort());
           }
         }
         case "flush" -> admin.flush(name);
+        case "compact" -> {
+          admin.flush(name);
+          admin.majorCompact(name);
+          await(() -> admin.getLastMajorCompactionTimestamp(name) > 0);
+        }
         case "move" -> move(hbase, admin, name);
         case "split" -> split(hbase, admin, name, HEX.parseHex(args[0]));
         default -> throw new IllegalArgumentException("no command named " + command);
@@ -91,18 +104,27 @@ public class Oracle {
       admin.createNamespace(NamespaceDescriptor.create(namespace).build());
     }
     HTableDescriptor table = new HTableDescriptor(name);
-    for (String spec : args[0].split(",")) {
-      String[] parts = spec.split("[:=]");
-      HColumnDescriptor family = new HColumnDescriptor(parts[0]);
-      for (int i = 1; i < parts.length; i += 2) family.setValue(parts[i], parts[i + 1]);
-      table.addFamily(family);
-    }
+    for (String spec : args[0].split(",")) table.addFamily(family(spec));
     if (args.length == 1) admin.createTable(table);
     else admin.createTable(table, Arrays.stream(args[1].split(",")).map(HEX::parseHex).toArray(byte[][]::new));
   }
 
+  static HColumnDescriptor family(String spec) {
+    String[] parts = spec.split("[:=]");
+    HColumnDescriptor family = new HColumnDescriptor(parts[0]);
+    for (int i = 1; i < parts.length; i += 2) family.setValue(parts[i], parts[i + 1]);
+    return family;
+  }
+
   static void disable(Admin admin, TableName name) throws IOException {
     if (admin.isTableEnabled(name)) admin.disableTable(name);
+  }
+
+  static void restore(Admin admin, TableName name) throws IOException {
+    disable(admin, name);
+    admin.restoreSnapshot(name.getQualifierAsString(), false);
+    admin.enableTable(name);
+    admin.deleteSnapshot(name.getQualifierAsString());
   }
 
   static void discard(Connection hbase, String prefix) {
@@ -133,9 +155,12 @@ public class Oracle {
 
   static void put(Table table, String[] args) throws IOException {
     String[] column = args[1].split(":", 2);
-    long timestamp = args.length > 3 ? Long.parseLong(args[3]) : HConstants.LATEST_TIMESTAMP;
     table.put(new Put(HEX.parseHex(args[0]))
-        .addColumn(Bytes.toBytes(column[0]), Bytes.toBytes(column[1]), timestamp, HEX.parseHex(args[2])));
+        .addColumn(Bytes.toBytes(column[0]), Bytes.toBytes(column[1]), timestamp(args, 3), HEX.parseHex(args[2])));
+  }
+
+  static long timestamp(String[] args, int index) {
+    return args.length > index ? Long.parseLong(args[index]) : HConstants.LATEST_TIMESTAMP;
   }
 
   static List<HRegionLocation> regions(Connection hbase, TableName name) throws IOException {

@@ -23,8 +23,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use gateway::{Gateway, ThriftProtocol};
 pub use key_value::{cell_bytes, decode_rows, encode_row};
 pub use model::{
-    Cell, Column, Family, MAX_ROW_KEY_BYTES, Mutation, MutationKind, NewTable, Page, Row, Scan, StoredCell, TableInfo,
-    TableName,
+    CLOCK_QUALIFIER, Cell, Column, Family, MAX_ROW_KEY_BYTES, Mutation, MutationKind, NewTable, Page, Row, Scan,
+    StoredCell, TableInfo, TableName,
 };
 pub use native::Quorum;
 pub use security::{Kerberos, Security, ZooKeeperLogin};
@@ -47,6 +47,11 @@ pub trait Transport: Send + Sync {
 
     /// The ids of the regions that took the last writes, or of newer ones. An id is the time of a region's creation.
     async fn region_ids(&self, table: &TableName) -> Result<Vec<u64>>;
+
+    /// The time of one of the table's region servers, in milliseconds since 1970.
+    ///
+    /// HBase tells it only by stamping a cell. That goes to `family`, in a row of its own, and no reader sees it.
+    async fn clock_ms(&self, table: &TableName, family: &str) -> Result<i64>;
 
     /// Returns once the table takes writes, and false if it existed.
     async fn create(&self, table: &NewTable) -> Result<bool>;

@@ -1,6 +1,11 @@
 //! Tables, rows and cells, as both transports take and give them.
 
-use std::{fmt, str::FromStr, time::Duration};
+use std::{
+    fmt,
+    hash::{BuildHasher, RandomState},
+    str::FromStr,
+    time::Duration,
+};
 
 use bytes::Bytes;
 
@@ -105,6 +110,14 @@ pub(crate) fn ttl_bytes(ttl: Duration) -> Vec<u8> {
     i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX).to_be_bytes().into()
 }
 
+/// The qualifier of the cell by which [`Transport::clock_ms`](crate::Transport::clock_ms) learns the time.
+pub const CLOCK_QUALIFIER: &str = "anabranch.clock";
+
+/// A row key for that cell which no other caller uses at the same time.
+pub(crate) fn clock_row() -> Vec<u8> {
+    format!("{CLOCK_QUALIFIER}.{:016x}", RandomState::new().hash_one(())).into_bytes()
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct StoredCell {
     pub family: Bytes,
@@ -140,6 +153,9 @@ pub struct Scan {
     pub columns: Vec<Column>,
     /// Leaves out the cells with this timestamp or a later one.
     pub before: Option<i64>,
+    /// Asks for what would hide a write of this timestamp: the later cells and delete markers. `columns` must be whole
+    /// families. A gateway has no such scan, and finds nothing.
+    pub hiding: Option<i64>,
     pub max_rows: u32,
     /// Native RPC ends a page with the row that passes this size. A gateway does not.
     pub max_bytes: usize,
@@ -174,14 +190,29 @@ pub struct TableInfo {
 #[derive(Debug, Clone)]
 pub struct Family {
     pub name: String,
-    /// Whether its cells expire.
-    pub has_ttl: bool,
+    /// The age at which its cells expire, if they do.
+    pub ttl: Option<Duration>,
+    /// A delete hides only the puts that arrived before it, whatever their timestamps. A gateway does not tell.
+    pub has_new_version_behavior: bool,
+}
+
+impl Family {
+    /// HBase spells "for ever" as the largest number of seconds.
+    pub(crate) fn new(name: &[u8], ttl_seconds: Option<i32>) -> Self {
+        let seconds = ttl_seconds.filter(|&seconds| seconds < i32::MAX).and_then(|seconds| seconds.try_into().ok());
+        Self {
+            name: String::from_utf8_lossy(name).into_owned(),
+            ttl: seconds.map(Duration::from_secs),
+            has_new_version_behavior: false,
+        }
+    }
 }
 
 #[derive(Debug, Clone)]
 pub struct NewTable {
     pub name: TableName,
-    /// Each keeps one version, and has a bloom filter on rows.
+    /// Each keeps one version, and has a bloom filter on rows. Over native RPC, compactions also keep its delete markers
+    /// for a day, so that a put that arrives late stays hidden.
     pub families: Vec<String>,
     /// Sorted. A gateway cannot take any.
     pub split_keys: Vec<Bytes>,

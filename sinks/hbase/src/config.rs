@@ -9,6 +9,8 @@ use serde::Deserialize;
 
 use crate::{access::SecurityOptions, format::Encoding, write_options};
 
+pub(crate) const DEFAULT_NULL_LITERAL: &str = "null";
+
 /// Writes an Apache HBase table, with the options and the bytes of Flink's connector. Writes are idempotent and
 /// ordered per row key. The job needs `state`.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -71,8 +73,16 @@ pub struct HBaseConfig {
     pub(crate) encoding: Encoding,
 
     /// The cell that stands for a null string. Other nulls are empty cells. Cannot change once the table has rows.
-    #[serde(rename = "null-string-literal", default = "default_null_literal")]
-    pub(crate) null_literal: String,
+    #[serde(rename = "null-string-literal")]
+    #[schemars(extend("default" = DEFAULT_NULL_LITERAL))]
+    pub(crate) null_literal: Option<String>,
+
+    /// What becomes of a string that equals `null-string-literal`, and of empty bytes. `true` appends a mark that tells
+    /// them from null, and cannot be taken back. With `false` they read as null, as from Flink. Defaults to `false` with
+    /// `connector` or `null-string-literal`, and else to `true` for a table that the job creates. In any other table,
+    /// such a value stops the table until this is set.
+    #[serde(rename = "escape-null-lookalikes")]
+    pub(crate) escape_lookalikes: Option<bool>,
 
     /// Writes no cell for a null, so the stored value stays.
     #[serde(rename = "sink.ignore-null-value", default)]
@@ -130,8 +140,9 @@ pub struct HBaseConfig {
     #[schemars(range(min = 1, max = 134_217_728))]
     pub(crate) max_record_size: ByteSize,
 
-    /// The room under `state` for unencrypted copies of the strings, bytes and nested values of rows that were deleted
-    /// in the last day, which a change of primary key may still need. Only tables with long rows have any. 0 keeps none.
+    /// The room under `state` for unencrypted copies of a deleted row's strings, bytes and nested values. A row is
+    /// copied only if it goes on under another key, or if a replay would need a value that an update left out.
+    /// 0 keeps none.
     #[serde(rename = "deleted-values.max-size", default = "default_deleted_values_size")]
     pub(crate) deleted_values_size: ByteSize,
 
@@ -147,9 +158,9 @@ pub struct HBaseConfig {
     #[serde(rename = "sink.flush-buffer.timeout")]
     pub(crate) newer_interval: Option<TimeSpan>,
 
-    /// The line of a pasted Flink table. One client serves every version, so any of these does the same.
-    #[serde(rename = "connector")]
-    pub(crate) _connector: Option<FlinkConnector>,
+    /// The line of a pasted Flink table. One client serves every version, so any of these does the same: it keeps
+    /// to Flink's bytes, as `escape-null-lookalikes: false` does.
+    pub(crate) connector: Option<FlinkConnector>,
 
     /// Overrides `zookeeper.quorum`, as in Flink.
     #[serde(rename = "properties.hbase.zookeeper.quorum")]
@@ -216,10 +227,6 @@ pub(crate) enum FlinkConnector {
 
 fn default_frame_size() -> ByteSize {
     ByteSize(2 << 20)
-}
-
-fn default_null_literal() -> String {
-    "null".into()
 }
 
 fn default_max_size() -> ByteSize {

@@ -1,7 +1,8 @@
 //! The Apache HBase sink.
 //!
 //! `access` knows the way to the cluster, `format` the bytes of cells and row keys, `layout` which column is which
-//! cell, `state` what a checkpoint records of the table, and `write` how changes become flushes.
+//! cell, `state` what a checkpoint records of the table, `fate` whether the table still holds that, and `write` how
+//! changes become flushes.
 
 mod access;
 mod config;
@@ -20,6 +21,7 @@ mod sizing;
 mod state;
 #[cfg(test)]
 mod tests;
+mod witness;
 mod write;
 mod write_options;
 

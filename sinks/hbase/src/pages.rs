@@ -30,6 +30,12 @@ impl<'a> Pages<'a> {
         self
     }
 
+    /// Only the cells and delete markers that would hide a write of this timestamp. A gateway finds none.
+    pub(crate) fn hiding(mut self, timestamp: i64) -> Self {
+        self.scan.iter_mut().for_each(|scan| scan.hiding = Some(timestamp));
+        self
+    }
+
     /// Never an empty page.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Row>>> {
         while let Some(scan) = self.scan.take() {

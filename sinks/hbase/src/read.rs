@@ -28,6 +28,7 @@ pub(crate) async fn all_rows(table: Arc<HBaseTable>, memory_bytes: usize) -> Res
         let is_to_come = settings.create_table && !record.is_some_and(|record| record.has_rows);
         return if is_to_come { Ok(rows) } else { Err(table.missing()) };
     };
+    let format = table.format(record.as_ref(), Some(&info));
     let layout = table.with_declared(record.map(|record| record.layout).unwrap_or_default())?;
     table.check_families(&layout, &info)?;
     let page_bytes = (memory_bytes / PAGES_IN_MEMORY).clamp(*PAGE_BYTES.start(), *PAGE_BYTES.end());
@@ -38,7 +39,7 @@ pub(crate) async fn all_rows(table: Arc<HBaseTable>, memory_bytes: usize) -> Res
                 if layout.key.is_empty() {
                     return Err(table.types_unknown());
                 }
-                let batch = decode_page(&page, &layout, &table.settings.format);
+                let batch = decode_page(&page, &layout, &format);
                 let batch = batch.map_err(|error| error.context(format_args!("table `{}`", table.settings.name)))?;
                 if sender.send(Ok(batch)).await.is_err() {
                     break;
@@ -73,8 +74,8 @@ pub(crate) fn decode_page(rows: &[Row], layout: &Layout, format: &Format) -> Res
     };
     let slot_column = |index: usize| {
         let slot = &layout.slots[index];
-        let (cell, null): (Column, _) = (slot.cell(), format.null_of(&slot.data_type));
-        let cells = rows.iter().map(|row| row.cell(&cell).map(|cell| &*cell.value).filter(|&value| value != null));
+        let (cell, nulls): (Column, _) = (slot.cell(), format.nulls_of(&slot.data_type));
+        let cells = rows.iter().map(|row| nulls.unescape(&row.cell(&cell)?.value));
         decode(slot.field.as_ref().unwrap_or(&slot.column), &cells.collect::<Vec<_>>(), &slot.data_type)
     };
     let key_columns = layout.key.iter().enumerate().map(|(index, part)| {

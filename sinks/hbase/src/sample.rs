@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_client_hbase::{Column, Row};
+use anabranch_client_hbase::{CLOCK_QUALIFIER, Column, Row, StoredCell};
 use anabranch_core::{Error, Result};
 
 use crate::{layout::Layout, pages::Pages, read::decode_page, settings::Settings, sink::HBaseTable};
@@ -18,14 +18,17 @@ impl HBaseTable {
     /// `None` if the scan was cut short. It asks for whole families, since a server would search a whole region for a
     /// column that other writers' rows lack.
     pub(crate) async fn sample(&self, layout: &Layout) -> Result<Option<Vec<Row>>> {
-        let families = layout.families(&self.settings.mapping).into_iter().map(|name| Column::new(name, None));
-        let mut pages = Pages::new(self, families.collect(), SAMPLE_BYTES);
+        let mut pages = Pages::new(self, self.whole_families(layout), SAMPLE_BYTES);
         let Ok(page) = tokio::time::timeout(self.look_timeout(), pages.next()).await else {
             let name = &self.settings.name;
             tracing::warn!("the first rows of the table `{name}` take too long to find, so they are not checked");
             return Ok(None);
         };
         Ok(Some(page?.unwrap_or_default()))
+    }
+
+    pub(crate) fn whole_families(&self, layout: &Layout) -> Vec<Column> {
+        layout.families(&self.settings.mapping).into_iter().map(|name| Column::new(name, None)).collect()
     }
 }
 
@@ -36,6 +39,17 @@ pub(crate) fn ours(sample: &[Row], layout: &Layout) -> Vec<Row> {
         rows.iter_mut().for_each(|row| row.cells.retain(|cell| columns.iter().any(|column| cell.is_of(column))));
         rows.retain(|row| !row.cells.is_empty());
     }
+    rows
+}
+
+/// As [`ours`], for rows with delete markers. One without a qualifier covers its whole family.
+pub(crate) fn hiding_ours(mut rows: Vec<Row>, layout: &Layout) -> Vec<Row> {
+    let columns = layout.cells();
+    let may_hide = |cell: &StoredCell| {
+        let may_become_ours = layout.slots.is_empty() && cell.qualifier != CLOCK_QUALIFIER;
+        may_become_ours || cell.qualifier.is_empty() || columns.iter().any(|column| cell.is_of(column))
+    };
+    rows.iter_mut().for_each(|row| row.cells.retain(may_hide));
     rows
 }
 

@@ -12,7 +12,7 @@ use bytes::Bytes;
 use crate::{
     HBaseConfig, HBaseWriteOptions,
     access::{Access, QUORUM},
-    config::DeleteScope,
+    config::{DEFAULT_NULL_LITERAL, DeleteScope},
     format::{Format, cells},
     layout::{Layout, Mapping},
     sizing,
@@ -30,7 +30,9 @@ pub(crate) struct Settings {
     pub(crate) state: Location,
     pub(crate) checkpoint: CheckpointFile,
     pub(crate) mapping: Mapping,
+    /// As the config states it. A table may escape although this does not.
     pub(crate) format: Format,
+    pub(crate) lookalikes: Lookalikes,
     pub(crate) options: HBaseWriteOptions,
     pub(crate) commit_interval: Duration,
     pub(crate) ignore_nulls: bool,
@@ -42,6 +44,18 @@ pub(crate) struct Settings {
     /// With the parameter that sets it.
     pub(crate) max_row_bytes: (usize, &'static str),
     pub(crate) deleted_values_bytes: u64,
+}
+
+/// What the config says of the values that have the bytes of null.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Lookalikes {
+    Escape,
+    /// They may read as null.
+    Accept,
+    /// The config has Flink's options. They may read as null, unless the table already escapes them.
+    AsFlink,
+    /// A new table escapes them. One that does not stops at the first.
+    Unstated,
 }
 
 impl Settings {
@@ -64,6 +78,12 @@ impl Settings {
         let max_cell_size = if is_off { Ok(ByteSize(0)) } else { config.max_cell_size.parse() };
         let max_cell_size = max_cell_size.map_err(|message| problems.push(invalid(MAX_CELL_SIZE, message))).ok();
         let by_record = (size(config.max_record_size.0), "sink.max-record-size");
+        let lookalikes = match config.escape_lookalikes {
+            Some(true) => Lookalikes::Escape,
+            Some(false) => Lookalikes::Accept,
+            None if config.connector.is_some() || config.null_literal.is_some() => Lookalikes::AsFlink,
+            None => Lookalikes::Unstated,
+        };
         let settings = Self {
             name: name?,
             access: access?,
@@ -76,9 +96,11 @@ impl Settings {
             options: config.write_options(),
             format: Format {
                 encoding: config.encoding,
-                null_literal: config.null_literal,
+                null_literal: config.null_literal.unwrap_or_else(|| DEFAULT_NULL_LITERAL.into()),
                 salt_buckets: config.salt_buckets,
+                escapes: lookalikes == Lookalikes::Escape,
             },
+            lookalikes,
             commit_interval: config.commit_interval.0,
             ignore_nulls: config.ignore_nulls,
             cell_ttl: config.cell_ttl.map(|ttl| ttl.0),

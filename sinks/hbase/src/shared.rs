@@ -33,15 +33,18 @@ impl Record {
         if !ours.region_ids.is_empty() {
             (self.region_ids, self.region_count) = (ours.region_ids.clone(), ours.region_count);
         }
+        let newest = |record: &Self| record.witnesses.last().map(|witness| witness.timestamp);
+        if newest(ours) >= newest(&self) {
+            self.witnesses.clone_from(&ours.witnesses);
+        }
+        self.format.escapes |= ours.format.escapes;
         Ok(Self {
             table: ours.table.clone(),
             cluster_id: ours.cluster_id.clone().or(self.cluster_id),
             is_own: self.is_own || ours.is_own,
             has_rows: self.has_rows || ours.has_rows,
-            // Another worker may have deleted the row.
-            ends_with_put: false,
+            workers_deleted_ms: self.workers_deleted_ms.max(ours.workers_deleted_ms),
             has_inherited_rows: self.has_inherited_rows || ours.has_inherited_rows,
-            has_long_values: self.has_long_values || ours.has_long_values,
             changes: self.changes.max(ours.changes),
             ..self
         })

@@ -1,6 +1,6 @@
 //! HBase behind the [`Sink`] contract.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use anabranch_client_hbase::{self as client, NewTable, TableInfo, Transport};
 use anabranch_core::{
@@ -12,16 +12,25 @@ use tokio::sync::Mutex;
 
 use crate::{
     HBaseConfig, foreign_options,
+    format::Format,
     layout::Layout,
     read,
-    settings::Settings,
+    settings::{Lookalikes, Settings},
     sizing,
     state::{Record, State},
     write::{HBaseWriter, Lookups},
 };
 
 /// Marks a table that we created, also for a job that has lost its checkpoint.
-pub(crate) const OWN_TABLE_ATTRIBUTE: &str = "anabranch.format.version";
+const OWN_TABLE_ATTRIBUTE: &str = "anabranch.format.version";
+/// Its value in a table that has only Flink's bytes, and in one that escapes the values that look like null.
+const FLINK_VERSION: &str = "1";
+const ESCAPING_VERSION: &str = "2";
+
+/// `None` if we did not create the table, or if a gateway hides that.
+pub(crate) fn own_version(info: &TableInfo) -> Option<&str> {
+    info.attributes.iter().find(|(name, _)| name == OWN_TABLE_ATTRIBUTE).map(|(_, version)| version.as_str())
+}
 
 impl SinkConfig for HBaseConfig {
     const TYPE: &'static str = "hbase";
@@ -87,16 +96,17 @@ impl Sink for HBaseSink {
 
     async fn read_back(&self) -> Result<ReadBack> {
         let settings = &self.0.settings;
-        let layout = self.0.load().await?.map(|state| state.record.layout).unwrap_or_default();
-        let ours = layout.families(&settings.mapping);
-        let mut families = self.0.describe().await?.into_iter().flat_map(|info| info.families);
+        let (record, info) = (self.0.load().await?.map(|state| state.record), self.0.describe().await?);
+        let format = self.0.format(record.as_ref(), info.as_ref());
+        let is_lossy = !format.escapes && settings.lookalikes != Lookalikes::Unstated;
+        let layout = record.map(|record| record.layout).unwrap_or_default();
         Ok(ReadBack {
             splits_rows: settings.mapping.is_by_rows(),
             ignores_nulls: settings.ignore_nulls,
             expires: settings.cell_ttl.is_some()
-                || families.any(|family| family.has_ttl && ours.contains(&family.name)),
-            null_string: Some(settings.format.null_literal.clone()),
-            empty_bytes_are_null: true,
+                || info.is_some_and(|info| self.0.family_ttl(&layout, &info).is_some()),
+            null_string: is_lossy.then_some(format.null_literal),
+            empty_bytes_are_null: is_lossy,
             ..ReadBack::default()
         })
     }
@@ -110,6 +120,7 @@ impl Sink for HBaseSink {
         let settings = &self.0.settings;
         settings.checkpoint.check_writable().await?;
         let inspection = self.0.inspect(None).await?;
+        inspection.loss.map_or(Ok(()), Err)?;
         if inspection.info.is_none() && !settings.create_table {
             return Err(self.0.missing());
         }
@@ -181,7 +192,8 @@ impl HBaseTable {
         let first_key = self.settings.table.key.first().and_then(|column| self.settings.table.columns.get(column));
         let key_type = layout.key.first().map(|part| &part.data_type).or(first_key);
         let split_keys = self.settings.split_keys(key_type).map_err(Error::failed)?;
-        let attributes = vec![(OWN_TABLE_ATTRIBUTE.into(), "1".into())];
+        let version = if state.record.format.escapes { ESCAPING_VERSION } else { FLINK_VERSION };
+        let attributes = vec![(OWN_TABLE_ATTRIBUTE.into(), version.into())];
         // A gateway cannot mark the table, so after a crash only the checkpoint tells that it is ours.
         state.record.is_own = self.settings.access.gateway().is_some();
         self.save(state).await?;
@@ -199,10 +211,26 @@ impl HBaseTable {
         }
         let info =
             self.describe().await?.ok_or_else(|| Error::unavailable(format!("the new table `{name}` has vanished")))?;
-        state.record.is_own = is_new || info.attributes.iter().any(|(name, _)| name == OWN_TABLE_ATTRIBUTE);
+        state.record.is_own = is_new || own_version(&info).is_some();
         state.record.note_regions(info.region_ids.clone());
         self.save(state).await?;
         Ok(info)
+    }
+
+    /// The format of the table's cells. Without `info` the table is yet to be created.
+    pub(crate) fn format(&self, record: Option<&Record>, info: Option<&TableInfo>) -> Format {
+        let Settings { format, lookalikes, .. } = &self.settings;
+        let table_escapes = match info {
+            Some(info) => own_version(info) == Some(ESCAPING_VERSION) || record.is_some_and(|it| it.format.escapes),
+            None => *lookalikes == Lookalikes::Unstated,
+        };
+        Format { escapes: format.escapes || table_escapes, ..format.clone() }
+    }
+
+    /// The shortest of those that our families have.
+    pub(crate) fn family_ttl(&self, layout: &Layout, info: &TableInfo) -> Option<Duration> {
+        let ours = layout.families(&self.settings.mapping);
+        info.families.iter().filter(|family| ours.contains(&family.name)).filter_map(|family| family.ttl).min()
     }
 
     pub(crate) fn with_declared(&self, layout: Layout) -> Result<Layout> {

@@ -1,17 +1,25 @@
 //! What a checkpoint records of its table, beside the position.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use anabranch_core::{Claim, Error, Fit, Position, Result, fit, types};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
-use crate::{format::Format, layout::Layout, settings::Settings};
+use crate::{
+    format::Format,
+    layout::Layout,
+    settings::{Lookalikes, Settings},
+    witness::Witness,
+};
 
 /// Of this record, and of the cells and row keys that it describes.
-const FORMAT_VERSION: u32 = 1;
+const FORMAT_VERSION: u32 = 2;
+/// Its records lack only fields that have defaults.
+const OLDEST_VERSION: u32 = 1;
 /// Enough that a table is rarely without all of them.
 const RECORDED_REGIONS: usize = 8;
+const RECORDED_CRASHES: usize = 16;
 
 #[derive(Debug, Clone)]
 pub(crate) struct State {
@@ -34,15 +42,26 @@ pub(crate) struct Record {
     pub(crate) is_own: bool,
     /// The position covers a flush.
     pub(crate) has_rows: bool,
-    /// The last flush that the position covers put a row, with no TTL of its own.
-    pub(crate) ends_with_put: bool,
+    /// Some of the last writes, which the table had at the checkpoint. Oldest first.
+    #[serde(default)]
+    pub(crate) witnesses: Vec<Witness>,
+    /// No worker of a group has deleted a row after this. An earlier witness may be gone because one did.
+    #[serde(default)]
+    pub(crate) workers_deleted_ms: i64,
+    /// The table lacks changes that the position covers, and a command to mend that has begun but not committed.
+    #[serde(default)]
+    pub(crate) is_behind: bool,
     /// The table had rows before this record began, so it may have cells that the layout does not know.
     pub(crate) has_inherited_rows: bool,
     /// The timestamp of the last flush that the position covers.
     pub(crate) committed_ms: i64,
     /// No cell of ours has a later timestamp, nor will a call that is still under way give it one.
     pub(crate) ceiling_ms: i64,
-    /// While workers share the table: the two above for each split. Those then stand for the splits that are not listed.
+    /// What the last writers that crashed had stamped past their position. A replay may not yet have replaced it all.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) crashes_ms: Vec<RangeInclusive<i64>>,
+    /// While workers share the table: `committed_ms` and `ceiling_ms` for each split. Those then stand
+    /// for the splits that are not listed.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub(crate) splits: BTreeMap<String, [i64; 2]>,
     /// The last flush that any worker has committed.
@@ -50,8 +69,6 @@ pub(crate) struct Record {
     pub(crate) newest_committed_ms: i64,
     pub(crate) format: Format,
     pub(crate) layout: Layout,
-    /// A row has been long enough for PostgreSQL to store a value apart, or has come without an unchanged one.
-    pub(crate) has_long_values: bool,
     /// The changes that the table has taken.
     pub(crate) changes: u64,
 }
@@ -66,15 +83,17 @@ impl Record {
             region_count: 0,
             is_own: false,
             has_rows: false,
-            ends_with_put: false,
+            witnesses: Vec::new(),
+            workers_deleted_ms: 0,
+            is_behind: false,
             has_inherited_rows: false,
             committed_ms: 0,
             ceiling_ms: 0,
+            crashes_ms: Vec::new(),
             splits: BTreeMap::new(),
             newest_committed_ms: 0,
             format: settings.format.clone(),
             layout: Layout::default(),
-            has_long_values: false,
             changes: 0,
         }
     }
@@ -84,18 +103,20 @@ impl Record {
         if stored.is_null() {
             return Ok(Self::new(settings));
         }
-        if stored["version"] != FORMAT_VERSION {
+        if !(OLDEST_VERSION..=FORMAT_VERSION).any(|known| stored["version"] == known) {
             let (file, version) = (&settings.checkpoint, &stored["version"]);
             return Err(Error::failed(format!(
-                "{file} is not of an HBase sink at format version {FORMAT_VERSION}, but has {version}"
+                "{file} is not of an HBase sink at a format version up to {FORMAT_VERSION}, but has {version}"
             ))
             .with_hint("a newer Anabranch or another type of sink wrote it; upgrade, or give this sink another name"));
         }
         let mut record: Self = serde_json::from_value(stored)
             .map_err(|cause| Error::failed(format!("{} is damaged: {cause}", settings.checkpoint)))?;
-        // Nothing is settled until a cell may exist.
+        record.version = FORMAT_VERSION;
+        // Nothing is settled until a cell may exist, except that a table was created to escape.
         if record.changes == 0 {
-            (record.format, record.layout) = (settings.format.clone(), Layout::default());
+            let escapes = record.is_own && record.format.escapes;
+            (record.format, record.layout) = (Format { escapes, ..settings.format.clone() }, Layout::default());
         }
         Ok(record)
     }
@@ -108,6 +129,16 @@ impl Record {
         self.region_ids = ids;
     }
 
+    /// Called when a writer begins. Its first commit may come before its replay has passed the crash.
+    pub(crate) fn note_crash(&mut self) {
+        if self.has_unconfirmed_writes() {
+            let first_ms = self.committed_ms + 1;
+            self.crashes_ms.retain(|earlier| *earlier.start() != first_ms);
+            self.crashes_ms.push(first_ms..=self.ceiling_ms);
+            self.crashes_ms.drain(..self.crashes_ms.len().saturating_sub(RECORDED_CRASHES));
+        }
+    }
+
     /// Any cell up to this timestamp was in the table at a checkpoint.
     pub(crate) fn proof_ms(&self) -> i64 {
         self.committed_ms.max(self.newest_committed_ms)
@@ -115,11 +146,6 @@ impl Record {
 
     pub(crate) fn has_unconfirmed_writes(&self) -> bool {
         self.ceiling_ms > self.committed_ms
-    }
-
-    /// Whether the table had a row at the checkpoint that nothing of ours can have removed.
-    pub(crate) fn is_sure_of_a_row(&self) -> bool {
-        self.ends_with_put && !self.has_unconfirmed_writes()
     }
 
     pub(crate) fn is_elsewhere(&self, settings: &Settings, cluster_id: Option<&str>) -> bool {
@@ -174,6 +200,8 @@ impl Record {
             format!("with the key {key:?}")
         } else if let Some(parameter) = self.format.difference(&settings.format) {
             format!("with another `{parameter}`")
+        } else if self.format.escapes && settings.lookalikes == Lookalikes::Accept {
+            "with `escape-null-lookalikes: true`".into()
         } else if let Some(slot) = moved {
             format!("with `{}` in the family `{}`", slot.name(), slot.family)
         } else {

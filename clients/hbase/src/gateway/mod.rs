@@ -4,7 +4,11 @@ mod pool;
 mod sasl;
 mod socket;
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -15,7 +19,7 @@ use self::{pool::Pool, socket::Client};
 use crate::{
     Column, Error, ErrorKind, Family, Kerberos, Mutation, MutationKind, NewTable, Page, Result, Row, Scan, StoredCell,
     TableInfo, TableName, Timeouts, Transport,
-    model::{TTL_ATTRIBUTE, key_after, ttl_bytes},
+    model::{CLOCK_QUALIFIER, TTL_ATTRIBUTE, clock_row, key_after, ttl_bytes},
     patience::Patience,
 };
 
@@ -24,6 +28,8 @@ const MAX_CALL_BYTES: usize = 4 << 20;
 const FRAME_RESERVE_BYTES: usize = 64 << 10;
 /// What Thrift adds to a row.
 const ROW_OVERHEAD_BYTES: usize = 16;
+/// How far the server's clock may be ahead of ours without the cell that tells the time ever being visible.
+const CLOCK_MARGIN: Duration = Duration::from_secs(120);
 
 /// Nothing is negotiated, so these must be the gateway's own settings.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -115,9 +121,8 @@ impl Transport for GatewayClient {
             state => state?,
         }
         let columns = self.call(table, || |client: &mut Client, name| client.get_column_descriptors(name)).await?;
-        let family = |(name, column): (Vec<u8>, idl::ColumnDescriptor)| Family {
-            name: String::from_utf8_lossy(name.strip_suffix(b":").unwrap_or(&name)).into_owned(),
-            has_ttl: column.time_to_live.is_some_and(|seconds| (0..i32::MAX).contains(&seconds)),
+        let family = |(name, column): (Vec<u8>, idl::ColumnDescriptor)| {
+            Family::new(name.strip_suffix(b":").unwrap_or(&name), column.time_to_live)
         };
         Ok(Some(TableInfo {
             families: columns.into_iter().map(family).collect(),
@@ -143,6 +148,30 @@ impl Transport for GatewayClient {
             regions => Ok(regions.iter().filter_map(|region| region.id?.try_into().ok()).collect()),
         };
         self.call(table, || list).await
+    }
+
+    async fn clock_ms(&self, table: &TableName, family: &str) -> Result<i64> {
+        let (key, column) = (clock_row(), name_of(&Column::new(family, Some(CLOCK_QUALIFIER))));
+        let attempt = || {
+            let (key, column) = (key.clone(), column.clone());
+            move |client: &mut Client, name: Vec<u8>| {
+                let delete = |client: &mut Client, timestamp: i64| {
+                    client.delete_all_ts(name.clone(), key.clone(), column.clone(), timestamp, BTreeMap::new())
+                };
+                // A gateway's append cannot expire. So it is deleted beforehand, and its reply still holds the cell.
+                let hidden_until = (SystemTime::now() + CLOCK_MARGIN).duration_since(UNIX_EPOCH).unwrap_or_default();
+                let hidden_until_ms = hidden_until.as_millis() as i64;
+                delete(client, hidden_until_ms)?;
+                let append = idl::TAppend::new(name.clone(), key.clone(), vec![column.clone()], vec![Vec::new()]);
+                let lost = || new_application_error(ApplicationErrorKind::InternalError, "an append has no cell");
+                let stamp_ms = client.append(append)?.first().and_then(|cell| cell.timestamp).ok_or_else(lost)?;
+                if stamp_ms > hidden_until_ms {
+                    delete(client, stamp_ms)?;
+                }
+                Ok(stamp_ms)
+            }
+        };
+        self.call(table, attempt).await
     }
 
     async fn create(&self, table: &NewTable) -> Result<bool> {
@@ -196,6 +225,9 @@ impl Transport for GatewayClient {
     }
 
     async fn scan(&self, table: &TableName, scan: &Scan) -> Result<Page> {
+        if scan.hiding.is_some() {
+            return Ok(Page { rows: Vec::new(), next: None });
+        }
         let count = i32::try_from(scan.max_rows).unwrap_or(i32::MAX);
         let attempt = || {
             let request = idl::TScan {

@@ -6,6 +6,8 @@ use prost::Message;
 use super::{NativeClient, handshake::Service, proto};
 use crate::{Error, Family, NewTable, Result, TableInfo, TableName};
 
+const A_DAY_MS: &str = "86400000";
+
 impl NativeClient {
     /// One attempt.
     pub(super) async fn describe_once(&self, table: &TableName) -> Result<Option<TableInfo>> {
@@ -19,9 +21,12 @@ impl NativeClient {
         }?;
         let text = |bytes: &Bytes| String::from_utf8_lossy(bytes).into_owned();
         let family = |family: &proto::FamilySchema| {
-            let ttl = family.attributes.iter().find(|pair| pair.name == "TTL").map(|pair| text(&pair.value));
-            let has_ttl = ttl.and_then(|ttl| ttl.parse::<i32>().ok()).is_some_and(|seconds| seconds < i32::MAX);
-            Family { name: text(&family.name), has_ttl }
+            let attribute = |name: &str| family.attributes.iter().find(|it| it.name == name).map(|it| text(&it.value));
+            Family {
+                has_new_version_behavior: attribute("NEW_VERSION_BEHAVIOR")
+                    .is_some_and(|it| it.eq_ignore_ascii_case("true")),
+                ..Family::new(&family.name, attribute("TTL").and_then(|ttl| ttl.parse().ok()))
+            }
         };
         Ok(Some(TableInfo {
             families: schema.families.iter().map(family).collect(),
@@ -44,7 +49,11 @@ impl NativeClient {
             |name: &str, value: &str| proto::Pair { name: name.to_owned().into(), value: value.to_owned().into() };
         let family = |name: &String| proto::FamilySchema {
             name: name.clone().into(),
-            attributes: vec![pair("VERSIONS", "1"), pair("BLOOMFILTER", "ROW")],
+            attributes: vec![
+                pair("VERSIONS", "1"),
+                pair("BLOOMFILTER", "ROW"),
+                pair("hbase.hstore.time.to.purge.deletes", A_DAY_MS),
+            ],
         };
         let schema = proto::TableSchema {
             name: (&table.name).into(),

@@ -1,6 +1,7 @@
 //! HBase's own RPC: ZooKeeper names the server of `hbase:meta`, which names the server of each region.
 
 mod admin;
+mod clock;
 mod connection;
 mod handshake;
 mod multi;
@@ -48,11 +49,18 @@ impl NativeClient {
         let regions = self.regions(table).await?;
         let page = async {
             let (region, server) = regions.find(&scan.start)?;
+            let time_range = proto::TimeRange {
+                from: scan.hiding.map_or(0, |timestamp| timestamp.saturating_add(1)),
+                before: scan.before.unwrap_or(i64::MAX),
+            };
+            // Only a raw scan shows delete markers.
+            let raw = scan.hiding.map(|_| proto::Pair { name: "_raw_".into(), value: Bytes::from_static(&[0xff]) });
             let request = proto::Scan {
                 columns: proto::columns(&scan.columns),
+                attributes: raw.into_iter().collect(),
                 start_row: scan.start.clone(),
                 stop_row: Bytes::new(),
-                time_range: scan.before.map(|before| proto::TimeRange { before }),
+                time_range: (scan.before.is_some() || scan.hiding.is_some()).then_some(time_range),
                 // A pass over the table would push out what the table's readers need.
                 cache_blocks: false,
                 max_result_bytes: scan.max_bytes as u64,
@@ -84,6 +92,10 @@ impl Transport for NativeClient {
 
     async fn region_ids(&self, table: &TableName) -> Result<Vec<u64>> {
         Ok(self.patience().retry(|| self.regions(table)).await?.ids())
+    }
+
+    async fn clock_ms(&self, table: &TableName, family: &str) -> Result<i64> {
+        self.read_clock(table, family).await
     }
 
     async fn create(&self, table: &NewTable) -> Result<bool> {

@@ -13,8 +13,10 @@ macro_rules! messages {
 }
 
 pub(super) const REGION_BY_NAME: i32 = 1;
+pub(super) const APPEND: i32 = 0;
 pub(super) const PUT: i32 = 2;
 pub(super) const DELETE: i32 = 3;
+pub(super) const SKIP_WAL: i32 = 1;
 pub(super) const SYNC_WAL: i32 = 3;
 pub(super) const PROCEDURE_RUNNING: i32 = 1;
 pub(super) const TABLE_DISABLED: i32 = 1;
@@ -102,7 +104,7 @@ messages! {
     }
     // The row is left out, since the server takes it from the cells.
     Mutation {
-        "2" kind: i32 = (int32),
+        "2" kind: i32 = (int32, required),
         "4" timestamp: i64 = (int64),
         "5" attributes: Vec<Pair> = (message, repeated),
         "6" durability: i32 = (int32),
@@ -134,10 +136,12 @@ messages! {
     }
 
     TimeRange {
+        "1" from: i64 = (int64, required),
         "2" before: i64 = (int64, required),
     }
     Scan {
         "1" columns: Vec<Column> = (message, repeated),
+        "2" attributes: Vec<Pair> = (message, repeated),
         "3" start_row: Bytes = (bytes = "bytes"),
         "4" stop_row: Bytes = (bytes = "bytes"),
         "6" time_range: Option<TimeRange> = (message, optional),

@@ -56,6 +56,10 @@ impl Transport for Deferred {
         self.client().await?.region_ids(table).await
     }
 
+    async fn clock_ms(&self, table: &TableName, family: &str) -> Result<i64> {
+        self.client().await?.clock_ms(table, family).await
+    }
+
     async fn create(&self, table: &NewTable) -> Result<bool> {
         self.client().await?.create(table).await
     }

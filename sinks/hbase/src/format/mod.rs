@@ -2,6 +2,7 @@
 
 pub(crate) mod cells;
 pub(crate) mod decode;
+pub(crate) mod nulls;
 pub(crate) mod row_key;
 mod text;
 
@@ -25,14 +26,12 @@ pub(crate) struct Format {
     pub(crate) encoding: Encoding,
     pub(crate) null_literal: String,
     pub(crate) salt_buckets: Option<u32>,
+    /// Whether a value with the bytes of null gets a mark, as [`nulls`] describes.
+    #[serde(default)]
+    pub(crate) escapes: bool,
 }
 
 impl Format {
-    /// The cell that stands for null.
-    pub(crate) fn null_of(&self, data_type: &DataType) -> &[u8] {
-        if *data_type == DataType::Utf8 { self.null_literal.as_bytes() } else { &[] }
-    }
-
     /// The parameter in which two formats differ.
     pub(crate) fn difference(&self, other: &Self) -> Option<&'static str> {
         let differences = [

@@ -93,6 +93,7 @@ async fn flushes_come_when_the_model_says_and_leave_its_rows() {
                         values: [(); 2]
                             .map(|()| random.bool().then(|| format!("{step}{}", "x".repeat(random.usize(..40))))),
                         is_unchanged: false,
+                        is_moved: false,
                     };
                     let changes: Vec<_> = (0..1 + step % 9).map(&mut change).collect();
                     writer.write(batch(&changes)).await.unwrap();
@@ -115,7 +116,7 @@ async fn flushes_come_when_the_model_says_and_leave_its_rows() {
 }
 
 fn distinct(count: i64) -> Vec<Change> {
-    (0..count).map(|id| Change { op: Op::Upsert, id, values: [None, None], is_unchanged: false }).collect()
+    (0..count).map(|id| Change::key_only(Op::Upsert, id)).collect()
 }
 
 #[tokio::test(start_paused = true)]
@@ -158,7 +159,7 @@ async fn a_dropped_column_loses_its_cells_and_no_row_goes_with_them() {
     let rig = Rig::new(1, json!({"sink.ignore-null-value": true}));
     let mut writer = rig.open().await.writer;
     let (a, b) = (Some("a".to_owned()), Some("b".to_owned()));
-    let row = |id, values| Change { op: Op::Upsert, id, values, is_unchanged: false };
+    let row = |id, values| Change { values, ..Change::key_only(Op::Upsert, id) };
     writer.write(batch(&[row(1, [a.clone(), b.clone()]), row(2, [None, b])])).await.unwrap();
     assert!(writer.alter(&TableChange::ColumnDropped { name: "b".into() }).await.unwrap());
     assert_eq!(rig.hbase.rows(), BTreeMap::from([(1, [a, None]), (2, [None, None])]));

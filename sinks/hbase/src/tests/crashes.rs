@@ -6,35 +6,37 @@ use anabranch_core::{Error, ErrorKind, Op, TableSpec};
 use arrow_schema::DataType;
 use serde_json::json;
 
-use super::{Change, Rig, batch, position, seeds, split};
+use super::{Change, Rig, batch, batch_of, position, seeds, split};
 
 type Table = BTreeMap<i64, [Option<String>; 2]>;
 
 /// Records of one to three changes on a few keys, and the table that they leave.
 fn source(random: &mut fastrand::Rng) -> (Vec<Vec<Change>>, Table) {
     let (mut records, mut table) = (Vec::new(), Table::new());
-    let key_only = |op, id| Change { op, id, values: [None, None], is_unchanged: false };
     for number in 0..60 {
-        let (id, other, a) = (random.i64(0..4), random.i64(0..4), Some(format!("a{number}")));
-        let partial = |id| Change { op: Op::Upsert, id, values: [a.clone(), None], is_unchanged: true };
+        let (id, other, a) = (random.i64(0..4), random.i64(0..4), format!("a{number}"));
+        let put_anew = |table: &mut Table| {
+            let change = Change::put(id, &a, Some(&format!("b{number}")));
+            table.insert(id, change.values.clone());
+            vec![change]
+        };
         match (random.u8(..6), table.remove(&id)) {
-            (0, _) => records.push(vec![key_only(Op::Delete, id)]),
+            (0, _) => records.push(vec![Change::key_only(Op::Delete, id)]),
             (1, Some([_, b])) => {
-                records.push(vec![partial(id)]);
-                table.insert(id, [a, b]);
+                records.push(vec![Change::put(id, &a, None)]);
+                table.insert(id, [Some(a.clone()), b]);
             }
             (2 | 3, Some([_, b])) if other != id && !table.contains_key(&other) => {
-                let (moved, delete) =
-                    (vec![partial(other), key_only(Op::FormerKey, id)], vec![key_only(Op::Delete, id)]);
-                records.extend(if random.bool() { [moved, delete] } else { [delete, moved] });
-                table.insert(other, [a, b]);
+                let insert = vec![Change::put(other, &a, None), Change::key_only(Op::FormerKey, id)];
+                match random.u8(..3) {
+                    0 => records.push([insert, vec![Change::key_only(Op::Delete, id)]].concat()),
+                    1 => records.extend([vec![Change::moved_away(id)], insert]),
+                    // The former key's partition is ahead, and has used the key again.
+                    _ => records.extend([vec![Change::moved_away(id)], put_anew(&mut table), insert]),
+                }
+                table.insert(other, [Some(a.clone()), b]);
             }
-            _ => {
-                // Only a long row has a value that can be left out.
-                let values = [a, Some(format!("b{number:01024}"))];
-                records.push(vec![Change { op: Op::Upsert, id, values: values.clone(), is_unchanged: false }]);
-                table.insert(id, values);
-            }
+            _ => records.push(put_anew(&mut table)),
         }
     }
     (records, table)
@@ -59,11 +61,13 @@ async fn crashes_clock_steps_and_late_writes_leave_the_sources_rows() {
             let life = async {
                 while offset < records.len() && random.u8(..12) > 0 {
                     let end = records.len().min(offset + random.usize(1..6));
-                    writer.write(batch(&records[offset..end].concat())).await?;
+                    writer.write(batch_of(offset, &records[offset..end])).await?;
                     offset = end;
                     tokio::time::sleep(Duration::from_millis(random.u64(..30))).await;
                     match random.u8(..8) {
-                        0 => _ = rig.clock_step_ms.fetch_add(random.i64(-20_000..10_000), Ordering::Relaxed),
+                        0 => [&rig.clock_step_ms, &rig.server_step_ms]
+                            .iter()
+                            .for_each(|step| step.store(random.i64(-20_000..10_000), Ordering::Relaxed)),
                         1 => rig.hbase.inner().let_stragglers_land(),
                         draw if draw == 2 || offset == records.len() => _ = writer.commit(position(offset)).await?,
                         _ => {}
@@ -88,7 +92,7 @@ async fn a_writer_without_a_checkpoint_outwaits_one_that_ran_ahead_of_the_clock(
         [("id", DataType::Int64), ("a", DataType::Utf8), ("b", DataType::Utf8)].map(|(name, it)| (name.into(), it)),
     );
     let rig = Rig::for_table(table, 0, json!({"sink.buffer-flush.max-rows": 1}));
-    let change = |op, id| Change { op, id, values: [Some("a".into()), None], is_unchanged: false };
+    let change = |op, id| Change { values: [Some("a".into()), None], ..Change::key_only(op, id) };
     let live = async |changes: &[Change], commits: bool| {
         let mut writer = rig.open().await.writer;
         writer.write(batch(changes)).await.unwrap();
@@ -103,4 +107,16 @@ async fn a_writer_without_a_checkpoint_outwaits_one_that_ran_ahead_of_the_clock(
     std::fs::remove_file(rig.state.path().join("checkpoint.json")).unwrap();
     live(&[change(Op::Upsert, 2)], true).await;
     assert_eq!(rig.hbase.rows().into_keys().collect::<Vec<_>>(), [1, 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_idle_writer_notices_within_a_minute_that_its_table_has_lost_rows() {
+    let rig = Rig::new(0, json!({}));
+    let mut writer = rig.open().await.writer;
+    writer.write(batch(&[Change::put(1, "a", Some("b"))])).await.unwrap();
+    writer.commit(position(1)).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(200), writer.failure()).await.unwrap_err();
+    rig.hbase.inner().forget_all();
+    let error = tokio::time::timeout(Duration::from_secs(61), writer.failure()).await.unwrap();
+    assert!(error.message().contains("may have lost rows"), "{error}");
 }

@@ -11,6 +11,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use crate::sink::WallClock;
+
 /// A put, or with no value a delete marker. A marker without a qualifier is for the family.
 #[derive(Clone)]
 struct Entry {
@@ -20,7 +22,7 @@ struct Entry {
     value: Option<Bytes>,
 }
 
-pub(super) struct FakeHBase(Mutex<Inner>);
+pub(super) struct FakeHBase(Mutex<Inner>, WallClock);
 
 #[derive(Default)]
 pub(super) struct Inner {
@@ -41,8 +43,8 @@ pub(super) struct Inner {
 }
 
 impl FakeHBase {
-    pub(super) fn new(seed: u64) -> Self {
-        Self(Mutex::new(Inner { random: fastrand::Rng::with_seed(seed), ..Inner::default() }))
+    pub(super) fn new(seed: u64, clock: WallClock) -> Self {
+        Self(Mutex::new(Inner { random: fastrand::Rng::with_seed(seed), ..Inner::default() }), clock)
     }
 
     pub(super) fn inner(&self) -> MutexGuard<'_, Inner> {
@@ -65,6 +67,11 @@ impl FakeHBase {
 impl Inner {
     pub(super) fn let_stragglers_land(&mut self) {
         self.entries.append(&mut self.stragglers);
+    }
+
+    /// As a restore from a snapshot of the empty table would.
+    pub(super) fn forget_all(&mut self) {
+        self.entries.clear();
     }
 
     fn visible(&self) -> Vec<Row> {
@@ -115,12 +122,16 @@ impl Inner {
 #[async_trait]
 impl Transport for FakeHBase {
     async fn describe(&self, _: &TableName) -> Result<Option<TableInfo>> {
-        let families = vec![Family { name: "d".into(), has_ttl: false }];
+        let families = vec![Family { name: "d".into(), ttl: None, has_new_version_behavior: false }];
         Ok(self.inner().exists.then(|| TableInfo { families, region_ids: vec![1], ..TableInfo::default() }))
     }
 
     async fn region_ids(&self, _: &TableName) -> Result<Vec<u64>> {
         Ok(vec![1])
+    }
+
+    async fn clock_ms(&self, _: &TableName, _: &str) -> Result<i64> {
+        Ok(self.1())
     }
 
     async fn create(&self, _: &NewTable) -> Result<bool> {
@@ -169,7 +180,9 @@ impl Transport for FakeHBase {
         Ok(self.inner().visible().into_iter().filter(|row| keys.contains(&&*row.key)).collect())
     }
 
-    async fn scan(&self, _: &TableName, _: &Scan) -> Result<Page> {
-        Ok(Page { rows: self.inner().visible(), next: None })
+    async fn scan(&self, _: &TableName, scan: &Scan) -> Result<Page> {
+        let mut rows = self.inner().visible();
+        rows.retain(|row| row.cells.iter().any(|cell| Some(cell.timestamp) > scan.hiding));
+        Ok(Page { rows, next: None })
     }
 }

@@ -109,7 +109,10 @@ fn no_two_composite_keys_share_a_row_key() {
     let mut part = |()| (0..random.usize(..3)).map(|_| b"\0\x01\xff|\\"[random.usize(..5)]).collect::<Vec<_>>();
     let keys: HashSet<_> = (0..3000).map(|_| [(); 3].map(&mut part)).collect();
     for (encoding, salt_buckets) in [(Encoding::Flink, None), (Encoding::Text, None), (Encoding::Flink, Some(256))] {
-        let codec = KeyCodec::new(types.iter(), &Format { encoding, null_literal: String::new(), salt_buckets });
+        let codec = KeyCodec::new(
+            types.iter(),
+            &Format { encoding, null_literal: String::new(), salt_buckets, escapes: false },
+        );
         for parts in &keys {
             let mut key = Vec::new();
             codec.encode(&mut key, &mut Vec::new(), |index, out| out.extend(&parts[index]));
@@ -121,7 +124,7 @@ fn no_two_composite_keys_share_a_row_key() {
 
 #[test]
 fn a_string_that_is_not_utf8_reads_as_raw_text() {
-    let format = Format { encoding: Encoding::Flink, null_literal: "null".into(), salt_buckets: None };
+    let format = Format { encoding: Encoding::Flink, null_literal: "null".into(), salt_buckets: None, escapes: false };
     let slot = Slot { column: "s".into(), field: None, family: "d".into(), data_type: DataType::Utf8 };
     let layout = Layout {
         key: vec![KeyPart { column: "k".into(), data_type: DataType::Utf8 }],
@@ -133,4 +136,23 @@ fn a_string_that_is_not_utf8_reads_as_raw_text() {
     assert_eq!(rows.column(0).null_count(), 0);
     assert_eq!(*rows.schema().field(1), types::raw_text("s"));
     assert_eq!(rows.column(1), &(Arc::new(BinaryArray::from_vec(vec![b"\xff"])) as ArrayRef));
+}
+
+#[test]
+fn with_escapes_every_string_and_bytes_value_reads_back_and_none_as_null() {
+    let pieces: [&[u8]; 5] = [b"null", b"\xef\xbf\xbf", b"\xef", b"\xbf", b"x"];
+    let mut random = fastrand::Rng::with_seed(1);
+    for (literal, name) in [("null", "string"), ("", "string"), ("\u{ffff}", "string"), ("null", "bytes")] {
+        let format =
+            Format { encoding: Encoding::Flink, null_literal: literal.into(), salt_buckets: None, escapes: true };
+        let nulls = format.nulls_of(&t(name));
+        assert_eq!(nulls.unescape(nulls.cell), None);
+        for _ in 0..2000 {
+            let value: Vec<u8> = (0..random.usize(..4)).flat_map(|_| pieces[random.usize(..5)]).copied().collect();
+            let mut cell = value.clone();
+            assert!(nulls.escape(&mut cell, 0));
+            assert_eq!(nulls.unescape(&cell), Some(&value[..]), "{name} under `{literal}`");
+            assert!(cell == value || !value.contains(&b'x'));
+        }
+    }
 }

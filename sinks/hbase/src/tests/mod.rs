@@ -1,7 +1,9 @@
 //! The writer against a model, on a paused clock, with a stand-in for HBase that injects faults.
 
 mod buffering;
+mod clocks;
 mod crashes;
+mod deleted_values;
 mod fake;
 mod formats;
 mod workers;
@@ -23,6 +25,9 @@ use tokio::time::Instant;
 use self::fake::FakeHBase;
 use crate::{HBaseConfig, settings::Settings, sink::HBaseSink};
 
+/// Where the clocks start.
+const START_MS: i64 = 1_767_225_600_000;
+
 /// The seeds of a model test. `ANABRANCH_TEST_SEEDS` raises their number.
 fn seeds() -> std::ops::Range<u64> {
     0..std::env::var("ANABRANCH_TEST_SEEDS").map_or(30, |count| count.parse().unwrap())
@@ -36,13 +41,35 @@ struct Change {
     values: [Option<String>; 2],
     /// `b` is left out.
     is_unchanged: bool,
+    /// A delete whose row goes on under another key.
+    is_moved: bool,
+}
+
+impl Change {
+    fn key_only(op: Op, id: i64) -> Self {
+        Self { op, id, values: [None, None], is_unchanged: false, is_moved: false }
+    }
+
+    /// Without `b`, it is left out.
+    fn put(id: i64, a: &str, b: Option<&str>) -> Self {
+        Self {
+            values: [Some(a.into()), b.map(Into::into)],
+            is_unchanged: b.is_none(),
+            ..Self::key_only(Op::Upsert, id)
+        }
+    }
+
+    fn moved_away(id: i64) -> Self {
+        Self { is_moved: true, ..Self::key_only(Op::Delete, id) }
+    }
 }
 
 struct Rig {
     sink: HBaseSink,
     hbase: Arc<FakeHBase>,
-    /// Added to the wall clock, which otherwise follows the paused one.
+    /// Added to this machine's clock and to the server's, which otherwise follow the paused one.
     clock_step_ms: Arc<AtomicI64>,
+    server_step_ms: Arc<AtomicI64>,
     state: TempDir,
 }
 
@@ -52,8 +79,7 @@ impl Rig {
     }
 
     fn for_table(table: TableSpec, seed: u64, mut settings: Value) -> Self {
-        let (state, hbase, clock_step_ms) =
-            (TempDir::new().unwrap(), Arc::new(FakeHBase::new(seed)), Arc::<AtomicI64>::default());
+        let state = TempDir::new().unwrap();
         let base = json!({"table-name": "t", "zookeeper.quorum": "unused", "family": "d", "create-table": true});
         settings.as_object_mut().unwrap().extend(base.as_object().unwrap().clone());
         let config: HBaseConfig = serde_json::from_value(settings).unwrap();
@@ -66,9 +92,13 @@ impl Rig {
             state: Some(&folder),
         };
         let settings = Settings::check(config, &job, &mut Vec::new()).unwrap();
-        let (began, step) = (Instant::now(), clock_step_ms.clone());
-        let now_ms = move || 1_767_225_600_000 + began.elapsed().as_millis() as i64 + step.load(Ordering::Relaxed);
-        Self { sink: HBaseSink::new(settings, hbase.clone(), Arc::new(now_ms)), hbase, clock_step_ms, state }
+        let (began, [clock_step_ms, server_step_ms]) = (Instant::now(), <[Arc<AtomicI64>; 2]>::default());
+        let clock = |step: Arc<AtomicI64>| {
+            Arc::new(move || START_MS + began.elapsed().as_millis() as i64 + step.load(Ordering::Relaxed))
+        };
+        let hbase = Arc::new(FakeHBase::new(seed, clock(server_step_ms.clone())));
+        let sink = HBaseSink::new(settings, hbase.clone(), clock(clock_step_ms.clone()));
+        Self { sink, hbase, clock_step_ms, server_step_ms, state }
     }
 
     async fn open(&self) -> Opened {
@@ -87,6 +117,16 @@ fn position(offset: usize) -> Buffered {
 }
 
 fn batch(changes: &[Change]) -> ChangeBatch {
+    batch_at(changes, 0..changes.len())
+}
+
+/// The records from `first` on.
+fn batch_of(first: usize, records: &[Vec<Change>]) -> ChangeBatch {
+    let offsets = (first..).zip(records).flat_map(|(offset, record)| std::iter::repeat_n(offset, record.len()));
+    batch_at(&records.concat(), offsets)
+}
+
+fn batch_at(changes: &[Change], offsets: impl Iterator<Item = usize>) -> ChangeBatch {
     let text =
         |index: usize| Arc::new(StringArray::from_iter(changes.iter().map(|it| it.values[index].clone()))) as ArrayRef;
     let ids: ArrayRef = Arc::new(Int64Array::from_iter_values(changes.iter().map(|change| change.id)));
@@ -95,8 +135,8 @@ fn batch(changes: &[Change]) -> ChangeBatch {
         rows: RecordBatch::try_from_iter([("id", ids), ("a", text(0)), ("b", text(1))]).unwrap(),
         ops: changes.iter().map(|change| change.op).collect(),
         unchanged: Vec::from_iter(changes.iter().any(|change| change.is_unchanged).then_some(marks)),
-        moved: (0..changes.len()).filter(|&row| changes[row].op == Op::Delete).collect(),
+        moved: (0..changes.len()).filter(|&row| changes[row].is_moved).collect(),
         split: split(),
-        offsets: (0..changes.len() as u64).collect(),
+        offsets: offsets.map(|offset| offset as u64).collect(),
     }
 }

@@ -5,7 +5,7 @@ use arrow_schema::DataType;
 use serde_json::{Value, json};
 
 use super::Rig;
-use crate::{layout::Slot, state::Record};
+use crate::{layout::Slot, state::Record, witness::Witness};
 
 async fn new_record() -> Record {
     let rig = Rig::new(0, json!({}));
@@ -38,4 +38,17 @@ async fn the_type_that_was_stored_first_stands_unless_its_cells_can_widen() {
     assert_eq!(merged(narrow.clone(), wide.clone()), Ok(wide.clone()));
     assert_eq!(merged(wide.clone(), narrow), Ok(wide));
     assert!(merged(DataType::Int32, DataType::Int64).is_err());
+}
+
+#[tokio::test]
+async fn the_newest_witnesses_stand_and_so_does_the_latest_delete_of_any_worker() {
+    let new = new_record().await;
+    let with = |timestamp, workers_deleted_ms| {
+        let witnesses = vec![Witness { key: vec![1], timestamp, is_delete: false, ttl: None }];
+        Record { witnesses, workers_deleted_ms, ..new.clone() }
+    };
+    for (stored, ours) in [(with(9, 0), with(5, 7)), (with(5, 7), with(9, 0))] {
+        let merged = stored.merge(&ours, &[]).unwrap();
+        assert_eq!((merged.witnesses[0].timestamp, merged.workers_deleted_ms), (9, 7));
+    }
 }

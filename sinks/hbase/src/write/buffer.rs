@@ -57,8 +57,9 @@ impl Buffer {
         self.rows.is_empty()
     }
 
-    pub(crate) fn has_put(&self) -> bool {
-        self.rows.iter().any(|row| !row.cells.is_empty())
+    /// By when each row was first changed.
+    pub(crate) fn newest_first(&self) -> impl Iterator<Item = Outcome<'_>> {
+        self.rows.iter().rev().map(|row| Outcome { buffer: self, row })
     }
 
     pub(crate) fn memory_bytes(&self) -> usize {

@@ -1,34 +1,47 @@
-//! The strings, bytes and nested values of rows that were deleted lately, in files under `state`.
+//! Copies of the strings, bytes and nested values of deleted rows, in files under `state`.
 //!
-//! Debezium sends a change of primary key as a delete and an insert, in any two partitions, and the insert leaves out
-//! the long values that did not change. By then HBase may have forgotten them.
+//! Debezium sends a change of primary key as a delete and then an insert, and the insert leaves out the long values
+//! that did not change. By then HBase may have forgotten them. [`keep`](super::keep) decides what is copied.
 
-use std::time::Duration;
+use std::{hash::BuildHasher, time::Duration};
 
-use anabranch_client_hbase::{Row, decode_rows};
 use anabranch_core::{
-    Error, Location, Result, blocking,
+    ChangeBatch, Cursor, Error, Location, Position, RecordId, Result, blocking,
     storage::{FileInfo, Storage},
 };
-use bytes::Bytes;
+use foldhash::{HashMap, quality::FixedState};
 use jiff::Timestamp;
 
+use super::copy::{Cause, RowCopy, decode_file, encode_file};
+
 const FOLDER: &str = "deleted";
-/// It ends with the format version. A CRC-32 and a cell block follow.
-const MAGIC: &[u8] = b"anabranch deleted values 1\n";
+/// For a copy that is never released, as when its insert does not come.
 const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
 const MAX_FILES: usize = 10_000;
+/// Further copies are left to expire.
+const MAX_RELEASED: usize = 200_000;
 
 pub(super) struct DeletedValues {
     storage: Storage,
     /// Oldest first. A name is a number.
     files: Vec<FileInfo>,
     next_number: u64,
+    /// How far the changes have come. After a crash, some copies are of deletes that are yet to come again.
+    reached: Position,
+    /// The hashes of the keys whose moved rows have arrived since the last checkpoint, each with a later move of the
+    /// same key if there is one.
+    released: HashMap<u64, Option<RecordId>>,
+    /// Whether the next checkpoint may end the use of a copy.
+    may_shrink: bool,
     max_bytes: u64,
     /// A replay needs what was deleted after the last checkpoint, however long ago that was.
     awaits_checkpoint: bool,
     /// Other workers add and remove files too.
     is_shared: bool,
+}
+
+pub(super) fn key_hash(key: &[u8]) -> u64 {
+    FixedState::default().hash_one(key)
 }
 
 fn list(storage: &Storage) -> Result<Vec<FileInfo>> {
@@ -41,6 +54,7 @@ fn list(storage: &Storage) -> Result<Vec<FileInfo>> {
 impl DeletedValues {
     pub(super) async fn open(
         state: &Location,
+        reached: Position,
         max_bytes: u64,
         awaits_checkpoint: bool,
         is_shared: bool,
@@ -50,9 +64,20 @@ impl DeletedValues {
             storage.delete_unfinished("", |_| !is_shared)?;
             let mut files = list(&storage)?;
             let next_number = files.last().and_then(|file| file.name.parse::<u64>().ok()).map_or(0, |last| last + 1);
+            let (released, may_shrink) = (HashMap::default(), !files.is_empty());
             // Our next checkpoint does not cover what another worker's replay needs.
             files.retain(|_| !(is_shared && awaits_checkpoint));
-            Ok(Self { storage, files, next_number, max_bytes, awaits_checkpoint, is_shared })
+            Ok(Self {
+                storage,
+                files,
+                next_number,
+                reached,
+                released,
+                may_shrink,
+                max_bytes,
+                awaits_checkpoint,
+                is_shared,
+            })
         })
         .await?;
         if !awaits_checkpoint {
@@ -66,8 +91,8 @@ impl DeletedValues {
         // By the time, the files of several workers come in order. Two with one number are refused, and tried again.
         let now = u64::try_from(Timestamp::now().as_nanosecond()).ok().filter(|_| self.is_shared);
         let number = self.next_number.max(now.unwrap_or(0));
-        (self.next_number, self.awaits_checkpoint) = (number + 1, true);
-        let content = [MAGIC, &crc32fast::hash(cells).to_be_bytes(), cells].concat();
+        (self.next_number, self.awaits_checkpoint, self.may_shrink) = (number + 1, true, true);
+        let content = encode_file(cells);
         let file = FileInfo { name: format!("{number:020}"), size: content.len() as u64, modified: Timestamp::now() };
         let (storage, name) = (self.storage.clone(), file.name.clone());
         let put = blocking(move || storage.put_new(&name, content)).await;
@@ -76,21 +101,94 @@ impl DeletedValues {
         Ok(())
     }
 
-    /// Shows the rows to `visit`, the one deleted last first, until it returns false.
-    pub(super) async fn search(&self, mut visit: impl FnMut(&Row) -> bool) -> Result<()> {
-        let storage = self.storage.clone();
-        let files = if self.is_shared { blocking(move || list(&storage)).await? } else { self.files.clone() };
-        for file in files.iter().rev() {
-            let (storage, name) = (self.storage.clone(), file.name.clone());
-            let rows = decode(blocking(move || storage.get(&name)).await?).ok_or_else(|| {
-                Error::failed(format!("{} is damaged, or has an unknown format", self.storage.full_path(&file.name)))
-                    .with_hint("delete it; a record that needs one of its values is then a bad record")
-            })?;
-            if !rows.iter().rev().all(&mut visit) {
+    /// Called for each batch that is accepted.
+    pub(super) fn pass(&mut self, batch: &ChangeBatch) {
+        if let Some(last) = batch.offsets.last() {
+            self.reached.advance(&batch.split, &Cursor::at(last.saturating_add(1)));
+        }
+    }
+
+    /// Whether a delete is among the changes so far.
+    pub(super) fn has_passed(&self, delete: &RecordId) -> bool {
+        self.reached.offset(&delete.split) > Some(delete.offset)
+    }
+
+    /// The row that had this key has arrived under its new one.
+    pub(super) fn release(&mut self, key: &[u8]) {
+        if self.released.len() < MAX_RELEASED {
+            self.released.insert(key_hash(key), None);
+            self.may_shrink = true;
+        }
+    }
+
+    /// This delete moves another row away from the key, so its copy is not among those that were released.
+    pub(super) fn retain(&mut self, key: &[u8], delete: RecordId) {
+        self.released.entry(key_hash(key)).and_modify(|later| *later = Some(delete));
+    }
+
+    /// Whether only a replay can still need a copy.
+    pub(super) fn is_spent(&self, copy: &RowCopy) -> bool {
+        let Some(Cause { record, is_moved }) = &copy.cause else { return false };
+        let released = self.released.get(&key_hash(&copy.row.key));
+        self.has_passed(record) && (!is_moved || released.is_some_and(|later| later.as_ref() != Some(record)))
+    }
+
+    /// Shows the copies to `visit`, the newest first, until it returns false.
+    pub(super) async fn search(&self, mut visit: impl FnMut(&RowCopy) -> bool) -> Result<()> {
+        for file in self.all_files().await?.iter().rev() {
+            if !self.read(file).await?.iter().rev().all(&mut visit) {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Removes the copies that no change after this position can need.
+    pub(super) async fn committed(&mut self, position: &Position) -> Result<()> {
+        let is_set_back = self.reached.cursors.iter().any(|(split, end)| position.offset(split) < Some(end.offset));
+        self.reached = position.clone();
+        // The changes that come again release their copies again.
+        if self.may_shrink && !is_set_back {
+            self.may_shrink = false;
+            for file in self.all_files().await? {
+                self.remove_spent(&file).await?;
+            }
+        }
+        self.released = HashMap::default();
+        self.prune().await
+    }
+
+    async fn remove_spent(&mut self, file: &FileInfo) -> Result<()> {
+        let (spent, kept): (Vec<_>, Vec<_>) = self.read(file).await?.into_iter().partition(|copy| self.is_spent(copy));
+        self.may_shrink |= kept.iter().flat_map(|copy| &copy.cause).any(|cause| !self.has_passed(&cause.record));
+        let (storage, name) = (self.storage.clone(), file.name.clone());
+        if spent.is_empty() {
+            return Ok(());
+        }
+        if kept.is_empty() {
+            self.files.retain(|own| own.name != name);
+            return blocking(move || storage.delete(&name)).await;
+        }
+        let mut block = Vec::new();
+        kept.into_iter().for_each(|copy| copy.encode(&mut block));
+        let content = encode_file(&block);
+        self.files.iter_mut().filter(|own| own.name == name).for_each(|own| own.size = content.len() as u64);
+        blocking(move || storage.put(&name, content)).await
+    }
+
+    async fn all_files(&self) -> Result<Vec<FileInfo>> {
+        let storage = self.storage.clone();
+        if self.is_shared { blocking(move || list(&storage)).await } else { Ok(self.files.clone()) }
+    }
+
+    /// Another worker may have just removed the file.
+    async fn read(&self, file: &FileInfo) -> Result<Vec<RowCopy>> {
+        let (storage, name) = (self.storage.clone(), file.name.clone());
+        let Some(content) = blocking(move || storage.get_if_present(&name)).await? else { return Ok(Vec::new()) };
+        decode_file(content).ok_or_else(|| {
+            Error::failed(format!("{} is damaged, or has an unknown format", self.storage.full_path(&file.name)))
+                .with_hint("delete it; a record that needs one of its values is then a bad record")
+        })
     }
 
     /// Removes files as they expire, and returns only with an error. May be cancelled.
@@ -106,7 +204,7 @@ impl DeletedValues {
     }
 
     /// Only while the checkpoint covers every delete.
-    pub(super) async fn prune(&mut self) -> Result<()> {
+    async fn prune(&mut self) -> Result<()> {
         self.awaits_checkpoint = false;
         let max_bytes = self.max_bytes;
         let (mut bytes, oldest) = (0, Timestamp::now() - MAX_AGE);
@@ -124,11 +222,6 @@ impl DeletedValues {
     }
 }
 
-fn decode(content: Bytes) -> Option<Vec<Row>> {
-    let (checksum, cells) = content.strip_prefix(MAGIC)?.split_first_chunk()?;
-    decode_rows(content.slice_ref(cells)).filter(|_| u32::from_be_bytes(*checksum) == crc32fast::hash(cells))
-}
-
 #[cfg(test)]
 mod tests {
     use anabranch_core::FilePath;
@@ -139,7 +232,7 @@ mod tests {
     async fn an_idle_writer_removes_expired_files_unless_a_replay_needs_them() {
         let folder = tempfile::tempdir().unwrap();
         let state = Location::parse(&FilePath(folder.path().into())).unwrap();
-        let mut deleted = DeletedValues::open(&state, u64::MAX, false, false).await.unwrap();
+        let mut deleted = DeletedValues::open(&state, Position::default(), u64::MAX, false, false).await.unwrap();
         deleted.add(b"").await.unwrap();
         deleted.files[0].modified -= MAX_AGE * 2;
         for (awaits_checkpoint, files) in [(true, 1), (false, 0)] {

@@ -12,6 +12,10 @@ impl Pipeline {
     /// The layout loses the column last, so a crash leaves no cell that a later delete would miss.
     pub(super) async fn drop_column(&mut self, name: &str) -> Result<()> {
         self.drain().await?;
+        // A witness may have had no other cell than those that go.
+        self.check_table().await?;
+        self.candidates.clear();
+        self.update(|record, _| record.witnesses.clear()).await?;
         let (table, layout) = (self.table.clone(), self.state.record.layout.clone());
         let dropped: Vec<_> = layout.slots.iter().filter(|slot| slot.column == name).map(Slot::cell).collect();
         let markers: Vec<_> = dropped.iter().map(|column| Cell { column, value: &[] }).collect();

@@ -10,7 +10,7 @@ use arrow_schema::DataType;
 use super::admit::Admitted;
 use crate::{
     format::{
-        Encoding,
+        Encoding, Format,
         cells::{self, Encoder},
         row_key::KeyCodec,
     },
@@ -35,13 +35,13 @@ pub(super) struct Encoded {
     slots: usize,
     /// Row by row, one for each slot.
     entries: Vec<Entry>,
-    /// A slot in which a value has the same bytes as null.
-    pub(super) null_lookalike: Option<usize>,
+    /// The row and the slot of the first value that will read as null.
+    pub(super) null_lookalike: Option<(usize, usize)>,
 }
 
 impl Encoded {
-    pub(super) fn new(batch: &ChangeBatch, admitted: &Admitted<'_>, settings: &Settings) -> Self {
-        let (layout, format) = (&admitted.layout, &settings.format);
+    pub(super) fn new(batch: &ChangeBatch, admitted: &Admitted<'_>, format: &Format, settings: &Settings) -> Self {
+        let layout = &admitted.layout;
         let codec = KeyCodec::new(layout.key.iter().map(|part| &part.data_type), format);
         let key_parts = admitted.key.iter().zip(&layout.key);
         let key_parts: Vec<_> =
@@ -56,7 +56,7 @@ impl Encoded {
             });
             // A column that the job no longer replicates may be another writer's by now.
             let is_left_out = values.is_none() && settings.table.shape.source_name(&slot.column).is_none();
-            (values, format.null_of(&slot.data_type), settings.ignore_nulls || is_left_out)
+            (values, format.nulls_of(&slot.data_type), settings.ignore_nulls || is_left_out)
         });
         let columns: Vec<_> = columns.collect();
 
@@ -74,14 +74,14 @@ impl Encoded {
                     Some((_, _, Some(unchanged))) if unchanged.value(row) => Entry::Unchanged,
                     Some((encode, nulls, _)) if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) => {
                         encode(row, &mut bytes);
-                        if bytes[start..] == **null {
-                            null_lookalike = Some(slot);
+                        if !null.escape(&mut bytes, start) {
+                            null_lookalike.get_or_insert((row, slot));
                         }
                         Entry::Value(start..bytes.len())
                     }
                     _ if *ignores_null => Entry::Absent,
                     _ => {
-                        bytes.extend_from_slice(null);
+                        bytes.extend_from_slice(null.cell);
                         Entry::Value(start..bytes.len())
                     }
                 });

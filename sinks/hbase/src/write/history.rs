@@ -1,36 +1,37 @@
-//! What rows held before a batch: for the values that it leaves out, and for those that its deletes would lose.
+//! What rows held before a batch: for the values that it leaves out.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     ops::RangeInclusive,
 };
 
-use anabranch_client_hbase::{Column, Row, StoredCell, encode_row};
-use anabranch_core::{ChangeBatch, Op, Result};
+use anabranch_client_hbase::Column;
+use anabranch_core::{ChangeBatch, Op, RecordId, Result};
 use bytes::Bytes;
 
 use super::{
-    LONG_ROW_BYTES,
+    copy::{Cause, RowCopy},
     deleted::DeletedValues,
     encode::{Encoded, Entry},
+    keep::ReliedOn,
     pipeline::Pipeline,
 };
-use crate::sink::engine_error;
-
-const FILE_BYTES: usize = 4 << 20;
 
 pub(super) struct History {
     pub(super) deleted: DeletedValues,
-    /// The timestamps of what a crashed writer wrote past the position. To a replay, such a value is from the future.
-    pub(super) unconfirmed_ms: RangeInclusive<i64>,
+    pub(super) relied_on: ReliedOn,
+    /// The timestamps of what crashed writers wrote past their position. To a replay, such a value is from the future.
+    pub(super) crashes_ms: Vec<RangeInclusive<i64>>,
+    /// The writer before this one crashed.
+    pub(super) is_replay: bool,
     /// A cell that is kept would expire before the rest of its row.
     pub(super) cells_expire: bool,
 }
 
 #[derive(Clone)]
-struct Known {
-    value: Bytes,
-    timestamp: i64,
+pub(super) struct Known {
+    pub(super) value: Bytes,
+    pub(super) timestamp: i64,
 }
 
 /// By key and slot.
@@ -38,7 +39,25 @@ type Values = HashMap<(Bytes, usize), Known>;
 
 /// Where the value that a row left out is to be had.
 #[derive(Clone)]
-enum Origin {
+struct Origin {
+    /// A copy that was made for this comes first, since the former key may be in use again.
+    moved_from: Option<Move>,
+    place: Place,
+}
+
+/// A row's leaving of a key.
+#[derive(Clone)]
+struct Move {
+    key: Bytes,
+    /// Known if it is in the same batch as the insert. A copy of it then exists only in a replay.
+    delete: Option<RecordId>,
+}
+
+/// By key and slot: the copies that were made for moves, each with its delete, the newest first.
+type MovedValues = HashMap<(Bytes, usize), Vec<(RecordId, Bytes)>>;
+
+#[derive(Clone)]
+enum Place {
     Batch(Entry),
     Stored(Bytes),
 }
@@ -64,7 +83,7 @@ impl History {
         // Each with whether the value itself is needed.
         let mut wanted = BTreeMap::new();
         for gap in &gaps {
-            if let Origin::Stored(key) = &gap.origin {
+            if let Place::Stored(key) = &gap.origin.place {
                 *wanted.entry((key.clone(), gap.slot)).or_default() |= !gap.may_keep;
             }
         }
@@ -80,22 +99,24 @@ impl History {
                 live.insert(place, Known { value, ..known });
             }
         }
-        let is_sure = |known: &Known| !self.unconfirmed_ms.contains(&known.timestamp);
+        let is_sure = |known: &Known| self.is_sure(known.timestamp);
         wanted.retain(|place, needs_value| !live.get(place).is_some_and(|known| !*needs_value || is_sure(known)));
         let deleted = self.search_deleted(wanted.into_keys().collect(), columns).await?;
+        let moved = self.search_moved(&gaps, columns).await?;
 
         // With no deleted values, a replay cannot tell a row that never was from one that a later change has deleted.
-        let cannot_tell =
-            pipeline.is_some_and(|it| it.table.settings.deleted_values_bytes == 0) && !self.unconfirmed_ms.is_empty();
+        let cannot_tell = self.is_replay && pipeline.is_some_and(|it| it.table.settings.deleted_values_bytes == 0);
         for Gap { row, slot, origin, may_keep } in gaps {
-            let entry = match origin {
-                Origin::Batch(entry) => entry,
-                Origin::Stored(key) if may_keep && (cannot_tell || live.contains_key(&(key.clone(), slot))) => {
+            let copy = origin.moved_from.and_then(|it| self.copy_for(it.delete.as_ref(), moved.get(&(it.key, slot))?));
+            let entry = match (copy, origin.place) {
+                (Some(value), _) => encoded.add(value),
+                (None, Place::Batch(entry)) => entry,
+                (None, Place::Stored(key)) if may_keep && (cannot_tell || live.contains_key(&(key.clone(), slot))) => {
                     Entry::Kept
                 }
-                Origin::Stored(key) => {
-                    let candidates = [&live, &deleted].map(|values| values.get(&(key.clone(), slot)));
-                    let found = candidates.into_iter().flatten().min_by_key(|known| !is_sure(known)).ok_or_else(|| {
+                (None, Place::Stored(key)) => {
+                    let [live, copy] = [&live, &deleted].map(|values| values.get(&(key.clone(), slot)));
+                    let found = live.into_iter().chain(copy).min_by_key(|known| !is_sure(known)).ok_or_else(|| {
                         let column = String::from_utf8_lossy(columns[slot].qualifier_bytes());
                         batch.refuse(row, format!("column `{column}`: the source left its value out as unchanged, but no earlier row has it"))
                     })?;
@@ -107,19 +128,54 @@ impl History {
         Ok(())
     }
 
+    /// Whether a value with this timestamp is from the source's past.
+    fn is_sure(&self, timestamp: i64) -> bool {
+        !self.crashes_ms.iter().any(|crash| crash.contains(&timestamp))
+    }
+
+    async fn search_moved(&self, gaps: &[Gap], columns: &[Column]) -> Result<MovedValues> {
+        let places = gaps.iter().filter_map(|gap| Some((gap.origin.moved_from.as_ref()?.key.clone(), gap.slot)));
+        let (places, mut found) = (BTreeSet::from_iter(places), MovedValues::new());
+        let visit = |copy: &RowCopy| {
+            let (row, cause) = (&copy.row, copy.cause.as_ref().filter(|_| !self.deleted.is_spent(copy)));
+            let Some(Cause { record, is_moved: true }) = cause else { return true };
+            for place in places.range((row.key.clone(), 0)..=(row.key.clone(), usize::MAX)) {
+                let value = row.cell(&columns[place.1]).map(|cell| Bytes::copy_from_slice(&cell.value));
+                found.entry(place.clone()).or_default().extend(value.map(|value| (record.clone(), value)));
+            }
+            true
+        };
+        if !places.is_empty() {
+            self.deleted.search(visit).await?;
+        }
+        Ok(found)
+    }
+
+    /// The value that was copied for this delete, or else for the last one so far. If a replay has copied the row
+    /// again, the first copy counts, since by then the key may have held a later row.
+    fn copy_for<'a>(&self, delete: Option<&RecordId>, copies: &'a [(RecordId, Bytes)]) -> Option<&'a Bytes> {
+        let last = || copies.iter().map(|(record, _)| record).find(|record| self.deleted.has_passed(record));
+        let delete = delete.or_else(last)?;
+        copies.iter().rfind(|(record, _)| record == delete).map(|(_, value)| value)
+    }
+
     async fn search_deleted(&self, mut missing: BTreeSet<(Bytes, usize)>, columns: &[Column]) -> Result<Values> {
         let mut found = Values::new();
         if missing.is_empty() {
             return Ok(found);
         }
-        let visit = |row: &Row| {
+        let visit = |copy: &RowCopy| {
+            let row = &copy.row;
+            if self.deleted.is_spent(copy) {
+                return true;
+            }
             let places: Vec<_> = missing.range((row.key.clone(), 0)..=(row.key.clone(), usize::MAX)).cloned().collect();
             for place in places {
                 let column = &columns[place.1];
-                // A row that was deleted twice in one batch has each cell twice.
+                // Without causes between them, two copies of one key are one row that has each cell twice.
                 for cell in row.cells.iter().rev().filter(|cell| cell.is_of(column)) {
                     let known = Known { value: Bytes::copy_from_slice(&cell.value), timestamp: cell.timestamp };
-                    if self.unconfirmed_ms.contains(&cell.timestamp) {
+                    if !self.is_sure(cell.timestamp) {
                         found.entry(place.clone()).or_insert(known);
                     } else if missing.remove(&place) {
                         found.insert(place.clone(), known);
@@ -131,72 +187,52 @@ impl History {
         self.deleted.search(visit).await?;
         Ok(found)
     }
-
-    /// Stores what the rows that the batch deletes have in these slots at that moment.
-    pub(super) async fn keep_deleted(
-        &mut self,
-        batch: &ChangeBatch,
-        encoded: &Encoded,
-        slots: &[usize],
-        pipeline: &Pipeline,
-    ) -> Result<()> {
-        let deletes = (0..batch.len()).filter(|&row| batch.ops[row] == Op::Delete);
-        let keys = Vec::from_iter(deletes.map(|row| encoded.key(row)).collect::<BTreeSet<_>>());
-        let (columns, timestamp, mut block) = (&pipeline.columns.slots, pipeline.clock.last_ms() + 1, Vec::new());
-        // In a table with long rows even a short one may have a value apart, from a time when it was longer.
-        let least_bytes = if pipeline.state.record.has_long_values { 0 } else { LONG_ROW_BYTES };
-        let mut rest = &keys[..];
-        while let Some(keys) = pipeline.table.lookups.take(&mut rest) {
-            let mut values = current(pipeline, keys, slots, columns).await?;
-            for row in (0..batch.len()).filter(|&row| keys.binary_search(&encoded.key(row)).is_ok()) {
-                let (key, mut cells) = (Bytes::copy_from_slice(encoded.key(row)), Vec::new());
-                for &slot in slots {
-                    if let Some(value) = encoded.value(&encoded.entries(row)[slot]) {
-                        values.insert((key.clone(), slot), Known { value: Bytes::copy_from_slice(value), timestamp });
-                    } else if batch.ops[row] == Op::Delete
-                        && let Some(Known { value, timestamp }) = values.remove(&(key.clone(), slot))
-                    {
-                        let (family, qualifier) =
-                            (columns[slot].family.clone(), columns[slot].qualifier.clone().unwrap_or_default());
-                        cells.push(StoredCell { family, qualifier, timestamp, value });
-                    }
-                }
-                if cells.iter().map(|cell| cell.value.len()).sum::<usize>() >= least_bytes {
-                    encode_row(&mut block, &Row { key, cells });
-                }
-                if block.len() >= FILE_BYTES {
-                    self.deleted.add(&std::mem::take(&mut block)).await?;
-                }
-            }
-        }
-        if block.is_empty() { Ok(()) } else { self.deleted.add(&block).await }
-    }
 }
 
 /// Follows the batch's own changes, so that only what came before it is looked up.
 fn find_gaps(batch: &ChangeBatch, encoded: &Encoded, cells_expire: bool) -> Vec<Gap> {
     let has_gap = |slot: &usize| (0..batch.len()).any(|row| encoded.entries(row)[*slot] == Entry::Unchanged);
     let slots: Vec<_> = (0..encoded.entries(0).len()).filter(has_gap).collect();
-    let (mut gaps, mut latest, mut deleted) = (Vec::new(), HashMap::<(&[u8], usize), Origin>::new(), HashSet::new());
+    let (mut gaps, mut deleted) = (Vec::new(), HashSet::new());
+    // What each key has, and what it had when its row moved to another key.
+    let (mut latest, mut moved) = (HashMap::<(&[u8], usize), Origin>::new(), HashMap::new());
+    let stored = |key: &[u8]| Origin { moved_from: None, place: Place::Stored(Bytes::copy_from_slice(key)) };
+    let key_if = |row: usize, op: Op| (batch.ops.get(row) == Some(&op)).then(|| encoded.key(row));
     for (row, op) in batch.ops.iter().enumerate() {
         let key = encoded.key(row);
         deleted.extend((*op == Op::Delete).then_some(key));
-        let former_key = if batch.ops.get(row + 1) == Some(&Op::FormerKey) { encoded.key(row + 1) } else { key };
+        let former_key = key_if(row + 1, Op::FormerKey);
+        // One record that holds both keys deletes the former one last. Otherwise that delete has come before.
+        let is_deleted_next = former_key.is_some_and(|former| {
+            key_if(row + 2, Op::Delete) == Some(former) && batch.offsets[row + 2] == batch.offsets[row]
+        });
         for &slot in &slots {
+            let now_at = |key| latest.get(&(key, slot)).cloned().unwrap_or_else(|| stored(key));
+            if batch.moved.binary_search(&row).is_ok() {
+                let mut origin = now_at(key);
+                // A value that has come to this key by another move is known by that one.
+                origin
+                    .moved_from
+                    .get_or_insert(Move { key: Bytes::copy_from_slice(key), delete: Some(batch.record(row)) });
+                moved.insert((key, slot), origin);
+            }
             let origin = match &encoded.entries(row)[slot] {
                 Entry::Unchanged => {
-                    let stored = || Origin::Stored(Bytes::copy_from_slice(former_key));
-                    let origin = latest.get(&(former_key, slot)).cloned().unwrap_or_else(stored);
-                    let is_own = matches!(&origin, Origin::Stored(stored) if stored == key) && former_key == key;
-                    gaps.push(Gap {
-                        row,
-                        slot,
-                        origin: origin.clone(),
-                        may_keep: is_own && !cells_expire && !deleted.contains(key),
-                    });
+                    let origin = match former_key {
+                        Some(former) if !is_deleted_next => moved.get(&(former, slot)).cloned().unwrap_or_else(|| {
+                            let earlier = Move { key: Bytes::copy_from_slice(former), delete: None };
+                            Origin { moved_from: Some(earlier), ..now_at(former) }
+                        }),
+                        other => now_at(other.unwrap_or(key)),
+                    };
+                    let is_own = former_key.is_none()
+                        && origin.moved_from.is_none()
+                        && matches!(&origin.place, Place::Stored(stored) if stored == key);
+                    let may_keep = is_own && !cells_expire && !deleted.contains(key);
+                    gaps.push(Gap { row, slot, origin: origin.clone(), may_keep });
                     origin
                 }
-                value @ Entry::Value(_) => Origin::Batch(value.clone()),
+                value @ Entry::Value(_) => Origin { moved_from: None, place: Place::Batch(value.clone()) },
                 Entry::Kept | Entry::Absent => continue,
             };
             latest.insert((key, slot), origin);
@@ -206,15 +242,17 @@ fn find_gaps(batch: &ChangeBatch, encoded: &Encoded, cells_expire: bool) -> Vec<
 }
 
 /// What these rows will have in these slots once all that was accepted has been flushed.
-async fn current(pipeline: &Pipeline, keys: &[&[u8]], slots: &[usize], columns: &[Column]) -> Result<Values> {
+pub(super) async fn current(
+    pipeline: &Pipeline,
+    keys: &[&[u8]],
+    slots: &[usize],
+    columns: &[Column],
+) -> Result<Values> {
     // Before the read: a flush that ends in between must be in one or the other.
     let unconfirmed = pipeline.unconfirmed()?;
     let (table, wanted) = (&pipeline.table, slots.iter().map(|&slot| columns[slot].clone()).collect::<Vec<_>>());
     let mut values = Values::new();
-    let rows = table.client.get(&table.settings.name, keys, &wanted).await;
-    let rows = rows.inspect_err(|_| table.lookups.failed(keys.len())).map_err(engine_error)?;
-    table.lookups.returned(&rows);
-    for row in rows {
+    for row in table.look_up(keys, &wanted).await? {
         for (&slot, cell) in slots.iter().filter_map(|slot| Some((slot, row.cell(&columns[*slot])?))) {
             values.insert(
                 (Bytes::copy_from_slice(&row.key), slot),

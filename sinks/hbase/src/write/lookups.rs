@@ -2,7 +2,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use anabranch_client_hbase::Row;
+use anabranch_client_hbase::{Column, Row};
+use anabranch_core::Result;
+
+use crate::sink::{HBaseTable, engine_error};
 
 const FIRST_KEYS: usize = 8;
 const MAX_KEYS: usize = 256;
@@ -23,23 +26,33 @@ impl Default for Lookups {
 
 impl Lookups {
     /// Takes the keys of the next look-up.
-    pub(super) fn take<'a, T>(&self, keys: &mut &'a [T]) -> Option<&'a [T]> {
+    pub(crate) fn take<'a, T>(&self, keys: &mut &'a [T]) -> Option<&'a [T]> {
         let count = self.keys.load(Relaxed).min(self.limit.load(Relaxed)).min(keys.len());
         keys.split_off(..count).filter(|taken| !taken.is_empty())
     }
 
-    pub(super) fn returned(&self, rows: &[Row]) {
+    fn returned(&self, rows: &[Row]) {
         let longest = rows.iter().map(|row| row.cells.iter().map(|cell| cell.value.len()).sum::<usize>()).max();
         let fitting = REPLY_BYTES.checked_div(longest.unwrap_or(0)).unwrap_or(MAX_KEYS);
         self.keys.store(fitting.clamp(1, MAX_KEYS.min(self.keys.load(Relaxed) * GROWTH)), Relaxed);
     }
 
-    pub(super) fn failed(&self, keys: usize) {
+    fn failed(&self, keys: usize) {
         self.limit.store(keys.div_ceil(GROWTH), Relaxed);
     }
 
     pub(super) fn committed(&self) {
         self.limit.store(MAX_KEYS, Relaxed);
+    }
+}
+
+impl HBaseTable {
+    /// Gets the rows with the keys that [`Lookups::take`] gave, and learns their size.
+    pub(crate) async fn look_up(&self, keys: &[&[u8]], columns: &[Column]) -> Result<Vec<Row>> {
+        let rows = self.client.get(&self.settings.name, keys, columns).await;
+        let rows = rows.inspect_err(|_| self.lookups.failed(keys.len())).map_err(engine_error)?;
+        self.lookups.returned(&rows);
+        Ok(rows)
     }
 }
 

@@ -6,13 +6,16 @@
 mod admit;
 mod buffer;
 mod clock;
+mod copy;
 mod deleted;
 mod drop_column;
 mod encode;
 mod flush;
 mod history;
+mod keep;
 mod lookups;
 mod pipeline;
+mod witnesses;
 
 use std::{
     borrow::Cow,
@@ -23,9 +26,7 @@ use std::{
 };
 
 use anabranch_client_hbase::{Row, TableInfo, cell_bytes};
-use anabranch_core::{
-    Buffered, ChangeBatch, Claim, Durable, Error, Op, Opened, Result, SourceKind, TableChange, Writer,
-};
+use anabranch_core::{Buffered, ChangeBatch, Claim, Durable, Error, Op, Opened, Result, TableChange, Writer};
 use arrow_schema::DataType;
 use async_trait::async_trait;
 use tokio::{sync::Mutex, task::JoinSet};
@@ -37,19 +38,16 @@ use self::{
     encode::Encoded,
     flush::{Failure, PLACEHOLDER},
     history::History,
+    keep::ReliedOn,
     pipeline::Pipeline,
 };
 use crate::{
     inspect::Inspection,
     layout::{Layout, Slot},
     sample,
+    settings::Lookalikes,
     sink::HBaseTable,
 };
-
-/// PostgreSQL stores no value apart from a row of less than 2 KB, and our spelling may be shorter than its own.
-pub(crate) const LONG_ROW_BYTES: usize = 1024;
-/// Until a table has taken this many changes, it may yet turn out to have long values.
-const CHANGES_TO_JUDGE_BY: u64 = 10_000;
 
 pub(crate) struct HBaseWriter {
     table: Arc<HBaseTable>,
@@ -58,6 +56,8 @@ pub(crate) struct HBaseWriter {
     /// `None` until the table is created.
     info: Option<TableInfo>,
     failure: Failure,
+    /// Stops a run before its first write. `seek`, a repair and a resync go on, and their commit ends it.
+    loss: Option<Error>,
     /// As of the last call. The timer only lowers it.
     buffered_bytes: usize,
     flushes: Arc<AtomicU64>,
@@ -73,7 +73,7 @@ pub(crate) struct HBaseWriter {
 
 impl HBaseWriter {
     pub(crate) async fn open(table: Arc<HBaseTable>, claim: Option<&Claim>) -> Result<Opened> {
-        let Inspection { state, info, restart, floor_ms, is_empty, is_settled, inherited } =
+        let Inspection { mut state, info, restart, loss, floor_ms, is_empty, is_settled, inherited } =
             table.inspect(claim).await?;
         if info.is_none() && !table.settings.create_table {
             return Err(table.missing());
@@ -86,19 +86,23 @@ impl HBaseWriter {
             // The checkpoint may have been lost just now, and with it the ceiling over cells that would hide new ones.
             tokio::time::sleep(clock::LONGEST_LEAD).await;
         }
+        state.record.note_crash();
         let (record, position) = (&state.record, state.position.clone());
         let is_readable = info.is_some() && !record.layout.key.is_empty();
         let schema = is_readable.then(|| Arc::new(record.layout.schema()));
         let (folder, max_bytes) = (&table.settings.state, table.settings.deleted_values_bytes);
         let is_shared = claim.is_some_and(|claim| claim.part().is_some());
+        let family_ttl = info.as_ref().and_then(|info| table.family_ttl(&record.layout, info));
         let history = History {
-            deleted: DeletedValues::open(folder, max_bytes, !is_settled, is_shared).await?,
-            unconfirmed_ms: record.committed_ms + 1..=record.ceiling_ms,
+            deleted: DeletedValues::open(folder, position.clone(), max_bytes, !is_settled, is_shared).await?,
+            crashes_ms: record.crashes_ms.clone(),
+            is_replay: record.has_unconfirmed_writes(),
+            relied_on: ReliedOn::default(),
             cells_expire: table.settings.cell_ttl.is_some()
-                || info.iter().flat_map(|info| &info.families).any(|family| family.has_ttl),
+                || info.iter().flat_map(|info| &info.families).any(|family| family.ttl.is_some()),
         };
         let failure = Failure::new(None);
-        let pipeline = Pipeline::new(table.clone(), state, floor_ms, failure.clone());
+        let pipeline = Pipeline::new(table.clone(), state, floor_ms, family_ttl, failure.clone());
         let (flushes, pipeline) = (pipeline.flushes.clone(), Arc::new(Mutex::new(pipeline)));
         let mut timer = JoinSet::new();
         timer.spawn(Pipeline::run_timer(pipeline.clone()));
@@ -109,6 +113,7 @@ impl HBaseWriter {
             history,
             info,
             failure,
+            loss,
             buffered_bytes: 0,
             flushes,
             had_rows: !is_empty,
@@ -141,8 +146,16 @@ impl HBaseWriter {
         let takes_guesses = self.info.is_none() || (record.is_own && !record.has_inherited_rows);
         let admission = Admission { batch, settings, takes_guesses };
         let mut admitted = admission.admit(&record.layout)?;
-        let mut encoded = Encoded::new(batch, &admitted, settings);
+        let mut encoded = Encoded::new(batch, &admitted, &record.format, settings);
         encoded.check_keys(batch, settings)?;
+        if let Some((row, slot)) = encoded.null_lookalike.filter(|_| settings.lookalikes == Lookalikes::Unstated) {
+            let message =
+                format!("{}, so readers of this table would take it for null", lookalike(&admitted.layout.slots[slot]));
+            return Err(Error::blocked(batch.record(row), message).with_hint(
+                "set `escape-null-lookalikes: true` in the sink to store such values with a mark that tells them from \
+                 null, or `false` to let them read as null, as they do from Flink",
+            ));
+        }
         if let Some(row) = (0..batch.len()).find(|&row| batch.ops[row] == Op::Upsert && encoded.is_bare(row)) {
             admitted.add_placeholder(settings).map_err(|why| Error::blocked(batch.record(row), why.to_string()))?;
         }
@@ -165,22 +178,11 @@ impl HBaseWriter {
     }
 
     /// Makes durable what a reader or a replay must know before the first of these cells exists.
-    async fn record(
-        &mut self,
-        batch: &ChangeBatch,
-        encoded: &Encoded,
-        layout: Option<Layout>,
-        pipeline: &mut Pipeline,
-    ) -> Result<()> {
-        let is_long = |row| encoded.cells(row).map(|(_, value)| value.len()).sum::<usize>() >= LONG_ROW_BYTES;
-        let is_first_long =
-            !pipeline.state.record.has_long_values && (!batch.unchanged.is_empty() || (0..batch.len()).any(is_long));
-        let record = &mut pipeline.state.record;
-        record.has_long_values |= is_first_long;
+    async fn record(&mut self, layout: Option<Layout>, pipeline: &mut Pipeline) -> Result<()> {
         // The first flush stores the record too, so declared columns need no save of their own.
-        let must_save = layout.is_some() || is_first_long || self.info.is_none();
+        let must_save = layout.is_some() || self.info.is_none();
         if let Some(layout) = layout {
-            record.layout = layout;
+            pipeline.state.record.layout = layout;
         }
         if self.info.is_none() {
             self.info = Some(self.table.create(&mut pipeline.state).await?);
@@ -188,27 +190,17 @@ impl HBaseWriter {
         if must_save { pipeline.update(|_, _| {}).await } else { Ok(()) }
     }
 
-    /// The slots whose values a change of primary key may leave out.
-    fn slots_to_keep(&self, pipeline: &Pipeline) -> Vec<usize> {
-        let (settings, record) = (&self.table.settings, &pipeline.state.record);
-        let keeps = settings.source_kind == SourceKind::ChangeStream
-            && settings.deleted_values_bytes > 0
-            && (record.has_long_values || record.changes < CHANGES_TO_JUDGE_BY);
-        let may_be_long =
-            |slot: &Slot| slot.data_type.is_nested() || matches!(slot.data_type, DataType::Utf8 | DataType::Binary);
-        let slots = record.layout.slots.iter().enumerate();
-        slots.filter(|(_, slot)| keeps && may_be_long(slot)).map(|(index, _)| index).collect()
-    }
-
     fn warn_of_lookalike(&mut self, slot: &Slot) {
         if !std::mem::replace(&mut self.has_warned_of_lookalike, true) {
-            let (table, column) = (&self.table.settings.name, slot.name());
-            let value = if slot.data_type == DataType::Utf8 { "equals `null-string-literal`" } else { "is empty" };
-            tracing::warn!(
-                "HBase table {table}: a value of `{column}` {value}, so readers take it for null, as they do from Flink"
-            );
+            let (table, what) = (&self.table.settings.name, lookalike(slot));
+            tracing::warn!("HBase table {table}: {what}, so readers take it for null, as they do from Flink");
         }
     }
+}
+
+fn lookalike(slot: &Slot) -> String {
+    let likeness = if slot.data_type == DataType::Utf8 { "equals `null-string-literal`" } else { "is empty" };
+    format!("a value of `{}` {likeness}", slot.name())
 }
 
 #[async_trait]
@@ -220,19 +212,14 @@ impl Writer for HBaseWriter {
             return Ok(());
         }
         let (encoded, sizes, layout) = self.prepare(&batch, &mut pipeline).await?;
-        self.record(&batch, &encoded, layout, &mut pipeline).await?;
-        if let Some(slot) = encoded.null_lookalike {
+        self.record(layout, &mut pipeline).await?;
+        if let Some((_, slot)) = encoded.null_lookalike {
             self.warn_of_lookalike(&pipeline.state.record.layout.slots[slot]);
         }
-        if batch.ops.contains(&Op::Delete) {
-            if pipeline.columns.deleted.is_empty() && self.had_rows {
-                return Err(self.table.types_unknown());
-            }
-            let slots = self.slots_to_keep(&pipeline);
-            if !slots.is_empty() {
-                self.history.keep_deleted(&batch, &encoded, &slots, &pipeline).await?;
-            }
+        if pipeline.columns.deleted.is_empty() && self.had_rows && batch.ops.contains(&Op::Delete) {
+            return Err(self.table.types_unknown());
         }
+        self.history.keep_what_is_needed(&batch, &encoded, &pipeline).await?;
         pipeline.state.record.changes += batch.len() as u64;
         for (row, (op, mut size)) in batch.ops.iter().zip(sizes).enumerate() {
             let key = encoded.key(row);
@@ -280,6 +267,9 @@ impl Writer for HBaseWriter {
     }
 
     async fn failure(&mut self) -> Error {
+        if let Some(loss) = &self.loss {
+            return loss.clone();
+        }
         let mut failure = self.failure.subscribe();
         let first = async move { failure.wait_for(Option::is_some).await.ok().and_then(|first| first.clone()) };
         tokio::select! {
@@ -304,8 +294,9 @@ impl Writer for HBaseWriter {
     async fn commit(&mut self, position: Buffered) -> Result<Durable> {
         self.buffered_bytes = 0;
         self.pipeline.lock().await.commit(position.position().clone()).await?;
+        self.loss = None;
         self.table.lookups.committed();
-        self.history.deleted.prune().await?;
+        self.history.committed(position.position()).await?;
         Ok(position.confirm())
     }
 

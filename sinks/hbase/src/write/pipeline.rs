@@ -1,8 +1,11 @@
 //! The buffer, the flushes under way, and the checkpoint: what a writer shares with its timer.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU64, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use anabranch_client_hbase::cell_bytes;
@@ -20,10 +23,12 @@ use super::{
     flush::{self, Columns, Failure, Flight, Flush},
 };
 use crate::{
-    fate::Fate,
-    sink::{HBaseTable, engine_error},
+    sink::HBaseTable,
     state::{Record, State},
+    witness::Witness,
 };
+
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
 
 pub(super) struct Pipeline {
     pub(super) table: Arc<HBaseTable>,
@@ -39,9 +44,12 @@ pub(super) struct Pipeline {
     tasks: JoinSet<()>,
     failure: Failure,
     /// The timestamp of the first flush since the last checkpoint.
-    first_flush_ms: Option<i64>,
-    /// As in the record, but of the last flush so far.
-    ends_with_put: bool,
+    pub(super) first_flush_ms: Option<i64>,
+    last_flush_at: Instant,
+    /// Witnesses of the flushes since the last checkpoint. Oldest first.
+    pub(super) candidates: Vec<Witness>,
+    /// The shortest that our families had when the writer began.
+    pub(super) family_ttl: Option<Duration>,
     /// Since the engine last asked.
     pub(super) flushes: Arc<AtomicU64>,
 }
@@ -55,11 +63,16 @@ struct Filling {
 }
 
 impl Pipeline {
-    pub(super) fn new(table: Arc<HBaseTable>, state: State, floor_ms: i64, failure: Failure) -> Self {
+    pub(super) fn new(
+        table: Arc<HBaseTable>,
+        state: State,
+        floor_ms: i64,
+        family_ttl: Option<Duration>,
+        failure: Failure,
+    ) -> Self {
         Self {
             columns: Arc::new(Columns::new(&state.record, &table.settings)),
             clock: Clock::starting_above(floor_ms, table.now_ms.clone()),
-            ends_with_put: state.record.is_sure_of_a_row(),
             table,
             state,
             buffer: Buffer::default(),
@@ -69,11 +82,14 @@ impl Pipeline {
             tasks: JoinSet::new(),
             failure,
             first_flush_ms: None,
+            last_flush_at: Instant::now(),
+            candidates: Vec::new(),
+            family_ttl,
             flushes: Arc::default(),
         }
     }
 
-    /// Flushes on time, also while no batch arrives. It costs nothing while the buffer is empty.
+    /// Flushes on time, also while no batch arrives. While there is nothing to flush, it only looks at the table.
     pub(super) async fn run_timer(pipeline: Arc<Mutex<Self>>) {
         let started = pipeline.lock().await.started.clone();
         loop {
@@ -90,7 +106,12 @@ impl Pipeline {
                 }
                 None => {
                     drop(this);
-                    started.notified().await;
+                    if tokio::time::timeout(IDLE_CHECK_INTERVAL, started.notified()).await.is_err() {
+                        let mut this = pipeline.lock().await;
+                        if let Err(error) = this.check_idle_table().await {
+                            return flush::fail(&this.failure, error);
+                        }
+                    }
                 }
             }
         }
@@ -139,12 +160,25 @@ impl Pipeline {
         flush::check(&self.failure)
     }
 
+    /// Whether other workers write the table too.
+    pub(super) fn is_shared(&self) -> bool {
+        self.state.claim.as_ref().is_some_and(|claim| claim.part().is_some())
+    }
+
+    /// Whether HBase has every flush, and the last began at least this long ago.
+    pub(super) fn has_been_idle_for(&self, time: Duration) -> bool {
+        let has_ended = self.flights.iter().all(|flight| flight.ended.is_cancelled());
+        has_ended && self.last_flush_at.elapsed() >= time && self.check().is_ok()
+    }
+
     /// Seals the buffer and starts to send it, as soon as `sink.parallelism` allows.
     pub(super) async fn flush(&mut self) -> Result<()> {
         if !self.buffer.is_empty() {
             self.await_at_most(self.table.settings.options.parallelism() as usize - 1).await?;
+            self.check_table_before_flush().await?;
             let timestamp = self.next_timestamp().await?;
-            self.ends_with_put = self.buffer.has_put() && self.table.settings.cell_ttl.is_none();
+            self.choose_witnesses(timestamp).await?;
+            self.last_flush_at = Instant::now();
             let (buffer, ended) = (Arc::new(std::mem::take(&mut self.buffer)), CancellationToken::new());
             let memory_bytes = buffer.memory_bytes() + self.filling.cell_bytes;
             let flight = Flight { buffer: Arc::downgrade(&buffer), ended: ended.clone(), memory_bytes };
@@ -177,11 +211,33 @@ impl Pipeline {
 
     /// Never above the stored ceiling, since the next writer starts there.
     pub(super) async fn next_timestamp(&mut self) -> Result<i64> {
+        if !self.clock.is_set() {
+            self.set_clock().await?;
+        }
         let timestamp = self.clock.next().await;
         if timestamp > self.state.record.ceiling_ms {
             self.update(|record, clock| record.ceiling_ms = clock.new_ceiling_ms()).await?;
         }
         Ok(timestamp)
+    }
+
+    async fn set_clock(&mut self) -> Result<()> {
+        let settings = &self.table.settings;
+        // A table that has no family of ours gets no cell either.
+        let Some(family) = self.state.record.layout.families(&settings.mapping).pop_first() else { return Ok(()) };
+        self.clock.set(&self.table, family).await?;
+        let Some(time) = self.clock.stuck_ahead() else { return Ok(()) };
+        let cause = format!("a run with a wrong clock has stamped the table `{}` up to {time}", settings.name);
+        let way_out =
+            "stop the job and truncate the table; `anabranch run --once` then fills it again at the right time";
+        if self.is_shared() {
+            return Err(Error::failed(format!("{cause}, and workers cannot keep their order there")).with_hint(way_out));
+        }
+        tracing::warn!(
+            "{cause}. New cells are stamped later still, so that they count, but they expire late and hide what other \
+             programs write. To end that, {way_out}"
+        );
+        Ok(())
     }
 
     /// Stores a change to the record, with the position as it was.
@@ -193,20 +249,17 @@ impl Pipeline {
 
     pub(super) async fn commit(&mut self, position: Position) -> Result<()> {
         self.drain().await?;
-        if let Some(first_flush_ms) = self.first_flush_ms.take() {
-            let name = &self.table.settings.name;
-            let region_ids = self.table.client.region_ids(name).await.map_err(engine_error)?;
-            let record = &self.state.record;
-            let proof_ms = if record.has_rows { record.proof_ms() } else { first_flush_ms };
-            if self.table.fate(record, &region_ids, proof_ms, false).await? != Fate::Lasted {
-                return Err(Error::unavailable(format!(
-                    "the table `{name}` has lost its regions since the last checkpoint"
-                )));
-            }
-            self.state.record.note_regions(region_ids);
+        if self.first_flush_ms.is_some() {
+            self.state.record.witnesses = self.check_table().await?;
             self.state.record.has_rows = true;
+            self.first_flush_ms = None;
+            self.candidates.clear();
+            if self.is_shared() {
+                // Once this position is stored, another worker may go on with the same keys.
+                self.clock.outwait_lead().await;
+            }
         }
-        (self.state.position, self.state.record.ends_with_put) = (position, self.ends_with_put);
+        (self.state.position, self.state.record.is_behind) = (position, false);
         // Nothing is under way now, so a writer that follows need not start ahead of the clock.
         self.update(|record, clock| (record.committed_ms, record.ceiling_ms) = (clock.last_ms(), clock.last_ms())).await
     }
