@@ -25,8 +25,12 @@ impl Args {
             return Err(Failure::Usage("the job has several sinks; choose one with --sink".into()));
         }
         super::block_on(async {
-            // It takes no lease and does not ask the source: the job may still run, and the primary may be lost.
-            let targets = self.selection.targets(&mut job, false).await?;
+            // It takes no lease and can do without the source: the job may still run, and the primary may be lost.
+            let mut chosen = self.selection.choose(&mut job, false).await?;
+            let has_others = !chosen.targets.is_empty();
+            let unanswered = chosen.refused.extract_if(.., |table| has_others && table.is_unanswered());
+            let missed: Vec<_> = unanswered.map(|table| table.cause.context("not promoted")).collect();
+            let targets = chosen.into_targets()?;
             let promote = async |target: &Target| {
                 let outcome = match target.sink.promote().await? {
                     Some(true) => "promoted",
@@ -35,7 +39,11 @@ impl Args {
                 };
                 Ok(vec![format!("{}: {outcome}", target.sink.target())])
             };
-            report(&targets, promote).await
+            match report(&targets, promote).await {
+                Ok(()) if !missed.is_empty() => Err(missed.into()),
+                Err(Failure::Work(errors)) => Err([errors, missed].concat().into()),
+                outcome => outcome,
+            }
         })?
     }
 }

@@ -43,15 +43,21 @@ pub(super) struct Chosen {
     pub(super) refused: Vec<RefusedTable>,
 }
 
+impl Chosen {
+    /// Warns of the refused tables, or fails with them if there are no others.
+    pub(super) fn into_targets(self) -> Outcome<Vec<Target>> {
+        if self.targets.is_empty() {
+            return Err(Failure::Work(self.refused.into_iter().map(|table| table.cause).collect()));
+        }
+        self.refused.iter().for_each(|table| tracing::warn!("{table}"));
+        Ok(self.targets)
+    }
+}
+
 impl Selection {
     /// For a command that can do without the tables that the job refuses, as long as there are others.
     pub(super) async fn targets(&self, job: &mut Job, afresh: bool) -> Outcome<Vec<Target>> {
-        let Chosen { targets, refused } = self.choose(job, afresh).await?;
-        if targets.is_empty() {
-            return Err(Failure::Work(refused.into_iter().map(|table| table.cause).collect()));
-        }
-        refused.iter().for_each(|table| tracing::warn!("{table}"));
-        Ok(targets)
+        self.choose(job, afresh).await?.into_targets()
     }
 
     pub(super) fn includes(&self, sink: &str, table: &str) -> bool {
@@ -66,7 +72,12 @@ impl Selection {
         }
         let sinks = choose("sink", &self.sink, job.sinks.iter().map(String::as_str).collect())?;
         let names = job.tables.iter().map(|table| &*table.spec.name).chain(refused.iter().map(|table| &*table.name));
-        let chosen = choose("table", &self.table, names.collect())?;
+        let chosen = match (choose("table", &self.table, names.collect()), refused.iter().find(|it| it.is_unanswered()))
+        {
+            // The job may well have the table.
+            (Err(_), Some(entry)) => return Err(entry.cause.clone().into()),
+            (chosen, _) => chosen?,
+        };
         let tables: Vec<_> = chosen.into_iter().filter(|&index| index < job.tables.len()).collect();
         refused.retain(|table| self.table.as_ref().is_none_or(|name| *name == table.name));
         let target = |(sink, table): (usize, usize)| Target {

@@ -172,6 +172,10 @@ impl Lane {
     /// The config alone shows the refusal. Only its time comes from a run.
     fn refused(sink: &str, table: &RefusedTable, run: Option<&LastRun>) -> Self {
         let lane = Self::recorded(sink, &table.name, run);
+        if table.is_unanswered() {
+            let state = lane.state.filter(|state| !state.is_well());
+            return Self { state, failure: Some(table.cause.clone()), ..lane };
+        }
         let recorded = lane.last_error.clone().filter(|error| error.message == console::masked(table.cause.message()));
         let error = recorded.unwrap_or_else(|| LaneError::new(jiff::Timestamp::now(), &table.cause));
         Self { state: Some(LaneState::Failed), last_error: Some(error), ..lane }

@@ -7,7 +7,8 @@ use super::mirror::{Mirror, SLOWLY, assert_fails};
 use crate::support::{
     job::{Job, anabranch},
     kudu::Cluster,
-    process::{self, Finished, Signal},
+    process::{self, Finished, Running, Signal},
+    proxy::Proxy,
 };
 
 const MANUAL: &str = include_str!("../../docs/kudu.md");
@@ -144,4 +145,32 @@ fn only_a_standby_that_exists_is_promoted() {
     let lake = ["--set=sinks.lake.type=hudi", "--set=sinks.lake.path=./lake"];
     assert!(mirror.run("promote", &lake).assert_code(2).stderr.contains("choose one with --sink"));
     assert_fails(mirror.run("promote", &[&lake[..], &["--sink=lake"]].concat()), &["only a Kudu sink"]);
+}
+
+#[test]
+#[ignore = "needs Kudu"]
+fn without_the_primary_the_recorded_tables_are_promoted_and_the_other_entries_are_named() {
+    let mirror = Mirror::of("id:int64:key");
+    mirror.sync(&[]);
+    let lost = Proxy::start();
+    lost.hold(true);
+    let masters = format!("--set=source.masters={}", lost.address());
+    let other = Mirror::of("id:int64:key");
+    other.sync(&[]);
+    let from = format!("--set=tables.added.from={}", other.source.name());
+    let to = format!("--set=sinks.copy.tables.added.table-name={}", other.sink.name());
+    let start =
+        |command: &str, argument: &str| Running::spawn(&mut mirror.command(command, &[&masters, &from, &to, argument]));
+    // Both wait for the masters until their time is up.
+    let (status, promote) = (start("status", "--format=json"), start("promote", "--sink=copy"));
+
+    let finished = promote.wait();
+    assert!(finished.stdout.ends_with(&format!("{}: promoted\n", mirror.sink.name())), "{finished:?}");
+    assert_fails(finished, &["not promoted", "the entry `added`", "an entry with `key`"]);
+    assert_fails(mirror.once(&[]), &[PROMOTED]);
+    let promoted = start("promote", "--set=tables.added.key=id").wait().assert_success().stdout;
+    assert!(promoted.contains(&format!("{}: promoted\n", other.sink.name())), "{promoted}");
+
+    let tables = status.wait().assert_code(1).stdout.parse::<Value>().unwrap()["tables"].take();
+    assert!(tables[0]["complete_until"].is_string() && tables[1]["table"] == "added", "{tables}");
 }

@@ -45,7 +45,9 @@ fn filled() -> Mirror {
 #[ignore = "needs Kudu"]
 fn any_write_to_the_standby_stops_the_job_before_it_overwrites_that() {
     let mirror = filled();
-    for (round, write) in ["update id=1 v=standby", "delete id=1", "insert id=99"].into_iter().enumerate() {
+    // The last write leaves the row equal to its source.
+    let writes = ["update id=1 v=standby", "delete id=1", "insert id=99", "update id=3 v=first"];
+    for (round, write) in writes.into_iter().enumerate() {
         mirror.source.write(&[&format!("upsert id=1..2 v={round}")]);
         mirror.sink.write(&[write]);
         let rows = mirror.sink.dump();

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, fmt, sync::Arc};
 use serde::{Deserialize, Serialize};
 
 use super::{Job, JobTable, Target};
-use crate::{Error, FoundTable, Location, Position, Result, Source, StateFile, TableSpec};
+use crate::{Error, ErrorKind, FoundTable, Location, Position, Result, Source, StateFile, TableSpec};
 
 #[derive(Clone)]
 pub struct Wanted {
@@ -48,6 +48,13 @@ pub struct RefusedTable {
     /// What monitoring and the commands call it. No table of the job has this name.
     pub name: String,
     pub cause: Error,
+}
+
+impl RefusedTable {
+    /// Whether it is an entry of `tables` about which the source could not be asked.
+    pub fn is_unanswered(&self) -> bool {
+        *self.cause.kind() == ErrorKind::Unavailable
+    }
 }
 
 impl fmt::Display for RefusedTable {
@@ -113,6 +120,17 @@ impl Finder {
     /// Whether a table that is not in the register is still missing, as far as can be told without the source.
     pub(super) fn may_lack_tables(&self) -> bool {
         !self.has_looked || self.open_entries().iter().any(|entry| !entry.is_pattern())
+    }
+
+    /// The entries that may have tables beyond the remembered ones, after a look has failed with `outage`.
+    fn unanswered(&self, outage: &Error) -> Vec<RefusedTable> {
+        let entries = self.open_entries().into_iter().filter(|entry| !(self.has_looked && entry.is_pattern()));
+        let refuse = |entry: Arc<TableSpec>| {
+            let gap = format!("cannot find the tables of the entry `{}` that no run has recorded", entry.name);
+            let hint = "to do without the source, give each such table an entry with `key` in `tables`";
+            RefusedTable { name: entry.name.clone(), cause: outage.clone().context(gap).with_hint(hint) }
+        };
+        entries.map(refuse).collect()
     }
 
     fn scanned(&self) -> Result<Position> {
@@ -359,19 +377,32 @@ impl Job {
     /// Adds the tables that only the source knows, for a command that does not replicate. Writes nothing.
     ///
     /// Unless `afresh`, it asks the source only if earlier runs have not recorded them. Returns the tables that it
-    /// leaves out.
+    /// leaves out. If the source is down, it goes on with the tables that it knows, and leaves out the other entries.
     pub async fn find_tables(&mut self, afresh: bool) -> Result<Vec<RefusedTable>> {
         let Some(mut finder) = Finder::new(self).await? else { return Ok(Vec::new()) };
         let mut found = if afresh { Found::default() } else { finder.remembered() };
+        let can_do_without = !(afresh || found.tables.is_empty() && self.tables.is_empty());
+        let mut has_answer = false;
         if afresh || finder.may_lack_tables() {
-            let more = finder.look(false).await?;
-            found.tables.extend(more.tables);
-            found.refused.extend(more.refused);
-        } else {
+            match finder.look(false).await {
+                Ok(more) => {
+                    found.tables.extend(more.tables);
+                    found.refused.extend(more.refused);
+                    has_answer = true;
+                }
+                Err(error) if can_do_without && *error.kind() == ErrorKind::Unavailable => {
+                    found.refused.extend(finder.unanswered(&error));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if !has_answer {
             self.source.recall(&finder.known, &finder.scanned()?);
         }
         self.tables.extend(found.tables);
-        found.refused.extend(finder.unreadable());
+        let mut unreadable = finder.unreadable();
+        unreadable.retain(|table| found.refused.iter().all(|refused| refused.name != table.name));
+        found.refused.extend(unreadable);
         Ok(found.refused)
     }
 }
