@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 
 use super::{BY_DAY, row};
-use crate::support::{lake::Lake, rows::lines};
+use crate::support::{lake::Lake, process::Signal, rows::lines};
 
 const OPERATION: &str = "hoodie.datasource.write.operation";
 
@@ -120,6 +120,34 @@ pub(super) fn table_with_changed_duplicates() -> (Lake, Vec<Value>) {
 fn a_change_to_a_key_with_duplicates_goes_to_a_new_base_file() {
     let (lake, expected) = table_with_changed_duplicates();
     assert_eq!(lake.rows(), expected);
+}
+
+#[test]
+fn compact_spares_later_runs_the_search_for_duplicates_only_if_there_are_none_and_no_job_writes() {
+    let lake = Lake::from_files("json", "", "hoodie.bucket.index.num.buckets: 1, compaction.delta_commits: 0");
+    let load = |operation: &str, id: i64| {
+        lake.add(&[row(id, "a", 0)]);
+        lake.run_with(&[&format!("{OPERATION}={operation}")]).assert_success();
+    };
+    let path = lake.table().join(".hoodie/hoodie.properties");
+    let has_property = || fs::read_to_string(&path).unwrap().contains("anabranch.unique-keys");
+    let compact = || lake.run("compact", &[]).assert_success().stdout;
+    load("upsert", 1);
+    // The first release did not write the property.
+    fs::write(&path, fs::read_to_string(&path).unwrap().replace("anabranch.unique-keys=true\n", "")).unwrap();
+    lake.add(&[row(2, "a", 0)]);
+    let mut running = lake.spawn(&["--set=sinks.lake.commit-interval=50ms"]);
+    running.wait_until("the second row", || lake.ids() == [1, 2]);
+    assert!(compact().contains("stop the job") && !has_property());
+    running.stop(Signal::TERM);
+
+    assert!(compact().contains("no base file has a key twice"));
+    load("upsert", 1);
+    assert!(has_property() && compact().ends_with("nothing to do\n"));
+
+    load("bulk_insert", 1);
+    assert!(compact().contains("has a key more than once") && !has_property());
+    assert_eq!(lake.ids(), [1, 1, 2]);
 }
 
 #[test]

@@ -25,7 +25,13 @@ use anabranch_core::{
 };
 
 pub(crate) use self::scheduler::Scheduler;
-use crate::{format::timeline::Timeline, settings::Settings, table::Table, turns, write::open::lease_path};
+use crate::{
+    format::timeline::Timeline,
+    settings::Settings,
+    table::Table,
+    turns,
+    write::{open::lease_path, unique_keys},
+};
 
 pub(crate) struct Services {
     table: Table,
@@ -87,6 +93,7 @@ impl Services {
             done.push(format!("Spark ran the compaction {plan}"));
         }
         done.extend(self.run(!request.delegate)?);
+        done.extend(unique_keys::certify(&self.table, &self.settings, self.memory_bytes)?.map(str::to_owned));
         if done.is_empty() {
             done.push("nothing to do".into());
         }

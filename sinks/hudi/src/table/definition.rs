@@ -39,6 +39,34 @@ pub(super) const COMMIT_TIME_PAYLOAD: &str = "org.apache.hudi.common.model.Overw
 pub(super) const EVENT_TIME_STRATEGY: &str = "eeb8d96f-b1e4-49fd-bbf8-28ac514178e5";
 pub(super) const COMMIT_TIME_STRATEGY: &str = "ce9acb64-bde0-424c-9b91-f6ebba25356d";
 
+/// Where a key is known to occur only once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum UniqueKeys {
+    Unknown,
+    /// Every base file has been read for this. Two file groups may still share a key.
+    InEachFile,
+    /// Only writers that keep keys unique have written the table.
+    InTable,
+}
+
+impl UniqueKeys {
+    fn parse(properties: &Properties) -> Self {
+        match properties.get(UNIQUE_KEYS) {
+            Some("true") => Self::InTable,
+            Some("per-file") => Self::InEachFile,
+            _ => Self::Unknown,
+        }
+    }
+
+    pub(crate) fn record(self, properties: &mut Properties) {
+        match self {
+            Self::InTable => drop(properties.set(UNIQUE_KEYS, true)),
+            Self::InEachFile => drop(properties.set(UNIQUE_KEYS, "per-file")),
+            Self::Unknown => properties.remove(UNIQUE_KEYS),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Definition {
     pub(crate) name: String,
@@ -50,8 +78,7 @@ pub(crate) struct Definition {
     pub(crate) names_in_key: bool,
     /// Whether one key may have a row in each partition.
     pub(crate) key_per_partition: bool,
-    /// Only writers that keep keys unique have written the table, so no file has a key twice.
-    pub(crate) has_unique_keys: bool,
+    pub(crate) unique_keys: UniqueKeys,
     pub(crate) partitioning: Partitioning,
     pub(crate) ordering: Option<String>,
     /// Whether readers let the ordering value decide, rather than the later write.
@@ -76,7 +103,7 @@ impl Definition {
             version: config.version.unwrap_or(6),
             key: key.clone(),
             key_per_partition: config.key_scope == Some(KeyScope::Partition),
-            has_unique_keys: settings.action != Action::Append,
+            unique_keys: if settings.action == Action::Append { UniqueKeys::Unknown } else { UniqueKeys::InTable },
             names_in_key: key.len() > 1 || names_single_key,
             partitioning: Partitioning {
                 fields,
@@ -122,7 +149,7 @@ impl Definition {
             key_per_partition: properties.flag(KEY_PER_PARTITION) == Some(true)
                 // Keys that are unique in the table are so in each partition too.
                 || settings.config.key_scope == Some(KeyScope::Partition),
-            has_unique_keys: properties.flag(UNIQUE_KEYS) == Some(true),
+            unique_keys: UniqueKeys::parse(properties),
             names_in_key: properties.flag(NAMES_IN_KEY).unwrap_or(key.len() > 1),
             partitioning: Partitioning {
                 fields,
@@ -244,10 +271,7 @@ impl Definition {
 
     pub(crate) fn record_index(&self, properties: &mut Properties) {
         properties.set(FORMAT, 1).set(NAMES_IN_KEY, self.names_in_key).set(KEY_PER_PARTITION, self.key_per_partition);
-        match self.has_unique_keys {
-            true => drop(properties.set(UNIQUE_KEYS, true)),
-            false => properties.remove(UNIQUE_KEYS),
-        }
+        self.unique_keys.record(properties);
         if self.buckets.is_some() || properties.get(INDEX_TYPE).is_none() {
             properties.set(INDEX_TYPE, index_name(self.buckets.is_some()));
         }

@@ -9,7 +9,7 @@ use crate::{
     config::Concurrency,
     format::properties::Properties,
     settings::{Action, Settings},
-    table::{Table, block, read, tombstones::Tombstones},
+    table::{Table, block, definition::UniqueKeys, read, tombstones::Tombstones},
 };
 
 /// Does nothing once the table has a commit or a position. Returns whether it has copied.
@@ -49,7 +49,8 @@ fn is_blank(storage: &Storage, settings: &Settings) -> Result<bool> {
 /// Every row is written as it is, whatever the job does with its own.
 fn for_copying(settings: &Settings, original: &Table) -> Settings {
     let mut settings = settings.clone();
-    settings.action = if original.definition.has_unique_keys { Action::Upsert } else { Action::Append };
+    settings.action =
+        if original.definition.unique_keys == UniqueKeys::InTable { Action::Upsert } else { Action::Append };
     settings.replaces = None;
     settings.partition_values.clear();
     settings.config.operation = None;

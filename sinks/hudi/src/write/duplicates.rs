@@ -7,9 +7,13 @@ use anabranch_core::{Error, Result};
 use hashbrown::HashSet;
 
 use super::{flush::Flush, group_writer::Changes, groups::Groups, key_table, locate::BYTES_PER_CACHED_KEY};
-use crate::table::{
-    block::{self, Block},
-    view::Slice,
+use crate::{
+    format::{schema::TableSchema, timeline::Timeline},
+    table::{
+        Table,
+        block::{self, Block},
+        view::Slice,
+    },
 };
 
 /// The keys of one group that have duplicates.
@@ -20,6 +24,10 @@ pub(super) enum Duplicates {
 }
 
 impl Duplicates {
+    pub(super) fn is_empty(&self) -> bool {
+        matches!(self, Self::Hashes(hashes) if hashes.is_empty())
+    }
+
     fn contains(&self, key: &str) -> bool {
         match self {
             Self::Hashes(hashes) => !hashes.is_empty() && hashes.contains(&key_table::hash(key)),
@@ -53,44 +61,57 @@ impl Flush<'_> {
 
     fn find_duplicates(&self, groups: &Groups, index: usize) -> Result<Duplicates> {
         let group = &groups.groups[index];
-        let base = Slice { base: group.files.base.clone(), ..Slice::default() };
-        let blocks = block::of_files(self.table, &self.files.snapshot.timeline, groups.path_of(group), &base, None)?;
-        let room = (self.files.memory_bytes / 2 / BYTES_PER_CACHED_KEY).max(1 << 12);
-        // What is found stays in memory, for every group.
-        let most_kept = room / groups.groups.len();
-        let (mut repeated, mut share, mut shares) = (HashSet::new(), 0, 1);
-        while let Some(base) = blocks.first().filter(|_| share < shares) {
-            let (hashes, rows) = self.sorted_hashes(base, |hash| (hash >> 32) % shares == share, room)?;
-            let Some(hashes) = hashes else {
-                if shares > 1 {
-                    return Ok(Duplicates::Any);
-                }
-                shares = (2 * rows / room) as u64;
-                continue;
-            };
-            repeated.extend(hashes.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]));
-            if repeated.len() > most_kept {
+        let base = base_of(self.table, &self.files.snapshot.timeline, groups.path_of(group), &group.files)?;
+        find(base.as_ref(), self.files.schema, self.files.memory_bytes, groups.groups.len())
+    }
+}
+
+pub(super) fn base_of(table: &Table, timeline: &Timeline, partition: &str, slice: &Slice) -> Result<Option<Block>> {
+    let base = Slice { base: slice.base.clone(), ..Slice::default() };
+    Ok(block::of_files(table, timeline, partition, &base, None)?.pop())
+}
+
+/// The answers for `groups` file groups fit into the memory together.
+pub(super) fn find(
+    base: Option<&Block>,
+    schema: &TableSchema,
+    memory_bytes: usize,
+    groups: usize,
+) -> Result<Duplicates> {
+    let room = (memory_bytes / 2 / BYTES_PER_CACHED_KEY).max(1 << 12);
+    let most_kept = room / groups;
+    let (mut repeated, mut share, mut shares) = (HashSet::new(), 0, 1);
+    while let Some(base) = base.filter(|_| share < shares) {
+        let (hashes, rows) = sorted_hashes(base, schema, |hash| (hash >> 32) % shares == share, room)?;
+        let Some(hashes) = hashes else {
+            if shares > 1 {
                 return Ok(Duplicates::Any);
             }
-            share += 1;
+            shares = (2 * rows / room) as u64;
+            continue;
+        };
+        repeated.extend(hashes.windows(2).filter(|pair| pair[0] == pair[1]).map(|pair| pair[0]));
+        if repeated.len() > most_kept {
+            return Ok(Duplicates::Any);
         }
-        Ok(Duplicates::Hashes(repeated))
+        share += 1;
     }
+    Ok(Duplicates::Hashes(repeated))
+}
 
-    /// The `wanted` hashes of a base file's keys, unless they are more than `room`, and the number of its rows.
-    fn sorted_hashes(
-        &self,
-        base: &Block,
-        wanted: impl Fn(u64) -> bool,
-        room: usize,
-    ) -> Result<(Option<Vec<u64>>, usize)> {
-        let mut hashes = Some(Vec::new());
-        let rows = base.versions(&block::key_columns(self.files.schema, None), |key, _| {
-            let hash = key_table::hash(key);
-            hashes.iter_mut().filter(|_| wanted(hash)).for_each(|hashes| hashes.push(hash));
-            hashes.take_if(|hashes| hashes.len() > room);
-        })?;
-        hashes.iter_mut().for_each(|hashes| hashes.sort_unstable());
-        Ok((hashes, rows))
-    }
+/// The `wanted` hashes of a base file's keys, unless they are more than `room`, and the number of its rows.
+fn sorted_hashes(
+    base: &Block,
+    schema: &TableSchema,
+    wanted: impl Fn(u64) -> bool,
+    room: usize,
+) -> Result<(Option<Vec<u64>>, usize)> {
+    let mut hashes = Some(Vec::new());
+    let rows = base.versions(&block::key_columns(schema, None), |key, _| {
+        let hash = key_table::hash(key);
+        hashes.iter_mut().filter(|_| wanted(hash)).for_each(|hashes| hashes.push(hash));
+        hashes.take_if(|hashes| hashes.len() > room);
+    })?;
+    hashes.iter_mut().for_each(|hashes| hashes.sort_unstable());
+    Ok((hashes, rows))
 }

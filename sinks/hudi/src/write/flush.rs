@@ -20,7 +20,7 @@ use crate::{
     format::{names::PARTITION_MARKER, rank::is_late},
     parallel,
     settings::{Action, Settings},
-    table::{Table, block, tombstones::Tombstones, view::DataFile},
+    table::{Table, block, definition::UniqueKeys, tombstones::Tombstones, view::DataFile},
 };
 
 /// What the steps of one flush share.
@@ -87,7 +87,7 @@ impl TableWriter {
             commit.moved.add(flush.keys.text(key), self.memory_bytes);
         }
         let mut changes = flush.assign(groups, &outcomes, &hits, &stored);
-        if flush.writes_logs() && !table.definition.has_unique_keys {
+        if flush.writes_logs() && table.definition.unique_keys == UniqueKeys::Unknown {
             for (&index, changes) in &mut changes {
                 let is_rewritten = changes.needs_rewrite || !groups.groups[index].open.staged.is_empty();
                 changes.needs_rewrite = is_rewritten || flush.changes_a_duplicate(groups, index, changes)?;

@@ -27,6 +27,7 @@ mod publish;
 mod settle;
 mod sharing;
 mod stored;
+pub(crate) mod unique_keys;
 
 use std::sync::Arc;
 

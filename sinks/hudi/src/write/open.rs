@@ -15,7 +15,11 @@ use crate::{
     },
     services::{Scheduler, rollback},
     settings::{Action, Settings},
-    table::{Snapshot, Table, definition::Definition, takeover},
+    table::{
+        Snapshot, Table,
+        definition::{Definition, UniqueKeys},
+        takeover,
+    },
 };
 
 /// What a table was found to be.
@@ -182,8 +186,9 @@ impl TableWriter {
                 takeover::drop_metadata_table(&storage, &mut properties)?;
             }
             let found = properties.clone();
-            table.definition.has_unique_keys &=
-                settings.action != Action::Append && !checkpoint.has_later_foreign_write;
+            if settings.action == Action::Append || checkpoint.has_later_foreign_write {
+                table.definition.unique_keys = UniqueKeys::Unknown;
+            }
             table.definition.is_recorded = true;
             table.definition.record_index(&mut properties);
             if properties != found {
