@@ -12,7 +12,7 @@ use anabranch_source_kudu::KuduSourceConfig;
 use super::{
     JobConfig,
     clock::Now,
-    footprint::Footprint,
+    footprint::{Feed, Footprint},
     kudu_job,
     targets::{LatePlanner, Targets},
 };
@@ -48,7 +48,8 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     set_clock(config, now);
     let section = config.job()?;
     if config.is_flat_job() {
-        return kudu_job::check(config, &section).inspect(|job| *footprint = Footprint::of_flat_job(job));
+        return kudu_job::check(config, &section)
+            .inspect(|job| *footprint = Footprint::of_flat_job(job, Feed::of(&section)));
     }
     let settings = config.parse::<JobConfig>(&section);
     let state = settings.as_ref().and_then(|settings| settings.state.as_ref()).map(Location::parse).transpose();
@@ -89,7 +90,8 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     if entries.is_empty() {
         config.sink_names().iter().for_each(|sink| drop(config.sink(sink, "table")));
     }
-    *footprint = Footprint { state: state.clone().ok().flatten(), writers: targets.take_writers() };
+    let feed = Arc::new(config.source().map(|source| Feed::of(&source)).unwrap_or_default());
+    *footprint = Footprint { state: state.clone().ok().flatten(), feed, writers: targets.take_writers() };
 
     let source = source?;
     let mut problems = check_patterns(&entries, &*source);

@@ -131,6 +131,41 @@ fn a_pattern_takes_the_target_of_every_table_that_it_may_match() {
 }
 
 #[test]
+fn a_pattern_that_meets_another_job_is_an_error_only_if_both_read_one_source() {
+    let kafka = |topics: &str, servers: &str| {
+        format!("source: {{type: kafka, {topics}, format: debezium-json, properties.bootstrap.servers: '{servers}'}}")
+    };
+    let (lake, shop) = (hudi("./lake/${table}"), kafka("topic: [shop, stock]", "a:9092,b:9092"));
+    for (source, tables, expected) in [
+        (kafka("topic: billing", "a:9092"), "'*': {}", "warning"),
+        (kafka("topic-pattern: 'billing.*'", "a:9092"), "'*': {}", "warning"),
+        (kafka("topic: shop", "c:9092"), "'*': {}", "warning"),
+        (kafka("topic: billing", "a:9092"), ORDERS, "warning"),
+        (FILES.into(), ORDERS, "warning"),
+        (kafka("topic: stock", "B:9092"), "'*': {}", "error"),
+        (kafka("topic: shop", "a:9092"), ORDERS, "error"),
+    ] {
+        let job = pair(&config("a", &shop, "'*': {}", &lake), &config("b", &source, tables, &lake));
+        assert_eq!(collisions(&job, &[]), expected, "{source} with {tables}");
+    }
+    let job = pair(&config("a", &shop, ORDERS, &lake), &config("b", FILES, ORDERS, &lake));
+    assert_eq!(collisions(&job, &[]), "error");
+}
+
+#[test]
+#[ignore = "needs Kudu"]
+fn connect_makes_it_an_error_if_the_pattern_does_find_the_other_jobs_table() {
+    let cluster = kudu::Cluster::shared();
+    let table = cluster.new_table();
+    table.create("id:int64:key");
+    let source = format!("source: {{type: kudu, masters: '{}'}}", cluster.masters());
+    let first = config("a", &source, &format!("'{}*': {{}}", table.name()), &hudi("./lake/${table}"));
+    let job = pair(&first, &config("b", FILES, ORDERS, &hudi(&format!("./lake/{}", table.name()))));
+    job.write("in/orders.jsonl", "{\"id\": 1}\n");
+    assert_eq!([collisions(&job, &[]), collisions(&job, &["--connect"])], ["warning", "error"]);
+}
+
+#[test]
 fn jobs_in_the_form_of_kudus_own_are_compared_too() {
     let flat = |table: &str, sink: &str, folder: &str| {
         format!(
@@ -152,7 +187,7 @@ fn jobs_in_the_form_of_kudus_own_are_compared_too() {
 #[test]
 fn a_collision_names_both_files_and_the_way_out_in_every_format_and_shows_no_secret() {
     let first = config("a", KAFKA, "'*': {}", &hudi("./${file:secret}/${table}"));
-    let job = pair(&first, &config("b", FILES, ORDERS, &hudi("./${file:secret}/orders")));
+    let job = pair(&first, &config("b", KAFKA, ORDERS, &hudi("./${file:secret}/orders")));
     job.write("secret", "do-not-show-this");
     for format in ["human", "json", "github", "sarif"] {
         let text = job.run("validate", &["other.yaml", "--each", "--format", format]).assert_code(2).stdout;

@@ -105,6 +105,7 @@ fn overlap(ours: &Claim, theirs: &Claim) -> Option<Overlap> {
     }
     match (&ours.names, &theirs.names) {
         (None, None) => (ours.place.path == theirs.place.path).then_some(Overlap::Tables),
+        _ if ours.is_of_pattern || theirs.is_of_pattern => None,
         (Some(_), None) => Some(Overlap::Name(ours.name_at(&theirs.place.path)?.into())),
         (None, Some(_)) => Some(Overlap::Name(theirs.name_at(&ours.place.path)?.into())),
         (Some(our_names), Some(their_names)) => {
@@ -144,6 +145,10 @@ fn describe(overlap: &Overlap, (file, ours): (&str, &Claim), (other_file, theirs
         (Sameness::Same, Overlap::OtherNames(ours, theirs)) => (
             Severity::Warning,
             format!("{jobs} would both write to {target} if they had the tables `{theirs}` and `{ours}`; {way_out}"),
+        ),
+        (Sameness::Same, Overlap::Name(_) | Overlap::Patterns) if !ours.feed.meets(&theirs.feed) => (
+            Severity::Warning,
+            format!("{jobs} would both write to {target} if both of their sources had such a table; {way_out}"),
         ),
         (Sameness::Same, _) => (Severity::Error, format!("{jobs} would both write to {target}; {way_out}")),
     };

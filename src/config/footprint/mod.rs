@@ -1,6 +1,7 @@
 //! What a job takes for itself: its state folder and its targets. No two jobs may share either.
 
 mod collisions;
+mod feed;
 mod names;
 mod place;
 
@@ -9,8 +10,8 @@ use std::sync::Arc;
 use anabranch_core::{Location, Sink, TableSpec, engine::Job};
 
 pub(crate) use self::collisions::Taken;
-pub(super) use self::names::Names;
 use self::place::{Cluster, Place};
+pub(super) use self::{feed::Feed, names::Names};
 
 /// Stands for `${table}` in the target of a pattern. Every sink accepts it as a name.
 pub(super) const ANY_TABLE: &str = "anytable5f3c9e";
@@ -18,6 +19,7 @@ pub(super) const ANY_TABLE: &str = "anytable5f3c9e";
 #[derive(Default)]
 pub(crate) struct Footprint {
     pub(super) state: Option<Location>,
+    pub(super) feed: Arc<Feed>,
     pub(super) writers: Vec<Writer>,
 }
 
@@ -40,6 +42,9 @@ struct Claim {
     /// As the config spells it.
     target: String,
     place: Place,
+    feed: Arc<Feed>,
+    /// It is a table that a pattern has found. That pattern's claim stands for it before the patterns of others.
+    is_of_pattern: bool,
 }
 
 /// A footprint that is ready to be compared.
@@ -50,7 +55,7 @@ pub(crate) struct Claims {
 
 impl Footprint {
     /// Of a job in the form of Kudu's own, which has one entry and one sink.
-    pub(super) fn of_flat_job(job: &Job) -> Self {
+    pub(super) fn of_flat_job(job: &Job, feed: Feed) -> Self {
         let writers = job.wanted.iter().flat_map(|wanted| {
             wanted.entries.iter().filter_map(|entry| {
                 let name = if entry.is_pattern() { ANY_TABLE } else { &entry.name };
@@ -60,12 +65,15 @@ impl Footprint {
                 Some(Writer { sink_name: job.sinks.first()?.clone(), table: entry.name.clone(), names, sink })
             })
         });
-        Self { state: job.state.clone(), writers: writers.collect() }
+        Self { state: job.state.clone(), feed: Arc::new(feed), writers: writers.collect() }
     }
 
     /// Goes by the config, and by the links on this machine's disk.
     pub(crate) fn claims(self) -> Claims {
-        Claims { state: self.state, targets: self.writers.iter().map(Claim::new).collect() }
+        Claims {
+            state: self.state,
+            targets: self.writers.iter().map(|writer| Claim::new(writer, &self.feed)).collect(),
+        }
     }
 
     /// Also goes by the tables that `job` has found in its source, and by what each cluster calls itself.
@@ -74,13 +82,14 @@ impl Footprint {
         job: &Job,
         ask: impl AsyncFn(&dyn Sink) -> Option<String>,
     ) -> Claims {
-        let mut targets: Vec<_> = self.writers.iter().map(Claim::new).collect();
+        let mut targets: Vec<_> = self.writers.iter().map(|writer| Claim::new(writer, &self.feed)).collect();
         for table in &job.tables {
             for (sink_name, target) in job.sinks.iter().zip(&table.targets) {
                 let (sink_name, sink) = (sink_name.clone(), target.sink.clone());
                 let writer = Writer { sink_name, table: table.spec.name.clone(), names: None, sink };
-                let claim = Claim::new(&writer);
-                if !targets.iter().any(|known| known.covers(&claim.place)) {
+                let mut claim = Claim::new(&writer, &self.feed);
+                if targets.iter().all(|known| known.place != claim.place) {
+                    claim.is_of_pattern = targets.iter().any(|known| known.matches(&claim.place));
                     targets.push(claim);
                     self.writers.push(writer);
                 }
@@ -104,14 +113,22 @@ impl Footprint {
 }
 
 impl Claim {
-    fn new(Writer { sink_name, table, names, sink }: &Writer) -> Self {
+    fn new(Writer { sink_name, table, names, sink }: &Writer, feed: &Arc<Feed>) -> Self {
         let target = sink.target();
         let place = Place::parse(&target);
-        Self { sink_name: sink_name.clone(), table: table.clone(), names: names.clone(), target, place }
+        Self {
+            sink_name: sink_name.clone(),
+            table: table.clone(),
+            names: names.clone(),
+            target,
+            place,
+            feed: feed.clone(),
+            is_of_pattern: false,
+        }
     }
 
-    fn covers(&self, place: &Place) -> bool {
-        self.place.cluster == place.cluster && (self.place.path == place.path || self.name_at(&place.path).is_some())
+    fn matches(&self, place: &Place) -> bool {
+        self.place.cluster == place.cluster && self.name_at(&place.path).is_some()
     }
 
     fn path_of(&self, name: &str) -> String {

@@ -107,7 +107,7 @@ fn hbase_addresses(scheme: &str, cluster: &str) -> (Route, Vec<String>) {
 }
 
 /// One spelling of `host:port`.
-fn server(address: &str) -> String {
+pub(super) fn server(address: &str) -> String {
     let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
     let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase();
     match host.parse::<IpAddr>().map(|ip| ip.to_canonical()) {
