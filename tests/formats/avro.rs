@@ -136,9 +136,10 @@ fn validate_asks_the_registry_even_if_the_topic_is_empty() {
         (format!("{real}/wrong"), "right", 1, "check the format's `url`"),
         (format!("{real},http://{closed}"), "right", 1, "cannot reach the schema registry"),
     ] {
-        let token = format!("--set=source.avro-confluent.bearer-auth.token={token}");
-        let checked =
-            replica(one_sink(), &topic, &url).run("validate", &["--connect", "--set=tables.t.key=id", &token]);
+        let reference = "--set=source.avro-confluent.bearer-auth.token=${env:REGISTRY_TOKEN}";
+        let replica = replica(one_sink(), &topic, &url);
+        let mut validate = replica.command("validate", &["--connect", "--set=tables.t.key=id", reference]);
+        let checked = crate::support::process::run(validate.env("REGISTRY_TOKEN", token));
         assert!(checked.code == Some(code) && checked.stdout.contains(said), "{url}: {}", checked.stdout);
     }
 }
