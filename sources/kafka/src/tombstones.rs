@@ -191,11 +191,23 @@ impl Hazard for LostDeletes {
         ));
         let mend = "for this sink and table, run `anabranch seek --to earliest`, `anabranch run --once` and then \
                     `anabranch verify --repair`, which deletes the rows that the topic no longer has";
+        // A first load that took too long would do so again.
+        let first = match (removal.level_at < position.began, self.policy.is_withheld) {
+            (false, _) => "",
+            (true, false) => {
+                "first raise the topic's `delete.retention.ms` above the time that a whole read takes; then, "
+            }
+            (true, true) => {
+                "first raise the topic's `delete.retention.ms` above the time that a whole read takes, and allow the \
+                 job `DescribeConfigs`; then, "
+            }
+        };
+        let mend = format!("{first}{mend}");
         Some(error.with_hint(match self.policy.deletes {
             true => {
                 format!("{mend}; if retention has deleted the topic's start, load a new table from a fresh snapshot")
             }
-            false => mend.to_owned(),
+            false => mend,
         }))
     }
 }
@@ -227,5 +239,22 @@ mod tests {
             let harms = removal.harms(&position, &split, Duration::from_secs(24 * 3600), hour(100));
             assert_eq!(harms, is_harmed, "{position:?} at {removal:?}");
         }
+    }
+
+    #[test]
+    fn a_first_load_that_outlasts_tombstones_is_told_to_keep_them_longer() {
+        let split = Split { stream: "t".into(), partition: 0 };
+        let hour = |hour: i64| Timestamp::from_second(hour * 3600).unwrap();
+        let hint = |began, level_at, life_hours: u64| {
+            let life = Duration::from_secs(life_hours * 3600);
+            let policy = Policy { tombstone_life: Some(life), deletes: false, retention: None, is_withheld: false };
+            let removals = vec![Removal { offsets: 6..8, level_at: Some(hour(level_at)), took_delete_event: false }];
+            let hazard = LostDeletes { split: split.clone(), policy, now: hour(100), removals };
+            let error = hazard.harm(&Position { began: Some(hour(began)), ..Position::default() })?;
+            error.hint().map(str::to_owned)
+        };
+        assert!(hint(70, 2, 24).unwrap().starts_with("first raise the topic's `delete.retention.ms`"));
+        assert_eq!(hint(70, 2, 48), None);
+        assert!(hint(1, 70, 24).unwrap().starts_with("for this sink and table, run `anabranch seek"));
     }
 }
