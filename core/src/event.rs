@@ -22,6 +22,8 @@ pub struct Event {
     pub originals: Option<Arc<dyn Originals>>,
     /// Which table of a stream that mixes tables this one is. The position keeps it, so that no other can follow.
     pub source_table: Option<String>,
+    /// The one shard of that table that is taken, where the stream marks shards and the key does not.
+    pub source_shard: Option<String>,
     /// When the source took the first of these records, if it knows. Latency counts from then, or else from the read.
     pub made_at: Option<Timestamp>,
     /// The table is held up by this, and the source retries by itself. Such an event holds nothing else.
@@ -47,6 +49,7 @@ impl Event {
             is_barrier: false,
             originals: None,
             source_table: None,
+            source_shard: None,
             made_at: None,
             outage: None,
             hazard: None,

@@ -58,6 +58,8 @@ pub struct Position {
     pub cursors: BTreeMap<Split, Cursor>,
     /// The last [`Event::source_table`](crate::Event::source_table) that was stated.
     pub source_table: Option<String>,
+    /// The [`Event::source_shard`](crate::Event::source_shard) that came with it.
+    pub source_shard: Option<String>,
     /// When the sink began to read a change stream. It holds no row that the stream had dropped by then.
     pub began: Option<Timestamp>,
     /// Sources leave it empty.
@@ -76,8 +78,28 @@ pub struct Notes {
     pub(crate) letters: Share,
     /// Empty in a table without `exclude`.
     pub(crate) seen_columns: SeenColumns,
+    pub(crate) defaults: Defaults,
+    /// The splits whose first rows had all of [`Defaults::columns`], if there are any.
+    pub(crate) with_defaults: BTreeSet<Split>,
     /// The sink has rows of a range that the source has dropped.
     pub(crate) keeps_a_range: bool,
+}
+
+/// What tells a column that was added with a default from one that all rows have had.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Defaults {
+    /// The sink's table was there before the job, and has had no row from it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) awaits_rows: bool,
+    /// The source's names and the types of the columns with a default in the first rows.
+    pub(crate) columns: BTreeMap<String, String>,
+}
+
+impl Defaults {
+    fn is_empty(&self) -> bool {
+        !self.awaits_rows && self.columns.is_empty()
+    }
 }
 
 impl Notes {
@@ -122,6 +144,7 @@ impl Position {
     /// Moves back to where a read must start to serve `other` too.
     pub fn rewind_to(&mut self, other: &Self) {
         self.source_table = self.source_table.take().or_else(|| other.source_table.clone());
+        self.source_shard = self.source_shard.take().or_else(|| other.source_shard.clone());
         self.began = self.began.min(other.began);
         self.cursors.retain(|split, cursor| match other.cursors.get(split) {
             Some(theirs) if theirs.offset < cursor.offset => {
@@ -147,6 +170,15 @@ impl Position {
             to.retain(|split, _| !splits.contains(split));
             to.extend(splits.iter().filter_map(|split| Some((split.clone(), from.get(split)?.clone()))));
         }
+        let defaults = &other.notes.defaults;
+        self.notes.defaults.awaits_rows = defaults.awaits_rows && (self.notes.defaults.awaits_rows || self.is_unset());
+        if self.notes.with_defaults.is_disjoint(splits) {
+            self.notes.defaults.columns.extend(defaults.columns.clone());
+        } else {
+            // These splits have had all of the columns, so the source has dropped those that `other` has forgotten.
+            self.notes.defaults.columns.retain(|column, _| defaults.columns.contains_key(column));
+        }
+        self.notes.with_defaults.extend(other.notes.with_defaults.intersection(splits).cloned());
         copy(&mut self.cursors, &other.cursors, splits);
         copy(&mut self.notes.columns, &other.notes.columns, splits);
         copy(&mut self.notes.marks.0, &other.notes.marks.0, splits);
@@ -155,6 +187,7 @@ impl Position {
         self.began = self.began.or(other.began);
         self.origin = other.origin.clone().or(self.origin.take());
         self.source_table = other.source_table.clone().or(self.source_table.take());
+        self.source_shard = other.source_shard.clone().or(self.source_shard.take());
     }
 
     /// With `None`, all of it.
@@ -182,6 +215,7 @@ impl Position {
             offset: cursor.offset,
             resume: cursor.resume.clone(),
             columns: self.notes.columns.get(split).cloned(),
+            has_defaults: self.notes.with_defaults.contains(split),
             turns: self.notes.turns.get(split).copied(),
             mark: self.notes.marks.0.get(split).map(|mark| mark.at(cursor.offset)),
         });
@@ -189,24 +223,37 @@ impl Position {
             version: FORMAT_VERSION,
             origin: self.origin.clone(),
             source_table: self.source_table.clone(),
+            source_shard: self.source_shard.clone(),
             began_ms: self.began.map(Timestamp::as_millisecond),
             splits: splits.collect(),
             letters: self.notes.letters,
             seen_columns: self.notes.seen_columns.clone(),
+            defaults: self.notes.defaults.clone(),
             keeps_a_range: self.notes.keeps_a_range,
         };
         serde_json::to_string(&stored).map_err(Error::internal)
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        let Stored { origin, source_table, began_ms, splits, letters, seen_columns, keeps_a_range, .. } =
-            versioned::decode("the stored position", FORMAT_VERSION, text.as_bytes())?;
+        let Stored {
+            origin,
+            source_table,
+            source_shard,
+            began_ms,
+            splits,
+            letters,
+            seen_columns,
+            defaults,
+            keeps_a_range,
+            ..
+        } = versioned::decode("the stored position", FORMAT_VERSION, text.as_bytes())?;
         let began = began_ms.and_then(|millis| Timestamp::from_millisecond(millis).ok());
-        let mut position = Self { origin, source_table, began, ..Self::default() };
-        position.notes = Notes { letters, seen_columns, keeps_a_range, ..Notes::default() };
-        for StoredSplit { stream, partition, offset, resume, columns, turns, mark } in splits {
+        let mut position = Self { origin, source_table, source_shard, began, ..Self::default() };
+        position.notes = Notes { letters, seen_columns, defaults, keeps_a_range, ..Notes::default() };
+        for StoredSplit { stream, partition, offset, resume, columns, has_defaults, turns, mark } in splits {
             let split = Split { stream: stream.into(), partition };
             position.notes.columns.extend(columns.map(|columns| (split.clone(), columns)));
+            position.notes.with_defaults.extend(has_defaults.then(|| split.clone()));
             position.notes.turns.extend(turns.map(|turns| (split.clone(), turns)));
             position.notes.marks.0.extend(mark.map(|mark| (split.clone(), mark)));
             position.cursors.insert(split, Cursor { offset, resume });
@@ -223,12 +270,16 @@ struct Stored {
     #[serde(skip_serializing_if = "Option::is_none")]
     source_table: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    source_shard: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     began_ms: Option<i64>,
     splits: Vec<StoredSplit>,
     #[serde(default, skip_serializing_if = "Share::is_none")]
     letters: Share,
     #[serde(default, skip_serializing_if = "SeenColumns::is_empty")]
     seen_columns: SeenColumns,
+    #[serde(default, skip_serializing_if = "Defaults::is_empty")]
+    defaults: Defaults,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     keeps_a_range: bool,
 }
@@ -242,6 +293,8 @@ struct StoredSplit {
     resume: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     columns: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_defaults: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     turns: Option<[u64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -310,6 +363,23 @@ mod tests {
         let mut ours = position(&[(0, 5), (1, 5), (2, 5)]);
         ours.rewind_to(&position(&[(0, 3), (1, 9), (3, 1)]));
         assert_eq!(ours, position(&[(0, 3), (1, 5)]));
+    }
+
+    #[test]
+    fn a_default_that_one_worker_has_seen_dropped_stays_forgotten() {
+        let mut whole = Position::default();
+        for (partition, has_column, is_kept) in [(0, true, true), (1, true, true), (0, false, false), (1, true, false)]
+        {
+            let mut part = position(&[(partition, 1)]);
+            let splits = Splits::new(part.cursors.keys().cloned().collect());
+            if has_column {
+                part.notes.defaults.columns.insert("tier".into(), "string".into());
+                part.notes.with_defaults.clone_from(&splits);
+            }
+            whole.take_over(&part, &splits);
+            whole = Position::decode(&whole.encode().unwrap()).unwrap();
+            assert_eq!(whole.notes.defaults.columns.contains_key("tier"), is_kept);
+        }
     }
 
     #[test]

@@ -3,8 +3,11 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
+use crate::conformance::{Replica, all_sinks};
 use crate::support::{
-    fixture, hudi_rs, json_lines,
+    fixture, hudi_rs,
+    job::Job,
+    json_lines,
     kafka::{Message, Topic},
     lake::Lake,
     rows::assert_same,
@@ -128,32 +131,88 @@ fn a_changed_key_takes_its_unchanged_values_along_even_across_a_compaction() {
     assert_eq!(lake.rows(), [json!({"id": 2, "text": "long"})]);
 }
 
+/// A row with `gold` in each of these columns, which have a default.
+fn with_defaults(id: i64, partition: i32, columns: &[&str]) -> Message {
+    let (mut fields, mut row) = (vec![json!({"field": "id", "type": "int64", "default": 0})], json!({"id": id}));
+    for column in columns {
+        fields.push(json!({"field": column, "type": "string", "optional": true, "default": "basic"}));
+        row[*column] = "gold".into();
+    }
+    let schema = json!({"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": fields}]});
+    let event = json!({"schema": schema, "payload": {"after": row, "op": "c"}});
+    Message::new(json!({"id": id}).to_string(), event.to_string()).partition(partition)
+}
+
+fn source_of(topic: &Topic) -> String {
+    let (name, address) = (topic.name(), topic.address());
+    format!("type: kafka, topic: {name}, properties.bootstrap.servers: '{address}', format: debezium-json")
+}
+
 #[test]
 #[ignore = "needs Kafka"]
 fn a_column_that_is_added_with_a_default_stops_the_table_in_whichever_order_partitions_bring_it() {
-    let event = |id: i64, has_tier: bool| {
-        let (mut fields, mut row) = (vec![json!({"field": "id", "type": "int64", "default": 0})], json!({"id": id}));
-        if has_tier {
-            fields.push(json!({"field": "tier", "type": "string", "default": "basic"}));
-            row["tier"] = "gold".into();
+    let orders: [[&[&str]; 2]; 2] = [[&[], &["tier"]], [&["tier"], &[]]];
+    for [first, second] in orders {
+        for way_out in ["--set=tables.t.columns.tier=string", "--set=tables.t.exclude=tier"] {
+            let topic = Topic::create("t", 2);
+            let lake = Lake::from_topic(&topic, "debezium-json", "", "");
+            topic.produce([with_defaults(0, 0, first)]);
+            lake.run_once().assert_success();
+            topic.produce([with_defaults(1, 1, second)]);
+            for _ in 0..2 {
+                lake.run_once().assert_error(&["`tier` was added with a default", "`columns: {tier: 'string'}`"]);
+            }
+            assert_eq!(lake.ids(), [0]);
+            lake.run("run", &["--once", way_out]).assert_success();
+            assert_eq!(lake.ids(), [0, 1]);
         }
-        let schema = json!({"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": fields}]});
-        let event = json!({"schema": schema, "payload": {"after": row, "op": "c"}});
-        Message::new(json!({"id": id}).to_string(), event.to_string()).partition(id as i32)
-    };
-    for first_has_tier in [false, true] {
-        let topic = Topic::create("t", 2);
-        let lake = Lake::from_topic(&topic, "debezium-json", "", "commit-interval: 20ms");
-        topic.produce([event(0, first_has_tier)]);
-        let mut running = lake.spawn(&[]);
-        super::await_rows(&mut running, &lake, 1);
-        topic.produce([event(1, !first_has_tier)]);
-        running.wait().assert_error(&["`tier` was added with a default", "`columns: {tier: 'string'}`"]);
-        assert_eq!(lake.ids(), [0]);
-        if !first_has_tier {
-            lake.run_once().assert_error(&["`tier` was added with a default"]);
-        }
-        lake.run("run", &["--once", "--set=tables.t.columns.tier=string"]).assert_success();
-        assert_eq!(lake.ids(), [0, 1]);
     }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_dropped_column_with_a_default_is_not_missed_in_a_later_partition() {
+    let topic = Topic::create("t", 2);
+    let lake = Lake::from_topic(&topic, "debezium-json", "", "");
+    for message in [with_defaults(0, 0, &["tier"]), with_defaults(1, 0, &[]), with_defaults(2, 1, &[])] {
+        topic.produce([message]);
+        lake.run_once().assert_success();
+    }
+    assert_eq!(lake.ids(), [0, 1, 2]);
+}
+
+#[test]
+#[ignore = "needs Kafka and every sink's server"]
+fn a_table_that_was_created_beforehand_takes_the_defaults_of_its_first_rows() {
+    let topic = Topic::create("t", 1);
+    let replica = Replica::new(all_sinks(), &source_of(&topic), "t: {key: id, columns: {id: bigint}}");
+    replica.run("create", &[]).assert_success();
+    replica.run_once().assert_success();
+    topic.produce([with_defaults(1, 0, &["tier"])]);
+    replica.run_once().assert_success();
+    replica.assert_read("t", &[json!({"id": 1, "tier": "gold"})]);
+    topic.produce([with_defaults(2, 0, &["tier", "plan"])]);
+    let log = replica.run_once().assert_code(1).stderr;
+    assert_eq!(log.matches("`plan` was added with a default").count(), all_sinks().len(), "{log}");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn one_entry_lets_a_table_that_a_pattern_found_take_all_columns_that_were_added_with_defaults() {
+    let topic = Topic::create("t", 1);
+    let job = Job::new(&format!(
+        "state: ./state\nsource: {{{}}}\ntables: {{'*': {{}}}}\nsinks: {{lake: {{type: hudi, path: './lake/${{table}}'}}}}",
+        source_of(&topic)
+    ));
+    topic.produce([with_defaults(1, 0, &[])]);
+    job.run_once().assert_success();
+    let full = |id| with_defaults(id, 0, &["tier", "plan"]);
+    topic.produce([full(2)]);
+    job.run_once().assert_error(&["`columns: {plan: 'string', tier: 'string'}`"]);
+    // An incremental snapshot sends the older row again.
+    topic.produce([full(1)]);
+    let listed = ["--set=tables.t.columns.plan=string", "--set=tables.t.columns.tier=string"];
+    job.run("run", &[&["--once"], &listed[..]].concat()).assert_success();
+    let rows = json_lines(&job.run("read", &["--table", "t"]).assert_success().stdout);
+    assert_same(rows, &[1, 2].map(|id| json!({"id": id, "tier": "gold", "plan": "gold"})), "read");
 }

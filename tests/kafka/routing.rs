@@ -211,3 +211,49 @@ fn a_table_that_was_written_without_the_routers_mark_stops_until_its_key_is_stat
     job.run("run", &["--once", "--set=tables.t.key=id"]).assert_success();
     assert_eq!(ids_in(&job, "t"), [1, 2]);
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_router_that_gathers_tables_adds_no_key_column_and_a_second_mark_stops_the_table_in_every_run() {
+    let topic = Topic::create("all", 1);
+    let gathered = |server: &str, table: &str, id: i64| {
+        let event = json!({"after": {"id": id}, "source": {"db": "shop", "table": table}, "op": "c"});
+        Message::new(routed_key(&format!("{server}.shop.{table}"), id), event.to_string())
+    };
+    let found = job(&[&topic], "debezium-json", "'*': {}");
+    // This table is stored without the mark before any message has one.
+    let unmarked = json!({"after": {"id": 1}, "source": {"db": "shop", "table": "people"}, "op": "c"});
+    topic.produce([Message::new(r#"{"id":1}"#, unmarked.to_string()), gathered("east", "orders", 1)]);
+    found.run_once().assert_success();
+    topic.produce([gathered("east", "people", 2)]);
+    found.run_once().assert_success();
+    assert_eq!(ids_in(&found, "people"), [1, 2]);
+    assert_eq!(json_lines(&found.run("read", &["--table", "orders"]).assert_success().stdout), [json!({"id": 1})]);
+
+    topic.produce([gathered("west", "orders", 2)]);
+    let ways = ["merges `east.shop.orders` and `west.shop.orders`", "`key: [id]`", &format!("`key: [{MARK}, id]`")];
+    for _ in 0..2 {
+        found.run_once().assert_error(&ways);
+    }
+    found.run("run", &["--once", "--set=tables.orders.key=id"]).assert_success();
+    assert_eq!(ids_in(&found, "orders"), [1, 2]);
+    topic.produce([gathered("west", "orders", 1)]);
+    let apart = job(&[&topic], "debezium-json", &format!("orders: {{key: [{MARK}, id]}}"));
+    apart.run_once().assert_success();
+    assert_eq!(ids_in(&apart, "orders"), [1, 1, 2]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_table_follows_its_from_to_another_topic_and_is_then_bound_to_that_source_table() {
+    let [old, new] = ["orders", "orders_v2"].map(|name| Topic::create(name, 1));
+    let job = job(&[&old], "debezium-json", &format!("orders: {{from: {}}}", old.name()));
+    old.produce([event("orders", 1)]);
+    job.run_once().assert_success();
+    let [topic, from] = ["source.topic", "tables.orders.from"].map(|key| format!("--set={key}={}", new.name()));
+    new.produce([event("orders_v2", 2)]);
+    job.run("run", &["--once", &topic, &from]).assert_success();
+    assert_eq!(ids_in(&job, "orders"), [1, 2]);
+    new.produce([event("orders_v3", 2)]);
+    job.run("run", &["--once", &topic, &from]).assert_error(&["`shop.public.orders_v2` and `shop.public.orders_v3`"]);
+}

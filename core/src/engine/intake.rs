@@ -81,6 +81,7 @@ impl Intake {
             end,
             originals,
             source_table: event.source_table.clone(),
+            source_shard: event.source_shard.clone(),
             outage: None,
             hazard: None,
             order: event.order.clone(),
@@ -90,6 +91,7 @@ impl Intake {
         let mut state = self.state();
         if event.source_table.is_some() {
             state.delivered.source_table.clone_from(&event.source_table);
+            state.delivered.source_shard.clone_from(&event.source_shard);
         }
         if is_broken {
             let _ = self.queue.send(Delivery::Event(Box::new(event), room));

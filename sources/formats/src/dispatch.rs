@@ -69,6 +69,7 @@ impl Dispatcher {
             event.made_at = made_at;
             event.order = decoder.timing(chunk, &routed.messages).map_or(Order::Unknown, |it| Order::Timed(it.into()));
             event.source_table = decoder.source_table.get().cloned();
+            event.source_shard = decoder.source_shard();
             if self.sets_aside && !event.steps.is_empty() {
                 let messages = Messages::new(chunk, &routed.messages, self.decoding.format, self.leaves_out_columns);
                 event.originals = Some(Arc::new(messages));

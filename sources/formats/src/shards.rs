@@ -40,6 +40,11 @@ pub(crate) fn merge_in_topic(format: Format, key: &[String], first: &str, second
     Fault::new(cause).with_hint(merge_hint(key, &Vec::from_iter(marks)))
 }
 
+/// The same for a second value of the router's mark.
+pub(crate) fn merge_of_marks(key: &[String], marks: [&str; 2]) -> Fault {
+    Fault::new(merge_cause(marks)).with_hint(merge_hint(key, &[(ROUTER_MARK, None)]))
+}
+
 fn merge_cause([first, second]: [&str; 2]) -> String {
     format!(
         "the table merges `{first}` and `{second}` and states no `key`, so rows with one key would replace each other"
@@ -61,6 +66,13 @@ fn merge_hint(key: &[String], marks: &[(&str, Option<&str>)]) -> String {
 }
 
 impl Decoding {
+    /// The value of [`ROUTER_MARK`] in a message key.
+    pub(crate) fn router_mark(&self, key: &[u8]) -> Result<Option<String>, Fault> {
+        let Some(key) = self.key(Some(key))? else { return Ok(None) };
+        let [mark] = fields(&key.json, [ROUTER_MARK])?;
+        Ok(mark.and_then(|mark| serde_json::from_slice(mark).ok()))
+    }
+
     /// Whether one of these key columns is no field of the message's row, and so marks its shard.
     pub(crate) fn has_shard_mark(&self, message: &Message<'_>, key: &[String]) -> Result<bool, Fault> {
         let Some(value) = message.value.filter(|_| self.format.is_debezium()) else { return Ok(false) };

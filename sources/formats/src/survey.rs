@@ -7,6 +7,7 @@ use crate::{
     decoder::keys_need_event,
     fault::{Fault, Kind},
     json::{canal, each_field, maxwell},
+    shards::ROUTER_MARK,
 };
 
 /// A message that holds a row.
@@ -47,6 +48,12 @@ impl Decoding {
                 Ok(names)
             }),
         })
+    }
+
+    /// The same in a topic that mixes tables. A table takes one shard from it, so the router's mark tells no rows apart.
+    pub fn unmarked_key_columns(&self, message: &Message<'_>) -> Result<Result<Vec<String>, String>> {
+        let unmarked = |key: Vec<String>| key.into_iter().filter(|column| column != ROUTER_MARK).collect();
+        Ok(self.key_columns(message)?.map(unmarked))
     }
 
     /// Whether a tombstone may be for a row of the table, and yet is passed over. `mixed_topic` is its topic, if that

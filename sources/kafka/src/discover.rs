@@ -279,7 +279,7 @@ impl<'a> Search<'a> {
         };
         if feeds(self.wanted, false) || (feeds(self.wanted, true) && !feeds(self.known, false)) {
             arrivals::note_arrival(&mut self.scanned, self.starts.iter().map(|(split, start)| (split, *start)), &from);
-            match decoding.key_columns(message)? {
+            match decoding.unmarked_key_columns(message)? {
                 Ok(key) if key.is_empty() && lacks_key(&from) => {
                     self.keyless_tables.insert(from, name);
                     return Ok(Ok(()));

@@ -34,6 +34,7 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
     let mut new = resolve(&old).await?;
     // Otherwise a move past a renamed column would let it in.
     new.notes.seen_columns.clone_from(&old.notes.seen_columns);
+    new.notes.defaults.awaits_rows = old.notes.defaults.awaits_rows || (old.is_unset() && opened.schema.is_some());
     opened.writer.commit(Buffered::new(new.clone())).await?;
     opened.writer.close().await?;
     Ok([old, new])

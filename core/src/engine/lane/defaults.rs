@@ -1,48 +1,56 @@
 //! Notices a column that was added with a default. The source's older rows have that value, and no change brings it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use arrow_schema::DataType;
+use crate::{ChangeBatch, Error, Op, Result, TableSpec, engine::schema_guard::SchemaGuard, position::Notes, types};
 
-use crate::{ChangeBatch, Error, Op, Result, Split, TableSpec, engine::schema_guard::SchemaGuard, types};
-
-#[derive(Default)]
-pub(super) struct Defaults {
-    /// The columns with a default that the sink's table was created with, and the splits that have had each. Another
-    /// split may yet bring rows from before the column.
-    first: BTreeMap<String, (DataType, BTreeSet<Split>)>,
-}
-
-impl Defaults {
-    /// Comes before the batch is written.
-    pub(super) fn check(&mut self, batch: &ChangeBatch, table: &TableSpec, guard: &SchemaGuard) -> Result<()> {
-        let schema = batch.rows.schema_ref();
-        if !types::is_stated(schema) || !batch.ops.contains(&Op::Upsert) {
-            return Ok(());
-        }
-        let names = types::columns_with_defaults(schema).filter_map(|column| table.shape.sink_name(column));
-        for field in names.filter_map(|name| schema.field_with_name(name).ok()) {
-            if !guard.has_table() {
-                self.first.insert(field.name().clone(), (field.data_type().clone(), BTreeSet::new()));
-            } else if !guard.has_column(field.name()) {
-                return Err(added(batch, table, field.name(), field.data_type()));
-            }
-        }
-        for (name, (data_type, splits)) in &mut self.first {
-            if !splits.contains(&batch.split) {
-                schema.index_of(name).map_err(|_| added(batch, table, name, data_type))?;
-                splits.insert(batch.split.clone());
-            }
-        }
-        Ok(())
+/// Comes before the batch is written.
+pub(super) fn check(notes: &mut Notes, batch: &ChangeBatch, table: &TableSpec, guard: &SchemaGuard) -> Result<()> {
+    let schema = batch.rows.schema_ref();
+    if !types::is_stated(schema) || !batch.ops.contains(&Op::Upsert) {
+        return Ok(());
     }
+    let field_of = |column: &str| schema.field_with_name(table.shape.sink_name(column)?).ok();
+    let is_first = notes.defaults.awaits_rows || !guard.has_table();
+    let new = types::columns_with_defaults(schema).filter_map(|column| {
+        let field = field_of(column).filter(|field| is_first || !guard.has_column(field.name()))?;
+        Some((column.to_owned(), types::name(types::logical(field))))
+    });
+    let mut added = BTreeMap::from_iter(new);
+    let first = &mut notes.defaults.columns;
+    if is_first {
+        // No row is without its key.
+        added.retain(|column, _| !table.key.contains(column));
+        *first = std::mem::take(&mut added);
+    }
+    // The config may have taken a way out since the columns were noted.
+    first.retain(|column, _| !table.columns.contains_key(column) && table.shape.sink_name(column).is_some());
+    if notes.with_defaults.contains(&batch.split) {
+        // A split that loses a column shows that the source has dropped it.
+        first.retain(|column, _| field_of(column).is_some());
+    } else {
+        // This split may bring rows from before a column that the first one had.
+        added.extend(first.clone().into_iter().filter(|(column, _)| field_of(column).is_none()));
+    }
+    if !added.is_empty() {
+        return Err(stop(batch, &added));
+    }
+    if first.is_empty() {
+        notes.with_defaults.clear();
+    } else {
+        notes.with_defaults.insert(batch.split.clone());
+    }
+    Ok(())
 }
 
-fn added(batch: &ChangeBatch, table: &TableSpec, name: &str, data_type: &DataType) -> Error {
-    let (column, data_type) = (table.shape.source_name(name).unwrap_or(name), types::name(data_type));
-    let message = format!("column `{column}` was added with a default, which no change brings to the older rows");
+/// Names all of the columns, so that one edit of the config is enough.
+fn stop(batch: &ChangeBatch, added: &BTreeMap<String, String>) -> Error {
+    let names = Vec::from_iter(added.keys().map(String::as_str)).join("`, `");
+    let listed = Vec::from_iter(added.iter().map(|(column, data_type)| format!("{column}: '{data_type}'"))).join(", ");
+    let subject = if added.len() == 1 { format!("column `{names}` was") } else { format!("columns `{names}` were") };
+    let message = format!("{subject} added with a default, which no change brings to the older rows");
     Error::blocked(batch.record(0), message).with_hint(format!(
-        "to go on with nulls in them, put `columns: {{{column}: '{data_type}'}}` in the table's entry, and have the \
-         connector send them again with an incremental snapshot; or leave the column out with `exclude`"
+        "to go on with nulls in them, put `columns: {{{listed}}}` in the table's own entry, and have the connector \
+         send them again with an incremental snapshot; or leave out what was added with `exclude`"
     ))
 }

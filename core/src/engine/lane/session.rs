@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Finish, Lane, Refusals, defaults::Defaults, pace, resync::Resync};
+use super::{Finish, Lane, Refusals, defaults, pace, resync::Resync};
 use crate::{
     Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, MergeRule, Op, Opened, Order, Original, Originals,
     Position, RecordId, Result, SourceKind, Split, Step, Writer,
@@ -22,7 +22,6 @@ pub(super) struct Session<'a> {
     pub(super) guard: SchemaGuard,
     pub(super) rule: MergeRule,
     pub(super) resync: Option<Resync>,
-    defaults: Defaults,
     exclusions: ExclusionWatch,
     policy: CommitPolicy,
     refusals: &'a Refusals,
@@ -46,17 +45,18 @@ enum Piece {
 
 impl<'a> Session<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened, refusals: &'a Refusals, rule: MergeRule) -> Self {
-        let position = opened.position.position().clone();
+        let mut position = opened.position.position().clone();
+        let guard = SchemaGuard::new(lane.target(), &lane.table.spec, opened.schema.as_deref());
+        position.notes.defaults.awaits_rows |= position.is_unset() && guard.has_table();
         let is_one_sequence = lane.run.job.source.keys_cross_splits();
         Self {
             lane,
             writer: opened.writer,
             buffer: BufferShare::new(&lane.shared.memory),
-            guard: SchemaGuard::new(lane.target(), &lane.table.spec, opened.schema.as_deref()),
+            guard,
             rule,
             resync: None,
             exclusions: ExclusionWatch::new(&lane.table.spec, &position, opened.schema.as_ref(), is_one_sequence),
-            defaults: Defaults::default(),
             policy: lane.target().sink.commit_policy(),
             refusals,
             waiting_since: None,
@@ -88,7 +88,7 @@ impl<'a> Session<'a> {
 
     /// Writes an event. If it reaches a place to stop at, stops before that and returns the cause.
     pub(super) async fn apply(&mut self, event: Event) -> Result<Option<Finish>> {
-        let Event { split, steps, end, is_barrier, originals, source_table, made_at, order, .. } = event;
+        let Event { split, steps, end, is_barrier, originals, source_table, source_shard, made_at, order, .. } = event;
         match &order {
             Order::Broken(disorder) => return self.mend(disorder).await,
             Order::Passed(passage) if !steps.is_empty() && self.needs_whole_table(passage) => {
@@ -99,7 +99,9 @@ impl<'a> Session<'a> {
             _ => {}
         }
         self.made_at = made_at;
-        self.position.source_table = source_table.or(self.position.source_table.take());
+        if source_table.is_some() {
+            (self.position.source_table, self.position.source_shard) = (source_table, source_shard);
+        }
         let stops = self.refusals.stops.iter().filter_map(|error| Some((error.record()?, error)));
         let reached =
             stops.filter(|(at, _)| at.split == split && at.offset < end.offset).min_by_key(|(at, _)| at.offset);
@@ -127,7 +129,7 @@ impl<'a> Session<'a> {
                             return Ok(Some(Finish::Ended(End::Shutdown)));
                         }
                         last_offset = piece.offsets.last().copied();
-                        self.defaults.check(&piece, &self.lane.table.spec, &self.guard)?;
+                        defaults::check(&mut self.position.notes, &piece, &self.lane.table.spec, &self.guard)?;
                         self.follow_drops(&piece).await?;
                         self.write_rows(piece, originals.as_deref()).await?;
                     }
@@ -258,6 +260,7 @@ impl<'a> Session<'a> {
         })?;
         if has_upserts {
             self.guard.learn(&schema);
+            self.position.notes.defaults.awaits_rows = false;
         }
         self.mark_changed();
         self.lane.progress.record_write(changes, bytes, self.made_at);

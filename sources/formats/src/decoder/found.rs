@@ -17,13 +17,14 @@ use crate::{
     fault::{Fault, Kind},
     heading::Heading,
     json::{Document, write_string},
-    shards::{ROUTER_MARK, merge_in_topic},
+    shards::{ROUTER_MARK, merge_in_topic, merge_of_marks},
     survey::is_named_after,
 };
 
 /// How the names of the fields for [`Heading::names`] end, also in a flattened row.
 const NAME_FIELDS: [&[u8]; 3] = [b"db\"", b"schema\"", b"table\""];
 const BINLOG_NAME_FIELDS: [&[u8]; 3] = [b"database\"", b"schema\"", b"table\""];
+const MARK_FIELD: &[u8] = b"physicalTableIdentifier\"";
 
 #[derive(Default)]
 pub(super) struct Found {
@@ -39,6 +40,10 @@ pub(super) struct Found {
     source_table: Arc<OnceLock<String>>,
     /// What that was in earlier reads.
     earlier_source_table: Option<String>,
+    /// The topics of those reads, if `from` names none of them. Their source table does not bind another topic.
+    former_topics: Vec<Arc<str>>,
+    /// The one value of the router's mark in topics that mix tables, where the key leaves the mark out.
+    shard: OnceLock<String>,
     has_met_first: AtomicBool,
 }
 
@@ -52,26 +57,55 @@ pub(super) struct Checked {
     /// The first row was a plain one that names no table, and the others are not searched for one.
     is_nameless: bool,
     key_shape: Vec<u8>,
+    /// The router's mark in keys of that shape, if it must not change.
+    shard: Option<Name>,
     key_schema: Vec<u8>,
     scratch: Vec<u8>,
 }
 
-/// One of [`Heading::names`], as messages write it.
+/// One of [`Heading::names`] or the router's mark, as messages write it.
 enum Name {
-    /// `text` starts with `field`. `source` comes after the rows, so the last field of that name counts.
+    /// `text` is the value of `field`. `source` comes after the rows, so the last field of that name counts.
     Json { field: &'static [u8], text: Vec<u8> },
     /// Avro writes no field names, and another field may hold the same string.
     Avro { datum: Vec<u8>, count: usize },
 }
 
 impl Name {
+    /// `name` as it stands in `value`.
+    fn new(field: &'static [u8], name: &str, value: &[u8], is_avro: bool) -> Self {
+        let mut text = Vec::new();
+        if is_avro {
+            avro::write_string_datum(&mut text, name);
+            return Self::Avro { count: memmem::find_iter(value, &text).count(), datum: text };
+        }
+        write_string(&mut text, name);
+        Self::Json { field, text }
+    }
+
     #[inline]
     fn is_in(&self, value: &[u8]) -> bool {
         match self {
-            Self::Json { field, text } => memmem::rfind(value, field).is_none_or(|at| value[at..].starts_with(text)),
+            Self::Json { field, text } => after_last_field(value, field).is_none_or(|rest| rest.starts_with(text)),
             Self::Avro { datum, count } => memmem::find_iter(value, datum).count() == *count,
         }
     }
+}
+
+/// The JSON from the value of the last field whose name ends so. The colon tells a name from a value such as "shopdb".
+#[inline]
+fn after_last_field<'a>(json: &'a [u8], field: &[u8]) -> Option<&'a [u8]> {
+    let after_colon = |at: usize| json[at + field.len()..].trim_ascii_start().strip_prefix(b":");
+    memmem::rfind_iter(json, field).find_map(after_colon).map(<[u8]>::trim_ascii_start)
+}
+
+/// The topics that the sinks have read, or none if the table's `from` still names one of them.
+fn former_topics(table: &TableSpec, read: &TableRead) -> Vec<Arc<str>> {
+    let position = if read.from.cursors.is_empty() { &read.furthest } else { &read.from };
+    let begun = position.cursors.iter().filter(|(_, cursor)| cursor.offset > 0);
+    let topics = Vec::from_iter(begun.map(|(split, _)| split.stream.clone()));
+    let from = TableSpec::new(&table.from, &[]);
+    if topics.iter().any(|topic| from.is_fed_by(topic)) { Vec::new() } else { topics }
 }
 
 impl Found {
@@ -85,7 +119,10 @@ impl Found {
         key.sort();
         let is_mark = |column: &String| column == ROUTER_MARK;
         let stored = read.known_schema.as_ref().filter(|schema| !schema.fields().is_empty());
+        let shard = read.from.source_shard.clone().filter(|_| source_table.get().is_some());
         Self {
+            former_topics: former_topics(table, read),
+            shard: shard.map(OnceLock::from).unwrap_or_default(),
             is_by_pattern: entry.is_pattern(),
             has_shards: (table.key.iter().any(is_mark) || keys_need_event(table)).into(),
             sink_lacks_mark: key.iter().any(is_mark)
@@ -105,9 +142,19 @@ impl Found {
         !self.key.is_empty() && !self.has_shards()
     }
 
-    /// Whether this chunk may choose the source table, which must not depend on a race.
-    pub(super) fn awaits_first(&self, chunk: &Chunk) -> bool {
-        matches!(chunk.route, Route::All(_)) && self.takes_one_table() && !self.has_met_first.load(Relaxed)
+    pub(super) fn shard(&self) -> Option<&String> {
+        self.shard.get()
+    }
+
+    /// Whether the router's mark may have only one value. Among mixed tables it tells tables apart, and not rows.
+    pub(super) fn takes_one_shard(&self, chunk: &Chunk) -> bool {
+        matches!(chunk.route, Route::ByMessage(_)) && self.takes_one_table()
+    }
+
+    /// Whether these messages may choose the source table or the shard, which must not depend on a race.
+    pub(super) fn awaits_first(&self, chunk: &Chunk, messages: &[Message<'_>]) -> bool {
+        let may_choose = matches!(chunk.route, Route::All(_)) || messages.iter().any(|message| message.key.is_some());
+        !self.has_met_first.load(Relaxed) && self.takes_one_table() && may_choose
     }
 
     /// Lets a malformed message pass, for its format's decoder to report.
@@ -121,16 +168,17 @@ impl Found {
     ) -> Result<(), Fault> {
         let must_be_named = self.is_by_pattern && decoding.format.is_debezium();
         if (must_be_named || self.takes_one_table()) && matches!(chunk.route, Route::All(_)) {
-            self.check_table(decoding, must_be_named.then_some(&chunk.split.stream), message, checked)?;
+            self.check_table(decoding, &chunk.split.stream, must_be_named, message, checked)?;
         }
-        if self.key.is_empty() { Ok(()) } else { self.check_key(decoding, message, checked) }
+        if self.key.is_empty() { Ok(()) } else { self.check_key(decoding, chunk, message, checked) }
     }
 
-    /// With `topic`, the message's table must be the one that it is named after.
+    /// With `must_be_named`, the message's table must be the one that the topic is named after.
     fn check_table(
         &self,
         decoding: &Decoding,
-        topic: Option<&Arc<str>>,
+        topic: &Arc<str>,
+        must_be_named: bool,
         message: &Message<'_>,
         checked: &mut Checked,
     ) -> Result<(), Fault> {
@@ -146,14 +194,14 @@ impl Found {
             _ => return Ok(()),
         };
         if let Some(whole) = heading.table() {
-            if topic.is_some_and(|topic| !is_named_after(topic, &heading.names[2])) {
+            if must_be_named && !is_named_after(topic, &heading.names[2]) {
                 let hint =
                     "give each table a topic of its own, or list the tables in place of the pattern, with `from`";
                 let cause = format!("the event is of `{whole}`, but the topic was taken for one table's own");
                 return Err(Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking));
             }
             if self.takes_one_table() {
-                self.check_is_first(decoding, message, &heading, &whole)?;
+                self.check_is_first(decoding, topic, message, &heading, &whole)?;
             }
         } else {
             checked.is_nameless = !decoding.format.has_events();
@@ -166,6 +214,7 @@ impl Found {
     fn check_is_first(
         &self,
         decoding: &Decoding,
+        topic: &Arc<str>,
         message: &Message<'_>,
         heading: &Heading,
         whole: &str,
@@ -174,20 +223,37 @@ impl Found {
             self.has_shards.store(true, Relaxed);
             return Ok(());
         }
-        let first = self.source_table.get_or_init(|| self.earlier_source_table.as_deref().unwrap_or(whole).to_owned());
+        let is_bound = self.former_topics.is_empty() || self.former_topics.contains(topic);
+        let earlier = self.earlier_source_table.as_deref().filter(|_| is_bound);
+        let first = self.source_table.get_or_init(|| earlier.unwrap_or(whole).to_owned());
         if first == whole {
             return Ok(());
         }
         Err(merge_in_topic(decoding.format, &self.key, first, heading).with_kind(Kind::Blocking))
     }
 
-    fn check_key(&self, decoding: &Decoding, message: &Message<'_>, checked: &mut Checked) -> Result<(), Fault> {
-        if checked.shape_key(decoding.format, message).is_ok() && checked.scratch == checked.key_shape {
+    fn check_key(
+        &self,
+        decoding: &Decoding,
+        chunk: &Chunk,
+        message: &Message<'_>,
+        checked: &mut Checked,
+    ) -> Result<(), Fault> {
+        let has_same_shape =
+            checked.shape_key(decoding.format, message).is_ok() && checked.scratch == checked.key_shape;
+        if has_same_shape && checked.shard.as_ref().is_none_or(|shard| shard.is_in(message.key.unwrap_or_default())) {
             return Ok(());
         }
         let Ok(mut key) = decoding.key_columns(message)? else { return Ok(()) };
         key.sort();
         let is_mark = |column: &String| column == ROUTER_MARK;
+        if self.takes_one_shard(chunk) {
+            if key.iter().any(is_mark) {
+                checked.shard = self.check_shard(decoding, message.key.unwrap_or_default())?;
+                key.retain(|column| !is_mark(column));
+            }
+            self.has_met_first.store(true, Relaxed);
+        }
         let has_gained_mark = key.iter().any(is_mark) && key.iter().filter(|column| !is_mark(column)).eq(&self.key);
         if has_gained_mark || self.sink_lacks_mark {
             return Err(unmarked_table(&self.key));
@@ -200,6 +266,16 @@ impl Found {
             return Err(Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking));
         }
         Ok(())
+    }
+
+    /// Gives the mark as this message key writes it.
+    fn check_shard(&self, decoding: &Decoding, key: &[u8]) -> Result<Option<Name>, Fault> {
+        let Some(shard) = decoding.router_mark(key)? else { return Ok(None) };
+        let first = self.shard.get_or_init(|| shard.clone());
+        if *first != shard {
+            return Err(merge_of_marks(&self.key, [first, &shard]).with_kind(Kind::Blocking));
+        }
+        Ok(Some(Name::new(MARK_FIELD, &shard, key, avro::schema_id(key).is_some())))
     }
 }
 
@@ -220,17 +296,7 @@ impl Checked {
         let fields = if format.is_binlog() { BINLOG_NAME_FIELDS } else { NAME_FIELDS };
         // Where an event names no table, the search for that field must still notice one that does.
         let stated = heading.names.iter().zip(fields).filter(|(name, field)| !name.is_empty() || *field == fields[2]);
-        let written = |(name, field): (&String, &'static [u8])| {
-            let mut text = Vec::new();
-            if schema_id.is_some() {
-                avro::write_string_datum(&mut text, name);
-                return Name::Avro { count: memmem::find_iter(value, &text).count(), datum: text };
-            }
-            text.extend(field.iter().chain(b":"));
-            write_string(&mut text, name);
-            Name::Json { field, text }
-        };
-        self.names = stated.map(written).collect();
+        self.names = stated.map(|(name, field)| Name::new(field, name, value, schema_id.is_some())).collect();
         schema_id.unwrap_or_default().clone_into(&mut self.schema_id);
     }
 
@@ -261,5 +327,30 @@ impl Checked {
             next = parser.next_key()?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_event_of_the_same_table_passes_unparsed_whatever_its_names_end_in() {
+        let names = ["shopdb", "myschema", "timetable"];
+        for colon in [":", ": ", " : "] {
+            let event = |[db, schema, table]: [&str; 3]| {
+                format!(r#"{{"source":{{"db":"{db}","schema":"{schema}","table":"{table}"}}}}"#).replace(':', colon)
+            };
+            let (heading, mut checked) =
+                (Heading { names: names.map(Into::into), ..Heading::default() }, Checked::default());
+            checked.note_names(Format::DebeziumJson, &heading, event(names).as_bytes(), None);
+            let passes = |names| checked.names.iter().all(|name| name.is_in(event(names).as_bytes()));
+            assert!(passes(names), "{colon:?}");
+            for index in 0..3 {
+                let mut other = names;
+                other[index] = "other";
+                assert!(!passes(other), "{other:?} with {colon:?}");
+            }
+        }
     }
 }

@@ -23,7 +23,14 @@ impl Home {
     }
 
     /// That is so if the message key decides the partition, and the table's key decides the message key.
-    pub(super) fn has_all(&self, decoding: &Decoding, chunk: &Chunk, messages: &[Message<'_>]) -> bool {
+    /// With `has_one_shard`, the router's mark in that is always the same.
+    pub(super) fn has_all(
+        &self,
+        decoding: &Decoding,
+        chunk: &Chunk,
+        messages: &[Message<'_>],
+        has_one_shard: bool,
+    ) -> bool {
         if self.key.is_empty() || self.holds_partition || messages.is_empty() {
             return true;
         }
@@ -33,11 +40,13 @@ impl Home {
         // As Kafka's Java producer does it, which Kafka Connect and Debezium use.
         let partition_of = |key: &[u8]| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % chunk.partitions;
         let is_placed = |message: &Message<'_>| message.key.map(partition_of) == Some(chunk.split.partition);
-        chunk.partitions <= 1 || (messages.iter().all(is_placed) && self.decides(decoding, &messages[0]))
+        chunk.partitions <= 1 || (messages.iter().all(is_placed) && self.decides(decoding, &messages[0], has_one_shard))
     }
 
-    fn decides(&self, decoding: &Decoding, message: &Message<'_>) -> bool {
-        match decoding.key_columns(message) {
+    fn decides(&self, decoding: &Decoding, message: &Message<'_>, has_one_shard: bool) -> bool {
+        let columns =
+            if has_one_shard { decoding.unmarked_key_columns(message) } else { decoding.key_columns(message) };
+        match columns {
             Ok(Ok(columns)) if columns.is_empty() => decoding.key_format.is_some() && self.key.len() == 1,
             Ok(Ok(columns)) => columns.iter().all(|column| self.key.contains(column)),
             _ => false,

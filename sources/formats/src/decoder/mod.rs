@@ -125,7 +125,7 @@ impl Decoder {
     /// What the engine needs to put these messages of `chunk` in order with those of other splits.
     pub(crate) fn timing(&self, chunk: &Arc<Chunk>, messages: &[Message<'_>]) -> Option<Timing> {
         let horizon = chunk.horizon?;
-        let is_displaced = !self.home.has_all(&self.decoding, chunk, messages);
+        let is_displaced = !self.home.has_all(&self.decoding, chunk, messages, self.found.takes_one_shard(chunk));
         // A table that has a small share of a chunk must not keep all of it alive.
         let stamps = match is_displaced || messages.len() < chunk.len() / 8 {
             true => ChunkStamps::read(&self.decoding, messages),
@@ -133,6 +133,11 @@ impl Decoder {
         };
         let times = messages.iter().map(|message| (message.offset, message.time())).collect();
         Some(Timing { horizon, times, is_displaced, stamps: Arc::new(stamps) })
+    }
+
+    /// The one shard of [`Self::source_table`] that it takes, if the messages mark theirs.
+    pub(crate) fn source_shard(&self) -> Option<String> {
+        self.found.shard().cloned()
     }
 
     pub(crate) fn start(&self, split: &Split) -> u64 {
@@ -148,7 +153,7 @@ impl Decoder {
     ) -> Option<(Vec<Step>, Option<Error>)> {
         let (mut steps, mut rest, mut inferred) = (Vec::new(), &routed.messages[..], self.layouts().inferred.clone());
         if inference == Inference::Forbidden
-            && (self.awaits_key_types(rest, &inferred) || self.found.awaits_first(chunk))
+            && (self.awaits_key_types(rest, &inferred) || self.found.awaits_first(chunk, rest))
         {
             return None;
         }

@@ -6,11 +6,11 @@ use serde_json::{Value, json};
 use super::{
     Decoded, Setup,
     avro::{avro, encode, record},
-    decode_messages,
+    chunk, decode_chunk, decode_messages,
     found::from_entry,
     keyed,
 };
-use crate::{Format, Message};
+use crate::{Format, Message, Route};
 
 const MARK: &str = "__dbz__physicalTableIdentifier";
 
@@ -118,4 +118,17 @@ fn a_truncate_of_one_shard_is_never_applied_to_all() {
         let messages = [super::unkeyed(&truncate), message(&key, &row)];
         assert_eq!(decode_messages(&from_entry(setup, "t", &[]), messages).outline(), [outline]);
     }
+}
+
+#[test]
+fn among_mixed_tables_a_second_mark_stops_a_table_whose_key_was_found() {
+    let format = Format::DebeziumJson;
+    let keys = [("east", 1), ("east", 2), ("west", 1)].map(|(server, id)| marked(MARK, server, id));
+    let value = event(format, "shop", "c", [None, Some((1, "a"))], "");
+    let outline = |stated| {
+        let mixed = chunk(Route::ByMessage([0].into()), keys.iter().map(|key| message(key, &value)));
+        decode_chunk(&from_entry(setup(format, &["id"]), "t", stated), mixed).outline()
+    };
+    assert_eq!(outline(&[]), ["rows 0,1; stop 2"]);
+    assert_eq!(outline(&["id"]), ["rows 0,1,2"]);
 }
