@@ -323,3 +323,99 @@ fn verify_follows_an_unchanged_value_through_changes_of_key() {
     let report = replica.run("verify", &[]).assert_code(3).stdout;
     assert!(report.contains(r#"differs {"id":3} in v"#), "{report}");
 }
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_key_that_is_written_another_way_or_to_another_topic_keeps_its_order() {
+    let (topic, start, ids) = (Topic::create("t", 3), a_minute_ago(), || 0..30);
+    let placed = |key: String, id, v| {
+        (java_partition(key.as_bytes(), 3) as i32, Message::new(key, event("u", Value::Null, row(id, v), None)))
+    };
+    let old = ids().map(|id| placed(format!(r#"{{"id": {id}}}"#), id, "old"));
+    send_in_order(&topic, start, old.chain(ids().map(|id| placed(key(id), id, "new"))));
+    let replica = Replica::from_topic(one_sink(), &topic, "debezium-json", "key: [id]");
+    replica.run_once().assert_success();
+    replica.assert_read("t", &Vec::from_iter(ids().map(|id| row(id, "new"))));
+
+    let first = Topic::create("first", 1);
+    let second = first.sibling("second", 1);
+    let change =
+        |id, v| (0, Message::without_key(json!({"table": "t", "type": "update", "data": row(id, v)}).to_string()));
+    for (topic, id, v, time) in
+        [(&first, 1, "old", 0), (&second, 2, "old", 1), (&second, 1, "new", 2), (&first, 2, "new", 3)]
+    {
+        send_in_order(topic, start + time, [change(id, v)]);
+    }
+    let (names, address) = ([first.name(), second.name()].join(";"), first.address());
+    let source =
+        format!("type: kafka, topic: '{names}', format: maxwell-json, properties.bootstrap.servers: '{address}'");
+    let replica = Replica::new(one_sink(), &source, "t: {key: [id]}");
+    replica.run_once().assert_success();
+    replica.assert_read("t", &[row(1, "new"), row(2, "new")]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn within_one_of_canals_batches_the_operations_tell_the_order() {
+    let with = |mut message: Value, field: &str, value: Value| {
+        message[field] = value;
+        message
+    };
+    let inserts = || [(0, 1), (1, 2), (0, 3)].map(|(partition, id)| (partition, canal(id, None, id))).to_vec();
+    let two_moves = with(canal(4, Some(3), 9), "data", json!([{"id": "4"}, {"id": "2"}]));
+    let shift = [(0, with(two_moves, "old", json!([{"id": "3"}, {"id": "1"}]))), (1, canal(3, Some(2), 9))];
+    let truncate = json!({"table": "t", "type": "TRUNCATE", "isDdl": true, "id": 8});
+    let after_truncate = [(1, truncate), (0, canal(1, None, 9)), (1, canal(2, Some(1), 9))];
+    let update = with(with(canal(1, None, 9), "type", json!("UPDATE")), "es", json!(3000));
+    let after_a_wait = [(0, update), (1, canal(5, Some(1), 9))];
+    for (last, ids) in [(&shift[..], &[2, 3, 4][..]), (&after_truncate, &[2]), (&after_a_wait, &[2, 3, 5])] {
+        let topic = Topic::create("t", 2);
+        let messages = inserts().into_iter().chain(last.iter().cloned());
+        send_in_order(
+            &topic,
+            a_minute_ago(),
+            messages.map(|(at, message)| (at, Message::without_key(message.to_string()))),
+        );
+        let replica = Replica::from_topic(one_sink(), &topic, "canal-json", "key: [id]");
+        replica.run("run", &["--once", APPLY]).assert_success();
+        replica.assert_read("t", &Vec::from_iter(ids.iter().map(|id| json!({"id": id}))));
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn going_back_for_a_late_record_changes_no_other_row() {
+    let start = a_minute_ago();
+    // Each run reads one list of partitions, times and messages.
+    let check = |runs: Vec<Vec<(i32, i64, Message)>>, seeks_first: bool, expected: &[Value]| {
+        let topic = Topic::create("t", 3);
+        let replica = Replica::from_topic(one_sink(), &topic, "debezium-json", "key: [id]");
+        let mut log = String::new();
+        for (index, run) in runs.into_iter().enumerate() {
+            topic.produce(run.into_iter().map(|(at, time, message)| message.partition(at).timestamp(start + time)));
+            if index == 0 && seeks_first {
+                replica.run("seek", &["--sink=hudi", "--to=latest"]).assert_success();
+            }
+            log = replica.run("run", &["--once", APPLY]).assert_success().stderr;
+        }
+        assert!(log.contains("has come late"), "{log}");
+        replica.assert_read("t", expected);
+    };
+    let keyless = |id, v| Message::without_key(event("u", Value::Null, row(id, v), None));
+
+    let gone = delete(1, None).header("__debezium.newkey", key(2));
+    let moved = put(2, LEFT_OUT, None).header("__debezium.oldkey", key(1));
+    let key_is_used_again =
+        vec![(0, 0, put(1, "a", None)), (0, 100, gone), (1, 101, moved), (0, 110, put(1, "b", None))];
+    check(vec![key_is_used_again, vec![(2, 99, put(9, "a", None))]], false, &[row(1, "b"), row(2, "a"), row(9, "a")]);
+
+    let slow_truncate = json!({"source": {"lsn": 20, "ts_ms": start + 80}, "op": "t"}).to_string();
+    let first = vec![(0, 100, Message::without_key(slow_truncate)), (1, 90, put(3, "a", Some(30)))];
+    check(vec![first, vec![(2, 110, put(1, "a", Some(10)))]], false, &[row(3, "a")]);
+
+    let two_producers = vec![(1, 200, keyless(9, "a")), (1, 50, keyless(1, "old"))];
+    check(vec![vec![(0, 100, keyless(1, "new"))], two_producers], false, &[row(1, "new"), row(9, "a")]);
+
+    let runs = [(0, 100, 1), (0, 300, 3), (2, 50, 4)].map(|(at, time, id)| vec![(at, time, keyless(id, "a"))]);
+    check(runs.into(), true, &[row(3, "a"), row(4, "a")]);
+}

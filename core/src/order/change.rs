@@ -24,6 +24,8 @@ pub(super) struct Change {
     pub(super) effect: Effect,
     /// It leaves values out, so the changes before it still show.
     pub(super) is_partial: bool,
+    /// A change that replaces it has been let through ahead of it.
+    pub(super) is_overtaken: bool,
 }
 
 impl Change {
@@ -49,7 +51,9 @@ impl Change {
             return borrower_last;
         }
         let by_sense = || self.must_precede(other, has_row).cmp(&other.must_precede(self, has_row)).reverse();
-        self.stamp.compare(&other.stamp).then(borrower_last).then_with(by_sense)
+        // Within a batch only the statements' starts are known, and one that has waited for a lock started early.
+        let first = if self.stamp.shares_a_batch(&other.stamp) { by_sense() } else { Ordering::Equal };
+        first.then(self.stamp.compare(&other.stamp)).then(borrower_last).then_with(by_sense)
     }
 
     /// Whether the other order is one that no database could have taken.

@@ -60,6 +60,14 @@ impl Held {
         times.get(times.partition_point(|(other, _)| *other < offset)).map(|(offset, _)| *offset)
     }
 
+    /// Of its records from `offset` on, the one with the lowest time, if an earlier one of its split has a higher time.
+    pub(super) fn straggler(&self, offset: u64) -> Option<(u64, Stamp)> {
+        let times = &self.timing.as_ref()?.times;
+        let rest = &times[times.partition_point(|(other, _)| *other < offset)..];
+        let (offset, time) = *rest.iter().min_by_key(|(_, time)| *time)?;
+        (time < self.floor.max(rest[0].1)).then(|| (offset, Stamp::at(time)))
+    }
+
     /// Its time is never before that of earlier events of its split, since they are read first in any case.
     pub(super) fn stamp(&self, offset: u64) -> Option<Stamp> {
         let (stamp, _) = self.timing.as_ref()?.stamps.get(offset);
@@ -116,6 +124,8 @@ impl Held {
             crossing: last_rare(false).map(|stamp| stamp.time),
             truncate: last_rare(true),
             checked: Vec::new(),
+            overtaken: Vec::new(),
+            key_form: self.timing.as_ref().and_then(|timing| timing.key_forms).map(|[_, last]| last),
         }
     }
 }

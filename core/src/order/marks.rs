@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Passage, Stamp};
-use crate::{Position, RecordId, Split};
+use crate::{Cursor, Position, RecordId, Split};
 
 /// Why a record's order against other splits matters.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -44,6 +44,15 @@ pub(crate) struct Mark {
     /// The records before this offset have been applied once, before the position was set back.
     #[serde(skip_serializing_if = "is_zero")]
     replayed: u64,
+    /// While those are replayed, a changed key takes its values from the former key again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    moves_again: bool,
+    /// The user has put the cursor here.
+    #[serde(skip_serializing_if = "is_zero")]
+    chosen: u64,
+    /// That of the last record's [key](super::Timing::key_forms).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) key_form: Option<u32>,
 }
 
 fn is_zero(offset: &u64) -> bool {
@@ -76,12 +85,16 @@ impl Marks {
             let mark = self.0.entry(split.clone()).or_default();
             mark.checked = mark.checked.max(*offset);
         }
+        for split in &passage.overtaken {
+            self.0.entry(split.clone()).or_default().checked = 0;
+        }
         let mark = self.0.entry(split.clone()).or_default();
         let Some(stamp) = passage.last else { return };
         let time = Some(stamp.time.max(mark.last.map_or(i64::MIN, |last| last.time)));
         // A connector that starts again repeats some of its log, which must not lower the mark.
         let furthest = mark.last.filter(|last| last.compare(&stamp).is_gt()).unwrap_or(stamp);
         mark.last = time.map(|time| Stamp { time, ..furthest });
+        mark.key_form = passage.key_form.or(mark.key_form);
         mark.truncate = passage.truncate.or(mark.truncate);
         mark.crossing = mark.crossing.max(passage.crossing);
         mark.displaced = if passage.reach >= Reach::Displaced { time } else { mark.displaced };
@@ -123,9 +136,13 @@ impl Marks {
 }
 
 impl Position {
-    /// For a place that the user has chosen, so that no late record makes the sink go back before it.
-    pub(crate) fn clear_marks(&mut self) {
-        self.notes.marks = Marks(self.cursors.keys().map(|split| (split.clone(), Mark::default())).collect());
+    /// For a place that the user has chosen instead of `before`. No late record makes the sink go back past it.
+    pub(crate) fn mark_choice(&mut self, before: &Self) {
+        let mark = |(split, cursor): (&Split, &Cursor)| {
+            let unmoved = before.notes.marks.0.get(split).filter(|_| before.offset(split) == Some(cursor.offset));
+            (split.clone(), unmoved.cloned().unwrap_or(Mark { chosen: cursor.offset, ..Mark::default() }))
+        };
+        self.notes.marks = Marks(self.cursors.iter().map(mark).collect());
     }
 
     /// A position without marks is from a program that kept none, and may have applied any record that exists by now.
@@ -144,15 +161,22 @@ impl Position {
         self.notes.marks.note(split, passage, is_alone);
     }
 
+    /// The time to go back to for a record of the time `since`. A truncate that is applied again needs all later rows.
+    pub(crate) fn reaching_back(&self, since: i64) -> i64 {
+        let truncates = self.notes.marks.0.values().filter_map(|mark| mark.truncate);
+        truncates.filter(|truncate| truncate.time >= since).map(|truncate| truncate.earliest()).fold(since, i64::min)
+    }
+
     /// Goes back to `cut`, which has each split's first record from the time `since` on. Returns whether it moved.
     pub(crate) fn set_back(&mut self, cut: &Position, since: i64) -> bool {
         let mut has_moved = false;
         self.complete_marks();
         for (split, cursor) in &mut self.cursors {
             let mark = self.notes.marks.0.entry(split.clone()).or_default();
-            if let Some(earlier) = cut.cursors.get(split).filter(|earlier| earlier.offset < cursor.offset) {
+            let earlier = cut.offset(split).map(|earlier| earlier.max(mark.chosen));
+            if let Some(earlier) = earlier.filter(|earlier| *earlier < cursor.offset) {
                 mark.replayed = mark.replayed.max(cursor.offset);
-                cursor.clone_from(earlier);
+                *cursor = Cursor::at(earlier);
                 has_moved = true;
             }
             let before = |time: Option<i64>| time.map(|time| time.min(since.saturating_sub(1)));
@@ -166,7 +190,8 @@ impl Position {
                 displaced: before(mark.displaced),
                 alone: before(mark.alone),
                 checked: 0,
-                replayed: mark.replayed,
+                moves_again: false,
+                ..*mark
             };
         }
         has_moved
@@ -175,6 +200,17 @@ impl Position {
     /// Whether the sink has had this record before its position was set back.
     pub(crate) fn is_replayed(&self, record: &RecordId) -> bool {
         self.notes.marks.0.get(&record.split).is_some_and(|mark| record.offset < mark.replayed)
+    }
+
+    /// Holds until the records that are being replayed have passed.
+    pub(crate) fn move_rows_again(&mut self) {
+        for (split, mark) in &mut self.notes.marks.0 {
+            mark.moves_again = self.cursors.get(split).is_some_and(|cursor| cursor.offset < mark.replayed);
+        }
+    }
+
+    pub(crate) fn moves_rows_again(&self) -> bool {
+        self.notes.marks.0.values().any(|mark| mark.moves_again)
     }
 
     pub(crate) fn has_passed_a_truncate(&self, split: &Split) -> bool {

@@ -63,6 +63,9 @@ pub struct Passage {
     pub(crate) truncate: Option<Stamp>,
     /// For some splits, the offset before which all records are known to have no claim to go first.
     pub(crate) checked: Vec<(Split, u64)>,
+    /// The splits for which that no longer holds, since this event has gone ahead of a record of theirs.
+    pub(crate) overtaken: Vec<Split>,
+    pub(crate) key_form: Option<u32>,
 }
 
 #[derive(Debug, Clone)]

@@ -49,6 +49,10 @@ impl Stamp {
         }
     }
 
+    pub(crate) fn shares_a_batch(&self, other: &Self) -> bool {
+        matches!(self.place, Some(Place::Batch(_))) && self.place == other.place
+    }
+
     /// `None` unless both have a position in the same log.
     pub(crate) fn compare_in_log(&self, other: &Self) -> Option<Ordering> {
         let (Place::Log { log, at }, Place::Log { log: their_log, at: theirs }) = (self.place?, other.place?) else {
@@ -107,6 +111,9 @@ pub struct Timing {
     pub times: Vec<(u64, i64)>,
     /// Nothing shows that all changes to these records' keys lie in this split.
     pub is_displaced: bool,
+    /// Of its first and its last record: a hash of all that decides a key's split, but for its values. With another
+    /// form, as after a key column was widened, the same key lies elsewhere.
+    pub key_forms: Option<[u32; 2]>,
     pub stamps: Arc<dyn Stamps>,
 }
 

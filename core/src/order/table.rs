@@ -43,6 +43,10 @@ pub(super) struct TableOrder {
     queues: Vec<Queue>,
     indices: BTreeMap<Split, SplitIndex>,
     horizon: Horizon,
+    /// Of each split's last record.
+    key_forms: BTreeMap<Split, u32>,
+    /// The splits that the next event goes ahead of.
+    overtaken: Vec<Split>,
     /// Only while keys may cross splits. Otherwise events pass whole, and no key is looked at.
     watch: Option<Watch>,
     records_since_stray: usize,
@@ -56,8 +60,12 @@ pub(super) struct TableOrder {
 impl TableOrder {
     pub(super) fn new(id: TableId, mut served: Served, most_keys: usize) -> Self {
         served.positions.iter_mut().for_each(|(_, position)| position.complete_marks());
+        let marks = served.positions.iter().flat_map(|(_, position)| &position.notes.marks.0);
+        let key_forms = marks.filter_map(|(split, mark)| Some((split.clone(), mark.key_form?))).collect();
         Self {
             id,
+            key_forms,
+            overtaken: Vec::new(),
             served,
             most_keys,
             queues: Vec::new(),
@@ -75,9 +83,10 @@ impl TableOrder {
         self.indices.get(split).is_some_and(|&index| !self.queues[index].events.is_empty())
     }
 
-    pub(super) fn push(&mut self, event: Event, timing: Option<Timing>, out: &mut VecDeque<Event>) -> Result<()> {
+    pub(super) fn push(&mut self, event: Event, mut timing: Option<Timing>, out: &mut VecDeque<Event>) -> Result<()> {
         let index = self.index_of(&event.split);
         self.horizon = timing.as_ref().map_or(self.horizon, |timing| timing.horizon);
+        timing.iter_mut().for_each(|timing| self.note_key_forms(&event.split, timing));
         let mut held = Held::new(event, timing, self.queues[index].latest);
         self.adjust_watch(&held);
         self.judge_by_marks(&held, out);
@@ -103,6 +112,13 @@ impl TableOrder {
     pub(super) fn reach(&mut self, horizon: Horizon, out: &mut VecDeque<Event>) -> Result<()> {
         self.horizon = horizon;
         self.release(horizon, out)
+    }
+
+    /// Keys are at home only while all splits have them in one form.
+    fn note_key_forms(&mut self, split: &Split, timing: &mut Timing) {
+        let Some([first, last]) = timing.key_forms else { return };
+        timing.is_displaced |= first != last || self.key_forms.values().any(|form| *form != first);
+        self.key_forms.insert(split.clone(), last);
     }
 
     fn index_of(&mut self, split: &Split) -> SplitIndex {
@@ -156,7 +172,12 @@ impl TableOrder {
                 let (cause, since) = marks.judge(split, offset, held.stamp(offset)?, reach)?;
                 Some((cause, since, offset))
             });
-            verdicts.min()
+            // Several producers can write to one split, each by its own clock.
+            let straggler = held.straggler(from.max(marks.checked(split))).and_then(|(offset, stamp)| {
+                let (_, since) = marks.judge(split, offset, stamp, held.usual_reach())?;
+                Some((Cause::Suspicion, since, offset))
+            });
+            verdicts.chain(straggler).min()
         };
         let of_sinks = self.served.positions.iter().map(|(sink, position)| {
             let marks = &position.notes.marks;
@@ -259,12 +280,13 @@ impl TableOrder {
         }
         let holding = self.queues.iter().filter(|queue| !event.steps.is_empty() && !queue.events.is_empty());
         passage.checked = holding.map(|queue| (queue.split.clone(), queue.checked())).collect();
+        passage.overtaken = std::mem::take(&mut self.overtaken);
         event.order = Order::Passed(Box::new(passage));
         event
     }
 
-    /// Records wait for each other in a circle if their order cannot be told, or if a connector has sent some of its
-    /// log twice. The earliest of them goes. Returns false if there is no such circle.
+    /// Records wait for each other in a circle if their order cannot be told, if each has many rows, or if a connector
+    /// has sent some of its log twice. One of them goes. Returns false if there is no such circle.
     fn break_deadlock(&mut self, horizon: Horizon, out: &mut VecDeque<Event>) -> Result<bool> {
         let Some(watch) = &self.watch else { return Ok(false) };
         let blocker =
@@ -274,14 +296,20 @@ impl TableOrder {
         let walk = |start| std::iter::successors(follow(start), |&index| follow(index)).take(blockers.len());
         let circle = (0..blockers.len()).filter(|&start| walk(start).any(|index| index == start));
         let firsts = circle.filter_map(|index| Some((index, watch.first(index)?, blockers[index]?)));
-        let Some((index, (offset, stamp), blocker)) =
-            firsts.min_by_key(|(_, (_, stamp), blocker)| (!blocker.is_tie, stamp.time))
-        else {
-            return Ok(false);
-        };
-        if blocker.is_tie {
-            let rival = RecordId { split: self.queues[blocker.split].split.clone(), offset: blocker.offset };
-            out.push_back(self.broken(index, offset, Cause::Tie(rival), stamp.time, None));
+        // After a crash, a record that was overtaken shows as late only if its time is the earlier one.
+        let first = firsts.max_by_key(|(_, (_, stamp), blocker)| (blocker.is_tie, stamp.time));
+        let (Some((index, (offset, stamp), blocker)), Some(watch)) = (first, &mut self.watch) else { return Ok(false) };
+        match if blocker.is_tie { Err(blocker) } else { watch.overtake(index) } {
+            Ok(overtaken) => {
+                for other in overtaken {
+                    self.queues[other].events.iter_mut().for_each(|held| held.is_unchecked = true);
+                    self.overtaken.push(self.queues[other].split.clone());
+                }
+            }
+            Err(rival) => {
+                let rival = RecordId { split: self.queues[rival.split].split.clone(), offset: rival.offset };
+                out.push_back(self.broken(index, offset, Cause::Tie(rival), stamp.time, None));
+            }
         }
         self.release_split(index, horizon, true, out).map(|()| true)
     }

@@ -59,12 +59,14 @@ pub(super) struct Watch {
     /// Each key's last change that was let through, in a newer and an older generation.
     recent: [HashMap<u64, (SplitIndex, Change)>; 2],
     last_truncate: Option<(SplitIndex, Stamp)>,
+    /// `recent` has every key since that truncate.
+    knows_every_key: bool,
 }
 
 impl Watch {
     pub(super) fn new(key: Vec<String>, may_leave_out: bool) -> Self {
         let (codec, splits, waiting, recent, last_truncate) = Default::default();
-        Self { key, codec, may_leave_out, splits, waiting, recent, last_truncate }
+        Self { key, codec, may_leave_out, splits, waiting, recent, last_truncate, knows_every_key: false }
     }
 
     pub(super) fn remembered_keys(&self) -> usize {
@@ -72,6 +74,7 @@ impl Watch {
     }
 
     pub(super) fn forget_older_keys(&mut self) {
+        self.knows_every_key &= self.recent[1].is_empty();
         self.recent.swap(0, 1);
         self.recent[0].clear();
     }
@@ -117,7 +120,8 @@ impl Watch {
             for row in rows {
                 let hash = hashes.get(row).copied();
                 let is_partial = batch.unchanged.iter().any(|marks| marks.rows.value(row));
-                let mut change = Change { offset, stamp, effect: effect_of(batch, row, act), is_partial };
+                let mut change =
+                    Change { offset, stamp, effect: effect_of(batch, row, act), is_partial, is_overtaken: false };
                 let last_delete = self.splits[split].last_delete.take().filter(|(key, _)| Some(*key) == hash);
                 if let (Act::Tombstone, Some((_, deleted))) = (act, last_delete) {
                     (change.stamp, change.effect, record.stamp) = (deleted, Effect::Echo, deleted);
@@ -162,6 +166,10 @@ impl Watch {
         self.recent.iter().find_map(|generation| generation.get(&hash))
     }
 
+    fn has_row(&self, hash: u64) -> Option<bool> {
+        self.last_change(hash).map(|(_, last)| last.leaves_a_row()).or(self.knows_every_key.then_some(false))
+    }
+
     fn is_truncated(&self, split: SplitIndex, stamp: &Stamp) -> bool {
         self.last_truncate.is_some_and(|(other, truncate)| other != split && stamp.compare(&truncate).is_lt())
     }
@@ -188,8 +196,9 @@ impl Watch {
         let by_key = record.rows.iter().filter_map(|(hash, _)| {
             let by_split = self.waiting.get(hash).filter(|by_split| by_split.len() > 1)?;
             let firsts = || by_split.iter().filter_map(|(split, changes)| Some((*split, changes.front()?)));
+            let firsts = || firsts().filter(|(_, change)| !change.is_overtaken);
             let (_, ours) = firsts().find(|(other, _)| *other == split)?;
-            let has_row = self.last_change(*hash).map(|(_, last)| last.leaves_a_row());
+            let has_row = self.has_row(*hash);
             let rivals = firsts().filter(|(other, _)| *other != split);
             let blockers =
                 rivals.filter_map(|(other, theirs)| blocks(other, theirs.offset, ours.compare(theirs, has_row)));
@@ -199,12 +208,42 @@ impl Watch {
         by_truncate.chain(by_key).min_by_key(|blocker| blocker.is_tie)
     }
 
+    /// Prepares for a split's first record to go ahead of changes that came before it, which will be left out. Returns
+    /// their splits, or a change for which that would not do.
+    pub(super) fn overtake(&mut self, split: SplitIndex) -> Result<Vec<SplitIndex>, Blocker> {
+        let first = self.splits[split].records.front();
+        let keys: Vec<_> =
+            first.iter().flat_map(|record| &record.rows).map(|(hash, _)| (*hash, self.has_row(*hash))).collect();
+        let mut overtaken = Vec::new();
+        for (hash, has_row) in keys {
+            let Some(by_split) = self.waiting.get_mut(&hash) else { continue };
+            let ours =
+                by_split.iter().find(|(other, _)| *other == split).and_then(|(_, changes)| changes.front().copied());
+            let Some(ours) = ours else { continue };
+            for (other, changes) in by_split.iter_mut().filter(|(other, _)| *other != split) {
+                for (index, theirs) in changes.iter_mut().enumerate() {
+                    match ours.compare(theirs, has_row.filter(|_| index == 0)) {
+                        Ordering::Less => break,
+                        Ordering::Greater if self.may_leave_out && ours.supersedes(theirs) => {
+                            theirs.is_overtaken = true
+                        }
+                        _ => return Err(Blocker { split: *other, offset: theirs.offset, is_tie: true }),
+                    }
+                    overtaken.push(*other);
+                }
+            }
+        }
+        Ok(overtaken)
+    }
+
     /// Lets a split's first record through, and adds to `left_out` those of its rows that are superseded.
     pub(super) fn take(&mut self, split: SplitIndex, left_out: &mut Vec<RowIndex>) {
         let Some(record) = self.splits[split].records.pop_front() else { return };
         if record.is_truncate {
             self.splits[split].truncates.pop_front();
             self.last_truncate = Some((split, record.stamp));
+            self.recent.iter_mut().for_each(HashMap::clear);
+            self.knows_every_key = true;
         }
         let is_truncated = self.is_truncated(split, &record.stamp);
         for (hash, (step, row)) in record.rows {
@@ -212,6 +251,7 @@ impl Watch {
             let is_superseded = change.zip(self.last_change(hash)).is_some_and(|(change, (other, applied))| {
                 *other != split && applied.supersedes(&change) && change.compare(applied, None).is_lt()
             });
+            let is_superseded = is_superseded || change.is_some_and(|change| change.is_overtaken);
             let borrows = change.is_some_and(|change| change.effect == Effect::Borrow);
             let goes_with_its_row = || row > 0 && left_out.last() == Some(&(step, row - 1));
             if is_truncated || if borrows { goes_with_its_row() } else { is_superseded && self.may_leave_out } {

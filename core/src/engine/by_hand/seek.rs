@@ -22,7 +22,7 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
         // Those of the table's other jobs stay. No cursor at all means the start.
         let others = kept.cursors.clone().into_iter().filter(|_| !moved.is_empty()).collect::<Vec<_>>();
         let mut new = Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) };
-        new.clear_marks();
+        new.mark_choice(kept);
         Ok::<_, Error>(new)
     };
     if dry_run {

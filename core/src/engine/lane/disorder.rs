@@ -27,6 +27,7 @@ pub(super) struct Setbacks {
     records: Vec<RecordId>,
     /// The length of the series, and the time of its last.
     suspicions: Option<(u32, Instant)>,
+    has_warned: bool,
 }
 
 impl Setbacks {
@@ -73,7 +74,10 @@ impl Session<'_> {
         if !matters || has_passed(&disorder.record) {
             return Ok(None);
         }
-        if disorder.cause == Cause::Suspicion && !lock(&self.lane.setbacks).note_suspicion() {
+        let tries = lock(&self.lane.setbacks).count(&disorder.record);
+        let may_go_back = tries < MOST_SETBACKS_FOR_A_RECORD && !self.commits_only_at_the_end();
+        if disorder.cause == Cause::Suspicion && !(lock(&self.lane.setbacks).note_suspicion() && may_go_back) {
+            self.warn_of_clocks(&disorder.record);
             return Ok(None);
         }
         if self.lane.splits().is_some() {
@@ -87,22 +91,31 @@ impl Session<'_> {
             );
             return Ok(Some(self.stop_for_order(record, message)));
         }
-        let tries = lock(&self.lane.setbacks).count(record);
-        if tries >= MOST_SETBACKS_FOR_A_RECORD || self.commits_only_at_the_end() {
+        if !may_go_back {
             let message = "it belongs before records of other partitions that Kafka's timestamps put far ahead of it";
-            return Ok((disorder.cause != Cause::Suspicion).then(|| self.stop_for_order(record, message.into())));
+            return Ok(Some(self.stop_for_order(record, message.into())));
         }
         // A sink may remember how it has written the records past its position, to write them alike after a crash.
         self.commit().await?;
-        let since = Timestamp::from_millisecond(disorder.since.max(0)).map_err(Error::internal)?;
+        let since_ms = self.position.reaching_back(disorder.since);
+        let since = Timestamp::from_millisecond(since_ms.max(0)).map_err(Error::internal)?;
         let cut = source.seek(&self.lane.table.spec, &self.position, &since.to_string()).await?;
-        if self.position.set_back(&cut, disorder.since) {
+        if self.position.set_back(&cut, since_ms) {
             let (name, place) = (self.lane.name(), source.locate(record));
             tracing::info!("{name}: {place} has come late, so the partitions are read again from {since}");
         }
         self.commit_now().await?;
         lock(&self.lane.setbacks).note(record);
         Ok(Some(Finish::Reopen))
+    }
+
+    fn warn_of_clocks(&self, record: &RecordId) {
+        if !std::mem::replace(&mut lock(&self.lane.setbacks).has_warned, true) {
+            let (name, place) = (self.lane.name(), self.lane.run.job.source.locate(record));
+            tracing::warn!(
+                "{name}: timestamps such as that of {place} do not order the partitions, so each key must stay in one"
+            );
+        }
     }
 
     fn stop_for_order(&self, record: &RecordId, message: String) -> Finish {

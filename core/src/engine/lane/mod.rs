@@ -4,6 +4,7 @@ mod defaults;
 mod disorder;
 mod hold;
 mod pace;
+mod replay;
 mod resync;
 mod session;
 mod table_changes;

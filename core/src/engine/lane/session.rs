@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Finish, Lane, Refusals, defaults, pace, resync::Resync};
+use super::{Finish, Lane, Refusals, defaults, pace, replay, resync::Resync};
 use crate::{
     Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, MergeRule, Op, Opened, Order, Original, Originals,
     Position, RecordId, Result, SourceKind, Split, Step, Writer,
@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
         }
         if !start.cursors.is_empty() {
             self.position.cursors = start.cursors;
-            self.position.clear_marks();
+            self.position.mark_choice(&Position::default());
             if !self.policy.all_or_nothing {
                 self.commit_now().await?;
             }
@@ -120,6 +120,7 @@ impl<'a> Session<'a> {
             let step = if let Some((offset, _)) = &stop { step.between(0, *offset) } else { Some(step) };
             match step.map(|step| self.lane.table.spec.shape.apply(step)).transpose()?.flatten() {
                 Some(Step::Rows(batch)) => {
+                    let batch = replay::spare_moved_rows(&mut self.position, batch)?;
                     for piece in pace::pieces(batch, rate, has_own_offsets) {
                         let is_between_records = !has_own_offsets || last_offset != Some(piece.offsets[0]);
                         if let Some(rate) = rate

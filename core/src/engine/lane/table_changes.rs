@@ -11,6 +11,7 @@ impl Session<'_> {
         self.mark_changed();
         match &change {
             TableChange::Truncated => {
+                self.position.move_rows_again();
                 if !self.writer.alter(&change).await? {
                     self.delete_stored(at, None).await?;
                 }

@@ -205,6 +205,7 @@ impl LogReader {
                 horizon: Horizon { read, settled: read },
                 times: records.iter().map(|(offset, record)| (*offset, record.time)).collect(),
                 is_displaced: records.iter().any(|(_, record)| record.is_displaced),
+                key_forms: None,
                 stamps: Arc::new(Times(records)),
             };
             event.order = if state.hides_times { Order::Unknown } else { Order::Timed(Box::new(timing)) };

@@ -2,7 +2,7 @@
 
 use anabranch_core::TableSpec;
 
-use crate::{Chunk, Decoding, Message};
+use crate::{Chunk, Decoding, Message, json::each_field};
 
 pub(super) struct Home {
     key: Vec<String>,
@@ -43,6 +43,25 @@ impl Home {
         chunk.partitions <= 1 || (messages.iter().all(is_placed) && self.decides(decoding, &messages[0], has_one_shard))
     }
 
+    /// Of the first and the last message. Positions store these hashes, so they cannot change.
+    pub(super) fn key_forms(&self, decoding: &Decoding, chunk: &Chunk, messages: &[Message<'_>]) -> Option<[u32; 2]> {
+        // A truncate has no key.
+        let mut keyed = messages.iter().filter(|message| message.key.is_some() || chunk.partitions <= 1);
+        let first = keyed.next()?;
+        let ends = [first, keyed.next_back().unwrap_or(first)];
+        let form = |message: &Message<'_>| {
+            let mut hasher = crc32fast::Hasher::new();
+            if !self.holds_origin {
+                hasher.update(chunk.split.stream.as_bytes());
+            }
+            if chunk.partitions > 1 {
+                hash_key_without_values(decoding, message, &mut hasher);
+            }
+            hasher.finalize()
+        };
+        (!self.key.is_empty() && !self.holds_partition).then(|| ends.map(form))
+    }
+
     fn decides(&self, decoding: &Decoding, message: &Message<'_>, has_one_shard: bool) -> bool {
         let columns =
             if has_one_shard { decoding.unmarked_key_columns(message) } else { decoding.key_columns(message) };
@@ -52,4 +71,17 @@ impl Home {
             _ => false,
         }
     }
+}
+
+fn hash_key_without_values(decoding: &Decoding, message: &Message<'_>, hasher: &mut crc32fast::Hasher) {
+    let Ok(Some(key)) = decoding.key(message.key) else { return };
+    hasher.update(key.schema.unwrap_or_default());
+    let mut hashed = 0;
+    // A key that is no object has no form beside its schema.
+    let _ = each_field(&key.json, |_, value| {
+        let start = value.as_ptr().addr() - key.json.as_ptr().addr();
+        hasher.update(&key.json[hashed..start]);
+        hasher.update(&[value.starts_with(b"\"").into()]);
+        hashed = start + value.len();
+    });
 }

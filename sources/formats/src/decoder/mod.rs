@@ -132,7 +132,8 @@ impl Decoder {
             false => ChunkStamps::Unread(self.decoding.clone(), chunk.clone()),
         };
         let times = messages.iter().map(|message| (message.offset, message.time())).collect();
-        Some(Timing { horizon, times, is_displaced, stamps: Arc::new(stamps) })
+        let key_forms = self.home.key_forms(&self.decoding, chunk, messages);
+        Some(Timing { horizon, times, is_displaced, key_forms, stamps: Arc::new(stamps) })
     }
 
     /// The one shard of [`Self::source_table`] that it takes, if the messages mark theirs.
