@@ -68,7 +68,7 @@ struct Key {
     is_stored_twice: bool,
     is_in_history: bool,
     is_suspect: bool,
-    /// Whether a late change wins over a delete depends on when the table was compacted.
+    /// A table may have forgotten such a delete, if the first release or another writer compacted it.
     has_ranked_delete: bool,
     /// A change in flight leaves values out. A replay writes it over a later version, and the row is then a mix.
     may_be_mixed: bool,
@@ -130,7 +130,8 @@ impl Key {
             _ if entry.is_delete => None,
             Some(row) if loses(&row) => Some(row),
             before => {
-                let (cells, former) = (entry.cells(), moved.get(&entry.record));
+                let cells = entry.cells();
+                let former = moved.get(&entry.record).filter(|_| cells.contains(&UNCHANGED));
                 let since = match &before {
                     _ if former.is_some() => None,
                     Some(row) if cells.contains(&UNCHANGED) => row.since,

@@ -242,7 +242,7 @@ impl<'a> Rows<'a> {
         }
     }
 
-    pub(crate) fn last_row_has_unchanged(&self) -> bool {
+    fn last_row_has_unchanged(&self) -> bool {
         self.unchanged.last().is_some_and(|&(_, row)| row + 1 == self.ops.len())
     }
 

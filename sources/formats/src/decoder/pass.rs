@@ -152,7 +152,7 @@ impl<'a> Pass<'a> {
     #[inline]
     pub(crate) fn end_lone_row(&mut self, op: Op, message: &Message<'_>) -> Result<(), Fault> {
         self.rows().end_keyed_row(op, message)?;
-        self.note_former_key(message)
+        if op == Op::Upsert { self.note_former_key(message) } else { Ok(()) }
     }
 
     /// Completes a Debezium event whose `after` has been appended, if it has one.
@@ -186,10 +186,11 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// After a change of primary key, the row's unchanged values are those of the key that it had.
+    /// After a change of primary key, the row's unchanged values are those of the key that it had. A row without any
+    /// names that key too, so that the sinks let go of the values that they have kept for it.
     #[inline]
     fn note_former_key(&mut self, message: &Message<'_>) -> Result<(), Fault> {
-        if self.rows().last_row_has_unchanged()
+        if message.former_key.is_some()
             && let Some(key) = self.decoding().former_key(message, &self.decoder.table)?
         {
             self.rows().push_key(Op::FormerKey, message.offset, &key)?;
