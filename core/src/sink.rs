@@ -81,12 +81,8 @@ impl CommitPolicy {
 /// How several workers can write one table, each from its own splits.
 #[derive(Debug, Clone)]
 pub enum Division {
-    /// They store through [`OpenContext::claim`].
-    Checkpoint {
-        file: Arc<CheckpointFile>,
-        /// What a worker writes after it has lost its claim has no effect. Otherwise the engine has that overwritten.
-        is_fenced: bool,
-    },
+    /// They store through [`OpenContext::claim`]. What a worker writes after it has lost its claim must have no effect.
+    Checkpoint { file: Arc<CheckpointFile> },
     /// They get an [`OpenContext::part`]. A commit fails if another has moved its splits.
     Commits,
 }

@@ -91,7 +91,7 @@ impl Sink for HBaseSink {
     }
 
     fn division(&self) -> Option<Division> {
-        Some(Division::Checkpoint { file: self.0.settings.checkpoint.clone().into(), is_fenced: true })
+        Some(Division::Checkpoint { file: self.0.settings.checkpoint.clone().into() })
     }
 
     async fn read_back(&self) -> Result<ReadBack> {

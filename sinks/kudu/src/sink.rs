@@ -98,7 +98,7 @@ impl Sink for KuduSink {
     }
 
     fn division(&self) -> Option<Division> {
-        Some(Division::Checkpoint { file: self.0.checkpoint.clone().into(), is_fenced: true })
+        Some(Division::Checkpoint { file: self.0.checkpoint.clone().into() })
     }
 
     async fn read_back(&self) -> Result<ReadBack> {

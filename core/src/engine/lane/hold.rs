@@ -38,7 +38,7 @@ impl Lane {
                 hold.part = Some(self.part().await?);
             }
         }
-        if let Some(Division::Checkpoint { file, .. }) = &self.portion.division {
+        if let Some(Division::Checkpoint { file }) = &self.portion.division {
             hold.claim = Some(file.claim(hold.part.as_ref()).await?);
         }
         Ok(())
