@@ -65,7 +65,7 @@ pub struct Target {
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 pub struct LaneConfig {
     /// What happens when the source drops a column or a range of keys. Defaults to `apply` from Kudu to Kudu, and
-    /// otherwise to `keep`. A sink's setting beats the job's.
+    /// otherwise to `keep` for a column and `stop` for a range. A sink's setting beats the job's.
     #[serde(rename = "on-drop")]
     pub on_drop: Option<OnDrop>,
 
@@ -131,6 +131,11 @@ impl LaneConfig {
 impl Target {
     pub(super) fn on_drop(&self) -> OnDrop {
         self.config.on_drop.unwrap_or(if self.sink.mirrors() { OnDrop::Apply } else { OnDrop::Keep })
+    }
+
+    /// A kept range leaves rows that the source lacks, and a dropped one may be a lake's history, so the user must say.
+    pub(super) fn on_range_drop(&self) -> OnDrop {
+        self.config.on_drop.unwrap_or(if self.sink.mirrors() { OnDrop::Apply } else { OnDrop::Stop })
     }
 }
 

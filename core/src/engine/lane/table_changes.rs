@@ -37,8 +37,9 @@ impl Session<'_> {
             TableChange::ColumnDropped { name } => self.drop_column(at, name).await?,
             TableChange::RangeDropped(range) => {
                 self.spare_in_resync(range);
-                self.position.notes.keeps_a_range |= self.lane.target().on_drop() == OnDrop::Keep;
-                if self.may_drop(at, &format!("the range {range}"))? && !self.writer.alter(&change).await? {
+                let on_drop = self.lane.target().on_range_drop();
+                self.position.notes.keeps_a_range |= on_drop == OnDrop::Keep;
+                if self.may_drop(at, on_drop, &format!("the range {range}"))? && !self.writer.alter(&change).await? {
                     self.delete_stored(at, Some(&**range)).await?;
                 }
             }
@@ -83,7 +84,9 @@ impl Session<'_> {
     }
 
     async fn drop_column(&mut self, at: &RecordId, name: &str) -> Result<()> {
-        if self.guard.has_column(name) && self.may_drop(at, &format!("column `{name}`"))? {
+        if self.guard.has_column(name)
+            && self.may_drop(at, self.lane.target().on_drop(), &format!("column `{name}`"))?
+        {
             match self.writer.alter(&TableChange::ColumnDropped { name: name.to_owned() }).await? {
                 true => self.guard.forget(name),
                 false => tracing::warn!("{}: this sink cannot drop columns, so `{name}` stays", self.lane.name()),
@@ -92,8 +95,7 @@ impl Session<'_> {
         Ok(())
     }
 
-    fn may_drop(&self, at: &RecordId, what: &str) -> Result<bool> {
-        let on_drop = self.lane.target().on_drop();
+    fn may_drop(&self, at: &RecordId, on_drop: OnDrop, what: &str) -> Result<bool> {
         if on_drop == OnDrop::Stop {
             return Err(Error::blocked(at.clone(), format!("the source has dropped {what}")).with_hint(
                 "run with `on-drop: keep` to leave it in the sink, or `on-drop: apply` to drop it there too",
