@@ -18,6 +18,7 @@ const PRINTED: &[(&str, &[&str])] = &[
 ];
 /// Files of the checkout that go under `share/anabranch`.
 const COPIED: &[&str] = &[
+    "CHANGELOG.md",
     "LICENSE",
     "examples/orders.changes.jsonl",
     "examples/quickstart.yaml",
