@@ -108,17 +108,14 @@ fn a_truncate_stops_its_table_alone_until_a_setting_decides() {
     );
     ["a", "b"].into_iter().for_each(|table| replica.assert_read(table, &[row(1)]));
 
-    second.produce([truncate, insert(2)]);
-    assert!(
-        replica
-            .run("run", &["--once", "--set=source.on-truncate=apply"])
-            .assert_code(1)
-            .stderr
-            .contains("several partitions")
-    );
-    replica.run("run", &["--once", "--set=source.on-truncate=skip"]).assert_success();
+    second.produce([truncate.clone(), insert(2)]);
+    replica.run("run", &["--once", "--set=source.on-truncate=apply"]).assert_success();
     replica.assert_rows("a", &[("id", "bigint"), ("n", "bigint")], &[row(2)]);
-    replica.assert_read("b", &[row(1), row(2)]);
+    replica.assert_read("b", &[row(2)]);
+
+    second.produce([truncate, insert(3)]);
+    replica.run("run", &["--once", "--set=source.on-truncate=skip"]).assert_success();
+    replica.assert_read("b", &[row(2), row(3)]);
 }
 
 #[test]
