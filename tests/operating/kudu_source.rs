@@ -33,7 +33,7 @@ fn every_sink_follows_a_kudu_table_and_a_kept_range_outlasts_a_resync_and_a_repa
     assert!((600_000..=604_800).contains(&status["tables"][0]["headroom_seconds"].as_u64().unwrap()), "{status}");
 
     table.alter("drop_range_partition [10] [20]");
-    assert_eq!(replica.run_once().assert_code(1).stderr.matches("the source has dropped the range").count(), 2);
+    assert_eq!(replica.run_once().assert_code(1).stderr.matches("hint: run with `on-drop: keep`").count(), 2);
     replica.run("run", &["--once", "--set=on-drop=keep"]).assert_success();
     let counts = || ["hudi", "hbase", "kudu"].map(|sink| replica.read(sink, "t").len());
     replica.run("verify", &["--repair"]).assert_code(3);
