@@ -9,7 +9,7 @@ use anabranch_formats::{Chunk, Decoding, Dispatcher, Format, Message, Registry, 
 use serde_json::json;
 
 const JSON_FORMATS: [Format; 5] =
-    [Format::DebeziumJson, Format::CanalJson, Format::MaxwellJson, Format::JsonVersions, Format::TextFields];
+    [Format::DEBEZIUM_JSON, Format::CANAL_JSON, Format::MAXWELL_JSON, Format::JSON_VERSIONS, Format::TEXT_FIELDS];
 
 /// An input is a byte for the format, a byte for the table, and lines of `key<TAB>value<TAB>former key`.
 pub fn json(input: &[u8]) -> usize {
@@ -37,7 +37,7 @@ pub fn avro(input: &[u8]) -> usize {
         ..Message::default()
     });
     decode(
-        if format % 2 == 0 { Format::DebeziumAvro } else { Format::AvroVersions },
+        if format % 2 == 0 { Format::DEBEZIUM_AVRO } else { Format::AVRO_VERSIONS },
         Some(registry),
         *choices,
         messages,

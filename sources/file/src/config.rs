@@ -99,11 +99,11 @@ impl SourceConfig for FileConfig {
             }
         }
         let format = match self.format {
-            FileFormat::DebeziumJson => Format::DebeziumJson,
-            FileFormat::CanalJson => Format::CanalJson,
-            FileFormat::MaxwellJson => Format::MaxwellJson,
-            FileFormat::Json | FileFormat::Parquet => Format::Json,
-            FileFormat::Csv => Format::TextFields,
+            FileFormat::DebeziumJson => Format::DEBEZIUM_JSON,
+            FileFormat::CanalJson => Format::CANAL_JSON,
+            FileFormat::MaxwellJson => Format::MAXWELL_JSON,
+            FileFormat::Json | FileFormat::Parquet => Format::JSON,
+            FileFormat::Csv => Format::TEXT_FIELDS,
         };
         let path = path.map(|path| path.with_login(&self.login, problems));
         problems.extend(path.as_ref().and_then(|path| path.unused_login("path")));

@@ -50,6 +50,11 @@ impl Fault {
     }
 
     #[cold]
+    pub(crate) fn appears_twice(column: &str) -> Self {
+        Self::new("it appears twice").in_column(column)
+    }
+
+    #[cold]
     pub(crate) fn null_key(column: &str) -> Self {
         Self::new("the key is null or missing").in_column(column)
     }

@@ -1,10 +1,6 @@
 //! What a message says about itself, apart from its row.
 
-use crate::{
-    Decoding, Format, Message, avro,
-    fault::Fault,
-    json::{Document, canal, debezium, maxwell},
-};
+use crate::{Decoding, Message, fault::Fault};
 
 #[derive(Debug, Default)]
 pub(crate) struct Heading {
@@ -30,16 +26,6 @@ impl Decoding {
     /// `None` for a tombstone.
     pub(crate) fn heading(&self, message: &Message<'_>) -> Result<Option<Heading>, Fault> {
         message.check()?;
-        let Some(value) = message.value else { return Ok(None) };
-        Ok(Some(match self.format {
-            Format::CanalJson => canal::heading(value)?,
-            Format::MaxwellJson => maxwell::heading(value)?,
-            Format::DebeziumAvro | Format::AvroVersions => return avro::heading(self, value),
-            format => match Document::unwrap(value, None)? {
-                document if document.is_null() => return Ok(None),
-                Document { payload, .. } if debezium::is_event(payload, format) => debezium::event_heading(payload)?,
-                Document { payload, .. } => debezium::row_heading(payload)?,
-            },
-        }))
+        message.value.map_or(Ok(None), |value| self.format.codec.heading(self, value))
     }
 }

@@ -1,16 +1,17 @@
-//! Message keys, in whichever format, as JSON objects.
+//! Message keys, in whichever format.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use anabranch_core::{Op, TableSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Decoding, Message, avro,
+    Decoding, Message,
     columns::{Node, Rows},
     fault::{Fault, Kind},
-    json::{Document, field, is_complete_json, text, write_string},
+    json::{Document, field, is_complete_json, text},
+    value::{Record, Value},
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -25,26 +26,43 @@ pub enum KeyFormat {
 }
 
 pub(crate) struct Key<'a> {
-    pub(crate) json: Cow<'a, [u8]>,
-    /// The text or the id of its schema.
-    pub(crate) schema: Option<&'a [u8]>,
-    pub(crate) avro: Option<Arc<avro::Schema>>,
+    pub(crate) value: Value<'a>,
+    pub(crate) schema: Option<KeySchema<'a>>,
+}
+
+/// A message key as named fields, among which some of the table's key columns may be.
+pub(crate) struct KeyFields<'a> {
+    pub(crate) fields: Record<'a>,
+    pub(crate) schema: Option<KeySchema<'a>>,
+}
+
+pub(crate) struct KeySchema<'a> {
+    /// The text of an embedded schema, or the id of a registered one.
+    pub(crate) bytes: &'a [u8],
+    pub(crate) registered: Option<Arc<dyn RegisteredKey>>,
+}
+
+/// The schema of a message key, as a registry has it.
+pub(crate) trait RegisteredKey {
+    fn describe(&self) -> Result<Node, Fault>;
+
+    /// With its namespace or package.
+    fn name(&self) -> &str;
+}
+
+impl KeySchema<'_> {
+    pub(crate) fn describe(&self) -> Result<Node, Fault> {
+        self.registered.as_ref().map_or_else(|| Node::parse(self.bytes), |schema| schema.describe())
+    }
 }
 
 impl Key<'_> {
-    pub(crate) fn describe(&self, schema: &[u8]) -> Result<Node, Fault> {
-        self.avro.as_ref().map_or_else(|| Node::parse(schema), |avro| avro.describe_row(avro.root))
-    }
-
-    pub(crate) fn has(&self, column: &str) -> bool {
-        matches!(field(&self.json, column), Ok(Some(_)))
-    }
-
     /// Debezium names a key's schema after the table's own topic.
     pub(crate) fn table(&self) -> Option<String> {
-        let name = match &self.avro {
-            Some(avro) => avro.name.clone(),
-            None => text(field(self.schema?, "name").ok()?),
+        let schema = self.schema.as_ref()?;
+        let name = match &schema.registered {
+            Some(registered) => registered.name().to_owned(),
+            None => text(field(schema.bytes, "name").ok()?),
         };
         name.strip_suffix(".Key").map(str::to_owned)
     }
@@ -54,90 +72,86 @@ impl Decoding {
     /// `None` if there is no key, or it is not in the expected format.
     pub(crate) fn key<'a>(&self, key: Option<&'a [u8]>) -> Result<Option<Key<'a>>, Fault> {
         let Some(key) = key else { return Ok(None) };
-        let is_framed = self.format.is_avro() && matches!(key.first(), Some(0 | 1));
-        let format = match self.key_format {
+        let is_framed = match self.key_format {
+            Some(KeyFormat::Raw) => return Ok(str::from_utf8(key).ok().map(raw_key)),
+            Some(KeyFormat::Json) => false,
             // Debezium writes the key in a header as JSON, whatever the message key is.
-            Some(KeyFormat::AvroConfluent) if key.starts_with(b"{") => KeyFormat::Json,
-            None if is_framed => KeyFormat::AvroConfluent,
-            stated => stated.unwrap_or(KeyFormat::Json),
+            Some(KeyFormat::AvroConfluent) => !key.starts_with(b"{"),
+            None => matches!(key.first(), Some(0 | 1)),
         };
-        Ok(match format {
-            KeyFormat::Json => Document::unwrap(key, None).ok().map(|key| Key {
-                json: key.payload.trim_ascii().into(),
-                schema: key.schema,
-                avro: None,
-            }),
-            KeyFormat::Raw => str::from_utf8(key).ok().map(|key| Key { json: raw(key), schema: None, avro: None }),
-            KeyFormat::AvroConfluent => match avro::key(self, key) {
-                Ok(key) => Some(key),
-                Err(fault) if matches!(fault.kind(), Kind::Outside(_)) => return Err(fault),
-                Err(fault) => return Err(Fault::new(format!("the message key: {}", fault.into_cause()))),
-            },
+        let Some(framed) = self.format.codec.framed().filter(|_| is_framed) else { return Ok(json_key(key)) };
+        match framed.key(self, key) {
+            Ok(key) => Ok(Some(key)),
+            Err(fault) if matches!(fault.kind(), Kind::Outside(_)) => Err(fault),
+            Err(fault) => Err(Fault::new(format!("the message key: {}", fault.into_cause()))),
+        }
+    }
+
+    /// `None` if the message key has no named fields.
+    pub(crate) fn key_fields<'a>(
+        &self,
+        key: Option<&'a [u8]>,
+        table: &TableSpec,
+    ) -> Result<Option<KeyFields<'a>>, Fault> {
+        let Some(Key { value, schema }) = self.key(key.filter(|_| !table.key.is_empty()))? else { return Ok(None) };
+        Ok(match (value, &table.key[..]) {
+            (Value::Record(fields), _) => Some(KeyFields { fields, schema }),
+            (Value::Json(object @ [b'{', ..]), _) => {
+                Record::of_json(object).ok().map(|fields| KeyFields { fields, schema })
+            }
+            (Value::Json(other), _) if !is_complete_json(other) => None,
+            // A lone value may be anything that spreads messages over partitions, so it counts only on the user's word.
+            (value, [column]) if self.key_format.is_some() => {
+                Some(KeyFields { fields: Record::from_iter([(column.clone(), value)]), schema: None })
+            }
+            _ => None,
         })
     }
 
-    /// A message key as an object, in which some of the table's key columns may be.
-    pub(crate) fn key_object<'a>(&self, key: Option<&'a [u8]>, table: &TableSpec) -> Result<Option<Key<'a>>, Fault> {
-        let Some(mut key) = self.key(key.filter(|_| !table.key.is_empty()))? else { return Ok(None) };
-        // A lone value may be anything that spreads messages over partitions, so it counts only on the user's word.
-        if let ([column], Some(_)) = (&table.key[..], self.key_format)
-            && !key.json.starts_with(b"{")
-            && is_complete_json(&key.json)
+    /// A message key, if it names a row by having a value for each key column.
+    pub(crate) fn row_key<'a>(&self, key: Option<&'a [u8]>, table: &TableSpec) -> Result<Option<KeyFields<'a>>, Fault> {
+        Ok(self.key_fields(key, table)?.filter(|key| has_key(&key.fields, table)))
+    }
+
+    /// A row with the key columns that it lacks added from the message key, as the mark of a shard must be.
+    pub(crate) fn with_whole_key<'a>(
+        &self,
+        mut row: Record<'a>,
+        message: &Message<'a>,
+        table: &TableSpec,
+    ) -> Result<Record<'a>, Fault> {
+        if !has_key(&row, table)
+            && let Some(key) = self.key_fields(message.key, table)?
         {
-            let mut object = b"{".to_vec();
-            write_string(&mut object, column);
-            key = Key { json: [&object[..], b":", &key.json, b"}"].concat().into(), schema: None, avro: None };
+            let is_lacking = |name: &str| table.key.iter().any(|column| column == name) && !row.has(name);
+            let lacking = Vec::from_iter(key.fields.fields.into_iter().filter(|(name, _)| is_lacking(name)));
+            row.fields.extend(lacking);
         }
-        Ok(Some(key).filter(|key| key.json.starts_with(b"{")))
+        Ok(row)
     }
 
-    /// A message key, if it names a row: an object with a value for each key column.
-    pub(crate) fn row_key<'a>(&self, key: Option<&'a [u8]>, table: &TableSpec) -> Result<Option<Key<'a>>, Fault> {
-        Ok(self.key_object(key, table)?.filter(|key| table.key.iter().all(|column| key.has(column))))
-    }
-
-    /// An object with the key columns that it lacks added from the message key, as the mark of a shard must be.
-    /// `None` if neither has one of them.
-    pub(crate) fn with_whole_key(
+    /// The row that a delete event names. The message key stands in for a `before` that does not have all of the key.
+    pub(crate) fn deleted_row<'a>(
         &self,
-        object: &[u8],
-        message: &Message<'_>,
+        before: Record<'a>,
+        message: &Message<'a>,
         table: &TableSpec,
-    ) -> Result<Option<Vec<u8>>, Fault> {
-        let Some(mut whole) = object.trim_ascii().strip_suffix(b"}").map(Vec::from) else { return Ok(None) };
-        let key = self.key_object(message.key, table)?;
-        for column in &table.key {
-            if field(object, column)?.is_none() {
-                let value = key.as_ref().and_then(|key| field(&key.json, column).ok()?);
-                let Some(value) = value else { return Ok(None) };
-                whole.extend((whole.trim_ascii_end() != b"{").then_some(b','));
-                write_string(&mut whole, column);
-                whole.push(b':');
-                whole.extend(value);
-            }
+    ) -> Result<Record<'a>, Fault> {
+        if has_key(&before, table) {
+            return Ok(before);
         }
-        whole.push(b'}');
-        Ok(Some(whole))
-    }
-
-    /// The key of the row that a delete event names, if its `before` does not have all of it.
-    pub(crate) fn deleted_key(
-        &self,
-        before: &[u8],
-        message: &Message<'_>,
-        table: &TableSpec,
-    ) -> Result<Option<Vec<u8>>, Fault> {
         match self.row_key(message.key, table)? {
-            Some(key) => Ok(Some(key.json.into_owned())),
+            Some(key) => Ok(key.fields),
             None => self.with_whole_key(before, message, table),
         }
     }
 
     /// The key that a row had before its primary key changed. Debezium's router puts no mark in that header.
-    pub(crate) fn former_key(&self, message: &Message<'_>, table: &TableSpec) -> Result<Option<Vec<u8>>, Fault> {
-        let former = self.key_object(message.former_key, table)?;
-        let former = former.filter(|former| table.key.iter().any(|column| former.has(column)));
-        former.map_or(Ok(None), |former| self.with_whole_key(&former.json, message, table))
+    pub(crate) fn former_key<'a>(&self, message: &Message<'a>, table: &TableSpec) -> Result<Option<Record<'a>>, Fault> {
+        let former = self.key_fields(message.former_key, table)?;
+        let former = former.filter(|former| table.key.iter().any(|column| former.fields.has(column)));
+        let whole = former.map(|former| self.with_whole_key(former.fields, message, table)).transpose()?;
+        Ok(whole.filter(|whole| has_key(whole, table)))
     }
 }
 
@@ -146,26 +160,37 @@ impl Rows<'_> {
     #[inline]
     pub(crate) fn end_keyed_row(&mut self, op: Op, message: &Message<'_>) -> Result<bool, Fault> {
         let omits_key = self.omits_key();
-        if omits_key && let Some(key) = self.decoding.key_object(message.key, &self.layout.table)? {
-            self.fill_key(&key.json)?;
+        if omits_key && let Some(key) = self.decoding.key_fields(message.key, &self.layout.table)? {
+            self.fill_key(&key.fields)?;
         }
         self.end_row(op, message.offset)?;
         Ok(omits_key)
     }
 
     /// Deletes the former key of an update, if that has changed it. Part of the key may be only in the message key.
-    pub(crate) fn follow_update(&mut self, message: &Message<'_>, before: &[u8], after: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn follow_update<'m>(
+        &mut self,
+        message: &Message<'m>,
+        before: &Record<'_>,
+        after: Record<'m>,
+    ) -> Result<(), Fault> {
         let whole = self.decoding.with_whole_key(after, message, &self.layout.table)?;
-        self.delete_former_key(message.offset, whole.as_deref().unwrap_or(after), before)
+        self.delete_former_key(message.offset, &whole, before)
     }
 }
 
+fn has_key(row: &Record<'_>, table: &TableSpec) -> bool {
+    table.key.iter().all(|column| row.has(column))
+}
+
+fn json_key(key: &[u8]) -> Option<Key<'_>> {
+    let Document { schema, payload } = Document::unwrap(key, None).ok()?;
+    let schema = schema.map(|bytes| KeySchema { bytes, registered: None });
+    Some(Key { value: Value::of_json(payload.trim_ascii()), schema })
+}
+
 /// Digits that read back the same are a number, which a column of strings takes too.
-fn raw(key: &str) -> Cow<'_, [u8]> {
-    if key.parse::<i64>().is_ok_and(|number| number.to_string() == key) {
-        return key.as_bytes().into();
-    }
-    let mut json = Vec::new();
-    write_string(&mut json, key);
-    json.into()
+fn raw_key(key: &str) -> Key<'_> {
+    let number = key.parse::<i64>().ok().filter(|number| number.to_string() == key);
+    Key { value: number.map_or(Value::Text(key.into()), Value::Integer), schema: None }
 }

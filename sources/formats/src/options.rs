@@ -4,50 +4,7 @@ use anabranch_core::{Cursor, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{KeyFormat, Message, Registry, SortedOffsets, columns::Placeholder};
-
-/// What a message holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Format {
-    /// A Debezium change event in JSON.
-    DebeziumJson,
-    DebeziumAvro,
-    CanalJson,
-    MaxwellJson,
-    /// The latest version of a row as a JSON object. Debezium may have flattened it.
-    JsonVersions,
-    /// The same in Avro.
-    AvroVersions,
-    /// A row as a JSON object, in which no name or value is special.
-    Json,
-    /// A row as a JSON object of strings, which are parsed into whatever type their column has. CSV becomes this.
-    TextFields,
-}
-
-impl Format {
-    /// Whether a message says which table it belongs to, and what happened to the row.
-    pub fn has_events(self) -> bool {
-        self.is_debezium() || self.is_binlog()
-    }
-
-    pub fn is_debezium(self) -> bool {
-        matches!(self, Self::DebeziumJson | Self::DebeziumAvro)
-    }
-
-    /// Canal and Maxwell.
-    pub fn is_binlog(self) -> bool {
-        matches!(self, Self::CanalJson | Self::MaxwellJson)
-    }
-
-    pub fn is_avro(self) -> bool {
-        matches!(self, Self::DebeziumAvro | Self::AvroVersions)
-    }
-
-    /// Whether Debezium's placeholder and its `__deleted` field mean what they mean there.
-    pub fn may_be_debezium(self) -> bool {
-        self.is_debezium() || matches!(self, Self::JsonVersions | Self::AvroVersions)
-    }
-}
+use crate::{Format, KeyFormat, Message, Registry, SortedOffsets, columns::Placeholder};
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct FormatOptions {

@@ -4,11 +4,7 @@ use std::sync::Arc;
 
 use anabranch_core::{Original, Originals};
 
-use crate::{
-    Chunk, Format, Message, Route,
-    fault::Fault,
-    json::{Document, debezium, each_field, elements, fields, write_string},
-};
+use crate::{Chunk, Format, Message, Route, format::Contents, value::Value};
 
 /// One table's messages.
 #[derive(Debug)]
@@ -49,42 +45,17 @@ impl Originals for Messages {
     fn columns(&self, offset: u64, is_kept: &dyn Fn(&str) -> bool) -> Option<Vec<u8>> {
         // In a record that the source has refused, such as a CSV row of too many fields, values may have moved.
         let message = self.at(offset).filter(|message| message.check().is_ok())?;
-        let rows = rows_of(message.value?, self.format).ok().filter(|rows| !rows.is_empty())?;
-        let lines = rows.into_iter().map(|row| kept_fields(row, is_kept)).collect::<Result<Vec<_>, _>>();
-        Some(lines.ok()?.join(&b'\n'))
+        // The rest of an event is not looked at, since it may hold values anywhere, as in the text of a query.
+        let Contents { rows, before, .. } = self.format.codec.contents(message.value?).ok()?;
+        let mut lines = Vec::new();
+        for mut row in rows.into_iter().chain(before) {
+            row.fields.retain(|(name, _)| is_kept(name));
+            lines.push(Value::Record(row).to_json());
+        }
+        (!lines.is_empty()).then(|| lines.join(&b'\n'))
     }
 
     fn size_bytes(&self) -> usize {
         self.chunk.capacity_bytes()
     }
-}
-
-/// The rest of an event is not looked at, since it may hold values anywhere, as in the text of a query.
-fn rows_of(value: &[u8], format: Format) -> Result<Vec<&[u8]>, Fault> {
-    Ok(match format {
-        Format::DebeziumAvro | Format::AvroVersions => Vec::new(),
-        Format::CanalJson => elements(fields(value, ["data"])?[0].unwrap_or(b"[]"))?,
-        Format::MaxwellJson => Vec::from_iter(fields(value, ["data"])?[0]),
-        _ => match Document::unwrap(value, None)?.payload {
-            event if debezium::is_event(event, format) => {
-                let [after, before] = fields(event, ["after", "before"])?;
-                Vec::from_iter(after.or(before))
-            }
-            row => vec![row],
-        },
-    })
-}
-
-fn kept_fields(row: &[u8], is_kept: &dyn Fn(&str) -> bool) -> Result<Vec<u8>, Fault> {
-    let mut object = b"{".to_vec();
-    each_field(row, |name, value| {
-        if is_kept(name) {
-            object.extend((object.len() > 1).then_some(b','));
-            write_string(&mut object, name);
-            object.push(b':');
-            object.extend_from_slice(value);
-        }
-    })?;
-    object.push(b'}');
-    Ok(object)
 }

@@ -2,12 +2,7 @@
 
 use anabranch_core::Error;
 
-use crate::{
-    Decoding, Format, Message, avro,
-    fault::Fault,
-    heading::Heading,
-    json::{Document, debezium, each_field, fields},
-};
+use crate::{Decoding, Format, Message, fault::Fault, heading::Heading};
 
 /// Debezium's topic router adds it to each message key, unless it is given another name for it.
 pub(crate) const ROUTER_MARK: &str = "__dbz__physicalTableIdentifier";
@@ -69,22 +64,14 @@ impl Decoding {
     /// The value of [`ROUTER_MARK`] in a message key.
     pub(crate) fn router_mark(&self, key: &[u8]) -> Result<Option<String>, Fault> {
         let Some(key) = self.key(Some(key))? else { return Ok(None) };
-        let [mark] = fields(&key.json, [ROUTER_MARK])?;
-        Ok(mark.and_then(|mark| serde_json::from_slice(mark).ok()))
+        let fields = key.value.record()?.unwrap_or_default();
+        Ok(fields.get(ROUTER_MARK).and_then(|mark| mark.text()).map(String::from))
     }
 
     /// Whether one of these key columns is no field of the message's row, and so marks its shard.
     pub(crate) fn has_shard_mark(&self, message: &Message<'_>, key: &[String]) -> Result<bool, Fault> {
         let Some(value) = message.value.filter(|_| self.format.is_debezium()) else { return Ok(false) };
-        let mut names = Vec::new();
-        if self.format.is_avro() {
-            names = avro::event_columns(self, value)?;
-        } else {
-            let payload = Document::unwrap(value, None)?.payload;
-            let [after, before] = fields(payload, ["after", "before"])?;
-            let row = if debezium::is_event(payload, self.format) { after.or(before) } else { Some(payload) };
-            row.map_or(Ok(()), |row| each_field(row, |name, _| names.push(name.to_owned())))?;
-        }
+        let names = self.format.codec.column_names(self, value)?;
         Ok(!names.is_empty() && key.iter().any(|column| !names.contains(column)))
     }
 }

@@ -3,10 +3,9 @@
 use anabranch_core::{Result, TableSpec};
 
 use crate::{
-    Decoding, Format, Message,
+    Decoding, Message,
     decoder::keys_need_event,
     fault::{Fault, Kind},
-    json::{canal, each_field, maxwell},
     shards::ROUTER_MARK,
 };
 
@@ -36,18 +35,7 @@ impl Decoding {
 
     /// The key columns that a message with a row names. Empty if it names none.
     pub fn key_columns(&self, message: &Message<'_>) -> Result<Result<Vec<String>, String>> {
-        let value = message.value.unwrap_or_default();
-        sort_fault(match self.format {
-            Format::CanalJson => canal::key_names(value),
-            Format::MaxwellJson => maxwell::key_names(message.key, value),
-            _ => self.key(message.key).and_then(|key| {
-                let mut names = Vec::new();
-                if let Some(key) = key.filter(|key| key.json.starts_with(b"{")) {
-                    each_field(&key.json, |name, _| names.push(name.to_owned()))?;
-                }
-                Ok(names)
-            }),
-        })
+        sort_fault(self.format.codec.key_columns(self, message))
     }
 
     /// The same in a topic that mixes tables. A table takes one shard from it, so the router's mark tells no rows apart.

@@ -116,7 +116,7 @@ pub struct KafkaConfig {
     discovery_interval: TimeSpan,
 }
 
-#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum KafkaFormat {
     /// Debezium change events, with or without embedded schemas.
@@ -172,12 +172,12 @@ impl SourceConfig for KafkaConfig {
 
     fn check(mut self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>> {
         let format = match self.format {
-            KafkaFormat::DebeziumJson => Format::DebeziumJson,
-            KafkaFormat::DebeziumAvroConfluent => Format::DebeziumAvro,
-            KafkaFormat::CanalJson => Format::CanalJson,
-            KafkaFormat::MaxwellJson => Format::MaxwellJson,
-            KafkaFormat::Json => Format::JsonVersions,
-            KafkaFormat::AvroConfluent => Format::AvroVersions,
+            KafkaFormat::DebeziumJson => Format::DEBEZIUM_JSON,
+            KafkaFormat::DebeziumAvroConfluent => Format::DEBEZIUM_AVRO,
+            KafkaFormat::CanalJson => Format::CANAL_JSON,
+            KafkaFormat::MaxwellJson => Format::MAXWELL_JSON,
+            KafkaFormat::Json => Format::JSON_VERSIONS,
+            KafkaFormat::AvroConfluent => Format::AVRO_VERSIONS,
         };
         let topics = Topics::check(&self.topic.0, self.topic_pattern.as_deref(), problems);
         let (startup, reset) = (self.check_startup(&topics, problems), self.take_reset(problems));
@@ -186,10 +186,11 @@ impl SourceConfig for KafkaConfig {
         check_metadata(job.tables, format, true, problems);
 
         let mut decoding = Decoding::check(format, &self.format_options, problems);
-        let plain = self.plain_registry.check(format == Format::AvroVersions, problems);
-        decoding.registry = self.debezium_registry.check(format == Format::DebeziumAvro, problems).or(plain);
+        let plain = self.plain_registry.check(self.format == KafkaFormat::AvroConfluent, problems);
+        decoding.registry =
+            self.debezium_registry.check(self.format == KafkaFormat::DebeziumAvroConfluent, problems).or(plain);
         (decoding.key_format, decoding.cursor_at) = (self.key_format, Witness::cursor_at);
-        if self.key_format == Some(KeyFormat::AvroConfluent) && !format.is_avro() {
+        if self.key_format == Some(KeyFormat::AvroConfluent) && !format.uses_registry() {
             problems.push(Problem::error("key.format", "keys can be Avro only where the values are"));
         }
         let kerberos = KerberosOptions { login: self.kerberos_login, brokers: self.broker_names };

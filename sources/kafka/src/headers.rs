@@ -29,7 +29,7 @@ pub(crate) fn message<'a>(
         let header = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
         for header in (0..headers.count()).filter_map(header) {
             match SCHEMA_IDS.iter().position(|name| *name == header.key) {
-                Some(part) if format.is_avro() => ids[part] = header.value,
+                Some(part) if format.uses_registry() => ids[part] = header.value,
                 _ if header.key == FORMER_KEY => former_key = header.value,
                 _ => is_moved |= header.key == NEW_KEY,
             }

@@ -1,6 +1,8 @@
-//! CSV rows as JSON objects of strings.
+//! CSV rows as named fields of text.
 
-use std::io::{self, BufRead};
+use std::io::BufRead;
+
+use anabranch_formats::{DecimalMarks, TextFields};
 
 use super::{
     Fault, Record, Records, Text,
@@ -136,19 +138,14 @@ impl Records for CsvRecords {
         record.flaw = self.check_shape(offset).err();
         self.reader.original.iter_mut().for_each(|original| std::mem::swap(original, &mut record.original));
         let mut checksum = crc32fast::Hasher::new();
-        record.json.clear();
+        let mut fields = TextFields::new(&mut record.json, DecimalMarks::Point);
         for (name, field) in self.names.iter().zip(self.row.fields()).filter(|(name, _)| !name.is_empty()) {
             let value =
                 str::from_utf8(field).map_err(|_| record.flaw = Some(Fault::not_utf8(offset))).unwrap_or_default();
             checksum.update(field);
             checksum.update(b"\0");
-            record.json.push(if record.json.is_empty() { b'{' } else { b',' });
-            serde_json::to_writer(&mut record.json, name).map_err(io::Error::from)?;
-            record.json.push(b':');
-            let value = (value != self.null_literal).then_some(value);
-            serde_json::to_writer(&mut record.json, &value).map_err(io::Error::from)?;
+            fields.push(name, (value != self.null_literal).then_some(value));
         }
-        record.json.push(b'}');
         (record.offset, record.checksum) = (offset, checksum.finalize());
         Ok(true)
     }

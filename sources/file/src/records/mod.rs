@@ -1,4 +1,4 @@
-//! Cuts a text file into records, each of them a JSON document.
+//! Cuts a text file into records, each of them a message for the decoder.
 
 mod array;
 mod csv;
@@ -40,7 +40,7 @@ impl Record {
 
     /// What a decoder puts in place of bytes that its encoding lacks.
     pub(crate) fn has_replacement_character(&self) -> bool {
-        String::from_utf8_lossy(&self.json).contains(char::REPLACEMENT_CHARACTER)
+        self.json.utf8_chunks().any(|chunk| chunk.valid().contains(char::REPLACEMENT_CHARACTER))
     }
 }
 

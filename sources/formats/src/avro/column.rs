@@ -10,39 +10,25 @@ use crate::{
 };
 
 impl Column {
-    /// Consumes a value of `node`, which is no union. `json` is scratch space.
+    /// Consumes a value of `node`, which is no union.
     #[inline]
-    pub(super) fn push_avro(
-        &mut self,
-        schema: &Schema,
-        node: NodeId,
-        input: &mut Input<'_>,
-        json: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
+    pub(crate) fn push_avro(&mut self, schema: &Schema, node: NodeId, input: &mut Input<'_>) -> Result<(), Fault> {
         if let Shape::Null = schema.nodes[node].shape {
             self.push_null();
             return Ok(());
         }
         let start = *input;
-        if self.push_directly(schema, node, input, json)? {
+        if self.push_directly(schema, node, input)? {
             self.nulls.append_non_null();
             return Ok(());
         }
         *input = start;
-        json.clear();
-        schema.write_json(node, input, json, 0)?;
-        self.push_json(json)
+        self.push_value(&schema.value(node, input, 0)?)
     }
 
     /// Returns false, with the column as it was, if the value needs a conversion or does not fit.
     #[inline]
-    fn push_directly(
-        &mut self,
-        schema: &Schema,
-        node: NodeId,
-        input: &mut Input<'_>,
-        json: &mut Vec<u8>,
-    ) -> Result<bool, Fault> {
+    fn push_directly(&mut self, schema: &Schema, node: NodeId, input: &mut Input<'_>) -> Result<bool, Fault> {
         let (row, node) = (self.len(), &schema.nodes[node]);
         let bytes = |input: &mut _| match node.shape {
             Shape::Fixed(size) => Input::take(input, size),
@@ -71,11 +57,11 @@ impl Column {
                 }
             }
             (Values::List { lengths, elements, .. }, Shape::Array(items)) => {
-                lengths.push(input.items(|input| elements.push_member(schema, *items, input, json))?);
+                lengths.push(input.items(|input| elements.push_member(schema, *items, input))?);
             }
             (Values::Map { lengths, keys, values, .. }, Shape::Map(items)) => lengths.push(input.items(|input| {
                 keys.append_value(input.text()?);
-                values.push_member(schema, *items, input, json)
+                values.push_member(schema, *items, input)
             })?),
             (Values::Row { fields, columns }, Shape::Record(members)) => {
                 input.spend(members.len())?;
@@ -84,7 +70,7 @@ impl Column {
                     let index = in_place.or_else(|| Some(fields.find(name)?.0));
                     let index =
                         index.ok_or_else(|| Fault::new("the column's type has no such field").in_column(name))?;
-                    columns[index].push_member(schema, *member, input, json).map_err(|fault| fault.in_column(name))?;
+                    columns[index].push_member(schema, *member, input).map_err(|fault| fault.in_column(name))?;
                 }
                 columns.iter_mut().filter(|column| column.len() == row).for_each(Self::push_null);
             }
@@ -93,13 +79,7 @@ impl Column {
         Ok(true)
     }
 
-    fn push_member(
-        &mut self,
-        schema: &Schema,
-        node: NodeId,
-        input: &mut Input<'_>,
-        json: &mut Vec<u8>,
-    ) -> Result<(), Fault> {
-        self.push_avro(schema, schema.branch(node, input)?, input, json)
+    fn push_member(&mut self, schema: &Schema, node: NodeId, input: &mut Input<'_>) -> Result<(), Fault> {
+        self.push_avro(schema, schema.branch(node, input)?, input)
     }
 }

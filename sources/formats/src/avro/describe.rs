@@ -27,7 +27,7 @@ impl Schema {
     }
 
     /// The only branch of a union that is not null. `None` if it has several.
-    pub(super) fn optional(&self, node: NodeId) -> Option<NodeId> {
+    pub(crate) fn optional(&self, node: NodeId) -> Option<NodeId> {
         let Shape::Union(branches) = &self.nodes[node].shape else { return Some(node) };
         let mut branches = branches.iter().filter(|&&branch| !matches!(self.nodes[branch].shape, Shape::Null));
         branches.next().filter(|_| branches.next().is_none()).copied()

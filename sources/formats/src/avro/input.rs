@@ -19,17 +19,17 @@ pub(super) fn malformed(cause: &str) -> Fault {
 }
 
 impl<'a> Input<'a> {
-    pub(super) fn new(datum: &'a [u8]) -> Self {
+    pub(crate) fn new(datum: &'a [u8]) -> Self {
         let budget = datum.len().saturating_mul(BUDGET_PER_BYTE).clamp(*BUDGET.start(), *BUDGET.end());
         Self { rest: datum, length: datum.len(), budget }
     }
 
     #[inline]
-    pub(super) fn position(&self) -> usize {
+    pub(crate) fn position(&self) -> usize {
         self.length - self.rest.len()
     }
 
-    pub(super) fn finish(&self) -> Result<(), Fault> {
+    pub(crate) fn finish(&self) -> Result<(), Fault> {
         if self.rest.is_empty() { Ok(()) } else { Err(malformed("bytes follow the end of its value")) }
     }
 
@@ -79,7 +79,7 @@ impl<'a> Input<'a> {
     }
 
     #[inline]
-    pub(super) fn bytes(&mut self) -> Result<&'a [u8], Fault> {
+    pub(crate) fn bytes(&mut self) -> Result<&'a [u8], Fault> {
         let length = self.length()?;
         self.take(length)
     }
@@ -95,14 +95,14 @@ impl<'a> Input<'a> {
         choices.get(self.length()?).ok_or_else(|| malformed("a union or an enum has no such index"))
     }
 
-    pub(super) fn symbol<'s>(&mut self, symbols: &'s [String]) -> Result<&'s str, Fault> {
+    pub(crate) fn symbol<'s>(&mut self, symbols: &'s [String]) -> Result<&'s str, Fault> {
         let symbol = self.choice(symbols)?;
         self.spend(symbol.len())?;
         Ok(symbol)
     }
 
     /// The number of items in the next block of an array or a map.
-    pub(super) fn block(&mut self) -> Result<usize, Fault> {
+    pub(crate) fn block(&mut self) -> Result<usize, Fault> {
         let count = self.long()?;
         if count < 0 {
             self.length()?;

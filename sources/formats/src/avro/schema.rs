@@ -9,13 +9,13 @@ use crate::fault::Fault;
 
 /// An index into [`Schema::nodes`]. Named types can refer to themselves, so the nodes are no tree.
 pub(crate) type NodeId = usize;
-pub(super) type Fields = [(String, NodeId)];
+pub(crate) type Fields = [(String, NodeId)];
 
 /// As in JSON.
 const MAX_NESTING: usize = 200;
 
 #[derive(Debug)]
-pub(super) enum Shape {
+pub(crate) enum Shape {
     Null,
     Boolean,
     Int,
@@ -33,8 +33,8 @@ pub(super) enum Shape {
 }
 
 #[derive(Debug)]
-pub(super) struct Node {
-    pub(super) shape: Shape,
+pub(crate) struct Node {
+    pub(crate) shape: Shape,
     /// Of a decimal.
     pub(super) scale: Option<i32>,
     /// Those that state a logical type.
@@ -43,7 +43,7 @@ pub(super) struct Node {
 
 #[derive(Debug, Default)]
 pub(crate) struct Schema {
-    pub(super) nodes: Vec<Node>,
+    pub(crate) nodes: Vec<Node>,
     pub(crate) root: NodeId,
     /// The full name of the root, if it has one.
     pub(crate) name: String,
@@ -52,7 +52,7 @@ pub(crate) struct Schema {
 
 impl Schema {
     /// Each text may use the names that those before it define. The last is the schema itself.
-    pub(super) fn parse(texts: &[String]) -> Result<Self, String> {
+    pub(crate) fn parse(texts: &[String]) -> Result<Self, String> {
         let mut schema = Self::default();
         for text in texts {
             schema.root = schema.add(&serde_json::from_str(text).map_err(|cause| cause.to_string())?, "")?;
@@ -142,7 +142,7 @@ impl Schema {
 
     /// The branch that the input takes, if `node` is a union.
     #[inline]
-    pub(super) fn branch(&self, node: NodeId, input: &mut Input<'_>) -> Result<NodeId, Fault> {
+    pub(crate) fn branch(&self, node: NodeId, input: &mut Input<'_>) -> Result<NodeId, Fault> {
         match &self.nodes[node].shape {
             Shape::Union(branches) => input.choice(branches).copied(),
             _ => Ok(node),
@@ -151,7 +151,7 @@ impl Schema {
 
     /// The fields of the record that comes next, or `None` if a null does.
     #[inline]
-    pub(super) fn record(&self, node: NodeId, input: &mut Input<'_>) -> Result<Option<&Fields>, Fault> {
+    pub(crate) fn record(&self, node: NodeId, input: &mut Input<'_>) -> Result<Option<&Fields>, Fault> {
         match &self.nodes[self.branch(node, input)?].shape {
             Shape::Null => Ok(None),
             Shape::Record(fields) => Ok(Some(fields)),
@@ -161,7 +161,7 @@ impl Schema {
 
     /// Passes over a value.
     #[inline]
-    pub(super) fn skip(&self, node: NodeId, input: &mut Input<'_>, depth: usize) -> Result<(), Fault> {
+    pub(crate) fn skip(&self, node: NodeId, input: &mut Input<'_>, depth: usize) -> Result<(), Fault> {
         match &self.nodes[self.branch(node, input)?].shape {
             Shape::Null => Ok(()),
             Shape::Int | Shape::Long | Shape::Enum(_) => input.long().map(drop),

@@ -1,6 +1,6 @@
-//! Appends JSON values to one Arrow column.
+//! Builds one Arrow column, and appends JSON to it as that is parsed.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use anabranch_core::types;
 use arrow_array::{
@@ -11,15 +11,13 @@ use arrow_array::{
 };
 use arrow_buffer::{BooleanBufferBuilder, NullBufferBuilder, OffsetBuffer};
 use arrow_schema::{DataType, FieldRef, Fields};
-use base64::{Engine, prelude::BASE64_STANDARD};
 use jiter::{Jiter, Peek};
 
 use super::{
     layout::Wire,
-    scalar::{Reading, Token, UNKNOWN_SCALE, UNKNOWN_UNIT},
-    temporal::ZERO_DATE,
+    scalar::{Reading, Token},
 };
-use crate::fault::Fault;
+use crate::{fault::Fault, json, value::Value};
 
 /// A guess that saves the first few reallocations.
 const TEXT_BYTES_PER_VALUE: usize = 16;
@@ -131,92 +129,41 @@ impl Column {
             (Values::List { .. }, Peek::Array) | (Values::Map { .. } | Values::Row { .. }, Peek::Object) => {
                 self.push_nested(parser)?;
             }
-            _ => return self.push_token(parser, peek),
+            _ => return self.push_scalar(parser, peek),
         }
         self.nulls.append_non_null();
         Ok(())
     }
 
-    pub(crate) fn push_json(&mut self, value: &[u8]) -> Result<(), Fault> {
-        let mut parser = Jiter::new(value);
+    pub(super) fn push_json(&mut self, value: &[u8]) -> Result<(), Fault> {
+        let mut parser = json::parser(value);
         let peek = parser.peek()?;
         self.push(&mut parser, peek)
     }
 
-    /// Whether two JSON texts are one value of this column, such as `1.0` and `1`.
-    pub(crate) fn reads_alike(&self, first: &[u8], second: &[u8]) -> bool {
-        let read = |json| {
-            let mut column = Self::new(&self.data_type, self.reading.clone(), 1);
-            column.push_json(json).ok()?;
-            column.finish().ok()
-        };
-        read(first) == read(second)
-    }
-
-    fn push_token(&mut self, parser: &mut Jiter<'_>, peek: Peek) -> Result<(), Fault> {
+    fn push_scalar(&mut self, parser: &mut Jiter<'_>, peek: Peek) -> Result<(), Fault> {
         let start = parser.current_index();
-        let token = match peek {
-            Peek::String => Token::Text(parser.known_str()?),
-            Peek::True | Peek::False => Token::Boolean(parser.known_bool(peek)?),
+        let pushed = match peek {
             Peek::Array | Peek::Object => {
                 parser.known_skip(peek)?;
-                Token::Nested(parser.slice_to_current(start))
+                self.push_token(Token::Nested(&Value::Json(parser.slice_to_current(start))))
             }
-            _ => Token::Number(parser.known_number_bytes(peek)?),
+            _ => self.push_token(match peek {
+                Peek::String => Token::Text(parser.known_str()?),
+                Peek::True | Peek::False => Token::Boolean(parser.known_bool(peek)?),
+                _ => Token::Number(parser.known_number_bytes(peek)?),
+            }),
         };
-        let is_from_database = self.reading.format.has_events() || self.reading.wire != Wire::Unstated;
-        match self.convert(token) {
-            Ok(()) => self.nulls.append_non_null(),
-            Err(ZERO_DATE) if is_from_database => self.push_null(),
-            Err(why) => {
-                let fault = Fault::misfit(parser.slice_to_current(start), &self.data_type, why);
-                if !self.reading.is_guessed() || matches!(why, UNKNOWN_SCALE | UNKNOWN_UNIT) {
-                    return Err(fault);
-                }
-                return Err(fault.with_hint(
-                    "earlier values gave the column this type; state it in `columns`, with a new table if this one exists",
-                ));
-            }
-        }
-        Ok(())
+        pushed.map_err(|why| self.misfit(parser.slice_to_current(start), why))
     }
 
-    #[inline]
-    fn convert(&mut self, token: Token<'_>) -> Result<(), &'static str> {
-        let reading = &self.reading;
-        match &mut self.values {
-            Values::Integer(values) => values.push(reading.integer(token, &self.data_type)?),
-            Values::Boolean(values) => values.append(reading.boolean(token)?),
-            Values::Float(values) => values.push(reading.float(token)?),
-            Values::Double(values) => values.push(reading.float(token)?),
-            Values::Decimal { unscaled, precision, scale } => {
-                unscaled.push(reading.decimal(token, *precision, *scale)?);
-            }
-            // Any other JSON value is kept as its text, which loses nothing.
-            Values::Text(values) => match (reading.decimal_text(token), token) {
-                (Some(digits), _) => values.append_value(digits?),
-                (None, Token::Text(text)) => values.append_value(text),
-                (None, Token::Boolean(value)) => values.append_value(if value { "true" } else { "false" }),
-                (None, Token::Number(json) | Token::Nested(json)) => {
-                    values.append_value(str::from_utf8(&without_spacing(json)).map_err(|_| "it is not valid UTF-8")?);
-                }
-            },
-            Values::Binary { values, scratch } => {
-                let Token::Text(text) = token else { return Err("it is not a base64 string") };
-                scratch.clear();
-                if reading.wire == Wire::Latin1 {
-                    for character in text.chars() {
-                        scratch.push(u8::try_from(character).map_err(|_| "it has a character that is no byte")?);
-                    }
-                } else {
-                    BASE64_STANDARD.decode_vec(text, scratch).map_err(|_| "it is not base64")?;
-                }
-                values.append_value(scratch);
-            }
-            Values::List { .. } => return Err("it is not an array"),
-            Values::Map { .. } | Values::Row { .. } => return Err("it is not an object"),
+    /// Which of a row's `columns` takes the field `name` in this `row`.
+    pub(super) fn member_index(fields: &Fields, columns: &[Self], name: &str, row: usize) -> Result<usize, Fault> {
+        match fields.find(name) {
+            None => Err(Fault::new("the column's type has no such field").in_column(name)),
+            Some((index, _)) if columns[index].len() > row => Err(Fault::appears_twice(name)),
+            Some((index, _)) => Ok(index),
         }
-        Ok(())
     }
 
     fn push_nested(&mut self, parser: &mut Jiter<'_>) -> Result<(), Fault> {
@@ -245,14 +192,9 @@ impl Column {
             Values::Row { fields, columns } => {
                 let mut next = parser.known_object()?;
                 while let Some(name) = next {
-                    let Some((index, field)) = fields.find(name) else {
-                        return Err(Fault::new("the column's type has no such field").in_column(name));
-                    };
-                    if columns[index].len() > row {
-                        return Err(Fault::new("it appears twice").in_column(name));
-                    }
+                    let index = Self::member_index(fields, columns, name, row)?;
                     let peek = parser.peek()?;
-                    columns[index].push(parser, peek).map_err(|fault| fault.in_column(field.name()))?;
+                    columns[index].push(parser, peek).map_err(|fault| fault.in_column(fields[index].name()))?;
                     next = parser.next_key()?;
                 }
                 columns.iter_mut().filter(|column| column.len() == row).for_each(Self::push_null);
@@ -300,18 +242,4 @@ impl Column {
         array.shrink_to_fit();
         Ok(array)
     }
-}
-
-/// So that equal values give equal text, however their file was indented.
-fn without_spacing(json: &[u8]) -> Cow<'_, [u8]> {
-    if !json.iter().any(u8::is_ascii_whitespace) {
-        return json.into();
-    }
-    let (mut in_string, mut is_escaped) = (false, false);
-    let kept = json.iter().filter(|&&byte| {
-        in_string ^= byte == b'"' && !is_escaped;
-        is_escaped = byte == b'\\' && !is_escaped;
-        in_string || !byte.is_ascii_whitespace()
-    });
-    kept.copied().collect()
 }

@@ -11,6 +11,7 @@ use super::layout::{ColumnSpec, MAX_COLUMNS, Wire, is_wanted};
 use crate::{
     Format,
     fault::{Fault, Kind},
+    format::Spelling,
 };
 
 #[derive(Default, Deserialize)]
@@ -87,7 +88,7 @@ fn column(node: &Node, table: &TableSpec, format: Format) -> Result<ColumnSpec, 
         name: node.field.clone(),
         data_type,
         wire,
-        parses_text: declared.is_some() || format == Format::CanalJson,
+        parses_text: declared.is_some() || format.codec.spelling() != Spelling::Typed,
     })
 }
 

@@ -1,8 +1,9 @@
 //! Exact decimal numbers, from text and from Kafka Connect's bytes. Nothing here passes through a float.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use jiter::{Jiter, NumberInt};
 use num_bigint::BigInt;
+
+use crate::value::Value;
 
 /// Above PostgreSQL's largest number, which has 147,455 digits.
 const MAX_DIGITS: usize = 150_000;
@@ -102,17 +103,8 @@ pub(crate) fn bytes_to_text(bytes: &[u8], scale: i32) -> Result<String, &'static
 }
 
 /// The text of Debezium's `{"scale": 2, "value": "AQ=="}`, or `None` if the object has another shape.
-pub(crate) fn variable_to_text(object: &[u8]) -> Option<Result<String, &'static str>> {
-    let mut parser = Jiter::new(object);
-    let (mut scale, mut value) = (None, None);
-    let mut key = parser.next_object().ok()?;
-    while let Some(name) = key {
-        match name {
-            "scale" => scale = parser.next_int().ok().and_then(|NumberInt::Int(scale)| i32::try_from(scale).ok()),
-            "value" => value = Some(parser.next_str().ok()?.to_owned()),
-            _ => return None,
-        }
-        key = parser.next_key().ok()?;
-    }
-    Some(base64_to_text(value?.as_bytes(), scale?))
+pub(crate) fn variable_to_text(object: &Value<'_>) -> Option<Result<String, &'static str>> {
+    let object = object.record().ok()?.filter(|object| object.fields.len() == 2)?;
+    let scale = i32::try_from(object.integer("scale")?).ok()?;
+    Some(object.get("value")?.bytes().ok_or(NOT_BASE64).and_then(|bytes| bytes_to_text(&bytes, scale)))
 }

@@ -2,7 +2,9 @@
 
 mod column;
 mod connect_schema;
+mod convert;
 mod decimal;
+mod json_rows;
 mod layout;
 mod left_out;
 mod placeholder;

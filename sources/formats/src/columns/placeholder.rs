@@ -1,14 +1,16 @@
 //! Recognises what Debezium sends in place of a large (TOAST) value that an update did not change.
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use md5::{Digest, Md5};
-use serde_json::json;
+
+use crate::value::{Record, Value};
 
 /// The default recognises nothing.
 pub(crate) struct Placeholder {
     /// As a string or bytes, and as the JSON text of an hstore.
     raw: Vec<Vec<u8>>,
-    /// In JSON: those, and inside each kind of array and map.
+    /// Inside each kind of array and map.
+    nested: Vec<Value<'static>>,
+    /// All of those in JSON.
     spellings: Vec<Vec<u8>>,
     /// Which bytes follow the quote of a spelling that is a string.
     initials: [bool; 256],
@@ -16,7 +18,7 @@ pub(crate) struct Placeholder {
 
 impl Default for Placeholder {
     fn default() -> Self {
-        Self { raw: Vec::new(), spellings: Vec::new(), initials: [false; 256] }
+        Self { raw: Vec::new(), nested: Vec::new(), spellings: Vec::new(), initials: [false; 256] }
     }
 }
 
@@ -32,23 +34,34 @@ impl Placeholder {
         if bytes.is_empty() {
             return Err("cannot be empty");
         }
-        let (text, base64) = (String::from_utf8_lossy(&bytes).into_owned(), BASE64_STANDARD.encode(&bytes));
+        let text = String::from_utf8_lossy(&bytes).into_owned();
         let uuid = uuid::Builder::from_md5_bytes(Md5::digest(&bytes).into()).into_uuid().to_string();
-        let (map, signed) = (json!({&text: text}), Vec::from_iter(bytes.iter().map(|&byte| byte as i8)));
-        let spellings = [
-            json!(text),
-            json!(base64),
-            json!(map.to_string()),
-            json!([text]),
-            json!([base64]),
-            json!([uuid]),
-            json!(signed),
-            map.clone(),
+        let (as_text, as_bytes) = (Value::Text(text.clone().into()), Value::Bytes(bytes.clone().into()));
+        let map = Value::Record(Record::from_iter([(text.clone(), as_text.clone())]));
+        let hstore = String::from_utf8_lossy(&map.to_json()).into_owned();
+        let nested = vec![
+            Value::List(vec![as_text.clone()]),
+            Value::List(vec![as_bytes.clone()]),
+            Value::List(vec![Value::Text(uuid.into())]),
+            Value::List(bytes.iter().map(|&byte| Value::Integer((byte as i8).into())).collect()),
+            map,
         ];
-        let spellings = Vec::from_iter(spellings.iter().map(|spelling| spelling.to_string().into_bytes()));
+        let strings = [as_text, as_bytes, Value::Text(hstore.clone().into())];
+        let spellings = Vec::from_iter(strings.iter().chain(&nested).map(|value| value.to_json().into_owned()));
         let mut initials = [false; 256];
-        spellings[..3].iter().for_each(|spelling| initials[usize::from(spelling[1])] = true);
-        Ok(Self { raw: vec![bytes, text.into_bytes(), map.to_string().into_bytes()], spellings, initials })
+        spellings[..strings.len()].iter().for_each(|spelling| initials[usize::from(spelling[1])] = true);
+        Ok(Self { raw: vec![bytes, text.into_bytes(), hstore.into_bytes()], nested, spellings, initials })
+    }
+
+    #[inline]
+    pub(crate) fn is_value(&self, value: &Value<'_>) -> bool {
+        match value {
+            Value::Json(json) => self.starts(json),
+            Value::Text(text) => self.is(text.as_bytes()),
+            Value::Bytes(bytes) => self.is(bytes),
+            Value::List(_) | Value::Record(_) => self.nested.iter().any(|nested| nested == value),
+            _ => false,
+        }
     }
 
     /// Whether `json` starts with a placeholder.

@@ -5,22 +5,20 @@ use std::{ops::Range, sync::Arc};
 use anabranch_core::{ChangeBatch, Op, Split, Unchanged};
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_buffer::BooleanBufferBuilder;
-use jiter::{Jiter, Peek};
 
 use super::{
     column::Column,
     layout::{DELETED, Layout, is_wanted},
     left_out::LeftOutRows,
     scalar::Reading,
-    widen::wider_type,
 };
 use crate::{
     Decoding,
-    fault::{Fault, Kind},
-    json::{each_field, expect_object, field},
+    fault::Fault,
+    value::{Record, Value},
 };
 
-/// Where each key column's value lies in a document, by column. Empty if it is null or absent.
+/// Where each key column's value lies in a message, by column. Equal bytes show that an update has kept its key.
 pub(crate) type KeySpans = Vec<Range<usize>>;
 
 /// A row is begun by filling its columns, and ended with [`Rows::end_row`].
@@ -33,11 +31,39 @@ pub(crate) struct Rows<'a> {
     ops: Vec<Op>,
     offsets: Vec<u64>,
     /// Pairs of column and row.
-    unchanged: Vec<(usize, usize)>,
+    pub(super) unchanged: Vec<(usize, usize)>,
     moved: Vec<usize>,
     /// Of the last call to [`Rows::scan_key`].
-    scanned_key: KeySpans,
-    left_out: LeftOutRows,
+    pub(super) scanned_key: KeySpans,
+    pub(super) left_out: LeftOutRows,
+}
+
+/// A field of a row that is none of the layout's columns.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stray {
+    /// It becomes a column with its first value.
+    NewColumn,
+    DeletedMark,
+    LeftOut,
+}
+
+impl Stray {
+    pub(super) fn meet(
+        name: &str,
+        layout: &Layout,
+        decoding: &Decoding,
+        left_out: &mut LeftOutRows,
+    ) -> Result<Self, Fault> {
+        let is_stated = layout.stated_schema().is_some();
+        if is_wanted(name, &layout.table, decoding.format) {
+            let unlisted = || Fault::new("the message's schema does not list it").in_column(name);
+            return if is_stated { Err(unlisted()) } else { Ok(Self::NewColumn) };
+        }
+        if !is_stated {
+            left_out.note(name, &layout.table.shape);
+        }
+        Ok(if name == DELETED && decoding.format.may_be_debezium() { Self::DeletedMark } else { Self::LeftOut })
+    }
 }
 
 impl<'a> Rows<'a> {
@@ -59,70 +85,35 @@ impl<'a> Rows<'a> {
         }
     }
 
-    /// Appends the object at which `parser` stands in `document`.
+    /// Returns the row's index in the batch.
     #[inline]
-    pub(crate) fn upsert(&mut self, offset: u64, parser: &mut Jiter<'_>, document: &[u8]) -> Result<(), Fault> {
-        self.fill(parser, document)?;
-        self.end_row(Op::Upsert, offset)
+    pub(crate) fn begin_row(&mut self) -> usize {
+        self.layout.keys.iter().for_each(|&key| self.row_key[key] = 0..0);
+        self.left_out.begin_row(self.ops.len());
+        self.ops.len()
     }
 
-    /// Appends a document that is nothing but the row.
-    pub(crate) fn upsert_object(&mut self, offset: u64, object: &[u8]) -> Result<(), Fault> {
-        let mut parser = Jiter::new(object);
-        expect_object(&mut parser, object)?;
-        self.upsert(offset, &mut parser, object)
-    }
-
-    /// Begins a row with the object at which `parser` stands in `document`. Returns what its `__deleted` says.
-    pub(crate) fn fill(&mut self, parser: &mut Jiter<'_>, document: &[u8]) -> Result<Op, Fault> {
-        let (layout, row, decoding) = (&*self.layout, self.ops.len(), self.decoding);
-        layout.keys.iter().for_each(|&key| self.row_key[key] = 0..0);
-        self.left_out.begin_row(row);
+    /// Begins a row with these values. Returns what its `__deleted` says.
+    pub(crate) fn fill(&mut self, fields: &Record<'_>) -> Result<Op, Fault> {
+        let row = self.begin_row();
         let (mut expected, mut op) = (0, Op::Upsert);
-        let mut next = parser.known_object()?;
-        while let Some(name) = next {
-            let Some(index) = layout.find(name, expected) else {
-                let is_mark = name == DELETED && decoding.format.may_be_debezium();
-                let is_wanted = is_wanted(name, &layout.table, decoding.format);
-                if is_wanted && layout.stated_schema().is_some() {
-                    return Err(Fault::new("the message's schema does not list it").in_column(name));
+        for (name, value) in fields.iter() {
+            let Some(index) = self.layout.find(name, expected) else {
+                match Stray::meet(name, &self.layout, self.decoding, &mut self.left_out)? {
+                    Stray::NewColumn if *value != Value::Null => return Err(Fault::new_column()),
+                    Stray::DeletedMark => op = marked_op(value)?,
+                    _ => {}
                 }
-                if !is_wanted && layout.stated_schema().is_none() {
-                    self.left_out.note(name, &layout.table.shape);
-                }
-                // A column appears with its first value.
-                let peek = parser.peek()?;
-                if is_wanted && peek != Peek::Null {
-                    return Err(Fault::new_column());
-                }
-                let start = parser.current_index();
-                parser.known_skip(peek)?;
-                if is_mark {
-                    op = marked_op(parser.slice_to_current(start))?;
-                }
-                next = parser.next_key()?;
                 continue;
             };
-            let column = &mut self.columns[index];
-            if column.len() > row {
-                return Err(Fault::new("it appears twice").in_column(name));
-            }
-            let peek = parser.peek()?;
-            let start = parser.current_index();
-            if decoding.placeholder.starts(&document[start..]) {
-                parser.known_skip(peek)?;
-                column.push_null();
-                self.unchanged.push((index, row));
-            } else if let Err(fault) = column.push(parser, peek) {
-                return Err(match wider_type(layout, index, parser.slice_to_current(start)) {
-                    Some(wider) => fault.with_kind(Kind::Outgrown { column: index, wider }),
-                    None => fault.in_column(&layout.columns[index].name),
-                });
-            } else if layout.is_key[index] && peek != Peek::Null {
-                self.row_key[index] = start..parser.current_index();
+            if self.columns[index].len() > row {
+                return Err(Fault::appears_twice(name));
+            } else if self.decoding.placeholder.is_value(value) {
+                self.mark_unchanged(index);
+            } else {
+                self.columns[index].push_value(value).map_err(|fault| fault.in_column(name))?;
             }
             expected = index + 1;
-            next = parser.next_key()?;
         }
         Ok(op)
     }
@@ -139,16 +130,15 @@ impl<'a> Rows<'a> {
             || self.layout.keys.iter().any(|&key| self.columns[key].len() == self.ops.len())
     }
 
-    /// Takes the key columns that the row omits from the message key, as far as that has them.
-    pub(crate) fn fill_key(&mut self, key: &[u8]) -> Result<(), Fault> {
+    /// Takes the key columns that the row omits from `key`, as far as that has them.
+    pub(crate) fn fill_key(&mut self, key: &Record<'_>) -> Result<(), Fault> {
         if self.layout.missing_key.is_some() && self.layout.stated_schema().is_none() {
             return Err(Fault::new_column());
         }
         for &index in &self.layout.keys {
             let (name, column) = (&self.layout.columns[index].name, &mut self.columns[index]);
-            if let Some(value) = field(key, name)?.filter(|_| column.len() == self.ops.len()) {
-                column.push_json(value).map_err(|fault| fault.in_column(name))?;
-                self.row_key[index] = 0..value.len();
+            if let Some(value) = key.get(name).filter(|_| column.len() == self.ops.len()) {
+                column.push_value(value).map_err(|fault| fault.in_column(name))?;
             }
         }
         Ok(())
@@ -157,82 +147,39 @@ impl<'a> Rows<'a> {
     #[inline]
     pub(crate) fn end_row(&mut self, op: Op, offset: u64) -> Result<(), Fault> {
         let row = self.ops.len();
-        self.require_key(&self.row_key)?;
         self.columns.iter_mut().filter(|column| column.len() == row).for_each(Column::push_null);
+        let null = self.layout.keys.iter().find(|&&key| !self.columns[key].nulls.is_valid(row));
+        if let Some(name) = self.layout.missing_key.as_ref().or(null.map(|&key| &self.layout.columns[key].name)) {
+            return Err(Fault::null_key(name));
+        }
         while op == Op::Delete && self.unchanged.pop_if(|&mut (_, marked)| marked == row).is_some() {}
         self.ops.push(op);
         self.offsets.push(offset);
         Ok(())
     }
 
-    fn require_key(&self, key: &KeySpans) -> Result<(), Fault> {
-        let null = self.layout.keys.iter().find(|&&column| key[column].is_empty());
-        match self.layout.missing_key.as_ref().or(null.map(|&column| &self.layout.columns[column].name)) {
-            Some(name) => Err(Fault::null_key(name)),
-            None => Ok(()),
-        }
-    }
-
-    /// Passes over the object at which `parser` stands, and notes where its key is. Returns whether all of it is.
-    pub(crate) fn scan_key(&mut self, parser: &mut Jiter<'_>) -> Result<bool, Fault> {
-        let layout = &*self.layout;
-        layout.keys.iter().for_each(|&key| self.scanned_key[key] = 0..0);
-        let (mut expected, mut missing) = (0, layout.keys.len());
-        let mut next = parser.known_object()?;
-        while let Some(name) = next {
-            let index = if missing == 0 { None } else { layout.find(name, expected) };
-            let peek = parser.peek()?;
-            let start = parser.current_index();
-            parser.known_skip(peek)?;
-            if let Some(index) = index {
-                if layout.is_key[index] && peek != Peek::Null && self.scanned_key[index].is_empty() {
-                    self.scanned_key[index] = start..parser.current_index();
-                    missing -= 1;
-                }
-                expected = index + 1;
-            }
-            next = parser.next_key()?;
-        }
-        Ok(missing == 0 && layout.missing_key.is_none())
-    }
-
-    /// Whether the scanned key differs from that of the last upsert. Both lie in `document`.
-    pub(crate) fn key_changed(&self, document: &[u8]) -> bool {
-        self.layout.keys.iter().any(|&key| {
-            let (new, old) = (&document[self.row_key[key].clone()], &document[self.scanned_key[key].clone()]);
-            new != old && !self.columns[key].reads_alike(new, old)
-        })
-    }
-
     /// Deletes the row's former key, if the upsert just before has changed it. `old` may list only what changed.
-    pub(crate) fn delete_former_key(&mut self, offset: u64, new: &[u8], old: &[u8]) -> Result<(), Fault> {
-        let (layout, mut changed, mut was_null) = (&*self.layout, Vec::new(), false);
-        each_field(old, |name, value| {
-            if let Some(&key) = layout.keys.iter().find(|&&key| layout.columns[key].name == name) {
-                was_null |= value == b"null";
-                changed.push((key, value));
+    pub(crate) fn delete_former_key(&mut self, offset: u64, new: &Record<'_>, old: &Record<'_>) -> Result<(), Fault> {
+        let layout = self.layout.clone();
+        let (mut former, mut differs) = (Record::default(), false);
+        for &key in &layout.keys {
+            let name = layout.columns[key].name.as_str();
+            let now = new.get(name).unwrap_or(&Value::Null);
+            let before = old.find(name).unwrap_or(now);
+            // No row was stored under a key with a null.
+            if *before == Value::Null {
+                return Ok(());
             }
-        })?;
-        if changed.is_empty() || was_null {
+            differs |= !self.columns[key].reads_alike(now, before);
+            former.fields.push((name.into(), before.clone()));
+        }
+        if !differs {
             return Ok(());
         }
-        let (mut former, mut differs) = (Vec::new(), false);
-        for &key in &layout.keys {
-            let now = field(new, &layout.columns[key].name)?.unwrap_or_default();
-            let before = changed.iter().find(|(column, _)| *column == key).map_or(now, |(_, value)| value);
-            differs |= now != before && !self.columns[key].reads_alike(now, before);
-            self.scanned_key[key] = former.len()..former.len() + before.len();
-            former.extend_from_slice(before);
-        }
-        if differs { self.delete_scanned_key(offset, &former) } else { Ok(()) }
-    }
-
-    /// Deletes the scanned key, which the row just before had until now.
-    pub(crate) fn delete_scanned_key(&mut self, offset: u64, document: &[u8]) -> Result<(), Fault> {
         if self.last_row_has_unchanged() {
-            self.push_scanned_key(Op::FormerKey, offset, document)?;
+            self.push_key(Op::FormerKey, offset, &former)?;
         }
-        self.push_scanned_key(Op::Delete, offset, document)
+        self.push_key(Op::Delete, offset, &former)
     }
 
     /// Notes that the row which the record at `offset` has just deleted goes on under another key.
@@ -246,41 +193,20 @@ impl<'a> Rows<'a> {
         self.unchanged.last().is_some_and(|&(_, row)| row + 1 == self.ops.len())
     }
 
-    /// Completes a row with the key that was scanned in `document`, and nulls.
-    fn push_scanned_key(&mut self, op: Op, offset: u64, document: &[u8]) -> Result<(), Fault> {
-        if self.layout.missing_key.is_some() && self.layout.stated_schema().is_none() {
-            return Err(Fault::new_column());
-        }
-        self.require_key(&self.scanned_key)?;
-        for (index, column) in self.columns.iter_mut().enumerate() {
-            if self.layout.is_key[index] {
-                let value = &document[self.scanned_key[index].clone()];
-                column.push_json(value).map_err(|fault| fault.in_column(&self.layout.columns[index].name))?;
-            } else if column.len() == self.ops.len() {
-                column.push_null();
-            }
-        }
-        self.ops.push(op);
-        self.offsets.push(offset);
-        Ok(())
-    }
-
-    /// Appends a row from an object in which only the key is sure to be true. Its other values are kept as hints.
-    pub(crate) fn push_key(&mut self, op: Op, offset: u64, object: &[u8]) -> Result<(), Fault> {
-        let mut parser = Jiter::new(object);
-        expect_object(&mut parser, object)?;
-        self.scan_key(&mut parser)?;
+    /// Appends a row in which only the key is sure to be true. Its other values are kept as hints.
+    pub(crate) fn push_key(&mut self, op: Op, offset: u64, fields: &Record<'_>) -> Result<(), Fault> {
+        self.fill_key(fields)?;
         let (layout, row, mut expected) = (&*self.layout, self.ops.len(), 0);
-        each_field(object, |name, value| {
-            let Some(index) = layout.find(name, expected) else { return };
+        for (name, value) in fields.iter() {
+            let Some(index) = layout.find(name, expected) else { continue };
             expected = index + 1;
             let is_hint = !layout.is_key[index] && !layout.columns[index].data_type.is_nested();
-            if is_hint && self.columns[index].len() == row && !self.decoding.placeholder.starts(value) {
+            if is_hint && self.columns[index].len() == row && !self.decoding.placeholder.is_value(value) {
                 // A made-up value need not fit, and one that does not leaves the column as it was.
-                let _ = self.columns[index].push_json(value);
+                let _ = self.columns[index].push_value(value);
             }
-        })?;
-        self.push_scanned_key(op, offset, object)
+        }
+        self.end_row(op, offset)
     }
 
     pub(crate) fn finish(self, split: &Split) -> Result<Option<ChangeBatch>, Fault> {
@@ -313,11 +239,13 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// What a row does whose `__deleted` has this JSON value.
-pub(crate) fn marked_op(json: &[u8]) -> Result<Op, Fault> {
-    match json {
-        br#""true""# | b"true" => Ok(Op::Delete),
-        br#""false""# | b"false" | b"null" => Ok(Op::Upsert),
+/// What a row does whose `__deleted` has this value.
+pub(crate) fn marked_op(mark: &Value<'_>) -> Result<Op, Fault> {
+    match mark {
+        Value::Boolean(true) | Value::Json(b"true" | br#""true""#) => Ok(Op::Delete),
+        Value::Boolean(false) | Value::Null | Value::Json(b"false" | br#""false""#) => Ok(Op::Upsert),
+        Value::Text(text) if text == "true" => Ok(Op::Delete),
+        Value::Text(text) if text == "false" => Ok(Op::Upsert),
         _ => Err(Fault::new("it is neither true nor false").in_column(DELETED)),
     }
 }

@@ -1,4 +1,4 @@
-//! Converts one JSON value to a column's type, exactly or not at all.
+//! Converts one value to a column's type, exactly or not at all.
 
 use std::io::{Cursor, Write};
 
@@ -13,6 +13,7 @@ use super::{
 use crate::{
     Decoding, Format,
     options::{DecimalMode, TimeMode},
+    value::Value,
 };
 
 pub(crate) const OUT_OF_RANGE: &str = "it is out of range";
@@ -22,15 +23,15 @@ pub(crate) const UNKNOWN_UNIT: &str =
 pub(crate) const UNKNOWN_SCALE: &str = "base64 does not tell its scale; state the source's type in `columns`";
 const IS_TEXT: &str = "it is a string";
 
-/// A JSON value that is not null.
+/// A value that is not null.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Token<'a> {
     /// The digits as written.
     Number(&'a [u8]),
     Text(&'a str),
     Boolean(bool),
-    /// An object or array as written.
-    Nested(&'a [u8]),
+    /// A list, a map or a row.
+    Nested(&'a Value<'a>),
 }
 
 /// What decides how a token is read, beside the column's type.

@@ -7,7 +7,7 @@ use arrow_schema::{DataType, TimeUnit};
 use jiff::{civil, fmt::temporal::Pieces, tz::Offset};
 
 use super::scalar::{Converted, OUT_OF_RANGE};
-use crate::json::{fields, integer};
+use crate::value::Value;
 
 /// MySQL's way to say that there is no date.
 pub(crate) const ZERO_DATE: &str = "it is a zero date";
@@ -136,17 +136,18 @@ fn since_1970(time: civil::DateTime) -> i128 {
 }
 
 /// An object from Debezium's `time.precision.mode=structured`.
-pub(crate) fn from_parts(object: &[u8], data_type: &DataType) -> Converted<i64> {
+pub(crate) fn from_parts(object: &Value<'_>, data_type: &DataType) -> Converted<i64> {
     const MALFORMED: &str = "it is not a valid date or time in parts";
-    let names = ["specialValue", "year", "month", "day", "hour", "minute", "second", "nanos", "offsetSeconds"];
-    let [special, parts @ ..] = fields(object, names).map_err(|_| MALFORMED)?;
-    match special {
-        Some(br#""POSITIVE_INFINITY""#) => return infinity(true, data_type),
-        Some(br#""NEGATIVE_INFINITY""#) => return infinity(false, data_type),
-        None if parts.iter().all(|part| part.is_none() || integer(*part).is_some()) => {}
+    let object = object.record().ok().flatten().ok_or(MALFORMED)?;
+    let names = ["year", "month", "day", "hour", "minute", "second", "nanos", "offsetSeconds"];
+    let parts = names.map(|name| object.get(name));
+    match object.text("specialValue").as_str() {
+        "POSITIVE_INFINITY" => return infinity(true, data_type),
+        "NEGATIVE_INFINITY" => return infinity(false, data_type),
+        _ if !object.has("specialValue") && parts.iter().flatten().all(|part| part.integer().is_some()) => {}
         _ => return Err(MALFORMED),
     }
-    let [year, month, day, clock @ .., offset] = parts.map(|part| integer(part).map(i128::from));
+    let [year, month, day, clock @ .., offset] = parts.map(|part| part.and_then(Value::integer).map(i128::from));
     let is_time = matches!(data_type, DataType::Time32(_) | DataType::Time64(_));
     let midnight = match (year, month, day) {
         (None, None, None) if is_time && clock[0].is_some() && offset.is_none() => 0,

@@ -8,15 +8,16 @@ use std::sync::{
 };
 
 use anabranch_core::{TableRead, TableSpec};
-use jiter::Jiter;
 use memchr::{memchr, memmem};
 
 use super::keys_need_event;
 use crate::{
-    Chunk, Decoding, Format, Message, Route, avro,
+    Chunk, Decoding, Format, Message, Route,
     fault::{Fault, Kind},
+    format::Framed,
     heading::Heading,
-    json::{Document, write_string},
+    json::{self, Document, write_string},
+    registry::schema_id,
     shards::{ROUTER_MARK, merge_in_topic, merge_of_marks},
     survey::is_named_after,
 };
@@ -52,7 +53,7 @@ pub(super) struct Found {
 pub(super) struct Checked {
     /// Those of the source table.
     names: Vec<Name>,
-    /// The id of the Avro schema that they came with.
+    /// The id of the registered schema that they came with.
     schema_id: Vec<u8>,
     /// The first row was a plain one that names no table, and the others are not searched for one.
     is_nameless: bool,
@@ -67,18 +68,17 @@ pub(super) struct Checked {
 enum Name {
     /// `text` is the value of `field`. `source` comes after the rows, so the last field of that name counts.
     Json { field: &'static [u8], text: Vec<u8> },
-    /// Avro writes no field names, and another field may hold the same string.
-    Avro { datum: Vec<u8>, count: usize },
+    /// A binary format writes no field names, and another field may hold the same string.
+    Binary { datum: Vec<u8>, count: usize },
 }
 
 impl Name {
     /// `name` as it stands in `value`.
-    fn new(field: &'static [u8], name: &str, value: &[u8], is_avro: bool) -> Self {
-        let mut text = Vec::new();
-        if is_avro {
-            avro::write_string_datum(&mut text, name);
-            return Self::Avro { count: memmem::find_iter(value, &text).count(), datum: text };
+    fn new(field: &'static [u8], name: &str, value: &[u8], framed: Option<&dyn Framed>) -> Self {
+        if let Some(datum) = framed.map(|framed| framed.string_datum(name)) {
+            return Self::Binary { count: memmem::find_iter(value, &datum).count(), datum };
         }
+        let mut text = Vec::new();
         write_string(&mut text, name);
         Self::Json { field, text }
     }
@@ -87,7 +87,7 @@ impl Name {
     fn is_in(&self, value: &[u8]) -> bool {
         match self {
             Self::Json { field, text } => after_last_field(value, field).is_none_or(|rest| rest.starts_with(text)),
-            Self::Avro { datum, count } => memmem::find_iter(value, datum).count() == *count,
+            Self::Binary { datum, count } => memmem::find_iter(value, datum).count() == *count,
         }
     }
 }
@@ -183,7 +183,7 @@ impl Found {
         checked: &mut Checked,
     ) -> Result<(), Fault> {
         let Some(value) = message.value.filter(|_| !checked.is_nameless) else { return Ok(()) };
-        let schema_id = decoding.format.is_avro().then(|| avro::schema_id(value).unwrap_or_default());
+        let schema_id = decoding.format.uses_registry().then(|| schema_id(value).unwrap_or_default());
         let has_same_schema = schema_id.is_none_or(|id| id == checked.schema_id);
         if has_same_schema && !checked.names.is_empty() && checked.names.iter().all(|name| name.is_in(value)) {
             return Ok(());
@@ -275,7 +275,8 @@ impl Found {
         if *first != shard {
             return Err(merge_of_marks(&self.key, [first, &shard]).with_kind(Kind::Blocking));
         }
-        Ok(Some(Name::new(MARK_FIELD, &shard, key, avro::schema_id(key).is_some())))
+        let framed = decoding.format.codec.framed().filter(|_| schema_id(key).is_some());
+        Ok(Some(Name::new(MARK_FIELD, &shard, key, framed)))
     }
 }
 
@@ -296,22 +297,21 @@ impl Checked {
         let fields = if format.is_binlog() { BINLOG_NAME_FIELDS } else { NAME_FIELDS };
         // Where an event names no table, the search for that field must still notice one that does.
         let stated = heading.names.iter().zip(fields).filter(|(name, field)| !name.is_empty() || *field == fields[2]);
-        self.names = stated.map(|(name, field)| Name::new(field, name, value, schema_id.is_some())).collect();
+        self.names = stated.map(|(name, field)| Name::new(field, name, value, format.codec.framed())).collect();
         schema_id.unwrap_or_default().clone_into(&mut self.schema_id);
     }
 
     /// Puts bytes into `scratch` that are equal for two messages only if those name the same key columns.
     fn shape_key(&mut self, format: Format, message: &Message<'_>) -> Result<(), Fault> {
         self.scratch.clear();
-        let list: &[u8] = if format == Format::CanalJson { b"\"pkNames\"" } else { b"\"primary_key_columns\"" };
-        if let Some(value) = message.value.filter(|_| format.is_binlog())
+        if let Some((value, list)) = message.value.zip(format.codec.key_list())
             && let Some(at) = memmem::rfind(value, list)
         {
             self.scratch.extend(&value[at..at + memchr(b']', &value[at..]).unwrap_or(list.len())]);
             return Ok(());
         }
         let Some(key) = message.key else { return Ok(()) };
-        if let Some(id) = avro::schema_id(key) {
+        if let Some(id) = schema_id(key) {
             self.scratch.extend(id);
             return Ok(());
         }
@@ -319,7 +319,7 @@ impl Checked {
         if let Some(schema) = schema.filter(|schema| *schema != self.key_schema) {
             schema.clone_into(&mut self.key_schema);
         }
-        let mut parser = Jiter::new(payload);
+        let mut parser = json::parser(payload);
         let mut next = parser.next_object()?;
         while let Some(name) = next {
             self.scratch.extend(name.as_bytes().iter().chain(b"\xff"));
@@ -343,7 +343,7 @@ mod tests {
             };
             let (heading, mut checked) =
                 (Heading { names: names.map(Into::into), ..Heading::default() }, Checked::default());
-            checked.note_names(Format::DebeziumJson, &heading, event(names).as_bytes(), None);
+            checked.note_names(Format::DEBEZIUM_JSON, &heading, event(names).as_bytes(), None);
             let passes = |names| checked.names.iter().all(|name| name.is_in(event(names).as_bytes()));
             assert!(passes(names), "{colon:?}");
             for index in 0..3 {

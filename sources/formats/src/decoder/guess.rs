@@ -1,8 +1,8 @@
-//! What one JSON value says of its column's type.
+//! What one value says of its column's type.
 
 use arrow_schema::DataType;
 
-use crate::columns::survives_a_double;
+use crate::{columns::survives_a_double, value::Value};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Guess {
@@ -19,16 +19,25 @@ pub(super) enum Guess {
 
 impl Guess {
     /// `None` for a null.
-    pub(super) fn of(json: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(json).unwrap_or_default();
-        Some(match json.first()? {
-            b'n' => return None,
-            b't' | b'f' => Self::Boolean,
-            b'"' | b'{' | b'[' => Self::Text,
-            _ if text.parse::<i64>().is_ok() => Self::Integer,
-            _ if text.contains(['.', 'e', 'E']) && survives_a_double(text) => Self::Double,
-            _ => Self::LongNumber,
+    pub(super) fn of(value: &Value<'_>) -> Option<Self> {
+        Some(match value {
+            Value::Null => return None,
+            Value::Boolean(_) | Value::Json([b't' | b'f', ..]) => Self::Boolean,
+            Value::Integer(_) => Self::Integer,
+            Value::Float(_) | Value::Double(_) => Self::Double,
+            Value::Json([b'"' | b'{' | b'[', ..]) => Self::Text,
+            Value::Json(digits) => Self::of_number(str::from_utf8(digits).unwrap_or_default()),
+            Value::Digits(digits) => Self::of_number(digits),
+            Value::Text(_) | Value::Bytes(_) | Value::List(_) | Value::Record(_) => Self::Text,
         })
+    }
+
+    fn of_number(digits: &str) -> Self {
+        match digits {
+            _ if digits.parse::<i64>().is_ok() => Self::Integer,
+            _ if digits.contains(['.', 'e', 'E']) && survives_a_double(digits) => Self::Double,
+            _ => Self::LongNumber,
+        }
     }
 
     /// Whether a later value of the same batch overrules the first. A key never becomes inexact that way.

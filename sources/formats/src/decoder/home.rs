@@ -2,7 +2,7 @@
 
 use anabranch_core::TableSpec;
 
-use crate::{Chunk, Decoding, Message, json::each_field};
+use crate::{Chunk, Decoding, Message, json::each_field, value::Value};
 
 pub(super) struct Home {
     key: Vec<String>,
@@ -75,12 +75,13 @@ impl Home {
 
 fn hash_key_without_values(decoding: &Decoding, message: &Message<'_>, hasher: &mut crc32fast::Hasher) {
     let Ok(Some(key)) = decoding.key(message.key) else { return };
-    hasher.update(key.schema.unwrap_or_default());
+    hasher.update(key.schema.map(|schema| schema.bytes).unwrap_or_default());
+    // A key that is no JSON object has no form beside its schema.
+    let Value::Json(json) = key.value else { return };
     let mut hashed = 0;
-    // A key that is no object has no form beside its schema.
-    let _ = each_field(&key.json, |_, value| {
-        let start = value.as_ptr().addr() - key.json.as_ptr().addr();
-        hasher.update(&key.json[hashed..start]);
+    let _ = each_field(json, |_, value| {
+        let start = value.as_ptr().addr() - json.as_ptr().addr();
+        hasher.update(&json[hashed..start]);
         hasher.update(&[value.starts_with(b"\"").into()]);
         hashed = start + value.len();
     });

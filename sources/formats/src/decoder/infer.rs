@@ -11,7 +11,8 @@ use crate::{
     Decoding, Format, KeyFormat, Message,
     columns::{ColumnSpec, Layout, MAX_COLUMNS, Wire, is_wanted},
     fault::{Fault, Kind},
-    json::{Document, debezium, each_field, elements, field, fields},
+    format::{Contents, Spelling},
+    value::{Record, Value},
 };
 
 /// The columns that a sink already has. The types in `columns` go before the sink's.
@@ -23,12 +24,12 @@ pub(super) fn known_layout(table: &Arc<TableSpec>, format: Format, known: Option
 }
 
 fn column(table: &TableSpec, format: Format, name: &str, otherwise: &DataType) -> ColumnSpec {
-    let declared = table.columns.get(name);
+    let (declared, spelling) = (table.columns.get(name), format.codec.spelling());
     ColumnSpec {
         name: name.to_owned(),
         data_type: declared.unwrap_or(otherwise).clone(),
-        wire: if format == Format::CanalJson { Wire::Latin1 } else { Wire::Unstated },
-        parses_text: declared.is_some() || matches!(format, Format::TextFields | Format::CanalJson),
+        wire: if spelling == Spelling::Latin1Text { Wire::Latin1 } else { Wire::Unstated },
+        parses_text: declared.is_some() || spelling != Spelling::Typed,
     }
 }
 
@@ -64,22 +65,21 @@ fn wide_enough(mut layout: Arc<Layout>, message: &Message<'_>, rehearse: Rehears
 }
 
 /// The columns of a message key without a schema.
-pub(super) fn key_columns(known: &Layout, decoding: &Decoding, key: &[u8]) -> Result<Vec<ColumnSpec>, Fault> {
-    let mut columns = Vec::new();
-    each_field(key, |name, value| {
+pub(super) fn key_columns(known: &Layout, decoding: &Decoding, key: &Record<'_>) -> Vec<ColumnSpec> {
+    let spec = |(name, value)| {
         let known_type = known.find(name, 0).map(|index| known.columns[index].data_type.clone());
-        let data_type = known_type.or_else(|| key_type(value, decoding).map(Guess::data_type));
-        columns.extend(data_type.map(|data_type| column(&known.table, decoding.format, name, &data_type)));
-    })?;
-    Ok(columns)
+        let data_type = known_type.or_else(|| key_type(value, decoding).map(Guess::data_type))?;
+        Some(column(&known.table, decoding.format, name, &data_type))
+    };
+    key.iter().filter_map(spec).collect()
 }
 
 /// Whether a tombstone's key may be a number or a string, and neither a row nor a sink nor `columns` has said which.
 ///
 /// Then there is no row to delete, and a guess would bind the rows that follow.
-pub(super) fn key_is_unclear(known: &Layout, decoding: &Decoding, key: &[u8]) -> bool {
+pub(super) fn key_is_unclear(known: &Layout, decoding: &Decoding, key: &Record<'_>) -> bool {
     let unknown = known.missing_key.as_ref().filter(|name| !known.table.columns.contains_key(*name));
-    let value = unknown.and_then(|name| field(key, name).ok()?);
+    let value = unknown.and_then(|name| key.get(name));
     value.is_some_and(|value| key_type(value, decoding) == Some(Guess::RawDigits))
 }
 
@@ -135,7 +135,7 @@ impl NewColumns {
         let (table, mut new) = (&known.table, Cow::Borrowed(self));
         for (name, guess) in fields.into_iter().filter(|(name, _)| is_new(name, known, format)) {
             metadata::check_name(&name, table)?;
-            let guess = if format == Format::TextFields { Some(Guess::Text) } else { guess };
+            let guess = if format.codec.spelling() == Spelling::Text { Some(Guess::Text) } else { guess };
             match new.index_of.get(&name).copied() {
                 Some(index) if Guess::yields(new.found[index].1, guess, table.key.contains(&name)) => {
                     new.to_mut().found[index].1 = guess;
@@ -177,49 +177,26 @@ fn too_many_columns() -> Fault {
 /// The fields that decoding `message` would store, with their types. One without the key is bad, and stores none.
 fn fields_of(message: &Message<'_>, table: &TableSpec, decoding: &Decoding) -> Result<Fields, Fault> {
     message.check()?;
-    let format = decoding.format;
-    let (rows, before) = match (format, message.value) {
-        (_, None) => (Vec::new(), None),
-        (Format::DebeziumAvro | Format::AvroVersions, _) => return Ok(Vec::new()),
-        (Format::CanalJson, Some(value)) => match fields(value, ["mysqlType", "data"])? {
-            [None, Some(data)] => (elements(data)?, None),
-            _ => return Ok(Vec::new()),
-        },
-        (Format::MaxwellJson, Some(value)) => (Vec::from_iter(fields(value, ["data"])?[0]), None),
-        (_, Some(value)) => match Document::unwrap(value, None)? {
-            document if document.is_null() => (Vec::new(), None),
-            Document { schema: Some(_), .. } => return Ok(Vec::new()),
-            Document { payload, .. } if debezium::is_event(payload, format) => {
-                let [after, before] = fields(payload, ["after", "before"])?;
-                (Vec::from_iter(after), before.filter(|_| after.is_none()))
-            }
-            Document { payload, .. } => (vec![payload], None),
-        },
-    };
-    let mut found = Vec::new();
-    for object in rows.iter().chain(&before) {
-        each_field(object, |name, value| {
-            if before.is_none() || table.key.iter().any(|key| key == name) {
-                found.push((name.to_owned(), Guess::of(value)));
-            }
-        })?;
-    }
+    let contents = message.value.map(|value| decoding.format.codec.contents(value)).transpose()?;
+    let Contents { rows, before, has_schema: false } = contents.unwrap_or_default() else { return Ok(Vec::new()) };
+    let is_key = |name: &str| table.key.iter().any(|key| key == name);
+    let deleted_key = before.iter().flat_map(Record::iter).filter(|(name, _)| is_key(name));
+    let stored = rows.iter().flat_map(Record::iter).chain(deleted_key);
+    let mut found = Vec::from_iter(stored.map(|(name, value)| (name.to_owned(), Guess::of(value))));
     let has = |key: &String| found.iter().any(|(name, data_type)| name == key && data_type.is_some());
     let lacking: Vec<_> = table.key.iter().filter(|key| !has(key)).collect();
     if let Some(first) = lacking.first() {
-        let key = decoding.key_object(message.key, table)?.filter(|key| lacking.iter().all(|column| key.has(column)));
+        let key =
+            decoding.key_fields(message.key, table)?.filter(|key| lacking.iter().all(|column| key.fields.has(column)));
         let key = key.ok_or_else(|| Fault::null_key(first))?;
-        let mut keys = Vec::new();
-        each_field(&key.json, |name, value| {
-            keys.extend(lacking.iter().any(|key| *key == name).then(|| (name.to_owned(), key_type(value, decoding))));
-        })?;
-        found.splice(..0, keys);
+        let keys = key.fields.iter().filter(|(name, _)| lacking.iter().any(|key| key == name));
+        found.splice(..0, keys.map(|(name, value)| (name.to_owned(), key_type(value, decoding))));
     }
     Ok(found)
 }
 
-fn key_type(json: &[u8], decoding: &Decoding) -> Option<Guess> {
-    match Guess::of(json) {
+fn key_type(value: &Value<'_>, decoding: &Decoding) -> Option<Guess> {
+    match Guess::of(value) {
         Some(Guess::Integer) if decoding.key_format == Some(KeyFormat::Raw) => Some(Guess::RawDigits),
         guess => guess,
     }

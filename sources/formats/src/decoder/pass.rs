@@ -6,11 +6,12 @@ use anabranch_core::{Op, Step, TableChange, types};
 
 use super::{Decoder, found::Checked, infer};
 use crate::{
-    Chunk, Decoding, Format, KeyFormat, Message, avro,
+    Chunk, Decoding, KeyFormat, Message,
     columns::{Layout, Node, Rows},
     fault::{Fault, Kind},
-    json::{canal, debezium, maxwell},
+    format::Reader,
     options::OnTruncate,
+    value::Record,
 };
 
 pub(crate) struct Pass<'a> {
@@ -45,7 +46,8 @@ impl<'a> Pass<'a> {
         inferred: &'a Arc<Layout>,
         message: &'a Message<'a>,
     ) -> Result<(), Fault> {
-        Self::new(decoder, chunk, inferred, std::slice::from_ref(message), 0).message(message, &mut Default::default())
+        let mut reader = decoder.decoding.format.codec.reader();
+        Self::new(decoder, chunk, inferred, std::slice::from_ref(message), 0).message(message, &mut *reader)
     }
 
     /// The error has the index of the message that caused it.
@@ -57,9 +59,9 @@ impl<'a> Pass<'a> {
         expected: usize,
     ) -> Result<Vec<Step>, (usize, Fault)> {
         let mut pass = Self::new(decoder, chunk, inferred, messages, expected);
-        let mut avro = avro::Reader::default();
+        let mut reader = decoder.decoding.format.codec.reader();
         for (index, message) in messages.iter().enumerate() {
-            pass.message(message, &mut avro).map_err(|fault| (index, fault))?;
+            pass.message(message, &mut *reader).map_err(|fault| (index, fault))?;
             if message.is_moved {
                 pass.rows.iter_mut().for_each(|rows| rows.mark_moved(message.offset));
             }
@@ -73,16 +75,11 @@ impl<'a> Pass<'a> {
     }
 
     #[inline]
-    fn message(&mut self, message: &Message<'_>, avro: &mut avro::Reader) -> Result<(), Fault> {
+    fn message(&mut self, message: &Message<'_>, reader: &mut dyn Reader) -> Result<(), Fault> {
         message.check()?;
         self.decoder.found.check(self.decoding(), self.chunk, message, &mut self.checked)?;
         let Some(value) = message.value else { return self.tombstone(message) };
-        match self.decoding().format {
-            Format::CanalJson => canal::decode(self, message, value),
-            Format::MaxwellJson => maxwell::decode(self, message, value),
-            Format::DebeziumAvro | Format::AvroVersions => avro.decode(self, message, value),
-            _ => debezium::decode(self, message, value),
-        }
+        reader.decode(self, message, value)
     }
 
     pub(crate) fn decoding(&self) -> &'a Decoding {
@@ -125,11 +122,11 @@ impl<'a> Pass<'a> {
         let mut columns = row.columns(table, decoding.format)?;
         let lacking = Vec::from_iter(table.key.iter().filter(|key| columns.iter().all(|column| column.name != **key)));
         if !lacking.is_empty()
-            && let Some(key) = decoding.key_object(message.key, table)?
+            && let Some(key) = decoding.key_fields(message.key, table)?
         {
-            let found = match key.schema {
-                Some(schema) => key.describe(schema)?.columns(table, decoding.format)?,
-                None => infer::key_columns(self.inferred, decoding, &key.json)?,
+            let found = match &key.schema {
+                Some(schema) => schema.describe()?.columns(table, decoding.format)?,
+                None => infer::key_columns(self.inferred, decoding, &key.fields),
             };
             columns.splice(..0, found.into_iter().filter(|column| lacking.contains(&&column.name)));
         }
@@ -155,25 +152,20 @@ impl<'a> Pass<'a> {
         if op == Op::Upsert { self.note_former_key(message) } else { Ok(()) }
     }
 
-    /// Completes a Debezium event whose `after` has been appended, if it has one.
+    /// Completes a Debezium event whose `after` has been appended, if it has one. Only a delete reads `before`.
     #[inline]
-    pub(crate) fn end_event(
+    pub(crate) fn end_event<'m>(
         &mut self,
-        message: &Message<'_>,
+        message: &Message<'m>,
         op: Option<u8>,
         has_after: bool,
-        before: &[u8],
-        before_has_key: bool,
+        before: impl FnOnce() -> Result<Record<'m>, Fault>,
     ) -> Result<(), Fault> {
         match (op, has_after) {
             (Some(b'c' | b'r' | b'u'), true) => self.note_former_key(message),
             (Some(b'd'), false) => {
-                let key = (!before_has_key).then(|| self.decoding().deleted_key(before, message, &self.decoder.table));
-                self.rows().push_key(
-                    Op::Delete,
-                    message.offset,
-                    key.transpose()?.flatten().as_deref().unwrap_or(before),
-                )
+                let row = self.decoding().deleted_row(before()?, message, &self.decoder.table)?;
+                self.rows().push_key(Op::Delete, message.offset, &row)
             }
             (Some(b'm'), false) => Ok(()),
             (Some(b't'), false) => self.truncate(message),
@@ -209,13 +201,14 @@ impl<'a> Pass<'a> {
             return Ok(());
         };
         if self.rows.as_ref().is_none_or(|rows| rows.layout.missing_key.is_some()) {
-            match key.schema.is_none().then(|| self.stated_key(message)).flatten() {
-                Some(layout) => self.begin_batch(layout)?,
-                None if infer::key_is_unclear(self.inferred, decoding, &key.json) => return Ok(()),
-                None => self.open(message, key.schema, |schema| key.describe(schema))?,
+            match (&key.schema, key.schema.is_none().then(|| self.stated_key(message)).flatten()) {
+                (_, Some(layout)) => self.begin_batch(layout)?,
+                _ if infer::key_is_unclear(self.inferred, decoding, &key.fields) => return Ok(()),
+                (Some(schema), _) => self.open(message, Some(schema.bytes), |_| schema.describe())?,
+                (None, _) => self.open(message, None, Node::parse)?,
             }
         }
-        self.rows().push_key(Op::Delete, message.offset, &key.json)
+        self.rows().push_key(Op::Delete, message.offset, &key.fields)
     }
 
     /// Values may have a schema where keys have none. If none has been seen yet, the next value may bring one.

@@ -47,7 +47,7 @@ pub(super) fn events() -> (Value, Vec<Vec<u8>>) {
 #[test]
 fn change_events_do_what_they_do_in_json() {
     let (schema, events) = events();
-    let decoded = decode(&Setup::plain(Format::DebeziumAvro).with_schema(&schema).start(), &events);
+    let decoded = decode(&Setup::plain(Format::DEBEZIUM_AVRO).with_schema(&schema).start(), &events);
     let expected =
         [(Op::Upsert, 1), (Op::Upsert, 1), (Op::Upsert, 2), (Op::FormerKey, 1), (Op::Delete, 1), (Op::Delete, 2)];
     assert_eq!(decoded.changes(), expected);
@@ -105,7 +105,7 @@ fn each_avro_type_has_its_column() {
         let message = encode(&schema, Avro::Record(vec![("id".into(), Avro::Int(1)), ("v".into(), value)]));
         let table = declared.map_or(json!({}), |declared| json!({"columns": {"v": declared}}));
         let decoded =
-            decode(&Setup::new(Format::AvroVersions, table, json!({})).with_schema(&schema).start(), &[message]);
+            decode(&Setup::new(Format::AVRO_VERSIONS, table, json!({})).with_schema(&schema).start(), &[message]);
         assert_eq!(decoded.problem(), None, "{kind}");
         assert_eq!((&decoded.columns()[1][2..], &decoded.rows()[0]["v"]), (data_type, &expected), "{kind}");
     }
@@ -125,7 +125,7 @@ fn a_short_message_cannot_stand_for_endless_work() {
         (json!("int"), vec![2, 2], "bytes follow"),
     ] {
         let schema = record("Row", &[("id", json!("int")), ("v", kind)]);
-        let dispatcher = Setup::plain(Format::AvroVersions).with_schema(&schema).start();
+        let dispatcher = Setup::plain(Format::AVRO_VERSIONS).with_schema(&schema).start();
         let error = decode(&dispatcher, &[[&FRAME[..], &[2], &datum].concat()]).error.unwrap();
         assert!(error.contains(cause), "{error}");
     }

@@ -31,7 +31,7 @@ fn canals_values_get_mysqls_types() {
     ] {
         let message =
             json!({"type": "INSERT", "mysqlType": {"id": "int", "v": definition}, "data": [{"id": "1", "v": value}]});
-        let decoded = decode(&Setup::plain(Format::CanalJson).start(), &[message.to_string()]);
+        let decoded = decode(&Setup::plain(Format::CANAL_JSON).start(), &[message.to_string()]);
         assert_eq!(decoded.problem(), None, "{definition}");
         assert_eq!((&decoded.columns()[1][2..], &decoded.rows()[0]["v"]), (data_type, &expected), "{definition}");
     }
@@ -46,7 +46,7 @@ fn a_canal_message_is_applied_whole_or_not_at_all() {
         canal("DELETE", json!([{"id": "1"}, {"id": "2"}]), json!(null)),
         json!({"isDdl": true, "type": "TRUNCATE"}).to_string(),
     ];
-    let decoded = decode(&Setup::plain(Format::CanalJson).setting_aside().start(), &messages);
+    let decoded = decode(&Setup::plain(Format::CANAL_JSON).setting_aside().start(), &messages);
     assert_eq!(decoded.outline(), ["rows 0,0; bad 1; rows 3,3; stop 4"]);
 }
 
@@ -54,7 +54,7 @@ fn a_canal_message_is_applied_whole_or_not_at_all() {
 fn old_values_delete_the_former_key_and_absent_differs_from_null() {
     let data = Value::from_iter((1..=4).map(|id| json!({"id": id.to_string(), "part": "b"})));
     let old = json!([{"v": "1"}, {"part": "a"}, {"id": "3", "part": "b"}, {"id": "9", "part": null}]);
-    let setup = Setup::new(Format::CanalJson, json!({"key": ["id", "part"]}), json!({}));
+    let setup = Setup::new(Format::CANAL_JSON, json!({"key": ["id", "part"]}), json!({}));
     let decoded = decode(&setup.start(), &[canal("UPDATE", data, old)]);
     assert_eq!(
         decoded.changes(),
@@ -66,7 +66,7 @@ fn old_values_delete_the_former_key_and_absent_differs_from_null() {
 #[test]
 fn maxwells_long_decimals_never_pass_through_a_float() {
     let insert = |row: &str| format!(r#"{{"type":"insert","data":{{"id":1,{row}}}}}"#);
-    let dispatcher = Setup::plain(Format::MaxwellJson).start();
+    let dispatcher = Setup::plain(Format::MAXWELL_JSON).start();
     let decoded = decode(&dispatcher, &[insert(r#""short":0.30000000000000004,"long":1234567890123456.7891"#)]);
     assert_eq!(decoded.rows(), [json!({"id": 1, "short": 0.300_000_000_000_000_04, "long": "1234567890123456.7891"})]);
     assert!(decode(&dispatcher, &[insert(r#""short":1234567890123456.7891"#)]).error.unwrap().contains("lose digits"));
@@ -74,7 +74,7 @@ fn maxwells_long_decimals_never_pass_through_a_float() {
 
 #[test]
 fn maxwell_names_the_key_in_three_ways() {
-    let decoding = Setup::plain(Format::MaxwellJson).decoding;
+    let decoding = Setup::plain(Format::MAXWELL_JSON).decoding;
     let row = r#"{"type":"insert","data":{"orderId":1}}"#;
     for (key, value, expected) in [
         (r#"{"database":"d","table":"t","pk.orderid":1}"#, row, &["orderId"][..]),

@@ -36,11 +36,11 @@ fn a_damaged_message_never_panics_and_never_harms_the_rows_around_it() {
     let (schema, events) = avro::events();
     let mut random = fastrand::Rng::with_seed(1);
     for (format, values) in [
-        (Format::DebeziumJson, with_schema),
-        (Format::DebeziumJson, no_schema),
-        (Format::CanalJson, vec![canal.to_string().into()]),
-        (Format::MaxwellJson, vec![maxwell.to_string().into()]),
-        (Format::DebeziumAvro, events),
+        (Format::DEBEZIUM_JSON, with_schema),
+        (Format::DEBEZIUM_JSON, no_schema),
+        (Format::CANAL_JSON, vec![canal.to_string().into()]),
+        (Format::MAXWELL_JSON, vec![maxwell.to_string().into()]),
+        (Format::DEBEZIUM_AVRO, events),
     ] {
         let table = json!({"metadata": {"offset": "offset"}});
         let dispatcher = || Setup::new(format, table.clone(), json!({})).with_schema(&schema).setting_aside().start();

@@ -27,14 +27,14 @@ fn a_table_stays_with_the_source_table_of_earlier_reads_until_from_says_otherwis
     for (from, earlier, outline, later) in
         [("t", None, "rows 0", "us.t"), ("t", Some("eu.t"), "stop 0", "eu.t"), ("us.t", Some("eu.t"), "rows 0", "us.t")]
     {
-        let mut setup = Setup::new(Format::DebeziumJson, json!({"from": from, "columns": {"id": "int"}}), json!({}));
+        let mut setup = Setup::new(Format::DEBEZIUM_JSON, json!({"from": from, "columns": {"id": "int"}}), json!({}));
         setup.request.tables[0].from.source_table = earlier.map(Into::into);
         let decoded = decode_chunk(&setup.start(), mixed());
         assert_eq!(decoded.outline(), [outline]);
         assert_eq!(decoded.events[0].source_table.as_deref(), Some(later));
     }
     // With its columns known, only the choice of a source table makes the chunk wait for its turn.
-    let dispatcher = Setup::plain(Format::DebeziumJson).start();
+    let dispatcher = Setup::plain(Format::DEBEZIUM_JSON).start();
     decode_messages(&dispatcher, events.iter().map(unkeyed));
     assert!(dispatcher.decode_ahead(&Arc::new(mixed())).is_none());
     decode_chunk(&dispatcher, mixed());
@@ -47,7 +47,7 @@ fn a_topic_that_a_pattern_took_for_one_tables_own_takes_no_other_table() {
     for stranger in [event("d", "other"), event("d", "s2"), truncate] {
         let events = [event("d", "s"), event("d", "s"), stranger];
         let outline = |entry| {
-            let setup = Setup::new(Format::DebeziumJson, json!({}), json!({"on-truncate": "skip"}));
+            let setup = Setup::new(Format::DEBEZIUM_JSON, json!({}), json!({"on-truncate": "skip"}));
             decode_messages(&from_entry(setup, entry, &["id"]), events.iter().map(unkeyed)).outline().concat()
         };
         assert_eq!(outline("*"), "rows 0,1; stop 2");
@@ -60,7 +60,7 @@ fn the_same_holds_in_avro_where_two_tables_share_a_schema() {
     let (row, source) = (record("Row", &[("id", json!("int"))]), record("Source", &[("table", json!("string"))]));
     let schema = record("Envelope", &[("after", row), ("source", source), ("op", json!("string"))]);
     let event = |table| encode(&schema, avro(json!({"after": {"id": 1}, "source": {"table": table}, "op": "c"})));
-    let dispatcher = from_entry(Setup::plain(Format::DebeziumAvro).with_schema(&schema), "*", &["id"]);
+    let dispatcher = from_entry(Setup::plain(Format::DEBEZIUM_AVRO).with_schema(&schema), "*", &["id"]);
     let decoded = decode_messages(&dispatcher, ["s", "s", "s2"].map(event).iter().map(unkeyed));
     assert_eq!(decoded.outline(), ["rows 0,1; stop 2"]);
 }
@@ -72,12 +72,12 @@ fn a_key_that_was_found_may_not_change_and_a_stated_one_need_not_be_the_messages
     let (row, maxwell) = (event("d", "s"), r#"{"type":"insert","data":{"id":1}}"#);
     let (old, new) = (r#"{"id":1}"#, r#"{"id":1,"r":2}"#);
     for (format, keys, values) in [
-        (Format::DebeziumJson, [old, new], [Some(&row[..]); 2]),
-        (Format::DebeziumJson, [&wrapped(old)[..], &wrapped(new)], [Some(&row[..]); 2]),
-        (Format::JsonVersions, [old, new], [Some(old), None]),
-        (Format::CanalJson, [""; 2], [Some(&canal(r#"["id"]"#)[..]), Some(&canal(r#"["id","r"]"#))]),
-        (Format::MaxwellJson, [r#"{"pk.id":1}"#, r#"{"pk.id":1,"pk.r":2}"#], [Some(maxwell); 2]),
-        (Format::MaxwellJson, [r#"["d","t",[{"id":1}]]"#, r#"["d","t",[{"r":1}]]"#], [Some(maxwell); 2]),
+        (Format::DEBEZIUM_JSON, [old, new], [Some(&row[..]); 2]),
+        (Format::DEBEZIUM_JSON, [&wrapped(old)[..], &wrapped(new)], [Some(&row[..]); 2]),
+        (Format::JSON_VERSIONS, [old, new], [Some(old), None]),
+        (Format::CANAL_JSON, [""; 2], [Some(&canal(r#"["id"]"#)[..]), Some(&canal(r#"["id","r"]"#))]),
+        (Format::MAXWELL_JSON, [r#"{"pk.id":1}"#, r#"{"pk.id":1,"pk.r":2}"#], [Some(maxwell); 2]),
+        (Format::MAXWELL_JSON, [r#"["d","t",[{"id":1}]]"#, r#"["d","t",[{"r":1}]]"#], [Some(maxwell); 2]),
     ] {
         let [first, changed] = [0, 1].map(|index| keyed(keys[index], values[index]));
         let messages = [first, first, Message { key: None, ..first }, changed];

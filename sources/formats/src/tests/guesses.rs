@@ -16,7 +16,7 @@ fn a_tombstone_without_a_schema_takes_the_key_type_of_the_values() {
     let event = json!({"schema": {"type": "struct", "fields": [row]}, "payload": {"after": {"id": 1}, "op": "c"}});
     let event = event.to_string();
     let [row, tombstone] = [Some(&event[..]), None].map(|value| keyed(r#"{"id":1}"#, value));
-    let dispatcher = Setup::plain(Format::DebeziumJson).start();
+    let dispatcher = Setup::plain(Format::DEBEZIUM_JSON).start();
     assert!(dispatcher.decode_ahead(&Arc::new(chunk(Route::All([0].into()), [tombstone]))).is_none());
     let deleted = json!({"id": "1970-01-02"});
     assert_eq!(decode_messages(&dispatcher, [tombstone, tombstone, row]).rows()[..2], [deleted.clone(), deleted]);
@@ -28,20 +28,20 @@ fn a_plain_tombstone_that_names_no_row_is_bad() {
     for (key_format, key, hint) in
         [(None, "7", "`raw` or `json`"), (Some(KeyFormat::Json), "a", "`key.format: raw`"), (None, r#"{"x":1}"#, "")]
     {
-        let mut setup = Setup::plain(Format::JsonVersions);
+        let mut setup = Setup::plain(Format::JSON_VERSIONS);
         setup.decoding.key_format = key_format;
         let chunk = Arc::new(chunk(Route::All([0].into()), [keyed(key, None)]));
         let error = setup.start().decode(&chunk).pop().unwrap().unwrap_err();
         assert!(error.message().contains("names no row") && format!("{error:?}").contains(hint), "{error:?}");
     }
-    assert_eq!(decode_messages(&Setup::plain(Format::DebeziumJson).start(), [keyed("7", None)]).problem(), None);
+    assert_eq!(decode_messages(&Setup::plain(Format::DEBEZIUM_JSON).start(), [keyed("7", None)]).problem(), None);
 }
 
 #[test]
 fn a_number_is_a_double_only_while_that_keeps_its_digits() {
     let row = |value: &str| format!(r#"{{"id":1,"v":{value}}}"#);
     let long = "12345678901234567.89";
-    let dispatcher = Setup::plain(Format::Json).start();
+    let dispatcher = Setup::plain(Format::JSON).start();
     let doubles = ["-0.30000000000000004", "0.10000000000000001", "2.82879384806159008E17", "1.500000000000000000000"];
     let decoded = decode(&dispatcher, &doubles.map(row));
     assert_eq!((decoded.problem(), &decoded.columns()[1][..]), (None, "v double"));
@@ -49,10 +49,10 @@ fn a_number_is_a_double_only_while_that_keeps_its_digits() {
         assert!(decode(&dispatcher, &[row(value)]).error.unwrap().contains("lose digits"), "{value}");
     }
     for first in [long, "10.5"] {
-        let decoded = decode(&Setup::plain(Format::JsonVersions).start(), &[first, long].map(row));
+        let decoded = decode(&Setup::plain(Format::JSON_VERSIONS).start(), &[first, long].map(row));
         assert_eq!(decoded.rows(), [first, long].map(|value| json!({"id": 1, "v": value})));
     }
-    let declared = Setup::new(Format::Json, json!({"columns": {"v": "double"}}), json!({}));
+    let declared = Setup::new(Format::JSON, json!({"columns": {"v": "double"}}), json!({}));
     assert_eq!(decode(&declared.start(), &[row(long)]).problem(), None);
 }
 
@@ -67,7 +67,7 @@ fn a_sinks_type_gives_no_unit_or_scale_that_the_source_may_not_share() {
         ("decimal(9,2)", "adaptive", r#""/w==""#, Err("does not tell its scale")),
         ("decimal(9,2)", "adaptive", r#""12.5""#, Ok("12.50")),
     ] {
-        let mut setup = Setup::new(Format::DebeziumJson, json!({}), json!({"time.precision.mode": mode}));
+        let mut setup = Setup::new(Format::DEBEZIUM_JSON, json!({}), json!({"time.precision.mode": mode}));
         let known = [Field::new("v", types::parse(data_type).unwrap(), true)];
         setup.request.tables[0].known_schema = Some(Arc::new(Schema::new(known.to_vec())));
         let decoded = decode(&setup.start(), &[format!(r#"{{"after":{{"id":1,"v":{value}}},"op":"c"}}"#)]);
@@ -87,7 +87,7 @@ fn a_bad_record_has_no_say_in_the_columns() {
         event("c", r#"{"id":1.5,"n":0.5,"junk":1}"#),
         event("c", r#"{"id":1,"n":0.5,"junk":1,"b":"x"}"#),
     ] {
-        let decoded = decode(&Setup::plain(Format::DebeziumJson).setting_aside().start(), &[&good, &bad, &good]);
+        let decoded = decode(&Setup::plain(Format::DEBEZIUM_JSON).setting_aside().start(), &[&good, &bad, &good]);
         assert_eq!(decoded.outline(), ["rows 0; bad 1; rows 2"], "{bad}");
         assert_eq!(decoded.columns(), ["id bigint", "n bigint", "b boolean"], "{bad}");
     }
@@ -96,7 +96,7 @@ fn a_bad_record_has_no_say_in_the_columns() {
 #[test]
 fn a_raw_tombstone_before_the_first_row_has_no_say_in_the_keys_type() {
     let start = |table| {
-        let mut setup = Setup::new(Format::JsonVersions, table, json!({}));
+        let mut setup = Setup::new(Format::JSON_VERSIONS, table, json!({}));
         setup.decoding.key_format = Some(KeyFormat::Raw);
         setup.start()
     };
@@ -122,7 +122,7 @@ fn a_sinks_float_takes_a_number_only_while_that_keeps_its_digits() {
         ("1234567.89", "double"),
         ("1.23456e-44", "double"),
     ] {
-        let mut setup = Setup::plain(Format::DebeziumJson);
+        let mut setup = Setup::plain(Format::DEBEZIUM_JSON);
         setup.request.tables[0].known_schema =
             Some(Arc::new(Schema::new(vec![Field::new("v", DataType::Float32, true)])));
         let decoded = decode(&setup.start(), &[format!(r#"{{"after":{{"id":1,"v":{value}}},"op":"c"}}"#)]);

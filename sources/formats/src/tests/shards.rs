@@ -30,7 +30,7 @@ fn event(format: Format, db: &str, op: &str, [before, after]: [Option<(i32, &str
     let row = |row: Option<(i32, &str)>| row.map(|(id, mail)| json!({"id": id, "mail": mail, "text": text}));
     let source = json!({"name": "east", "db": db, "table": "t"});
     let event = json!({"before": row(before), "after": row(after), "source": source, "op": op});
-    if format.is_avro() { encode(&envelope(), avro(event)) } else { event.to_string().into() }
+    if format.uses_registry() { encode(&envelope(), avro(event)) } else { event.to_string().into() }
 }
 
 fn marked(mark: &str, db: &str, id: i32) -> String {
@@ -51,7 +51,7 @@ fn changes(decoded: &Decoded, columns: [&str; 2]) -> Vec<(Op, Value)> {
 #[test]
 fn a_key_field_that_the_row_lacks_is_part_of_every_change() {
     for (format, mark) in
-        [Format::DebeziumJson, Format::DebeziumAvro].into_iter().flat_map(|f| [(f, MARK), (f, "shard")])
+        [Format::DEBEZIUM_JSON, Format::DEBEZIUM_AVRO].into_iter().flat_map(|f| [(f, MARK), (f, "shard")])
     {
         let keys = [("east", 1), ("west", 1), ("west", 2)].map(|(db, id)| marked(mark, db, id));
         let values = [
@@ -91,7 +91,7 @@ fn a_key_field_that_the_row_lacks_is_part_of_every_change() {
 
 #[test]
 fn a_second_source_table_needs_a_stated_key_also_in_a_later_read() {
-    for format in [Format::DebeziumJson, Format::DebeziumAvro] {
+    for format in [Format::DEBEZIUM_JSON, Format::DEBEZIUM_AVRO] {
         let values = ["east", "east", "west"].map(|db| event(format, db, "c", [None, Some((1, "a"))], ""));
         let messages = values.each_ref().map(|value| message(r#"{"id":1}"#, value));
         let decoded = decode_messages(&from_entry(setup(format, &["id"]), "t", &[]), messages);
@@ -110,7 +110,7 @@ fn a_second_source_table_needs_a_stated_key_also_in_a_later_read() {
 
 #[test]
 fn a_truncate_of_one_shard_is_never_applied_to_all() {
-    let format = Format::DebeziumJson;
+    let format = Format::DEBEZIUM_JSON;
     let (key, truncate) = (marked(MARK, "east", 1), event(format, "west", "t", [None; 2], ""));
     let row = event(format, "east", "c", [None, Some((1, "a"))], "");
     for (policy, outline) in [("apply", "stop 0"), ("skip", "rows 1")] {
@@ -122,7 +122,7 @@ fn a_truncate_of_one_shard_is_never_applied_to_all() {
 
 #[test]
 fn among_mixed_tables_a_second_mark_stops_a_table_whose_key_was_found() {
-    let format = Format::DebeziumJson;
+    let format = Format::DEBEZIUM_JSON;
     let keys = [("east", 1), ("east", 2), ("west", 1)].map(|(server, id)| marked(MARK, server, id));
     let value = event(format, "shop", "c", [None, Some((1, "a"))], "");
     let outline = |stated| {

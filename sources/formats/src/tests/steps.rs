@@ -17,11 +17,11 @@ fn a_bad_record_is_set_aside_with_its_bytes_and_brings_no_columns() {
     let deep = format!(r#"{{"id":4,"v":{}}}"#, "[".repeat(100_000));
     let long = format!(r#"{{"id":5,"v":"{}"}}"#, "x".repeat(MAX_RECORD_BYTES));
     let values = [r#"{"id":0}"#, "{", r#"{"junk":1}"#, r#"{"id":3}"#, &deep, &long, r#"{"id":6}"#];
-    let decoded = decode(&Setup::plain(Format::Json).setting_aside().start(), &values);
+    let decoded = decode(&Setup::plain(Format::JSON).setting_aside().start(), &values);
     assert_eq!(decoded.outline(), ["rows 0; bad 1; bad 2; rows 3; bad 4; bad 5; rows 6"]);
     assert_eq!((decoded.columns(), decoded.events[0].end.offset), (vec!["id bigint".to_owned()], 7));
     assert_eq!(decoded.events[0].originals.as_ref().unwrap().get(2).unwrap().value.unwrap(), values[2].as_bytes());
-    assert!(decode(&Setup::plain(Format::Json).start(), &[long]).error.unwrap().contains("longer than 64 MB"));
+    assert!(decode(&Setup::plain(Format::JSON).start(), &[long]).error.unwrap().contains("longer than 64 MB"));
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn a_truncate_does_what_the_setting_says_and_concerns_only_its_table() {
     ] {
         let mut chunk = chunk(Route::All([0].into()), events.iter().map(unkeyed));
         chunk.is_merged = is_merged;
-        let setup = Setup::new(Format::DebeziumJson, json!({}), json!({"on-truncate": setting})).setting_aside();
+        let setup = Setup::new(Format::DEBEZIUM_JSON, json!({}), json!({"on-truncate": setting})).setting_aside();
         let decoded = decode_chunk(&setup.start(), chunk);
         assert_eq!((decoded.outline(), decoded.error), (vec![expected.to_owned()], None), "{setting}");
     }
@@ -43,14 +43,14 @@ fn a_truncate_does_what_the_setting_says_and_concerns_only_its_table() {
 
 #[test]
 fn a_sink_that_is_past_a_stop_gets_the_later_rows() {
-    let mut setup = Setup::plain(Format::DebeziumJson);
+    let mut setup = Setup::plain(Format::DEBEZIUM_JSON);
     setup.request.tables[0].furthest = Position::new(None, [(split(), Cursor::at(1))]);
     assert_eq!(decode(&setup.start(), &[r#"{"op":"t"}"#.into(), event("t", 1)]).outline(), ["stop 0; rows 1"]);
 }
 
 #[test]
 fn a_message_of_no_table_goes_to_every_table_and_earlier_records_are_not_decoded() {
-    let mut setup = Setup::plain(Format::DebeziumJson).setting_aside();
+    let mut setup = Setup::plain(Format::DEBEZIUM_JSON).setting_aside();
     setup.request.specs.push(Arc::new(TableSpec::new("u", &["id"])));
     setup.request.tables.push(TableRead::new(1, Position::new(None, [(split(), Cursor::at(2))])));
     let (heartbeat, ddl) = (r#"{"ts_ms":1}"#.to_owned(), r#"{"source":{"table":"t"},"ddl":"ALTER"}"#.to_owned());
@@ -64,7 +64,7 @@ fn a_message_of_no_table_goes_to_every_table_and_earlier_records_are_not_decoded
 fn a_column_that_is_left_out_is_not_decoded() {
     let table = json!({"exclude": ["secret*"], "columns": {"secret": "int"}});
     let decoded =
-        decode(&Setup::new(Format::Json, table, json!({})).start(), &[r#"{"id":1,"secret":"x","secret2":2}"#]);
+        decode(&Setup::new(Format::JSON, table, json!({})).start(), &[r#"{"id":1,"secret":"x","secret2":2}"#]);
     assert_eq!(decoded.rows(), [json!({"id": 1})]);
 }
 
@@ -75,11 +75,11 @@ fn a_key_column_that_the_value_omits_comes_from_the_message_key() {
         keyed(r#"{"id":9}"#, Some(r#"{"id":2}"#)),
         keyed(r#"{"id":1}"#, None),
     ];
-    let decoded = decode_messages(&Setup::plain(Format::JsonVersions).start(), messages);
+    let decoded = decode_messages(&Setup::plain(Format::JSON_VERSIONS).start(), messages);
     assert_eq!(decoded.changes(), [(Op::Upsert, 1), (Op::Upsert, 2), (Op::Delete, 1)]);
 
     let lone = |key_format, key| {
-        let mut setup = Setup::plain(Format::JsonVersions);
+        let mut setup = Setup::plain(Format::JSON_VERSIONS);
         setup.decoding.key_format = key_format;
         decode_messages(&setup.start(), [keyed(key, Some("{}")), keyed(key, None)])
     };
@@ -93,12 +93,12 @@ fn a_key_column_that_the_value_omits_comes_from_the_message_key() {
 #[test]
 fn a_flattened_row_says_whether_it_is_deleted() {
     let rows = [r#"{"id":1,"op":"x","__deleted":"false"}"#, r#"{"id":1,"op":"","__deleted":"true"}"#];
-    for format in [Format::JsonVersions, Format::DebeziumJson] {
+    for format in [Format::JSON_VERSIONS, Format::DEBEZIUM_JSON] {
         let decoded = decode(&Setup::plain(format).start(), &rows);
         assert_eq!(decoded.changes(), [(Op::Upsert, 1), (Op::Delete, 1)]);
         assert_eq!(decoded.columns(), ["id bigint", "op string"]);
     }
-    assert_eq!(decode(&Setup::plain(Format::Json).start(), &rows).rows()[1]["__deleted"], "true");
+    assert_eq!(decode(&Setup::plain(Format::JSON).start(), &rows).rows()[1]["__deleted"], "true");
 }
 
 #[test]
@@ -106,7 +106,7 @@ fn metadata_columns_hold_the_facts_and_cannot_hide_a_column() {
     let metadata = json!({"a": "topic", "b": "partition", "c": "offset", "d": "timestamp", "e": "op",
         "f": "source.database", "g": "source.schema", "h": "source.table", "i": "source.timestamp"});
     let dispatcher =
-        Setup::new(Format::DebeziumJson, json!({"metadata": metadata, "key": ["id", "f"]}), json!({})).start();
+        Setup::new(Format::DEBEZIUM_JSON, json!({"metadata": metadata, "key": ["id", "f"]}), json!({})).start();
     let (event, clash) = (event("t", 1), r#"{"after":{"id":1,"a":1},"op":"c"}"#);
     let messages = [keyed(r#"{"id":1}"#, None), Message { timestamp: Some(2000), ..unkeyed(&event) }, unkeyed(&clash)];
     let decoded = decode_messages(&dispatcher, messages);

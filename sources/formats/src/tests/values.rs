@@ -91,7 +91,7 @@ fn a_value_fits_its_declared_type_exactly_or_is_refused() {
         ("row<a int>", r#"{"a": 1, "b": 2}"#, Err("no such field")),
         ("map<string,int>", r#"{"a": null}"#, Ok(json!({"a": null}))),
     ] {
-        let decoder = decoder(Format::DebeziumJson, &[("v", data_type)], json!({}));
+        let decoder = decoder(Format::DEBEZIUM_JSON, &[("v", data_type)], json!({}));
         assert_outcome(value_of(&decoder, event(value)), expected, &format!("{value} as {data_type}"));
     }
 }
@@ -101,7 +101,7 @@ fn the_decimal_mode_decides_an_ambiguous_string() {
     for (mode, expected) in
         [("string", Ok(json!("1234.00"))), ("precise", Ok(json!("-26588.24"))), ("double", Err("is a string"))]
     {
-        let decoder = decoder(Format::DebeziumJson, &[("v", "decimal(9,2)")], json!({"decimal.handling.mode": mode}));
+        let decoder = decoder(Format::DEBEZIUM_JSON, &[("v", "decimal(9,2)")], json!({"decimal.handling.mode": mode}));
         assert_outcome(value_of(&decoder, event("\"1234\"")), expected, mode);
     }
 }
@@ -126,14 +126,14 @@ fn an_embedded_schema_gives_the_type() {
         (json!({"type": "int32"}), None, "\"1\"", Err("it is a string")),
     ] {
         let columns = Vec::from_iter(declared.map(|declared| ("v", declared)));
-        let found = value_of(&decoder(Format::DebeziumJson, &columns, json!({})), with_schema(field.clone(), value));
+        let found = value_of(&decoder(Format::DEBEZIUM_JSON, &columns, json!({})), with_schema(field.clone(), value));
         assert_outcome(found, expected, &field.to_string());
     }
 }
 
 #[test]
 fn types_are_inferred_from_the_first_values_and_then_hold() {
-    let decoder = decoder(Format::Json, &[], json!({}));
+    let decoder = decoder(Format::JSON, &[], json!({}));
     let first =
         [r#"{"id":1,"late":null,"v":10,"long":12345678901234567890,"never":null}"#, r#"{"id":2,"late":true,"v":10.5}"#];
     let decoded = decode(&decoder, &first);
@@ -148,7 +148,7 @@ fn types_are_inferred_from_the_first_values_and_then_hold() {
 
 #[test]
 fn a_row_with_columns_named_schema_and_payload_is_not_unwrapped() {
-    let decoded = decode(&decoder(Format::Json, &[], json!({})), &[r#"{"schema":"a","payload":"b","id":1}"#]);
+    let decoded = decode(&decoder(Format::JSON, &[], json!({})), &[r#"{"schema":"a","payload":"b","id":1}"#]);
     assert_eq!((decoded.rows(), decoded.error), (vec![json!({"schema": "a", "payload": "b", "id": 1})], None));
 }
 
@@ -159,7 +159,7 @@ fn an_update_that_changes_the_key_deletes_the_old_row() {
     };
     let events =
         [update("1", "1.0", "\"a\""), update("1", "2", "\"b\""), update("2", "3", "\"__debezium_unavailable_value\"")];
-    let decoded = decode(&decoder(Format::DebeziumJson, &[("id", "int")], json!({})), &events);
+    let decoded = decode(&decoder(Format::DEBEZIUM_JSON, &[("id", "int")], json!({})), &events);
     let expected =
         [(Op::Upsert, 1), (Op::Upsert, 2), (Op::Delete, 1), (Op::Upsert, 3), (Op::FormerKey, 2), (Op::Delete, 2)];
     assert_eq!(decoded.changes(), expected);
@@ -177,7 +177,7 @@ fn the_time_mode_gives_the_unit_of_a_number_without_a_schema() {
         ("isostring", "timestamp(3)", Err("never gives")),
         ("structured", "time(3)", Err("never gives")),
     ] {
-        let decoder = decoder(Format::DebeziumJson, &[("v", data_type)], json!({"time.precision.mode": mode}));
+        let decoder = decoder(Format::DEBEZIUM_JSON, &[("v", data_type)], json!({"time.precision.mode": mode}));
         assert_outcome(value_of(&decoder, event("3000000")), expected, mode);
     }
 }
@@ -191,17 +191,17 @@ fn a_placeholder_is_recognised_in_every_spelling_and_only_where_debezium_may_hav
     };
     let usual = r#""__debezium_unavailable_value""#;
     for value in [usual, r#"[ "b68a35a7-17ad-35b3-af2a-ae46edb4545a" ]"#] {
-        assert!(is_unchanged(Format::JsonVersions, None, value), "{value}");
-        assert!(!is_unchanged(Format::JsonVersions, Some("n a"), value) && !is_unchanged(Format::Json, None, value));
+        assert!(is_unchanged(Format::JSON_VERSIONS, None, value), "{value}");
+        assert!(!is_unchanged(Format::JSON_VERSIONS, Some("n a"), value) && !is_unchanged(Format::JSON, None, value));
     }
     for value in [r#""n a""#, r#""biBh""#, r#"["n a"]"#, "[110, 32, 97]", r#"{"n a": "n a"}"#] {
         assert!(
-            ["n a", "hex:6e2061"].iter().all(|setting| is_unchanged(Format::JsonVersions, Some(setting), value)),
+            ["n a", "hex:6e2061"].iter().all(|setting| is_unchanged(Format::JSON_VERSIONS, Some(setting), value)),
             "{value}"
         );
     }
     for value in [r#""n ab""#, r#"["na"]"#, r#"["n a", "b"]"#] {
-        assert!(!is_unchanged(Format::JsonVersions, Some("n a"), value), "{value}");
+        assert!(!is_unchanged(Format::JSON_VERSIONS, Some("n a"), value), "{value}");
     }
 }
 
@@ -212,7 +212,7 @@ fn an_inferred_type_widens_to_one_that_is_exact_and_only_from_that_record_on() {
         ("10.5", "v decimal(38,19)", "10.5000000000000000000"),
         ("12345678901234567890", "v decimal(38,0)", "12345678901234567890"),
     ] {
-        let decoder = decoder(Format::Json, &[], json!({}));
+        let decoder = decoder(Format::JSON, &[], json!({}));
         decode(&decoder, &[row("1")]);
         let decoded = decode(&decoder, &[row("9223372036854775807"), row(value)]);
         assert_eq!((decoded.outline(), &decoded.columns()[1][..]), (vec!["rows 0; rows 1".to_owned()], wider));

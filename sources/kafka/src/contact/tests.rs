@@ -22,7 +22,7 @@ fn defaults<T: serde::de::DeserializeOwned>() -> T {
 }
 
 fn settings() -> Settings {
-    let (format, properties, problems) = (Format::JsonVersions, &mut Default::default(), &mut Vec::new());
+    let (format, properties, problems) = (Format::JSON_VERSIONS, &mut Default::default(), &mut Vec::new());
     let kerberos = KerberosOptions { login: Default::default(), brokers: defaults() };
     let security = Security::check(Default::default(), defaults(), defaults(), kerberos, properties, problems);
     let topics = Topics::Listed(vec!["t".into()]);

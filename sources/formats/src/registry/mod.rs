@@ -1,5 +1,8 @@
 //! A client for Confluent's schema registry API. Every call blocks, and every wait has a bound.
 
+mod framing;
+mod options;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex, OnceLock},
@@ -11,8 +14,12 @@ use reqwest::{Client, StatusCode, Url, header::ACCEPT, redirect::Policy};
 use serde::Deserialize;
 use tokio::runtime::Handle;
 
-use super::Schema;
-use crate::fault::{Fault, Kind};
+pub(crate) use self::framing::{schema_id, unframe};
+pub use self::options::{DebeziumRegistryOptions, PlainRegistryOptions};
+use crate::{
+    avro::Schema,
+    fault::{Fault, Kind},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -21,7 +28,7 @@ const CACHED_SCHEMAS: usize = 4096;
 /// The registry's code for a schema that it does not have. A plain 404 means a wrong URL.
 const SCHEMA_NOT_FOUND: u32 = 40403;
 
-pub(super) enum Credentials {
+enum Credentials {
     /// If it has any.
     InUrl,
     Basic {
@@ -62,7 +69,7 @@ struct Refusal {
 }
 
 impl Registry {
-    pub(super) fn new(urls: Vec<Url>, credentials: Credentials) -> Self {
+    fn new(urls: Vec<Url>, credentials: Credentials) -> Self {
         Self { urls, credentials, client: OnceLock::new(), schemas: Mutex::default(), unanswered: Mutex::default() }
     }
 
@@ -89,7 +96,7 @@ impl Registry {
     }
 
     /// `id` is a 0 and a big-endian number, or a 1 and a GUID.
-    pub(super) fn schema(&self, id: &[u8]) -> Result<Arc<Schema>, Fault> {
+    pub(crate) fn schema(&self, id: &[u8]) -> Result<Arc<Schema>, Fault> {
         self.look_up(id).inspect_err(|fault| {
             if let Kind::Outside(_) = fault.kind() {
                 *lock(&self.unanswered) = Some(id.to_vec());

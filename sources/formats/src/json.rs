@@ -1,8 +1,15 @@
 //! JSON objects, and Kafka Connect's `{schema, payload}` around them.
 
+use std::borrow::Cow;
+
 use jiter::{Jiter, Peek};
 
 use crate::fault::Fault;
+
+#[inline]
+pub(crate) fn parser(json: &[u8]) -> Jiter<'_> {
+    Jiter::new(json)
+}
 
 /// A message key or value, without Kafka Connect's wrapping.
 #[derive(Debug, Clone, Copy)]
@@ -31,7 +38,7 @@ impl<'a> Document<'a> {
     /// `None` for a row that merely has columns of these names.
     fn parse_wrapping(message: &'a [u8]) -> Result<Option<Self>, Fault> {
         let (mut schema, mut payload, mut others) = (None, None, false);
-        each_field(message, |name, value| match name {
+        each_field(message, |name, value| match &*name {
             "schema" => schema = Some(value),
             "payload" => payload = Some(value),
             _ => others = true,
@@ -50,21 +57,26 @@ impl<'a> Document<'a> {
     }
 }
 
-/// Visits the name and the JSON text of each field of an object. For the paths that are not hot.
-pub(crate) fn each_field<'a>(object: &'a [u8], mut visit: impl FnMut(&str, &'a [u8])) -> Result<(), Fault> {
-    let mut parser = Jiter::new(object);
+/// Visits the name and the JSON text of each field of an object.
+pub(crate) fn each_field<'a>(object: &'a [u8], mut visit: impl FnMut(Cow<'a, str>, &'a [u8])) -> Result<(), Fault> {
+    let mut parser = parser(object);
     expect_object(&mut parser, object)?;
-    let mut name = String::new();
     let mut next = parser.known_object()?;
     while let Some(key) = next {
-        key.clone_into(&mut name);
+        let name = within(object, key).map_or_else(|| Cow::Owned(key.to_owned()), Cow::Borrowed);
         let peek = parser.peek()?;
         let start = parser.current_index();
         parser.known_skip(peek)?;
-        visit(&name, parser.slice_to_current(start));
+        visit(name, parser.slice_to_current(start));
         next = parser.next_key()?;
     }
     Ok(parser.finish()?)
+}
+
+/// The part of `document` that `text` is. The parser lends a copy only of a string that has escapes.
+fn within<'a>(document: &'a [u8], text: &str) -> Option<&'a str> {
+    let start = text.as_ptr().addr().checked_sub(document.as_ptr().addr())?;
+    str::from_utf8(document.get(start..)?.get(..text.len())?).ok()
 }
 
 /// The JSON text of a field that is not null.
@@ -85,7 +97,7 @@ pub(crate) fn fields<'a, const N: usize>(object: &'a [u8], wanted: [&str; N]) ->
 
 /// The JSON text of each element of an array.
 pub(crate) fn elements(array: &[u8]) -> Result<Vec<&[u8]>, Fault> {
-    let (mut parser, mut found) = (Jiter::new(array), Vec::new());
+    let (mut parser, mut found) = (parser(array), Vec::new());
     let mut next = parser.next_array()?;
     while let Some(peek) = next {
         let start = parser.current_index();
@@ -98,7 +110,7 @@ pub(crate) fn elements(array: &[u8]) -> Result<Vec<&[u8]>, Fault> {
 
 /// Empty unless the value is a string.
 pub(crate) fn text(json: Option<&[u8]>) -> String {
-    Jiter::new(json.unwrap_or_default()).next_str().unwrap_or_default().to_owned()
+    parser(json.unwrap_or_default()).next_str().unwrap_or_default().to_owned()
 }
 
 pub(crate) fn integer(json: Option<&[u8]>) -> Option<i64> {
@@ -128,6 +140,6 @@ pub(crate) fn expect_object(parser: &mut Jiter<'_>, document: &[u8]) -> Result<(
 
 /// Whether `text` is one whole JSON value, as opposed to a line that is still being written.
 pub fn is_complete_json(text: &[u8]) -> bool {
-    let mut parser = Jiter::new(text);
+    let mut parser = parser(text);
     parser.next_skip().and_then(|()| parser.finish()).is_ok()
 }

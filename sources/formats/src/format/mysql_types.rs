@@ -3,10 +3,10 @@
 use anabranch_core::types;
 use arrow_schema::{DataType, TimeUnit};
 
-use super::{each_field, text};
 use crate::{
     columns::{Node, Wire, decimal_type},
     fault::Fault,
+    json::{each_field, text},
 };
 
 /// The row that an object such as `{"id": "int(11)"}` describes.
@@ -14,7 +14,7 @@ pub(super) fn row(object: &[u8]) -> Result<Node, Fault> {
     let mut fields = Vec::new();
     each_field(object, |name, definition| {
         let resolved = Some(column_type(&text(Some(definition)).to_ascii_lowercase()));
-        fields.push(Node { field: name.to_owned(), resolved, ..Node::default() });
+        fields.push(Node { field: name.into_owned(), resolved, ..Node::default() });
     })?;
     Ok(Node { fields, ..Node::default() })
 }

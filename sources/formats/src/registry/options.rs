@@ -5,7 +5,7 @@ use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::registry::{Credentials, Registry};
+use super::{Credentials, Registry};
 
 macro_rules! registry_options {
     ($name:ident, $url:literal, $user_info:literal, $token:literal) => {

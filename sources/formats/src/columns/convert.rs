@@ -1,0 +1,160 @@
+//! Appends a [`Value`] to a column, and converts it if it is of another kind.
+
+use std::borrow::Cow;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+
+use super::{
+    column::{Column, Values},
+    layout::Wire,
+    scalar::{Converted, Token, UNKNOWN_SCALE, UNKNOWN_UNIT},
+    temporal::ZERO_DATE,
+};
+use crate::{
+    fault::Fault,
+    value::{Value, non_finite_name},
+};
+
+impl Column {
+    pub(crate) fn push_value(&mut self, value: &Value<'_>) -> Result<(), Fault> {
+        let row = self.len();
+        match (&mut self.values, value) {
+            (_, Value::Null) => {
+                self.push_null();
+                return Ok(());
+            }
+            (_, Value::Json(json)) => return self.push_json(json),
+            (Values::Float(values), Value::Float(value)) => values.push(*value),
+            (Values::Double(values), Value::Double(value)) => values.push(*value),
+            (Values::Binary { values, .. }, Value::Bytes(bytes)) => values.append_value(bytes),
+            (Values::List { lengths, elements, .. }, Value::List(items)) => {
+                items.iter().try_for_each(|item| elements.push_value(item))?;
+                lengths.push(items.len());
+            }
+            (Values::Map { lengths, keys, values, .. }, Value::Record(entries)) => {
+                for (key, value) in entries.iter() {
+                    keys.append_value(key);
+                    values.push_value(value)?;
+                }
+                lengths.push(entries.fields.len());
+            }
+            (Values::Row { fields, columns }, Value::Record(members)) => {
+                for (name, value) in members.iter() {
+                    let index = Self::member_index(fields, columns, name, row)?;
+                    columns[index].push_value(value).map_err(|fault| fault.in_column(name))?;
+                }
+                columns.iter_mut().filter(|column| column.len() == row).for_each(Self::push_null);
+            }
+            _ => return self.push_converted(value).map_err(|why| self.misfit(&value.to_json(), why)),
+        }
+        self.nulls.append_non_null();
+        Ok(())
+    }
+
+    /// Whether two values are one value of this column, such as `1.0` and `1`.
+    pub(crate) fn reads_alike(&self, first: &Value<'_>, second: &Value<'_>) -> bool {
+        let read = |value| {
+            let mut column = Self::new(&self.data_type, self.reading.clone(), 1);
+            column.push_value(value).ok()?;
+            column.finish().ok()
+        };
+        first == second || read(first) == read(second)
+    }
+
+    /// A number changes its type by way of its digits, so that the change is exact or refused.
+    fn push_converted(&mut self, value: &Value<'_>) -> Converted<()> {
+        let mut push_float = |wide: f64, digits: String| {
+            self.push_token(non_finite_name(wide).map_or(Token::Number(digits.as_bytes()), Token::Text))
+        };
+        match value {
+            Value::Float(value) => push_float((*value).into(), format!("{value:?}")),
+            Value::Double(value) => push_float(*value, format!("{value:?}")),
+            Value::Text(text) => self.push_token(Token::Text(text)),
+            Value::Boolean(value) => self.push_token(Token::Boolean(*value)),
+            Value::Integer(value) => self.push_token(Token::Number(itoa::Buffer::new().format(*value).as_bytes())),
+            Value::Digits(digits) => self.push_token(Token::Number(digits.as_bytes())),
+            Value::Bytes(bytes) => self.push_token(Token::Text(&BASE64_STANDARD.encode(bytes))),
+            nested => self.push_token(Token::Nested(nested)),
+        }
+    }
+
+    /// A token that does not fit leaves the column as it was.
+    #[inline]
+    pub(super) fn push_token(&mut self, token: Token<'_>) -> Converted<()> {
+        match self.convert(token) {
+            Ok(()) => self.nulls.append_non_null(),
+            Err(ZERO_DATE) if self.reading.format.has_events() || self.reading.wire != Wire::Unstated => {
+                self.push_null();
+            }
+            Err(why) => return Err(why),
+        }
+        Ok(())
+    }
+
+    /// `shown` is the value as JSON.
+    #[cold]
+    pub(crate) fn misfit(&self, shown: &[u8], why: &'static str) -> Fault {
+        let fault = Fault::misfit(shown, &self.data_type, why);
+        if !self.reading.is_guessed() || matches!(why, UNKNOWN_SCALE | UNKNOWN_UNIT) {
+            return fault;
+        }
+        fault.with_hint(
+            "earlier values gave the column this type; state it in `columns`, with a new table if this one exists",
+        )
+    }
+
+    #[inline]
+    fn convert(&mut self, token: Token<'_>) -> Converted<()> {
+        let reading = &self.reading;
+        match &mut self.values {
+            Values::Integer(values) => values.push(reading.integer(token, &self.data_type)?),
+            Values::Boolean(values) => values.append(reading.boolean(token)?),
+            Values::Float(values) => values.push(reading.float(token)?),
+            Values::Double(values) => values.push(reading.float(token)?),
+            Values::Decimal { unscaled, precision, scale } => {
+                unscaled.push(reading.decimal(token, *precision, *scale)?);
+            }
+            // Any other value is kept as its JSON text, which loses nothing.
+            Values::Text(values) => match (reading.decimal_text(token), token) {
+                (Some(digits), _) => values.append_value(digits?),
+                (None, Token::Text(text)) => values.append_value(text),
+                (None, Token::Boolean(value)) => values.append_value(if value { "true" } else { "false" }),
+                (None, Token::Number(digits)) => values.append_value(utf8(digits)?),
+                (None, Token::Nested(value)) => values.append_value(utf8(&without_spacing(&value.to_json()))?),
+            },
+            Values::Binary { values, scratch } => {
+                let Token::Text(text) = token else { return Err("it is not a base64 string") };
+                scratch.clear();
+                if reading.wire == Wire::Latin1 {
+                    for character in text.chars() {
+                        scratch.push(u8::try_from(character).map_err(|_| "it has a character that is no byte")?);
+                    }
+                } else {
+                    BASE64_STANDARD.decode_vec(text, scratch).map_err(|_| "it is not base64")?;
+                }
+                values.append_value(scratch);
+            }
+            Values::List { .. } => return Err("it is not an array"),
+            Values::Map { .. } | Values::Row { .. } => return Err("it is not an object"),
+        }
+        Ok(())
+    }
+}
+
+fn utf8(bytes: &[u8]) -> Converted<&str> {
+    str::from_utf8(bytes).map_err(|_| "it is not valid UTF-8")
+}
+
+/// So that equal values give equal text, however their file was indented.
+fn without_spacing(json: &[u8]) -> Cow<'_, [u8]> {
+    if !json.iter().any(u8::is_ascii_whitespace) {
+        return json.into();
+    }
+    let (mut in_string, mut is_escaped) = (false, false);
+    let kept = json.iter().filter(|&&byte| {
+        in_string ^= byte == b'"' && !is_escaped;
+        is_escaped = byte == b'\\' && !is_escaped;
+        in_string || !byte.is_ascii_whitespace()
+    });
+    kept.copied().collect()
+}

@@ -1,0 +1,108 @@
+//! Fills rows straight from a JSON parser, which is the path that most messages take.
+
+use anabranch_core::Op;
+use jiter::{Jiter, Peek};
+
+use super::{
+    rows::{Rows, Stray, marked_op},
+    widen::wider_type,
+};
+use crate::{
+    fault::{Fault, Kind},
+    json,
+    value::{Record, Value},
+};
+
+impl Rows<'_> {
+    /// Appends a document that is nothing but the row.
+    pub(crate) fn upsert_object(&mut self, offset: u64, object: &[u8]) -> Result<(), Fault> {
+        let mut parser = json::parser(object);
+        json::expect_object(&mut parser, object)?;
+        self.fill_json(&mut parser, object)?;
+        self.end_row(Op::Upsert, offset)
+    }
+
+    /// Begins a row with the object at which `parser` stands in `document`. Returns what its `__deleted` says.
+    pub(crate) fn fill_json(&mut self, parser: &mut Jiter<'_>, document: &[u8]) -> Result<Op, Fault> {
+        let row = self.begin_row();
+        let (layout, decoding) = (&*self.layout, self.decoding);
+        let (mut expected, mut op) = (0, Op::Upsert);
+        let mut next = parser.known_object()?;
+        while let Some(name) = next {
+            let Some(index) = layout.find(name, expected) else {
+                let stray = Stray::meet(name, layout, decoding, &mut self.left_out)?;
+                let peek = parser.peek()?;
+                if stray == Stray::NewColumn && peek != Peek::Null {
+                    return Err(Fault::new_column());
+                }
+                let start = parser.current_index();
+                parser.known_skip(peek)?;
+                if stray == Stray::DeletedMark {
+                    op = marked_op(&Value::of_json(parser.slice_to_current(start)))?;
+                }
+                next = parser.next_key()?;
+                continue;
+            };
+            let column = &mut self.columns[index];
+            if column.len() > row {
+                return Err(Fault::appears_twice(name));
+            }
+            let peek = parser.peek()?;
+            let start = parser.current_index();
+            if decoding.placeholder.starts(&document[start..]) {
+                parser.known_skip(peek)?;
+                column.push_null();
+                self.unchanged.push((index, row));
+            } else if let Err(fault) = column.push(parser, peek) {
+                return Err(match wider_type(layout, index, parser.slice_to_current(start)) {
+                    Some(wider) => fault.with_kind(Kind::Outgrown { column: index, wider }),
+                    None => fault.in_column(&layout.columns[index].name),
+                });
+            } else if layout.is_key[index] {
+                self.row_key[index] = start..parser.current_index();
+            }
+            expected = index + 1;
+            next = parser.next_key()?;
+        }
+        Ok(op)
+    }
+
+    /// Deletes the former key of the row that was just appended, if the object `old` has another.
+    pub(crate) fn follow_json_update(&mut self, offset: u64, new: &[u8], old: &[u8]) -> Result<(), Fault> {
+        let old = Record::of_json(old)?;
+        // Most updates leave the key alone, and then the row is not parsed again.
+        if !self.layout.table.key.iter().any(|column| old.has(column)) {
+            return Ok(());
+        }
+        self.delete_former_key(offset, &Record::of_json(new)?, &old)
+    }
+
+    /// Passes over the object at which `parser` stands, and notes where its key is. Returns whether all of it is.
+    pub(crate) fn scan_key(&mut self, parser: &mut Jiter<'_>) -> Result<bool, Fault> {
+        let layout = &*self.layout;
+        layout.keys.iter().for_each(|&key| self.scanned_key[key] = 0..0);
+        let (mut expected, mut missing) = (0, layout.keys.len());
+        let mut next = parser.known_object()?;
+        while let Some(name) = next {
+            let index = if missing == 0 { None } else { layout.find(name, expected) };
+            let peek = parser.peek()?;
+            let start = parser.current_index();
+            parser.known_skip(peek)?;
+            if let Some(index) = index {
+                if layout.is_key[index] && peek != Peek::Null && self.scanned_key[index].is_empty() {
+                    self.scanned_key[index] = start..parser.current_index();
+                    missing -= 1;
+                }
+                expected = index + 1;
+            }
+            next = parser.next_key()?;
+        }
+        Ok(missing == 0 && layout.missing_key.is_none())
+    }
+
+    /// Whether the scanned key is written as that of the last row is. Both lie in `document`.
+    pub(crate) fn keeps_scanned_key(&self, document: &[u8]) -> bool {
+        let is_kept = |&key: &usize| document[self.row_key[key].clone()] == document[self.scanned_key[key].clone()];
+        self.layout.keys.iter().all(is_kept)
+    }
+}

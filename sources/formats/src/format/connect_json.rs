@@ -1,0 +1,149 @@
+//! JSON as Kafka Connect writes it, with or without a schema: Debezium's change events, and rows that stand alone.
+
+use anabranch_core::{Act, Op, Stamp};
+use jiter::{Jiter, Peek};
+use memchr::memmem;
+
+use super::{
+    Codec, Contents, Reader,
+    debezium::{self, op_letter},
+};
+use crate::{
+    Decoding, Message,
+    columns::{DELETED, Node},
+    decoder::Pass,
+    fault::Fault,
+    heading::Heading,
+    json::{self, Document, expect_object, field, fields},
+    stamps,
+    value::Record,
+};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct ConnectJson {
+    has_events: bool,
+}
+
+impl ConnectJson {
+    pub(super) const EVENTS: Self = Self { has_events: true };
+    pub(super) const ROWS: Self = Self { has_events: false };
+
+    /// Whether a payload is a change event, as opposed to a row that Debezium may have flattened.
+    #[inline]
+    fn is_event(self, payload: &[u8]) -> bool {
+        let start = payload.trim_ascii_start();
+        let starts_as_event = || start.starts_with(br#"{"before":"#) || start.starts_with(br#"{"after":"#);
+        self.has_events && (starts_as_event() || !matches!(field(payload, DELETED), Ok(Some(_))))
+    }
+}
+
+impl Codec for ConnectJson {
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::new(*self)
+    }
+
+    fn heading(&self, _: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
+        let document = Document::unwrap(value, None)?;
+        if document.is_null() {
+            return Ok(None);
+        }
+        let fields = Record::of_json(document.payload)?;
+        let is_event = self.is_event(document.payload);
+        Ok(Some(if is_event { debezium::event_heading(&fields)? } else { debezium::row_heading(&fields) }))
+    }
+
+    fn stamp(&self, _: &Decoding, value: &[u8]) -> Result<(Stamp, Act), Fault> {
+        // Most plain rows have none of the fields that Debezium's flattening adds, and are not worth parsing.
+        if !self.has_events && memmem::find(value, b"\"__").is_none() {
+            return Ok(Default::default());
+        }
+        let document = Document::unwrap(value, None)?;
+        if document.is_null() {
+            return Ok(stamps::of_tombstone());
+        }
+        let fields = Record::of_json(document.payload)?;
+        if self.is_event(document.payload) { debezium::event_stamp(&fields) } else { Ok(debezium::row_stamp(&fields)) }
+    }
+
+    fn contents<'a>(&self, value: &'a [u8]) -> Result<Contents<'a>, Fault> {
+        let document = Document::unwrap(value, None)?;
+        if document.is_null() {
+            return Ok(Contents::default());
+        }
+        let [after, before] = match self.is_event(document.payload) {
+            true => fields(document.payload, ["after", "before"])?,
+            false => [Some(document.payload), None],
+        };
+        Ok(Contents {
+            rows: Vec::from_iter(after.map(Record::of_json).transpose()?),
+            before: before.filter(|_| after.is_none()).map(Record::of_json).transpose()?,
+            has_schema: document.schema.is_some(),
+        })
+    }
+}
+
+impl Reader for ConnectJson {
+    fn decode(&mut self, pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
+        let document = Document::unwrap(value, pass.open_schema())?;
+        if document.is_null() {
+            return pass.tombstone(message);
+        }
+        let Document { schema, payload } = document;
+        let is_event = self.is_event(payload);
+        let describe = |text: &[u8]| Node::parse(text).map(|root| if is_event { root.into_row() } else { root });
+        pass.open(message, schema, describe)?;
+        let mut parser = json::parser(payload);
+        expect_object(&mut parser, payload)?;
+        if is_event {
+            return event(pass, message, &mut parser, payload);
+        }
+        let op = pass.rows().fill_json(&mut parser, payload)?;
+        parser.finish()?;
+        pass.end_lone_row(op, message)
+    }
+}
+
+fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, event: &[u8]) -> Result<(), Fault> {
+    enum Part {
+        Before,
+        After,
+        Op,
+        Other,
+    }
+    let rows = pass.rows();
+    let (mut before_has_key, mut has_after, mut op) = (false, false, None);
+    let (mut before, mut omits_key) = (&b"{}"[..], false);
+    let mut next = parser.known_object()?;
+    while let Some(name) = next {
+        let part = match name {
+            "before" => Part::Before,
+            "after" if has_after => return Err(Fault::new("the event has `after` twice")),
+            "after" => Part::After,
+            "op" => Part::Op,
+            _ => Part::Other,
+        };
+        match (part, parser.peek()?) {
+            (Part::Before, Peek::Object) => {
+                let start = parser.current_index();
+                before_has_key = rows.scan_key(parser)?;
+                before = parser.slice_to_current(start);
+            }
+            (Part::After, Peek::Object) => {
+                rows.fill_json(parser, event)?;
+                omits_key = rows.end_keyed_row(Op::Upsert, message)?;
+                has_after = true;
+            }
+            (Part::Op, Peek::String) => op = Some(op_letter(parser.known_str()?.as_bytes())?),
+            (_, peek) => parser.known_skip(peek)?,
+        }
+        next = parser.next_key()?;
+    }
+    parser.finish()?;
+    // Where the table's key is not the primary key, it can change within an update.
+    let key_may_differ = || if omits_key { before != b"{}" } else { before_has_key && !rows.keeps_scanned_key(event) };
+    if op == Some(b'u') && has_after && key_may_differ() {
+        let after = Record::of_json(field(event, "after")?.unwrap_or_default())?;
+        return rows.follow_update(message, &Record::of_json(before)?, after);
+    }
+    pass.end_event(message, op, has_after, || Record::of_json(before))
+}

@@ -1,0 +1,86 @@
+//! Rows whose values are all text, as in CSV. Each value is parsed into whatever type its column has.
+
+use anabranch_core::Op;
+
+use super::{Codec, Contents, Reader, Spelling};
+use crate::{
+    Decoding, Message,
+    columns::Node,
+    decoder::Pass,
+    fault::Fault,
+    heading::Heading,
+    value::{Record, Value},
+};
+
+/// No UTF-8 text holds either of these bytes.
+const END: u8 = 0xff;
+const NULL: u8 = 0xfe;
+
+/// What a file shows of the mark between the whole part and the fraction of its numbers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+pub enum DecimalMarks {
+    Point,
+}
+
+/// Writes a row as a message of [`Format::TEXT_FIELDS`](crate::Format::TEXT_FIELDS). Nothing is quoted or escaped: a byte
+/// for the [`DecimalMarks`] is followed by each name and value, with a byte that ends it.
+pub struct TextFields<'a>(&'a mut Vec<u8>);
+
+impl<'a> TextFields<'a> {
+    /// Replaces what `message` held.
+    pub fn new(message: &'a mut Vec<u8>, marks: DecimalMarks) -> Self {
+        message.clear();
+        message.push(marks as u8);
+        Self(message)
+    }
+
+    #[inline]
+    pub fn push(&mut self, name: &str, value: Option<&str>) {
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.push(END);
+        self.0.extend_from_slice(value.map_or(&[NULL], str::as_bytes));
+        self.0.push(END);
+    }
+}
+
+/// Reads what [`TextFields`] has written.
+pub(super) fn parse(message: &[u8]) -> Result<Record<'_>, Fault> {
+    let malformed = || Fault::new("malformed message: it is not a row of text");
+    let text = |bytes| str::from_utf8(bytes).map_err(|_| malformed());
+    let fields = message.get(1..).ok_or_else(malformed)?;
+    let mut parts = fields.split(|&byte| byte == END);
+    let mut row = Record::default();
+    while let (Some(name), Some(value)) = (parts.next(), parts.next()) {
+        let value = if value == [NULL] { Value::Null } else { Value::Text(text(value)?.into()) };
+        row.fields.push((text(name)?.into(), value));
+    }
+    Ok(row)
+}
+
+#[derive(Debug)]
+pub(super) struct Fields;
+
+impl Codec for Fields {
+    fn reader(&self) -> Box<dyn Reader> {
+        Box::new(decode)
+    }
+
+    fn heading(&self, _: &Decoding, _: &[u8]) -> Result<Option<Heading>, Fault> {
+        Ok(Some(Heading { concerns_rows: true, ..Heading::default() }))
+    }
+
+    fn contents<'a>(&self, value: &'a [u8]) -> Result<Contents<'a>, Fault> {
+        Ok(Contents { rows: vec![parse(value)?], ..Contents::default() })
+    }
+
+    fn spelling(&self) -> Spelling {
+        Spelling::Text
+    }
+}
+
+fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
+    pass.open(message, None, Node::parse)?;
+    pass.rows().fill(&parse(value)?)?;
+    pass.end_lone_row(Op::Upsert, message)
+}
