@@ -22,6 +22,8 @@ fn saved_forms_give_the_rows_of_the_clean_file() {
         ("no last line end", CLEAN.trim_end().into(), ""),
         ("UTF-16 with tabs", utf16(&separated("\t")), ""),
         ("semicolons under a hint", format!("sep=;\n{}", separated(";")).into(), ""),
+        ("a decimal comma", separated(";").replace("1.50", "1,50").into(), ""),
+        ("a stated decimal comma", separated(";").replace("1.50", "1,500").into(), "csv.decimal-separator: ','"),
         ("a title", format!("Orders, as of today,,\n\n{CLEAN}").into(), ""),
         ("blank rows", CLEAN.replace("\n2", "\n\n,,,\n2").into(), ""),
         ("other header case", CLEAN.replace("id,zip_code,price,note", "ID, Zip Code ,PRICE,Note").into(), ""),
@@ -46,7 +48,8 @@ fn what_cannot_be_read_one_way_is_refused_with_its_row() {
         (b"id,note\r\n1,a\r\n\r\n2,\"open\r\n3,\"b\r\n", &["line 4", "text follows a closing quote"]),
         (b"id,,note\n1,,a\n2,x,b\n", &["line 3", "field 2 has a value, but no name"]),
         (b"id,note\n1,a\nid,note\n", &["line 3", "the header appears again"]),
-        (b"id;price\n1;1.5\n2;1,5\n", &["line 3", "column `price`", "\"1,5\" does not fit decimal(5,2)"]),
+        (b"id;price\n1;1.5\n2;1,500\n", &["line 3", "column `price`", "\"1,500\"", "`csv.decimal-separator`"]),
+        (b"id;price\n1;1,5\n2;1.200\n", &["line 3", "column `price`", "\"1.200\"", "`csv.decimal-separator`"]),
     ] {
         let (lake, finished) = load("in.csv", content, "format: csv", TYPES);
         finished.assert_error(parts);
@@ -57,4 +60,17 @@ fn what_cannot_be_read_one_way_is_refused_with_its_row() {
         .assert_error(&["line 2", "stated encoding"]);
     load("in.csv", "id^note\n1^a\n", "format: csv", TYPES).1.assert_error(&["no header", "csv.field-delimiter"]);
     load("in.csv", "id,note,NOTE\n", "format: csv", TYPES).1.assert_error(&["names \"note\" twice"]);
+}
+
+#[test]
+fn a_date_that_can_be_read_two_ways_loads_once_the_named_setting_is_made() {
+    let types = "columns: {id: int, day: date}";
+    for (name, content, format) in [
+        ("in.csv", "id,day\n1,15.03.2024\n2,3/4/2024\n", "csv"),
+        ("in.json", "{\"id\": 1, \"day\": \"15 Mar 2024\"}\n{\"id\": 2, \"day\": \"3/4/2024\"}\n", "json"),
+    ] {
+        load(name, content, &format!("format: {format}"), types).1.assert_error(&["column `day`", "`date-order`"]);
+        let rows = rows_of(name, content, &format!("format: {format}, date-order: day-first"), types);
+        assert_eq!(rows, [json!({"id": 1, "day": "2024-03-15"}), json!({"id": 2, "day": "2024-04-03"})]);
+    }
 }

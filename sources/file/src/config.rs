@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anabranch_core::{
     FilePath, ForeignOption, Location, LoginOptions, Problem, Source, SourceConfig, SourceContext, TimeSpan,
 };
-use anabranch_formats::{Decoding, Format, FormatOptions, check_metadata};
+use anabranch_formats::{DecimalMarks, Decoding, Format, FormatOptions, check_metadata};
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -42,6 +42,11 @@ pub struct FileConfig {
     #[schemars(example = &"NULL")]
     null_literal: Option<String>,
 
+    /// The mark that begins the fraction of a number in CSV. The other one may part the thousands. If it is not set, a
+    /// number that could be read either way, such as `1,234`, is a bad record.
+    #[serde(rename = "csv.decimal-separator")]
+    decimal_separator: Option<DecimalSeparator>,
+
     /// How often a running job looks for new and changed files.
     #[serde(rename = "monitor-interval", default = "default_monitor_interval")]
     monitor_interval: TimeSpan,
@@ -65,6 +70,16 @@ pub(crate) enum FileFormat {
     Csv,
     /// Rows with their own types.
     Parquet,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
+enum DecimalSeparator {
+    /// As in `1,234.5`.
+    #[serde(rename = ".")]
+    Point,
+    /// As in `1.234,5`.
+    #[serde(rename = ",")]
+    Comma,
 }
 
 fn default_monitor_interval() -> TimeSpan {
@@ -93,8 +108,13 @@ impl SourceConfig for FileConfig {
         if self.monitor_interval.0 < Duration::from_millis(10) {
             report("monitor-interval", "must be at least 10ms".into());
         }
-        for (key, value) in [("csv.field-delimiter", &self.delimiter), ("csv.null-literal", &self.null_literal)] {
-            if value.is_some() && self.format != FileFormat::Csv {
+        let csv_options = [
+            ("csv.field-delimiter", self.delimiter.is_some()),
+            ("csv.null-literal", self.null_literal.is_some()),
+            ("csv.decimal-separator", self.decimal_separator.is_some()),
+        ];
+        for (key, is_set) in csv_options {
+            if is_set && self.format != FileFormat::Csv {
                 problems.push(Problem::warning(key, "has no effect unless `format` is `csv`"));
             }
         }
@@ -115,6 +135,10 @@ impl SourceConfig for FileConfig {
             encoding: encoding.filter(|&encoding| encoding != encoding_rs::UTF_8),
             delimiter,
             null_literal: self.null_literal.unwrap_or_default(),
+            decimal_marks: self.decimal_separator.map(|separator| match separator {
+                DecimalSeparator::Point => DecimalMarks::Point,
+                DecimalSeparator::Comma => DecimalMarks::Comma,
+            }),
             monitor_interval: self.monitor_interval.0,
             decoding,
             tables: job.tables.to_vec(),

@@ -10,7 +10,7 @@ use anabranch_core::{
     Cursor, Lag, Location, Position, ReadRequest, Reader, RecordId, Result, Source, SourceKind, Split, TableSpec,
     blocking, lock,
 };
-use anabranch_formats::{Decoding, Dispatcher, Route, spawn_reader};
+use anabranch_formats::{DecimalMarks, Decoding, Dispatcher, Route, spawn_reader};
 use async_trait::async_trait;
 use encoding_rs::Encoding;
 
@@ -29,6 +29,8 @@ pub(crate) struct Settings {
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) delimiter: Option<u8>,
     pub(crate) null_literal: String,
+    /// If the user has stated them.
+    pub(crate) decimal_marks: Option<DecimalMarks>,
     pub(crate) monitor_interval: Duration,
     pub(crate) decoding: Arc<Decoding>,
     pub(crate) tables: Vec<Arc<TableSpec>>,

@@ -6,9 +6,10 @@ use jiter::{Jiter, Peek};
 
 use crate::fault::Fault;
 
+/// It also takes the bare `NaN`, `Infinity` and `-Infinity` that Python writes.
 #[inline]
 pub(crate) fn parser(json: &[u8]) -> Jiter<'_> {
-    Jiter::new(json)
+    Jiter::new(json).with_allow_inf_nan()
 }
 
 /// A message key or value, without Kafka Connect's wrapping.

@@ -24,6 +24,11 @@ pub struct FormatOptions {
     #[serde(rename = "unavailable.value.placeholder", default = "default_placeholder")]
     placeholder: String,
 
+    /// Whether the day or the month comes first in a date such as `3/4/2024`. If it is not set, a date that could be
+    /// read either way is a bad record, and one with dots has its day first.
+    #[serde(rename = "date-order")]
+    date_order: Option<DateOrder>,
+
     /// What to do when the source table is truncated.
     #[serde(rename = "on-truncate", default)]
     #[schemars(extend("default" = "stop"))]
@@ -65,6 +70,15 @@ pub(crate) enum TimeMode {
     Structured,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum DateOrder {
+    /// `3/4/2024` is the third of April.
+    DayFirst,
+    /// `3/4/2024` is the fourth of March.
+    MonthFirst,
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum OnTruncate {
@@ -88,6 +102,7 @@ pub struct Decoding {
     pub sorted: SortedOffsets,
     pub(crate) decimal_mode: Option<DecimalMode>,
     pub(crate) time_mode: TimeMode,
+    pub(crate) date_order: Option<DateOrder>,
     pub(crate) on_truncate: OnTruncate,
     pub(crate) placeholder: Placeholder,
 }
@@ -106,6 +121,7 @@ impl Decoding {
             sorted: SortedOffsets::default(),
             decimal_mode: options.decimal_mode,
             time_mode: options.time_mode,
+            date_order: options.date_order,
             on_truncate: options.on_truncate,
             placeholder: if format.may_be_debezium() { placeholder } else { Placeholder::default() },
         }

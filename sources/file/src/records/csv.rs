@@ -69,6 +69,20 @@ fn find_header(start: &[u8], settings: &Settings, names: &ColumnNames) -> Option
     candidates.min_by_key(|dialect| (dialect.header_line, usize::MAX - dialect.width))
 }
 
+/// What the start of a file shows of its numbers. `1.200` is in doubt once any field has a decimal comma.
+fn decimal_marks(start: &[u8], delimiter: u8) -> DecimalMarks {
+    if delimiter == b',' {
+        return DecimalMarks::LikelyPoint;
+    }
+    let (mut reader, mut row) = (RowReader::new(start, delimiter), Row::default());
+    while let Ok(Some(_)) = reader.read(&mut row) {
+        if row.fields().any(|field| str::from_utf8(field).is_ok_and(DecimalMarks::shows_comma)) {
+            return DecimalMarks::LikelyComma;
+        }
+    }
+    DecimalMarks::Either
+}
+
 pub(super) struct CsvRecords {
     reader: RowReader<Text>,
     /// An empty name is a column that a spreadsheet added, and must stay empty.
@@ -76,6 +90,7 @@ pub(super) struct CsvRecords {
     header: Row,
     row: Row,
     null_literal: String,
+    marks: DecimalMarks,
 }
 
 impl CsvRecords {
@@ -90,6 +105,8 @@ impl CsvRecords {
             let hint = Some("check the table's `key`, and set `csv.field-delimiter` if it is an unusual one");
             return Err(Fault::Malformed { offset: 0, cause, hint });
         };
+        let start = text.fill_buf()?;
+        let marks = settings.decimal_marks.unwrap_or_else(|| decimal_marks(start, dialect.delimiter));
         let (mut reader, mut header) = (RowReader::new(text, dialect.delimiter), Row::default());
         (reader.skips_padding, reader.original) = (dialect.is_padded, keeps_originals.then(Vec::new));
         while let Some(line) = reader.read(&mut header)?.filter(|&line| line < dialect.header_line) {
@@ -105,7 +122,7 @@ impl CsvRecords {
         if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             return Err(Fault::malformed(dialect.header_line, format!("the header names {twice:?} twice")));
         }
-        Ok(Self { reader, names, header, row: Row::default(), null_literal: settings.null_literal.clone() })
+        Ok(Self { reader, names, header, row: Row::default(), null_literal: settings.null_literal.clone(), marks })
     }
 
     fn check_shape(&self, offset: u64) -> Result<(), Fault> {
@@ -138,7 +155,7 @@ impl Records for CsvRecords {
         record.flaw = self.check_shape(offset).err();
         self.reader.original.iter_mut().for_each(|original| std::mem::swap(original, &mut record.original));
         let mut checksum = crc32fast::Hasher::new();
-        let mut fields = TextFields::new(&mut record.json, DecimalMarks::Point);
+        let mut fields = TextFields::new(&mut record.json, self.marks);
         for (name, field) in self.names.iter().zip(self.row.fields()).filter(|(name, _)| !name.is_empty()) {
             let value =
                 str::from_utf8(field).map_err(|_| record.flaw = Some(Fault::not_utf8(offset))).unwrap_or_default();

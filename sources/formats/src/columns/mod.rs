@@ -12,6 +12,7 @@ mod rows;
 mod scalar;
 mod temporal;
 mod widen;
+mod written_time;
 
 pub(crate) use self::{
     column::{Column, Values},

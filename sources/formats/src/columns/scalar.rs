@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Decoding, Format,
-    options::{DecimalMode, TimeMode},
+    options::{DateOrder, DecimalMode, TimeMode},
     value::Value,
 };
 
@@ -42,14 +42,15 @@ pub(crate) struct Reading {
     pub(crate) format: Format,
     decimal_mode: Option<DecimalMode>,
     time_mode: TimeMode,
+    date_order: Option<DateOrder>,
 }
 
 pub(crate) type Converted<T> = Result<T, &'static str>;
 
 impl Reading {
     pub(crate) fn new(wire: Wire, parses_text: bool, decoding: &Decoding) -> Self {
-        let Decoding { format, decimal_mode, time_mode, .. } = *decoding;
-        Self { wire, parses_text, format, decimal_mode, time_mode }
+        let Decoding { format, decimal_mode, time_mode, date_order, .. } = *decoding;
+        Self { wire, parses_text, format, decimal_mode, time_mode, date_order }
     }
 
     /// For the elements or fields of a nested value.
@@ -84,7 +85,9 @@ impl Reading {
     #[inline]
     pub(crate) fn integer(&self, token: Token<'_>, data_type: &DataType) -> Converted<i64> {
         match token {
-            Token::Text(text) if data_type.is_temporal() => temporal::from_text(text.trim(), data_type),
+            Token::Text(text) if data_type.is_temporal() => {
+                temporal::from_text(text.trim(), data_type, self.date_order)
+            }
             Token::Nested(object) if data_type.is_temporal() => temporal::from_parts(object, data_type),
             _ => self.count(self.whole_number(token)?, data_type),
         }
@@ -220,6 +223,10 @@ impl Reading {
         let value: F = text.parse().map_err(|_| "it is not a number")?;
         let has_digits =
             || text.bytes().take_while(|byte| !matches!(byte, b'e' | b'E')).any(|byte| matches!(byte, b'1'..=b'9'));
+        // Python writes `NaN` in JSON, and `nan` or `inf` in CSV.
+        if !value.into().is_finite() && !text.contains(|c: char| c.is_ascii_digit()) {
+            return Ok(value);
+        }
         if !value.into().is_finite() || (value.into() == 0.0 && has_digits()) {
             return Err(OUT_OF_RANGE);
         }

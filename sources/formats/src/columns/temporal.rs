@@ -6,8 +6,11 @@ use anabranch_core::types;
 use arrow_schema::{DataType, TimeUnit};
 use jiff::{civil, fmt::temporal::Pieces, tz::Offset};
 
-use super::scalar::{Converted, OUT_OF_RANGE};
-use crate::value::Value;
+use super::{
+    scalar::{Converted, OUT_OF_RANGE},
+    written_time,
+};
+use crate::{options::DateOrder, value::Value};
 
 /// MySQL's way to say that there is no date.
 pub(crate) const ZERO_DATE: &str = "it is a zero date";
@@ -76,8 +79,20 @@ fn from_nanoseconds(nanoseconds: i128, data_type: &DataType) -> Converted<i64> {
     }
 }
 
-/// ISO 8601, or SQL's form with a space. A time with an offset becomes UTC. One without is taken as UTC.
-pub(crate) fn from_text(text: &str, data_type: &DataType) -> Converted<i64> {
+/// A time with an offset becomes UTC. One without is taken as UTC.
+#[inline]
+pub(crate) fn from_text(text: &str, data_type: &DataType, order: Option<DateOrder>) -> Converted<i64> {
+    from_iso(text, data_type).or_else(|why| {
+        let rewritten = match data_type {
+            DataType::Time32(_) | DataType::Time64(_) => written_time::time_of_day(text).map(Ok),
+            _ => written_time::timestamp(text, order),
+        };
+        from_iso(&rewritten.ok_or(why)??, data_type)
+    })
+}
+
+/// ISO 8601, or SQL's form with a space.
+fn from_iso(text: &str, data_type: &DataType) -> Converted<i64> {
     let nanoseconds = match (data_type, text) {
         (_, "infinity" | "-infinity") => return infinity(text == "infinity", data_type),
         // The date library would take it for the second before.

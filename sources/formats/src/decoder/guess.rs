@@ -9,6 +9,8 @@ pub(super) enum Guess {
     Boolean,
     Integer,
     Double,
+    /// pandas writes it for a missing value of any type, so it says little.
+    NotANumber,
     /// One that neither a bigint nor a double holds. It is kept exactly, as text.
     LongNumber,
     /// Objects and arrays too.
@@ -34,6 +36,8 @@ impl Guess {
 
     fn of_number(digits: &str) -> Self {
         match digits {
+            "NaN" => Self::NotANumber,
+            "Infinity" | "-Infinity" => Self::Double,
             _ if digits.parse::<i64>().is_ok() => Self::Integer,
             _ if digits.contains(['.', 'e', 'E']) && survives_a_double(digits) => Self::Double,
             _ => Self::LongNumber,
@@ -44,7 +48,9 @@ impl Guess {
     pub(super) fn yields(first: Option<Self>, later: Option<Self>, is_key: bool) -> bool {
         match (first, later) {
             (None, Some(_)) | (Some(Self::RawDigits), Some(Self::Integer | Self::Text)) => true,
-            (Some(Self::Integer), Some(Self::Double)) | (Some(Self::Double), Some(Self::LongNumber)) => !is_key,
+            (Some(Self::NotANumber), Some(Self::Double | Self::LongNumber | Self::Text)) => true,
+            (Some(Self::Integer), Some(Self::Double | Self::NotANumber))
+            | (Some(Self::Double), Some(Self::LongNumber)) => !is_key,
             _ => false,
         }
     }
@@ -53,7 +59,7 @@ impl Guess {
         match self {
             Self::Boolean => DataType::Boolean,
             Self::Integer => DataType::Int64,
-            Self::Double => DataType::Float64,
+            Self::Double | Self::NotANumber => DataType::Float64,
             Self::LongNumber | Self::Text | Self::RawDigits => DataType::Utf8,
         }
     }

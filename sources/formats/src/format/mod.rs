@@ -7,12 +7,13 @@ pub(crate) mod debezium;
 mod maxwell;
 mod mysql_types;
 mod text_fields;
+mod written_number;
 
 use std::fmt::Debug;
 
 use anabranch_core::{Act, Stamp};
 
-pub use self::text_fields::{DecimalMarks, TextFields};
+pub use self::{text_fields::TextFields, written_number::DecimalMarks};
 use crate::{Decoding, Message, decoder::Pass, fault::Fault, heading::Heading, key::Key, value::Record};
 
 /// What the messages of a source hold, and how they are written.

@@ -2,10 +2,10 @@
 
 use anabranch_core::Op;
 
-use super::{Codec, Contents, Reader, Spelling};
+use super::{Codec, Contents, DecimalMarks, Reader, Spelling};
 use crate::{
     Decoding, Message,
-    columns::Node,
+    columns::{Node, Rows},
     decoder::Pass,
     fault::Fault,
     heading::Heading,
@@ -15,13 +15,6 @@ use crate::{
 /// No UTF-8 text holds either of these bytes.
 const END: u8 = 0xff;
 const NULL: u8 = 0xfe;
-
-/// What a file shows of the mark between the whole part and the fraction of its numbers.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-pub enum DecimalMarks {
-    Point,
-}
 
 /// Writes a row as a message of [`Format::TEXT_FIELDS`](crate::Format::TEXT_FIELDS). Nothing is quoted or escaped: a byte
 /// for the [`DecimalMarks`] is followed by each name and value, with a byte that ends it.
@@ -46,7 +39,6 @@ impl<'a> TextFields<'a> {
 
 /// Reads what [`TextFields`] has written.
 pub(super) fn parse(message: &[u8]) -> Result<Record<'_>, Fault> {
-    let malformed = || Fault::new("malformed message: it is not a row of text");
     let text = |bytes| str::from_utf8(bytes).map_err(|_| malformed());
     let fields = message.get(1..).ok_or_else(malformed)?;
     let mut parts = fields.split(|&byte| byte == END);
@@ -81,6 +73,31 @@ impl Codec for Fields {
 
 fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
     pass.open(message, None, Node::parse)?;
-    pass.rows().fill(&parse(value)?)?;
+    let mut row = parse(value)?;
+    make_numbers_plain(&mut row, value, pass.rows())?;
+    pass.rows().fill(&row)?;
     pass.end_lone_row(Op::Upsert, message)
+}
+
+/// Rewrites such values as `1.234,5` in the fields of `message` that go into a column of numbers.
+pub(super) fn make_numbers_plain(row: &mut Record<'_>, message: &[u8], rows: &Rows<'_>) -> Result<(), Fault> {
+    let marks = DecimalMarks::ALL.into_iter().find(|marks| message.first() == Some(&(*marks as u8)));
+    let marks = marks.ok_or_else(malformed)?;
+    let mut expected = 0;
+    for (name, value) in &mut row.fields {
+        let Some(index) = rows.layout.find(name, expected) else { continue };
+        expected = index + 1;
+        let column = &rows.columns[index];
+        if let (Value::Text(text), true) = (&*value, column.data_type.is_numeric()) {
+            let plain = marks.plain(text).map_err(|why| column.misfit(&value.to_json(), why).in_column(name))?;
+            if let Some(plain) = plain {
+                *value = Value::Text(plain.into());
+            }
+        }
+    }
+    Ok(())
+}
+
+fn malformed() -> Fault {
+    Fault::new("malformed message: it is not a row of text")
 }

@@ -9,6 +9,7 @@ mod guesses;
 mod shards;
 mod steps;
 mod values;
+mod written;
 
 use std::sync::Arc;
 

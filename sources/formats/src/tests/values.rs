@@ -28,7 +28,7 @@ fn with_schema(mut field: Value, value: &str) -> String {
 }
 
 #[track_caller]
-fn assert_outcome(found: Result<Value, String>, expected: Result<Value, &str>, case: &str) {
+pub(super) fn assert_outcome(found: Result<Value, String>, expected: Result<Value, &str>, case: &str) {
     match (&found, &expected) {
         (Ok(found), Ok(expected)) if found == expected => {}
         (Err(found), Err(expected)) if found.contains("column `v") && found.contains(expected) => {}
@@ -72,7 +72,7 @@ fn a_value_fits_its_declared_type_exactly_or_is_refused() {
         ("bytes", "\"not base64\"", Err("not base64")),
         ("date", "-1", Ok(json!("1969-12-31"))),
         ("date", "\"2026-01-31T10:00:00\"", Err("has a time of day")),
-        ("date", "\"01/02/2026\"", Err("not a date")),
+        ("date", "\"01/02/2026\"", Err("set `date-order`")),
         ("date", "\"-0043-03-15Z\"", Ok(json!("-0043-03-15"))),
         ("date", "\"+9999999-01-01\"", Err("out of range")),
         ("date", "\"0000-00-00\"", Ok(json!(null))),
