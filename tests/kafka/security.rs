@@ -10,10 +10,10 @@ use std::{
     thread,
 };
 
-use super::{await_rows, row};
+use super::{await_rows, oauth, row};
 use crate::support::{
     json_lines,
-    kafka::{Message, PrivateBroker, Stores, Topic},
+    kafka::{Issuer, Message, PrivateBroker, Stores, Topic},
     lake::Lake,
     process::{self, Signal},
 };
@@ -55,13 +55,14 @@ pub(super) fn assert_refused(lake: &Lake, parts: &[&str]) {
 
 struct Site {
     stores: Stores,
+    issuer: Issuer,
     broker: PrivateBroker,
     topic: Topic,
 }
 
 impl Site {
     fn start() -> Self {
-        let stores = Stores::create();
+        let (stores, issuer) = (Stores::create(), Issuer::start());
         let listeners =
             "TLS:SSL ELSEWHERE:SSL MUTUAL:SSL OLD:SSL LOGIN:SASL_SSL OPEN:SASL_PLAINTEXT BRIEF:SASL_PLAINTEXT";
         let mut settings: Vec<_> = listeners.split(' ').map(|listener| format!("--listener={listener}")).collect();
@@ -88,10 +89,11 @@ impl Site {
         ]);
         let scram = |listener| format!("listener.name.{listener}.scram-sha-256.sasl.jaas.config={SCRAM} required;");
         settings.extend(["login", "open", "brief"].map(scram));
-        let broker = PrivateBroker::secured(&settings, "");
+        settings.extend(issuer.listener_settings(oauth::LISTENER));
+        let broker = PrivateBroker::secured(&settings, &issuer.java_options());
         let topic = broker.create_topic("rows", 1);
         topic.produce((0..3).map(row));
-        Self { stores, broker, topic }
+        Self { stores, issuer, broker, topic }
     }
 
     fn job(&self, listener: &str, properties: &[&[String]]) -> Lake {
@@ -132,7 +134,7 @@ fn login(protocol: &str, mechanism: &str, password: &str) -> Vec<String> {
 
 #[test]
 #[ignore = "needs Kafka"]
-fn tls_and_passwords_let_the_right_job_in_and_stop_the_wrong_one() {
+fn tls_passwords_and_tokens_let_the_right_job_in_and_stop_the_wrong_one() {
     let site = Site::start();
     each_kind_of_trust_store_works(&site);
     a_broker_that_cannot_be_trusted_stops_the_job(&site);
@@ -143,6 +145,7 @@ fn tls_and_passwords_let_the_right_job_in_and_stop_the_wrong_one() {
     dead_letters_go_the_same_way(&site);
     a_handshake_that_breaks_off_is_tried_again(&site);
     a_running_job_stops_when_its_user_is_deleted(&site);
+    oauth::check(&site.broker, &site.topic, &site.issuer);
     a_broker_that_is_down_is_an_outage(&site);
 }
 

@@ -23,6 +23,8 @@ const SECRET_WORDS: [&str; 10] = [
 /// Whether a key, or any text, names a secret. A slip in the name must not give the value away.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase().replace("__", ".");
+    // Where tokens come from is no secret, and an error must be able to name that place.
+    let name = name.replace("token.endpoint.url", "url");
     let is_slip = |word: &str| {
         let is_near = |secret: &str, most| {
             word.len().abs_diff(secret.len()) <= most && strsim::osa_distance(word, secret) <= most
@@ -128,7 +130,7 @@ mod tests {
         for name in ["sasl.jaas.config", "ssl.key.pem", "SSL__KEY__PEM", "sasl.pasword", "clientSecret", "secert"] {
             assert!(is_secret_name(name), "{name}");
         }
-        for name in ["key", "bootstrap.servers", "path", "security.protocol"] {
+        for name in ["key", "bootstrap.servers", "path", "security.protocol", "sasl.oauthbearer.token.endpoint.url"] {
             assert!(!is_secret_name(name), "{name}");
         }
     }

@@ -5,7 +5,7 @@ use crate::{diagnostic::embedded_secrets, expand::with_references_as};
 /// Stands for what a variable or a file gives.
 const REFERENCE: &str = "\u{1}";
 
-/// Masking goes by any part of a name. A warning must be surer, since `token.endpoint.url` holds no secret.
+/// Masking goes by any part of a name. A warning must be surer, since `token.lifetime` holds no secret.
 const SECRET_ENDINGS: [&str; 10] =
     ["password", "passwd", "passphrase", "pwd", "secret", "secretkey", "token", "keypem", "keystorekey", "userinfo"];
 

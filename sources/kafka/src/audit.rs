@@ -50,7 +50,7 @@ fn read(client: &ClientSettings, split: &Split, gap: &Range<u64>) -> Result<Audi
     let mut config = client.for_fetching(MEMORY_BYTES)?;
     config.set("isolation.level", "read_uncommitted").set("enable.partition.eof", "true");
     config.set("fetch.wait.max.ms", "10").set("debug", "fetch").set_log_level(RDKafkaLogLevel::Debug);
-    let auditor = connect_with::<Responses>(&config)?;
+    let auditor = connect_with::<Responses>(client, &config)?;
     auditor.assign(&partition_list([(split, Offset::Offset(gap.start as i64))])?).map_err(Error::internal)?;
     let (mut whole, mut progressed) = (gap.start..gap.start, Instant::now());
     while whole.end < gap.end + AHEAD {

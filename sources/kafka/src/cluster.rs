@@ -21,7 +21,13 @@ use rdkafka::{
 };
 use tokio::runtime::Handle;
 
-use crate::{contact, policy::Policy, properties::ClientSettings, security::Refusal, topics::Topics};
+use crate::{
+    contact,
+    policy::Policy,
+    properties::ClientSettings,
+    security::{LoggedIn, Refusal},
+    topics::Topics,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_ATTEMPT: Duration = Duration::from_millis(250);
@@ -38,12 +44,23 @@ pub(crate) fn splits_of(topics: &Partitions) -> impl Iterator<Item = Split> {
 }
 
 /// Keeps the client's complaints out of the log, and the last one for our own message.
-#[derive(Default)]
 pub(crate) struct Context {
+    began: Instant,
     last_complaint: Mutex<Option<String>>,
     /// It stays until a request succeeds, since the client does not repeat itself.
     refusal: Mutex<Option<Refusal>>,
     has_seen_new_topic_id: AtomicBool,
+}
+
+impl Default for Context {
+    fn default() -> Self {
+        Self {
+            began: Instant::now(),
+            last_complaint: Mutex::default(),
+            refusal: Mutex::default(),
+            has_seen_new_topic_id: AtomicBool::default(),
+        }
+    }
 }
 
 impl ClientContext for Context {
@@ -85,22 +102,26 @@ impl Context {
     /// The error for a handshake that a broker has refused. May block.
     pub(crate) fn refusal(&self, settings: &ClientSettings) -> Option<Error> {
         let refusal = lock(&self.refusal).clone();
-        refusal.map(|refusal| settings.explain(&refusal))
+        refusal.map(|refusal| settings.explain(&refusal, self.began))
     }
 }
 
-pub(crate) type Client = BaseConsumer<Context>;
+pub(crate) type Client = LoggedIn<BaseConsumer<Context>>;
 
-pub(crate) fn connect(config: &ClientConfig) -> Result<Client> {
-    connect_with(config)
+pub(crate) fn connect(settings: &ClientSettings, config: &ClientConfig) -> Result<Client> {
+    connect_with(settings, config)
 }
 
-pub(crate) fn connect_with<C: ConsumerContext + Default>(config: &ClientConfig) -> Result<BaseConsumer<C>> {
-    config.create_with_context(C::default()).map_err(|error| match error {
+pub(crate) fn connect_with<C: ConsumerContext + Default + 'static>(
+    settings: &ClientSettings,
+    config: &ClientConfig,
+) -> Result<LoggedIn<BaseConsumer<C>>> {
+    let client = config.create_with_context(C::default()).map_err(|error| match error {
         // This error repeats the value, which may be a password.
         KafkaError::ClientConfig(_, _, key, _) => Error::failed(format!("the Kafka client refuses `{key}`")),
         cause => Error::failed(format!("cannot start the Kafka client: {cause}")),
-    })
+    });
+    settings.log_in(client?)
 }
 
 /// Whether waiting cannot mend an error. For a handshake, only [`Context::refusal`] can tell.
@@ -130,7 +151,7 @@ pub(crate) fn unreachable(settings: &ClientSettings, reason: &str) -> Error {
 
 pub(crate) struct Cluster {
     client: Mutex<Option<Arc<Client>>>,
-    admin: Mutex<Option<Arc<AdminClient<Context>>>>,
+    admin: Mutex<Option<Arc<LoggedIn<AdminClient<Context>>>>>,
     settings: ClientSettings,
 }
 
@@ -143,11 +164,11 @@ impl Cluster {
     pub(crate) fn client(&self) -> Result<Arc<Client>> {
         match &mut *lock(&self.client) {
             Some(client) => Ok(client.clone()),
-            slot => Ok(slot.insert(Arc::new(connect(&self.settings.for_metadata()?)?)).clone()),
+            slot => Ok(slot.insert(Arc::new(connect(&self.settings, &self.settings.for_metadata()?)?)).clone()),
         }
     }
 
-    fn admin(&self) -> Result<Arc<AdminClient<Context>>> {
+    fn admin(&self) -> Result<Arc<LoggedIn<AdminClient<Context>>>> {
         match &mut *lock(&self.admin) {
             Some(admin) => Ok(admin.clone()),
             slot => {
@@ -155,7 +176,7 @@ impl Cluster {
                 let admin = self.settings.for_metadata()?.create_with_context(Context::default());
                 let admin =
                     admin.map_err(|_| Error::failed("cannot start a Kafka admin client with these properties"))?;
-                Ok(slot.insert(Arc::new(admin)).clone())
+                Ok(slot.insert(Arc::new(self.settings.log_in(admin)?)).clone())
             }
         }
     }
@@ -256,7 +277,7 @@ impl Cluster {
             };
             let is_down = |error: &KafkaError| error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown);
             let errors = drain_errors(&client);
-            if let Some(refused) = client.context().refusal(&self.settings) {
+            if let Some(refused) = self.refusal(&client) {
                 return Err(refused);
             }
             all_down = all_down.or_else(|| errors.iter().find(|e| is_down(e)).cloned());
@@ -280,8 +301,12 @@ impl Cluster {
         }
         // One broker may refuse the handshake while others give metadata.
         drain_errors(client);
-        let context = client.context();
-        context.refusal(&self.settings).unwrap_or_else(|| unreachable(&self.settings, &context.explain(error)))
+        self.refusal(client).unwrap_or_else(|| unreachable(&self.settings, &client.context().explain(error)))
+    }
+
+    /// The refusal may have been that of an old token. Only a new client shows whether the present one is refused too.
+    fn refusal(&self, client: &Client) -> Option<Error> {
+        client.context().refusal(&self.settings).inspect(|_| self.disconnect())
     }
 
     /// The offsets that each split holds. Under `read_committed` they end at the first open transaction.
@@ -324,7 +349,7 @@ impl Cluster {
 
     pub(crate) fn commit_group_offsets(&self, position: &Position) -> Result<()> {
         let client = self.client()?;
-        commit(&*client, position).map_err(|error| self.failure(&client, &error))
+        commit(&client, position).map_err(|error| self.failure(&client, &error))
     }
 }
 

@@ -24,6 +24,7 @@ use tokio::sync::mpsc;
 use crate::{
     cluster::{self, Cluster, Partitions, splits_of},
     contact::Contact,
+    security::LoggedIn,
     source::Settings,
 };
 
@@ -41,7 +42,7 @@ pub(crate) struct ConsumerGroup {
     name: String,
     settings: Arc<Settings>,
     /// While this process is a member.
-    client: Arc<Mutex<Option<Arc<Client>>>>,
+    client: Arc<Mutex<Option<Arc<LoggedIn<Client>>>>>,
 }
 
 impl ConsumerGroup {
@@ -52,10 +53,10 @@ impl ConsumerGroup {
     /// A group that has members takes offsets only from them. `None` if that is no concern. Blocks.
     pub(crate) fn commit_offsets(&self, position: &Position) -> Option<Result<()>> {
         let client = lock(&self.client).clone().filter(|_| self.settings.client.group_id() == self.name)?;
-        Some(cluster::commit(&*client, position).map_err(|error| Error::unavailable(error.to_string())))
+        Some(cluster::commit(&client, position).map_err(|error| Error::unavailable(error.to_string())))
     }
 
-    fn connect(&self) -> Result<Client> {
+    fn connect(&self) -> Result<LoggedIn<Client>> {
         let mut config = self.settings.client.for_metadata()?;
         // Unlike `range`, it also spreads topics that have one partition each.
         config.set("group.id", &self.name).set("partition.assignment.strategy", "roundrobin").remove("group.protocol");
@@ -64,7 +65,7 @@ impl ConsumerGroup {
         if let Some(interval) = self.settings.discovery_interval {
             config.set("topic.metadata.refresh.interval.ms", interval.as_millis().clamp(1000, 3_600_000).to_string());
         }
-        cluster::connect_with(&config)
+        cluster::connect_with(&self.settings.client, &config)
     }
 
     /// Stays in the group until nobody listens, or until an error.

@@ -23,6 +23,7 @@ use tokio::sync::mpsc;
 use crate::{
     cluster::{self, Cluster, Context},
     properties::ClientSettings,
+    security::LoggedIn,
     topics::Topics,
 };
 
@@ -41,7 +42,7 @@ struct Shared {
     job: String,
     split: Split,
     /// Connected at the first letter. Holding the lock gives an append the delivery reports to itself.
-    producer: Mutex<Option<BaseProducer<Reports>>>,
+    producer: Mutex<Option<LoggedIn<BaseProducer<Reports>>>>,
 }
 
 #[derive(Default)]
@@ -137,7 +138,7 @@ impl Shared {
         Ok(())
     }
 
-    fn connect(&self) -> Result<BaseProducer<Reports>> {
+    fn connect(&self) -> Result<LoggedIn<BaseProducer<Reports>>> {
         let mut config = self.client.for_metadata()?;
         config
             .set("acks", "all")
@@ -148,9 +149,8 @@ impl Shared {
             .set("message.max.bytes", "1000000000")
             .set("batch.size", "65536");
         // Other errors may repeat a property's value.
-        config
-            .create_with_context(Reports::default())
-            .map_err(|_| Error::failed("cannot start a Kafka producer with these properties"))
+        let producer = config.create_with_context(Reports::default());
+        self.client.log_in(producer.map_err(|_| Error::failed("cannot start a Kafka producer with these properties"))?)
     }
 
     fn failure(&self, error: &KafkaError) -> Error {
@@ -172,7 +172,8 @@ impl Shared {
         if held.is_empty() {
             return Ok(());
         }
-        let consumer = cluster::connect(self.client.for_fetching(READ_BYTES)?.set("enable.partition.eof", "true"))?;
+        let mut config = self.client.for_fetching(READ_BYTES)?;
+        let consumer = cluster::connect(&self.client, config.set("enable.partition.eof", "true"))?;
         consumer
             .assign(&cluster::partition_list([(&self.split, Offset::Beginning)])?)
             .map_err(|error| self.failure(&error))?;

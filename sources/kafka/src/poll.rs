@@ -105,7 +105,7 @@ impl<'a> Poller<'a> {
     pub(crate) fn new(settings: &'a Settings, config: &ClientConfig, chunk_bytes: usize) -> Result<Self> {
         Ok(Self {
             settings,
-            client: Some(Arc::new(cluster::connect(config)?)),
+            client: Some(Arc::new(cluster::connect(&settings.client, config)?)),
             contact: Contact::new(),
             chunk_bytes,
             partitions: BTreeMap::new(),
@@ -296,7 +296,8 @@ impl<'a> Poller<'a> {
 /// A client for a look at one offset.
 pub(crate) fn probe(settings: &Settings, split: &Split, offset: u64) -> Result<Client> {
     let mut config = settings.client.for_metadata()?;
-    let probe = cluster::connect(config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10"))?;
+    config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+    let probe = cluster::connect(&settings.client, &config)?;
     probe.assign(&partition_list([(split, Offset::Offset(offset as i64))])?).map_err(Error::internal)?;
     Ok(probe)
 }

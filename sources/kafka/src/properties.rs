@@ -1,13 +1,13 @@
 //! Turns the consumer properties that users know from Java into librdkafka's.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use anabranch_core::{ByteSize, Code, Error, Problem, Result, nearest};
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 
 use crate::{
     property_names,
-    security::{Refusal, Security},
+    security::{Holder, LoggedIn, Refusal, Security},
 };
 
 /// The bounds of both fetch sizes in librdkafka.
@@ -109,8 +109,16 @@ impl ClientSettings {
         self.security.has_handshake()
     }
 
-    /// May block.
-    pub(crate) fn explain(&self, refusal: &Refusal) -> Error {
+    /// Every new client must pass through here. May block.
+    pub(crate) fn log_in<H: Holder>(&self, client: H) -> Result<LoggedIn<H>> {
+        self.security.log_in(client)
+    }
+
+    /// `since` is when the refused client began. May block.
+    pub(crate) fn explain(&self, refusal: &Refusal, since: Instant) -> Error {
+        if let Some(cause) = self.security.lapse(since) {
+            return cause;
+        }
         self.for_metadata().map_or_else(|error| error, |config| refusal.explain(&config))
     }
 
@@ -207,6 +215,7 @@ mod tests {
             let ends = ["protocol", "mechanism", "jaas.config", "username", "password", "location", "keystore.key"];
             name != "ssl.protocol" && ends.iter().any(|end| name.ends_with(end))
                 || name.contains("endpoint")
+                || ["credentials.client.", "bearer.scope", "bearer.extensions"].iter().any(|part| name.contains(part))
                 || name.ends_with(".name") && name.contains("kerberos")
         };
         let own = properties.iter().filter(|(name, _)| declared(name));
@@ -248,7 +257,8 @@ mod tests {
             &[("receive.message.max.bytes", "2000")],
         ] {
             let (settings, problems) = check(properties);
-            let started = crate::cluster::connect(settings.for_fetching(1 << 28).unwrap().remove("bootstrap.servers"));
+            let started =
+                crate::cluster::connect(&settings, settings.for_fetching(1 << 28).unwrap().remove("bootstrap.servers"));
             assert!(problems.is_empty() && started.is_ok(), "{properties:?}");
         }
         assert_eq!(check(&[sasl, plain, jaas]).0.for_metadata().unwrap().get("sasl.password"), Some("p\"w"));
@@ -298,6 +308,39 @@ mod tests {
             let is_expected = |problem: &Problem| problem.severity == severity && problem.message.contains(expected);
             assert!(problems.len() == 1 && is_expected(&problems[0]), "{properties:?}: {problems:?}");
         }
+    }
+
+    #[test]
+    fn an_oauth_login_that_is_incomplete_or_of_another_kind_is_reported() {
+        use Severity::*;
+        let jaas = |entry| ("sasl.jaas.config", entry);
+        let complete = [
+            ("security.protocol", "SASL_SSL"),
+            ("sasl.mechanism", "OAUTHBEARER"),
+            ("sasl.oauthbearer.token.endpoint.url", "http://127.0.0.1:1/token"),
+            ("sasl.login.callback.handler.class", "shaded.oauthbearer.secured.OAuthBearerLoginCallbackHandler"),
+            jaas("OAuthBearerLoginModule required clientId=a clientSecret=b;"),
+        ];
+        assert_eq!(check(&complete).1, []);
+        for (property, severity, expected) in [
+            (jaas("OAuthBearerLoginModule required clientId=a;"), Error, "`clientSecret`"),
+            (jaas("PlainLoginModule required;"), Error, "OAuthBearerLoginModule"),
+            (jaas("OAuthBearerLoginModule required clientId=a clientSecret=b extension_a1=c;"), Error, "letters"),
+            (("sasl.oauthbearer.extensions", "a=b,c"), Error, "name=value"),
+            (("sasl.oauthbearer.token.endpoint.url", "file:///token"), Error, "https://"),
+            (("sasl.login.callback.handler.class", "a.IAMOAuthBearerLoginCallbackHandler"), Error, "Kafka's own"),
+            (("sasl.oauthbearer.assertion.file", "jwt"), Error, "not supported"),
+            (("sasl.oauthbearer.header.urlencode", "yes"), Error, "`true`"),
+            (("sasl.username", "u"), Error, "PLAIN"),
+            (("sasl.login.refresh.window.factor", "0.7"), Notice, "itself"),
+            (("security.protocol", "SSL"), Warning, "no effect unless"),
+        ] {
+            let problems = check(&[&complete[..], &[property]].concat()).1;
+            let is_expected = |problem: &Problem| problem.severity == severity && problem.message.contains(expected);
+            assert!(problems.len() == 1 && is_expected(&problems[0]), "{property:?}: {problems:?}");
+        }
+        assert!(check(&complete[..2]).1[0].message.contains("token.endpoint.url"));
+        assert!(check(&complete[2..3]).1[0].message.contains("is OAUTHBEARER"));
     }
 
     #[test]

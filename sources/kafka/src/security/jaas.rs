@@ -43,6 +43,10 @@ impl Entry {
         self.options.get(name).map(String::as_str)
     }
 
+    pub(super) fn options(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.options.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
     pub(super) fn is_on(&self, name: &str) -> bool {
         self.option(name).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }

@@ -3,19 +3,25 @@
 mod jaas;
 mod jks;
 mod kerberos;
+mod oauth;
 mod refusal;
 mod sasl;
 mod store;
 mod tls;
 
-use std::{collections::BTreeMap, sync::OnceLock};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Instant,
+};
 
-use anabranch_core::{Code, Problem, Result};
+use anabranch_core::{Code, Error, Problem, Result};
 use rdkafka::ClientConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) use kerberos::{BrokerNames, KerberosOptions};
+pub(crate) use oauth::{Holder, LoggedIn};
 pub(crate) use refusal::Refusal;
 pub(crate) use sasl::SaslOptions;
 pub(crate) use tls::TlsOptions;
@@ -60,7 +66,12 @@ impl Security {
     ) -> Self {
         let uses_tls = matches!(protocol, Protocol::Ssl | Protocol::SaslSsl);
         let uses_sasl = matches!(protocol, Protocol::SaslPlaintext | Protocol::SaslSsl);
-        let sasl = sasl.with_alias(others, problems);
+        let mut sasl = sasl.with_alias(others, problems);
+        let oauth = sasl.take_oauth(others);
+        if let Some(key) = oauth.first_stated().filter(|_| !sasl.is_oauth()) {
+            let message = format!("has no effect unless `{}` is OAUTHBEARER", sasl::MECHANISM);
+            problems.push(Problem::warning(key, message).with_code(Code::IgnoredOption));
+        }
         for (is_used, stated, protocols) in [
             (uses_tls, tls.first_stated(), "SSL or SASL_SSL"),
             (uses_sasl, sasl.first_stated().or(kerberos.first_stated()), "SASL_SSL or SASL_PLAINTEXT"),
@@ -74,13 +85,30 @@ impl Security {
         kerberos::take_renewal_properties(others, problems);
         Self {
             tls: uses_tls.then_some(tls),
-            sasl: uses_sasl.then(|| sasl.check(kerberos, problems)),
+            sasl: uses_sasl.then(|| sasl.check(kerberos, oauth, problems)),
             loaded: OnceLock::new(),
         }
     }
 
     pub(crate) fn has_handshake(&self) -> bool {
         self.tls.is_some() || self.sasl.is_some()
+    }
+
+    fn tokens(&self) -> Option<&Arc<oauth::Tokens>> {
+        match &self.sasl {
+            Some(sasl::Login::OAuth(tokens)) => Some(tokens),
+            _ => None,
+        }
+    }
+
+    /// Every new client must pass through here. May wait for a token.
+    pub(crate) fn log_in<H: Holder>(&self, client: H) -> Result<LoggedIn<H>> {
+        LoggedIn::new(client, self.tokens())
+    }
+
+    /// The true cause, if a client that began at `since` may have been refused only for an old token. May block.
+    pub(crate) fn lapse(&self, since: Instant) -> Option<Error> {
+        self.tokens()?.lapse(since)
     }
 
     /// May read files.

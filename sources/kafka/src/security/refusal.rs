@@ -75,6 +75,10 @@ impl Refusal {
                 format!("Kafka at {broker} refuses the job's login: {cause}"),
                 "check `properties.sasl.mechanism` and `properties.sasl.kerberos.service.name`; the broker's log has the cause",
             ),
+            Kind::Login if config.get("sasl.mechanism") == Some("OAUTHBEARER") => (
+                format!("Kafka at {broker} refuses the job's token: {cause}"),
+                "check the scope, the extensions, and which issuer and audience the broker expects; its log has the cause",
+            ),
             Kind::Login => (
                 format!("Kafka at {broker} refuses the job's login: {cause}"),
                 "check `properties.sasl.mechanism` and the credentials",

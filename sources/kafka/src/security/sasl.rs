@@ -1,12 +1,16 @@
 //! The `sasl.*` properties: who the job logs in as.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_core::{Code, Problem};
+use anabranch_core::{Code, FilePath, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{KerberosOptions, Native, first_stated, jaas::Entry};
+use super::{
+    KerberosOptions, Native, first_stated,
+    jaas::Entry,
+    oauth::{OAuthOptions, Tokens},
+};
 
 pub(super) const MECHANISM: &str = "properties.sasl.mechanism";
 pub(super) const JAAS: &str = "properties.sasl.jaas.config";
@@ -19,8 +23,8 @@ pub(crate) struct SaslOptions {
     #[serde(rename = "properties.sasl.mechanism")]
     mechanism: Option<Mechanism>,
 
-    /// The login, as Java's clients take it: a `PlainLoginModule`, `ScramLoginModule` or `Krb5LoginModule` with its
-    /// options.
+    /// The login, as Java's clients take it: a `PlainLoginModule`, `ScramLoginModule`, `Krb5LoginModule` or
+    /// `OAuthBearerLoginModule` with its options.
     #[serde(rename = "properties.sasl.jaas.config")]
     #[schemars(example = "${file:/run/secrets/kafka-jaas}")]
     jaas: Option<String>,
@@ -33,6 +37,34 @@ pub(crate) struct SaslOptions {
     #[serde(rename = "properties.sasl.password")]
     #[schemars(example = "${env:KAFKA_PASSWORD}")]
     password: Option<String>,
+
+    /// For OAUTHBEARER: where the job gets tokens for its client id and secret.
+    #[serde(rename = "properties.sasl.oauthbearer.token.endpoint.url")]
+    #[schemars(example = "https://login.example.com/oauth2/token")]
+    token_url: Option<String>,
+
+    /// The client's id at the token endpoint. By default it is `clientId` in `sasl.jaas.config`.
+    #[serde(rename = "properties.sasl.oauthbearer.client.credentials.client.id")]
+    client_id: Option<String>,
+
+    /// The client's secret. By default it is `clientSecret` in `sasl.jaas.config`.
+    #[serde(rename = "properties.sasl.oauthbearer.client.credentials.client.secret")]
+    #[schemars(example = "${env:KAFKA_CLIENT_SECRET}")]
+    client_secret: Option<String>,
+
+    /// The scope to ask for. By default it is `scope` in `sasl.jaas.config`, or else none.
+    #[serde(rename = "properties.sasl.oauthbearer.scope")]
+    scope: Option<String>,
+
+    /// In place of `extension_NAME` in `sasl.jaas.config`, by librdkafka's name: what the brokers get beside the token.
+    #[serde(rename = "properties.sasl.oauthbearer.extensions")]
+    #[schemars(example = "logicalCluster=lkc-abc123,identityPoolId=pool-xyz")]
+    extensions: Option<String>,
+
+    /// A PEM file with the authorities that sign the token endpoint's certificate. By default it is
+    /// `ssl.truststore.location` in `sasl.jaas.config`, or else the system's are trusted.
+    #[serde(rename = "properties.https.ca.location")]
+    token_ca_file: Option<FilePath>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -49,10 +81,13 @@ enum Mechanism {
     /// Kerberos.
     #[serde(rename = "GSSAPI")]
     Gssapi,
+    /// A token that the job gets for a client id and a secret.
+    #[serde(rename = "OAUTHBEARER")]
+    OAuthBearer,
 }
 
 impl Mechanism {
-    const ALL: [Self; 4] = [Self::Plain, Self::Scram256, Self::Scram512, Self::Gssapi];
+    const ALL: [Self; 5] = [Self::Plain, Self::Scram256, Self::Scram512, Self::Gssapi, Self::OAuthBearer];
 
     fn name(self) -> &'static str {
         match self {
@@ -60,6 +95,7 @@ impl Mechanism {
             Self::Scram256 => "SCRAM-SHA-256",
             Self::Scram512 => "SCRAM-SHA-512",
             Self::Gssapi => "GSSAPI",
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 }
@@ -67,6 +103,7 @@ impl Mechanism {
 pub(super) enum Login {
     Password { mechanism: &'static str, user: String, password: String },
     Kerberos(anabranch_client_kafka_gssapi::Login),
+    OAuth(Arc<Tokens>),
 }
 
 impl SaslOptions {
@@ -85,28 +122,57 @@ impl SaslOptions {
         self
     }
 
+    /// Takes the properties of OAUTHBEARER, also those in `others`.
+    pub(super) fn take_oauth(&mut self, others: &mut BTreeMap<String, String>) -> OAuthOptions {
+        let (own, rest) = std::mem::take(others).into_iter().partition(|(name, _)| OAuthOptions::owns(name));
+        *others = rest;
+        OAuthOptions {
+            url: self.token_url.take(),
+            client_id: self.client_id.take(),
+            secret: self.client_secret.take(),
+            scope: self.scope.take(),
+            extensions: self.extensions.take(),
+            ca_file: self.token_ca_file.take(),
+            others: own,
+        }
+    }
+
+    pub(super) fn is_oauth(&self) -> bool {
+        self.mechanism == Some(Mechanism::OAuthBearer)
+    }
+
     pub(super) fn first_stated(&self) -> Option<&'static str> {
         first_stated([(JAAS, self.jaas.is_some()), (USER, self.user.is_some()), (MECHANISM, self.mechanism.is_some())])
     }
 
     /// With a problem, the login is a stand-in.
-    pub(super) fn check(self, kerberos: KerberosOptions, problems: &mut Vec<Problem>) -> Login {
-        self.login(kerberos, problems).unwrap_or_else(|problem| {
+    pub(super) fn check(self, kerberos: KerberosOptions, oauth: OAuthOptions, problems: &mut Vec<Problem>) -> Login {
+        self.login(kerberos, oauth, problems).unwrap_or_else(|problem| {
             problems.push(problem);
             Login::Password { mechanism: "PLAIN", user: String::new(), password: String::new() }
         })
     }
 
-    fn login(self, kerberos: KerberosOptions, problems: &mut Vec<Problem>) -> Result<Login, Problem> {
+    fn login(
+        self,
+        kerberos: KerberosOptions,
+        oauth: OAuthOptions,
+        problems: &mut Vec<Problem>,
+    ) -> Result<Login, Problem> {
         let entry = self.jaas.as_deref().map(Entry::parse).transpose().map_err(|cause| Problem::error(JAAS, cause))?;
+        let password_key = first_stated([(USER, self.user.is_some()), (PASSWORD, self.password.is_some())]);
         if let Some(mechanism) = self.mechanism.filter(|mechanism| *mechanism != Mechanism::Gssapi) {
             if let Some(key) = kerberos.first_stated() {
                 let message = format!("has no effect unless `{MECHANISM}` is GSSAPI");
                 problems.push(Problem::warning(key, message).with_code(Code::IgnoredOption));
             }
-            return self.password_login(mechanism.name(), entry);
+            return match (mechanism, password_key) {
+                (Mechanism::OAuthBearer, Some(key)) => Err(Problem::error(key, "is only for PLAIN and SCRAM")),
+                (Mechanism::OAuthBearer, None) => oauth.check(entry.as_ref(), problems).map(Arc::new).map(Login::OAuth),
+                _ => self.password_login(mechanism.name(), entry),
+            };
         }
-        if let Some(key) = first_stated([(USER, self.user.is_some()), (PASSWORD, self.password.is_some())]) {
+        if let Some(key) = password_key {
             return Err(Problem::error(key, format!("needs a `{MECHANISM}` other than GSSAPI, the default")));
         }
         kerberos.check(entry.as_ref(), problems).map(Login::Kerberos)
@@ -148,6 +214,7 @@ impl Login {
                 ("sasl.username", user.clone()),
                 ("sasl.password", password.clone()),
             ],
+            Self::OAuth(_) => vec![("sasl.mechanism", "OAUTHBEARER".to_owned())],
             Self::Kerberos(login) => {
                 vec![("sasl.mechanism", "GSSAPI".to_owned()), ("sasl.kerberos.service.name", login.register())]
             }

@@ -191,6 +191,13 @@ impl TlsOptions {
     }
 }
 
+/// The certificates of a trust store that is not the brokers', as PEM text. `key` is how the user named it.
+pub(super) fn authorities_in(key: &'static str, store: &FilePath, password: Option<&str>) -> Result<String> {
+    let input = Input::File(key, store);
+    let pem = input.read(password, None).and_then(|contents| contents.certificates_as_pem());
+    pem.map_err(|fault| input.error(fault, "ssl.truststore.password"))
+}
+
 /// A store, with the key that names it.
 enum Input<'a> {
     File(&'static str, &'a FilePath),

@@ -1,0 +1,217 @@
+//! Keeps all of a source's clients supplied with one token, which a thread renews at half its life.
+
+use std::{
+    ops::Deref,
+    sync::{
+        Arc, Mutex, Weak,
+        mpsc::{self, RecvTimeoutError},
+    },
+    time::{Duration, Instant, SystemTime},
+};
+
+use anabranch_client_kafka_oauth::set_token;
+use anabranch_core::{Error, Result, lock};
+use rdkafka::{
+    ClientContext,
+    admin::AdminClient,
+    client::Client,
+    consumer::{BaseConsumer, Consumer, ConsumerContext},
+    producer::{BaseProducer, Producer, ProducerContext},
+};
+
+use super::endpoint::{Endpoint, Token};
+
+/// The share of its life after which a token is renewed.
+const DUE: f64 = 0.5;
+/// The share after which it is not relied on, since the brokers' clocks may be ahead.
+const STALE: f64 = 0.8;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
+
+type Extensions = [(String, String)];
+
+/// A Kafka client of any kind.
+pub(crate) trait Holder: Send + Sync + 'static {
+    type Context: ClientContext;
+
+    fn native(&self) -> &Client<Self::Context>;
+}
+
+impl<C: ConsumerContext + 'static> Holder for BaseConsumer<C> {
+    type Context = C;
+
+    fn native(&self) -> &Client<C> {
+        self.client()
+    }
+}
+
+impl<C: ProducerContext + 'static> Holder for BaseProducer<C> {
+    type Context = C;
+
+    fn native(&self) -> &Client<C> {
+        self.client()
+    }
+}
+
+impl<C: ClientContext + 'static> Holder for AdminClient<C> {
+    type Context = C;
+
+    fn native(&self) -> &Client<C> {
+        self.inner()
+    }
+}
+
+/// A [`Holder`] without its type.
+trait Recipient: Send + Sync {
+    fn receive(&self, token: &Token, extensions: &Extensions) -> Result<()>;
+}
+
+impl<H: Holder> Recipient for H {
+    fn receive(&self, token: &Token, extensions: &Extensions) -> Result<()> {
+        let expiry = SystemTime::now() + token.life.saturating_sub(token.received.elapsed());
+        let expires_ms = expiry.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+        set_token(self.native(), &token.text, expires_ms, extensions)
+            .map_err(|code| Error::unavailable(format!("the Kafka client does not take the token: {code}")))
+    }
+}
+
+/// A client that is given each new token, if its login needs any.
+pub(crate) struct LoggedIn<H> {
+    client: Arc<H>,
+    tokens: Option<Arc<Tokens>>,
+}
+
+impl<H: Holder> LoggedIn<H> {
+    /// May wait for the token endpoint.
+    pub(in crate::security) fn new(client: H, tokens: Option<&Arc<Tokens>>) -> Result<Self> {
+        let client = Arc::new(client);
+        if let Some(tokens) = tokens {
+            tokens.supply(client.clone())?;
+        }
+        Ok(Self { client, tokens: tokens.cloned() })
+    }
+}
+
+impl<H> Deref for LoggedIn<H> {
+    type Target = H;
+
+    #[inline]
+    fn deref(&self) -> &H {
+        &self.client
+    }
+}
+
+impl<H> Drop for LoggedIn<H> {
+    fn drop(&mut self) {
+        if let Some(tokens) = &self.tokens {
+            let is_this = |other: &Arc<dyn Recipient>| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(&self.client));
+            lock(&tokens.state).clients.retain(|other| !is_this(other));
+        }
+    }
+}
+
+pub(crate) struct Tokens {
+    endpoint: Endpoint,
+    extensions: Vec<(String, String)>,
+    /// Held during a request, so that clients which start together cause only one.
+    turn: Mutex<()>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    token: Option<Token>,
+    clients: Vec<Arc<dyn Recipient>>,
+    /// That of the last request, and when it ended.
+    failure: Option<(Instant, Error)>,
+    /// When a token was last replaced only after it had gone stale.
+    stale_until: Option<Instant>,
+    /// The thread that renews the token ends when this is dropped.
+    renewer: Option<mpsc::Sender<()>>,
+}
+
+impl State {
+    /// How long it is until the token has spent this share of its life.
+    fn time_until(&self, share: f64) -> Duration {
+        let left = |token: &Token| token.life.mul_f64(share).saturating_sub(token.received.elapsed());
+        self.token.as_ref().map_or(Duration::ZERO, left)
+    }
+}
+
+impl Tokens {
+    pub(super) fn new(endpoint: Endpoint, extensions: Vec<(String, String)>) -> Self {
+        Self { endpoint, extensions, turn: Mutex::default(), state: Mutex::default() }
+    }
+
+    /// The true cause, if a broker may have refused a client that began at `since` only for want of a new token.
+    /// May wait for the token endpoint.
+    pub(crate) fn lapse(&self, since: Instant) -> Option<Error> {
+        if let Err(error) = self.renew_at(STALE) {
+            return Some(error);
+        }
+        let has_lapsed = lock(&self.state).stale_until.is_some_and(|end| end >= since);
+        has_lapsed.then(|| Error::unavailable(format!("a token ran out before {} renewed it", self.endpoint.name())))
+    }
+
+    fn supply(self: &Arc<Self>, client: Arc<dyn Recipient>) -> Result<()> {
+        self.renew_at(STALE)?;
+        let mut state = lock(&self.state);
+        if state.renewer.is_none() {
+            let (renewer, end) = mpsc::channel();
+            let tokens = Arc::downgrade(self);
+            let thread = std::thread::Builder::new().spawn(move || keep_renewing(&tokens, &end));
+            thread.map_err(|cause| Error::io("cannot start a thread", &cause))?;
+            state.renewer = Some(renewer);
+        }
+        state.token.iter().try_for_each(|token| client.receive(token, &self.extensions))?;
+        state.clients.push(client);
+        Ok(())
+    }
+
+    /// Gives all clients a new token, unless theirs has spent less than this share of its life.
+    fn renew_at(&self, share: f64) -> Result<()> {
+        let is_young = || !lock(&self.state).time_until(share).is_zero();
+        if is_young() {
+            return Ok(());
+        }
+        let asked = Instant::now();
+        let _turn = lock(&self.turn);
+        // The outcome of a request that ended during the wait is also this one's.
+        if is_young() {
+            return Ok(());
+        }
+        if let Some((_, error)) = lock(&self.state).failure.as_ref().filter(|(ended, _)| *ended >= asked) {
+            return Err(error.clone());
+        }
+        let fetched = self.endpoint.fetch();
+        let mut state = lock(&self.state);
+        state.failure = fetched.as_ref().err().map(|error| (Instant::now(), error.clone()));
+        let token = fetched?;
+        if state.token.is_some() && state.time_until(STALE).is_zero() {
+            state.stale_until = Some(Instant::now());
+        }
+        state.clients.iter().try_for_each(|client| client.receive(&token, &self.extensions))?;
+        state.token = Some(token);
+        Ok(())
+    }
+}
+
+fn keep_renewing(tokens: &Weak<Tokens>, end: &mpsc::Receiver<()>) {
+    let (mut pause, mut failures) = (Duration::ZERO, 0);
+    while end.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
+        let Some(tokens) = tokens.upgrade() else { return };
+        match tokens.renew_at(DUE) {
+            Ok(()) => {
+                failures = 0;
+                pause = lock(&tokens.state).time_until(DUE).max(SHORTEST_PAUSE);
+            }
+            Err(error) => {
+                if failures == 0 {
+                    tracing::warn!("cannot renew the token for Kafka, and will try again: {}", error.message());
+                }
+                pause = SHORTEST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE);
+                failures = failures.saturating_add(1);
+            }
+        }
+    }
+}
