@@ -14,7 +14,13 @@ fn on_azure_a_second_writer_is_kept_out_and_a_file_of_many_parts_reads_back() {
 
     let job = job_in("abfss://tables@lake.dfs.core.windows.net/large", "hoodie.bucket.index.num.buckets: 1");
     let rows = remote::a_file_of_many_parts_reads_back(&job);
+    // With a hierarchical namespace, the client sees a folder as such an empty blob.
+    let markers = ".hoodie/.temp/20200101000000000";
+    container.put_empty(&format!("large/lake/t/{markers}/MARKERS0"));
+    container.put_empty(&format!("large/lake/t/{markers}"));
+    job.run_once().assert_success();
     container.download("large/lake/t", &job.path("copy"));
+    assert!(!job.path("copy").join(markers).exists());
     assert_same(hudi_rs::read(&[job.path("copy")]).remove(0).unwrap(), &rows, "hudi-rs");
     process::run(job.command("run", &[]).env("AZURE_STORAGE_ACCOUNT_KEY", "d3Jvbmc="))
         .assert_error(&["403 Forbidden", "AZURE_STORAGE_ACCOUNT_KEY"]);

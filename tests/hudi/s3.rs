@@ -96,3 +96,23 @@ fn checkpoints_and_dead_letters_are_found_again_in_the_bucket() {
     assert_eq!(json_lines(&letters).len(), 2);
     assert!(!job.path("state").exists());
 }
+
+#[test]
+#[ignore = "needs an S3 server"]
+fn the_objects_that_mark_folders_are_taken_for_neither_input_nor_features() {
+    let bucket = Bucket::new();
+    let job = job_in(&bucket, "");
+    let source = format!("--set=source.path=s3://{}/in", bucket.name);
+    bucket.create_folder("in");
+    bucket.create_folder("in/empty");
+    bucket.put("in/1.jsonl", &row(1));
+    job.run("run", &["--once", &source]).assert_success();
+    for folder in [".schema", ".temp/20200101000000000", ".bucket_index/consistent_hashing_metadata"] {
+        bucket.create_folder(&format!("lake/t/.hoodie/{folder}"));
+    }
+    bucket.put("in/2.jsonl", &row(2));
+    job.run("run", &["--once", &source]).assert_success();
+    assert_eq!(count(&job), 2);
+    bucket.put("lake/t/.hoodie/.schema/20200101000000000.schemacommit", "{}");
+    job.run("run", &["--once", &source]).assert_error(&["schema-on-read history"]);
+}

@@ -35,6 +35,10 @@ impl Container {
         ]
     }
 
+    pub(crate) fn put_empty(&self, path: &str) {
+        self.python("azure.open_output_stream(path).close()", &format!("tables/{path}"), Path::new(""));
+    }
+
     pub(crate) fn download(&self, folder: &str, copy: &Path) {
         self.python(DOWNLOAD, &format!("tables/{folder}"), copy);
     }

@@ -48,6 +48,11 @@ impl Bucket {
         self.python(PUT, key, content);
     }
 
+    /// Writes the empty object `folder/`, as Hadoop and the consoles do.
+    pub(crate) fn create_folder(&self, folder: &str) {
+        self.python("s3.create_dir(path)", folder, "");
+    }
+
     pub(crate) fn download(&self, folder: &str, copy: &Path) {
         self.python(DOWNLOAD, folder, copy.to_str().expect("a path in UTF-8"));
     }

@@ -107,11 +107,6 @@ impl Storage {
         }
     }
 
-    /// One level of a folder. A folder that does not exist is empty.
-    pub fn list(&self, folder: &str) -> Result<Listing> {
-        Ok(self.request("list", folder, async |at| self.store.list(&at).await)?.unwrap_or_default())
-    }
-
     pub fn head(&self, path: &str) -> Result<Option<FileInfo>> {
         self.request("read", path, async |at| self.store.head(&at).await)
     }

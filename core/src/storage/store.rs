@@ -34,7 +34,12 @@ impl Store {
             Self::Hdfs(hdfs) => return hdfs.list(&absolute(folder)).await,
         };
         let folders = found.common_prefixes.iter().filter_map(Path::filename).map(str::to_owned);
-        Ok(Listing { folders: folders.collect(), files: found.objects.iter().map(file_info).collect() })
+        // The key `a/b/`, with which S3's tools mark a folder, comes back as `a/b`. Within the folder it has no name.
+        let files = found.objects.iter().map(|object| match object.location == *folder {
+            true => FileInfo { name: String::new(), ..file_info(object) },
+            false => file_info(object),
+        });
+        Ok(Listing { folders: folders.collect(), files: files.collect() })
     }
 
     pub(super) async fn head(&self, path: &Path) -> StoreResult<FileInfo> {

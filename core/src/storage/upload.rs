@@ -13,7 +13,12 @@ use super::{
 use crate::Result;
 
 /// The smallest part that S3 takes.
-const PART_BYTES: usize = 5 << 20;
+const SMALLEST_PART_BYTES: usize = 5 << 20;
+/// A part is held in memory, so parts stay small for the first 24 GiB. Then they grow, since S3 takes only 10,000.
+const SMALL_PARTS: usize = 5000;
+const PARTS_PER_DOUBLING: usize = 500;
+/// This many lead to 5 GiB, the largest part that S3 takes.
+const MOST_DOUBLINGS: usize = 10;
 
 /// The file appears at [`Upload::finish`].
 pub struct Upload {
@@ -22,6 +27,7 @@ pub struct Upload {
     part: Vec<u8>,
     /// Only a file that outgrows one part needs it.
     parts: Option<Parts>,
+    sent_parts: usize,
     size: u64,
 }
 
@@ -33,12 +39,20 @@ enum Parts {
 
 impl Upload {
     pub(super) fn new(storage: Storage, path: &str) -> Self {
-        Self { storage, path: path.to_owned(), part: Vec::new(), parts: None, size: 0 }
+        Self { storage, path: path.to_owned(), part: Vec::new(), parts: None, sent_parts: 0, size: 0 }
+    }
+
+    /// The size of the next part. A disk and HDFS take any number of parts.
+    fn part_bytes(&self) -> usize {
+        let is_bucket = self.storage.location.on_disk().is_none() && matches!(self.storage.store, Store::Objects(_));
+        let late_parts = self.sent_parts.checked_sub(SMALL_PARTS).filter(|_| is_bucket);
+        let doublings = late_parts.map_or(0, |parts| 1 + parts / PARTS_PER_DOUBLING);
+        SMALLEST_PART_BYTES << doublings.min(MOST_DOUBLINGS)
     }
 
     pub fn append(&mut self, mut bytes: &[u8]) -> Result<()> {
         self.size += bytes.len() as u64;
-        while let Some((head, rest)) = bytes.split_at_checked(PART_BYTES - self.part.len()) {
+        while let Some((head, rest)) = bytes.split_at_checked(self.part_bytes() - self.part.len()) {
             self.part.extend_from_slice(head);
             self.send_part()?;
             bytes = rest;
@@ -52,7 +66,7 @@ impl Upload {
         if self.parts.is_some() && !self.part.is_empty() {
             self.send_part()?;
         }
-        let Self { storage, path, part, parts, size } = self;
+        let Self { storage, path, part, parts, size, .. } = self;
         let Some(parts) = parts else { return storage.put(&path, part).map(|()| size) };
         let finished = storage.request("write", &path, async |at| match parts {
             Parts::Private(file) => file.finish(true),
@@ -67,6 +81,7 @@ impl Upload {
     }
 
     fn send_part(&mut self) -> Result<()> {
+        self.sent_parts += 1;
         let Self { storage, path, part, parts, .. } = self;
         let sent = storage.request("write", path, async |at| {
             let parts = match parts {
@@ -94,5 +109,27 @@ impl Write for Upload {
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn parts_grow_so_that_ten_thousand_hold_terabytes() {
+        let runtime = tokio::runtime::Runtime::new().unwrap();
+        let _runtime = runtime.enter();
+        let storage = Storage::in_memory("parts");
+        let after = |sent_parts| Upload { sent_parts, ..storage.upload("file") };
+        let sizes: Vec<_> = (0..10_000).map(|parts| after(parts).part_bytes()).collect();
+        assert_eq!((sizes[0], sizes[9_999]), (5 << 20, 5 << 30));
+        assert!(sizes.iter().sum::<usize>() > 4 << 40);
+
+        let (mut upload, content) = (after(SMALL_PARTS - 1), Vec::from_iter((0..21 << 20).map(|n| (n % 251) as u8)));
+        upload.append(&content).unwrap();
+        assert_eq!((upload.sent_parts, upload.part.len()), (SMALL_PARTS + 1, 6 << 20));
+        upload.finish().unwrap();
+        assert!(storage.get("file").unwrap() == content);
     }
 }
