@@ -1,6 +1,9 @@
 //! The contract that every sink keeps.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::SchemaRef;
@@ -203,6 +206,10 @@ pub struct Maintenance {
     pub delegate: bool,
     /// Only say what would be done.
     pub dry_run: bool,
+    /// Also do the work that is not due yet.
+    pub catches_up: bool,
+    /// The user vouches that other programs have stopped, so what they left unfinished may be finished or removed.
+    pub adopts: bool,
     pub memory_bytes: usize,
 }
 
@@ -279,6 +286,16 @@ pub trait Writer: Send {
     /// a run before it writes, while `seek`, `verify --repair` and a resync can still mend the table.
     async fn failure(&mut self) -> crate::Error {
         std::future::pending().await
+    }
+
+    /// When [`Writer::tick`] is to be called next. It is asked after each event, so it must be cheap.
+    fn next_tick(&self) -> Option<Instant> {
+        None
+    }
+
+    /// Does work that falls due with time, whether or not changes arrive. There may be rows that are not committed.
+    async fn tick(&mut self) -> Result<()> {
+        Ok(())
     }
 
     /// Names the table under whatever address it is reached, if it exists and a source could read it.

@@ -9,7 +9,7 @@ use crate::{
     failure::Outcome,
 };
 
-/// Runs Hudi's planned compactions, then cleans and archives. Works while the job runs
+/// Compacts the logs of Hudi tables, then cleans and archives. Works while the job runs
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -22,7 +22,15 @@ pub(super) struct Args {
     #[arg(long, value_enum, ignore_case = true, default_value_t = Engine::Native)]
     engine: Engine,
 
-    /// Only prints the planned compactions, or the spark-submit commands for them
+    /// Runs only the compactions that are planned already
+    #[arg(long)]
+    planned_only: bool,
+
+    /// Also runs other programs' plans, and removes their commits that have no files. Only once they have stopped
+    #[arg(long)]
+    adopt: bool,
+
+    /// Only prints what it would do, or the spark-submit commands for the planned compactions
     #[arg(long)]
     dry_run: bool,
 }
@@ -40,7 +48,13 @@ impl Args {
         let mut job = self.config.job(Purpose::BoundedRun)?;
         // A merge holds this much for its keys, and as much again for the file that it writes.
         let memory_bytes = job.memory_limit_bytes / 3;
-        let request = Maintenance { delegate: self.engine == Engine::Spark, dry_run: self.dry_run, memory_bytes };
+        let request = Maintenance {
+            delegate: self.engine == Engine::Spark,
+            dry_run: self.dry_run,
+            catches_up: !self.planned_only,
+            adopts: self.adopt,
+            memory_bytes,
+        };
         super::block_on(async {
             let targets = self.selection.targets(&mut job, false).await?;
             report(&targets, async |target| target.sink.maintain(request).await).await

@@ -47,7 +47,9 @@ fn spark_runs_our_plan_and_upserts_and_then_we_continue() {
         let mut job = lake.spawn(&[]);
         lake.add(&[upserts(0..4, 13), vec![delete(row(19, "b", 13))]].concat());
         job.wait_until("a commit after the plan", || lake.ids().len() == 19);
-        let compacting = crate::support::process::Running::spawn(&mut lake.command("compact", &["--engine=spark"]));
+        let compacting = crate::support::process::Running::spawn(
+            &mut lake.command("compact", &["--engine=spark", "--planned-only"]),
+        );
         assert!(
             compacting.wait_within(spark::QUEUED_LIMIT).assert_success().stdout.contains("Spark ran the compaction")
         );

@@ -158,9 +158,13 @@ fn each_switch_works_under_each_of_its_names(metastore: &Metastore) {
         assert!(metastore.entry(&name).is_none());
         lake.run_with(&[&format!("{group}.skip_ro_suffix=true"), &format!("{group}.support_timestamp=false")])
             .assert_success();
+        // Without the setting the entries keep that form, also for a new column.
+        lake.add(&[json!({"id": 2, "later": "2024-02-29T01:02:03Z"})]);
+        let skips_suffix = format!("--set=sinks.lake.{group}.skip_ro_suffix=true");
+        lake.run("run", &["--once", &skips_suffix, "--set=tables.t.columns.later=timestamp"]).assert_success();
         let storage = metastore.entry(&name).unwrap().table["sd"].take();
         assert_eq!(storage["serdeInfo"]["parameters"]["hoodie.query.as.ro.table"], "true");
-        assert!(columns(&storage["cols"]).contains(&"at bigint".to_owned()));
+        assert_eq!(columns(&storage["cols"])[1..], ["at bigint", "later bigint"]);
         assert!(metastore.entry(&format!("{name}_ro")).is_none() && metastore.entry(&format!("{name}_rt")).is_some());
     }
 }

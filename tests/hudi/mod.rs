@@ -7,6 +7,8 @@ mod hdfs;
 mod metastore;
 mod operations;
 mod ordering;
+mod other_programs;
+mod quiet_tables;
 mod readers;
 mod remote;
 mod s3;

@@ -131,7 +131,7 @@ fn compact_spares_later_runs_the_search_for_duplicates_only_if_there_are_none_an
     };
     let path = lake.table().join(".hoodie/hoodie.properties");
     let has_property = || fs::read_to_string(&path).unwrap().contains("anabranch.unique-keys");
-    let compact = || lake.run("compact", &[]).assert_success().stdout;
+    let compact = || lake.run("compact", &["--planned-only"]).assert_success().stdout;
     load("upsert", 1);
     // The first release did not write the property.
     fs::write(&path, fs::read_to_string(&path).unwrap().replace("anabranch.unique-keys=true\n", "")).unwrap();

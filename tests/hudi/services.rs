@@ -49,7 +49,7 @@ fn a_bounded_run_only_plans_and_compact_does_the_rest() {
     let before = lake.files();
     assert!(lake.run("compact", &["--dry-run"]).assert_success().stdout.starts_with("would run the compaction"));
     assert_eq!(lake.files(), before);
-    assert!(lake.run("compact", &[]).assert_success().stdout.contains("compacted 1 file groups"));
+    assert_eq!(lake.run("compact", &["--planned-only"]).assert_success().stdout.matches("compacted 1 file").count(), 1);
     (11..=14).for_each(|number| drop(lake.load(&change(number))));
     let done = lake.run("compact", &[]).assert_success().stdout;
     assert!(done.contains("cleaned") && done.contains("archived"), "{done}");

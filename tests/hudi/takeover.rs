@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::row;
+use super::{BY_DAY, row};
 use crate::support::{
     kafka::{Message, Topic},
     lake::Lake,
@@ -64,7 +64,8 @@ fn we_take_over_sparks_tables_and_resume_from_a_streamer_checkpoint() {
     let expected = [rows(0..3, 2), rows(3..4, 3), rows(5..6, 3), rows(6..11, 1), rows(12..13, 3)].concat();
 
     let three_buckets = "hoodie.bucket.index.num.buckets: 3";
-    let two_levels = [&BUCKETS[..], &[("hoodie.datasource.write.partitionpath.field", "kind,day")]].concat();
+    let plans = [("hoodie.compact.schedule.inline", "true"), ("hoodie.compact.inline.max.delta.commits", "3")];
+    let two_levels = [&BUCKETS[..], &plans, &[("hoodie.datasource.write.partitionpath.field", "kind,day")]].concat();
     let copy_on_write = [("hoodie.datasource.write.table.type", "COPY_ON_WRITE")];
     let version_8 = [("hoodie.write.table.version", "8")];
     for (hudi, other) in [(Hudi::V0_15, &copy_on_write), (Hudi::V1_2, &version_8)] {
@@ -91,6 +92,11 @@ fn we_take_over_sparks_tables_and_resume_from_a_streamer_checkpoint() {
             assert!(lake.run_once().assert_success().stderr.contains("resuming from the Hudi Streamer checkpoint"));
             assert_same(lake.rows(), &expected, "read after the takeover");
         }
+        // Spark's own compactor might be about to run its plan.
+        let compact = |flags| lakes[0].run("compact", flags).assert_success().stdout;
+        assert!(compact(&["--planned-only"]).contains("left another program's unfinished compaction"));
+        assert!(lakes[0].instants(".compaction.inflight").is_empty());
+        assert!(compact(&["--planned-only", "--adopt"]).contains("compacted"));
         // Our compaction, over Spark's Avro logs and ours.
         topic.produce([Message::without_key(upsert(full_row(3, 3)).to_string())]);
         let log =
@@ -142,4 +148,61 @@ fn a_running_job_notices_a_metadata_table_before_it_commits() {
     lake.add(&[row(2, "a", 1)]);
     job.wait().assert_error(&["has a metadata table"]);
     assert_eq!(lake.ids(), [1]);
+}
+
+/// Makes a table of ours look like one that another program made.
+fn disown(lake: &Lake, more_properties: &str) {
+    let properties = String::from_utf8(lake.files().remove(".hoodie/hoodie.properties").unwrap()).unwrap();
+    let is_ours = |line: &&str| line.starts_with("anabranch.") || line.contains(".index.");
+    let theirs: String = properties.lines().filter(|line| !is_ours(line)).map(|line| format!("{line}\n")).collect();
+    lake.write("table/.hoodie/hoodie.properties", theirs + more_properties);
+}
+
+/// Rows 1 to 600, and row 9999 in both partitions, far from the start of their files.
+fn table_with_a_key_in_two_partitions() -> Lake {
+    let lake = Lake::from_files("debezium-json", "", BY_DAY);
+    let rows = (1..=600).map(|id| row(id, ["a", "b"][id as usize % 2], 0));
+    lake.add(&Vec::from_iter(rows.chain([row(9999, "a", 0), row(9999, "b", 0)]).map(upsert)));
+    lake.run_with(&["key-scope=partition", "hoodie.bucket.index.num.buckets=1"]).assert_success();
+    lake
+}
+
+#[test]
+fn a_key_in_two_partitions_makes_a_takeover_ask_for_the_scope() {
+    const ONE_BUCKET: &str = "hoodie.bucket.index.num.buckets=1";
+    let answers = [("partition", vec![row(9999, "a", 0), row(9999, "b", 1)]), ("table", vec![row(9999, "b", 1)])];
+    for (scope, expected) in answers {
+        let lake = table_with_a_key_in_two_partitions();
+        disown(&lake, "");
+        lake.add(&[upsert(row(9999, "b", 1))]);
+        lake.run_with(&[ONE_BUCKET]).assert_error(&["\"9999\" is in several partitions", "key-scope: partition"]);
+        lake.run_with(&[ONE_BUCKET, &format!("key-scope={scope}")]).assert_success();
+        assert_same(lake.rows().split_off(600), &expected, scope);
+    }
+
+    // A row that a log deletes does not count.
+    let lake = table_with_a_key_in_two_partitions();
+    lake.load(&[delete(row(9999, "a", 0))]);
+    disown(&lake, "");
+    lake.add(&[upsert(row(9999, "a", 1))]);
+    lake.run_with(&[ONE_BUCKET]).assert_success();
+    assert_eq!(lake.rows()[600..], [row(9999, "a", 1)]);
+}
+
+#[test]
+fn a_takeover_names_all_of_its_obstacles_at_once() {
+    let lake = table_with_a_key_in_two_partitions();
+    disown(&lake, "hoodie.table.metadata.partitions=files\n");
+    lake.write("table/.hoodie/29990101000000000.deltacommit.requested", "");
+    lake.run_with(&["table.type=COPY_ON_WRITE", "hoodie.write.table.version=9", "index.type=SIMPLE"]).assert_error(&[
+        "for 6 reasons",
+        "drop-metadata-table: true",
+        "`table.type` is COPY_ON_WRITE",
+        "`hoodie.write.table.version` is 9",
+        "another writer has begun",
+        "set `index.type: BUCKET`",
+        "key-scope: partition",
+    ]);
+    disown(&lake, "hoodie.table.version=5\nhoodie.table.cdc.enabled=true\nhoodie.populate.meta.fields=false\n");
+    lake.run_once().assert_error(&["for 4 reasons", "version is 5", "change data capture", "no meta columns"]);
 }

@@ -1,5 +1,7 @@
 //! Keeps writers still while another process may have taken the job over, since not every target can refuse them.
 
+use std::time::Instant;
+
 use async_trait::async_trait;
 
 use super::Job;
@@ -52,6 +54,14 @@ impl Writer for Fenced {
 
     async fn failure(&mut self) -> Error {
         self.writer.failure().await
+    }
+
+    fn next_tick(&self) -> Option<Instant> {
+        self.writer.next_tick()
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        self.checked()?.tick().await
     }
 
     fn identity(&self) -> Option<String> {

@@ -169,9 +169,28 @@ pub struct HudiConfig {
     #[schemars(extend("default" = "snappy"))]
     pub(crate) codec: Codec,
 
-    /// Delta commits between compaction plans. 0 plans none.
+    /// Delta commits between compaction plans. 0 turns this trigger off, and the one by age too unless that is set.
     #[serde(rename = "compaction.delta_commits", default = "default_delta_commits")]
     pub(crate) delta_commits: u32,
+
+    /// The age, in seconds, of the oldest change not yet compacted at which a compaction is planned, also while no
+    /// changes arrive. It bounds how far behind the readers of base files are, such as Trino.
+    #[serde(rename = "compaction.delta_seconds")]
+    #[schemars(extend("default" = 3600))]
+    pub(crate) delta_seconds: Option<u32>,
+
+    /// Which of `compaction.delta_commits` and `compaction.delta_seconds` must be reached for a plan.
+    #[serde(rename = "compaction.trigger.strategy")]
+    #[schemars(extend("default" = "num_or_time"))]
+    pub(crate) trigger_strategy: Option<TriggerStrategy>,
+
+    /// The same as `compaction.delta_seconds`.
+    #[serde(rename = "hoodie.compact.inline.max.delta.seconds")]
+    pub(crate) spark_delta_seconds: Option<u32>,
+
+    /// The same as `compaction.trigger.strategy`.
+    #[serde(rename = "hoodie.compact.inline.trigger.strategy")]
+    pub(crate) spark_trigger_strategy: Option<TriggerStrategy>,
 
     /// When planned compactions, and with them cleaning and archiving, run. Merge-on-read only.
     #[serde(rename = "compaction.mode", default)]
@@ -327,6 +346,19 @@ pub(crate) enum WriteMode {
     TruncateLoad,
     /// Those in `partition` go, or those in the partitions that are written if it is not set.
     InsertOverwrite,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum TriggerStrategy {
+    /// Either.
+    NumOrTime,
+    /// Both.
+    NumAndTime,
+    /// The number of commits.
+    NumCommits,
+    /// The age.
+    TimeElapsed,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -422,22 +422,15 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
         ],
         "`hoodie.cleaner.commits.retained` sets what is kept",
     ),
-    ForeignOption::only(
-        &["hoodie.compact.inline.trigger.strategy", "compaction.trigger.strategy"],
-        &["NUM_COMMITS"],
-        "`compaction.delta_commits` sets when a compaction is planned",
-    ),
     ignored(
         &[
-            "hoodie.compact.inline.max.delta.seconds",
-            "compaction.delta_seconds",
             "hoodie.compaction.target.io",
             "hoodie.compaction.daybased.target.partitions",
             "hoodie.compaction.partition.path.regex",
             "compaction.target_io",
             "hoodie.compaction.logfile.*",
         ],
-        "`compaction.delta_commits` sets when a compaction is planned",
+        "a compaction takes every file group that has logs",
     ),
     refused(
         &[

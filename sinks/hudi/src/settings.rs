@@ -11,7 +11,7 @@ use crate::{
     config::{CompactionMode, Concurrency, Duplicates, HudiConfig, IndexType, Operation, TableType, WriteMode},
     foreign_options,
     format::{keys, rank, schema},
-    services::spark,
+    services::{spark, trigger::Trigger},
     sink::HudiSink,
     sizing,
     sync::SyncSettings,
@@ -31,6 +31,7 @@ pub(crate) struct Settings {
     pub(crate) replaces: Option<Replaces>,
     /// The `partition` setting, as pairs of column and value.
     pub(crate) partition_values: Vec<(String, String)>,
+    pub(crate) trigger: Trigger,
     pub(crate) spark_arguments: Vec<String>,
     pub(crate) sync: Option<SyncSettings>,
 }
@@ -124,6 +125,7 @@ impl Settings {
             partition_fields: config.partition_fields.as_ref().map(names),
             hash_fields: config.hash_fields.as_ref().map(names),
             partition_values: partition_values.unwrap_or_default(),
+            trigger: Trigger::check(&config, problems),
             spark_arguments: spark_arguments.unwrap_or_default(),
             action,
             replaces,
@@ -228,6 +230,18 @@ impl SinkConfig for HudiConfig {
     fn advise(&self, volumes: &Volumes) -> Vec<Advice> {
         sizing::advise(self, volumes)
     }
+}
+
+/// The value that one of a parameter's names has, and that name.
+pub(crate) fn agreed<T: PartialEq, const N: usize>(
+    spellings: [(&'static str, Option<T>); N],
+    problems: &mut Vec<Problem>,
+) -> Option<(&'static str, T)> {
+    let mut given = spellings.into_iter().filter_map(|(key, value)| Some((key, value?)));
+    let first = given.next()?;
+    let others = given.filter(|(_, value)| *value != first.1);
+    problems.extend(others.map(|(key, _)| Problem::error(key, format!("is the same as `{}`, which differs", first.0))));
+    Some(first)
 }
 
 /// Hudi's own options separate names with commas.

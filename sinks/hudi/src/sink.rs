@@ -1,6 +1,6 @@
 //! Hudi behind the [`Sink`] contract. The work itself blocks, so it is moved off the async threads here.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use anabranch_core::{
     Buffered, ChangeBatch, CommitPolicy, Division, Durable, Error, Maintenance, MergeRule, OpenContext, Opened,
@@ -162,6 +162,14 @@ impl HudiWriter {
 impl Writer for HudiWriter {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.writer.as_mut().ok_or_else(Self::gone)?.write(batch)
+    }
+
+    fn next_tick(&self) -> Option<Instant> {
+        self.writer.as_ref()?.next_tick()
+    }
+
+    async fn tick(&mut self) -> Result<()> {
+        self.with_writer(TableWriter::tick).await
     }
 
     fn buffered_bytes(&self) -> usize {

@@ -214,6 +214,11 @@ impl Lane {
                     break Finish::Reopen;
                 }
             }
+            let tick = session.writer.next_tick().map(Instant::from_std);
+            if tick.is_some_and(|tick| tick <= Instant::now()) {
+                session.writer.tick().await?;
+                continue;
+            }
             let deadline = session.commit_deadline();
             let delivery = tokio::select! {
                 biased;
@@ -228,6 +233,7 @@ impl Lane {
                     continue;
                 }
                 delivery = queue.recv() => delivery,
+                () = sleep_until(tick.unwrap_or_else(Instant::now)), if tick.is_some() => continue,
                 error = session.writer.failure() => return Err(error),
             };
             match delivery {

@@ -172,6 +172,16 @@ pub(crate) fn decode_any(bytes: &[u8]) -> Result<(Value, Value)> {
     Ok((schema, value.map_err(|cause| damaged(&cause))?))
 }
 
+/// Whether it is a container file that was written with exactly this schema.
+pub(crate) fn has_schema(bytes: &[u8], schema: &Value) -> Result<bool> {
+    let wanted = Schema::parse(schema.clone()).map_err(Error::internal)?;
+    let as_json = |schema: &Schema| serde_json::to_value(schema).map_err(Error::internal);
+    match Reader::new(bytes) {
+        Ok(reader) => Ok(as_json(reader.writer_schema())? == as_json(&wanted)?),
+        Err(_) => Ok(false),
+    }
+}
+
 /// Reads a container file, or the JSON that version 6 uses for commits. Null fields count as absent.
 pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     let damaged = |cause| Error::failed(format!("it is damaged: {cause}"));

@@ -30,6 +30,10 @@ pub(crate) struct Instant {
     pub(crate) files: BTreeMap<State, (String, String)>,
     /// Comparable among the instants of one timeline. Version 6 records none, so there it is the file's time.
     pub(crate) completion: Option<String>,
+    /// This timeline has added it, so it is known to be ours without a request.
+    pub(crate) is_begun_here: bool,
+    /// When the last of its files was written, by the store's clock.
+    written: Timestamp,
     /// Further files that say it has completed, from a process that had lost its lease.
     doubles: Vec<String>,
 }
@@ -42,6 +46,11 @@ impl Instant {
 
     pub(crate) fn is_completed(&self) -> bool {
         self.completion.is_some()
+    }
+
+    /// At the latest. Its own time may be in another zone, or follow a timeline that is ahead.
+    pub(crate) fn began(&self) -> Timestamp {
+        parse_time(&self.time).map_or(self.written, |time| time.min(self.written))
     }
 
     pub(crate) fn is_compaction(&self) -> bool {
@@ -113,6 +122,7 @@ impl Timeline {
             };
             let instant = instants.entry((time.to_owned(), family(action).to_owned())).or_default();
             instant.time = time.to_owned();
+            instant.written = instant.written.max(file.modified);
             let replaced = instant.files.insert(state, (action.to_owned(), file.name.clone()));
             instant.doubles.extend(replaced.filter(|_| state == State::Completed).map(|(_, name)| name));
             if state == State::Completed {
@@ -231,11 +241,12 @@ impl Timeline {
         let is_it = |instant: &Instant| instant.time == time && family(instant.action()) == family(action);
         let index = self.instants.iter().position(is_it).unwrap_or_else(|| {
             let index = self.instants.partition_point(|instant| *instant.time <= *time);
-            self.instants.insert(index, Instant { time: time.to_owned(), ..Instant::default() });
+            self.instants.insert(index, Instant { time: time.to_owned(), is_begun_here: true, ..Instant::default() });
             index
         });
         self.instants[index].files.insert(state, (action.to_owned(), name));
         self.instants[index].completion = completion;
+        self.instants[index].written = clock::now_unasked(self.storage.location());
         Ok(())
     }
 

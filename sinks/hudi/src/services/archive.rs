@@ -54,7 +54,7 @@ impl Services {
             timeline.instants.iter().find(|instant| instant.action() == "savepoint"),
             // Replaced files would come back, and other obsolete ones would never be found again.
             commits.iter().find(|commit| !horizon.has_passed(&commit.time)).copied(),
-            timeline.since_last_plan().take(config.delta_commits as usize).last(),
+            self.settings.trigger.oldest_needed(&self.table, timeline),
             // It holds the position.
             timeline.newest_first().first().copied(),
             first_across_a_plan(timeline, &horizon).filter(|_| self.table.definition.version >= 8),

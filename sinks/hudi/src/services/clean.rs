@@ -144,7 +144,7 @@ impl Services {
 
     fn finish_cleans(&self, timeline: &mut Timeline) -> Result<usize> {
         let (storage, mut total) = (&self.table.storage, 0);
-        for clean in timeline.pending("clean").cloned().collect::<Vec<_>>() {
+        for clean in self.plans(timeline, "clean")? {
             let began = std::time::Instant::now();
             let plan: Plan = metadata::read(timeline, &clean, State::Requested)?;
             timeline.start(&clean, timeline.read(&clean, State::Requested)?, Minter::Services)?;

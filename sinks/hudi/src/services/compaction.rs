@@ -1,4 +1,4 @@
-//! Plans compactions, and runs them: each planned slice becomes one base file.
+//! Runs compactions: each planned slice becomes one base file.
 
 use std::collections::BTreeSet;
 
@@ -6,15 +6,14 @@ use anabranch_core::{Error, Result, storage::join};
 
 use super::Services;
 use crate::{
-    config::TableType,
     format::{
         metadata::{Commit, CompactionOperation, SCHEMA_KEY, WriteStat},
         names::{self, FileName},
-        timeline::{Instant, Minter, State, Timeline},
+        timeline::{Instant, Minter, State},
     },
     parallel,
     table::{
-        GroupId, Table, base_file, block, plan_of,
+        base_file, block, plan_of,
         view::{DataFile, Slice},
     },
     write::markers,
@@ -22,34 +21,6 @@ use crate::{
 
 /// The least memory for each of several tasks: the less a merge has, the more often it reads its keys.
 const TASK_BYTES: usize = 4 << 20;
-
-pub(crate) fn is_due(table: &Table, timeline: &Timeline, delta_commits: u32) -> bool {
-    table.definition.table_type == TableType::MergeOnRead
-        && delta_commits > 0
-        && timeline.since_last_plan().filter(|instant| instant.action() == "deltacommit").count()
-            >= delta_commits as usize
-}
-
-pub(crate) fn operation((partition, file_id): &GroupId, files: &Slice) -> CompactionOperation {
-    let log_bytes = files.logs.iter().map(|log| log.size as f64).sum::<f64>();
-    let read_megabytes = files.files().map(|file| file.size as f64).sum::<f64>() / f64::from(1 << 20);
-    // Spark's compactor fails if the size of the logs is missing.
-    let metrics = [
-        ("TOTAL_LOG_FILES_SIZE", log_bytes),
-        ("TOTAL_LOG_FILES", files.logs.len() as f64),
-        ("TOTAL_IO_READ_MB", read_megabytes),
-        ("TOTAL_IO_WRITE_MB", read_megabytes),
-        ("TOTAL_IO_MB", 2.0 * read_megabytes),
-    ];
-    CompactionOperation {
-        base_instant_time: files.instant.clone(),
-        delta_file_paths: files.logs.iter().map(|log| log.name.clone()).collect(),
-        data_file_path: files.base.as_ref().map(|base| base.name.clone()),
-        file_id: file_id.clone(),
-        partition_path: partition.clone(),
-        metrics: metrics.into_iter().map(|(name, value)| (name.to_owned(), value)).collect(),
-    }
-}
 
 fn output_name(operation: &CompactionOperation, plan: &Instant) -> String {
     names::base(&operation.file_id, 0, &plan.time)

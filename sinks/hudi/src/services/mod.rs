@@ -5,11 +5,14 @@
 
 mod archive;
 mod clean;
-pub(crate) mod compaction;
+mod command;
+mod compaction;
 mod history;
+pub(crate) mod ownership;
 pub(crate) mod rollback;
 mod scheduler;
 pub(crate) mod spark;
+pub(crate) mod trigger;
 
 use std::{
     collections::HashSet,
@@ -20,17 +23,17 @@ use std::{
 };
 
 use anabranch_core::{
-    Error, Lease, Maintenance, Result,
+    Error, Lease, Result,
     storage::{Storage, join},
 };
 
 pub(crate) use self::scheduler::Scheduler;
 use crate::{
-    format::timeline::Timeline,
+    format::timeline::{Instant, Timeline},
     settings::Settings,
     table::Table,
     turns,
-    write::{open::lease_path, unique_keys},
+    write::open::lease_path,
 };
 
 pub(crate) struct Services {
@@ -39,6 +42,8 @@ pub(crate) struct Services {
     memory_bytes: usize,
     /// How many file groups may be compacted at once.
     cores: usize,
+    /// Whether other programs' plans are run too.
+    adopts: bool,
     cancelled: Arc<AtomicBool>,
     /// The commits whose older files are known to be gone.
     cleaned: HashSet<String>,
@@ -51,6 +56,7 @@ impl Services {
             settings,
             memory_bytes,
             cores: turns::cores(),
+            adopts: false,
             cancelled: Arc::default(),
             cleaned: HashSet::new(),
         }
@@ -72,32 +78,13 @@ impl Services {
         if self.cancelled.load(Relaxed) { Err(Error::unavailable("the job is stopping")) } else { Ok(()) }
     }
 
-    /// What `anabranch compact` does.
-    pub(crate) fn maintain(&mut self, request: Maintenance) -> Result<Vec<String>> {
-        let plans = || {
-            Ok::<_, Error>(
-                self.table.timeline()?.pending("compaction").map(|plan| plan.time.clone()).collect::<Vec<_>>(),
-            )
-        };
-        if request.dry_run {
-            let describe = |plan: &String| match request.delegate {
-                true => spark::describe(&self.table, &self.settings, plan),
-                false => format!("would run the compaction {plan} of {}", self.table.storage.location()),
-            };
-            return Ok(plans()?.iter().map(describe).collect());
+    /// The pending instants of one action that may be run.
+    fn plans(&self, timeline: &Timeline, action: &str) -> Result<Vec<Instant>> {
+        if self.adopts {
+            Ok(timeline.pending(action).cloned().collect())
+        } else {
+            ownership::our_pending(timeline, action)
         }
-        let _lease = self.lease()?.map_err(|holder| self.busy(&holder))?;
-        let mut done = Vec::new();
-        for plan in if request.delegate { plans()? } else { Vec::new() } {
-            spark::compact(&self.table, &self.settings, &plan)?;
-            done.push(format!("Spark ran the compaction {plan}"));
-        }
-        done.extend(self.run(!request.delegate)?);
-        done.extend(unique_keys::certify(&self.table, &self.settings, self.memory_bytes)?.map(str::to_owned));
-        if done.is_empty() {
-            done.push("nothing to do".into());
-        }
-        Ok(done.iter().map(|line| format!("{}: {line}", self.table.storage.location())).collect())
     }
 
     /// What a killed run of the services was writing. The writer may be adding its own instants meanwhile.
@@ -111,14 +98,29 @@ impl Services {
     }
 
     /// The caller holds the lease. Returns a line for each thing that was done.
-    fn run(&mut self, compacts: bool) -> Result<Vec<String>> {
+    fn run(&mut self) -> Result<Vec<String>> {
+        self.prepare()?;
+        let mut done = self.run_compactions()?;
+        done.extend(self.clean_and_archive()?);
+        Ok(done)
+    }
+
+    fn prepare(&self) -> Result<()> {
         self.table.check_still_writable()?;
-        self.remove_unfinished_files()?;
+        self.remove_unfinished_files()
+    }
+
+    fn run_compactions(&self) -> Result<Vec<String>> {
         let mut done = Vec::new();
-        while compacts && let Some(plan) = self.table.timeline()?.pending("compaction").next().cloned() {
-            let groups = self.compact(&plan)?;
+        while let Some(plan) = self.plans(&self.table.timeline()?, "compaction")?.first() {
+            let groups = self.compact(plan)?;
             done.push(format!("compacted {groups} file groups at {}", plan.time));
         }
+        Ok(done)
+    }
+
+    fn clean_and_archive(&mut self) -> Result<Vec<String>> {
+        let mut done = Vec::new();
         self.proceed()?;
         let mut snapshot = self.table.snapshot()?;
         if let files @ 1.. = self.clean(&mut snapshot)? {

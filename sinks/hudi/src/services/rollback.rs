@@ -6,7 +6,10 @@ use anabranch_core::{Error, Result, cluster::Part, storage::join};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::history;
+use super::{
+    history,
+    ownership::{is_ours, our_pending},
+};
 use crate::{
     config::TableType,
     format::{
@@ -19,9 +22,7 @@ use crate::{
     write::markers,
 };
 
-/// A key in the `extraMetadata` of the writes that we begin.
-pub(crate) const OUR_MARK: &str = "anabranch.writer";
-/// Another, with the splits of a write that has only some.
+/// A key in the `extraMetadata` of a write that has only some splits, with those splits.
 pub(crate) const PART_MARK: &str = "anabranch.splits";
 
 #[derive(Default, Deserialize)]
@@ -45,42 +46,18 @@ struct Target {
 struct Request {
     partition_path: String,
     files_to_be_deleted: Vec<String>,
-    log_blocks_to_be_deleted: BTreeMap<String, i64>,
 }
 
 fn pending_writes(timeline: &Timeline) -> impl Iterator<Item = &Instant> {
     timeline.writes().filter(|instant| !instant.is_completed() && !instant.is_compaction())
 }
 
-/// Another program's write may still be running, and its logs may share files with committed ones.
-pub(crate) fn check_pending_writes_are_ours(timeline: &Timeline) -> Result<()> {
-    let refuse = |instant| {
-        Err(Error::failed(format!("another writer has begun {} and not finished it", timeline.describe(instant)))
-            .with_hint("let it finish, or if it has crashed, run it once more so that it rolls that back"))
-    };
-    for instant in pending_writes(timeline) {
-        let is_marked = |state| {
-            Ok::<_, Error>(metadata::read::<Commit>(timeline, instant, state)?.extra_metadata.contains_key(OUR_MARK))
-        };
-        // A commit that is only requested has no files, and nothing that tells whose it is.
-        let is_bare =
-            matches!(instant.action(), "commit" | "deltacommit") && !instant.files.contains_key(&State::Inflight);
-        if !(is_bare || is_marked(State::Inflight)? || is_marked(State::Requested)?) {
-            return refuse(instant);
-        }
-    }
-    for instant in timeline.pending("rollback") {
-        let plan: Plan = metadata::read(timeline, instant, State::Requested)?;
-        if plan.requests.iter().any(|request| !request.log_blocks_to_be_deleted.is_empty()) {
-            return refuse(instant);
-        }
-    }
-    Ok(())
-}
-
-/// The first pending write that has any of the splits of `part`.
+/// The first pending write of ours that has any of the splits of `part`.
 pub(crate) fn first_rival(table: &Table, timeline: &Timeline, part: Option<&Part>) -> Result<Option<Instant>> {
     for write in pending_writes(timeline) {
+        if !is_ours(timeline, write)? {
+            continue;
+        }
         let Some(ours) = part.map(Part::names) else { return Ok(Some(write.clone())) };
         // Archiving leaves a commit first. So this one came late, and hides all that was archived after its time.
         let is_first = timeline.writes().next().is_some_and(|first| first.time == write.time);
@@ -96,16 +73,14 @@ pub(crate) fn first_rival(table: &Table, timeline: &Timeline, part: Option<&Part
     Ok(None)
 }
 
-/// Rolls back every pending write, or those that compete with `part`. The caller holds the writer's lease, and has
-/// checked that they are ours.
+/// Rolls back our pending writes, or those that compete with `part`. The caller holds the writer's lease.
 pub(crate) fn run(table: &Table, timeline: &mut Timeline, part: Option<&Part>) -> Result<()> {
     let storage = &table.storage;
     // The services may be writing their own instants meanwhile.
     storage
         .delete_unfinished(Timeline::folder(table.definition.version), |name| !super::writes_file(timeline, name))?;
     loop {
-        let rollback = timeline.pending("rollback").next().cloned();
-        match rollback {
+        match our_pending(timeline, "rollback")?.into_iter().next() {
             Some(rollback) if part.is_some() && came_too_late(timeline, &rollback)? => {
                 timeline.delete(&rollback, State::Requested)?;
                 *timeline = table.timeline()?;
@@ -117,13 +92,21 @@ pub(crate) fn run(table: &Table, timeline: &mut Timeline, part: Option<&Part>) -
             },
         }
     }
-    for instant in storage.list(markers::ROOT)?.folders {
-        if timeline.write_at(&instant).is_none_or(Instant::is_completed) {
-            storage.delete_folder(&markers::folder(&instant))?;
-        }
-    }
+    remove_spent_markers(table)?;
     tombstones::remove_uncommitted(table, timeline)?;
     deleted_rows::remove(storage, |instant| !timeline.is_committed(instant))
+}
+
+fn remove_spent_markers(table: &Table) -> Result<()> {
+    let folders = table.storage.list(markers::ROOT)?.folders;
+    if folders.is_empty() {
+        return Ok(());
+    }
+    // An instant precedes its markers, so a timeline that is read after them has every write that is running.
+    let timeline = table.timeline()?;
+    let is_pending = |time: &String| timeline.instants.iter().any(|it| it.time == *time && !it.is_completed());
+    let mut spent = folders.iter().filter(|time| !is_pending(time));
+    spent.try_for_each(|time| table.storage.delete_folder(&markers::folder(time)))
 }
 
 /// Deletes once more the files of the undone writes that are older than the timeline, or will be once it starts at
@@ -136,7 +119,7 @@ pub(super) fn remove_late_files(table: &Table, timeline: &Timeline, first_kept: 
         // A compaction is run again under the same instant.
         let is_compaction = target.action == "compaction"
             || (target.action == "commit" && table.definition.table_type == TableType::MergeOnRead);
-        for Request { partition_path, files_to_be_deleted, .. } in requests.iter().filter(|_| !is_compaction) {
+        for Request { partition_path, files_to_be_deleted } in requests.iter().filter(|_| !is_compaction) {
             let files = files_to_be_deleted.iter().filter_map(|path| path.rsplit('/').next());
             for name in files.filter(|name| names::is_of_our_write(name, &target.commit_time)) {
                 table.storage.delete(&join(partition_path, name))?;
@@ -186,7 +169,7 @@ fn execute(table: &Table, timeline: &mut Timeline, rollback: &Instant) -> Result
     }
     // By name within the partition, so that a plan can neither reach outside the table nor miss one that was moved.
     let mut names: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for Request { partition_path, files_to_be_deleted, .. } in &requests {
+    for Request { partition_path, files_to_be_deleted } in &requests {
         names
             .entry(partition_path)
             .or_default()

@@ -11,7 +11,7 @@ use std::{
 
 use anabranch_core::{Error, OpenContext, Result};
 
-use super::Services;
+use super::{Services, ownership};
 use crate::{
     config::{CompactionMode, TableType},
     format::timeline::Timeline,
@@ -70,7 +70,23 @@ impl Scheduler {
         self.stop();
         let _lease =
             self.services.lease()?.map_err(|holder| Error::unavailable(self.services.busy(&holder).message()))?;
-        self.services.table.timeline()?.pending("compaction").try_for_each(|plan| self.services.compact(plan).map(drop))
+        let timeline = self.services.table.timeline()?;
+        for plan in timeline.pending("compaction") {
+            if !ownership::is_ours(&timeline, plan)? {
+                let message = format!("another program has planned {}, which must run first", timeline.describe(plan));
+                return Err(Error::failed(message).with_hint(ownership::ADOPT_PLAN));
+            }
+            self.services.compact(plan)?;
+        }
+        Ok(())
+    }
+
+    /// While no commit comes, takes up our plans that failed, or that found the services' lease taken.
+    pub(crate) fn retry(&mut self, timeline: &Timeline) -> Result<()> {
+        if self.when == When::Never || ownership::our_pending(timeline, "compaction")?.is_empty() {
+            return Ok(());
+        }
+        self.after_commit(timeline)
     }
 
     pub(crate) fn after_commit(&mut self, timeline: &Timeline) -> Result<()> {
@@ -107,7 +123,7 @@ impl Scheduler {
                     && services.proceed().is_ok()
                 {
                     let table = &services.settings.table.name;
-                    tracing::warn!("table {table}: upkeep failed, and is tried again after the next commit: {error}");
+                    tracing::warn!("table {table}: upkeep failed, and is tried again later: {error}");
                 }
             }
         });
@@ -133,7 +149,7 @@ impl Drop for Scheduler {
 fn run_if_free(services: &mut Services) -> Result<()> {
     services.proceed()?;
     if let Ok(_lease) = services.lease()? {
-        for line in services.run(true)? {
+        for line in services.run()? {
             tracing::info!("table {}: {line}", services.settings.table.name);
         }
     }

@@ -11,12 +11,12 @@ const SPARK_SCHEMA: &str = "spark.sql.sources.schema";
 /// The longest value that older metastores hold.
 const PART_BYTES: usize = 4000;
 
-/// Gives `entry` the table's columns. Comments stay.
+/// Gives `entry` the table's columns. Comments stay, and so does the form of timestamps unless `has_timestamps` is set.
 pub(super) fn set(
     entry: &mut Table,
     schema: &TableSchema,
     partitioning: &[String],
-    has_timestamps: bool,
+    has_timestamps: Option<bool>,
 ) -> Result<()> {
     let all = schema.file.fields();
     let data: Vec<_> = all.iter().filter(|field| !partitioning.contains(field.name())).collect();
@@ -25,8 +25,11 @@ pub(super) fn set(
         all.find(name).map(|(_, field)| field).ok_or_else(missing)
     });
     let keys = keys.collect::<Result<Vec<_>>>()?;
+    // A new column follows the others.
+    let usual_form = all.iter().find_map(|field| has_timestamps_in(&entry.columns, field)).unwrap_or(true);
     let columns = |fields: &[&FieldRef], known: &[Column]| {
         let column = |field: &&FieldRef| {
+            let has_timestamps = has_timestamps.or(has_timestamps_in(known, field)).unwrap_or(usual_form);
             let name = field.name().to_lowercase();
             let comment = known.iter().find(|known| known.name == name).map(|known| known.comment.clone());
             Column {
@@ -59,6 +62,18 @@ pub(super) fn set(
     list("part", "numParts", pieces(&text));
     list("partCol", "numPartCols", partitioning.to_vec());
     Ok(())
+}
+
+/// Whether the column's timestamps are registered as such, rather than as `bigint`. The metastore refuses a change
+/// from one to the other. `None` if the entry does not tell.
+fn has_timestamps_in(known: &[Column], field: &Field) -> Option<bool> {
+    let column = known.iter().find(|column| column.name == field.name().to_lowercase())?;
+    let registered = column.data_type.to_lowercase().replace([' ', '`'], "");
+    // A struct may have gained fields at its end.
+    let start = registered.trim_end_matches('>');
+    let [as_timestamps, as_integers] =
+        [true, false].map(|form| hive_type(field.data_type(), form).to_lowercase().starts_with(start));
+    (as_timestamps != as_integers).then_some(as_timestamps)
 }
 
 fn pieces(text: &str) -> Vec<String> {

@@ -6,7 +6,10 @@ use anabranch_core::{Code, OneOrMany, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{config::HudiConfig, settings::names};
+use crate::{
+    config::HudiConfig,
+    settings::{agreed, names},
+};
 
 const URIS: &str = "hive_sync.metastore.uris";
 const PROTECTION: &str = "hadoop.rpc.protection";
@@ -43,6 +46,7 @@ pub(crate) struct SyncConfig {
     skips_ro_suffix: Option<bool>,
 
     /// If false, Hive sees timestamps as `bigint`, as in the tables that Hudi's Spark writer registers by default.
+    /// If it is not set, an existing entry keeps the form that it has.
     #[serde(rename = "hive_sync.support_timestamp")]
     #[schemars(extend("default" = true))]
     has_timestamps: Option<bool>,
@@ -105,19 +109,7 @@ pub(crate) struct SyncSettings {
     pub(super) table: String,
     pub(super) creates_database: bool,
     pub(super) skips_ro_suffix: bool,
-    pub(super) has_timestamps: bool,
-}
-
-/// The value that one of a parameter's names has, and that name.
-fn agreed<T: PartialEq, const N: usize>(
-    spellings: [(&'static str, Option<T>); N],
-    problems: &mut Vec<Problem>,
-) -> Option<(&'static str, T)> {
-    let mut given = spellings.into_iter().filter_map(|(key, value)| Some((key, value?)));
-    let first = given.next()?;
-    let others = given.filter(|(_, value)| *value != first.1);
-    problems.extend(others.map(|(key, _)| Problem::error(key, format!("is the same as `{}`, which differs", first.0))));
-    Some(first)
+    pub(super) has_timestamps: Option<bool>,
 }
 
 fn is_name_part(c: char) -> bool {
@@ -204,7 +196,7 @@ impl SyncSettings {
             table: check_name(table, sink.table_name.as_deref().unwrap_or(table_name), problems),
             creates_database: creates_database.unwrap_or(true),
             skips_ro_suffix: skips_ro_suffix.unwrap_or(false),
-            has_timestamps: has_timestamps.unwrap_or(true),
+            has_timestamps,
             endpoint: Endpoint { kerberos: config.check_kerberos(login, problems), addresses: addresses? },
         })
     }

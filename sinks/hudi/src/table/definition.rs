@@ -170,47 +170,54 @@ impl Definition {
         self.key_per_partition || self.partitioning.fields.iter().all(|field| self.key.contains(field))
     }
 
-    /// Refuses a config that asks for another table than this one.
-    pub(crate) fn check_matches(&self, settings: &Settings) -> Result<()> {
-        fn same<T: PartialEq>(key: &str, wanted: Option<&T>, found: &T, show: impl Fn(&T) -> String) -> Result<()> {
-            let Some(wanted) = wanted.filter(|wanted| *wanted != found) else { return Ok(()) };
-            Err(Error::failed(format!("`{key}` is {} in the config, but the table has {}", show(wanted), show(found)))
-                .with_hint("that cannot change once a table exists; use the table's value, or write to a new path"))
+    /// Where the config asks for another table than this one.
+    pub(crate) fn mismatches(&self, settings: &Settings) -> Vec<Error> {
+        fn same<T: PartialEq>(key: &str, wanted: Option<&T>, found: &T, show: impl Fn(&T) -> String) -> Option<Error> {
+            let wanted = wanted.filter(|wanted| *wanted != found)?;
+            Some(
+                Error::failed(format!("`{key}` is {} in the config, but the table has {}", show(wanted), show(found)))
+                    .with_hint("that cannot change once a table exists; use the table's value, or write to a new path"),
+            )
         }
         let list = |names: &Vec<String>| format!("[{}]", names.join(", "));
-        let config = &settings.config;
-        same("key", Some(&settings.table.key).filter(|key| !key.is_empty()), &self.key, list)?;
-        same("table.type", config.table_type.as_ref(), &self.table_type, |&kind| type_name(kind).into())?;
-        same("hoodie.write.table.version", config.version.as_ref(), &self.version, u32::to_string)?;
+        let (config, mut found) = (&settings.config, Vec::new());
+        found.extend(same("key", Some(&settings.table.key).filter(|key| !key.is_empty()), &self.key, list));
+        found.extend(same("table.type", config.table_type.as_ref(), &self.table_type, |&kind| type_name(kind).into()));
+        found.extend(same("hoodie.write.table.version", config.version.as_ref(), &self.version, u32::to_string));
         let Partitioning { fields, hive_style, url_encode } = &self.partitioning;
-        same("hoodie.datasource.write.partitionpath.field", settings.partition_fields.as_ref(), fields, list)?;
+        found.extend(same(
+            "hoodie.datasource.write.partitionpath.field",
+            settings.partition_fields.as_ref(),
+            fields,
+            list,
+        ));
         if !fields.is_empty() {
             let per_partition = config.key_scope.map(|scope| scope == KeyScope::Partition);
             let scope_name = |&per_partition: &bool| if per_partition { "partition" } else { "table" }.into();
-            same("key-scope", per_partition.as_ref(), &self.key_per_partition, scope_name)?;
-            same(HIVE_STYLE, config.hive_style.as_ref(), hive_style, bool::to_string)?;
-            same(URL_ENCODE, config.url_encode.as_ref(), url_encode, bool::to_string)?;
+            found.extend(same("key-scope", per_partition.as_ref(), &self.key_per_partition, scope_name));
+            found.extend(same(HIVE_STYLE, config.hive_style.as_ref(), hive_style, bool::to_string));
+            found.extend(same(URL_ENCODE, config.url_encode.as_ref(), url_encode, bool::to_string));
         }
         let ordering = config.ordering.clone().map(|name| vec![name]);
-        same(
+        found.extend(same(
             "hoodie.datasource.write.precombine.field",
             ordering.as_ref(),
             &Vec::from_iter(self.ordering.clone()),
             list,
-        )?;
+        ));
         let wants_buckets = config.index_type.map(|index| index == IndexType::Bucket);
-        same("index.type", wants_buckets.as_ref(), &self.buckets.is_some(), |&is_bucket| index_name(is_bucket).into())?;
+        found.extend(same("index.type", wants_buckets.as_ref(), &self.buckets.is_some(), |&is_bucket| {
+            index_name(is_bucket).into()
+        }));
         if let Some(Buckets { count, hash_fields, rule }) = &self.buckets {
-            same(BUCKETS, config.buckets.as_ref(), count, u32::to_string)?;
-            same(HASH_FIELDS, settings.hash_fields.as_ref(), hash_fields, list)?;
-            same("bucket-hash", config.bucket_hash.as_ref(), rule, |&rule| rule_name(rule).into())?;
+            found.extend(same(BUCKETS, config.buckets.as_ref(), count, u32::to_string));
+            found.extend(same(HASH_FIELDS, settings.hash_fields.as_ref(), hash_fields, list));
+            found.extend(same("bucket-hash", config.bucket_hash.as_ref(), rule, |&rule| rule_name(rule).into()));
         }
-        match settings.partition_values.iter().find(|(name, _)| !fields.contains(name)) {
-            Some((stray, _)) => {
-                Err(Error::failed(format!("`partition` names `{stray}`, which does not partition the table")))
-            }
-            None => Ok(()),
+        for (stray, _) in settings.partition_values.iter().filter(|(name, _)| !fields.contains(name)) {
+            found.push(Error::failed(format!("`partition` names `{stray}`, which does not partition the table")));
         }
+        found
     }
 
     pub(crate) fn to_properties(&self) -> Properties {

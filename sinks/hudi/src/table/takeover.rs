@@ -7,7 +7,7 @@ use super::{
     Snapshot, Table,
     block::{self, Content},
     definition::*,
-    view::{self, FileGroup},
+    view::FileGroup,
 };
 use crate::format::{
     keys, names,
@@ -15,7 +15,6 @@ use crate::format::{
     rank,
     schema::{RECORD_KEY, TableSchema},
 };
-use crate::settings::Settings;
 
 const METADATA_PARTITIONS: [&str; 2] =
     ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
@@ -43,7 +42,7 @@ pub(crate) fn drop_metadata_table(storage: &Storage, properties: &mut Properties
     [".hoodie/metadata", ".hoodie/.index_defs"].into_iter().try_for_each(|folder| storage.delete_folder(folder))
 }
 
-pub(crate) fn check_features(properties: &Properties) -> Result<()> {
+pub(crate) fn unsupported_features(properties: &Properties) -> Vec<Error> {
     const GENERATORS: [&str; 6] = [
         "org.apache.hudi.keygen.SimpleKeyGenerator",
         "org.apache.hudi.keygen.SimpleAvroKeyGenerator",
@@ -76,14 +75,11 @@ pub(crate) fn check_features(properties: &Properties) -> Result<()> {
         ("hoodie.table.cdc.enabled", &["false"], "change data capture"),
         ("hoodie.bootstrap.base.path", &[], "bootstrapped files"),
     ];
-    for (key, allowed, what) in supported {
-        if let Some(value) =
-            properties.get(key).filter(|value| !allowed.iter().any(|ok| ok.eq_ignore_ascii_case(value)))
-        {
-            return Err(unsupported(format!("{what} (`{key}` is {value})")));
-        }
-    }
-    Ok(())
+    let found = supported.into_iter().filter_map(|(key, allowed, what)| {
+        let value = properties.get(key).filter(|value| !allowed.iter().any(|ok| ok.eq_ignore_ascii_case(value)))?;
+        Some(unsupported(format!("{what} (`{key}` is {value})")))
+    });
+    found.collect()
 }
 
 fn unsupported(what: String) -> Error {
@@ -91,50 +87,39 @@ fn unsupported(what: String) -> Error {
         .with_hint("write to a new path, or have Spark copy the table into one without that")
 }
 
-/// Checks what the timeline and the schema show.
-pub(crate) fn check_state(table: &Table, snapshot: &Snapshot, schema: &TableSchema) -> Result<()> {
+/// What the schema and the table's folders show.
+pub(crate) fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Error>> {
     let Definition { key, ordering, .. } = &table.definition;
+    let mut found = Vec::new();
     if key.is_empty() {
-        return Err(unsupported("no record key".into()));
+        found.push("no record key".into());
     }
     if ordering.as_ref().is_some_and(|fields| fields.contains([',', '.'])) {
-        return Err(unsupported("several ordering fields, or a nested one".into()));
+        found.push("several ordering fields, or a nested one".into());
     }
     let column = ordering.as_ref().and_then(|name| schema.stored.field_with_name(name).ok());
     if let Some(column) = column.filter(|column| !rank::can_order(column.data_type())) {
-        return Err(unsupported(format!("an ordering field of the type {}", column.data_type())));
+        found.push(format!("an ordering field of the type {}", column.data_type()));
     }
     for (folder, what) in [
         (".hoodie/.bucket_index/consistent_hashing_metadata", "consistent hashing"),
         (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),
+        (".hoodie/.schema", "schema-on-read history"),
     ] {
+        // Hudi makes these folders in every table, and tools keep an empty folder in being with an empty file.
         let listing = table.storage.list(folder)?;
-        if !listing.files.is_empty() || !listing.folders.is_empty() {
-            return Err(unsupported(what.into()));
+        if listing.files.iter().any(|file| file.size > 0) || !listing.folders.is_empty() {
+            found.push(what.into());
         }
     }
-    if !table.storage.list(".hoodie/.schema")?.files.is_empty() {
-        return Err(unsupported("schema-on-read history".into()));
-    }
-    match ["restore", "indexing"].iter().find_map(|action| snapshot.timeline.pending(action).next()) {
-        Some(instant) => Err(Error::failed(format!("the {} {} has not finished", instant.action(), instant.time))
-            .with_hint("finish it with the program that began it")),
-        None => Ok(()),
-    }
+    Ok(found.into_iter().map(unsupported).collect())
 }
 
-/// Compares stored rows with the keys, folders and buckets that we would give them, and learns how keys are spelled.
-pub(crate) fn check_rows(
-    table: &mut Table,
-    snapshot: &Snapshot,
-    schema: &TableSchema,
-    settings: &Settings,
-) -> Result<()> {
-    let groups = view::all_groups(table, snapshot, settings.config.listing_tasks)?;
-    let groups: Vec<_> = groups.iter().filter(|group| group.replaced_at.is_none()).collect();
-    if let Some(buckets) = &table.definition.buckets {
+/// Compares the ids of the live file groups with the index.
+pub(crate) fn check_index(definition: &Definition, groups: &[FileGroup]) -> Result<()> {
+    if let Some(buckets) = &definition.buckets {
         let mut seen = hashbrown::HashSet::new();
-        for group in &groups {
+        for group in groups {
             match names::bucket_of(&group.id) {
                 Some(bucket) if bucket < buckets.count && seen.insert((&group.partition, bucket)) => {}
                 // A random id starts with eight digits now and then, but hardly with a small number.
@@ -153,9 +138,17 @@ pub(crate) fn check_rows(
             Error::failed("the table has a bucket index").with_hint("set `index.type: BUCKET` and its bucket count")
         );
     }
-    // Under the wrong scope an upsert would delete its key's rows in other partitions.
-    let asks_scope = !table.definition.is_recorded && settings.config.key_scope.is_none();
-    let mut partition_of_key = hashbrown::HashMap::new();
+    Ok(())
+}
+
+/// Compares stored rows with the keys, folders and buckets that we would give them, and learns how keys are spelled.
+pub(crate) fn check_rows(
+    table: &mut Table,
+    snapshot: &Snapshot,
+    schema: &TableSchema,
+    groups: &[FileGroup],
+    checks_buckets: bool,
+) -> Result<()> {
     for group in groups.iter().step_by(groups.len().div_ceil(SAMPLED_GROUPS).max(1)) {
         let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
         let data = || blocks.iter().filter(|block| !matches!(block.content, Content::Deletes));
@@ -163,19 +156,7 @@ pub(crate) fn check_rows(
         for block in data().take(1).chain(data().skip(1).last()) {
             let selection = arrow_buffer::BooleanBuffer::new_set(SAMPLED_ROWS);
             block.scan(&schema.file, Some(&selection), &mut |rows| {
-                let keys =
-                    rows.column_by_name(RECORD_KEY).into_iter().flat_map(|keys| keys.as_string::<i32>()).flatten();
-                for key in keys.filter(|_| asks_scope) {
-                    if partition_of_key
-                        .insert(key.to_owned(), &group.partition)
-                        .is_some_and(|other| *other != group.partition)
-                    {
-                        return Err(Error::failed(format!("the key {key:?} is in several partitions")).with_hint(
-                            "set `key-scope: partition` to keep such rows, or `table` to keep one for each key",
-                        ));
-                    }
-                }
-                check_sample(&mut table.definition, group, &rows)
+                check_sample(&mut table.definition, group, &rows, checks_buckets)
             })?;
         }
     }
@@ -188,7 +169,12 @@ fn wrong_buckets(count: u32, group: &FileGroup) -> Error {
     )
 }
 
-fn check_sample(definition: &mut Definition, group: &FileGroup, rows: &RecordBatch) -> Result<()> {
+fn check_sample(
+    definition: &mut Definition,
+    group: &FileGroup,
+    rows: &RecordBatch,
+    checks_buckets: bool,
+) -> Result<()> {
     let column = |name: &str| {
         let found = rows.column_by_name(name).map(|column| column.as_ref() as &dyn Array);
         found.ok_or_else(|| unsupported(format!("a key or partition field, `{name}`, that is no top-level column")))
@@ -205,7 +191,8 @@ fn check_sample(definition: &mut Definition, group: &FileGroup, rows: &RecordBat
             }
             definition.names_in_key = true;
         }
-        if let Some(buckets) = definition.buckets.as_ref().filter(|b| Some(b.of(stored)) != names::bucket_of(&group.id))
+        if let Some(buckets) = definition.buckets.as_ref().filter(|_| checks_buckets)
+            && Some(buckets.of(stored)) != names::bucket_of(&group.id)
         {
             return Err(wrong_buckets(buckets.count, group));
         }

@@ -102,7 +102,8 @@ impl Fixture {
     }
 
     fn maintain(&self, observer: Observer) -> Result<()> {
-        let request = Maintenance { delegate: false, dry_run: false, memory_bytes: 1 << 20 };
+        let request =
+            Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
         Services::new(self.table(observer)?, self.settings(json!({})), 1 << 20).maintain(request).map(drop)
     }
 

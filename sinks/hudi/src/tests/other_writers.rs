@@ -27,7 +27,8 @@ fn a_compaction_records_a_column_that_was_added_while_it_ran() {
         writer.write(wide.clone()).and_then(|()| writer.commit(&position(3)))
     };
     let table = fixture.table(Arc::new(add_column)).unwrap();
-    let request = Maintenance { delegate: false, dry_run: false, memory_bytes: 1 << 20 };
+    let request =
+        Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
     Services::new(table.clone(), fixture.settings(json!({})), 1 << 20).maintain(request).unwrap();
     let timeline = table.timeline().unwrap();
     let compaction = timeline.commits().find(|commit| commit.is_compaction()).unwrap();

@@ -156,7 +156,8 @@ fn a_log_that_completes_after_a_plan_survives_archiving() {
     let (mut writer, _) = fixture.open(settings.clone(), 1 << 20, no_faults()).unwrap();
     for rank in 3..9 {
         writer.write(batch(&rows(20..21, |_| 1, rank))).and_then(|()| writer.commit(&position(9))).unwrap();
-        let request = Maintenance { delegate: false, dry_run: false, memory_bytes: 1 << 20 };
+        let request =
+            Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
         Services::new(fixture.table(no_faults()).unwrap(), fixture.settings(settings.clone()), 1 << 20)
             .maintain(request)
             .unwrap();
@@ -179,4 +180,27 @@ fn the_commit_that_began_last_has_the_columns_of_all_workers() {
     let timeline = fixture.table(no_faults()).unwrap().timeline().unwrap();
     let last = metadata::commit(&timeline, timeline.commits().next_back().unwrap()).unwrap();
     assert!(["early", "late"].iter().all(|name| last.extra_metadata[SCHEMA_KEY].contains(name)));
+}
+
+#[test]
+fn an_idle_worker_plans_by_age_also_the_logs_of_a_commit_that_was_open_during_the_last_plan() {
+    let mut fixture = fixture();
+    fixture.config["compaction.delta_seconds"] = 0.into();
+    fixture.config["compaction.delta_commits"] = 0.into();
+    let [mut slow, mut busy] = [0, 1].map(|partition| Worker::open(&fixture, partition));
+    slow.write(batch(&rows(0..1, |_| 0, 1))).unwrap();
+    busy.write(batch(&rows(1..9, |_| 0, 1))).and_then(|()| busy.commit()).unwrap();
+    slow.commit().unwrap();
+    fixture.maintain(no_faults()).unwrap();
+    let table = fixture.table(no_faults()).unwrap();
+    let outstanding = || {
+        crate::write::plan::outstanding(&table, &table.snapshot().unwrap(), &fixture.settings(json!({}))).unwrap().len()
+    };
+    assert_eq!(outstanding(), 1);
+
+    slow.writer.tick().unwrap();
+    fixture.maintain(no_faults()).unwrap();
+    assert_eq!((outstanding(), fixture.rows(1 << 20).len()), (0, 9));
+    slow.writer.tick().unwrap();
+    assert_eq!(slow.writer.next_tick(), None);
 }

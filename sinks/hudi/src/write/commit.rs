@@ -17,14 +17,14 @@ use super::{
 use crate::{
     config::TableType,
     format::{
-        metadata::{self, Commit, SCHEMA_KEY, WriteStat},
+        metadata::{Commit, SCHEMA_KEY, WriteStat},
         records,
         timeline::{Minter, State, Timeline},
     },
     parallel,
     services::{
-        compaction,
-        rollback::{OUR_MARK, PART_MARK},
+        ownership::{self, OUR_MARK},
+        rollback::PART_MARK,
     },
     table::{
         Snapshot, base_file,
@@ -60,12 +60,14 @@ impl TableWriter {
         let (action, version) = (self.action(), self.table.definition.version);
         let mut mark = BTreeMap::from([(OUR_MARK.to_owned(), env!("CARGO_PKG_VERSION").to_owned())]);
         mark.extend(self.part.as_ref().map(|part| (PART_MARK.to_owned(), part.names().join(","))));
-        let mut request = Vec::new();
-        if action == "replacecommit" {
+        let inflight = self.new_metadata(mark.clone()).encode(version)?;
+        // Hudi's writers leave the request of a commit empty. The mark shows from the first file on that it is ours.
+        let request = if action == "replacecommit" {
             let record = json!({"operationType": self.settings.operation_type(), "extraMetadata": mark, "version": 1});
-            request = records::encode(&records::requested_replace(), record)?;
-        }
-        let inflight = self.new_metadata(mark).encode(version)?;
+            records::encode(&records::requested_replace(), record)?
+        } else {
+            inflight.clone()
+        };
         let timeline = &mut self.snapshot.timeline;
         let instant = timeline.mint(Minter::Writer)?;
         let begun = timeline
@@ -84,6 +86,7 @@ impl TableWriter {
     /// The timeline now. Fails if anyone but the table services has changed it while we had the lease.
     fn look(&self) -> Result<Timeline> {
         let (known, timeline) = (&self.snapshot.timeline, self.table.timeline()?);
+        ownership::check_none_is_running(&self.table, known, &timeline)?;
         let foreign = timeline.writes().find(|instant| known.write_at(&instant.time).is_none());
         let undone = known.writes().next_back().filter(|last| timeline.write_at(&last.time).is_none());
         match foreign.or(undone) {
@@ -96,7 +99,7 @@ impl TableWriter {
     }
 
     /// Learns of the compactions that have completed beside us. Only between commits.
-    fn catch_up(&mut self) -> Result<()> {
+    pub(super) fn catch_up(&mut self) -> Result<()> {
         if let Some(part) = self.part.clone() {
             self.groups.forget_all();
             self.catch_up_with_workers(&part)?;
@@ -141,11 +144,7 @@ impl TableWriter {
         }
         // Spark takes the schema from the commit that began last, so an empty one repeats a change that it would miss.
         while self.complete(&position)? {}
-        if self.settings.replaces.is_none()
-            && compaction::is_due(&self.table, &self.snapshot.timeline, self.settings.config.delta_commits)
-        {
-            self.plan_compaction()?;
-        }
+        self.plan_after_commit()?;
         Ok(true)
     }
 
@@ -250,42 +249,6 @@ impl TableWriter {
             let group = &mut self.groups.groups[index];
             group.files = Slice { instant: instant.clone(), base: Some(DataFile { name, size }), logs: Vec::new() };
             group.open = OpenFiles { published: vec![stat], ..OpenFiles::default() };
-        }
-        Ok(())
-    }
-
-    /// Only the writer plans, and only between commits, so that it names its next logs for the new slices.
-    fn plan_compaction(&mut self) -> Result<()> {
-        self.catch_up()?;
-        self.groups.load(None, &self.table, &self.snapshot, self.settings.config.listing_tasks)?;
-        let groups = &mut self.groups;
-        let id_of =
-            |group: &super::groups::Group| (groups.partitions[group.partition as usize].path.clone(), group.id.clone());
-        let mut planned: Vec<_> = groups
-            .groups
-            .iter_mut()
-            .filter(|group| !group.files.logs.is_empty())
-            .map(|group| (id_of(group), group))
-            .collect();
-        planned.retain(|(id, _)| !self.snapshot.compacting.contains_key(id));
-        if planned.is_empty() {
-            return Ok(());
-        }
-        let operations = planned.iter().map(|(id, group)| compaction::operation(id, &group.files)).collect();
-        let plan =
-            serde_json::to_value(metadata::CompactionPlan { operations, version: 2 }).map_err(Error::internal)?;
-        let (content, timeline) = (records::encode(&records::compaction_plan(), plan)?, &mut self.snapshot.timeline);
-        let instant = timeline.mint(Minter::Writer)?;
-        publish::record(
-            &self.table,
-            held(&self.lease)?,
-            timeline,
-            (&instant, "compaction", State::Requested),
-            content,
-        )?;
-        for (id, group) in planned {
-            group.files.instant.clone_from(&instant);
-            self.snapshot.compacting.insert(id, instant.clone());
         }
         Ok(())
     }

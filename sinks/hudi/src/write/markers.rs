@@ -26,6 +26,12 @@ pub(crate) fn write(storage: &Storage, table_version: u32, instant: &str, number
     storage.put(&join(&folder(instant), &format!("MARKERS{number}")), lines.collect::<String>())
 }
 
+/// Whether any program has announced a file for the instant. Hudi's writers have several forms of markers.
+pub(crate) fn exist(storage: &Storage, instant: &str) -> Result<bool> {
+    let listing = storage.list(&folder(instant))?;
+    Ok(!listing.folders.is_empty() || listing.files.iter().any(|file| !file.name.contains("MARKERS.type")))
+}
+
 pub(crate) fn read(storage: &Storage, instant: &str) -> Result<Vec<String>> {
     let mut paths = Vec::new();
     for file in storage.list(&folder(instant))?.files {

@@ -5,7 +5,7 @@
 //! with the source position.
 
 mod admit;
-mod checkpoint;
+pub(crate) mod checkpoint;
 mod commit;
 pub(crate) mod copy;
 mod duplicates;
@@ -23,6 +23,7 @@ pub(crate) mod open;
 mod open_commit;
 mod overwrite;
 mod partition;
+pub(crate) mod plan;
 mod publish;
 mod settle;
 mod sharing;
@@ -39,6 +40,7 @@ use self::{
     evolve::Rewrite,
     groups::Groups,
     open_commit::OpenCommit,
+    plan::Planner,
 };
 use crate::{
     services::{Scheduler, rollback},
@@ -69,6 +71,8 @@ pub(crate) struct TableWriter {
     rewrite: Rewrite,
     flushes: u64,
     reported_flushes: u64,
+    planner: Planner,
+    is_bounded: bool,
     services: Scheduler,
     memory_bytes: usize,
 }
@@ -98,6 +102,8 @@ impl TableWriter {
     pub(crate) fn close(mut self) -> Result<()> {
         if self.open_commit.is_some() {
             self.in_turn(|this| rollback::run(&this.table, &mut this.table.timeline()?, this.part.as_ref()))?;
+        } else if self.is_bounded {
+            self.plan_at_the_end()?;
         }
         self.services.stop();
         Ok(())

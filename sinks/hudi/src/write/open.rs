@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_core::{Error, Lease, OpenContext, Position, Result, can_convert, storage::Storage, types};
 use arrow_schema::SchemaRef;
 
-use super::{TableWriter, admit::Admitter, checkpoint::Checkpoint, groups::Groups, publish, sharing};
+use super::{TableWriter, admit::Admitter, checkpoint::Checkpoint, groups::Groups, plan::Planner, publish, sharing};
 use crate::{
     clock,
     format::{
@@ -13,12 +13,14 @@ use crate::{
         schema::TableSchema,
         timeline::{self, Timeline},
     },
-    services::{Scheduler, rollback},
+    services::{Scheduler, ownership, rollback},
     settings::{Action, Settings},
     table::{
         Snapshot, Table,
         definition::{Definition, UniqueKeys},
-        takeover,
+        key_scope,
+        obstacles::Obstacles,
+        takeover, view,
     },
 };
 
@@ -40,38 +42,77 @@ pub(super) fn take_lease(storage: &Storage, settings: &Settings) -> Result<Lease
     Lease::acquire(storage, &lease_path("writer"), &format!("the table {}", storage.location()), settings.lease_term)
 }
 
+/// Works under the writer's lease. `None` if a job has that.
+pub(super) fn as_writer<T>(settings: &Settings, work: impl FnOnce(&Table, &Lease) -> Result<T>) -> Result<Option<T>> {
+    let storage = Storage::new(&settings.location)?;
+    let what = format!("the table {}", storage.location());
+    let Ok(lease) = Lease::try_acquire(&storage, &lease_path("writer"), &what, settings.lease_term)? else {
+        return Ok(None);
+    };
+    let table = Table::open(storage, settings)?;
+    publish::keep_promise(&table, &lease)?;
+    work(&table, &lease).map(Some)
+}
+
 /// Refuses a table that cannot be written safely with these settings. Changes nothing.
 pub(crate) fn inspect(storage: &Storage, settings: &Settings) -> Result<Inspection> {
-    let in_table = |error: Error| error.context(storage.location());
+    examine(storage, settings, false)
+}
+
+/// The error names every obstacle that can be seen.
+fn examine(storage: &Storage, settings: &Settings, writes_rows: bool) -> Result<Inspection> {
+    let mut obstacles = Obstacles::default();
+    let inspection = find_obstacles(storage, settings, writes_rows, &mut obstacles);
+    obstacles.conclude(inspection, storage.location())
+}
+
+/// Fails at an obstacle that hides the rest.
+fn find_obstacles(
+    storage: &Storage,
+    settings: &Settings,
+    writes_rows: bool,
+    obstacles: &mut Obstacles,
+) -> Result<Inspection> {
     let properties = Properties::read(storage)?;
+    let unsupported = properties.as_ref().map(takeover::unsupported_features).unwrap_or_default();
+    let has_usual_rows = unsupported.is_empty();
+    obstacles.extend(unsupported);
     let definition = match &properties {
         Some(properties) => {
-            let definition = Definition::parse(properties, settings).map_err(in_table)?;
-            takeover::check_features(properties).map_err(in_table)?;
             if !settings.config.drop_metadata_table {
-                takeover::check_no_metadata_table(properties).map_err(in_table)?;
+                obstacles.note(takeover::check_no_metadata_table(properties))?;
             }
-            definition
+            Definition::parse(properties, settings)?
         }
         None => {
             if [6, 9].into_iter().any(|v| Timeline::load(storage, v).is_ok_and(|found| !found.instants.is_empty())) {
-                return Err(in_table(Error::failed("there is a timeline, but `hoodie.properties` is missing")));
+                return Err(Error::failed("there is a timeline, but `hoodie.properties` is missing"));
             }
             Definition::for_new_table(settings)
         }
     };
-    definition.check_matches(settings).map_err(in_table)?;
-    if let Some(lack) = settings.lack_for_concurrency(&definition) {
-        return Err(in_table(Error::failed(format!("`hoodie.write.concurrency.mode` needs {lack}"))));
-    }
+    obstacles.extend(definition.mismatches(settings));
+    let lack = settings.lack_for_concurrency(&definition);
+    obstacles.extend(lack.map(|lack| Error::failed(format!("`hoodie.write.concurrency.mode` needs {lack}"))));
     let mut table = Table { storage: storage.clone(), definition };
     let snapshot = table.snapshot()?;
+    if writes_rows {
+        obstacles.extend(ownership::obstacles(&table, &snapshot.timeline)?);
+    }
     let schema = table.schema(&snapshot.timeline)?;
     let checkpoint = Checkpoint::recover(storage, &snapshot.timeline)?;
     if properties.is_some() {
-        takeover::check_state(&table, &snapshot, &schema).map_err(in_table)?;
-        if !table.definition.is_recorded || checkpoint.has_later_foreign_write {
-            takeover::check_rows(&mut table, &snapshot, &schema, settings).map_err(in_table)?;
+        let unsupported = takeover::unsupported_state(&table, &schema)?;
+        let has_usual_rows = has_usual_rows && unsupported.is_empty();
+        obstacles.extend(unsupported);
+        if has_usual_rows && (!table.definition.is_recorded || checkpoint.has_later_foreign_write) {
+            let mut groups = view::all_groups(&table, &snapshot, settings.config.listing_tasks)?;
+            groups.retain(|group| group.replaced_at.is_none());
+            let has_right_index = obstacles.note(takeover::check_index(&table.definition, &groups))?;
+            obstacles.note(takeover::check_rows(&mut table, &snapshot, &schema, &groups, has_right_index))?;
+            if writes_rows && settings.config.key_scope.is_none() {
+                obstacles.note(key_scope::check(&table, &snapshot.timeline, &schema, &groups))?;
+            }
         }
     }
     Ok(Inspection { table, properties, snapshot, schema, checkpoint })
@@ -107,8 +148,7 @@ impl Inspection {
 }
 
 pub(crate) fn inspect_for_writing(storage: &Storage, settings: &Settings) -> Result<Inspection> {
-    let inspection = inspect(storage, settings)?;
-    rollback::check_pending_writes_are_ours(&inspection.snapshot.timeline)?;
+    let inspection = examine(storage, settings, true)?;
     let only_deletes = matches!(settings.action, Action::Delete | Action::NamePartition);
     if inspection.properties.is_some() || (settings.config.create_table && !only_deletes) {
         return Ok(inspection);
@@ -195,6 +235,7 @@ impl TableWriter {
                 properties.replace(&storage)?;
             }
             warn_if_ahead(&snapshot.timeline);
+            ownership::warn_of_foreign(&snapshot.timeline)?;
             rollback::run(&table, &mut snapshot.timeline, part.as_ref())?;
         }
         Checkpoint::remove_unfinished_copy(&storage)?;
@@ -218,7 +259,7 @@ impl TableWriter {
             snapshot = table.snapshot()?;
         }
         let known_schema = (!schema.is_empty()).then(|| schema.logical.clone());
-        let writer = Self {
+        let mut writer = Self {
             admitter: Admitter::new(schema),
             groups: Groups::new(settings.replaces.is_some() || !exists, part.is_some(), &snapshot),
             buffer: Vec::new(),
@@ -228,6 +269,8 @@ impl TableWriter {
             rewrite: Default::default(),
             flushes: 0,
             reported_flushes: 0,
+            planner: Planner::new(),
+            is_bounded: context.bounded,
             memory_bytes: context.memory_bytes,
             settings,
             table,
@@ -238,6 +281,7 @@ impl TableWriter {
             checkpoint,
             services,
         };
+        writer.schedule_tick();
         Ok((writer, position, known_schema))
     }
 }

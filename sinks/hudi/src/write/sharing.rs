@@ -11,7 +11,7 @@ use anabranch_core::{Error, ErrorKind, Lease, Position, Result, cluster::Part, s
 use super::{TableWriter, checkpoint::Checkpoint, evolve, open, publish};
 use crate::{
     format::{properties::Properties, schema::TableSchema},
-    services::rollback,
+    services::{ownership, rollback},
     settings::Settings,
 };
 
@@ -50,6 +50,7 @@ impl TableWriter {
             return Err(Error::unavailable("another job has replaced some of the table's files"));
         }
         let timeline = &self.snapshot.timeline;
+        ownership::check_none_is_running(&self.table, &before.timeline, timeline)?;
         let stored = Checkpoint::recover(&self.table.storage, timeline)?;
         let is_undone = |instant| timeline.write_at(instant).is_none() || timeline.pending("rollback").next().is_some();
         let is_undone = self.open_commit.as_ref().is_some_and(|commit| is_undone(&commit.instant));

@@ -1,8 +1,8 @@
 //! Records that no base file has a key twice, so that writers need not look for duplicates in each run.
 
-use anabranch_core::{Lease, Result, storage::Storage};
+use anabranch_core::Result;
 
-use super::{checkpoint::Checkpoint, duplicates, open::lease_path, publish};
+use super::{checkpoint::Checkpoint, duplicates, open::as_writer};
 use crate::{
     config::TableType,
     format::{properties::Properties, timeline::Timeline},
@@ -21,7 +21,7 @@ pub(crate) fn certify(table: &Table, settings: &Settings, memory_bytes: usize) -
         return Ok(None);
     }
     // The lease is not held during the search, which would keep a job from starting for that long.
-    let Some(snapshot) = as_writer(settings, Table::snapshot)? else { return Ok(Some(IN_USE)) };
+    let Some(snapshot) = as_writer(settings, |table, _| table.snapshot())? else { return Ok(Some(IN_USE)) };
     // The next run would remove the property again.
     if Checkpoint::recover(&table.storage, &snapshot.timeline)?.has_later_foreign_write {
         return Ok(None);
@@ -29,20 +29,8 @@ pub(crate) fn certify(table: &Table, settings: &Settings, memory_bytes: usize) -
     if may_have_duplicates(table, &snapshot, settings, memory_bytes)? {
         return Ok(Some("a base file has a key more than once, so runs go on looking for duplicates"));
     }
-    let is_recorded = as_writer(settings, |table| record(table, &snapshot.timeline))? == Some(true);
+    let is_recorded = as_writer(settings, |table, _| record(table, &snapshot.timeline))? == Some(true);
     Ok(Some(if is_recorded { "no base file has a key twice, so runs need not look for duplicates" } else { IN_USE }))
-}
-
-/// `None` if a job has the writer's lease.
-fn as_writer<T>(settings: &Settings, work: impl FnOnce(&Table) -> Result<T>) -> Result<Option<T>> {
-    let storage = Storage::new(&settings.location)?;
-    let what = format!("the table {}", storage.location());
-    let Ok(lease) = Lease::try_acquire(&storage, &lease_path("writer"), &what, settings.lease_term)? else {
-        return Ok(None);
-    };
-    let table = Table::open(storage, settings)?;
-    publish::keep_promise(&table, &lease)?;
-    work(&table).map(Some)
 }
 
 /// Older and replaced files count too, since a restore can bring them back.

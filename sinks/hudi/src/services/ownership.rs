@@ -1,0 +1,131 @@
+//! Tells our unfinished instants from those of other programs, which may still be running and are never touched.
+
+use anabranch_core::{Error, Result};
+
+use crate::{
+    format::{
+        metadata::{self, Commit},
+        records,
+        timeline::{Instant, State, Timeline},
+    },
+    table::Table,
+    write::{checkpoint::POSITION_KEY, markers},
+};
+
+/// A key in the `extraMetadata` of the writes that we begin.
+pub(crate) const OUR_MARK: &str = "anabranch.writer";
+pub(super) const ADOPT_PLAN: &str = "let the program that planned it finish it, or if that has stopped for good, run \
+                                     `anabranch compact --adopt`";
+
+pub(crate) fn is_ours(timeline: &Timeline, instant: &Instant) -> Result<bool> {
+    let plan_schema = match instant.action() {
+        "compaction" => records::compaction_plan(),
+        "clean" => records::clean_plan(),
+        "rollback" => records::rollback_plan(),
+        "commit" | "deltacommit" | "replacecommit" => {
+            return Ok(
+                is_marked(timeline, instant, State::Requested)? || is_marked(timeline, instant, State::Inflight)?
+            );
+        }
+        _ => return Ok(false),
+    };
+    // A process of ours that stood still may add a file to an instant that has been archived meanwhile.
+    if !instant.files.contains_key(&State::Requested) {
+        return Ok(timeline.commits().next().is_some_and(|first| instant.time < first.time));
+    }
+    // Not every plan has room for a mark. But each holds its schema, and Hudi's have fields and defaults that ours lack.
+    records::has_schema(&timeline.read(instant, State::Requested)?, &plan_schema)
+}
+
+fn is_marked(timeline: &Timeline, write: &Instant, state: State) -> Result<bool> {
+    let content = records::decode::<Commit>(&timeline.read(write, state)?);
+    Ok(content.is_ok_and(|commit| commit.extra_metadata.contains_key(OUR_MARK)))
+}
+
+pub(super) fn our_pending(timeline: &Timeline, action: &str) -> Result<Vec<Instant>> {
+    let mut found = Vec::new();
+    for instant in timeline.pending(action) {
+        if is_ours(timeline, instant)? {
+            found.push(instant.clone());
+        }
+    }
+    Ok(found)
+}
+
+/// The pending instants that are not provably ours.
+pub(crate) fn foreign(timeline: &Timeline) -> Result<Vec<&Instant>> {
+    let mut found = Vec::new();
+    for instant in timeline.instants.iter().filter(|instant| !instant.is_completed()) {
+        if !is_ours(timeline, instant)? {
+            found.push(instant);
+        }
+    }
+    Ok(found)
+}
+
+/// Flink opens its next commit right after each one, so a job that is stopped cleanly leaves one with nothing in it.
+fn is_empty_write(table: &Table, timeline: &Timeline, instant: &Instant) -> Result<bool> {
+    Ok(matches!(instant.action(), "commit" | "deltacommit")
+        && instant.files.contains_key(&State::Inflight)
+        && timeline.read(instant, State::Inflight)?.is_empty()
+        && !markers::exist(&table.storage, &instant.time)?)
+}
+
+/// Why we cannot write, for each foreign instant that may be changing the table's rows.
+pub(crate) fn obstacles(table: &Table, timeline: &Timeline) -> Result<Vec<Error>> {
+    let mut found = Vec::new();
+    for instant in foreign(timeline)? {
+        let can_write_beside = matches!(instant.action(), "compaction" | "clean" | "savepoint");
+        if !can_write_beside && !is_empty_write(table, timeline, instant)? {
+            found.push(refusal(table, timeline, instant)?);
+        }
+    }
+    Ok(found)
+}
+
+/// Fails if another program has begun a write since the timeline was `known`, or has gone on with an empty one.
+pub(crate) fn check_none_is_running(table: &Table, known: &Timeline, timeline: &Timeline) -> Result<()> {
+    for write in timeline.writes().filter(|write| !write.is_compaction()) {
+        let before = known.write_at(&write.time);
+        let is_settled = before.map_or(write.is_completed(), |before| before.is_completed() || before.is_begun_here);
+        if is_settled {
+            continue;
+        }
+        if !write.is_completed() {
+            let is_still_empty = || Ok::<_, Error>(before.is_some() && is_empty_write(table, timeline, write)?);
+            if !is_ours(timeline, write)? && !is_still_empty()? {
+                return Err(refusal(table, timeline, write)?);
+            }
+        } else if !metadata::commit(timeline, write)?.extra_metadata.contains_key(POSITION_KEY) {
+            let message = format!("another writer has completed {} beside the job", timeline.describe(write));
+            return Err(Error::failed(message).with_hint("stop that writer, start the job, and run `anabranch verify`"));
+        }
+    }
+    Ok(())
+}
+
+fn refusal(table: &Table, timeline: &Timeline, instant: &Instant) -> Result<Error> {
+    let hint = match is_removable(table, instant)? {
+        true => "let it finish, or if no other program writes the table, run `anabranch compact --adopt`",
+        false => "let it finish, or if it has crashed, run it once more so that it rolls that back",
+    };
+    let what = timeline.describe(instant);
+    Ok(Error::failed(format!("another writer has begun {what} and not finished it")).with_hint(hint))
+}
+
+/// Whether it is a write that has no files. The logs of one that has may share files with committed ones.
+pub(super) fn is_removable(table: &Table, instant: &Instant) -> Result<bool> {
+    Ok(instant.is_write() && !instant.is_compaction() && !markers::exist(&table.storage, &instant.time)?)
+}
+
+/// Names the foreign instants beside which the job writes.
+pub(crate) fn warn_of_foreign(timeline: &Timeline) -> Result<()> {
+    for instant in foreign(timeline)?.into_iter().filter(|instant| instant.action() != "savepoint") {
+        tracing::warn!(
+            "another program has left {} unfinished, which holds up the table's upkeep; if that program has stopped \
+             for good, run `anabranch compact --adopt`",
+            timeline.describe(instant)
+        );
+    }
+    Ok(())
+}
