@@ -14,6 +14,7 @@ mod remote;
 mod s3;
 mod services;
 mod takeover;
+mod trino;
 mod widening;
 mod writing;
 

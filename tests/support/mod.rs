@@ -24,6 +24,7 @@ pub(crate) mod s3;
 pub(crate) mod s3_faults;
 mod servers;
 pub(crate) mod spark;
+pub(crate) mod trino;
 pub(crate) mod wait;
 
 use std::fs;

@@ -21,6 +21,7 @@ const TOOLS: &[Script] = &[
     Script("metastore"),
     Script("mysql"),
     Script("prometheus"),
+    Script("trino"),
 ];
 
 pub(crate) const FLINK_HBASE: Script = Script("flink-hbase");
