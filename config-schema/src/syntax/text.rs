@@ -2,9 +2,9 @@
 
 use std::{fs::File, io::Read, path::Path};
 
-use encoding_rs::{UTF_8, UTF_16BE, UTF_16LE, WINDOWS_1252};
+use encoding_rs::UTF_8;
 
-use super::{Format, MAX_FILE_BYTES};
+use super::MAX_FILE_BYTES;
 use crate::Code;
 
 /// Every line ends in `\n`, whatever it ended in. The error completes "cannot read FILE: ...".
@@ -16,24 +16,12 @@ pub(crate) fn read_text(path: &Path) -> Result<String, (Code, String)> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err((Code::LimitExceeded, format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
     }
-    // A byte order mark overrides this guess, which is the one that the YAML specification prescribes.
-    let encoding = match bytes[..] {
-        [0, 1..=127, ..] => UTF_16BE,
-        [1..=127, 0, ..] => UTF_16LE,
-        _ => UTF_8,
-    };
-    let text = match encoding.decode(&bytes) {
-        (text, _, false) => text,
-        // As Java does.
-        _ if Format::of(path) == Format::Properties => WINDOWS_1252.decode(&bytes).0,
-        (text, encoding, true) => {
-            let line = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count();
-            return Err((
-                Code::UnreadableFile,
-                format!("line {} is not {}; save it as UTF-8", line + 1, encoding.name()),
-            ));
-        }
-    };
+    // Only a byte order mark makes it anything but UTF-8.
+    let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
+    if is_malformed {
+        let line = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count();
+        return Err((Code::UnreadableFile, format!("line {} is not {}; save it as UTF-8", line + 1, encoding.name())));
+    }
     // The YAML parser would take a NUL for the end of the file.
     if text.contains('\0') {
         return Err((Code::UnreadableFile, "it holds NUL bytes; save it as UTF-8 text".into()));

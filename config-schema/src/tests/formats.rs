@@ -78,7 +78,6 @@ fn every_format_and_encoding_gives_the_same_values() {
             text.replace('\n', "\r").into_bytes(),
             utf16(&windows, u16::to_le_bytes),
             utf16(&windows, u16::to_be_bytes),
-            utf16(text, u16::to_le_bytes),
             windows.into_bytes(),
         ];
         for bytes in savings {
@@ -125,8 +124,9 @@ fn yaml_merge_keys_yield_to_a_maps_own() {
 }
 
 #[test]
-fn only_properties_may_be_in_a_legacy_encoding() {
-    assert_eq!(Case::base().file("a.properties", b"name=caf\xe9").structs()["job"]["name"], "café");
+fn only_a_byte_order_mark_makes_a_file_anything_but_utf8() {
+    assert_eq!(Case::base().file("a.properties", b"name=caf\xe9").codes(), ["unreadable-file"]);
+    assert_eq!(Case::base().file("a.yaml", utf16("name: a", u16::to_le_bytes)).codes(), ["unreadable-file"]);
     assert_eq!(Case::base().file("a.yaml", b"name: caf\xe9").codes(), ["unreadable-file"]);
 }
 
