@@ -18,6 +18,8 @@ use crate::{
 };
 
 const FORMAT_VERSION: u32 = 1;
+/// Sinks this many offsets apart count as level: the one ahead waits only a moment for the other.
+const LEVEL_DISTANCE: u64 = 20_000;
 
 /// An ordered part of a source: a Kafka partition, or a file.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -205,6 +207,11 @@ impl Position {
         let ours = self.cursors.iter().map(|(split, c)| c.offset.abs_diff(other.offset(split).unwrap_or(0)));
         let theirs = other.cursors.iter().filter(|(split, _)| !self.cursors.contains_key(split));
         ours.chain(theirs.map(|(_, cursor)| cursor.offset)).fold(0, u64::saturating_add)
+    }
+
+    /// Whether a sink at one of the two would wait only a moment for a sink at the other.
+    pub fn is_near(&self, other: &Self) -> bool {
+        self.distance(other) <= LEVEL_DISTANCE
     }
 
     /// The stored form: versioned JSON.

@@ -15,9 +15,6 @@ use crate::{
     TableSpec, cluster::Group, dead_letters::LetterStore,
 };
 
-/// Sinks this many offsets apart count as level: the one ahead waits only a moment for the other.
-const LEVEL_DISTANCE: u64 = 20_000;
-
 /// The settings of a source. The struct is the one declaration of its parameters.
 pub trait SourceConfig: DeserializeOwned + JsonSchema {
     /// The value of `type` that selects this source.
@@ -89,7 +86,7 @@ pub trait Source: Send + Sync {
 
     /// Whether one reader can serve two sinks that are at these positions of one table.
     fn are_level(&self, first: &Position, second: &Position) -> bool {
-        first.distance(second) <= LEVEL_DISTANCE
+        first.is_near(second)
     }
 
     /// The time before which a sink at `position` has every write, if the position alone tells.

@@ -3,12 +3,17 @@
 mod bad_records;
 mod csv;
 mod formats;
+mod names;
 mod positions;
+mod rotation;
 mod s3;
+mod unfinished;
+
+use std::{fs::OpenOptions, io::Write};
 
 use serde_json::Value;
 
-use crate::support::{lake::Lake, process::Finished};
+use crate::support::{job::Job, lake::Lake, process::Finished};
 
 /// Loads one file. `source` is more entries of its YAML map.
 fn load(name: &str, content: impl AsRef<[u8]>, source: &str, table: &str) -> (Lake, Finished) {
@@ -27,4 +32,19 @@ fn rows_of(name: &str, content: impl AsRef<[u8]>, source: &str, table: &str) -> 
 
 fn utf16(text: &str) -> Vec<u8> {
     format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()
+}
+
+fn append(lake: &Lake, path: &str, content: impl AsRef<[u8]>) {
+    let mut file = OpenOptions::new().create(true).append(true).open(lake.path(path)).unwrap();
+    file.write_all(content.as_ref()).unwrap();
+}
+
+/// Follows the hint of a table that has had records in the wrong order, or in part.
+#[track_caller]
+fn read_again(job: &Job) {
+    job.run("seek", &["--to=earliest"]).assert_success();
+    let upsert = "--set=sinks.lake.hoodie.datasource.write.operation=upsert";
+    job.run("run", &["--once", upsert]).assert_success();
+    job.run("verify", &["--repair", upsert]).assert_success();
+    job.run("verify", &[upsert]).assert_success();
 }

@@ -1,8 +1,10 @@
 //! Part of a file, fetched as it is read.
 
 use std::{
+    fs::File,
     io::{self, Read},
     ops::Range,
+    os::unix::fs::FileExt,
     sync::{Arc, OnceLock},
 };
 
@@ -23,8 +25,15 @@ use crate::{Error, Result};
 const FETCH_BYTES: Range<u64> = 4 << 10..2 << 20;
 
 #[derive(Clone)]
+enum Origin {
+    Stored(Storage),
+    /// It stays the same file when its name is given to another.
+    Open(Arc<File>),
+}
+
+#[derive(Clone)]
 pub struct Region {
-    storage: Storage,
+    origin: Origin,
     path: Arc<str>,
     /// What has not been fetched for [`Read`].
     range: Range<u64>,
@@ -36,8 +45,17 @@ pub struct Region {
 
 impl Region {
     pub(super) fn new(storage: Storage, path: &str, range: Range<u64>) -> Self {
+        Self::of(Origin::Stored(storage), path, range)
+    }
+
+    /// Part of an open file on the local disk, which messages call `path`.
+    pub fn of_file(file: File, path: &str, range: Range<u64>) -> Self {
+        Self::of(Origin::Open(Arc::new(file)), path, range)
+    }
+
+    fn of(origin: Origin, path: &str, range: Range<u64>) -> Self {
         let (fetched, failure) = Default::default();
-        Self { storage, path: path.into(), range, fetched, fetch_bytes: FETCH_BYTES.start, failure }
+        Self { origin, path: path.into(), range, fetched, fetch_bytes: FETCH_BYTES.start, failure }
     }
 
     pub fn remaining(&self) -> u64 {
@@ -57,12 +75,34 @@ impl Region {
 
     /// The storage error behind a library's `error`, else its complaint about the content.
     pub fn explain(&self, error: impl std::fmt::Display) -> Error {
-        let damaged = || Error::failed(format!("cannot read {}: {error}", self.storage.full_path(&self.path)));
+        let damaged = || Error::failed(format!("cannot read {}: {error}", self.full_path()));
         self.failure.get().cloned().unwrap_or_else(damaged)
     }
 
+    fn full_path(&self) -> String {
+        match &self.origin {
+            Origin::Stored(storage) => storage.full_path(&self.path),
+            Origin::Open(_) => self.path.to_string(),
+        }
+    }
+
     fn fetch(&self, range: Range<u64>) -> Result<Bytes> {
-        self.storage.get_range(&self.path, range).inspect_err(|error| drop(self.failure.set(error.clone())))
+        let fetched = match &self.origin {
+            Origin::Stored(storage) => storage.get_range(&self.path, range),
+            Origin::Open(file) => self.read_from(file, range),
+        };
+        fetched.inspect_err(|error| drop(self.failure.set(error.clone())))
+    }
+
+    fn read_from(&self, file: &File, range: Range<u64>) -> Result<Bytes> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        match file.read_exact_at(&mut bytes, range.start) {
+            Ok(()) => Ok(bytes.into()),
+            Err(cause) if cause.kind() == io::ErrorKind::UnexpectedEof => {
+                Err(Error::unavailable(format!("{} is shorter than it was", self.path)))
+            }
+            Err(cause) => Err(Error::io(format_args!("cannot read {}", self.path), &cause)),
+        }
     }
 
     fn part(&self, start: u64, length: u64) -> parquet::errors::Result<Range<u64>> {

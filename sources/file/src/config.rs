@@ -47,6 +47,11 @@ pub struct FileConfig {
     #[serde(rename = "csv.decimal-separator")]
     decimal_separator: Option<DecimalSeparator>,
 
+    /// Whether a running job waits for the line end of the last row in a CSV file, whose writer may only have paused.
+    /// Turn it off if files appear whole, as by a rename, and may lack that line end.
+    #[serde(rename = "csv.wait-for-line-end", default = "default_awaits_line_end")]
+    awaits_line_end: bool,
+
     /// How often a running job looks for new and changed files.
     #[serde(rename = "monitor-interval", default = "default_monitor_interval")]
     monitor_interval: TimeSpan,
@@ -80,6 +85,29 @@ enum DecimalSeparator {
     /// As in `1.234,5`.
     #[serde(rename = ",")]
     Comma,
+}
+
+impl FileFormat {
+    pub(crate) fn is_csv(self) -> bool {
+        self == Self::Csv
+    }
+
+    pub(crate) fn is_parquet(self) -> bool {
+        self == Self::Parquet
+    }
+
+    pub(crate) fn is_json(self) -> bool {
+        !self.is_csv() && !self.is_parquet()
+    }
+
+    /// Whether its files may be logs.
+    pub(crate) fn is_rotated(self) -> bool {
+        !self.is_parquet()
+    }
+}
+
+fn default_awaits_line_end() -> bool {
+    true
 }
 
 fn default_monitor_interval() -> TimeSpan {
@@ -139,6 +167,7 @@ impl SourceConfig for FileConfig {
                 DecimalSeparator::Point => DecimalMarks::Point,
                 DecimalSeparator::Comma => DecimalMarks::Comma,
             }),
+            awaits_line_end: self.awaits_line_end,
             monitor_interval: self.monitor_interval.0,
             decoding,
             tables: job.tables.to_vec(),

@@ -1,6 +1,7 @@
 //! What a cursor remembers of its file.
 
 use anabranch_core::{Cursor, storage::FileInfo};
+use jiff::Timestamp;
 
 /// A running checksum of the records that have been read.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -32,6 +33,16 @@ pub(crate) fn is_finished(cursor: &Cursor, file: &FileInfo) -> bool {
 /// Empty unless the cursor is at its file's end.
 pub(crate) fn version_in(cursor: &Cursor) -> &str {
     cursor.resume.as_ref().and_then(|resume| resume.get(8..)).unwrap_or_default()
+}
+
+/// The size that its file had.
+pub(crate) fn size_in(cursor: &Cursor) -> Option<u64> {
+    version_in(cursor).split(' ').nth(1)?.parse().ok()
+}
+
+/// When its file had last been written to.
+pub(crate) fn time_in(cursor: &Cursor) -> Option<Timestamp> {
+    Timestamp::from_microsecond(version_in(cursor).split(' ').nth(2)?.parse().ok()?).ok()
 }
 
 pub(crate) fn version(file: &FileInfo) -> String {

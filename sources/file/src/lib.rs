@@ -1,7 +1,7 @@
 //! The file source: JSON lines, JSON arrays, CSV and Parquet, from a file, a folder or a glob.
 //!
 //! Each file is a split. Its cursor holds a checksum of the records before it, which tells a file that has grown
-//! from one that was replaced.
+//! from one that was replaced, and finds it again after a rotation.
 
 mod config;
 mod fingerprint;
@@ -9,8 +9,9 @@ mod foreign_options;
 mod listing;
 mod load;
 mod parquet_rows;
+mod plan;
 mod records;
-mod renames;
+mod routing;
 mod source;
 
 pub use config::FileConfig;

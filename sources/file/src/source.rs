@@ -16,11 +16,12 @@ use encoding_rs::Encoding;
 
 use crate::{
     config::FileFormat,
-    fingerprint::{Fingerprint, is_finished},
-    listing::{self, InputFile},
-    load::{self, Loader},
-    parquet_rows::ParquetFile,
-    records::{self, ColumnNames, Fault, Record},
+    fingerprint::is_finished,
+    listing::{self, InputFile, Log},
+    load::Loader,
+    plan::{Checksums, Start, splits_of},
+    records::ColumnNames,
+    routing::route,
 };
 
 pub(crate) struct Settings {
@@ -31,9 +32,18 @@ pub(crate) struct Settings {
     pub(crate) null_literal: String,
     /// If the user has stated them.
     pub(crate) decimal_marks: Option<DecimalMarks>,
+    pub(crate) awaits_line_end: bool,
     pub(crate) monitor_interval: Duration,
     pub(crate) decoding: Arc<Decoding>,
     pub(crate) tables: Vec<Arc<TableSpec>>,
+}
+
+impl Settings {
+    /// The names by which the header of a CSV file is found.
+    pub(crate) fn header_names(&self, route: &Route) -> ColumnNames {
+        let key = route.tables().iter().flat_map(|&id| key_in_file(&self.tables[id]));
+        ColumnNames { key: key.collect(), others: Vec::new() }
+    }
 }
 
 /// The key columns that the records themselves hold.
@@ -44,41 +54,35 @@ pub(crate) fn key_in_file(table: &TableSpec) -> impl Iterator<Item = String> {
 #[derive(Clone)]
 pub(crate) struct FileSource {
     pub(crate) settings: Arc<Settings>,
-    /// What the offsets of each opened file count.
-    units: Arc<Mutex<BTreeMap<Arc<str>, &'static str>>>,
+    opened: Arc<Mutex<BTreeMap<Split, Opened>>>,
+}
+
+/// The file that last held a split.
+struct Opened {
+    file: InputFile,
+    route: Route,
+    /// What its offsets count.
+    unit: &'static str,
 }
 
 impl FileSource {
     pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), units: Arc::default() }
+        Self { settings: Arc::new(settings), opened: Arc::default() }
     }
 
-    pub(crate) fn note_unit(&self, path: &Arc<str>, unit: &'static str) {
-        lock(&self.units).insert(path.clone(), unit);
+    pub(crate) fn note_opened(&self, start: &Start<'_>, unit: &'static str) {
+        let opened = Opened { file: start.file.clone(), route: start.route.clone(), unit };
+        lock(&self.opened).insert(start.split.clone(), opened);
     }
+}
 
-    /// The fingerprint of the records before `offset`, or `None` if they can no longer be read.
-    pub(crate) fn fingerprint_before(&self, file: &InputFile, offset: u64) -> Result<Option<Fingerprint>> {
-        let content = file.content();
-        if self.settings.format == FileFormat::Parquet {
-            return ParquetFile::open(content)?.fingerprint().map(Some);
-        }
-        let tables = &self.settings.tables;
-        let key = load::route(&self.settings, file)?.tables().iter().flat_map(|&id| key_in_file(&tables[id])).collect();
-        let (mut record, mut fingerprint) = (Record::default(), Fingerprint::default());
-        let read = records::open(content.clone(), &self.settings, &ColumnNames { key, others: Vec::new() }, false)
-            .and_then(|mut records| {
-                while records.read(&mut record)? && record.offset < offset {
-                    fingerprint.add(record.checksum);
-                }
-                Ok(())
-            });
-        match read {
-            Err(Fault::Io(cause)) => Err(content.explain(cause)),
-            Err(Fault::Malformed { offset: at, .. } | Fault::CutShort { offset: at }) if at < offset => Ok(None),
-            _ => Ok(Some(fingerprint)),
-        }
-    }
+/// The files of a log that a sink at `position` has not read to their end.
+fn unread<'a>(log: &'a Log, position: &'a Position) -> impl Iterator<Item = &'a InputFile> {
+    let streams = log.streams();
+    log.named_files().filter(move |file| {
+        let mut cursors = streams.iter().flat_map(|stream| splits_of(position, stream));
+        file.info.size > 0 && !cursors.any(|(_, cursor)| is_finished(cursor, &file.info))
+    })
 }
 
 #[async_trait]
@@ -89,14 +93,14 @@ impl Source for FileSource {
 
     /// Lists the files of a bounded read. Each is read to its end.
     async fn end(&self) -> Result<Position> {
-        let path = self.settings.path.clone();
+        let settings = self.settings.clone();
         blocking(move || {
-            let files = listing::list(&path)?.ok_or_else(|| listing::missing(&path))?;
-            if files.is_empty() {
-                tracing::warn!("{path} matches no file yet");
+            let logs = listing::list(&settings)?.ok_or_else(|| listing::missing(&settings.path))?;
+            if logs.is_empty() {
+                tracing::warn!("{} matches no file yet", settings.path);
             }
-            let cursors =
-                files.into_iter().map(|file| (Split { stream: file.path, partition: 0 }, Cursor::at(u64::MAX)));
+            let streams = logs.iter().flat_map(Log::streams);
+            let cursors = streams.map(|stream| (Split { stream, partition: 0 }, Cursor::at(u64::MAX)));
             Ok(Position::new(None, cursors))
         })
         .await
@@ -112,19 +116,11 @@ impl Source for FileSource {
     async fn lag(&self, table: &TableSpec, position: &Position) -> Result<Lag> {
         let (settings, name, position) = (self.settings.clone(), table.name.clone(), position.clone());
         blocking(move || {
-            let is_unread = |file: &&InputFile| {
-                let of_file = |partition| Split { stream: file.path.clone(), partition };
-                let latest = position.cursors.range(of_file(0)..=of_file(u32::MAX)).next_back();
-                let feeds_table = |route: Route| route.tables().iter().any(|&id| settings.tables[id].name == name);
-                latest.is_none_or(|(_, cursor)| !is_finished(cursor, &file.info))
-                    && load::route(&settings, file).is_ok_and(feeds_table)
-            };
-            let files = listing::list(&settings.path)?.unwrap_or_default();
-            let oldest = files
-                .iter()
-                .filter(is_unread)
-                .map(|file| UNIX_EPOCH + file.info.modified.as_duration().unsigned_abs())
-                .min();
+            let feeds_table = |route: Route| route.tables().iter().any(|&id| settings.tables[id].name == name);
+            let logs = listing::list(&settings)?.unwrap_or_default();
+            let logs = logs.iter().filter(|log| route(&settings, &log.path).is_ok_and(feeds_table));
+            let files = logs.flat_map(|log| unread(log, &position));
+            let oldest = files.map(|file| UNIX_EPOCH + file.info.modified.as_duration().unsigned_abs()).min();
             Ok(Lag { time: Some(oldest.and_then(|time| time.elapsed().ok()).unwrap_or_default()), ..Lag::default() })
         })
         .await
@@ -134,19 +130,30 @@ impl Source for FileSource {
         true
     }
 
+    /// Each sink numbers the files that have had one name, and a sink that was added later has missed some.
+    fn are_level(&self, first: &Position, second: &Position) -> bool {
+        let newest =
+            |position, split: &Split| splits_of(position, &split.stream).next_back().map(|(it, _)| it.partition);
+        let is_alike =
+            |split| newest(first, split).zip(newest(second, split)).is_none_or(|(ours, theirs)| ours == theirs);
+        first.is_near(second) && first.cursors.keys().all(is_alike)
+    }
+
     fn locate(&self, RecordId { split, offset }: &RecordId) -> String {
-        let units = lock(&self.units);
-        let usual = if self.settings.format == FileFormat::Parquet { "row" } else { "line" };
-        format!("{}, {} {}", split.stream, units.get(&split.stream).unwrap_or(&usual), offset + 1)
+        let usual = if self.settings.format.is_parquet() { "row" } else { "line" };
+        let opened = lock(&self.opened);
+        let (path, unit) = opened.get(split).map_or((&split.stream, usual), |opened| (&opened.file.path, opened.unit));
+        format!("{path}, {unit} {}", offset + 1)
     }
 
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
-        let (source, RecordId { split, offset }) = (self.clone(), record.clone());
+        let opened = lock(&self.opened).get(&record.split).map(|opened| (opened.file.clone(), opened.route.clone()));
+        let (settings, offset) = (self.settings.clone(), record.offset);
+        let Some((file, route)) = opened else { return Ok(Some(Cursor::at(offset))) };
         blocking(move || {
-            let file =
-                listing::list(&source.settings.path)?.into_iter().flatten().find(|file| file.path == split.stream);
-            let fingerprint = file.map(|file| source.fingerprint_before(&file, offset)).transpose()?.flatten();
-            Ok(Some(fingerprint.map_or(Cursor::at(offset), |fingerprint| fingerprint.cursor(offset, None))))
+            let checksums = Checksums::new(&settings, settings.header_names(&route));
+            let (fingerprints, _) = checksums.before(file.content()?, &[offset])?;
+            Ok(fingerprints.first().map(|fingerprint| fingerprint.cursor(offset, None)))
         })
         .await
     }

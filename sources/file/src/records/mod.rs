@@ -4,6 +4,7 @@ mod array;
 mod csv;
 mod csv_rows;
 mod lines;
+mod whole_lines;
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -12,9 +13,12 @@ use anabranch_formats::{MAX_RECORD_BYTES, Message};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 pub(crate) use self::csv::ColumnNames;
-use crate::{config::FileFormat, source::Settings};
+use self::whole_lines::WholeLines;
+use crate::{listing::InputFile, source::Settings};
 
 const BUFFER_BYTES: usize = 256 << 10;
+const GZIP: &[u8] = &[0x1f, 0x8b];
+const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
 
 type Text = BufReader<Box<dyn Read>>;
 
@@ -66,6 +70,15 @@ impl Fault {
         Self::malformed(offset, format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20))
     }
 
+    /// Whether more text at the file's end could mend it.
+    pub(crate) fn is_unended(&self) -> bool {
+        match self {
+            Self::Io(cause) => cause.kind() == io::ErrorKind::WouldBlock,
+            Self::Malformed { .. } => false,
+            Self::CutShort { .. } => true,
+        }
+    }
+
     pub(crate) fn not_utf8(offset: u64) -> Self {
         let hint = Some("set `encoding` on the source, for instance to windows-1252 or utf-16le");
         Self::Malformed { offset, cause: "the text is not UTF-8, or not in the stated encoding".into(), hint }
@@ -86,13 +99,20 @@ pub(crate) trait Records {
     fn unit(&self) -> &'static str;
 }
 
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mode {
+    pub(crate) keeps_originals: bool,
+    /// A last line counts only once it has its line end, or the end of a compressed stream.
+    pub(crate) awaits_line_end: bool,
+}
+
 pub(crate) fn open(
     content: impl Read + 'static,
     settings: &Settings,
     names: &ColumnNames,
-    keeps_originals: bool,
+    mode: Mode,
 ) -> Result<Box<dyn Records>, Fault> {
-    let mut text = decode(content, settings)?;
+    let mut text = text_of(content, settings, mode)?;
     let start = text.fill_buf()?;
     if start.starts_with(b"PAR1") {
         return Err(Fault::Malformed {
@@ -101,23 +121,26 @@ pub(crate) fn open(
             hint: Some("set `format: parquet`"),
         });
     }
+    // NUL is valid UTF-8, but neither a header nor JSON holds one.
     if start.iter().take(4).any(|&byte| byte == 0) {
         return Err(Fault::not_utf8(0));
     }
-    Ok(match settings.format {
-        FileFormat::Csv => Box::new(csv::CsvRecords::new(text, settings, names, keeps_originals)?),
-        _ if start.trim_ascii_start().starts_with(b"[") => Box::new(array::ArrayRecords::new(text)?),
-        _ => Box::new(lines::LineRecords::new(text)),
+    Ok(if settings.format.is_csv() {
+        Box::new(csv::CsvRecords::new(text, settings, names, mode.keeps_originals)?)
+    } else if start.trim_ascii_start().starts_with(b"[") {
+        Box::new(array::ArrayRecords::new(text)?)
+    } else {
+        Box::new(lines::LineRecords::new(text))
     })
 }
 
 /// Undoes compression, which the first bytes tell, and converts to UTF-8.
-fn decode(content: impl Read + 'static, settings: &Settings) -> io::Result<Text> {
+fn text_of(content: impl Read + 'static, settings: &Settings, mode: Mode) -> io::Result<Text> {
     let mut raw = BufReader::new(content);
-    let plain: Box<dyn Read> = match raw.fill_buf()? {
-        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(raw)),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(raw)?),
-        _ => Box::new(raw),
+    let (plain, awaits_line_end): (Box<dyn Read>, _) = match raw.fill_buf()? {
+        start if start.starts_with(GZIP) => (Box::new(flate2::bufread::MultiGzDecoder::new(raw)), false),
+        start if start.starts_with(ZSTD) => (Box::new(zstd::Decoder::with_buffer(raw)?), false),
+        _ => (Box::new(raw), mode.awaits_line_end),
     };
     let mut decoder = DecodeReaderBytesBuilder::new();
     let mut text =
@@ -125,7 +148,20 @@ fn decode(content: impl Read + 'static, settings: &Settings) -> io::Result<Text>
     // One large first read, since the decoder hands out its first few bytes alone and the format is told by more.
     let mut start = Vec::new();
     text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start)?;
-    Ok(BufReader::with_capacity(BUFFER_BYTES, Box::new(io::Cursor::new(start).chain(text))))
+    let text = io::Cursor::new(start).chain(text);
+    Ok(BufReader::with_capacity(
+        BUFFER_BYTES,
+        if awaits_line_end { Box::new(WholeLines::new(text)) } else { Box::new(text) },
+    ))
+}
+
+pub(crate) fn is_compressed(file: &InputFile) -> anabranch_core::Result<bool> {
+    let start = Region::bytes(&file.first_bytes(file.info.size.min(ZSTD.len() as u64))?)?;
+    Ok(start.starts_with(GZIP) || start.starts_with(ZSTD))
+}
+
+pub(crate) fn starts_with_object(file: &InputFile) -> anabranch_core::Result<bool> {
+    Ok(Region::bytes(&file.first_bytes(file.info.size.min(1))?)? == b"{"[..])
 }
 
 /// The error for a fault in the file that `content` is.

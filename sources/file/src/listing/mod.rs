@@ -1,0 +1,123 @@
+//! Finds the files that a path names.
+
+mod folder;
+mod rotation;
+
+use std::{cmp::Ordering, collections::BTreeMap};
+
+use anabranch_core::{Error, Location, Result, storage::join};
+use globset::{GlobBuilder, GlobMatcher};
+
+use self::folder::{Entry, Folder};
+pub(crate) use self::{
+    folder::InputFile,
+    rotation::{Age, Generation, Log, without_extensions},
+};
+use crate::source::Settings;
+
+/// Also ends a loop of symbolic links.
+const MAX_DEPTH: usize = 32;
+
+pub(crate) fn missing(path: &Location) -> Error {
+    Error::failed(format!("{path} does not exist")).with_hint("check `source.path`")
+}
+
+/// The logs in the order in which they are read, or `None` if the path, or the folder of its glob, is missing.
+pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
+    let path = &settings.path;
+    let (mut base, mut pattern) = (path.clone(), String::new());
+    let is_pattern = |path: &Location| path.to_string().contains(['*', '?', '[', '{']);
+    // A name that exists is taken as it is, whatever characters it has.
+    let folder = loop {
+        match Entry::at(&base, pattern.is_empty() && base.split().is_some())? {
+            Some(Entry::Folder(folder)) => break folder,
+            Some(Entry::File(file)) if pattern.is_empty() => return Ok(Some(log_of(file, settings))),
+            Some(Entry::Special(error)) if !is_pattern(&base) => return Err(error),
+            _ => {}
+        }
+        let Some((parent, name)) = base.split().filter(|_| is_pattern(&base)) else {
+            return Ok(None);
+        };
+        (pattern, base) = (join(name, &pattern), parent);
+    };
+    let glob = GlobBuilder::new(if pattern.is_empty() { "**" } else { &pattern }).literal_separator(true).build();
+    let glob =
+        glob.map_err(|cause| Error::failed(format!("{path} does not exist, and is no glob: {}", cause.kind())))?;
+    let depth = if glob.glob().contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
+    let mut walk = Walk { settings, glob: glob.compile_matcher(), logs: Vec::new() };
+    walk.visit(&folder, "", depth)?;
+    walk.logs.sort_by(|a, b| natural_order(&a.path, &b.path));
+    Ok(Some(walk.logs))
+}
+
+/// The log of a path that is one file. On a disk, what was rotated out of it lies beside it.
+fn log_of(file: InputFile, settings: &Settings) -> Vec<Log> {
+    let name = file.info.name.clone();
+    let stem = name.split('.').next().unwrap_or_default();
+    let parent = settings.path.on_disk().and_then(|path| path.parent());
+    // The right to read a file does not bring the right to list its folder.
+    let beside = parent.and_then(|parent| Folder::Disk(parent.to_owned()).entries(|it| it.starts_with(stem)).ok());
+    let mut files = BTreeMap::from([(name.clone(), file)]);
+    for (name, entry) in beside.into_iter().flatten() {
+        if let Entry::File(file) = entry {
+            files.insert(name, file);
+        }
+    }
+    rotation::group(files, settings.format.is_rotated(), |other| other == name)
+}
+
+struct Walk<'a> {
+    settings: &'a Settings,
+    glob: GlobMatcher,
+    logs: Vec<Log>,
+}
+
+impl Walk<'_> {
+    /// `path` is that of the folder within the glob's.
+    fn visit(&mut self, folder: &Folder, path: &str, depth: usize) -> Result<()> {
+        let mut files = BTreeMap::new();
+        for (name, entry) in folder.entries(|name| self.is_data(name))? {
+            match (entry, depth.checked_sub(1)) {
+                (Entry::File(file), _) => drop(files.insert(name, file)),
+                (Entry::Special(error), _) if self.glob.is_match(join(path, &name)) => return Err(error),
+                (Entry::Folder(inner), Some(depth)) => self.visit(&inner, &join(path, &name), depth)?,
+                (Entry::Folder(_), None) if self.glob.glob().glob().contains("**") => {
+                    return Err(Error::failed(format!("{} is nested over {MAX_DEPTH} deep", folder.full_path())));
+                }
+                _ => {}
+            }
+        }
+        let is_named = |name: &str| self.glob.is_match(join(path, name));
+        self.logs.extend(rotation::group(files, self.settings.format.is_rotated(), is_named));
+        Ok(())
+    }
+
+    /// Hadoop's convention for markers, checksums and files that are still being written.
+    fn is_data(&self, name: &str) -> bool {
+        let is_asked_for = |mark| self.glob.glob().glob().split('/').any(|part| part.starts_with(mark));
+        ['.', '_'].into_iter().all(|mark| !name.starts_with(mark) || is_asked_for(mark))
+    }
+}
+
+/// Numbers count by value, so that `part-9` is applied before `part-10`.
+fn natural_order(a: &str, b: &str) -> Ordering {
+    fn pieces(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
+        text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|piece| {
+            let digits = &piece[piece.iter().take_while(|&&byte| byte == b'0').count()..];
+            if piece[0].is_ascii_digit() { (1 + digits.len(), digits) } else { (0, piece) }
+        })
+    }
+    pieces(a).cmp(pieces(b)).then_with(|| a.cmp(b))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_in_names_count_by_value() {
+        let mut names = ["part-10.json", "part-9.json", "part-009a.json", "b", "part.json", "a1"];
+        names.sort_by(|a, b| natural_order(a, b));
+        assert_eq!(names, ["a1", "b", "part-9.json", "part-009a.json", "part-10.json", "part.json"]);
+    }
+}

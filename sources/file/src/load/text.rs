@@ -1,0 +1,132 @@
+//! Sends the records of a text file on to be decoded.
+
+use std::{
+    cell::Cell,
+    io::{self, Read},
+    rc::Rc,
+};
+
+use anabranch_core::{Cursor, Error, RecordId, Result};
+use anabranch_formats::{Chunk, Route};
+
+use super::Loader;
+use crate::{
+    fingerprint::Fingerprint,
+    plan::Start,
+    records::{self, ColumnNames, Fault, Mode, Record},
+};
+
+const MAX_CHUNK_RECORDS: usize = 2048;
+
+impl Loader<'_> {
+    /// `is_last` if no other file is read after it in this look.
+    pub(super) fn load_text(&mut self, start: &Start<'_>, is_last: bool) -> Result<()> {
+        let (file, settings) = (start.file, &self.source.settings);
+        let content = file.content()?;
+        let explain =
+            |fault| records::explain(fault, &content, |offset| RecordId { split: start.split.clone(), offset });
+        let may_go_on = self.request.until.is_none() && file.may_be_unfinished();
+        let mode = Mode {
+            keeps_originals: self.request.sets_aside,
+            awaits_line_end: may_go_on && settings.format.is_csv() && settings.awaits_line_end,
+        };
+        let bytes_read = Rc::new(Cell::new(0));
+        let counted = Counted(content.clone(), bytes_read.clone());
+        self.source.note_opened(start, "line");
+        let fault = match records::open(counted, settings, &self.column_names(&start.route), mode) {
+            Ok(mut records) => {
+                self.source.note_opened(start, records.unit());
+                self.send_records(start, &mut *records, &bytes_read, &explain)
+            }
+            Err(fault) => Some(fault),
+        };
+        match fault {
+            Some(fault) if may_go_on && fault.is_unended() => {
+                self.warn_of_unended(start, is_last);
+                Ok(())
+            }
+            fault => fault.map_or(Ok(()), |fault| Err(explain(fault))),
+        }
+    }
+
+    /// Returns the fault that kept it from the file's end.
+    fn send_records(
+        &mut self,
+        start: &Start<'_>,
+        records: &mut dyn records::Records,
+        bytes_read: &Cell<u64>,
+        explain: &dyn Fn(Fault) -> Error,
+    ) -> Option<Fault> {
+        let new_chunk = |offset| Chunk::new(start.split.clone(), start.route.clone(), Cursor::at(offset));
+        let (mut chunk, mut record, mut fingerprint) =
+            (new_chunk(start.offset), Record::default(), Fingerprint::default());
+        let (mut is_at_end, mut reached) = (false, 0);
+        let fault = loop {
+            match records.read(&mut record) {
+                Ok(true) if record.offset < start.limit => {}
+                Ok(has_more) => {
+                    is_at_end = !has_more;
+                    break None;
+                }
+                Err(Fault::Malformed { offset, .. } | Fault::CutShort { offset }) if offset >= start.limit => {
+                    break None;
+                }
+                // An earlier read took the last row without its line end, and its cursor stands.
+                Err(fault) if fault.is_unended() && reached < start.offset => return None,
+                Err(fault) => break Some(fault),
+            }
+            let is_garbled = self.source.settings.encoding.is_some() && record.has_replacement_character();
+            let flaw = record.flaw.take().or(is_garbled.then(|| Fault::not_utf8(record.offset)));
+            if record.offset >= start.offset {
+                match flaw {
+                    Some(flaw) if !self.request.sets_aside => break Some(flaw),
+                    flaw => chunk.push(record.message(flaw.map(explain).as_ref().map(Error::message))),
+                }
+            }
+            fingerprint.add(record.checksum);
+            reached = record.offset + 1;
+            if chunk.len() >= MAX_CHUNK_RECORDS || chunk.size_bytes() >= self.feeder.chunk_bytes() {
+                chunk.end = fingerprint.cursor(chunk.end.offset, None);
+                let next = new_chunk(chunk.end.offset);
+                self.feeder.send(std::mem::replace(&mut chunk, next), self.fraction_done(bytes_read.get()));
+                if self.feeder.is_closed() {
+                    return None;
+                }
+            }
+        };
+        let info = &start.file.info;
+        // The position must not call a file finished whose last line is cut short, but this read need not look again.
+        self.planner.note_sent(&start.split, &fingerprint.cursor(chunk.end.offset, Some(info)));
+        chunk.end = fingerprint.cursor(chunk.end.offset, is_at_end.then_some(info));
+        self.feeder.send(chunk, self.fraction_done(info.size));
+        fault
+    }
+
+    /// A log of JSON lines often ends within one, which matters only if other files pass it.
+    fn warn_of_unended(&mut self, start: &Start<'_>, is_last: bool) {
+        let (path, is_csv) = (&start.file.path, self.source.settings.format.is_csv());
+        if (is_csv || !is_last) && self.unended.insert(start.split.clone()) {
+            let advice = if is_csv { "; if its writer has finished, set `csv.wait-for-line-end: false`" } else { "" };
+            tracing::warn!("{path} ends within a record, which waits for its end while later files go on{advice}");
+        }
+    }
+
+    fn column_names(&self, route: &Route) -> ColumnNames {
+        let mut names = ColumnNames::default();
+        for (read, table) in self.tables(route) {
+            names.key.extend(table.key);
+            names.others.extend(table.columns.into_keys());
+            names.others.extend(read.known_schema.iter().flat_map(|schema| schema.fields()).map(|f| f.name().clone()));
+        }
+        names
+    }
+}
+
+/// Counts the bytes that are read, for the progress of compressed files.
+struct Counted<R>(R, Rc<Cell<u64>>);
+
+impl<R: Read> Read for Counted<R> {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read(out).inspect(|&length| self.1.set(self.1.get() + length as u64))
+    }
+}

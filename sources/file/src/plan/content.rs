@@ -1,0 +1,122 @@
+//! Compares what a file holds with what has been read.
+
+use anabranch_core::{Cursor, Result, storage::Region};
+
+use crate::{
+    fingerprint::{self, Fingerprint},
+    listing::InputFile,
+    parquet_rows::ParquetFile,
+    records::{self, ColumnNames, Fault, Record, Records},
+    source::Settings,
+};
+
+/// Reads the files of one log, only for the checksums of their records.
+pub(crate) struct Checksums<'a> {
+    settings: &'a Settings,
+    names: ColumnNames,
+}
+
+/// What a file holds of some cursors.
+#[derive(Default)]
+pub(super) struct Held {
+    /// The index of the furthest cursor whose records are the file's first.
+    pub(super) furthest: Option<usize>,
+    /// It ends before one of them.
+    pub(super) is_shorter: bool,
+}
+
+impl<'a> Checksums<'a> {
+    /// `names` find the header of a CSV file.
+    pub(crate) fn new(settings: &'a Settings, names: ColumnNames) -> Self {
+        Self { settings, names }
+    }
+
+    fn open(&self, content: Region) -> Result<Pass> {
+        let mut pass = Pass { records: None, content: content.clone(), record: Record::default() };
+        match records::open(content, self.settings, &self.names, records::Mode::default()) {
+            Ok(records) => pass.records = Some(records),
+            Err(fault) => pass.end_at(fault)?,
+        }
+        Ok(pass)
+    }
+
+    /// The fingerprint of the records before each of the rising `offsets`, and the offset after the last record read.
+    pub(crate) fn before(&self, content: Region, offsets: &[u64]) -> Result<(Vec<Fingerprint>, u64)> {
+        if self.settings.format.is_parquet() {
+            return Ok((vec![ParquetFile::open(content)?.fingerprint()?; offsets.len()], u64::MAX));
+        }
+        let (mut pass, mut found) = (self.open(content)?, Vec::new());
+        let (mut fingerprint, mut end) = (Fingerprint::default(), 0);
+        while found.len() < offsets.len()
+            && let Some(record) = pass.next()?
+        {
+            found.resize(offsets.partition_point(|&offset| offset <= record.offset), fingerprint);
+            fingerprint.add(record.checksum);
+            end = record.offset + 1;
+        }
+        found.resize(offsets.len(), fingerprint);
+        Ok((found, end))
+    }
+
+    /// Of equally far cursors, the last one counts.
+    pub(super) fn held(&self, content: Region, cursors: &[&Cursor]) -> Result<Held> {
+        let mut order = Vec::from_iter(0..cursors.len());
+        order.sort_by_key(|&index| cursors[index].offset);
+        let offsets = Vec::from_iter(order.iter().map(|&index| cursors[index].offset));
+        let (fingerprints, end) = self.before(content, &offsets)?;
+        let agreeing = order.into_iter().zip(fingerprints).rfind(|(index, found)| found.agrees_with(cursors[*index]));
+        Ok(Held { furthest: agreeing.map(|(index, _)| index), is_shorter: offsets.last() > Some(&end) })
+    }
+
+    pub(super) fn holds(&self, file: &InputFile, cursor: &Cursor) -> Result<bool> {
+        Ok(self.held(file.content()?, &[cursor])?.furthest.is_some())
+    }
+
+    /// For a file that does not hold `cursor`: whether that is only because its last record went on afterwards.
+    pub(super) fn was_cut_at(&self, file: &InputFile, cursor: &Cursor) -> Result<bool> {
+        match fingerprint::size_in(cursor).filter(|&size| self.settings.format.is_csv() && size < file.info.size) {
+            Some(size) if !records::is_compressed(file)? => {
+                Ok(self.held(file.first_bytes(size)?, &[cursor])?.furthest.is_some())
+            }
+            _ => Ok(false),
+        }
+    }
+
+    /// Whether `newer` starts with all whole records of `file`.
+    pub(super) fn is_start_of(&self, file: &InputFile, newer: &InputFile) -> Result<bool> {
+        let (mut ours, mut theirs) = (self.open(file.content()?)?, self.open(newer.content()?)?);
+        while let Some(record) = ours.next()? {
+            if theirs.next()?.map(|other| other.checksum) != Some(record.checksum) {
+                return Ok(false);
+            }
+        }
+        Ok(ours.records.is_some())
+    }
+}
+
+struct Pass {
+    /// `None` once the text has turned out to be malformed.
+    records: Option<Box<dyn Records>>,
+    content: Region,
+    record: Record,
+}
+
+impl Pass {
+    fn next(&mut self) -> Result<Option<&Record>> {
+        match self.records.as_mut().map(|records| records.read(&mut self.record)) {
+            Some(Ok(true)) => Ok(Some(&self.record)),
+            Some(Err(fault)) => self.end_at(fault).map(|()| None),
+            _ => Ok(None),
+        }
+    }
+
+    /// A fault of the text is reported when the file is loaded.
+    fn end_at(&mut self, fault: Fault) -> Result<()> {
+        match fault {
+            Fault::Io(cause) => return Err(self.content.explain(cause)),
+            Fault::Malformed { .. } => self.records = None,
+            Fault::CutShort { .. } => {}
+        }
+        Ok(())
+    }
+}

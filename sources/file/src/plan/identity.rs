@@ -1,0 +1,124 @@
+//! Finds the split under which each file of a log has been read.
+//!
+//! A rotated file keeps its split, so a sink can go on in it under any name, and `verify` finds it again.
+
+use std::sync::Arc;
+
+use anabranch_core::{Cursor, Position, Result, Split};
+use jiff::SignedDuration;
+
+use super::content::Checksums;
+use crate::{
+    fingerprint::{self, is_finished},
+    listing::{Age, Generation, Log},
+};
+
+/// Compressing a file may round its time down.
+const TIME_SLACK: SignedDuration = SignedDuration::from_secs(2);
+
+pub(super) type Known<'a> = (&'a Split, &'a Cursor);
+
+/// The splits of one path that any record has been read from, oldest first.
+pub(crate) fn splits_of<'a>(
+    read: &'a Position,
+    stream: &Arc<str>,
+) -> impl DoubleEndedIterator<Item = Known<'a>> + use<'a> {
+    let split = |partition| Split { stream: stream.clone(), partition };
+    read.cursors.range(split(0)..=split(u32::MAX)).filter(|(_, cursor)| cursor.offset > 0)
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Identity<'a> {
+    /// It starts with the records before this cursor.
+    Read(Known<'a>),
+    /// It would, had the last of them not been read before it was whole.
+    Cut(Known<'a>),
+    /// The next file starts with all of it, as after a copy that no truncation has followed yet.
+    Copy,
+    /// It has replaced what was read, and is shorter. It may be the same text being written again.
+    Shorter,
+    New,
+}
+
+pub(super) struct Matcher<'a> {
+    log: &'a Log,
+    read: &'a Position,
+    /// Those that no file has been found to hold.
+    free: Vec<Known<'a>>,
+    /// One for each generation.
+    pub(super) identities: Vec<Option<Identity<'a>>>,
+}
+
+impl<'a> Matcher<'a> {
+    /// Matches the files that still have the size and time that they had when they were read to their end.
+    pub(super) fn new(log: &'a Log, read: &'a Position) -> Self {
+        let free = log.streams().iter().flat_map(|stream| splits_of(read, stream)).collect();
+        let mut matcher = Self { log, read, free, identities: Vec::new() };
+        let version = |generation: &Generation| (generation.file.info.size, generation.file.info.modified);
+        for generation in &log.generations {
+            let is_unique = log.generations.iter().filter(|other| version(other) == version(generation)).count() == 1;
+            let is_it = |&(split, cursor): &Known<'_>| {
+                is_unique && is_finished(cursor, &generation.file.info) && matcher.may_hold(generation, split)
+            };
+            let found = matcher.free.iter().rposition(is_it).map(|index| Identity::Read(matcher.free.remove(index)));
+            matcher.identities.push(found);
+        }
+        matcher
+    }
+
+    /// Matches the others by their records.
+    pub(super) fn finish(mut self, checksums: &Checksums<'_>) -> Result<Vec<Identity<'a>>> {
+        let mut identities = Vec::new();
+        for index in 0..self.identities.len() {
+            let identity = match self.identities[index] {
+                Some(identity) => identity,
+                None => self.by_content(index, checksums)?,
+            };
+            if let Identity::Read((split, _)) = identity {
+                // A newer file that repeats an older one's records is not that one.
+                self.free.retain(|(other, _)| other.stream != split.stream || other.partition > split.partition);
+            }
+            identities.push(identity);
+        }
+        Ok(identities)
+    }
+
+    fn by_content(&self, index: usize, checksums: &Checksums<'_>) -> Result<Identity<'a>> {
+        let generation @ Generation { file, age, is_named } = &self.log.generations[index];
+        let is_possible = |&(split, cursor): &Known<'_>| {
+            let is_too_old =
+                fingerprint::time_in(cursor).is_some_and(|time| time.duration_since(file.info.modified) > TIME_SLACK);
+            // A cursor without a fingerprint would agree with any file.
+            let can_tell = cursor.resume.is_some() || split.stream == file.path;
+            self.may_hold(generation, split) && can_tell && (*is_named || !is_too_old)
+        };
+        let candidates = Vec::from_iter(self.free.iter().copied().filter(is_possible));
+        let has_own_split = matches!(age, Age::Dated(_)) && splits_of(self.read, &file.path).next().is_some();
+        if let Some(newer) = self.log.generations.get(index + 1)
+            && splits_of(self.read, &self.log.path).next().is_some()
+            && (*is_named || !candidates.is_empty())
+            && !has_own_split
+            && checksums.is_start_of(file, &newer.file)?
+        {
+            return Ok(Identity::Copy);
+        }
+        let Some(&last) = candidates.last() else { return Ok(Identity::New) };
+        let held = checksums.held(file.content()?, &Vec::from_iter(candidates.iter().map(|(_, cursor)| *cursor)))?;
+        Ok(match held.furthest {
+            Some(index) => Identity::Read(candidates[index]),
+            None if checksums.was_cut_at(file, last.1)? => Identity::Cut(last),
+            None if held.is_shorter && last.0.stream == file.path => Identity::Shorter,
+            None => Identity::New,
+        })
+    }
+
+    fn may_hold(&self, generation: &Generation, split: &Split) -> bool {
+        let is_newest = || splits_of(self.read, &split.stream).next_back().is_some_and(|(newest, _)| newest == split);
+        let is_own = split.stream == generation.file.path || *split.stream == *generation.plain_path();
+        match generation.age {
+            Age::Current => is_own && is_newest(),
+            Age::Dated(_) => split.stream == self.log.path || (is_own && is_newest()),
+            Age::Numbered(_) => true,
+        }
+    }
+}

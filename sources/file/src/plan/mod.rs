@@ -1,0 +1,231 @@
+//! Decides, at each look at the files, which are to be read, under which split and from where.
+
+mod content;
+mod identity;
+mod renames;
+
+use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
+
+use anabranch_core::{Cursor, Error, Position, ReadRequest, Result, Split, TableRead, storage::FileInfo};
+use anabranch_formats::Route;
+
+pub(crate) use self::{content::Checksums, identity::splits_of};
+use self::{
+    identity::{Identity, Known, Matcher},
+    renames::Renames,
+};
+use crate::{
+    fingerprint::is_finished,
+    listing::{Age, Generation, InputFile, Log},
+    records,
+    routing::route,
+    source::Settings,
+};
+
+/// The way out for a table that has had records in the wrong order, or in part.
+const READ_AGAIN: &str = "run `anabranch seek --to earliest` for the table, then `run --once`, then `verify --repair`; \
+                          a sink that only inserts must be set to upsert first";
+
+/// One file to read.
+pub(crate) struct Start<'a> {
+    pub(crate) file: &'a InputFile,
+    /// Its partition counts how often the file has been replaced or rotated.
+    pub(crate) split: Split,
+    pub(crate) route: Route,
+    pub(crate) offset: u64,
+    /// Where a bounded read of it ends.
+    pub(crate) limit: u64,
+    is_renamed: bool,
+}
+
+pub(crate) enum Task<'a> {
+    Read(Start<'a>),
+    /// These tables cannot go on.
+    Stop {
+        split: Split,
+        route: Route,
+        error: Error,
+    },
+}
+
+/// The state of one read between its looks.
+pub(crate) struct Planner<'a> {
+    settings: &'a Settings,
+    request: &'a ReadRequest,
+    /// For a read that ends at a sink's position, and not with the files.
+    until: Option<&'a Position>,
+    /// The furthest cursors of any sink, and of this read. Records before them must be unchanged.
+    furthest: Position,
+    /// What this read has sent, which goes before the request's positions.
+    sent: Position,
+    /// The files as they were at the last look.
+    seen: BTreeMap<Arc<str>, FileInfo>,
+    /// The files of each log as they were when it was last planned.
+    planned: BTreeMap<Arc<str>, Vec<FileInfo>>,
+}
+
+impl<'a> Planner<'a> {
+    pub(crate) fn new(settings: &'a Settings, request: &'a ReadRequest) -> Self {
+        // `Source::end` lists whole files.
+        let until = request.until.as_ref().filter(|end| end.cursors.values().all(|cursor| cursor.offset < u64::MAX));
+        let mut furthest = Position::default();
+        for (split, cursor) in request.tables.iter().map(|t| &t.furthest).chain(until).flat_map(|it| &it.cursors) {
+            furthest.advance(split, cursor);
+        }
+        let (sent, seen, planned) = Default::default();
+        Self { settings, request, until, furthest, sent, seen, planned }
+    }
+
+    pub(crate) fn note_sent(&mut self, split: &Split, cursor: &Cursor) {
+        self.sent.advance(split, cursor);
+        self.furthest.advance(split, cursor);
+    }
+
+    /// What is to be done about the logs as they are now, in order.
+    pub(crate) fn look<'l>(&mut self, logs: &'l [Log]) -> Result<Vec<Task<'l>>> {
+        let (mut tasks, mut planned, renames) = (Vec::new(), BTreeMap::new(), OnceCell::new());
+        let mut is_held_up = false;
+        for log in logs {
+            let files = Vec::from_iter(log.generations.iter().map(|generation| generation.file.info.clone()));
+            if self.planned.get(&log.path) != Some(&files) {
+                // Later files wait for one that is still changing, to keep the order.
+                let renames = || renames.get_or_init(|| Renames::new(logs, &self.furthest));
+                let of_log = if is_held_up { None } else { self.plan(log, renames)? };
+                let Some(of_log) = of_log else {
+                    is_held_up = true;
+                    continue;
+                };
+                tasks.extend(of_log);
+            }
+            planned.insert(log.path.clone(), files);
+        }
+        self.planned = planned;
+        let files = logs.iter().flat_map(|log| &log.generations).map(|generation| &generation.file);
+        self.seen = files.map(|file| (file.path.clone(), file.info.clone())).collect();
+        // The rest of a renamed file is older than the file that took its name.
+        tasks.sort_by_key(|task| !matches!(task, Task::Read(Start { is_renamed: true, .. })));
+        Ok(tasks)
+    }
+
+    /// `None` if a file has to stop changing first.
+    fn plan<'l, 'r, 'k: 'r>(
+        &self,
+        log: &'l Log,
+        renames: impl Fn() -> &'r Renames<'k>,
+    ) -> Result<Option<Vec<Task<'l>>>> {
+        let route = route(self.settings, &log.path)?;
+        let checksums = Checksums::new(self.settings, self.settings.header_names(&route));
+        let route = route.narrowed(|id| self.request.tables.iter().any(|table| table.id == id));
+        if route.tables().is_empty() {
+            return Ok(Some(Vec::new()));
+        }
+        let matcher = Matcher::new(log, &self.furthest);
+        for (Generation { file, .. }, identity) in log.generations.iter().zip(&matcher.identities) {
+            if identity.is_none() && file.info.size > 0 && !self.is_settled(file) && !self.may_grow(file)? {
+                return Ok(None);
+            }
+        }
+        let identities = matcher.finish(&checksums)?;
+        let is_read = |identity: &Identity<'_>| matches!(identity, Identity::Read(_));
+        let (first_read, last_read) = (identities.iter().position(is_read), identities.iter().rposition(is_read));
+        let mut tasks = Vec::new();
+        let mut next_of_log = self.next_split(&log.path);
+        for (index, (generation, identity)) in log.generations.iter().zip(identities).enumerate() {
+            let file = &generation.file;
+            let is_late = last_read > Some(index);
+            let continues_log = first_read.is_some_and(|first| first < index) && !is_late;
+            let (split, renamed_from) = match identity {
+                // More likely a failed export than an empty table, and an overwrite would make it one.
+                _ if file.info.size == 0 => {
+                    if self.request.until.is_some() && generation.age == Age::Current {
+                        tracing::warn!("{} is empty", file.path);
+                    }
+                    continue;
+                }
+                Identity::Read((split, _)) => (split.clone(), None),
+                // A file that was mended in place is still the one that the sink has read.
+                _ if self.until.is_some() && log.generations.len() == 1 && next_of_log.partition == 1 => {
+                    (Split { stream: log.path.clone(), partition: 0 }, None)
+                }
+                _ if self.until.is_some() => continue,
+                Identity::Cut((split, _)) => {
+                    let cause = format!("the last row of {} was loaded before all of it was written", file.path);
+                    let error = Error::failed(cause).with_hint(READ_AGAIN);
+                    return Ok(Some(vec![Task::Stop { split: split.clone(), route, error }]));
+                }
+                Identity::Copy => continue,
+                Identity::Shorter if !self.is_settled(file) => return Ok(None),
+                _ if !generation.is_named && !continues_log => continue,
+                Identity::Shorter | Identity::New => {
+                    let renamed_from = renames().find(log, file, &checksums)?;
+                    let is_dated = matches!(generation.age, Age::Dated(_));
+                    // Dated files of plain rows may as well be exports that build on an undated one.
+                    if is_late && renamed_from.is_none() && (!is_dated || self.settings.decoding.format.has_events()) {
+                        return Ok(Some(vec![Task::Stop { split: next_of_log, route, error: late_file(log, file) }]));
+                    }
+                    let split = if is_dated || is_late { self.next_split(&file.path) } else { next_of_log.clone() };
+                    next_of_log.partition += u32::from(split == next_of_log);
+                    (split, renamed_from)
+                }
+            };
+            let start = self.start(file, split, &route, renamed_from)?;
+            if let Some(start) = &start
+                && matches!(identity, Identity::Shorter | Identity::New)
+                && start.split.partition > 0
+                && start.offset == 0
+                && first_read.is_none()
+            {
+                tracing::info!("{} is new under its name, so it is read from its start", file.path);
+            }
+            tasks.extend(start.map(Task::Read));
+        }
+        Ok(Some(tasks))
+    }
+
+    /// `None` if the file holds nothing new for the tables of `route`.
+    fn start<'l>(
+        &self,
+        file: &'l InputFile,
+        split: Split,
+        route: &Route,
+        renamed_from: Option<Known<'_>>,
+    ) -> Result<Option<Start<'l>>> {
+        let tables = || self.request.tables.iter().filter(|table| route.tables().contains(&table.id));
+        let sent = self.sent.cursors.get(&split);
+        let needed = Vec::from_iter(tables().map(|table| sent.or(table.from.cursors.get(&split))));
+        if needed.iter().all(|cursor| cursor.is_some_and(|cursor| is_finished(cursor, &file.info))) {
+            return Ok(None);
+        }
+        let mut offset = needed.iter().map(|cursor| cursor.map_or(0, |cursor| cursor.offset)).min().unwrap_or(0);
+        if let Some((old, cursor)) = renamed_from {
+            if tables().any(|table: &TableRead| table.from.offset(old) != table.furthest.offset(old)) {
+                let cause = format!("{} was renamed to {} while a sink was behind in it", old.stream, file.path);
+                return Err(Error::failed(cause).with_hint("give it its old name back until every sink has read it"));
+            }
+            tracing::info!("{} was read as {}, so only what is new in it is read", file.path, old.stream);
+            offset = cursor.offset;
+        }
+        let limit = self.until.map_or(u64::MAX, |until| until.offset(&split).unwrap_or(0));
+        Ok(Some(Start { file, split, route: route.clone(), offset, limit, is_renamed: renamed_from.is_some() }))
+    }
+
+    /// For the next file to be read under this name.
+    fn next_split(&self, stream: &Arc<str>) -> Split {
+        let newest = splits_of(&self.furthest, stream).next_back();
+        Split { stream: stream.clone(), partition: newest.map_or(0, |(split, _)| split.partition + 1) }
+    }
+
+    fn is_settled(&self, file: &InputFile) -> bool {
+        self.request.until.is_some() || self.seen.get(&file.path) == Some(&file.info)
+    }
+
+    /// Only JSON lines are read while they change.
+    fn may_grow(&self, file: &InputFile) -> Result<bool> {
+        Ok(self.settings.format.is_json() && records::starts_with_object(file)?)
+    }
+}
+
+fn late_file(log: &Log, file: &InputFile) -> Error {
+    let cause = format!("{} was rotated out of {}, but newer records have been loaded before it", file.path, log.path);
+    Error::failed(cause).with_hint(format!("move it away to go on without it; to load it, {READ_AGAIN}"))
+}

@@ -1,0 +1,64 @@
+//! Recognises a file that was read under another name than its log's, as when its folder has moved.
+
+use std::collections::BTreeMap;
+
+use anabranch_core::{Cursor, Position, Result};
+
+use super::{content::Checksums, identity::Known};
+use crate::{
+    fingerprint::{self, is_finished},
+    listing::{InputFile, Log},
+};
+
+/// The cursors of the files that have been read, by the two things that a renamed file keeps.
+pub(super) struct Renames<'a> {
+    /// The logs that are there, by their paths and those of their files.
+    present: BTreeMap<&'a str, &'a Log>,
+    by_path: BTreeMap<&'a str, Vec<Known<'a>>>,
+    by_version: BTreeMap<&'a str, Vec<Known<'a>>>,
+}
+
+impl<'a> Renames<'a> {
+    pub(super) fn new(logs: &'a [Log], read: &'a Position) -> Self {
+        let (mut by_path, mut by_version) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        for known @ (split, cursor) in read.cursors.iter().filter(|(_, cursor)| cursor.offset > 0) {
+            by_path.entry(&*split.stream).or_default().push(known);
+            by_version.entry(fingerprint::version_in(cursor)).or_default().push(known);
+        }
+        let mut present = BTreeMap::new();
+        for log in logs {
+            present.insert(&*log.path, log);
+            present.extend(log.generations.iter().map(|generation| (&*generation.file.path, log)));
+        }
+        Self { present, by_path, by_version }
+    }
+
+    /// Where `file` of `log` was read to under its old name. Equal content alone is not enough: it may be a new load.
+    pub(super) fn find(&self, log: &Log, file: &InputFile, checksums: &Checksums<'_>) -> Result<Option<Known<'a>>> {
+        let shorter_names =
+            file.path.match_indices(['.', '-', '_']).filter_map(|(at, _)| self.by_path.get(&file.path[..at]));
+        let same_version = self.by_version.get(fingerprint::version(&file.info).as_str());
+        for &(split, cursor) in same_version.into_iter().chain(shorter_names).flatten() {
+            let old = self.present.get(&*split.stream).map_or(&[][..], |log| &log.generations);
+            let old_files = || old.iter().map(|generation| &generation.file);
+            let is_unmoved = split.stream == log.path || old_files().any(|old| is_finished(cursor, &old.info));
+            if !is_unmoved && checksums.holds(file, cursor)? && !any_holds(old_files(), cursor, checksums)? {
+                return Ok(Some((split, cursor)));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn any_holds<'f>(
+    files: impl Iterator<Item = &'f InputFile>,
+    cursor: &Cursor,
+    checksums: &Checksums<'_>,
+) -> Result<bool> {
+    for file in files {
+        if checksums.holds(file, cursor)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

@@ -1,0 +1,28 @@
+//! Which tables a file feeds.
+
+use std::sync::Arc;
+
+use anabranch_core::{Error, Result, TableId, TableSpec};
+use anabranch_formats::Route;
+
+use crate::{listing::without_extensions, source::Settings};
+
+/// A file feeds the table that it, or else its folder, is named after.
+pub(crate) fn route(settings: &Settings, path: &str) -> Result<Route> {
+    let tables = &settings.tables;
+    let mut names = path.rsplit('/');
+    let stem = without_extensions(names.next().unwrap_or_default());
+    // Canal's and Maxwell's messages often mix tables, even under the name of one.
+    let is_named = |table: &TableSpec, name| {
+        table.is_fed_by(name) && !(settings.decoding.format.is_binlog() && table.from == table.name)
+    };
+    let fed_by = |name| (0..tables.len()).filter(|&id| is_named(&tables[id], name)).collect::<Arc<[TableId]>>();
+    let named = [stem, names.next().unwrap_or_default()].map(fed_by);
+    match named.into_iter().find(|tables| !tables.is_empty()) {
+        Some(named) => Ok(Route::All(named)),
+        None if settings.decoding.format.has_events() => Ok(Route::ByMessage((0..tables.len()).collect())),
+        None if tables.len() == 1 => Ok(Route::All([0].into())),
+        None => Err(Error::failed(format!("{path} feeds no table"))
+            .with_hint("name the file or its folder after its table, or set the table's `from`")),
+    }
+}
