@@ -153,7 +153,10 @@ impl Writer for ArrowFile {
                 for Unchanged { column, .. } in batch.unchanged.iter().filter(|marks| marks.rows.value(index)) {
                     let name = batch.rows.schema_ref().field(*column).name();
                     let value = before.and_then(|before| before.get(name).cloned());
-                    row.insert(name.clone(), value.ok_or_else(|| batch.refuse(index, format!("`{name}` is unknown")))?);
+                    row.insert(
+                        name.clone(),
+                        value.ok_or_else(|| batch.refuse_unchanged(index, format!("`{name}` is unknown")))?,
+                    );
                 }
                 for (name, cell) in &mut row {
                     let stored = columns.entry(name.clone()).or_insert_with(|| cell.data_type().clone());

@@ -123,6 +123,14 @@ impl ChangeBatch {
         Error::bad_record(self.record(row), message).at_row(row)
     }
 
+    /// The same for a row with an [`Unchanged`] value that no earlier row has. The engine goes on if a later record
+    /// brings the whole row.
+    pub fn refuse_unchanged(&self, row: usize, message: impl Into<String>) -> Error {
+        self.refuse(row, message)
+            .awaiting_whole_row()
+            .with_hint("have the connector send the table again with an incremental snapshot, and then run again")
+    }
+
     /// The error with which a writer stops its table at a row, because a column's type has changed.
     pub fn refuse_type(&self, row: usize, column: &str, stored: &DataType, incoming: &DataType) -> Error {
         let (stored, incoming) = (types::name(stored), types::name(incoming));

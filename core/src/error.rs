@@ -35,11 +35,13 @@ pub struct Error {
     hint: Option<String>,
     /// Within the batch that a writer was just given.
     row: Option<usize>,
+    /// The record leaves values out, and the sink has no row to take them from.
+    awaits_whole_row: bool,
 }
 
 impl Error {
     fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), hint: None, row: None }
+        Self { kind, message: message.into(), hint: None, row: None, awaits_whole_row: false }
     }
 
     pub fn unavailable(message: impl Into<String>) -> Self {
@@ -66,6 +68,14 @@ impl Error {
 
     pub(crate) fn row(&self) -> Option<usize> {
         self.row
+    }
+
+    pub(crate) fn awaiting_whole_row(self) -> Self {
+        Self { awaits_whole_row: true, ..self }
+    }
+
+    pub(crate) fn awaits_whole_row(&self) -> bool {
+        self.awaits_whole_row
     }
 
     /// The record that is bad, or that blocks.

@@ -62,3 +62,14 @@ pub(super) fn a_refused_row_stops_the_job_or_is_set_aside_alone(subject: Box<dyn
     replica.run("run", &setting_aside).assert_success();
     replica.assert_rows("t", COLUMNS, &[row(1, 0, "a"), row(3, 0, "c")]);
 }
+
+pub(super) fn an_update_ahead_of_its_snapshot_is_passed_over_once_the_row_has_come(subject: Box<dyn Subject>) {
+    let replica = Replica::from_files(vec![subject], "t: {key: [id]}");
+    let moved = json!({"before": row(4, 0, LEFT_OUT), "after": row(5, 2, LEFT_OUT), "op": "u"});
+    replica.add("t", &[row(1, 0, "a"), row(2, 1, LEFT_OUT), row(3, 1, LEFT_OUT), row(4, 1, LEFT_OUT)].map(upsert));
+    replica.add("t", &[upsert(row(1, 1, LEFT_OUT)), upsert(row(2, 2, LEFT_OUT)), delete(json!({"id": 3})), moved]);
+    replica.run_once().assert_error(&["line 2", "`text`", "incremental snapshot"]);
+    replica.assert_rows("t", COLUMNS, &[row(1, 0, "a")]);
+    replica.load(&[row(2, 2, "b"), row(5, 2, "e")].map(|row| json!({"after": row, "op": "r"})));
+    replica.assert_rows("t", COLUMNS, &[row(1, 1, "a"), row(2, 2, "b"), row(5, 2, "e")]);
+}

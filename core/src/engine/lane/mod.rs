@@ -3,6 +3,7 @@
 mod defaults;
 mod disorder;
 mod hold;
+mod look_ahead;
 mod pace;
 mod replay;
 mod resync;
@@ -20,7 +21,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use self::{disorder::Setbacks, hold::Hold, pace::Pace, session::Session};
+use self::{disorder::Setbacks, hold::Hold, look_ahead::Superseded, pace::Pace, session::Session};
 use super::{
     JobTable, LaneProgress, Run, Target,
     intake::{Delivery, End, Intake, IntakeState},
@@ -73,6 +74,8 @@ struct Refusals {
     stops: Vec<Error>,
     /// The next writer sets these aside.
     skips: Vec<Error>,
+    /// The next writer passes over these.
+    superseded: Superseded,
 }
 
 /// How a writer ended, when it did not fail.
@@ -147,12 +150,16 @@ impl Lane {
                     self.is_undivided.store(true, SeqCst);
                     continue;
                 }
+                Ok(Finish::Stopped(error)) if self.look_ahead(&error, &mut refusals).await => continue,
                 Ok(Finish::Stopped(error)) => break error,
                 Err(error) => error,
             };
             let lost_changes = self.progress.forget_waiting();
             self.progress.update().failed += lost_changes;
             if !shutdown.is_cancelled() && self.note_refusal(&error, &mut refusals) {
+                continue;
+            }
+            if self.look_ahead(&error, &mut refusals).await {
                 continue;
             }
             if *error.kind() != ErrorKind::Unavailable {

@@ -121,6 +121,10 @@ impl<'a> Session<'a> {
             match step.map(|step| self.lane.table.spec.shape.apply(step)).transpose()?.flatten() {
                 Some(Step::Rows(batch)) => {
                     let batch = replay::spare_moved_rows(&mut self.position, batch)?;
+                    let batch = self.refusals.superseded.remove_from(batch)?;
+                    if batch.is_empty() {
+                        continue;
+                    }
                     for piece in pace::pieces(batch, rate, has_own_offsets) {
                         let is_between_records = !has_own_offsets || last_offset != Some(piece.offsets[0]);
                         if let Some(rate) = rate

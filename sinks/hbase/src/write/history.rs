@@ -118,7 +118,7 @@ impl History {
                     let [live, copy] = [&live, &deleted].map(|values| values.get(&(key.clone(), slot)));
                     let found = live.into_iter().chain(copy).min_by_key(|known| !is_sure(known)).ok_or_else(|| {
                         let column = String::from_utf8_lossy(columns[slot].qualifier_bytes());
-                        batch.refuse(row, format!("column `{column}`: the source left its value out as unchanged, but no earlier row has it"))
+                        batch.refuse_unchanged(row, format!("column `{column}`: the source left its value out as unchanged, but no earlier row has it"))
                     })?;
                     encoded.add(&found.value)
                 }

@@ -101,14 +101,9 @@ impl Flush<'_> {
                     };
                     let origin = origin.ok_or_else(|| {
                         let name = changes.rows.schema_ref().field(column).name();
-                        changes
-                            .refuse(
-                                row,
-                                format!(
-                                    "column `{name}`: the source left it out as unchanged, but no earlier row has it"
-                                ),
-                            )
-                            .with_hint("the table lacks this row's history; load a new table from a fresh snapshot")
+                        let cause =
+                            format!("column `{name}`: the source left it out as unchanged, but no earlier row has it");
+                        changes.refuse_unchanged(row, cause)
                     })?;
                     patches.entry(id).or_default().push((column, origin));
                 }

@@ -101,9 +101,10 @@ impl Completion<'_> {
             }
         }
         let name = &self.table.definition().columns[first].name;
-        Err(self
-            .batch
-            .refuse(row, format!("column `{name}` is left out as unchanged, but no earlier row has its value")))
+        Err(self.batch.refuse_unchanged(
+            row,
+            format!("column `{name}` is left out as unchanged, but no earlier row has its value"),
+        ))
     }
 }
 
