@@ -93,6 +93,11 @@ pub enum Step {
         offset: u64,
         error: Error,
     },
+    /// The same, except for a sink that has no table yet, and so no rows that could be wrong.
+    StopUnlessNew {
+        offset: u64,
+        error: Error,
+    },
 }
 
 impl Step {
@@ -100,9 +105,10 @@ impl Step {
     pub fn between(&self, from: u64, until: u64) -> Option<Self> {
         match self {
             Self::Rows(batch) => Some(batch.between(from, until)).filter(|batch| !batch.is_empty()).map(Self::Rows),
-            Self::Table { offset, .. } | Self::Bad { offset, .. } | Self::Stop { offset, .. } => {
-                (from..until).contains(offset).then(|| self.clone())
-            }
+            Self::Table { offset, .. }
+            | Self::Bad { offset, .. }
+            | Self::Stop { offset, .. }
+            | Self::StopUnlessNew { offset, .. } => (from..until).contains(offset).then(|| self.clone()),
         }
     }
 }

@@ -78,6 +78,8 @@ fn decode<'a>(
         let mut next = 0;
         for step in event.expect("no bytes end a read that sets bad records aside").steps {
             let offsets = match step {
+                // A dropped table gives this, and then a truncate.
+                Step::StopUnlessNew { .. } => continue,
                 Step::Rows(batch) => {
                     assert!(batch.rows.num_rows() == batch.len() && batch.offsets.len() == batch.len());
                     assert_eq!(batch.rows.column_by_name("id").expect("the key").null_count(), 0);

@@ -71,7 +71,7 @@ impl Job {
             let from = look.from.offset(&event.split).unwrap_or(0);
             let mut steps: Vec<_> = event.steps.iter().filter_map(|step| step.between(from, u64::MAX)).collect();
             // The source's own stops have other causes.
-            steps.retain(|step| !matches!(step, Step::Stop { .. }));
+            steps.retain(|step| !matches!(step, Step::Stop { .. } | Step::StopUnlessNew { .. }));
             for step in look.watch.screen(&event.split, steps)? {
                 match step {
                     Step::Stop { error, .. } => look.finding = Some(self.located(error)),

@@ -111,6 +111,15 @@ impl Dispatcher {
         for message in chunk.messages().filter(|message| message.offset >= start) {
             let record = || RecordId { split: chunk.split.clone(), offset: message.offset };
             match self.sorter.tables_of(&self.decoding, &message) {
+                Ok(fed) if fed.is_statement => {
+                    for (decoder, routed) in sorted.values_mut() {
+                        // What it means depends on the source table, which an earlier chunk may yet choose.
+                        if decoder.source_table.get().is_none() && inference == Inference::Forbidden {
+                            return Ok(None);
+                        }
+                        routed.push(message);
+                    }
+                }
                 Ok(fed) => {
                     for table in &fed.tables {
                         let Some((decoder, routed)) = sorted.get_mut(table) else {

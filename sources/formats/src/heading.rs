@@ -12,6 +12,8 @@ pub(crate) struct Heading {
     pub(crate) op: Option<u8>,
     /// False for DDL, heartbeats and the like.
     pub(crate) concerns_rows: bool,
+    /// A statement that may change the rows of any table. Each table judges that for itself.
+    pub(crate) is_for_all_tables: bool,
 }
 
 impl Heading {

@@ -13,6 +13,11 @@ pub struct FormatOptions {
     #[serde(rename = "decimal.handling.mode")]
     decimal_mode: Option<DecimalMode>,
 
+    /// How Debezium wrote the values of a column that `columns` lists as `bytes`. Copy it from the connector's config.
+    /// If it is not set, they are base64, and one that looks hexadecimal is a bad record.
+    #[serde(rename = "binary.handling.mode")]
+    binary_mode: Option<BinaryMode>,
+
     /// The unit of the numbers that Debezium wrote for times and timestamps, for messages without a schema. Copy it
     /// from the connector's config.
     #[serde(rename = "time.precision.mode", default)]
@@ -29,7 +34,7 @@ pub struct FormatOptions {
     #[serde(rename = "date-order")]
     date_order: Option<DateOrder>,
 
-    /// What to do when the source table is truncated.
+    /// What to do when the source table is truncated, or when Canal or Maxwell reports it dropped or renamed.
     #[serde(rename = "on-truncate", default)]
     #[schemars(extend("default" = "stop"))]
     on_truncate: OnTruncate,
@@ -48,6 +53,19 @@ pub(crate) enum DecimalMode {
     String,
     /// A JSON number.
     Double,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum BinaryMode {
+    /// Bytes, which JSON writes as base64. Debezium's default.
+    Bytes,
+    /// A string of base64.
+    Base64,
+    /// A string of base64 with `-` and `_`.
+    Base64UrlSafe,
+    /// A string of hexadecimal digits.
+    Hex,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -101,6 +119,7 @@ pub struct Decoding {
     pub cursor_at: fn(&Message<'_>) -> Cursor,
     pub sorted: SortedOffsets,
     pub(crate) decimal_mode: Option<DecimalMode>,
+    pub(crate) binary_mode: Option<BinaryMode>,
     pub(crate) time_mode: TimeMode,
     pub(crate) date_order: Option<DateOrder>,
     pub(crate) on_truncate: OnTruncate,
@@ -120,6 +139,7 @@ impl Decoding {
             cursor_at: |message| Cursor::at(message.offset),
             sorted: SortedOffsets::default(),
             decimal_mode: options.decimal_mode,
+            binary_mode: options.binary_mode,
             time_mode: options.time_mode,
             date_order: options.date_order,
             on_truncate: options.on_truncate,

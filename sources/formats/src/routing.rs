@@ -51,6 +51,8 @@ pub(crate) struct Fed {
     pub(crate) tables: Vec<TableId>,
     /// Its whole name, if the message states that.
     pub(crate) name: Option<String>,
+    /// The message is a statement for whichever tables the stream feeds.
+    pub(crate) is_statement: bool,
 }
 
 /// Sorts the messages of streams that mix tables.
@@ -84,13 +86,14 @@ impl Sorter {
 
     /// The tables of the job that a message feeds.
     pub(crate) fn tables_of(&self, decoding: &Decoding, message: &Message<'_>) -> Result<Arc<Fed>, Fault> {
-        let only = |tables| Ok(Arc::new(Fed { tables, name: None }));
+        let only = |tables| Ok(Arc::new(Fed { tables, name: None, is_statement: false }));
         let Some(heading) = decoding.heading(message)? else {
             // A tombstone that names no table may be any table's, and the delete event before it does the work.
             let name = decoding.key(message.key)?.and_then(|key| key.table());
             return only(name.map(|name| self.fed_by(&name)).unwrap_or_default());
         };
         match heading.table() {
+            _ if heading.is_for_all_tables => Ok(Arc::new(Fed { tables: Vec::new(), name: None, is_statement: true })),
             _ if !heading.concerns_rows => only(Vec::new()),
             Some(name) => Ok(self.look_up(name)),
             None if matches!(&self.tables[..], [one] if self.awaited.iter().all(|entry| entry.name == one.name)) => {
@@ -105,7 +108,7 @@ impl Sorter {
         if let Some(fed) = seen.get(&name) {
             return fed.clone();
         }
-        let fed = Arc::new(Fed { tables: self.fed_by(&name), name: Some(name.clone()) });
+        let fed = Arc::new(Fed { tables: self.fed_by(&name), name: Some(name.clone()), is_statement: false });
         let is_open = |entry: &TableSpec| match entry.is_pattern() {
             true => fed.tables.is_empty(),
             false => self.tables.iter().all(|table| table.name != entry.name),

@@ -90,7 +90,7 @@ impl<'a> Scan<'a> {
                     record => self.meet_unreadable(&record, &cause, |_| true),
                 },
                 Step::Table { change: TableChange::Truncated, .. } => self.held.fill(None),
-                Step::Table { .. } | Step::Stop { .. } => {}
+                Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
             }
         }
         check_is_whole(&stretch)
@@ -129,7 +129,7 @@ impl<'a> Scan<'a> {
                 Step::Bad { offset, cause } => {
                     self.meet_unreadable(&RecordId { split: split.clone(), offset }, &cause, is_elsewhere);
                 }
-                Step::Table { .. } | Step::Stop { .. } => {}
+                Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
             }
         }
         check_is_whole(&stretch)

@@ -144,7 +144,8 @@ impl<'a> Session<'a> {
                     let original = originals.as_deref().and_then(|all| self.exclusions.for_letter(all, offset));
                     self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
                 }
-                Some(Step::Stop { offset, error }) => {
+                Some(Step::StopUnlessNew { .. }) if !self.guard.has_table() => {}
+                Some(Step::Stop { offset, error } | Step::StopUnlessNew { offset, error }) => {
                     stop = Some((offset, error));
                     break;
                 }

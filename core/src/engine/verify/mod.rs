@@ -189,7 +189,7 @@ async fn add_changes(mut digests: Digests, stretch: &mut Stretch<'_>, side: Side
                 return Err(Error::failed(format!("more than {MAX_UNDECODABLE} records cannot be decoded")));
             }
             Step::Bad { offset, .. } => undecodable.push(RecordId { split, offset }),
-            Step::Table { .. } | Step::Stop { .. } => {}
+            Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
         }
     }
     Ok((digests, undecodable))

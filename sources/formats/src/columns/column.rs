@@ -87,7 +87,7 @@ impl Column {
             },
             DataType::Struct(fields) => Values::Row {
                 fields: fields.clone(),
-                columns: fields.iter().map(|f| child(f.data_type(), reading.wire.field(f.name()))).collect(),
+                columns: fields.iter().map(|f| Self::new(f.data_type(), reading.member(f.name()), capacity)).collect(),
             },
             _ => Values::Integer(Vec::with_capacity(capacity)),
         };
@@ -123,7 +123,9 @@ impl Column {
                 self.push_null();
                 return Ok(());
             }
-            (Values::Text(values), Peek::String) if !matches!(self.reading.wire, Wire::Decimal { .. }) => {
+            (Values::Text(values), Peek::String)
+                if !matches!(self.reading.wire, Wire::Decimal { .. } | Wire::Binlog(_)) =>
+            {
                 values.append_value(parser.known_str()?);
             }
             (Values::List { .. }, Peek::Array) | (Values::Map { .. } | Values::Row { .. }, Peek::Object) => {

@@ -75,7 +75,9 @@ fn distinct_names(fields: &[Node]) -> Result<(), Fault> {
 fn column(node: &Node, table: &TableSpec, format: Format) -> Result<ColumnSpec, Fault> {
     let (stated, wire) = describe(node, 0)?;
     let declared = table.columns.get(&node.field);
-    if let Some(declared) = declared
+    // A date or a time that arrives as text can stay text, with all of its digits.
+    let stays_text = node.kind == "string" && declared == Some(&DataType::Utf8);
+    if let Some(declared) = declared.filter(|_| !stays_text)
         && !can_read(&stated, &wire, declared)
     {
         let (stated, declared) = (types::name(&stated), types::name(declared));
@@ -83,13 +85,24 @@ fn column(node: &Node, table: &TableSpec, format: Format) -> Result<ColumnSpec, 
             .with_hint("change or remove the column's entry in `columns`")
             .with_kind(Kind::Blocking));
     }
-    let data_type = declared.cloned().unwrap_or(stated);
+    let data_type = declared.unwrap_or(&stated).clone();
     Ok(ColumnSpec {
         name: node.field.clone(),
+        wire: with_encoded_bytes(wire, &stated, &data_type),
         data_type,
-        wire,
         parses_text: declared.is_some() || format.codec.spelling() != Spelling::Typed,
     })
+}
+
+/// Marks the strings that the user has declared to be bytes.
+fn with_encoded_bytes(wire: Wire, stated: &DataType, declared: &DataType) -> Wire {
+    match (stated, declared) {
+        (DataType::Utf8, DataType::Binary) => Wire::EncodedBytes,
+        (DataType::List(from), DataType::List(to)) => {
+            Wire::Each(with_encoded_bytes(wire.element().clone(), from.data_type(), to.data_type()).into())
+        }
+        _ => wire,
+    }
 }
 
 /// Refuses the pairs in which a value would be accepted and mean something else. The rest is judged value by value.

@@ -8,7 +8,7 @@ use super::{
     column::{Column, Values},
     layout::Wire,
     scalar::{Converted, Token, UNKNOWN_SCALE, UNKNOWN_UNIT},
-    temporal::ZERO_DATE,
+    temporal::{TOO_PRECISE, ZERO_DATE},
 };
 use crate::{
     fault::Fault,
@@ -95,6 +95,12 @@ impl Column {
     #[cold]
     pub(crate) fn misfit(&self, shown: &[u8], why: &'static str) -> Fault {
         let fault = Fault::misfit(shown, &self.data_type, why);
+        if why == TOO_PRECISE {
+            return fault.with_hint(
+                "to keep every digit, list the column in `columns` as `string` if it is text, and else as `bigint`, \
+                 with a new table if this one exists",
+            );
+        }
         if !self.reading.is_guessed() || matches!(why, UNKNOWN_SCALE | UNKNOWN_UNIT) {
             return fault;
         }
@@ -106,6 +112,14 @@ impl Column {
     #[inline]
     fn convert(&mut self, token: Token<'_>) -> Converted<()> {
         let reading = &self.reading;
+        let restored;
+        let token = match (&reading.wire, token) {
+            (Wire::Binlog(form), Token::Text(text)) => {
+                restored = form.restore(text)?;
+                Token::Text(&restored)
+            }
+            _ => token,
+        };
         match &mut self.values {
             Values::Integer(values) => values.push(reading.integer(token, &self.data_type)?),
             Values::Boolean(values) => values.append(reading.boolean(token)?),
@@ -125,13 +139,7 @@ impl Column {
             Values::Binary { values, scratch } => {
                 let Token::Text(text) = token else { return Err("it is not a base64 string") };
                 scratch.clear();
-                if reading.wire == Wire::Latin1 {
-                    for character in text.chars() {
-                        scratch.push(u8::try_from(character).map_err(|_| "it has a character that is no byte")?);
-                    }
-                } else {
-                    BASE64_STANDARD.decode_vec(text, scratch).map_err(|_| "it is not base64")?;
-                }
+                reading.bytes(text, scratch)?;
                 values.append_value(scratch);
             }
             Values::List { .. } => return Err("it is not an array"),

@@ -4,6 +4,7 @@ use anabranch_core::Op;
 use jiter::{Jiter, Peek};
 
 use super::{
+    layout::respelled_key,
     rows::{Rows, Stray, marked_op},
     widen::wider_type,
 };
@@ -29,7 +30,7 @@ impl Rows<'_> {
         let (mut expected, mut op) = (0, Op::Upsert);
         let mut next = parser.known_object()?;
         while let Some(name) = next {
-            let Some(index) = layout.find(name, expected) else {
+            let Some(index) = layout.find_in(name, expected, decoding.format) else {
                 let stray = Stray::meet(name, layout, decoding, &mut self.left_out)?;
                 let peek = parser.peek()?;
                 if stray == Stray::NewColumn && peek != Peek::Null {
@@ -67,14 +68,31 @@ impl Rows<'_> {
         Ok(op)
     }
 
+    /// Deletes the row that `object` is.
+    pub(crate) fn delete_object(&mut self, offset: u64, object: &[u8]) -> Result<(), Fault> {
+        self.push_key(Op::Delete, offset, &self.record_of(object)?)
+    }
+
+    /// With the key columns as the table spells them.
+    fn record_of<'j>(&self, object: &'j [u8]) -> Result<Record<'j>, Fault> {
+        let mut record = Record::of_json(object)?;
+        for (name, _) in &mut record.fields {
+            let key = respelled_key(name, &self.layout.table.key, self.decoding.format);
+            if let Some(key) = key.filter(|key| key != name) {
+                *name = key.to_owned().into();
+            }
+        }
+        Ok(record)
+    }
+
     /// Deletes the former key of the row that was just appended, if the object `old` has another.
     pub(crate) fn follow_json_update(&mut self, offset: u64, new: &[u8], old: &[u8]) -> Result<(), Fault> {
-        let old = Record::of_json(old)?;
+        let old = self.record_of(old)?;
         // Most updates leave the key alone, and then the row is not parsed again.
         if !self.layout.table.key.iter().any(|column| old.has(column)) {
             return Ok(());
         }
-        self.delete_former_key(offset, &Record::of_json(new)?, &old)
+        self.delete_former_key(offset, &self.record_of(new)?, &old)
     }
 
     /// Passes over the object at which `parser` stands, and notes where its key is. Returns whether all of it is.

@@ -6,6 +6,7 @@ use anabranch_core::{LeftOut, TableSpec, types};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use hashbrown::HashMap;
 
+use super::BinlogForm;
 use crate::Format;
 
 pub(crate) const MAX_COLUMNS: usize = 4096;
@@ -27,6 +28,9 @@ pub(crate) enum Wire {
     VariableDecimal,
     /// Bytes as the characters of ISO 8859-1.
     Latin1,
+    Binlog(BinlogForm),
+    /// Bytes that the schema calls a string, as Debezium's does under a `binary.handling.mode`.
+    EncodedBytes,
     Days,
     /// Since 1970, or since midnight.
     Ticks(TimeUnit),
@@ -63,6 +67,12 @@ pub(crate) struct ColumnSpec {
 /// Whether a field of the messages becomes a column.
 pub(crate) fn is_wanted(name: &str, table: &TableSpec, format: Format) -> bool {
     table.shape.sink_name(name).is_some() && !(name == DELETED && format.may_be_debezium())
+}
+
+/// The key column that a field is in other letter case. MySQL takes such names for one, and DDL can respell them.
+pub(crate) fn respelled_key<'a>(name: &str, key: &'a [String], format: Format) -> Option<&'a str> {
+    let found = key.iter().find(|column| format.is_binlog() && column.eq_ignore_ascii_case(name));
+    found.map(String::as_str)
 }
 
 #[derive(Debug)]
@@ -106,6 +116,12 @@ impl Layout {
     /// The text or the id of the schema that this layout came from.
     pub(crate) fn stated_schema(&self) -> Option<&[u8]> {
         self.stated_schema.as_deref()
+    }
+
+    /// As [`Self::find`], and also finds a key column that the message has respelled.
+    #[inline]
+    pub(crate) fn find_in(&self, name: &str, expected: usize, format: Format) -> Option<usize> {
+        self.find(name, expected).or_else(|| self.find(respelled_key(name, &self.table.key, format)?, expected))
     }
 
     /// Fields nearly always come in the same order, which saves the hashing.

@@ -1,9 +1,11 @@
 //! Values straight into Arrow columns: no document tree, and no allocation per cell.
 
+mod binlog_form;
 mod column;
 mod connect_schema;
 mod convert;
 mod decimal;
+mod encoded_bytes;
 mod json_rows;
 mod layout;
 mod left_out;
@@ -15,10 +17,11 @@ mod widen;
 mod written_time;
 
 pub(crate) use self::{
+    binlog_form::{BinlogForm, Labels},
     column::{Column, Values},
     connect_schema::{Node, decimal_type},
     decimal::{Decimal, bytes_to_text},
-    layout::{ColumnSpec, DELETED, Layout, MAX_COLUMNS, Wire, is_wanted},
+    layout::{ColumnSpec, DELETED, Layout, MAX_COLUMNS, Wire, is_wanted, respelled_key},
     placeholder::Placeholder,
     rows::{Rows, marked_op},
     scalar::survives_a_double,

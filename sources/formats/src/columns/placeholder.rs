@@ -1,36 +1,46 @@
 //! Recognises what Debezium sends in place of a large (TOAST) value that an update did not change.
 
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_URL_SAFE},
+};
 use md5::{Digest, Md5};
 
+use super::encoded_bytes::decode_hex;
 use crate::value::{Record, Value};
 
 /// The default recognises nothing.
 pub(crate) struct Placeholder {
-    /// As a string or bytes, and as the JSON text of an hstore.
+    /// As bytes, as each string for them, and as the JSON text of an hstore.
     raw: Vec<Vec<u8>>,
     /// Inside each kind of array and map.
     nested: Vec<Value<'static>>,
-    /// All of those in JSON.
-    spellings: Vec<Vec<u8>>,
+    /// Those two in JSON.
+    json_strings: Vec<Vec<u8>>,
+    json_nested: Vec<Vec<u8>>,
     /// Which bytes follow the quote of a spelling that is a string.
     initials: [bool; 256],
 }
 
 impl Default for Placeholder {
     fn default() -> Self {
-        Self { raw: Vec::new(), nested: Vec::new(), spellings: Vec::new(), initials: [false; 256] }
+        Self {
+            raw: Vec::new(),
+            nested: Vec::new(),
+            json_strings: Vec::new(),
+            json_nested: Vec::new(),
+            initials: [false; 256],
+        }
     }
 }
 
 impl Placeholder {
     pub(crate) fn parse(setting: &str) -> Result<Self, &'static str> {
-        let bytes = match setting.strip_prefix("hex:") {
-            Some(hex) => {
-                let pairs = (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(hex.get(at..at + 2)?, 16).ok());
-                pairs.collect::<Option<_>>().ok_or("after `hex:` come pairs of hexadecimal digits")?
-            }
-            None => setting.as_bytes().to_vec(),
-        };
+        let mut bytes = Vec::new();
+        match setting.strip_prefix("hex:") {
+            Some(hex) => decode_hex(hex, &mut bytes).ok_or("after `hex:` come pairs of hexadecimal digits")?,
+            None => bytes.extend(setting.as_bytes()),
+        }
         if bytes.is_empty() {
             return Err("cannot be empty");
         }
@@ -39,18 +49,20 @@ impl Placeholder {
         let (as_text, as_bytes) = (Value::Text(text.clone().into()), Value::Bytes(bytes.clone().into()));
         let map = Value::Record(Record::from_iter([(text.clone(), as_text.clone())]));
         let hstore = String::from_utf8_lossy(&map.to_json()).into_owned();
-        let nested = vec![
-            Value::List(vec![as_text.clone()]),
-            Value::List(vec![as_bytes.clone()]),
-            Value::List(vec![Value::Text(uuid.into())]),
-            Value::List(bytes.iter().map(|&byte| Value::Integer((byte as i8).into())).collect()),
-            map,
-        ];
-        let strings = [as_text, as_bytes, Value::Text(hstore.clone().into())];
-        let spellings = Vec::from_iter(strings.iter().chain(&nested).map(|value| value.to_json().into_owned()));
+        // A `binary.handling.mode` turns the bytes into a string. All are known, so that none needs the setting.
+        let hex = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
+        let mut strings = vec![text, BASE64_STANDARD.encode(&bytes), BASE64_URL_SAFE.encode(&bytes), hex];
+        strings.dedup();
+        let elements = strings.iter().cloned().chain([uuid]).map(|text| Value::Text(text.into()));
+        let mut nested = Vec::from_iter(elements.chain([as_bytes]).map(|element| Value::List(vec![element])));
+        nested.extend([Value::List(bytes.iter().map(|&byte| Value::Integer((byte as i8).into())).collect()), map]);
+        strings.push(hstore);
+        let json_strings = Vec::from_iter(strings.iter().map(|text| Value::Text(text.into()).to_json().into_owned()));
+        let json_nested = nested.iter().map(|value| value.to_json().into_owned()).collect();
         let mut initials = [false; 256];
-        spellings[..strings.len()].iter().for_each(|spelling| initials[usize::from(spelling[1])] = true);
-        Ok(Self { raw: vec![bytes, text.into_bytes(), hstore.into_bytes()], nested, spellings, initials })
+        json_strings.iter().for_each(|spelling| initials[usize::from(spelling[1])] = true);
+        let raw = [bytes].into_iter().chain(strings.into_iter().map(String::into_bytes)).collect();
+        Ok(Self { raw, nested, json_strings, json_nested, initials })
     }
 
     #[inline]
@@ -67,10 +79,11 @@ impl Placeholder {
     /// Whether `json` starts with a placeholder.
     #[inline]
     pub(crate) fn starts(&self, json: &[u8]) -> bool {
-        let mut spellings = self.spellings.iter();
         match json {
-            [b'"', initial, ..] => self.initials[usize::from(*initial)] && spellings.any(|s| json.starts_with(s)),
-            [b'[' | b'{', ..] => spellings.any(|spelling| starts_despite_spacing(json, spelling)),
+            [b'"', initial, ..] => {
+                self.initials[usize::from(*initial)] && self.json_strings.iter().any(|string| json.starts_with(string))
+            }
+            [b'[' | b'{', ..] => self.json_nested.iter().any(|spelling| starts_despite_spacing(json, spelling)),
             _ => false,
         }
     }

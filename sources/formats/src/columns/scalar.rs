@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Decoding, Format,
-    options::{DateOrder, DecimalMode, TimeMode},
+    options::{BinaryMode, DateOrder, DecimalMode, TimeMode},
     value::Value,
 };
 
@@ -41,6 +41,7 @@ pub(crate) struct Reading {
     pub(crate) parses_text: bool,
     pub(crate) format: Format,
     decimal_mode: Option<DecimalMode>,
+    pub(super) binary_mode: Option<BinaryMode>,
     time_mode: TimeMode,
     date_order: Option<DateOrder>,
 }
@@ -49,13 +50,18 @@ pub(crate) type Converted<T> = Result<T, &'static str>;
 
 impl Reading {
     pub(crate) fn new(wire: Wire, parses_text: bool, decoding: &Decoding) -> Self {
-        let Decoding { format, decimal_mode, time_mode, date_order, .. } = *decoding;
-        Self { wire, parses_text, format, decimal_mode, time_mode, date_order }
+        let Decoding { format, decimal_mode, binary_mode, time_mode, date_order, .. } = *decoding;
+        Self { wire, parses_text, format, decimal_mode, binary_mode, time_mode, date_order }
     }
 
-    /// For the elements or fields of a nested value.
+    /// For the elements of an array, or the values of a map.
     pub(crate) fn inner(&self, wire: &Wire) -> Self {
         Self { wire: wire.clone(), ..*self }
+    }
+
+    /// For a field of a row. Debezium's rows are geometries, whose bytes are base64 in every `binary.handling.mode`.
+    pub(crate) fn member(&self, name: &str) -> Self {
+        Self { binary_mode: Some(BinaryMode::Bytes), ..self.inner(self.wire.field(name)) }
     }
 
     /// Whether the column's type was inferred or is a sink's, and so need not be the source's.

@@ -14,6 +14,7 @@ use crate::{options::DateOrder, value::Value};
 
 /// MySQL's way to say that there is no date.
 pub(crate) const ZERO_DATE: &str = "it is a zero date";
+pub(crate) const TOO_PRECISE: &str = "it is more precise than the column";
 
 const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
@@ -64,7 +65,7 @@ fn from_nanoseconds(nanoseconds: i128, data_type: &DataType) -> Converted<i64> {
     }
     let (per_tick, remainder) = match data_type {
         DataType::Timestamp(unit, _) | DataType::Time32(unit) | DataType::Time64(unit) => {
-            (nanoseconds_per(*unit), "it is more precise than the column")
+            (nanoseconds_per(*unit), TOO_PRECISE)
         }
         _ => (DAY, "it has a time of day"),
     };
@@ -100,7 +101,7 @@ fn from_iso(text: &str, data_type: &DataType) -> Converted<i64> {
         (DataType::Time32(_) | DataType::Time64(_), _) => {
             parse_time(text.strip_suffix('Z').unwrap_or(text)).ok_or("it is not a time such as 23:59:59.999")?
         }
-        _ if text.starts_with("0000-00-00") => return Err(ZERO_DATE),
+        _ if has_zero_part(text) => return Err(ZERO_DATE),
         (DataType::Date32, _) => {
             let date = parse_timestamp(text.strip_suffix('Z').unwrap_or(text));
             date.map_err(|_| "it is not a date such as 2026-01-31")?.0
@@ -108,6 +109,11 @@ fn from_iso(text: &str, data_type: &DataType) -> Converted<i64> {
         _ => parse_timestamp(text).map(|(local, offset)| local - offset)?,
     };
     from_nanoseconds(nanoseconds, data_type)
+}
+
+/// MySQL also allows a date of which only the month or the day is unknown, such as `1984-00-00`.
+fn has_zero_part(text: &str) -> bool {
+    matches!(text.as_bytes(), [_, _, _, _, b'-', b'0', b'0', b'-', ..] | [_, _, _, _, b'-', _, _, b'-', b'0', b'0', ..])
 }
 
 /// MySQL's times can be negative, and have up to 838 hours.
@@ -166,7 +172,7 @@ pub(crate) fn from_parts(object: &Value<'_>, data_type: &DataType) -> Converted<
     let is_time = matches!(data_type, DataType::Time32(_) | DataType::Time64(_));
     let midnight = match (year, month, day) {
         (None, None, None) if is_time && clock[0].is_some() && offset.is_none() => 0,
-        (Some(0), Some(0), Some(0)) if !is_time => return Err(ZERO_DATE),
+        (Some(_), Some(0), Some(0..=31)) | (Some(_), Some(1..=12), Some(0)) if !is_time => return Err(ZERO_DATE),
         (Some(year), Some(month @ 1..=12), Some(day @ 1..=31)) if !is_time => {
             let date = civil::Date::new(year.rem_euclid(400) as i16, month as i8, day as i8).map_err(|_| MALFORMED)?;
             since_1970(date.into()) + year.div_euclid(400) * DAYS_PER_CYCLE * DAY

@@ -13,6 +13,7 @@ use memchr::{memchr, memmem};
 use super::keys_need_event;
 use crate::{
     Chunk, Decoding, Format, Message, Route,
+    columns::respelled_key,
     fault::{Fault, Kind},
     format::Framed,
     heading::Heading,
@@ -245,6 +246,9 @@ impl Found {
             return Ok(());
         }
         let Ok(mut key) = decoding.key_columns(message)? else { return Ok(()) };
+        for column in &mut key {
+            respelled_key(column, &self.key, decoding.format).inspect(|known| (*known).clone_into(column));
+        }
         key.sort();
         let is_mark = |column: &String| column == ROUTER_MARK;
         if self.takes_one_shard(chunk) {

@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use super::{guess::Guess, metadata};
 use crate::{
     Decoding, Format, KeyFormat, Message,
-    columns::{ColumnSpec, Layout, MAX_COLUMNS, Wire, is_wanted},
+    columns::{ColumnSpec, Layout, MAX_COLUMNS, Wire, is_wanted, respelled_key},
     fault::{Fault, Kind},
     format::{Contents, Spelling},
     value::{Record, Value},
@@ -182,7 +182,8 @@ fn fields_of(message: &Message<'_>, table: &TableSpec, decoding: &Decoding) -> R
     let is_key = |name: &str| table.key.iter().any(|key| key == name);
     let deleted_key = before.iter().flat_map(Record::iter).filter(|(name, _)| is_key(name));
     let stored = rows.iter().flat_map(Record::iter).chain(deleted_key);
-    let mut found = Vec::from_iter(stored.map(|(name, value)| (name.to_owned(), Guess::of(value))));
+    let spell = |name: &str| respelled_key(name, &table.key, decoding.format).unwrap_or(name).to_owned();
+    let mut found = Vec::from_iter(stored.map(|(name, value)| (spell(name), Guess::of(value))));
     let has = |key: &String| found.iter().any(|(name, data_type)| name == key && data_type.is_some());
     let lacking: Vec<_> = table.key.iter().filter(|key| !has(key)).collect();
     if let Some(first) = lacking.first() {

@@ -6,6 +6,7 @@ mod home;
 mod infer;
 mod metadata;
 mod pass;
+mod statements;
 
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
 

@@ -2,28 +2,28 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Op, Step, TableChange, types};
+use anabranch_core::{Op, Step, TableSpec, types};
 
 use super::{Decoder, found::Checked, infer};
 use crate::{
     Chunk, Decoding, KeyFormat, Message,
     columns::{Layout, Node, Rows},
-    fault::{Fault, Kind},
+    fault::Fault,
     format::Reader,
-    options::OnTruncate,
     value::Record,
 };
 
 pub(crate) struct Pass<'a> {
-    decoder: &'a Decoder,
-    chunk: &'a Chunk,
+    pub(super) decoder: &'a Decoder,
+    pub(super) chunk: &'a Chunk,
     inferred: &'a Arc<Layout>,
     messages: &'a [Message<'a>],
     /// How many rows the next batch is likely to get.
     expected: usize,
     rows: Option<Rows<'a>>,
-    steps: Vec<Step>,
-    skipped_truncates: usize,
+    pub(super) steps: Vec<Step>,
+    /// What `on-truncate: skip` has passed over.
+    pub(super) skipped: Vec<String>,
     checked: Checked,
 }
 
@@ -35,8 +35,8 @@ impl<'a> Pass<'a> {
         messages: &'a [Message<'a>],
         expected: usize,
     ) -> Self {
-        let (steps, checked) = Default::default();
-        Self { decoder, chunk, inferred, messages, expected, rows: None, steps, skipped_truncates: 0, checked }
+        let (steps, skipped, checked) = Default::default();
+        Self { decoder, chunk, inferred, messages, expected, rows: None, steps, skipped, checked }
     }
 
     /// Decodes one message, and keeps nothing but its schema.
@@ -68,8 +68,8 @@ impl<'a> Pass<'a> {
             pass.expected = pass.expected.saturating_sub(1);
         }
         pass.finish_batch().map_err(|fault| (0, fault))?;
-        for _ in 0..pass.skipped_truncates {
-            tracing::warn!("table {}: passing over a truncate event; the sinks keep their rows", decoder.table.name);
+        for what in &pass.skipped {
+            tracing::warn!("table {}: passing over {what}; the sinks keep their rows", decoder.table.name);
         }
         Ok(pass.steps)
     }
@@ -84,6 +84,10 @@ impl<'a> Pass<'a> {
 
     pub(crate) fn decoding(&self) -> &'a Decoding {
         &self.decoder.decoding
+    }
+
+    pub(crate) fn table(&self) -> &'a TableSpec {
+        &self.decoder.table
     }
 
     pub(crate) fn open_schema(&self) -> Option<&[u8]> {
@@ -221,32 +225,7 @@ impl<'a> Pass<'a> {
         })
     }
 
-    pub(crate) fn truncate(&mut self, message: &Message<'_>) -> Result<(), Fault> {
-        let stop = |cause, hint| Err(Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking));
-        // It has no message key, so the batch that it has opened may lack a key column.
-        self.finish_batch()?;
-        match self.decoding().on_truncate {
-            OnTruncate::Apply if self.chunk.is_merged || self.decoder.found.has_shards() => {
-                return stop(
-                    "one of the source tables that the table merges was truncated",
-                    "write to a new table from a fresh snapshot, or set `on-truncate: skip` and keep the sinks' rows",
-                );
-            }
-            OnTruncate::Skip => self.skipped_truncates += 1,
-            OnTruncate::Apply => {
-                self.steps.push(Step::Table { offset: message.offset, change: TableChange::Truncated });
-            }
-            OnTruncate::Stop => {
-                return stop(
-                    "the source table was truncated",
-                    "on the source, set `on-truncate: apply` to delete the sinks' rows, or `on-truncate: skip` to keep them",
-                );
-            }
-        }
-        Ok(())
-    }
-
-    fn finish_batch(&mut self) -> Result<(), Fault> {
+    pub(super) fn finish_batch(&mut self) -> Result<(), Fault> {
         if let Some(batch) = self.rows.take().map(|rows| rows.finish(&self.chunk.split)).transpose()?.flatten() {
             self.steps.push(Step::Rows(self.decoder.metadata.add(batch, self.decoding(), self.messages)?));
         }

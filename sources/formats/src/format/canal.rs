@@ -1,16 +1,24 @@
 //! Canal's flat messages. One holds any number of rows, whose values are all strings.
 
-use anabranch_core::{Act, Op, Place, Stamp};
+use anabranch_core::{Act, Place, Stamp};
 
-use super::{Codec, Contents, Reader, Spelling, debezium::act_of, mysql_types};
+use super::{
+    Codec, Contents, Reader, Spelling,
+    canal_schema::Schema,
+    ddl::{self, Effect},
+    debezium::act_of,
+};
 use crate::{
     Decoding, Message,
+    columns::Node,
     decoder::Pass,
-    fault::{Fault, quote},
+    fault::{Fault, Kind, quote},
     heading::Heading,
-    json::{elements, fields, integer, text},
+    json::{elements, field, fields, integer, text},
     value::{Record, Value},
 };
+
+const XA_ROLLBACK: &[u8] = br#""XAROLLBACK""#;
 
 #[derive(Debug)]
 pub(super) struct Canal;
@@ -24,10 +32,12 @@ impl Codec for Canal {
         let [kind, is_ddl, database, table, time] = fields(value, ["type", "isDdl", "database", "table", "es"])?;
         // An unknown type is reported by the table that the message names.
         let op = op_letter(kind, is_ddl);
+        let is_statement = matches!(op, Ok(None));
         Ok(Some(Heading {
+            is_for_all_tables: is_statement && (kind == Some(XA_ROLLBACK) || !effects(value)?.is_empty()),
             names: [database, None, table].map(text),
             time_ms: integer(time),
-            concerns_rows: !matches!(op, Ok(None)),
+            concerns_rows: !is_statement,
             op: op.ok().flatten(),
         }))
     }
@@ -64,20 +74,24 @@ impl Codec for Canal {
 fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
     let [kind, is_ddl, types, data, old] = fields(value, ["type", "isDdl", "mysqlType", "data", "old"])?;
     let op = match op_letter(kind, is_ddl)? {
-        None => return Ok(()),
+        None if kind == Some(XA_ROLLBACK) => return Err(rolled_back(value)),
+        None => return pass.follow_statement(message, &effects(value)?),
         Some(b't') => return pass.truncate(message),
         Some(op) => op,
     };
-    let data = elements(data.ok_or_else(|| Fault::new("the message has no rows in `data`"))?)?;
+    let data = data.ok_or_else(|| Fault::new("the message has no rows in `data`"))?;
+    let data = match types {
+        Some(types) => Schema { types, is_snapshot: op == b'r', value }.open(pass, message, data)?,
+        None => pass.open(message, None, Node::parse).and_then(|()| elements(data))?,
+    };
     let old = old.filter(|_| op == b'u').map(elements).transpose()?.unwrap_or_default();
     if !old.is_empty() && old.len() != data.len() {
         return Err(Fault::new(format!("the message has {} rows in `data`, but {} in `old`", data.len(), old.len())));
     }
-    pass.open(message, types, mysql_types::row)?;
     let rows = pass.rows();
     for (index, row) in data.into_iter().enumerate() {
         if op == b'd' {
-            rows.push_key(Op::Delete, message.offset, &Record::of_json(row)?)?;
+            rows.delete_object(message.offset, row)?;
             continue;
         }
         rows.upsert_object(message.offset, row)?;
@@ -88,7 +102,28 @@ fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<()
     Ok(())
 }
 
-/// In Debezium's letters. `None` for a message that changes no row.
+/// What a message without rows does. Its `type` and `table` are those of only the first part of its statement.
+fn effects(value: &[u8]) -> Result<Vec<Effect>, Fault> {
+    let [kind, statement, database, table] = fields(value, ["type", "sql", "database", "table"])?.map(text);
+    if kind == "ERASE" && statement.is_empty() {
+        return Ok(vec![Effect::of_drop(database, Some(table))]);
+    }
+    Ok(ddl::effects(&statement, &database))
+}
+
+/// MySQL logs the rows of an XA transaction when it is prepared, and Canal does not mark them as such.
+fn rolled_back(value: &[u8]) -> Fault {
+    let statement = text(field(value, "sql").unwrap_or_default());
+    let cause = format!(
+        "the source has rolled back an XA transaction whose rows were already sent, and nothing tells which they are: {}",
+        quote(statement.as_bytes())
+    );
+    let hint = "find its rows with `mysqlbinlog -v`; in the source, write those that it changed once more, and insert and \
+                delete those that it added; then move past this record with `anabranch seek`";
+    Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking)
+}
+
+/// In Debezium's letters. `None` for a message that holds no row.
 fn op_letter(kind: Option<&[u8]>, is_ddl: Option<&[u8]>) -> Result<Option<u8>, Fault> {
     Ok(Some(match kind {
         Some(br#""TRUNCATE""#) => b't',
@@ -97,7 +132,9 @@ fn op_letter(kind: Option<&[u8]>, is_ddl: Option<&[u8]>) -> Result<Option<u8>, F
         Some(br#""INIT""#) => b'r',
         Some(br#""UPDATE""#) => b'u',
         Some(br#""DELETE""#) => b'd',
-        Some(br#""QUERY""# | br#""MHEARTBEAT""# | br#""GTID""# | br#""XACOMMIT""# | br#""TIDB_WATERMARK""#) => {
+        Some(
+            XA_ROLLBACK | br#""QUERY""# | br#""MHEARTBEAT""# | br#""GTID""# | br#""XACOMMIT""# | br#""TIDB_WATERMARK""#,
+        ) => {
             return Ok(None);
         }
         Some(other) => return Err(Fault::new(format!("the message has the unknown `type` {}", quote(other)))),

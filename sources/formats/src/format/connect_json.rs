@@ -90,6 +90,12 @@ impl Reader for ConnectJson {
         }
         let Document { schema, payload } = document;
         let is_event = self.is_event(payload);
+        // A pattern that merges topics easily takes in that of the transactions, which have an `id` as many rows do.
+        let may_be_notice = !is_event && pass.merges_tables() && payload.starts_with(br#"{"status":"#);
+        if may_be_notice && pass.decoding().format.may_be_debezium() && debezium::is_notice(&Record::of_json(payload)?)
+        {
+            return Ok(());
+        }
         let describe = |text: &[u8]| Node::parse(text).map(|root| if is_event { root.into_row() } else { root });
         pass.open(message, schema, describe)?;
         let mut parser = json::parser(payload);

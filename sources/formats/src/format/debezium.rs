@@ -24,15 +24,17 @@ fn letter_in(record: &Record<'_>, field: &str) -> Option<u8> {
 pub(crate) fn event_heading(event: &Record<'_>) -> Result<Heading, Fault> {
     let op = letter_in(event, "op");
     let source = event.record("source")?;
-    // Debezium's own topics, which a pattern easily matches: schema changes, transactions and heartbeats.
+    // Debezium's own topics, which a pattern easily matches: schema changes, transactions, notifications and heartbeats.
     let is_heartbeat = event.has("ts_ms") && source.is_none() && !event.has("after");
-    let is_notice = event.has("ddl") || event.has("status") || is_heartbeat;
+    let is_notice =
+        ["ddl", "tableChanges", "status", "aggregate_type"].iter().any(|name| event.has(name)) || is_heartbeat;
     let source = source.unwrap_or_default();
     Ok(Heading {
         names: ["db", "schema", "table"].map(|name| source.text(name)),
         time_ms: source.integer("ts_ms"),
         concerns_rows: op.map_or(!is_notice, |op| op != b'm'),
         op,
+        is_for_all_tables: false,
     })
 }
 
@@ -42,8 +44,22 @@ pub(crate) fn row_heading(row: &Record<'_>) -> Heading {
         names: ["__db", "__schema", "__table"].map(|name| row.text(name)),
         time_ms: row.integer("__source_ts_ms"),
         op: letter_in(row, "__op"),
-        concerns_rows: true,
+        concerns_rows: !is_notice(row),
+        is_for_all_tables: false,
     }
+}
+
+/// Whether what looks like a plain row is a message of Debezium's own topics, which the flattening transform leaves as
+/// they are. A table may have such columns too, so it must have all of a notice's fields, and no others.
+pub(crate) fn is_notice(row: &Record<'_>) -> bool {
+    let has_only = |required: &[&str], optional: &[&str]| {
+        let is_known = |(name, _): (&str, _)| required.contains(&name) || optional.contains(&name);
+        row.iter().all(is_known) && required.iter().all(|name| row.find(name).is_some())
+    };
+    has_only(&["status", "id", "event_count", "data_collections"], &["ts_ms"])
+        || has_only(&["source", "databaseName", "ddl"], &["ts_ms", "schemaName", "tableChanges"])
+        || has_only(&["id", "type", "aggregate_type", "additional_data"], &["timestamp"])
+        || has_only(&["ts_ms"], &[])
 }
 
 /// What an operation does, given by its letter.

@@ -1,8 +1,12 @@
 //! Maxwell's messages. Each holds one row, without types.
 
-use anabranch_core::{Act, Op, Stamp};
+use anabranch_core::{Act, Stamp};
 
-use super::{Codec, Contents, Reader, debezium::act_of};
+use super::{
+    Codec, Contents, Reader,
+    ddl::{self, Effect},
+    debezium::act_of,
+};
 use crate::{
     Decoding, Message,
     columns::Node,
@@ -26,10 +30,12 @@ impl Codec for Maxwell {
         let [kind, database, table, seconds] = fields(value, ["type", "database", "table", "ts"])?;
         // An unknown type is reported by the table that the message names.
         let op = op_letter(kind);
+        let is_statement = matches!(op, Ok(None));
         Ok(Some(Heading {
+            is_for_all_tables: is_statement && !effects(value)?.is_empty(),
             names: [database, None, table].map(text),
             time_ms: integer(seconds).and_then(|seconds| seconds.checked_mul(1000)),
-            concerns_rows: !matches!(op, Ok(None)),
+            concerns_rows: !is_statement,
             op: op.ok().flatten(),
         }))
     }
@@ -46,7 +52,8 @@ impl Codec for Maxwell {
             .rsplit_once(':')
             .and_then(|(file, pos)| in_binlog(&[&server.unwrap_or_default()], file, pos.parse().ok(), index));
         let within_transaction = transaction.zip(index).map(|(transaction, index)| in_log(&[&transaction], [0, index]));
-        let made = message.integer("ts").and_then(|seconds| seconds.checked_mul(1000));
+        // DDL has its time in milliseconds.
+        let made = message.integer("ts").and_then(|time| time.checked_mul(if message.has("sql") { 1 } else { 1000 }));
         let place = by_position.or(within_transaction).filter(|_| op != Some(b'r'));
         Ok((Stamp { time: 0, sent: None, made, place }, act_of(op)))
     }
@@ -66,19 +73,50 @@ impl Codec for Maxwell {
 }
 
 fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
-    let [kind, data, old] = fields(value, ["type", "data", "old"])?;
-    let Some(op) = op_letter(kind)? else { return Ok(()) };
+    let [kind, data, old, reason] = fields(value, ["type", "data", "old", "reason"])?;
+    let Some(op) = op_letter(kind)? else { return pass.follow_statement(message, &effects(value)?) };
+    if reason.is_some() && op != b'd' {
+        return Err(skeleton(&text(reason)));
+    }
     let row = data.ok_or_else(|| Fault::new("the message has no row in `data`"))?;
     pass.open(message, None, Node::parse)?;
     let rows = pass.rows();
     if op == b'd' {
-        return rows.push_key(Op::Delete, message.offset, &Record::of_json(row)?);
+        return rows.delete_object(message.offset, row);
     }
     rows.upsert_object(message.offset, row)?;
     old.filter(|_| op == b'u').map_or(Ok(()), |old| rows.follow_json_update(message.offset, row, old))
 }
 
-/// In Debezium's letters. `None` for a message that changes no row.
+/// Maxwell writes such a row to its `dead_letter_topic` in place of one that Kafka has refused.
+fn skeleton(reason: &str) -> Fault {
+    let cause =
+        format!("Maxwell could not send the row, so the message has only its key: {}", quote(reason.as_bytes()));
+    Fault::new(cause).with_hint(
+        "mend that, as by raising Maxwell's `kafka.max.request.size` and the topic's `max.message.bytes`, write the row \
+         once more in the source, and set this record aside with `on-bad-record: dead-letter`",
+    )
+}
+
+/// What a message without a row does. A statement on several tables gives a message for each.
+fn effects(value: &[u8]) -> Result<Vec<Effect>, Fault> {
+    let [kind, database, table, statement, altered] = fields(value, ["type", "database", "table", "sql", "def"])?;
+    let [kind, database, table, statement] = [kind, database, table, statement].map(text);
+    Ok(match kind.as_str() {
+        "database-drop" => vec![Effect::of_drop(database, None)],
+        "table-drop" => vec![Effect::of_drop(database, Some(table))],
+        "table-alter" | "table-create" => {
+            let names = [table, text(field(altered.unwrap_or(b"{}"), "table")?)];
+            let is_named = |stated: &String| names.iter().any(|name| name.eq_ignore_ascii_case(stated));
+            // The other tables have their own messages, and none must be emptied twice.
+            let is_own = |effect: &Effect| !effect.kind.is_emptying() || effect.table.as_ref().is_some_and(is_named);
+            ddl::effects(&statement, &database).into_iter().filter(is_own).collect()
+        }
+        _ => Vec::new(),
+    })
+}
+
+/// In Debezium's letters. `None` for a message that holds no row.
 fn op_letter(kind: Option<&[u8]>) -> Result<Option<u8>, Fault> {
     Ok(Some(match kind {
         Some(br#""insert""#) => b'c',

@@ -2,10 +2,13 @@
 
 mod avro;
 mod canal;
+mod canal_schema;
 mod connect_json;
+pub(crate) mod ddl;
 pub(crate) mod debezium;
 mod maxwell;
 mod mysql_types;
+mod sql;
 mod text_fields;
 mod written_number;
 

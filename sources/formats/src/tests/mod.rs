@@ -1,12 +1,14 @@
 mod avro;
 mod binlog;
 mod damage;
+mod debezium;
 mod found;
 #[path = "../../../../fuzz/src/lib.rs"]
 #[expect(unreachable_pub, reason = "it is a library of its own too")]
 mod fuzz_targets;
 mod guesses;
 mod shards;
+mod statements;
 mod steps;
 mod values;
 mod written;
@@ -121,7 +123,7 @@ impl Decoded {
     /// The error that ended the read or the table, or the cause of the first record that was set aside.
     fn problem(&self) -> Option<String> {
         let in_steps = self.events.iter().flat_map(|event| &event.steps).find_map(|step| match step {
-            Step::Stop { error, .. } => Some(error.to_string()),
+            Step::Stop { error, .. } | Step::StopUnlessNew { error, .. } => Some(error.to_string()),
             Step::Bad { cause, .. } => Some(cause.clone()),
             _ => None,
         });
@@ -135,6 +137,7 @@ impl Decoded {
             Step::Table { offset, change } => format!("{change:?} {offset}"),
             Step::Bad { offset, .. } => format!("bad {offset}"),
             Step::Stop { offset, .. } => format!("stop {offset}"),
+            Step::StopUnlessNew { offset, .. } => format!("stop unless new {offset}"),
         };
         self.events.iter().map(|event| Vec::from_iter(event.steps.iter().map(step)).join("; ")).collect()
     }
