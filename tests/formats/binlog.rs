@@ -1,9 +1,9 @@
-//! Canal and Maxwell. The messages are written here, after the two projects' documentation.
+//! Canal and Maxwell. The messages are written here, and `followers.rs` runs the programs themselves.
 
 use serde_json::{Value, json};
 
 use crate::{
-    conformance::{Replica, all_sinks},
+    conformance::{Replica, all_sinks, one_sink},
     support::kafka::{self, Message, Topic},
 };
 
@@ -73,4 +73,38 @@ fn maxwell_messages_are_filtered_by_their_table_even_in_a_topic_named_after_one(
             json!({"id": 3, "photo": "AP8=", "at": "2026-01-31T10:00:00"}),
         ],
     );
+}
+
+/// Canal sends DDL to the first partition, wherever the rows are.
+#[test]
+#[ignore = "needs Kafka"]
+fn a_drop_takes_its_place_among_the_rows_of_other_partitions() {
+    let topic = Topic::create("binlog", 2);
+    let began = jiff::Timestamp::now().as_millisecond() - 60_000;
+    let message = |batch: i64, mut message: Value| {
+        let time = began + batch * 5_000;
+        [("id", batch), ("es", time), ("ts", time)].into_iter().for_each(|(name, value)| message[name] = value.into());
+        Message::without_key(message.to_string()).timestamp(time)
+    };
+    let drop =
+        json!({"type": "ERASE", "isDdl": true, "database": "shop", "table": "t", "sql": "DROP TABLE IF EXISTS t"});
+    let insert = |id: i64| json!({"type": "INSERT", "database": "shop", "table": "t", "mysqlType": {"id": "int"}, "data": [{"id": id.to_string()}]});
+    topic.produce([
+        message(1, drop.clone()).partition(0),
+        message(2, insert(1)).partition(1),
+        message(3, drop).partition(0),
+        message(4, insert(2)).partition(1),
+    ]);
+    let source = format!(
+        "type: kafka, topic: {}, format: canal-json, properties.bootstrap.servers: '{}'",
+        topic.name(),
+        kafka::address()
+    );
+    for (way_out, ids) in [("apply", &[2][..]), ("skip", &[1, 2])] {
+        let replica = Replica::new(one_sink(), &source, "t: {key: [id]}");
+        replica.run_once().assert_error(&["partition 0, offset 1", "was dropped"]);
+        replica.assert_read("t", &[json!({"id": 1})]);
+        replica.run("run", &["--once", &format!("--set=source.on-truncate={way_out}")]).assert_success();
+        replica.assert_read("t", &Vec::from_iter(ids.iter().map(|id| json!({"id": id}))));
+    }
 }

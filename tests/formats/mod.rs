@@ -3,6 +3,8 @@
 mod avro;
 mod binlog;
 mod cases;
+mod debezium_settings;
+mod followers;
 mod mysql;
 mod postgres;
 mod postgres_types;

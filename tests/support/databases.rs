@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 
 use super::{http, json_lines, kafka, project_path, registry, servers};
 
-fn instance() -> String {
+pub(super) fn instance() -> String {
     format!("tests-{}", std::process::id())
 }
 
-fn start(server: &str, arguments: &[&str]) -> String {
+pub(super) fn start(server: &str, arguments: &[&str]) -> String {
     let owner = std::process::id().to_string();
     servers::call(servers::script(server).args(["up", &instance()]).args(arguments).env("SERVER_OWNER", owner))
 }
@@ -129,6 +129,7 @@ impl Postgres {
 
 /// A database of its own on the MySQL server.
 pub(crate) struct MySql {
+    script: &'static str,
     address: &'static str,
     database: String,
     connectors: Connectors,
@@ -137,21 +138,36 @@ pub(crate) struct MySql {
 impl MySql {
     pub(crate) fn create() -> Self {
         static SERVER: OnceLock<String> = OnceLock::new();
-        let mysql = Self {
-            address: SERVER.get_or_init(|| start("mysql", &[])),
-            database: unique_name(),
-            connectors: Connectors::default(),
-        };
-        Self::call(&["-e", &format!("CREATE DATABASE {}", mysql.database)]);
+        Self::create_in("mysql", &SERVER)
+    }
+
+    /// On a second server, of the version that Canal and Maxwell can follow.
+    pub(super) fn create_in_8_0() -> Self {
+        static SERVER: OnceLock<String> = OnceLock::new();
+        Self::create_in("mysql-8.0", &SERVER)
+    }
+
+    fn create_in(script: &'static str, server: &'static OnceLock<String>) -> Self {
+        let address = server.get_or_init(|| start(script, &[]));
+        let mysql = Self { script, address, database: unique_name(), connectors: Connectors::default() };
+        mysql.call(&["-e", &format!("CREATE DATABASE {}", mysql.database)]);
         mysql
     }
 
-    fn call(arguments: &[&str]) -> String {
-        servers::call(servers::script("mysql").args(["sql", &instance()]).args(arguments))
+    pub(crate) fn name(&self) -> &str {
+        &self.database
+    }
+
+    pub(super) fn port(&self) -> &str {
+        port(self.address)
+    }
+
+    fn call(&self, arguments: &[&str]) -> String {
+        servers::call(servers::script(self.script).args(["sql", &instance()]).args(arguments))
     }
 
     pub(crate) fn execute(&self, sql: &str) -> String {
-        Self::call(&[&format!("--execute={sql}"), &self.database])
+        self.call(&[&format!("--execute={sql}"), &self.database])
     }
 
     /// Starts Debezium on it, and returns the start of the topics' names.

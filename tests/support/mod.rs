@@ -3,6 +3,7 @@
 //! A helper panics with the cause when it cannot do its job, and every wait has a bound.
 
 pub(crate) mod azure;
+pub(crate) mod binlog;
 pub(crate) mod databases;
 pub(crate) mod hadoop;
 pub(crate) mod hbase;

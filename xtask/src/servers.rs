@@ -16,10 +16,13 @@ const TOOLS: &[Script] = &[
     PYTHON,
     SPARK,
     Script("azurite"),
+    Script("canal"),
     Script("debezium"),
     Script("hdfs"),
+    Script("maxwell"),
     Script("metastore"),
     Script("mysql"),
+    Script("mysql-8.0"),
     Script("prometheus"),
     Script("trino"),
 ];
