@@ -2,6 +2,8 @@
 
 mod bad_records;
 mod csv;
+mod dms;
+mod folder_columns;
 mod formats;
 mod names;
 mod positions;
@@ -11,6 +13,7 @@ mod unfinished;
 
 use std::{fs::OpenOptions, io::Write};
 
+use arrow_array::{ArrayRef, RecordBatch};
 use serde_json::Value;
 
 use crate::support::{job::Job, lake::Lake, process::Finished};
@@ -47,4 +50,11 @@ fn read_again(job: &Job) {
     job.run("run", &["--once", upsert]).assert_success();
     job.run("verify", &["--repair", upsert]).assert_success();
     job.run("verify", &[upsert]).assert_success();
+}
+
+fn parquet_of(columns: impl IntoIterator<Item = (&'static str, ArrayRef)>) -> Vec<u8> {
+    let rows = RecordBatch::try_from_iter(columns).unwrap();
+    let mut writer = ::parquet::arrow::ArrowWriter::try_new(Vec::new(), rows.schema(), None).unwrap();
+    writer.write(&rows).unwrap();
+    writer.into_inner().unwrap()
 }

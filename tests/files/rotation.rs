@@ -23,7 +23,7 @@ fn expected(last: i64) -> Vec<Value> {
 
 /// Takes steps such as `mv log log.1` in the folder `t`, and returns the last version that `write` has added.
 fn play(lake: &Lake, steps: &str, path: &str) -> i64 {
-    let (mut version, mut changes) = (0, 0);
+    let (mut version, mut changes, now) = (0, 0, SystemTime::now());
     let at = |name: &str| lake.path("t").join(name);
     for step in steps.split("; ") {
         match step.split(' ').collect::<Vec<_>>()[..] {
@@ -35,6 +35,10 @@ fn play(lake: &Lake, steps: &str, path: &str) -> i64 {
             ["mv", from, to] => fs::rename(at(from), at(to)).unwrap(),
             ["cp", from, to] => drop(fs::copy(at(from), at(to)).unwrap()),
             ["rm", name] => fs::remove_file(at(name)).unwrap(),
+            ["halve", name] => {
+                let content = fs::read(at(name)).unwrap();
+                fs::write(at(name), &content[..content.len() / 2]).unwrap();
+            }
             ["truncate", name] => fs::write(at(name), "").unwrap(),
             ["gzip", from, to] => {
                 let mut gzip = flate2::write::GzEncoder::new(File::create(at(to)).unwrap(), Default::default());
@@ -42,7 +46,7 @@ fn play(lake: &Lake, steps: &str, path: &str) -> i64 {
                 gzip.finish().unwrap();
             }
             ["age", name, hours] => {
-                let time = SystemTime::now() - Duration::from_secs(3600 * hours.parse::<u64>().unwrap());
+                let time = now - Duration::from_secs(3600 * hours.parse::<u64>().unwrap());
                 File::open(at(name)).unwrap().set_modified(time).unwrap();
             }
             ["run"] => {
@@ -70,6 +74,8 @@ fn a_rotated_log_is_applied_oldest_first_and_each_change_once() {
         // A first load.
         "write a.log.10; write a.log.2; write a.log.1; write a.log; run",
         "write a-2024-03-09.log; write a.2024-03-10.log; write a.log; run",
+        // Two files have the same size and time.
+        "write a.log.1; write a.log; age a.log.1 1; age a.log 1; run; mv a.log.1 a.log.2; write a.log; mv a.log a.log.1; run",
         // Log4j 2 counts up.
         "write a.log.1; age a.log.1 2; write a.log.2; age a.log.2 1; write a.log; run",
         // Two rotations while the job is stopped, and a later compression.
@@ -79,7 +85,8 @@ fn a_rotated_log_is_applied_oldest_first_and_each_change_once() {
         "write a.log; run; write a.log; cp a.log a.log.1; run; truncate a.log; run; write a.log; run",
         "write a.log; run; write a.log; cp a.log a.log.1; truncate a.log; write a.log; run",
         // A run while both forms of a file are there.
-        "write a.log; run; write a.log; mv a.log a.log.1; gzip a.log.1 a.log.1.gz; write a.log; run; rm a.log.1; run",
+        "write a.log; run; write a.log; mv a.log a.log.1; gzip a.log.1 a.log.1.gz; halve a.log.1.gz; write a.log; run; \
+         gzip a.log.1 a.log.1.gz; run; rm a.log.1; run",
         "write a.log; run; write a.log; mv a.log a.log-20240301; write a.log-20240302; write a.log; run; \
          gzip a.log-20240302 a.log-20240302.gz; rm a.log-20240302; write a.log; run",
     ] {

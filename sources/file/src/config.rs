@@ -1,11 +1,12 @@
 //! The parameters of the file source.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anabranch_core::{
-    FilePath, ForeignOption, Location, LoginOptions, Problem, Source, SourceConfig, SourceContext, TimeSpan,
+    FilePath, ForeignOption, Location, LoginOptions, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan,
 };
 use anabranch_formats::{DecimalMarks, Decoding, Format, FormatOptions, check_metadata};
+use arrow_schema::DataType;
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -37,7 +38,7 @@ pub struct FileConfig {
     #[schemars(example = &";")]
     delimiter: Option<String>,
 
-    /// The CSV text that means null. By default that is the empty field.
+    /// The CSV text that means null. By default that is the empty field, and in `dms-csv` also `NULL`.
     #[serde(rename = "csv.null-literal")]
     #[schemars(example = &"NULL")]
     null_literal: Option<String>,
@@ -51,6 +52,12 @@ pub struct FileConfig {
     /// Turn it off if files appear whole, as by a rename, and may lack that line end.
     #[serde(rename = "csv.wait-for-line-end", default = "default_awaits_line_end")]
     awaits_line_end: bool,
+
+    /// For `dms-csv` files without a header: each table's columns in the order of the files, with DMS's timestamp
+    /// column if it adds one, and without `Op`.
+    #[serde(rename = "dms.columns", default)]
+    #[schemars(example = serde_json::json!({"orders": ["id", "status", "price"]}))]
+    dms_columns: BTreeMap<String, OneOrMany>,
 
     /// How often a running job looks for new and changed files.
     #[serde(rename = "monitor-interval", default = "default_monitor_interval")]
@@ -75,6 +82,10 @@ pub(crate) enum FileFormat {
     Csv,
     /// Rows with their own types.
     Parquet,
+    /// What AWS DMS writes to S3 as CSV: a full load, and then changes.
+    DmsCsv,
+    /// The same in Parquet.
+    DmsParquet,
 }
 
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
@@ -89,11 +100,15 @@ enum DecimalSeparator {
 
 impl FileFormat {
     pub(crate) fn is_csv(self) -> bool {
-        self == Self::Csv
+        matches!(self, Self::Csv | Self::DmsCsv)
     }
 
     pub(crate) fn is_parquet(self) -> bool {
-        self == Self::Parquet
+        matches!(self, Self::Parquet | Self::DmsParquet)
+    }
+
+    pub(crate) fn is_dms(self) -> bool {
+        matches!(self, Self::DmsCsv | Self::DmsParquet)
     }
 
     pub(crate) fn is_json(self) -> bool {
@@ -102,7 +117,7 @@ impl FileFormat {
 
     /// Whether its files may be logs.
     pub(crate) fn is_rotated(self) -> bool {
-        !self.is_parquet()
+        !self.is_parquet() && !self.is_dms()
     }
 }
 
@@ -112,6 +127,30 @@ fn default_awaits_line_end() -> bool {
 
 fn default_monitor_interval() -> TimeSpan {
     TimeSpan(Duration::from_secs(1))
+}
+
+impl FileConfig {
+    fn check_dms_columns(&self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) {
+        for table in job.tables.iter().filter(|_| self.format == FileFormat::DmsCsv) {
+            for (name, _) in table.columns.iter().filter(|(_, data_type)| **data_type == DataType::Binary) {
+                let message = "DMS's CSV does not say how it spells bytes; use `string`, or `format: dms-parquet`";
+                problems.push(Problem::error(format!("columns.{name}"), message).in_table(&table.name));
+            }
+        }
+        for (name, OneOrMany(columns)) in &self.dms_columns {
+            let key = format!("dms.columns.{name}");
+            let table = job.tables.iter().find(|table| table.name == *name);
+            let twice = columns.iter().enumerate().find(|(index, column)| columns[..*index].contains(column));
+            problems.extend(match (table, twice) {
+                _ if self.format != FileFormat::DmsCsv => {
+                    Some(Problem::warning(key, "has no effect unless `format` is `dms-csv`"))
+                }
+                (None, _) => Some(Problem::error(key, format!("`tables` has no entry `{name}`"))),
+                (_, Some((_, column))) => Some(Problem::error(key, format!("lists `{column}` twice"))),
+                _ => None,
+            });
+        }
+    }
 }
 
 impl SourceConfig for FileConfig {
@@ -137,21 +176,21 @@ impl SourceConfig for FileConfig {
             report("monitor-interval", "must be at least 10ms".into());
         }
         let csv_options = [
-            ("csv.field-delimiter", self.delimiter.is_some()),
-            ("csv.null-literal", self.null_literal.is_some()),
-            ("csv.decimal-separator", self.decimal_separator.is_some()),
+            ("csv.field-delimiter", self.delimiter.is_some() && !self.format.is_csv()),
+            ("csv.null-literal", self.null_literal.is_some() && !self.format.is_csv()),
+            ("csv.wait-for-line-end", !self.awaits_line_end && !self.format.is_csv()),
+            ("csv.decimal-separator", self.decimal_separator.is_some() && self.format != FileFormat::Csv),
         ];
-        for (key, is_set) in csv_options {
-            if is_set && self.format != FileFormat::Csv {
-                problems.push(Problem::warning(key, "has no effect unless `format` is `csv`"));
-            }
+        for (key, _) in csv_options.into_iter().filter(|(_, is_idle)| *is_idle) {
+            problems.push(Problem::warning(key, "has no effect unless `format` is `csv`"));
         }
+        self.check_dms_columns(job, problems);
         let format = match self.format {
             FileFormat::DebeziumJson => Format::DEBEZIUM_JSON,
             FileFormat::CanalJson => Format::CANAL_JSON,
             FileFormat::MaxwellJson => Format::MAXWELL_JSON,
-            FileFormat::Json | FileFormat::Parquet => Format::JSON,
-            FileFormat::Csv => Format::TEXT_FIELDS,
+            FileFormat::Json | FileFormat::Parquet | FileFormat::DmsParquet => Format::JSON,
+            FileFormat::Csv | FileFormat::DmsCsv => Format::TEXT_FIELDS,
         };
         let path = path.map(|path| path.with_login(&self.login, problems));
         problems.extend(path.as_ref().and_then(|path| path.unused_login("path")));
@@ -162,7 +201,8 @@ impl SourceConfig for FileConfig {
             format: self.format,
             encoding: encoding.filter(|&encoding| encoding != encoding_rs::UTF_8),
             delimiter,
-            null_literal: self.null_literal.unwrap_or_default(),
+            null_literal: self.null_literal,
+            dms_columns: self.dms_columns.into_iter().map(|(table, columns)| (table, columns.0)).collect(),
             decimal_marks: self.decimal_separator.map(|separator| match separator {
                 DecimalSeparator::Point => DecimalMarks::Point,
                 DecimalSeparator::Comma => DecimalMarks::Comma,

@@ -5,10 +5,13 @@ use std::sync::Arc;
 use anabranch_core::{Error, Result, TableId, TableSpec};
 use anabranch_formats::Route;
 
-use crate::{listing::without_extensions, source::Settings};
+use crate::{dms, folder_columns::gives_column, listing::without_extensions, source::Settings};
 
-/// A file feeds the table that it, or else its folder, is named after.
+/// A file feeds the table that it, or else its folder, is named after. Folders that give columns are looked past.
 pub(crate) fn route(settings: &Settings, path: &str) -> Result<Route> {
+    if settings.format.is_dms() {
+        return Ok(dms::route(settings, path));
+    }
     let tables = &settings.tables;
     let mut names = path.rsplit('/');
     let stem = without_extensions(names.next().unwrap_or_default());
@@ -17,8 +20,8 @@ pub(crate) fn route(settings: &Settings, path: &str) -> Result<Route> {
         table.is_fed_by(name) && !(settings.decoding.format.is_binlog() && table.from == table.name)
     };
     let fed_by = |name| (0..tables.len()).filter(|&id| is_named(&tables[id], name)).collect::<Arc<[TableId]>>();
-    let named = [stem, names.next().unwrap_or_default()].map(fed_by);
-    match named.into_iter().find(|tables| !tables.is_empty()) {
+    let named = [Some(stem), names.clone().next(), names.find(|name| !gives_column(name))];
+    match named.into_iter().flatten().map(fed_by).find(|tables| !tables.is_empty()) {
         Some(named) => Ok(Route::All(named)),
         None if settings.decoding.format.has_events() => Ok(Route::ByMessage((0..tables.len()).collect())),
         None if tables.len() == 1 => Ok(Route::All([0].into())),

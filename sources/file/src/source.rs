@@ -1,7 +1,7 @@
 //! Files behind the [`Source`] contract.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     sync::{Arc, Mutex},
     time::{Duration, UNIX_EPOCH},
 };
@@ -16,7 +16,8 @@ use encoding_rs::Encoding;
 
 use crate::{
     config::FileFormat,
-    fingerprint::is_finished,
+    fingerprint,
+    folder_columns::{FolderColumn, FolderColumns},
     listing::{self, InputFile, Log},
     load::Loader,
     plan::{Checksums, Start, splits_of},
@@ -29,7 +30,9 @@ pub(crate) struct Settings {
     pub(crate) format: FileFormat,
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) delimiter: Option<u8>,
-    pub(crate) null_literal: String,
+    pub(crate) null_literal: Option<String>,
+    /// By the name of their table.
+    pub(crate) dms_columns: BTreeMap<String, Vec<String>>,
     /// If the user has stated them.
     pub(crate) decimal_marks: Option<DecimalMarks>,
     pub(crate) awaits_line_end: bool,
@@ -40,15 +43,17 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// The names by which the header of a CSV file is found.
-    pub(crate) fn header_names(&self, route: &Route) -> ColumnNames {
-        let key = route.tables().iter().flat_map(|&id| key_in_file(&self.tables[id]));
+    pub(crate) fn header_names(&self, route: &Route, in_folders: &[FolderColumn]) -> ColumnNames {
+        let key = route.tables().iter().flat_map(|&id| key_in_file(&self.tables[id], in_folders));
         ColumnNames { key: key.collect(), others: Vec::new() }
     }
 }
 
-/// The key columns that the records themselves hold.
-pub(crate) fn key_in_file(table: &TableSpec) -> impl Iterator<Item = String> {
-    table.key.iter().filter(|column| !table.metadata.contains_key(*column)).cloned()
+/// The key columns that the records themselves must hold.
+pub(crate) fn key_in_file(table: &TableSpec, in_folders: &[FolderColumn]) -> Vec<String> {
+    let is_elsewhere =
+        |name: &String| table.metadata.contains_key(name) || in_folders.iter().any(|it| it.name == *name);
+    table.key.iter().filter(|name| !is_elsewhere(name)).cloned().collect()
 }
 
 #[derive(Clone)]
@@ -58,8 +63,10 @@ pub(crate) struct FileSource {
 }
 
 /// The file that last held a split.
+#[derive(Clone)]
 struct Opened {
     file: InputFile,
+    columns: FolderColumns,
     route: Route,
     /// What its offsets count.
     unit: &'static str,
@@ -71,7 +78,8 @@ impl FileSource {
     }
 
     pub(crate) fn note_opened(&self, start: &Start<'_>, unit: &'static str) {
-        let opened = Opened { file: start.file.clone(), route: start.route.clone(), unit };
+        let opened =
+            Opened { file: start.file.clone(), columns: start.columns.clone(), route: start.route.clone(), unit };
         lock(&self.opened).insert(start.split.clone(), opened);
     }
 }
@@ -79,16 +87,16 @@ impl FileSource {
 /// The files of a log that a sink at `position` has not read to their end.
 fn unread<'a>(log: &'a Log, position: &'a Position) -> impl Iterator<Item = &'a InputFile> {
     let streams = log.streams();
-    log.named_files().filter(move |file| {
-        let mut cursors = streams.iter().flat_map(|stream| splits_of(position, stream));
-        file.info.size > 0 && !cursors.any(|(_, cursor)| is_finished(cursor, &file.info))
-    })
+    let cursors = streams.iter().flat_map(|stream| splits_of(position, stream));
+    let finished = BTreeSet::from_iter(cursors.map(|(_, cursor)| fingerprint::version_in(cursor)));
+    log.named_files().filter(move |file| file.info.size > 0 && !finished.contains(&*fingerprint::version(&file.info)))
 }
 
 #[async_trait]
 impl Source for FileSource {
     fn kind(&self) -> SourceKind {
-        if self.settings.decoding.format.has_events() { SourceKind::ChangeStream } else { SourceKind::BatchLoad }
+        let has_changes = self.settings.decoding.format.has_events() || self.settings.format.is_dms();
+        if has_changes { SourceKind::ChangeStream } else { SourceKind::BatchLoad }
     }
 
     /// Lists the files of a bounded read. Each is read to its end.
@@ -109,7 +117,8 @@ impl Source for FileSource {
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         let (source, dispatcher) = (self.clone(), Dispatcher::new(&self.settings.decoding, &request, &[]));
         // The other half is for the buffers of the file that is open.
-        spawn_reader(dispatcher, request.memory_bytes / 2, move |feeder| Loader::new(&source, &request, feeder).run())
+        let (memory_bytes, request) = (request.memory_bytes / 2, Arc::new(request));
+        spawn_reader(dispatcher, memory_bytes, move |feeder| Loader::new(&source, &request, feeder).run())
     }
 
     /// The age of the oldest file that has not been read to its end.
@@ -147,11 +156,11 @@ impl Source for FileSource {
     }
 
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
-        let opened = lock(&self.opened).get(&record.split).map(|opened| (opened.file.clone(), opened.route.clone()));
+        let opened = lock(&self.opened).get(&record.split).cloned();
         let (settings, offset) = (self.settings.clone(), record.offset);
-        let Some((file, route)) = opened else { return Ok(Some(Cursor::at(offset))) };
+        let Some(Opened { file, columns, route, .. }) = opened else { return Ok(Some(Cursor::at(offset))) };
         blocking(move || {
-            let checksums = Checksums::new(&settings, settings.header_names(&route));
+            let checksums = Checksums::new(&settings, settings.header_names(&route, &columns));
             let (fingerprints, _) = checksums.before(file.content()?, &[offset])?;
             Ok(fingerprints.first().map(|fingerprint| fingerprint.cursor(offset, None)))
         })

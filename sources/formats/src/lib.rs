@@ -36,7 +36,7 @@ pub use format::{DecimalMarks, Format, TextFields};
 pub use json::is_complete_json;
 pub use key::KeyFormat;
 pub use options::{Decoding, FormatOptions};
-pub use reader::{Feeder, spawn_reader};
+pub use reader::{Completion, Feeder, spawn_reader};
 pub use registry::{DebeziumRegistryOptions, PlainRegistryOptions, Registry};
 pub use routing::{Route, entry_of};
 pub use shards::unkeyed_merge;

@@ -48,6 +48,13 @@ pub fn spawn_reader(
     }))
 }
 
+/// For a chunk whose rows lack something that only its source knows.
+pub struct Completion {
+    /// Decodes it in place of the reader's own, as when its records hold only a part of the key.
+    pub dispatcher: Option<Arc<Dispatcher>>,
+    pub complete: Box<dyn Fn(&mut Event) + Send + Sync>,
+}
+
 /// The fetching thread's end of a reader.
 pub struct Feeder {
     sender: mpsc::Sender<Input>,
@@ -68,7 +75,12 @@ impl Feeder {
 
     /// Waits for room. Does nothing once the reader is gone.
     pub fn send(&self, chunk: Chunk, fraction_done: Option<f64>) {
-        self.enqueue(chunk.size_bytes(), Work::Decode(Arc::new(chunk)), fraction_done);
+        self.send_incomplete(chunk, None, fraction_done);
+    }
+
+    /// The same, with what is to be done to its events once they are decoded.
+    pub fn send_incomplete(&self, chunk: Chunk, completion: Option<Completion>, fraction_done: Option<f64>) {
+        self.enqueue(chunk.size_bytes(), Work::Decode(Arc::new(chunk), completion.map(Arc::new)), fraction_done);
     }
 
     /// Sends rows that need no decoding, in order with the chunks.
@@ -85,7 +97,7 @@ impl Feeder {
 }
 
 enum Work {
-    Decode(Arc<Chunk>),
+    Decode(Arc<Chunk>, Option<Arc<Completion>>),
     Pass(Box<Event>),
 }
 
@@ -96,6 +108,13 @@ enum Input {
 
 /// The events of one chunk, then its error if it has one.
 type Decoded = Vec<Result<Event>>;
+
+fn completed(mut decoded: Decoded, completion: Option<&Completion>) -> Decoded {
+    if let Some(completion) = completion {
+        decoded.iter_mut().flatten().for_each(&completion.complete);
+    }
+    decoded
+}
 
 struct DecodingReader {
     dispatcher: Arc<Dispatcher>,
@@ -109,11 +128,17 @@ struct DecodingReader {
 }
 
 impl DecodingReader {
+    fn dispatcher_for(&self, completion: Option<&Completion>) -> Arc<Dispatcher> {
+        completion.and_then(|completion| completion.dispatcher.clone()).unwrap_or_else(|| self.dispatcher.clone())
+    }
+
     fn start(&mut self, input: Input) {
         let worker = match &input {
-            Input::Work { work: Work::Decode(chunk), .. } => {
-                let (dispatcher, chunk) = (self.dispatcher.clone(), chunk.clone());
-                Some(tokio::task::spawn_blocking(move || dispatcher.decode_ahead(&chunk)))
+            Input::Work { work: Work::Decode(chunk, completion), .. } => {
+                let (dispatcher, chunk, completion) =
+                    (self.dispatcher_for(completion.as_deref()), chunk.clone(), completion.clone());
+                let decode = move || Some(completed(dispatcher.decode_ahead(&chunk)?, completion.as_deref()));
+                Some(tokio::task::spawn_blocking(decode))
             }
             _ => None,
         };
@@ -149,16 +174,16 @@ impl Reader for DecodingReader {
                     work
                 }
             };
-            let chunk = match work {
+            let (chunk, completion) = match work {
                 Work::Pass(event) => return Ok(Some(*event)),
-                Work::Decode(chunk) => chunk,
+                Work::Decode(chunk, completion) => (chunk, completion),
             };
             let decoded = match decoded {
                 Some(decoded) => decoded,
                 // New columns are inferred here, in order, so that their types do not depend on a race.
                 None => {
-                    let (dispatcher, chunk) = (self.dispatcher.clone(), chunk.clone());
-                    blocking(move || Ok(dispatcher.decode(&chunk))).await?
+                    let (dispatcher, chunk) = (self.dispatcher_for(completion.as_deref()), chunk.clone());
+                    blocking(move || Ok(completed(dispatcher.decode(&chunk), completion.as_deref()))).await?
                 }
             };
             if decoded.iter().all(Result::is_ok) {

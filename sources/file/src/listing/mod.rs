@@ -13,7 +13,7 @@ pub(crate) use self::{
     folder::InputFile,
     rotation::{Age, Generation, Log, without_extensions},
 };
-use crate::source::Settings;
+use crate::{dms, folder_columns, source::Settings};
 
 /// Also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 32;
@@ -44,9 +44,11 @@ pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
     let glob =
         glob.map_err(|cause| Error::failed(format!("{path} does not exist, and is no glob: {}", cause.kind())))?;
     let depth = if glob.glob().contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
-    let mut walk = Walk { settings, glob: glob.compile_matcher(), logs: Vec::new() };
+    let base = folder_columns::counted_part(&folder.full_path()).to_owned();
+    let mut walk = Walk { settings, base, glob: glob.compile_matcher(), logs: Vec::new() };
     walk.visit(&folder, "", depth)?;
-    walk.logs.sort_by(|a, b| natural_order(&a.path, &b.path));
+    let order = if settings.format.is_dms() { dms::order } else { natural_order };
+    walk.logs.sort_by(|a, b| order(&a.path, &b.path));
     Ok(Some(walk.logs))
 }
 
@@ -57,17 +59,21 @@ fn log_of(file: InputFile, settings: &Settings) -> Vec<Log> {
     let parent = settings.path.on_disk().and_then(|path| path.parent());
     // The right to read a file does not bring the right to list its folder.
     let beside = parent.and_then(|parent| Folder::Disk(parent.to_owned()).entries(|it| it.starts_with(stem)).ok());
+    let folder = file.path.rsplit_once('/').unwrap_or_default().0;
+    let columns = folder_columns::all_in(folder_columns::counted_part(folder));
     let mut files = BTreeMap::from([(name.clone(), file)]);
     for (name, entry) in beside.into_iter().flatten() {
         if let Entry::File(file) = entry {
             files.insert(name, file);
         }
     }
-    rotation::group(files, settings.format.is_rotated(), |other| other == name)
+    rotation::group(files, &columns, settings.format.is_rotated(), |other| other == name)
 }
 
 struct Walk<'a> {
     settings: &'a Settings,
+    /// The folders above the glob that give columns.
+    base: String,
     glob: GlobMatcher,
     logs: Vec<Log>,
 }
@@ -76,8 +82,12 @@ impl Walk<'_> {
     /// `path` is that of the folder within the glob's.
     fn visit(&mut self, folder: &Folder, path: &str, depth: usize) -> Result<()> {
         let mut files = BTreeMap::new();
-        for (name, entry) in folder.entries(|name| self.is_data(name))? {
+        // A column's name may start with `_`, as in Spark.
+        let is_wanted =
+            |name: &str| self.is_data(name) || (name.starts_with('_') && folder_columns::gives_column(name));
+        for (name, entry) in folder.entries(is_wanted)? {
             match (entry, depth.checked_sub(1)) {
+                (Entry::File(_) | Entry::Special(_), _) if !self.is_data(&name) => {}
                 (Entry::File(file), _) => drop(files.insert(name, file)),
                 (Entry::Special(error), _) if self.glob.is_match(join(path, &name)) => return Err(error),
                 (Entry::Folder(inner), Some(depth)) => self.visit(&inner, &join(path, &name), depth)?,
@@ -88,7 +98,8 @@ impl Walk<'_> {
             }
         }
         let is_named = |name: &str| self.glob.is_match(join(path, name));
-        self.logs.extend(rotation::group(files, self.settings.format.is_rotated(), is_named));
+        let columns = folder_columns::all_in(&join(&self.base, path));
+        self.logs.extend(rotation::group(files, &columns, self.settings.format.is_rotated(), is_named));
         Ok(())
     }
 
@@ -100,7 +111,7 @@ impl Walk<'_> {
 }
 
 /// Numbers count by value, so that `part-9` is applied before `part-10`.
-fn natural_order(a: &str, b: &str) -> Ordering {
+pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
     fn pieces(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
         text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|piece| {
             let digits = &piece[piece.iter().take_while(|&&byte| byte == b'0').count()..];

@@ -5,6 +5,7 @@ use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
 use jiff::SignedDuration;
 
 use super::{InputFile, natural_order};
+use crate::folder_columns::FolderColumns;
 
 const COMPRESSIONS: [&str; 3] = ["gz", "zst", "zstd"];
 const EXTENSIONS: [&str; 8] = ["json", "jsonl", "ndjson", "csv", "tsv", "txt", "log", "parquet"];
@@ -15,6 +16,7 @@ const TELLING_GAP: SignedDuration = SignedDuration::from_secs(2);
 pub(crate) struct Log {
     /// The full path of the file that is written to, which may be absent.
     pub(crate) path: Arc<str>,
+    pub(crate) columns: FolderColumns,
     /// The oldest first. Never empty.
     pub(crate) generations: Vec<Generation>,
 }
@@ -48,7 +50,7 @@ impl Log {
     }
 
     /// Its files that `path` takes in.
-    pub(crate) fn named_files(&self) -> impl Iterator<Item = &InputFile> {
+    pub(crate) fn named_files(&self) -> impl DoubleEndedIterator<Item = &InputFile> {
         self.generations.iter().filter(|generation| generation.is_named).map(|generation| &generation.file)
     }
 
@@ -61,10 +63,8 @@ impl Log {
                 (Age::Dated(_), _) | (_, Age::Current) => Ordering::Less,
                 _ => Ordering::Greater,
             };
-            by_age.then(a.file.info.modified.cmp(&b.file.info.modified)).then(a.is_compressed().cmp(&b.is_compressed()))
+            by_age.then(b.is_compressed().cmp(&a.is_compressed()))
         });
-        // While a file is being compressed, both forms are there.
-        self.generations.dedup_by(|later, earlier| later.is_compressed() && later.plain_path() == &*earlier.file.path);
         let first_numbered = self.generations.partition_point(|generation| matches!(generation.age, Age::Dated(_)));
         if let [numbered @ .., current] = &mut self.generations[first_numbered..]
             && counts_up(numbered, current)
@@ -97,7 +97,12 @@ impl Generation {
 }
 
 /// The logs that `is_named` asks for, among the files of one folder by their names.
-pub(super) fn group(files: BTreeMap<String, InputFile>, rotates: bool, is_named: impl Fn(&str) -> bool) -> Vec<Log> {
+pub(super) fn group(
+    files: BTreeMap<String, InputFile>,
+    columns: &FolderColumns,
+    rotates: bool,
+    is_named: impl Fn(&str) -> bool,
+) -> Vec<Log> {
     let origin = |name: &String| {
         let rotated = rotates.then(|| rotated_from(name, |name| files.contains_key(name))).flatten();
         rotated.unwrap_or_else(|| (name.clone(), Age::Current))
@@ -108,7 +113,11 @@ pub(super) fn group(files: BTreeMap<String, InputFile>, rotates: bool, is_named:
         let is_named_itself = is_named(&name);
         if is_named_itself || (age != Age::Current && is_named(&log_name)) {
             let path = format!("{}{log_name}", file.path.strip_suffix(&name).unwrap_or_default());
-            let log = logs.entry(log_name).or_insert_with(|| Log { path: path.into(), generations: Vec::new() });
+            let log = logs.entry(log_name).or_insert_with(|| Log {
+                path: path.into(),
+                columns: columns.clone(),
+                generations: Vec::new(),
+            });
             log.generations.push(Generation { file, age, is_named: is_named_itself });
         }
     }

@@ -1,20 +1,22 @@
 //! The thread that reads files and sends on what is new in them.
 
+mod complete;
 mod parquet;
 mod text;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use anabranch_core::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
-use anabranch_formats::{Feeder, Route};
+use anabranch_formats::{Dispatcher, Feeder, Route};
 
+use self::complete::Completer;
 use crate::{
     listing::{self, Log},
-    plan::{Planner, Task},
+    plan::{Planner, Start, Task},
     source::{FileSource, key_in_file},
 };
 
@@ -22,19 +24,21 @@ const CLOSE_CHECK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Loader<'a> {
     source: &'a FileSource,
-    request: &'a ReadRequest,
+    request: &'a Arc<ReadRequest>,
     feeder: &'a Feeder,
     planner: Planner<'a>,
     /// Of a bounded read: the bytes of the files that are done, and of all.
     bytes: (u64, u64),
     /// The files that have been warned of for ending within a record.
     unended: BTreeSet<Split>,
+    /// For the files whose folders give a part of a key, by the columns of that part.
+    dispatchers: BTreeMap<Vec<String>, Arc<Dispatcher>>,
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn new(source: &'a FileSource, request: &'a ReadRequest, feeder: &'a Feeder) -> Self {
+    pub(crate) fn new(source: &'a FileSource, request: &'a Arc<ReadRequest>, feeder: &'a Feeder) -> Self {
         let planner = Planner::new(&source.settings, request);
-        Self { source, request, feeder, planner, bytes: (0, 0), unended: BTreeSet::new() }
+        Self { source, request, feeder, planner, bytes: (0, 0), unended: BTreeSet::new(), dispatchers: BTreeMap::new() }
     }
 
     pub(crate) fn run(mut self) -> Result<()> {
@@ -63,6 +67,12 @@ impl<'a> Loader<'a> {
         for (index, task) in tasks.iter().enumerate().take_while(|_| !self.feeder.is_closed()) {
             match task {
                 Task::Read(start) if self.source.settings.format.is_parquet() => self.load_parquet(start)?,
+                // Each table has columns of its own, which a file without a header does not name.
+                Task::Read(start) if self.source.settings.format.is_dms() => {
+                    for &table in start.route.tables() {
+                        self.load_text(&Start { route: Route::All([table].into()), ..start.clone() }, false)?;
+                    }
+                }
                 Task::Read(start) => self.load_text(start, index + 1 == tasks.len())?,
                 Task::Stop { split, route, error } => {
                     for &table in route.tables() {
@@ -80,15 +90,18 @@ impl<'a> Loader<'a> {
         self.request.until.as_ref().map(|_| (self.bytes.0 + bytes_of_this_file) as f64 / self.bytes.1.max(1) as f64)
     }
 
-    /// The requested tables of a route, each with the key that its records must hold.
-    fn tables<'t>(&'t self, route: &'t Route) -> impl Iterator<Item = (&'t TableRead, TableSpec)> {
-        self.request.tables.iter().filter(|read| route.tables().contains(&read.id)).map(|read| {
+    /// The requested tables of a file, each with the key that its records must hold.
+    fn tables<'t>(&'t self, start: &'t Start<'_>) -> impl Iterator<Item = (&'t TableRead, TableSpec)> {
+        self.request.tables.iter().filter(|read| start.route.tables().contains(&read.id)).map(|read| {
             let table = &self.request.specs[read.id];
-            (
-                read,
-                TableSpec { key: key_in_file(table).filter(|_| read.needs_key).collect(), ..TableSpec::clone(table) },
-            )
+            let key = if read.needs_key { key_in_file(table, start.columns) } else { Vec::new() };
+            (read, TableSpec { key, ..TableSpec::clone(table) })
         })
+    }
+
+    fn completer(&self, start: &Start<'_>, deletes: Vec<u64>) -> Completer {
+        let (request, decoding) = (self.request.clone(), self.source.settings.decoding.clone());
+        Completer { request, decoding, columns: start.columns.clone(), deletes }
     }
 }
 

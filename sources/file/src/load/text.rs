@@ -4,16 +4,19 @@ use std::{
     cell::Cell,
     io::{self, Read},
     rc::Rc,
+    sync::Arc,
 };
 
-use anabranch_core::{Cursor, Error, RecordId, Result};
-use anabranch_formats::{Chunk, Route};
+use anabranch_core::{Cursor, Error, ReadRequest, RecordId, Result, TableSpec};
+use anabranch_formats::{Chunk, Completion, Dispatcher};
 
 use super::Loader;
 use crate::{
+    dms,
     fingerprint::Fingerprint,
     plan::Start,
-    records::{self, ColumnNames, Fault, Mode, Record},
+    records::{self, ColumnNames, DmsTable, Effect, Fault, Mode, Record},
+    source::key_in_file,
 };
 
 const MAX_CHUNK_RECORDS: usize = 2048;
@@ -26,14 +29,16 @@ impl Loader<'_> {
         let explain =
             |fault| records::explain(fault, &content, |offset| RecordId { split: start.split.clone(), offset });
         let may_go_on = self.request.until.is_none() && file.may_be_unfinished();
+        let table = start.route.tables().first().filter(|_| settings.format.is_dms());
         let mode = Mode {
+            dms_table: table.map(|&id| DmsTable { spec: settings.tables[id].clone(), kind: dms::Kind::of(&file.path) }),
             keeps_originals: self.request.sets_aside,
             awaits_line_end: may_go_on && settings.format.is_csv() && settings.awaits_line_end,
         };
         let bytes_read = Rc::new(Cell::new(0));
         let counted = Counted(content.clone(), bytes_read.clone());
         self.source.note_opened(start, "line");
-        let fault = match records::open(counted, settings, &self.column_names(&start.route), mode) {
+        let fault = match records::open(counted, settings, &self.column_names(start), mode) {
             Ok(mut records) => {
                 self.source.note_opened(start, records.unit());
                 self.send_records(start, &mut *records, &bytes_read, &explain)
@@ -60,7 +65,7 @@ impl Loader<'_> {
         let new_chunk = |offset| Chunk::new(start.split.clone(), start.route.clone(), Cursor::at(offset));
         let (mut chunk, mut record, mut fingerprint) =
             (new_chunk(start.offset), Record::default(), Fingerprint::default());
-        let (mut is_at_end, mut reached) = (false, 0);
+        let (mut is_at_end, mut reached, mut deletes) = (false, 0, Vec::new());
         let fault = loop {
             match records.read(&mut record) {
                 Ok(true) if record.offset < start.limit => {}
@@ -80,15 +85,17 @@ impl Loader<'_> {
             if record.offset >= start.offset {
                 match flaw {
                     Some(flaw) if !self.request.sets_aside => break Some(flaw),
+                    None if record.effect == Effect::Nothing => chunk.end.offset = record.offset + 1,
                     flaw => chunk.push(record.message(flaw.map(explain).as_ref().map(Error::message))),
                 }
+                deletes.extend((record.effect == Effect::Delete).then_some(record.offset));
             }
             fingerprint.add(record.checksum);
             reached = record.offset + 1;
             if chunk.len() >= MAX_CHUNK_RECORDS || chunk.size_bytes() >= self.feeder.chunk_bytes() {
                 chunk.end = fingerprint.cursor(chunk.end.offset, None);
                 let next = new_chunk(chunk.end.offset);
-                self.feeder.send(std::mem::replace(&mut chunk, next), self.fraction_done(bytes_read.get()));
+                self.send(start, std::mem::replace(&mut chunk, next), std::mem::take(&mut deletes), bytes_read.get());
                 if self.feeder.is_closed() {
                     return None;
                 }
@@ -98,8 +105,38 @@ impl Loader<'_> {
         // The position must not call a file finished whose last line is cut short, but this read need not look again.
         self.planner.note_sent(&start.split, &fingerprint.cursor(chunk.end.offset, Some(info)));
         chunk.end = fingerprint.cursor(chunk.end.offset, is_at_end.then_some(info));
-        self.feeder.send(chunk, self.fraction_done(info.size));
+        self.send(start, chunk, deletes, info.size);
         fault
+    }
+
+    fn send(&mut self, start: &Start<'_>, chunk: Chunk, deletes: Vec<u64>, bytes_read: u64) {
+        let completion = (!start.columns.is_empty() || !deletes.is_empty()).then(|| {
+            let completer = self.completer(start, deletes);
+            Completion {
+                dispatcher: self.dispatcher(start),
+                complete: Box::new(move |event| completer.complete(event)),
+            }
+        });
+        self.feeder.send_incomplete(chunk, completion, self.fraction_done(bytes_read));
+    }
+
+    /// One that does not ask the records for the key columns which their folders give, if there are any.
+    fn dispatcher(&mut self, start: &Start<'_>) -> Option<Arc<Dispatcher>> {
+        let is_key = |name: &String| self.tables(start).any(|(read, _)| self.request.specs[read.id].key.contains(name));
+        let given = Vec::from_iter(start.columns.iter().map(|column| column.name.clone()).filter(is_key));
+        if given.is_empty() {
+            return None;
+        }
+        let dispatcher = self.dispatchers.entry(given).or_insert_with_key(|given| {
+            let narrowed = |table: &Arc<TableSpec>| {
+                let key = table.key.iter().filter(|name| !given.contains(name)).cloned().collect();
+                Arc::new(TableSpec { key, ..TableSpec::clone(table) })
+            };
+            let specs = self.request.specs.iter().map(narrowed).collect();
+            let request = ReadRequest { specs, ..ReadRequest::clone(self.request) };
+            Arc::new(Dispatcher::new(&self.source.settings.decoding, &request, &[]))
+        });
+        Some(dispatcher.clone())
     }
 
     /// A log of JSON lines often ends within one, which matters only if other files pass it.
@@ -111,13 +148,16 @@ impl Loader<'_> {
         }
     }
 
-    fn column_names(&self, route: &Route) -> ColumnNames {
+    fn column_names(&self, start: &Start<'_>) -> ColumnNames {
         let mut names = ColumnNames::default();
-        for (read, table) in self.tables(route) {
-            names.key.extend(table.key);
+        for (read, table) in self.tables(start) {
+            // Only the key tells DMS's header from a row.
+            let is_dms = self.source.settings.format.is_dms();
+            names.key.extend(if is_dms { key_in_file(&self.request.specs[read.id], start.columns) } else { table.key });
             names.others.extend(table.columns.into_keys());
             names.others.extend(read.known_schema.iter().flat_map(|schema| schema.fields()).map(|f| f.name().clone()));
         }
+        names.others.extend(start.columns.iter().map(|column| column.name.clone()));
         names
     }
 }

@@ -2,14 +2,17 @@
 //!
 //! A rotated file keeps its split, so a sink can go on in it under any name, and `verify` finds it again.
 
-use std::sync::Arc;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anabranch_core::{Cursor, Position, Result, Split};
 use jiff::SignedDuration;
 
 use super::content::Checksums;
 use crate::{
-    fingerprint::{self, is_finished},
+    fingerprint,
     listing::{Age, Generation, Log},
 };
 
@@ -52,17 +55,26 @@ pub(super) struct Matcher<'a> {
 impl<'a> Matcher<'a> {
     /// Matches the files that still have the size and time that they had when they were read to their end.
     pub(super) fn new(log: &'a Log, read: &'a Position) -> Self {
-        let free = log.streams().iter().flat_map(|stream| splits_of(read, stream)).collect();
+        let free = Vec::from_iter(log.streams().iter().flat_map(|stream| splits_of(read, stream)));
+        let versions = Vec::from_iter(log.generations.iter().map(|it| fingerprint::version(&it.file.info)));
+        let mut by_version = BTreeMap::<&str, (Vec<Known<'a>>, usize)>::new();
+        free.iter().for_each(|&known| by_version.entry(fingerprint::version_in(known.1)).or_default().0.push(known));
+        versions.iter().for_each(|version| by_version.entry(version).or_default().1 += 1);
         let mut matcher = Self { log, read, free, identities: Vec::new() };
-        let version = |generation: &Generation| (generation.file.info.size, generation.file.info.modified);
-        for generation in &log.generations {
-            let is_unique = log.generations.iter().filter(|other| version(other) == version(generation)).count() == 1;
-            let is_it = |&(split, cursor): &Known<'_>| {
-                is_unique && is_finished(cursor, &generation.file.info) && matcher.may_hold(generation, split)
+        for (generation, version) in log.generations.iter().zip(&versions) {
+            // Small files that were written in the same moment differ only in their records.
+            let found = match by_version.get(version.as_str()).map(|(cursors, files)| (&cursors[..], files)) {
+                Some((&[known], 1)) if matcher.may_hold(generation, known.0) => Some(known),
+                _ => None,
             };
-            let found = matcher.free.iter().rposition(is_it).map(|index| Identity::Read(matcher.free.remove(index)));
-            matcher.identities.push(found);
+            matcher.identities.push(found.map(Identity::Read));
         }
+        let matched = matcher.identities.iter().filter_map(|identity| match identity {
+            Some(Identity::Read((split, _))) => Some(*split),
+            _ => None,
+        });
+        let matched = BTreeSet::from_iter(matched);
+        matcher.free.retain(|(split, _)| !matched.contains(split));
         matcher
     }
 
@@ -94,7 +106,14 @@ impl<'a> Matcher<'a> {
         };
         let candidates = Vec::from_iter(self.free.iter().copied().filter(is_possible));
         let has_own_split = matches!(age, Age::Dated(_)) && splits_of(self.read, &file.path).next().is_some();
-        if let Some(newer) = self.log.generations.get(index + 1)
+        let newer = self.log.generations.get(index + 1);
+        // While a file is being compressed both forms are there, and this one cannot be read to its end.
+        if let Some(plain) = newer.filter(|newer| *newer.file.path == *generation.plain_path())
+            && checksums.is_start_of(file, &plain.file).unwrap_or(true)
+        {
+            return Ok(Identity::Copy);
+        }
+        if let Some(newer) = newer
             && splits_of(self.read, &self.log.path).next().is_some()
             && (*is_named || !candidates.is_empty())
             && !has_own_split

@@ -15,7 +15,9 @@ use self::{
     renames::Renames,
 };
 use crate::{
+    dms,
     fingerprint::is_finished,
+    folder_columns::FolderColumns,
     listing::{Age, Generation, InputFile, Log},
     records,
     routing::route,
@@ -23,19 +25,21 @@ use crate::{
 };
 
 /// The way out for a table that has had records in the wrong order, or in part.
-const READ_AGAIN: &str = "run `anabranch seek --to earliest` for the table, then `run --once`, then `verify --repair`; \
-                          a sink that only inserts must be set to upsert first";
+pub(crate) const READ_AGAIN: &str = "with sinks that upsert, run `anabranch seek --to earliest` for the table, then \
+                                     `run --once` and, if all of its files are still there, `verify --repair`";
 
 /// One file to read.
+#[derive(Clone)]
 pub(crate) struct Start<'a> {
     pub(crate) file: &'a InputFile,
+    pub(crate) columns: &'a FolderColumns,
     /// Its partition counts how often the file has been replaced or rotated.
     pub(crate) split: Split,
     pub(crate) route: Route,
     pub(crate) offset: u64,
     /// Where a bounded read of it ends.
     pub(crate) limit: u64,
-    is_renamed: bool,
+    pub(crate) is_renamed: bool,
 }
 
 pub(crate) enum Task<'a> {
@@ -62,6 +66,7 @@ pub(crate) struct Planner<'a> {
     seen: BTreeMap<Arc<str>, FileInfo>,
     /// The files of each log as they were when it was last planned.
     planned: BTreeMap<Arc<str>, Vec<FileInfo>>,
+    dms: Option<dms::Guard<'a>>,
 }
 
 impl<'a> Planner<'a> {
@@ -73,7 +78,8 @@ impl<'a> Planner<'a> {
             furthest.advance(split, cursor);
         }
         let (sent, seen, planned) = Default::default();
-        Self { settings, request, until, furthest, sent, seen, planned }
+        let dms = (settings.format.is_dms() && until.is_none()).then(|| dms::Guard::new(settings, request));
+        Self { settings, request, until, furthest, sent, seen, planned, dms }
     }
 
     pub(crate) fn note_sent(&mut self, split: &Split, cursor: &Cursor) {
@@ -102,6 +108,9 @@ impl<'a> Planner<'a> {
         self.planned = planned;
         let files = logs.iter().flat_map(|log| &log.generations).map(|generation| &generation.file);
         self.seen = files.map(|file| (file.path.clone(), file.info.clone())).collect();
+        if let Some(guard) = &mut self.dms {
+            return guard.check(tasks, logs, &self.sent);
+        }
         // The rest of a renamed file is older than the file that took its name.
         tasks.sort_by_key(|task| !matches!(task, Task::Read(Start { is_renamed: true, .. })));
         Ok(tasks)
@@ -114,7 +123,7 @@ impl<'a> Planner<'a> {
         renames: impl Fn() -> &'r Renames<'k>,
     ) -> Result<Option<Vec<Task<'l>>>> {
         let route = route(self.settings, &log.path)?;
-        let checksums = Checksums::new(self.settings, self.settings.header_names(&route));
+        let checksums = Checksums::new(self.settings, self.settings.header_names(&route, &log.columns));
         let route = route.narrowed(|id| self.request.tables.iter().any(|table| table.id == id));
         if route.tables().is_empty() {
             return Ok(Some(Vec::new()));
@@ -168,7 +177,7 @@ impl<'a> Planner<'a> {
                     (split, renamed_from)
                 }
             };
-            let start = self.start(file, split, &route, renamed_from)?;
+            let start = self.start(file, &log.columns, split, &route, renamed_from)?;
             if let Some(start) = &start
                 && matches!(identity, Identity::Shorter | Identity::New)
                 && start.split.partition > 0
@@ -186,6 +195,7 @@ impl<'a> Planner<'a> {
     fn start<'l>(
         &self,
         file: &'l InputFile,
+        columns: &'l FolderColumns,
         split: Split,
         route: &Route,
         renamed_from: Option<Known<'_>>,
@@ -206,7 +216,15 @@ impl<'a> Planner<'a> {
             offset = cursor.offset;
         }
         let limit = self.until.map_or(u64::MAX, |until| until.offset(&split).unwrap_or(0));
-        Ok(Some(Start { file, split, route: route.clone(), offset, limit, is_renamed: renamed_from.is_some() }))
+        Ok(Some(Start {
+            file,
+            columns,
+            split,
+            route: route.clone(),
+            offset,
+            limit,
+            is_renamed: renamed_from.is_some(),
+        }))
     }
 
     /// For the next file to be read under this name.

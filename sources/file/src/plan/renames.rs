@@ -7,6 +7,7 @@ use anabranch_core::{Cursor, Position, Result};
 use super::{content::Checksums, identity::Known};
 use crate::{
     fingerprint::{self, is_finished},
+    folder_columns,
     listing::{InputFile, Log},
 };
 
@@ -42,7 +43,14 @@ impl<'a> Renames<'a> {
             let old = self.present.get(&*split.stream).map_or(&[][..], |log| &log.generations);
             let old_files = || old.iter().map(|generation| &generation.file);
             let is_unmoved = split.stream == log.path || old_files().any(|old| is_finished(cursor, &old.info));
-            if !is_unmoved && checksums.holds(file, cursor)? && !any_holds(old_files(), cursor, checksums)? {
+            // In another partition, the same records are other rows.
+            let old_columns = folder_columns::all_in(&split.stream);
+            let has_same_columns = log.columns.iter().all(|column| old_columns.contains(column));
+            if !is_unmoved
+                && has_same_columns
+                && checksums.holds(file, cursor)?
+                && !any_holds(old_files(), cursor, checksums)?
+            {
                 return Ok(Some((split, cursor)));
             }
         }

@@ -14,7 +14,7 @@ const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_LINES_ABOVE_HEADER: usize = 20;
 
 /// The names that a header is matched against, in any letter case.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct ColumnNames {
     pub(crate) key: Vec<String>,
     pub(crate) others: Vec<String>,
@@ -38,7 +38,7 @@ impl ColumnNames {
         }
     }
 
-    fn in_row(&self, row: &Row) -> Vec<String> {
+    pub(super) fn in_row(&self, row: &Row) -> Vec<String> {
         row.fields().map(|field| self.resolve(&String::from_utf8_lossy(field))).collect()
     }
 }
@@ -122,7 +122,14 @@ impl CsvRecords {
         if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             return Err(Fault::malformed(dialect.header_line, format!("the header names {twice:?} twice")));
         }
-        Ok(Self { reader, names, header, row: Row::default(), null_literal: settings.null_literal.clone(), marks })
+        Ok(Self {
+            reader,
+            names,
+            header,
+            row: Row::default(),
+            null_literal: settings.null_literal.clone().unwrap_or_default(),
+            marks,
+        })
     }
 
     fn check_shape(&self, offset: u64) -> Result<(), Fault> {

@@ -8,10 +8,18 @@ use anabranch_formats::MAX_RECORD_BYTES;
 
 use super::Fault;
 
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Row {
     bytes: Vec<u8>,
     ends: Vec<usize>,
+    /// The indexes of the fields that were in quotes.
+    quoted: Vec<usize>,
+}
+
+impl PartialEq for Row {
+    fn eq(&self, other: &Self) -> bool {
+        self.bytes == other.bytes && self.ends == other.ends
+    }
 }
 
 impl Row {
@@ -21,6 +29,10 @@ impl Row {
 
     pub(super) fn len(&self) -> usize {
         self.ends.len()
+    }
+
+    pub(super) fn is_quoted(&self, index: usize) -> bool {
+        self.quoted.binary_search(&index).is_ok()
     }
 
     pub(super) fn is_blank(&self) -> bool {
@@ -58,6 +70,7 @@ impl<R: BufRead> RowReader<R> {
         let (offset, mut state) = (self.line, State::FieldStart);
         row.bytes.clear();
         row.ends.clear();
+        row.quoted.clear();
         self.original.iter_mut().for_each(Vec::clear);
         loop {
             let bytes = self.text.fill_buf()?;
@@ -90,7 +103,10 @@ impl<R: BufRead> RowReader<R> {
                         state = State::FieldStart;
                     }
                     (State::FieldStart, b' ') if self.skips_padding && !row.ends.is_empty() => {}
-                    (State::FieldStart, b'"') => state = State::Quoted,
+                    (State::FieldStart, b'"') => {
+                        row.quoted.push(row.ends.len());
+                        state = State::Quoted;
+                    }
                     (State::AfterQuote, b'"') => {
                         row.bytes.push(byte);
                         state = State::Quoted;

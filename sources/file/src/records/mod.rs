@@ -3,18 +3,19 @@
 mod array;
 mod csv;
 mod csv_rows;
+mod dms_csv;
 mod lines;
 mod whole_lines;
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use anabranch_core::{Error, storage::Region};
+use anabranch_core::{Error, TableId, storage::Region};
 use anabranch_formats::{MAX_RECORD_BYTES, Message};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-pub(crate) use self::csv::ColumnNames;
 use self::whole_lines::WholeLines;
-use crate::{listing::InputFile, source::Settings};
+pub(crate) use self::{csv::ColumnNames, dms_csv::DmsTable};
+use crate::{dms, listing::InputFile, source::Settings};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const GZIP: &[u8] = &[0x1f, 0x8b];
@@ -28,10 +29,21 @@ pub(crate) struct Record {
     pub(crate) offset: u64,
     pub(crate) json: Vec<u8>,
     pub(crate) checksum: u32,
+    pub(crate) effect: Effect,
     /// What is wrong with a record whose end was found all the same.
     pub(crate) flaw: Option<Fault>,
     /// The record as it is in the file, if `json` is not, and originals are kept.
     pub(crate) original: Vec<u8>,
+}
+
+/// What a record does, where its message does not say.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Effect {
+    #[default]
+    Upsert,
+    Delete,
+    /// It is a header, or a row of another table.
+    Nothing,
 }
 
 impl Record {
@@ -99,8 +111,9 @@ pub(crate) trait Records {
     fn unit(&self) -> &'static str;
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 pub(crate) struct Mode {
+    pub(crate) dms_table: Option<DmsTable>,
     pub(crate) keeps_originals: bool,
     /// A last line counts only once it has its line end, or the end of a compressed stream.
     pub(crate) awaits_line_end: bool,
@@ -112,20 +125,22 @@ pub(crate) fn open(
     names: &ColumnNames,
     mode: Mode,
 ) -> Result<Box<dyn Records>, Fault> {
-    let mut text = text_of(content, settings, mode)?;
+    let mut text = text_of(content, settings, &mode)?;
     let start = text.fill_buf()?;
     if start.starts_with(b"PAR1") {
         return Err(Fault::Malformed {
             offset: 0,
             cause: "this is a Parquet file".into(),
-            hint: Some("set `format: parquet`"),
+            hint: Some(if settings.format.is_dms() { "set `format: dms-parquet`" } else { "set `format: parquet`" }),
         });
     }
     // NUL is valid UTF-8, but neither a header nor JSON holds one.
     if start.iter().take(4).any(|&byte| byte == 0) {
         return Err(Fault::not_utf8(0));
     }
-    Ok(if settings.format.is_csv() {
+    Ok(if settings.format.is_dms() {
+        Box::new(dms_csv::DmsRecords::new(text, settings, names, mode))
+    } else if settings.format.is_csv() {
         Box::new(csv::CsvRecords::new(text, settings, names, mode.keeps_originals)?)
     } else if start.trim_ascii_start().starts_with(b"[") {
         Box::new(array::ArrayRecords::new(text)?)
@@ -135,7 +150,7 @@ pub(crate) fn open(
 }
 
 /// Undoes compression, which the first bytes tell, and converts to UTF-8.
-fn text_of(content: impl Read + 'static, settings: &Settings, mode: Mode) -> io::Result<Text> {
+fn text_of(content: impl Read + 'static, settings: &Settings, mode: &Mode) -> io::Result<Text> {
     let mut raw = BufReader::new(content);
     let (plain, awaits_line_end): (Box<dyn Read>, _) = match raw.fill_buf()? {
         start if start.starts_with(GZIP) => (Box::new(flate2::bufread::MultiGzDecoder::new(raw)), false),
@@ -162,6 +177,26 @@ pub(crate) fn is_compressed(file: &InputFile) -> anabranch_core::Result<bool> {
 
 pub(crate) fn starts_with_object(file: &InputFile) -> anabranch_core::Result<bool> {
     Ok(Region::bytes(&file.first_bytes(file.info.size.min(1))?)? == b"{"[..])
+}
+
+/// Whether a file of DMS's that mixes tables has a row of this one. One that cannot be read may have.
+pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: TableId) -> anabranch_core::Result<bool> {
+    let dms_table = Some(DmsTable { spec: settings.tables[table].clone(), kind: dms::Kind::Mixed });
+    let (content, mut record) = (file.content()?, Record::default());
+    let search = |mut records: Box<dyn Records>| {
+        while records.read(&mut record)? {
+            if record.effect != Effect::Nothing {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    };
+    match open(content.clone(), settings, &ColumnNames::default(), Mode { dms_table, ..Mode::default() })
+        .and_then(search)
+    {
+        Err(Fault::Io(cause)) => Err(content.explain(cause)),
+        found => Ok(found.unwrap_or(true)),
+    }
 }
 
 /// The error for a fault in the file that `content` is.

@@ -9,6 +9,7 @@ mod encoded_bytes;
 mod json_rows;
 mod layout;
 mod left_out;
+mod lone_text;
 mod placeholder;
 mod rows;
 mod scalar;

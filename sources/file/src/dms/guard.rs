@@ -1,0 +1,166 @@
+//! Stops a table before DMS's files would be applied in an order that gives wrong rows.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use anabranch_core::{Error, Position, ReadRequest, Result, Split, TableId};
+use anabranch_formats::Route;
+use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
+
+use super::{Kind, order, route, source_table, table_folder, time_text};
+use crate::{
+    fingerprint,
+    listing::{InputFile, Log},
+    plan::{READ_AGAIN, Start, Task},
+    records,
+    source::Settings,
+};
+
+/// DMS holds a table's changes back until its load has ended. This much is allowed for a bucket that is a replica.
+const LOAD_DELAY: SignedDuration = SignedDuration::from_hours(1);
+/// A file that was written longer after the time in its name is a copy, whose time says nothing.
+const WRITE_DELAY: SignedDuration = SignedDuration::from_hours(24);
+
+pub(crate) struct Guard<'a> {
+    settings: &'a Settings,
+    request: &'a ReadRequest,
+    /// The last file of its own changes, and of mixed ones, that each table has been given.
+    latest: BTreeMap<(TableId, bool), Arc<str>>,
+    /// The folders that have been warned of for feeding no table.
+    strays: BTreeSet<String>,
+}
+
+impl<'a> Guard<'a> {
+    pub(crate) fn new(settings: &'a Settings, request: &'a ReadRequest) -> Self {
+        let mut guard = Self { settings, request, latest: BTreeMap::new(), strays: BTreeSet::new() };
+        for table in &request.tables {
+            for (split, _) in table.furthest.cursors.iter().filter(|(_, cursor)| cursor.offset > 0) {
+                guard.note(table.id, &split.stream);
+            }
+        }
+        guard
+    }
+
+    fn note(&mut self, table: TableId, path: &Arc<str>) {
+        let kind = Kind::of(path);
+        if kind != Kind::Load {
+            let latest = self.latest.entry((table, kind == Kind::Mixed)).or_insert_with(|| path.clone());
+            if order(latest, path).is_lt() {
+                *latest = path.clone();
+            }
+        }
+    }
+
+    /// Puts the stops in front of `tasks`, and takes their tables out of the reads. `sent` is what this read has sent.
+    pub(crate) fn check<'l>(&mut self, tasks: Vec<Task<'l>>, logs: &[Log], sent: &Position) -> Result<Vec<Task<'l>>> {
+        let mut stops = self.check_folders(logs)?;
+        for task in &tasks {
+            let Task::Read(start) = task else { continue };
+            for &table in start.route.tables() {
+                if !stops.contains_key(&table) {
+                    stops.extend(self.check_order(start, table, logs, sent)?.map(|error| (table, error)));
+                }
+                self.note(table, &start.split.stream);
+            }
+        }
+        let split = Split { stream: self.settings.path.to_string().into(), partition: 0 };
+        let stop = |(&table, error): (&TableId, &Error)| Task::Stop {
+            split: split.clone(),
+            route: Route::All([table].into()),
+            error: error.clone(),
+        };
+        let mut checked = Vec::from_iter(stops.iter().map(stop));
+        for mut task in tasks {
+            if let Task::Read(start) = &mut task {
+                start.route = start.route.narrowed(|table| !stops.contains_key(&table));
+                if start.route.tables().is_empty() {
+                    continue;
+                }
+            }
+            checked.push(task);
+        }
+        Ok(checked)
+    }
+
+    /// Each table must have one folder, and a run that ends must have found one.
+    fn check_folders(&mut self, logs: &[Log]) -> Result<BTreeMap<TableId, Error>> {
+        let (mut stops, mut folders) = (BTreeMap::new(), BTreeMap::new());
+        let of_one_table = logs.iter().map(|log| &log.path).filter(|path| Kind::of(path) != Kind::Mixed);
+        let examples: BTreeMap<_, _> = of_one_table.map(|path| (table_folder(path), path)).collect();
+        for (&folder, path) in &examples {
+            let route = route(self.settings, path);
+            if route.tables().is_empty() && self.strays.insert(folder.to_owned()) {
+                tracing::warn!("passing over {folder}, since no table is named `{}`", source_table(path));
+            }
+            for &table in route.tables() {
+                if let Some(other) = folders.insert(table, folder) {
+                    let cause =
+                        format!("both {other} and {folder} match the table `{}`", self.settings.tables[table].name);
+                    let hint = "say which with the table's `from`, as `schema.table`, or with `source.path`";
+                    stops.insert(table, Error::failed(cause).with_hint(hint));
+                }
+            }
+        }
+        match examples.values().next().filter(|_| folders.is_empty() && self.request.until.is_some()) {
+            Some(path) => Err(Error::failed(format!("no folder in {} feeds a table", self.settings.path))
+                .with_hint(format!("give a table its folder, as with `from: {}`", source_table(path)))),
+            None => Ok(stops),
+        }
+    }
+
+    fn check_order(&self, start: &Start<'_>, table: TableId, logs: &[Log], sent: &Position) -> Result<Option<Error>> {
+        let (file, kind) = (start.file, Kind::of(&start.file.path));
+        let Some(read) = self.request.tables.iter().find(|read| read.id == table) else { return Ok(None) };
+        let cursor = sent.cursors.get(&start.split).or(read.furthest.cursors.get(&start.split));
+        let is_known = cursor.is_some_and(|cursor| fingerprint::size_in(cursor).is_none_or(|it| it == file.info.size));
+        if is_known || start.is_renamed {
+            return Ok(None);
+        }
+        let again = format!("once DMS has finished and any files of an earlier load are gone, {READ_AGAIN}");
+        if kind == Kind::Load && start.split.partition > 0 {
+            let cause = format!("{} has changed, so the table was loaded anew and may have lost rows", file.path);
+            return Ok(Some(Error::failed(cause).with_hint(again)));
+        }
+        let later = |is_mixed| self.latest.get(&(table, is_mixed)).filter(|latest| order(&file.path, latest).is_lt());
+        let mut passed = later(false).cloned();
+        if let (None, Some(latest)) = (&passed, later(true)) {
+            // Other tables' changes flow while this one is still being loaded.
+            passed = if kind == Kind::Load { self.mixed_file_of(table, latest, logs)? } else { Some(latest.clone()) };
+        }
+        if let Some(passed) = passed {
+            let cause = format!("{} belongs before {passed}, which has been applied already", file.path);
+            return Ok(Some(Error::failed(cause).with_hint(again)));
+        }
+        let is_own =
+            |log: &&Log| Kind::of(&log.path) == Kind::Changes && table_folder(&log.path) == table_folder(&file.path);
+        let changes = logs.iter().filter(|log| kind == Kind::Load && is_own(log));
+        Ok(changes.flat_map(Log::named_files).rfind(|changes| predates(changes, file)).map(|stale| {
+            Error::failed(format!("{} was written before {}, so it belongs to an earlier load", stale.path, file.path))
+                .with_hint("move it and the older files of changes away")
+        }))
+    }
+
+    /// The first mixed file up to `latest` that holds a change to `table`.
+    fn mixed_file_of(&self, table: TableId, latest: &str, logs: &[Log]) -> Result<Option<Arc<str>>> {
+        let is_applied = |log: &&Log| Kind::of(&log.path) == Kind::Mixed && order(&log.path, latest).is_le();
+        for file in logs.iter().filter(is_applied).flat_map(Log::named_files) {
+            if records::has_changes_to(file, self.settings, table)? {
+                return Ok(Some(file.path.clone()));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn predates(changes: &InputFile, load: &InputFile) -> bool {
+    let written = changes.info.modified;
+    let is_original = named_time(&changes.path).is_some_and(|named| written.duration_since(named).abs() < WRITE_DELAY);
+    is_original && load.info.modified.duration_since(written) > LOAD_DELAY
+}
+
+fn named_time(path: &str) -> Option<Timestamp> {
+    let text = time_text(path).get(.."20240301-101500".len())?;
+    Offset::UTC.to_timestamp(DateTime::strptime("%Y%m%d-%H%M%S", text).ok()?).ok()
+}
