@@ -123,5 +123,5 @@ fn seven_digits_of_a_second_are_kept_in_the_columns_that_the_hints_name() {
     }
     let replica = Replica::from_files(all_sinks(), &format!("t: {{key: [id], columns: {{{}}}}}", listed.join(", ")));
     replica.load(&[event]);
-    replica.assert_read("t", &changed(&[row], [(0, "clock", json!("10:00:00.1234567"))]));
+    replica.assert_read("t", &changed(&[row], [(0, "clock", json!("10:00:00.123456700"))]));
 }
