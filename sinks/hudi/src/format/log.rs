@@ -1,8 +1,15 @@
 //! Log files: runs of blocks, each with a header that names the instant that wrote it.
 
-use std::{collections::BTreeMap, io::Read, ops::Range};
+use std::{
+    collections::BTreeMap,
+    io::{self, ErrorKind, Read},
+    ops::Range,
+};
 
-use anabranch_core::{Error, Result, storage::Storage};
+use anabranch_core::{
+    Error, Result,
+    storage::{Region, Storage},
+};
 use arrow_schema::DataType;
 use bytes::{Buf, BufMut};
 
@@ -12,7 +19,10 @@ const MAGIC: &[u8; 6] = b"#HUDI#";
 const FORMAT_VERSION: u32 = 1;
 /// Of the content of Avro and delete blocks. Earlier delete blocks are Kryo.
 const CONTENT_VERSION: u32 = 3;
+const MAX_HEADER_VALUES: u32 = 64;
 const MAX_HEADER_VALUE_BYTES: u32 = 64 << 20;
+/// How much is searched at a time for the block after a torn one.
+const SEARCH_BYTES: u64 = 1 << 20;
 
 pub(crate) const COMMAND_BLOCK: u32 = 0;
 pub(crate) const DELETE_BLOCK: u32 = 1;
@@ -43,47 +53,101 @@ pub(crate) fn frame(kind: u32, header: &[(u32, &str)], content_bytes: usize) -> 
     [[&MAGIC[..], &following.to_be_bytes(), &middle].concat(), after]
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct BlockHeader {
+    pub(crate) start: u64,
     pub(crate) kind: u32,
+    /// Of a torn block, those that could be read.
     pub(crate) values: BTreeMap<u32, String>,
-    /// `None` if the file ends within the block, as after a failed append.
+    /// `None` if the block is torn: its writer died in the middle of it, and the next may have appended right behind.
     pub(crate) content: Option<Range<u64>>,
 }
 
 pub(crate) fn read_headers(storage: &Storage, path: &str, size: u64) -> Result<Vec<BlockHeader>> {
     let (mut blocks, mut start) = (Vec::new(), 0);
+    let mut input = storage.region(path, 0..size);
     while start < size {
-        let mut region = storage.region(path, start..size);
-        let (length, kind, values, content_bytes) = read_header(&mut region)
-            .map_err(|cause| region.explain(format_args!("the log block at byte {start} is damaged: {cause}")))?;
-        let content_start = size - region.remaining();
-        start = length.saturating_add(start + 14);
-        let content_end = content_start.saturating_add(content_bytes);
-        let content = (start <= size && content_end < start).then_some(content_start..content_end);
-        blocks.push(BlockHeader { kind, values, content });
+        let mut block = BlockHeader { start, ..BlockHeader::default() };
+        let end = match read_block(&mut input, &mut block, size, |from| storage.region(path, from..size)) {
+            Ok(end) => end,
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => None,
+            Err(cause) => return Err(input.explain(cause)),
+        };
+        start = match end {
+            Some(end) => end,
+            None => {
+                let next = find_magic(storage, path, start + 1..size)?;
+                input = storage.region(path, next..size);
+                next
+            }
+        };
+        blocks.push(block);
     }
     Ok(blocks)
 }
 
-fn read_header(input: &mut impl Read) -> std::io::Result<(u64, u32, BTreeMap<u32, String>, u64)> {
-    fn take<const N: usize>(input: &mut impl Read) -> std::io::Result<[u8; N]> {
-        let mut bytes = [0; N];
-        input.read_exact(&mut bytes).map(|()| bytes)
+/// Fills in `block`, and leaves `input` at its end, which it returns. `None` if it is torn.
+fn read_block(
+    input: &mut Region,
+    block: &mut BlockHeader,
+    size: u64,
+    seek: impl Fn(u64) -> Region,
+) -> io::Result<Option<u64>> {
+    let magic: [u8; 6] = take(input)?;
+    if block.start == 0 && magic[0] != MAGIC[0] {
+        return Err(io::Error::other("it does not start with #HUDI#"));
     }
-    if take(input)? != *MAGIC {
-        return Err(std::io::Error::other("it does not start with #HUDI#"));
+    if magic != *MAGIC {
+        return Ok(None);
     }
     let length = u64::from_be_bytes(take(input)?);
-    let (_version, kind) = (take::<4>(input)?, u32::from_be_bytes(take(input)?));
-    let mut values = BTreeMap::new();
-    for _ in 0..u32::from_be_bytes(take(input)?) {
-        let (key, bytes) = (u32::from_be_bytes(take(input)?), u32::from_be_bytes(take(input)?));
-        let mut value = vec![0; bytes.min(MAX_HEADER_VALUE_BYTES) as usize];
-        input.read_exact(&mut value)?;
-        values.insert(key, String::from_utf8_lossy(&value).into_owned());
+    let end = length.saturating_add(size - input.remaining());
+    let _version: [u8; 4] = take(input)?;
+    block.kind = u32::from_be_bytes(take(input)?);
+    let count = u32::from_be_bytes(take(input)?);
+    if count > MAX_HEADER_VALUES {
+        return Ok(None);
     }
-    Ok((length, kind, values, u64::from_be_bytes(take(input)?)))
+    for _ in 0..count {
+        let key = u32::from_be_bytes(take(input)?);
+        let bytes = u32::from_be_bytes(take(input)?);
+        if bytes > MAX_HEADER_VALUE_BYTES || u64::from(bytes) > input.remaining() {
+            return Ok(None);
+        }
+        let mut value = vec![0; bytes as usize];
+        input.read_exact(&mut value)?;
+        block.values.insert(key, String::from_utf8_lossy(&value).into_owned());
+    }
+    let content_bytes = u64::from_be_bytes(take(input)?);
+    let content_start = size - input.remaining();
+    let content_end = content_start.saturating_add(content_bytes);
+    if end > size || content_end >= end {
+        return Ok(None);
+    }
+    // A whole block ends with its length. Fetching that brings the next block's header along.
+    *input = seek(end - size_of::<u64>() as u64);
+    if u64::from_be_bytes(take(input)?) != length + MAGIC.len() as u64 {
+        return Ok(None);
+    }
+    block.content = Some(content_start..content_end);
+    Ok(Some(end))
+}
+
+fn take<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes).map(|()| bytes)
+}
+
+/// Where the next block seems to start, or else the end of `range`.
+fn find_magic(storage: &Storage, path: &str, range: Range<u64>) -> Result<u64> {
+    for start in range.clone().step_by(SEARCH_BYTES as usize) {
+        let end = range.end.min(start + SEARCH_BYTES + MAGIC.len() as u64);
+        let bytes = storage.get_range(path, start..end)?;
+        if let Some(offset) = bytes.windows(MAGIC.len()).position(|window| window == MAGIC) {
+            return Ok(start + offset as u64);
+        }
+    }
+    Ok(range.end)
 }
 
 /// The content of an Avro block.
@@ -101,14 +165,18 @@ pub(crate) fn avro_content(datums: &[Vec<u8>]) -> Vec<u8> {
 /// The branches of the union that holds a delete's ordering value.
 mod branch {
     pub(super) const NULL: i64 = 0;
+    pub(super) const BOOLEAN: i64 = 1;
     pub(super) const INT: i64 = 2;
     pub(super) const LONG: i64 = 3;
     pub(super) const FLOAT: i64 = 4;
     pub(super) const DOUBLE: i64 = 5;
+    pub(super) const BYTES: i64 = 6;
     pub(super) const STRING: i64 = 7;
     pub(super) const DATE: i64 = 8;
+    pub(super) const DECIMAL: i64 = 9;
     pub(super) const TIME: i64 = 10;
     pub(super) const TIMESTAMP: i64 = 11;
+    pub(super) const LOCAL_DATE: i64 = 13;
 }
 
 fn put_long(out: &mut Vec<u8>, value: i64) {
@@ -205,19 +273,28 @@ fn get_long(input: &mut &[u8]) -> Option<i64> {
     None
 }
 
-fn get_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
+fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     let length = usize::try_from(get_long(input)?).ok()?;
-    str::from_utf8(input.split_off(..length)?).ok()
+    input.split_off(..length)
+}
+
+fn get_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
+    str::from_utf8(get_bytes(input)?).ok()
 }
 
 fn get_rank(input: &mut &[u8]) -> Option<Option<Rank>> {
     Some(match get_long(input)? {
         branch::NULL => None,
         branch::INT => Some(get_long(input)?).filter(|&value| value != 0).map(Rank::Integer),
-        branch::LONG | branch::DATE | branch::TIME | branch::TIMESTAMP => Some(Rank::Integer(get_long(input)?)),
+        branch::LONG | branch::DATE | branch::LOCAL_DATE | branch::TIME | branch::TIMESTAMP => {
+            Some(Rank::Integer(get_long(input)?))
+        }
         branch::FLOAT => Some(Rank::Float(input.try_get_f32_le().ok()?.into())),
         branch::DOUBLE => Some(Rank::Float(input.try_get_f64_le().ok()?)),
         branch::STRING => Some(Rank::Text(get_text(input)?.into())),
+        // A table that compares these is refused, but one in commit order may have them all the same.
+        branch::BOOLEAN => input.try_get_u8().ok().map(|_| None)?,
+        branch::BYTES | branch::DECIMAL => get_bytes(input).map(|_| None)?,
         _ => return None,
     })
 }

@@ -1,6 +1,9 @@
 //! Hudi's bytes and names.
 
 pub(crate) mod avro_rows;
+pub(crate) mod changelog;
+mod float_order;
+pub(crate) mod history;
 pub(crate) mod keys;
 pub(crate) mod log;
 pub(crate) mod metadata;

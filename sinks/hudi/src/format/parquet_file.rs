@@ -24,6 +24,8 @@ use parquet::{
 };
 
 use super::{
+    changelog,
+    float_order::{self, Footer},
     keys::{self, KeyRange},
     schema::{self, META_COLUMNS, RECORD_KEY, TableSchema},
 };
@@ -34,9 +36,20 @@ const BATCH_BYTES: usize = 1 << 20;
 /// Enough values to tell whether a dictionary would pay.
 const SAMPLE_ROWS: usize = 256;
 
+#[derive(Clone, Copy)]
+pub(crate) struct FileOptions {
+    pub(crate) codec: Codec,
+    pub(crate) row_group_bytes: usize,
+    /// Else it is a log block.
+    pub(crate) is_base_file: bool,
+    pub(crate) has_operation_column: bool,
+}
+
 /// Writes rows that have the columns of [`TableSchema::file`].
 pub(crate) struct ParquetWriter<W: Write + Send> {
-    writer: ArrowWriter<W>,
+    writer: ArrowWriter<Footer<W>>,
+    /// The file's schema, if it has the operation column.
+    with_operation: Option<SchemaRef>,
     keys: KeyRange,
     row_group_bytes: usize,
 }
@@ -47,15 +60,13 @@ fn explain(error: ParquetError) -> Error {
 
 impl<W: Write + Send> ParquetWriter<W> {
     /// `sample` is typical of the rows to come.
-    pub(crate) fn new(
-        out: W,
-        schema: &TableSchema,
-        codec: Codec,
-        sample: &RecordBatch,
-        row_group_bytes: usize,
-    ) -> Result<Self> {
+    pub(crate) fn new(out: W, schema: &TableSchema, sample: &RecordBatch, options: FileOptions) -> Result<Self> {
+        let FileOptions { codec, row_group_bytes, is_base_file, has_operation_column } = options;
+        let with_operation = has_operation_column.then(|| changelog::schema_with_operation(&schema.file));
+        let file = with_operation.as_ref().unwrap_or(&schema.file);
+        let avro = changelog::avro_schema(schema, has_operation_column);
         let footer = [
-            ("parquet.avro.schema", schema.file_avro_text.as_str()),
+            ("parquet.avro.schema", &*avro),
             ("writer.model.name", "avro"),
             // Only by this does Spark know that the calendar is the Gregorian one. Otherwise it refuses old dates.
             ("org.apache.spark.version", "3.1.0"),
@@ -75,24 +86,25 @@ impl<W: Write + Send> ParquetWriter<W> {
             if is_mostly_distinct(column) {
                 properties = properties.set_column_dictionary_enabled(path(), false);
             }
-            // Incremental queries filter on the commit time. No reader prunes by the others.
-            if META_COLUMNS[1..].contains(&field.name().as_str()) {
+            // Hudi's column index skips a base file that lacks statistics. For a log it works them out from the rows.
+            if !is_base_file && META_COLUMNS[1..].contains(&field.name().as_str()) {
                 properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
             }
         }
-        let converted = ArrowSchemaConverter::new().convert(&schema.file).map_err(explain)?;
+        let converted = ArrowSchemaConverter::new().convert(file).map_err(explain)?;
         let options = ArrowWriterOptions::new()
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true)
             .with_parquet_schema(SchemaDescriptor::new(fix_decimals(&converted.root_schema_ptr()).map_err(explain)?));
-        let writer = ArrowWriter::try_new_with_options(out, schema.file.clone(), options).map_err(explain)?;
-        Ok(Self { writer, keys: KeyRange::EMPTY, row_group_bytes })
+        let writer = ArrowWriter::try_new_with_options(Footer::new(out), file.clone(), options).map_err(explain)?;
+        Ok(Self { writer, with_operation, keys: KeyRange::EMPTY, row_group_bytes })
     }
 
     pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let keys = rows.column_by_name(RECORD_KEY).into_iter().flat_map(|keys| keys.as_string::<i32>());
         keys.flatten().for_each(|key| self.keys.add(key));
-        self.writer.write(rows).map_err(explain)?;
+        let extended = self.with_operation.as_ref().map(|file| changelog::rows_with_operation(rows, file));
+        self.writer.write(extended.transpose()?.as_ref().unwrap_or(rows)).map_err(explain)?;
         if self.writer.memory_size() >= self.row_group_bytes {
             self.writer.flush().map_err(explain)?;
         }
@@ -105,7 +117,11 @@ impl<W: Write + Send> ParquetWriter<W> {
 
     pub(crate) fn finish(mut self) -> Result<W> {
         self.writer.append_key_value_metadata(KeyValue::new(KEY_RANGE.to_owned(), self.keys.encode()));
-        self.writer.into_inner().map_err(explain)
+        self.writer.flush().map_err(explain)?;
+        let floats = float_order::floats_without_nan(self.writer.flushed_row_groups());
+        self.writer.inner_mut().hold();
+        let footer = self.writer.into_inner().map_err(explain)?;
+        footer.finish(&floats).map_err(|error| explain(error.into()))
     }
 }
 
@@ -149,6 +165,10 @@ pub(crate) fn key_range(content: &Region) -> Result<KeyRange> {
     let mut footer = builder.metadata().file_metadata().key_value_metadata().into_iter().flatten();
     let range = footer.find(|entry| entry.key == KEY_RANGE).and_then(|entry| KeyRange::decode(entry.value.as_ref()?));
     Ok(range.unwrap_or(KeyRange::ALL))
+}
+
+pub(crate) fn has_column(content: &Region, name: &str) -> Result<bool> {
+    Ok(content.open_parquet()?.schema().index_of(name).is_ok())
 }
 
 /// Visits the `wanted` columns of the selected rows. A column that the file lacks is null.

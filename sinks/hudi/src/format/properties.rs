@@ -9,6 +9,9 @@ const PATH: &str = ".hoodie/hoodie.properties";
 /// Java Hudi keeps it while it rewrites the main file.
 const BACKUP_PATH: &str = ".hoodie/hoodie.properties.backup";
 
+/// A property, the values that we can work with, and what a table with any other has.
+pub(crate) type Supported = (&'static str, &'static [&'static str], &'static str);
+
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Properties(BTreeMap<String, String>);
 
@@ -35,6 +38,14 @@ impl Properties {
 
     pub(crate) fn list(&self, key: &str) -> Vec<String> {
         self.get(key).iter().flat_map(|value| value.split(',')).map(|name| name.trim().to_owned()).collect()
+    }
+
+    /// Says what the table has, for each property whose value is not among those listed.
+    pub(crate) fn unsupported(&self, supported: &[Supported]) -> impl Iterator<Item = String> {
+        supported.iter().filter_map(|(key, allowed, what)| {
+            let value = self.get(key).filter(|value| !allowed.iter().any(|ok| ok.eq_ignore_ascii_case(value)))?;
+            Some(format!("{what} (`{key}` is {value})"))
+        })
     }
 
     pub(crate) fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {

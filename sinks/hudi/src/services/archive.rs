@@ -64,7 +64,7 @@ impl Services {
 }
 
 /// A write that began before a compaction was planned and completed after that. Only its completion time puts its logs
-/// into the new slice, and we do not read that from the archive. So it stays until those logs are compacted and cleaned.
+/// into the new slice, and hudi-rs does not look for that in the archive. So it stays until those logs are compacted and cleaned.
 fn first_across_a_plan<'a>(timeline: &'a Timeline, horizon: &Horizon<'_>) -> Option<&'a Instant> {
     let plans = || timeline.writes().filter(|write| write.is_compaction());
     let settled = plans().take_while(|plan| horizon.has_passed(&plan.time)).last().map(|plan| &plan.time);

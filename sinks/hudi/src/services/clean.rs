@@ -106,7 +106,8 @@ impl Services {
         let mut files = Map::new();
         for partition in partitions {
             self.proceed()?;
-            let groups = view::groups_in(&self.table, snapshot, &partition, self.table.storage.list(&partition)?.files);
+            let groups =
+                view::groups_in(&self.table, snapshot, &partition, self.table.storage.list(&partition)?.files)?;
             let obsolete =
                 groups.iter().flat_map(|group| horizon.obsolete_slices(group, snapshot)).flat_map(Slice::files);
             let paths = obsolete.map(|file| self.table.storage.full_path(&join(&partition, &file.name)));

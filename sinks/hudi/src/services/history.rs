@@ -1,6 +1,6 @@
-//! The archived timeline of table versions 8 and 9: Parquet files in levels, listed by a manifest.
+//! Adds instants to the [archived timeline](crate::format::history) of table versions 8 and 9.
 //!
-//! It is not optional. Java's readers look up the completion times of old logs there.
+//! It is not optional. Readers look up the completion times of old logs there.
 
 use std::sync::Arc;
 
@@ -15,20 +15,17 @@ use parquet::{
     basic::Compression,
     file::{metadata::KeyValue, properties::WriterProperties},
 };
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
     format::{
+        history::{Entry, FOLDER, MANIFEST_PREFIX, Manifest, VERSION_FILE},
         parquet_file, records,
         timeline::{Instant, State, Timeline},
     },
     table::Table,
 };
 
-pub(super) const FOLDER: &str = ".hoodie/timeline/history";
-const VERSION_FILE: &str = "_version_";
-const MANIFEST_PREFIX: &str = "manifest_";
 /// This many files of one level are merged into one of the next.
 const FILES_PER_LEVEL: usize = 10;
 const TOP_LEVEL: u32 = 3;
@@ -36,34 +33,9 @@ const TOP_LEVEL: u32 = 3;
 const MANIFESTS_KEPT: u64 = 3;
 const ROW_GROUP_BYTES: usize = 8 << 20;
 
-#[derive(Default, Serialize, Deserialize)]
-struct Manifest {
-    files: Vec<Entry>,
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Entry {
-    file_name: String,
-    file_len: u64,
-}
-
-impl Entry {
-    /// Its first and last instant, and its level.
-    fn parts(&self) -> Option<(&str, &str, u32)> {
-        let mut parts = self.file_name.strip_suffix(".parquet")?.split('_');
-        Some((parts.next()?, parts.next()?, parts.next()?.parse().ok()?))
-    }
-}
-
 pub(super) fn append(table: &Table, timeline: &Timeline, instants: &[&Instant]) -> Result<()> {
     let storage = &table.storage;
-    let version = storage.get_if_present(&join(FOLDER, VERSION_FILE))?;
-    let version = version
-        .map(|bytes| records::decode::<u64>(&bytes))
-        .transpose()
-        .map_err(|e| e.context(storage.full_path(FOLDER)))?;
-    let mut manifest = version.map_or_else(|| Ok(Manifest::default()), |version| read_manifest(storage, version))?;
+    let (mut manifest, version) = Manifest::current(storage)?;
 
     // After a crash the timeline may still have instants that the history has already.
     let newest = manifest.files.iter().filter_map(|file| Some(file.parts()?.1)).max().unwrap_or_default().to_owned();
@@ -77,7 +49,7 @@ pub(super) fn append(table: &Table, timeline: &Timeline, instants: &[&Instant]) 
         merge_level(storage, &mut manifest, level)?;
     }
 
-    let version = version.unwrap_or(0) + 1;
+    let version = version + 1;
     storage.put(
         &join(FOLDER, &format!("{MANIFEST_PREFIX}{version}")),
         serde_json::to_vec(&manifest).map_err(Error::internal)?,
@@ -85,11 +57,6 @@ pub(super) fn append(table: &Table, timeline: &Timeline, instants: &[&Instant]) 
     storage.delete(&join(FOLDER, &format!(".{VERSION_FILE}.crc")))?;
     storage.put(&join(FOLDER, VERSION_FILE), version.to_string())?;
     remove_unlisted(storage, version)
-}
-
-fn read_manifest(storage: &Storage, version: u64) -> Result<Manifest> {
-    let path = join(FOLDER, &format!("{MANIFEST_PREFIX}{version}"));
-    records::decode(&storage.get(&path)?).map_err(|error| error.context(storage.full_path(&path)))
 }
 
 fn schema() -> SchemaRef {
@@ -171,7 +138,7 @@ fn remove_unlisted(storage: &Storage, version: u64) -> Result<()> {
         let number = name.strip_prefix(MANIFEST_PREFIX).and_then(|number| number.parse::<u64>().ok());
         if let Some(number) = number.filter(|number| number + MANIFESTS_KEPT > version) {
             kept.extend(
-                read_manifest(storage, number)?.files.into_iter().map(|file| file.file_name).chain([name.clone()]),
+                Manifest::read(storage, number)?.files.into_iter().map(|file| file.file_name).chain([name.clone()]),
             );
         }
     }

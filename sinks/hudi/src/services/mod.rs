@@ -92,7 +92,7 @@ impl Services {
         let (storage, timeline) = (&self.table.storage, self.table.timeline()?);
         storage
             .delete_unfinished(Timeline::folder(self.table.definition.version), |name| writes_file(&timeline, name))?;
-        [archive::FOLDER, history::FOLDER]
+        [archive::FOLDER, crate::format::history::FOLDER]
             .into_iter()
             .try_for_each(|folder| storage.delete_unfinished(folder, |_| true))
     }

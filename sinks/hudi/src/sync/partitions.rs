@@ -70,7 +70,7 @@ impl<'a> Partitions<'a> {
             replaced.extend(commit.partition_to_replace_file_ids.into_iter().flat_map(BTreeMap::into_keys));
         }
         for folder in replaced {
-            let groups = view::groups_in(self.table, self.snapshot, &folder, self.table.storage.list(&folder)?.files);
+            let groups = view::groups_in(self.table, self.snapshot, &folder, self.table.storage.list(&folder)?.files)?;
             liveness.insert(folder, groups.iter().any(|group| group.replaced_at.is_none()));
         }
         Ok(liveness)

@@ -9,7 +9,7 @@ use super::{Table, block::Block, merge};
 use crate::{
     config::Codec,
     format::{
-        parquet_file::ParquetWriter,
+        parquet_file::{FileOptions, ParquetWriter},
         schema::{FILE_NAME, TableSchema},
     },
 };
@@ -27,8 +27,7 @@ pub(crate) struct BaseFileWriter<'a> {
     table: &'a Table,
     schema: &'a TableSchema,
     path: &'a str,
-    codec: Codec,
-    row_group_bytes: usize,
+    options: FileOptions,
     /// Started with the first rows, which choose its encodings.
     writer: Option<ParquetWriter<Upload>>,
     rows: i64,
@@ -43,19 +42,15 @@ impl<'a> BaseFileWriter<'a> {
         memory_bytes: usize,
     ) -> Self {
         let row_group_bytes = memory_bytes.clamp(MIN_ROW_GROUP_BYTES, MAX_ROW_GROUP_BYTES);
-        Self { table, schema, path, codec, row_group_bytes, writer: None, rows: 0 }
+        let has_operation_column = table.definition.has_operation_column;
+        let options = FileOptions { codec, row_group_bytes, is_base_file: true, has_operation_column };
+        Self { table, schema, path, options, writer: None, rows: 0 }
     }
 
     fn take_writer(&mut self, sample: &RecordBatch) -> Result<ParquetWriter<Upload>> {
         match self.writer.take() {
             Some(writer) => Ok(writer),
-            None => ParquetWriter::new(
-                self.table.storage.upload(self.path),
-                self.schema,
-                self.codec,
-                sample,
-                self.row_group_bytes,
-            ),
+            None => ParquetWriter::new(self.table.storage.upload(self.path), self.schema, sample, self.options),
         }
     }
 

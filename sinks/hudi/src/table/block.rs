@@ -1,6 +1,6 @@
 //! The committed pieces of a file group, read alike whether they are base files or log blocks.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_core::{
     Error, Result,
@@ -10,11 +10,15 @@ use arrow_array::{RecordBatch, cast::AsArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 
-use super::{Table, view::Slice};
+use super::{
+    Table,
+    view::{DataFile, Slice},
+};
 use crate::format::{
-    avro_rows,
+    avro_rows, changelog,
     keys::KeyRange,
-    log, parquet_file,
+    log::{self, BlockHeader},
+    names, parquet_file,
     rank::Rank,
     schema::{RECORD_KEY, TableSchema},
     timeline::Timeline,
@@ -43,6 +47,8 @@ pub(crate) struct Block {
     pub(crate) role: Role,
     pub(crate) instant: String,
     region: Region,
+    /// The columns that can mark a row of a log as a delete.
+    delete_marks: Vec<Field>,
 }
 
 /// One change to a key.
@@ -50,6 +56,8 @@ pub(crate) struct Version {
     /// Its row in the block, or `None` for a delete.
     pub(crate) row: Option<usize>,
     pub(crate) rank: Option<Rank>,
+    /// Any other delete is a row with a mark.
+    pub(crate) is_in_delete_block: bool,
 }
 
 /// The blocks of a slice in merge order. `open_commit` counts as committed.
@@ -64,39 +72,73 @@ pub(crate) fn of_files(
     if let Some(base) = &files.base {
         let region = table.storage.region(&join(folder, &base.name), 0..base.size);
         let instant = base.parsed().map(|name| name.instant.to_owned()).unwrap_or_default();
-        blocks.push(Block { content: Content::Parquet, role: Role::Base, instant, region });
+        blocks.push(Block { content: Content::Parquet, role: Role::Base, instant, region, delete_marks: Vec::new() });
     }
+    let mut torn: Vec<Torn<'_>> = Vec::new();
+    // The instants that have a whole block in each file.
+    let mut whole = BTreeSet::new();
     for file in &files.logs {
         let path = join(folder, &file.name);
-        let refuse = |what: &str| Error::failed(format!("cannot read {}: {what}", table.storage.full_path(&path)));
         for mut header in log::read_headers(&table.storage, &path, file.size)? {
             let instant = header.values.remove(&log::INSTANT).unwrap_or_default();
-            if header.kind == log::COMMAND_BLOCK {
-                blocks.retain(|block| {
-                    block.role == Role::Base || Some(&block.instant) != header.values.get(&log::TARGET_INSTANT)
-                });
+            let Some(range) = header.content.take() else {
+                torn.push(Torn { file, start: header.start, instant });
                 continue;
-            }
-            if header.kind == log::CDC_BLOCK || !(timeline.is_committed(&instant) || open_commit == Some(&instant)) {
-                continue;
-            }
-            let is_partial = header.values.get(&log::IS_PARTIAL).is_some_and(|flag| flag == "true");
-            let content = match header.kind {
-                _ if is_partial || header.values.contains_key(&log::COMPACTED_BLOCKS) => None,
-                log::PARQUET_BLOCK => Some(Content::Parquet),
-                log::AVRO_BLOCK => header.values.remove(&log::SCHEMA).map(|schema| Content::Avro { schema }),
-                log::DELETE_BLOCK => Some(Content::Deletes),
-                _ => None,
             };
-            let content = content.ok_or_else(|| {
-                refuse("it has a partial, log-compacted or HFile block").with_hint("compact the table with Spark first")
-            })?;
-            let region =
-                table.storage.region(&path, header.content.ok_or_else(|| refuse("a committed block is cut short"))?);
-            blocks.push(Block { content, role: Role::Log, instant, region });
+            if header.kind == log::COMMAND_BLOCK {
+                let undone = header.values.get(&log::TARGET_INSTANT);
+                blocks.retain(|block| block.role == Role::Base || Some(&block.instant) != undone);
+                torn.retain(|torn| Some(&torn.instant) != undone);
+                continue;
+            }
+            // A task that fails is run again, and writes all of its blocks once more.
+            torn.retain(|torn| torn.instant != instant || torn.is_ours());
+            whole.insert((instant.clone(), &file.name));
+            let is_visible = timeline.is_committed(&instant) || open_commit == Some(&instant);
+            // A log compaction only repeats the outcome of blocks that stay in the slice.
+            let is_repeated = header.values.contains_key(&log::COMPACTED_BLOCKS);
+            if !is_visible || is_repeated || header.kind == log::CDC_BLOCK {
+                continue;
+            }
+            blocks.push(Block::in_log(header, instant, table.storage.region(&path, range))?);
         }
     }
-    Ok(blocks)
+    // The second run of a task may also write to a file that sorts before that of the first.
+    let is_repeated =
+        |torn: &Torn<'_>| whole.iter().any(|(instant, name)| *instant == torn.instant && **name != torn.file.name);
+    // Another writer's block that is older than the timeline may be of a write that was undone long ago.
+    let is_lost = |torn: &&Torn<'_>| match timeline.write_at(&torn.instant) {
+        _ if torn.is_ours() => timeline.is_committed(&torn.instant),
+        write => write.is_some_and(|write| write.is_completed()) && !is_repeated(torn),
+    };
+    match torn.iter().find(is_lost) {
+        Some(Torn { file, start, .. }) => {
+            let path = table.storage.full_path(&join(folder, &file.name));
+            Err(Error::failed(format!(
+                "cannot read {path}: the committed block at byte {start} is damaged or cut short"
+            ))
+            .with_hint("restore the file from a copy, or load the table again under a new path"))
+        }
+        None => Ok(blocks),
+    }
+}
+
+/// A block that is not whole. Hudi's readers pass over it, which is right only if its write failed.
+struct Torn<'a> {
+    file: &'a DataFile,
+    start: u64,
+    /// Empty if it cannot be read.
+    instant: String,
+}
+
+impl Torn<'_> {
+    /// We write each block once, in a file that appears whole or not at all.
+    fn is_ours(&self) -> bool {
+        match self.instant.as_str() {
+            "" => self.start == 0 && self.file.name.contains("_0-0-"),
+            instant => names::is_of_our_write(&self.file.name, instant),
+        }
+    }
 }
 
 /// The columns that [`Block::versions`] reads: the key, and the ordering column if there is one.
@@ -108,6 +150,29 @@ pub(crate) fn key_columns(schema: &TableSchema, ordering: Option<&str>) -> Schem
 }
 
 impl Block {
+    fn in_log(mut header: BlockHeader, instant: String, region: Region) -> Result<Self> {
+        let schema = header.values.remove(&log::SCHEMA);
+        let delete_marks = schema.as_deref().map(changelog::delete_marks).unwrap_or_default();
+        let is_partial = header.values.get(&log::IS_PARTIAL).is_some_and(|flag| flag == "true");
+        let content = match (header.kind, schema) {
+            (log::DELETE_BLOCK, _) => Content::Deletes,
+            (log::PARQUET_BLOCK, _) if !is_partial => Content::Parquet,
+            (log::AVRO_BLOCK, Some(schema)) if !is_partial => Content::Avro { schema },
+            _ => {
+                let error = region.explain("it has a block of partial updates, or an HFile block");
+                return Err(error.with_hint("compact the table with Spark first"));
+            }
+        };
+        Ok(Self { content, role: Role::Log, instant, region, delete_marks })
+    }
+
+    pub(crate) fn has_operation_column(&self) -> Result<bool> {
+        match self.role {
+            Role::Base => parquet_file::has_column(&self.region, changelog::OPERATION),
+            _ => Ok(self.delete_marks.iter().any(|mark| mark.name() == changelog::OPERATION)),
+        }
+    }
+
     pub(crate) fn with_role(self, role: Role) -> Self {
         Self { role, ..self }
     }
@@ -131,17 +196,23 @@ impl Block {
     pub(crate) fn versions(&self, key_columns: &SchemaRef, mut visit: impl FnMut(&str, Version)) -> Result<usize> {
         let is_ordered = key_columns.fields().len() > 1;
         if let Content::Deletes = self.content {
-            let visit =
-                |key: &str, rank: Option<Rank>| visit(key, Version { row: None, rank: rank.filter(|_| is_ordered) });
+            let visit = |key: &str, rank: Option<Rank>| {
+                visit(key, Version { row: None, rank: rank.filter(|_| is_ordered), is_in_delete_block: true });
+            };
             return log::read_deletes(&self.region.bytes()?, visit)
                 .map(|()| 0)
                 .map_err(|error| self.region.explain(error));
         }
+        let columns = key_columns.fields().iter().map(|field| (**field).clone()).chain(self.delete_marks.clone());
+        let columns = Arc::new(Schema::new(columns.collect::<Vec<_>>()));
         let mut rows_before = 0;
-        self.scan(key_columns, None, &mut |rows| {
-            for (index, key) in rows.column(0).as_string::<i32>().iter().enumerate() {
-                let rank = rows.columns().get(1).and_then(|ordering| Rank::of(ordering, index));
-                visit(key.unwrap_or_default(), Version { row: Some(rows_before + index), rank });
+        self.scan(&columns, None, &mut |rows| {
+            let (keys, marks) = rows.columns().split_at(key_columns.fields().len());
+            for (index, key) in keys[0].as_string::<i32>().iter().enumerate() {
+                let rank = keys.get(1).and_then(|ordering| Rank::of(ordering, index));
+                let is_delete = marks.iter().any(|mark| changelog::is_delete(mark, index));
+                let row = (!is_delete).then_some(rows_before + index);
+                visit(key.unwrap_or_default(), Version { row, rank, is_in_delete_block: false });
             }
             rows_before += rows.num_rows();
             Ok(())

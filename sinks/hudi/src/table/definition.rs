@@ -2,6 +2,7 @@
 
 use anabranch_core::{Error, Result};
 
+use super::merge_mode::{self, MergeMode, ORDERING_FIELDS, PRECOMBINE_FIELD};
 use crate::{
     config::{BucketHash, IndexType, KeyScope, TableType},
     format::{
@@ -16,8 +17,6 @@ const KEY_FIELDS: &str = "hoodie.table.recordkey.fields";
 const PARTITION_FIELDS: &str = "hoodie.table.partition.fields";
 const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
 const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
-const PRECOMBINE_FIELD: &str = "hoodie.table.precombine.field";
-const ORDERING_FIELDS: &str = "hoodie.table.ordering.fields";
 pub(super) const PAYLOAD_CLASS: &str = "hoodie.compaction.payload.class";
 pub(super) const MERGE_MODE: &str = "hoodie.record.merge.mode";
 pub(super) const KEY_GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
@@ -30,6 +29,7 @@ const HASH_FIELDS: &str = "hoodie.bucket.index.hash.field";
 const BUCKET_HASH: &str = "anabranch.bucket-hash";
 const KEY_PER_PARTITION: &str = "anabranch.key-per-partition";
 const NAMES_IN_KEY: &str = "anabranch.names-in-key";
+const OPERATION_COLUMN: &str = "anabranch.operation-column";
 const UNIQUE_KEYS: &str = "anabranch.unique-keys";
 /// The version of all that we add to a table. Its presence says that the index settings are recorded.
 const FORMAT: &str = "anabranch.format.version";
@@ -80,9 +80,11 @@ pub(crate) struct Definition {
     pub(crate) key_per_partition: bool,
     pub(crate) unique_keys: UniqueKeys,
     pub(crate) partitioning: Partitioning,
+    /// The column by which a late change loses. Without one, the source's order decides.
     pub(crate) ordering: Option<String>,
-    /// Whether readers let the ordering value decide, rather than the later write.
-    pub(crate) merges_by_ordering: bool,
+    pub(crate) merge_mode: MergeMode,
+    /// Whether files have `_hoodie_operation` as a sixth meta column.
+    pub(crate) has_operation_column: bool,
     /// `None` if keys are looked up.
     pub(crate) buckets: Option<Buckets>,
     pub(crate) create_schema: Option<String>,
@@ -111,7 +113,8 @@ impl Definition {
                 url_encode: config.url_encode.unwrap_or(true),
             },
             ordering: config.ordering.clone(),
-            merges_by_ordering: config.ordering.is_some(),
+            merge_mode: MergeMode::for_new_table(config.version.unwrap_or(6), config.ordering.clone()),
+            has_operation_column: false,
             buckets: buckets(&Properties::default(), key, settings),
             create_schema: None,
             is_recorded: true,
@@ -133,18 +136,17 @@ impl Definition {
             );
         }
         let key = properties.list(KEY_FIELDS);
-        let field = properties.get(ORDERING_FIELDS).or(properties.get(PRECOMBINE_FIELD)).map(str::to_owned);
-        let is_commit_time = properties.get(MERGE_MODE) == Some("COMMIT_TIME_ORDERING");
-        // With the commit-time payload, Hudi 0.15 still compares log records, so changes must be written in order.
-        let ordering = field.filter(|_| !is_commit_time);
+        let has_logs = properties.get("hoodie.table.type") == Some("MERGE_ON_READ");
+        let merge_mode = MergeMode::parse(properties, version, has_logs);
+        // The commit-time payload lets the later write win, but we can leave late changes out if the config asks for it.
+        let is_asked_for =
+            settings.config.ordering.is_some() && properties.get(MERGE_MODE) != Some("COMMIT_TIME_ORDERING");
+        let ordering = merge_mode::ordering_field(properties).filter(|_| merge_mode.is_event_time() || is_asked_for);
         let fields = properties.list(PARTITION_FIELDS);
         Ok(Self {
             name: properties.get("hoodie.table.name").unwrap_or(&settings.table.name).to_owned(),
             database: properties.get("hoodie.database.name").map(str::to_owned),
-            table_type: match properties.get("hoodie.table.type") {
-                Some("MERGE_ON_READ") => TableType::MergeOnRead,
-                _ => TableType::CopyOnWrite,
-            },
+            table_type: if has_logs { TableType::MergeOnRead } else { TableType::CopyOnWrite },
             version,
             key_per_partition: properties.flag(KEY_PER_PARTITION) == Some(true)
                 // Keys that are unique in the table are so in each partition too.
@@ -156,7 +158,8 @@ impl Definition {
                 hive_style: properties.flag(HIVE_STYLE).unwrap_or(false),
                 url_encode: properties.flag(URL_ENCODE).unwrap_or(false),
             },
-            merges_by_ordering: ordering.is_some() && properties.get(PAYLOAD_CLASS) != Some(COMMIT_TIME_PAYLOAD),
+            merge_mode,
+            has_operation_column: properties.flag(OPERATION_COLUMN) == Some(true),
             ordering,
             buckets: buckets(properties, &key, settings),
             create_schema: properties.get(CREATE_SCHEMA).map(str::to_owned),
@@ -279,6 +282,9 @@ impl Definition {
     pub(crate) fn record_index(&self, properties: &mut Properties) {
         properties.set(FORMAT, 1).set(NAMES_IN_KEY, self.names_in_key).set(KEY_PER_PARTITION, self.key_per_partition);
         self.unique_keys.record(properties);
+        if self.has_operation_column {
+            properties.set(OPERATION_COLUMN, true);
+        }
         if self.buckets.is_some() || properties.get(INDEX_TYPE).is_none() {
             properties.set(INDEX_TYPE, index_name(self.buckets.is_some()));
         }

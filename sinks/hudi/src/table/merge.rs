@@ -15,22 +15,17 @@ use hashbrown::{HashTable, hash_table::Entry};
 use super::{
     Table,
     block::{self, Block, Role, Version},
+    merge_mode::MergeMode,
 };
-use crate::format::{
-    rank::{Rank, is_late},
-    schema::TableSchema,
-};
+use crate::format::schema::TableSchema;
 
 const MIN_MEMORY_BYTES: usize = 64 << 10;
 
 /// The state of one key after the logs so far.
 struct Latest {
     key: (usize, usize),
-    /// The block and row, or `None` if the key is deleted.
-    row: Option<(usize, usize)>,
-    rank: Option<Rank>,
-    /// A change has won without regard to rank, so the base row is gone whatever its rank.
-    overrules_base: bool,
+    block: usize,
+    version: Version,
 }
 
 /// Visits the `wanted` columns of the rows that `blocks` add up to.
@@ -45,10 +40,14 @@ pub(crate) fn scan(
     if blocks.iter().all(|block| matches!(block.role, Role::Base | Role::Appended)) {
         return blocks.iter().try_for_each(|block| block.scan(wanted, None, visit));
     }
-    let ordering = table.definition.ordering.as_deref().filter(|_| table.definition.merges_by_ordering);
+    let mode = &table.definition.merge_mode;
+    if blocks.iter().any(|block| block.role == Role::Log) {
+        mode.check(schema).map_err(|error| error.context(table.storage.location()))?;
+    }
     let mut merge = Merge {
         blocks,
-        key_columns: block::key_columns(schema, ordering),
+        mode,
+        key_columns: block::key_columns(schema, mode.column()),
         memory_bytes: memory_bytes.max(MIN_MEMORY_BYTES),
         hasher: RandomState::default(),
         survivors: blocks.iter().map(|_| BooleanBufferBuilder::new(0)).collect(),
@@ -68,6 +67,7 @@ pub(crate) fn scan(
 
 struct Merge<'a> {
     blocks: &'a [Block],
+    mode: &'a MergeMode,
     key_columns: SchemaRef,
     memory_bytes: usize,
     hasher: RandomState,
@@ -77,13 +77,13 @@ struct Merge<'a> {
 impl Merge<'_> {
     /// Settles the keys of one share, or returns into how many parts it must be divided.
     fn pass(&mut self, modulus: u64, remainder: u64) -> Result<Option<u64>> {
-        let Self { blocks, key_columns, memory_bytes, hasher, survivors } = self;
+        let Self { blocks, mode, key_columns, memory_bytes, hasher, survivors } = self;
         // The table takes its buckets from the low bits of the hash.
         let in_share = |hash: u64| (hash >> 32) % modulus == remainder;
         let (mut texts, mut latest) = (String::new(), HashTable::<Latest>::new());
         let (mut used_bytes, mut lacking_bytes) = (0, 0);
         for (index, block) in blocks.iter().enumerate().filter(|(_, b)| matches!(b.role, Role::Log | Role::Settled)) {
-            let rows = block.versions(key_columns, |key, Version { row, rank }| {
+            let rows = block.versions(key_columns, |key, version| {
                 let hash = hasher.hash_one(key);
                 if !in_share(hash) {
                     return;
@@ -93,23 +93,16 @@ impl Merge<'_> {
                 if used_bytes > *memory_bytes && latest.len() > 1 {
                     return lacking_bytes += bytes;
                 }
-                let (row, overrules_base) =
-                    (row.map(|row| (index, row)), block.role == Role::Settled || rank.is_none());
                 let text = |latest: &Latest| &texts[latest.key.0..latest.key.1];
                 match latest.entry(hash, |latest| text(latest) == key, |latest| hasher.hash_one(text(latest))) {
                     Entry::Occupied(mut entry) => {
                         let old = entry.get_mut();
-                        if overrules_base || !is_late(rank.as_ref(), old.rank.as_ref()) {
-                            *old = Latest {
-                                key: old.key,
-                                row,
-                                rank,
-                                overrules_base: overrules_base || old.overrules_base,
-                            };
+                        if block.role == Role::Settled || !mode.loses_in_logs(&version, &old.version) {
+                            *old = Latest { key: old.key, block: index, version };
                         }
                     }
                     Entry::Vacant(entry) => {
-                        entry.insert(Latest { key: (texts.len(), texts.len() + key.len()), row, rank, overrules_base });
+                        entry.insert(Latest { key: (texts.len(), texts.len() + key.len()), block: index, version });
                         texts.push_str(key);
                         used_bytes += bytes;
                     }
@@ -121,7 +114,7 @@ impl Merge<'_> {
             return Ok(Some((lacking_bytes / used_bytes + 2) as u64));
         }
         for (block, survivors) in blocks.iter().zip(&mut *survivors).filter(|(block, _)| block.role == Role::Base) {
-            block.versions(key_columns, |key, Version { row, rank }| {
+            block.versions(key_columns, |key, Version { row, rank, .. }| {
                 let (hash, row) = (hasher.hash_one(key), row.unwrap_or_default());
                 if survivors.len() <= row {
                     survivors.append(false);
@@ -129,15 +122,18 @@ impl Merge<'_> {
                 if in_share(hash) {
                     let change = latest.find_mut(hash, |latest| texts[latest.key.0..latest.key.1] == *key);
                     let survives = change.is_none_or(|change| {
-                        let change_loses = !change.overrules_base && is_late(change.rank.as_ref(), rank.as_ref());
-                        change.row.take_if(|_| change_loses);
+                        let is_settled = blocks[change.block].role == Role::Settled;
+                        let change_loses = !is_settled && mode.loses_to_base(&change.version, rank.as_ref());
+                        change.version.row.take_if(|_| change_loses);
                         change_loses
                     });
                     survivors.set_bit(row, survives);
                 }
             })?;
         }
-        latest.iter().filter_map(|latest| latest.row).for_each(|(block, row)| survivors[block].set_bit(row, true));
+        for Latest { block, version, .. } in latest {
+            version.row.into_iter().for_each(|row| survivors[block].set_bit(row, true));
+        }
         Ok(None)
     }
 }

@@ -2,10 +2,12 @@
 
 pub(crate) mod base_file;
 pub(crate) mod block;
+pub(crate) mod changelog;
 pub(crate) mod definition;
 pub(crate) mod deleted_rows;
 pub(crate) mod key_scope;
 pub(crate) mod merge;
+pub(crate) mod merge_mode;
 pub(crate) mod obstacles;
 pub(crate) mod read;
 pub(crate) mod takeover;
@@ -22,6 +24,7 @@ use anabranch_core::{
 use self::definition::Definition;
 use crate::{
     format::{
+        history::Completions,
         metadata::{self, CompactionPlan, SCHEMA_KEY},
         names::FileName,
         properties::Properties,
@@ -48,6 +51,7 @@ pub(crate) struct Snapshot {
     pub(crate) replaced: HashMap<GroupId, String>,
     /// The instant of the pending plan that each group is in.
     pub(crate) compacting: HashMap<GroupId, String>,
+    archived: Completions,
 }
 
 impl Table {
@@ -112,7 +116,7 @@ impl Snapshot {
             let groups = plan_of(&timeline, instant)?.operations.into_iter().map(|op| (op.partition_path, op.file_id));
             compacting.extend(groups.map(|group| (group, instant.time.clone())));
         }
-        Ok(Self { timeline, replaced, compacting })
+        Ok(Self { timeline, replaced, compacting, archived: Completions::default() })
     }
 }
 

@@ -1,9 +1,17 @@
 //! A snapshot read of a whole table.
 
-use anabranch_core::{Result, convert};
+use anabranch_core::{Error, Result, convert};
 use arrow_array::RecordBatch;
 
 use super::{Table, block, merge, view};
+use crate::format::properties::{Properties, Supported};
+
+/// The properties that can take rows or columns out of a table's Parquet files.
+pub(super) const LAYOUTS: [Supported; 3] = [
+    ("hoodie.table.base.file.format", &["PARQUET"], "base files that are not Parquet"),
+    ("hoodie.datasource.write.drop.partition.columns", &["false"], "files without the partition columns"),
+    ("hoodie.bootstrap.base.path", &[], "bootstrapped files"),
+];
 
 /// Visits the committed rows, without the meta columns and in the types that the source had.
 pub(crate) fn all_rows(
@@ -12,6 +20,7 @@ pub(crate) fn all_rows(
     memory_bytes: usize,
     mut visit: impl FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
+    check_layout(table)?;
     let snapshot = table.snapshot()?;
     let schema = table.schema(&snapshot.timeline)?;
     let groups = view::all_groups(table, &snapshot, listing_tasks)?;
@@ -26,4 +35,16 @@ pub(crate) fn all_rows(
         })?;
     }
     Ok(())
+}
+
+fn check_layout(table: &Table) -> Result<()> {
+    let properties = Properties::read(&table.storage)?.unwrap_or_default();
+    // Older files would have a renamed column under its old name.
+    let has_history = table.storage.list(".hoodie/.schema")?.files.iter().any(|file| file.size > 0);
+    let history = has_history.then(|| "schema-on-read history".to_owned());
+    match properties.unsupported(&LAYOUTS).next().or(history) {
+        Some(what) => Err(Error::failed(format!("cannot read {}: it has {what}", table.storage.location()))
+            .with_hint("read the table with Spark")),
+        None => Ok(()),
+    }
 }

@@ -7,12 +7,12 @@ use super::{
     Snapshot, Table,
     block::{self, Content},
     definition::*,
+    merge_mode, read,
     view::FileGroup,
 };
 use crate::format::{
     keys, names,
-    properties::Properties,
-    rank,
+    properties::{Properties, Supported},
     schema::{RECORD_KEY, TableSchema},
 };
 
@@ -51,16 +51,7 @@ pub(crate) fn unsupported_features(properties: &Properties) -> Vec<Error> {
         "org.apache.hudi.keygen.NonpartitionedKeyGenerator",
         "org.apache.hudi.keygen.NonpartitionedAvroKeyGenerator",
     ];
-    const PAYLOADS: [&str; 3] =
-        [EVENT_TIME_PAYLOAD, COMMIT_TIME_PAYLOAD, "org.apache.hudi.common.model.EventTimeAvroPayload"];
-    const STRATEGIES: [&str; 2] = [EVENT_TIME_STRATEGY, COMMIT_TIME_STRATEGY];
-    let supported: [(&str, &[&str], &str); 15] = [
-        (PAYLOAD_CLASS, &PAYLOADS, "a custom payload class"),
-        ("hoodie.table.legacy.payload.class", &PAYLOADS, "a custom payload class"),
-        (MERGE_MODE, &["EVENT_TIME_ORDERING", "COMMIT_TIME_ORDERING"], "a custom merge mode"),
-        ("hoodie.compaction.record.merger.strategy", &STRATEGIES, "a custom merger"),
-        ("hoodie.record.merge.strategy.id", &STRATEGIES, "a custom merger"),
-        ("hoodie.table.partial.update.mode", &["NONE"], "partial updates"),
+    let supported: [Supported; 5] = [
         (KEY_GENERATOR_CLASS, &GENERATORS, "a custom key generator"),
         (
             KEY_GENERATOR_TYPE,
@@ -68,18 +59,14 @@ pub(crate) fn unsupported_features(properties: &Properties) -> Vec<Error> {
             "a custom key generator",
         ),
         (INDEX_TYPE, &["BUCKET", "SIMPLE", "BLOOM", "GLOBAL_SIMPLE", "GLOBAL_BLOOM"], "an index that we do not keep"),
-        ("hoodie.table.base.file.format", &["PARQUET"], "base files that are not Parquet"),
         ("hoodie.table.format", &["native"], "another table format"),
-        ("hoodie.populate.meta.fields", &["true"], "no meta columns"),
-        ("hoodie.datasource.write.drop.partition.columns", &["false"], "files without the partition columns"),
         ("hoodie.table.cdc.enabled", &["false"], "change data capture"),
-        ("hoodie.bootstrap.base.path", &[], "bootstrapped files"),
     ];
-    let found = supported.into_iter().filter_map(|(key, allowed, what)| {
-        let value = properties.get(key).filter(|value| !allowed.iter().any(|ok| ok.eq_ignore_ascii_case(value)))?;
-        Some(unsupported(format!("{what} (`{key}` is {value})")))
-    });
-    found.collect()
+    [&merge_mode::SUPPORTED[..], &read::LAYOUTS, &supported]
+        .into_iter()
+        .flat_map(|list| properties.unsupported(list))
+        .map(unsupported)
+        .collect()
 }
 
 fn unsupported(what: String) -> Error {
@@ -89,18 +76,13 @@ fn unsupported(what: String) -> Error {
 
 /// What the schema and the table's folders show.
 pub(crate) fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Error>> {
-    let Definition { key, ordering, .. } = &table.definition;
+    let Definition { key, ordering, merge_mode, .. } = &table.definition;
     let mut found = Vec::new();
     if key.is_empty() {
         found.push("no record key".into());
     }
-    if ordering.as_ref().is_some_and(|fields| fields.contains([',', '.'])) {
-        found.push("several ordering fields, or a nested one".into());
-    }
-    let column = ordering.as_ref().and_then(|name| schema.stored.field_with_name(name).ok());
-    if let Some(column) = column.filter(|column| !rank::can_order(column.data_type())) {
-        found.push(format!("an ordering field of the type {}", column.data_type()));
-    }
+    let compared = ordering.as_deref().or(merge_mode.column());
+    found.extend(compared.and_then(|field| merge_mode::ordering_obstacle(field, schema)));
     for (folder, what) in [
         (".hoodie/.bucket_index/consistent_hashing_metadata", "consistent hashing"),
         (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),

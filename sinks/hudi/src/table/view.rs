@@ -1,6 +1,6 @@
 //! Sorts the files of a partition into file groups and slices, as Hudi's readers do.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anabranch_core::{
     Error, Result,
@@ -84,53 +84,92 @@ pub(crate) fn list_partitions(table: &Table, tasks: u32) -> Result<Vec<(String, 
 }
 
 pub(crate) fn all_groups(table: &Table, snapshot: &Snapshot, tasks: u32) -> Result<Vec<FileGroup>> {
-    let partitions = list_partitions(table, tasks)?.into_iter();
-    Ok(partitions.flat_map(|(partition, files)| groups_in(table, snapshot, &partition, files)).collect())
+    let mut groups = Vec::new();
+    for (partition, files) in list_partitions(table, tasks)? {
+        groups.extend(groups_in(table, snapshot, &partition, files)?);
+    }
+    Ok(groups)
 }
 
+type Files<'a> = Vec<(FileName<'a>, &'a FileInfo)>;
+
 /// Leaves out the files of writes that have not completed.
-pub(crate) fn groups_in(table: &Table, snapshot: &Snapshot, partition: &str, files: Vec<FileInfo>) -> Vec<FileGroup> {
-    let mut by_group: BTreeMap<&str, Vec<(FileName<'_>, &FileInfo)>> = BTreeMap::new();
+pub(crate) fn groups_in(
+    table: &Table,
+    snapshot: &Snapshot,
+    partition: &str,
+    files: Vec<FileInfo>,
+) -> Result<Vec<FileGroup>> {
+    let mut by_group: BTreeMap<&str, Files<'_>> = BTreeMap::new();
     for (name, file) in files.iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))) {
         by_group.entry(name.file_id).or_default().push((name, file));
     }
-    let groups = by_group.into_iter().map(|(id, files)| {
+    let mut groups = Vec::new();
+    for (id, files) in by_group {
         let group = (partition.to_owned(), id.to_owned());
-        let slices = slices_of(table, snapshot, snapshot.compacting.get(&group), files);
-        FileGroup { replaced_at: snapshot.replaced.get(&group).cloned(), partition: group.0, id: group.1, slices }
-    });
-    groups.filter(|group| group.slices.iter().any(|slice| slice.files().next().is_some())).collect()
+        let slices = slices_of(table, snapshot, snapshot.compacting.get(&group), files)?;
+        if slices.iter().any(|slice| slice.files().next().is_some()) {
+            let replaced_at = snapshot.replaced.get(&group).cloned();
+            groups.push(FileGroup { replaced_at, partition: group.0, id: group.1, slices });
+        }
+    }
+    Ok(groups)
 }
 
 fn slices_of(
     table: &Table,
     snapshot: &Snapshot,
     compaction: Option<&String>,
-    mut files: Vec<(FileName<'_>, &FileInfo)>,
-) -> Vec<Slice> {
+    mut files: Files<'_>,
+) -> Result<Vec<Slice>> {
     let timeline = &snapshot.timeline;
     let logs_name_their_slice = table.definition.version < 8;
-    let completion = |time: &str| match timeline.write_at(time).and_then(|instant| instant.completion.clone()) {
-        Some(completion) if !logs_name_their_slice => completion,
-        _ => time.to_owned(),
-    };
-    files.sort_by_cached_key(|(name, file)| {
-        (name.log_version.is_some(), completion(name.instant), name.log_version, file.name.clone())
+    files.retain(|(name, _)| {
+        // Such a log's own commit shows only in its blocks.
+        let awaits_its_base =
+            name.log_version.is_some() && logs_name_their_slice && compaction.is_some_and(|time| time == name.instant);
+        timeline.is_committed(name.instant) || awaits_its_base
     });
+    // Within a slice Hudi merges logs in the order in which their writes began.
+    files.sort_by_key(|(name, file)| (name.log_version.is_some(), name.instant, name.log_version, &file.name));
+    let (bases, logs) = files.split_at(files.partition_point(|(name, _)| name.log_version.is_none()));
+    let data_file = |file: &FileInfo| DataFile { name: file.name.clone(), size: file.size };
     let mut slices: BTreeMap<String, Slice> =
         compaction.map(|time| (time.clone(), Slice::default())).into_iter().collect();
-    for (name, file) in files {
-        let file = DataFile { name: file.name.clone(), size: file.size };
-        let is_log = name.log_version.is_some();
-        // Such a log's own commit shows only in its blocks.
-        let awaits_its_base = is_log && logs_name_their_slice && compaction.is_some_and(|time| time == name.instant);
-        if !timeline.is_committed(name.instant) && !awaits_its_base {
-            continue;
-        }
-        let started_before = || slices.range(..=completion(name.instant)).next_back().map(|(time, _)| time.clone());
-        let instant = (is_log && !logs_name_their_slice).then(started_before).flatten();
-        let slice = slices.entry(instant.unwrap_or_else(|| name.instant.to_owned())).or_default();
-        if is_log { slice.logs.push(file) } else { slice.base = Some(file) }
+    for (name, file) in bases {
+        slices.entry(name.instant.to_owned()).or_default().base = Some(data_file(file));
     }
-    slices.into_iter().map(|(instant, slice)| Slice { instant, ..slice }).collect()
+    let completions = match logs_name_their_slice {
+        true => HashMap::new(),
+        false => completions(table, snapshot, logs.iter().map(|(name, _)| name.instant), slices.keys().next_back())?,
+    };
+    for (name, file) in logs {
+        // From version 8 on, a log belongs to the last slice that had begun when its write completed.
+        let completion = completions.get(name.instant);
+        let begun = completion.and_then(|completion| slices.range::<String, _>(..=completion).next_back());
+        let instant = begun.map_or(name.instant, |(instant, _)| instant).to_owned();
+        slices.entry(instant).or_default().logs.push(data_file(file));
+    }
+    Ok(slices.into_iter().map(|(instant, slice)| Slice { instant, ..slice }).collect())
+}
+
+/// When the committed `writes` completed. The archive is read only for those older than the group's `last_slice`, since
+/// any other is in that slice whenever it completed.
+fn completions<'a>(
+    table: &Table,
+    snapshot: &Snapshot,
+    writes: impl Iterator<Item = &'a str>,
+    last_slice: Option<&String>,
+) -> Result<HashMap<&'a str, String>> {
+    let (mut completions, mut archived) = (HashMap::new(), BTreeSet::new());
+    for time in writes {
+        let active = snapshot.timeline.write_at(time).and_then(|write| write.completion.as_deref());
+        if active.is_none() && last_slice.is_some_and(|slice| *time < **slice) {
+            archived.insert(time);
+        } else {
+            completions.insert(time, active.unwrap_or(time).to_owned());
+        }
+    }
+    completions.extend(snapshot.archived.of(&table.storage, archived)?);
+    Ok(completions)
 }

@@ -198,7 +198,8 @@ impl Admitter {
     }
 
     fn ranks(&self, batch: &ChangeBatch, settings: &Settings, table: &Definition) -> Result<Vec<Option<Rank>>> {
-        let Some(name) = table.ordering.as_ref().filter(|_| settings.action != Action::NamePartition) else {
+        let compared = table.ordering.as_deref().or(table.merge_mode.column());
+        let Some(name) = compared.filter(|_| settings.action != Action::NamePartition) else {
             return Ok(Vec::new());
         };
         let column = batch.rows.column_by_name(name);
@@ -213,7 +214,9 @@ impl Admitter {
             (Op::Upsert, rank) => Ok(rank),
             (_, rank) => Ok(rank.filter(|rank| settings.config.ordered_deletes && !rank.is_made_up())),
         };
-        batch.ops.iter().enumerate().map(rank).collect()
+        let ranks = batch.ops.iter().enumerate().map(rank).collect::<Result<_>>()?;
+        // Hudi 0.x cannot read a log row without a value, even where the source's order decides.
+        Ok(if table.ordering.is_some() { ranks } else { Vec::new() })
     }
 }
 

@@ -27,7 +27,7 @@ use crate::{
         rollback::PART_MARK,
     },
     table::{
-        Snapshot, base_file,
+        base_file,
         view::{DataFile, Slice},
     },
 };
@@ -111,7 +111,7 @@ impl TableWriter {
         let is_done = |time: &str| timeline.is_committed(time);
         let mut compacting = std::mem::take(&mut self.snapshot.compacting);
         compacting.extract_if(|_, time| is_done(time)).for_each(|((partition, _), _)| self.groups.forget(&partition));
-        self.snapshot = Snapshot { timeline, compacting, replaced: std::mem::take(&mut self.snapshot.replaced) };
+        (self.snapshot.timeline, self.snapshot.compacting) = (timeline, compacting);
         Ok(())
     }
 

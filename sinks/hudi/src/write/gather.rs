@@ -37,6 +37,10 @@ pub(super) struct Gatherer<'a> {
 }
 
 impl Gatherer<'_> {
+    pub(super) fn key(&self, row: RowId) -> &str {
+        self.buffer[row.batch as usize].keys.value(row.row as usize)
+    }
+
     /// Visits `rows` in batches of bounded size, which have the columns of [`TableSchema::file`].
     pub(super) fn each_batch(
         &self,

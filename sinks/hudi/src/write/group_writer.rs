@@ -14,10 +14,10 @@ use super::{
 use crate::{
     config::Codec,
     format::{
-        log,
+        changelog, log,
         metadata::{LogStat, WriteStat},
         names,
-        parquet_file::ParquetWriter,
+        parquet_file::{FileOptions, ParquetWriter},
         rank::Rank,
         schema::TableSchema,
     },
@@ -26,6 +26,7 @@ use crate::{
         Snapshot, Table,
         base_file::BaseFileWriter,
         block::{self, Block, Role},
+        merge_mode::MergeMode,
         view::{DataFile, Slice},
     },
 };
@@ -137,11 +138,21 @@ impl<'a> CommitFiles<'a> {
             return file.finish().map(|written| written.size);
         }
         let mut files: Vec<_> = copy.into_iter().chain([path]).map(|path| self.table.storage.upload(path)).collect();
+        if form == Form::Log && !changes.upserts.is_empty() && self.must_clear_keys() {
+            let keys: Vec<_> = changes.upserts.iter().map(|&row| (gatherer.key(row), None)).collect();
+            self.append_block(&mut files, log::DELETE_BLOCK, &log::delete_content(&keys, meta.partition, None))?;
+        }
         let (mut block, block_bytes) = (None, (self.memory_bytes / 2).clamp(BLOCK_BYTES.start, BLOCK_BYTES.end));
+        let options = FileOptions {
+            codec: self.codec,
+            row_group_bytes: block_bytes,
+            is_base_file: false,
+            has_operation_column: self.table.definition.has_operation_column,
+        };
         gatherer.each_batch(&changes.upserts, meta, |rows| {
             let mut writer = match block.take() {
                 Some(writer) => writer,
-                None => ParquetWriter::new(Vec::new(), self.schema, self.codec, &rows, block_bytes)?,
+                None => ParquetWriter::new(Vec::new(), self.schema, &rows, options)?,
             };
             writer.write(&rows)?;
             if writer.size_bytes() >= block_bytes {
@@ -164,8 +175,17 @@ impl<'a> CommitFiles<'a> {
         files.into_iter().try_fold(0, |_, file| file.finish())
     }
 
+    /// Whether Hudi 0.x would let an earlier log row with a larger ordering value win, although the source's order
+    /// decides. After a delete it compares nothing, so each row is written behind a delete of its key.
+    fn must_clear_keys(&self) -> bool {
+        let definition = &self.table.definition;
+        let MergeMode::LatestPayload(column) = &definition.merge_mode else { return false };
+        definition.ordering.is_none() && self.schema.index_of(column).is_some()
+    }
+
     fn append_block(&self, files: &mut [Upload], kind: u32, content: &[u8]) -> Result<()> {
-        let header = [(log::INSTANT, self.instant), (log::SCHEMA, &self.schema.file_avro_text)];
+        let schema = changelog::avro_schema(self.schema, self.table.definition.has_operation_column);
+        let header = [(log::INSTANT, self.instant), (log::SCHEMA, &schema)];
         let [before, after] = log::frame(kind, &header, content.len());
         files
             .iter_mut()

@@ -177,7 +177,7 @@ impl Groups {
         let known: HashMap<_, _> =
             partition.groups.iter().map(|&index| (self.groups[index].id.clone(), index)).collect();
         for found in
-            view::groups_in(table, snapshot, &partition.path, files).into_iter().filter(|g| g.replaced_at.is_none())
+            view::groups_in(table, snapshot, &partition.path, files)?.into_iter().filter(|g| g.replaced_at.is_none())
         {
             let index = match (known.get(&found.id), &table.definition.buckets) {
                 (Some(&index), _) => index,

@@ -16,7 +16,7 @@ use crate::{
     services::{Scheduler, ownership, rollback},
     settings::{Action, Settings},
     table::{
-        Snapshot, Table,
+        Snapshot, Table, changelog,
         definition::{Definition, UniqueKeys},
         key_scope,
         obstacles::Obstacles,
@@ -110,6 +110,8 @@ fn find_obstacles(
             groups.retain(|group| group.replaced_at.is_none());
             let has_right_index = obstacles.note(takeover::check_index(&table.definition, &groups))?;
             obstacles.note(takeover::check_rows(&mut table, &snapshot, &schema, &groups, has_right_index))?;
+            let is_changelog = changelog::is_in_use(&table, &snapshot.timeline, &schema);
+            obstacles.note(is_changelog.map(|is_in_use| table.definition.has_operation_column |= is_in_use))?;
             if writes_rows && settings.config.key_scope.is_none() {
                 obstacles.note(key_scope::check(&table, &snapshot.timeline, &schema, &groups))?;
             }

@@ -1,6 +1,6 @@
 //! Several workers write one table, each from its own splits, by Hudi's non-blocking concurrency control.
 //!
-//! They write only logs, which readers order by the completion of their commits. A worker takes the table's lease for a
+//! They write only logs, which readers order by the instants of their commits. A worker takes the table's lease for a
 //! *turn*: just long enough to change the timeline. Keys stay in their splits, so nothing else is shared but the schema
 //! and the position, and each commit merges those.
 

@@ -8,7 +8,10 @@ use hashbrown::HashMap;
 use super::{flush::Flush, groups::Groups, key_table::KeyId, locate::Hits};
 use crate::{
     format::rank::{Rank, is_late},
-    table::block::{self, Block, Version},
+    table::{
+        block::{self, Block, Role, Version},
+        merge_mode::MergeMode,
+    },
 };
 
 #[derive(Clone)]
@@ -28,16 +31,30 @@ pub(super) struct Stored {
     pub(super) row: Option<StoredRow>,
     /// The block of the last change.
     changed_in: Option<Arc<Block>>,
+    is_in_delete_block: bool,
 }
 
 pub(super) type StoredKeys = HashMap<KeyId, Stored>;
 
 impl Stored {
-    fn apply(&mut self, block: &Arc<Block>, Version { row, rank }: Version, merges_by_ordering: bool) {
-        self.note_rank(&rank);
-        if !(merges_by_ordering && is_late(rank.as_ref(), self.rank.as_ref())) {
-            (self.is_live, self.rank, self.changed_in) = (row.is_some(), rank, Some(block.clone()));
-            self.row = row.map(|row| StoredRow { block: block.clone(), row }).or(self.row.take());
+    /// Takes the changes in the logs first, and then the base row.
+    fn apply(&mut self, block: &Arc<Block>, version: Version, mode: &MergeMode) {
+        self.note_rank(&version.rank);
+        let last = Version { row: None, rank: self.rank.take(), is_in_delete_block: self.is_in_delete_block };
+        let wins = match (self.changed_in.as_ref().map(|block| block.role), block.role) {
+            (None, _) | (_, Role::Settled) => true,
+            (Some(Role::Settled), _) => false,
+            (Some(Role::Log), Role::Base) => mode.loses_to_base(&last, version.rank.as_ref()),
+            _ => !mode.loses_in_logs(&version, &last),
+        };
+        let row = version.row.map(|row| StoredRow { block: block.clone(), row });
+        if wins {
+            (self.is_live, self.rank, self.changed_in) = (row.is_some(), version.rank, Some(block.clone()));
+            self.is_in_delete_block = version.is_in_delete_block;
+            self.row = row.or(self.row.take());
+        } else {
+            self.rank = last.rank;
+            self.row = self.row.take().or(row.filter(|_| block.role == Role::Base));
         }
     }
 
@@ -78,15 +95,16 @@ impl Flush<'_> {
         Ok(stored)
     }
 
-    fn fold(&self, blocks: Vec<Block>, wanted: impl Fn(&str) -> Option<KeyId>) -> Result<StoredKeys> {
+    fn fold(&self, mut blocks: Vec<Block>, wanted: impl Fn(&str) -> Option<KeyId>) -> Result<StoredKeys> {
         let definition = &self.table.definition;
-        let key_columns = block::key_columns(self.files.schema, definition.ordering.as_deref());
+        let ordering = definition.ordering.as_deref().or(definition.merge_mode.column());
+        let key_columns = block::key_columns(self.files.schema, ordering);
+        blocks.sort_by_key(|block| block.role == Role::Base);
         let mut stored = StoredKeys::new();
         for block in blocks.into_iter().map(Arc::new) {
-            let by_ordering = definition.merges_by_ordering && block.role != block::Role::Settled;
             block.versions(&key_columns, |key, version| {
                 if let Some(key) = wanted(key) {
-                    stored.entry(key).or_default().apply(&block, version, by_ordering);
+                    stored.entry(key).or_default().apply(&block, version, &definition.merge_mode);
                 }
             })?;
         }
