@@ -34,6 +34,7 @@ fn play(lake: &Lake, steps: &str, path: &str) -> i64 {
             }
             ["mv", from, to] => fs::rename(at(from), at(to)).unwrap(),
             ["cp", from, to] => drop(fs::copy(at(from), at(to)).unwrap()),
+            ["mkdir", name] => fs::create_dir(at(name)).unwrap(),
             ["rm", name] => fs::remove_file(at(name)).unwrap(),
             ["halve", name] => {
                 let content = fs::read(at(name)).unwrap();
@@ -81,6 +82,8 @@ fn a_rotated_log_is_applied_oldest_first_and_each_change_once() {
         // Two rotations while the job is stopped, and a later compression.
         "write a.log; run; write a.log; mv a.log a.log.2; write a.log.1; write a.log; run; \
          gzip a.log.2 a.log.3.gz; rm a.log.2; mv a.log.1 a.log.2; write a.log; mv a.log a.log.1; run; write a.log; run",
+        // Into a folder below.
+        "write a.log; run; write a.log; mkdir old; mv a.log old/a.log.2; write old/a.log.1; write a.log; run",
         // copytruncate, with a run between its two steps.
         "write a.log; run; write a.log; cp a.log a.log.1; run; truncate a.log; run; write a.log; run",
         "write a.log; run; write a.log; cp a.log a.log.1; truncate a.log; write a.log; run",

@@ -3,15 +3,21 @@
 mod folder;
 mod rotation;
 
-use std::{cmp::Ordering, collections::BTreeMap};
+use std::{
+    cmp::Ordering,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use anabranch_core::{Error, Location, Result, storage::join};
 use globset::{GlobBuilder, GlobMatcher};
 
-use self::folder::{Entry, Folder};
 pub(crate) use self::{
     folder::InputFile,
     rotation::{Age, Generation, Log, without_extensions},
+};
+use self::{
+    folder::{Entry, Folder},
+    rotation::Member,
 };
 use crate::{dms, folder_columns, source::Settings};
 
@@ -46,7 +52,7 @@ pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
     let depth = if glob.glob().contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
     let base = folder_columns::counted_part(&folder.full_path()).to_owned();
     let mut walk = Walk { settings, base, glob: glob.compile_matcher(), logs: Vec::new() };
-    walk.visit(&folder, "", depth)?;
+    walk.visit(&folder, "", depth, &|_| false)?;
     let order = if settings.format.is_dms() { dms::order } else { natural_order };
     walk.logs.sort_by(|a, b| order(&a.path, &b.path));
     Ok(Some(walk.logs))
@@ -59,15 +65,19 @@ fn log_of(file: InputFile, settings: &Settings) -> Vec<Log> {
     let parent = settings.path.on_disk().and_then(|path| path.parent());
     // The right to read a file does not bring the right to list its folder.
     let beside = parent.and_then(|parent| Folder::Disk(parent.to_owned()).entries(|it| it.starts_with(stem)).ok());
-    let folder = file.path.rsplit_once('/').unwrap_or_default().0;
-    let columns = folder_columns::all_in(folder_columns::counted_part(folder));
+    let path = file.path.clone();
+    let folder = path.strip_suffix(&name).unwrap_or_default();
+    let columns = folder_columns::all_in(folder_columns::counted_part(folder.trim_end_matches('/')));
     let mut files = BTreeMap::from([(name.clone(), file)]);
     for (name, entry) in beside.into_iter().flatten() {
         if let Entry::File(file) = entry {
             files.insert(name, file);
         }
     }
-    rotation::group(files, &columns, settings.format.is_rotated(), |other| other == name)
+    let member = |(other, file): (&String, &InputFile)| {
+        rotation::member(file.clone(), *other == name, settings.format.is_rotated(), |log| files.contains_key(log))
+    };
+    rotation::group(files.iter().map(member).collect(), folder, &columns, |log| log == name)
 }
 
 struct Walk<'a> {
@@ -79,28 +89,57 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// `path` is that of the folder within the glob's.
-    fn visit(&mut self, folder: &Folder, path: &str, depth: usize) -> Result<()> {
-        let mut files = BTreeMap::new();
+    /// `path` is that of the folder within the glob's. Returns the files that were rotated into it out of a log that
+    /// `is_above`, as with logrotate's `olddir`.
+    fn visit(
+        &mut self,
+        folder: &Folder,
+        path: &str,
+        depth: usize,
+        is_above: &dyn Fn(&str) -> bool,
+    ) -> Result<Vec<Member>> {
+        let (files, folders) = self.contents(folder, path)?;
+        let names = BTreeSet::from_iter(files.iter().map(|file| file.info.name.clone()));
+        let exists = |name: &str| names.contains(name) || is_above(name);
+        let mut members = Vec::new();
+        for file in files {
+            let is_named = self.glob.is_match(join(path, &file.info.name));
+            members.push(rotation::member(file, is_named, self.settings.format.is_rotated(), exists));
+        }
+        for (name, inner) in folders {
+            let Some(depth) = depth.checked_sub(1) else {
+                if self.glob.glob().glob().contains("**") {
+                    return Err(Error::failed(format!("{} is nested over {MAX_DEPTH} deep", folder.full_path())));
+                }
+                break;
+            };
+            let has_own_rows =
+                folder_columns::gives_column(&name) || self.settings.tables.iter().any(|table| table.is_fed_by(&name));
+            members.extend(self.visit(&inner, &join(path, &name), depth, &|log| !has_own_rows && exists(log))?);
+        }
+        let (of_above, own) = members.into_iter().partition(|(log, _)| !names.contains(log) && is_above(log));
+        let columns = folder_columns::all_in(&join(&self.base, path));
+        let logs = rotation::group(own, &folder.full_path(), &columns, |log| self.glob.is_match(join(path, log)));
+        self.logs.extend(logs);
+        Ok(of_above)
+    }
+
+    /// The files and the folders that may hold data.
+    fn contents(&self, folder: &Folder, path: &str) -> Result<(Vec<InputFile>, BTreeMap<String, Folder>)> {
+        let (mut files, mut folders) = (Vec::new(), BTreeMap::new());
         // A column's name may start with `_`, as in Spark.
         let is_wanted =
             |name: &str| self.is_data(name) || (name.starts_with('_') && folder_columns::gives_column(name));
         for (name, entry) in folder.entries(is_wanted)? {
-            match (entry, depth.checked_sub(1)) {
-                (Entry::File(_) | Entry::Special(_), _) if !self.is_data(&name) => {}
-                (Entry::File(file), _) => drop(files.insert(name, file)),
-                (Entry::Special(error), _) if self.glob.is_match(join(path, &name)) => return Err(error),
-                (Entry::Folder(inner), Some(depth)) => self.visit(&inner, &join(path, &name), depth)?,
-                (Entry::Folder(_), None) if self.glob.glob().glob().contains("**") => {
-                    return Err(Error::failed(format!("{} is nested over {MAX_DEPTH} deep", folder.full_path())));
-                }
-                _ => {}
+            match entry {
+                Entry::Folder(inner) => drop(folders.insert(name, inner)),
+                _ if !self.is_data(&name) => {}
+                Entry::File(file) => files.push(file),
+                Entry::Special(error) if self.glob.is_match(join(path, &name)) => return Err(error),
+                Entry::Special(_) => {}
             }
         }
-        let is_named = |name: &str| self.glob.is_match(join(path, name));
-        let columns = folder_columns::all_in(&join(&self.base, path));
-        self.logs.extend(rotation::group(files, &columns, self.settings.format.is_rotated(), is_named));
-        Ok(())
+        Ok((files, folders))
     }
 
     /// Hadoop's convention for markers, checksums and files that are still being written.

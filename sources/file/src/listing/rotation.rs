@@ -2,6 +2,7 @@
 
 use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
 
+use anabranch_core::storage::join;
 use jiff::SignedDuration;
 
 use super::{InputFile, natural_order};
@@ -63,7 +64,7 @@ impl Log {
                 (Age::Dated(_), _) | (_, Age::Current) => Ordering::Less,
                 _ => Ordering::Greater,
             };
-            by_age.then(b.is_compressed().cmp(&a.is_compressed()))
+            by_age.then(b.is_compressed().cmp(&a.is_compressed())).then_with(|| a.file.path.cmp(&b.file.path))
         });
         let first_numbered = self.generations.partition_point(|generation| matches!(generation.age, Age::Dated(_)));
         if let [numbered @ .., current] = &mut self.generations[first_numbered..]
@@ -96,30 +97,28 @@ impl Generation {
     }
 }
 
-/// The logs that `is_named` asks for, among the files of one folder by their names.
+/// A file, with the name of the log that it is part of.
+pub(super) type Member = (String, Generation);
+
+/// `exists` tells whether there is a file of some name that it may have been rotated out of.
+pub(super) fn member(file: InputFile, is_named: bool, rotates: bool, exists: impl Fn(&str) -> bool) -> Member {
+    let rotated = rotates.then(|| rotated_from(&file.info.name, exists)).flatten();
+    let (log_name, age) = rotated.unwrap_or_else(|| (file.info.name.clone(), Age::Current));
+    (log_name, Generation { file, age, is_named })
+}
+
+/// The logs of one folder. Of one that is not `is_named`, only the files count that are named themselves.
 pub(super) fn group(
-    files: BTreeMap<String, InputFile>,
+    members: Vec<Member>,
+    folder: &str,
     columns: &FolderColumns,
-    rotates: bool,
     is_named: impl Fn(&str) -> bool,
 ) -> Vec<Log> {
-    let origin = |name: &String| {
-        let rotated = rotates.then(|| rotated_from(name, |name| files.contains_key(name))).flatten();
-        rotated.unwrap_or_else(|| (name.clone(), Age::Current))
-    };
-    let origins: Vec<_> = files.keys().map(origin).collect();
     let mut logs = BTreeMap::new();
-    for ((name, file), (log_name, age)) in files.into_iter().zip(origins) {
-        let is_named_itself = is_named(&name);
-        if is_named_itself || (age != Age::Current && is_named(&log_name)) {
-            let path = format!("{}{log_name}", file.path.strip_suffix(&name).unwrap_or_default());
-            let log = logs.entry(log_name).or_insert_with(|| Log {
-                path: path.into(),
-                columns: columns.clone(),
-                generations: Vec::new(),
-            });
-            log.generations.push(Generation { file, age, is_named: is_named_itself });
-        }
+    for (name, generation) in members.into_iter().filter(|(name, generation)| generation.is_named || is_named(name)) {
+        let new =
+            |name: &String| Log { path: join(folder, name).into(), columns: columns.clone(), generations: Vec::new() };
+        logs.entry(name).or_insert_with_key(new).generations.push(generation);
     }
     logs.values_mut().for_each(Log::sort);
     logs.into_values().collect()
