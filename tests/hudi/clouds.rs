@@ -16,8 +16,8 @@ fn on_azure_a_second_writer_is_kept_out_and_a_file_of_many_parts_reads_back() {
     let rows = remote::a_file_of_many_parts_reads_back(&job);
     // With a hierarchical namespace, the client sees a folder as such an empty blob.
     let markers = ".hoodie/.temp/20200101000000000";
-    container.put_empty(&format!("large/lake/t/{markers}/MARKERS0"));
     container.put_empty(&format!("large/lake/t/{markers}"));
+    container.put_empty(&format!("large/lake/t/{markers}/MARKERS0"));
     job.run_once().assert_success();
     container.download("large/lake/t", &job.path("copy"));
     assert!(!job.path("copy").join(markers).exists());

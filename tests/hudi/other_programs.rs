@@ -66,7 +66,11 @@ fn neither_a_run_nor_compact_touches_an_instant_of_any_action_that_is_not_ours()
             true => lake.run_once().assert_error(&["another writer has begun"]),
             false => assert!(lake.run_once().assert_success().stderr.contains("compact --adopt")),
         }
-        assert!(lake.run("compact", &[]).assert_success().stdout.contains("left another program's unfinished"));
+        let compact = lake.run("compact", &[]);
+        match suffixes {
+            ["restore.requested"] => compact.assert_error(&["the restore", "finish it with the program"]),
+            _ => assert!(compact.assert_success().stdout.contains("left another program's unfinished")),
+        }
         assert_eq!(files_of(&lake, &time), before, "{suffixes:?}");
         assert_eq!(lake.rows(), [row(1, "a", i64::from(!stops))], "{suffixes:?}");
     }

@@ -1,7 +1,12 @@
 //! The base files catch up with the logs though few commits come, or none.
 
 use super::row;
-use crate::support::{lake::Lake, process::Signal, rows::upsert};
+use crate::support::{
+    kafka::{Message, Topic},
+    lake::Lake,
+    process::Signal,
+    rows::upsert,
+};
 
 /// A base file and one log.
 fn table_with_a_log(sink: &str) -> Lake {
@@ -30,6 +35,28 @@ fn an_idle_job_compacts_what_has_reached_the_age() {
     job.wait_until("its own log to be compacted", || lake.instants(".commit").len() == 2);
     job.stop(Signal::TERM).assert_success();
     assert_eq!(base_rows(&lake), [row(1, "a", 2)]);
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn idle_workers_compact_what_has_reached_the_age() {
+    let topic = Topic::create("rows", 2);
+    let sink = "hoodie.write.table.version: 9, hoodie.write.concurrency.mode: NON_BLOCKING_CONCURRENCY_CONTROL, \
+                hoodie.bucket.index.num.buckets: 1, commit-rows: 1, compaction.delta_seconds: 2";
+    let lake = Lake::from_topic(&topic, "debezium-json", "", sink);
+    let group = format!("--set=cluster.group={}", topic.name());
+    let flags = [&*group, "--set=state=state", "--set=source.properties.heartbeat.interval.ms=300"];
+    let mut workers = [(); 2].map(|()| lake.spawn(&flags));
+    workers.iter_mut().for_each(|worker| worker.wait_for_log("assigned 1 of 2 partitions"));
+    let rows = [row(0, "a", 0), row(1, "a", 0)];
+    let message =
+        |id: i32| Message::new(format!("{{\"id\":{id}}}"), upsert(rows[id as usize].clone()).to_string()).partition(id);
+    topic.produce([0, 1].map(message));
+    workers[0].wait_until("both commits", || lake.instants(".deltacommit").len() >= 2);
+    let outstanding = || lake.run("compact", &["--dry-run"]).assert_success().stdout;
+    workers[0].wait_until("a compaction of all logs", || !outstanding().contains("would"));
+    workers.into_iter().for_each(|worker| drop(worker.stop(Signal::TERM).assert_success()));
+    assert_eq!(base_rows(&lake), rows);
 }
 
 #[test]

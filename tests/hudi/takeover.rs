@@ -64,7 +64,11 @@ fn we_take_over_sparks_tables_and_resume_from_a_streamer_checkpoint() {
     let expected = [rows(0..3, 2), rows(3..4, 3), rows(5..6, 3), rows(6..11, 1), rows(12..13, 3)].concat();
 
     let three_buckets = "hoodie.bucket.index.num.buckets: 3";
-    let plans = [("hoodie.compact.schedule.inline", "true"), ("hoodie.compact.inline.max.delta.commits", "3")];
+    let plans = [
+        ("hoodie.compact.inline", "false"),
+        ("hoodie.compact.schedule.inline", "true"),
+        ("hoodie.compact.inline.max.delta.commits", "3"),
+    ];
     let two_levels = [&BUCKETS[..], &plans, &[("hoodie.datasource.write.partitionpath.field", "kind,day")]].concat();
     let copy_on_write = [("hoodie.datasource.write.table.type", "COPY_ON_WRITE")];
     let version_8 = [("hoodie.write.table.version", "8")];

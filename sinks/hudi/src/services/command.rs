@@ -10,6 +10,7 @@ use crate::{
 
 impl Services {
     pub(crate) fn maintain(&mut self, request: Maintenance) -> Result<Vec<String>> {
+        ownership::check_no_repair(&self.table)?;
         self.adopts = request.adopts;
         if request.dry_run {
             return self.describe(request);

@@ -83,6 +83,15 @@ pub(crate) fn obstacles(table: &Table, timeline: &Timeline) -> Result<Vec<Error>
     Ok(found)
 }
 
+/// While a restore or an indexing is pending, the table can be neither compacted nor copied.
+pub(crate) fn check_no_repair(table: &Table) -> Result<()> {
+    let timeline = table.timeline()?;
+    match ["restore", "indexing"].iter().find_map(|action| timeline.pending(action).next()) {
+        Some(instant) => Err(refusal(table, &timeline, instant)?),
+        None => Ok(()),
+    }
+}
+
 /// Fails if another program has begun a write since the timeline was `known`, or has gone on with an empty one.
 pub(crate) fn check_none_is_running(table: &Table, known: &Timeline, timeline: &Timeline) -> Result<()> {
     for write in timeline.writes().filter(|write| !write.is_compaction()) {
@@ -105,9 +114,12 @@ pub(crate) fn check_none_is_running(table: &Table, known: &Timeline, timeline: &
 }
 
 fn refusal(table: &Table, timeline: &Timeline, instant: &Instant) -> Result<Error> {
-    let hint = match is_removable(table, instant)? {
-        true => "let it finish, or if no other program writes the table, run `anabranch compact --adopt`",
-        false => "let it finish, or if it has crashed, run it once more so that it rolls that back",
+    let hint = if is_removable(table, instant)? {
+        "let it finish, or if no other program writes the table, run `anabranch compact --adopt`"
+    } else if instant.is_write() {
+        "let it finish, or if it has crashed, run it once more so that it rolls that back"
+    } else {
+        "finish it with the program that began it"
     };
     let what = timeline.describe(instant);
     Ok(Error::failed(format!("another writer has begun {what} and not finished it")).with_hint(hint))

@@ -8,6 +8,7 @@ use super::{TableWriter, open, publish};
 use crate::{
     config::Concurrency,
     format::properties::Properties,
+    services::ownership,
     settings::{Action, Settings},
     table::{Table, block, definition::UniqueKeys, read, tombstones::Tombstones},
 };
@@ -26,6 +27,7 @@ pub(crate) fn run(storage: &Storage, original: &Storage, settings: &Settings, me
     }
     publish::keep_promise(&table, &lease)?;
     let table = open::inspect(original, settings).map_err(in_original)?.table;
+    ownership::check_no_repair(&table).map_err(in_original)?;
     if Properties::read(storage)?.is_none() {
         open::create_files(&Table { storage: storage.clone(), definition: table.definition.clone() })?;
     }

@@ -73,6 +73,8 @@ impl TableWriter {
     pub(super) fn schedule_tick(&mut self) {
         let may_have_logs = self.exists && !self.planner.found_no_logs;
         let has_work = self.may_plan() && (may_have_logs || self.has_pending_plan());
+        // A plan in the middle of a load that is one commit could make that start again.
+        let has_work = has_work && !self.settings.commit_policy().all_or_nothing;
         self.planner.next_tick = has_work.then(|| Instant::now() + tick_interval(&self.table.storage));
     }
 
