@@ -35,7 +35,7 @@ pub fn date_text(days: i64) -> String {
 }
 
 /// MySQL's times can be negative or longer than a day.
-fn time_text(ticks: i64, unit: TimeUnit) -> String {
+pub(crate) fn time_text(ticks: i64, unit: TimeUnit) -> String {
     let digits = types::precision(unit);
     let (seconds, fraction) = (ticks.unsigned_abs() / 10u64.pow(digits), ticks.unsigned_abs() % 10u64.pow(digits));
     let sign = if ticks < 0 { "-" } else { "" };

@@ -41,7 +41,7 @@ pub use anabranch_config_schema::{
 };
 pub use batch::{ChangeBatch, Op, Unchanged};
 pub use checkpoint::{Checkpoint, CheckpointFile, Claim};
-pub use convert::{Misfit, can_convert, convert, parse_value};
+pub use convert::{Misfit, can_convert, column_type, convert, convert_declared, parse_value};
 pub use error::{Error, ErrorKind, RecordId, Result};
 pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
 pub use exclusion::LeftOut;

@@ -3,10 +3,14 @@
 use std::sync::Arc;
 
 use anabranch_config_schema::nearest;
-use arrow_schema::{DataType, Field, Fields, Schema, TimeUnit};
+use arrow_schema::{DataType, Field, Fields, IntervalUnit, Schema, TimeUnit};
 
 /// How deep types may nest.
 pub const MAX_DEPTH: usize = 32;
+
+/// Parquet's old timestamp, as days since 1970 and nanoseconds since midnight. It has the nanoseconds of
+/// `timestamp(9)` and the years of `timestamp(6)`, so no column has this type, and it is converted value by value.
+pub const INT96: DataType = DataType::Interval(IntervalUnit::MonthDayNano);
 
 const STATED: &str = "anabranch.stated";
 const DEFAULTS: &str = "anabranch.defaults";
@@ -29,10 +33,14 @@ pub fn list(element: DataType) -> DataType {
     DataType::List(Arc::new(Field::new("element", element, true)))
 }
 
-/// A map with string keys, the only kind that JSON and Avro have.
+/// A map with string keys, the only kind that JSON and Avro have. Other keys become their text.
 pub fn map(value: DataType) -> DataType {
-    let entry = Fields::from(vec![Field::new("key", DataType::Utf8, false), Field::new("value", value, true)]);
-    DataType::Map(Arc::new(Field::new("key_value", DataType::Struct(entry), false)), false)
+    let entry = DataType::Struct(map_entry(DataType::Utf8, value));
+    DataType::Map(Arc::new(Field::new("key_value", entry, false)), false)
+}
+
+pub(crate) fn map_entry(key: DataType, value: DataType) -> Fields {
+    Fields::from(vec![Field::new("key", key, false), Field::new("value", value, true)])
 }
 
 /// The value type of a [`map`]'s entries.
@@ -112,6 +120,10 @@ pub fn name(data_type: &DataType) -> String {
             let fields = fields.iter().map(|field| format!("`{}` {}", field.name(), name(field.data_type())));
             format!("row<{}>", fields.collect::<Vec<_>>().join(", "))
         }
+        // These are met only in a Parquet file.
+        DataType::Decimal256(precision, scale) => format!("decimal({precision},{scale})"),
+        DataType::FixedSizeBinary(16) => "UUID".into(),
+        other if *other == INT96 => "INT96 timestamp".into(),
         other => other.to_string(),
     }
 }
@@ -169,9 +181,8 @@ impl<'a> Parser<'a> {
             }
             "map" => {
                 self.expect('<')?;
-                if self.data_type(depth + 1)? != DataType::Utf8 {
-                    return Err("the keys of a map must be `string`".into());
-                }
+                // Keys of any type are stored as their text.
+                self.data_type(depth + 1)?;
                 self.expect(',')?;
                 let value = self.data_type(depth + 1)?;
                 self.expect('>').map(|()| map(value))?
@@ -279,6 +290,7 @@ mod tests {
             ("varchar(20)", "string"),
             ("double precision", "double"),
             ("timestamp", "timestamp(6)"),
+            ("map<int, double>", "map<string,double>"),
             ("TIMESTAMP(3) WITH LOCAL TIME ZONE", "timestamp_ltz(3)"),
             ("row<a int, `b c` map<string, array<bytes>>>", "row<`a` int, `b c` map<string,array<bytes>>>"),
         ] {

@@ -6,6 +6,7 @@ mod dms;
 mod folder_columns;
 mod formats;
 mod names;
+mod parquet;
 mod positions;
 mod rotation;
 mod s3;

@@ -7,6 +7,7 @@ mod connect;
 mod disk_swap;
 mod folders;
 mod hdfs;
+mod parquet_reader;
 pub(crate) mod private;
 mod refusal;
 mod region;
@@ -22,10 +23,7 @@ use tokio::runtime::Handle;
 
 pub(crate) use self::conditional::Version;
 use self::store::Store;
-pub use self::{
-    region::{Region, parquet_batch_rows},
-    upload::Upload,
-};
+pub use self::{parquet_reader::ParquetReader, region::Region, upload::Upload};
 use crate::{Error, Location, Result, lease, location::Service};
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -9,16 +9,8 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use parquet::{
-    arrow::arrow_reader::{ArrowReaderOptions, ParquetRecordBatchReaderBuilder},
-    errors::ParquetError,
-    file::{
-        metadata::ParquetMetaData,
-        reader::{ChunkReader, Length},
-    },
-};
 
-use super::Storage;
+use super::{ParquetReader, Storage};
 use crate::{Error, Result};
 
 /// Fetches grow from the size of a header to one that makes a request worth its latency.
@@ -66,11 +58,9 @@ impl Region {
         self.fetch(self.range.clone())
     }
 
-    /// Reads the footer. Without the writer's Arrow schema, dictionaries and large or view types come as plain ones.
-    pub fn open_parquet(&self) -> Result<ParquetRecordBatchReaderBuilder<Self>> {
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        ParquetRecordBatchReaderBuilder::try_new_with_options(self.clone(), options)
-            .map_err(|error| self.explain(error))
+    /// Reads the footer.
+    pub fn open_parquet(&self) -> Result<ParquetReader> {
+        ParquetReader::open(self)
     }
 
     /// The storage error behind a library's `error`, else its complaint about the content.
@@ -105,57 +95,29 @@ impl Region {
         }
     }
 
-    fn part(&self, start: u64, length: u64) -> parquet::errors::Result<Range<u64>> {
-        let start = self.range.start.saturating_add(start);
-        let end = start.checked_add(length).filter(|&end| end <= self.range.end);
-        end.map(|end| start..end).ok_or_else(|| ParquetError::EOF("the file is cut short".into()))
+    /// `None` if it would reach past the end. This region must not have been read from.
+    pub(super) fn part(&self, start: u64, length: u64) -> Option<Self> {
+        let start = self.range.start.checked_add(start)?;
+        let end = start.checked_add(length).filter(|&end| end <= self.range.end)?;
+        Some(Self { range: start..end, ..self.clone() })
     }
-}
 
-impl Read for Region {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+    /// Some of the bytes that are read next. It is empty only at the end.
+    pub(super) fn peek(&mut self) -> io::Result<&[u8]> {
         if self.fetched.is_empty() {
             let end = self.range.end.min(self.range.start + self.fetch_bytes);
             self.fetched = self.fetch(self.range.start..end).map_err(io::Error::other)?;
             self.range.start = end;
             self.fetch_bytes = (self.fetch_bytes * 4).min(FETCH_BYTES.end);
         }
-        let length = out.len().min(self.fetched.len());
+        Ok(&self.fetched)
+    }
+}
+
+impl Read for Region {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let length = out.len().min(self.peek()?.len());
         self.fetched.copy_to_slice(&mut out[..length]);
         Ok(length)
     }
-}
-
-impl Length for Region {
-    fn len(&self) -> u64 {
-        self.range.end - self.range.start
-    }
-}
-
-impl ChunkReader for Region {
-    type T = Self;
-
-    fn get_read(&self, start: u64) -> parquet::errors::Result<Self> {
-        Ok(Self { range: self.part(start, self.len().saturating_sub(start))?, ..self.clone() })
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
-        self.fetch(self.part(start, length as u64)?).map_err(|error| ParquetError::External(error.into()))
-    }
-}
-
-/// How many rows of a Parquet file make about `batch_bytes` in memory, counting the `wanted` leaf columns.
-pub fn parquet_batch_rows(file: &ParquetMetaData, wanted: impl Fn(usize) -> bool, batch_bytes: usize) -> usize {
-    const MAX_ROWS: i64 = 8192;
-    let chunks = file.row_groups().iter().flat_map(|group| group.columns().iter().enumerate());
-    // A dictionary makes a column far smaller in the file than in memory.
-    let sizes = chunks.filter(|(leaf, _)| wanted(*leaf)).map(|(_, chunk)| {
-        chunk
-            .unencoded_byte_array_data_bytes()
-            .unwrap_or(0)
-            .max(chunk.uncompressed_size())
-            .max(chunk.num_values().saturating_mul(4))
-    });
-    let row_bytes = sizes.fold(0, i64::saturating_add) / file.file_metadata().num_rows().max(1);
-    (batch_bytes as i64 / row_bytes.max(1)).clamp(1, MAX_ROWS) as usize
 }

@@ -3,33 +3,33 @@
 use std::{ops::Range, sync::Arc};
 
 use anabranch_core::{
-    ChangeBatch, Error, LeftOut, Op, Original, Originals, RecordId, Result, Split, Step, TableSpec, convert, json_rows,
-    storage::{Region, parquet_batch_rows},
-    types,
+    ChangeBatch, Error, LeftOut, Misfit, Op, Original, Originals, RecordId, Result, Split, Step, TableSpec,
+    column_type, convert_declared, json_rows,
+    storage::{ParquetReader, Region},
 };
-use arrow_array::{Array, RecordBatch};
+use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
-use parquet::arrow::{ProjectionMask, arrow_reader::ParquetRecordBatchReaderBuilder};
+use parquet::arrow::arrow_reader::RowSelection;
 
 use crate::fingerprint::Fingerprint;
 
 pub(crate) struct ParquetFile {
     content: Region,
-    builder: ParquetRecordBatchReaderBuilder<Region>,
+    reader: ParquetReader,
 }
 
 impl ParquetFile {
     pub(crate) fn open(content: Region) -> Result<Self> {
-        Ok(Self { builder: content.open_parquet()?, content })
+        Ok(Self { reader: content.open_parquet()?, content })
     }
 
     pub(crate) fn rows(&self) -> u64 {
-        self.builder.metadata().file_metadata().num_rows().max(0) as u64
+        self.reader.rows() as u64
     }
 
     /// The columns of the file that `table` excludes.
     pub(crate) fn left_out(&self, table: &TableSpec) -> LeftOut {
-        LeftOut::among(self.builder.schema().fields().iter().map(|field| field.name().as_str()), &table.shape)
+        LeftOut::among(self.reader.column_names(), &table.shape)
     }
 
     /// A Parquet file cannot grow, so any change to its bytes makes it another file.
@@ -54,21 +54,9 @@ impl ParquetFile {
         batch_bytes: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
         let is_wanted = |name: &str| tables.iter().any(|table| table.shape.sink_name(name).is_some());
-        let fields = self.builder.schema().fields();
-        let wanted = (0..fields.len()).filter(|&index| is_wanted(fields[index].name()));
-        let columns = ProjectionMask::roots(self.builder.parquet_schema(), wanted);
-        let batch_rows = parquet_batch_rows(self.builder.metadata(), |_| true, batch_bytes);
-        let reader = self
-            .builder
-            .with_projection(columns)
-            .with_offset(rows.start as usize)
-            .with_limit(rows.end.saturating_sub(rows.start) as usize)
-            .with_batch_size(batch_rows)
-            .build();
-        let content = self.content;
-        Ok(reader
-            .map_err(|error| content.explain(error))?
-            .map(move |rows| rows.map_err(|error| content.explain(error))))
+        let (rows, total) = (rows.start.min(rows.end) as usize..rows.end as usize, self.reader.rows());
+        let selection = (rows != (0..total)).then(|| RowSelection::from_consecutive_ranges([rows].into_iter(), total));
+        self.reader.batches(is_wanted, selection, batch_bytes)
     }
 }
 
@@ -119,10 +107,15 @@ impl Originals for RowOriginals {
     fn columns(&self, offset: u64, is_kept: &dyn Fn(&str) -> bool) -> Option<Vec<u8>> {
         let row = usize::try_from(offset.checked_sub(self.offset)?).ok().filter(|&row| row < self.rows.num_rows())?;
         let fields = self.rows.schema_ref().fields();
-        let kept: Vec<_> = (0..fields.len()).filter(|&index| is_kept(fields[index].name())).collect();
+        let has_type = |&index: &usize| !fields[index].data_type().is_null();
+        let kept: Vec<_> = (0..fields.len()).filter(has_type).filter(|&index| is_kept(fields[index].name())).collect();
         let row = self.rows.slice(row, 1).project(&kept).ok()?;
+        // Text holds every INT96 timestamp, also one that was set aside because no type of time does.
+        let printable = row.schema_ref().fields().iter().zip(row.columns()).map(|(field, column)| {
+            Some((field.name(), convert_declared(column, &column_type(field.data_type(), &DataType::Utf8)).ok()?))
+        });
         let mut json = Vec::new();
-        json_rows::write(&mut json, &conform(&row, &TableSpec::default(), &LeftOut::default()).ok()?).ok()?;
+        json_rows::write(&mut json, &RecordBatch::try_from_iter(printable.collect::<Option<Vec<_>>>()?).ok()?).ok()?;
         Some(json.trim_ascii_end().to_vec())
     }
 
@@ -133,7 +126,7 @@ impl Originals for RowOriginals {
 
 fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<RecordBatch, (usize, String)> {
     for key in &table.key {
-        let column = rows.column_by_name(key);
+        let column = rows.column_by_name(key).filter(|column| !column.data_type().is_null());
         if let Some(row) = column.map_or(Some(0), |column| (0..column.len()).find(|&row| column.is_null(row))) {
             return Err((row, format!("column `{key}`: the key is null or missing")));
         }
@@ -141,43 +134,25 @@ fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
     let wanted = rows.schema_ref().fields().iter().zip(rows.columns());
     for (field, column) in wanted.filter(|(field, _)| table.shape.sink_name(field.name()).is_some()) {
-        let fail = |row, cause| (row, format!("column `{}`: {cause}", field.name()));
-        let Some(data_type) = table.columns.get(field.name()).cloned().or_else(|| our_type(field.data_type())) else {
-            match field.data_type() {
-                DataType::Null => continue,
-                other => return Err(fail(0, format!("the type {other} is not supported"))),
-            }
+        let converted = match table.columns.get(field.name()) {
+            Some(declared) => convert_declared(column, declared),
+            // A column without a type has only nulls. It waits for a file that gives it one.
+            None if field.data_type().is_null() => continue,
+            None => in_own_type(column),
         };
-        columns.push(convert(column, &data_type).map_err(|misfit| fail(misfit.row, misfit.cause))?);
-        fields.push(Field::new(field.name(), data_type, true));
+        let column = converted.map_err(|Misfit { row, cause }| (row, format!("column `{}`: {cause}", field.name())))?;
+        fields.push(Field::new(field.name(), column.data_type().clone(), true));
+        columns.push(column);
     }
     RecordBatch::try_new(Arc::new(left_out.attach(Schema::new(fields))), columns)
         .map_err(|error| (0, error.to_string()))
 }
 
-/// The column type that holds every value of an Arrow type.
-fn our_type(data_type: &DataType) -> Option<DataType> {
-    use DataType::*;
-    let at_least_millis = |unit: &TimeUnit| TimeUnit::Millisecond.max(*unit);
-    Some(match data_type {
-        Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Utf8 | Binary | Date32 | Decimal128(..) => {
-            data_type.clone()
-        }
-        UInt8 => Int16,
-        UInt16 => Int32,
-        UInt32 => Int64,
-        UInt64 => Decimal128(20, 0),
-        Float16 => Float32,
-        FixedSizeBinary(_) => Binary,
-        Time32(unit) | Time64(unit) => types::time(at_least_millis(unit)),
-        Timestamp(unit, None) => Timestamp(at_least_millis(unit), None),
-        Timestamp(unit, Some(_)) => types::instant(at_least_millis(unit)),
-        List(element) => types::list(our_type(element.data_type())?),
-        Map(entries, _) => types::map(our_type(types::map_value(entries))?),
-        Struct(fields) => {
-            let fields = fields.iter().map(|field| Some((field.name().clone(), our_type(field.data_type())?)));
-            types::row(fields.collect::<Option<Vec<_>>>()?)
-        }
-        _ => return None,
+/// INT96 becomes microseconds, which reach every year and every sink, unless these values need nanoseconds.
+fn in_own_type(column: &ArrayRef) -> Result<ArrayRef, Misfit> {
+    let with_unit = |unit| convert_declared(column, &column_type(column.data_type(), &DataType::Timestamp(unit, None)));
+    with_unit(TimeUnit::Microsecond).or_else(|in_micros| {
+        with_unit(TimeUnit::Nanosecond)
+            .map_err(|in_nanos| if in_nanos.row > in_micros.row { in_nanos } else { in_micros })
     })
 }

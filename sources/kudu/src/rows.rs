@@ -4,7 +4,8 @@ use std::{any::Any, fmt, sync::Arc};
 
 use anabranch_client_kudu::{Batch, Bounds, Column, ColumnBounds, Table, encode_keys};
 use anabranch_core::{
-    ChangeBatch, Error, KeyRange, LeftOut, Op, Result, Split, TableChange, TableDefinition, TableSpec, convert, types,
+    ChangeBatch, Error, KeyRange, LeftOut, Op, Result, Split, TableChange, TableDefinition, TableSpec, convert,
+    convert_declared, types,
 };
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
@@ -57,9 +58,15 @@ impl Projection {
     }
 
     fn typed(&self, field: &FieldRef, array: &ArrayRef) -> Result<(FieldRef, ArrayRef)> {
+        if field.data_type() == array.data_type() {
+            return Ok((field.clone(), array.clone()));
+        }
         if (field.data_type(), array.data_type()) == (&DataType::Utf8, &DataType::Binary) {
             return Ok((Arc::new(types::raw_text(field.name())), array.clone()));
         }
+        // A key stays of its kind, since it is converted back to tell whether it lies in a dropped range.
+        let is_key = self.table.definition().columns.iter().any(|column| column.is_key && column.name == *field.name());
+        let convert = if is_key { convert } else { convert_declared };
         let array = convert(array, field.data_type()).map_err(|misfit| {
             Error::failed(format!("Kudu table {}: column `{}`: {}", self.table.name(), field.name(), misfit.cause))
                 .with_hint("take the column out of `columns`, and it keeps its Kudu type")

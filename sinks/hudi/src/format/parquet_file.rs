@@ -11,9 +11,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
 use hashbrown::HashSet;
 use parquet::{
-    arrow::{
-        ArrowSchemaConverter, ArrowWriter, ProjectionMask, arrow_reader::RowSelection, arrow_writer::ArrowWriterOptions,
-    },
+    arrow::{ArrowSchemaConverter, ArrowWriter, arrow_reader::RowSelection, arrow_writer::ArrowWriterOptions},
     basic::{Compression, ConvertedType, Type as Physical},
     errors::ParquetError,
     file::{
@@ -161,14 +159,11 @@ fn fix_decimals(node: &TypePtr) -> Result<TypePtr, ParquetError> {
 
 /// The bounds of the file's keys. Another writer's file may hold any key.
 pub(crate) fn key_range(content: &Region) -> Result<KeyRange> {
-    let builder = content.open_parquet()?;
-    let mut footer = builder.metadata().file_metadata().key_value_metadata().into_iter().flatten();
-    let range = footer.find(|entry| entry.key == KEY_RANGE).and_then(|entry| KeyRange::decode(entry.value.as_ref()?));
-    Ok(range.unwrap_or(KeyRange::ALL))
+    Ok(content.open_parquet()?.note(KEY_RANGE).and_then(KeyRange::decode).unwrap_or(KeyRange::ALL))
 }
 
 pub(crate) fn has_column(content: &Region, name: &str) -> Result<bool> {
-    Ok(content.open_parquet()?.schema().index_of(name).is_ok())
+    Ok(content.open_parquet()?.column_names().any(|column| column == name))
 }
 
 /// Visits the `wanted` columns of the selected rows. A column that the file lacks is null.
@@ -178,22 +173,15 @@ pub(crate) fn scan(
     selection: Option<&BooleanBuffer>,
     visit: &mut dyn FnMut(RecordBatch) -> Result<()>,
 ) -> Result<()> {
-    let mut builder = content.open_parquet()?;
-    let present = wanted.fields().iter().filter_map(|field| builder.schema().index_of(field.name()).ok());
-    let projection = ProjectionMask::roots(builder.parquet_schema(), present);
-    let batch_rows =
-        storage::parquet_batch_rows(builder.metadata(), |leaf| projection.leaf_included(leaf), BATCH_BYTES);
-    builder = builder.with_projection(projection).with_batch_size(batch_rows);
-    let rows = builder.metadata().file_metadata().num_rows().max(0) as usize;
+    let file = content.open_parquet()?;
+    let rows = file.rows();
     let selection = selection.map(|selection| selection.slice(0, selection.len().min(rows)));
-    if let Some(selection) = selection.filter(|selection| selection.count_set_bits() < rows) {
+    let selection = selection.filter(|selection| selection.count_set_bits() < rows).map(|selection| {
         let rest = BooleanBuffer::new_unset(rows - selection.len());
-        builder = builder.with_row_selection(RowSelection::from_filters(
-            &[selection, rest].map(|bits| BooleanArray::new(bits, None)),
-        ));
-    }
-    for rows in builder.build().map_err(|error| content.explain(error))? {
-        let rows = rows.map_err(|error| content.explain(error))?;
+        RowSelection::from_filters(&[selection, rest].map(|bits| BooleanArray::new(bits, None)))
+    });
+    for rows in file.batches(|name| wanted.fields().find(name).is_some(), selection, BATCH_BYTES)? {
+        let rows = rows?;
         let columns = wanted.fields().iter().map(|field| match rows.column_by_name(field.name()) {
             Some(column) => convert(column, field.data_type())
                 .map_err(|misfit| content.explain(format_args!("column `{}`: {}", field.name(), misfit.cause))),

@@ -1,16 +1,26 @@
 //! Changes the type of an array, exactly or not at all.
 
+mod declared;
+mod moments;
+mod text;
+
 use std::sync::Arc;
 
 use arrow_array::{
-    Array, ArrayRef, Int64Array, ListArray, MapArray, StringArray, StructArray, cast::AsArray, make_array,
-    new_null_array, types::Int64Type,
+    Array, ArrayRef, Int64Array, ListArray, MapArray, StringArray, StructArray,
+    cast::AsArray,
+    make_array, new_null_array,
+    types::{Float64Type, Int64Type},
 };
 use arrow_buffer::OffsetBuffer;
 use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, Fields, TimeUnit};
 
+pub use self::declared::{column_type, convert_declared};
 use crate::types;
+
+/// How the parts of a nested value are converted.
+type Convert = fn(&ArrayRef, &DataType) -> Result<ArrayRef, Misfit>;
 
 /// The first value that would change.
 #[derive(Debug)]
@@ -31,7 +41,7 @@ pub fn can_convert(from: &DataType, to: &DataType) -> bool {
     let is_bytes = |t: &DataType| matches!(t, Utf8 | Binary | FixedSizeBinary(_));
     match (from, to) {
         (Struct(_), Struct(_)) | (List(_), List(_)) | (Map(..), Map(..)) | (Timestamp(..), Timestamp(..)) => true,
-        (Time32(_) | Time64(_), Time32(_) | Time64(_)) => true,
+        (Time32(_) | Time64(_), Time32(_) | Time64(_)) | (Interval(_), Timestamp(..)) => true,
         (Time64(_), Int64) | (Int64, Time64(_)) | (Time32(_), Int32) | (Int32, Time32(_)) => true,
         _ => from == to || (from.is_numeric() && to.is_numeric()) || (is_bytes(from) && is_bytes(to)),
     }
@@ -56,47 +66,69 @@ pub fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
         return Err(mismatch(array, to));
     }
     match (from, to) {
-        (Struct(_), Struct(fields)) => Ok(Arc::new(convert_row(array.as_struct(), fields)?)),
-        (List(_), List(field)) => {
+        (Struct(_) | List(_) | Map(..), _) => convert_parts(array, to, convert),
+        (Interval(_), _) => moments::convert(array, to),
+        (Timestamp(from, _), Timestamp(unit, _)) | (Time32(from) | Time64(from), Time32(unit) | Time64(unit)) => {
+            convert_ticks(array, *from, *unit, to)
+        }
+        (Time64(_), Int64) | (Int64, Time64(_)) | (Time32(_), Int32) | (Int32, Time32(_)) => Ok(relabel(array, to)?),
+        _ => cast_exactly(array, to),
+    }
+}
+
+/// Arrow's cast, for values that it can also cast back.
+fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
+    let converted = cast(array, to)?;
+    let back = cast(&converted, array.data_type())?;
+    // There are many NaNs, and a cast may give another.
+    let is_nan = |value: &ArrayRef| {
+        value.data_type().is_floating()
+            && value.is_valid(0)
+            && cast(value, &DataType::Float64).is_ok_and(|wide| wide.as_primitive::<Float64Type>().value(0).is_nan())
+    };
+    let differs = |&row: &usize| back.slice(row, 1) != array.slice(row, 1) && !is_nan(&back.slice(row, 1));
+    match (&back != array).then(|| (0..array.len()).find(differs)).flatten() {
+        Some(row) => Err(changed(row, array.data_type(), to)),
+        None => Ok(converted),
+    }
+}
+
+/// Between two nested types of one kind.
+fn convert_parts(array: &ArrayRef, to: &DataType, convert: Convert) -> Result<ArrayRef, Misfit> {
+    match to {
+        DataType::Struct(fields) => Ok(Arc::new(convert_row(array.as_struct(), fields, convert)?)),
+        DataType::List(field) => {
             let list = array.as_list::<i32>();
             let (offsets, elements) = own_part(list.offsets(), list.values());
             let values = convert(&elements, field.data_type()).map_err(|misfit| outer(misfit, &offsets))?;
             Ok(Arc::new(ListArray::try_new(field.clone(), offsets, values, list.nulls().cloned())?))
         }
-        (Map(..), Map(field, _)) => {
-            let (map, Struct(entry)) = (array.as_map(), field.data_type()) else { return Err(mismatch(array, to)) };
+        DataType::Map(field, _) => {
+            let DataType::Struct(entry) = field.data_type() else { return Err(mismatch(array, to)) };
+            let map = array.as_map();
             let ((offsets, keys), (_, values)) =
                 (own_part(map.offsets(), map.keys()), own_part(map.offsets(), map.values()));
-            let parts = [keys, values].into_iter().zip(entry).map(|(part, field)| convert(&part, field.data_type()));
-            let parts = parts.collect::<Result<_, _>>().map_err(|misfit| outer(misfit, &offsets))?;
-            let entries = StructArray::try_new(entry.clone(), parts, None)?;
+            let keys = convert(&keys, &DataType::Utf8).map_err(|misfit| {
+                let cause = format!("in a key, {}; declare the map as array<row<key k, value v>>", misfit.cause);
+                outer(Misfit { cause, ..misfit }, &offsets)
+            })?;
+            let values = convert(&values, types::map_value(field)).map_err(|misfit| outer(misfit, &offsets))?;
+            let entries = StructArray::try_new(entry.clone(), vec![keys, values], None)?;
             Ok(Arc::new(MapArray::try_new(field.clone(), offsets, entries, map.nulls().cloned(), false)?))
         }
-        (Timestamp(from, _), Timestamp(unit, _)) | (Time32(from) | Time64(from), Time32(unit) | Time64(unit)) => {
-            convert_ticks(array, *from, *unit, to)
-        }
-        (Time64(unit), Int64) | (Int64, Time64(unit)) | (Time32(unit), Int32) | (Int32, Time32(unit)) => {
-            convert_ticks(array, *unit, *unit, to)
-        }
-        _ => {
-            let converted = cast(array, to)?;
-            let back = cast(&converted, from)?;
-            let differs = |&row: &usize| back.slice(row, 1) != array.slice(row, 1);
-            match (&back != array).then(|| (0..array.len()).find(differs)).flatten() {
-                Some(row) => Err(changed(row, from, to)),
-                None => Ok(converted),
-            }
-        }
+        _ => Err(mismatch(array, to)),
     }
 }
 
-fn convert_row(row: &StructArray, fields: &Fields) -> Result<StructArray, Misfit> {
-    let mut extra = row.fields().iter().zip(row.columns()).filter(|(field, _)| fields.find(field.name()).is_none());
+fn convert_row(row: &StructArray, fields: &Fields, convert: Convert) -> Result<StructArray, Misfit> {
+    // The fields of a null row may hold anything, which must not be judged. This makes them null too.
+    let (given, parts) = row.flatten();
+    let mut extra = given.iter().zip(&parts).filter(|(field, _)| fields.find(field.name()).is_none());
     if let Some((field, row)) = extra.find_map(|(field, column)| Some((field, first_value(column)?))) {
         return Err(Misfit { row, cause: format!("its type has no field `{}`", field.name()) });
     }
-    let columns = fields.iter().map(|field| match row.column_by_name(field.name()) {
-        Some(column) => convert(column, field.data_type()),
+    let columns = fields.iter().map(|field| match given.find(field.name()) {
+        Some((index, _)) => convert(&parts[index], field.data_type()),
         None => Ok(new_null_array(field.data_type(), row.len())),
     });
     Ok(StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, row.nulls().cloned())?)
@@ -104,9 +136,7 @@ fn convert_row(row: &StructArray, fields: &Fields) -> Result<StructArray, Misfit
 
 /// By hand, since Arrow's cast would shift values between time zones and cut digits off.
 fn convert_ticks(array: &ArrayRef, from: TimeUnit, unit: TimeUnit, to: &DataType) -> Result<ArrayRef, Misfit> {
-    let integer_of = |t: &DataType| if t.primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 };
-    let relabel = |array: &ArrayRef, t| array.to_data().into_builder().data_type(t).build().map(make_array);
-    let mut ticks = cast(&relabel(array, integer_of(array.data_type()))?, &DataType::Int64)?;
+    let mut ticks = cast(&relabel(array, &integer_of(array.data_type()))?, &DataType::Int64)?;
     if from != unit {
         let (from_digits, to_digits) = (types::precision(from), types::precision(unit));
         let factor = 10i64.pow(from_digits.abs_diff(to_digits));
@@ -121,7 +151,17 @@ fn convert_ticks(array: &ArrayRef, from: TimeUnit, unit: TimeUnit, to: &DataType
         });
         ticks = Arc::new(values.collect::<Result<Int64Array, _>>()?);
     }
-    Ok(relabel(&convert(&ticks, &integer_of(to))?, to.clone())?)
+    Ok(relabel(&convert(&ticks, &integer_of(to))?, to)?)
+}
+
+/// The type of the ticks of a date or a time.
+fn integer_of(data_type: &DataType) -> DataType {
+    if data_type.primitive_width() == Some(4) { DataType::Int32 } else { DataType::Int64 }
+}
+
+/// The same bytes as another type.
+pub(crate) fn relabel(array: &dyn Array, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    array.to_data().into_builder().data_type(to.clone()).build().map(make_array)
 }
 
 fn first_value(array: &ArrayRef) -> Option<usize> {
