@@ -5,7 +5,11 @@ use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 use arrow_select::filter::filter_record_batch;
 
-use crate::{Error, RecordId, Result, Split, types};
+use crate::{
+    Error, RecordId, Result, Split,
+    engine::names::{self, SourceNames},
+    types,
+};
 
 /// What a row of a [`ChangeBatch`] does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -135,8 +139,11 @@ impl ChangeBatch {
     pub fn refuse_type(&self, row: usize, column: &str, stored: &DataType, incoming: &DataType) -> Error {
         let (stored, incoming) = (types::name(stored), types::name(incoming));
         let message = format!("column `{column}` is now {incoming}, which the table's {stored} cannot hold");
+        let source_names = SourceNames::of(self.rows.schema_ref());
+        let source = names::in_yaml(source_names.0.get(column).map_or(column, String::as_str));
+        let new = names::in_yaml(&format!("{column}_2"));
         Error::blocked(self.record(row), message).at_row(row).with_hint(format!(
-            "go on in a new column, with `rename: {{{column}: {column}_2}}` and `columns: {{{column}: string}}` in its \
+            "go on in a new column, with `rename: {{{source}: {new}}}` and `columns: {{{source}: string}}` in its \
              entry of `tables`; leave it out with `exclude`; or write to a new table. Those keys take the source's names"
         ))
     }

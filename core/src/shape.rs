@@ -6,7 +6,9 @@ use anabranch_config_schema::matches_pattern;
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use crate::{ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged};
+use crate::{
+    ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged, engine::names::SourceNames,
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Shape {
@@ -42,6 +44,16 @@ impl Shape {
         self.include.iter().chain(&self.stated).any(|name| name == column)
     }
 
+    /// Whether the config treats this column by itself, so that it is not taken for another spelling of a second one.
+    pub fn sets_apart(&self, column: &str) -> bool {
+        self.rename.contains_key(column) || self.excludes(column)
+    }
+
+    /// The columns and patterns that `rename`, `include` and `exclude` list.
+    pub fn listed(&self) -> impl Iterator<Item = &String> {
+        self.rename.keys().chain(&self.include).chain(&self.exclude)
+    }
+
     /// `None` for a column that is left out.
     pub fn sink_name<'a>(&'a self, column: &'a str) -> Option<&'a str> {
         let is_in = |patterns: &[String]| patterns.iter().any(|pattern| matches_pattern(pattern, column));
@@ -58,8 +70,9 @@ impl Shape {
 
     /// A sink's columns under the source's names.
     pub(crate) fn in_source(&self, schema: &SchemaRef) -> SchemaRef {
-        let renamed = |field: &FieldRef| Some(field.as_ref().clone().with_name(self.source_name(field.name())?));
-        Arc::new(Schema::new(schema.fields().iter().filter_map(renamed).collect::<Vec<_>>()))
+        let source_names = SourceNames::of(schema);
+        let fields = schema.fields().iter().filter_map(|field| source_names.in_source(field, self));
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 
     /// `None` if nothing of the step concerns the sinks.

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use crate::{
     Advice, Alarm, Buffered, ChangeBatch, CheckpointFile, Claim, Code, Durable, ForeignOption, LeaseTerm, Location,
     Position, Preset, Problem, Result, SourceKind, TableChange, TableSpec, Volumes, cluster::Part,
+    engine::names::Naming,
 };
 
 /// The settings of a sink for one table. The struct is the one declaration of its parameters.
@@ -114,6 +115,12 @@ pub trait Sink: Send + Sync {
     /// Whether the target is of the source's own system and follows its [`TableDefinition`](crate::TableDefinition).
     fn mirrors(&self) -> bool {
         false
+    }
+
+    /// The names that the target can store. The engine then makes all others fit, and keeps a column whose name
+    /// changes its letter case in one place. With `None`, the writer gets every name as it comes.
+    fn naming(&self) -> Option<Naming> {
+        None
     }
 
     /// Whether the writer stores [raw text](crate::types::raw_text) as it is. Otherwise the engine turns that into

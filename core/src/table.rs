@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{OneOrMany, Problem, Shape, types};
+use crate::{OneOrMany, Problem, Shape, engine::names, types};
 
 /// The index of a table among the tables of its job.
 pub type TableId = usize;
@@ -52,7 +52,7 @@ pub struct TableConfig {
     #[schemars(example = ["card_number"])]
     pub exclude: OneOrMany,
 
-    /// The name that a source column has in the sinks.
+    /// The name that a source column has in the sinks. A field of a `row` column is listed as `column.field`.
     #[serde(default)]
     #[schemars(example = serde_json::json!({"ts": "placed_at"}))]
     pub rename: BTreeMap<String, String>,
@@ -158,6 +158,23 @@ impl TableSpec {
     /// Whether `except` names this topic or source table.
     pub fn leaves_out(&self, name: &str) -> bool {
         self.except.iter().any(|pattern| tails(name).any(|tail| matches_pattern(pattern, tail)))
+    }
+
+    /// Whether a source's column may be the key column `key` in another spelling, since the config has no other use
+    /// for it.
+    pub fn is_like_key(&self, column: &str, key: &str) -> bool {
+        names::stands_for(column, key)
+            && !self.key.iter().any(|other| other == column)
+            && !self.shape.sets_apart(column)
+    }
+
+    /// The type that `columns` gives a source's column. That may be under another spelling, unless the source `has`
+    /// a column of that name too.
+    pub fn declared(&self, column: &str, has: impl Fn(&str) -> bool) -> Option<&DataType> {
+        self.columns.get(column).or_else(|| {
+            let (_, data_type) = self.columns.iter().find(|(name, _)| names::stands_for(column, name) && !has(name))?;
+            (!self.shape.sets_apart(column)).then_some(data_type)
+        })
     }
 
     /// The table with the column names that its sinks see.

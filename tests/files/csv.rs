@@ -59,7 +59,20 @@ fn what_cannot_be_read_one_way_is_refused_with_its_row() {
         .1
         .assert_error(&["line 2", "stated encoding"]);
     load("in.csv", "id^note\n1^a\n", "format: csv", TYPES).1.assert_error(&["no header", "csv.field-delimiter"]);
-    load("in.csv", "id,note,NOTE\n", "format: csv", TYPES).1.assert_error(&["names \"note\" twice"]);
+    load("in.csv", "id,note,NOTE\n", "format: csv", TYPES).1.assert_error(&["names \"note\" twice", "`rename`"]);
+}
+
+#[test]
+fn the_config_may_give_a_heading_as_it_is_written_or_in_its_plain_form() {
+    let content = "Order ID,note,NOTE,Price ($),Price (€),Card No\n1,a,b,2,3,4111\n";
+    let expected = [json!({"order_id": 1, "note": "a", "second": "b", "price": 2, "euros": "3"})];
+    for (key, price, card) in [("Order ID", "Price ($)", "Card No"), ("order_id", "price", "card_no")] {
+        let table = format!(
+            "key: [{key}], columns: {{{key}: int, {price}: int}}, exclude: [{card}], \
+             rename: {{NOTE: second, Price (€): euros}}"
+        );
+        assert_eq!(rows_of("in.csv", content, "format: csv", &table), expected);
+    }
 }
 
 #[test]

@@ -10,6 +10,7 @@ use super::{
     ordering::{table_rewritten_under_a_plan, table_with_late_changes, table_with_late_changes_under_a_plan},
     row,
 };
+use crate::streams::composite_keys::table_with_odd_names_and_keys;
 use crate::support::{
     hudi_rs,
     lake::Lake,
@@ -172,6 +173,7 @@ fn every_reader_gives_the_models_rows() {
         ("a rewrite under a plan", table_rewritten_under_a_plan()),
         ("late changes under a plan", table_with_late_changes_under_a_plan()),
         ("changed duplicates", table_with_changed_duplicates()),
+        ("odd names and keys", table_with_odd_names_and_keys()),
         ("an overwrite", (overwritten, vec![row(2, "b", 0), row(3, "a", 1)])),
     ];
 

@@ -138,8 +138,7 @@ fn a_value_that_cannot_be_recovered_or_stored_is_refused_after_the_rows_before_i
     for (bad, cause) in [
         (json!({"id": 7, "text": "__debezium_unavailable_value"}), "no earlier row has it"),
         (json!({"id": 7, "at": 1_001}), "does not fit timestamp_ltz(6) exactly"),
-        (json!({"id": 7, "m²": 1}), "Hudi cannot store the name"),
-        (json!({"id": 7, "TEXT": "x"}), "cannot tell it from `text`"),
+        (json!({"id": 7, "text": "x", "TEXT": "y"}), "`text` and `TEXT` would become one"),
     ] {
         let lake = Lake::from_files("debezium-json", "columns: {at: timestamp(9)}", "");
         lake.add(&[upsert(json!({"id": 1, "text": "a", "at": 1_000})), upsert(bad), upsert(json!({"id": 9}))]);

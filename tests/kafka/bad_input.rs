@@ -16,7 +16,7 @@ fn a_bad_record_stops_the_job_with_its_place_after_committing_what_came_before()
         ("", &["it is empty"]),
         (r#"{"id": null, "text": "x"}"#, &["column `id`", "the key is null"]),
         (r#"{"id": 2, "count": 3000000000}"#, &["column `count`", "3000000000 does not fit int", "out of range"]),
-        (r#"{"id": 2, "odd name": 1}"#, &["Hudi cannot store the name \"odd name\""]),
+        (r#"{"id": 2, "odd name": 1, "odd-name": 2}"#, &["`odd name` and `odd-name` would become one"]),
     ] {
         let topic = Topic::create("rows", 2);
         let lake = Lake::from_topic(&topic, "json", "columns: {count: int}", "");

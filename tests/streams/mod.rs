@@ -1,10 +1,12 @@
 //! What the engine does to a change stream on its way, through every sink at once.
 
 mod columns;
+pub(crate) mod composite_keys;
 mod dead_letters;
 mod drops;
 mod exclusions;
 mod many_tables;
+mod names;
 mod state;
 mod workers;
 

@@ -129,6 +129,12 @@ impl LaneConfig {
 }
 
 impl Target {
+    /// The table with the key and the columns as this sink names them.
+    pub(super) fn view_of(&self, table: &TableSpec) -> TableSpec {
+        let table = table.in_sinks();
+        self.sink.naming().map(|naming| naming.fit_table(&table)).unwrap_or(table)
+    }
+
     pub(super) fn on_drop(&self) -> OnDrop {
         self.config.on_drop.unwrap_or(if self.sink.mirrors() { OnDrop::Apply } else { OnDrop::Keep })
     }

@@ -15,6 +15,7 @@ mod job;
 mod lag;
 mod lane;
 mod memory;
+pub mod names;
 mod progress;
 mod roster;
 mod run_record;

@@ -24,7 +24,7 @@ impl SchemaGuard {
     pub(super) fn new(target: &Target, table: &TableSpec, schema: Option<&Schema>) -> Self {
         let mut guard = Self {
             columns: BTreeMap::new(),
-            declared: table.in_sinks().columns,
+            declared: target.view_of(table).columns,
             is_frozen: target.config.on_schema_change == Some(OnSchemaChange::Stop),
             takes_raw_text: target.sink.takes_raw_text(),
         };
@@ -110,7 +110,8 @@ impl SchemaGuard {
             columns.push(column);
         }
         let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
-        let rows = RecordBatch::try_new_with_options(Arc::new(Schema::new(kept_fields)), columns, &options)?;
+        let schema = Schema::new_with_metadata(kept_fields, batch.rows.schema_ref().metadata().clone());
+        let rows = RecordBatch::try_new_with_options(Arc::new(schema), columns, &options)?;
         Ok(ChangeBatch { rows, unchanged, ..batch })
     }
 }

@@ -7,16 +7,17 @@ use arrow_schema::SchemaRef;
 use super::{Job, LaneId};
 use crate::{
     MergeRule, Order, Position, ReadRequest, Reader, RecordId, Result, Split, Step, TableRead,
+    engine::names::ColumnNames,
     exclusion::ExclusionWatch,
     order::{Cause, Ordered, Served},
 };
 
 pub(super) struct Stretch<'a> {
     job: &'a Job,
-    lane: LaneId,
     rule: MergeRule,
     reader: Ordered,
     exclusions: ExclusionWatch,
+    names: ColumnNames,
     reached: Position,
     until: Position,
     ready: VecDeque<(Split, Step)>,
@@ -45,15 +46,16 @@ impl<'a> Stretch<'a> {
             memory_bytes: job.memory_limit_bytes / 4,
             sets_aside: true,
         };
-        let rule = job.tables[table].targets[lane.sink].sink.merge_rule().await?;
+        let sink = &job.tables[table].targets[lane.sink].sink;
+        let rule = sink.merge_rule().await?;
         let (served, reader_bytes) = (Served::new(&job.tables[table].spec, [&rule].into_iter()), request.memory_bytes);
         let reader = Ordered::new(job.source.open(request).await?, [(table, served)].into(), reader_bytes);
         Ok(Self {
             job,
-            lane,
             rule,
             reader,
             exclusions: ExclusionWatch::new(&job.tables[table].spec, until, schema, job.source.keys_cross_splits()),
+            names: ColumnNames::new(sink.naming(), &job.tables[table].spec, schema),
             reached: from,
             until: until.clone(),
             ready: VecDeque::new(),
@@ -85,10 +87,8 @@ impl<'a> Stretch<'a> {
                 false => [0, u64::MAX],
             };
             let steps = event.steps.iter().filter_map(|step| step.between(range[0], range[1])).collect();
-            for step in self.exclusions.screen(&event.split, steps)? {
-                let step = self.job.tables[self.lane.table].spec.shape.apply(step)?;
-                self.ready.extend(step.map(|step| (event.split.clone(), step)));
-            }
+            let steps = self.names.apply(self.exclusions.screen(&event.split, steps)?)?;
+            self.ready.extend(steps.into_iter().map(|step| (event.split.clone(), step)));
             if !self.ready.is_empty()
                 && self.job.source.keys_cross_splits()
                 && let Some(last) = self.last_split.replace(event.split.clone())

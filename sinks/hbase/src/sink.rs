@@ -6,6 +6,7 @@ use anabranch_client_hbase::{self as client, NewTable, TableInfo, Transport};
 use anabranch_core::{
     Advice, Checkpoint, CommitPolicy, Division, Error, ForeignOption, OpenContext, Opened, Position, Preset, Problem,
     ReadBack, Result, RowStream, Sink, SinkConfig, SinkContext, Volumes,
+    engine::names::{self, Naming},
 };
 use async_trait::async_trait;
 use tokio::sync::Mutex;
@@ -84,6 +85,15 @@ impl Sink for HBaseSink {
     fn commit_policy(&self) -> CommitPolicy {
         let interval = Some(self.0.settings.commit_interval).filter(|interval| !interval.is_zero());
         CommitPolicy { interval, rows: None, all_or_nothing: false, is_atomic: false }
+    }
+
+    /// A qualifier can be any bytes, but the empty one marks a row that has only its key.
+    fn naming(&self) -> Option<Naming> {
+        Some(Naming {
+            fit: |name| if name.is_empty() { names::plain(name).into() } else { name.into() },
+            tells_case_apart: true,
+            names_fields: true,
+        })
     }
 
     fn takes_raw_text(&self) -> bool {

@@ -4,6 +4,7 @@
 //! the upkeep. All four block; `sink` is async. `sync` registers the table in the Hive metastore.
 
 mod clock;
+mod column_names;
 mod config;
 mod foreign_options;
 mod format;

@@ -8,6 +8,7 @@ use anabranch_core::{
 };
 
 use crate::{
+    column_names::{self, NAMING},
     config::{CompactionMode, Concurrency, Duplicates, HudiConfig, IndexType, Operation, TableType, WriteMode},
     foreign_options,
     format::{keys, rank, schema},
@@ -99,7 +100,9 @@ impl Settings {
         }
     }
 
-    pub(crate) fn check(config: HudiConfig, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
+    pub(crate) fn check(mut config: HudiConfig, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
+        config.ordering = config.ordering.as_deref().map(fitted);
+        let fitted_names = |list| names(list).iter().map(|name| fitted(name)).collect();
         let location = Location::parse(&config.path).map_err(|why| problems.push(Problem::error("path", why))).ok();
         let (action, replaces) = check_operation(&config, job.source_kind, problems);
         let partition_values = config.partition.as_deref().map(|text| check_partition(text, problems));
@@ -120,10 +123,10 @@ impl Settings {
             location,
             copy_from,
             sync,
-            table: job.table.clone(),
+            table: Arc::new(NAMING.fit_table(job.table)),
             lease_term: job.lease_term,
-            partition_fields: config.partition_fields.as_ref().map(names),
-            hash_fields: config.hash_fields.as_ref().map(names),
+            partition_fields: config.partition_fields.as_ref().map(fitted_names),
+            hash_fields: config.hash_fields.as_ref().map(fitted_names),
             partition_values: partition_values.unwrap_or_default(),
             trigger: Trigger::check(&config, problems),
             spark_arguments: spark_arguments.unwrap_or_default(),
@@ -144,16 +147,12 @@ impl Settings {
         if table.key.is_empty() && !key_is_pending && self.action != Action::NamePartition {
             problems.push(Problem::error("key", "a Hudi table needs a key").in_table(&table.name));
         }
-        let of_table = table.key.iter().map(|name| ("key".to_owned(), name));
-        for (key, name) in of_table.chain(table.columns.keys().map(|name| (format!("columns.{name}"), name))) {
-            let checked =
-                table.columns.get(name).map_or_else(|| schema::check_name(name), |t| schema::check_column(name, t));
-            problems.extend(checked.err().map(|why| Problem::error(key, why).in_table(&table.name)));
+        for (name, data_type) in &table.columns {
+            let refusal = schema::check_column(name, data_type).err();
+            problems.extend(refusal.map(|why| Problem::error(format!("columns.{name}"), why).in_table(&table.name)));
         }
-        let of_sink = partition_fields.iter().map(|name| (PARTITION_FIELDS, name));
-        let of_sink = of_sink.chain(config.ordering.iter().map(|name| (ORDERING, name)));
-        for (key, name) in of_sink.chain(config.write_time_field.iter().map(|name| ("write-time-field", name))) {
-            problems.extend(schema::check_name(name).err().map(|why| Problem::error(key, why)));
+        if let Some(Err(why)) = config.write_time_field.as_deref().map(column_names::check) {
+            problems.push(Problem::error("write-time-field", why));
         }
 
         for (index, name) in partition_fields.iter().enumerate() {
@@ -244,6 +243,11 @@ pub(crate) fn agreed<T: PartialEq, const N: usize>(
     Some(first)
 }
 
+/// A setting may give a column's name as the source has it.
+fn fitted(name: &str) -> String {
+    column_names::fit(name).into_owned()
+}
+
 /// Hudi's own options separate names with commas.
 pub(crate) fn names(list: &OneOrMany) -> Vec<String> {
     let names = list.0.iter().flat_map(|entry| entry.split(',')).map(str::trim);
@@ -286,7 +290,7 @@ fn check_partition(text: &str, problems: &mut Vec<Problem>) -> Vec<(String, Stri
     for pair in text.split(',') {
         match pair.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
             Some((name, value)) if !name.is_empty() && !value.is_empty() && values.iter().all(|(n, _)| n != name) => {
-                values.push((name.to_owned(), value.to_owned()));
+                values.push((fitted(name), value.to_owned()));
             }
             _ => {
                 problems.push(Problem::error("partition", "write each column once, as in `year=2020,location=sun`"));

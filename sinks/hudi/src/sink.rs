@@ -4,11 +4,12 @@ use std::{sync::Arc, time::Instant};
 
 use anabranch_core::{
     Buffered, ChangeBatch, CommitPolicy, Division, Durable, Error, Maintenance, MergeRule, OpenContext, Opened,
-    Position, Result, RowStream, Sink, Writer, blocking, storage::Storage,
+    Position, Result, RowStream, Sink, Writer, blocking, engine::names::Naming, storage::Storage,
 };
 use async_trait::async_trait;
 
 use crate::{
+    column_names::NAMING,
     format::properties::Properties,
     services::Services,
     settings::{Action, Settings},
@@ -55,6 +56,10 @@ impl Sink for HudiSink {
 
     fn needs_key(&self) -> bool {
         self.settings.action != Action::NamePartition
+    }
+
+    fn naming(&self) -> Option<Naming> {
+        Some(NAMING)
     }
 
     fn division(&self) -> Option<Division> {

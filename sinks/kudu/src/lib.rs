@@ -2,6 +2,7 @@
 
 mod binding;
 mod cluster;
+mod column_names;
 mod config;
 mod direction;
 mod history;

@@ -15,6 +15,7 @@ use anabranch_core::{
 use crate::{
     FlushMode, KuduSinkConfig,
     cluster::{Cluster, from_kudu},
+    column_names::NAMING,
 };
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(10);
@@ -65,7 +66,7 @@ impl Settings {
             name: cluster.add_target(config.table_name.as_ref().unwrap_or(&job.table.name)),
             checkpoint,
             cluster,
-            spec: job.table.clone(),
+            spec: if mirrors { job.table.clone() } else { Arc::new(NAMING.fit_table(job.table)) },
             source_kind: job.source_kind,
             commit_interval,
             has_begun_resync: AtomicBool::new(false),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_client_kudu::{ScanOptions, Table};
 use anabranch_core::{
     Checkpoint, CommitPolicy, Division, Error, Fit, OpenContext, Opened, Position, ReadBack, Result, RowStream, Sink,
-    fit, types,
+    engine::names::Naming, fit, types,
 };
 use arrow_array::new_null_array;
 use arrow_schema::Schema;
@@ -91,6 +91,10 @@ impl Sink for KuduSink {
 
     fn mirrors(&self) -> bool {
         self.0.mirrors()
+    }
+
+    fn naming(&self) -> Option<Naming> {
+        (!self.0.mirrors()).then_some(crate::column_names::NAMING)
     }
 
     fn takes_raw_text(&self) -> bool {

@@ -53,7 +53,10 @@ impl ParquetFile {
         tables: &[TableSpec],
         batch_bytes: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let is_wanted = |name: &str| tables.iter().any(|table| table.shape.sink_name(name).is_some());
+        let is_wanted = |name: &str| {
+            let is_key = |table: &TableSpec| table.key.iter().any(|key| table.is_like_key(name, key));
+            tables.iter().any(|table| table.shape.sink_name(name).is_some() || is_key(table))
+        };
         let (rows, total) = (rows.start.min(rows.end) as usize..rows.end as usize, self.reader.rows());
         let selection = (rows != (0..total)).then(|| RowSelection::from_consecutive_ranges([rows].into_iter(), total));
         self.reader.batches(is_wanted, selection, batch_bytes)
@@ -125,23 +128,30 @@ impl Originals for RowOriginals {
 }
 
 fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<RecordBatch, (usize, String)> {
+    let has = |name: &str| rows.column_by_name(name).is_some();
+    // A file may spell a key column in another way.
+    let name_of = |field: &Field| {
+        let key = table.key.iter().find(|key| table.is_like_key(field.name(), key) && !has(key));
+        key.unwrap_or(field.name()).clone()
+    };
+    let names = Vec::from_iter(rows.schema_ref().fields().iter().map(|field| name_of(field)));
     for key in &table.key {
-        let column = rows.column_by_name(key).filter(|column| !column.data_type().is_null());
+        let column = names.iter().position(|name| name == key).map(|index| rows.column(index));
+        let column = column.filter(|column| !column.data_type().is_null());
         if let Some(row) = column.map_or(Some(0), |column| (0..column.len()).find(|&row| column.is_null(row))) {
             return Err((row, format!("column `{key}`: the key is null or missing")));
         }
     }
     let (mut fields, mut columns) = (Vec::new(), Vec::new());
-    let wanted = rows.schema_ref().fields().iter().zip(rows.columns());
-    for (field, column) in wanted.filter(|(field, _)| table.shape.sink_name(field.name()).is_some()) {
-        let converted = match table.columns.get(field.name()) {
+    for (name, column) in names.iter().zip(rows.columns()).filter(|(name, _)| table.shape.sink_name(name).is_some()) {
+        let converted = match table.declared(name, has) {
             Some(declared) => convert_declared(column, declared),
             // A column without a type has only nulls. It waits for a file that gives it one.
-            None if field.data_type().is_null() => continue,
+            None if column.data_type().is_null() => continue,
             None => in_own_type(column),
         };
-        let column = converted.map_err(|Misfit { row, cause }| (row, format!("column `{}`: {cause}", field.name())))?;
-        fields.push(Field::new(field.name(), column.data_type().clone(), true));
+        let column = converted.map_err(|Misfit { row, cause }| (row, format!("column `{name}`: {cause}")))?;
+        fields.push(Field::new(name, column.data_type().clone(), true));
         columns.push(column);
     }
     RecordBatch::try_new(Arc::new(left_out.attach(Schema::new(fields))), columns)

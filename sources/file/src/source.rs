@@ -45,7 +45,7 @@ impl Settings {
     /// The names by which the header of a CSV file is found.
     pub(crate) fn header_names(&self, route: &Route, in_folders: &[FolderColumn]) -> ColumnNames {
         let key = route.tables().iter().flat_map(|&id| key_in_file(&self.tables[id], in_folders));
-        ColumnNames { key: key.collect(), others: Vec::new() }
+        ColumnNames { key: key.collect(), ..ColumnNames::default() }
     }
 }
 

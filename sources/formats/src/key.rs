@@ -123,8 +123,10 @@ impl Decoding {
         if !has_key(&row, table)
             && let Some(key) = self.key_fields(message.key, table)?
         {
-            let is_lacking = |name: &str| table.key.iter().any(|column| column == name) && !row.has(name);
-            let lacking = Vec::from_iter(key.fields.fields.into_iter().filter(|(name, _)| is_lacking(name)));
+            let lacking = table.key.iter().filter(|column| row.column(column).is_none());
+            let lacking =
+                lacking.filter_map(|column| Some((column.clone().into(), key.fields.column(column)?.clone())));
+            let lacking = Vec::from_iter(lacking);
             row.fields.extend(lacking);
         }
         Ok(row)
@@ -149,7 +151,7 @@ impl Decoding {
     /// The key that a row had before its primary key changed. Debezium's router puts no mark in that header.
     pub(crate) fn former_key<'a>(&self, message: &Message<'a>, table: &TableSpec) -> Result<Option<Record<'a>>, Fault> {
         let former = self.key_fields(message.former_key, table)?;
-        let former = former.filter(|former| table.key.iter().any(|column| former.fields.has(column)));
+        let former = former.filter(|former| table.key.iter().any(|column| former.fields.column(column).is_some()));
         let whole = former.map(|former| self.with_whole_key(former.fields, message, table)).transpose()?;
         Ok(whole.filter(|whole| has_key(whole, table)))
     }
@@ -180,7 +182,7 @@ impl Rows<'_> {
 }
 
 fn has_key(row: &Record<'_>, table: &TableSpec) -> bool {
-    table.key.iter().all(|column| row.has(column))
+    table.key.iter().all(|column| row.column(column).is_some())
 }
 
 fn json_key(key: &[u8]) -> Option<Key<'_>> {

@@ -4,6 +4,8 @@ use std::{borrow::Cow, io::Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
+use anabranch_core::engine::names;
+
 use crate::{fault::Fault, json};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -179,6 +181,17 @@ impl<'a> Record<'a> {
 
     pub(crate) fn has(&self, name: &str) -> bool {
         self.get(name).is_some()
+    }
+
+    /// How this record spells a column of the table, which may be in another letter case.
+    pub(crate) fn spelling_of<'s>(&'s self, column: &'s str) -> &'s str {
+        let other = || self.iter().map(|(name, _)| name).find(|name| names::stands_for(name, column));
+        if self.find(column).is_some() { column } else { other().unwrap_or(column) }
+    }
+
+    /// The value of a column of the table, in any spelling. A null counts as absent.
+    pub(crate) fn column(&self, column: &str) -> Option<&Value<'a>> {
+        self.get(column).or_else(|| self.get(self.spelling_of(column)))
     }
 
     /// Empty unless the field is a string.

@@ -39,7 +39,8 @@ impl<'a> Scan<'a> {
         never_written: &'a HashSet<RecordId>,
         left: BTreeMap<RecordId, String>,
     ) -> Self {
-        let key = job.tables[lane.table].spec.in_sinks().key;
+        let table = &job.tables[lane.table];
+        let key = table.targets[lane.sink].view_of(&table.spec).key;
         Self {
             job,
             lane,

@@ -2,15 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use crate::{ChangeBatch, Error, Op, Result, TableSpec, engine::schema_guard::SchemaGuard, position::Notes, types};
+use crate::{
+    ChangeBatch, Error, Op, Result, TableSpec, engine::names::ColumnNames, engine::schema_guard::SchemaGuard,
+    position::Notes, types,
+};
 
 /// Comes before the batch is written.
-pub(super) fn check(notes: &mut Notes, batch: &ChangeBatch, table: &TableSpec, guard: &SchemaGuard) -> Result<()> {
+pub(super) fn check(
+    notes: &mut Notes,
+    batch: &ChangeBatch,
+    table: &TableSpec,
+    guard: &SchemaGuard,
+    names: &ColumnNames,
+) -> Result<()> {
     let schema = batch.rows.schema_ref();
     if !types::is_stated(schema) || !batch.ops.contains(&Op::Upsert) {
         return Ok(());
     }
-    let field_of = |column: &str| schema.field_with_name(table.shape.sink_name(column)?).ok();
+    let field_of = |column: &str| schema.field_with_name(names.stored(table.shape.sink_name(column)?)).ok();
     let is_first = notes.defaults.awaits_rows || !guard.has_table();
     let new = types::columns_with_defaults(schema).filter_map(|column| {
         let field = field_of(column).filter(|field| is_first || !guard.has_column(field.name()))?;

@@ -103,7 +103,7 @@ impl Lane {
             run: run.clone(),
             table_id,
             table: table.clone(),
-            key: Mutex::new(table.spec.in_sinks().key),
+            key: Mutex::new(table.targets[sink].view_of(&table.spec).key),
             sink,
             portion,
             is_undivided: AtomicBool::new(false),

@@ -8,6 +8,7 @@ use crate::{
     Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, MergeRule, Op, Opened, Order, Original, Originals,
     Position, RecordId, Result, SourceKind, Split, Step, Writer,
     dead_letters::{Letter, Mailbox, Status},
+    engine::names::ColumnNames,
     engine::{intake::End, memory::BufferShare, schema_guard::SchemaGuard},
     exclusion::ExclusionWatch,
     json_rows, keys,
@@ -20,6 +21,7 @@ pub(super) struct Session<'a> {
     /// The end of what the writer has accepted.
     pub(super) position: Position,
     pub(super) guard: SchemaGuard,
+    pub(super) names: ColumnNames,
     pub(super) rule: MergeRule,
     pub(super) resync: Option<Resync>,
     exclusions: ExclusionWatch,
@@ -54,6 +56,7 @@ impl<'a> Session<'a> {
             writer: opened.writer,
             buffer: BufferShare::new(&lane.shared.memory),
             guard,
+            names: ColumnNames::new(lane.target().sink.naming(), &lane.table.spec, opened.schema.as_ref()),
             rule,
             resync: None,
             exclusions: ExclusionWatch::new(&lane.table.spec, &position, opened.schema.as_ref(), is_one_sequence),
@@ -116,10 +119,13 @@ impl<'a> Session<'a> {
             self.position.notes.note_turn(&split);
             self.last_split = Some(split.clone());
         }
-        for step in self.exclusions.screen(&split, steps)? {
-            let step = if let Some((offset, _)) = &stop { step.between(0, *offset) } else { Some(step) };
-            match step.map(|step| self.lane.table.spec.shape.apply(step)).transpose()?.flatten() {
-                Some(Step::Rows(batch)) => {
+        let mut steps = self.exclusions.screen(&split, steps)?;
+        if let Some((offset, _)) = &stop {
+            steps = steps.iter().filter_map(|step| step.between(0, *offset)).collect();
+        }
+        for step in self.names.apply(steps)? {
+            match step {
+                Step::Rows(batch) => {
                     let batch = replay::spare_moved_rows(&mut self.position, batch)?;
                     let batch = self.refusals.superseded.remove_from(batch)?;
                     if batch.is_empty() {
@@ -134,22 +140,27 @@ impl<'a> Session<'a> {
                             return Ok(Some(Finish::Ended(End::Shutdown)));
                         }
                         last_offset = piece.offsets.last().copied();
-                        defaults::check(&mut self.position.notes, &piece, &self.lane.table.spec, &self.guard)?;
+                        defaults::check(
+                            &mut self.position.notes,
+                            &piece,
+                            &self.lane.table.spec,
+                            &self.guard,
+                            &self.names,
+                        )?;
                         self.follow_drops(&piece).await?;
                         self.write_rows(piece, originals.as_deref()).await?;
                     }
                 }
-                Some(Step::Table { offset, change }) => self.alter(&record(offset), change).await?,
-                Some(Step::Bad { offset, cause }) => {
+                Step::Table { offset, change } => self.alter(&record(offset), change).await?,
+                Step::Bad { offset, cause } => {
                     let original = originals.as_deref().and_then(|all| self.exclusions.for_letter(all, offset));
                     self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
                 }
-                Some(Step::StopUnlessNew { .. }) if !self.guard.has_table() => {}
-                Some(Step::Stop { offset, error } | Step::StopUnlessNew { offset, error }) => {
+                Step::StopUnlessNew { .. } if !self.guard.has_table() => {}
+                Step::Stop { offset, error } | Step::StopUnlessNew { offset, error } => {
                     stop = Some((offset, error));
                     break;
                 }
-                None => {}
             }
         }
         self.count_until(stop.as_ref().map_or(end.offset, |(offset, _)| *offset));

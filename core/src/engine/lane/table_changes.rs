@@ -72,7 +72,8 @@ impl Session<'_> {
             // Another split may be ahead, and have added the column again.
             let is_in_use = |name| columns.iter().any(|(split, names)| *split != batch.split && names.contains(name));
             let is_gone = |name: &&String| {
-                schema.index_of(name).is_err() && self.lane.table.spec.shape.source_name(name).is_some()
+                schema.index_of(name).is_err()
+                    && self.lane.table.spec.shape.source_name(self.names.given(name)).is_some()
             };
             let gone = before.iter().filter(is_gone).filter(|&name| on_drop == OnDrop::Stop || !is_in_use(name));
             for name in gone.cloned().collect::<Vec<_>>() {

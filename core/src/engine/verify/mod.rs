@@ -95,7 +95,7 @@ pub async fn verify(job: &Job, lane: LaneId) -> Result<Comparison> {
 async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Findings> {
     let (table, source) = (&job.tables[lane.table], &job.source);
     let target = &table.targets[lane.sink];
-    let (rule, key) = (target.sink.merge_rule().await?, table.spec.in_sinks().key);
+    let (rule, key) = (target.sink.merge_rule().await?, target.view_of(&table.spec).key);
     if key.is_empty() || matches!(rule, MergeRule::LastInPartition | MergeRule::Other) {
         return Err(Error::failed("only a table that holds one row for each of the source's keys can be verified"));
     }

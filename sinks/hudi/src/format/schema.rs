@@ -2,11 +2,16 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anabranch_core::{Error, Result, types};
+use anabranch_core::{
+    Error, Result,
+    engine::names::{self, SOURCE_NAMES, SourceNames},
+    types,
+};
 use arrow_array::{Array, cast::AsArray};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use serde_json::{Value, json};
-use unicode_general_category::{GeneralCategory, get_general_category};
+
+use crate::column_names;
 
 pub(crate) const RECORD_KEY: &str = "_hoodie_record_key";
 pub(crate) const SEQUENCE_NUMBER: &str = "_hoodie_commit_seqno";
@@ -19,7 +24,7 @@ const SOURCE_TYPE: &str = "anabranch.type";
 #[derive(Debug, Clone)]
 pub(crate) struct TableSchema {
     avro: Value,
-    /// The types that users see.
+    /// The types that users see, and the [`SourceNames`].
     pub(crate) logical: SchemaRef,
     /// The types in the files, with every field nullable.
     pub(crate) stored: SchemaRef,
@@ -29,22 +34,6 @@ pub(crate) struct TableSchema {
     pub(crate) required: Vec<Option<Field>>,
     pub(crate) avro_text: String,
     pub(crate) file_avro_text: String,
-}
-
-pub(crate) fn check_name(name: &str) -> Result<(), String> {
-    if META_COLUMNS.contains(&name) {
-        return Err(format!("`{name}` is one of Hudi's own columns"));
-    }
-    // Java's Avro parser decides, one UTF-16 unit at a time.
-    let is_letter = |c: char| {
-        use GeneralCategory::*;
-        let letters = [UppercaseLetter, LowercaseLetter, TitlecaseLetter, ModifierLetter, OtherLetter];
-        c == '_' || (c.len_utf16() == 1 && letters.contains(&get_general_category(c)))
-    };
-    if name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || c.is_ascii_digit()) {
-        return Ok(());
-    }
-    Err(format!("Hudi cannot store the name {name:?}: it takes letters, digits and `_`, and no digit first"))
 }
 
 /// Checks a column's name, and those inside its type.
@@ -92,10 +81,13 @@ impl TableSchema {
         let file_fields: Value = meta_fields.into_iter().chain(fields.iter().cloned()).collect();
         let mut file_avro = avro.clone();
         file_avro["fields"] = file_fields;
+        // They belong to the table, and would only make each file larger.
+        let source_names = file_avro.as_object_mut().and_then(|record| record.remove(SOURCE_NAMES));
+        let source_names = source_names.and_then(|text| Some((SOURCE_NAMES.to_owned(), text.as_str()?.to_owned())));
         let meta = META_COLUMNS.map(|name| Field::new(name, DataType::Utf8, true));
         Ok(Self {
             file: Arc::new(Schema::new(meta.into_iter().chain(stored.iter().cloned()).collect::<Vec<_>>())),
-            logical: Arc::new(Schema::new(logical)),
+            logical: Arc::new(Schema::new(logical).with_metadata(source_names.into_iter().collect::<HashMap<_, _>>())),
             stored: Arc::new(Schema::new(stored)),
             required,
             avro_text: avro.to_string(),
@@ -127,6 +119,21 @@ impl TableSchema {
             avro["fields"].as_array_mut().into_iter().for_each(|fields| fields.push(field.clone()));
         }
         Self::new(avro).map_err(|error| error.message().to_owned())
+    }
+
+    /// Notes the source's names of the columns for which it has none. `None` if there are no such columns.
+    pub(crate) fn with_source_names(&self, given: SourceNames) -> Result<Option<Self>, String> {
+        let mut known = SourceNames::of(&self.logical);
+        let count = known.0.len();
+        for (path, name) in given.0 {
+            known.0.entry(path).or_insert(name);
+        }
+        if known.0.len() == count {
+            return Ok(None);
+        }
+        let mut avro = self.avro.clone();
+        avro[SOURCE_NAMES] = known.encode().into();
+        Self::new(avro).map(Some).map_err(|error| error.message().to_owned())
     }
 
     /// Gives columns that exist other types.
@@ -184,7 +191,7 @@ pub(crate) fn decimal_bytes(precision: u8) -> u32 {
 }
 
 fn avro_field(name: &str, stored: &DataType, scope: &str) -> Result<Value, String> {
-    check_name(name)?;
+    column_names::check(name)?;
     Ok(json!({"name": name, "type": to_avro(name, stored, scope)?, "default": null}))
 }
 
@@ -210,6 +217,11 @@ fn to_avro(name: &str, stored: &DataType, scope: &str) -> Result<Value, String> 
         DataType::List(element) => json!({"type": "array", "items": to_avro(name, element.data_type(), scope)?}),
         DataType::Map(entries, _) => json!({"type": "map", "values": to_avro(name, types::map_value(entries), scope)?}),
         DataType::Struct(fields) => {
+            for (index, field) in fields.iter().enumerate() {
+                if let Some(other) = fields[..index].iter().find(|other| names::are_alike(other.name(), field.name())) {
+                    return Err(format!("readers cannot tell its field `{}` from `{}`", field.name(), other.name()));
+                }
+            }
             let fields = fields.iter().map(|field| avro_field(field.name(), field.data_type(), &inner_scope));
             json!({"type": "record", "name": name, "namespace": scope, "fields": fields.collect::<Result<Value, _>>()?})
         }

@@ -31,7 +31,9 @@ pub(crate) fn all_rows(
             let columns = schema.logical.fields().iter().zip(rows.columns());
             let columns = columns
                 .map(|(field, stored)| (field.name(), convert(stored, field.data_type()).unwrap_or(stored.clone())));
-            visit(RecordBatch::try_from_iter(columns)?)
+            let mut rows = RecordBatch::try_from_iter(columns)?;
+            rows.schema_metadata_mut().clone_from(schema.logical.metadata());
+            visit(rows)
         })?;
     }
     Ok(())

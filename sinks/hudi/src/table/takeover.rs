@@ -166,6 +166,7 @@ fn check_sample(
     let mut ours = String::new();
     for (row, stored) in column(RECORD_KEY)?.as_string::<i32>().iter().enumerate() {
         let stored = stored.unwrap_or_default();
+        let stored = keys::ambiguous::without_lengths(stored).filter(|_| key.len() > 1).unwrap_or(stored);
         let mut spells = |with_names| keys::record_key(&mut ours, &parts, with_names, row) && ours == stored;
         if !spells(definition.names_in_key) {
             if definition.is_recorded || definition.names_in_key || !spells(true) {

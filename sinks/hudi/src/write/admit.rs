@@ -13,11 +13,15 @@ use super::{
     evolve::{Evolution, WRITE_TIME, evolve, log_changes},
     groups::{Groups, PartitionId},
     partition::{Partitioner, with_partition_values},
+    stored_keys::StoredKeys,
 };
 use crate::{
     clock,
     format::{
-        keys,
+        keys::{
+            self,
+            ambiguous::{self, Ambiguity},
+        },
         rank::Rank,
         schema::{self, TableSchema},
     },
@@ -34,6 +38,8 @@ const FLUSH_BYTES_PER_ROW: usize = 112;
 pub(super) struct Admitted {
     pub(super) changes: ChangeBatch,
     pub(super) keys: StringArray,
+    /// The rows whose plain record key another key may have too.
+    pub(super) ambiguous_rows: Vec<usize>,
     pub(super) places: Vec<Place>,
     /// The average.
     pub(super) row_bytes: usize,
@@ -69,6 +75,18 @@ impl Admitted {
         Ok(())
     }
 
+    /// One row as a batch of its own, which does not move to another key.
+    pub(super) fn row(&self, row: usize) -> Self {
+        Self {
+            changes: ChangeBatch { moved: Vec::new(), ..self.changes.slice(row, 1) },
+            keys: self.keys.slice(row, 1),
+            ambiguous_rows: Vec::new(),
+            places: vec![self.places[row]],
+            row_bytes: self.row_bytes,
+            ranks: Vec::from_iter(self.ranks.get(row).cloned()),
+        }
+    }
+
     pub(super) fn rank(&self, row: usize) -> Option<&Rank> {
         self.ranks.get(row)?.as_ref()
     }
@@ -79,11 +97,13 @@ pub(super) struct Admitter {
     /// The last batch's schema, which the table's is known to cover.
     covered: Option<SchemaRef>,
     partitioner: Partitioner,
+    /// Read when the first ambiguous key is flushed.
+    pub(super) stored_keys: Option<StoredKeys>,
 }
 
 impl Admitter {
     pub(super) fn new(schema: TableSchema) -> Self {
-        Self { schema: Arc::new(schema), covered: None, partitioner: Partitioner::default() }
+        Self { schema: Arc::new(schema), covered: None, partitioner: Partitioner::default(), stored_keys: None }
     }
 
     /// A batch that is refused changes nothing.
@@ -122,8 +142,8 @@ impl Admitter {
     ) -> Result<Admitted> {
         let changes = self.conform(batch, settings)?;
         let ranks = self.ranks(&changes, settings, table)?;
-        let keys = match settings.action {
-            Action::NamePartition => StringArray::new_repeated("", changes.len()),
+        let (keys, ambiguous_rows) = match settings.action {
+            Action::NamePartition => (StringArray::new_repeated("", changes.len()), Vec::new()),
             _ => self.record_keys(&changes, table)?,
         };
         let partitions = self.partitioner.of_rows(&changes, &ranks, settings, table, &self.schema, groups)?;
@@ -131,7 +151,7 @@ impl Admitter {
         let places =
             partitions.into_iter().enumerate().map(|(row, partition)| Place { partition, bucket: bucket_of(row) });
         let row_bytes = changes.size_bytes() / changes.len().max(1);
-        Ok(Admitted { places: places.collect(), row_bytes, changes, keys, ranks })
+        Ok(Admitted { places: places.collect(), row_bytes, changes, keys, ambiguous_rows, ranks })
     }
 
     fn conform(&self, batch: ChangeBatch, settings: &Settings) -> Result<ChangeBatch> {
@@ -181,20 +201,28 @@ impl Admitter {
         })
     }
 
-    fn record_keys(&self, batch: &ChangeBatch, table: &Definition) -> Result<StringArray> {
+    /// Also gives the rows whose keys are ambiguous.
+    fn record_keys(&self, batch: &ChangeBatch, table: &Definition) -> Result<(StringArray, Vec<usize>)> {
         let parts = table.key.iter().map(|name| match batch.rows.column_by_name(name) {
             Some(column) => Ok((name.as_str(), column.as_ref())),
             None => Err(batch.refuse(0, format!("column `{name}`: the key is null or missing"))),
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
         let (mut keys, mut key) = (StringBuilder::with_capacity(batch.len(), batch.len() * 8), String::new());
+        let mut ambiguous_rows = Vec::new();
         for row in 0..batch.len() {
             if !keys::record_key(&mut key, &parts, table.names_in_key, row) {
                 return Err(batch.refuse(row, format!("column `{}`: Hudi allows no empty key", table.key.join("`, `"))));
             }
+            if let Some(ambiguity) = ambiguous::judge(&key, &parts, row) {
+                ambiguous_rows.push(row);
+                if ambiguity == Ambiguity::NeedsLengths {
+                    key = ambiguous::with_lengths(&key, &parts, row);
+                }
+            }
             keys.append_value(&key);
         }
-        Ok(keys.finish())
+        Ok((keys.finish(), ambiguous_rows))
     }
 
     fn ranks(&self, batch: &ChangeBatch, settings: &Settings, table: &Definition) -> Result<Vec<Option<Rank>>> {

@@ -2,7 +2,11 @@
 
 use std::sync::LazyLock;
 
-use anabranch_core::{ChangeBatch, Fit, Result, fit, types};
+use anabranch_core::{
+    ChangeBatch, Fit, Result,
+    engine::names::{self, SourceNames},
+    fit, types,
+};
 use arrow_array::Array;
 use arrow_schema::{DataType, TimeUnit};
 use hashbrown::HashMap;
@@ -65,7 +69,9 @@ pub(super) fn evolve(
     added.extend(write_time.filter(|name| stored.index_of(name).is_none()).map(|name| (name, &*WRITE_TIME)));
     let change = || stored.widened(&widened)?.extended(added.iter().copied());
     let schema = (!added.is_empty() || !widened.is_empty()).then(change).transpose();
-    Ok(Evolution { schema: schema.map_err(|cause| batch.refuse(0, cause))?, is_complete })
+    let schema = schema.map_err(|cause| batch.refuse(0, cause))?;
+    let named = schema.as_ref().unwrap_or(stored).with_source_names(SourceNames::of(batch.rows.schema_ref()));
+    Ok(Evolution { schema: named.map_err(|cause| batch.refuse(0, cause))?.or(schema), is_complete })
 }
 
 /// The table's schema, with what one of several workers has added or widened. The error names a column on which that
@@ -90,9 +96,15 @@ pub(super) fn merge(
             return Err(format!("another worker has made `{name}` {}", types::name(from)));
         }
     }
-    stored
-        .widened(&widened)?
-        .extended(ours.logical.fields().iter().map(|field| (field.name().as_str(), field.data_type())))
+    let source_names = SourceNames::of(&ours.logical);
+    for (path, theirs) in SourceNames::of(&stored.logical).0 {
+        if source_names.0.get(&path).is_some_and(|name| !names::are_alike(name, &theirs)) {
+            return Err(format!("another worker has made `{path}` from the source's `{theirs}`"));
+        }
+    }
+    let columns = ours.logical.fields().iter().map(|field| (field.name().as_str(), field.data_type()));
+    let merged = stored.widened(&widened)?.extended(columns)?;
+    Ok(merged.with_source_names(source_names)?.unwrap_or(merged))
 }
 
 pub(super) fn log_changes(table: &str, before: &TableSchema, after: &TableSchema) {

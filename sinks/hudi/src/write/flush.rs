@@ -38,7 +38,7 @@ pub(super) struct Flush<'a> {
 
 impl TableWriter {
     pub(crate) fn flush(&mut self) -> Result<()> {
-        let buffer = std::mem::take(&mut self.buffer);
+        let mut buffer = std::mem::take(&mut self.buffer);
         self.buffered_bytes = 0;
         // Admitting has noted the partitions, which is all that `delete_partitions` needs.
         if buffer.is_empty() || self.settings.action == Action::NamePartition {
@@ -50,6 +50,7 @@ impl TableWriter {
         if !self.exists && needed.any(|name| self.admitter.schema.index_of(name).is_none()) {
             return Ok(());
         }
+        self.follow_stored_keys(&mut buffer)?;
         let mut commit = self.take_open_commit()?;
         self.flushes += 1;
         let (settings, table, groups) = (&*self.settings, &self.table, &mut self.groups);

@@ -28,6 +28,7 @@ mod publish;
 mod settle;
 mod sharing;
 mod stored;
+mod stored_keys;
 pub(crate) mod unique_keys;
 
 use std::sync::Arc;

@@ -231,6 +231,9 @@ impl TableWriter {
             if settings.action == Action::Append || checkpoint.has_later_foreign_write {
                 table.definition.unique_keys = UniqueKeys::Unknown;
             }
+            if checkpoint.has_later_foreign_write {
+                properties.remove(super::stored_keys::DISTINCT_KEYS);
+            }
             table.definition.is_recorded = true;
             table.definition.record_index(&mut properties);
             if properties != found {

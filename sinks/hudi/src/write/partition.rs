@@ -165,5 +165,6 @@ pub(super) fn with_partition_values(
             }
         }
     }
-    Ok(ChangeBatch { rows: RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?, ..batch })
+    let schema = Schema::new_with_metadata(fields, batch.rows.schema_ref().metadata().clone());
+    Ok(ChangeBatch { rows: RecordBatch::try_new(Arc::new(schema), columns)?, ..batch })
 }

@@ -2,6 +2,7 @@
 
 use std::io::BufRead;
 
+use anabranch_core::engine::names;
 use anabranch_formats::{DecimalMarks, TextFields};
 
 use super::{
@@ -18,28 +19,24 @@ const MAX_LINES_ABOVE_HEADER: usize = 20;
 pub(crate) struct ColumnNames {
     pub(crate) key: Vec<String>,
     pub(crate) others: Vec<String>,
+    /// These match only a heading as it is written.
+    pub(crate) listed: Vec<String>,
 }
 
 impl ColumnNames {
-    /// `Order ID` is `order_id`, `Price ($)` is `price`, and `orderId` stays as it is.
-    fn resolve(&self, header: &str) -> String {
-        let header = header.trim();
-        let words = header.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty());
-        let mut joined = words.collect::<Vec<_>>().join("_");
-        if joined.starts_with(char::is_numeric) || (joined.is_empty() && !header.is_empty()) {
-            joined.insert(0, '_');
+    /// The column that a heading stands for, or else its plain form. A name that is itself among `headings` is taken.
+    fn resolve(&self, heading: &str, headings: &[String]) -> String {
+        let (plain, known) = (names::plain(heading), || self.key.iter().chain(&self.others));
+        if heading.is_empty() || known().chain(&self.listed).any(|name| name == heading) {
+            return heading.to_owned();
         }
-        let lower = joined.to_lowercase();
-        let known = || self.key.iter().chain(&self.others);
-        match known().find(|name| *name == header).or_else(|| known().find(|name| name.to_lowercase() == lower)) {
-            Some(name) => name.clone(),
-            None if header.starts_with(char::is_lowercase) => joined,
-            None => lower,
-        }
+        let is_meant = |name: &&String| names::are_alike(name, &plain) || names::are_alike(name, heading);
+        known().filter(is_meant).find(|name| !headings.contains(name)).cloned().unwrap_or(plain)
     }
 
     pub(super) fn in_row(&self, row: &Row) -> Vec<String> {
-        row.fields().map(|field| self.resolve(&String::from_utf8_lossy(field))).collect()
+        let headings: Vec<_> = row.fields().map(|field| String::from_utf8_lossy(field).trim().to_owned()).collect();
+        headings.iter().map(|heading| self.resolve(heading, &headings)).collect()
     }
 }
 
@@ -120,7 +117,10 @@ impl CsvRecords {
         let names = names.in_row(&header);
         let mut seen = std::collections::BTreeSet::new();
         if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
-            return Err(Fault::malformed(dialect.header_line, format!("the header names {twice:?} twice")));
+            let cause = format!("the header names {twice:?} twice");
+            let hint =
+                Some("give one of the two columns another name with `rename`, which takes its heading as written");
+            return Err(Fault::Malformed { offset: dialect.header_line, cause, hint });
         }
         Ok(Self {
             reader,

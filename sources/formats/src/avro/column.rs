@@ -67,9 +67,8 @@ impl Column {
                 input.spend(members.len())?;
                 for (position, (name, member)) in members.iter().enumerate() {
                     let in_place = fields.get(position).filter(|field| field.name() == name).map(|_| position);
-                    let index = in_place.or_else(|| Some(fields.find(name)?.0));
-                    let index =
-                        index.ok_or_else(|| Fault::new("the column's type has no such field").in_column(name))?;
+                    let in_place = in_place.filter(|&index| columns[index].len() == row);
+                    let index = in_place.map_or_else(|| Self::member_index(fields, columns, name, row), Ok)?;
                     columns[index].push_member(schema, *member, input).map_err(|fault| fault.in_column(name))?;
                 }
                 columns.iter_mut().filter(|column| column.len() == row).for_each(Self::push_null);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::types;
+use anabranch_core::{engine::names, types};
 use arrow_array::{
     Array, ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int8Array, Int16Array, Int32Array,
     Int64Array, ListArray, MapArray, StructArray,
@@ -160,8 +160,8 @@ impl Column {
     }
 
     /// Which of a row's `columns` takes the field `name` in this `row`.
-    pub(super) fn member_index(fields: &Fields, columns: &[Self], name: &str, row: usize) -> Result<usize, Fault> {
-        match fields.find(name) {
+    pub(crate) fn member_index(fields: &Fields, columns: &[Self], name: &str, row: usize) -> Result<usize, Fault> {
+        match names::find_field(fields, name) {
             None => Err(Fault::new("the column's type has no such field").in_column(name)),
             Some((index, _)) if columns[index].len() > row => Err(Fault::appears_twice(name)),
             Some((index, _)) => Ok(index),

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anabranch_core::{TableSpec, types};
+use anabranch_core::{TableSpec, engine::names, types};
 use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -59,8 +59,17 @@ impl Node {
             return Err(Fault::new(format!("the schema has more than {MAX_COLUMNS} columns")));
         }
         distinct_names(&self.fields)?;
-        let wanted = self.fields.iter().filter(|node| is_wanted(&node.field, table, format));
-        wanted.map(|node| column(node, table, format).map_err(|fault| fault.in_column(&node.field))).collect()
+        let is_key = |name: &str| table.key.iter().any(|key| table.is_like_key(name, key) && !self.has(key));
+        let wanted = self.fields.iter().filter(|node| is_wanted(&node.field, table, format) || is_key(&node.field));
+        let column = |node: &Node| {
+            let declared = table.declared(&node.field, |other| self.has(other));
+            column(node, declared, format).map_err(|fault| fault.in_column(&node.field))
+        };
+        wanted.map(column).collect()
+    }
+
+    fn has(&self, field: &str) -> bool {
+        self.fields.iter().any(|node| node.field == field)
     }
 }
 
@@ -72,9 +81,8 @@ fn distinct_names(fields: &[Node]) -> Result<(), Fault> {
     }
 }
 
-fn column(node: &Node, table: &TableSpec, format: Format) -> Result<ColumnSpec, Fault> {
+fn column(node: &Node, declared: Option<&DataType>, format: Format) -> Result<ColumnSpec, Fault> {
     let (stated, wire) = describe(node, 0)?;
-    let declared = table.columns.get(&node.field);
     // A date or a time that arrives as text can stay text, with all of its digits.
     let stays_text = node.kind == "string" && declared == Some(&DataType::Utf8);
     if let Some(declared) = declared.filter(|_| !stays_text)
@@ -116,7 +124,7 @@ fn can_read(stated: &DataType, wire: &Wire, declared: &DataType) -> bool {
         (List(from), List(to)) => can_read(from.data_type(), wire.element(), to.data_type()),
         (Map(from, _), Map(to, _)) => can_read(types::map_value(from), wire.element(), types::map_value(to)),
         (Struct(from), Struct(to)) => from.iter().all(|field| {
-            let declared = to.find(field.name());
+            let declared = names::find_field(to, field.name());
             declared.is_none_or(|(_, to)| can_read(field.data_type(), wire.field(field.name()), to.data_type()))
         }),
         (_, Binary) => *stated == Utf8 && *wire == Wire::Plain,

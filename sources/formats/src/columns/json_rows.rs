@@ -4,7 +4,7 @@ use anabranch_core::Op;
 use jiter::{Jiter, Peek};
 
 use super::{
-    layout::respelled_key,
+    layout::is_wanted,
     rows::{Rows, Stray, marked_op},
     widen::wider_type,
 };
@@ -28,18 +28,25 @@ impl Rows<'_> {
         let row = self.begin_row();
         let (layout, decoding) = (&*self.layout, self.decoding);
         let (mut expected, mut op) = (0, Op::Upsert);
+        let mut like_keys = Vec::new();
         let mut next = parser.known_object()?;
         while let Some(name) = next {
             let Some(index) = layout.find_in(name, expected, decoding.format) else {
                 let stray = Stray::meet(name, layout, decoding, &mut self.left_out)?;
+                let may_be_column =
+                    matches!(stray, Stray::LikeKey(_)) && is_wanted(name, &layout.table, decoding.format);
                 let peek = parser.peek()?;
                 if stray == Stray::NewColumn && peek != Peek::Null {
                     return Err(Fault::new_column());
                 }
                 let start = parser.current_index();
                 parser.known_skip(peek)?;
-                if stray == Stray::DeletedMark {
-                    op = marked_op(&Value::of_json(parser.slice_to_current(start)))?;
+                match stray {
+                    Stray::DeletedMark => op = marked_op(&Value::of_json(parser.slice_to_current(start)))?,
+                    Stray::LikeKey(key) if peek != Peek::Null => {
+                        like_keys.push((key, start..parser.current_index(), may_be_column));
+                    }
+                    _ => {}
                 }
                 next = parser.next_key()?;
                 continue;
@@ -65,34 +72,32 @@ impl Rows<'_> {
             expected = index + 1;
             next = parser.next_key()?;
         }
+        // Only now is it known whether the row has the key column's own spelling too.
+        for (key, span, may_be_column) in like_keys {
+            if self.columns[key].len() == row {
+                let value = Value::of_json(&document[span.clone()]);
+                self.columns[key].push_value(&value).map_err(|fault| fault.in_column(&layout.columns[key].name))?;
+                self.row_key[key] = span;
+            } else if may_be_column {
+                return Err(Fault::new_column());
+            }
+        }
         Ok(op)
     }
 
     /// Deletes the row that `object` is.
     pub(crate) fn delete_object(&mut self, offset: u64, object: &[u8]) -> Result<(), Fault> {
-        self.push_key(Op::Delete, offset, &self.record_of(object)?)
-    }
-
-    /// With the key columns as the table spells them.
-    fn record_of<'j>(&self, object: &'j [u8]) -> Result<Record<'j>, Fault> {
-        let mut record = Record::of_json(object)?;
-        for (name, _) in &mut record.fields {
-            let key = respelled_key(name, &self.layout.table.key, self.decoding.format);
-            if let Some(key) = key.filter(|key| key != name) {
-                *name = key.to_owned().into();
-            }
-        }
-        Ok(record)
+        self.push_key(Op::Delete, offset, &Record::of_json(object)?)
     }
 
     /// Deletes the former key of the row that was just appended, if the object `old` has another.
     pub(crate) fn follow_json_update(&mut self, offset: u64, new: &[u8], old: &[u8]) -> Result<(), Fault> {
-        let old = self.record_of(old)?;
+        let old = Record::of_json(old)?;
         // Most updates leave the key alone, and then the row is not parsed again.
-        if !self.layout.table.key.iter().any(|column| old.has(column)) {
+        if !self.layout.table.key.iter().any(|column| old.column(column).is_some()) {
             return Ok(());
         }
-        self.delete_former_key(offset, &self.record_of(new)?, &old)
+        self.delete_former_key(offset, &Record::of_json(new)?, &old)
     }
 
     /// Passes over the object at which `parser` stands, and notes where its key is. Returns whether all of it is.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{LeftOut, TableSpec, types};
+use anabranch_core::{LeftOut, TableSpec, engine::names, types};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use hashbrown::HashMap;
 
@@ -49,7 +49,11 @@ impl Wire {
 
     pub(crate) fn field(&self, name: &str) -> &Self {
         match self {
-            Self::Fields(fields) => fields.iter().find(|(other, _)| other == name).map_or(&Self::Plain, |(_, w)| w),
+            Self::Fields(fields) => {
+                let exact = fields.iter().find(|(other, _)| other == name);
+                let found = exact.or_else(|| fields.iter().find(|(other, _)| names::stands_for(other, name)));
+                found.map_or(&Self::Plain, |(_, wire)| wire)
+            }
             other => other,
         }
     }
@@ -91,12 +95,22 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
-    pub(crate) fn new(columns: Vec<ColumnSpec>, table: &Arc<TableSpec>, stated_schema: Option<&[u8]>) -> Self {
-        let by_name: HashMap<_, _> = columns.iter().enumerate().map(|(i, column)| (column.name.clone(), i)).collect();
+    /// A stated schema may spell a key column in another way. The column then gets the key's name, and is found by both.
+    pub(crate) fn new(mut columns: Vec<ColumnSpec>, table: &Arc<TableSpec>, stated_schema: Option<&[u8]>) -> Self {
+        let mut by_name: HashMap<_, _> =
+            columns.iter().enumerate().map(|(i, column)| (column.name.clone(), i)).collect();
+        for key in table.key.iter().filter(|_| stated_schema.is_some()) {
+            if !by_name.contains_key(key)
+                && let Some(index) = columns.iter().position(|column| table.is_like_key(&column.name, key))
+            {
+                columns[index].name.clone_from(key);
+                by_name.insert(key.clone(), index);
+            }
+        }
         let fields = columns.iter().map(|column| Field::new(&column.name, column.data_type.clone(), true));
         let schema = Schema::new(fields.collect::<Vec<_>>());
         Self {
-            schema: Arc::new(if stated_schema.is_some() { types::stated(schema) } else { schema }),
+            schema: Arc::new(if stated_schema.is_some() { types::stated(schema) } else { names::inferred(schema) }),
             is_key: columns.iter().map(|column| table.key.contains(&column.name)).collect(),
             keys: table.key.iter().filter_map(|name| by_name.get(name).copied()).collect(),
             missing_key: table.key.iter().find(|name| !by_name.contains_key(*name)).cloned(),
@@ -122,6 +136,11 @@ impl Layout {
     #[inline]
     pub(crate) fn find_in(&self, name: &str, expected: usize, format: Format) -> Option<usize> {
         self.find(name, expected).or_else(|| self.find(respelled_key(name, &self.table.key, format)?, expected))
+    }
+
+    /// The key column that a field may be in another spelling.
+    pub(crate) fn key_like(&self, name: &str) -> Option<usize> {
+        self.keys.iter().copied().find(|&key| self.table.is_like_key(name, &self.columns[key].name))
     }
 
     /// Fields nearly always come in the same order, which saves the hashing.

@@ -43,6 +43,8 @@ pub(crate) struct Rows<'a> {
 pub(super) enum Stray {
     /// It becomes a column with its first value.
     NewColumn,
+    /// Another spelling of this key column, unless the row has that too.
+    LikeKey(usize),
     DeletedMark,
     LeftOut,
 }
@@ -55,6 +57,9 @@ impl Stray {
         left_out: &mut LeftOutRows,
     ) -> Result<Self, Fault> {
         let is_stated = layout.stated_schema().is_some();
+        if let Some(key) = layout.key_like(name).filter(|_| !is_stated) {
+            return Ok(Self::LikeKey(key));
+        }
         if is_wanted(name, &layout.table, decoding.format) {
             let unlisted = || Fault::new("the message's schema does not list it").in_column(name);
             return if is_stated { Err(unlisted()) } else { Ok(Self::NewColumn) };
@@ -101,6 +106,17 @@ impl<'a> Rows<'a> {
             let Some(index) = self.layout.find(name, expected) else {
                 match Stray::meet(name, &self.layout, self.decoding, &mut self.left_out)? {
                     Stray::NewColumn if *value != Value::Null => return Err(Fault::new_column()),
+                    Stray::LikeKey(key) if fields.spelling_of(&self.layout.columns[key].name) == name => {
+                        if self.columns[key].len() > row {
+                            return Err(Fault::appears_twice(name));
+                        }
+                        self.columns[key].push_value(value).map_err(|fault| fault.in_column(name))?;
+                    }
+                    Stray::LikeKey(_)
+                        if *value != Value::Null && is_wanted(name, &self.layout.table, self.decoding.format) =>
+                    {
+                        return Err(Fault::new_column());
+                    }
                     Stray::DeletedMark => op = marked_op(value)?,
                     _ => {}
                 }
@@ -137,7 +153,7 @@ impl<'a> Rows<'a> {
         }
         for &index in &self.layout.keys {
             let (name, column) = (&self.layout.columns[index].name, &mut self.columns[index]);
-            if let Some(value) = key.get(name).filter(|_| column.len() == self.ops.len()) {
+            if let Some(value) = key.column(name).filter(|_| column.len() == self.ops.len()) {
                 column.push_value(value).map_err(|fault| fault.in_column(name))?;
             }
         }
@@ -164,8 +180,9 @@ impl<'a> Rows<'a> {
         let (mut former, mut differs) = (Record::default(), false);
         for &key in &layout.keys {
             let name = layout.columns[key].name.as_str();
-            let now = new.get(name).unwrap_or(&Value::Null);
-            let before = old.find(name).unwrap_or(now);
+            let spelling = new.spelling_of(name);
+            let now = new.get(spelling).unwrap_or(&Value::Null);
+            let before = old.find(spelling).unwrap_or(now);
             // No row was stored under a key with a null.
             if *before == Value::Null {
                 return Ok(());

@@ -7,7 +7,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use anabranch_core::{TableRead, TableSpec};
+use anabranch_core::{TableRead, TableSpec, engine::names};
 use memchr::{memchr, memmem};
 
 use super::keys_need_event;
@@ -262,7 +262,8 @@ impl Found {
         if has_gained_mark || self.sink_lacks_mark {
             return Err(unmarked_table(&self.key));
         }
-        if key == self.key {
+        let has_column = |column: &String| key.iter().any(|name| names::are_alike(name, column));
+        if key.len() == self.key.len() && self.key.iter().all(has_column) {
             std::mem::swap(&mut checked.key_shape, &mut checked.scratch);
         } else if !key.is_empty() && (message.value.is_none() || matches!(decoding.sight(message)?, Ok(Some(_)))) {
             let cause = format!("the message has the key {key:?}, but earlier ones gave the table {:?}", self.key);

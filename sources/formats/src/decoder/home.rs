@@ -1,6 +1,6 @@
 //! Tells whether messages lie in the one partition that all changes to their keys lie in.
 
-use anabranch_core::TableSpec;
+use anabranch_core::{TableSpec, engine::names};
 
 use crate::{Chunk, Decoding, Message, json::each_field, value::Value};
 
@@ -67,7 +67,7 @@ impl Home {
             if has_one_shard { decoding.unmarked_key_columns(message) } else { decoding.key_columns(message) };
         match columns {
             Ok(Ok(columns)) if columns.is_empty() => decoding.key_format.is_some() && self.key.len() == 1,
-            Ok(Ok(columns)) => columns.iter().all(|column| self.key.contains(column)),
+            Ok(Ok(columns)) => columns.iter().all(|column| self.key.iter().any(|key| names::stands_for(column, key))),
             _ => false,
         }
     }

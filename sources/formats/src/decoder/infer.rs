@@ -2,14 +2,14 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use anabranch_core::{TableSpec, types};
+use anabranch_core::{TableSpec, engine::names, types};
 use arrow_schema::{DataType, Schema};
 use hashbrown::HashMap;
 
 use super::{guess::Guess, metadata};
 use crate::{
     Decoding, Format, KeyFormat, Message,
-    columns::{ColumnSpec, Layout, MAX_COLUMNS, Wire, is_wanted, respelled_key},
+    columns::{ColumnSpec, Layout, MAX_COLUMNS, Wire, is_wanted},
     fault::{Fault, Kind},
     format::{Contents, Spelling},
     value::{Record, Value},
@@ -19,7 +19,12 @@ use crate::{
 pub(super) fn known_layout(table: &Arc<TableSpec>, format: Format, known: Option<&Schema>) -> Layout {
     let fields = known.iter().flat_map(|schema| schema.fields());
     let fields = fields.filter(|f| is_wanted(f.name(), table, format) && !table.metadata.contains_key(f.name()));
-    let columns = fields.map(|field| column(table, format, field.name(), types::logical(field)));
+    let columns = fields.map(|field| {
+        // A table that does not remember the source's names has a key column under the one that was made to fit.
+        let is_stored = |name: &str| known.is_some_and(|schema| schema.index_of(name).is_ok());
+        let key = table.key.iter().find(|key| names::stands_for(key, field.name()) && !is_stored(key));
+        column(table, format, key.unwrap_or(field.name()), types::logical(field))
+    });
     Layout::new(columns.collect(), table, None)
 }
 
@@ -66,10 +71,12 @@ fn wide_enough(mut layout: Arc<Layout>, message: &Message<'_>, rehearse: Rehears
 
 /// The columns of a message key without a schema.
 pub(super) fn key_columns(known: &Layout, decoding: &Decoding, key: &Record<'_>) -> Vec<ColumnSpec> {
-    let spec = |(name, value)| {
+    let spec = |(spelling, value): (&str, _)| {
+        let name = known.table.key.iter().find(|column| key.spelling_of(column) == spelling);
+        let name = name.map_or(spelling, String::as_str);
         let known_type = known.find(name, 0).map(|index| known.columns[index].data_type.clone());
         let data_type = known_type.or_else(|| key_type(value, decoding).map(Guess::data_type))?;
-        Some(column(&known.table, decoding.format, name, &data_type))
+        Some(ColumnSpec { name: spelling.to_owned(), ..column(&known.table, decoding.format, name, &data_type) })
     };
     key.iter().filter_map(spec).collect()
 }
@@ -79,7 +86,7 @@ pub(super) fn key_columns(known: &Layout, decoding: &Decoding, key: &Record<'_>)
 /// Then there is no row to delete, and a guess would bind the rows that follow.
 pub(super) fn key_is_unclear(known: &Layout, decoding: &Decoding, key: &Record<'_>) -> bool {
     let unknown = known.missing_key.as_ref().filter(|name| !known.table.columns.contains_key(*name));
-    let value = unknown.and_then(|name| key.get(name));
+    let value = unknown.and_then(|name| key.column(name));
     value.is_some_and(|value| key_type(value, decoding) == Some(Guess::RawDigits))
 }
 
@@ -127,13 +134,21 @@ type Fields = Vec<(String, Option<Guess>)>;
 struct NewColumns {
     found: Fields,
     index_of: HashMap<String, usize>,
+    /// The known or declared column that a field is another spelling of, and whose type it takes.
+    like: HashMap<String, String>,
 }
 
 impl NewColumns {
     /// What a message with these fields makes of them. `None` if it changes nothing.
     fn with(&self, fields: Fields, known: &Layout, format: Format) -> Result<Option<Self>, Fault> {
         let (table, mut new) = (&known.table, Cow::Borrowed(self));
-        for (name, guess) in fields.into_iter().filter(|(name, _)| is_new(name, known, format)) {
+        let like = |name: &str| {
+            let others = known.columns.iter().map(|column| &column.name).chain(table.columns.keys());
+            let mut others = others.filter(|other| names::stands_for(name, other));
+            let is_own = table.columns.contains_key(name) || table.shape.sets_apart(name);
+            others.find(|&other| !is_own && fields.iter().all(|(field, _)| field != other)).cloned()
+        };
+        for (name, guess) in fields.iter().filter(|(name, _)| is_new(name, known, format)).cloned() {
             metadata::check_name(&name, table)?;
             let guess = if format.codec.spelling() == Spelling::Text { Some(Guess::Text) } else { guess };
             match new.index_of.get(&name).copied() {
@@ -143,7 +158,8 @@ impl NewColumns {
                 Some(_) => {}
                 None if known.columns.len() + new.found.len() >= MAX_COLUMNS => return Err(too_many_columns()),
                 None => {
-                    let Self { found, index_of } = new.to_mut();
+                    let Self { found, index_of, like: likes } = new.to_mut();
+                    likes.extend(like(&name).map(|other| (name.clone(), other)));
                     index_of.insert(name.clone(), found.len());
                     found.push((name, guess));
                 }
@@ -159,8 +175,11 @@ impl NewColumns {
             table.columns.keys().filter(|name| is_new(name, known, format) && !self.index_of.contains_key(*name));
         let found = self.found.iter().map(|(name, guess)| (name, *guess));
         for (name, guess) in found.chain(unseen.map(|name| (name, None))) {
-            let data_type = table.columns.get(name).cloned().or(guess.map(Guess::data_type));
-            columns.extend(data_type.map(|data_type| column(table, format, name, &data_type)));
+            let model = self.like.get(name).filter(|_| guess.is_some()).unwrap_or(name);
+            let known_type = known.find(model, 0).map(|index| &known.columns[index].data_type);
+            let data_type = table.columns.get(model).or(known_type).cloned().or(guess.map(Guess::data_type));
+            let column = data_type.map(|data_type| column(table, format, model, &data_type));
+            columns.extend(column.map(|column| ColumnSpec { name: name.clone(), ..column }));
         }
         Layout::new(columns, table, None)
     }
@@ -180,18 +199,26 @@ fn fields_of(message: &Message<'_>, table: &TableSpec, decoding: &Decoding) -> R
     let contents = message.value.map(|value| decoding.format.codec.contents(value)).transpose()?;
     let Contents { rows, before, has_schema: false } = contents.unwrap_or_default() else { return Ok(Vec::new()) };
     let is_key = |name: &str| table.key.iter().any(|key| key == name);
-    let deleted_key = before.iter().flat_map(Record::iter).filter(|(name, _)| is_key(name));
-    let stored = rows.iter().flat_map(Record::iter).chain(deleted_key);
-    let spell = |name: &str| respelled_key(name, &table.key, decoding.format).unwrap_or(name).to_owned();
-    let mut found = Vec::from_iter(stored.map(|(name, value)| (spell(name), Guess::of(value))));
+    let mut found = Vec::new();
+    for (row, is_deleted) in rows.iter().map(|row| (row, false)).chain(before.iter().map(|row| (row, true))) {
+        for (name, value) in row.iter() {
+            let key = table.key.iter().find(|key| table.is_like_key(name, key) && row.spelling_of(key) == name);
+            let name = key.map_or(name, String::as_str);
+            found.extend((!is_deleted || is_key(name)).then(|| (name.to_owned(), Guess::of(value))));
+        }
+    }
     let has = |key: &String| found.iter().any(|(name, data_type)| name == key && data_type.is_some());
     let lacking: Vec<_> = table.key.iter().filter(|key| !has(key)).collect();
     if let Some(first) = lacking.first() {
-        let key =
-            decoding.key_fields(message.key, table)?.filter(|key| lacking.iter().all(|column| key.fields.has(column)));
+        let key = decoding
+            .key_fields(message.key, table)?
+            .filter(|key| lacking.iter().all(|column| key.fields.column(column).is_some()));
         let key = key.ok_or_else(|| Fault::null_key(first))?;
-        let keys = key.fields.iter().filter(|(name, _)| lacking.iter().any(|key| key == name));
-        found.splice(..0, keys.map(|(name, value)| (name.to_owned(), key_type(value, decoding))));
+        let keys = key.fields.iter().filter_map(|(name, value)| {
+            let column = lacking.iter().find(|column| key.fields.spelling_of(column) == name)?;
+            Some(((*column).clone(), key_type(value, decoding)))
+        });
+        found.splice(..0, keys);
     }
     Ok(found)
 }

@@ -132,7 +132,11 @@ impl<'a> Pass<'a> {
                 Some(schema) => schema.describe()?.columns(table, decoding.format)?,
                 None => infer::key_columns(self.inferred, decoding, &key.fields),
             };
-            columns.splice(..0, found.into_iter().filter(|column| lacking.contains(&&column.name)));
+            let is_in_row = |key: &str| columns.iter().any(|column| table.is_like_key(&column.name, key));
+            let supplies = |name: &str, key: &str| name == key || (table.is_like_key(name, key) && !is_in_row(key));
+            let found = found.into_iter().filter(|column| lacking.iter().any(|key| supplies(&column.name, key)));
+            let found = Vec::from_iter(found);
+            columns.splice(..0, found);
         }
         columns.iter().try_for_each(|column| super::metadata::check_name(&column.name, table))?;
         let (mut layout, defaults) = (Layout::new(columns, table, Some(schema)), row.unlisted_defaults(table));

@@ -1,5 +1,7 @@
 //! Record keys, partition paths and buckets, spelled as Spark's Hudi spells them.
 
+pub(crate) mod ambiguous;
+
 use std::fmt::Write;
 
 use anabranch_core::{json_rows, types};
