@@ -49,6 +49,7 @@ fn what_cannot_be_read_one_way_is_refused_with_its_row() {
         (b"id,,note\n1,,a\n2,x,b\n", &["line 3", "field 2 has a value, but no name"]),
         (b"id,note\n1,a\nid,note\n", &["line 3", "the header appears again"]),
         (b"id;price\n1;1.5\n2;1,500\n", &["line 3", "column `price`", "\"1,500\"", "`csv.decimal-separator`"]),
+        (b"id;price\n1;950\n2;1.000\n", &["line 3", "column `price`", "\"1.000\"", "`csv.decimal-separator`"]),
         (b"id;price\n1;1,5\n2;1.200\n", &["line 3", "column `price`", "\"1.200\"", "`csv.decimal-separator`"]),
     ] {
         let (lake, finished) = load("in.csv", content, "format: csv", TYPES);
@@ -85,5 +86,12 @@ fn a_date_that_can_be_read_two_ways_loads_once_the_named_setting_is_made() {
         load(name, content, &format!("format: {format}"), types).1.assert_error(&["column `day`", "`date-order`"]);
         let rows = rows_of(name, content, &format!("format: {format}, date-order: day-first"), types);
         assert_eq!(rows, [json!({"id": 1, "day": "2024-03-15"}), json!({"id": 2, "day": "2024-04-03"})]);
+    }
+}
+
+#[test]
+fn a_point_before_three_digits_is_decimal_where_the_file_shows_that() {
+    for content in ["id;price;note\n1;1.200;a\n2;0.5;b\n", "id\tprice\tnote\n1\t1.200\t3,7\n2\t0.5\tb\n"] {
+        assert_eq!(rows_of("in.csv", content, "format: csv", TYPES)[0]["price"], "1.20", "{content:?}");
     }
 }

@@ -1,6 +1,6 @@
 //! CSV rows as named fields of text.
 
-use std::io::BufRead;
+use std::{collections::BTreeSet, io::BufRead};
 
 use anabranch_core::engine::names;
 use anabranch_formats::{DecimalMarks, TextFields};
@@ -66,18 +66,23 @@ fn find_header(start: &[u8], settings: &Settings, names: &ColumnNames) -> Option
     candidates.min_by_key(|dialect| (dialect.header_line, usize::MAX - dialect.width))
 }
 
-/// What the start of a file shows of its numbers. `1.200` is in doubt once any field has a decimal comma.
+/// What the start of a file shows of its numbers. Semicolons go with decimal commas, so there `1.200` is in doubt
+/// unless the file shows decimal points alone. With other delimiters it is so only if the file shows commas alone.
 fn decimal_marks(start: &[u8], delimiter: u8) -> DecimalMarks {
     if delimiter == b',' {
         return DecimalMarks::LikelyPoint;
     }
     let (mut reader, mut row) = (RowReader::new(start, delimiter), Row::default());
+    let mut shown = BTreeSet::new();
     while let Ok(Some(_)) = reader.read(&mut row) {
-        if row.fields().any(|field| str::from_utf8(field).is_ok_and(DecimalMarks::shows_comma)) {
-            return DecimalMarks::LikelyComma;
-        }
+        shown.extend(row.fields().filter_map(|field| DecimalMarks::shown_by(str::from_utf8(field).ok()?)));
     }
-    DecimalMarks::Either
+    match (shown.contains(&'.'), shown.contains(&',')) {
+        (true, false) => DecimalMarks::Either,
+        (false, true) => DecimalMarks::LikelyComma,
+        _ if delimiter == b';' => DecimalMarks::LikelyComma,
+        _ => DecimalMarks::Either,
+    }
 }
 
 pub(super) struct CsvRecords {
@@ -115,7 +120,7 @@ impl CsvRecords {
             return Err(Fault::not_utf8(dialect.header_line));
         }
         let names = names.in_row(&header);
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             let cause = format!("the header names {twice:?} twice");
             let hint =

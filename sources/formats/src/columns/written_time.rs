@@ -25,8 +25,8 @@ const MAX_LENGTH: usize = 80;
 
 const UNCLEAR_ORDER: &str =
     "the day or the month may come first; set `date-order` on the source to `day-first` or `month-first`";
-const NOT_DAY_FIRST: &str =
-    "its day does not come first; if its month does, set `date-order: month-first` on the source";
+const NOT_DAY_FIRST: &str = "its day does not come first; if months do, set `date-order: month-first` on the source, and read the earlier \
+     rows again";
 const NOT_MONTH_FIRST: &str = "its month does not come first, as `date-order` says";
 const NO_CENTURY: &str = "its year does not tell the century; write it with four digits";
 const UNKNOWN_ZONE: &str = "its time zone is not UTC or an offset such as +01:00";
@@ -36,7 +36,12 @@ pub(super) fn timestamp(text: &str, order: Option<DateOrder>) -> Option<Converte
     let text = Some(text).filter(|text| text.len() <= MAX_LENGTH)?.to_ascii_lowercase();
     let hour_at = |colon: usize| text[..colon].trim_end_matches(|c: char| c.is_ascii_digit()).len();
     let (day, time) = text.split_at(text.find(':').map_or(text.len(), hour_at));
-    let (day, time) = (date(day, order)?, if time.is_empty() { Ok(String::new()) } else { clock_with_zone(time)? });
+    // `date` and Java put the year last, as in `Fri Mar 15 10:30:00 UTC 2024`.
+    let (day, time) = match time.rsplit_once(' ').filter(|(_, year)| year.len() == 4 && !year.starts_with('+')) {
+        Some((time, year)) if year.parse::<u16>().is_ok() => (format!("{day} {year}"), time),
+        _ => (day.to_owned(), time),
+    };
+    let (day, time) = (date(&day, order)?, if time.is_empty() { Ok(String::new()) } else { clock_with_zone(time)? });
     Some(day.and_then(|day| Ok(day + &time?)))
 }
 
@@ -95,7 +100,7 @@ fn month_and_day(first: usize, second: usize, order: Option<DateOrder>) -> Conve
 
 /// The runs of digits and of letters. `None` if anything but the usual marks stands between them.
 fn words(text: &str) -> Option<Vec<&str>> {
-    let is_mark = |c: char| c.is_whitespace() || matches!(c, '/' | '.' | '-' | ',');
+    let is_mark = |c: char| c.is_whitespace() || matches!(c, '/' | '.' | '-' | ',' | '年' | '月' | '日');
     let mut words = Vec::new();
     // A leading minus would be the sign of a year.
     let mut rest = Some(text).filter(|text| !text.starts_with(is_mark))?;

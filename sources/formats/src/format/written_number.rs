@@ -9,9 +9,9 @@ pub enum DecimalMarks {
     Comma,
     /// Commas part the fields, so nothing speaks for a decimal comma.
     LikelyPoint,
-    /// The file has another delimiter, as it does where the comma is the decimal mark.
+    /// The file has another delimiter, so a comma may be the decimal mark too.
     Either,
-    /// The same, and it has a number that can only be read with a decimal comma.
+    /// The same, and a point may well part the thousands.
     LikelyComma,
 }
 
@@ -25,9 +25,10 @@ const GROUP_MARKS: [char; 5] = [' ', '\u{a0}', '\u{202f}', '\'', '\u{2019}'];
 impl DecimalMarks {
     pub(super) const ALL: [Self; 5] = [Self::Point, Self::Comma, Self::LikelyPoint, Self::Either, Self::LikelyComma];
 
-    /// Whether a field is a number that makes sense only with a decimal comma, such as `12,50`.
-    pub fn shows_comma(field: &str) -> bool {
-        field.contains(',') && with_mark(field, ',').is_some() && with_mark(field, '.').is_none()
+    /// The decimal mark of a field that is a number only with that mark, such as `12,50` or `0.125`.
+    pub fn shown_by(field: &str) -> Option<char> {
+        let [point, comma] = ['.', ','].map(|mark| with_mark(field, mark).map(|_| mark));
+        point.xor(comma)
     }
 
     /// The number in plain digits. `None` if it is written so already, or is no number.

@@ -37,6 +37,7 @@ fn a_date_is_read_if_it_can_be_read_only_one_way() {
         "March 15th, 2024",
         "Friday, March 15, 2024",
         "2024-Mar-15",
+        "2024年3月15日",
         "3/15/2024 0:00",
         "3/15/2024 12:00:00 AM",
     ] {
@@ -87,6 +88,7 @@ fn a_time_of_day_may_have_twelve_hours_and_a_zone() {
         ("timestamp_ltz(3)", "2024-03-15 10:00:00 UTC", Ok(json!("2024-03-15T10:00:00Z"))),
         ("timestamp_ltz(3)", "Fri, 15 Mar 2024 10:00:00 +0130", Ok(json!("2024-03-15T08:30:00Z"))),
         ("timestamp_ltz(3)", "2024/03/15 10:00:00 CST", Err("time zone")),
+        ("timestamp_ltz(3)", "Fri Mar 15 10:30:00 UTC 2024", Ok(json!("2024-03-15T10:30:00Z"))),
         ("time(3)", "12:15 AM", Ok(json!("00:15:00"))),
     ] {
         assert_outcome(read(data_type, text, DecimalMarks::Either, json!({})), expected, text);
