@@ -7,6 +7,7 @@ use crate::{
     Message, Route,
     fault::{Fault, Kind},
     format::ddl::{Effect, EffectKind},
+    is_named_after,
     options::OnTruncate,
 };
 
@@ -83,7 +84,11 @@ impl Pass<'_> {
             (Some(whole), _) => whole,
             (None, Route::ByMessage(_)) => &self.table().from,
             // The user has said that all of this stream is the table's, whatever its messages name.
-            (None, Route::All(_)) => return Some(effect.table.is_some() && !self.merges_tables()),
+            (None, Route::All(_)) => {
+                return Some(
+                    effect.table.as_ref().is_some_and(|table| self.may_be_own(table)) && !self.merges_tables(),
+                );
+            }
         };
         let (database, table) = own.split_once('.').map_or((None, &**own), |(database, table)| (Some(database), table));
         let is = |own: &str, stated: &str| spellings(stated).iter().any(|name| name == own);
@@ -95,6 +100,16 @@ impl Pass<'_> {
             // No row has come, so nothing says which database the table is in.
             (None, _) => effect.table.is_some().then_some(true),
         }
+    }
+
+    /// Whether a source table is the one that this table is named after, or that the rows at hand come from.
+    fn may_be_own(&self, source_table: &str) -> bool {
+        let names = spellings(source_table);
+        let mut headings = self.chunk.messages().filter_map(|message| self.decoding().heading(&message).ok()?);
+        names.iter().any(|name| *name == self.table().name || is_named_after(&self.chunk.split.stream, name))
+            || headings.any(|heading| {
+                matches!(heading.op, Some(b'c' | b'r' | b'u' | b'd')) && names.contains(&heading.names[2])
+            })
     }
 
     /// A dump drops each table before it creates it, which must not stop a sink that has nothing yet.

@@ -2,6 +2,10 @@
 
 use super::sql::{self, Token};
 
+/// What `ADD` and `DROP` may name besides a column.
+const NO_COLUMNS: [&str; 10] =
+    ["index", "key", "unique", "primary", "foreign", "fulltext", "spatial", "constraint", "check", "partition"];
+
 /// What a statement does to one table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Effect {
@@ -54,7 +58,9 @@ impl Name {
 
     /// Whether gh-ost or pt-online-schema-change would name it so after `table`, as `_orders_gho` is after `orders`.
     fn is_helper_of(&self, table: &Self, suffix: &str) -> bool {
-        let prefix = self.table.strip_suffix(suffix).and_then(|rest| rest.strip_suffix(&table.table));
+        let stem = self.table.strip_suffix(suffix);
+        let prefix =
+            stem.and_then(|stem| stem.strip_suffix(&table.table).or_else(|| undated(stem)?.strip_suffix(&table.table)));
         let is_beside = self.database.as_ref().zip(table.database.as_ref()).is_none_or(|(own, other)| own == other);
         is_beside && prefix.is_some_and(|it| !it.is_empty() && it.chars().all(|c| c == '_'))
     }
@@ -74,6 +80,12 @@ impl Name {
             EffectKind::Emptied(how)
         })
     }
+}
+
+/// A name without the time that gh-ost's `--timestamp-old-table` adds, such as `_20240301101500`.
+fn undated(name: &str) -> Option<&str> {
+    let (rest, time) = name.rsplit_once('_')?;
+    (time.len() == 14 && time.bytes().all(|byte| byte.is_ascii_digit())).then_some(rest)
 }
 
 /// `database` is that of the statement's first table, which is all that a message says of the session's own.
@@ -162,12 +174,25 @@ impl<'a> Parser<'a> {
         if self.take_any(&["alter table", "alter online table", "alter ignore table"]) {
             self.take("if exists");
             let table = self.name()?;
-            return Some(self.clauses().iter_mut().filter_map(|clause| clause.alteration(&table)).flatten().collect());
+            let dropped = Vec::from_iter(self.clauses().iter_mut().filter_map(Self::dropped_column));
+            let effects = |clause: &mut Self| clause.alteration(&table, &dropped);
+            return Some(self.clauses().iter_mut().filter_map(effects).flatten().collect());
         }
         None
     }
 
-    fn alteration(&mut self, table: &Name) -> Option<Vec<Effect>> {
+    /// In lower case.
+    fn dropped_column(&mut self) -> Option<String> {
+        if !self.take("drop") || self.take_any(&NO_COLUMNS) {
+            return None;
+        }
+        self.take("column");
+        self.take("if exists");
+        self.identifier().map(|column| column.to_lowercase())
+    }
+
+    /// `dropped` are the columns that the same statement drops.
+    fn alteration(&mut self, table: &Name, dropped: &[String]) -> Option<Vec<Effect>> {
         let diverged = |name: &Name, how: &str| name.with(EffectKind::Diverged(how.to_owned()));
         if self.take("truncate partition all") {
             return Some(vec![table.emptied("was truncated")]);
@@ -184,8 +209,12 @@ impl<'a> Parser<'a> {
             return Some(vec![diverged(table, "has imported a tablespace")]);
         }
         // An online schema change alters a copy, which then takes the table's place.
+        let is_dropped = |column: &str| dropped.contains(&column.to_lowercase());
         let filled = |column: String, how| {
-            let kind = EffectKind::Filled { column, how };
+            let kind = match is_dropped(&column) {
+                true => EffectKind::Diverged(format!("has a new column in place of `{column}`")),
+                false => EffectKind::Filled { column, how },
+            };
             Vec::from_iter([table].into_iter().chain(&table.original()).map(|name| name.with(kind.clone())))
         };
         if self.take_any(&["rename column", "change column", "change"]) {
@@ -196,8 +225,8 @@ impl<'a> Parser<'a> {
             return Some(filled(column, "has got another column's values by a rename"));
         }
         if self.take("add") {
-            let columns = self.added_with_values().into_iter();
-            return Some(columns.flat_map(|column| filled(column, "was added with a default")).collect());
+            let columns = self.added().into_iter().filter(|(column, has_values)| *has_values || is_dropped(column));
+            return Some(columns.flat_map(|(column, _)| filled(column, "was added with a default")).collect());
         }
         if self.take_any(&["rename index", "rename key"]) || !self.take_any(&["rename to", "rename as", "rename"]) {
             return None;
@@ -205,16 +234,15 @@ impl<'a> Parser<'a> {
         Some(renames(&[[table.clone(), self.name()?]]))
     }
 
-    /// After `ADD`, the columns that are not null in the rows that exist.
-    fn added_with_values(&mut self) -> Vec<String> {
-        let others = ["index", "key", "unique", "primary", "foreign", "fulltext", "spatial", "constraint", "check"];
-        if self.take_any(&others) || self.take("partition") {
+    /// After `ADD`, each column, and whether it has values in the rows that exist.
+    fn added(&mut self) -> Vec<(String, bool)> {
+        if self.take_any(&NO_COLUMNS) {
             return Vec::new();
         }
         self.take("column");
         self.take("if not exists");
         let columns = if self.take_sign('(') { self.clauses() } else { vec![self.clone()] };
-        columns.into_iter().filter_map(|mut column| column.identifier().filter(|_| column.gives_values())).collect()
+        columns.into_iter().filter_map(|mut column| Some((column.identifier()?, column.gives_values()))).collect()
     }
 
     /// Without a default, a column that is not null gets the zero of its type.
@@ -222,7 +250,7 @@ impl<'a> Parser<'a> {
         let mut depth = 0;
         while let Some(token) = self.rest.first() {
             let is_attribute = depth == 0 && !self.clone().take("default null");
-            if is_attribute && self.take_any(&["default", "not null", "as", "auto_increment"]) {
+            if is_attribute && self.take_any(&["default", "not null", "as", "auto_increment", "serial"]) {
                 return true;
             }
             depth += i64::from(*token == Token::Sign('(')) - i64::from(*token == Token::Sign(')'));

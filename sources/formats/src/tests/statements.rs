@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Setup, chunk, decode_chunk, unkeyed};
+use super::{Setup, chunk, decode, decode_chunk, unkeyed};
 use crate::{Format, Route};
 
 const NOTHING: &str = "";
@@ -57,6 +57,11 @@ fn a_statement_empties_or_stops_only_the_tables_whose_rows_it_changes() {
         ("shop", "ALTER TABLE t ADD COLUMN (x int, y int NOT NULL)", LACKS_VALUES),
         ("shop", "ALTER TABLE _t_gho ADD x int AS (id + 1)", LACKS_VALUES),
         ("shop", "ALTER TABLE t RENAME COLUMN a TO b", LACKS_VALUES),
+        ("shop", "ALTER TABLE t ADD s SERIAL", LACKS_VALUES),
+        ("shop", "ALTER TABLE t DROP COLUMN n, ADD COLUMN N int", STOPS),
+        ("shop", "ALTER TABLE t DROP n, CHANGE m n int", STOPS),
+        ("shop", "ALTER TABLE t DROP INDEX n, ADD n int, DROP m", NOTHING),
+        ("shop", "RENAME TABLE t TO _t_20240301101500_del", NOTHING),
         ("shop", "RENAME TABLE `t", NOTHING),
     ] {
         assert_eq!(outcome(database, statement, json!({}), "apply"), expected, "{statement}");
@@ -71,5 +76,16 @@ fn the_settings_that_the_hints_name_get_past_a_statement() {
     }
     for table in [json!({"columns": {"x": "int"}}), json!({"exclude": ["x"]})] {
         assert_eq!(outcome("shop", "ALTER TABLE t ADD x int DEFAULT 1", table, "stop"), NOTHING);
+    }
+}
+
+#[test]
+fn in_a_stream_that_is_all_one_tables_only_a_drop_of_its_own_source_empties_it() {
+    let row = json!({"type": "INSERT", "database": "shop", "table": "own", "data": [{"id": "1"}]});
+    for (table, expected) in [("own", "rows 0; Truncated 1"), ("other", "rows 0; stop 1")] {
+        let sql = format!("DROP TABLE {table}");
+        let drop = json!({"type": "ERASE", "isDdl": true, "database": "shop", "table": table, "sql": sql});
+        let dispatcher = Setup::new(Format::CANAL_JSON, json!({}), json!({"on-truncate": "apply"})).start();
+        assert_eq!(decode(&dispatcher, &[row.to_string(), drop.to_string()]).outline(), [expected]);
     }
 }
