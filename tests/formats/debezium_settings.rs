@@ -114,8 +114,8 @@ fn seven_digits_of_a_second_are_kept_in_the_columns_that_the_hints_name() {
                      "nanos": 1_769_853_600_123_456_700_i64, "clock": 36_000_123_456_700_i64});
     let schema = json!({"type": "struct", "fields": [{"field": "after", "type": "struct", "fields": fields}]});
     let event: Value = json!({"schema": schema, "payload": rows::upsert(row.clone())});
-    let mut listed = vec!["nanos: bigint".to_owned()];
-    for (column, data_type) in [("zoned", "string"), ("iso", "string")] {
+    let mut listed = Vec::new();
+    for (column, data_type) in [("zoned", "string"), ("iso", "string"), ("nanos", "bigint")] {
         let replica = Replica::from_files(one_sink(), &format!("t: {{key: [id], columns: {{{}}}}}", listed.join(", ")));
         replica.add("t", std::slice::from_ref(&event));
         replica.run_once().assert_error(&[&format!("column `{column}`"), "`columns`", &format!("`{data_type}`")]);

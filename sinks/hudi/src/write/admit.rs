@@ -7,7 +7,7 @@ use arrow_array::{
     Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray, TimestampMicrosecondArray, builder::StringBuilder,
     cast::AsArray, new_null_array,
 };
-use arrow_schema::{Schema, SchemaRef};
+use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
 
 use super::{
     evolve::{Evolution, WRITE_TIME, evolve, log_changes},
@@ -178,8 +178,16 @@ impl Admitter {
                 })?,
                 None => new_null_array(stored.data_type(), batch.len()),
             };
-            let column = convert(&column, stored.data_type())
-                .map_err(|misfit| batch.refuse(misfit.row, format!("column `{name}`: {}", misfit.cause)))?;
+            let column = convert(&column, stored.data_type()).map_err(|misfit| {
+                let error = batch.refuse(misfit.row, format!("column `{name}`: {}", misfit.cause));
+                match column.data_type() {
+                    DataType::Timestamp(TimeUnit::Nanosecond, _) => error.with_hint(
+                        "Hudi keeps microseconds; to keep nanoseconds, list the column as `bigint` in `columns`, with \
+                         a new table if this one exists",
+                    ),
+                    _ => error,
+                }
+            })?;
             let marks = batch.unchanged.iter().find(|marks| Some(marks.column) == found).map(|marks| &marks.rows);
             if let Some(required) = required[index].as_ref().filter(|_| settings.action != Action::NamePartition) {
                 let is_written =
