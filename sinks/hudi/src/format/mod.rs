@@ -6,6 +6,8 @@ mod float_order;
 pub(crate) mod history;
 pub(crate) mod keys;
 pub(crate) mod log;
+#[cfg(test)]
+mod log_fuzz;
 pub(crate) mod metadata;
 pub(crate) mod names;
 pub(crate) mod parquet_file;

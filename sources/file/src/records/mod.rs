@@ -2,6 +2,8 @@
 
 mod array;
 mod csv;
+#[cfg(test)]
+mod csv_fuzz;
 mod csv_rows;
 mod dms_csv;
 mod lines;
