@@ -26,22 +26,33 @@ pub fn json(input: &[u8]) -> usize {
 pub fn avro(input: &[u8]) -> usize {
     let [format, choices, lines @ ..] = input else { return 0 };
     let mut lines = lines.split(|&byte| byte == b'\n');
-    let Some(Ok(registry)) = lines.next().map(|schema| Registry::holding(&String::from_utf8_lossy(schema))) else {
+    let Some(Ok(registry)) = lines.next().map(|schema| Registry::holding("AVRO", &String::from_utf8_lossy(schema)))
+    else {
         return 0;
     };
-    let framed: Vec<_> = lines.map(|datum| [&[0, 0, 0, 0, 1], datum].concat()).collect();
-    // Every third is a tombstone.
+    let format = if format % 2 == 0 { Format::DEBEZIUM_AVRO } else { Format::AVRO_VERSIONS };
+    decode_framed(format, registry, *choices, lines)
+}
+
+/// The same, but the byte 0xfe ends each datum, since a line feed is the commonest tag. A datum starts with its indexes.
+pub fn protobuf(input: &[u8]) -> usize {
+    let [format, choices, rest @ ..] = input else { return 0 };
+    let mut parts = rest.splitn(2, |&byte| byte == b'\n');
+    let schema = String::from_utf8_lossy(parts.next().unwrap_or_default());
+    let Ok(registry) = Registry::holding("PROTOBUF", &schema) else { return 0 };
+    let format = if format % 2 == 0 { Format::DEBEZIUM_PROTOBUF } else { Format::PROTOBUF_VERSIONS };
+    decode_framed(format, registry, *choices, parts.flat_map(|data| data.split(|&byte| byte == 0xfe)))
+}
+
+/// Each datum is the key and the value of a message, but every third message is a tombstone.
+fn decode_framed<'a>(format: Format, registry: Registry, choices: u8, data: impl Iterator<Item = &'a [u8]>) -> usize {
+    let framed: Vec<_> = data.map(|datum| [&[0, 0, 0, 0, 1], datum].concat()).collect();
     let messages = framed.iter().enumerate().map(|(index, bytes)| Message {
         key: Some(bytes),
         value: (index % 3 < 2).then_some(bytes),
         ..Message::default()
     });
-    decode(
-        if format % 2 == 0 { Format::DEBEZIUM_AVRO } else { Format::AVRO_VERSIONS },
-        Some(registry),
-        *choices,
-        messages,
-    )
+    decode(format, Some(registry), choices, messages)
 }
 
 /// The bits of `choices` pick the table's settings. Returns the number of rows.

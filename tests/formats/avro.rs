@@ -19,11 +19,7 @@ use crate::{
 fn orders(topic: &Topic) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
     let (_turn, mut command) = (registry::Turn::take(), Command::new(python::tool("python")));
     command.arg(project_path("tests/formats/avro_orders.py")).args([&registry::url(), topic.name()]);
-    let hex: Vec<(String, Option<String>)> =
-        serde_json::from_str(&process::run(&mut command).assert_success().stdout).unwrap();
-    let bytes =
-        |hex: String| (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
-    hex.into_iter().map(|(key, value)| (bytes(key), value.map(bytes))).collect()
+    super::keys_and_values(&process::run(&mut command).assert_success().stdout)
 }
 
 fn filled_topic() -> Topic {

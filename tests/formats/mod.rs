@@ -8,6 +8,7 @@ mod followers;
 mod mysql;
 mod postgres;
 mod postgres_types;
+mod protobuf;
 
 use serde_json::Value;
 
@@ -39,6 +40,14 @@ fn assert_nested(replica: &Replica, table: &str, expected: &[Value]) {
     for sink in sink_names() {
         rows::assert_same(comparable(replica.read(sink, table), sink), &comparable(expected.to_vec(), sink), sink);
     }
+}
+
+/// What a producer in Python has printed: a JSON list of a key and a value for each message, in hexadecimal.
+fn keys_and_values(printed: &str) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
+    let hex: Vec<(String, Option<String>)> = serde_json::from_str(printed).unwrap();
+    let bytes =
+        |hex: String| (0..hex.len()).step_by(2).map(|at| u8::from_str_radix(&hex[at..at + 2], 16).unwrap()).collect();
+    hex.into_iter().map(|(key, value)| (bytes(key), value.map(bytes))).collect()
 }
 
 /// A source for all that one Debezium connector writes, its own topics included.

@@ -128,7 +128,9 @@ pub(crate) fn expect_object(parser: &mut Jiter<'_>, document: &[u8]) -> Result<(
     let found = match parser.peek() {
         Ok(Peek::Object) => return Ok(()),
         Err(_) => return Err(Fault::new("malformed message: it is empty")),
-        Ok(_) if document.starts_with(b"\0") => "bytes that start with 0, as Avro for a schema registry does",
+        Ok(_) if document.starts_with(b"\0") => {
+            "bytes that start with 0, as Avro or Protobuf for a schema registry does"
+        }
         Ok(_) if !is_complete_json(document) => "text or bytes that are not JSON",
         Ok(Peek::Array) => "an array",
         Ok(Peek::String) => "a string",

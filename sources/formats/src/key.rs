@@ -21,6 +21,8 @@ pub enum KeyFormat {
     Json,
     /// Avro, with its schema in the same registry as the values'.
     AvroConfluent,
+    /// Protobuf, with its schema in the same registry as the values'.
+    ProtobufConfluent,
     /// Plain text, as Kafka's `StringSerializer` writes it.
     Raw,
 }
@@ -76,7 +78,7 @@ impl Decoding {
             Some(KeyFormat::Raw) => return Ok(str::from_utf8(key).ok().map(raw_key)),
             Some(KeyFormat::Json) => false,
             // Debezium writes the key in a header as JSON, whatever the message key is.
-            Some(KeyFormat::AvroConfluent) => !key.starts_with(b"{"),
+            Some(KeyFormat::AvroConfluent | KeyFormat::ProtobufConfluent) => !key.starts_with(b"{"),
             None => matches!(key.first(), Some(0 | 1)),
         };
         let Some(framed) = self.format.codec.framed().filter(|_| is_framed) else { return Ok(json_key(key)) };

@@ -115,6 +115,8 @@ pub struct Decoding {
     /// As the user stated it.
     pub key_format: Option<KeyFormat>,
     pub registry: Option<Registry>,
+    /// Whether a field that a Protobuf event leaves out is its zero even where it could stand for a null.
+    pub reads_default_values: bool,
     /// The cursor at which a message is the next one.
     pub cursor_at: fn(&Message<'_>) -> Cursor,
     pub sorted: SortedOffsets,
@@ -136,6 +138,7 @@ impl Decoding {
             format,
             key_format: None,
             registry: None,
+            reads_default_values: false,
             cursor_at: |message| Cursor::at(message.offset),
             sorted: SortedOffsets::default(),
             decimal_mode: options.decimal_mode,

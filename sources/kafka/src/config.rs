@@ -7,7 +7,8 @@ use anabranch_core::{
     ByteSize, Code, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan,
 };
 use anabranch_formats::{
-    DebeziumRegistryOptions, Decoding, Format, FormatOptions, KeyFormat, PlainRegistryOptions, check_metadata,
+    AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, Decoding, Format, FormatOptions, KeyFormat,
+    ProtobufOptions, check_metadata,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,7 +41,7 @@ pub struct KafkaConfig {
     /// What the message values hold.
     format: KafkaFormat,
 
-    /// What the message keys hold. By default they are JSON, or Avro where the values are. Once this is set, a key
+    /// What the message keys hold. By default they are JSON, or Avro or Protobuf where the values are. Once this is set, a key
     /// that is a single value counts as the table's one key column.
     #[serde(rename = "key.format")]
     key_format: Option<KeyFormat>,
@@ -49,10 +50,21 @@ pub struct KafkaConfig {
     format_options: FormatOptions,
 
     #[serde(flatten)]
-    plain_registry: PlainRegistryOptions,
+    avro: AvroOptions,
 
     #[serde(flatten)]
-    debezium_registry: DebeziumRegistryOptions,
+    debezium_avro: DebeziumAvroOptions,
+
+    #[serde(flatten)]
+    protobuf: ProtobufOptions,
+
+    #[serde(flatten)]
+    debezium_protobuf: DebeziumProtobufOptions,
+
+    /// Whether a column that an event leaves out is 0, false or empty, although the connector's converter also leaves
+    /// out nulls. Otherwise such an event stops its table. Set it only if the source has no nulls.
+    #[serde(rename = "debezium-protobuf-confluent.read-default-values", default)]
+    reads_default_values: bool,
 
     /// Where a sink starts that has no position yet. Tables and partitions that appear later start at their beginning.
     /// If it is not set, a sink starts at the oldest message, and stops if retention has deleted change events before
@@ -123,6 +135,8 @@ enum KafkaFormat {
     DebeziumJson,
     /// Debezium change events in Avro, with their schemas in a registry.
     DebeziumAvroConfluent,
+    /// Debezium change events in Protobuf, with their schemas in a registry.
+    DebeziumProtobufConfluent,
     /// Canal's flat messages.
     CanalJson,
     /// Maxwell's messages.
@@ -131,6 +145,8 @@ enum KafkaFormat {
     Json,
     /// The same in Avro, with its schema in a registry.
     AvroConfluent,
+    /// The same in Protobuf, with its schema in a registry.
+    ProtobufConfluent,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -174,10 +190,12 @@ impl SourceConfig for KafkaConfig {
         let format = match self.format {
             KafkaFormat::DebeziumJson => Format::DEBEZIUM_JSON,
             KafkaFormat::DebeziumAvroConfluent => Format::DEBEZIUM_AVRO,
+            KafkaFormat::DebeziumProtobufConfluent => Format::DEBEZIUM_PROTOBUF,
             KafkaFormat::CanalJson => Format::CANAL_JSON,
             KafkaFormat::MaxwellJson => Format::MAXWELL_JSON,
             KafkaFormat::Json => Format::JSON_VERSIONS,
             KafkaFormat::AvroConfluent => Format::AVRO_VERSIONS,
+            KafkaFormat::ProtobufConfluent => Format::PROTOBUF_VERSIONS,
         };
         let topics = Topics::check(&self.topic.0, self.topic_pattern.as_deref(), problems);
         let (startup, reset) = (self.check_startup(&topics, problems), self.take_reset(problems));
@@ -186,13 +204,16 @@ impl SourceConfig for KafkaConfig {
         check_metadata(job.tables, format, true, problems);
 
         let mut decoding = Decoding::check(format, &self.format_options, problems);
-        let plain = self.plain_registry.check(self.format == KafkaFormat::AvroConfluent, problems);
-        decoding.registry =
-            self.debezium_registry.check(self.format == KafkaFormat::DebeziumAvroConfluent, problems).or(plain);
+        self.check_encoding(problems);
+        let registries = [
+            self.avro.check(self.format == KafkaFormat::AvroConfluent, problems),
+            self.debezium_avro.check(self.format == KafkaFormat::DebeziumAvroConfluent, problems),
+            self.protobuf.check(self.format == KafkaFormat::ProtobufConfluent, problems),
+            self.debezium_protobuf.check(self.format == KafkaFormat::DebeziumProtobufConfluent, problems),
+        ];
+        decoding.registry = registries.into_iter().flatten().next();
+        decoding.reads_default_values = self.reads_default_values;
         (decoding.key_format, decoding.cursor_at) = (self.key_format, Witness::cursor_at);
-        if self.key_format == Some(KeyFormat::AvroConfluent) && !format.uses_registry() {
-            problems.push(Problem::error("key.format", "keys can be Avro only where the values are"));
-        }
         let kerberos = KerberosOptions { login: self.kerberos_login, brokers: self.broker_names };
         let security = Security::check(self.protocol, self.tls, self.sasl, kerberos, &mut self.properties, problems);
         let client = ClientSettings::check(
@@ -219,6 +240,25 @@ impl SourceConfig for KafkaConfig {
 }
 
 impl KafkaConfig {
+    /// Reports the settings that are for another `format`.
+    fn check_encoding(&self, problems: &mut Vec<Problem>) {
+        use KafkaFormat::*;
+        let misplaced = match (self.key_format, self.format) {
+            (Some(KeyFormat::AvroConfluent), AvroConfluent | DebeziumAvroConfluent) => None,
+            (Some(KeyFormat::AvroConfluent), _) => Some("Avro"),
+            (Some(KeyFormat::ProtobufConfluent), ProtobufConfluent | DebeziumProtobufConfluent) => None,
+            (Some(KeyFormat::ProtobufConfluent), _) => Some("Protobuf"),
+            _ => None,
+        };
+        if let Some(encoding) = misplaced {
+            problems.push(Problem::error("key.format", format!("keys can be {encoding} only where the values are")));
+        }
+        if self.reads_default_values && self.format != DebeziumProtobufConfluent {
+            let message = "has no effect unless `format` is `debezium-protobuf-confluent`";
+            problems.push(Problem::warning("debezium-protobuf-confluent.read-default-values", message));
+        }
+    }
+
     fn check_startup(&self, topics: &Topics, problems: &mut Vec<Problem>) -> Place {
         const OFFSETS: &str = "scan.startup.specific-offsets";
         for (key, is_set, mode, name) in [

@@ -38,7 +38,12 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
         "`tables` says which are read",
     ),
     ForeignOption::refused(
-        &["avro-confluent.schema-registry.url", "debezium-avro-confluent.schema-registry.url"],
+        &[
+            "avro-confluent.schema-registry.url",
+            "debezium-avro-confluent.schema-registry.url",
+            "protobuf-confluent.schema-registry.url",
+            "debezium-protobuf-confluent.schema-registry.url",
+        ],
         "leave out `schema-registry.`",
     ),
     ForeignOption::only(
@@ -69,7 +74,7 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
         "the registry's client has no other settings",
     ),
     ForeignOption::refused(
-        &["key.avro-confluent.*", "value.avro-confluent.*"],
+        &["key.avro-confluent.*", "value.avro-confluent.*", "key.protobuf-confluent.*", "value.protobuf-confluent.*"],
         "keys and values share one registry; leave out the first part",
     ),
     ForeignOption::ignored(&["scan.parallelism", "scan.watermark.*"], "it tunes Flink's runtime"),

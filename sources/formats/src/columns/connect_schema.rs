@@ -117,6 +117,8 @@ fn with_encoded_bytes(wire: Wire, stated: &DataType, declared: &DataType) -> Wir
 fn can_read(stated: &DataType, wire: &Wire, declared: &DataType) -> bool {
     use DataType::*;
     match (stated, declared) {
+        // Such a date is written as text or in parts, and need not be whole.
+        (Date32, Utf8) => *wire == Wire::Plain,
         (Date32, _) => matches!(declared, Date32 | Int32 | Int64),
         (Timestamp(..), _) if *wire != Wire::Plain => matches!(declared, Timestamp(..) | Int64),
         (Time32(_) | Time64(_), _) => matches!(declared, Time32(_) | Time64(_) | Int32 | Int64),

@@ -26,4 +26,5 @@ pub(crate) use self::{
     placeholder::Placeholder,
     rows::{Rows, marked_op},
     scalar::survives_a_double,
+    temporal::from_nanoseconds,
 };

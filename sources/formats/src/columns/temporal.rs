@@ -59,7 +59,7 @@ fn nanoseconds_per(unit: TimeUnit) -> i128 {
     10i128.pow(9 - types::precision(unit))
 }
 
-fn from_nanoseconds(nanoseconds: i128, data_type: &DataType) -> Converted<i64> {
+pub(crate) fn from_nanoseconds(nanoseconds: i128, data_type: &DataType) -> Converted<i64> {
     if INFINITE_MILLISECONDS.iter().any(|&ticks| i128::from(ticks) * 1_000_000 == nanoseconds) {
         return infinity(nanoseconds > 0, data_type);
     }

@@ -184,7 +184,7 @@ impl Found {
         checked: &mut Checked,
     ) -> Result<(), Fault> {
         let Some(value) = message.value.filter(|_| !checked.is_nameless) else { return Ok(()) };
-        let schema_id = decoding.format.uses_registry().then(|| schema_id(value).unwrap_or_default());
+        let schema_id = decoding.format.codec.framed().map(|framed| framed.schema_id(value).unwrap_or_default());
         let has_same_schema = schema_id.is_none_or(|id| id == checked.schema_id);
         if has_same_schema && !checked.names.is_empty() && checked.names.iter().all(|name| name.is_in(value)) {
             return Ok(());
@@ -316,7 +316,7 @@ impl Checked {
             return Ok(());
         }
         let Some(key) = message.key else { return Ok(()) };
-        if let Some(id) = schema_id(key) {
+        if let Some(id) = format.codec.framed().map_or_else(|| schema_id(key), |framed| framed.schema_id(key)) {
             self.scratch.extend(id);
             return Ok(());
         }

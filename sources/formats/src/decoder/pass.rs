@@ -181,8 +181,9 @@ impl<'a> Pass<'a> {
                 let problem = if has_after { "yet has a row in" } else { "but no row in" };
                 Err(Fault::new(format!("the event has `op` \"{}\" {problem} `after`", char::from(op))))
             }
-            (None, _) => Err(Fault::new("the message has no `op`, so it is not a Debezium event")
-                .with_hint("for plain or flattened rows, set `format` to `json` or `avro-confluent`")),
+            (None, _) => Err(Fault::new("the message has no `op`, so it is not a Debezium event").with_hint(
+                "for plain or flattened rows, set `format` to `json`, `avro-confluent` or `protobuf-confluent`",
+            )),
         }
     }
 

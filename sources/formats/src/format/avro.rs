@@ -91,7 +91,7 @@ impl RegisteredKey for Schema {
 }
 
 fn schema(decoding: &Decoding, id: &[u8]) -> Result<Arc<Schema>, Fault> {
-    decoding.registry.as_ref().ok_or_else(|| Fault::new("no schema registry is set"))?.schema(id)
+    decoding.registry()?.avro(id)
 }
 
 /// Calls `read` with the fields of a message, of which `before` and `after` are emptied. `None` for a null.

@@ -8,6 +8,7 @@ pub(crate) mod ddl;
 pub(crate) mod debezium;
 mod maxwell;
 mod mysql_types;
+mod protobuf;
 mod sql;
 mod text_fields;
 mod written_number;
@@ -43,6 +44,8 @@ impl Format {
     pub const JSON: Self = Self::new(Content::Rows, &connect_json::ConnectJson::ROWS);
     pub const DEBEZIUM_AVRO: Self = Self::new(Content::DebeziumEvents, &avro::Avro);
     pub const AVRO_VERSIONS: Self = Self::new(Content::Versions, &avro::Avro);
+    pub const DEBEZIUM_PROTOBUF: Self = Self::new(Content::DebeziumEvents, &protobuf::Protobuf);
+    pub const PROTOBUF_VERSIONS: Self = Self::new(Content::Versions, &protobuf::Protobuf);
     pub const CANAL_JSON: Self = Self::new(Content::BinlogEvents, &canal::Canal);
     pub const MAXWELL_JSON: Self = Self::new(Content::BinlogEvents, &maxwell::Maxwell);
     pub const TEXT_FIELDS: Self = Self::new(Content::Rows, &text_fields::Fields);
@@ -136,6 +139,11 @@ impl<F: Fn(&mut Pass<'_>, &Message<'_>, &[u8]) -> Result<(), Fault>> Reader for 
 
 /// What only the formats with a schema registry have.
 pub(crate) trait Framed {
+    /// The first bytes of a key or a value, which name its type.
+    fn schema_id<'a>(&self, message: &'a [u8]) -> Option<&'a [u8]> {
+        crate::registry::schema_id(message)
+    }
+
     /// A message key that is written as the values are.
     fn key<'a>(&self, decoding: &Decoding, key: &'a [u8]) -> Result<Key<'a>, Fault>;
 

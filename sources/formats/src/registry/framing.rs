@@ -6,7 +6,9 @@ use crate::fault::Fault;
 #[inline]
 pub(crate) fn unframe(message: &[u8]) -> Result<(&[u8], &[u8]), Fault> {
     split(message).ok_or_else(|| {
-        Fault::new("malformed message: it does not start with the id of a schema, as Confluent frames Avro")
+        Fault::new(
+            "malformed message: it does not start with the id of a schema, as Confluent frames Avro and Protobuf",
+        )
     })
 }
 

@@ -15,10 +15,11 @@ use serde::Deserialize;
 use tokio::runtime::Handle;
 
 pub(crate) use self::framing::{schema_id, unframe};
-pub use self::options::{DebeziumRegistryOptions, PlainRegistryOptions};
+pub use self::options::{AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, ProtobufOptions};
 use crate::{
-    avro::Schema,
+    Decoding, avro,
     fault::{Fault, Kind},
+    protobuf,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -44,10 +45,19 @@ pub struct Registry {
     credentials: Credentials,
     client: OnceLock<Result<Client>>,
     /// By the bytes that name a schema in a message.
-    schemas: Mutex<BTreeMap<Vec<u8>, Arc<Schema>>>,
+    schemas: Mutex<BTreeMap<Vec<u8>, Schema>>,
     /// The id that an outage has left unanswered.
     unanswered: Mutex<Option<Vec<u8>>>,
 }
+
+#[derive(Clone)]
+enum Schema {
+    Avro(Arc<avro::Schema>),
+    Protobuf(Arc<protobuf::Schema>),
+}
+
+/// The texts that a schema refers to, each with the name that it goes by. A text comes after all that it refers to.
+type References = Vec<(String, String)>;
 
 #[derive(Deserialize)]
 struct Registered {
@@ -59,6 +69,8 @@ struct Registered {
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
 struct Reference {
+    #[serde(default)]
+    name: String,
     subject: String,
     version: i64,
 }
@@ -68,6 +80,27 @@ struct Refusal {
     error_code: u32,
 }
 
+impl Decoding {
+    pub(crate) fn registry(&self) -> Result<&Registry, Fault> {
+        self.registry.as_ref().ok_or_else(|| Fault::new("no schema registry is set"))
+    }
+}
+
+impl Schema {
+    /// `kind` is the registry's word for it.
+    fn parse(kind: &str, text: &str, references: References) -> Result<Self, String> {
+        let schema = match kind {
+            "AVRO" => {
+                let texts = references.into_iter().map(|(_, text)| text).chain([text.to_owned()]);
+                avro::Schema::parse(&Vec::from_iter(texts)).map(Arc::new).map(Self::Avro)
+            }
+            "PROTOBUF" => protobuf::Schema::parse(text, &references).map(Arc::new).map(Self::Protobuf),
+            other => return Err(format!("is {other:?}, and neither Avro nor Protobuf")),
+        };
+        schema.map_err(|cause| format!("is not valid: {cause}"))
+    }
+}
+
 impl Registry {
     fn new(urls: Vec<Url>, credentials: Credentials) -> Self {
         Self { urls, credentials, client: OnceLock::new(), schemas: Mutex::default(), unanswered: Mutex::default() }
@@ -75,8 +108,8 @@ impl Registry {
 
     /// A registry that asks no server, and has one schema under the id 1. For tests of the decoder.
     #[doc(hidden)]
-    pub fn holding(schema: &str) -> Result<Self, String> {
-        let schemas = [(vec![0, 0, 0, 0, 1], Arc::new(Schema::parse(&[schema.to_owned()])?))];
+    pub fn holding(kind: &str, schema: &str) -> Result<Self, String> {
+        let schemas = [(vec![0, 0, 0, 0, 1], Schema::parse(kind, schema, References::new())?)];
         Ok(Self { schemas: Mutex::new(schemas.into()), ..Self::new(Vec::new(), Credentials::InUrl) })
     }
 
@@ -95,8 +128,24 @@ impl Registry {
         }
     }
 
+    pub(crate) fn avro(&self, id: &[u8]) -> Result<Arc<avro::Schema>, Fault> {
+        match self.schema(id)? {
+            Schema::Avro(schema) => Ok(schema),
+            Schema::Protobuf(_) => Err(Fault::new("its schema is Protobuf, and not Avro")
+                .with_hint("set `format` to `protobuf-confluent` or `debezium-protobuf-confluent`")),
+        }
+    }
+
+    pub(crate) fn protobuf(&self, id: &[u8]) -> Result<Arc<protobuf::Schema>, Fault> {
+        match self.schema(id)? {
+            Schema::Protobuf(schema) => Ok(schema),
+            Schema::Avro(_) => Err(Fault::new("its schema is Avro, and not Protobuf")
+                .with_hint("set `format` to `avro-confluent` or `debezium-avro-confluent`")),
+        }
+    }
+
     /// `id` is a 0 and a big-endian number, or a 1 and a GUID.
-    pub(crate) fn schema(&self, id: &[u8]) -> Result<Arc<Schema>, Fault> {
+    fn schema(&self, id: &[u8]) -> Result<Schema, Fault> {
         self.look_up(id).inspect_err(|fault| {
             if let Kind::Outside(_) = fault.kind() {
                 *lock(&self.unanswered) = Some(id.to_vec());
@@ -104,7 +153,7 @@ impl Registry {
         })
     }
 
-    fn look_up(&self, id: &[u8]) -> Result<Arc<Schema>, Fault> {
+    fn look_up(&self, id: &[u8]) -> Result<Schema, Fault> {
         let schemas = || lock(&self.schemas);
         if let Some(schema) = schemas().get(id) {
             return Ok(schema.clone());
@@ -115,14 +164,11 @@ impl Registry {
         };
         let registered = self.get(&["schemas", kind, &name])?;
         let registered = registered.ok_or_else(|| Fault::new(format!("the schema registry has no schema {name}")))?;
-        if let Some(kind) = registered.kind.as_ref().filter(|kind| *kind != "AVRO") {
-            return Err(Fault::new(format!("its schema {name} is {kind:?}, and not Avro")));
-        }
-        let mut texts = Vec::new();
-        self.gather(registered, &mut BTreeSet::new(), &mut texts)?;
-        let schema =
-            Schema::parse(&texts).map_err(|cause| Fault::new(format!("its schema {name} is not valid: {cause}")));
-        let (schema, mut schemas) = (Arc::new(schema?), schemas());
+        let mut references = References::new();
+        self.gather(&registered, &mut BTreeSet::new(), &mut references)?;
+        let schema = Schema::parse(registered.kind.as_deref().unwrap_or("AVRO"), &registered.schema, references);
+        let schema = schema.map_err(|cause| Fault::new(format!("its schema {name} {cause}")))?;
+        let mut schemas = schemas();
         if schemas.len() >= CACHED_SCHEMAS {
             schemas.pop_first();
         }
@@ -130,20 +176,21 @@ impl Registry {
         Ok(schema)
     }
 
-    /// Lists a schema's text after those of all that it refers to.
-    fn gather(&self, schema: Registered, seen: &mut BTreeSet<Reference>, texts: &mut Vec<String>) -> Result<(), Fault> {
-        for reference in schema.references.into_iter().flatten() {
+    /// Adds all that a schema refers to.
+    fn gather(&self, schema: &Registered, seen: &mut BTreeSet<Reference>, texts: &mut References) -> Result<(), Fault> {
+        for reference in schema.references.iter().flatten() {
             if seen.len() >= MAX_REFERENCES {
                 return Err(Fault::new(format!("its schema refers to more than {MAX_REFERENCES} others")));
             }
             if seen.insert(reference.clone()) {
-                let Reference { subject, version } = reference;
-                let found = self.get(&["subjects", &subject, "versions", &version.to_string()])?;
+                let Reference { name, subject, version } = reference;
+                let found = self.get(&["subjects", subject, "versions", &version.to_string()])?;
                 let missing = || Error::failed(format!("the schema registry has no version {version} of {subject:?}"));
-                self.gather(found.ok_or_else(missing)?, seen, texts)?;
+                let found = found.ok_or_else(missing)?;
+                self.gather(&found, seen, texts)?;
+                texts.push((name.clone(), found.schema));
             }
         }
-        texts.push(schema.schema);
         Ok(())
     }
 

@@ -1,4 +1,4 @@
-//! The registry's parameters. Flink puts the name of the format in front of each, so there are two sets.
+//! The registry's parameters. Flink puts the name of the format in front of each, so each format has a set.
 
 use anabranch_core::{OneOrMany, Problem};
 use reqwest::Url;
@@ -37,16 +37,28 @@ macro_rules! registry_options {
 }
 
 registry_options!(
-    PlainRegistryOptions,
+    AvroOptions,
     "avro-confluent.url",
     "avro-confluent.basic-auth.user-info",
     "avro-confluent.bearer-auth.token"
 );
 registry_options!(
-    DebeziumRegistryOptions,
+    DebeziumAvroOptions,
     "debezium-avro-confluent.url",
     "debezium-avro-confluent.basic-auth.user-info",
     "debezium-avro-confluent.bearer-auth.token"
+);
+registry_options!(
+    ProtobufOptions,
+    "protobuf-confluent.url",
+    "protobuf-confluent.basic-auth.user-info",
+    "protobuf-confluent.bearer-auth.token"
+);
+registry_options!(
+    DebeziumProtobufOptions,
+    "debezium-protobuf-confluent.url",
+    "debezium-protobuf-confluent.basic-auth.user-info",
+    "debezium-protobuf-confluent.bearer-auth.token"
 );
 
 fn check(

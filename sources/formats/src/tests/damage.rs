@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 use anabranch_core::Step;
 use serde_json::json;
 
-use super::{Setup, avro, decode, fuzz_targets};
+use super::{Setup, avro, decode, fuzz_targets, mutate};
 use crate::Format;
 
 fn values_of(sample: &str) -> Vec<Vec<u8>> {
@@ -70,12 +70,27 @@ fn a_damaged_message_never_panics_and_never_harms_the_rows_around_it() {
     }
 }
 
+/// Each of the target's seeds must give rows, or its mutants would test little.
+fn fuzz(name: &str, target: fn(&[u8]) -> usize, rounds: u64) {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fuzz/seeds").join(name);
+    let mut paths = Vec::from_iter(fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()));
+    paths.sort();
+    let seeds = Vec::from_iter(paths.iter().map(|path| fs::read(path).unwrap()));
+    paths.iter().zip(&seeds).for_each(|(path, seed)| assert!(target(seed) > 0, "{}", path.display()));
+    mutate::run(&seeds, rounds, |input| _ = target(input));
+}
+
 #[test]
-fn each_seed_of_the_fuzz_targets_gives_rows() {
-    for (name, target) in [("json", fuzz_targets::json as fn(&[u8]) -> usize), ("avro", fuzz_targets::avro)] {
-        for seed in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fuzz/seeds").join(name)).unwrap() {
-            let path = seed.unwrap().path();
-            assert!(target(&fs::read(&path).unwrap()) > 0, "{}", path.display());
-        }
-    }
+fn the_json_target_survives_mutants_of_its_seeds() {
+    fuzz("json", fuzz_targets::json, 3000);
+}
+
+#[test]
+fn the_avro_target_survives_mutants_of_its_seeds() {
+    fuzz("avro", fuzz_targets::avro, 2000);
+}
+
+#[test]
+fn the_protobuf_target_survives_mutants_of_its_seeds() {
+    fuzz("protobuf", fuzz_targets::protobuf, 1000);
 }

@@ -7,6 +7,9 @@ mod found;
 #[expect(unreachable_pub, reason = "it is a library of its own too")]
 mod fuzz_targets;
 mod guesses;
+#[path = "../../../../fuzz/src/mutate.rs"]
+mod mutate;
+mod protobuf;
 mod shards;
 mod statements;
 mod steps;
@@ -45,7 +48,7 @@ impl Setup {
     }
 
     fn with_schema(mut self, schema: &Value) -> Self {
-        self.decoding.registry = Some(Registry::holding(&schema.to_string()).unwrap());
+        self.decoding.registry = Some(Registry::holding("AVRO", &schema.to_string()).unwrap());
         self
     }
 

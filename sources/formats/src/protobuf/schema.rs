@@ -1,0 +1,233 @@
+//! A compiled schema, laid out for reading messages.
+
+use std::collections::BTreeMap;
+
+use hashbrown::HashMap;
+use prost_reflect::{
+    Cardinality, DynamicMessage, EnumDescriptor, ExtensionDescriptor, FieldDescriptor, MessageDescriptor, Syntax,
+};
+
+use super::{
+    compile::{FIELD_META, compile, written_name},
+    well_known::WellKnown,
+    wire::{Scalar, indexes},
+};
+use crate::{fault::Fault, value::Value};
+
+pub(crate) type MessageId = usize;
+
+pub(crate) struct Schema {
+    pub(crate) messages: Vec<MessageType>,
+    /// The names of each enum's numbers.
+    pub(super) enums: Vec<BTreeMap<i32, String>>,
+    /// The messages of the registered file itself, in its order.
+    outermost: Vec<MessageId>,
+}
+
+#[derive(Default)]
+pub(crate) struct MessageType {
+    /// With its package.
+    pub(crate) name: String,
+    /// In the order of their numbers.
+    pub(crate) fields: Vec<Field>,
+    /// The positions of each oneof's fields.
+    pub(super) oneofs: Vec<Vec<usize>>,
+    pub(super) well_known: Option<WellKnown>,
+    /// The messages that are declared within it, without the entries of maps.
+    nested: Vec<MessageId>,
+}
+
+pub(crate) struct Field {
+    pub(crate) name: String,
+    pub(super) number: u32,
+    pub(crate) kind: Kind,
+    pub(super) count: Count,
+    pub(super) oneof: Option<usize>,
+    /// The value of a single field that a message leaves out. It is null only if the field has presence.
+    pub(crate) absent: Value<'static>,
+    /// What Confluent's option `field_meta` says of its type in Kafka Connect.
+    pub(super) parameters: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Scalar(Scalar),
+    Enum(usize),
+    Message(MessageId),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Count {
+    Single,
+    List,
+    /// Its kind is that of an entry, with a key and a value.
+    Map,
+}
+
+impl Schema {
+    /// Each reference is the name under which a text is imported, and that text.
+    pub(crate) fn parse(text: &str, references: &[(String, String)]) -> Result<Self, String> {
+        let file = compile(text, references)?;
+        let mut builder = Builder::default();
+        let outermost = file.messages().map(|message| builder.message_id(message)).collect();
+        let mut messages = Vec::new();
+        while let Some(next) = builder.messages.get(messages.len()).cloned() {
+            messages.push(builder.message(&next));
+        }
+        Ok(Self { messages, enums: builder.enums, outermost })
+    }
+
+    /// The message that the indexes in a frame lead to.
+    pub(crate) fn message_at(&self, encoded_indexes: &[u8]) -> Result<MessageId, Fault> {
+        let (mut found, mut choices) = (None, &self.outermost);
+        for index in indexes(encoded_indexes)? {
+            found = choices.get(index).copied();
+            let Some(message) = found else { break };
+            choices = &self.messages[message].nested;
+        }
+        found.ok_or_else(|| Fault::new("its schema has no message at the indexes that follow its id"))
+    }
+
+    /// Whether a field holds a number, a string or the like, and tells a null from a zero.
+    pub(crate) fn is_nullable_scalar(&self, field: &Field) -> bool {
+        let is_scalar = match field.kind {
+            Kind::Message(message) => self.messages[message].well_known == Some(WellKnown::Wrapper),
+            _ => true,
+        };
+        is_scalar && field.count == Count::Single && field.absent == Value::Null
+    }
+}
+
+/// Numbers the types as it meets them.
+#[derive(Default)]
+struct Builder {
+    messages: Vec<MessageDescriptor>,
+    enums: Vec<BTreeMap<i32, String>>,
+    /// A message and an enum never share a name.
+    ids: HashMap<String, usize>,
+}
+
+impl Builder {
+    fn message_id(&mut self, message: MessageDescriptor) -> MessageId {
+        *self.ids.entry(message.full_name().to_owned()).or_insert_with(|| {
+            self.messages.push(message);
+            self.messages.len() - 1
+        })
+    }
+
+    fn enum_id(&mut self, symbols: &EnumDescriptor) -> usize {
+        *self.ids.entry(symbols.full_name().to_owned()).or_insert_with(|| {
+            // Of several names for one number, the first counts.
+            let names = symbols.enum_descriptor_proto().value.iter().rev();
+            self.enums.push(names.map(|symbol| (symbol.number(), symbol.name().to_owned())).collect());
+            self.enums.len() - 1
+        })
+    }
+
+    fn message(&mut self, message: &MessageDescriptor) -> MessageType {
+        let mut fields = Vec::from_iter(message.fields().map(|field| self.field(&field)));
+        fields.extend(message.extensions().map(|extension| self.extension(&extension)));
+        fields.sort_by_key(|field| field.number);
+        let mut oneofs = vec![Vec::new(); message.oneofs().len()];
+        for (position, field) in fields.iter().enumerate() {
+            field.oneof.and_then(|oneof| oneofs.get_mut(oneof)).into_iter().for_each(|members| members.push(position));
+        }
+        let nested = message.child_messages().filter(|child| !child.is_map_entry());
+        MessageType {
+            name: message.full_name().to_owned(),
+            well_known: WellKnown::recognise(message.full_name(), &fields),
+            nested: nested.map(|child| self.message_id(child)).collect(),
+            fields,
+            oneofs,
+        }
+    }
+
+    fn field(&mut self, field: &FieldDescriptor) -> Field {
+        let (stated, kind) = (field.field_descriptor_proto(), self.kind(field.kind()));
+        let is_in_oneof = field.containing_oneof().is_some();
+        let has_default = stated.default_value.is_some() && field.parent_file().syntax() == Syntax::Proto2;
+        let is_never_null = !field.supports_presence() || field.parent_message().is_map_entry() || has_default;
+        let count = match field.cardinality() {
+            Cardinality::Repeated if field.is_map() => Count::Map,
+            Cardinality::Repeated => Count::List,
+            _ => Count::Single,
+        };
+        Field {
+            name: written_name(field.name(), field.number()).to_owned(),
+            number: field.number(),
+            kind,
+            count,
+            oneof: stated.oneof_index.filter(|_| !stated.proto3_optional()).map(|index| index as usize),
+            absent: if is_never_null && !is_in_oneof {
+                self.constant(field.default_value(), kind)
+            } else {
+                Value::Null
+            },
+            parameters: parameters(&field.options()).unwrap_or_default(),
+        }
+    }
+
+    fn extension(&mut self, extension: &ExtensionDescriptor) -> Field {
+        let kind = self.kind(extension.kind());
+        let has_default = extension.field_descriptor_proto().default_value.is_some();
+        Field {
+            name: extension.full_name().to_owned(),
+            number: extension.number(),
+            kind,
+            count: if extension.cardinality() == Cardinality::Repeated { Count::List } else { Count::Single },
+            oneof: None,
+            absent: if has_default { self.constant(extension.default_value(), kind) } else { Value::Null },
+            parameters: BTreeMap::new(),
+        }
+    }
+
+    fn kind(&mut self, kind: prost_reflect::Kind) -> Kind {
+        use prost_reflect::Kind as Stated;
+        Kind::Scalar(match kind {
+            Stated::Message(message) => return Kind::Message(self.message_id(message)),
+            Stated::Enum(symbols) => return Kind::Enum(self.enum_id(&symbols)),
+            Stated::Double => Scalar::Double,
+            Stated::Float => Scalar::Float,
+            Stated::Int32 => Scalar::Int32,
+            Stated::Int64 => Scalar::Int64,
+            Stated::Uint32 => Scalar::Uint32,
+            Stated::Uint64 => Scalar::Uint64,
+            Stated::Sint32 => Scalar::Sint32,
+            Stated::Sint64 => Scalar::Sint64,
+            Stated::Fixed32 => Scalar::Fixed32,
+            Stated::Fixed64 => Scalar::Fixed64,
+            Stated::Sfixed32 => Scalar::Sfixed32,
+            Stated::Sfixed64 => Scalar::Sfixed64,
+            Stated::Bool => Scalar::Bool,
+            Stated::String => Scalar::String,
+            Stated::Bytes => Scalar::Bytes,
+        })
+    }
+
+    /// Null for what is not a single scalar or symbol.
+    fn constant(&self, value: prost_reflect::Value, kind: Kind) -> Value<'static> {
+        use prost_reflect::Value as Stated;
+        match (value, kind) {
+            (Stated::Bool(value), _) => Value::Boolean(value),
+            (Stated::I32(value), _) => Value::Integer(value.into()),
+            (Stated::I64(value), _) => Value::Integer(value),
+            (Stated::U32(value), _) => Value::Integer(value.into()),
+            (Stated::U64(value), _) => super::wire::unsigned(value),
+            (Stated::F32(value), _) => Value::Float(value),
+            (Stated::F64(value), _) => Value::Double(value),
+            (Stated::String(text), _) => Value::Text(text.into()),
+            (Stated::Bytes(bytes), _) => Value::Bytes(bytes.to_vec().into()),
+            (Stated::EnumNumber(number), Kind::Enum(id)) => {
+                self.enums[id].get(&number).map_or(Value::Null, |name| Value::Text(name.clone().into()))
+            }
+            _ => Value::Null,
+        }
+    }
+}
+
+fn parameters(options: &DynamicMessage) -> Option<BTreeMap<String, String>> {
+    let (_, meta) = options.extensions().find(|(extension, _)| extension.full_name() == FIELD_META)?;
+    let parameters = meta.as_message()?.get_field_by_name("params")?;
+    let entries = parameters.as_map()?.iter();
+    entries.map(|(name, value)| Some((name.as_str()?.to_owned(), value.as_str()?.to_owned()))).collect()
+}

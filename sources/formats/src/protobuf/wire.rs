@@ -1,0 +1,199 @@
+//! Protobuf's binary encoding, and the indexes that Confluent's framing puts in front of it.
+
+use crate::{fault::Fault, value::Value};
+
+/// `protoc` allows no deeper nesting of declarations.
+const MAX_INDEXES: u64 = 32;
+
+/// A value as the message has it, before its field's type is applied.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Raw<'a> {
+    Varint(u64),
+    Four([u8; 4]),
+    Eight([u8; 8]),
+    /// A string, bytes, packed numbers, or the fields of a message or a group.
+    Bytes(&'a [u8]),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Scalar {
+    Double,
+    Float,
+    Int32,
+    Int64,
+    Uint32,
+    Uint64,
+    Sint32,
+    Sint64,
+    Fixed32,
+    Fixed64,
+    Sfixed32,
+    Sfixed64,
+    Bool,
+    String,
+    Bytes,
+}
+
+/// The lowest three bits of a tag.
+mod wire_type {
+    pub(super) const VARINT: u64 = 0;
+    pub(super) const EIGHT: u64 = 1;
+    pub(super) const BYTES: u64 = 2;
+    pub(super) const GROUP: u64 = 3;
+    pub(super) const END_OF_GROUP: u64 = 4;
+    pub(super) const FOUR: u64 = 5;
+}
+
+#[cold]
+pub(super) fn malformed(cause: &str) -> Fault {
+    Fault::new(format!("malformed Protobuf: {cause}"))
+}
+
+#[cold]
+pub(super) fn of_another_type() -> Fault {
+    malformed("it is not encoded as the type that its schema gives it")
+}
+
+#[cold]
+fn cut_short() -> Fault {
+    malformed("it ends within a value")
+}
+
+#[inline]
+fn varint(input: &mut &[u8]) -> Result<u64, Fault> {
+    let mut value = 0;
+    for (index, &byte) in input.iter().take(10).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 && (index < 9 || byte < 2) {
+            *input = &input[index + 1..];
+            return Ok(value);
+        }
+    }
+    Err(if input.len() < 10 { cut_short() } else { malformed("a number is too long") })
+}
+
+#[inline]
+fn array<const N: usize>(input: &mut &[u8]) -> Result<[u8; N], Fault> {
+    let (array, rest) = input.split_first_chunk().ok_or_else(cut_short)?;
+    *input = rest;
+    Ok(*array)
+}
+
+/// The next field's number and value.
+#[inline]
+pub(super) fn field<'a>(input: &mut &'a [u8]) -> Result<(u32, Raw<'a>), Fault> {
+    let tag = varint(input)?;
+    let number = u32::try_from(tag >> 3).ok().filter(|&number| number > 0);
+    let number = number.ok_or_else(|| malformed("a field has an impossible number"))?;
+    let raw = if tag & 7 == wire_type::GROUP { group(input, tag)? } else { raw(input, tag & 7)? };
+    Ok((number, raw))
+}
+
+#[inline]
+fn raw<'a>(input: &mut &'a [u8], kind: u64) -> Result<Raw<'a>, Fault> {
+    Ok(match kind {
+        wire_type::VARINT => Raw::Varint(varint(input)?),
+        wire_type::EIGHT => Raw::Eight(array(input)?),
+        wire_type::FOUR => Raw::Four(array(input)?),
+        wire_type::BYTES => {
+            let length = usize::try_from(varint(input)?).unwrap_or(usize::MAX);
+            Raw::Bytes(input.split_off(..length).ok_or_else(cut_short)?)
+        }
+        _ => return Err(malformed("a field has an impossible encoding")),
+    })
+}
+
+/// A group of proto2 is a message that has a closing tag in place of a length.
+#[cold]
+fn group<'a>(input: &mut &'a [u8], opening_tag: u64) -> Result<Raw<'a>, Fault> {
+    let (start, mut inner_groups) = (*input, 0_usize);
+    loop {
+        let content = &start[..start.len() - input.len()];
+        let tag = varint(input)?;
+        match tag & 7 {
+            wire_type::GROUP => inner_groups += 1,
+            wire_type::END_OF_GROUP if inner_groups > 0 => inner_groups -= 1,
+            wire_type::END_OF_GROUP if tag >> 3 == opening_tag >> 3 => return Ok(Raw::Bytes(content)),
+            other => drop(raw(input, other)?),
+        }
+    }
+}
+
+#[inline]
+fn zigzag(value: u64) -> i64 {
+    (value >> 1) as i64 ^ -((value & 1) as i64)
+}
+
+#[inline]
+pub(super) fn unsigned(value: u64) -> Value<'static> {
+    i64::try_from(value).map_or_else(|_| Value::Digits(value.to_string()), Value::Integer)
+}
+
+impl Scalar {
+    /// As in every reader of Protobuf, a type of 32 bits takes the lower half of a varint.
+    #[inline]
+    pub(super) fn read(self, raw: Raw<'_>) -> Result<Value<'_>, Fault> {
+        Ok(match (self, raw) {
+            (Self::Int64, Raw::Varint(value)) => Value::Integer(value as i64),
+            (Self::Int32, Raw::Varint(value)) => Value::Integer((value as i32).into()),
+            (Self::Uint32, Raw::Varint(value)) => Value::Integer((value as u32).into()),
+            (Self::Uint64, Raw::Varint(value)) => unsigned(value),
+            (Self::Sint32, Raw::Varint(value)) => Value::Integer(zigzag((value as u32).into())),
+            (Self::Sint64, Raw::Varint(value)) => Value::Integer(zigzag(value)),
+            (Self::Bool, Raw::Varint(value)) => Value::Boolean(value != 0),
+            (Self::Fixed32, Raw::Four(bytes)) => Value::Integer(u32::from_le_bytes(bytes).into()),
+            (Self::Sfixed32, Raw::Four(bytes)) => Value::Integer(i32::from_le_bytes(bytes).into()),
+            (Self::Float, Raw::Four(bytes)) => Value::Float(f32::from_le_bytes(bytes)),
+            (Self::Fixed64, Raw::Eight(bytes)) => unsigned(u64::from_le_bytes(bytes)),
+            (Self::Sfixed64, Raw::Eight(bytes)) => Value::Integer(i64::from_le_bytes(bytes)),
+            (Self::Double, Raw::Eight(bytes)) => Value::Double(f64::from_le_bytes(bytes)),
+            (Self::Bytes, Raw::Bytes(bytes)) => Value::Bytes(bytes.into()),
+            (Self::String, Raw::Bytes(bytes)) => {
+                Value::Text(str::from_utf8(bytes).map_err(|_| malformed("a string is not UTF-8"))?.into())
+            }
+            _ => return Err(of_another_type()),
+        })
+    }
+
+    /// Whether a list of them may be one run of values without tags.
+    pub(super) fn can_be_packed(self) -> bool {
+        !matches!(self, Self::String | Self::Bytes)
+    }
+
+    /// The next value of such a run.
+    #[inline]
+    pub(super) fn unpack<'a>(self, run: &mut &'a [u8]) -> Result<Raw<'a>, Fault> {
+        let kind = match self {
+            Self::Fixed32 | Self::Sfixed32 | Self::Float => wire_type::FOUR,
+            Self::Fixed64 | Self::Sfixed64 | Self::Double => wire_type::EIGHT,
+            _ => wire_type::VARINT,
+        };
+        raw(run, kind)
+    }
+}
+
+/// Splits what follows a schema's id into the indexes of the message's type, and its fields.
+#[inline]
+pub(crate) fn split_indexes(rest: &[u8]) -> Result<(&[u8], &[u8]), Fault> {
+    let mut fields = rest;
+    for _ in 0..index(&mut fields, MAX_INDEXES)? {
+        index(&mut fields, i32::MAX as u64)?;
+    }
+    Ok(rest.split_at(rest.len() - fields.len()))
+}
+
+/// The position of a message in its file, then of one that is declared within that, and so on.
+pub(super) fn indexes(mut encoded: &[u8]) -> Result<Vec<usize>, Fault> {
+    match index(&mut encoded, MAX_INDEXES)? {
+        // This is short for the first message.
+        0 => Ok(vec![0]),
+        count => (0..count).map(|_| index(&mut encoded, i32::MAX as u64)).collect(),
+    }
+}
+
+#[inline]
+fn index(input: &mut &[u8], most: u64) -> Result<usize, Fault> {
+    let index = varint(input).ok().and_then(|value| u64::try_from(zigzag(value)).ok()).filter(|&index| index <= most);
+    let cause = "malformed message: no message indexes follow the id of its schema, as Confluent frames Protobuf";
+    index.map(|index| index as usize).ok_or_else(|| Fault::new(cause))
+}
