@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parquet::{
-    basic::{ConvertedType, Type as Physical},
+    basic::{ConvertedType, Repetition, Type as Physical},
     errors::ParquetError,
     file::{
         FOOTER_SIZE,
@@ -94,6 +94,10 @@ fn for_library(node: &TypePtr) -> Result<TypePtr, ParquetError> {
     let info = node.get_basic_info();
     let leaf = |physical| Type::primitive_type_builder(info.name(), physical).with_repetition(info.repetition());
     Ok(Arc::new(match (&**node, info.converted_type()) {
+        (Type::GroupType { fields, .. }, ConvertedType::LIST) => Type::GroupType {
+            basic_info: info.clone(),
+            fields: fields.iter().map(|field| with_list_level(for_library(field)?)).collect::<Result<_, _>>()?,
+        },
         (Type::GroupType { fields, .. }, _) => Type::GroupType {
             basic_info: info.clone(),
             fields: fields.iter().map(for_library).collect::<Result<_, _>>()?,
@@ -105,6 +109,19 @@ fn for_library(node: &TypePtr) -> Result<TypePtr, ParquetError> {
         (_, ConvertedType::ENUM) => leaf(Physical::BYTE_ARRAY).with_converted_type(ConvertedType::UTF8).build()?,
         _ => return Ok(node.clone()),
     }))
+}
+
+/// In a list of two levels, as Avro's writer makes them, the repeated group is itself the element. The library misreads
+/// one that is or holds a map. A required level in between changes nothing in the pages.
+fn with_list_level(repeated: TypePtr) -> Result<TypePtr, ParquetError> {
+    let kind = repeated.get_basic_info().converted_type();
+    if !matches!(kind, ConvertedType::MAP | ConvertedType::LIST) || !repeated.is_group() {
+        return Ok(repeated);
+    }
+    let element = Type::group_type_builder("element").with_repetition(Repetition::REQUIRED).with_converted_type(kind);
+    let element = element.with_fields(repeated.get_fields().to_vec()).build()?;
+    let level = Type::group_type_builder("list").with_repetition(Repetition::REPEATED);
+    Ok(Arc::new(level.with_fields(vec![Arc::new(element)]).build()?))
 }
 
 fn mended(metadata: ParquetMetaData, pages_end: i64) -> Result<ParquetMetaData, Cause> {

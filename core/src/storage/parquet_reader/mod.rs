@@ -3,6 +3,7 @@
 mod calendar;
 mod footer;
 mod leaves;
+mod lz4;
 mod pages;
 mod panics;
 mod thrift;
@@ -73,13 +74,21 @@ impl ParquetReader {
         let mut rows_left = selection.as_ref().map_or(self.rows(), RowSelection::row_count);
 
         let pages = Pages::new(self.content.clone(), self.metadata.metadata());
-        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, self.metadata.clone())
-            .with_projection(ProjectionMask::leaves(schema, wanted.iter().copied()))
-            .with_batch_size(self.batch_rows(&wanted, batch_bytes));
-        if let Some(selection) = selection {
-            builder = builder.with_row_selection(selection);
-        }
-        let mut reader = without_panic(|| Ok(builder.build()?)).map_err(|cause| self.content.explain(cause))?;
+        let (projection, batch_rows) =
+            (ProjectionMask::leaves(schema, wanted.iter().copied()), self.batch_rows(&wanted, batch_bytes));
+        let build = || {
+            if lz4::is_used(self.metadata.metadata()) {
+                return Ok(lz4::reader(pages, self.metadata.metadata().clone(), projection, batch_rows, selection)?);
+            }
+            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(pages, self.metadata.clone())
+                .with_projection(projection)
+                .with_batch_size(batch_rows);
+            if let Some(selection) = selection {
+                builder = builder.with_row_selection(selection);
+            }
+            Ok(builder.build()?)
+        };
+        let mut reader = without_panic(build).map_err(|cause| self.content.explain(cause))?;
 
         let mut next = move || {
             let rows = reader.next().transpose().map_err(|error| match error {
