@@ -13,6 +13,7 @@ mod readers;
 mod remote;
 mod s3;
 mod services;
+mod spark_files;
 mod takeover;
 mod trino;
 mod widening;

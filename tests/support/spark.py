@@ -14,12 +14,19 @@ from typing import Any
 from pyspark.sql import DataFrame, SparkSession, functions, types
 
 META_COLUMNS = [
-    f"_hoodie_{name}" for name in ("commit_time", "commit_seqno", "record_key", "partition_path", "file_name")
+    f"_hoodie_{name}"
+    for name in ("commit_time", "commit_seqno", "record_key", "partition_path", "file_name", "operation")
 ]
 JSON_OPTIONS = {
     "ignoreNullFields": "false",
     "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX",
     "timestampNTZFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",
+}
+# The write client has no defaults for these.
+CLIENT_OPTIONS = {
+    "hoodie.datasource.write.insert.drop.duplicates": "false",
+    "hoodie.datasource.compaction.async.enable": "true",
+    "hoodie.datasource.write.payload.class": "org.apache.hudi.common.model.OverwriteWithLatestAvroPayload",
 }
 NO_TABLE = {"rows": [], "schema": ""}
 
@@ -51,6 +58,31 @@ def collect(frame: DataFrame) -> dict[str, Any]:
     return {"rows": rows, "schema": frame._jdf.schema().toDDL()}
 
 
+def write_changelog(spark: SparkSession, path: str, options: dict[str, str], changes: list[Any]) -> None:
+    """Spark's own writer cannot give a row an operation."""
+    java: Any = spark._jvm
+    hudi, model = java.org.apache.hudi, java.org.apache.hudi.common.model
+    key, partition, ordering = (
+        options[f"hoodie.datasource.write.{name}.field"] for name in ("recordkey", "partitionpath", "precombine")
+    )
+    last_commit = json.loads(max(Path(path, ".hoodie").glob("*.deltacommit")).read_bytes())
+    schema = last_commit["extraMetadata"]["schema"]
+    records = java.java.util.ArrayList()
+    for operation, row in changes:
+        values = hudi.avro.MercifulJsonConverter().convert(
+            json.dumps(row), java.org.apache.avro.Schema.Parser().parse(schema)
+        )
+        payload = model.OverwriteWithLatestAvroPayload(values, row[ordering])
+        place = model.HoodieKey(str(row[key]), row[partition])
+        records.add(model.HoodieAvroRecord(place, payload, model.HoodieOperation.fromName(operation)))
+    settings = java.java.util.HashMap()
+    settings.putAll(CLIENT_OPTIONS | options)
+    client = hudi.DataSourceUtils.createHoodieClient(spark._jsc, schema, path, options["hoodie.table.name"], settings)
+    instant = client.startCommit()
+    client.commit(instant, client.upsert(spark._jsc.parallelize(records, 1), instant))
+    client.close()
+
+
 def run(spark: SparkSession, step: dict[str, Any]) -> dict[str, Any]:
     match step["action"]:
         case "read":
@@ -64,6 +96,9 @@ def run(spark: SparkSession, step: dict[str, Any]) -> dict[str, Any]:
                 file.flush()
                 frame = spark.read.json(file.name, schema=step["schema"], mode="FAILFAST")
                 frame.write.format("hudi").options(**step["options"]).mode("append").save(step["path"])
+            return NO_TABLE
+        case "changelog":
+            write_changelog(spark, step["path"], step["options"], step["changes"])
             return NO_TABLE
         case action:
             raise ValueError(f"unknown action {action}")

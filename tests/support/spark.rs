@@ -58,6 +58,11 @@ impl Step {
         Self(json!({"action": "write", "path": path, "options": {}, "schema": schema, "rows": rows}))
     }
 
+    /// Upserts rows, each with its `_hoodie_operation`, through the write client that Flink uses too. Hudi 0.15 only.
+    pub(crate) fn changelog(path: impl AsRef<Path>, changes: &[(&str, Value)]) -> Self {
+        Self(json!({"action": "changelog", "path": path.as_ref(), "options": {}, "changes": changes}))
+    }
+
     /// An option of a read or a write, such as `hoodie.datasource.query.type` or `as.of.instant`.
     pub(crate) fn option(mut self, key: &str, value: &str) -> Self {
         self.field("options")[key] = value.into();
