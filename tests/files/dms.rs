@@ -143,6 +143,53 @@ fn a_file_that_comes_too_late_or_a_new_load_stops_the_table_until_it_is_read_aga
 }
 
 #[test]
+fn a_new_load_is_noticed_although_its_file_is_the_same_or_empty() {
+    let lake = lake("bare", "");
+    let (load, changes) = ("in/LOAD00000001.csv", "in/20240301-101500123.csv");
+    lake.write(load, "1,a\n2,b\n");
+    lake.write(changes, "D,1,a\nU,2,c\n");
+    lake.run_once().assert_success();
+    // Neither a copy nor the expiry of old changes is a new load.
+    lake.write(load, "1,a\n2,b\n");
+    lake.run_once().assert_success();
+    fs::remove_file(lake.path(changes)).unwrap();
+    lake.run_once().assert_success();
+    assert_eq!(lake.rows(), rows(&[(2, "c")]));
+
+    lake.write(load, "1,a\n2,b\n");
+    lake.run_once().assert_error(&["LOAD00000001.csv was written again", "101500123.csv is gone"]);
+    read_again(&lake);
+    assert_eq!(lake.rows(), rows(&[(1, "a"), (2, "b")]));
+
+    lake.write(load, "");
+    lake.write("in/20240302-101500123.csv", "I,3,d\n");
+    lake.run_once().assert_error(&["LOAD00000001.csv has changed", "loaded anew"]);
+    read_again(&lake);
+    assert_eq!(lake.rows(), rows(&[(3, "d")]));
+}
+
+#[test]
+fn a_value_that_is_spelled_as_the_key_makes_no_header() {
+    let lake = lake("bare", "");
+    lake.write("in/LOAD00000001.csv", "1,id\n2,b\n");
+    lake.write("in/LOAD00000002.csv", "ID,V\n3,c\n");
+    lake.write("in/20240301-101500123.csv", "U,2,ID\n");
+    lake.run_once().assert_success();
+    assert_eq!(lake.rows(), rows(&[(1, "id"), (2, "ID"), (3, "c")]));
+}
+
+#[test]
+fn a_table_whose_folder_is_in_another_letter_case_stops_alone() {
+    let job = two_tables("bare");
+    job.write("in/SHOP/A/LOAD00000001.csv", "1,a\n");
+    job.write("in/SHOP/b/LOAD00000001.csv", "1,b\n");
+    job.run_once().assert_error(&["another letter case", "`from: SHOP.A`"]);
+    assert_eq!(job.read("lake", "b"), rows(&[(1, "b")]));
+    job.run("run", &["--once", "--set=tables.a.from=SHOP.A"]).assert_success();
+    assert_eq!(job.read("lake", "a"), rows(&[(1, "a")]));
+}
+
+#[test]
 fn changes_that_an_earlier_load_has_left_are_not_applied_to_a_new_one() {
     let (lake, stale) = (lake("header", ""), "in/20240301-100000000.csv");
     lake.write(stale, file("header", &[("U", 1, "old")]));
@@ -170,6 +217,8 @@ fn a_table_with_two_folders_stops_alone() {
 fn what_cannot_be_read_as_dms_wrote_it_is_refused() {
     for (form, name, content, parts) in [
         ("header", "LOAD00000001.csv", b"1,a\n".to_vec(), ["no header", "`dms.columns`"]),
+        ("header", "LOAD00000001.csv", b"1,id\n".to_vec(), ["no header", "`dms.columns`"]),
+        ("header", "20240301-1.csv", b"U,a,ID\n".to_vec(), ["no header", "`dms.columns`"]),
         ("bare", "LOAD00000001.csv", b"1,a,b\n".to_vec(), ["line 1", "does not start with I, U or D"]),
         ("bare", "20240301-1.csv", b"U,1\n".to_vec(), ["line 1", "do not fit the 2 fields"]),
         ("parquet", "20240301-1", file("parquet", &[("X", 1, "a")]), ["row 1", "not I, U or D"]),

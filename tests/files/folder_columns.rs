@@ -68,6 +68,40 @@ fn a_rows_own_value_goes_before_its_folders() {
 }
 
 #[test]
+fn a_rows_own_null_stays_null() {
+    for format in FORMATS {
+        let lake = Lake::from_files(format, "columns: {id: bigint, year: bigint}", "");
+        // The second folder's value would not even fit.
+        for (id, folder, year) in [(1, "2024", None), (2, "2024", Some(1999)), (3, "2024", None), (4, "x", None)] {
+            let row = json!({"id": id, "year": year});
+            let content = match format {
+                "parquet" => {
+                    let column = |value: Option<i64>| Arc::new(Int64Array::from(vec![value])) as _;
+                    parquet_of([("id", column(Some(id))), ("year", column(year))])
+                }
+                "csv" => format!("id,year\n{id},{}\n", year.map(|year| year.to_string()).unwrap_or_default()).into(),
+                "json" => row.to_string().into(),
+                _ => json!({"op": "c", "after": row, "source": {"table": "t"}}).to_string().into(),
+            };
+            lake.write(&format!("t/year={folder}/{id}"), content);
+        }
+        lake.write("t/year=2025/5", file(format, 5));
+        lake.write("t/year=/6", file(format, 6));
+        lake.run_once().assert_success();
+        let years = Value::from_iter(lake.rows().iter().map(|row| row["year"].clone()));
+        assert_eq!(years, json!([null, 1999, null, null, 2025, null]), "{format}");
+    }
+}
+
+#[test]
+fn a_field_outside_the_row_does_not_keep_a_folders_value_out() {
+    let lake = Lake::from_files("debezium-json", "", "");
+    lake.write("t/table=a/part-0", file("debezium-json", 1));
+    lake.run_once().assert_success();
+    assert_eq!(lake.rows(), [json!({"id": 1, "table": "a"})]);
+}
+
+#[test]
 fn a_file_that_moves_to_another_partition_is_loaded_again() {
     let lake = Lake::from_files("json", "", "hoodie.datasource.write.operation: upsert");
     lake.write("t/state=new/a", file("json", 1));

@@ -46,8 +46,8 @@ fn play(lake: &Lake, steps: &str, path: &str) -> i64 {
                 gzip.write_all(&fs::read(at(from)).unwrap()).unwrap();
                 gzip.finish().unwrap();
             }
-            ["age", name, hours] => {
-                let time = now - Duration::from_secs(3600 * hours.parse::<u64>().unwrap());
+            ["age", name, seconds] => {
+                let time = now - Duration::from_secs(seconds.parse().unwrap());
                 File::open(at(name)).unwrap().set_modified(time).unwrap();
             }
             ["run"] => {
@@ -76,9 +76,26 @@ fn a_rotated_log_is_applied_oldest_first_and_each_change_once() {
         "write a.log.10; write a.log.2; write a.log.1; write a.log; run",
         "write a-2024-03-09.log; write a.2024-03-10.log; write a.log; run",
         // Two files have the same size and time.
-        "write a.log.1; write a.log; age a.log.1 1; age a.log 1; run; mv a.log.1 a.log.2; write a.log; mv a.log a.log.1; run",
+        "write a.log.1; write a.log; age a.log.1 3600; age a.log 3600; run; mv a.log.1 a.log.2; write a.log; mv a.log a.log.1; run",
         // Log4j 2 counts up.
-        "write a.log.1; age a.log.1 2; write a.log.2; age a.log.2 1; write a.log; run",
+        "write a.log.1; age a.log.1 300; write a.log.2; age a.log.2 299; write a.log.3; age a.log.3 100; write a.log; run",
+        // Parts, with and without times that tell.
+        "write a.log.1; age a.log.1 300; run; write a.log.2; age a.log.2 200; write a.log.3; run; write a.log.4; run",
+        "write a.log.1; write a.log.2; age a.log.1 9; age a.log.2 9; run",
+        "write a.log.1; write a.log.2; gzip a.log.1 a.log.1.gz; rm a.log.1; run",
+        // A log that nothing was written to since its rotation.
+        "write a.log.2; age a.log.2 300; write a.log.1; run; write a.log; run",
+        "write a.log.2; write a.log.1; gzip a.log.2 a.log.2.gz; rm a.log.2; run",
+        // A base and its increments.
+        "write a.log; age a.log 9000; write a.2024-03-02.log; run; write a.2024-03-03.log; run",
+        "write a.log; age a.log 9000; run; write a.log.1; age a.log.1 300; run; write a.log.2; run",
+        // Names that need the times.
+        "write a.log.02; age a.log.02 400; write a.log.01; age a.log.01 300; write a.log; run",
+        "write a.log.31-01-2024; age a.log.31-01-2024 400; write a.log.01-02-2024; age a.log.01-02-2024 300; write a.log; run",
+        "write a_2024-03-01.log; age a_2024-03-01.log 300; write a.log; run; write a.log; run",
+        "write a.log.old; write a.log; run",
+        "write a.log; run; write a.log; mv a.log a.log.old; write a.log; run",
+        "write a.log; age a.log 9; write a.log.more; run",
         // Two rotations while the job is stopped, and a later compression.
         "write a.log; run; write a.log; mv a.log a.log.2; write a.log.1; write a.log; run; \
          gzip a.log.2 a.log.3.gz; rm a.log.2; mv a.log.1 a.log.2; write a.log; mv a.log a.log.1; run; write a.log; run",
@@ -86,6 +103,7 @@ fn a_rotated_log_is_applied_oldest_first_and_each_change_once() {
         "write a.log; run; write a.log; mkdir old; mv a.log old/a.log.2; write old/a.log.1; write a.log; run",
         // copytruncate, with a run between its two steps.
         "write a.log; run; write a.log; cp a.log a.log.1; run; truncate a.log; run; write a.log; run",
+        "write a.log; age a.log 300; run; cp a.log a.log.1; run; truncate a.log; write a.log; run",
         "write a.log; run; write a.log; cp a.log a.log.1; truncate a.log; write a.log; run",
         // A run while both forms of a file are there.
         "write a.log; run; write a.log; mv a.log a.log.1; gzip a.log.1 a.log.1.gz; halve a.log.1.gz; write a.log; run; \
@@ -105,7 +123,7 @@ fn the_rest_of_a_log_is_read_from_a_rotated_file_that_the_path_does_not_name() {
         let lake = Lake::from_files("debezium-json", "", "");
         lake.write("t/a.log.1", change(77));
         let steps = "write a.log; run; mv a.log.1 a.log.3; write a.log; gzip a.log a.log.2.gz; rm a.log; \
-                     write a.log.1; write a.log; run";
+                     write a.log.1; write a.log; run; write a.log; mv a.log a.log.old; write a.log; run";
         let last = play(&lake, steps, path);
         assert_verified(&lake, path, last);
     }
@@ -143,6 +161,42 @@ fn sinks_that_have_seen_different_rotations_each_go_on_at_their_own_place() {
     assert_eq!(lake.rows(), expected(4));
     let of_late = lake.run("read", &[&late[..], &["--sink=late"]].concat()).assert_success().stdout;
     assert_eq!(rows::ids(crate::support::json_lines(&of_late)), [0, 2, 3, 4]);
+}
+
+#[test]
+fn names_and_times_that_disagree_stop_the_table() {
+    for (steps, mend) in [
+        ("write a.log.1; write a.log; age a.log 20", "age a.log 0; age a.log.1 0"),
+        ("write a.log; age a.log 20; write a.log.1", "mv a.log part-1; mv a.log.1 part-2"),
+    ] {
+        let lake = Lake::from_files("debezium-json", "", "");
+        play(&lake, steps, "t");
+        lake.run_once().assert_error(&["a.log.1 comes before", "a.log by its name", "`touch`", "`part-1`"]);
+        play(&lake, mend, "t");
+        lake.run_once().assert_success();
+        assert_eq!(lake.rows(), expected(2));
+    }
+}
+
+#[test]
+fn an_export_that_the_path_does_not_name_is_not_taken_for_a_rotated_file() {
+    for format in ["csv", "json"] {
+        let source = format!("type: file, path: ./t.{format}, format: {format}");
+        let lake = Lake::new(&source, "columns: {id: int}", "");
+        let row = |id| if format == "csv" { format!("id\n{id}\n") } else { format!("{{\"id\":{id}}}\n") };
+        let [named, kept, other] = ["t", "t-2024-03-01", "t-2024-03-02"].map(|stem| format!("{stem}.{format}"));
+        lake.write(&named, row(1));
+        lake.run_once().assert_success();
+        fs::rename(lake.path(&named), lake.path(kept)).unwrap();
+        lake.write(&other, row(9));
+        lake.write(&named, row(2));
+        if format == "json" {
+            lake.run_once().assert_error(&["t-2024-03-02.json may have been rotated", "after the extension"]);
+            fs::rename(lake.path(other), lake.path("t.json-20240302")).unwrap();
+        }
+        lake.run_once().assert_success();
+        assert_eq!(lake.ids(), if format == "csv" { &[1, 2][..] } else { &[1, 2, 9] });
+    }
 }
 
 #[test]

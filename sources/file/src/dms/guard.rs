@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_core::{Error, Position, ReadRequest, Result, Split, TableId};
+use anabranch_core::{Error, Position, ReadRequest, Result, Split, TableId, TableSpec};
 use anabranch_formats::Route;
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
 
@@ -13,7 +13,7 @@ use super::{Kind, order, route, source_table, table_folder, time_text};
 use crate::{
     fingerprint,
     listing::{InputFile, Log},
-    plan::{READ_AGAIN, Start, Task},
+    plan::{READ_AGAIN, Start, Task, splits_of},
     records,
     source::Settings,
 };
@@ -22,6 +22,8 @@ use crate::{
 const LOAD_DELAY: SignedDuration = SignedDuration::from_hours(1);
 /// A file that was written longer after the time in its name is a copy, whose time says nothing.
 const WRITE_DELAY: SignedDuration = SignedDuration::from_hours(24);
+/// A cursor keeps its file's time to this.
+const TIME_PRECISION: SignedDuration = SignedDuration::from_micros(1);
 
 pub(crate) struct Guard<'a> {
     settings: &'a Settings,
@@ -43,7 +45,8 @@ impl<'a> Guard<'a> {
         guard
     }
 
-    fn note(&mut self, table: TableId, path: &Arc<str>) {
+    /// Notes that `table` is given this file.
+    pub(crate) fn note(&mut self, table: TableId, path: &Arc<str>) {
         let kind = Kind::of(path);
         if kind != Kind::Load {
             let latest = self.latest.entry((table, kind == Kind::Mixed)).or_insert_with(|| path.clone());
@@ -56,13 +59,13 @@ impl<'a> Guard<'a> {
     /// Puts the stops in front of `tasks`, and takes their tables out of the reads. `sent` is what this read has sent.
     pub(crate) fn check<'l>(&mut self, tasks: Vec<Task<'l>>, logs: &[Log], sent: &Position) -> Result<Vec<Task<'l>>> {
         let mut stops = self.check_folders(logs)?;
+        stops.extend(self.emptied_loads(logs, sent));
         for task in &tasks {
             let Task::Read(start) = task else { continue };
             for &table in start.route.tables() {
                 if !stops.contains_key(&table) {
                     stops.extend(self.check_order(start, table, logs, sent)?.map(|error| (table, error)));
                 }
-                self.note(table, &start.split.stream);
             }
         }
         let split = Split { stream: self.settings.path.to_string().into(), partition: 0 };
@@ -103,6 +106,17 @@ impl<'a> Guard<'a> {
                 }
             }
         }
+        for read in self.request.tables.iter().filter(|read| !folders.contains_key(&read.id)) {
+            let spec = &self.settings.tables[read.id];
+            let in_lower_case = TableSpec { from: spec.from.to_lowercase(), ..TableSpec::clone(spec) };
+            let strays = examples.iter().filter(|(folder, _)| self.strays.contains(**folder));
+            let mut names = strays.map(|(_, path)| source_table(path)).filter(|name| !spec.leaves_out(name));
+            if let Some(name) = names.find(|name| in_lower_case.is_fed_by(&name.to_lowercase())) {
+                let cause =
+                    format!("the folder of `{name}` matches the table `{}` only in another letter case", spec.name);
+                stops.insert(read.id, Error::failed(cause).with_hint(format!("set `from: {name}` on the table")));
+            }
+        }
         match examples.values().next().filter(|_| folders.is_empty() && self.request.until.is_some()) {
             Some(path) => Err(Error::failed(format!("no folder in {} feeds a table", self.settings.path))
                 .with_hint(format!("give a table its folder, as with `from: {}`", source_table(path)))),
@@ -110,18 +124,42 @@ impl<'a> Guard<'a> {
         }
     }
 
+    /// A file without bytes is never read, so [`Self::check_order`] does not meet it.
+    fn emptied_loads(&self, logs: &[Log], sent: &Position) -> Vec<(TableId, Error)> {
+        let mut stops = Vec::new();
+        let files = logs.iter().flat_map(Log::named_files);
+        for file in files.filter(|file| file.info.size == 0 && Kind::of(&file.path) == Kind::Load) {
+            let (route, is_in) =
+                (route(self.settings, &file.path), |read: &Position| splits_of(read, &file.path).next().is_some());
+            let tables = self.request.tables.iter().filter(|read| route.tables().contains(&read.id));
+            stops.extend(
+                tables.filter(|read| is_in(&read.furthest) || is_in(sent)).map(|read| (read.id, loaded_anew(file))),
+            );
+        }
+        stops
+    }
+
     fn check_order(&self, start: &Start<'_>, table: TableId, logs: &[Log], sent: &Position) -> Result<Option<Error>> {
         let (file, kind) = (start.file, Kind::of(&start.file.path));
         let Some(read) = self.request.tables.iter().find(|read| read.id == table) else { return Ok(None) };
         let cursor = sent.cursors.get(&start.split).or(read.furthest.cursors.get(&start.split));
+        let is_rewritten = cursor
+            .and_then(fingerprint::time_in)
+            .is_some_and(|time| file.info.modified.duration_since(time) >= TIME_PRECISION);
+        if kind == Kind::Load
+            && is_rewritten
+            && let Some(gone) = gone_beside(file, [&read.furthest, sent], logs)
+        {
+            let cause = format!("{} was written again and {gone} is gone, so the table was loaded anew", file.path);
+            let hint = format!("if it was only copied or touched, move it away; otherwise, {}", after_reload());
+            return Ok(Some(Error::failed(cause).with_hint(hint)));
+        }
         let is_known = cursor.is_some_and(|cursor| fingerprint::size_in(cursor).is_none_or(|it| it == file.info.size));
         if is_known || start.is_renamed {
             return Ok(None);
         }
-        let again = format!("once DMS has finished and any files of an earlier load are gone, {READ_AGAIN}");
         if kind == Kind::Load && start.split.partition > 0 {
-            let cause = format!("{} has changed, so the table was loaded anew and may have lost rows", file.path);
-            return Ok(Some(Error::failed(cause).with_hint(again)));
+            return Ok(Some(loaded_anew(file)));
         }
         let later = |is_mixed| self.latest.get(&(table, is_mixed)).filter(|latest| order(&file.path, latest).is_lt());
         let mut passed = later(false).cloned();
@@ -131,7 +169,7 @@ impl<'a> Guard<'a> {
         }
         if let Some(passed) = passed {
             let cause = format!("{} belongs before {passed}, which has been applied already", file.path);
-            return Ok(Some(Error::failed(cause).with_hint(again)));
+            return Ok(Some(Error::failed(cause).with_hint(after_reload())));
         }
         let is_own =
             |log: &&Log| Kind::of(&log.path) == Kind::Changes && table_folder(&log.path) == table_folder(&file.path);
@@ -152,6 +190,28 @@ impl<'a> Guard<'a> {
         }
         Ok(None)
     }
+}
+
+fn after_reload() -> String {
+    format!("once DMS has finished and any files of an earlier load are gone, {READ_AGAIN}")
+}
+
+fn loaded_anew(load: &InputFile) -> Error {
+    Error::failed(format!("{} has changed, so the table was loaded anew and may have lost rows", load.path))
+        .with_hint(after_reload())
+}
+
+/// A file of the same table's folder that has been read, and is not there any more.
+fn gone_beside<'p>(file: &InputFile, read: [&'p Position; 2], logs: &[Log]) -> Option<&'p str> {
+    let present = BTreeSet::from_iter(logs.iter().map(|log| &*log.path));
+    let mut paths = read
+        .into_iter()
+        .flat_map(|position| &position.cursors)
+        .filter(|(_, cursor)| cursor.offset > 0)
+        .map(|(split, _)| &*split.stream);
+    paths.find(|path| {
+        Kind::of(path) != Kind::Mixed && table_folder(path) == table_folder(&file.path) && !present.contains(path)
+    })
 }
 
 fn predates(changes: &InputFile, load: &InputFile) -> bool {

@@ -1,18 +1,18 @@
 //! Finds the files that a path names.
 
 mod folder;
+mod order;
 mod rotation;
 
-use std::{
-    cmp::Ordering,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use anabranch_core::{Error, Location, Result, storage::join};
 use globset::{GlobBuilder, GlobMatcher};
+use jiff::Timestamp;
 
 pub(crate) use self::{
     folder::InputFile,
+    order::is_contradicted,
     rotation::{Age, Generation, Log, without_extensions},
 };
 use self::{
@@ -52,7 +52,7 @@ pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
     let depth = if glob.glob().contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
     let base = folder_columns::counted_part(&folder.full_path()).to_owned();
     let mut walk = Walk { settings, base, glob: glob.compile_matcher(), logs: Vec::new() };
-    walk.visit(&folder, "", depth, &|_| false)?;
+    walk.visit(&folder, "", depth, &|_| None)?;
     let order = if settings.format.is_dms() { dms::order } else { natural_order };
     walk.logs.sort_by(|a, b| order(&a.path, &b.path));
     Ok(Some(walk.logs))
@@ -74,8 +74,9 @@ fn log_of(file: InputFile, settings: &Settings) -> Vec<Log> {
             files.insert(name, file);
         }
     }
+    let time_of = |log: &str| files.get(log).map(|file| file.info.modified);
     let member = |(other, file): (&String, &InputFile)| {
-        rotation::member(file.clone(), *other == name, settings.format.is_rotated(), |log| files.contains_key(log))
+        rotation::member(file.clone(), *other == name, settings.format.is_rotated(), time_of)
     };
     rotation::group(files.iter().map(member).collect(), folder, &columns, |log| log == name)
 }
@@ -90,21 +91,21 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     /// `path` is that of the folder within the glob's. Returns the files that were rotated into it out of a log that
-    /// `is_above`, as with logrotate's `olddir`.
+    /// has a `time_above`, as with logrotate's `olddir`.
     fn visit(
         &mut self,
         folder: &Folder,
         path: &str,
         depth: usize,
-        is_above: &dyn Fn(&str) -> bool,
+        time_above: &dyn Fn(&str) -> Option<Timestamp>,
     ) -> Result<Vec<Member>> {
         let (files, folders) = self.contents(folder, path)?;
-        let names = BTreeSet::from_iter(files.iter().map(|file| file.info.name.clone()));
-        let exists = |name: &str| names.contains(name) || is_above(name);
+        let times = BTreeMap::from_iter(files.iter().map(|file| (file.info.name.clone(), file.info.modified)));
+        let time_of = |name: &str| times.get(name).copied().or_else(|| time_above(name));
         let mut members = Vec::new();
         for file in files {
             let is_named = self.glob.is_match(join(path, &file.info.name));
-            members.push(rotation::member(file, is_named, self.settings.format.is_rotated(), exists));
+            members.push(rotation::member(file, is_named, self.settings.format.is_rotated(), time_of));
         }
         for (name, inner) in folders {
             let Some(depth) = depth.checked_sub(1) else {
@@ -115,9 +116,11 @@ impl Walk<'_> {
             };
             let has_own_rows =
                 folder_columns::gives_column(&name) || self.settings.tables.iter().any(|table| table.is_fed_by(&name));
-            members.extend(self.visit(&inner, &join(path, &name), depth, &|log| !has_own_rows && exists(log))?);
+            members
+                .extend(self.visit(&inner, &join(path, &name), depth, &|log| time_of(log).filter(|_| !has_own_rows))?);
         }
-        let (of_above, own) = members.into_iter().partition(|(log, _)| !names.contains(log) && is_above(log));
+        let (of_above, own) =
+            members.into_iter().partition(|(log, _)| !times.contains_key(log) && time_above(log).is_some());
         let columns = folder_columns::all_in(&join(&self.base, path));
         let logs = rotation::group(own, &folder.full_path(), &columns, |log| self.glob.is_match(join(path, log)));
         self.logs.extend(logs);

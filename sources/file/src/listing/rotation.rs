@@ -1,17 +1,18 @@
-//! Tells from their names which files were rotated out of which, and in what order.
+//! Tells from their names which files were rotated out of which.
 
-use std::{cmp::Ordering, collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anabranch_core::storage::join;
-use jiff::SignedDuration;
+use jiff::Timestamp;
 
-use super::{InputFile, natural_order};
+use super::{
+    InputFile,
+    order::{self, TELLING_GAP},
+};
 use crate::folder_columns::FolderColumns;
 
 const COMPRESSIONS: [&str; 3] = ["gz", "zst", "zstd"];
 const EXTENSIONS: [&str; 8] = ["json", "jsonl", "ndjson", "csv", "tsv", "txt", "log", "parquet"];
-/// Files that were written closer together than this were copied, and their times say nothing.
-const TELLING_GAP: SignedDuration = SignedDuration::from_secs(2);
 
 /// A file together with those that were rotated out of it. Most have none.
 pub(crate) struct Log {
@@ -35,6 +36,8 @@ pub(crate) enum Age {
     Dated(String),
     /// As `log.jsonl.1`, whose name the next rotation gives to another file.
     Numbered(u32),
+    /// As `log.jsonl.old`, which only its time puts in order.
+    Suffixed,
     Current,
 }
 
@@ -54,36 +57,6 @@ impl Log {
     pub(crate) fn named_files(&self) -> impl DoubleEndedIterator<Item = &InputFile> {
         self.generations.iter().filter(|generation| generation.is_named).map(|generation| &generation.file)
     }
-
-    fn sort(&mut self) {
-        self.generations.sort_by(|a, b| {
-            let by_age = match (&a.age, &b.age) {
-                (Age::Dated(a), Age::Dated(b)) => natural_order(a, b),
-                (Age::Numbered(a), Age::Numbered(b)) => b.cmp(a),
-                (Age::Current, Age::Current) => Ordering::Equal,
-                (Age::Dated(_), _) | (_, Age::Current) => Ordering::Less,
-                _ => Ordering::Greater,
-            };
-            by_age.then(b.is_compressed().cmp(&a.is_compressed())).then_with(|| a.file.path.cmp(&b.file.path))
-        });
-        let first_numbered = self.generations.partition_point(|generation| matches!(generation.age, Age::Dated(_)));
-        if let [numbered @ .., current] = &mut self.generations[first_numbered..]
-            && counts_up(numbered, current)
-        {
-            numbered.reverse();
-        }
-    }
-}
-
-/// Log4j 2 gives the newest file the highest number, which only the times show. `numbered` has that one first.
-fn counts_up(numbered: &[Generation], current: &Generation) -> bool {
-    let follows = |newer: &Generation, older: &Generation| {
-        let gap = newer.file.info.modified.duration_since(older.file.info.modified);
-        gap >= TELLING_GAP && newer.is_compressed() == older.is_compressed()
-    };
-    current.age == Age::Current
-        && numbered.iter().all(|rotated| rotated.file.info.modified <= current.file.info.modified)
-        && numbered.windows(2).all(|pair| follows(&pair[0], &pair[1]))
 }
 
 impl Generation {
@@ -92,7 +65,7 @@ impl Generation {
         without_compression(&self.file.path)
     }
 
-    fn is_compressed(&self) -> bool {
+    pub(super) fn is_compressed(&self) -> bool {
         self.plain_path().len() < self.file.path.len()
     }
 }
@@ -100,9 +73,15 @@ impl Generation {
 /// A file, with the name of the log that it is part of.
 pub(super) type Member = (String, Generation);
 
-/// `exists` tells whether there is a file of some name that it may have been rotated out of.
-pub(super) fn member(file: InputFile, is_named: bool, rotates: bool, exists: impl Fn(&str) -> bool) -> Member {
-    let rotated = rotates.then(|| rotated_from(&file.info.name, exists)).flatten();
+/// `time_of` tells when the file of some name was written, if there is one that this may have been rotated out of.
+pub(super) fn member(
+    file: InputFile,
+    is_named: bool,
+    rotates: bool,
+    time_of: impl Fn(&str) -> Option<Timestamp>,
+) -> Member {
+    let by_name = || rotated_from(&file.info.name, |log| time_of(log).is_some());
+    let rotated = rotates.then(|| by_name().or_else(|| set_aside_from(&file, is_named, &time_of))).flatten();
     let (log_name, age) = rotated.unwrap_or_else(|| (file.info.name.clone(), Age::Current));
     (log_name, Generation { file, age, is_named })
 }
@@ -120,7 +99,7 @@ pub(super) fn group(
             |name: &String| Log { path: join(folder, name).into(), columns: columns.clone(), generations: Vec::new() };
         logs.entry(name).or_insert_with_key(new).generations.push(generation);
     }
-    logs.values_mut().for_each(Log::sort);
+    logs.values_mut().for_each(|log| order::sort(&mut log.generations));
     logs.into_values().collect()
 }
 
@@ -142,6 +121,34 @@ fn rotated_from(name: &str, exists: impl Fn(&str) -> bool) -> Option<(String, Ag
         let former = format!("{start}{extension}");
         let follows_extension = extension.is_empty() && extension_start(start, &EXTENSIONS).is_some();
         (follows_extension || exists(&former)).then_some((former, age))
+    })
+}
+
+/// The same for names that other files have too, such as `log.jsonl.01` or `log_20240301.jsonl`. Such a file must be
+/// older than its log. A wrong guess costs less if `path` does not name it, since its records must then match.
+fn set_aside_from(
+    file: &InputFile,
+    is_named: bool,
+    time_of: impl Fn(&str) -> Option<Timestamp>,
+) -> Option<(String, Age)> {
+    let plain = without_compression(&file.info.name);
+    let (stem, extension) = plain.split_at(extension_start(plain, &EXTENSIONS).unwrap_or(plain.len()));
+    stem.match_indices(['.', '-', '_']).find_map(|(at, _)| {
+        let (former, mark) = (format!("{}{extension}", &stem[..at]), &stem[at + 1..]);
+        extension_start(&former, &EXTENSIONS)?;
+        let gap = time_of(&former)?.duration_since(file.info.modified);
+        let age = match mark {
+            _ if gap.is_negative() => None,
+            "old" => Some(Age::Suffixed),
+            _ if !extension.is_empty() => {
+                (is_date(mark) && (gap >= TELLING_GAP || !is_named)).then(|| Age::Dated(mark.to_owned()))
+            }
+            // A copy in the order of the names writes the log first, so any gap tells.
+            _ if is_named => gap.is_positive().then_some(Age::Suffixed),
+            // An editor's `.bak` starts with the same records as the file that was mended.
+            _ => mark.starts_with(|first: char| first.is_ascii_digit()).then_some(Age::Suffixed),
+        };
+        Some((former, age?))
     })
 }
 

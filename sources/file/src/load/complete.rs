@@ -3,27 +3,27 @@
 use std::sync::Arc;
 
 use anabranch_core::{ChangeBatch, Error, Event, Op, ReadRequest, RecordId, Step, types};
-use anabranch_formats::Decoding;
 use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 use arrow_select::interleave::interleave;
 
-use crate::folder_columns::{FolderColumn, FolderColumns};
+use super::own_column::OwnColumn;
+use crate::{folder_columns::FolderColumn, source::Settings};
 
 /// Completes the events of one stretch of a file.
 pub(super) struct Completer {
     pub(super) request: Arc<ReadRequest>,
-    pub(super) decoding: Arc<Decoding>,
-    pub(super) columns: FolderColumns,
+    pub(super) settings: Arc<Settings>,
+    pub(super) columns: Vec<(FolderColumn, OwnColumn)>,
     /// The rising offsets of the records that delete their row.
     pub(super) deletes: Vec<u64>,
 }
 
 impl Completer {
     pub(super) fn complete(&self, event: &mut Event) {
-        for column in self.columns.iter() {
+        for (column, in_records) in &self.columns {
             let table = event.table;
-            self.refuse_rows(event, |batch| self.add(column, table, batch));
+            self.refuse_rows(event, |batch| self.add(column, in_records, table, batch));
         }
         for step in event.steps.iter_mut().filter(|_| !self.deletes.is_empty()) {
             let Step::Rows(batch) = step else { continue };
@@ -63,12 +63,25 @@ impl Completer {
         }
     }
 
-    /// Gives the folder's value to the rows that have none of their own. Returns those that cannot take it.
-    fn add(&self, column: &FolderColumn, table: usize, batch: &mut ChangeBatch) -> Option<(Vec<u64>, String)> {
+    /// Gives the folder's value to the rows whose records lack the column. Returns those that cannot take it.
+    fn add(
+        &self,
+        column: &FolderColumn,
+        in_records: &OwnColumn,
+        table: usize,
+        batch: &mut ChangeBatch,
+    ) -> Option<(Vec<u64>, String)> {
         let (name, spec) = (&column.name, &self.request.specs[table]);
         let read = self.request.tables.iter().find(|read| read.id == table)?;
         let own = batch.rows.column_by_name(name).cloned();
-        if own.as_ref().is_some_and(|own| own.null_count() == 0) {
+        let is_key = spec.key.contains(name);
+        // A null is no value for a key.
+        let takes = |row: usize| {
+            own.as_ref().is_none_or(|own| own.is_null(row))
+                && (is_key || !in_records.is_in(batch.offsets[row], name, self.settings.format))
+        };
+        let takers = Vec::from_iter((0..batch.len()).filter(|&row| takes(row)));
+        if takers.is_empty() {
             return None;
         }
         let in_sink = || read.known_schema.as_ref()?.field_with_name(name).ok().map(types::logical);
@@ -79,33 +92,31 @@ impl Completer {
             None => spec.columns.get(name).or_else(in_sink).unwrap_or(&DataType::Utf8),
         };
         let null = || new_null_array(data_type, 1);
-        let value = match &column.value {
-            Some(text) => self.decoding.parse_text(text, data_type),
-            None if read.needs_key && spec.key.contains(name) => Err("the key is null".into()),
+        let value = match column.value.as_ref().filter(|text| !text.is_empty() || *data_type == DataType::Utf8) {
+            Some(text) => self.settings.decoding.parse_text(text, data_type),
+            None if read.needs_key && is_key => Err("the key is null".into()),
             None => Ok(null()),
         };
-        let filled = fill(&mut batch.rows, name, &value.clone().unwrap_or_else(|_| null()));
+        let filled = fill(&mut batch.rows, name, &takers, &value.clone().unwrap_or_else(|_| null()));
         let cause = value.err().or(filled.err().map(|error| error.to_string()))?;
-        let takers = (0..batch.len()).filter(|&row| own.as_ref().is_none_or(|own| own.is_null(row)));
-        Some((takers.map(|row| batch.offsets[row]).collect(), format!("column `{name}`, from its folder: {cause}")))
+        // A delete needs only its key.
+        let refused = takers.into_iter().filter(|&row| is_key || batch.ops[row] == Op::Upsert);
+        Some((refused.map(|row| batch.offsets[row]).collect(), format!("column `{name}`, from its folder: {cause}")))
     }
 }
 
-/// Puts `value` in place of the column's nulls, or adds the column.
-fn fill(rows: &mut RecordBatch, name: &str, value: &ArrayRef) -> Result<(), ArrowError> {
+/// Puts `value` in the rows `takers`, and adds the column if need be.
+fn fill(rows: &mut RecordBatch, name: &str, takers: &[usize], value: &ArrayRef) -> Result<(), ArrowError> {
     let schema = rows.schema();
     let (mut fields, mut columns) = (schema.fields().to_vec(), rows.columns().to_vec());
-    match schema.index_of(name) {
-        Ok(index) => {
-            let own = &columns[index];
-            let picks = Vec::from_iter((0..own.len()).map(|row| if own.is_null(row) { (0, 0) } else { (1, row) }));
-            columns[index] = interleave(&[value, own], &picks)?;
-        }
-        Err(_) => {
-            fields.push(Arc::new(Field::new(name, value.data_type().clone(), true)));
-            columns.push(interleave(&[value], &vec![(0, 0); rows.num_rows()])?);
-        }
+    let index = schema.index_of(name).unwrap_or(fields.len());
+    if index == fields.len() {
+        fields.push(Arc::new(Field::new(name, value.data_type().clone(), true)));
+        columns.push(new_null_array(value.data_type(), rows.num_rows()));
     }
+    let mut picks = Vec::from_iter((0..rows.num_rows()).map(|row| (1, row)));
+    takers.iter().for_each(|&row| picks[row] = (0, 0));
+    columns[index] = interleave(&[value, &columns[index]], &picks)?;
     *rows = RecordBatch::try_new(Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone())), columns)?;
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! The thread that reads files and sends on what is new in them.
 
 mod complete;
+mod own_column;
 mod parquet;
 mod text;
 
@@ -13,7 +14,7 @@ use std::{
 use anabranch_core::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
 use anabranch_formats::{Dispatcher, Feeder, Route};
 
-use self::complete::Completer;
+use self::{complete::Completer, own_column::OwnColumn};
 use crate::{
     listing::{self, Log},
     plan::{Planner, Start, Task},
@@ -66,6 +67,7 @@ impl<'a> Loader<'a> {
         self.bytes = (0, tasks.iter().map(size).sum());
         for (index, task) in tasks.iter().enumerate().take_while(|_| !self.feeder.is_closed()) {
             match task {
+                Task::Read(start) if !self.planner.admit(start) => {}
                 Task::Read(start) if self.source.settings.format.is_parquet() => self.load_parquet(start)?,
                 // Each table has columns of its own, which a file without a header does not name.
                 Task::Read(start) if self.source.settings.format.is_dms() => {
@@ -99,9 +101,10 @@ impl<'a> Loader<'a> {
         })
     }
 
-    fn completer(&self, start: &Start<'_>, deletes: Vec<u64>) -> Completer {
-        let (request, decoding) = (self.request.clone(), self.source.settings.decoding.clone());
-        Completer { request, decoding, columns: start.columns.clone(), deletes }
+    /// `own` is asked for each column of the file's folders.
+    fn completer(&self, start: &Start<'_>, deletes: Vec<u64>, own: impl Fn(&str) -> OwnColumn) -> Completer {
+        let columns = start.columns.iter().map(|column| (column.clone(), own(&column.name))).collect();
+        Completer { request: self.request.clone(), settings: self.source.settings.clone(), columns, deletes }
     }
 }
 

@@ -6,7 +6,7 @@ use anabranch_core::{Error, Event, OneOrMany, Result, TableConfig, TableSpec};
 use anabranch_formats::Chunk;
 use arrow_array::{RecordBatch, cast::AsArray};
 
-use super::Loader;
+use super::{Loader, own_column::OwnColumn};
 use crate::{
     dms::{self, Kind},
     parquet_rows::{self, ParquetFile, RowOriginals},
@@ -33,7 +33,8 @@ impl Loader<'_> {
             let mut rows = stored.clone();
             let ops =
                 dms_kind.map(|kind| take_ops(&mut rows, first, kind, &file.path)).transpose()?.unwrap_or_default();
-            let completer = self.completer(start, ops.deletes);
+            let own = |name: &str| OwnColumn::Stated(rows.column_by_name(name).is_some());
+            let completer = self.completer(start, ops.deletes, own);
             offset += rows.num_rows() as u64;
             let fraction = self.fraction_done((file.info.size as f64 * offset as f64 / total.max(1) as f64) as u64);
             for ((read, table), left_out) in reads.iter().zip(&tables).zip(&left_out) {

@@ -10,7 +10,7 @@ use std::{
 use anabranch_core::{Cursor, Error, ReadRequest, RecordId, Result, TableSpec};
 use anabranch_formats::{Chunk, Completion, Dispatcher};
 
-use super::Loader;
+use super::{Loader, own_column::OwnColumn};
 use crate::{
     dms,
     fingerprint::Fingerprint,
@@ -30,10 +30,11 @@ impl Loader<'_> {
             |fault| records::explain(fault, &content, |offset| RecordId { split: start.split.clone(), offset });
         let may_go_on = self.request.until.is_none() && file.may_be_unfinished();
         let table = start.route.tables().first().filter(|_| settings.format.is_dms());
+        let awaits_line_end = may_go_on && settings.format.is_csv() && settings.awaits_line_end;
         let mode = Mode {
             dms_table: table.map(|&id| DmsTable { spec: settings.tables[id].clone(), kind: dms::Kind::of(&file.path) }),
             keeps_originals: self.request.sets_aside,
-            awaits_line_end: may_go_on && settings.format.is_csv() && settings.awaits_line_end,
+            awaits_line_end,
         };
         let bytes_read = Rc::new(Cell::new(0));
         let counted = Counted(content.clone(), bytes_read.clone());
@@ -47,7 +48,7 @@ impl Loader<'_> {
         };
         match fault {
             Some(fault) if may_go_on && fault.is_unended() => {
-                self.warn_of_unended(start, is_last);
+                self.wait_for_end(start, awaits_line_end, is_last);
                 Ok(())
             }
             fault => fault.map_or(Ok(()), |fault| Err(explain(fault))),
@@ -111,7 +112,8 @@ impl Loader<'_> {
 
     fn send(&mut self, start: &Start<'_>, chunk: Chunk, deletes: Vec<u64>, bytes_read: u64) {
         let completion = (!start.columns.is_empty() || !deletes.is_empty()).then(|| {
-            let completer = self.completer(start, deletes);
+            let own = |name: &str| OwnColumn::in_chunk(&chunk, name, self.source.settings.format);
+            let completer = self.completer(start, deletes, own);
             Completion {
                 dispatcher: self.dispatcher(start),
                 complete: Box::new(move |event| completer.complete(event)),
@@ -140,11 +142,15 @@ impl Loader<'_> {
     }
 
     /// A log of JSON lines often ends within one, which matters only if other files pass it.
-    fn warn_of_unended(&mut self, start: &Start<'_>, is_last: bool) {
-        let (path, is_csv) = (&start.file.path, self.source.settings.format.is_csv());
-        if (is_csv || !is_last) && self.unended.insert(start.split.clone()) {
-            let advice = if is_csv { "; if its writer has finished, set `csv.wait-for-line-end: false`" } else { "" };
-            tracing::warn!("{path} ends within a record, which waits for its end while later files go on{advice}");
+    fn wait_for_end(&mut self, start: &Start<'_>, may_be_whole: bool, is_last: bool) {
+        let others = if may_be_whole {
+            self.planner.note_waiting(start);
+            "with its table's other files; if its writer has finished, set `csv.wait-for-line-end: false`"
+        } else {
+            "while later files go on"
+        };
+        if (self.source.settings.format.is_csv() || !is_last) && self.unended.insert(start.split.clone()) {
+            tracing::warn!("{} ends within a record, which waits for its end {others}", start.file.path);
         }
     }
 

@@ -87,8 +87,11 @@ impl<'a> Matcher<'a> {
                 None => self.by_content(index, checksums)?,
             };
             if let Identity::Read((split, _)) = identity {
-                // A newer file that repeats an older one's records is not that one.
-                self.free.retain(|(other, _)| other.stream != split.stream || other.partition > split.partition);
+                // A newer file that repeats an older one's records is not that one. Only the times can have put the
+                // current file before others, and a copy changes those.
+                let is_current = self.log.generations[index].age == Age::Current;
+                let is_passed = |other: &Split| other == split || (!is_current && other.partition < split.partition);
+                self.free.retain(|(other, _)| other.stream != split.stream || !is_passed(other));
             }
             identities.push(identity);
         }
@@ -113,7 +116,9 @@ impl<'a> Matcher<'a> {
         {
             return Ok(Identity::Copy);
         }
-        if let Some(newer) = newer
+        // A copy of a quiet log is so much newer that it is put after it.
+        let base = self.log.generations[..index].first().filter(|first| first.age == Age::Current);
+        if let Some(newer) = base.or(newer)
             && splits_of(self.read, &self.log.path).next().is_some()
             && (*is_named || !candidates.is_empty())
             && !has_own_split
@@ -137,7 +142,7 @@ impl<'a> Matcher<'a> {
         match generation.age {
             Age::Current => is_own && is_newest(),
             Age::Dated(_) => split.stream == self.log.path || (is_own && is_newest()),
-            Age::Numbered(_) => true,
+            Age::Numbered(_) | Age::Suffixed => true,
         }
     }
 }

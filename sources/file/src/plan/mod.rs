@@ -18,7 +18,7 @@ use crate::{
     dms,
     fingerprint::is_finished,
     folder_columns::FolderColumns,
-    listing::{Age, Generation, InputFile, Log},
+    listing::{Age, Generation, InputFile, Log, is_contradicted},
     records,
     routing::route,
     source::Settings,
@@ -33,6 +33,7 @@ pub(crate) const READ_AGAIN: &str = "with sinks that upsert, run `anabranch seek
 pub(crate) struct Start<'a> {
     pub(crate) file: &'a InputFile,
     pub(crate) columns: &'a FolderColumns,
+    pub(crate) log_path: &'a Arc<str>,
     /// Its partition counts how often the file has been replaced or rotated.
     pub(crate) split: Split,
     pub(crate) route: Route,
@@ -52,6 +53,13 @@ pub(crate) enum Task<'a> {
     },
 }
 
+/// A file as it was when it ended within a row.
+struct Waiting {
+    log_path: Arc<str>,
+    info: FileInfo,
+    route: Route,
+}
+
 /// The state of one read between its looks.
 pub(crate) struct Planner<'a> {
     settings: &'a Settings,
@@ -66,6 +74,8 @@ pub(crate) struct Planner<'a> {
     seen: BTreeMap<Arc<str>, FileInfo>,
     /// The files of each log as they were when it was last planned.
     planned: BTreeMap<Arc<str>, Vec<FileInfo>>,
+    /// The files whose last row waits for its line end. It may be whole, so no other file of their tables may pass it.
+    waiting: Vec<Waiting>,
     dms: Option<dms::Guard<'a>>,
 }
 
@@ -77,9 +87,9 @@ impl<'a> Planner<'a> {
         for (split, cursor) in request.tables.iter().map(|t| &t.furthest).chain(until).flat_map(|it| &it.cursors) {
             furthest.advance(split, cursor);
         }
-        let (sent, seen, planned) = Default::default();
+        let (sent, seen, planned, waiting) = Default::default();
         let dms = (settings.format.is_dms() && until.is_none()).then(|| dms::Guard::new(settings, request));
-        Self { settings, request, until, furthest, sent, seen, planned, dms }
+        Self { settings, request, until, furthest, sent, seen, planned, waiting, dms }
     }
 
     pub(crate) fn note_sent(&mut self, split: &Split, cursor: &Cursor) {
@@ -87,13 +97,47 @@ impl<'a> Planner<'a> {
         self.furthest.advance(split, cursor);
     }
 
+    /// Holds the other files of its tables back until this one changes or is gone.
+    pub(crate) fn note_waiting(&mut self, start: &Start<'_>) {
+        let (log_path, info) = (start.log_path.clone(), start.file.info.clone());
+        self.waiting.push(Waiting { log_path, info, route: start.route.clone() });
+    }
+
+    /// Whether a file of the last look may be read now. Otherwise a later look brings it again.
+    pub(crate) fn admit(&mut self, start: &Start<'_>) -> bool {
+        if self.must_wait(&start.route) {
+            self.planned.remove(start.log_path);
+            return false;
+        }
+        if let Some(guard) = &mut self.dms {
+            start.route.tables().iter().for_each(|&table| guard.note(table, &start.split.stream));
+        }
+        true
+    }
+
+    fn must_wait(&self, route: &Route) -> bool {
+        self.waiting.iter().flat_map(|waiting| waiting.route.tables()).any(|table| route.tables().contains(table))
+    }
+
+    /// Ends the wait for each file that has changed or is gone. A rotated one keeps its size and time.
+    fn end_waits(&mut self, logs: &[Log]) {
+        self.waiting.retain(|Waiting { log_path, info, .. }| {
+            let mut files = logs.iter().filter(|log| log.path == *log_path).flat_map(|log| &log.generations);
+            files.any(|Generation { file, .. }| (file.info.size, file.info.modified) == (info.size, info.modified))
+        });
+    }
+
     /// What is to be done about the logs as they are now, in order.
     pub(crate) fn look<'l>(&mut self, logs: &'l [Log]) -> Result<Vec<Task<'l>>> {
         let (mut tasks, mut planned, renames) = (Vec::new(), BTreeMap::new(), OnceCell::new());
         let mut is_held_up = false;
+        self.end_waits(logs);
         for log in logs {
             let files = Vec::from_iter(log.generations.iter().map(|generation| generation.file.info.clone()));
             if self.planned.get(&log.path) != Some(&files) {
+                if !self.waiting.is_empty() && self.must_wait(&route(self.settings, &log.path)?) {
+                    continue;
+                }
                 // Later files wait for one that is still changing, to keep the order.
                 let renames = || renames.get_or_init(|| Renames::new(logs, &self.furthest));
                 let of_log = if is_held_up { None } else { self.plan(log, renames)? };
@@ -139,6 +183,8 @@ impl<'a> Planner<'a> {
         let (first_read, last_read) = (identities.iter().position(is_read), identities.iter().rposition(is_read));
         let mut tasks = Vec::new();
         let mut next_of_log = self.next_split(&log.path);
+        let has_current = log.generations.iter().any(|generation| generation.age == Age::Current);
+        let mut new_files: Vec<&Generation> = Vec::new();
         for (index, (generation, identity)) in log.generations.iter().zip(identities).enumerate() {
             let file = &generation.file;
             let is_late = last_read > Some(index);
@@ -165,6 +211,14 @@ impl<'a> Planner<'a> {
                 Identity::Copy => continue,
                 Identity::Shorter if !self.is_settled(file) => return Ok(None),
                 _ if !generation.is_named && !continues_log => continue,
+                _ if !generation.is_named && self.may_be_export(log, file) => {
+                    let mut newer = log.generations[index + 1..].iter().filter(|it| it.age == Age::Current);
+                    let is_copy = newer.next().map(|current| checksums.is_start_of(file, &current.file)).transpose()?;
+                    if self.settings.format.is_csv() || is_copy == Some(true) {
+                        continue;
+                    }
+                    return Ok(Some(vec![Task::Stop { split: next_of_log, route, error: unclear_file(log, file) }]));
+                }
                 Identity::Shorter | Identity::New => {
                     let renamed_from = renames().find(log, file, &checksums)?;
                     let is_dated = matches!(generation.age, Age::Dated(_));
@@ -172,12 +226,25 @@ impl<'a> Planner<'a> {
                     if is_late && renamed_from.is_none() && (!is_dated || self.settings.decoding.format.has_events()) {
                         return Ok(Some(vec![Task::Stop { split: next_of_log, route, error: late_file(log, file) }]));
                     }
-                    let split = if is_dated || is_late { self.next_split(&file.path) } else { next_of_log.clone() };
+                    if has_current && renamed_from.is_none() {
+                        if let Some(earlier) = new_files.iter().find(|earlier| is_contradicted(earlier, generation)) {
+                            let error = unclear_order(&earlier.file, file);
+                            return Ok(Some(vec![Task::Stop { split: next_of_log, route, error }]));
+                        }
+                        new_files.push(generation);
+                    }
+                    // The log's own splits are for what has had its name, which the increments to a base have not.
+                    let follows_base = index > 0 && log.generations[0].age == Age::Current;
+                    let split = if is_dated || is_late || follows_base {
+                        self.next_split(&file.path)
+                    } else {
+                        next_of_log.clone()
+                    };
                     next_of_log.partition += u32::from(split == next_of_log);
                     (split, renamed_from)
                 }
             };
-            let start = self.start(file, &log.columns, split, &route, renamed_from)?;
+            let start = self.start(file, log, split, &route, renamed_from)?;
             if let Some(start) = &start
                 && matches!(identity, Identity::Shorter | Identity::New)
                 && start.split.partition > 0
@@ -195,7 +262,7 @@ impl<'a> Planner<'a> {
     fn start<'l>(
         &self,
         file: &'l InputFile,
-        columns: &'l FolderColumns,
+        log: &'l Log,
         split: Split,
         route: &Route,
         renamed_from: Option<Known<'_>>,
@@ -218,13 +285,21 @@ impl<'a> Planner<'a> {
         let limit = self.until.map_or(u64::MAX, |until| until.offset(&split).unwrap_or(0));
         Ok(Some(Start {
             file,
-            columns,
+            columns: &log.columns,
+            log_path: &log.path,
             split,
             route: route.clone(),
             offset,
             limit,
             is_renamed: renamed_from.is_some(),
         }))
+    }
+
+    /// Whether a file is named as `t-20240301.csv` beside `t.csv`, and holds what is exported as often as it is logged.
+    fn may_be_export(&self, log: &Log, file: &InputFile) -> bool {
+        let log_name = log.path.rsplit('/').next().unwrap_or_default();
+        let is_log = self.settings.decoding.format.has_events() || log_name.ends_with(".log");
+        !is_log && !file.info.name.starts_with(log_name)
     }
 
     /// For the next file to be read under this name.
@@ -241,6 +316,19 @@ impl<'a> Planner<'a> {
     fn may_grow(&self, file: &InputFile) -> Result<bool> {
         Ok(self.settings.format.is_json() && records::starts_with_object(file)?)
     }
+}
+
+fn unclear_file(log: &Log, file: &InputFile) -> Error {
+    let (path, log) = (&file.path, &log.path);
+    Error::failed(format!("{path} may have been rotated out of {log}, but `source.path` does not name it")).with_hint(
+        format!("to load it, put its date or number after the extension, as in {log}-20240301; otherwise move it away"),
+    )
+}
+
+fn unclear_order(first: &InputFile, second: &InputFile) -> Error {
+    Error::failed(format!("{} comes before {} by its name, but was written after it", first.path, second.path)).with_hint(
+        "if the names are right, give the files one time with `touch`; otherwise name them in order, as `part-1`, `part-2`",
+    )
 }
 
 fn late_file(log: &Log, file: &InputFile) -> Error {

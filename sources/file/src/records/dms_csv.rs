@@ -55,11 +55,28 @@ impl DmsRecords {
         }
     }
 
-    /// Takes the row for the header if it names the key.
+    /// Whether the first row, whose fields would give the columns `names`, is a header. A value may be spelled as the
+    /// key is named, as `ID` for Idaho, so naming the key is not enough.
+    fn is_header(&self, names: &[String], kind: Kind) -> bool {
+        let first = self.row.fields().next().unwrap_or_default();
+        let is_change = kind == Kind::Changes && dms::is_delete(first).is_some();
+        if kind == Kind::Mixed || is_change || !self.known_names.key.iter().all(|key| names.contains(key)) {
+            return false;
+        }
+        match &self.names {
+            _ if kind == Kind::Changes && first == dms::OP.as_bytes() => true,
+            // The table may have lost a column since they were listed.
+            Some(listed) => {
+                let is_written = |name: &str| self.row.fields().any(|it| it.eq_ignore_ascii_case(name.as_bytes()));
+                2 * listed.iter().filter(|&name| names.contains(name) || is_written(name)).count() > listed.len()
+            }
+            None => !self.row.fields().any(|field| field.iter().all(u8::is_ascii_digit)),
+        }
+    }
+
     fn take_header(&mut self, table: &DmsTable) -> bool {
         let mut names = self.known_names.in_row(&self.row);
-        let listed = self.names.iter().flatten().take(1).filter(|_| self.known_names.key.is_empty());
-        if table.kind == Kind::Mixed || !self.known_names.key.iter().chain(listed).all(|name| names.contains(name)) {
+        if !self.is_header(&names, table.kind) {
             return false;
         }
         let has_op = self.row.fields().next() == Some(dms::OP.as_bytes());
