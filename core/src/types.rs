@@ -117,7 +117,7 @@ pub fn name(data_type: &DataType) -> String {
         DataType::List(element) => format!("array<{}>", name(element.data_type())),
         DataType::Map(entries, _) => format!("map<string,{}>", name(map_value(entries))),
         DataType::Struct(fields) => {
-            let fields = fields.iter().map(|field| format!("`{}` {}", field.name(), name(field.data_type())));
+            let fields = fields.iter().map(|field| format!("`{}` {}", field.name().replace('`', "``"), name(field.data_type())));
             format!("row<{}>", fields.collect::<Vec<_>>().join(", "))
         }
         // These are met only in a Parquet file.
@@ -219,22 +219,29 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// After the opening backtick. Two backticks stand for one.
+    fn quoted_name(&mut self) -> Result<String, String> {
+        let mut name = String::new();
+        loop {
+            let (part, rest) = self.rest.split_once('`').ok_or("a field name lacks its closing `")?;
+            name.push_str(part);
+            self.rest = rest;
+            let Some(rest) = rest.strip_prefix('`') else { return Ok(name) };
+            name.push('`');
+            self.rest = rest;
+        }
+    }
+
     fn row(&mut self, depth: usize) -> Result<DataType, String> {
         self.expect('<')?;
         let mut fields: Vec<(String, DataType)> = Vec::new();
         loop {
-            let name = if self.eat('`') {
-                let (name, rest) = self.rest.split_once('`').ok_or("a field name lacks its closing `")?;
-                self.rest = rest;
-                name
-            } else {
-                self.word()
-            };
-            if name.is_empty() || fields.iter().any(|(other, _)| other == name) {
+            let name = if self.eat('`') { self.quoted_name()? } else { self.word().to_owned() };
+            if name.is_empty() || fields.iter().any(|(other, _)| *other == name) {
                 return Err("each field of a row needs a name of its own, as in row<a int, b string>".into());
             }
             self.eat(':');
-            fields.push((name.to_owned(), self.data_type(depth + 1)?));
+            fields.push((name, self.data_type(depth + 1)?));
             if !self.eat(',') {
                 return self.expect('>').map(|()| row(fields));
             }
@@ -290,6 +297,7 @@ mod tests {
             ("varchar(20)", "string"),
             ("double precision", "double"),
             ("timestamp", "timestamp(6)"),
+            ("row<`a``b` int>", "row<`a``b` int>"),
             ("map<int, double>", "map<string,double>"),
             ("TIMESTAMP(3) WITH LOCAL TIME ZONE", "timestamp_ltz(3)"),
             ("row<a int, `b c` map<string, array<bytes>>>", "row<`a` int, `b c` map<string,array<bytes>>>"),
