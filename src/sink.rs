@@ -7,5 +7,5 @@
 pub use anabranch_core::{
     Alarm, Buffered, ByteSize, ChangeBatch, Checkpoint, CheckpointFile, CommitPolicy, Durable, Error, FilePath, Misfit,
     Op, OpenContext, Opened, Position, Problem, ReadBack, Result, RowStream, Sink, SinkConfig, SinkContext,
-    TableChange, TableSpec, TimeSpan, Unchanged, Writer, convert,
+    TableChange, TableSpec, TimeSpan, Unchanged, Writer, convert, names::Naming,
 };

@@ -7,7 +7,7 @@ use arrow_select::filter::filter_record_batch;
 
 use crate::{
     Error, RecordId, Result, Split,
-    engine::names::{self, SourceNames},
+    names::{self, SourceNames},
     types,
 };
 

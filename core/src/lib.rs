@@ -18,6 +18,7 @@ pub mod json_rows;
 mod keys;
 mod lease;
 mod location;
+pub mod names;
 mod order;
 mod position;
 mod retry;

@@ -6,9 +6,7 @@ use anabranch_config_schema::matches_pattern;
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_schema::{FieldRef, Schema, SchemaRef};
 
-use crate::{
-    ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged, engine::names::SourceNames,
-};
+use crate::{ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged, names::SourceNames};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Shape {

@@ -13,8 +13,7 @@ use serde::de::DeserializeOwned;
 
 use crate::{
     Advice, Alarm, Buffered, ChangeBatch, CheckpointFile, Claim, Code, Durable, ForeignOption, LeaseTerm, Location,
-    Position, Preset, Problem, Result, SourceKind, TableChange, TableSpec, Volumes, cluster::Part,
-    engine::names::Naming,
+    Position, Preset, Problem, Result, SourceKind, TableChange, TableSpec, Volumes, cluster::Part, names::Naming,
 };
 
 /// The settings of a sink for one table. The struct is the one declaration of its parameters.

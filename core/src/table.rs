@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{OneOrMany, Problem, Shape, engine::names, types};
+use crate::{OneOrMany, Problem, Shape, names, types};
 
 /// The index of a table among the tables of its job.
 pub type TableId = usize;

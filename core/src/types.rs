@@ -117,7 +117,8 @@ pub fn name(data_type: &DataType) -> String {
         DataType::List(element) => format!("array<{}>", name(element.data_type())),
         DataType::Map(entries, _) => format!("map<string,{}>", name(map_value(entries))),
         DataType::Struct(fields) => {
-            let fields = fields.iter().map(|field| format!("`{}` {}", field.name().replace('`', "``"), name(field.data_type())));
+            let fields =
+                fields.iter().map(|field| format!("`{}` {}", field.name().replace('`', "``"), name(field.data_type())));
             format!("row<{}>", fields.collect::<Vec<_>>().join(", "))
         }
         // These are met only in a Parquet file.

@@ -15,7 +15,6 @@ mod job;
 mod lag;
 mod lane;
 mod memory;
-pub mod names;
 mod progress;
 mod roster;
 mod run_record;

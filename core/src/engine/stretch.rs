@@ -7,8 +7,8 @@ use arrow_schema::SchemaRef;
 use super::{Job, LaneId};
 use crate::{
     MergeRule, Order, Position, ReadRequest, Reader, RecordId, Result, Split, Step, TableRead,
-    engine::names::ColumnNames,
     exclusion::ExclusionWatch,
+    names::ColumnNames,
     order::{Cause, Ordered, Served},
 };
 

@@ -6,7 +6,7 @@ use anabranch_client_hbase::{self as client, NewTable, TableInfo, Transport};
 use anabranch_core::{
     Advice, Checkpoint, CommitPolicy, Division, Error, ForeignOption, OpenContext, Opened, Position, Preset, Problem,
     ReadBack, Result, RowStream, Sink, SinkConfig, SinkContext, Volumes,
-    engine::names::{self, Naming},
+    names::{self, Naming},
 };
 use async_trait::async_trait;
 use tokio::sync::Mutex;

@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Instant};
 
 use anabranch_core::{
     Buffered, ChangeBatch, CommitPolicy, Division, Durable, Error, Maintenance, MergeRule, OpenContext, Opened,
-    Position, Result, RowStream, Sink, Writer, blocking, engine::names::Naming, storage::Storage,
+    Position, Result, RowStream, Sink, Writer, blocking, names::Naming, storage::Storage,
 };
 use async_trait::async_trait;
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_client_kudu::{ScanOptions, Table};
 use anabranch_core::{
     Checkpoint, CommitPolicy, Division, Error, Fit, OpenContext, Opened, Position, ReadBack, Result, RowStream, Sink,
-    engine::names::Naming, fit, types,
+    fit, names::Naming, types,
 };
 use arrow_array::new_null_array;
 use arrow_schema::Schema;

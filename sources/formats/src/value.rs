@@ -4,7 +4,7 @@ use std::{borrow::Cow, io::Write};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use anabranch_core::engine::names;
+use anabranch_core::names;
 
 use crate::{fault::Fault, json};
 

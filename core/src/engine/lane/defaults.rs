@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    ChangeBatch, Error, Op, Result, TableSpec, engine::names::ColumnNames, engine::schema_guard::SchemaGuard,
-    position::Notes, types,
+    ChangeBatch, Error, Op, Result, TableSpec, engine::schema_guard::SchemaGuard, names::ColumnNames, position::Notes,
+    types,
 };
 
 /// Comes before the batch is written.

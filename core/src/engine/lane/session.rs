@@ -8,10 +8,10 @@ use crate::{
     Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, MergeRule, Op, Opened, Order, Original, Originals,
     Position, RecordId, Result, SourceKind, Split, Step, Writer,
     dead_letters::{Letter, Mailbox, Status},
-    engine::names::ColumnNames,
     engine::{intake::End, memory::BufferShare, schema_guard::SchemaGuard},
     exclusion::ExclusionWatch,
     json_rows, keys,
+    names::ColumnNames,
 };
 
 pub(super) struct Session<'a> {

@@ -4,7 +4,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use anabranch_core::{
     Error, Result,
-    engine::names::{self, SOURCE_NAMES, SourceNames},
+    names::{self, SOURCE_NAMES, SourceNames},
     types,
 };
 use arrow_array::{Array, cast::AsArray};

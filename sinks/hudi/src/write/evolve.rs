@@ -3,9 +3,9 @@
 use std::sync::LazyLock;
 
 use anabranch_core::{
-    ChangeBatch, Fit, Result,
-    engine::names::{self, SourceNames},
-    fit, types,
+    ChangeBatch, Fit, Result, fit,
+    names::{self, SourceNames},
+    types,
 };
 use arrow_array::Array;
 use arrow_schema::{DataType, TimeUnit};

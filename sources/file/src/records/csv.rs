@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io::BufRead};
 
-use anabranch_core::engine::names;
+use anabranch_core::names;
 use anabranch_formats::{DecimalMarks, TextFields};
 
 use super::{

@@ -7,7 +7,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use anabranch_core::{TableRead, TableSpec, engine::names};
+use anabranch_core::{TableRead, TableSpec, names};
 use memchr::{memchr, memmem};
 
 use super::keys_need_event;

@@ -1,6 +1,6 @@
 //! Tells whether messages lie in the one partition that all changes to their keys lie in.
 
-use anabranch_core::{TableSpec, engine::names};
+use anabranch_core::{TableSpec, names};
 
 use crate::{Chunk, Decoding, Message, json::each_field, value::Value};
 
