@@ -4,6 +4,7 @@ mod columns;
 pub(crate) mod composite_keys;
 mod dead_letters;
 mod drops;
+mod early_updates;
 mod exclusions;
 mod many_tables;
 mod names;

@@ -9,12 +9,16 @@ use std::{
     time::Duration,
 };
 
+use arrow_array::RecordBatch;
+use arrow_row::Rows;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Lane, Refusals};
 use crate::{
-    ChangeBatch, Error, Op, Position, ReadRequest, RecordId, Result, Step, TableChange, TableRead,
-    engine::progress::Side, keys::KeyCodec,
+    ChangeBatch, Error, MergeRule, Op, Position, ReadRequest, RecordId, Result, Step, TableChange, TableRead,
+    TableSpec,
+    engine::{names, progress::Side},
+    keys::KeyCodec,
 };
 
 /// A snapshot that is running keeps sending rows, so a running job gives up once the table has been quiet this long.
@@ -42,30 +46,45 @@ impl Superseded {
 }
 
 impl Lane {
-    /// Returns whether a new writer gets past the record that has caused `error`.
-    pub(super) async fn look_ahead(&self, error: &Error, refusals: &mut Refusals) -> bool {
-        let Some(refused) = error.record().filter(|_| error.awaits_whole_row()) else { return false };
+    /// Succeeds if a new writer gets past the record that has caused `error`, or if a shutdown has ended the search.
+    pub(super) async fn look_ahead(&self, error: Error, refusals: &mut Refusals) -> Result<()> {
+        let Some(refused) = error.record().filter(|_| error.awaits_whole_row()) else { return Err(error) };
         let from = self.progress.durable().as_ref().map(|durable| durable.position().clone()).unwrap_or_default();
         let Superseded(superseded) = &mut refusals.superseded;
         superseded.retain(|record| from.offset(&record.split) <= Some(record.offset));
         let has_own_offsets = self.run.job.source.kind().has_own_offsets();
         if !has_own_offsets || superseded.contains(refused) || superseded.len() > MAX_SUPERSEDED {
-            return false;
+            return Err(error);
         }
+        let ordering = match self.target().sink.merge_rule().await? {
+            MergeRule::Last => None,
+            MergeRule::HighestOf(column) => Some(OrderingColumn { column, table: &self.table.spec, codec: None }),
+            // The key does not tell whether a later record replaces the row.
+            MergeRule::First | MergeRule::LastInPartition | MergeRule::Other => {
+                return Err(error.with_hint(
+                    "set the update aside with `on-bad-record: dead-letter`, and have the connector send the table \
+                     again with an incremental snapshot",
+                ));
+            }
+        };
         if !self.run.options.once {
             tracing::warn!("{}: {}; waiting for a snapshot of that row", self.name(), error.message());
             self.progress.record_outage(Side::Sink, &self.run.job.located(error.clone()));
         }
-        let mut search = Search::new(refused, &self.table.spec.key);
-        if let Some(Err(cause)) = self.run.options.shutdown.run_until_cancelled(self.search(from, &mut search)).await {
+        let (mut search, shutdown) = (Search::new(refused, &self.table.spec.key, ordering), &self.run.options.shutdown);
+        let outcome = shutdown.run_until_cancelled(self.search(from, &mut search)).await;
+        if shutdown.is_cancelled() {
+            return Ok(());
+        }
+        if let Some(Err(cause)) = outcome {
             tracing::warn!("{}: cannot look for a later version of the row: {cause}", self.name());
         }
         if !search.is_over() {
-            return false;
+            return Err(error);
         }
         refusals.stops.retain(|stop| stop.record().is_none_or(|record| !search.found.contains(record)));
         superseded.extend(search.found);
-        true
+        Ok(())
     }
 
     async fn search(&self, from: Position, search: &mut Search<'_>) -> Result<()> {
@@ -104,20 +123,55 @@ impl Lane {
     }
 }
 
+/// The column whose highest value wins in the sink.
+struct OrderingColumn<'a> {
+    /// By the sink's name.
+    column: String,
+    table: &'a TableSpec,
+    codec: Option<KeyCodec>,
+}
+
+impl OrderingColumn<'_> {
+    /// The values as bytes that sort as they do. `None` if the rows lack the column.
+    fn ranks(&mut self, rows: &RecordBatch) -> Result<Option<Rows>> {
+        let given = || rows.schema_ref().fields().iter().map(|field| field.name());
+        let sink_name = |name| self.table.shape.sink_name(name).unwrap_or_default();
+        let exact = given().find(|&name| sink_name(name) == self.column);
+        let Some(name) = exact.or_else(|| given().find(|&name| names::stands_for(sink_name(name), &self.column)))
+        else {
+            return Ok(None);
+        };
+        let codec = match &mut self.codec {
+            Some(codec) => codec,
+            slot => slot.insert(KeyCodec::new(std::slice::from_ref(name), rows.schema_ref())?),
+        };
+        codec.encode(rows).map(Some)
+    }
+}
+
+/// The updates of one key that nothing has replaced so far.
+#[derive(Default)]
+struct Waiting {
+    updates: Vec<RecordId>,
+    /// A record replaces all of them or none, since each may need the values of those before it.
+    highest_rank: Vec<u8>,
+}
+
 /// Follows the later updates too, since a snapshot that brings one row brings many.
 struct Search<'a> {
     refused: &'a RecordId,
     key: &'a [String],
     codec: Option<KeyCodec>,
-    /// The updates that nothing has replaced so far, by key.
-    waiting: HashMap<Vec<u8>, Vec<RecordId>>,
+    ordering: Option<OrderingColumn<'a>>,
+    /// By key.
+    waiting: HashMap<Vec<u8>, Waiting>,
     followed: usize,
     found: HashSet<RecordId>,
 }
 
 impl<'a> Search<'a> {
-    fn new(refused: &'a RecordId, key: &'a [String]) -> Self {
-        Self { refused, key, codec: None, waiting: HashMap::new(), followed: 0, found: HashSet::new() }
+    fn new(refused: &'a RecordId, key: &'a [String], ordering: Option<OrderingColumn<'a>>) -> Self {
+        Self { refused, key, codec: None, ordering, waiting: HashMap::new(), followed: 0, found: HashSet::new() }
     }
 
     fn is_over(&self) -> bool {
@@ -125,11 +179,11 @@ impl<'a> Search<'a> {
     }
 
     fn supersede_all(&mut self) {
-        self.found.extend(self.waiting.drain().flat_map(|(_, updates)| updates));
+        self.found.extend(self.waiting.drain().flat_map(|(_, waiting)| waiting.updates));
     }
 
     fn keep_only_the_refused(&mut self) {
-        self.waiting.retain(|_, updates| {
+        self.waiting.retain(|_, Waiting { updates, .. }| {
             updates.retain(|update| update == self.refused);
             !updates.is_empty()
         });
@@ -141,22 +195,34 @@ impl<'a> Search<'a> {
             slot => slot.insert(KeyCodec::new(self.key, batch.rows.schema_ref())?),
         };
         let keys = codec.encode(&batch.rows)?;
+        let ranks = self.ordering.as_mut().map(|ordering| ordering.ranks(&batch.rows)).transpose()?.flatten();
         for (row, &op) in batch.ops.iter().enumerate() {
             let key = keys.row(row).data();
+            let rank = ranks.as_ref().map(|ranks| ranks.row(row).data()).unwrap_or_default();
             if op == Op::Upsert && batch.unchanged.iter().any(|marks| marks.rows.value(row)) {
                 let record = batch.record(row);
                 // The read may begin before the refused record.
                 if record == *self.refused || (1..MAX_FOLLOWED).contains(&self.followed) {
-                    self.waiting.entry(key.to_vec()).or_default().push(record);
+                    self.waiting.entry(key.to_vec()).or_default().updates.push(record);
                     self.followed += 1;
                 }
-            } else if let Some(mut updates) = self.waiting.remove(key) {
-                // The new key may need their values. Only of the refused one is it known that the sink has no row.
-                if op == Op::FormerKey || batch.moved.binary_search(&row).is_ok() {
-                    updates.retain(|update| update == self.refused);
+                if let Some(waiting) = self.waiting.get_mut(key).filter(|waiting| *waiting.highest_rank < *rank) {
+                    waiting.highest_rank = rank.to_vec();
                 }
-                self.found.extend(updates);
+                continue;
             }
+            let Some(waiting) = self.waiting.get_mut(key) else { continue };
+            let may_lose = *rank < *waiting.highest_rank;
+            if may_lose && op == Op::Upsert {
+                continue;
+            }
+            // They may outlive a late delete, and a new key may need their values. Only of the refused one is it known
+            // that the sink has no row.
+            if may_lose || op == Op::FormerKey || batch.moved.binary_search(&row).is_ok() {
+                waiting.updates.retain(|update| update == self.refused);
+            }
+            self.found.extend(waiting.updates.drain(..));
+            self.waiting.remove(key);
         }
         Ok(())
     }

@@ -150,8 +150,11 @@ impl Lane {
                     self.is_undivided.store(true, SeqCst);
                     continue;
                 }
-                Ok(Finish::Stopped(error)) if self.look_ahead(&error, &mut refusals).await => continue,
-                Ok(Finish::Stopped(error)) => break error,
+                Ok(Finish::Stopped(error)) => match self.look_ahead(error, &mut refusals).await {
+                    Ok(()) if shutdown.is_cancelled() => return Ok(()),
+                    Ok(()) => continue,
+                    Err(error) => break error,
+                },
                 Err(error) => error,
             };
             let lost_changes = self.progress.forget_waiting();
@@ -159,9 +162,11 @@ impl Lane {
             if !shutdown.is_cancelled() && self.note_refusal(&error, &mut refusals) {
                 continue;
             }
-            if self.look_ahead(&error, &mut refusals).await {
-                continue;
-            }
+            let error = match self.look_ahead(error, &mut refusals).await {
+                Ok(()) if shutdown.is_cancelled() => return Ok(()),
+                Ok(()) => continue,
+                Err(error) => error,
+            };
             if *error.kind() != ErrorKind::Unavailable {
                 break error;
             }
