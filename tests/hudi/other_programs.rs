@@ -103,6 +103,26 @@ fn the_empty_commit_of_a_stopped_flink_job_is_written_past_until_it_gets_files()
 }
 
 #[test]
+fn a_commit_whose_markers_are_lost_is_not_removed_while_it_has_files() {
+    for (version, hint) in [(6, "once more"), (9, "delete the data files")] {
+        let lake = table(&format!("hoodie.write.table.version: {version}"));
+        let committed = lake.data_files();
+        lake.load(&[upsert(row(1, "a", 1))]);
+        let time = lake.undo_last_commit();
+        std::fs::remove_dir_all(lake.table().join(".hoodie/.temp").join(&time)).unwrap();
+        files_of(&lake, &time).keys().for_each(|path| lake.write(&format!("table/{path}"), ""));
+        lake.run("compact", &["--adopt"]).assert_error(&["cannot remove", &time, hint]);
+        assert_eq!(files_of(&lake, &time).len(), 2);
+
+        for path in lake.data_files().iter().filter(|path| !committed.contains(path)) {
+            std::fs::remove_file(lake.table().join(path)).unwrap();
+        }
+        assert!(lake.run("compact", &["--adopt"]).assert_success().stdout.contains("removed the deltacommit"));
+        assert_eq!(lake.rows(), [row(1, "a", 0)]);
+    }
+}
+
+#[test]
 fn our_crashed_commit_is_rolled_back_whichever_of_its_files_has_the_mark() {
     // A crash may come before the inflight file. The first releases left the request empty.
     for is_only_requested in [true, false] {

@@ -287,3 +287,37 @@ fn a_damaged_copy_of_the_position_is_an_error_until_it_is_deleted() {
     std::fs::remove_file(lake.path(COPY)).unwrap();
     assert!(lake.run_once().assert_success().stderr.contains("nothing new"));
 }
+
+#[test]
+fn a_column_with_the_name_of_flinks_operation_deletes_nothing() {
+    let lake = Lake::from_files("debezium-json", "", "hoodie.bucket.index.num.buckets: 1");
+    lake.load(&[1, 2].map(|id| upsert(json!({"id": id, "xhoodie_operation": "I"}))));
+    // Only the first release gave a column that name.
+    for (path, mut content) in lake.files() {
+        let starts = Vec::from_iter((0..content.len()).filter(|&at| content[at..].starts_with(b"xhoodie_operation")));
+        starts.into_iter().for_each(|at| content[at] = b'_');
+        lake.write(&format!("table/{path}"), content);
+    }
+    let marked = |id: i64, operation: &str| json!({"id": id, "_hoodie_operation": operation});
+    let expected = [marked(1, "D"), marked(2, "-U")];
+    lake.load(&expected.clone().map(upsert));
+    assert_eq!(lake.rows(), expected);
+    assert!(lake.run("compact", &[]).assert_success().stdout.contains("compact"));
+    assert_eq!(lake.rows(), expected);
+}
+
+#[test]
+fn an_empty_log_is_an_error_only_if_its_write_was_committed() {
+    for version in [6, 9] {
+        let sink = format!("hoodie.bucket.index.num.buckets: 1, hoodie.write.table.version: {version}");
+        let lake = Lake::from_files("debezium-json", "", &sink);
+        lake.load(&[upsert(row(1, "a", 0))]);
+        let earlier = lake.data_files();
+        lake.load(&[upsert(row(1, "a", 1))]);
+        let log = lake.data_files().into_iter().find(|path| !earlier.contains(path)).unwrap();
+        lake.write(&format!("table/{log}"), "");
+        lake.run("read", &[]).assert_error(&[&log, "is damaged or cut short"]);
+        lake.undo_last_commit();
+        assert_eq!(lake.rows(), [row(1, "a", 0)]);
+    }
+}

@@ -173,6 +173,14 @@ pub(crate) fn stored_type(data_type: &DataType) -> DataType {
     })
 }
 
+/// The type with microseconds for nanoseconds. It holds all that the files can, in every year.
+pub(crate) fn without_nanoseconds(data_type: &DataType) -> DataType {
+    map_leaves(data_type, &|leaf| match leaf {
+        DataType::Timestamp(TimeUnit::Nanosecond, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),
+        other => other.clone(),
+    })
+}
+
 /// Rebuilds a type with every part nullable.
 fn map_leaves(data_type: &DataType, leaf: &dyn Fn(&DataType) -> DataType) -> DataType {
     match data_type {

@@ -71,6 +71,7 @@ impl Services {
         let mut found = Vec::new();
         for instant in ownership::foreign(timeline)? {
             if self.adopts && ownership::is_removable(&self.table, instant)? {
+                ownership::check_has_no_files(&self.table, timeline, instant, self.settings.config.listing_tasks)?;
                 found.push(instant);
             }
         }

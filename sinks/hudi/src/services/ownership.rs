@@ -1,14 +1,16 @@
 //! Tells our unfinished instants from those of other programs, which may still be running and are never touched.
 
-use anabranch_core::{Error, Result};
+use anabranch_core::{Error, Result, storage::join};
 
 use crate::{
     format::{
+        log,
         metadata::{self, Commit},
+        names::FileName,
         records,
         timeline::{Instant, State, Timeline},
     },
-    table::Table,
+    table::{Table, view},
     write::{checkpoint::POSITION_KEY, markers},
 };
 
@@ -125,9 +127,40 @@ fn refusal(table: &Table, timeline: &Timeline, instant: &Instant) -> Result<Erro
     Ok(Error::failed(format!("another writer has begun {what} and not finished it")).with_hint(hint))
 }
 
-/// Whether it is a write that has no files. The logs of one that has may share files with committed ones.
+/// Whether it is a write that has announced no files. The logs of one that has may share files with committed ones.
 pub(super) fn is_removable(table: &Table, instant: &Instant) -> Result<bool> {
     Ok(instant.is_write() && !instant.is_compaction() && !markers::exist(&table.storage, &instant.time)?)
+}
+
+/// Markers can be lost, as when a table is copied. The files would count as committed once their instant is gone.
+pub(super) fn check_has_no_files(
+    table: &Table,
+    timeline: &Timeline,
+    write: &Instant,
+    listing_tasks: u32,
+) -> Result<()> {
+    let refuse = |path: &str, other_way: &str| {
+        let (what, path) = (timeline.describe(write), table.storage.full_path(path));
+        Error::failed(format!("cannot remove {what}, which has written to {path}"))
+            .with_hint(format!("run the program that began it once more, so that it rolls that back{other_way}"))
+    };
+    for (partition, files) in view::list_partitions(table, listing_tasks)? {
+        for file in files {
+            let Some(name) = FileName::parse(&file.name) else { continue };
+            let path = join(&partition, &file.name);
+            if name.instant == write.time {
+                return Err(refuse(&path, &format!(", or delete the data files with {} in their names", write.time)));
+            }
+            // Such a log bears the instant of its slice, and only its blocks tell who wrote them.
+            if name.log_version.is_some() && table.definition.version < 8 {
+                let blocks = log::read_headers(&table.storage, &path, file.size)?;
+                if blocks.iter().any(|block| block.values.get(&log::INSTANT) == Some(&write.time)) {
+                    return Err(refuse(&path, ""));
+                }
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Names the foreign instants beside which the job writes.

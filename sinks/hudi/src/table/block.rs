@@ -79,6 +79,9 @@ pub(crate) fn of_files(
     let mut whole = BTreeSet::new();
     for file in &files.logs {
         let path = join(folder, &file.name);
+        if has_lost_all_bytes(file, timeline) {
+            torn.push(Torn { file, start: 0, instant: String::new() });
+        }
         for mut header in log::read_headers(&table.storage, &path, file.size)? {
             let instant = header.values.remove(&log::INSTANT).unwrap_or_default();
             let Some(range) = header.content.take() else {
@@ -123,6 +126,14 @@ pub(crate) fn of_files(
     }
 }
 
+/// We never write an empty log. Other writers leave one when they fail, and Hudi's Java client has the token `0-0-0`.
+fn has_lost_all_bytes(log: &DataFile, timeline: &Timeline) -> bool {
+    let mut unfinished = timeline.writes().filter(|write| !write.is_completed());
+    log.size == 0
+        && !log.name.ends_with("_0-0-0")
+        && !unfinished.any(|write| names::is_of_our_write(&log.name, &write.time))
+}
+
 /// A block that is not whole. Hudi's readers pass over it, which is right only if its write failed.
 struct Torn<'a> {
     file: &'a DataFile,
@@ -141,12 +152,22 @@ impl Torn<'_> {
     }
 }
 
-/// The columns that [`Block::versions`] reads: the key, and the ordering column if there is one.
-pub(crate) fn key_columns(schema: &TableSchema, ordering: Option<&str>) -> SchemaRef {
+/// What [`Block::versions`] reads.
+#[derive(Clone)]
+pub(crate) struct KeyColumns {
+    /// The key, and the ordering column if there is one.
+    pub(crate) schema: SchemaRef,
+    /// A column of the table's own is data, although it has the name of the meta column.
+    operation_is_data: bool,
+}
+
+pub(crate) fn key_columns(schema: &TableSchema, ordering: Option<&str>) -> KeyColumns {
     let ordering = ordering.and_then(|name| schema.stored.field_with_name(name).ok()).cloned();
-    Arc::new(Schema::new(
-        [Field::new(RECORD_KEY, DataType::Utf8, true)].into_iter().chain(ordering).collect::<Vec<_>>(),
-    ))
+    let fields = Vec::from_iter([Field::new(RECORD_KEY, DataType::Utf8, true)].into_iter().chain(ordering));
+    KeyColumns {
+        schema: Arc::new(Schema::new(fields)),
+        operation_is_data: schema.index_of(changelog::OPERATION).is_some(),
+    }
 }
 
 impl Block {
@@ -193,7 +214,8 @@ impl Block {
     }
 
     /// Visits each change with its key, and returns the number of rows.
-    pub(crate) fn versions(&self, key_columns: &SchemaRef, mut visit: impl FnMut(&str, Version)) -> Result<usize> {
+    pub(crate) fn versions(&self, columns: &KeyColumns, mut visit: impl FnMut(&str, Version)) -> Result<usize> {
+        let KeyColumns { schema: key_columns, operation_is_data } = columns;
         let is_ordered = key_columns.fields().len() > 1;
         if let Content::Deletes = self.content {
             let visit = |key: &str, rank: Option<Rank>| {
@@ -203,7 +225,8 @@ impl Block {
                 .map(|()| 0)
                 .map_err(|error| self.region.explain(error));
         }
-        let columns = key_columns.fields().iter().map(|field| (**field).clone()).chain(self.delete_marks.clone());
+        let marks = self.delete_marks.iter().filter(|mark| !operation_is_data || mark.name() != changelog::OPERATION);
+        let columns = key_columns.fields().iter().map(|field| (**field).clone()).chain(marks.cloned());
         let columns = Arc::new(Schema::new(columns.collect::<Vec<_>>()));
         let mut rows_before = 0;
         self.scan(&columns, None, &mut |rows| {

@@ -26,7 +26,7 @@ pub(crate) fn check(table: &Table, timeline: &Timeline, schema: &TableSchema, gr
     if table.definition.partition_identifies() || partitions.len() < 2 {
         return Ok(());
     }
-    let key_column = block::key_columns(schema, None);
+    let key_column = block::key_columns(schema, None).schema;
     let read_keys = |partition: usize, visit: &mut Visit<'_>| {
         partitions[partition].iter().try_for_each(|group| {
             let blocks = block::of_files(table, timeline, &group.partition, &group.current(), None)?;

@@ -14,7 +14,7 @@ use hashbrown::{HashTable, hash_table::Entry};
 
 use super::{
     Table,
-    block::{self, Block, Role, Version},
+    block::{self, Block, KeyColumns, Role, Version},
     merge_mode::MergeMode,
 };
 use crate::format::schema::TableSchema;
@@ -68,7 +68,7 @@ pub(crate) fn scan(
 struct Merge<'a> {
     blocks: &'a [Block],
     mode: &'a MergeMode,
-    key_columns: SchemaRef,
+    key_columns: KeyColumns,
     memory_bytes: usize,
     hasher: RandomState,
     survivors: Vec<BooleanBufferBuilder>,

@@ -9,12 +9,11 @@ use anabranch_core::{
     Result,
     storage::{Storage, join},
 };
-use arrow_schema::SchemaRef;
 use hashbrown::HashMap;
 
 use super::{
     Table,
-    block::{self, Block},
+    block::{self, Block, KeyColumns},
     view::{DataFile, Slice},
 };
 use crate::format::{
@@ -52,14 +51,14 @@ pub(crate) struct Tombstones {
     /// Oldest first, with those of the open commit.
     files: Vec<File>,
     /// The key and the ordering column.
-    columns: SchemaRef,
+    columns: KeyColumns,
     /// The names of the files that the open commit has merged into others.
     merged: Vec<String>,
     written: u32,
 }
 
 impl Tombstones {
-    pub(crate) fn load(table: &Table, timeline: &Timeline, columns: SchemaRef) -> Result<Self> {
+    pub(crate) fn load(table: &Table, timeline: &Timeline, columns: KeyColumns) -> Result<Self> {
         let mut tombstones = Self { files: Vec::new(), columns, merged: Vec::new(), written: 0 };
         let mut files = table.storage.list(FOLDER)?.files;
         files.sort_by_cached_key(|file| FileName::parse(&file.name).map(|it| (it.instant.to_owned(), it.log_version)));

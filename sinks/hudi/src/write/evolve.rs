@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use anabranch_core::{
-    ChangeBatch, Fit, Result, fit,
+    ChangeBatch, Fit, Result, convert, fit,
     names::{self, SourceNames},
     types,
 };
@@ -50,6 +50,10 @@ pub(super) fn evolve(
                     && may_widen(name, other.data_type(), &wider, settings, table)
                 {
                     widened.push((name.as_str(), wider));
+                } else if let Some(coarser) = with_more_years(other.data_type(), data_type) {
+                    // The recorded type stays for as long as the values fit it.
+                    is_complete = false;
+                    widened.extend(convert(column, other.data_type()).is_err().then_some((name.as_str(), coarser)));
                 }
                 continue;
             }
@@ -74,6 +78,12 @@ pub(super) fn evolve(
     Ok(Evolution { schema: named.map_err(|cause| batch.refuse(0, cause))?.or(schema), is_complete })
 }
 
+/// What a column that is recorded in nanoseconds must become to hold every year of an `incoming` type without them.
+fn with_more_years(recorded: &DataType, incoming: &DataType) -> Option<DataType> {
+    let coarser = (recorded != incoming).then(|| schema::without_nanoseconds(recorded))?;
+    (coarser != *recorded && fit(&coarser, incoming) == Fit::Holds).then_some(coarser)
+}
+
 /// The table's schema, with what one of several workers has added or widened. The error names a column on which that
 /// worker must start again.
 pub(super) fn merge(
@@ -87,7 +97,7 @@ pub(super) fn merge(
         let Ok(theirs) = stored.logical.field_with_name(field.name()) else { continue };
         let (name, from, to) = (field.name(), theirs.data_type(), field.data_type());
         let rewrite = Rewrite::between(&schema::stored_type(from), &schema::stored_type(to), table);
-        if fit(from, to) == Fit::Widen(to.clone())
+        if (fit(from, to) == Fit::Widen(to.clone()) || with_more_years(from, to).as_ref() == Some(to))
             && may_widen(name, from, to, settings, table)
             && rewrite == Rewrite::Nothing
         {

@@ -112,7 +112,7 @@ impl TableWriter {
             &self.table,
             schema,
             blocks,
-            &block::key_columns(schema, None),
+            &block::key_columns(schema, None).schema,
             self.memory_bytes / 2,
             &mut |rows| rows.column(0).as_string::<i32>().iter().flatten().try_for_each(&mut *visit),
         )
