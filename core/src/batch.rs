@@ -137,14 +137,22 @@ impl ChangeBatch {
 
     /// The error with which a writer stops its table at a row, because a column's type has changed.
     pub fn refuse_type(&self, row: usize, column: &str, stored: &DataType, incoming: &DataType) -> Error {
+        // Text holds both types. But the old elements may have been none, and text would lose the column's structure.
+        let proposed = match (stored, incoming) {
+            (DataType::List(_), DataType::List(_)) | (DataType::Map(..), DataType::Map(..)) => {
+                format!("{:?}", types::name(incoming))
+            }
+            _ => "string".to_owned(),
+        };
         let (stored, incoming) = (types::name(stored), types::name(incoming));
         let message = format!("column `{column}` is now {incoming}, which the table's {stored} cannot hold");
         let source_names = SourceNames::of(self.rows.schema_ref());
         let source = names::in_yaml(source_names.0.get(column).map_or(column, String::as_str));
         let new = names::in_yaml(&format!("{column}_2"));
         Error::blocked(self.record(row), message).at_row(row).with_hint(format!(
-            "go on in a new column, with `rename: {{{source}: {new}}}` and `columns: {{{source}: string}}` in its \
-             entry of `tables`; leave it out with `exclude`; or write to a new table. Those keys take the source's names"
+            "go on in a new column, with `rename: {{{source}: {new}}}` and `columns: {{{source}: {proposed}}}` in its \
+             entry of `tables`; leave it out with `exclude`; or write to a new table with that type. \
+             Those keys take the source's names"
         ))
     }
 }

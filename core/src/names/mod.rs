@@ -136,7 +136,7 @@ impl SourceNames {
 }
 
 /// A name as a key or a value in a line of YAML.
-pub(crate) fn in_yaml(name: &str) -> String {
+pub fn in_yaml(name: &str) -> String {
     let is_bare = name.starts_with(char::is_alphabetic) && name.chars().all(|c| c.is_alphanumeric() || c == '_');
     if is_bare { name.to_owned() } else { serde_json::json!(name).to_string() }
 }

@@ -15,5 +15,6 @@ mod plan;
 mod records;
 mod routing;
 mod source;
+mod time_units;
 
 pub use config::FileConfig;

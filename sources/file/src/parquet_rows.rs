@@ -6,6 +6,7 @@ use anabranch_core::{
     ChangeBatch, Error, LeftOut, Misfit, Op, Original, Originals, RecordId, Result, Split, Step, TableSpec,
     column_type, convert_declared, json_rows,
     storage::{ParquetReader, Region},
+    types,
 };
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
@@ -146,8 +147,8 @@ fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<
     for (name, column) in names.iter().zip(rows.columns()).filter(|(name, _)| table.shape.sink_name(name).is_some()) {
         let converted = match table.declared(name, has) {
             Some(declared) => convert_declared(column, declared),
-            // A column without a type has only nulls. It waits for a file that gives it one.
-            None if column.data_type().is_null() => continue,
+            // A column of nulls without a type waits for a file that gives it one.
+            None if lacks_type(column.data_type()) && column.logical_null_count() == column.len() => continue,
             None => in_own_type(column),
         };
         let column = converted.map_err(|Misfit { row, cause }| (row, format!("column `{name}`: {cause}")))?;
@@ -156,6 +157,14 @@ fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<
     }
     RecordBatch::try_new(Arc::new(left_out.attach(Schema::new(fields))), columns)
         .map_err(|error| (0, error.to_string()))
+}
+
+fn lacks_type(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(element) => lacks_type(element.data_type()),
+        DataType::Map(entries, _) => lacks_type(types::map_value(entries)),
+        other => other.is_null(),
+    }
 }
 
 /// INT96 becomes microseconds, which reach every year and every sink, unless these values need nanoseconds.

@@ -211,3 +211,47 @@ fn a_base_file_with_int96_keeps_its_years() {
     lake.load(&[json!({"id": 2, "at": null})]);
     assert_eq!(lake.rows(), [json!({"id": 1, "at": "9999-12-31T00:00:00Z"}), json!({"id": 2, "at": null})]);
 }
+
+fn with_count(id: i32, unit: &str, count: i64) -> Vec<u8> {
+    by_value(&format!("required int32 id; required int64 at (TIMESTAMP({unit},false));"), &[], |group| {
+        leaf::<Int32Type>(group, &[id], None);
+        leaf::<Int64Type>(group, &[count], None);
+    })
+}
+
+#[test]
+fn a_timestamp_that_is_declared_a_number_stops_at_a_second_unit() {
+    let lake = Lake::from_files("parquet", "columns: {at: bigint}", "");
+    lake.write("t/1", with_count(2, "MICROS", 1_000_000));
+    lake.write("t/2", with_count(3, "MILLIS", 2000));
+    // The second run has not read the first file.
+    for _ in 0..2 {
+        lake.run_once().assert_error(&["`at` counts milliseconds", "write the file again in microseconds"]);
+        assert_eq!(column(lake.rows(), "at"), [1_000_000]);
+    }
+    lake.write("t/2", with_count(3, "MICROS", 2_000_000));
+    lake.run_once().assert_success();
+    assert_eq!(column(lake.rows(), "at"), [1_000_000, 2_000_000]);
+
+    lake.write("t/3", with_int96(&[int96(EPOCH, 1)]));
+    lake.run_once().assert_error(&["counts nanoseconds", "`rename: {at: at_2}` and `columns: {at: string}`"]);
+    lake.run("run", &["--once", "--set=tables.t.rename.at=at_2", "--set=tables.t.columns.at=string"]).assert_success();
+    assert_eq!(column(lake.rows(), "at_2"), [json!("1970-01-01T00:00:00.000000001"), Value::Null, Value::Null]);
+}
+
+#[test]
+fn a_hudi_column_that_is_recorded_in_nanoseconds_gets_the_far_years() {
+    let lake = Lake::from_files("parquet", "", "");
+    lake.write("t/1", with_count(3, "NANOS", 1000));
+    lake.write("t/2", with_count(4, "MICROS", 2));
+    lake.run_once().assert_success();
+    assert_eq!(column(lake.rows(), "at"), ["1970-01-01T00:00:00.000001000", "1970-01-01T00:00:00.000002000"]);
+    lake.write("t/3", with_int96(&[int96(EPOCH, 0)]));
+    lake.write("t/4", with_count(2, "MICROS", 253_402_214_400_000_000));
+    lake.run_once().assert_success();
+    assert_eq!(
+        column(lake.rows(), "at"),
+        ["1970-01-01T00:00:00", "9999-12-31T00:00:00", "1970-01-01T00:00:00.000001", "1970-01-01T00:00:00.000002"]
+    );
+    lake.run("verify", &[]).assert_success();
+}

@@ -117,6 +117,21 @@ fn a_column_of_only_nulls_takes_its_type_from_another_file() {
 }
 
 #[test]
+#[ignore = "needs Python"]
+fn an_array_whose_first_elements_have_no_type_gets_its_numbers_as_numbers() {
+    let lake = Lake::from_files("parquet", "", "");
+    lake.write("t/1", by_pyarrow("{'id': [1], 'null': pa.array([None], pa.list_(pa.null())), 'l': [[]]}", ""));
+    lake.write("t/2", by_pyarrow("{'id': [2], 'null': [[1]], 'l': [[2]]}", ""));
+    lake.run_once().assert_error(&["column `l`", r#"`rename: {l: l_2}` and `columns: {l: "array<bigint>"}`"#]);
+    let hint = ["--once", "--set=tables.t.rename.l=l_2", "--set=tables.t.columns.l=array<bigint>"];
+    lake.run("run", &hint).assert_success();
+    assert_eq!(
+        lake.rows(),
+        [json!({"id": 1, "null": null, "l": [], "l_2": null}), json!({"id": 2, "null": [1], "l": null, "l_2": [2]})]
+    );
+}
+
+#[test]
 fn old_lists_enums_and_intervals_are_read() {
     let fields = "required int32 id; repeated int32 bare; optional group two (LIST) { repeated int32 array; } \
                   required binary state (ENUM); required fixed_len_byte_array(12) wait (INTERVAL); \

@@ -19,6 +19,7 @@ use crate::{
     listing::{self, Log},
     plan::{Planner, Start, Task},
     source::{FileSource, key_in_file},
+    time_units::TimeUnits,
 };
 
 const CLOSE_CHECK: Duration = Duration::from_millis(100);
@@ -34,12 +35,14 @@ pub(crate) struct Loader<'a> {
     unended: BTreeSet<Split>,
     /// For the files whose folders give a part of a key, by the columns of that part.
     dispatchers: BTreeMap<Vec<String>, Arc<Dispatcher>>,
+    time_units: TimeUnits,
 }
 
 impl<'a> Loader<'a> {
     pub(crate) fn new(source: &'a FileSource, request: &'a Arc<ReadRequest>, feeder: &'a Feeder) -> Self {
         let planner = Planner::new(&source.settings, request);
-        Self { source, request, feeder, planner, bytes: (0, 0), unended: BTreeSet::new(), dispatchers: BTreeMap::new() }
+        let (bytes, unended, dispatchers, time_units) = Default::default();
+        Self { source, request, feeder, planner, bytes, unended, dispatchers, time_units }
     }
 
     pub(crate) fn run(mut self) -> Result<()> {
@@ -93,9 +96,10 @@ impl<'a> Loader<'a> {
     }
 
     /// The requested tables of a file, each with the key that its records must hold.
-    fn tables<'t>(&'t self, start: &'t Start<'_>) -> impl Iterator<Item = (&'t TableRead, TableSpec)> {
-        self.request.tables.iter().filter(|read| start.route.tables().contains(&read.id)).map(|read| {
-            let table = &self.request.specs[read.id];
+    fn tables<'t>(&self, start: &'t Start<'t>) -> impl Iterator<Item = (&'a TableRead, TableSpec)> + use<'a, 't> {
+        let request: &'a ReadRequest = self.request;
+        request.tables.iter().filter(|read| start.route.tables().contains(&read.id)).map(move |read| {
+            let table = &request.specs[read.id];
             let key = if read.needs_key { key_in_file(table, start.columns) } else { Vec::new() };
             (read, TableSpec { key, ..TableSpec::clone(table) })
         })

@@ -6,7 +6,7 @@ use anabranch_core::{Error, Event, OneOrMany, Result, TableConfig, TableSpec};
 use anabranch_formats::Chunk;
 use arrow_array::{RecordBatch, cast::AsArray};
 
-use super::{Loader, own_column::OwnColumn};
+use super::{Loader, Stop, own_column::OwnColumn};
 use crate::{
     dms::{self, Kind},
     parquet_rows::{self, ParquetFile, RowOriginals},
@@ -30,6 +30,14 @@ impl Loader<'_> {
         let readers = Vec::from_iter(tables.iter().cloned().chain(dms_kind.map(|_| reader_of_op())));
         for rows in parquet.batches(offset..limit, &readers, self.feeder.chunk_bytes())? {
             let (stored, first) = (rows?, offset);
+            for (&read, table) in reads.iter().zip(&tables).filter(|_| first == start.offset) {
+                let conflict =
+                    self.time_units.conflict(&self.source.settings, (read, table), file, &stored.schema())?;
+                if let Some(error) = conflict {
+                    let stop = Event::of_hazard(read.id, start.split.clone(), Arc::new(Stop(error)));
+                    self.feeder.send_decoded(stop, None);
+                }
+            }
             let mut rows = stored.clone();
             let ops =
                 dms_kind.map(|kind| take_ops(&mut rows, first, kind, &file.path)).transpose()?.unwrap_or_default();
