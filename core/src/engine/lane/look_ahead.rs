@@ -16,9 +16,7 @@ use tokio::time::{Instant, timeout_at};
 use super::{Lane, Refusals};
 use crate::{
     ChangeBatch, Error, MergeRule, Op, Position, ReadRequest, RecordId, Result, Step, TableChange, TableRead,
-    TableSpec,
-    engine::{names, progress::Side},
-    keys::KeyCodec,
+    TableSpec, engine::progress::Side, keys::KeyCodec, names,
 };
 
 /// A snapshot that is running keeps sending rows, so a running job gives up once the table has been quiet this long.
