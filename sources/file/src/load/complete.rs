@@ -78,7 +78,7 @@ impl Completer {
         // A null is no value for a key.
         let takes = |row: usize| {
             own.as_ref().is_none_or(|own| own.is_null(row))
-                && (is_key || !in_records.is_in(batch.offsets[row], name, self.settings.format))
+                && (is_key || !in_records.is_in(batch.offsets[row], name, &self.settings))
         };
         let takers = Vec::from_iter((0..batch.len()).filter(|&row| takes(row)));
         if takers.is_empty() {

@@ -3,10 +3,7 @@
 use anabranch_formats::Chunk;
 use serde_json::Value;
 
-use crate::config::FileFormat;
-
-/// Follows each name and each value in a CSV row's message.
-const FIELD_END: u8 = 0xff;
+use crate::source::Settings;
 
 /// Which records of a stretch have a folder's column themselves.
 pub(super) enum OwnColumn {
@@ -17,13 +14,11 @@ pub(super) enum OwnColumn {
 }
 
 impl OwnColumn {
-    pub(super) fn in_chunk(chunk: &Chunk, name: &str, format: FileFormat) -> Self {
+    pub(super) fn in_chunk(chunk: &Chunk, name: &str, settings: &Settings) -> Self {
         let messages = chunk.messages().filter(|message| message.refusal.is_none());
         let mut records = messages.filter_map(|message| Some((message.offset, message.value?)));
-        if format.is_csv() {
-            let row = records.next().and_then(|(_, row)| row.get(1..)).unwrap_or_default();
-            let mut names = row.split(|&byte| byte == FIELD_END).step_by(2);
-            return Self::Stated(names.any(|other| other == name.as_bytes()));
+        if settings.format.is_csv() {
+            return Self::Stated(records.next().is_some_and(|(_, row)| settings.decoding.format.has_field(row, name)));
         }
         let quoted = Value::from(name).to_string();
         let texts = records.filter_map(|(offset, json)| Some((offset, str::from_utf8(json).ok()?)));
@@ -32,25 +27,12 @@ impl OwnColumn {
         Self::Mentioned(mentions.map(|(offset, json)| (offset, json.to_owned())).collect())
     }
 
-    pub(super) fn is_in(&self, offset: u64, name: &str, format: FileFormat) -> bool {
+    pub(super) fn is_in(&self, offset: u64, name: &str, settings: &Settings) -> bool {
         match self {
             Self::Stated(is_in_all) => *is_in_all,
             Self::Mentioned(records) => records
                 .binary_search_by_key(&offset, |(offset, _)| *offset)
-                .is_ok_and(|index| row_has(&records[index].1, name, format)),
+                .is_ok_and(|index| settings.decoding.format.has_field(records[index].1.as_bytes(), name)),
         }
     }
-}
-
-fn row_has(json: &str, name: &str, format: FileFormat) -> bool {
-    // The decoder also takes `NaN`. Then the mention has to do.
-    let Ok(record) = serde_json::from_str::<Value>(json) else { return true };
-    let record = record.get("payload").filter(|_| record.get("schema").is_some()).unwrap_or(&record);
-    let rows: &[&Value] = match format {
-        FileFormat::DebeziumJson => &[&record["after"], &record["before"]],
-        FileFormat::CanalJson => &[&record["data"][0]],
-        FileFormat::MaxwellJson => &[&record["data"]],
-        _ => &[record],
-    };
-    rows.iter().any(|row| row.get(name).is_some())
 }

@@ -112,7 +112,7 @@ impl Loader<'_> {
 
     fn send(&mut self, start: &Start<'_>, chunk: Chunk, deletes: Vec<u64>, bytes_read: u64) {
         let completion = (!start.columns.is_empty() || !deletes.is_empty()).then(|| {
-            let own = |name: &str| OwnColumn::in_chunk(&chunk, name, self.source.settings.format);
+            let own = |name: &str| OwnColumn::in_chunk(&chunk, name, &self.source.settings);
             let completer = self.completer(start, deletes, own);
             Completion {
                 dispatcher: self.dispatcher(start),

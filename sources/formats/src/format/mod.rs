@@ -73,6 +73,12 @@ impl Format {
         matches!(self.content, Content::DebeziumEvents | Content::Versions)
     }
 
+    /// Whether the row in a message has this field, even if it is null.
+    pub fn has_field(self, value: &[u8], name: &str) -> bool {
+        let Contents { rows, before, .. } = self.codec.contents(value).unwrap_or_default();
+        rows.iter().chain(&before).any(|row| row.find(name).is_some())
+    }
+
     /// Whether a message names a schema that a registry holds.
     pub fn uses_registry(self) -> bool {
         self.codec.framed().is_some()
