@@ -273,7 +273,7 @@ impl Plan {
         rows.columns[index].push_field(&value).map_err(|fault| match field.kind {
             Kind::Message(_) => fault.with_hint(
                 "state another type in `columns`, with a new table if this one exists: `timestamp_ltz(9)` keeps \
-                 nanoseconds, and `string` keeps any value",
+                 nanoseconds, as `bigint` does in Hudi, and `string` keeps any value",
             ),
             _ => fault,
         })

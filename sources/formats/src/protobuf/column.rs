@@ -28,6 +28,12 @@ impl Column {
                 let Some(ticks) = ticks else { return Ok(false) };
                 values.push(ticks);
             }
+            // Hudi has no time type for nanoseconds.
+            (Values::Integer(values), Some(time @ WellKnown::Timestamp)) if self.data_type == DataType::Int64 => {
+                let nanoseconds = time.nanoseconds(&schema.scan(message, raws)?)?;
+                let Some(Ok(nanoseconds)) = nanoseconds.map(i64::try_from) else { return Ok(false) };
+                values.push(nanoseconds);
+            }
             (Values::Decimal { unscaled, precision, scale }, Some(decimal @ WellKnown::Decimal { .. })) => {
                 let stated = decimal.decimal(&schema.scan(message, raws)?)?;
                 let stated = stated.and_then(|(bytes, scale)| Decimal::from_bytes(bytes, scale));

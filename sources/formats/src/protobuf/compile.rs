@@ -31,6 +31,12 @@ pub(super) fn compile(text: &str, references: &[(String, String)]) -> Result<Fil
     compiler.descriptor_pool().files().last().ok_or_else(|| "it is empty".to_owned())
 }
 
+/// Whether a schema has a message of its own for the entries of each map, as a compiled one has, and the text that a
+/// registry makes of that.
+pub(super) fn lists_map_entries(text: &str) -> bool {
+    text.contains("map_entry") || BASE64_STANDARD.decode(text).is_ok()
+}
+
 impl FileResolver for Files {
     fn open_file(&self, name: &str) -> Result<File, Error> {
         if let Ok(file) = GoogleFileResolver::new().open_file(name) {

@@ -8,7 +8,7 @@ use prost_reflect::{
 };
 
 use super::{
-    compile::{FIELD_META, compile, written_name},
+    compile::{FIELD_META, compile, lists_map_entries, written_name},
     well_known::WellKnown,
     wire::{Scalar, indexes},
 };
@@ -33,7 +33,7 @@ pub(crate) struct MessageType {
     /// The positions of each oneof's fields.
     pub(super) oneofs: Vec<Vec<usize>>,
     pub(super) well_known: Option<WellKnown>,
-    /// The messages that are declared within it, without the entries of maps.
+    /// The messages that are declared within it, as the indexes in a frame count them.
     nested: Vec<MessageId>,
 }
 
@@ -68,7 +68,7 @@ impl Schema {
     /// Each reference is the name under which a text is imported, and that text.
     pub(crate) fn parse(text: &str, references: &[(String, String)]) -> Result<Self, String> {
         let file = compile(text, references)?;
-        let mut builder = Builder::default();
+        let mut builder = Builder { counts_map_entries: lists_map_entries(text), ..Builder::default() };
         let outermost = file.messages().map(|message| builder.message_id(message)).collect();
         let mut messages = Vec::new();
         while let Some(next) = builder.messages.get(messages.len()).cloned() {
@@ -105,6 +105,8 @@ struct Builder {
     enums: Vec<BTreeMap<i32, String>>,
     /// A message and an enum never share a name.
     ids: HashMap<String, usize>,
+    /// A producer counts the nested messages of the schema in the form in which it has registered that.
+    counts_map_entries: bool,
 }
 
 impl Builder {
@@ -132,7 +134,8 @@ impl Builder {
         for (position, field) in fields.iter().enumerate() {
             field.oneof.and_then(|oneof| oneofs.get_mut(oneof)).into_iter().for_each(|members| members.push(position));
         }
-        let nested = message.child_messages().filter(|child| !child.is_map_entry());
+        let counts_map_entries = self.counts_map_entries;
+        let nested = message.child_messages().filter(|child| counts_map_entries || !child.is_map_entry());
         MessageType {
             name: message.full_name().to_owned(),
             well_known: WellKnown::recognise(message.full_name(), &fields),

@@ -1,6 +1,7 @@
 //! Protobuf that `prost-reflect` has encoded, and bytes that no library would write.
 
 use anabranch_core::Op;
+use base64::{Engine, prelude::BASE64_STANDARD};
 use prost_reflect::{DynamicMessage, prost::Message as _};
 use protox::{
     Compiler, Error,
@@ -239,6 +240,27 @@ fn a_time_that_does_not_fit_is_refused_and_the_hint_keeps_it() {
         let problem = proto.decode_raw(json!({}), &proto.encode("Row", content)).problem().expect(content);
         assert!(problem.contains("column `v`") && problem.contains("does not fit"), "{problem}");
         assert_column(&proto, Some(declared), content, declared, &json!(expected));
+    }
+    let proto = Proto::row("google.protobuf.Timestamp v = 2;");
+    assert_column(&proto, Some("bigint"), "v {seconds: 2 nanos: 1}", "bigint", &json!(2_000_000_001));
+}
+
+#[test]
+fn indexes_count_the_entries_of_maps_where_the_registered_schema_lists_them() {
+    let nested = "message A { int32 id = 1; string a = 2; } message B { int32 id = 1; string b = 2; }";
+    let written =
+        Proto(format!("syntax = 'proto3'; package shop; message Outer {{ map<string, string> m = 1; {nested} }}"));
+    let pool = Compiler::with_file_resolver(written.clone()).open_file("own.proto").unwrap().descriptor_pool();
+    let mut file = pool.files().next().unwrap().file_descriptor_proto().clone();
+    file.name = None;
+    let entry = "message MEntry { option map_entry = true; string key = 1; string value = 2; }";
+    let printed = written.0.replace("map<string, string> m = 1;", &format!("repeated MEntry m = 1; {entry}"));
+    // The indexes 0 and 1, as Confluent's Python producer names `Outer.A`.
+    let value = [&FRAME[..5], &[4, 0, 2], &written.encode("Outer.A", "id: 1 a: 'x'")].concat();
+    for registered in [BASE64_STANDARD.encode(file.encode_to_vec()), printed] {
+        let decoded = decode(&Proto(registered).setup(Format::PROTOBUF_VERSIONS, json!({})).start(), &[&value]);
+        assert_eq!(decoded.problem(), None);
+        assert_eq!(decoded.rows(), [json!({"id": 1, "a": "x"})]);
     }
 }
 
