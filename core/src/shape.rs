@@ -1,18 +1,26 @@
 //! Which of a source table's columns reach the sinks, and under what names.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use anabranch_config_schema::matches_pattern;
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::{FieldRef, Schema, SchemaRef};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
 
-use crate::{ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged, names::SourceNames};
+use crate::{
+    ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged,
+    names::{self, SourceNames},
+};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Shape {
     pub(crate) include: Vec<String>,
     pub(crate) exclude: Vec<String>,
     pub(crate) rename: BTreeMap<String, String>,
+    /// The entries of `rename` that are known to be paths of nested fields. A column's own name may have dots too.
+    pub(crate) nested: BTreeSet<String>,
     /// The key and the metadata columns.
     pub(crate) always: Vec<String>,
     /// Those of `always` that the config states, as opposed to a key that the source gave.
@@ -37,6 +45,18 @@ impl Shape {
         self.exclude.iter().any(|item| matches_pattern(item, column)) && !self.always.iter().any(|name| name == column)
     }
 
+    /// The name in `include` that would let this column pass, but for its letter case.
+    pub(crate) fn included_like(&self, column: &str) -> Option<&String> {
+        let name = self.include.iter().find(|name| names::are_alike(name, column))?;
+        let is_undecided = self.sink_name(column).is_none() && !self.excludes(column);
+        (is_undecided && !self.excludes(name) && !self.always.contains(name)).then_some(name)
+    }
+
+    /// Whether a source must report this column as [left out](LeftOut).
+    pub fn watches(&self, column: &str) -> bool {
+        self.excludes(column) || self.included_like(column).is_some()
+    }
+
     /// Whether the config asks for this column by its very name, which ends any doubt that it is an excluded one.
     pub(crate) fn is_named_to_pass(&self, column: &str) -> bool {
         self.include.iter().chain(&self.stated).any(|name| name == column)
@@ -45,6 +65,34 @@ impl Shape {
     /// Whether the config treats this column by itself, so that it is not taken for another spelling of a second one.
     pub fn sets_apart(&self, column: &str) -> bool {
         self.rename.contains_key(column) || self.excludes(column)
+    }
+
+    /// Notes the entries of `rename` that lie within the source's column or field at `path`.
+    pub(crate) fn note_nested(&mut self, path: &str, data_type: &DataType) {
+        if self.rename.is_empty() || !data_type.is_nested() {
+            return;
+        }
+        for field in names::fields_within(data_type) {
+            let path = format!("{path}.{}", field.name());
+            self.note_nested(&path, field.data_type());
+            if self.rename.contains_key(&path) {
+                self.nested.insert(path);
+            }
+        }
+    }
+
+    /// This shape, knowing which entries of `rename` lie within the columns of a sink.
+    pub(crate) fn with_nested_of(&self, stored: &Schema) -> Self {
+        let (source_names, mut shape) = (SourceNames::of(stored), self.clone());
+        for field in stored.fields().iter().filter_map(|field| source_names.in_source(field, self)) {
+            shape.note_nested(field.name(), field.data_type());
+        }
+        shape
+    }
+
+    /// The entries of `rename` that are not for nested fields.
+    pub(crate) fn renamed_columns(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.rename.iter().filter(|(from, _)| !self.nested.contains(*from))
     }
 
     /// The columns and patterns that `rename`, `include` and `exclude` list.
@@ -62,14 +110,14 @@ impl Shape {
 
     /// `None` for a column of a sink that no source column feeds.
     pub fn source_name<'a>(&'a self, column: &'a str) -> Option<&'a str> {
-        let renamed = self.rename.iter().find(|(_, to)| *to == column).map(|(from, _)| from.as_str());
+        let renamed = self.renamed_columns().find(|(_, to)| *to == column).map(|(from, _)| from.as_str());
         Some(renamed.unwrap_or(column)).filter(|name| self.sink_name(name) == Some(column))
     }
 
     /// A sink's columns under the source's names.
     pub(crate) fn in_source(&self, schema: &SchemaRef) -> SchemaRef {
-        let source_names = SourceNames::of(schema);
-        let fields = schema.fields().iter().filter_map(|field| source_names.in_source(field, self));
+        let (source_names, shape) = (SourceNames::of(schema), self.with_nested_of(schema));
+        let fields = schema.fields().iter().filter_map(|field| source_names.in_source(field, &shape));
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 

@@ -107,23 +107,27 @@ impl TableConfig {
         }
         let mut new_names = BTreeMap::new();
         for (from, to) in &self.rename {
+            // The fields of different rows may have one name.
+            let parent = from.rsplit_once('.').map(|(parent, _)| parent);
             if to.is_empty() {
                 report(format!("rename.{from}"), "a column needs a name".into());
-            } else if let Some(other) = new_names.insert(to, from) {
+            } else if let Some(other) = new_names.insert((parent, to), from) {
                 report(format!("rename.{from}"), format!("`{other}` and `{from}` would both be named `{to}`"));
             } else if self.metadata.contains_key(to) {
                 report(format!("rename.{from}"), format!("`{to}` is also the name of a metadata column"));
             }
         }
         let stated: Vec<_> = key.iter().chain(self.metadata.keys()).cloned().collect();
-        let shape = Shape {
+        let mut shape = Shape {
             include: self.include.0,
             exclude: self.exclude.0,
             rename: self.rename,
+            nested: Default::default(),
             always: stated.clone(),
             stated,
             entry: name.to_owned(),
         };
+        columns.iter().for_each(|(column, data_type)| shape.note_nested(column, data_type));
         TableSpec {
             name: name.to_owned(),
             shape,
@@ -160,12 +164,10 @@ impl TableSpec {
         self.except.iter().any(|pattern| tails(name).any(|tail| matches_pattern(pattern, tail)))
     }
 
-    /// Whether a source's column may be the key column `key` in another spelling, since the config has no other use
+    /// Whether a source's column may be the key column `key` in another letter case, since the config has no other use
     /// for it.
     pub fn is_like_key(&self, column: &str, key: &str) -> bool {
-        names::stands_for(column, key)
-            && !self.key.iter().any(|other| other == column)
-            && !self.shape.sets_apart(column)
+        names::are_alike(column, key) && !self.key.iter().any(|other| other == column) && !self.shape.sets_apart(column)
     }
 
     /// The type that `columns` gives a source's column. That may be under another spelling, unless the source `has`

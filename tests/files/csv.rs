@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{load, rows_of, utf16};
+use super::{append, load, rows_of, utf16};
 
 const CLEAN: &str = "id,zip_code,price,note\n1,007,1.50,\"größe, \"\"x\"\"\"\n2,010,,\"two\nlines\"\n";
 const TYPES: &str = "columns: {id: int, price: 'decimal(5,2)'}";
@@ -74,6 +74,38 @@ fn the_config_may_give_a_heading_as_it_is_written_or_in_its_plain_form() {
         );
         assert_eq!(rows_of("in.csv", content, "format: csv", &table), expected);
     }
+}
+
+#[test]
+fn include_and_exclude_hold_for_the_plain_form_of_a_heading_that_is_also_listed_as_written() {
+    let (without, with) = (json!({"id": 1, "v": "a"}), json!({"id": 1, "card_number": "4111"}));
+    for (table, expected) in [
+        ("exclude: [card_*], include: [id, v, Card Number]", &without),
+        ("exclude: [card_number], rename: {Card Number: cc}", &without),
+        ("include: [id, card_number], rename: {Card Number: cc}", &with),
+    ] {
+        let table = format!("columns: {{id: int}}, {table}");
+        let rows = rows_of("in.csv", "id,Card Number,v\n1,4111,a\n", "format: csv", &table);
+        assert_eq!(rows, std::slice::from_ref(expected), "{table}");
+    }
+}
+
+#[test]
+fn a_renamed_heading_does_not_leave_its_column_unasked() {
+    let rename = "--set=tables.t.rename.Unit Price=price";
+    let (lake, finished) = load("in.csv", "id,Unit Price\n1,5\n", "format: csv", "columns: {id: int}");
+    finished.assert_success();
+    append(&lake, "in.csv", "2,6\n");
+    lake.run("run", &["--once", rename]).assert_error(&["as the column `unit_price`", "out of `rename`"]);
+    lake.run_once().assert_success();
+    append(&lake, "in.csv", "3,7\n");
+    lake.run("run", &["--once", rename, "--set=tables.t.columns.Unit Price=int"]).assert_success();
+    let expected = [
+        json!({"id": 1, "unit_price": "5", "price": null}),
+        json!({"id": 2, "unit_price": "6", "price": null}),
+        json!({"id": 3, "unit_price": null, "price": 7}),
+    ];
+    assert_eq!(lake.rows(), expected);
 }
 
 #[test]

@@ -146,6 +146,69 @@ fn a_nested_field_continues_in_another_case_and_is_renamed_by_its_path() {
     assert_verified(&lake);
 }
 
+#[test]
+fn a_renamed_field_may_share_its_name_with_a_column_and_with_a_field_of_another_row() {
+    let table = "columns: {home: 'row<`zip-code` string>', work: 'row<`zip-code` string>'}, \
+                 rename: {home.zip-code: zip, work.zip-code: zip}";
+    let lake = Lake::from_files("json", table, "");
+    for id in [1, 2] {
+        lake.load(&[json!({"id": id, "zip": "a", "home": {"zip-code": "b"}, "work": {"zip-code": "c"}})]);
+    }
+    assert_eq!(lake.rows(), [1, 2].map(|id| json!({"id": id, "zip": "a", "home": {"zip": "b"}, "work": {"zip": "c"}})));
+    assert_verified(&lake);
+
+    // Here only a message's schema, and then the table, shows that `home` is a row.
+    let lake = Lake::from_files("debezium-json", "rename: {home.zip-code: zip}", "");
+    lake.load(&[with_home(1, json!({"zip-code": "b"}))]);
+    for id in [2, 3] {
+        lake.load(&[upsert(json!({"id": id, "zip": "a", "home": {"zip-code": "b"}}))]);
+    }
+    assert_eq!(lake.rows()[2], json!({"id": 3, "zip": "a", "home": {"zip": "b"}}));
+}
+
+#[test]
+fn a_field_with_other_signs_is_not_taken_for_the_key_or_for_a_nested_field() {
+    let first = json!({"id": 1, "a": {"price": 1}});
+    for (second, cause) in [
+        (json!({"@id": 1, "a": {"price": 7}}), "null or missing"),
+        (json!({"id": 1, "a": {"price %": 7}}), "no such field"),
+    ] {
+        let lake = Lake::from_files("debezium-json", "columns: {a: 'row<price int>'}", "");
+        lake.add(&[upsert(first.clone()), upsert(second)]);
+        lake.run_once().assert_error(&[cause]);
+        assert_eq!(lake.rows(), std::slice::from_ref(&first));
+    }
+}
+
+#[test]
+fn two_declared_fields_that_would_become_one_are_refused_until_one_is_renamed() {
+    let lake = Lake::from_files("json", "columns: {a: 'row<type string, `@type` string>'}", "");
+    lake.add(&[json!({"id": 1, "a": {"type": "x", "@type": "y"}})]);
+    let refused = lake.run_once();
+    assert!(refused.stderr.contains("`rename`, which lists it as `column.field`"), "{}", refused.stderr);
+    follow(&lake, r#"rename: {"a.@type": kind}"#);
+    lake.run_once().assert_success();
+    assert_eq!(lake.rows(), [json!({"id": 1, "a": {"type": "x", "kind": "y"}})]);
+}
+
+#[test]
+fn an_included_column_in_another_case_stops_the_table_until_the_config_decides() {
+    let row = json!({"id": 1, "CITY": "b"});
+    for second in [upsert(row.clone()), stated(&[("id", "int64"), ("CITY", "string")], row)] {
+        for (answer, city) in [("include=[id, city, CITY]", json!("b")), ("exclude=[CITY]", Value::Null)] {
+            let lake = Lake::from_files("debezium-json", "include: [id, city]", "");
+            lake.add(&[upsert(json!({"id": 1, "city": "a"})), second.clone()]);
+            lake.run_once().assert_error(&["`include` has `city`, but this record has `CITY`", "to `exclude`"]);
+            assert_eq!(lake.rows(), [json!({"id": 1, "city": "a"})]);
+            lake.run("run", &["--once", &format!("--set=tables.t.{answer}")]).assert_success();
+            assert_eq!(lake.rows(), [json!({"id": 1, "city": city})]);
+        }
+    }
+    let lake = Lake::from_files("debezium-json", "include: [id, city]", "");
+    lake.load(&[upsert(json!({"id": 1, "city": "a", "CITY": "x"})), upsert(json!({"id": 2, "CITY": "y"}))]);
+    assert_eq!(lake.rows(), [json!({"id": 1, "city": "a"}), json!({"id": 2, "city": null})]);
+}
+
 /// Adds the entry of a hint to the table `t`.
 fn follow(job: &Job, entry: &str) {
     let config = std::fs::read_to_string(job.path("job.yaml")).unwrap();

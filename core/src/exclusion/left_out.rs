@@ -9,7 +9,7 @@ use crate::Shape;
 
 const METADATA_KEY: &str = "anabranch.left-out";
 
-/// The excluded columns of some records.
+/// The columns of some records that are left out and [watched](Shape::watches).
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LeftOut {
     /// For each column, the first and the last offset of each run of records that had it, in order.
@@ -21,7 +21,7 @@ pub struct LeftOut {
 impl LeftOut {
     /// For records that all have these `columns`, of which `shape` may exclude some.
     pub fn among<'a>(columns: impl IntoIterator<Item = &'a str>, shape: &Shape) -> Self {
-        let excluded = columns.into_iter().filter(|column| shape.excludes(column));
+        let excluded = columns.into_iter().filter(|column| shape.watches(column));
         Self { runs: excluded.map(|column| (column.to_owned(), vec![[0, u64::MAX]])).collect(), omits_nulls: false }
     }
 

@@ -4,6 +4,7 @@
 //! records had, and stops the table at a column that may be an excluded one.
 
 mod doubt;
+mod inclusion;
 mod left_out;
 mod likeness;
 mod seen;

@@ -12,6 +12,7 @@ use arrow_schema::{Schema, SchemaRef};
 use super::{
     LeftOut, SeenColumns,
     doubt::{self, Doubt, Reason},
+    inclusion::InclusionWatch,
     likeness::{Reach, may_mean},
     seen::Seen,
 };
@@ -29,6 +30,7 @@ pub(crate) struct ExclusionWatch {
     shown_by: HashMap<String, Split>,
     /// The splits follow one another, as files do.
     is_one_sequence: bool,
+    inclusion: InclusionWatch,
 }
 
 /// Records that share a schema, or a table's definition.
@@ -106,7 +108,8 @@ impl ExclusionWatch {
         if let [only] = Vec::from_iter(position.cursors.keys())[..] {
             shown_by.extend(seen.that_are(Seen::LeftOut).map(|column| (column.to_owned(), only.clone())));
         }
-        Self { table: table.clone(), seen, cleared: HashSet::new(), shown_by, is_one_sequence }
+        let inclusion = InclusionWatch::default();
+        Self { table: table.clone(), seen, cleared: HashSet::new(), shown_by, is_one_sequence, inclusion }
     }
 
     fn shape(&self) -> &Shape {
@@ -120,6 +123,7 @@ impl ExclusionWatch {
 
     /// The steps of an event, under the source's names. They end with a stop before a column that is in doubt.
     pub(crate) fn screen(&mut self, split: &Split, steps: Vec<Step>) -> Result<Vec<Step>> {
+        let steps = self.inclusion.screen(&self.table.shape, steps);
         if self.shape().exclude.is_empty() {
             return Ok(steps);
         }
@@ -230,7 +234,7 @@ impl ExclusionWatch {
     /// By offset: the excluded columns, and the others that have not been judged yet.
     fn arrivals<'a>(&self, sight: &'a Sight<'_>) -> BTreeMap<u64, Arrivals<'a>> {
         let mut arrivals = BTreeMap::<_, Arrivals<'_>>::new();
-        for (column, runs) in &sight.left_out.runs {
+        for (column, runs) in sight.left_out.runs.iter().filter(|(column, _)| self.shape().excludes(column)) {
             for [first, _] in runs {
                 arrivals.entry(sight.first_offset.max(*first)).or_default().left_out.push(column);
             }

@@ -49,6 +49,7 @@ impl ColumnNames {
         let mut names = Self { naming, shape: table.shape.clone(), columns: Scope::default(), last: None };
         let Some(naming) = naming else { return names };
         if let Some(stored) = stored {
+            names.shape = table.shape.with_nested_of(stored);
             let fields: Vec<_> = stored.fields().iter().map(|field| field.as_ref().clone()).collect();
             names.columns = stored_scope(&fields, "", &SourceNames::of(stored), &table.shape);
         }
@@ -57,7 +58,7 @@ impl ColumnNames {
             let index = names.columns.declare(name, &naming);
             names.columns.columns[index].source.get_or_insert_with(|| name.clone());
         }
-        for name in table.columns.keys().chain(table.shape.rename.values()) {
+        for name in table.columns.keys().chain(names.shape.renamed_columns().map(|(_, to)| to)) {
             names.columns.declare(name, &naming);
         }
         names
@@ -155,6 +156,10 @@ impl ColumnNames {
         are_two: impl Fn(usize, usize) -> bool,
     ) -> Plan {
         let Self { shape, columns, .. } = self;
+        for field in given.fields().iter().filter(|field| field.data_type().is_nested()) {
+            let path = shape.source_name(field.name()).unwrap_or(field.name()).to_owned();
+            shape.note_nested(&path, field.data_type());
+        }
         let names = given.fields().iter().zip(&has_values).map(|(field, &has_values)| Given {
             name: field.name(),
             is_in_source: has_values || !is_inferred(given),

@@ -85,9 +85,9 @@ fn is_inferred(schema: &Schema) -> bool {
     schema.metadata().contains_key(INFERRED)
 }
 
-/// The field of a `row` type that takes a source's field, in any spelling.
+/// The field of a `row` type that takes a source's field, in any letter case.
 pub fn find_field<'a>(fields: &'a Fields, name: &str) -> Option<(usize, &'a FieldRef)> {
-    fields.find(name).or_else(|| fields.iter().enumerate().find(|(_, field)| stands_for(name, field.name())))
+    fields.find(name).or_else(|| fields.iter().enumerate().find(|(_, field)| are_alike(name, field.name())))
 }
 
 /// The name that each column of a sink's table had before it was made to fit. A nested field is listed by its path,
@@ -159,7 +159,7 @@ fn map_fields(data_type: &DataType, map: &mut dyn FnMut(&Field) -> Field) -> Dat
 }
 
 /// The fields that [`map_fields`] visits.
-fn fields_within(data_type: &DataType) -> Vec<Field> {
+pub(crate) fn fields_within(data_type: &DataType) -> Vec<Field> {
     let mut fields = Vec::new();
     map_fields(data_type, &mut |field| {
         fields.push(field.clone());

@@ -185,11 +185,11 @@ impl<'a> Record<'a> {
 
     /// How this record spells a column of the table, which may be in another letter case.
     pub(crate) fn spelling_of<'s>(&'s self, column: &'s str) -> &'s str {
-        let other = || self.iter().map(|(name, _)| name).find(|name| names::stands_for(name, column));
+        let other = || self.iter().map(|(name, _)| name).find(|name| names::are_alike(name, column));
         if self.find(column).is_some() { column } else { other().unwrap_or(column) }
     }
 
-    /// The value of a column of the table, in any spelling. A null counts as absent.
+    /// The value of a column of the table, in any letter case. A null counts as absent.
     pub(crate) fn column(&self, column: &str) -> Option<&Value<'a>> {
         self.get(column).or_else(|| self.get(self.spelling_of(column)))
     }

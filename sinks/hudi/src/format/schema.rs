@@ -227,7 +227,12 @@ fn to_avro(name: &str, stored: &DataType, scope: &str) -> Result<Value, String> 
         DataType::Struct(fields) => {
             for (index, field) in fields.iter().enumerate() {
                 if let Some(other) = fields[..index].iter().find(|other| names::are_alike(other.name(), field.name())) {
-                    return Err(format!("readers cannot tell its field `{}` from `{}`", field.name(), other.name()));
+                    return Err(format!(
+                        "readers cannot tell its field `{}` from `{}`; give one another name with `rename`, which \
+                         lists it as `column.field` in the source's spelling",
+                        field.name(),
+                        other.name()
+                    ));
                 }
             }
             let fields = fields.iter().map(|field| avro_field(field.name(), field.data_type(), &inner_scope));

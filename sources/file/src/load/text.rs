@@ -161,7 +161,7 @@ impl Loader<'_> {
             let is_dms = self.source.settings.format.is_dms();
             names.key.extend(if is_dms { key_in_file(&self.request.specs[read.id], start.columns) } else { table.key });
             names.others.extend(table.columns.into_keys());
-            names.listed.extend(table.shape.listed().cloned());
+            names.shapes.push(table.shape);
             names.others.extend(read.known_schema.iter().flat_map(|schema| schema.fields()).map(|f| f.name().clone()));
         }
         names.others.extend(start.columns.iter().map(|column| column.name.clone()));

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io::BufRead};
 
-use anabranch_core::names;
+use anabranch_core::{Shape, names};
 use anabranch_formats::{DecimalMarks, TextFields};
 
 use super::{
@@ -19,25 +19,58 @@ const MAX_LINES_ABOVE_HEADER: usize = 20;
 pub(crate) struct ColumnNames {
     pub(crate) key: Vec<String>,
     pub(crate) others: Vec<String>,
-    /// These match only a heading as it is written.
-    pub(crate) listed: Vec<String>,
+    /// What these list matches only a heading as it is written.
+    pub(crate) shapes: Vec<Shape>,
 }
 
 impl ColumnNames {
     /// The column that a heading stands for, or else its plain form. A name that is itself among `headings` is taken.
     fn resolve(&self, heading: &str, headings: &[String]) -> String {
-        let (plain, known) = (names::plain(heading), || self.key.iter().chain(&self.others));
-        if heading.is_empty() || known().chain(&self.listed).any(|name| name == heading) {
+        if heading.is_empty() || self.known().any(|name| name == heading) {
             return heading.to_owned();
         }
+        let column = self.column_for(heading, headings);
+        let is_listed = self.shapes.iter().flat_map(Shape::listed).any(|name| name == heading);
+        // As it is written, the heading would slip past an `exclude` or an `include` that has its plain form.
+        let chooses_column = |shape: &Shape| {
+            let is_only_included = shape.sink_name(&column).is_some() && shape.sink_name(heading).is_none();
+            !shape.excludes(heading) && (shape.excludes(&column) || is_only_included)
+        };
+        let is_chosen = || self.key.contains(&column) || self.shapes.iter().any(chooses_column);
+        if is_listed && (has_twin(heading, headings) || !is_chosen()) { heading.to_owned() } else { column }
+    }
+
+    fn known(&self) -> impl Iterator<Item = &String> {
+        self.key.iter().chain(&self.others)
+    }
+
+    fn column_for(&self, heading: &str, headings: &[String]) -> String {
+        let plain = names::plain(heading);
         let is_meant = |name: &&String| names::are_alike(name, &plain) || names::are_alike(name, heading);
-        known().filter(is_meant).find(|name| !headings.contains(name)).cloned().unwrap_or(plain)
+        self.known().filter(is_meant).find(|name| !headings.contains(name)).cloned().unwrap_or(plain)
+    }
+
+    /// A heading that `rename` would take out of the column which the table has for it, and that column.
+    fn split_by_rename<'a>(&self, header: &'a [String]) -> Option<(&'a String, String)> {
+        header.iter().find_map(|name| {
+            let is_renamed = self.shapes.iter().any(|shape| shape.sink_name(name).is_some_and(|to| to != name));
+            let is_new = is_renamed && !self.known().any(|known| known == name) && !has_twin(name, header);
+            let column = is_new.then(|| self.column_for(name, header))?;
+            let stays = self.shapes.iter().any(|shape| shape.sink_name(name) == Some(column.as_str()));
+            (!stays && self.others.contains(&column)).then_some((name, column))
+        })
     }
 
     pub(super) fn in_row(&self, row: &Row) -> Vec<String> {
         let headings: Vec<_> = row.fields().map(|field| String::from_utf8_lossy(field).trim().to_owned()).collect();
         headings.iter().map(|heading| self.resolve(heading, &headings)).collect()
     }
+}
+
+/// Whether another of the `headings` has the same plain form.
+fn has_twin(heading: &str, headings: &[String]) -> bool {
+    let plain = names::plain(heading);
+    headings.iter().any(|other| other != heading && names::are_alike(&names::plain(other), &plain))
 }
 
 /// Where the header is, and what it shows of the file.
@@ -119,7 +152,15 @@ impl CsvRecords {
         if header.fields().any(|field| str::from_utf8(field).is_err()) {
             return Err(Fault::not_utf8(dialect.header_line));
         }
-        let names = names.in_row(&header);
+        let (known, names) = (names, names.in_row(&header));
+        if let Some((heading, column)) = known.split_by_rename(&names) {
+            let cause = format!("`rename` lists the heading {heading:?}, which the table has as the column `{column}`");
+            let hint = Some(
+                "to go on in that column, take the entry out of `rename`; to start a new one, list the heading in \
+                 `columns` as it is written",
+            );
+            return Err(Fault::Malformed { offset: dialect.header_line, cause, hint });
+        }
         let mut seen = BTreeSet::new();
         if let Some(twice) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
             let cause = format!("the header names {twice:?} twice");

@@ -51,7 +51,7 @@ impl Wire {
         match self {
             Self::Fields(fields) => {
                 let exact = fields.iter().find(|(other, _)| other == name);
-                let found = exact.or_else(|| fields.iter().find(|(other, _)| names::stands_for(other, name)));
+                let found = exact.or_else(|| fields.iter().find(|(other, _)| names::are_alike(other, name)));
                 found.map_or(&Self::Plain, |(_, wire)| wire)
             }
             other => other,

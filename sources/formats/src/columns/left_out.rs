@@ -32,7 +32,7 @@ impl LeftOutRows {
                 Some([_, last]) if self.omits_nulls || *last >= self.previous_row => *last = self.row,
                 _ => runs.push([self.row; 2]),
             }
-        } else if shape.excludes(name) && self.runs.len() < MAX_COLUMNS {
+        } else if shape.watches(name) && self.runs.len() < MAX_COLUMNS {
             self.runs.insert(name.to_owned(), vec![[self.row; 2]]);
         }
     }

@@ -67,7 +67,7 @@ impl Home {
             if has_one_shard { decoding.unmarked_key_columns(message) } else { decoding.key_columns(message) };
         match columns {
             Ok(Ok(columns)) if columns.is_empty() => decoding.key_format.is_some() && self.key.len() == 1,
-            Ok(Ok(columns)) => columns.iter().all(|column| self.key.iter().any(|key| names::stands_for(column, key))),
+            Ok(Ok(columns)) => columns.iter().all(|column| self.key.iter().any(|key| names::are_alike(column, key))),
             _ => false,
         }
     }
