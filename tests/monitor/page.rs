@@ -29,7 +29,8 @@ fn the_page_draws_each_sink_and_shows_names_and_errors_as_text_without_secrets()
     ));
     job.write("secret", "do-not-show-this");
     job.write("in/good.jsonl", (0..1234).map(|id| format!("{{\"id\": {id}}}\n")).collect::<String>());
-    job.write("in/bad.jsonl", format!("{{\"id\": 1, \"{MARKUP}\": 1}}\n"));
+    // The two names would become one column, which stops the table with an error that quotes them.
+    job.write("in/bad.jsonl", format!("{{\"id\": 1, \"{MARKUP}\": 1, \"{MARKUP}!\": 2}}\n"));
     let mut served = Served::start(&job, &[]);
     let is_complete =
         |data: String| ["\"committed\":1234", "\"failed\"", "\"rate\""].iter().all(|it| data.contains(it));
