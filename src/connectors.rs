@@ -2,11 +2,9 @@
 
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use anabranch_api::{Advice, SinkConfig, SinkContext, Source, SourceConfig, SourceContext, TableConfig, Volumes};
 use anabranch_config_schema::{Catalog, Config, Group, Problem, Section};
-use anabranch_core::{
-    Advice, SinkConfig, SinkContext, Source, SourceConfig, SourceContext, TableConfig, Volumes,
-    engine::{LaneConfig, Target},
-};
+use anabranch_engine::{LaneConfig, Target};
 use serde::Deserialize;
 
 use crate::{

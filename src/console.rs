@@ -7,8 +7,8 @@ use std::{
     sync::{OnceLock, PoisonError, RwLock},
 };
 
+use anabranch_api::Error;
 use anabranch_config_schema::Secrets;
-use anabranch_core::Error;
 use indicatif::{HumanCount, ProgressBar};
 use tracing::Level;
 

@@ -1,6 +1,6 @@
 //! How a command ends when it does not succeed. Scripts rely on these exit codes.
 
-use anabranch_core::Error;
+use anabranch_api::Error;
 
 use crate::console;
 

@@ -10,7 +10,7 @@ use std::{
     },
 };
 
-use anabranch_core::lock;
+use anabranch_api::lock;
 use jiff::Timestamp;
 use serde::Serialize;
 use tracing::{Event, Level, Subscriber, field::Field, level_filters::LevelFilter};

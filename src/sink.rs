@@ -4,7 +4,7 @@
 //! [`Program::with_sink`](crate::Program::with_sink) adds it to the commands.
 
 #[doc(inline)]
-pub use anabranch_core::{
+pub use anabranch_api::{
     Alarm, Buffered, ByteSize, ChangeBatch, Checkpoint, CheckpointFile, CommitPolicy, Durable, Error, FilePath, Misfit,
     Op, OpenContext, Opened, Position, Problem, ReadBack, Result, RowStream, Sink, SinkConfig, SinkContext,
     TableChange, TableSpec, TimeSpan, Unchanged, Writer, convert, names::Naming,

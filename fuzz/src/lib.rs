@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Cursor, Position, ReadRequest, Split, Step, TableConfig, TableRead, json_rows};
+use anabranch_api::{Cursor, Position, ReadRequest, Split, Step, TableConfig, TableRead, json_rows};
 use anabranch_formats::{Chunk, Decoding, Dispatcher, Format, Message, Registry, Route};
 use serde_json::json;
 

@@ -1,9 +1,9 @@
 //! `anabranch compact`.
 
-use anabranch_core::Maintenance;
+use anabranch_api::Maintenance;
 use clap::ValueEnum;
 
-use super::selection::{Selection, report};
+use super::selection::{Selection, Target, report};
 use crate::{
     config::{ConfigArgs, Purpose},
     failure::Outcome,
@@ -57,7 +57,11 @@ impl Args {
         };
         super::block_on(async {
             let targets = self.selection.targets(&mut job, false).await?;
-            report(&targets, async |target| target.sink.maintain(request).await).await
+            let maintain = async |target: &Target| match target.sink.capabilities().upkeep {
+                Some(upkeep) => upkeep.maintain(request).await,
+                None => Ok(Vec::new()),
+            };
+            report(&targets, maintain).await
         })?
     }
 }

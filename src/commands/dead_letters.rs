@@ -6,11 +6,12 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_core::{
+use anabranch_api::{
     Error, RecordId, Source,
     dead_letters::{self, Letter, LetterStore},
-    engine::{self, Job},
 };
+use anabranch_engine as engine;
+use anabranch_engine::Job;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::ValueEnum;
 use serde_json::json;

@@ -2,8 +2,8 @@
 
 use std::{fs::File, io::Write, path::PathBuf};
 
+use anabranch_api::Error;
 use anabranch_config_schema::{Group, generate::starter_config};
-use anabranch_core::Error;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::{

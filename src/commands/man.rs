@@ -2,7 +2,7 @@
 
 use std::io;
 
-use anabranch_core::Error;
+use anabranch_api::Error;
 use clap::CommandFactory;
 use clap_mangen::{Man, roff::Roff};
 

@@ -19,10 +19,9 @@ mod status;
 mod validate;
 mod verify;
 
-use std::future::Future;
-use std::time::Duration;
+use std::{future::Future, time::Duration};
 
-use anabranch_core::Error;
+use anabranch_api::Error;
 use clap::{Parser, Subcommand};
 
 use crate::failure::Outcome;

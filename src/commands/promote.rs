@@ -1,6 +1,6 @@
 //! `anabranch promote`.
 
-use anabranch_core::Error;
+use anabranch_api::Error;
 
 use super::selection::{Selection, Target, report};
 use crate::{
@@ -32,11 +32,10 @@ impl Args {
             let missed: Vec<_> = unanswered.map(|table| table.cause.context("not promoted")).collect();
             let targets = chosen.into_targets()?;
             let promote = async |target: &Target| {
-                let outcome = match target.sink.promote().await? {
-                    Some(true) => "promoted",
-                    Some(false) => "was promoted before",
-                    None => return Err(Error::failed("only a Kudu sink of a Kudu source is a standby")),
+                let Some(standby) = target.sink.capabilities().mirror else {
+                    return Err(Error::failed("only a Kudu sink of a Kudu source is a standby"));
                 };
+                let outcome = if standby.promote().await? { "promoted" } else { "was promoted before" };
                 Ok(vec![format!("{}: {outcome}", target.sink.target())])
             };
             match report(&targets, promote).await {

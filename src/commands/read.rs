@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anabranch_core::json_rows;
+use anabranch_api::json_rows;
 
 use super::selection::Selection;
 use crate::{

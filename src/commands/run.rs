@@ -6,11 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{
-    Error, SourceKind,
-    cluster::Shard,
-    engine::{self, CancellationToken, Figures, Job, LaneProgress, LaneState, Progress, RunOptions},
-};
+use anabranch_api::{Error, cluster::Shard};
+use anabranch_engine as engine;
+use anabranch_engine::{CancellationToken, Figures, Job, LaneProgress, LaneState, Progress, RunOptions};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::selection::Selection;
@@ -53,7 +51,7 @@ impl Args {
     pub(super) fn run(self) -> Outcome {
         let (job, Watching { http_address, source_type }) =
             self.config.watched_job(if self.once { Purpose::BoundedRun } else { Purpose::EndlessRun })?;
-        if self.resync && !matches!(job.source.kind(), SourceKind::Table { .. }) {
+        if self.resync && job.source.capabilities().snapshot.is_none() {
             return Err(Failure::Usage("--resync needs a source that holds whole tables, as Kudu does".into()));
         }
         if job.group.is_some() && (self.shard.is_some() || (self.resync && !self.once)) {
@@ -157,5 +155,5 @@ fn read_command(lane: &LaneProgress) -> String {
             words.extend([flag.to_owned(), name.clone()]);
         }
     }
-    anabranch_core::shell_words(words)
+    anabranch_api::shell_words(words)
 }

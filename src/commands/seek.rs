@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use anabranch_core::{Position, RecordId, Source, engine};
+use anabranch_api::{Position, RecordId, Source};
+use anabranch_engine as engine;
 
 use super::selection::{Selection, Target, report};
 use crate::{

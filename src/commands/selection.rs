@@ -2,10 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-use anabranch_core::{
-    Error, Sink,
-    engine::{Job, LaneId, RefusedTable},
-};
+use anabranch_api::{Error, Sink};
+use anabranch_engine::{Job, LaneId, RefusedTable};
 
 use crate::{
     console,

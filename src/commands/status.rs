@@ -2,10 +2,8 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use anabranch_core::{
-    Error, Lag, Position, Result,
-    engine::{Job, LaneError, LaneRecord, LaneState, LastRun, RefusedTable},
-};
+use anabranch_api::{Error, Lag, Position, Result};
+use anabranch_engine::{Job, LaneError, LaneRecord, LaneState, LastRun, RefusedTable};
 use clap::ValueEnum;
 use futures::{StreamExt, stream};
 use indicatif::HumanDuration;
@@ -117,7 +115,8 @@ async fn look(job: &Job, target: &Target, run: Option<&LastRun>) -> Lane {
     lane.target = Some(target.sink.target());
     let ask = async {
         let position = lane.position.insert(target.sink.position().await?);
-        lane.complete_until = job.source.complete_until(position).and_then(|time| time.try_into().ok());
+        let snapshots = job.source.capabilities().incremental_snapshot;
+        lane.complete_until = snapshots.and_then(|it| it.complete_until(position)?.try_into().ok());
         lane.lag = job.source.lag(&job.tables[target.lane.table].spec, position).await?;
         Result::Ok(())
     };
@@ -201,7 +200,7 @@ impl Lane {
             }
             Some(cursors) => {
                 for (index, (split, cursor)) in cursors.iter().enumerate() {
-                    let next = anabranch_core::RecordId { split: split.clone(), offset: cursor.offset };
+                    let next = anabranch_api::RecordId { split: split.clone(), offset: cursor.offset };
                     line(if index == 0 { "position" } else { "" }, job.source.locate(&next));
                 }
             }

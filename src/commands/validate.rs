@@ -2,11 +2,9 @@
 
 use std::{io, path::PathBuf, time::Duration};
 
+use anabranch_api::{Error, Sink};
 use anabranch_config_schema::{Code, Config, Diagnostic, Problem, Severity, render};
-use anabranch_core::{
-    Error, Sink,
-    engine::{Job, LaneError, LaneState, LastRun},
-};
+use anabranch_engine::{Job, LaneError, LaneState, LastRun};
 use clap::ValueEnum;
 use tokio::time::{Instant, timeout, timeout_at};
 
@@ -175,7 +173,7 @@ fn report_stopped_tables(job: &Job, run: &LastRun, refused: &[String], config: &
 
 /// A cluster that does not answer has been reported by its probe.
 async fn cluster_id(sink: &dyn Sink) -> Option<String> {
-    timeout(CONNECT_TIMEOUT, sink.cluster_id()).await.ok()?.ok()?
+    timeout(CONNECT_TIMEOUT, sink.capabilities().cluster?.cluster_id()).await.ok()?.ok()?
 }
 
 fn summary(jobs: usize, diagnostics: &[Diagnostic]) -> String {

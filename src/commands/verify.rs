@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use anabranch_core::{
-    Error, Result,
-    engine::{self, Comparison, Job, Kind, LaneRecord, LaneState, LastRun},
-};
+use anabranch_api::{Error, Phase, Result};
+use anabranch_engine as engine;
+use anabranch_engine::{Comparison, Job, Kind, LaneRecord, LaneState, LastRun};
 use clap::ValueEnum;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
@@ -119,7 +118,7 @@ async fn compare(job: &Job, target: &Target, mends: bool) -> Result<Comparison> 
 async fn check_has_position(job: &Job, target: &Target) -> Result<()> {
     let position = target.sink.position().await?;
     // The comparison has its own words for a resync that has not finished.
-    if !position.cursors.is_empty() || position.is_in_resync() {
+    if !position.cursors.is_empty() || position.phase == Phase::Resync {
         return Ok(());
     }
     let lag = job.source.lag(&job.tables[target.lane.table].spec, &position).await?;

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, env, io, path::PathBuf, sync::LazyLock};
 
 use anabranch_config_schema::{Inputs, Purpose, render};
-use anabranch_core::engine::Job;
+use anabranch_engine::Job;
 use clap::{Args, ValueHint};
 use jiff::Timestamp;
 use tracing::Level;

@@ -2,12 +2,12 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
+use anabranch_api::{Location, Source, SourceConfig, SourceContext, TableConfig, TableSpec};
+use anabranch_client_kerberos::LoginOptions;
 use anabranch_config_schema::{Code, Config, Inputs, Problem};
-use anabranch_core::{
-    Location, LoginOptions, Source, SourceConfig, SourceContext, TableConfig, TableSpec,
-    engine::{Job, JobTable},
-};
+use anabranch_engine::{Job, JobTable};
 use anabranch_source_kudu::KuduSourceConfig;
+use anabranch_storage::HdfsLogin;
 
 use super::{
     JobConfig,
@@ -76,7 +76,8 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     let mut targets = Targets::new(state.clone(), settings.as_ref(), source.as_deref());
     let (mut tables, mut wanted) = (Vec::new(), Vec::new());
     for spec in &entries {
-        let key_is_pending = spec.key.is_empty() && source.as_ref().is_some_and(|source| source.discovers().keys);
+        let key_is_pending =
+            spec.key.is_empty() && source.as_ref().is_some_and(|source| source.capabilities().discovery.is_some());
         if spec.is_pattern() || key_is_pending {
             targets.check_entry(config, spec, key_is_pending);
             targets.note_writers_of_entry(config, spec, &entries, key_is_pending);
@@ -118,13 +119,15 @@ fn check_watching(config: &mut Config<'_>) -> Option<Watching> {
 }
 
 fn check_patterns(entries: &[Arc<TableSpec>], source: &dyn Source) -> Vec<Problem> {
+    let finds_tables = source.capabilities().discovery.is_some();
+    let has_whole_tables = source.capabilities().snapshot.is_some();
     let problems = entries.iter().filter_map(|entry| {
         let problem = match (entry.is_pattern(), entry.from.contains('*')) {
-            (true, _) if !source.discovers().tables => {
+            (true, _) if !finds_tables => {
                 Problem::error("", "this source cannot find tables by a pattern; list them by name")
             }
             // There a pattern in `from` merges topics into one table.
-            (false, true) if source.discovers().tables && source.kind().has_own_offsets() => return None,
+            (false, true) if finds_tables && !has_whole_tables => return None,
             (false, true) => {
                 Problem::error("from", "can be a pattern only in an entry whose name is one, such as `\"*\"`")
             }

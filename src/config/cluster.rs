@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_core::{Code, Problem, Source, SourceConfig, SourceContext, SourceKind, TableSpec, cluster::Group};
+use anabranch_api::{Code, Problem, Source, SourceConfig, SourceContext, SourceKind, TableSpec, cluster::Group};
 use anabranch_source_kafka::KafkaConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,13 +34,13 @@ pub(super) struct ClusterConfig {
 
 impl ClusterConfig {
     pub(super) fn check(&self, source: &dyn Source, problems: &mut Vec<Problem>) -> Option<Arc<dyn Group>> {
-        let needs_topic = self.group.is_some() && matches!(source.kind(), SourceKind::Table { .. });
+        let needs_topic = self.group.is_some() && matches!(source.capabilities().kind, SourceKind::Table { .. });
         if !needs_topic && (self.topic.is_some() || !self.properties.is_empty()) {
             let key = if self.topic.is_some() { TOPIC } else { "cluster.properties" };
             problems.push(Problem::error(key, format!("is only for a Kudu source, together with `{GROUP}`")));
         }
         let name = self.group.as_deref()?;
-        let lack = match (&self.topic, source.group()) {
+        let lack = match (&self.topic, source.capabilities().group.cloned()) {
             (_, Some(group)) => return Some(group),
             (Some(topic), None) if self.properties.contains_key("bootstrap.servers") => {
                 return self.on_topic(name, topic, problems);
@@ -76,6 +76,6 @@ impl ClusterConfig {
         let source = config.check(&SourceContext { job_name: name, group: Some(name), tables: &tables }, &mut found);
         problems
             .extend(found.into_iter().map(|problem| Problem { key: format!("cluster.{}", problem.key), ..problem }));
-        source?.group()
+        source?.capabilities().group.cloned()
     }
 }

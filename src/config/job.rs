@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{
-    ByteSize, DEFAULT_LEASE_TERM, FilePath, LeaseTerm, Location, LoginOptions, Problem, Source, TimeSpan,
-    dead_letters::{LetterFolder, LetterPolicy, LetterStore},
-    engine::{Job, LaneConfig},
+use anabranch_api::{
+    ByteSize, DEFAULT_LEASE_TERM, FilePath, LeaseTerm, Location, Problem, Source, TimeSpan, dead_letters::LetterStore,
 };
+use anabranch_client_kerberos::LoginOptions;
+use anabranch_engine::{Job, LaneConfig, LetterPolicy};
+use anabranch_storage::LetterFolder;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -114,7 +115,8 @@ impl JobConfig {
         problems: &mut Vec<Problem>,
     ) -> Option<Arc<dyn LetterStore>> {
         if let Some(topic) = &self.letter_topic {
-            let store = source.letter_topic(&self.name, topic);
+            let topics = source.capabilities().dead_letter_topics.ok_or_else(|| "needs a Kafka source".to_owned());
+            let store = topics.and_then(|topics| topics.dead_letter_topic(&self.name, topic));
             return store.map_err(|why| problems.push(Problem::error("dead-letters.topic", why))).ok();
         }
         if state.is_none() && self.on_bad_record == OnBadRecord::DeadLetter {

@@ -2,14 +2,15 @@
 
 use std::{ffi::OsString, sync::Arc, time::Duration};
 
-use anabranch_config_schema::{Code, Config, Problem, Scope, Section, matches_pattern};
-use anabranch_core::{
+use anabranch_api::{
     ByteSize, Error, FilePath, LeaseTerm, Location, OneOrMany, Result, SinkConfig, SinkContext, SourceConfig,
     SourceContext, SourceKind, TableSpec, TimeSpan,
-    engine::{Job, LaneConfig, Planner, Target, lane_folder},
 };
+use anabranch_config_schema::{Code, Config, Problem, Scope, Section, matches_pattern};
+use anabranch_engine::{Job, LaneConfig, Planner, Target, lane_folder};
 use anabranch_sink_kudu::{KuduSinkConfig, LoginOptions, SecurityOptions, WriterOptions};
 use anabranch_source_kudu::{KuduSourceConfig, ReaderOptions};
+use anabranch_storage::{HdfsLogin, checkpoint_file};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -241,6 +242,7 @@ impl KuduPlanner {
             source_kind: SourceKind::Table { interval: kudu.discovery_interval() },
             key_is_pending: table.key.is_empty(),
             state: Some(&state),
+            checkpoint: Some(&checkpoint_file(&state)),
             lease_term: self.lease_term,
         };
         let mut of_sink = Vec::new();

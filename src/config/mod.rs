@@ -1,4 +1,4 @@
-//! From the command line to a checked [`Job`](anabranch_core::engine::Job).
+//! From the command line to a checked [`Job`](anabranch_engine::Job).
 
 mod args;
 mod check;

@@ -5,14 +5,14 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use anabranch_api::{
+    DEFAULT_LEASE_TERM, Error, FilePath, LeaseTerm, Location, Result, SinkContext, Source, SourceKind, TableSpec, lock,
+};
 use anabranch_config_schema::{
     Code, Config, NAME_RULE, Problem, Scope, Section, Severity, is_valid_name, matches_pattern,
 };
-use anabranch_core::{
-    DEFAULT_LEASE_TERM, Error, FilePath, LeaseTerm, Location, Result, SinkContext, Source, SourceKind, TableSpec,
-    engine::{LaneConfig, Planner, Target, lane_folder},
-    lock,
-};
+use anabranch_engine::{LaneConfig, Planner, Target, lane_folder};
+use anabranch_storage::checkpoint_file;
 
 use super::{
     JobConfig,
@@ -47,7 +47,7 @@ impl Targets {
             state,
             lanes,
             lease_term,
-            source_kind: source.map(Source::kind),
+            source_kind: source.map(|source| source.capabilities().kind),
             owners: HashMap::new(),
             writers: Vec::new(),
         }
@@ -127,11 +127,13 @@ impl Targets {
         let state = self.state.as_ref().map(|state| lane_folder(state, sink, &table.name));
         let table = Arc::new(table.in_sinks());
         let source_kind = self.source_kind.unwrap_or(SourceKind::BatchLoad);
+        let checkpoint = state.as_ref().map(checkpoint_file);
         let job = SinkContext {
             table: &table,
             source_kind,
             key_is_pending,
             state: state.as_ref(),
+            checkpoint: checkpoint.as_ref(),
             lease_term: self.lease_term,
         };
         let target = self.check_section(config, &section, entry, job)?;

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use anabranch_core::{engine::Progress, lock};
+use anabranch_api::lock;
+use anabranch_engine::Progress;
 use jiff::Timestamp;
 use serde::Serialize;
 use tokio::time::{Instant, sleep};

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use anabranch_core::engine::{Figures, LATENCY_BOUNDS, LaneState, Progress};
+use anabranch_engine::{Figures, LATENCY_BOUNDS, LaneState, Progress};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, NoLabelSet, text},

@@ -9,7 +9,8 @@ pub(crate) mod terminal;
 
 use std::sync::Arc;
 
-use anabranch_core::{Result, engine::Progress};
+use anabranch_api::Result;
+use anabranch_engine::Progress;
 use tokio::task::JoinSet;
 
 use self::history::History;

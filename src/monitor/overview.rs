@@ -1,6 +1,6 @@
 //! The lanes' figures, summed up for each sink.
 
-use anabranch_core::engine::{LaneState, Progress};
+use anabranch_engine::{LaneState, Progress};
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]

@@ -1,6 +1,6 @@
 //! What each path answers. Nothing here changes the job.
 
-use anabranch_core::engine::{LaneError, LaneProgress};
+use anabranch_engine::{LaneError, LaneProgress};
 use hyper::{
     Method, Response, StatusCode,
     header::{self, HeaderValue},

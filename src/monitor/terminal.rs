@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::engine::LaneState;
+use anabranch_engine::LaneState;
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use tokio::time::sleep;
 

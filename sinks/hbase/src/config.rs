@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use anabranch_api::{ByteSize, FilePath, OneOrMany, TimeSpan};
 use anabranch_client_kerberos::LoginOptions;
-use anabranch_core::{ByteSize, FilePath, OneOrMany, TimeSpan};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -1,7 +1,7 @@
 //! Tells whether a table still holds what its checkpoint covers. HBase gives a table no identity, and splits and merges
 //! replace its regions just as a truncate does.
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result, SourceKind};
 
 use crate::{pages::Pages, sink::HBaseTable, state::Record, witness::Verdict};
 
@@ -67,7 +67,7 @@ impl HBaseTable {
     }
 
     fn with_way_to_refill(&self, message: String, shortcut: &str) -> Error {
-        Error::failed(message).with_hint(match self.settings.source_kind.has_own_offsets() {
+        Error::failed(message).with_hint(match !matches!(self.settings.source_kind, SourceKind::Table { .. }) {
             true => format!("write it again with `anabranch seek --to earliest` for this sink and table; {shortcut}"),
             false => "`anabranch run --resync` makes it equal to the source".into(),
         })

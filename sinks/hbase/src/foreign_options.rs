@@ -1,6 +1,6 @@
 //! Options of Flink's HBase connector, and of HBase's client, that are not parameters here.
 
-use anabranch_core::ForeignOption;
+use anabranch_api::ForeignOption;
 
 pub(crate) const NO_TLS: &str =
     "TLS is not supported for HBase; Kerberos with `properties.hbase.rpc.protection: privacy` encrypts the traffic";

@@ -1,7 +1,7 @@
 //! Holds a table against its checkpoint and its settings. Writes nothing.
 
+use anabranch_api::{Claim, Error, Position, Result};
 use anabranch_client_hbase::{Row, TableInfo};
-use anabranch_core::{Claim, Error, Position, Result};
 
 use crate::{
     fate::Fate,

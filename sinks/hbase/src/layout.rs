@@ -5,8 +5,8 @@ use std::{
     fmt,
 };
 
+use anabranch_api::types;
 use anabranch_client_hbase::Column;
-use anabranch_core::types;
 use arrow_schema::{DataType, Field, Schema};
 use serde::{Deserialize, Serialize};
 
@@ -205,7 +205,7 @@ impl Layout {
 }
 
 mod type_name {
-    use anabranch_core::types;
+    use anabranch_api::types;
     use arrow_schema::DataType;
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 

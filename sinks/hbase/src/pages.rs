@@ -1,7 +1,7 @@
 //! A pass over a table, in pages of a bounded size.
 
+use anabranch_api::Result;
 use anabranch_client_hbase::{Column, Row, Scan};
-use anabranch_core::Result;
 
 use crate::sink::{HBaseTable, engine_error};
 

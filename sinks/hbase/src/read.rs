@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use anabranch_api::{Error, Result, RowStream, types};
 use anabranch_client_hbase::{Column, Row};
-use anabranch_core::{Error, Result, RowStream, types};
 use arrow_array::{ArrayRef, RecordBatch, StructArray};
 use arrow_schema::{DataType, Field, Schema};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use anabranch_api::{Error, Result};
 use anabranch_client_hbase::{CLOCK_QUALIFIER, Column, Row, StoredCell};
-use anabranch_core::{Error, Result};
 
 use crate::{layout::Layout, pages::Pages, read::decode_page, settings::Settings, sink::HBaseTable};
 

@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anabranch_client_hbase::{Gateway, TableName, Timeouts};
-use anabranch_core::{
+use anabranch_api::{
     ByteSize, CheckpointFile, Code, Location, Problem, SinkContext, SourceKind, TableSpec, parse_value, types,
 };
+use anabranch_client_hbase::{Gateway, TableName, Timeouts};
 use arrow_schema::DataType;
 use bytes::Bytes;
 

@@ -1,6 +1,6 @@
 //! The record of a table that several workers write, each from its own splits.
 
-use anabranch_core::{Error, Fit, Result, fit, types};
+use anabranch_api::{Error, Fit, Result, fit, types};
 use arrow_schema::DataType;
 
 use crate::{format::Encoding, layout::Layout, state::Record};

@@ -2,12 +2,14 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_client_hbase::{self as client, NewTable, TableInfo, Transport};
-use anabranch_core::{
-    Advice, Checkpoint, CommitPolicy, Division, Error, ForeignOption, OpenContext, Opened, Position, Preset, Problem,
-    ReadBack, Result, RowStream, Sink, SinkConfig, SinkContext, Volumes,
+use anabranch_api::{
+    Advice, Checkpoint, ClusterIdentity, CommitPolicy, Division, Error, ForeignOption, LossyEncoding, OpenContext,
+    Opened, Position, Preset, Problem, ReadBack, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext,
+    Volumes,
     names::{self, Naming},
 };
+use anabranch_client_hbase as client;
+use anabranch_client_hbase::{NewTable, TableInfo, Transport};
 use async_trait::async_trait;
 use tokio::sync::Mutex;
 
@@ -72,53 +74,33 @@ impl HBaseSink {
     }
 }
 
+/// A qualifier can be any bytes, but the empty one marks a row that has only its key.
+const NAMING: Naming = Naming {
+    fit: |name| if name.is_empty() { names::plain(name).into() } else { name.into() },
+    tells_case_apart: true,
+    names_fields: true,
+};
+
 #[async_trait]
 impl Sink for HBaseSink {
-    fn target(&self) -> String {
-        format!("{}/{}", self.0.settings.access, self.0.settings.name)
+    fn capabilities(&self) -> SinkCapabilities<'_> {
+        SinkCapabilities {
+            naming: Some(NAMING),
+            takes_raw_text: true,
+            division: Some(Division::Checkpoint { file: self.0.settings.checkpoint.clone() }),
+            cluster: Some(self),
+            lossy_encoding: Some(self),
+            ..SinkCapabilities::default()
+        }
     }
 
-    async fn cluster_id(&self) -> Result<Option<String>> {
-        self.0.cluster_id().await
+    fn target(&self) -> String {
+        format!("{}/{}", self.0.settings.access, self.0.settings.name)
     }
 
     fn commit_policy(&self) -> CommitPolicy {
         let interval = Some(self.0.settings.commit_interval).filter(|interval| !interval.is_zero());
         CommitPolicy { interval, rows: None, all_or_nothing: false, is_atomic: false }
-    }
-
-    /// A qualifier can be any bytes, but the empty one marks a row that has only its key.
-    fn naming(&self) -> Option<Naming> {
-        Some(Naming {
-            fit: |name| if name.is_empty() { names::plain(name).into() } else { name.into() },
-            tells_case_apart: true,
-            names_fields: true,
-        })
-    }
-
-    fn takes_raw_text(&self) -> bool {
-        true
-    }
-
-    fn division(&self) -> Option<Division> {
-        Some(Division::Checkpoint { file: self.0.settings.checkpoint.clone().into() })
-    }
-
-    async fn read_back(&self) -> Result<ReadBack> {
-        let settings = &self.0.settings;
-        let (record, info) = (self.0.load().await?.map(|state| state.record), self.0.describe().await?);
-        let format = self.0.format(record.as_ref(), info.as_ref());
-        let is_lossy = !format.escapes && settings.lookalikes != Lookalikes::Unstated;
-        let layout = record.map(|record| record.layout).unwrap_or_default();
-        Ok(ReadBack {
-            splits_rows: settings.mapping.is_by_rows(),
-            ignores_nulls: settings.ignore_nulls,
-            expires: settings.cell_ttl.is_some()
-                || info.is_some_and(|info| self.0.family_ttl(&layout, &info).is_some()),
-            null_string: is_lossy.then_some(format.null_literal),
-            empty_bytes_are_null: is_lossy,
-            ..ReadBack::default()
-        })
     }
 
     async fn position(&self) -> Result<Position> {
@@ -141,7 +123,7 @@ impl Sink for HBaseSink {
     }
 
     async fn open(&self, context: &OpenContext) -> Result<Opened> {
-        HBaseWriter::open(self.0.clone(), context.claim.as_ref()).await
+        HBaseWriter::open(self.0.clone(), context).await
     }
 
     async fn create(&self, _context: &OpenContext) -> Result<bool> {
@@ -156,6 +138,33 @@ impl Sink for HBaseSink {
 
     async fn read(&self, memory_bytes: usize) -> Result<RowStream> {
         read::all_rows(self.0.clone(), memory_bytes).await
+    }
+}
+
+#[async_trait]
+impl ClusterIdentity for HBaseSink {
+    async fn cluster_id(&self) -> Result<Option<String>> {
+        self.0.cluster_id().await
+    }
+}
+
+#[async_trait]
+impl LossyEncoding for HBaseSink {
+    async fn read_back(&self) -> Result<ReadBack> {
+        let settings = &self.0.settings;
+        let (record, info) = (self.0.load().await?.map(|state| state.record), self.0.describe().await?);
+        let format = self.0.format(record.as_ref(), info.as_ref());
+        let is_lossy = !format.escapes && settings.lookalikes != Lookalikes::Unstated;
+        let layout = record.map(|record| record.layout).unwrap_or_default();
+        Ok(ReadBack {
+            splits_rows: settings.mapping.is_by_rows(),
+            ignores_nulls: settings.ignore_nulls,
+            expires: settings.cell_ttl.is_some()
+                || info.is_some_and(|info| self.0.family_ttl(&layout, &info).is_some()),
+            null_string: is_lossy.then_some(format.null_literal),
+            empty_bytes_are_null: is_lossy,
+            ..ReadBack::default()
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::{Advice, Code, Preset, Problem, TimeSpan, Volumes};
+use anabranch_api::{Advice, Code, Preset, Problem, TimeSpan, Volumes};
 
 use crate::HBaseConfig;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use anabranch_core::{Claim, Error, Fit, Position, Result, fit, types};
+use anabranch_api::{Claim, Error, Fit, Position, Result, fit, types};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 

@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
+use anabranch_api::Result;
 use anabranch_client_hbase::{Column, Row};
-use anabranch_core::Result;
 use serde::{Deserialize, Serialize};
 
 use crate::{inspect::MAX_SKEW_MS, sink::HBaseTable, state::Record};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::{ByteSize, TimeSpan};
+use anabranch_api::{ByteSize, TimeSpan};
 
 use crate::HBaseConfig;
 

@@ -8,7 +8,8 @@ use std::{
     sync::{LazyLock, Mutex, Once},
 };
 
-use anabranch_core::{Error, Location, Result, lock, storage::Storage};
+use anabranch_api::{Error, Location, Result, lock};
+use anabranch_storage::Storage;
 use jiff::{SignedDuration, Timestamp};
 use rustix::time::{ClockId, clock_gettime};
 

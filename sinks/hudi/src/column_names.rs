@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt::Write};
 
-use anabranch_core::names::{self, Naming};
+use anabranch_api::names::{self, Naming};
 use unicode_general_category::{GeneralCategory, get_general_category};
 
 use crate::format::schema::META_COLUMNS;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{ByteSize, FilePath, LoginOptions, OneOrMany, TimeSpan};
+use anabranch_api::{ByteSize, FilePath, OneOrMany, TimeSpan};
+use anabranch_client_kerberos::LoginOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -3,7 +3,7 @@
 //! An option is ignored only if no value of it would change the rows that readers see, or what is kept of them.
 //! A whole key beats a family, and a longer family beats a shorter one.
 
-use anabranch_core::ForeignOption;
+use anabranch_api::ForeignOption;
 
 const fn ignored(keys: &'static [&'static str], advice: &'static str) -> ForeignOption {
     ForeignOption::ignored(keys, advice)

@@ -8,7 +8,7 @@ use std::{
     thread,
 };
 
-use anabranch_core::{Error, Result, lock};
+use anabranch_api::{Error, Result, lock};
 
 /// Maps `items` in order, at most `tasks` at a time. After an error no further item is started.
 pub(crate) fn map<T: Send, R: Send>(items: Vec<T>, tasks: u32, work: impl Fn(T) -> Result<R> + Sync) -> Result<Vec<R>> {

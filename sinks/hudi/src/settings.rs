@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{
+use anabranch_api::{
     Advice, CommitPolicy, ForeignOption, Location, OneOrMany, Problem, Sink, SinkConfig, SinkContext, SourceKind,
     TableSpec, Volumes, types,
 };
+use anabranch_storage::HdfsLogin;
 
 use crate::{
     column_names::{self, NAMING},
@@ -27,7 +28,7 @@ pub(crate) struct Settings {
     pub(crate) table: Arc<TableSpec>,
     pub(crate) partition_fields: Option<Vec<String>>,
     pub(crate) hash_fields: Option<Vec<String>>,
-    pub(crate) lease_term: anabranch_core::LeaseTerm,
+    pub(crate) lease_term: anabranch_api::LeaseTerm,
     pub(crate) action: Action,
     pub(crate) replaces: Option<Replaces>,
     /// The `partition` setting, as pairs of column and value.
@@ -109,7 +110,7 @@ impl Settings {
         let spark_arguments =
             spark::arguments(&config).map_err(|why| problems.push(Problem::error("spark.parameters", why)));
         let location = location?.with_login(&config.login, problems);
-        let sync = SyncSettings::check(&config, &job.table.name, location.login(), problems);
+        let sync = SyncSettings::check(&config, &job.table.name, location.credentials().as_ref(), problems);
         problems.extend(location.unused_login("path").filter(|_| sync.is_none()));
         let copy_from = config.copy_from.as_ref().and_then(|path| match Location::parse(path) {
             // The login's problems have been reported for `path`.

@@ -2,10 +2,11 @@
 
 use std::{sync::Arc, time::Instant};
 
-use anabranch_core::{
+use anabranch_api::{
     Buffered, ChangeBatch, CommitPolicy, Division, Durable, Error, Maintenance, MergeRule, OpenContext, Opened,
-    Position, Result, RowStream, Sink, Writer, blocking, names::Naming, storage::Storage,
+    Position, Result, RowStream, Sink, SinkCapabilities, Upkeep, Writer, blocking,
 };
+use anabranch_storage::Storage;
 use async_trait::async_trait;
 
 use crate::{
@@ -46,24 +47,22 @@ impl HudiSink {
 
 #[async_trait]
 impl Sink for HudiSink {
+    fn capabilities(&self) -> SinkCapabilities<'_> {
+        SinkCapabilities {
+            ignores_key: self.settings.action == Action::NamePartition,
+            naming: Some(NAMING),
+            division: self.settings.is_concurrent().then_some(Division::Commits),
+            upkeep: Some(self),
+            ..SinkCapabilities::default()
+        }
+    }
+
     fn target(&self) -> String {
         self.settings.location.to_string()
     }
 
     fn commit_policy(&self) -> CommitPolicy {
         self.settings.commit_policy()
-    }
-
-    fn needs_key(&self) -> bool {
-        self.settings.action != Action::NamePartition
-    }
-
-    fn naming(&self) -> Option<Naming> {
-        Some(NAMING)
-    }
-
-    fn division(&self) -> Option<Division> {
-        self.settings.is_concurrent().then_some(Division::Commits)
     }
 
     async fn merge_rule(&self) -> Result<MergeRule> {
@@ -119,15 +118,6 @@ impl Sink for HudiSink {
         .await
     }
 
-    async fn maintain(&self, request: Maintenance) -> Result<Vec<String>> {
-        self.with_storage(move |storage, settings| {
-            Table::open(storage.clone(), &settings)?;
-            let table = open::inspect(&storage, &settings)?.table;
-            Services::new(table, settings, request.memory_bytes).maintain(request)
-        })
-        .await
-    }
-
     async fn read(&self, memory_bytes: usize) -> Result<RowStream> {
         let table = self.with_storage(|storage, settings| Table::open(storage, &settings)).await?;
         let (sender, rows) = tokio::sync::mpsc::channel(2);
@@ -145,6 +135,18 @@ impl Sink for HudiSink {
     }
 }
 
+#[async_trait]
+impl Upkeep for HudiSink {
+    async fn maintain(&self, request: Maintenance) -> Result<Vec<String>> {
+        self.with_storage(move |storage, settings| {
+            Table::open(storage.clone(), &settings)?;
+            let table = open::inspect(&storage, &settings)?.table;
+            Services::new(table, settings, request.memory_bytes).maintain(request)
+        })
+        .await
+    }
+}
+
 struct HudiWriter {
     /// `None` while a blocking thread has it, and after that has failed.
     writer: Option<Box<TableWriter>>,
@@ -154,6 +156,10 @@ struct HudiWriter {
 impl HudiWriter {
     fn gone() -> Error {
         Error::internal("a writer was used after it had failed")
+    }
+
+    fn next_tick(&self) -> Option<Instant> {
+        self.writer.as_ref()?.next_tick()
     }
 
     async fn with_writer(&mut self, work: impl FnOnce(&mut TableWriter) -> Result<()> + Send + 'static) -> Result<()> {
@@ -169,20 +175,15 @@ impl Writer for HudiWriter {
         self.writer.as_mut().ok_or_else(Self::gone)?.write(batch)
     }
 
-    fn next_tick(&self) -> Option<Instant> {
-        self.writer.as_ref()?.next_tick()
-    }
-
-    async fn tick(&mut self) -> Result<()> {
-        self.with_writer(TableWriter::tick).await
+    async fn tick(&mut self) -> Result<Option<Instant>> {
+        if self.next_tick().is_some_and(|due| due <= Instant::now()) {
+            self.with_writer(TableWriter::tick).await?;
+        }
+        Ok(self.next_tick())
     }
 
     fn buffered_bytes(&self) -> usize {
         self.writer.as_ref().map_or(0, |writer| writer.buffered_bytes())
-    }
-
-    fn take_flushes(&mut self) -> u64 {
-        self.writer.as_mut().map_or(0, |writer| writer.take_flushes())
     }
 
     async fn spill(&mut self) -> Result<()> {

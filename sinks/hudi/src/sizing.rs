@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::{Advice, Code, Problem, TimeSpan, Volumes};
+use anabranch_api::{Advice, Code, Problem, TimeSpan, Volumes};
 
 use crate::config::{HudiConfig, IndexType};
 

@@ -5,7 +5,7 @@
 
 use std::{pin::pin, sync::LazyLock, thread, time::Duration};
 
-use anabranch_core::{Error, Result, blocking};
+use anabranch_api::{Error, Result, blocking};
 use tokio::{
     sync::{Semaphore, SemaphorePermit},
     time::timeout,

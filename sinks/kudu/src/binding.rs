@@ -1,7 +1,7 @@
 //! Matches the columns of a batch with those of the table, by name.
 
+use anabranch_api::{ChangeBatch, Fit, Op, Result, fit, types};
 use anabranch_client_kudu::{Alteration, Column, Definition, Input, Operation};
-use anabranch_core::{ChangeBatch, Fit, Op, Result, fit, types};
 use arrow_array::{BooleanArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::nullif::nullif;

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex, Weak};
 
-use anabranch_client_kudu::{self as kudu, Client, ErrorKind, Security, Table};
-use anabranch_core::{Error, lock};
+use anabranch_api::{Error, lock};
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::{Client, ErrorKind, Security, Table};
 
 static CLUSTERS: Mutex<Vec<Weak<Cluster>>> = Mutex::new(Vec::new());
 

@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anabranch_api::{ByteSize, ForeignOption, OneOrMany, Problem, Sink, SinkConfig, SinkContext, TimeSpan};
 use anabranch_client_kudu::{LoginOptions, SecurityOptions};
-use anabranch_core::{ByteSize, ForeignOption, OneOrMany, Problem, Sink, SinkConfig, SinkContext, TimeSpan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

@@ -1,7 +1,8 @@
 //! Keeps a mirror from writing to a primary.
 
-use anabranch_client_kudu::{self as kudu, ErrorKind, Role, Table, Version};
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::{ErrorKind, Role, Table, Version};
 
 use crate::{cluster::from_kudu, settings::Settings};
 

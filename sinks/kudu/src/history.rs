@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use anabranch_api::{Position, RecordId, Split};
 use anabranch_client_kudu::{Deletion, Timestamp};
-use anabranch_core::{Position, RecordId, Split};
 use serde::{Deserialize, Serialize};
 
 /// Enough for a change of key that a checkpoint cuts in two.

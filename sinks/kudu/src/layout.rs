@@ -1,7 +1,7 @@
 //! The definition of a new table, from the config and the first rows.
 
+use anabranch_api::{Error, Problem, Result, SinkContext, parse_value, types};
 use anabranch_client_kudu::{Bounds, Column, Definition, HashDimension, Partitioning, Range, encode_keys};
-use anabranch_core::{Error, Problem, Result, SinkContext, parse_value, types};
 use arrow_schema::{DataType, Schema};
 
 use crate::{LayoutOptions, cluster::from_kudu, mapping, settings::Settings};

@@ -4,8 +4,8 @@
 
 use std::sync::Arc;
 
+use anabranch_api::{Error, Misfit, Result, convert, json_rows, types};
 use anabranch_client_kudu::{Column, ColumnType};
-use anabranch_core::{Error, Misfit, Result, convert, json_rows, types};
 use arrow_array::{Array, ArrayRef, BinaryArray, builder::BinaryBuilder, make_array, new_null_array};
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field, TimeUnit};
@@ -134,7 +134,7 @@ fn as_json(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
 
 #[cfg(test)]
 mod tests {
-    use anabranch_core::parse_value;
+    use anabranch_api::parse_value;
 
     use super::*;
 

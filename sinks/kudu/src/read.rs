@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use anabranch_api::{Result, RowStream};
 use anabranch_client_kudu::{Column, Definition, Scan, ScanOptions, Table, Timestamp};
-use anabranch_core::{Result, RowStream};
 use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
 use tokio::sync::mpsc;

@@ -6,11 +6,13 @@ use std::{
     time::Duration,
 };
 
-use anabranch_client_kudu::{self as kudu, ScanOptions, SessionOptions, Table, TabletFate};
-use anabranch_core::{
-    CheckpointFile, Code, Error, Lease, LeaseTerm, Location, Problem, Result, SinkContext, SourceKind, TableSpec,
-    TimeSpan, blocking, storage::Storage,
+use anabranch_api::{
+    CheckpointFile, Code, Error, LeaseTerm, Location, Problem, Result, SinkContext, SourceKind, TableSpec, TimeSpan,
+    blocking,
 };
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::{ScanOptions, SessionOptions, Table, TabletFate};
+use anabranch_storage::{Lease, Storage};
 
 use crate::{
     FlushMode, KuduSinkConfig,

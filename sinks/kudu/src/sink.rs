@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use anabranch_client_kudu::{ScanOptions, Table};
-use anabranch_core::{
-    Checkpoint, CommitPolicy, Division, Error, Fit, OpenContext, Opened, Position, ReadBack, Result, RowStream, Sink,
-    fit, names::Naming, types,
+use anabranch_api::{
+    Checkpoint, ClusterIdentity, CommitPolicy, Division, Error, Fit, LossyEncoding, Mirror, OpenContext, Opened,
+    Position, ReadBack, Result, RowStream, Sink, SinkCapabilities, fit, types,
 };
+use anabranch_client_kudu::{ScanOptions, Table};
 use arrow_array::new_null_array;
 use arrow_schema::Schema;
 use async_trait::async_trait;
@@ -76,45 +76,24 @@ impl KuduSink {
 
 #[async_trait]
 impl Sink for KuduSink {
+    fn capabilities(&self) -> SinkCapabilities<'_> {
+        SinkCapabilities {
+            naming: (!self.0.mirrors()).then_some(crate::column_names::NAMING),
+            takes_raw_text: true,
+            division: Some(Division::Checkpoint { file: self.0.checkpoint.clone() }),
+            cluster: Some(self),
+            lossy_encoding: Some(self),
+            mirror: self.0.mirrors().then_some(self),
+            ..SinkCapabilities::default()
+        }
+    }
+
     fn target(&self) -> String {
         format!("kudu://{}/{}", self.0.cluster.client.masters(), self.0.name)
     }
 
-    async fn cluster_id(&self) -> Result<Option<String>> {
-        let id = self.0.cluster.client.cluster_id().await.map_err(from_kudu)?;
-        Ok(Some(id).filter(|id| !id.is_empty()))
-    }
-
     fn commit_policy(&self) -> CommitPolicy {
         CommitPolicy::every(self.0.commit_interval)
-    }
-
-    fn mirrors(&self) -> bool {
-        self.0.mirrors()
-    }
-
-    fn naming(&self) -> Option<Naming> {
-        (!self.0.mirrors()).then_some(crate::column_names::NAMING)
-    }
-
-    fn takes_raw_text(&self) -> bool {
-        true
-    }
-
-    fn division(&self) -> Option<Division> {
-        Some(Division::Checkpoint { file: self.0.checkpoint.clone().into() })
-    }
-
-    async fn read_back(&self) -> Result<ReadBack> {
-        let mut read_back = ReadBack::default();
-        let Some(table) = self.0.find_table().await? else { return Ok(read_back) };
-        for column in &self.0.as_typed(table.definition()).columns {
-            if let Some(default) = binding::default_for_null(column, self.0.mirrors()) {
-                let cell = mapping::or_default(new_null_array(&column.column_type.arrow(), 1), default)?;
-                read_back.defaults.push((column.name.clone(), mapping::from_cells(&cell, column)?.1));
-            }
-        }
-        Ok(read_back)
     }
 
     async fn position(&self) -> Result<Position> {
@@ -143,8 +122,9 @@ impl Sink for KuduSink {
         let obstacle = self.obstacle(&checkpoint, table.as_ref()).await?;
         let schema = table.as_ref().map(|table| read::schema_of(&self.0.as_typed(table.definition())));
         let position = checkpoint.position.clone();
+        let table_id = table.as_ref().map(|table| table.id().into());
         let writer = KuduWriter::open(self.0.clone(), table, checkpoint, obstacle, context);
-        Ok(Opened::new(writer, position, schema))
+        Ok(Opened { table_id, ..Opened::new(writer, position, schema) })
     }
 
     async fn create(&self, _context: &OpenContext) -> Result<bool> {
@@ -160,14 +140,6 @@ impl Sink for KuduSink {
         settings.cluster.client.create_table(&settings.name, &definition).await.map(|_| true).map_err(from_kudu)
     }
 
-    async fn promote(&self) -> Result<Option<bool>> {
-        if !self.0.mirrors() {
-            return Ok(None);
-        }
-        let table = self.0.find_table().await?.ok_or_else(|| self.0.no_table())?;
-        self.0.promote(&table).await.map(Some)
-    }
-
     async fn read(&self, memory_bytes: usize) -> Result<RowStream> {
         let table = self.0.find_table().await?;
         if table.is_none() && !self.0.config.create_table {
@@ -176,5 +148,36 @@ impl Sink for KuduSink {
         let batch_bytes = (memory_bytes / 8).clamp(64 << 10, 4 << 20) as u32;
         let at = self.0.cluster.client.now().await.map_err(from_kudu)?;
         Ok(read::rows(&self.0, table, at, ScanOptions { batch_bytes, ..self.0.scan_options() }))
+    }
+}
+
+#[async_trait]
+impl ClusterIdentity for KuduSink {
+    async fn cluster_id(&self) -> Result<Option<String>> {
+        let id = self.0.cluster.client.cluster_id().await.map_err(from_kudu)?;
+        Ok(Some(id).filter(|id| !id.is_empty()))
+    }
+}
+
+#[async_trait]
+impl LossyEncoding for KuduSink {
+    async fn read_back(&self) -> Result<ReadBack> {
+        let mut read_back = ReadBack::default();
+        let Some(table) = self.0.find_table().await? else { return Ok(read_back) };
+        for column in &self.0.as_typed(table.definition()).columns {
+            if let Some(default) = binding::default_for_null(column, self.0.mirrors()) {
+                let cell = mapping::or_default(new_null_array(&column.column_type.arrow(), 1), default)?;
+                read_back.defaults.push((column.name.clone(), mapping::from_cells(&cell, column)?.1));
+            }
+        }
+        Ok(read_back)
+    }
+}
+
+#[async_trait]
+impl Mirror for KuduSink {
+    async fn promote(&self) -> Result<bool> {
+        let table = self.0.find_table().await?.ok_or_else(|| self.0.no_table())?;
+        self.0.promote(&table).await
     }
 }

@@ -3,8 +3,8 @@
 //! Kudu does not tell who wrote a row. But while the job writes nothing, any row is someone else's, and a writer that
 //! was killed can only have written what the source held at the end of its window.
 
+use anabranch_api::{Error, Position, Result};
 use anabranch_client_kudu::{Column, ErrorKind, Original, Table, Timestamp};
-use anabranch_core::{Error, Position, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::{cluster::from_kudu, settings::Settings};

@@ -2,10 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use anabranch_core::{
-    FilePath, ForeignOption, Location, LoginOptions, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan,
+use anabranch_api::{
+    FilePath, ForeignOption, Location, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan,
 };
+use anabranch_client_kerberos::LoginOptions;
 use anabranch_formats::{DecimalMarks, Decoding, Format, FormatOptions, check_metadata};
+use anabranch_storage::HdfsLogin;
 use arrow_schema::DataType;
 use encoding_rs::Encoding;
 use schemars::JsonSchema;

@@ -1,6 +1,7 @@
 //! What a cursor remembers of its file.
 
-use anabranch_core::{Cursor, storage::FileInfo};
+use anabranch_api::Cursor;
+use anabranch_storage::FileInfo;
 use jiff::Timestamp;
 
 /// A running checksum of the records that have been read.

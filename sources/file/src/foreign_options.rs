@@ -1,6 +1,6 @@
 //! Options of Flink's filesystem connector and formats that are not parameters here.
 
-use anabranch_core::ForeignOption;
+use anabranch_api::ForeignOption;
 
 pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
     ForeignOption::only(&["connector"], &["filesystem"], "`type` selects the source"),

@@ -2,12 +2,11 @@
 
 use std::{ops::Range, sync::Arc};
 
-use anabranch_core::{
+use anabranch_api::{
     ChangeBatch, Error, LeftOut, Misfit, Op, Original, Originals, RecordId, Result, Split, Step, TableSpec,
-    column_type, convert_declared, json_rows,
-    storage::{ParquetReader, Region},
-    types,
+    column_type, convert_declared, json_rows, types,
 };
+use anabranch_storage::{ParquetReader, Region};
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 use parquet::arrow::arrow_reader::RowSelection;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Error, Result, TableId, TableSpec};
+use anabranch_api::{Error, Result, TableId, TableSpec};
 use anabranch_formats::Route;
 
 use crate::{dms, folder_columns::gives_column, listing::without_extensions, source::Settings};

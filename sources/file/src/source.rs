@@ -6,9 +6,9 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use anabranch_core::{
-    Cursor, Lag, Location, Position, ReadRequest, Reader, RecordId, Result, Source, SourceKind, Split, TableSpec,
-    blocking, lock,
+use anabranch_api::{
+    Cursor, Lag, Location, Position, ReadRequest, Reader, RecordId, Result, Source, SourceCapabilities, SourceKind,
+    Split, TableSpec, blocking, lock,
 };
 use anabranch_formats::{DecimalMarks, Decoding, Dispatcher, Route, spawn_reader};
 use async_trait::async_trait;
@@ -94,9 +94,10 @@ fn unread<'a>(log: &'a Log, position: &'a Position) -> impl Iterator<Item = &'a 
 
 #[async_trait]
 impl Source for FileSource {
-    fn kind(&self) -> SourceKind {
+    fn capabilities(&self) -> SourceCapabilities<'_> {
         let has_changes = self.settings.decoding.format.has_events() || self.settings.format.is_dms();
-        if has_changes { SourceKind::ChangeStream } else { SourceKind::BatchLoad }
+        let kind = if has_changes { SourceKind::ChangeStream } else { SourceKind::BatchLoad };
+        SourceCapabilities { kind, log: Some(self), keys_cross_splits: true, ..SourceCapabilities::default() }
     }
 
     /// Lists the files of a bounded read. Each is read to its end.
@@ -114,13 +115,6 @@ impl Source for FileSource {
         .await
     }
 
-    async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
-        let (source, dispatcher) = (self.clone(), Dispatcher::new(&self.settings.decoding, &request, &[]));
-        // The other half is for the buffers of the file that is open.
-        let (memory_bytes, request) = (request.memory_bytes / 2, Arc::new(request));
-        spawn_reader(dispatcher, memory_bytes, move |feeder| Loader::new(&source, &request, feeder).run())
-    }
-
     /// The age of the oldest file that has not been read to its end.
     async fn lag(&self, table: &TableSpec, position: &Position) -> Result<Lag> {
         let (settings, name, position) = (self.settings.clone(), table.name.clone(), position.clone());
@@ -135,24 +129,21 @@ impl Source for FileSource {
         .await
     }
 
-    fn keys_cross_splits(&self) -> bool {
-        true
-    }
-
-    /// Each sink numbers the files that have had one name, and a sink that was added later has missed some.
-    fn are_level(&self, first: &Position, second: &Position) -> bool {
-        let newest =
-            |position, split: &Split| splits_of(position, &split.stream).next_back().map(|(it, _)| it.partition);
-        let is_alike =
-            |split| newest(first, split).zip(newest(second, split)).is_none_or(|(ours, theirs)| ours == theirs);
-        first.is_near(second) && first.cursors.keys().all(is_alike)
-    }
-
     fn locate(&self, RecordId { split, offset }: &RecordId) -> String {
         let usual = if self.settings.format.is_parquet() { "row" } else { "line" };
         let opened = lock(&self.opened);
         let (path, unit) = opened.get(split).map_or((&split.stream, usual), |opened| (&opened.file.path, opened.unit));
         format!("{path}, {unit} {}", offset + 1)
+    }
+}
+
+#[async_trait]
+impl anabranch_api::Log for FileSource {
+    async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
+        let (source, dispatcher) = (self.clone(), Dispatcher::new(&self.settings.decoding, &request, &[]));
+        // The other half is for the buffers of the file that is open.
+        let (memory_bytes, request) = (request.memory_bytes / 2, Arc::new(request));
+        spawn_reader(dispatcher, memory_bytes, move |feeder| Loader::new(&source, &request, feeder).run())
     }
 
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
@@ -165,5 +156,14 @@ impl Source for FileSource {
             Ok(fingerprints.first().map(|fingerprint| fingerprint.cursor(offset, None)))
         })
         .await
+    }
+
+    /// Each sink numbers the files that have had one name, and a sink that was added later has missed some.
+    fn can_share_read(&self, first: &Position, second: &Position) -> bool {
+        let newest =
+            |position, split: &Split| splits_of(position, &split.stream).next_back().map(|(it, _)| it.partition);
+        let is_alike =
+            |split| newest(first, split).zip(newest(second, split)).is_none_or(|(ours, theirs)| ours == theirs);
+        first.is_near(second) && first.cursors.keys().all(is_alike)
     }
 }

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
-use anabranch_core::{Error, Result, TableId, TableRead, TableSpec, names, types};
+use anabranch_api::{Error, Result, TableId, TableRead, TableSpec, names, types};
 use arrow_schema::{DataType, Schema, TimeUnit};
 
 use crate::{

@@ -1,6 +1,6 @@
 //! Undecoded messages from one split, in one allocation.
 
-use anabranch_core::{Cursor, Horizon, Split};
+use anabranch_api::{Cursor, Split, order::Horizon};
 
 use crate::{Route, fault::Fault};
 

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_core::{Error, Event, Order, ReadRequest, RecordId, Result, Step, TableId, TableSpec};
+use anabranch_api::{Error, Event, ReadRequest, RecordId, Result, Step, TableId, TableSpec, order::Order};
 use jiff::Timestamp;
 
 use crate::{

@@ -1,6 +1,6 @@
 //! Why a message cannot be decoded.
 
-use anabranch_core::{Error, RecordId, types};
+use anabranch_api::{Error, RecordId, types};
 use arrow_schema::DataType;
 
 const QUOTED_CHARS: usize = 60;

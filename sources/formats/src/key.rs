@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Op, TableSpec};
+use anabranch_api::{Op, TableSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

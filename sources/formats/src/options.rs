@@ -1,6 +1,6 @@
 //! The settings that sources share.
 
-use anabranch_core::{Cursor, Problem};
+use anabranch_api::{Cursor, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Original, Originals};
+use anabranch_api::{Original, Originals};
 
 use crate::{Chunk, Format, Message, Route, format::Contents, value::Value};
 

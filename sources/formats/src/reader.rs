@@ -6,7 +6,7 @@ use std::{
     thread,
 };
 
-use anabranch_core::{Error, Event, Reader, Result, Split, blocking};
+use anabranch_api::{Error, Event, Reader, Result, Split, blocking};
 use async_trait::async_trait;
 use tokio::{
     runtime::Handle,

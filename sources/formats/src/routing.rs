@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use anabranch_core::{TableId, TableSpec, lock};
+use anabranch_api::{TableId, TableSpec, lock};
 
 use crate::{Decoding, Message, fault::Fault};
 

@@ -1,6 +1,6 @@
 //! Several source tables that feed one table, and what keeps their rows apart.
 
-use anabranch_core::Error;
+use anabranch_api::Error;
 
 use crate::{Decoding, Format, Message, fault::Fault, heading::Heading};
 

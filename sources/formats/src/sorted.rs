@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 
-use anabranch_core::{Split, lock};
+use anabranch_api::{Split, lock};
 
 /// For each split, the latest run of offsets in which a reader met no table that the job has yet to find.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use anabranch_core::{Act, Place, Stamp, Stamps};
+use anabranch_api::order::{Act, Place, Stamp, Stamps};
 
 use crate::{Chunk, Decoding, Message, fault::Fault};
 

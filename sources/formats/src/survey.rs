@@ -1,6 +1,6 @@
 //! Tells a message's table and key columns, for a job that finds its own tables.
 
-use anabranch_core::{Result, TableSpec};
+use anabranch_api::{Result, TableSpec};
 
 use crate::{
     Decoding, Message,

@@ -2,9 +2,8 @@
 
 use std::{borrow::Cow, io::Write};
 
+use anabranch_api::names;
 use base64::{Engine, prelude::BASE64_STANDARD};
-
-use anabranch_core::names;
 
 use crate::{fault::Fault, json};
 

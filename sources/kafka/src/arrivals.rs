@@ -3,7 +3,7 @@
 //! Retention deletes the start of such a topic all the time, and that takes nothing from a table that came later. The
 //! notes are cursors among those of the search, under names that no topic can have.
 
-use anabranch_core::{Cursor, Position, Split};
+use anabranch_api::{Cursor, Position, Split};
 
 /// In place of a table: the search has missed some of the topic, so it cannot tell that a table is new.
 const MISSED: &str = "";

@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{Error, Result, Split, lock};
+use anabranch_api::{Error, Result, Split, lock};
 use rdkafka::{
     ClientContext, Offset,
     config::RDKafkaLogLevel,

@@ -1,6 +1,6 @@
 //! What a cursor holds beside its offset, and the text that it is stored as.
 
-use anabranch_core::Cursor;
+use anabranch_api::Cursor;
 use jiff::Timestamp;
 
 use crate::witness::Witness;

@@ -10,7 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{Error, Position, Result, Split, lock};
+use anabranch_api::{Error, Position, Result, Split, lock};
 use rdkafka::{
     ClientConfig, ClientContext, Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, OwnedResourceSpecifier, ResourceSpecifier},

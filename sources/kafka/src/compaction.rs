@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anabranch_core::{Result, Split};
+use anabranch_api::{Result, Split};
 
 use crate::{
     cluster::Cluster,

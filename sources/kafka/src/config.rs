@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use anabranch_api::{ByteSize, Code, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan};
 use anabranch_client_kerberos::LoginOptions;
-use anabranch_core::{
-    ByteSize, Code, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan,
-};
 use anabranch_formats::{
     AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, Decoding, Format, FormatOptions, KeyFormat,
     ProtobufOptions, check_metadata,

@@ -9,7 +9,7 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_core::{Cursor, Discovery, Error, FoundTable, Position, Result, Split, TableSpec, lock};
+use anabranch_api::{Cursor, Discovery, Error, FoundTable, Position, Result, Split, TableSpec, lock};
 use anabranch_formats::{Chunk, Message, Route, Sighting, is_named_after};
 
 use crate::{
@@ -140,7 +140,7 @@ impl<'a> Search<'a> {
         let looked_at = self.scanned.cursors.keys().filter(|split| !arrivals::is_note(split));
         let looked_at = looked_at.map(|split| split.stream.clone());
         let left_out = looked_at.filter(|topic| !self.settings.router.topics.contains(topic)).collect();
-        Ok(Discovery { tables: self.found, scanned: self.scanned, left_out, unreadable })
+        Ok(Discovery { is_complete: false, tables: self.found, scanned: self.scanned, left_out, unreadable })
     }
 
     /// Returns the tables whose topics had only bad records, and warns of the other bad records.

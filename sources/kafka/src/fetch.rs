@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, lead_bytes};
+use anabranch_api::{Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, order::lead_bytes};
 use anabranch_formats::{Chunk, Feeder, Route};
 
 use crate::{

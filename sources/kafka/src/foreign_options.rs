@@ -1,6 +1,6 @@
 //! Options of Flink's Kafka connectors and formats that are not parameters here.
 
-use anabranch_core::ForeignOption;
+use anabranch_api::ForeignOption;
 
 pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
     ForeignOption::only(&["connector"], &["kafka", "upsert-kafka"], "`type` selects the source"),

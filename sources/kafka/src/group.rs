@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{
+use anabranch_api::{
     Error, Position, Result, Split, TableSpec,
     cluster::{Assignment, Group, Member, Revoker, Tenure},
     lock,

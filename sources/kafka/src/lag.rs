@@ -5,7 +5,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use anabranch_core::{Lag, Position, Result, Split};
+use anabranch_api::{Lag, Position, Result, Split};
 use rdkafka::Offset;
 
 use crate::cluster::Cluster;

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{
+use anabranch_api::{
     Error, Original, Result, Split, blocking,
     dead_letters::{Label, Letter, LetterStore},
     lock,

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{Cursor, Error, Event, Hazard, Position, ReadRequest, Result, Split, TableId, TableRead};
+use anabranch_api::{Cursor, Error, Event, Hazard, Position, ReadRequest, Result, Split, TableId, TableRead};
 use anabranch_formats::{Chunk, Feeder, Route, entry_of, unkeyed_merge};
 use jiff::Timestamp;
 use rdkafka::Offset;

@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc, time::Duration};
 
-use anabranch_core::{Cursor, Error, Hazard, Position, Result, Split, TableSpec, lock};
+use anabranch_api::{Cursor, Error, Hazard, Position, Result, Split, TableSpec, lock};
 use anabranch_formats::{Sighting, is_named_after};
 
 use crate::{

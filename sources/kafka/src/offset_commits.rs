@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use anabranch_core::lock;
+use anabranch_api::lock;
 use tokio::task::JoinHandle;
 
 type Commit = Box<dyn FnOnce() -> bool + Send>;

@@ -10,7 +10,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{Cursor, Event, Horizon, Order, Result, Split, TableId};
+use anabranch_api::{
+    Cursor, Event, Result, Split, TableId,
+    order::{Horizon, Order},
+};
 use anabranch_formats::Chunk;
 use jiff::Timestamp;
 use rdkafka::Offset;

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use anabranch_core::{Cursor, Error, Position, Result, Split};
+use anabranch_api::{Cursor, Error, Position, Result, Split};
 use jiff::Timestamp;
 use rdkafka::Offset;
 

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{Error, Result, Split};
+use anabranch_api::{Error, Result, Split};
 use anabranch_formats::{Chunk, Route};
 use rdkafka::{
     ClientConfig, Message as _, Offset,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
-use anabranch_core::{ByteSize, Code, Error, Problem, Result, nearest};
+use anabranch_api::{ByteSize, Code, Error, Problem, Result, nearest};
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 
 use crate::{
@@ -203,7 +203,7 @@ fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Pr
 
 #[cfg(test)]
 mod tests {
-    use anabranch_core::Severity;
+    use anabranch_api::Severity;
     use serde_json::{Value, from_value};
 
     use super::*;

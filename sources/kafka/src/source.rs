@@ -6,9 +6,10 @@ use std::{
     time::Duration,
 };
 
-use anabranch_core::{
-    Cursor, Discovers, Discovery, Error, Lag, Position, ReadRequest, Reader, RecordId, Result, Source, SourceKind,
-    TableSpec, blocking, cluster::Group, dead_letters::LetterStore, lock,
+use anabranch_api::{
+    ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Error, Lag, Log, Position, ReadRequest, Reader, RecordId,
+    Result, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking, cluster::Group, dead_letters::LetterStore,
+    lock,
 };
 use anabranch_formats::{Decoding, Dispatcher, Registry, spawn_reader};
 use async_trait::async_trait;
@@ -97,14 +98,18 @@ pub(crate) struct KafkaSource {
     settings: Arc<Settings>,
     cluster: Arc<Cluster>,
     group: Option<ConsumerGroup>,
+    /// The same group, as the engine takes it.
+    shared_group: Option<Arc<dyn Group>>,
     offset_commits: Arc<OffsetCommits>,
 }
 
 impl KafkaSource {
     pub(crate) fn new(settings: Settings, group: Option<&str>) -> Self {
         let settings = Arc::new(settings);
+        let group = group.map(|name| ConsumerGroup::new(name, &settings));
         Self {
-            group: group.map(|name| ConsumerGroup::new(name, &settings)),
+            shared_group: group.clone().map(|group| Arc::new(group) as _),
+            group,
             cluster: Arc::new(Cluster::new(&settings.client)),
             settings,
             offset_commits: Arc::default(),
@@ -130,8 +135,15 @@ impl Drop for KafkaSource {
 
 #[async_trait]
 impl Source for KafkaSource {
-    fn kind(&self) -> SourceKind {
-        SourceKind::ChangeStream
+    fn capabilities(&self) -> SourceCapabilities<'_> {
+        SourceCapabilities {
+            log: Some(self),
+            discovery: Some(self),
+            consumer_offsets: Some(self),
+            group: self.shared_group.as_ref(),
+            dead_letter_topics: Some(self),
+            ..SourceCapabilities::default()
+        }
     }
 
     async fn end(&self) -> Result<Position> {
@@ -147,6 +159,22 @@ impl Source for KafkaSource {
         self.ask(|settings, _| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::probe)).await
     }
 
+    async fn lag(&self, table: &TableSpec, position: &Position) -> Result<Lag> {
+        let (table, position) = (Arc::new(table.clone()), position.clone());
+        let behind = move |settings: &Settings, cluster: &Cluster| {
+            let topics = settings.feeding(settings.partitions(cluster)?, table, &position);
+            lag::behind(cluster, &position, &Vec::from_iter(splits_of(&topics)))
+        };
+        self.ask(behind).await
+    }
+
+    fn locate(&self, RecordId { split, offset }: &RecordId) -> String {
+        format!("topic {}, partition {}, offset {offset}", split.stream, split.partition)
+    }
+}
+
+#[async_trait]
+impl Log for KafkaSource {
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         // An outage of the registry is not over just because Kafka answers.
         self.ask(|settings, _| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::recover)).await?;
@@ -160,49 +188,30 @@ impl Source for KafkaSource {
         })
     }
 
-    async fn start(&self, table: &TableSpec) -> Result<Position> {
-        if self.settings.startup == Place::Earliest {
-            return Ok(Position::default());
-        }
-        let spec = Arc::new(table.clone());
-        let resolve = |settings: &Settings, cluster: &Cluster| {
-            settings.resolve(cluster, spec, &Position::default(), &settings.startup)
-        };
-        let start = self.ask(resolve).await?;
-        self.settings.startup.announce(&table.name, &start);
-        Ok(start)
-    }
-
-    async fn beginnings(&self, table: &TableSpec, current: &Position) -> Result<Position> {
-        let (table, current) = (Arc::new(table.clone()), current.clone());
-        self.ask(move |settings, cluster| {
-            let earliest = settings.resolve(cluster, table.clone(), &current, &Place::Earliest)?;
-            losses::check_beginnings(settings, cluster, &table, &current, &earliest).map(|()| earliest)
-        })
-        .await
-    }
-
-    fn starts_where_acknowledged(&self) -> bool {
-        self.settings.startup == Place::GroupOffsets
-    }
-
     async fn seek(&self, table: &TableSpec, current: &Position, place: &str) -> Result<Position> {
         let (table, current, place) =
             (Arc::new(table.clone()), current.clone(), Place::parse(place).map_err(Error::failed)?);
         self.ask(move |settings, cluster| settings.resolve(cluster, table, &current, &place)).await
     }
 
-    async fn lag(&self, table: &TableSpec, position: &Position) -> Result<Lag> {
-        let (table, position) = (Arc::new(table.clone()), position.clone());
-        let behind = move |settings: &Settings, cluster: &Cluster| {
-            let topics = settings.feeding(settings.partitions(cluster)?, table, &position);
-            lag::behind(cluster, &position, &Vec::from_iter(splits_of(&topics)))
-        };
-        self.ask(behind).await
+    async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
+        let RecordId { split, offset } = record.clone();
+        self.ask(move |settings, _| {
+            let probe = poll::probe(settings, &split, offset)?;
+            let record = probe.poll(SHORT_WAIT).and_then(Result::ok);
+            let witness = record.map(|record| {
+                Witness::of(&headers::message(&record, settings.decoding.format, &mut Default::default()))
+            });
+            Ok(Some(Witness::cursor(witness, offset)))
+        })
+        .await
     }
+}
 
-    fn discovers(&self) -> Discovers {
-        Discovers { tables: true, keys: true, interval: self.settings.discovery_interval }
+#[async_trait]
+impl TableDiscovery for KafkaSource {
+    fn discovery_interval(&self) -> Option<Duration> {
+        self.settings.discovery_interval
     }
 
     async fn discover(
@@ -229,36 +238,10 @@ impl Source for KafkaSource {
         recall_kinds(&self.settings, scanned);
         lock(&self.settings.learned.found_tables).extend(known.iter().map(|table| (table.from.clone(), table.clone())));
     }
+}
 
-    async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
-        let RecordId { split, offset } = record.clone();
-        self.ask(move |settings, _| {
-            let probe = poll::probe(settings, &split, offset)?;
-            let record = probe.poll(SHORT_WAIT).and_then(Result::ok);
-            let witness = record.map(|record| {
-                Witness::of(&headers::message(&record, settings.decoding.format, &mut Default::default()))
-            });
-            Ok(Some(Witness::cursor(witness, offset)))
-        })
-        .await
-    }
-
-    fn locate(&self, RecordId { split, offset }: &RecordId) -> String {
-        format!("topic {}, partition {}, offset {offset}", split.stream, split.partition)
-    }
-
-    fn group(&self) -> Option<Arc<dyn Group>> {
-        Some(Arc::new(self.group.clone()?))
-    }
-
-    fn letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn LetterStore>, String> {
-        if matches!(&self.settings.router.topics, Topics::Listed(_)) && self.settings.router.topics.contains(topic) {
-            return Err("the job reads this topic, so it would read its own dead letters".into());
-        }
-        self.settings.learned.letter_topic.get_or_init(|| topic.to_owned());
-        Ok(Arc::new(LetterTopic::new(&self.settings.client, job_name, topic)))
-    }
-
+#[async_trait]
+impl ConsumerOffsets for KafkaSource {
     async fn acknowledge(&self, position: &Position) -> bool {
         let mut position = position.clone();
         position.cursors.retain(|split, _| self.settings.router.topics.contains(&split.stream));
@@ -275,5 +258,41 @@ impl Source for KafkaSource {
         });
         let Some(sent) = sent else { return false };
         matches!(tokio::time::timeout(SHORT_WAIT, sent).await, Ok(Ok(true)))
+    }
+
+    async fn start(&self, table: &TableSpec) -> Result<Position> {
+        if self.settings.startup == Place::Earliest {
+            return Ok(Position::default());
+        }
+        let spec = Arc::new(table.clone());
+        let resolve = |settings: &Settings, cluster: &Cluster| {
+            settings.resolve(cluster, spec, &Position::default(), &settings.startup)
+        };
+        let start = self.ask(resolve).await?;
+        self.settings.startup.announce(&table.name, &start);
+        Ok(start)
+    }
+
+    fn starts_where_acknowledged(&self) -> bool {
+        self.settings.startup == Place::GroupOffsets
+    }
+
+    async fn beginnings(&self, table: &TableSpec, current: &Position) -> Result<Position> {
+        let (table, current) = (Arc::new(table.clone()), current.clone());
+        self.ask(move |settings, cluster| {
+            let earliest = settings.resolve(cluster, table.clone(), &current, &Place::Earliest)?;
+            losses::check_beginnings(settings, cluster, &table, &current, &earliest).map(|()| earliest)
+        })
+        .await
+    }
+}
+
+impl DeadLetterTopics for KafkaSource {
+    fn dead_letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn LetterStore>, String> {
+        if matches!(&self.settings.router.topics, Topics::Listed(_)) && self.settings.router.topics.contains(topic) {
+            return Err("the job reads this topic, so it would read its own dead letters".into());
+        }
+        self.settings.learned.letter_topic.get_or_init(|| topic.to_owned());
+        Ok(Arc::new(LetterTopic::new(&self.settings.client, job_name, topic)))
     }
 }

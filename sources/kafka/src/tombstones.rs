@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
-use anabranch_core::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
+use anabranch_api::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
 use anabranch_formats::{Chunk, Message, Route};
 use jiff::{SignedDuration, Timestamp};
 
@@ -214,7 +214,7 @@ impl Hazard for LostDeletes {
 
 #[cfg(test)]
 mod tests {
-    use anabranch_core::Cursor;
+    use anabranch_api::Cursor;
 
     use super::*;
 

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anabranch_core::{Code, Problem, TableId, TableSpec, lock, nearest};
+use anabranch_api::{Code, Problem, TableId, TableSpec, lock, nearest};
 use anabranch_formats::{Format, Route, entry_of};
 use regex::Regex;
 

@@ -3,7 +3,7 @@
 //! The client does not give a topic's id. So a cursor names a message near it with a checksum, and a read fetches
 //! that message again. This also notices a log that was cut short and written anew.
 
-use anabranch_core::{Cursor, Error, Split};
+use anabranch_api::{Cursor, Error, Split};
 use anabranch_formats::Message;
 
 use crate::bookmark::Bookmark;

@@ -1,7 +1,7 @@
 //! What a cursor remembers of a table: its columns and tablets, and how far an open window has come.
 
+use anabranch_api::{Cursor, Error, Result};
 use anabranch_client_kudu::{Table, Timestamp};
-use anabranch_core::{Cursor, Error, Result};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 

@@ -2,8 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
+use anabranch_api::{ByteSize, Code, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan};
 use anabranch_client_kudu::{Client, LoginOptions, SecurityOptions};
-use anabranch_core::{ByteSize, Code, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 

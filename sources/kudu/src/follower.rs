@@ -2,8 +2,9 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_client_kudu::{self as kudu, Table, Timestamp};
-use anabranch_core::{Cursor, Error, ErrorKind, Event, Result, Split, Step, TableChange, TableRead, TableSpec};
+use anabranch_api::{Cursor, Error, ErrorKind, Event, Result, Split, Step, TableChange, TableRead, TableSpec};
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::{Table, Timestamp};
 
 use crate::{
     bookmark::{Bookmark, Cursors, Layout, Window},
@@ -164,7 +165,11 @@ impl Follower {
                     // The scans have passed over tablets that are gone, which is right only if they were dropped.
                     self.pass.source.follow_ranges(&mut layout.clone(), &table).await?;
                     let steps = Vec::from_iter(self.definition.take());
-                    return self.send(steps, cursors.at(None)?, true, 1.0).await.map(|()| layout);
+                    let end = cursors.at(None)?;
+                    self.cursor = Some(end.clone());
+                    let event = Event::new(self.read.id, self.split.clone(), steps, end);
+                    self.deliver(Event { is_barrier: true, ends_snapshot: true, ..event }, 1.0).await?;
+                    return Ok(layout);
                 }
                 Some(Outcome::OtherColumns(error)) if !has_changed => return Err(from_kudu(error)),
                 _ => {}

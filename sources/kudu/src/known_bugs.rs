@@ -2,8 +2,8 @@
 
 use std::{collections::HashMap, sync::Mutex};
 
+use anabranch_api::{Error, Result, lock};
 use anabranch_client_kudu::{Client, ErrorKind, Table, TabletServer, Timestamp, Version};
-use anabranch_core::{Error, Result, lock};
 use futures::future::join_all;
 
 use crate::{

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use anabranch_api::{Lag, Position, Result};
 use anabranch_client_kudu::{Client, Table, Timestamp};
-use anabranch_core::{Lag, Position, Result};
 use futures::future::join_all;
 
 use crate::{bookmark::Bookmark, source::from_kudu};

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, atomic::Ordering::Relaxed};
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 
 use crate::reader::Pass;
 

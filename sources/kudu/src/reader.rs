@@ -5,8 +5,9 @@ use std::{
     sync::{Arc, atomic::AtomicUsize},
 };
 
-use anabranch_client_kudu::{self as kudu, ScanOptions};
-use anabranch_core::{Error, Event, Position, ReadRequest, Reader, Result, TableId};
+use anabranch_api::{Error, Event, Position, ReadRequest, Reader, Result, TableId};
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::ScanOptions;
 use async_trait::async_trait;
 use tokio::{
     sync::{Semaphore, mpsc},
@@ -70,7 +71,7 @@ impl KuduReader {
             working_tables: request.tables.len().into(),
             events: sender,
         });
-        let follow = |read: anabranch_core::TableRead| Follower::new(&pass, request.specs[read.id].clone(), read).run();
+        let follow = |read: anabranch_api::TableRead| Follower::new(&pass, request.specs[read.id].clone(), read).run();
         Self { events, followers: request.tables.into_iter().map(follow).collect(), fractions }
     }
 }

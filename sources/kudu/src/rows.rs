@@ -2,11 +2,11 @@
 
 use std::{any::Any, fmt, sync::Arc};
 
-use anabranch_client_kudu::{Batch, Bounds, Column, ColumnBounds, Table, encode_keys};
-use anabranch_core::{
+use anabranch_api::{
     ChangeBatch, Error, KeyRange, LeftOut, Op, Result, Split, TableChange, TableDefinition, TableSpec, convert,
     convert_declared, types,
 };
+use anabranch_client_kudu::{Batch, Bounds, Column, ColumnBounds, Table, encode_keys};
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 

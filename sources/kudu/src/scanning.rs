@@ -2,8 +2,9 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anabranch_client_kudu::{self as kudu, ErrorKind, Scan, Scanner, Timestamp};
-use anabranch_core::{ChangeBatch, Error, Result, Step};
+use anabranch_api::{ChangeBatch, Error, Result, Step};
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::{ErrorKind, Scan, Scanner, Timestamp};
 use bytes::Bytes;
 use tokio::{sync::OwnedSemaphorePermit, task::JoinSet};
 

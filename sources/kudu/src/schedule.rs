@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
+use anabranch_api::{Result, TableId, lock};
 use anabranch_client_kudu::{Client, Timestamp};
-use anabranch_core::{Result, TableId, lock};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::source::from_kudu;

@@ -1,12 +1,16 @@
 //! The Kudu source as the engine sees it.
 
-use std::{sync::Arc, time::SystemTime};
-
-use anabranch_client_kudu::{self as kudu, Client, ErrorKind, Table, TabletFate, Timestamp};
-use anabranch_core::{
-    Cursor, Discovers, Discovery, Error, FoundTable, KeyRange, Lag, Position, ReadRequest, Reader, RecordId, Result,
-    Source, SourceKind, Split, TableChange, TableSpec,
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
 };
+
+use anabranch_api::{
+    Cursor, Discovery, Error, FoundTable, IncrementalSnapshot, KeyRange, Lag, Position, ReadRequest, Reader, RecordId,
+    Result, Snapshot, Source, SourceCapabilities, SourceKind, Split, TableChange, TableDiscovery, TableSpec,
+};
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::{Client, ErrorKind, Table, TabletFate, Timestamp};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -91,8 +95,14 @@ pub(crate) fn from_kudu(error: kudu::Error) -> Error {
 
 #[async_trait]
 impl Source for KuduSource {
-    fn kind(&self) -> SourceKind {
-        SourceKind::Table { interval: self.0.config.discovery_interval.0 }
+    fn capabilities(&self) -> SourceCapabilities<'_> {
+        SourceCapabilities {
+            kind: SourceKind::Table { interval: self.interval() },
+            snapshot: Some(self),
+            incremental_snapshot: Some(self),
+            discovery: Some(self),
+            ..SourceCapabilities::default()
+        }
     }
 
     async fn end(&self) -> Result<Position> {
@@ -101,39 +111,40 @@ impl Source for KuduSource {
         Ok(Position::new(Some(origin), [(all_tables(), Cursor::at(now.0))]))
     }
 
-    async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
-        Ok(Box::new(KuduReader::start(&self.0, request)))
-    }
-
     fn locate(&self, record: &RecordId) -> String {
         format!("Kudu table {}", record.split.stream)
     }
 
-    async fn cursor_before(&self, _record: &RecordId) -> Result<Option<Cursor>> {
-        Ok(None)
+    async fn lag(&self, _table: &TableSpec, position: &Position) -> Result<Lag> {
+        crate::lag::lag(&self.0.client, position).await
+    }
+}
+
+#[async_trait]
+impl Snapshot for KuduSource {
+    async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
+        Ok(Box::new(KuduReader::start(&self.0, request)))
     }
 
-    /// A window is right only for a sink at its start, and the scans within one come in no fixed order.
-    fn are_level(&self, first: &Position, second: &Position) -> bool {
-        first.cursors == second.cursors
-    }
-
-    async fn identity(&self, table: &TableSpec) -> Result<Option<String>> {
+    async fn table_id(&self, table: &TableSpec) -> Result<Option<String>> {
         let Ok(name) = self.0.whole_name(table).await? else { return Ok(None) };
         match self.0.client.open_table(&name).await {
             Err(error) if error.kind() == ErrorKind::Unavailable => Err(from_kudu(error)),
             opened => Ok(opened.ok().map(|table| table.id().into())),
         }
     }
+}
+
+#[async_trait]
+impl IncrementalSnapshot for KuduSource {
+    fn interval(&self) -> Duration {
+        self.0.config.discovery_interval.0
+    }
 
     fn complete_until(&self, position: &Position) -> Option<SystemTime> {
         let Bookmark { window, end, .. } = Bookmark::decode(position.cursors.values().next()?).ok()?;
         let until = window.map_or(Some(end), |window| window.start.map(Timestamp))?;
         SystemTime::UNIX_EPOCH.checked_add(until.since_epoch())
-    }
-
-    async fn lag(&self, _table: &TableSpec, position: &Position) -> Result<Lag> {
-        crate::lag::lag(&self.0.client, position).await
     }
 
     async fn dropped_ranges(&self, spec: &TableSpec, position: &Position) -> Result<Vec<Arc<dyn KeyRange>>> {
@@ -146,9 +157,12 @@ impl Source for KuduSource {
         };
         Ok(drops.into_iter().filter_map(range).collect())
     }
+}
 
-    fn discovers(&self) -> Discovers {
-        Discovers { tables: true, keys: true, interval: Some(self.0.config.discovery_interval.0) }
+#[async_trait]
+impl TableDiscovery for KuduSource {
+    fn discovery_interval(&self) -> Option<Duration> {
+        Some(self.interval())
     }
 
     async fn discover(&self, wanted: &[Arc<TableSpec>], known: &[Arc<TableSpec>], _: &Position) -> Result<Discovery> {
@@ -170,6 +184,6 @@ impl Source for KuduSource {
             Ok(Some(FoundTable { from: name.clone(), name, key }))
         };
         let found: Vec<_> = stream::iter(names).map(find).buffered(TABLES_OPENED_AT_ONCE).try_collect().await?;
-        Ok(Discovery { tables: found.into_iter().flatten().collect(), ..Discovery::default() })
+        Ok(Discovery { tables: found.into_iter().flatten().collect(), is_complete: true, ..Discovery::default() })
     }
 }

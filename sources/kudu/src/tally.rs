@@ -5,8 +5,9 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_client_kudu::{self as kudu, ErrorKind, Table, Timestamp};
-use anabranch_core::Error;
+use anabranch_api::Error;
+use anabranch_client_kudu as kudu;
+use anabranch_client_kudu::{ErrorKind, Table, Timestamp};
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 

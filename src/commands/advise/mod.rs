@@ -2,8 +2,8 @@
 
 mod sample;
 
+use anabranch_api::{Advice, ByteSize, TimeSpan, Volumes};
 use anabranch_config_schema::{Setting, generate::yaml_value};
-use anabranch_core::{Advice, ByteSize, TimeSpan, Volumes};
 use clap::{ValueEnum, value_parser};
 use serde_json::{Value, json};
 

@@ -6,9 +6,8 @@ use std::{
     time::Duration,
 };
 
-use anabranch_core::{
-    ChangeBatch, Error, Op, Position, ReadRequest, Result, SourceKind, TableRead, TableSpec, Volumes, engine::Job,
-};
+use anabranch_api::{ChangeBatch, Error, Op, Position, ReadRequest, Result, SourceKind, TableRead, TableSpec, Volumes};
+use anabranch_engine::Job;
 use arrow_array::Array;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use tokio::time::{Instant, timeout, timeout_at};
@@ -32,7 +31,8 @@ pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<Stri
         memory_bytes: job.memory_limit_bytes / 4,
         sets_aside: job.dead_letters.is_some(),
     };
-    let mut reader = timeout(CONNECT_TIMEOUT, job.source.open(request)).await.map_err(no_answer)??;
+    let mut reader =
+        timeout(CONNECT_TIMEOUT, anabranch_engine::open_read(&job.source, request)).await.map_err(no_answer)??;
 
     let deadline = Instant::now() + MAX_READ_TIME;
     let (mut tallies, mut rows, mut fraction) = (BTreeMap::<_, Tally>::new(), 0, None);
@@ -52,7 +52,7 @@ pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<Stri
         Some(fraction) => tracing::info!("sampled {rows} records, {:.1}% of the source", fraction * 100.0),
         None => tracing::info!("sampled {rows} records"),
     }
-    let is_stream = job.source.kind() == SourceKind::ChangeStream;
+    let is_stream = job.source.capabilities().kind == SourceKind::ChangeStream;
     let tallies = tallies.into_iter().filter(|(_, tally)| tally.rows > 0);
     Ok(tallies.map(|(id, tally)| (job.tables[id].spec.name.clone(), tally.volumes(fraction, is_stream))).collect())
 }

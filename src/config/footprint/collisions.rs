@@ -6,8 +6,8 @@ use std::{
     rc::Rc,
 };
 
+use anabranch_api::Location;
 use anabranch_config_schema::{Code, Config, Problem, Severity};
-use anabranch_core::Location;
 
 use super::{
     ANY_TABLE, Claim, Claims,

@@ -7,7 +7,8 @@ mod place;
 
 use std::sync::Arc;
 
-use anabranch_core::{Location, Sink, TableSpec, engine::Job};
+use anabranch_api::{Location, Sink, TableSpec};
+use anabranch_engine::Job;
 
 pub(crate) use self::collisions::Taken;
 use self::place::{Cluster, Place};
@@ -61,7 +62,8 @@ impl Footprint {
                 let name = if entry.is_pattern() { ANY_TABLE } else { &entry.name };
                 let table = Arc::new(TableSpec { name: name.to_owned(), ..(**entry).clone() });
                 let sink = wanted.planner.plan(&entry.name, &table).ok()?.pop()?.sink;
-                let names = entry.is_pattern().then(|| Names::of(entry, &[], Vec::new(), Some(job.source.kind())));
+                let names =
+                    entry.is_pattern().then(|| Names::of(entry, &[], Vec::new(), Some(job.source.capabilities().kind)));
                 Some(Writer { sink_name: job.sinks.first()?.clone(), table: entry.name.clone(), names, sink })
             })
         });

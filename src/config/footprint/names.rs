@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use anabranch_api::{SourceKind, TableSpec};
 use anabranch_config_schema::is_valid_name;
-use anabranch_core::{SourceKind, TableSpec};
 
 /// What a `*` stands for in an example.
 const FILLER: &str = "x";

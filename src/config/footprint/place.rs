@@ -41,7 +41,7 @@ pub(super) enum Sameness {
 }
 
 impl Place {
-    /// `text` is a sink's [target](anabranch_core::Sink::target) or a location. What is not understood stays as it is.
+    /// `text` is a sink's [target](anabranch_api::Sink::target) or a location. What is not understood stays as it is.
     pub(super) fn parse(text: &str) -> Self {
         let plain = |path| Self { path, cluster: Cluster::default() };
         if text.starts_with('/') {

@@ -6,8 +6,9 @@ mod site;
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
-use anabranch_client_hbase::{self as client, Endpoint, Gateway, Quorum, ThriftProtocol, Timeouts, Transport};
-use anabranch_core::{Code, OneOrMany, Problem};
+use anabranch_api::{Code, OneOrMany, Problem};
+use anabranch_client_hbase as client;
+use anabranch_client_hbase::{Endpoint, Gateway, Quorum, ThriftProtocol, Timeouts, Transport};
 
 pub(crate) use self::security::SecurityOptions;
 use self::{deferred::Deferred, site::Site};

@@ -2,9 +2,9 @@
 
 use std::str::FromStr;
 
+use anabranch_api::Problem;
 use anabranch_client_hbase::{Kerberos, Security, ZooKeeperLogin};
 use anabranch_client_kerberos::{Credentials, LoginOptions, Protection};
-use anabranch_core::Problem;
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, fmt::Display, fs::File, io::Read, path::Path, str::FromStr};
 
-use anabranch_core::Problem;
+use anabranch_api::Problem;
 
 use super::invalid;
 

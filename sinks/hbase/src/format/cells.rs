@@ -1,6 +1,6 @@
 //! Values to bytes.
 
-use anabranch_core::{json_rows, types};
+use anabranch_api::{json_rows, types};
 use arrow_array::{Array, ArrayRef, cast::AsArray};
 use arrow_buffer::{ArrowNativeType, ScalarBuffer};
 use arrow_schema::{DataType, TimeUnit};

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, str::from_utf8, sync::Arc};
 
-use anabranch_core::types;
+use anabranch_api::types;
 use arrow_array::{
     Array, ArrayRef, BinaryArray, BooleanArray, ListArray, MapArray, PrimitiveArray, StringArray, StructArray,
     make_array, types::*,

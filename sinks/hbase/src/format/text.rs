@@ -1,6 +1,6 @@
 //! Reads back the spellings of `json_rows`, over the whole range of each type.
 
-use anabranch_core::types;
+use anabranch_api::types;
 use arrow_schema::TimeUnit;
 
 /// The unscaled value and the scale.

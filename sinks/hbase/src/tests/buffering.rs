@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use anabranch_core::{Op, TableChange};
+use anabranch_api::{Op, TableChange};
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 

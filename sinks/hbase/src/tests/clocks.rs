@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use anabranch_core::{ErrorKind, Result, Writer};
+use anabranch_api::{ErrorKind, Result, Writer};
 use serde_json::json;
 
 use super::{Change, Rig, START_MS, batch, position};

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::atomic::Ordering, time::Duration};
 
-use anabranch_core::{Error, ErrorKind, Op, TableSpec};
+use anabranch_api::{Error, ErrorKind, Op, TableSpec};
 use arrow_schema::DataType;
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use serde_json::json;
 
 use super::{Change, Rig, batch_of, position};

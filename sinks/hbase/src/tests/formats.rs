@@ -2,8 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use anabranch_api::{convert, types};
 use anabranch_client_hbase::{Row, StoredCell};
-use anabranch_core::{convert, types};
 use arrow_array::{Array, ArrayRef, BinaryArray, make_array};
 use arrow_buffer::Buffer;
 use arrow_schema::DataType;

@@ -13,7 +13,7 @@ use std::sync::{
     atomic::{AtomicI64, Ordering},
 };
 
-use anabranch_core::{
+use anabranch_api::{
     Buffered, ChangeBatch, Cursor, FilePath, Location, Op, OpenContext, Opened, Position, Sink, SinkContext,
     SourceKind, Split, TableSpec, Unchanged,
 };
@@ -85,11 +85,12 @@ impl Rig {
         let config: HBaseConfig = serde_json::from_value(settings).unwrap();
         let (table, folder) = (Arc::new(table), Location::parse(&FilePath(state.path().into())).unwrap());
         let job = SinkContext {
-            lease_term: anabranch_core::DEFAULT_LEASE_TERM,
+            lease_term: anabranch_api::DEFAULT_LEASE_TERM,
             table: &table,
             source_kind: SourceKind::ChangeStream,
             key_is_pending: false,
             state: Some(&folder),
+            checkpoint: Some(&anabranch_storage::checkpoint_file(&folder)),
         };
         let settings = Settings::check(config, &job, &mut Vec::new()).unwrap();
         let (began, [clock_step_ms, server_step_ms]) = (Instant::now(), <[Arc<AtomicI64>; 2]>::default());

@@ -1,6 +1,6 @@
 //! The record that several workers share.
 
-use anabranch_core::Buffered;
+use anabranch_api::Buffered;
 use arrow_schema::DataType;
 use serde_json::{Value, json};
 

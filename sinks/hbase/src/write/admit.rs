@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, collections::HashMap};
 
-use anabranch_core::{ChangeBatch, Error, Fit, Op, Result, SourceKind, convert, fit, types};
+use anabranch_api::{ChangeBatch, Error, Fit, Op, Result, SourceKind, convert, fit, types};
 use arrow_array::{Array, ArrayRef, BooleanArray, cast::AsArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field};

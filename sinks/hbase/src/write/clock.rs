@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 use jiff::Timestamp;
 use tokio::time::Instant;
 

@@ -1,7 +1,7 @@
 //! The copy of one deleted row, and its bytes in a file.
 
+use anabranch_api::{ChangeBatch, RecordId, Split};
 use anabranch_client_hbase::{Row, StoredCell, decode_rows, encode_row};
-use anabranch_core::{ChangeBatch, RecordId, Split};
 use bytes::Bytes;
 
 /// It ends with the format version. A CRC-32 and a cell block follow.

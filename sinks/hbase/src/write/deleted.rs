@@ -5,10 +5,8 @@
 
 use std::{hash::BuildHasher, time::Duration};
 
-use anabranch_core::{
-    ChangeBatch, Cursor, Error, Location, Position, RecordId, Result, blocking,
-    storage::{FileInfo, Storage},
-};
+use anabranch_api::{ChangeBatch, Cursor, Error, Location, Position, RecordId, Result, blocking};
+use anabranch_storage::{FileInfo, Storage};
 use foldhash::{HashMap, quality::FixedState};
 use jiff::Timestamp;
 
@@ -224,7 +222,7 @@ impl DeletedValues {
 
 #[cfg(test)]
 mod tests {
-    use anabranch_core::FilePath;
+    use anabranch_api::FilePath;
 
     use super::*;
 

@@ -1,7 +1,7 @@
 //! Removes a column's cells from every row.
 
+use anabranch_api::{Error, Result};
 use anabranch_client_hbase::{Cell, Mutation, MutationKind, Row};
-use anabranch_core::{Error, Result};
 
 use super::pipeline::Pipeline;
 use crate::{layout::Slot, pages::Pages, sink::engine_error};

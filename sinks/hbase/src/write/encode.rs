@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use anabranch_api::{ByteSize, ChangeBatch, Op, Result};
 use anabranch_client_hbase::{Column, MAX_ROW_KEY_BYTES, cell_bytes};
-use anabranch_core::{ByteSize, ChangeBatch, Op, Result};
 use arrow_array::{Array, ArrayRef};
 use arrow_schema::DataType;
 

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, Weak};
 
+use anabranch_api::{Error, Result};
 use anabranch_client_hbase::{Cell, Column, Mutation, MutationKind};
-use anabranch_core::{Error, Result};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 

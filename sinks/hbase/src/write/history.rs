@@ -5,8 +5,8 @@ use std::{
     ops::RangeInclusive,
 };
 
+use anabranch_api::{ChangeBatch, Op, RecordId, Result};
 use anabranch_client_hbase::Column;
-use anabranch_core::{ChangeBatch, Op, RecordId, Result};
 use bytes::Bytes;
 
 use super::{

@@ -5,8 +5,8 @@
 
 use std::collections::BTreeSet;
 
+use anabranch_api::{ChangeBatch, Op, Position, Result};
 use anabranch_client_hbase::{Row, StoredCell};
-use anabranch_core::{ChangeBatch, Op, Position, Result};
 use arrow_schema::DataType;
 use bytes::Bytes;
 use foldhash::HashSet;

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use anabranch_api::Result;
 use anabranch_client_hbase::{Column, Row};
-use anabranch_core::Result;
 
 use crate::sink::{HBaseTable, engine_error};
 

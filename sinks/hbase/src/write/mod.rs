@@ -17,16 +17,12 @@ mod lookups;
 mod pipeline;
 mod witnesses;
 
-use std::{
-    borrow::Cow,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-};
+use std::{borrow::Cow, sync::Arc};
 
+use anabranch_api::{
+    Buffered, ChangeBatch, Durable, Error, Op, OpenContext, Opened, Result, SourceKind, TableChange, Writer,
+};
 use anabranch_client_hbase::{Row, TableInfo, cell_bytes};
-use anabranch_core::{Buffered, ChangeBatch, Claim, Durable, Error, Op, Opened, Result, TableChange, Writer};
 use arrow_schema::DataType;
 use async_trait::async_trait;
 use tokio::{sync::Mutex, task::JoinSet};
@@ -60,7 +56,6 @@ pub(crate) struct HBaseWriter {
     loss: Option<Error>,
     /// As of the last call. The timer only lowers it.
     buffered_bytes: usize,
-    flushes: Arc<AtomicU64>,
     /// Whether the table had any when the writer began.
     had_rows: bool,
     /// Those cannot be read, so the engine takes the table for empty.
@@ -72,7 +67,8 @@ pub(crate) struct HBaseWriter {
 }
 
 impl HBaseWriter {
-    pub(crate) async fn open(table: Arc<HBaseTable>, claim: Option<&Claim>) -> Result<Opened> {
+    pub(crate) async fn open(table: Arc<HBaseTable>, context: &OpenContext) -> Result<Opened> {
+        let claim = context.claim.as_ref();
         let Inspection { mut state, info, restart, loss, floor_ms, is_empty, is_settled, inherited } =
             table.inspect(claim).await?;
         if info.is_none() && !table.settings.create_table {
@@ -102,8 +98,9 @@ impl HBaseWriter {
                 || info.iter().flat_map(|info| &info.families).any(|family| family.ttl.is_some()),
         };
         let failure = Failure::new(None);
-        let pipeline = Pipeline::new(table.clone(), state, floor_ms, family_ttl, failure.clone());
-        let (flushes, pipeline) = (pipeline.flushes.clone(), Arc::new(Mutex::new(pipeline)));
+        let pipeline =
+            Pipeline::new(table.clone(), state, floor_ms, family_ttl, failure.clone(), context.flushes.clone());
+        let pipeline = Arc::new(Mutex::new(pipeline));
         let mut timer = JoinSet::new();
         timer.spawn(Pipeline::run_timer(pipeline.clone()));
         let has_unreadable_rows = !is_empty && !is_readable;
@@ -115,7 +112,6 @@ impl HBaseWriter {
             failure,
             loss,
             buffered_bytes: 0,
-            flushes,
             had_rows: !is_empty,
             has_unreadable_rows,
             inherited,
@@ -133,8 +129,8 @@ impl HBaseWriter {
     ) -> Result<(Encoded, Vec<usize>, Option<Layout>)> {
         let (settings, record) = (&self.table.settings, &pipeline.state.record);
         if self.has_unreadable_rows
-            && !settings.source_kind.has_own_offsets()
-            && pipeline.state.position.origin.is_none()
+            && matches!(settings.source_kind, SourceKind::Table { .. })
+            && pipeline.state.position.is_unset()
         {
             return Err(Error::failed(
                 "the table has rows but no position, and a snapshot would leave the stale ones in it",
@@ -280,10 +276,6 @@ impl Writer for HBaseWriter {
 
     fn buffered_bytes(&self) -> usize {
         self.buffered_bytes
-    }
-
-    fn take_flushes(&mut self) -> u64 {
-        self.flushes.swap(0, Relaxed)
     }
 
     async fn spill(&mut self) -> Result<()> {

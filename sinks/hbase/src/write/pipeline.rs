@@ -8,8 +8,8 @@ use std::{
     time::Duration,
 };
 
+use anabranch_api::{Error, Position, Result};
 use anabranch_client_hbase::cell_bytes;
-use anabranch_core::{Error, Position, Result};
 use tokio::{
     sync::{Mutex, Notify},
     task::JoinSet,
@@ -51,7 +51,7 @@ pub(super) struct Pipeline {
     /// The shortest that our families had when the writer began.
     pub(super) family_ttl: Option<Duration>,
     /// Since the engine last asked.
-    pub(super) flushes: Arc<AtomicU64>,
+    flushes: Arc<AtomicU64>,
 }
 
 /// What the triggers count.
@@ -69,6 +69,7 @@ impl Pipeline {
         floor_ms: i64,
         family_ttl: Option<Duration>,
         failure: Failure,
+        flushes: Arc<AtomicU64>,
     ) -> Self {
         Self {
             columns: Arc::new(Columns::new(&state.record, &table.settings)),
@@ -85,7 +86,7 @@ impl Pipeline {
             last_flush_at: Instant::now(),
             candidates: Vec::new(),
             family_ttl,
-            flushes: Arc::default(),
+            flushes,
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::{io::Read, sync::Arc};
 
-use anabranch_core::{Result, convert, storage::Region};
+use anabranch_api::{Result, convert};
+use anabranch_storage::Region;
 use apache_avro::{Schema, reader::datum::GenericDatumReader, types::Value};
 use arrow_array::*;
 use arrow_buffer::{BooleanBuffer, NullBuffer, OffsetBuffer};

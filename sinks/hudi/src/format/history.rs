@@ -5,10 +5,8 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
-use anabranch_core::{
-    Result,
-    storage::{Storage, join},
-};
+use anabranch_api::Result;
+use anabranch_storage::{Storage, join};
 use arrow_array::cast::AsArray;
 use arrow_schema::{DataType, Field, Schema};
 use serde::{Deserialize, Serialize};

@@ -6,10 +6,8 @@ use std::{
     ops::Range,
 };
 
-use anabranch_core::{
-    Error, Result,
-    storage::{Region, Storage},
-};
+use anabranch_api::{Error, Result};
+use anabranch_storage::{Region, Storage};
 use arrow_schema::DataType;
 use bytes::{Buf, BufMut};
 

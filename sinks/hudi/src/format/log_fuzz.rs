@@ -3,7 +3,7 @@
 #[path = "../../../../fuzz/src/mutate.rs"]
 mod mutate;
 
-use anabranch_core::storage::Storage;
+use anabranch_storage::Storage;
 
 use super::{
     log::{self, AVRO_BLOCK, DELETE_BLOCK, INSTANT},

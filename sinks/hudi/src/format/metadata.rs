@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Error, Result, storage::join};
+use anabranch_api::{Error, Result};
+use anabranch_storage::join;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{

@@ -2,10 +2,9 @@
 
 use std::{io::Write, sync::Arc};
 
-use anabranch_core::{
-    Error, Result, convert,
-    storage::{self, Region},
-};
+use anabranch_api::{Error, Result, convert};
+use anabranch_storage as storage;
+use anabranch_storage::Region;
 use arrow_array::{Array, BooleanArray, RecordBatch, cast::AsArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Error, Result, storage::Storage};
+use anabranch_api::{Error, Result};
+use anabranch_storage::Storage;
 use java_properties::PropertiesWriter;
 
 const PATH: &str = ".hoodie/hoodie.properties";

@@ -1,6 +1,6 @@
 //! The Avro records of the timeline, with the fields that we write. Readers fill in the rest with defaults.
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 use apache_avro::{Reader, Schema, Writer, types::Value as Avro, writer::datum::GenericDatumWriter};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};

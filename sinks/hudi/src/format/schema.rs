@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use anabranch_core::{
+use anabranch_api::{
     Error, Result,
     names::{self, SOURCE_NAMES, SourceNames},
     types,

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{
-    Error, Result,
-    storage::{Storage, join},
-};
+use anabranch_api::{Error, Result};
+use anabranch_storage::{Storage, join};
 use bytes::Bytes;
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
 

@@ -1,6 +1,6 @@
 //! Moves old instants off the active timeline, so that it stays short.
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 use serde_json::{Value, json};
 
 use super::{Services, clean::Horizon, history, rollback};

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anabranch_core::{Result, storage::join};
+use anabranch_api::Result;
+use anabranch_storage::join;
 use serde::Deserialize;
 use serde_json::{Map, json};
 

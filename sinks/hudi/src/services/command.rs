@@ -1,6 +1,6 @@
 //! What `anabranch compact` does to a table. Each step returns lines for the user.
 
-use anabranch_core::{Maintenance, Result};
+use anabranch_api::{Maintenance, Result};
 
 use super::{Services, ownership, spark};
 use crate::{

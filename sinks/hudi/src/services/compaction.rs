@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use anabranch_core::{Error, Result, storage::join};
+use anabranch_api::{Error, Result};
+use anabranch_storage::join;
 
 use super::Services;
 use crate::{

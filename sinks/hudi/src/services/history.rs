@@ -4,10 +4,9 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{
-    Error, Result,
-    storage::{self, Storage, join},
-};
+use anabranch_api::{Error, Result};
+use anabranch_storage as storage;
+use anabranch_storage::{Storage, join};
 use arrow_array::{ArrayRef, BinaryArray, Int32Array, RecordBatch, StringArray};
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use parquet::{

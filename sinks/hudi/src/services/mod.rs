@@ -22,10 +22,8 @@ use std::{
     },
 };
 
-use anabranch_core::{
-    Error, Lease, Result,
-    storage::{Storage, join},
-};
+use anabranch_api::{Error, Result};
+use anabranch_storage::{Lease, Storage, join};
 
 pub(crate) use self::scheduler::Scheduler;
 use crate::{

@@ -1,6 +1,7 @@
 //! Tells our unfinished instants from those of other programs, which may still be running and are never touched.
 
-use anabranch_core::{Error, Result, storage::join};
+use anabranch_api::{Error, Result};
+use anabranch_storage::join;
 
 use crate::{
     format::{

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anabranch_core::{Error, Result, cluster::Part, storage::join};
+use anabranch_api::{Error, Result, cluster::Part};
+use anabranch_storage::join;
 use serde::Deserialize;
 use serde_json::json;
 

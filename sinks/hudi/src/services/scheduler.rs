@@ -9,7 +9,7 @@ use std::{
     thread::{self, JoinHandle},
 };
 
-use anabranch_core::{Error, OpenContext, Result};
+use anabranch_api::{Error, OpenContext, Result};
 
 use super::{Services, ownership};
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Stdio};
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 
 use crate::{config::HudiConfig, settings::Settings, table::Table};
 
@@ -56,7 +56,7 @@ fn command_line(table: &Table, settings: &Settings, plan: &str) -> Vec<String> {
 
 /// The command as it would be typed into a shell.
 pub(super) fn describe(table: &Table, settings: &Settings, plan: &str) -> String {
-    anabranch_core::shell_words(command_line(table, settings, plan))
+    anabranch_api::shell_words(command_line(table, settings, plan))
 }
 
 pub(super) fn compact(table: &Table, settings: &Settings, plan: &str) -> Result<()> {

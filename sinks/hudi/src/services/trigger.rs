@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_core::Problem;
+use anabranch_api::Problem;
 
 use crate::{
     clock,

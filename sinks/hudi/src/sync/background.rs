@@ -2,7 +2,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_core::{Alarm, Error, ErrorKind, Result, blocking, storage::Storage};
+use anabranch_api::{Alarm, Error, ErrorKind, Result, blocking};
+use anabranch_storage::Storage;
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,

@@ -1,7 +1,7 @@
 //! A table's columns, as Hive and as Spark read them from the metastore.
 
+use anabranch_api::{Error, Result, types};
 use anabranch_client_metastore::{Column, Table};
-use anabranch_core::{Error, Result, types};
 use arrow_schema::{DataType, Field, FieldRef};
 use serde_json::{Value, json};
 

@@ -1,8 +1,8 @@
 //! The parameters of the sync, under Flink's names and under those of Hudi's Spark writer.
 
+use anabranch_api::{Code, OneOrMany, Problem};
 use anabranch_client_kerberos::{Credentials, Protection};
 use anabranch_client_metastore::{Endpoint, Kerberos};
-use anabranch_core::{Code, OneOrMany, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

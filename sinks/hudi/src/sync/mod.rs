@@ -14,9 +14,9 @@ pub(crate) use self::{
     register::{probe, sync},
 };
 
-fn explain(error: anabranch_client_metastore::Error) -> anabranch_core::Error {
+fn explain(error: anabranch_client_metastore::Error) -> anabranch_api::Error {
     match error.is_outage() {
-        true => anabranch_core::Error::unavailable(error.to_string()),
-        false => anabranch_core::Error::failed(error.to_string()),
+        true => anabranch_api::Error::unavailable(error.to_string()),
+        false => anabranch_api::Error::failed(error.to_string()),
     }
 }

@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anabranch_client_metastore::{self as metastore, Client, Partition};
-use anabranch_core::{Result, storage::join};
+use anabranch_api::Result;
+use anabranch_client_metastore as metastore;
+use anabranch_client_metastore::{Client, Partition};
+use anabranch_storage::join;
 
 use super::explain;
 use crate::{

@@ -1,7 +1,9 @@
 //! One sync. It blocks, and may be cut short or repeated at any point.
 
-use anabranch_client_metastore::{self as metastore, Client, Column};
-use anabranch_core::{Error, Result, storage::Storage};
+use anabranch_api::{Error, Result};
+use anabranch_client_metastore as metastore;
+use anabranch_client_metastore::{Client, Column};
+use anabranch_storage::Storage;
 
 use super::{SyncSettings, columns, explain, partitions::Partitions};
 use crate::{

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Result, storage::Upload};
+use anabranch_api::Result;
+use anabranch_storage::Upload;
 use arrow_array::{RecordBatch, StringArray};
 
 use super::{Table, block::Block, merge};

@@ -2,10 +2,8 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anabranch_core::{
-    Error, Result,
-    storage::{Region, join},
-};
+use anabranch_api::{Error, Result};
+use anabranch_storage::{Region, join};
 use arrow_array::{RecordBatch, cast::AsArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};

@@ -3,7 +3,7 @@
 //! Hudi's readers honour the deletes in `_hoodie_operation` only if the newest file has that column. So once we write
 //! to such a table, our files must have it too.
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 
 use super::{
     Table, block,

@@ -1,6 +1,6 @@
 //! The settings that shape a table and cannot change: as a new table gets them, and as `hoodie.properties` has them.
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 
 use super::merge_mode::{self, MergeMode, ORDERING_FIELDS, PRECOMBINE_FIELD};
 use crate::{

@@ -3,10 +3,8 @@
 //! The new key may need their values later. Each file is named like the base file that lacks its rows, and is
 //! cleaned with the slices before that one.
 
-use anabranch_core::{
-    Result,
-    storage::{Storage, join},
-};
+use anabranch_api::Result;
+use anabranch_storage::{Storage, join};
 
 use super::{
     Table,

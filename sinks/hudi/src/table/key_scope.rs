@@ -5,7 +5,7 @@
 
 use std::hash::BuildHasher;
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 use arrow_array::cast::AsArray;
 use foldhash::quality::FixedState;
 

@@ -5,7 +5,7 @@
 
 use std::hash::BuildHasher;
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 use arrow_array::RecordBatch;
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_schema::SchemaRef;

@@ -2,7 +2,7 @@
 //!
 //! Hudi 0.x and 1.x differ under the same payload class, so a table is read as the release that made it would read it.
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 
 use super::{
     block::Version,

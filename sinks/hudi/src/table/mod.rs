@@ -16,10 +16,8 @@ pub(crate) mod view;
 
 use std::collections::HashMap;
 
-use anabranch_core::{
-    Error, Result,
-    storage::{Storage, join},
-};
+use anabranch_api::{Error, Result};
+use anabranch_storage::{Storage, join};
 
 use self::definition::Definition;
 use crate::{

@@ -1,6 +1,6 @@
 //! Gathers what keeps a table from being written, so that one error names it all.
 
-use anabranch_core::{Error, ErrorKind, Location, Result};
+use anabranch_api::{Error, ErrorKind, Location, Result};
 
 #[derive(Default)]
 pub(crate) struct Obstacles(Vec<Error>);

@@ -1,6 +1,6 @@
 //! A snapshot read of a whole table.
 
-use anabranch_core::{Error, Result, convert};
+use anabranch_api::{Error, Result, convert};
 use arrow_array::RecordBatch;
 
 use super::{Table, block, merge, view};

@@ -1,6 +1,7 @@
 //! Decides whether a table that another program made or wrote can be written safely. The checks change nothing.
 
-use anabranch_core::{Error, Result, storage::Storage};
+use anabranch_api::{Error, Result};
+use anabranch_storage::Storage;
 use arrow_array::{Array, RecordBatch, cast::AsArray};
 
 use super::{

@@ -5,10 +5,8 @@
 
 use std::{fmt::Write, iter};
 
-use anabranch_core::{
-    Result,
-    storage::{Storage, join},
-};
+use anabranch_api::Result;
+use anabranch_storage::{Storage, join};
 use hashbrown::HashMap;
 
 use super::{

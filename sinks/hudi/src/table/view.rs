@@ -2,10 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use anabranch_core::{
-    Error, Result,
-    storage::{FileInfo, join},
-};
+use anabranch_api::{Error, Result};
+use anabranch_storage::{FileInfo, join};
 
 use super::{Snapshot, Table};
 use crate::{

@@ -5,7 +5,8 @@ use std::{
     time::Duration,
 };
 
-use anabranch_core::{Op, storage::Observer};
+use anabranch_api::Op;
+use anabranch_storage::Observer;
 use serde_json::json;
 
 use super::{Fixture, batch, no_faults, position, rows};

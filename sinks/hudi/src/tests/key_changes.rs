@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{ChangeBatch, Op, storage::join};
+use anabranch_api::{ChangeBatch, Op};
+use anabranch_storage::join;
 use fastrand::Rng;
 use serde_json::json;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use fastrand::Rng;
 use serde_json::json;
 

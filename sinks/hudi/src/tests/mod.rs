@@ -11,11 +11,11 @@ mod workers;
 
 use std::sync::{Arc, LazyLock};
 
-use anabranch_core::{
+use anabranch_api::{
     ChangeBatch, Cursor, DEFAULT_LEASE_TERM, LeaseTerm, Maintenance, Op, OpenContext, Position, Result, SinkContext,
     SourceKind, Split, TableSpec, Unchanged,
-    storage::{Observer, Storage},
 };
+use anabranch_storage::{Observer, Storage};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, cast::AsArray, types::Int64Type};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -78,6 +78,7 @@ impl Fixture {
             source_kind: SourceKind::ChangeStream,
             key_is_pending: false,
             state: None,
+            checkpoint: None,
         };
         Arc::new(Settings::check(serde_json::from_value(config).unwrap(), &job, &mut Vec::new()).unwrap())
     }

@@ -8,7 +8,8 @@ use std::{
     },
 };
 
-use anabranch_core::{Error, Op, Result, storage::Observer};
+use anabranch_api::{Error, Op, Result};
+use anabranch_storage::Observer;
 use fastrand::Rng;
 use serde_json::{Value, json};
 

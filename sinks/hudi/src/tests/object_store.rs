@@ -1,12 +1,16 @@
 //! A table in a bucket, where requests cost money and a lease can pass on while its holder lives.
 
-use std::sync::{
-    Arc, Mutex, OnceLock,
-    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+use std::{
+    ops::Range,
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
 };
-use std::{ops::Range, time::Duration};
 
-use anabranch_core::{Error, Op, Result, storage::Observer};
+use anabranch_api::{Error, Op, Result};
+use anabranch_storage::Observer;
 use serde_json::{Value, json};
 
 use super::{Fixture, RUNTIME, Row, batch, no_faults, position, rows};
@@ -98,7 +102,7 @@ fn a_commit_that_arrives_after_a_successor_has_archived_it_is_taken_back() {
         "hoodie.keep.min.commits": 2, "hoodie.keep.max.commits": 3, "hoodie.cleaner.commits.retained": 1,
     });
     let first = Fixture {
-        lease_term: anabranch_core::LeaseTerm::of(Duration::from_secs(8)),
+        lease_term: anabranch_api::LeaseTerm::of(Duration::from_secs(8)),
         ..Fixture::in_bucket("archived", config)
     };
     let late = Arc::new(OnceLock::new());

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use anabranch_core::{ChangeBatch, Maintenance};
+use anabranch_api::{ChangeBatch, Maintenance};
 use serde_json::json;
 
 use super::{Fixture, batch, no_faults, position, rows};

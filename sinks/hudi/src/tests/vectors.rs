@@ -1,6 +1,6 @@
 //! Our keys and buckets against those that Spark wrote.
 
-use anabranch_core::{parse_value, types};
+use anabranch_api::{parse_value, types};
 use arrow_array::{ArrayRef, new_null_array};
 use arrow_schema::DataType;
 use serde_json::Value;

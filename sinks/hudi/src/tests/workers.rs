@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Cursor, ErrorKind, OpenContext, Position, Result, Split, Splits, cluster::Part};
+use anabranch_api::{Cursor, ErrorKind, OpenContext, Position, Result, Split, Splits, cluster::Part};
 use arrow_array::RecordBatch;
 
 use super::*;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{ChangeBatch, Error, Op, Result, Unchanged, convert};
+use anabranch_api::{ChangeBatch, Error, Op, Result, Unchanged, convert};
 use arrow_array::{
     Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray, TimestampMicrosecondArray, builder::StringBuilder,
     cast::AsArray, new_null_array,

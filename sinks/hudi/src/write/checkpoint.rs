@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use anabranch_core::{Cursor, Error, Position, Result, Split, storage::Storage};
-
+use anabranch_api::{Cursor, Error, Position, Result, Split};
+use anabranch_storage::Storage;
 use serde::{Deserialize, Serialize};
 
 use crate::format::{metadata, timeline::Timeline};

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Error, Position, Result, storage::join};
+use anabranch_api::{Error, Position, Result};
+use anabranch_storage::join;
 use serde_json::json;
 
 use super::{

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{ChangeBatch, Error, Op, OpenContext, Result, Split, storage::Storage};
+use anabranch_api::{ChangeBatch, Error, Op, OpenContext, Result, Split};
+use anabranch_storage::Storage;
 
 use super::{TableWriter, open, publish};
 use crate::{

@@ -3,7 +3,7 @@
 //! Hudi's readers apply a log record to one copy of its key, and ours to all. They agree on a base file, so such a
 //! change is merged into a new one.
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 use hashbrown::HashSet;
 
 use super::{flush::Flush, group_writer::Changes, groups::Groups, key_table, locate::BYTES_PER_CACHED_KEY};

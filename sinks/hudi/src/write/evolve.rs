@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use anabranch_core::{
+use anabranch_api::{
     ChangeBatch, Fit, Result, convert, fit,
     names::{self, SourceNames},
     types,

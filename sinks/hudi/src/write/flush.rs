@@ -1,8 +1,12 @@
 //! Empties the buffer into files of the open commit.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::atomic::Ordering::Relaxed,
+};
 
-use anabranch_core::{Error, Result, storage::join};
+use anabranch_api::{Error, Result};
+use anabranch_storage::join;
 
 use super::{
     TableWriter,
@@ -53,6 +57,7 @@ impl TableWriter {
         self.follow_stored_keys(&mut buffer)?;
         let mut commit = self.take_open_commit()?;
         self.flushes += 1;
+        self.flush_metric.fetch_add(1, Relaxed);
         let (settings, table, groups) = (&*self.settings, &self.table, &mut self.groups);
         let instant = commit.instant.clone();
         let flush = Flush {

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, builder::StringBuilder, new_null_array};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_select::{concat::concat, interleave::interleave};

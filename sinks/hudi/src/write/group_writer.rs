@@ -1,9 +1,7 @@
 //! Writes the files of one file group for the open commit.
 
-use anabranch_core::{
-    Result,
-    storage::{Upload, join},
-};
+use anabranch_api::Result;
+use anabranch_storage::{Upload, join};
 
 use super::{
     gather::{Gatherer, Meta},

@@ -1,6 +1,7 @@
 //! The writer's knowledge of the table's file groups. Partitions are listed when first needed, and then kept current.
 
-use anabranch_core::{Error, Result, storage::FileInfo};
+use anabranch_api::{Error, Result};
+use anabranch_storage::FileInfo;
 use hashbrown::{HashMap, HashSet};
 
 use super::{duplicates::Duplicates, locate::KeySummary};

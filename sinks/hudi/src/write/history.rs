@@ -6,7 +6,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 use arrow_array::{BooleanArray, cast::AsArray};
 use arrow_schema::{DataType, Field, Schema};
 use arrow_select::filter::filter_record_batch;

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use foldhash::quality::FixedState;
 use hashbrown::{HashTable, hash_table::Entry};
 

@@ -1,6 +1,6 @@
 //! Under an ordering column, compares changes with the [`Tombstones`] of their keys, and adds those of new deletes.
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 use hashbrown::HashMap;
 
 use super::{flush::Flush, groups::Groups, key_table::KeyId, settle::Outcome, stored::StoredKeys};

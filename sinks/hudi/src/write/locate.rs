@@ -3,7 +3,7 @@
 //! A group is never missed. One may be named that no longer holds the key, which costs only a needless delete.
 //! Key ranges rule out most groups without reading them. For the rest the keys are read, and their hashes cached.
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 use hashbrown::{HashMap, HashSet};
 
 use super::{

@@ -1,9 +1,7 @@
 //! Lists the files that an instant is about to write, so that whoever rolls it back, Spark too, finds them.
 
-use anabranch_core::{
-    Result,
-    storage::{Storage, join},
-};
+use anabranch_api::Result;
+use anabranch_storage::{Storage, join};
 
 use crate::format::names::FileName;
 

@@ -31,9 +31,10 @@ mod stored;
 mod stored_keys;
 pub(crate) mod unique_keys;
 
-use std::sync::Arc;
+use std::sync::{Arc, atomic::AtomicU64};
 
-use anabranch_core::{ChangeBatch, Error, Lease, Result, cluster::Part};
+use anabranch_api::{ChangeBatch, Error, Result, cluster::Part};
+use anabranch_storage::Lease;
 
 use self::{
     admit::{Admitted, Admitter},
@@ -71,7 +72,7 @@ pub(crate) struct TableWriter {
     /// What the columns that were widened since the last commit call for.
     rewrite: Rewrite,
     flushes: u64,
-    reported_flushes: u64,
+    flush_metric: Arc<AtomicU64>,
     planner: Planner,
     is_bounded: bool,
     services: Scheduler,
@@ -94,10 +95,6 @@ impl TableWriter {
 
     pub(crate) fn buffered_bytes(&self) -> usize {
         self.buffered_bytes
-    }
-
-    pub(crate) fn take_flushes(&mut self) -> u64 {
-        self.flushes - std::mem::replace(&mut self.reported_flushes, self.flushes)
     }
 
     pub(crate) fn close(mut self) -> Result<()> {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Error, Lease, OpenContext, Position, Result, can_convert, storage::Storage, types};
+use anabranch_api::{Error, OpenContext, Position, Result, can_convert, types};
+use anabranch_storage::{Lease, Storage};
 use arrow_schema::SchemaRef;
 
 use super::{TableWriter, admit::Admitter, checkpoint::Checkpoint, groups::Groups, plan::Planner, publish, sharing};
@@ -273,7 +274,7 @@ impl TableWriter {
             open_commit: None,
             rewrite: Default::default(),
             flushes: 0,
-            reported_flushes: 0,
+            flush_metric: context.flushes.clone(),
             planner: Planner::new(),
             is_bounded: context.bounded,
             memory_bytes: context.memory_bytes,

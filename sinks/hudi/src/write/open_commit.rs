@@ -1,6 +1,6 @@
 //! An instant that has begun, and the files that it must take back if it is rolled back under its writer.
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 
 use super::{history::MovedKeys, markers};
 use crate::table::Table;

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Error, Result};
+use anabranch_api::{Error, Result};
 use arrow_array::cast::AsArray;
 use hashbrown::HashSet;
 

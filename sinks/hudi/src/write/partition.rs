@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{ChangeBatch, Error, Op, Result, types};
+use anabranch_api::{ChangeBatch, Error, Op, Result, types};
 use arrow_array::{Array, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Schema};
 use hashbrown::HashMap;
@@ -128,7 +128,7 @@ fn partition_path(
 /// A value of `partition` as its column's type spells it, so that `01` names the folder `1` of an integer.
 pub(super) fn spelled(schema: &TableSchema, column: &str, text: &str) -> String {
     let field = schema.stored.field_with_name(column).ok();
-    let Some(value) = field.and_then(|field| anabranch_core::parse_value(text, field.data_type())) else {
+    let Some(value) = field.and_then(|field| anabranch_api::parse_value(text, field.data_type())) else {
         return text.to_owned();
     };
     let mut spelled = String::new();
@@ -151,7 +151,7 @@ pub(super) fn with_partition_values(
         let known = table.logical.field_with_name(name).ok().map(|field| field.data_type());
         let data_type = given.map(|index| fields[index].data_type()).or(settings.table.columns.get(name)).or(known);
         let data_type = data_type.unwrap_or(&DataType::Utf8).clone();
-        let value = anabranch_core::parse_value(text, &data_type).ok_or_else(|| {
+        let value = anabranch_api::parse_value(text, &data_type).ok_or_else(|| {
             Error::failed(format!("`partition` gives `{name}` {text:?}, which is no {}", types::name(&data_type)))
         })?;
         let own = given.map_or_else(|| new_null_array(&data_type, batch.len()), |index| columns[index].clone());

@@ -5,7 +5,8 @@
 
 use std::time::{Duration, Instant};
 
-use anabranch_core::{Error, Lease, Result, storage::Storage};
+use anabranch_api::{Error, Result};
+use anabranch_storage::{Lease, Storage};
 
 use super::{TableWriter, evolve::Rewrite, groups::Group, held, open::as_writer, publish};
 use crate::{

@@ -3,7 +3,8 @@
 //! The writer stages the timeline file and promises it in the lease. From then on it is certain: a successor publishes
 //! the same file, rather than undo or overlook what the first may be about to publish.
 
-use anabranch_core::{Lease, Result, storage::join};
+use anabranch_api::Result;
+use anabranch_storage::{Lease, join};
 use bytes::Bytes;
 
 use super::markers;

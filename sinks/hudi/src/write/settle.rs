@@ -3,7 +3,7 @@
 //! Hudi's readers disagree on late deletes and on rows that follow a delete. So a change that loses is dropped here,
 //! and they only ever see changes that win.
 
-use anabranch_core::{Op, Result};
+use anabranch_api::{Op, Result};
 use hashbrown::HashMap;
 
 use super::{

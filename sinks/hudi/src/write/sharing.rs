@@ -6,7 +6,8 @@
 
 use std::time::Instant;
 
-use anabranch_core::{Error, ErrorKind, Lease, Position, Result, cluster::Part, storage::Storage};
+use anabranch_api::{Error, ErrorKind, Position, Result, cluster::Part};
+use anabranch_storage::{Lease, Storage};
 
 use super::{TableWriter, checkpoint::Checkpoint, evolve, open, publish};
 use crate::{

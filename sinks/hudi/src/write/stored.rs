@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 use hashbrown::HashMap;
 
 use super::{flush::Flush, groups::Groups, key_table::KeyId, locate::Hits};

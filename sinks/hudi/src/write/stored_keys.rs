@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Error, Op, Result};
+use anabranch_api::{Error, Op, Result};
 use arrow_array::{Array, RecordBatch, cast::AsArray};
 use arrow_schema::{Schema, SchemaRef};
 use hashbrown::{HashMap, HashSet};

@@ -1,6 +1,6 @@
 //! Records that no base file has a key twice, so that writers need not look for duplicates in each run.
 
-use anabranch_core::Result;
+use anabranch_api::Result;
 
 use super::{checkpoint::Checkpoint, duplicates, open::as_writer};
 use crate::{

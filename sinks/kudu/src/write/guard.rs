@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use anabranch_api::{Claim, Phase, Result};
 use anabranch_client_kudu::{Table, Tenure};
-use anabranch_core::{Claim, Result};
 
 use super::KuduWriter;
 use crate::{
@@ -71,7 +71,7 @@ impl KuduWriter {
     pub(super) async fn check_direction(&mut self, table: &Table, source: &Table) -> Result<()> {
         if self.source_fingerprint.is_none() {
             // The user has asked for one resync, not for undoing a promotion that comes while it runs.
-            let demotes = self.position.is_in_resync() && !self.settings.has_begun_resync.load(Relaxed);
+            let demotes = self.position.phase == Phase::Resync && !self.settings.has_begun_resync.load(Relaxed);
             self.settings.record_direction(table, source, demotes).await?;
             self.settings.has_begun_resync.fetch_or(demotes, Relaxed);
         }

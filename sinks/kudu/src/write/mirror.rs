@@ -4,8 +4,8 @@
 
 use std::borrow::Cow;
 
+use anabranch_api::Result;
 use anabranch_client_kudu::{Alteration, Column, ColumnBounds, Definition, Partitioning, Range};
-use anabranch_core::Result;
 use arrow_schema::Schema;
 
 use crate::{mapping, settings::Settings};

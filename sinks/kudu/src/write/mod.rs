@@ -4,14 +4,20 @@ mod guard;
 mod mirror;
 mod partial;
 
-use std::sync::Arc;
-
-use anabranch_client_kudu::{
-    Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, Tenure, Timestamp, WriteFailure,
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
 };
-use anabranch_core::{
+
+use anabranch_api::{
     Buffered, ChangeBatch, Checkpoint, Claim, Durable, Error, Op, OpenContext, Position, RecordId, Result, Split,
     TableChange, TableDefinition, Writer,
+};
+use anabranch_client_kudu::{
+    Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, Tenure, Timestamp, WriteFailure,
 };
 use async_trait::async_trait;
 
@@ -51,6 +57,7 @@ pub(crate) struct KuduWriter {
     splits: Vec<Split>,
     memory_bytes: usize,
     claim: Option<Claim>,
+    flushes: Arc<AtomicU64>,
 }
 
 impl KuduWriter {
@@ -59,7 +66,7 @@ impl KuduWriter {
         table: Option<Table>,
         Checkpoint { position, sink: mut state }: Checkpoint<State>,
         obstacle: Option<Error>,
-        OpenContext { memory_bytes, claim, .. }: &OpenContext,
+        OpenContext { memory_bytes, claim, flushes, .. }: &OpenContext,
     ) -> Self {
         if state.table != table.as_ref().map(Identity::of) {
             state = State::default();
@@ -83,6 +90,7 @@ impl KuduWriter {
             splits: Vec::new(),
             memory_bytes: *memory_bytes,
             claim: claim.clone(),
+            flushes: flushes.clone(),
         }
     }
 
@@ -294,6 +302,21 @@ impl KuduWriter {
     }
 }
 
+impl KuduWriter {
+    async fn drop_leftovers(&mut self) -> Result<()> {
+        let (Some(table), Some(wanted)) = (self.refresh().await?, &self.wanted) else { return Ok(()) };
+        let drops = self.settings.leftovers(table.definition(), wanted, &self.state.mirrored_columns);
+        if !drops.is_empty() {
+            tracing::info!(
+                "Kudu table {}: dropping {} columns and ranges that the source lacks",
+                table.name(),
+                drops.len()
+            );
+        }
+        self.alter_table(table, &drops).await.map(drop)
+    }
+}
+
 #[async_trait]
 impl Writer for KuduWriter {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
@@ -323,6 +346,9 @@ impl Writer for KuduWriter {
     }
 
     async fn alter(&mut self, change: &TableChange) -> Result<bool> {
+        if let TableChange::LeftoversDropped = change {
+            return self.drop_leftovers().await.map(|()| true);
+        }
         self.check_obstacle()?;
         if let TableChange::Defined(definition) = change {
             return self.follow(definition).await;
@@ -341,17 +367,10 @@ impl Writer for KuduWriter {
         self.alter_table(table, &alterations).await.map(|_| true)
     }
 
-    async fn drop_leftovers(&mut self) -> Result<()> {
-        let (Some(table), Some(wanted)) = (self.refresh().await?, &self.wanted) else { return Ok(()) };
-        let drops = self.settings.leftovers(table.definition(), wanted, &self.state.mirrored_columns);
-        if !drops.is_empty() {
-            tracing::info!(
-                "Kudu table {}: dropping {} columns and ranges that the source lacks",
-                table.name(),
-                drops.len()
-            );
-        }
-        self.alter_table(table, &drops).await.map(drop)
+    /// The session also sends its buffer by itself, so its count is fetched here.
+    async fn tick(&mut self) -> Result<Option<Instant>> {
+        self.flushes.fetch_add(self.session.as_mut().map_or(0, Session::take_flushes), Relaxed);
+        Ok(None)
     }
 
     async fn failure(&mut self) -> Error {
@@ -362,16 +381,8 @@ impl Writer for KuduWriter {
         }
     }
 
-    fn identity(&self) -> Option<String> {
-        self.table.as_ref().map(|table| table.id().into())
-    }
-
     fn buffered_bytes(&self) -> usize {
         self.session.as_ref().map_or(0, Session::buffered_bytes)
-    }
-
-    fn take_flushes(&mut self) -> u64 {
-        self.session.as_mut().map_or(0, Session::take_flushes)
     }
 
     async fn spill(&mut self) -> Result<()> {

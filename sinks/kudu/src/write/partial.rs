@@ -5,8 +5,8 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use anabranch_api::{ChangeBatch, Op, Result, convert};
 use anabranch_client_kudu::{ErrorKind, Operation, Prepared, ScanOptions, Table, Timestamp};
-use anabranch_core::{ChangeBatch, Op, Result, convert};
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_core::{Error, Position, ReadRequest, Result, Split, TableId, TableSpec};
+use anabranch_api::{Error, Position, ReadRequest, Result, Split, TableId, TableSpec};
 use anabranch_formats::Route;
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
 

@@ -13,10 +13,8 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_core::{
-    Error, Location, Result,
-    storage::{FileInfo, Region, Storage, join},
-};
+use anabranch_api::{Error, Location, Result};
+use anabranch_storage::{FileInfo, Region, Storage, join};
 use jiff::Timestamp;
 
 #[derive(Clone)]

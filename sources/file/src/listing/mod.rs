@@ -6,7 +6,8 @@ mod rotation;
 
 use std::{cmp::Ordering, collections::BTreeMap};
 
-use anabranch_core::{Error, Location, Result, storage::join};
+use anabranch_api::{Error, Location, Result};
+use anabranch_storage::join;
 use globset::{GlobBuilder, GlobMatcher};
 use jiff::Timestamp;
 

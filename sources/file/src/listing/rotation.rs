@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_core::storage::join;
+use anabranch_storage::join;
 use jiff::Timestamp;
 
 use super::{

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{ChangeBatch, Error, Event, Op, ReadRequest, RecordId, Step, types};
+use anabranch_api::{ChangeBatch, Error, Event, Op, ReadRequest, RecordId, Step, types};
 use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_schema::{ArrowError, DataType, Field, Schema};
 use arrow_select::interleave::interleave;

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_core::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
+use anabranch_api::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
 use anabranch_formats::{Dispatcher, Feeder, Route};
 
 use self::{complete::Completer, own_column::OwnColumn};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Error, Event, OneOrMany, Result, TableConfig, TableSpec};
+use anabranch_api::{Error, Event, OneOrMany, Result, TableConfig, TableSpec};
 use anabranch_formats::Chunk;
 use arrow_array::{RecordBatch, cast::AsArray};
 

@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_core::{Cursor, Error, ReadRequest, RecordId, Result, TableSpec};
+use anabranch_api::{Cursor, Error, ReadRequest, RecordId, Result, TableSpec};
 use anabranch_formats::{Chunk, Completion, Dispatcher};
 
 use super::{Loader, own_column::OwnColumn};

@@ -1,6 +1,7 @@
 //! Compares what a file holds with what has been read.
 
-use anabranch_core::{Cursor, Result, storage::Region};
+use anabranch_api::{Cursor, Result};
+use anabranch_storage::Region;
 
 use crate::{
     fingerprint::{self, Fingerprint},

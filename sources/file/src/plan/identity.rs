@@ -7,7 +7,7 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_core::{Cursor, Position, Result, Split};
+use anabranch_api::{Cursor, Position, Result, Split};
 use jiff::SignedDuration;
 
 use super::content::Checksums;

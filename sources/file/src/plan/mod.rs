@@ -6,8 +6,9 @@ mod renames;
 
 use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
-use anabranch_core::{Cursor, Error, Position, ReadRequest, Result, Split, TableRead, storage::FileInfo};
+use anabranch_api::{Cursor, Error, Position, ReadRequest, Result, Split, TableRead};
 use anabranch_formats::Route;
+use anabranch_storage::FileInfo;
 
 pub(crate) use self::{content::Checksums, identity::splits_of};
 use self::{

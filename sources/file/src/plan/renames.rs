@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Cursor, Position, Result};
+use anabranch_api::{Cursor, Position, Result};
 
 use super::{content::Checksums, identity::Known};
 use crate::{

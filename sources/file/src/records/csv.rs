@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, io::BufRead};
 
-use anabranch_core::{Shape, names};
+use anabranch_api::{Shape, names};
 use anabranch_formats::{DecimalMarks, TextFields};
 
 use super::{

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::TableSpec;
+use anabranch_api::TableSpec;
 use anabranch_formats::{DecimalMarks, TextFields};
 
 use super::{

@@ -11,8 +11,9 @@ mod whole_lines;
 
 use std::io::{self, BufRead, BufReader, Read};
 
-use anabranch_core::{Error, TableId, storage::Region};
+use anabranch_api::{Error, TableId};
 use anabranch_formats::{MAX_RECORD_BYTES, Message};
+use anabranch_storage::Region;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use self::whole_lines::WholeLines;
@@ -172,17 +173,17 @@ fn text_of(content: impl Read + 'static, settings: &Settings, mode: &Mode) -> io
     ))
 }
 
-pub(crate) fn is_compressed(file: &InputFile) -> anabranch_core::Result<bool> {
+pub(crate) fn is_compressed(file: &InputFile) -> anabranch_api::Result<bool> {
     let start = Region::bytes(&file.first_bytes(file.info.size.min(ZSTD.len() as u64))?)?;
     Ok(start.starts_with(GZIP) || start.starts_with(ZSTD))
 }
 
-pub(crate) fn starts_with_object(file: &InputFile) -> anabranch_core::Result<bool> {
+pub(crate) fn starts_with_object(file: &InputFile) -> anabranch_api::Result<bool> {
     Ok(Region::bytes(&file.first_bytes(file.info.size.min(1))?)? == b"{"[..])
 }
 
 /// Whether a file of DMS's that mixes tables has a row of this one. One that cannot be read may have.
-pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: TableId) -> anabranch_core::Result<bool> {
+pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: TableId) -> anabranch_api::Result<bool> {
     let dms_table = Some(DmsTable { spec: settings.tables[table].clone(), kind: dms::Kind::Mixed });
     let (content, mut record) = (file.content()?, Record::default());
     let search = |mut records: Box<dyn Records>| {
@@ -202,7 +203,7 @@ pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: Table
 }
 
 /// The error for a fault in the file that `content` is.
-pub(crate) fn explain(fault: Fault, content: &Region, record: impl Fn(u64) -> anabranch_core::RecordId) -> Error {
+pub(crate) fn explain(fault: Fault, content: &Region, record: impl Fn(u64) -> anabranch_api::RecordId) -> Error {
     match fault {
         Fault::Io(cause) => content.explain(cause),
         Fault::CutShort { offset } => Error::bad_record(record(offset), "malformed: the file ends within this record"),

@@ -1,6 +1,6 @@
 //! An Avro schema in Kafka Connect's terms, from which the columns follow.
 
-use anabranch_core::types;
+use anabranch_api::types;
 use arrow_schema::{DataType, TimeUnit};
 use serde::de::IgnoredAny;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{names, types};
+use anabranch_api::{names, types};
 use arrow_array::{
     Array, ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, Int8Array, Int16Array, Int32Array,
     Int64Array, ListArray, MapArray, StructArray,

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anabranch_core::{TableSpec, names, types};
+use anabranch_api::{TableSpec, names, types};
 use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, de::IgnoredAny};
 

@@ -1,6 +1,6 @@
 //! Fills rows straight from a JSON parser, which is the path that most messages take.
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use jiter::{Jiter, Peek};
 
 use super::{

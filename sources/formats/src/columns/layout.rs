@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{LeftOut, TableSpec, names, types};
+use anabranch_api::{LeftOut, TableSpec, names, types};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use hashbrown::HashMap;
 

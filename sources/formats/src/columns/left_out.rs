@@ -1,6 +1,6 @@
 //! Notes which rows without a schema had an excluded column, so that the engine can see it being renamed.
 
-use anabranch_core::{LeftOut, Shape};
+use anabranch_api::{LeftOut, Shape};
 use hashbrown::HashMap;
 
 use super::MAX_COLUMNS;

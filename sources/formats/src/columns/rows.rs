@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use anabranch_core::{ChangeBatch, Op, Split, Unchanged};
+use anabranch_api::{ChangeBatch, Op, Split, Unchanged};
 use arrow_array::{RecordBatch, RecordBatchOptions};
 use arrow_buffer::BooleanBufferBuilder;
 

@@ -2,7 +2,7 @@
 
 use std::io::{Cursor, Write};
 
-use anabranch_core::types;
+use anabranch_api::types;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::{

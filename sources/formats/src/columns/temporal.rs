@@ -2,7 +2,7 @@
 //!
 //! PostgreSQL's infinities become the largest and the smallest value of their column.
 
-use anabranch_core::types;
+use anabranch_api::types;
 use arrow_schema::{DataType, TimeUnit};
 use jiff::{civil, fmt::temporal::Pieces, tz::Offset};
 

@@ -7,7 +7,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-use anabranch_core::{TableRead, TableSpec, names};
+use anabranch_api::{TableRead, TableSpec, names};
 use memchr::{memchr, memmem};
 
 use super::keys_need_event;

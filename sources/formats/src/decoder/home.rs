@@ -1,6 +1,6 @@
 //! Tells whether messages lie in the one partition that all changes to their keys lie in.
 
-use anabranch_core::{TableSpec, names};
+use anabranch_api::{TableSpec, names};
 
 use crate::{Chunk, Decoding, Message, json::each_field, value::Value};
 

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use anabranch_core::{TableSpec, names, types};
+use anabranch_api::{TableSpec, names, types};
 use arrow_schema::{DataType, Schema};
 use hashbrown::HashMap;
 

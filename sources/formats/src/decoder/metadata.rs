@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{ChangeBatch, Op, Problem, TableSpec, nearest};
+use anabranch_api::{ChangeBatch, Op, Problem, TableSpec, nearest};
 use arrow_array::{ArrayRef, Int32Array, Int64Array, RecordBatch, StringArray, TimestampMillisecondArray};
 use arrow_schema::{Field, Schema};
 

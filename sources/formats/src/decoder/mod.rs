@@ -10,8 +10,8 @@ mod statements;
 
 use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
 
-use anabranch_core::{
-    Error, ErrorKind, Position, ReadRequest, RecordId, Split, Step, TableRead, TableSpec, Timing, lock,
+use anabranch_api::{
+    Error, ErrorKind, Position, ReadRequest, RecordId, Split, Step, TableRead, TableSpec, lock, order::Timing,
 };
 
 pub use self::metadata::check_metadata;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Op, Step, TableSpec, types};
+use anabranch_api::{Op, Step, TableSpec, types};
 
 use super::{Decoder, found::Checked, infer};
 use crate::{

@@ -1,6 +1,6 @@
 //! Decides what becomes of a table whose rows change without row events: by a truncate, or by other DDL.
 
-use anabranch_core::{RecordId, Step, TableChange};
+use anabranch_api::{RecordId, Step, TableChange};
 
 use super::Pass;
 use crate::{

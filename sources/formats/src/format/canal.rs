@@ -1,6 +1,6 @@
 //! Canal's flat messages. One holds any number of rows, whose values are all strings.
 
-use anabranch_core::{Act, Place, Stamp};
+use anabranch_api::order::{Act, Place, Stamp};
 
 use super::{
     Codec, Contents, Reader, Spelling,

@@ -1,6 +1,6 @@
 //! The columns of a Canal message: those in `mysqlType`, and any other that its rows have.
 
-use anabranch_core::TableSpec;
+use anabranch_api::TableSpec;
 use jiter::Peek;
 
 use super::mysql_types;

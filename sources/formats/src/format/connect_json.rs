@@ -1,6 +1,9 @@
 //! JSON as Kafka Connect writes it, with or without a schema: Debezium's change events, and rows that stand alone.
 
-use anabranch_core::{Act, Op, Stamp};
+use anabranch_api::{
+    Op,
+    order::{Act, Stamp},
+};
 use jiter::{Jiter, Peek};
 use memchr::memmem;
 

@@ -1,6 +1,6 @@
 //! What Debezium's events and flattened rows say about themselves, in whichever encoding.
 
-use anabranch_core::{Act, Stamp};
+use anabranch_api::order::{Act, Stamp};
 
 use crate::{
     fault::{Fault, quote},

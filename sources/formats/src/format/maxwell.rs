@@ -1,6 +1,6 @@
 //! Maxwell's messages. Each holds one row, without types.
 
-use anabranch_core::{Act, Stamp};
+use anabranch_api::order::{Act, Stamp};
 
 use super::{
     Codec, Contents, Reader,

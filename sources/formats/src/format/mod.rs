@@ -15,7 +15,7 @@ mod written_number;
 
 use std::fmt::Debug;
 
-use anabranch_core::{Act, Stamp};
+use anabranch_api::order::{Act, Stamp};
 
 pub use self::{text_fields::TextFields, written_number::DecimalMarks};
 use crate::{Decoding, Message, decoder::Pass, fault::Fault, heading::Heading, key::Key, value::Record};

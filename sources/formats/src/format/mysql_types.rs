@@ -3,7 +3,7 @@
 //! Canal repeats a type as the DDL spelled it, until it reads the table's definition from the server again. So every
 //! spelling of a type must give the same column.
 
-use anabranch_core::types;
+use anabranch_api::types;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::sql::{self, Token};

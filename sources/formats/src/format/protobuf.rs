@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Act, Op, Stamp};
+use anabranch_api::{
+    Op,
+    order::{Act, Stamp},
+};
 
 use super::{
     Codec, Contents, Framed, Reader,

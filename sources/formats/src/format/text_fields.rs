@@ -1,6 +1,6 @@
 //! Rows whose values are all text, as in CSV. Each value is parsed into whatever type its column has.
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 
 use super::{Codec, Contents, DecimalMarks, Reader, Spelling};
 use crate::{

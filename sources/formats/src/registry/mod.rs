@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anabranch_core::{Error, Result, lock};
+use anabranch_api::{Error, Result, lock};
 use reqwest::{Client, StatusCode, Url, header::ACCEPT, redirect::Policy};
 use serde::Deserialize;
 use tokio::runtime::Handle;

@@ -1,6 +1,6 @@
 //! The registry's parameters. Flink puts the name of the format in front of each, so each format has a set.
 
-use anabranch_core::{OneOrMany, Problem};
+use anabranch_api::{OneOrMany, Problem};
 use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;

@@ -1,6 +1,6 @@
 //! Avro, with `apache-avro` as the independent encoder.
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use apache_avro::{Decimal, types::Value as Avro};
 use serde_json::{Value, json};
 

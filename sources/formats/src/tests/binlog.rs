@@ -1,6 +1,6 @@
 //! Canal and Maxwell.
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use serde_json::{Value, json};
 
 use super::{Setup, decode, unkeyed, values::assert_outcome};

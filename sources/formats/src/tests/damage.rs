@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use anabranch_core::Step;
+use anabranch_api::Step;
 use serde_json::json;
 
 use super::{Setup, avro, decode, fuzz_targets, mutate};

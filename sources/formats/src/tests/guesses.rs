@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Op, types};
+use anabranch_api::{Op, types};
 use arrow_schema::{DataType, Field, Schema};
 use serde_json::json;
 

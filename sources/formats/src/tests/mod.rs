@@ -18,7 +18,7 @@ mod written;
 
 use std::sync::Arc;
 
-use anabranch_core::{
+use anabranch_api::{
     ChangeBatch, Cursor, Event, Op, Position, ReadRequest, Split, Step, TableConfig, TableRead, json_rows, types,
 };
 use serde_json::{Value, json};

@@ -1,6 +1,6 @@
 //! Protobuf that `prost-reflect` has encoded, and bytes that no library would write.
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use prost_reflect::{DynamicMessage, prost::Message as _};
 use protox::{

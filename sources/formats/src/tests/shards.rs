@@ -1,6 +1,6 @@
 //! Several source tables in one topic.
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use serde_json::{Value, json};
 
 use super::{

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_core::{Cursor, Op, Position, TableRead, TableSpec};
+use anabranch_api::{Cursor, Op, Position, TableRead, TableSpec};
 use serde_json::json;
 
 use super::{Setup, chunk, decode, decode_chunk, decode_messages, keyed, split, unkeyed};

@@ -1,6 +1,6 @@
 //! One value, into one column.
 
-use anabranch_core::Op;
+use anabranch_api::Op;
 use serde_json::{Map, Value, json};
 
 use super::{Setup, decode};

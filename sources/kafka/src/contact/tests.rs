@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Instant};
 
-use anabranch_core::{ByteSize, ErrorKind, Split};
+use anabranch_api::{ByteSize, ErrorKind, Split};
 use anabranch_formats::{Decoding, Format, Route};
 use serde_json::{from_value, json};
 

@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use anabranch_api::{Code, Problem};
 use anabranch_client_kafka_gssapi::Login;
 use anabranch_client_kerberos::{Credentials, LoginOptions};
-use anabranch_core::{Code, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -15,15 +15,14 @@ use std::{
     time::Instant,
 };
 
-use anabranch_core::{Code, Error, Problem, Result};
-use rdkafka::ClientConfig;
-use schemars::JsonSchema;
-use serde::Deserialize;
-
+use anabranch_api::{Code, Error, Problem, Result};
 pub(crate) use kerberos::{BrokerNames, KerberosOptions};
 pub(crate) use oauth::{Holder, LoggedIn};
+use rdkafka::ClientConfig;
 pub(crate) use refusal::Refusal;
 pub(crate) use sasl::SaslOptions;
+use schemars::JsonSchema;
+use serde::Deserialize;
 pub(crate) use tls::TlsOptions;
 
 const PROTOCOL: &str = "properties.security.protocol";

@@ -6,8 +6,8 @@ use std::{
     time::Duration,
 };
 
+use anabranch_api::Error;
 use anabranch_client_kafka_gssapi as gssapi;
-use anabranch_core::Error;
 use openssl::{
     ssl::{HandshakeError, Ssl, SslContext, SslMethod, SslVerifyMode},
     x509::{X509, X509NameRef, X509Ref, X509VerifyResult},

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_core::{Code, FilePath, Problem};
+use anabranch_api::{Code, FilePath, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Code, Error, FilePath, Problem, Result};
+use anabranch_api::{Code, Error, FilePath, Problem, Result};
 use rdkafka::ClientConfig;
 use schemars::JsonSchema;
 use serde::Deserialize;

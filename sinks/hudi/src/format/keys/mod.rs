@@ -4,7 +4,7 @@ pub(crate) mod ambiguous;
 
 use std::fmt::Write;
 
-use anabranch_core::{json_rows, types};
+use anabranch_api::{json_rows, types};
 use arrow_array::{Array, cast::AsArray, types::*};
 use arrow_schema::{DataType, TimeUnit};
 

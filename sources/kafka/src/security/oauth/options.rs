@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_core::{Code, FilePath, Problem};
+use anabranch_api::{Code, FilePath, Problem};
 use reqwest::Url;
 
 use super::{

@@ -9,8 +9,8 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use anabranch_api::{Error, Result, lock};
 use anabranch_client_kafka_oauth::set_token;
-use anabranch_core::{Error, Result, lock};
 use rdkafka::{
     ClientContext,
     admin::AdminClient,

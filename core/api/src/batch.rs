@@ -1,0 +1,158 @@
+//! The unit that travels from a source to a sink.
+
+use arrow_array::RecordBatch;
+use arrow_buffer::{BooleanBuffer, ScalarBuffer};
+use arrow_schema::DataType;
+use arrow_select::filter::filter_record_batch;
+
+use crate::{
+    Error, RecordId, Result, Split,
+    names::{self, SourceNames},
+    types,
+};
+
+/// What a row of a [`ChangeBatch`] does.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Op {
+    /// The row with this key now has these values.
+    Upsert,
+    /// The row with this key is gone. Only the key columns are true; the others are null or a hint at best.
+    Delete,
+    /// Changes nothing. The row just before had this key until now, so its [`Unchanged`] values are found here.
+    FormerKey,
+}
+
+/// The rows for which the source left a column out because it did not change. Its array holds null there.
+#[derive(Debug, Clone)]
+pub struct Unchanged {
+    pub column: usize,
+    pub rows: BooleanBuffer,
+}
+
+/// Changes to one table from one split, in the source's order.
+///
+/// A schema change is a batch with another schema. Columns are matched by name, and one that is absent is null.
+#[derive(Debug, Clone)]
+pub struct ChangeBatch {
+    pub rows: RecordBatch,
+    pub ops: Vec<Op>,
+    pub unchanged: Vec<Unchanged>,
+    /// The deletes whose row goes on under another key, in rising order. Only their values can be asked for later,
+    /// by an [`Op::FormerKey`].
+    pub moved: Vec<usize>,
+    pub split: Split,
+    /// The offset of the record that each row came from. One record may give several rows.
+    pub offsets: ScalarBuffer<u64>,
+}
+
+impl ChangeBatch {
+    /// Deletes these keys, on behalf of the record at `offset`.
+    pub fn deleting(keys: RecordBatch, split: Split, offset: u64) -> Self {
+        let count = keys.num_rows();
+        Self {
+            rows: keys,
+            ops: vec![Op::Delete; count],
+            unchanged: Vec::new(),
+            moved: Vec::new(),
+            split,
+            offsets: vec![offset; count].into(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ops.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ops.is_empty()
+    }
+
+    /// The rows from the records at `from` and later, and before `until`.
+    pub fn between(&self, from: u64, until: u64) -> Self {
+        let start = self.offsets.partition_point(|&offset| offset < from);
+        let len = self.offsets.partition_point(|&offset| offset < until).saturating_sub(start);
+        self.slice(start, len)
+    }
+
+    pub fn slice(&self, start: usize, len: usize) -> Self {
+        let slice = |marks: &Unchanged| Unchanged { column: marks.column, rows: marks.rows.slice(start, len) };
+        Self {
+            rows: self.rows.slice(start, len),
+            ops: self.ops[start..start + len].to_vec(),
+            unchanged: self.unchanged.iter().map(slice).collect(),
+            moved: self.moved.iter().filter_map(|row| row.checked_sub(start)).filter(|&row| row < len).collect(),
+            split: self.split.clone(),
+            offsets: self.offsets.slice(start, len),
+        }
+    }
+
+    /// A copy of the rows for which `keep` is true.
+    pub fn filter(&self, keep: &[bool]) -> Result<Self> {
+        let kept = || (0..self.len()).filter(|&row| keep[row]);
+        let filter = |marks: &Unchanged| Unchanged {
+            column: marks.column,
+            rows: kept().map(|row| marks.rows.value(row)).collect(),
+        };
+        let is_moved = kept().map(|row| self.moved.binary_search(&row).is_ok());
+        Ok(Self {
+            rows: filter_record_batch(&self.rows, &keep.to_vec().into())?,
+            ops: kept().map(|row| self.ops[row]).collect(),
+            unchanged: self.unchanged.iter().map(filter).collect(),
+            moved: is_moved.enumerate().filter_map(|(row, is_moved)| is_moved.then_some(row)).collect(),
+            split: self.split.clone(),
+            offsets: kept().map(|row| self.offsets[row]).collect(),
+        })
+    }
+
+    /// The memory that holding this batch keeps alive.
+    pub fn size_bytes(&self) -> usize {
+        const BOOKKEEPING_BYTES_PER_COLUMN: usize = 192;
+        self.rows.get_array_memory_size()
+            + self.rows.num_columns() * BOOKKEEPING_BYTES_PER_COLUMN
+            + self.len() * (size_of::<Op>() + size_of::<u64>())
+    }
+
+    /// The size of these rows alone, whatever they are a slice of.
+    pub fn data_bytes(&self) -> usize {
+        self.rows.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum()
+    }
+
+    /// The record that a row came from.
+    pub fn record(&self, row: usize) -> RecordId {
+        RecordId { split: self.split.clone(), offset: self.offsets[row] }
+    }
+
+    /// The error with which a writer refuses one row of the batch that it is being given.
+    pub fn refuse(&self, row: usize, message: impl Into<String>) -> Error {
+        Error::bad_record(self.record(row), message).at_row(row)
+    }
+
+    /// The same for a row with an [`Unchanged`] value that no earlier row has. The engine goes on if a later record
+    /// brings the whole row.
+    pub fn refuse_unchanged(&self, row: usize, message: impl Into<String>) -> Error {
+        self.refuse(row, message)
+            .awaiting_whole_row()
+            .with_hint("have the connector send the table again with an incremental snapshot, and then run again")
+    }
+
+    /// The error with which a writer stops its table at a row, because a column's type has changed.
+    pub fn refuse_type(&self, row: usize, column: &str, stored: &DataType, incoming: &DataType) -> Error {
+        // Text holds both types. But the old elements may have been none, and text would lose the column's structure.
+        let proposed = match (stored, incoming) {
+            (DataType::List(_), DataType::List(_)) | (DataType::Map(..), DataType::Map(..)) => {
+                format!("{:?}", types::name(incoming))
+            }
+            _ => "string".to_owned(),
+        };
+        let (stored, incoming) = (types::name(stored), types::name(incoming));
+        let message = format!("column `{column}` is now {incoming}, which the table's {stored} cannot hold");
+        let source_names = SourceNames::of(self.rows.schema_ref());
+        let source = names::in_yaml(source_names.0.get(column).map_or(column, String::as_str));
+        let new = names::in_yaml(&format!("{column}_2"));
+        Error::blocked(self.record(row), message).at_row(row).with_hint(format!(
+            "go on in a new column, with `rename: {{{source}: {new}}}` and `columns: {{{source}: {proposed}}}` in its \
+             entry of `tables`; leave it out with `exclude`; or write to a new table with that type. \
+             Those keys take the source's names"
+        ))
+    }
+}

@@ -1,0 +1,173 @@
+//! What a reader delivers: rows, and whatever else must keep its place among them.
+
+use std::{any::Any, fmt, sync::Arc};
+
+use arrow_array::{ArrayRef, BooleanArray};
+use arrow_schema::SchemaRef;
+use jiff::Timestamp;
+
+use crate::{ChangeBatch, Cursor, Error, Position, Result, Split, TableId, order::Order};
+
+/// A range of one split, for one table.
+#[derive(Debug, Clone)]
+pub struct Event {
+    pub table: TableId,
+    pub split: Split,
+    /// In the source's order. Empty when the records that were passed hold nothing for this table.
+    pub steps: Vec<Step>,
+    /// All of the table's records before this cursor have now been delivered. It never divides a record.
+    pub end: Cursor,
+    /// A sink whose rows show before their commit must commit `end` before it writes anything more.
+    pub is_barrier: bool,
+    /// It is the last event of a [snapshot](crate::Snapshot), so the sink now has every row of the table.
+    pub ends_snapshot: bool,
+    pub originals: Option<Arc<dyn Originals>>,
+    /// Which table of a stream that mixes tables this one is. The position keeps it, so that no other can follow.
+    pub source_table: Option<String>,
+    /// The one shard of that table that is taken, where the stream marks shards and the key does not.
+    pub source_shard: Option<String>,
+    /// When the source took the first of these records, if it knows. Latency counts from then, or else from the read.
+    pub made_at: Option<Timestamp>,
+    /// The table is held up by this, and the source retries by itself. Such an event holds nothing else.
+    pub outage: Option<Error>,
+    /// It stops the sinks that it harms, where they are. Such an event holds nothing else.
+    pub hazard: Option<Arc<dyn Hazard>>,
+    pub order: Order,
+}
+
+/// Something that a read has met, such as records that are gone, and that only some of its sinks may get past.
+pub trait Hazard: fmt::Debug + Send + Sync {
+    /// Why a sink that has come to `position` must stop.
+    fn harm(&self, position: &Position) -> Option<Error>;
+}
+
+impl Event {
+    pub fn new(table: TableId, split: Split, steps: Vec<Step>, end: Cursor) -> Self {
+        Self {
+            table,
+            split,
+            steps,
+            end,
+            is_barrier: false,
+            ends_snapshot: false,
+            originals: None,
+            source_table: None,
+            source_shard: None,
+            made_at: None,
+            outage: None,
+            hazard: None,
+            order: Order::Unknown,
+        }
+    }
+
+    pub fn of_hazard(table: TableId, split: Split, hazard: Arc<dyn Hazard>) -> Self {
+        Self { hazard: Some(hazard), ..Self::new(table, split, Vec::new(), Cursor::default()) }
+    }
+
+    pub fn batches(&self) -> impl DoubleEndedIterator<Item = &ChangeBatch> {
+        self.steps.iter().filter_map(|step| if let Step::Rows(batch) = step { Some(batch) } else { None })
+    }
+
+    /// The memory that holding this event keeps alive.
+    pub fn size_bytes(&self) -> usize {
+        const STEP_BYTES: usize = 256;
+        self.batches().map(ChangeBatch::size_bytes).sum::<usize>()
+            + (self.steps.len() + 1) * STEP_BYTES
+            + self.end.resume.as_ref().map_or(0, String::len)
+            + self.originals.as_ref().map_or(0, |originals| originals.size_bytes())
+    }
+}
+
+#[derive(Debug, Clone)]
+pub enum Step {
+    Rows(ChangeBatch),
+    Table {
+        offset: u64,
+        change: TableChange,
+    },
+    /// A record that cannot be decoded, in a read that [sets such aside](crate::ReadRequest::sets_aside).
+    Bad {
+        offset: u64,
+        cause: String,
+    },
+    /// This table cannot go on. The others can. The engine commits what came before, and puts the place in front of
+    /// an error that names a record.
+    Stop {
+        offset: u64,
+        error: Error,
+    },
+    /// The same, except for a sink that has no table yet, and so no rows that could be wrong.
+    StopUnlessNew {
+        offset: u64,
+        error: Error,
+    },
+}
+
+impl Step {
+    /// The part that comes from the records at `from` and later, and before `until`.
+    pub fn between(&self, from: u64, until: u64) -> Option<Self> {
+        match self {
+            Self::Rows(batch) => Some(batch.between(from, until)).filter(|batch| !batch.is_empty()).map(Self::Rows),
+            Self::Table { offset, .. }
+            | Self::Bad { offset, .. }
+            | Self::Stop { offset, .. }
+            | Self::StopUnlessNew { offset, .. } => (from..until).contains(offset).then(|| self.clone()),
+        }
+    }
+}
+
+/// A change to a table as a whole. After a crash it may be applied again.
+#[derive(Debug, Clone)]
+pub enum TableChange {
+    /// Every row is gone.
+    Truncated,
+    /// What the table is now, from a source that knows. It comes after the renames and drops that led to it, and
+    /// before the first rows of a read.
+    Defined(TableDefinition),
+    ColumnRenamed {
+        from: String,
+        to: String,
+    },
+    ColumnDropped {
+        name: String,
+    },
+    /// The rows in a range of keys are gone.
+    RangeDropped(Arc<dyn KeyRange>),
+    /// The columns and ranges that the last [definition](Self::Defined) lacks are gone, although no change has said
+    /// so. The engine sends this at the end of a resync.
+    LeftoversDropped,
+}
+
+#[derive(Debug, Clone)]
+pub struct TableDefinition {
+    pub schema: SchemaRef,
+    /// The whole definition in the source's own terms, for a sink of the same system.
+    pub native: Arc<dyn Any + Send + Sync>,
+}
+
+/// Its text names it in messages.
+pub trait KeyRange: fmt::Debug + fmt::Display + Send + Sync {
+    /// Which keys lie in the range. `key` holds the source table's key columns in order, in a sink's types.
+    fn contains(&self, key: &[ArrayRef]) -> Result<BooleanArray>;
+
+    /// The range in the source's own terms, for a sink of the same system.
+    fn native(&self) -> &dyn Any {
+        &()
+    }
+}
+
+/// The undecoded records of an event, for dead letters.
+pub trait Originals: fmt::Debug + Send + Sync {
+    fn get(&self, offset: u64) -> Option<Original>;
+
+    /// Some columns of the record's rows, as a line of JSON for each row. `None` if the columns cannot be told apart.
+    fn columns(&self, offset: u64, is_kept: &dyn Fn(&str) -> bool) -> Option<Vec<u8>>;
+
+    fn size_bytes(&self) -> usize;
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Hash)]
+pub struct Original {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}

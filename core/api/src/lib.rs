@@ -1,0 +1,72 @@
+//! The contract between connectors and the engine: batches, types, positions, errors and the traits.
+//!
+//! A source implements [`Source`], and a sink [`Sink`] and [`Writer`]. This crate does no I/O and knows no connector.
+
+mod advice;
+mod alarm;
+mod batch;
+mod checkpoint;
+pub mod cluster;
+mod convert;
+pub mod dead_letters;
+mod error;
+mod event;
+mod fit;
+pub mod json_rows;
+mod lease_term;
+mod left_out;
+pub mod location;
+pub mod names;
+pub mod order;
+mod position;
+pub mod shape;
+mod sink;
+mod source;
+mod table;
+pub mod types;
+mod versioned;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+pub use advice::{Advice, Volumes};
+pub use alarm::{Alarm, Raised};
+pub use anabranch_config_schema::{
+    ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, nearest,
+};
+pub use batch::{ChangeBatch, Op, Unchanged};
+pub use checkpoint::{Checkpoint, CheckpointFile, CheckpointStore, Claim, ClaimedCheckpoint};
+pub use convert::{Misfit, can_convert, column_type, convert, convert_declared, parse_value, relabel};
+pub use error::{Error, ErrorKind, RecordId, Result};
+pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
+pub use fit::{Fit, fit};
+pub use lease_term::{DEFAULT_LEASE_TERM, LeaseTerm};
+pub use left_out::LeftOut;
+pub use location::Location;
+pub use position::{Buffered, Cursor, Durable, Notes, Phase, Position, Seen, SeenColumns, Split, Splits};
+pub use shape::Shape;
+pub use sink::{
+    ClusterIdentity, CommitPolicy, Division, LossyEncoding, Maintenance, MergeRule, Mirror, OpenContext, Opened,
+    ReadBack, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer,
+};
+pub use source::{
+    ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, Lag, Log, ReadRequest, Reader,
+    Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext, SourceKind, TableDiscovery, TableRead,
+};
+pub use table::{TableConfig, TableId, TableSpec};
+
+/// Runs CPU-heavy or blocking work off the async threads. A panic in it becomes an error.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}
+
+/// Also after a panic in another holder, which is reported as an error of its own.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A command line as it would be typed into a shell, for printing.
+pub fn shell_words(words: Vec<String>) -> String {
+    let is_plain = |word: &str| !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "-_./=:,@".contains(c));
+    let quote = |word: String| if is_plain(&word) { word } else { format!("'{}'", word.replace('\'', r"'\''")) };
+    words.into_iter().map(quote).collect::<Vec<_>>().join(" ")
+}

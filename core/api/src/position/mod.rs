@@ -1,0 +1,467 @@
+//! How far a sink has come in its source, and the types that keep "accepted" apart from "stored".
+
+mod seen;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    sync::Arc,
+};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use self::seen::{Seen, SeenColumns};
+use crate::{
+    Error, Result,
+    dead_letters::Share,
+    order::{Mark, Marks},
+    versioned,
+};
+
+const FORMAT_VERSION: u32 = 1;
+/// The stored form of [`Phase::Resync`] has this in place of the origin.
+const RESYNC_ORIGIN: &str = "resync";
+/// Sinks this many offsets apart count as level: the one ahead waits only a moment for the other.
+const LEVEL_DISTANCE: u64 = 20_000;
+
+/// An ordered part of a source: a Kafka partition, or a file.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Split {
+    pub stream: Arc<str>,
+    pub partition: u32,
+}
+
+/// Those of a table that one worker has.
+pub type Splits = Arc<BTreeSet<Split>>;
+
+impl fmt::Display for Split {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.stream, self.partition)
+    }
+}
+
+/// A place in a [`Split`].
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Cursor {
+    /// The next record to read. Offsets rise along a split, and may have gaps.
+    pub offset: u64,
+    /// Whatever else the source needs to resume here. Only the source reads it.
+    pub resume: Option<String>,
+}
+
+impl Cursor {
+    pub fn at(offset: u64) -> Self {
+        Self { offset, resume: None }
+    }
+}
+
+/// What a sink is reading. A table is first filled from its source's snapshot, if there is one, and then follows the log.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub enum Phase {
+    /// The cursors are places in the log.
+    #[default]
+    Log,
+    /// The cursors are places in a snapshot. A table of a source without a log stays in this phase.
+    Snapshot {
+        /// Where the log ended just before the snapshot began. The sink goes on from there.
+        log_start: BTreeMap<Split, Cursor>,
+    },
+    /// A snapshot is being written over older rows. No cursor describes the sink until that has finished.
+    Resync,
+}
+
+/// A cursor for each split. A split that is not listed has not been read.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Position {
+    /// The identity of the source cluster, in which alone the offsets have meaning.
+    pub origin: Option<String>,
+    pub phase: Phase,
+    pub cursors: BTreeMap<Split, Cursor>,
+    /// The last [`Event::source_table`](crate::Event::source_table) that was stated.
+    pub source_table: Option<String>,
+    /// The [`Event::source_shard`](crate::Event::source_shard) that came with it.
+    pub source_shard: Option<String>,
+    /// When the sink began to read a change stream. It holds no row that the stream had dropped by then.
+    pub began: Option<Timestamp>,
+    /// Sources leave it empty.
+    pub notes: Notes,
+}
+
+/// What the engine must remember together with a position.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Notes {
+    /// The columns of each split's last message, while drops are watched for.
+    pub columns: BTreeMap<Split, Vec<String>>,
+    /// Where keys cross splits: the first and the last turn in which each split gave changes.
+    pub turns: BTreeMap<Split, [u64; 2]>,
+    /// Where splits run side by side: what has been applied from each.
+    pub marks: Marks,
+    pub letters: Share,
+    /// Empty in a table without `exclude`.
+    pub seen_columns: SeenColumns,
+    pub defaults: Defaults,
+    /// The splits whose first rows had all of [`Defaults::columns`], if there are any.
+    pub with_defaults: BTreeSet<Split>,
+    /// The sink has rows of a range that the source has dropped.
+    pub keeps_a_range: bool,
+}
+
+/// What tells a column that was added with a default from one that all rows have had.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Defaults {
+    /// The sink's table was there before the job, and has had no row from it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub awaits_rows: bool,
+    /// The source's names and the types of the columns with a default in the first rows.
+    pub columns: BTreeMap<String, String>,
+}
+
+impl Defaults {
+    fn is_empty(&self) -> bool {
+        !self.awaits_rows && self.columns.is_empty()
+    }
+}
+
+impl Notes {
+    /// The next turn begins with each change of split.
+    pub fn note_turn(&mut self, split: &Split) {
+        let last = self.turns.values().map(|[_, last]| *last).max();
+        if last.is_none() || self.turns.get(split).map(|[_, last]| *last) != last {
+            let turn = last.map_or(0, |last| last + 1);
+            self.turns.entry(split.clone()).or_insert([turn, turn])[1] = turn;
+        }
+    }
+
+    /// Whether all changes of the first split were applied before any of the second.
+    pub fn came_in_order(&self, first: &Split, second: &Split) -> bool {
+        matches!((self.turns.get(first), self.turns.get(second)), (Some([_, last]), Some([next, _])) if last < next)
+    }
+}
+
+impl Position {
+    pub fn new(origin: Option<String>, cursors: impl IntoIterator<Item = (Split, Cursor)>) -> Self {
+        Self { origin, cursors: cursors.into_iter().collect(), ..Self::default() }
+    }
+
+    /// Whether the sink has never been given a position.
+    pub fn is_unset(&self) -> bool {
+        self.origin.is_none() && self.cursors.is_empty() && self.phase != Phase::Resync
+    }
+
+    /// Goes on to the log after the last event of a snapshot, if the source has a log. Returns whether it has.
+    pub fn end_snapshot(&mut self) -> bool {
+        match &mut self.phase {
+            Phase::Snapshot { log_start } if !log_start.is_empty() => {
+                self.cursors = std::mem::take(log_start);
+                self.phase = Phase::Log;
+                true
+            }
+            _ => false,
+        }
+    }
+
+    pub fn offset(&self, split: &Split) -> Option<u64> {
+        self.cursors.get(split).map(|cursor| cursor.offset)
+    }
+
+    /// Moves one split to `cursor`, unless it is already further. Returns whether anything changed.
+    pub fn advance(&mut self, split: &Split, cursor: &Cursor) -> bool {
+        let moves = self.cursors.get(split).is_none_or(|now| cursor.offset >= now.offset && cursor != now);
+        if moves {
+            self.cursors.insert(split.clone(), cursor.clone());
+        }
+        moves
+    }
+
+    /// Moves back to where a read must start to serve `other` too.
+    pub fn rewind_to(&mut self, other: &Self) {
+        self.source_table = self.source_table.take().or_else(|| other.source_table.clone());
+        self.source_shard = self.source_shard.take().or_else(|| other.source_shard.clone());
+        self.began = self.began.min(other.began);
+        self.cursors.retain(|split, cursor| match other.cursors.get(split) {
+            Some(theirs) if theirs.offset < cursor.offset => {
+                *cursor = theirs.clone();
+                true
+            }
+            theirs => theirs.is_some(),
+        });
+    }
+
+    /// As [`Self::rewind_to`], for an `other` that says nothing beyond `splits`.
+    pub fn rewind_within(&mut self, other: &Self, splits: Option<&Splits>) {
+        let Some(splits) = splits else { return self.rewind_to(other) };
+        let mut whole = self.clone();
+        whole.take_over(other, splits);
+        whole.began = other.began;
+        self.rewind_to(&whole);
+    }
+
+    /// Takes what `other` says of `splits`, and of the table as a whole.
+    pub fn take_over(&mut self, other: &Self, splits: &Splits) {
+        fn copy<T: Clone>(to: &mut BTreeMap<Split, T>, from: &BTreeMap<Split, T>, splits: &Splits) {
+            to.retain(|split, _| !splits.contains(split));
+            to.extend(splits.iter().filter_map(|split| Some((split.clone(), from.get(split)?.clone()))));
+        }
+        let defaults = &other.notes.defaults;
+        self.notes.defaults.awaits_rows = defaults.awaits_rows && (self.notes.defaults.awaits_rows || self.is_unset());
+        if self.notes.with_defaults.is_disjoint(splits) {
+            self.notes.defaults.columns.extend(defaults.columns.clone());
+        } else {
+            // These splits have had all of the columns, so the source has dropped those that `other` has forgotten.
+            self.notes.defaults.columns.retain(|column, _| defaults.columns.contains_key(column));
+        }
+        self.notes.with_defaults.extend(other.notes.with_defaults.intersection(splits).cloned());
+        copy(&mut self.cursors, &other.cursors, splits);
+        copy(&mut self.notes.columns, &other.notes.columns, splits);
+        copy(&mut self.notes.marks.0, &other.notes.marks.0, splits);
+        self.notes.letters = other.notes.letters;
+        self.notes.seen_columns.merge(&other.notes.seen_columns);
+        self.phase = other.phase.clone();
+        self.began = self.began.or(other.began);
+        self.origin = other.origin.clone().or(self.origin.take());
+        self.source_table = other.source_table.clone().or(self.source_table.take());
+        self.source_shard = other.source_shard.clone().or(self.source_shard.take());
+    }
+
+    /// With `None`, all of it.
+    pub fn within(&self, splits: Option<&Splits>) -> Self {
+        let Some(splits) = splits else { return self.clone() };
+        let mut part = Self::default();
+        part.take_over(self, splits);
+        // A record of these splits can come too late for any other.
+        part.notes.marks.clone_from(&self.notes.marks);
+        part
+    }
+
+    /// The number of offsets between two positions, summed over the splits.
+    pub fn distance(&self, other: &Self) -> u64 {
+        let ours = self.cursors.iter().map(|(split, c)| c.offset.abs_diff(other.offset(split).unwrap_or(0)));
+        let theirs = other.cursors.iter().filter(|(split, _)| !self.cursors.contains_key(split));
+        ours.chain(theirs.map(|(_, cursor)| cursor.offset)).fold(0, u64::saturating_add)
+    }
+
+    /// Whether a sink at one of the two would wait only a moment for a sink at the other.
+    pub fn is_near(&self, other: &Self) -> bool {
+        self.distance(other) <= LEVEL_DISTANCE
+    }
+
+    /// The stored form: versioned JSON.
+    pub fn encode(&self) -> Result<String> {
+        let splits = self.cursors.iter().map(|(split, cursor)| StoredSplit {
+            columns: self.notes.columns.get(split).cloned(),
+            has_defaults: self.notes.with_defaults.contains(split),
+            turns: self.notes.turns.get(split).copied(),
+            mark: self.notes.marks.0.get(split).map(|mark| mark.at(cursor.offset)),
+            ..StoredSplit::of((split, cursor))
+        });
+        let snapshot = match &self.phase {
+            Phase::Snapshot { log_start } => {
+                Some(StoredSnapshot { log_start: log_start.iter().map(StoredSplit::of).collect() })
+            }
+            Phase::Log | Phase::Resync => None,
+        };
+        let stored = Stored {
+            version: FORMAT_VERSION,
+            origin: if self.phase == Phase::Resync { Some(RESYNC_ORIGIN.into()) } else { self.origin.clone() },
+            snapshot,
+            source_table: self.source_table.clone(),
+            source_shard: self.source_shard.clone(),
+            began_ms: self.began.map(Timestamp::as_millisecond),
+            splits: splits.collect(),
+            letters: self.notes.letters,
+            seen_columns: self.notes.seen_columns.clone(),
+            defaults: self.notes.defaults.clone(),
+            keeps_a_range: self.notes.keeps_a_range,
+        };
+        serde_json::to_string(&stored).map_err(Error::internal)
+    }
+
+    pub fn decode(text: &str) -> Result<Self> {
+        let stored: Stored = versioned::decode("the stored position", FORMAT_VERSION, text.as_bytes())?;
+        let Stored { mut origin, source_table, source_shard, letters, seen_columns, defaults, keeps_a_range, .. } =
+            stored;
+        let phase = match stored.snapshot {
+            Some(snapshot) => {
+                Phase::Snapshot { log_start: snapshot.log_start.iter().map(StoredSplit::place).collect() }
+            }
+            None if origin.take_if(|origin| origin == RESYNC_ORIGIN).is_some() => Phase::Resync,
+            None => Phase::Log,
+        };
+        let began = stored.began_ms.and_then(|millis| Timestamp::from_millisecond(millis).ok());
+        let mut position = Self { origin, phase, source_table, source_shard, began, ..Self::default() };
+        position.notes = Notes { letters, seen_columns, defaults, keeps_a_range, ..Notes::default() };
+        for stored in stored.splits {
+            let (split, cursor) = stored.place();
+            position.notes.columns.extend(stored.columns.map(|columns| (split.clone(), columns)));
+            position.notes.with_defaults.extend(stored.has_defaults.then(|| split.clone()));
+            position.notes.turns.extend(stored.turns.map(|turns| (split.clone(), turns)));
+            position.notes.marks.0.extend(stored.mark.map(|mark| (split.clone(), mark)));
+            position.cursors.insert(split, cursor);
+        }
+        Ok(position)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    version: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    snapshot: Option<StoredSnapshot>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source_table: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source_shard: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    began_ms: Option<i64>,
+    splits: Vec<StoredSplit>,
+    #[serde(default, skip_serializing_if = "Share::is_none")]
+    letters: Share,
+    #[serde(default, skip_serializing_if = "SeenColumns::is_empty")]
+    seen_columns: SeenColumns,
+    #[serde(default, skip_serializing_if = "Defaults::is_empty")]
+    defaults: Defaults,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keeps_a_range: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSnapshot {
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    log_start: Vec<StoredSplit>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct StoredSplit {
+    stream: String,
+    partition: u32,
+    offset: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resume: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    columns: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_defaults: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    turns: Option<[u64; 2]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    mark: Option<Mark>,
+}
+
+impl StoredSplit {
+    fn of((split, cursor): (&Split, &Cursor)) -> Self {
+        let Cursor { offset, resume } = cursor.clone();
+        Self { stream: split.stream.to_string(), partition: split.partition, offset, resume, ..Self::default() }
+    }
+
+    fn place(&self) -> (Split, Cursor) {
+        let split = Split { stream: self.stream.as_str().into(), partition: self.partition };
+        (split, Cursor { offset: self.offset, resume: self.resume.clone() })
+    }
+}
+
+/// The position of the changes that a writer has accepted. A crash may still lose them.
+#[derive(Debug)]
+pub struct Buffered(Position);
+
+impl Buffered {
+    pub fn new(position: Position) -> Self {
+        Self(position)
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.0
+    }
+
+    /// The writer's promise that every change up to here survives a crash.
+    pub fn confirm(self) -> Durable {
+        Durable(Box::new(self.0))
+    }
+}
+
+/// A position up to which every change survives a crash. A job resumes only from one of these.
+#[derive(Debug, Clone, Default)]
+pub struct Durable(Box<Position>);
+
+impl Durable {
+    /// A position read back from where an earlier commit stored it.
+    pub fn recovered(position: Position) -> Self {
+        Self(Box::new(position))
+    }
+
+    pub fn position(&self) -> &Position {
+        &self.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn position(offsets: &[(u32, u64)]) -> Position {
+        let cursors = offsets.iter().map(|&(partition, at)| (Split { stream: "t".into(), partition }, Cursor::at(at)));
+        Position::new(None, cursors)
+    }
+
+    #[test]
+    fn format_version_1_stays_readable() {
+        let text = r#"{"version":1,"origin":"c","splits":[{"stream":"t","partition":2,"offset":7,"resume":"x"}]}"#;
+        let decoded = Position::decode(text).unwrap();
+        assert_eq!(decoded.offset(&Split { stream: "t".into(), partition: 2 }), Some(7));
+        assert_eq!(decoded.encode().unwrap(), text);
+    }
+
+    #[test]
+    fn each_phase_is_stored() {
+        let resync = r#"{"version":1,"origin":"resync","splits":[]}"#;
+        assert_eq!(Position::decode(resync).unwrap(), Position { phase: Phase::Resync, ..Position::default() });
+        assert_eq!(Position::decode(resync).unwrap().encode().unwrap(), resync);
+
+        let log = position(&[(0, 9)]);
+        let loading = Position { phase: Phase::Snapshot { log_start: log.cursors.clone() }, ..position(&[(1, 3)]) };
+        let mut decoded = Position::decode(&loading.encode().unwrap()).unwrap();
+        assert_eq!(decoded, loading);
+        assert!(decoded.end_snapshot());
+        assert_eq!(decoded, log);
+    }
+
+    #[test]
+    fn an_unknown_format_version_is_refused() {
+        let error = Position::decode(r#"{"version":2,"other":[]}"#).unwrap_err();
+        assert!(error.message().contains("format version 2"), "{error}");
+    }
+
+    #[test]
+    fn rewinding_forgets_splits_that_the_other_has_not_read() {
+        let mut ours = position(&[(0, 5), (1, 5), (2, 5)]);
+        ours.rewind_to(&position(&[(0, 3), (1, 9), (3, 1)]));
+        assert_eq!(ours, position(&[(0, 3), (1, 5)]));
+    }
+
+    #[test]
+    fn a_default_that_one_worker_has_seen_dropped_stays_forgotten() {
+        let mut whole = Position::default();
+        for (partition, has_column, is_kept) in [(0, true, true), (1, true, true), (0, false, false), (1, true, false)]
+        {
+            let mut part = position(&[(partition, 1)]);
+            let splits = Splits::new(part.cursors.keys().cloned().collect());
+            if has_column {
+                part.notes.defaults.columns.insert("tier".into(), "string".into());
+                part.notes.with_defaults.clone_from(&splits);
+            }
+            whole.take_over(&part, &splits);
+            whole = Position::decode(&whole.encode().unwrap()).unwrap();
+            assert_eq!(whole.notes.defaults.columns.contains_key("tier"), is_kept);
+        }
+    }
+
+    #[test]
+    fn a_cursor_never_moves_back() {
+        let mut ours = position(&[(0, 5)]);
+        assert!(!ours.advance(&Split { stream: "t".into(), partition: 0 }, &Cursor::at(4)));
+        assert_eq!(ours, position(&[(0, 5)]));
+    }
+}

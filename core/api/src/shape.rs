@@ -1,0 +1,189 @@
+//! Which of a source table's columns reach the sinks, and under what names.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use anabranch_config_schema::matches_pattern;
+use arrow_array::{RecordBatch, RecordBatchOptions};
+use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
+
+use crate::{
+    ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged,
+    names::{self, SourceNames},
+};
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Shape {
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+    pub rename: BTreeMap<String, String>,
+    /// The entries of `rename` that are known to be paths of nested fields. A column's own name may have dots too.
+    pub nested: BTreeSet<String>,
+    /// The key and the metadata columns.
+    pub always: Vec<String>,
+    /// Those of `always` that the config states, as opposed to a key that the source gave.
+    pub stated: Vec<String>,
+    /// The name of the entry of `tables`, which may be a pattern.
+    pub entry: String,
+}
+
+impl Shape {
+    /// Whether every column passes under its own name.
+    pub fn is_identity(&self) -> bool {
+        self.include.is_empty() && self.exclude.is_empty() && self.rename.is_empty()
+    }
+
+    /// Whether `include` or `exclude` keeps any name out.
+    pub fn leaves_out_columns(&self) -> bool {
+        !self.exclude.is_empty() || !(self.include.is_empty() || self.include.iter().any(|item| item == "*"))
+    }
+
+    /// Whether `exclude` keeps this column out.
+    pub fn excludes(&self, column: &str) -> bool {
+        self.exclude.iter().any(|item| matches_pattern(item, column)) && !self.always.iter().any(|name| name == column)
+    }
+
+    /// The name in `include` that would let this column pass, but for its letter case.
+    pub fn included_like(&self, column: &str) -> Option<&String> {
+        let name = self.include.iter().find(|name| names::are_alike(name, column))?;
+        let is_undecided = self.sink_name(column).is_none() && !self.excludes(column);
+        (is_undecided && !self.excludes(name) && !self.always.contains(name)).then_some(name)
+    }
+
+    /// Whether a source must report this column as [left out](LeftOut).
+    pub fn watches(&self, column: &str) -> bool {
+        self.excludes(column) || self.included_like(column).is_some()
+    }
+
+    /// Whether the config asks for this column by its very name, which ends any doubt that it is an excluded one.
+    pub fn is_named_to_pass(&self, column: &str) -> bool {
+        self.include.iter().chain(&self.stated).any(|name| name == column)
+    }
+
+    /// Whether the config treats this column by itself, so that it is not taken for another spelling of a second one.
+    pub fn sets_apart(&self, column: &str) -> bool {
+        self.rename.contains_key(column) || self.excludes(column)
+    }
+
+    /// Notes the entries of `rename` that lie within the source's column or field at `path`.
+    pub fn note_nested(&mut self, path: &str, data_type: &DataType) {
+        if self.rename.is_empty() || !data_type.is_nested() {
+            return;
+        }
+        for field in names::fields_within(data_type) {
+            let path = format!("{path}.{}", field.name());
+            self.note_nested(&path, field.data_type());
+            if self.rename.contains_key(&path) {
+                self.nested.insert(path);
+            }
+        }
+    }
+
+    /// This shape, knowing which entries of `rename` lie within the columns of a sink.
+    pub fn with_nested_of(&self, stored: &Schema) -> Self {
+        let (source_names, mut shape) = (SourceNames::of(stored), self.clone());
+        for field in stored.fields().iter().filter_map(|field| source_names.in_source(field, self)) {
+            shape.note_nested(field.name(), field.data_type());
+        }
+        shape
+    }
+
+    /// The entries of `rename` that are not for nested fields.
+    pub fn renamed_columns(&self) -> impl Iterator<Item = (&String, &String)> {
+        self.rename.iter().filter(|(from, _)| !self.nested.contains(*from))
+    }
+
+    /// The columns and patterns that `rename`, `include` and `exclude` list.
+    pub fn listed(&self) -> impl Iterator<Item = &String> {
+        self.rename.keys().chain(&self.include).chain(&self.exclude)
+    }
+
+    /// `None` for a column that is left out.
+    pub fn sink_name<'a>(&'a self, column: &'a str) -> Option<&'a str> {
+        let is_in = |patterns: &[String]| patterns.iter().any(|pattern| matches_pattern(pattern, column));
+        let is_selected = (self.include.is_empty() || is_in(&self.include)) && !is_in(&self.exclude);
+        (is_selected || self.always.iter().any(|name| name == column))
+            .then(|| self.rename.get(column).map_or(column, String::as_str))
+    }
+
+    /// `None` for a column of a sink that no source column feeds.
+    pub fn source_name<'a>(&'a self, column: &'a str) -> Option<&'a str> {
+        let renamed = self.renamed_columns().find(|(_, to)| *to == column).map(|(from, _)| from.as_str());
+        Some(renamed.unwrap_or(column)).filter(|name| self.sink_name(name) == Some(column))
+    }
+
+    /// A sink's columns under the source's names.
+    pub fn in_source(&self, schema: &SchemaRef) -> SchemaRef {
+        let (source_names, shape) = (SourceNames::of(schema), self.with_nested_of(schema));
+        let fields = schema.fields().iter().filter_map(|field| source_names.in_source(field, &shape));
+        Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+    }
+
+    /// `None` if nothing of the step concerns the sinks.
+    pub fn apply(&self, step: Step) -> Result<Option<Step>> {
+        if self.is_identity() {
+            return Ok(Some(step));
+        }
+        let name = |column: &str| self.sink_name(column).map(str::to_owned);
+        let (offset, change) = match step {
+            Step::Rows(batch) => return self.apply_to_rows(batch).map(Some),
+            Step::Table { offset, change } => (offset, change),
+            other => return Ok(Some(other)),
+        };
+        let change = match change {
+            TableChange::Defined(TableDefinition { schema, native }) => {
+                let fields: Vec<_> = self.fields(&schema).into_iter().map(|(_, field)| field).collect();
+                Some(TableChange::Defined(TableDefinition { schema: Arc::new(Schema::new(fields)), native }))
+            }
+            TableChange::ColumnRenamed { from, to } => match (name(&from), name(&to)) {
+                (Some(from), Some(to)) => (from != to).then_some(TableChange::ColumnRenamed { from, to }),
+                (from, _) => from.map(|name| TableChange::ColumnDropped { name }),
+            },
+            TableChange::ColumnDropped { name: column } => {
+                name(&column).map(|name| TableChange::ColumnDropped { name })
+            }
+            other => Some(other),
+        };
+        Ok(change.map(|change| Step::Table { offset, change }))
+    }
+
+    fn fields(&self, schema: &Schema) -> Vec<(usize, FieldRef)> {
+        let kept = schema.fields().iter().enumerate().filter_map(|(index, field)| {
+            Some((index, Arc::new(field.as_ref().clone().with_name(self.sink_name(field.name())?))))
+        });
+        kept.collect()
+    }
+
+    /// A name that `rename` gives to one of these columns, and that another has too. Such rows stop their table.
+    pub fn name_taken_twice(&self, schema: &Schema) -> Option<&String> {
+        let holders =
+            |to: &str| schema.fields().iter().filter(|field| self.sink_name(field.name()) == Some(to)).count();
+        self.rename.values().find(|to| holders(to) > 1)
+    }
+
+    fn apply_to_rows(&self, batch: ChangeBatch) -> Result<Step> {
+        if let Some(to) = self.name_taken_twice(batch.rows.schema_ref()).filter(|_| !batch.is_empty()) {
+            let error =
+                Error::blocked(batch.record(0), format!("`rename` gives a column the name `{to}`, which another has"))
+                    .with_hint("rename or exclude that one too");
+            return Ok(Step::Stop { offset: batch.offsets[0], error });
+        }
+        let fields = self.fields(batch.rows.schema_ref());
+        select(batch, fields).map(Step::Rows)
+    }
+}
+
+/// The batch with only some of its columns, each given by its index and its new field, in order.
+pub fn select(batch: ChangeBatch, columns: Vec<(usize, FieldRef)>) -> Result<ChangeBatch> {
+    let (kept, fields): (Vec<_>, Vec<_>) = columns.into_iter().unzip();
+    let columns = kept.iter().map(|&index| batch.rows.column(index).clone()).collect();
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.len()));
+    let schema = Schema::new_with_metadata(fields, batch.rows.schema_ref().metadata().clone());
+    let rows = RecordBatch::try_new_with_options(Arc::new(LeftOut::detach(schema)), columns, &options)?;
+    let unchanged = batch.unchanged.iter().filter_map(|marks| {
+        Some(Unchanged { column: kept.binary_search(&marks.column).ok()?, rows: marks.rows.clone() })
+    });
+    Ok(ChangeBatch { rows, unchanged: unchanged.collect(), ..batch })
+}

@@ -1,0 +1,96 @@
+//! What only some sinks have.
+
+use arrow_array::ArrayRef;
+use async_trait::async_trait;
+
+use crate::{CheckpointFile, Result, names::Naming};
+
+/// How a sink differs from the plainest one, which is the default.
+#[derive(Default)]
+pub struct SinkCapabilities<'a> {
+    /// The sink does not look at the key. If that holds for all sinks of a table, its records may lack the key.
+    pub ignores_key: bool,
+    /// The names that the target can store. The engine then makes all others fit, and keeps a column whose name
+    /// changes its letter case in one place. With `None`, the writer gets every name as it comes.
+    pub naming: Option<Naming>,
+    /// The writer stores [raw text](crate::types::raw_text) as it is. Otherwise the engine turns that into strings,
+    /// and refuses a row that is not UTF-8.
+    pub takes_raw_text: bool,
+    /// With `None`, one worker of a group writes the whole table.
+    #[doc(hidden)]
+    pub division: Option<Division>,
+    pub cluster: Option<&'a dyn ClusterIdentity>,
+    pub lossy_encoding: Option<&'a dyn LossyEncoding>,
+    pub mirror: Option<&'a dyn Mirror>,
+    pub upkeep: Option<&'a dyn Upkeep>,
+}
+
+/// How several workers can write one table, each from its own splits.
+#[derive(Debug, Clone)]
+pub enum Division {
+    /// They store through [`OpenContext::claim`](super::OpenContext::claim). What a worker writes after it has lost its claim must have no effect.
+    Checkpoint { file: CheckpointFile },
+    /// They get an [`OpenContext::part`](super::OpenContext::part). A commit fails if another has moved its splits.
+    Commits,
+}
+
+/// A target in a cluster that has several addresses. `validate --connect` uses it to find two sinks on one table.
+#[async_trait]
+pub trait ClusterIdentity: Send + Sync {
+    /// Asks the cluster for its id, and writes nothing. Returns `None` if the cluster does not tell.
+    async fn cluster_id(&self) -> Result<Option<String>>;
+}
+
+/// A target from which some values do not read back as they were written. `verify` allows for that.
+#[async_trait]
+pub trait LossyEncoding: Send + Sync {
+    /// Looks at the table's present settings, and writes nothing.
+    async fn read_back(&self) -> Result<ReadBack>;
+}
+
+/// How the rows that [`Sink::read`](super::Sink::read) gives differ by design from those that were written.
+#[derive(Debug, Clone, Default)]
+pub struct ReadBack {
+    /// Each field of a `row` column is stored by itself, and the other rules apply to it.
+    pub splits_rows: bool,
+    /// A null leaves the stored value as it is.
+    pub ignores_nulls: bool,
+    /// Values vanish with age, and a row with its last one.
+    pub expires: bool,
+    /// The string that reads as null.
+    pub null_string: Option<String>,
+    pub empty_bytes_are_null: bool,
+    /// The columns in which a null is stored as a value, each with an array of that one value.
+    pub defaults: Vec<(String, ArrayRef)>,
+}
+
+/// A standby in the source's own system, which follows the source's [`TableDefinition`](crate::TableDefinition).
+///
+/// Its writer applies renames and drops by itself, so `on-drop` defaults to `apply`.
+#[async_trait]
+pub trait Mirror: Send + Sync {
+    /// Makes the standby the primary, so that no job copies to it until a resync. Returns false if it was promoted
+    /// before. It takes no lease, so it works while a job runs.
+    async fn promote(&self) -> Result<bool>;
+}
+
+/// A target that leaves work such as compaction to the `compact` command.
+#[async_trait]
+pub trait Upkeep: Send + Sync {
+    /// Does that work, also while a job runs, and returns lines that say what it did.
+    async fn maintain(&self, request: Maintenance) -> Result<Vec<String>>;
+}
+
+/// The options of the `compact` command.
+#[derive(Debug, Clone, Copy)]
+pub struct Maintenance {
+    /// Hand the heavy work to the cluster that the sink's settings name.
+    pub delegate: bool,
+    /// Only say what would be done.
+    pub dry_run: bool,
+    /// Also do the work that is not due yet.
+    pub catches_up: bool,
+    /// The user vouches that other programs have stopped, so what they left unfinished may be finished or removed.
+    pub adopts: bool,
+    pub memory_bytes: usize,
+}

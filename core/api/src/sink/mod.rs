@@ -1,0 +1,119 @@
+//! The contract that every sink keeps.
+//!
+//! A [`SinkConfig`] yields a [`Sink`] for each table, and that opens a [`Writer`].
+
+mod capabilities;
+mod config;
+mod writer;
+
+use std::time::Duration;
+
+use arrow_array::RecordBatch;
+use async_trait::async_trait;
+
+pub use self::{
+    capabilities::{ClusterIdentity, Division, LossyEncoding, Maintenance, Mirror, ReadBack, SinkCapabilities, Upkeep},
+    config::{SinkConfig, SinkContext},
+    writer::{OpenContext, Opened, Writer},
+};
+use crate::{Position, Result};
+
+/// One table in one target system.
+///
+/// The value is made from the config alone and lives as long as the job, so it should connect only when a method
+/// needs to. Only [`open`](Self::open) and [`create`](Self::create) may change the target. The other methods may be
+/// called at any time, also by another process while a job writes, and so they take no lease.
+///
+/// # Errors
+///
+/// Return [`Error::unavailable`](crate::Error::unavailable) for a failure that may pass, and the engine tries again
+/// with a backoff. Any other error stops this table of this sink, and the rest of the job goes on.
+#[async_trait]
+pub trait Sink: Send + Sync {
+    /// Names the target in messages. Two sinks that would write to the same table must return the same text, since
+    /// that is how validation finds them.
+    fn target(&self) -> String;
+
+    /// Says when the engine is to call [`Writer::commit`], and what a crash between two commits leaves behind.
+    fn commit_policy(&self) -> CommitPolicy;
+
+    /// Says what this sink has or needs beyond the contract. It is called often, so it must be cheap and do no I/O.
+    fn capabilities(&self) -> SinkCapabilities<'_> {
+        SinkCapabilities::default()
+    }
+
+    /// Says which of a key's rows the table keeps. The engine uses it to decide whether the order of two changes
+    /// matters, and `verify` to work out the right row. It may have to ask the target, if the table's own settings count.
+    async fn merge_rule(&self) -> Result<MergeRule> {
+        Ok(MergeRule::Last)
+    }
+
+    /// Returns the position of the last commit, or the default position if there has been none.
+    ///
+    /// A stored position that cannot be read is an error. Treating it as none would write the whole source again.
+    async fn position(&self) -> Result<Position>;
+
+    /// Checks for `validate --connect` that the target can be reached and written with these settings.
+    async fn probe(&self) -> Result<()> {
+        self.position().await.map(drop)
+    }
+
+    /// Undoes or completes what a crashed writer left, and returns a new writer with the last committed position.
+    ///
+    /// The engine calls it at the start, and again after each error of the writer, once it has dropped that writer.
+    /// It then replays the source from the returned position. So a commit that succeeded although its reply was lost
+    /// must be found here. The call is cancelled if the job stops meanwhile.
+    async fn open(&self, context: &OpenContext) -> Result<Opened>;
+
+    /// Creates the table for the `create` command, with the columns that the config lists. Returns false if the table
+    /// exists. A run does not call it: there, the writer creates the table from its first batch.
+    async fn create(&self, context: &OpenContext) -> Result<bool>;
+
+    /// Returns a snapshot of the table's committed rows, with their key columns, in any order.
+    ///
+    /// `read` and `verify` use it, and so does the engine when it has to delete rows whose keys it does not know. The
+    /// read may hold about `memory_bytes`, and must end when the receiver is dropped.
+    async fn read(&self, memory_bytes: usize) -> Result<RowStream>;
+}
+
+/// A table's current rows, in bounded batches.
+pub type RowStream = tokio::sync::mpsc::Receiver<Result<RecordBatch>>;
+
+/// When the engine commits: as soon as either limit is reached, and at the end of a run.
+#[derive(Debug, Clone, Copy)]
+pub struct CommitPolicy {
+    /// Counted from the oldest change that waits.
+    pub interval: Option<Duration>,
+    pub rows: Option<u64>,
+    /// Commit only when a bounded run reaches its end, so that a stopped or failed load leaves the table as it was.
+    pub all_or_nothing: bool,
+    /// Rows show only with the commit that holds their position, so a crash leaves nothing past the position.
+    pub is_atomic: bool,
+}
+
+impl CommitPolicy {
+    /// By time alone, and safe for any target.
+    pub fn every(interval: Duration) -> Self {
+        Self { interval: Some(interval), rows: None, all_or_nothing: false, is_atomic: false }
+    }
+}
+
+/// Which of a key's rows a table keeps.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum MergeRule {
+    Last,
+    First,
+    /// The last of those with the highest value in this column, since the last delete.
+    HighestOf(String),
+    /// The last in each of the table's partitions.
+    LastInPartition,
+    /// The table is not meant to equal its source, or keeps several.
+    Other,
+}
+
+impl MergeRule {
+    /// Whether the order of a key's changes matters, and one that comes again does no harm.
+    pub fn heeds_order(&self) -> bool {
+        matches!(self, Self::Last | Self::HighestOf(_) | Self::LastInPartition)
+    }
+}

@@ -1,0 +1,103 @@
+//! What only some sources have.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use async_trait::async_trait;
+
+use crate::{KeyRange, Position, Result, TableSpec, dead_letters::LetterStore};
+
+/// A [snapshot](super::Snapshot) that is repeated with only the rows that have changed since the last one. That keeps
+/// a table current without a log, as Kudu's diff scans do.
+///
+/// Its read goes on from one snapshot to the next, and can be as of any position that it has handed out.
+#[async_trait]
+pub trait IncrementalSnapshot: Send + Sync {
+    /// Returns the time between two snapshots.
+    fn interval(&self) -> Duration;
+
+    /// Returns the time before which a sink at `position` has every write. It does no I/O, so that `status` can say
+    /// what a standby holds while the source is down.
+    fn complete_until(&self, position: &Position) -> Option<SystemTime>;
+
+    /// Finds the ranges that a table has lost since it gave `position`. A read from there will announce them.
+    async fn dropped_ranges(&self, table: &TableSpec, position: &Position) -> Result<Vec<Arc<dyn KeyRange>>>;
+}
+
+/// A source that finds the tables which match a pattern, and the key of a table that states none.
+#[async_trait]
+pub trait TableDiscovery: Send + Sync {
+    /// Says how often a running job looks for new tables, if it does.
+    fn discovery_interval(&self) -> Option<Duration>;
+
+    /// Finds the tables that feed the `wanted` entries, which are patterns or lack a key. It writes nothing.
+    ///
+    /// `known` are the job's tables so far, which need not be found again. `scanned` is what the last call returned,
+    /// possibly in an earlier run with the same entries. A table whose key cannot be told yet is left for later.
+    async fn discover(
+        &self,
+        wanted: &[Arc<TableSpec>],
+        known: &[Arc<TableSpec>],
+        scanned: &Position,
+    ) -> Result<Discovery>;
+
+    /// Hears what [`discover`](Self::discover) gave in earlier runs, when this run does not ask again. It does no I/O.
+    fn recall(&self, _known: &[Arc<TableSpec>], _scanned: &Position) {}
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Discovery {
+    pub tables: Vec<FoundTable>,
+    /// The source knows all its tables, so a table that it has not found does not exist.
+    pub is_complete: bool,
+    /// How far the source has looked through streams that mix tables.
+    pub scanned: Position,
+    /// The streams of earlier looks that the config no longer names.
+    pub left_out: Vec<Arc<str>>,
+    /// What would be tables if any of their records could be decoded, each with the first cause. Every look
+    /// reports them again.
+    pub unreadable: Vec<(FoundTable, String)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct FoundTable {
+    /// What `${table}` stands for, if a pattern matches.
+    pub name: String,
+    /// The whole name in the source, for which [`TableSpec::is_fed_by`] holds.
+    pub from: String,
+    /// Empty if the source has none.
+    pub key: Vec<String>,
+}
+
+/// A log whose system keeps offsets for its consumers, and lets them choose where to start, as Kafka does.
+#[async_trait]
+pub trait ConsumerOffsets: Send + Sync {
+    /// Hears that every sink holds everything up to `position`. This is for monitoring, and no read depends on it.
+    ///
+    /// Returns false if it may not have taken note, so that it hears again even if nothing else is committed.
+    async fn acknowledge(&self, position: &Position) -> bool;
+
+    /// Says where a sink that has no position starts on this table. The engine commits that before the first read.
+    async fn start(&self, _table: &TableSpec) -> Result<Position> {
+        Ok(Position::default())
+    }
+
+    /// Says whether [`acknowledge`](Self::acknowledge) moves that start.
+    fn starts_where_acknowledged(&self) -> bool {
+        false
+    }
+
+    /// Says where a sink at `current` starts on each split that it has no cursor for. Fails if records that the sink
+    /// needs are gone there.
+    async fn beginnings(&self, _table: &TableSpec, _current: &Position) -> Result<Position> {
+        Ok(Position::default())
+    }
+}
+
+/// A source whose cluster can also keep the job's dead letters.
+pub trait DeadLetterTopics: Send + Sync {
+    /// Returns the store in this topic, with no I/O. The error is a sentence for a config diagnostic.
+    fn dead_letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn LetterStore>, String>;
+}

@@ -1,0 +1,102 @@
+//! Tries dead letters again, without overwriting what came after them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anabranch_api::{
+    Buffered, ChangeBatch, Error, Opened, RecordId, Result,
+    dead_letters::{Letter, LetterStore, REPLAYED, append_all, never_written},
+};
+use futures::FutureExt;
+
+use super::scan::Scan;
+use crate::{Job, LaneId, lane::check_origin, shape::SchemaGuard};
+
+#[derive(Debug, Default)]
+pub struct Replayed {
+    pub written: usize,
+    /// Letters that a later change has made needless.
+    pub superseded: usize,
+    /// The letters that stay, each with the reason.
+    pub left: BTreeMap<RecordId, String>,
+}
+
+/// Replays the letters for `records`, and settles those that are done with.
+pub async fn replay(
+    job: &Job,
+    lane: LaneId,
+    store: &dyn LetterStore,
+    mut records: BTreeSet<RecordId>,
+) -> Result<Replayed> {
+    let spec = &job.tables[lane.table].spec;
+    let Some(log) = job.source.capabilities().log else {
+        return Err(Error::failed("a table source keeps no records to replay")
+            .with_hint("`run --resync` writes the current rows; then clear the letters with `dead-letters discard`"));
+    };
+    let mut opened = job.open_by_hand(lane).await?;
+    // The commit of a replay must not pass for the mending of a table that has lost changes.
+    opened.writer.failure().now_or_never().map_or(Ok(()), Err)?;
+    let position = opened.position.position().clone();
+    check_origin(&position, &job.source.end().await?)?;
+    let earliest = log.seek(spec, &position, "earliest").await?;
+    let mut left = BTreeMap::new();
+    records.retain(|record| {
+        let reason = match Some(record.offset) {
+            offset if offset >= position.offset(&record.split) => {
+                "the sink's position is before it, so the job will meet it again"
+            }
+            offset if offset < earliest.offset(&record.split) => {
+                "the source no longer holds it, so a newer version cannot be ruled out"
+            }
+            _ => return true,
+        };
+        left.insert(record.clone(), reason.to_owned());
+        false
+    });
+    let never_written = never_written(store, &job.sinks[lane.sink], &spec.name).await?;
+    let (held, mut left) = Scan::new(job, lane, &records, &never_written, left).run(&opened, &earliest).await?;
+    while let Err(error) = write(job, lane, &held, &mut left, opened).await {
+        match error.record() {
+            Some(record) if records.contains(record) && !left.contains_key(record) => {
+                left.insert(record.clone(), error.message().to_owned());
+            }
+            _ => return Err(error),
+        }
+        opened = job.open_by_hand(lane).await?;
+    }
+
+    records.retain(|record| !left.contains_key(record));
+    let written: BTreeSet<_> = held.iter().map(|row| row.record(0)).filter(|record| records.contains(record)).collect();
+    let settle = |record: &RecordId| {
+        let outcome = if written.contains(record) { REPLAYED } else { "superseded" };
+        Letter::settling(&job.sinks[lane.sink], &spec.name, record.clone(), outcome)
+    };
+    append_all(store, records.iter().map(settle)).await?;
+    Ok(Replayed { written: written.len(), superseded: records.len() - written.len(), left })
+}
+
+/// Writes the rows whose records are not `left`, and commits at the same position.
+async fn write(
+    job: &Job,
+    lane: LaneId,
+    rows: &[ChangeBatch],
+    left: &mut BTreeMap<RecordId, String>,
+    opened: Opened,
+) -> Result<()> {
+    let Opened { mut writer, position, schema, .. } = opened;
+    let table = &job.tables[lane.table];
+    let guard = SchemaGuard::new(&table.targets[lane.sink], &table.spec, schema.as_deref());
+    for row in rows {
+        if left.contains_key(&row.record(0)) {
+            continue;
+        }
+        match async { writer.write(guard.admit(row.clone())?).await }.await {
+            Err(error) if error.row().is_some() => drop(left.insert(row.record(0), error.message().to_owned())),
+            written => written?,
+        }
+        if writer.buffered_bytes() > job.memory_limit_bytes / 4 {
+            writer.spill().await?;
+        }
+    }
+    writer.commit(Buffered::new(position.position().clone())).await?;
+    writer.close().await
+}

@@ -1,0 +1,201 @@
+//! Decides which rows a replay may write.
+//!
+//! Only the source knows whether a key has changed since. So the records are read from it once more, from the first
+//! letter up to the sink's position, and a letter's row is written only if no later record has replaced it.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+
+use anabranch_api::{ChangeBatch, Cursor, Error, Op, Opened, Position, RecordId, Result, Step, TableChange};
+use arrow_array::UInt32Array;
+use arrow_row::Rows;
+use arrow_select::take::take_record_batch;
+use jiff::Timestamp;
+
+use crate::{Job, LaneId, keys::KeyCodec, read::range::Stretch};
+
+pub(super) struct Scan<'a> {
+    job: &'a Job,
+    lane: LaneId,
+    letters: &'a BTreeSet<RecordId>,
+    /// Records that the sink has never had, so that they can be no newer version.
+    never_written: &'a HashSet<RecordId>,
+    key: Vec<String>,
+    codec: Option<KeyCodec>,
+    /// The rows to write, in order, each as a batch of its own. One that has been replaced is `None`.
+    held: Vec<Option<ChangeBatch>>,
+    held_bytes: usize,
+    held_by_key: HashMap<Vec<u8>, Vec<usize>>,
+    left: BTreeMap<RecordId, String>,
+}
+
+impl<'a> Scan<'a> {
+    pub(super) fn new(
+        job: &'a Job,
+        lane: LaneId,
+        letters: &'a BTreeSet<RecordId>,
+        never_written: &'a HashSet<RecordId>,
+        left: BTreeMap<RecordId, String>,
+    ) -> Self {
+        let table = &job.tables[lane.table];
+        let key = table.targets[lane.sink].view_of(&table.spec).key;
+        Self {
+            job,
+            lane,
+            letters,
+            never_written,
+            key,
+            codec: None,
+            held: Vec::new(),
+            held_bytes: 0,
+            held_by_key: HashMap::new(),
+            left,
+        }
+    }
+
+    /// The rows to write, and the letters that stay. `earliest` is where the source starts now.
+    pub(super) async fn run(
+        mut self,
+        opened: &Opened,
+        earliest: &Position,
+    ) -> Result<(Vec<ChangeBatch>, BTreeMap<RecordId, String>)> {
+        if !self.letters.is_empty() {
+            self.read_from_letters(opened, earliest).await?;
+            if !self.job.source.capabilities().keys_cross_splits {
+                self.read_other_splits(opened, earliest).await?;
+            }
+        }
+        Ok((self.held.into_iter().flatten().collect(), self.left))
+    }
+
+    async fn read_from_letters(&mut self, opened: &Opened, earliest: &Position) -> Result<()> {
+        let (until, is_one_sequence) = (opened.position.position(), self.job.source.capabilities().keys_cross_splits);
+        let mut from = if is_one_sequence { Position::default() } else { until.clone() };
+        // Only records that the source still has are held, so a delete that it has dropped takes nothing back.
+        from.began = Some(Timestamp::now());
+        for first in self.letters.iter().rev().filter(|_| !is_one_sequence) {
+            from.cursors.insert(first.split.clone(), Cursor::at(first.offset));
+        }
+        // A truncate in another split may have come after a letter.
+        for (split, start) in earliest.cursors.iter().filter(|(split, _)| until.has_passed_a_truncate(split)) {
+            from.cursors.insert(split.clone(), Cursor::at(start.offset));
+        }
+        let mut stretch = Stretch::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
+        while let Some((split, step)) = stretch.next().await? {
+            match step {
+                Step::Rows(batch) => self.meet(&batch)?,
+                Step::Bad { offset, cause } => match (RecordId { split, offset }) {
+                    record if self.letters.contains(&record) => drop(self.left.insert(record, cause)),
+                    record => self.meet_unreadable(&record, &cause, |_| true),
+                },
+                Step::Table { change: TableChange::Truncated, .. } => self.held.fill(None),
+                Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
+            }
+        }
+        check_is_whole(&stretch)
+    }
+
+    /// A key can be in two splits, as after partitions were added. Nothing tells then which version is newer.
+    async fn read_other_splits(&mut self, opened: &Opened, earliest: &Position) -> Result<()> {
+        let until = opened.position.position();
+        let holding: BTreeSet<_> = self.held.iter().flatten().map(|row| row.split.clone()).collect();
+        let mut from = until.clone();
+        for (split, start) in &earliest.cursors {
+            if holding.iter().any(|other| other != split) && Some(start.offset) < until.offset(split) {
+                from.cursors.insert(split.clone(), Cursor::at(start.offset));
+            }
+        }
+        if from == *until || self.key.is_empty() {
+            return Ok(());
+        }
+        from.began = Some(Timestamp::now());
+        let mut stretch = Stretch::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
+        while let Some((split, step)) = stretch.next().await? {
+            let is_elsewhere = |row: &ChangeBatch| row.split != split;
+            match step {
+                Step::Rows(batch) => {
+                    let Some(keys) = self.keys_of(&batch)? else { continue };
+                    for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
+                        let Some(rivals) = self.held_by_key.get(keys.row(row).data()).cloned() else { continue };
+                        let place = self.job.source.locate(&batch.record(row));
+                        self.leave(
+                            rivals,
+                            is_elsewhere,
+                            &format!("{place} has the same key, and may be a newer version"),
+                        );
+                    }
+                }
+                Step::Bad { offset, cause } => {
+                    self.meet_unreadable(&RecordId { split: split.clone(), offset }, &cause, is_elsewhere);
+                }
+                Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
+            }
+        }
+        check_is_whole(&stretch)
+    }
+
+    fn meet_unreadable(&mut self, record: &RecordId, cause: &str, may_precede: impl Fn(&ChangeBatch) -> bool) {
+        if !self.never_written.contains(record) {
+            let why =
+                format!("{} may be a newer version, and cannot be read now: {cause}", self.job.source.locate(record));
+            self.leave(0..self.held.len(), may_precede, &why);
+        }
+    }
+
+    /// Gives up those of the held `rows` that are `concerned`.
+    fn leave(&mut self, rows: impl IntoIterator<Item = usize>, concerned: impl Fn(&ChangeBatch) -> bool, why: &str) {
+        for index in rows {
+            let record = self.held[index].take_if(|row| concerned(row)).map(|row| row.record(0));
+            self.left
+                .extend(record.filter(|record| self.letters.contains(record)).map(|record| (record, why.to_owned())));
+        }
+    }
+
+    /// `None` in a table without a key.
+    fn keys_of(&mut self, batch: &ChangeBatch) -> Result<Option<Rows>> {
+        let codec = match &mut self.codec {
+            _ if self.key.is_empty() => return Ok(None),
+            Some(codec) => codec,
+            slot => slot.insert(KeyCodec::new(&self.key, batch.rows.schema_ref())?),
+        };
+        codec.encode(&batch.rows).map(Some)
+    }
+
+    fn meet(&mut self, batch: &ChangeBatch) -> Result<()> {
+        let keys = self.keys_of(batch)?;
+        for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
+            let (record, key) = (batch.record(row), keys.as_ref().map(|keys| keys.row(row).data()));
+            let is_letter = self.letters.contains(&record);
+            let follows_letter = key.and_then(|key| self.held_by_key.get(key)).is_some_and(|held| !held.is_empty());
+            // A partial update needs the letter's other values under it, so both are written.
+            let is_partial = batch.ops[row] == Op::Upsert && batch.unchanged.iter().any(|marks| marks.rows.value(row));
+            if is_letter && self.held_bytes > self.job.memory_limit_bytes / 2 {
+                self.left.insert(record, "`memory-limit` has no room for it in this replay; run another".into());
+            } else if is_letter || (follows_letter && is_partial) {
+                self.hold(batch, row, key)?;
+            } else if let Some(earlier) = key.and_then(|key| self.held_by_key.get_mut(key)) {
+                let is_in_order = |row: &mut ChangeBatch| {
+                    row.split == batch.split || self.job.source.capabilities().keys_cross_splits
+                };
+                earlier.iter().for_each(|&index| drop(self.held[index].take_if(is_in_order)));
+                earlier.retain(|&index| self.held[index].is_some());
+            }
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, batch: &ChangeBatch, row: usize, key: Option<&[u8]>) -> Result<()> {
+        let count = 1 + usize::from(batch.ops.get(row + 1) == Some(&Op::FormerKey));
+        let slice = batch.slice(row, count);
+        // A copy, since a slice would keep the whole batch in memory.
+        let rows = take_record_batch(&slice.rows, &UInt32Array::from_iter_values(0..count as u32))?;
+        let copy = ChangeBatch { rows, offsets: slice.offsets.to_vec().into(), ..slice };
+        self.held_bytes += copy.size_bytes();
+        key.into_iter().for_each(|key| self.held_by_key.entry(key.to_vec()).or_default().push(self.held.len()));
+        self.held.push(Some(copy));
+        Ok(())
+    }
+}
+
+fn check_is_whole(stretch: &Stretch<'_>) -> Result<()> {
+    stretch.flaw().map_or(Ok(()), |flaw| Err(Error::failed(format!("{flaw}, so newer versions cannot be ruled out"))))
+}

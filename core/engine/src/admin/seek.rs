@@ -1,0 +1,40 @@
+//! Moves a position on purpose.
+
+use anabranch_api::{Buffered, Error, Position, Result};
+
+use crate::{Job, LaneId};
+
+/// Returns the old position and the new one. A dry run changes nothing, and needs no lease.
+pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result<[Position; 2]> {
+    let table = &job.tables[lane.table];
+    let Some(log) = job.source.capabilities().log else {
+        return Err(
+            Error::failed("a table source has no places to move to").with_hint("`run --resync` copies the table again")
+        );
+    };
+    let origin = job.source.end().await?.origin;
+    let resolve = async |old: &Position| {
+        // Offsets of another cluster must not be carried over for the partitions that `place` leaves out.
+        let is_foreign = old.origin.is_some() && origin.is_some() && old.origin != origin;
+        let kept = if is_foreign { &Position::default() } else { old };
+        let Position { cursors: moved, began, .. } = log.seek(&table.spec, kept, place).await?;
+        // Those of the table's other jobs stay. No cursor at all means the start.
+        let others = kept.cursors.clone().into_iter().filter(|_| !moved.is_empty()).collect::<Vec<_>>();
+        let mut new = Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) };
+        new.mark_choice(kept);
+        Ok::<_, Error>(new)
+    };
+    if dry_run {
+        let old = table.targets[lane.sink].sink.position().await?;
+        return resolve(&old).await.map(|new| [old, new]);
+    }
+    let mut opened = job.open_by_hand(lane).await?;
+    let old = opened.position.position().clone();
+    let mut new = resolve(&old).await?;
+    // Otherwise a move past a renamed column would let it in.
+    new.notes.seen_columns.clone_from(&old.notes.seen_columns);
+    new.notes.defaults.awaits_rows = old.notes.defaults.awaits_rows || (old.is_unset() && opened.schema.is_some());
+    opened.writer.commit(Buffered::new(new.clone())).await?;
+    opened.writer.close().await?;
+    Ok([old, new])
+}

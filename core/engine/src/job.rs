@@ -1,0 +1,195 @@
+//! A checked config: all that a run needs, with nothing opened yet.
+
+use std::{path::PathBuf, sync::Arc};
+
+use anabranch_api::{
+    Error, LeaseTerm, Location, OpenContext, Position, Result, Sink, Source, TableId, TableSpec, cluster::Group,
+    dead_letters::LetterStore,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{LetterPolicy, Planner, Wanted, memory::Shares};
+
+#[derive(Clone)]
+pub struct Job {
+    pub name: String,
+    /// The job's own folder under `state`.
+    pub state: Option<Location>,
+    pub lease_term: LeaseTerm,
+    /// The processes that share the job's work.
+    pub group: Option<Arc<dyn Group>>,
+    pub memory_limit_bytes: usize,
+    pub source: Arc<dyn Source>,
+    /// The names of the sinks.
+    pub sinks: Vec<String>,
+    /// Indexed by [`TableId`]. Those that are found later are added at the end.
+    pub tables: Vec<Arc<JobTable>>,
+    /// The entries of `tables` that only the source can turn into tables.
+    pub wanted: Option<Wanted>,
+    /// Where dead letters are, or would be, kept.
+    pub letter_store: Option<Arc<dyn LetterStore>>,
+    /// With `None`, a bad record stops the job.
+    pub dead_letters: Option<LetterPolicy>,
+}
+
+pub struct JobTable {
+    pub spec: Arc<TableSpec>,
+    /// One for each of the job's sinks, in their order.
+    pub targets: Vec<Target>,
+    /// The table appeared after the job's first run began, so all its records are new.
+    pub appeared_later: bool,
+}
+
+/// Indices into a job's sinks and tables.
+#[derive(Debug, Clone, Copy)]
+pub struct LaneId {
+    pub sink: usize,
+    pub table: TableId,
+}
+
+/// Where a sink keeps a table's checkpoint, within the job's own `state`. The lease on it guards all that is inside.
+pub fn lane_folder(state: &Location, sink: &str, table: &str) -> Location {
+    state.clone().private().child("sinks").child(sink).child(table)
+}
+
+/// One table in one sink.
+#[derive(Clone)]
+pub struct Target {
+    pub sink: Arc<dyn Sink>,
+    pub config: LaneConfig,
+}
+
+/// The settings that every sink has, because the engine applies them.
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+pub struct LaneConfig {
+    /// What happens when the source drops a column or a range of keys. Defaults to `apply` from Kudu to Kudu, and
+    /// otherwise to `keep` for a column and `stop` for a range. A sink's setting beats the job's.
+    #[serde(rename = "on-drop")]
+    pub on_drop: Option<OnDrop>,
+
+    /// What happens when the source adds or renames a column, or widens its type. Defaults to `apply`. A sink's
+    /// setting beats the job's.
+    #[serde(rename = "on-schema-change")]
+    pub on_schema_change: Option<OnSchemaChange>,
+
+    /// The most rows that a sink gets in a second, over all its tables, as while it catches up. By default there is
+    /// no limit. A sink's setting beats the job's.
+    #[serde(rename = "max-rows-per-second")]
+    #[schemars(range(min = 1))]
+    pub max_rows_per_second: Option<u32>,
+
+    /// What one worker of a `cluster.group` writes. Defaults to `partition` from Kafka into HBase, Kudu, and Hudi
+    /// with non-blocking concurrency control, unless `on-drop` is `apply` or keys cross partitions. All else is divided
+    /// by table. Stating `partition` is your word that each key stays in one partition, however the producer places
+    /// it. A sink's setting beats the job's.
+    #[serde(rename = "work-unit")]
+    pub work_unit: Option<WorkUnit>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum WorkUnit {
+    /// Several workers write one table, each from its own Kafka partitions.
+    Partition,
+    /// One worker writes the whole table.
+    Table,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnDrop {
+    /// The range's rows stay. The column stays, and is null in the rows that are written from then on.
+    Keep,
+    /// The range's rows are deleted. The column is dropped, if the sink can drop columns.
+    Apply,
+    /// Stop this table of this sink.
+    Stop,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnSchemaChange {
+    /// Change the sink's table.
+    Apply,
+    /// Freeze the sink's schema: stop this table of this sink at the first value that it cannot hold.
+    Stop,
+}
+
+impl LaneConfig {
+    pub fn over(self, weaker: Self) -> Self {
+        Self {
+            on_drop: self.on_drop.or(weaker.on_drop),
+            on_schema_change: self.on_schema_change.or(weaker.on_schema_change),
+            max_rows_per_second: self.max_rows_per_second.or(weaker.max_rows_per_second),
+            work_unit: self.work_unit.or(weaker.work_unit),
+        }
+    }
+}
+
+impl Target {
+    /// The table with the key and the columns as this sink names them.
+    pub(super) fn view_of(&self, table: &TableSpec) -> TableSpec {
+        let table = table.in_sinks();
+        self.sink.capabilities().naming.map(|naming| naming.fit_table(&table)).unwrap_or(table)
+    }
+
+    pub(super) fn on_drop(&self) -> OnDrop {
+        self.config.on_drop.unwrap_or(if self.sink.capabilities().mirror.is_some() {
+            OnDrop::Apply
+        } else {
+            OnDrop::Keep
+        })
+    }
+
+    /// A kept range leaves rows that the source lacks, and a dropped one may be a lake's history, so the user must say.
+    pub(super) fn on_range_drop(&self) -> OnDrop {
+        self.config.on_drop.unwrap_or(if self.sink.capabilities().mirror.is_some() {
+            OnDrop::Apply
+        } else {
+            OnDrop::Stop
+        })
+    }
+}
+
+impl Job {
+    /// Leaves these entries of `tables` to be completed by the source.
+    pub fn wanting(self, entries: Vec<Arc<TableSpec>>, planner: impl Planner + 'static) -> Self {
+        Self { wanted: Some(Wanted { entries, planner: Arc::new(planner) }), ..self }
+    }
+
+    /// What the writer of one sink and table is given.
+    pub fn open_context(&self, bounded: bool) -> OpenContext {
+        self.open_context_among(self.tables.len(), bounded)
+    }
+
+    pub(super) fn open_context_among(&self, tables: usize, bounded: bool) -> OpenContext {
+        OpenContext::new(Shares::of(self).cache_bytes_per_sink / tables.max(1), bounded)
+    }
+
+    /// Finds the source's end, and checks the place for dead letters.
+    pub async fn probe(&self) -> Result<Position> {
+        let end = self.source.end().await?;
+        if let Some(policy) = &self.dead_letters {
+            policy.store.probe().await.map_err(|error| error.context("dead letters"))?;
+        }
+        Ok(end)
+    }
+
+    /// For large temporary files. The system's own folder is often held in memory.
+    pub(super) fn scratch_folder(&self) -> PathBuf {
+        self.state.as_ref().and_then(Location::on_disk).map_or_else(std::env::temp_dir, PathBuf::from)
+    }
+
+    /// Adds the place of a record, which only the source can put into words.
+    pub(super) fn located(&self, error: Error) -> Error {
+        match error.record().map(|record| self.source.locate(record)) {
+            Some(place) => error.context(place),
+            None => error,
+        }
+    }
+
+    pub fn specs(&self) -> Vec<Arc<TableSpec>> {
+        self.tables.iter().map(|table| table.spec.clone()).collect()
+    }
+}

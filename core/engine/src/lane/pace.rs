@@ -1,0 +1,40 @@
+//! Holds a sink to its `max-rows-per-second`.
+
+use std::{sync::Mutex, time::Duration};
+
+use anabranch_api::{ChangeBatch, lock};
+use tokio::time::Instant;
+
+/// A second's rows are written in this many pieces, so that they are no burst.
+const PIECES_PER_SECOND: u32 = 10;
+
+/// When the sink's next rows may be written.
+#[derive(Default)]
+pub(super) struct Pace(Mutex<Option<Instant>>);
+
+impl Pace {
+    /// Returns when these rows are due.
+    pub(super) fn reserve(&self, rows: usize, rows_per_second: u32) -> Instant {
+        let mut next = lock(&self.0);
+        // A timer that fires late must not lower the rate, and a pause must not be made up for.
+        let slack = Duration::from_secs(1) / PIECES_PER_SECOND;
+        let due = next.filter(|&next| next + slack > Instant::now()).unwrap_or_else(Instant::now);
+        *next = Some(due + Duration::from_secs_f64(rows as f64 / f64::from(rows_per_second)));
+        due
+    }
+}
+
+/// Divides no record of a log. A snapshot's rows can be divided anywhere.
+pub(super) fn pieces(batch: ChangeBatch, rows_per_second: Option<u32>, is_snapshot: bool) -> Vec<ChangeBatch> {
+    let Some(most) = rows_per_second.map(|rate| (rate / PIECES_PER_SECOND).max(1) as usize) else { return vec![batch] };
+    let (mut pieces, mut start) = (Vec::new(), 0);
+    while start < batch.len() {
+        let mut end = batch.len().min(start + most);
+        if !is_snapshot {
+            end = batch.offsets.partition_point(|&offset| offset <= batch.offsets[end - 1]);
+        }
+        pieces.push(batch.slice(start, end - start));
+        start = end;
+    }
+    pieces
+}

@@ -1,0 +1,132 @@
+//! Reads one table between two positions, as its sinks would see it, for work outside a run.
+
+use std::collections::VecDeque;
+
+use anabranch_api::{
+    MergeRule, Position, ReadRequest, Reader, RecordId, Result, Split, Step, TableRead,
+    order::{Cause, Order},
+};
+use arrow_schema::SchemaRef;
+
+use super::{
+    order::{Ordered, Served},
+    phases::{open_read, reads_snapshot},
+};
+use crate::{
+    Job, LaneId,
+    shape::{ColumnNames, ExclusionWatch},
+};
+
+pub(crate) struct Stretch<'a> {
+    job: &'a Job,
+    rule: MergeRule,
+    reader: Ordered,
+    exclusions: ExclusionWatch,
+    names: ColumnNames,
+    reached: Position,
+    until: Position,
+    ready: VecDeque<(Split, Step)>,
+    last_split: Option<Split>,
+    /// Two splits that came in another order than the one in which the sink had them.
+    reordered: Option<[Split; 2]>,
+    /// A record whose place among those of other splits is not known.
+    unplaced: Option<RecordId>,
+}
+
+impl<'a> Stretch<'a> {
+    /// `schema` is a sink's. Bad records are delivered as such.
+    pub(crate) async fn open(
+        job: &'a Job,
+        lane: LaneId,
+        from: Position,
+        until: &Position,
+        schema: Option<&SchemaRef>,
+    ) -> Result<Self> {
+        let table = lane.table;
+        let known_schema = schema.map(|schema| job.tables[table].spec.shape.in_source(schema));
+        let request = ReadRequest {
+            tables: vec![TableRead { known_schema, ..TableRead::new(table, from.clone()) }],
+            specs: job.specs(),
+            until: Some(until.clone()),
+            memory_bytes: job.memory_limit_bytes / 4,
+            sets_aside: true,
+        };
+        let sink = &job.tables[table].targets[lane.sink].sink;
+        let rule = sink.merge_rule().await?;
+        let (served, reader_bytes) = (Served::new(&job.tables[table].spec, [&rule].into_iter()), request.memory_bytes);
+        let reader = Ordered::new(open_read(&job.source, request).await?, [(table, served)].into(), reader_bytes);
+        Ok(Self {
+            job,
+            rule,
+            reader,
+            exclusions: ExclusionWatch::new(
+                &job.tables[table].spec,
+                until,
+                schema,
+                job.source.capabilities().keys_cross_splits,
+            ),
+            names: ColumnNames::new(sink.capabilities().naming, &job.tables[table].spec, schema),
+            reached: from,
+            until: until.clone(),
+            ready: VecDeque::new(),
+            last_split: None,
+            reordered: None,
+            unplaced: None,
+        })
+    }
+
+    /// Never a [`Step::Stop`], which is an error here.
+    pub(crate) async fn next(&mut self) -> Result<Option<(Split, Step)>> {
+        while self.ready.is_empty() {
+            let Some(event) = self.reader.next().await? else { break };
+            if let Some(hazard) = &event.hazard {
+                hazard.harm(&self.reached).map_or(Ok(()), Err)?;
+                continue;
+            }
+            if let Order::Broken(disorder) = event.order {
+                let matters = match disorder.cause {
+                    Cause::Suspicion => false,
+                    Cause::Tie(_) => self.rule == MergeRule::Last,
+                    _ => true,
+                };
+                self.unplaced = self.unplaced.take().or(matters.then_some(disorder.record));
+                continue;
+            }
+            // A log's read may begin early and end late. A snapshot's rows have no offsets to cut it by.
+            let range = match reads_snapshot(&*self.job.source, &self.reached) {
+                true => [0, u64::MAX],
+                false => [&self.reached, &self.until].map(|position| position.offset(&event.split).unwrap_or(0)),
+            };
+            let steps = event.steps.iter().filter_map(|step| step.between(range[0], range[1])).collect();
+            let steps = self.names.apply(self.exclusions.screen(&event.split, steps)?)?;
+            self.ready.extend(steps.into_iter().map(|step| (event.split.clone(), step)));
+            if !self.ready.is_empty()
+                && self.job.source.capabilities().keys_cross_splits
+                && let Some(last) = self.last_split.replace(event.split.clone())
+                && last != event.split
+                && !self.until.notes.came_in_order(&last, &event.split)
+            {
+                self.reordered = Some([last, event.split.clone()]);
+            }
+            self.reached.advance(&event.split, &event.end);
+        }
+        match self.ready.pop_front() {
+            Some((_, Step::Stop { error, .. })) => Err(self.job.located(error)),
+            step => Ok(step),
+        }
+    }
+
+    /// After the end: why the stretch may not be what the sink was given.
+    pub(crate) fn flaw(&self) -> Option<String> {
+        let mut splits = self.until.cursors.iter();
+        let unreached = splits.find(|(split, cursor)| self.reached.offset(split).unwrap_or(0) < cursor.offset);
+        let lost =
+            unreached.map(|(split, _)| format!("the source no longer holds all that was read from {}", split.stream));
+        let unplaced =
+            |record| format!("{} has no known order with the other partitions", self.job.source.locate(record));
+        lost.or(self.unplaced.as_ref().map(unplaced)).or_else(|| {
+            let [first, second] = self.reordered.as_ref()?;
+            Some(format!("{} and {} were not loaded in the order of their names", first.stream, second.stream))
+        })
+    }
+}

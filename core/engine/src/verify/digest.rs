@@ -1,0 +1,122 @@
+//! Puts the rows of both sides into a temporary file, by key and with a hash for each cell.
+
+use std::{collections::HashSet, hash::BuildHasher};
+
+use anabranch_api::{ChangeBatch, Error, MergeRule, Op, RecordId, Result};
+use anabranch_storage::Spool;
+use arrow_array::RecordBatch;
+use arrow_row::{RowConverter, SortField};
+use arrow_schema::SchemaRef;
+use foldhash::quality::RandomState;
+
+use super::{
+    columns::Columns,
+    entry::{Entry, Side},
+    moved::MOST_FORMER_KEYS,
+};
+use crate::keys::KeyCodec;
+
+pub(super) struct Digests {
+    key: Vec<String>,
+    codec: Option<KeyCodec>,
+    pub(super) rule: MergeRule,
+    pub(super) spool: Spool,
+    hasher: RandomState,
+    stored_schema: Option<SchemaRef>,
+    pub(super) columns: Columns,
+    /// The truncates before the position, and in all.
+    pub(super) settled_era: u32,
+    pub(super) last_era: u32,
+    pub(super) has_suspects: bool,
+    pub(super) former_keys: HashSet<Vec<u8>>,
+}
+
+impl Digests {
+    pub(super) fn new(key: Vec<String>, rule: MergeRule, columns: Columns, spool: Spool) -> Self {
+        let (codec, hasher, stored_schema) = Default::default();
+        Self {
+            key,
+            codec,
+            rule,
+            spool,
+            hasher,
+            stored_schema,
+            columns,
+            settled_era: 0,
+            last_era: 0,
+            has_suspects: false,
+            former_keys: HashSet::new(),
+        }
+    }
+
+    pub(super) fn stored_schema(&self) -> Option<SchemaRef> {
+        self.stored_schema.clone()
+    }
+
+    pub(super) fn encode_keys(&mut self, rows: &RecordBatch) -> Result<arrow_row::Rows> {
+        match &mut self.codec {
+            Some(codec) => codec.encode(rows),
+            slot => slot.insert(KeyCodec::new(&self.key, rows.schema_ref())?).encode(rows),
+        }
+    }
+
+    pub(super) fn keys<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<RecordBatch> {
+        self.codec.as_ref().ok_or_else(|| Error::internal("a key without a row"))?.decode(keys)
+    }
+
+    pub(super) fn hash_of(&self, record: &RecordId) -> u64 {
+        self.hasher.hash_one(record)
+    }
+
+    pub(super) fn truncate(&mut self, side: Side) {
+        self.last_era += 1;
+        self.settled_era += u32::from(side == Side::Settled);
+    }
+
+    pub(super) fn add_suspects(&mut self, suspects: &Spool) -> Result<()> {
+        let mut payload = Vec::new();
+        Entry { side: Side::Suspect, is_delete: false, era: 0, record: 0, rank: &[], cells: &[] }.encode(&mut payload);
+        self.has_suspects = true;
+        suspects
+            .parts(usize::MAX)
+            .into_iter()
+            .try_for_each(|part| suspects.read(part, |key, _| self.spool.push(key, &payload)))
+    }
+
+    pub(super) fn add_stored(&mut self, rows: &RecordBatch) -> Result<()> {
+        self.stored_schema.get_or_insert_with(|| rows.schema());
+        let (keys, cells, mut payload) = (self.encode_keys(rows)?, self.columns.of_stored(rows)?, Vec::new());
+        for (row, key) in keys.iter().enumerate() {
+            Entry { side: Side::Stored, is_delete: false, era: 0, record: 0, rank: &[], cells: cells.row(row) }
+                .encode(&mut payload);
+            self.spool.push(key.data(), &payload)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_changes(&mut self, batch: &ChangeBatch, side: Side) -> Result<()> {
+        let (keys, cells) = (self.encode_keys(&batch.rows)?, self.columns.of_changes(batch, side)?);
+        let (ranks, mut payload) = (self.ranks(&batch.rows)?, Vec::new());
+        for row in 0..batch.len() {
+            let side = if batch.ops[row] == Op::FormerKey { Side::FormerKey } else { side };
+            if side == Side::FormerKey && self.columns.follows_keys() && self.former_keys.len() < MOST_FORMER_KEYS {
+                self.former_keys.insert(keys.row(row).data().to_vec());
+            }
+            let is_delete = batch.ops[row] != Op::Upsert;
+            let rank = ranks.as_ref().map_or(&[][..], |ranks| ranks.row(row).data());
+            let cells = if is_delete { &[] } else { cells.row(row) };
+            Entry { side, is_delete, era: self.last_era, record: self.hash_of(&batch.record(row)), rank, cells }
+                .encode(&mut payload);
+            self.spool.push(keys.row(row).data(), &payload)?;
+        }
+        Ok(())
+    }
+
+    fn ranks(&self, rows: &RecordBatch) -> Result<Option<arrow_row::Rows>> {
+        let MergeRule::HighestOf(name) = &self.rule else { return Ok(None) };
+        let Some(column) = rows.column_by_name(name).map(|column| self.columns.as_stored(name, column)) else {
+            return Ok(None);
+        };
+        Ok(Some(RowConverter::new(vec![SortField::new(column.data_type().clone())])?.convert_columns(&[column])?))
+    }
+}

@@ -1,0 +1,58 @@
+//! Finds the values that a row keeps through a change of key, when its event leaves them out as unchanged.
+
+use std::collections::HashMap;
+
+use anabranch_api::Result;
+
+use super::{
+    columns::{Cell, UNCHANGED, UNKNOWN},
+    digest::Digests,
+    entry::{Entry, Side},
+    judge::cell,
+};
+
+/// Each pass follows a row through one more change of key. After the last, its values are not judged.
+const MOST_PASSES: usize = 8;
+/// Later changes of key are not followed, so that their keys fit in memory.
+pub(super) const MOST_FORMER_KEYS: usize = 100_000;
+
+/// By the hash of the record that gave a row its new key: the cells that it had under the former one, if the
+/// source still has those.
+pub(super) type Moved = HashMap<u64, Option<Vec<Cell>>>;
+
+pub(super) fn find(digests: &Digests) -> Result<Moved> {
+    let (former_keys, mut moved) = (&digests.former_keys, Moved::new());
+    for _ in (0..MOST_PASSES).take_while(|_| !former_keys.is_empty()) {
+        let (before, mut last_rows) = (moved.clone(), HashMap::<Vec<u8>, Vec<Cell>>::new());
+        for part in digests.spool.parts(usize::MAX) {
+            digests.spool.read(part, |key, payload| {
+                let Some(entry) = former_keys.contains(key).then(|| Entry::decode(payload)).flatten() else {
+                    return Ok(());
+                };
+                match entry.side {
+                    Side::FormerKey => drop(moved.insert(entry.record, last_rows.get(key).cloned())),
+                    // A delete leaves the last row, since the delete of a former key may come before its new one.
+                    Side::Settled | Side::InFlight if !entry.is_delete => {
+                        let earlier = moved.get(&entry.record).map_or(last_rows.get(key), Option::as_ref);
+                        let cells = complete(entry.cells(), earlier.map(Vec::as_slice));
+                        last_rows.insert(key.to_vec(), cells);
+                    }
+                    _ => {}
+                }
+                Ok(())
+            })?;
+        }
+        if moved == before {
+            break;
+        }
+    }
+    Ok(moved)
+}
+
+/// Takes the unchanged cells from the `earlier` version of the row.
+pub(super) fn complete(mut cells: Vec<Cell>, earlier: Option<&[Cell]>) -> Vec<Cell> {
+    for (column, value) in cells.iter_mut().enumerate().filter(|(_, value)| **value == UNCHANGED) {
+        *value = earlier.map_or(UNKNOWN, |earlier| cell(earlier, column));
+    }
+    cells
+}

@@ -1,0 +1,71 @@
+//! A lease on a local or mounted disk: a file lock.
+
+use std::{
+    fs::{self, File, TryLockError},
+    io::{Read, Write},
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use anabranch_api::{Error, Location, Result};
+
+use crate::private::{create_folders, file_options};
+
+/// A hold on a file. The kernel ends it with its holder, so a restart takes over at once.
+#[derive(Debug)]
+pub(super) struct FileLease {
+    file: File,
+    path: PathBuf,
+}
+
+impl FileLease {
+    /// The inner error describes the live holder. One that `is_shared` keeps out only those that are not.
+    pub(super) fn try_acquire(
+        within: &Location,
+        path: &Path,
+        what: &str,
+        is_shared: bool,
+    ) -> Result<Result<Self, String>> {
+        let io = |cause| Error::io(format_args!("cannot write to {what}"), &cause);
+        path.parent().map_or(Ok(()), |folder| create_folders(within, folder)).map_err(io)?;
+        let mut file =
+            file_options(within).read(true).write(true).create(true).truncate(false).open(path).map_err(io)?;
+        match if is_shared { file.try_lock_shared() } else { file.try_lock() } {
+            Ok(()) => {}
+            Err(TryLockError::Error(cause)) => return Err(io(cause)),
+            Err(TryLockError::WouldBlock) => {
+                let mut holder = String::new();
+                let known = file.take(256).read_to_string(&mut holder).is_ok_and(|length| length > 0);
+                return Ok(Err(if known { holder.trim().to_owned() } else { "another process".into() }));
+            }
+        }
+        // Only for the message above: the lock alone decides.
+        let holder = super::holder() + "\n";
+        file.set_len(0).and_then(|()| file.write_all(holder.as_bytes())).map_err(io)?;
+        Ok(Ok(Self { file, path: path.to_owned() }))
+    }
+
+    /// Fails if the file was removed or replaced, after which the lock keeps nobody out.
+    pub(super) fn verify(&self) -> Result<()> {
+        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
+        match (self.file.metadata().map(identity), fs::metadata(&self.path).map(identity)) {
+            (Ok(held), Ok(present)) if held == present => Ok(()),
+            _ => Err(Error::failed(format!("the lease {} was removed while it was held", self.path.display()))),
+        }
+    }
+}
+
+impl Drop for FileLease {
+    fn drop(&mut self) {
+        // Closing is not enough while a child process that is being spawned still shares the descriptor.
+        let _ = self.file.unlock();
+    }
+}
+
+pub(super) fn is_held(path: &Path) -> Result<bool> {
+    match File::open(path) {
+        Ok(lock) => Ok(lock.try_lock_shared().is_err()),
+        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),
+        Err(cause) => Err(Error::io(format_args!("cannot read {}", path.display()), &cause)),
+    }
+}
