@@ -8,7 +8,7 @@ use std::{
 
 use anabranch_api::{
     Error, RecordId, Source,
-    dead_letters::{self, Letter, LetterStore},
+    dead_letters::{self, DeadLetter, DeadLetterStore},
 };
 use anabranch_engine as engine;
 use anabranch_engine::Job;
@@ -76,7 +76,7 @@ impl Args {
         let job = scope.config.job(Purpose::BoundedRun)?;
         let no_place =
             || Failure::Usage("the job has no place for dead letters: neither `state` nor `dead-letters.topic`".into());
-        let store = job.letter_store.clone().ok_or_else(no_place)?;
+        let store = job.dead_letter_store.clone().ok_or_else(no_place)?;
         super::block_on(async {
             match &self.action {
                 Action::List { format, .. } => scope.list(job, &store, *format).await,
@@ -92,12 +92,12 @@ impl Scope {
     async fn visit(
         &self,
         job: &mut Job,
-        store: &Arc<dyn LetterStore>,
-        mut visit: impl FnMut(Letter) -> Result<(), Error> + Send,
+        store: &Arc<dyn DeadLetterStore>,
+        mut visit: impl FnMut(DeadLetter) -> Result<(), Error> + Send,
     ) -> Outcome<u64> {
         let Selection { sink, table } = &self.selection;
         let mut count = 0;
-        let choose = |letter: Letter| {
+        let choose = |letter: DeadLetter| {
             let is_chosen = sink.as_ref().is_none_or(|name| *name == letter.sink)
                 && table.as_ref().is_none_or(|name| *name == letter.table);
             count += u64::from(is_chosen);
@@ -110,9 +110,9 @@ impl Scope {
         Ok(count)
     }
 
-    async fn records(&self, job: &mut Job, store: &Arc<dyn LetterStore>) -> Outcome<Records> {
+    async fn records(&self, job: &mut Job, store: &Arc<dyn DeadLetterStore>) -> Outcome<Records> {
         let mut records = Records::new();
-        let collect = |Letter { sink, table, record, .. }| {
+        let collect = |DeadLetter { sink, table, record, .. }| {
             records.entry((sink, table)).or_default().insert(record);
             Ok(())
         };
@@ -122,9 +122,9 @@ impl Scope {
         Ok(records)
     }
 
-    async fn list(&self, mut job: Job, store: &Arc<dyn LetterStore>, format: Format) -> Outcome {
+    async fn list(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>, format: Format) -> Outcome {
         let (mut out, source, mut written) = (BufWriter::new(io::stdout()), job.source.clone(), Ok(()));
-        let print = |letter: Letter| {
+        let print = |letter: DeadLetter| {
             if written.is_ok() {
                 written = writeln!(out, "{}", line(&letter, &*source, format));
             }
@@ -136,7 +136,7 @@ impl Scope {
         Ok(())
     }
 
-    async fn replay(&self, mut job: Job, store: &Arc<dyn LetterStore>) -> Outcome {
+    async fn replay(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>) -> Outcome {
         let _lease = job.take_lease().await?;
         let records = self.records(&mut job, store).await?;
         if records.is_empty() {
@@ -163,11 +163,11 @@ impl Scope {
         report(&targets, replay).await
     }
 
-    async fn discard(&self, mut job: Job, store: &Arc<dyn LetterStore>) -> Outcome {
+    async fn discard(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>) -> Outcome {
         let _lease = job.take_lease().await?;
         for ((sink, table), records) in self.records(&mut job, store).await? {
             let count = records.len();
-            let settle = |record| Letter::settling(&sink, &table, record, "discarded");
+            let settle = |record| DeadLetter::settling(&sink, &table, record, "discarded");
             dead_letters::append_all(&**store, records.into_iter().map(settle)).await?;
             console::print(format!("sink {sink}, table {table}: {count} discarded\n"))?;
         }
@@ -176,7 +176,7 @@ impl Scope {
 }
 
 fn line(
-    Letter { sink, table, record, cause, time, original, .. }: &Letter,
+    DeadLetter { sink, table, record, cause, time, original, .. }: &DeadLetter,
     source: &dyn Source,
     format: Format,
 ) -> String {

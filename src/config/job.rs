@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use anabranch_api::{
-    ByteSize, DEFAULT_LEASE_TERM, FilePath, LeaseTerm, Location, Problem, Source, TimeSpan, dead_letters::LetterStore,
+    ByteSize, DEFAULT_LEASE_TERM, FilePath, LeaseTerm, Location, Problem, Source, TimeSpan,
+    dead_letters::DeadLetterStore,
 };
 use anabranch_client_kerberos::LoginOptions;
-use anabranch_engine::{Job, LaneConfig, LetterPolicy};
-use anabranch_storage::LetterFolder;
+use anabranch_engine::{DeadLetterPolicy, Job, LaneConfig};
+use anabranch_storage::DeadLetterFolder;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -91,8 +92,8 @@ impl JobConfig {
 
     /// A job with no sinks and no tables yet. `state` is its own folder.
     pub(super) fn job(&self, source: Arc<dyn Source>, state: Option<Location>, problems: &mut Vec<Problem>) -> Job {
-        let letter_store = self.letter_store(&*source, state.as_ref(), problems);
-        let policy = |store| LetterPolicy { store, max_percent: self.max_letter_percent };
+        let dead_letter_store = self.dead_letter_store(&*source, state.as_ref(), problems);
+        let policy = |store| DeadLetterPolicy { store, max_percent: self.max_letter_percent };
         Job {
             name: self.name.clone(),
             lease_term: self.lease_term(),
@@ -101,19 +102,22 @@ impl JobConfig {
             sinks: Vec::new(),
             tables: Vec::new(),
             wanted: None,
-            dead_letters: letter_store.clone().filter(|_| self.on_bad_record == OnBadRecord::DeadLetter).map(policy),
-            letter_store,
+            dead_letters: dead_letter_store
+                .clone()
+                .filter(|_| self.on_bad_record == OnBadRecord::DeadLetter)
+                .map(policy),
+            dead_letter_store,
             state,
             source,
         }
     }
 
-    fn letter_store(
+    fn dead_letter_store(
         &self,
         source: &dyn Source,
         state: Option<&Location>,
         problems: &mut Vec<Problem>,
-    ) -> Option<Arc<dyn LetterStore>> {
+    ) -> Option<Arc<dyn DeadLetterStore>> {
         if let Some(topic) = &self.letter_topic {
             let topics = source.capabilities().dead_letter_topics.ok_or_else(|| "needs a Kafka source".to_owned());
             let store = topics.and_then(|topics| topics.dead_letter_topic(&self.name, topic));
@@ -125,7 +129,7 @@ impl JobConfig {
                 "dead letters need a place; set `state` or `dead-letters.topic`",
             ));
         }
-        Some(Arc::new(LetterFolder::new(state?.child("dead-letters"))))
+        Some(Arc::new(DeadLetterFolder::new(state?.child("dead-letters"))))
     }
 }
 

@@ -18,7 +18,7 @@ pub const REPLAYED: &str = "replayed";
 
 /// One record that one table of one sink did not get.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Letter {
+pub struct DeadLetter {
     pub sink: String,
     pub table: String,
     pub record: RecordId,
@@ -59,7 +59,7 @@ impl Share {
 
 /// A log that is only ever added to. After a crash it may hold a letter twice.
 #[async_trait]
-pub trait LetterStore: Send + Sync {
+pub trait DeadLetterStore: Send + Sync {
     /// Names the place in messages.
     fn target(&self) -> String;
 
@@ -67,10 +67,10 @@ pub trait LetterStore: Send + Sync {
     async fn probe(&self) -> Result<()>;
 
     /// Returns once the letters survive a crash.
-    async fn append(&self, letters: &[Letter]) -> Result<()>;
+    async fn append(&self, letters: &[DeadLetter]) -> Result<()>;
 
     /// Visits every letter. Those of one sink and table come in the order in which they were added.
-    async fn read(&self, visit: &mut (dyn FnMut(Letter) -> Result<()> + Send)) -> Result<()>;
+    async fn read(&self, visit: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()>;
 }
 
 /// The stored form of a letter, but for its original.
@@ -87,7 +87,7 @@ pub struct Label {
     time: String,
 }
 
-impl Letter {
+impl DeadLetter {
     pub fn label(&self) -> Label {
         Label {
             version: FORMAT_VERSION,
@@ -132,16 +132,19 @@ impl Label {
         serde_json::to_string(self).map_err(Error::internal)
     }
 
-    pub fn into_letter(self, original: Original) -> Result<Letter> {
+    pub fn into_dead_letter(self, original: Original) -> Result<DeadLetter> {
         let Self { status, sink, table, stream, partition, offset, cause, time, .. } = self;
         let time = time.parse().map_err(|cause| Error::failed(format!("the dead letter is damaged: {cause}")))?;
         let record = RecordId { split: Split { stream: stream.into(), partition }, offset };
-        Ok(Letter { sink, table, record, status, cause, time, original })
+        Ok(DeadLetter { sink, table, record, status, cause, time, original })
     }
 }
 
 /// Appends any number of small letters, a bounded number at a time.
-pub async fn append_all(store: &dyn LetterStore, mut letters: impl Iterator<Item = Letter> + Send) -> Result<()> {
+pub async fn append_all(
+    store: &dyn DeadLetterStore,
+    mut letters: impl Iterator<Item = DeadLetter> + Send,
+) -> Result<()> {
     const LETTERS_PER_APPEND: usize = 4096;
     loop {
         let part: Vec<_> = letters.by_ref().take(LETTERS_PER_APPEND).collect();
@@ -153,9 +156,9 @@ pub async fn append_all(store: &dyn LetterStore, mut letters: impl Iterator<Item
 }
 
 /// The records that a sink's table has never been given, since they were set aside.
-pub async fn never_written(store: &dyn LetterStore, sink: &str, table: &str) -> Result<HashSet<RecordId>> {
+pub async fn never_written(store: &dyn DeadLetterStore, sink: &str, table: &str) -> Result<HashSet<RecordId>> {
     let mut records = HashSet::new();
-    let mut note = |letter: Letter| {
+    let mut note = |letter: DeadLetter| {
         match letter.status {
             _ if letter.sink != sink || letter.table != table => {}
             Status::Settled if letter.cause == REPLAYED => drop(records.remove(&letter.record)),
@@ -168,15 +171,15 @@ pub async fn never_written(store: &dyn LetterStore, sink: &str, table: &str) -> 
 
 /// Visits each letter that is not settled, once. Holds a few words for each letter, and no originals.
 pub async fn for_each_pending(
-    store: &dyn LetterStore,
-    mut visit: impl FnMut(Letter) -> Result<()> + Send,
+    store: &dyn DeadLetterStore,
+    mut visit: impl FnMut(DeadLetter) -> Result<()> + Send,
 ) -> Result<()> {
     let hashers = [RandomState::new(), RandomState::new()];
-    let id = |letter: &Letter| {
+    let id = |letter: &DeadLetter| {
         hashers.each_ref().map(|hasher| hasher.hash_one((&letter.sink, &letter.table, &letter.record)))
     };
     let (mut entries, mut settlements) = (HashMap::new(), HashMap::new());
-    let mut count = |letter: Letter| {
+    let mut count = |letter: DeadLetter| {
         let seen = entries.entry(id(&letter)).or_insert(0u64);
         *seen += 1;
         if letter.status == Status::Settled {
@@ -186,7 +189,7 @@ pub async fn for_each_pending(
     };
     store.read(&mut count).await?;
     let mut visited = HashSet::new();
-    let mut choose = |letter: Letter| match settlements.get_mut(&id(&letter)).filter(|left| **left > 0) {
+    let mut choose = |letter: DeadLetter| match settlements.get_mut(&id(&letter)).filter(|left| **left > 0) {
         Some(left) => {
             *left -= 1;
             Ok(())

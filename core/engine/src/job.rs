@@ -4,12 +4,12 @@ use std::{path::PathBuf, sync::Arc};
 
 use anabranch_api::{
     Error, LeaseTerm, Location, OpenContext, Position, Result, Sink, Source, TableId, TableSpec, cluster::Group,
-    dead_letters::LetterStore,
+    dead_letters::DeadLetterStore,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{LetterPolicy, Planner, Wanted, memory::Shares};
+use crate::{DeadLetterPolicy, Planner, Wanted, memory::Shares};
 
 #[derive(Clone)]
 pub struct Job {
@@ -28,9 +28,9 @@ pub struct Job {
     /// The entries of `tables` that only the source can turn into tables.
     pub wanted: Option<Wanted>,
     /// Where dead letters are, or would be, kept.
-    pub letter_store: Option<Arc<dyn LetterStore>>,
+    pub dead_letter_store: Option<Arc<dyn DeadLetterStore>>,
     /// With `None`, a bad record stops the job.
-    pub dead_letters: Option<LetterPolicy>,
+    pub dead_letters: Option<DeadLetterPolicy>,
 }
 
 pub struct JobTable {

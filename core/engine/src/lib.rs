@@ -33,7 +33,7 @@ pub use self::{
     admin::{Replayed, replay, seek},
     discovery::{Planner, RefusedTable, Wanted},
     job::{Job, JobTable, LaneConfig, LaneId, OnDrop, OnSchemaChange, Target, WorkUnit, lane_folder},
-    lane::mailbox::LetterPolicy,
+    lane::mailbox::DeadLetterPolicy,
     progress::{
         Figures, LATENCY_BOUNDS, LaneError, LaneProgress, LaneState, Latencies, Progress,
         run_record::{LaneRecord, LastRun},

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anabranch_api::{
     Error, Location, Original, Result, blocking,
-    dead_letters::{Label, Letter, LetterStore},
+    dead_letters::{DeadLetter, DeadLetterStore, Label},
 };
 use async_trait::async_trait;
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -18,7 +18,7 @@ const EXTENSION: &str = ".jsonl";
 const ATTEMPTS: usize = 20;
 
 /// Each append is a file, numbered in order. The workers of a job race for each number.
-pub struct LetterFolder {
+pub struct DeadLetterFolder {
     location: Location,
     next_number: OnceCell<AtomicU64>,
 }
@@ -31,7 +31,7 @@ struct Line {
     value: Option<String>,
 }
 
-impl LetterFolder {
+impl DeadLetterFolder {
     pub fn new(location: Location) -> Self {
         Self { location, next_number: OnceCell::new() }
     }
@@ -52,7 +52,7 @@ impl LetterFolder {
 }
 
 #[async_trait]
-impl LetterStore for LetterFolder {
+impl DeadLetterStore for DeadLetterFolder {
     fn target(&self) -> String {
         self.location.to_string()
     }
@@ -62,7 +62,7 @@ impl LetterStore for LetterFolder {
         blocking(move || storage.check_writable()).await
     }
 
-    async fn append(&self, letters: &[Letter]) -> Result<()> {
+    async fn append(&self, letters: &[DeadLetter]) -> Result<()> {
         let mut bytes = Vec::new();
         for letter in letters {
             let [key, value] = [&letter.original.key, &letter.original.value]
@@ -91,7 +91,7 @@ impl LetterStore for LetterFolder {
         Err(Error::unavailable(format!("other workers keep adding files to {}", self.location)))
     }
 
-    async fn read(&self, visit: &mut (dyn FnMut(Letter) -> Result<()> + Send)) -> Result<()> {
+    async fn read(&self, visit: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()> {
         for (_, name) in self.files().await? {
             let storage = Storage::new(&self.location)?;
             let path = storage.full_path(&name);
@@ -104,11 +104,11 @@ impl LetterStore for LetterFolder {
     }
 }
 
-fn parse(line: &[u8]) -> Result<Letter> {
+fn parse(line: &[u8]) -> Result<DeadLetter> {
     let Line { label, key, value } = Label::decode(line)?;
     let bytes = |text: Option<String>| text.map(|text| BASE64_STANDARD.decode(text)).transpose();
     let original = bytes(key).and_then(|key| Ok(Original { key, value: bytes(value)? }));
-    label.into_letter(original.map_err(|cause| Error::failed(format!("the dead letter is damaged: {cause}")))?)
+    label.into_dead_letter(original.map_err(|cause| Error::failed(format!("the dead letter is damaged: {cause}")))?)
 }
 
 #[cfg(test)]
@@ -121,13 +121,13 @@ mod tests {
     async fn workers_that_share_a_folder_lose_no_letter() {
         let folder = tempfile::tempdir().unwrap();
         let location = Location::parse(&anabranch_api::FilePath(folder.path().into())).unwrap();
-        let (workers, mut offsets) = ([(); 2].map(|()| LetterFolder::new(location.clone())), Vec::new());
+        let (workers, mut offsets) = ([(); 2].map(|()| DeadLetterFolder::new(location.clone())), Vec::new());
         for (offset, worker) in (0..).zip([0, 1, 0, 0, 1]) {
             let record =
                 anabranch_api::RecordId { split: anabranch_api::Split { stream: "t".into(), partition: 0 }, offset };
-            workers[worker].append(&[Letter::settling("s", "t", record, "")]).await.unwrap();
+            workers[worker].append(&[DeadLetter::settling("s", "t", record, "")]).await.unwrap();
         }
-        let mut note = |letter: Letter| {
+        let mut note = |letter: DeadLetter| {
             offsets.push(letter.record.offset);
             Ok(())
         };

@@ -31,7 +31,7 @@ use tokio::runtime::Handle;
 pub use self::conditional::Version;
 use self::store::Store;
 pub use self::{
-    checkpoint::checkpoint_file, dead_letters::LetterFolder, lease::Lease, login::HdfsLogin,
+    checkpoint::checkpoint_file, dead_letters::DeadLetterFolder, lease::Lease, login::HdfsLogin,
     parquet_reader::ParquetReader, region::Region, spool::Spool, state_file::StateFile, upload::Upload,
 };
 

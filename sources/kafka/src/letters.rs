@@ -7,7 +7,7 @@ use std::{
 
 use anabranch_api::{
     Error, Original, Result, Split, blocking,
-    dead_letters::{Label, Letter, LetterStore},
+    dead_letters::{DeadLetter, DeadLetterStore, Label},
     lock,
 };
 use async_trait::async_trait;
@@ -35,7 +35,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 const READ_BYTES: usize = 8 << 20;
 
-pub(crate) struct LetterTopic(Arc<Shared>);
+pub(crate) struct DeadLetterTopic(Arc<Shared>);
 
 struct Shared {
     client: ClientSettings,
@@ -67,7 +67,7 @@ impl ProducerContext for Reports {
     }
 }
 
-impl LetterTopic {
+impl DeadLetterTopic {
     pub(crate) fn new(client: &ClientSettings, job: &str, topic: &str) -> Self {
         let split = Split { stream: topic.into(), partition: PARTITION };
         Self(Arc::new(Shared { client: client.clone(), job: job.to_owned(), split, producer: Mutex::default() }))
@@ -75,7 +75,7 @@ impl LetterTopic {
 }
 
 #[async_trait]
-impl LetterStore for LetterTopic {
+impl DeadLetterStore for DeadLetterTopic {
     fn target(&self) -> String {
         format!("the topic {}", self.0.split.stream)
     }
@@ -85,12 +85,12 @@ impl LetterStore for LetterTopic {
         blocking(move || shared.held_offsets().map(drop)).await
     }
 
-    async fn append(&self, letters: &[Letter]) -> Result<()> {
+    async fn append(&self, letters: &[DeadLetter]) -> Result<()> {
         let (shared, letters) = (self.0.clone(), letters.to_vec());
         blocking(move || shared.produce(&letters)).await
     }
 
-    async fn read(&self, visit: &mut (dyn FnMut(Letter) -> Result<()> + Send)) -> Result<()> {
+    async fn read(&self, visit: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()> {
         let (shared, (sender, mut letters)) = (self.0.clone(), mpsc::channel(4));
         let consuming = tokio::task::spawn_blocking(move || shared.consume(&sender));
         while let Some(letter) = letters.recv().await {
@@ -109,7 +109,7 @@ impl Shared {
         Ok(cluster.offsets(std::slice::from_ref(&self.split))?.remove(&self.split).unwrap_or_default())
     }
 
-    fn produce(&self, letters: &[Letter]) -> Result<()> {
+    fn produce(&self, letters: &[DeadLetter]) -> Result<()> {
         let mut slot = lock(&self.producer);
         // After an error it is dropped, with whatever it still holds.
         let producer = slot.take().map_or_else(|| self.connect(), Ok)?;
@@ -167,7 +167,7 @@ impl Shared {
         }
     }
 
-    fn consume(&self, letters: &mpsc::Sender<Letter>) -> Result<()> {
+    fn consume(&self, letters: &mpsc::Sender<DeadLetter>) -> Result<()> {
         let held = self.held_offsets()?;
         if held.is_empty() {
             return Ok(());
@@ -201,11 +201,11 @@ impl Shared {
     }
 
     /// `None` for another job's message.
-    fn letter_in(&self, message: &BorrowedMessage<'_>) -> Result<Option<Letter>> {
+    fn letter_in(&self, message: &BorrowedMessage<'_>) -> Result<Option<DeadLetter>> {
         let header = |name| message.headers()?.iter().find(|header| header.key == name)?.value;
         let label = header(LABEL_HEADER).filter(|_| header(JOB_HEADER) == Some(self.job.as_bytes()));
         let original =
             Original { key: message.key().map(<[u8]>::to_vec), value: message.payload().map(<[u8]>::to_vec) };
-        label.map(|label| Label::decode::<Label>(label)?.into_letter(original)).transpose()
+        label.map(|label| Label::decode::<Label>(label)?.into_dead_letter(original)).transpose()
     }
 }

@@ -8,8 +8,8 @@ use std::{
 
 use anabranch_api::{
     ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Error, Lag, Log, Position, ReadRequest, Reader, RecordId,
-    Result, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking, cluster::Group, dead_letters::LetterStore,
-    lock,
+    Result, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking, cluster::Group,
+    dead_letters::DeadLetterStore, lock,
 };
 use anabranch_formats::{Decoding, Dispatcher, Registry, spawn_reader};
 use async_trait::async_trait;
@@ -20,7 +20,7 @@ use crate::{
     fetch::Fetcher,
     group::ConsumerGroup,
     headers, lag,
-    letters::LetterTopic,
+    letters::DeadLetterTopic,
     losses,
     offset_commits::OffsetCommits,
     place::{Place, Reset},
@@ -288,11 +288,11 @@ impl ConsumerOffsets for KafkaSource {
 }
 
 impl DeadLetterTopics for KafkaSource {
-    fn dead_letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn LetterStore>, String> {
+    fn dead_letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn DeadLetterStore>, String> {
         if matches!(&self.settings.router.topics, Topics::Listed(_)) && self.settings.router.topics.contains(topic) {
             return Err("the job reads this topic, so it would read its own dead letters".into());
         }
         self.settings.learned.letter_topic.get_or_init(|| topic.to_owned());
-        Ok(Arc::new(LetterTopic::new(&self.settings.client, job_name, topic)))
+        Ok(Arc::new(DeadLetterTopic::new(&self.settings.client, job_name, topic)))
     }
 }

@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use crate::{KeyRange, Position, Result, TableSpec, dead_letters::LetterStore};
+use crate::{KeyRange, Position, Result, TableSpec, dead_letters::DeadLetterStore};
 
 /// A [snapshot](super::Snapshot) that is repeated with only the rows that have changed since the last one. That keeps
 /// a table current without a log, as Kudu's diff scans do.
@@ -99,5 +99,5 @@ pub trait ConsumerOffsets: Send + Sync {
 /// A source whose cluster can also keep the job's dead letters.
 pub trait DeadLetterTopics: Send + Sync {
     /// Returns the store in this topic, with no I/O. The error is a sentence for a config diagnostic.
-    fn dead_letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn LetterStore>, String>;
+    fn dead_letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn DeadLetterStore>, String>;
 }

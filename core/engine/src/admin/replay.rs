@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::{
     Buffered, ChangeBatch, Error, Opened, RecordId, Result,
-    dead_letters::{Letter, LetterStore, REPLAYED, append_all, never_written},
+    dead_letters::{DeadLetter, DeadLetterStore, REPLAYED, append_all, never_written},
 };
 use futures::FutureExt;
 
@@ -24,7 +24,7 @@ pub struct Replayed {
 pub async fn replay(
     job: &Job,
     lane: LaneId,
-    store: &dyn LetterStore,
+    store: &dyn DeadLetterStore,
     mut records: BTreeSet<RecordId>,
 ) -> Result<Replayed> {
     let spec = &job.tables[lane.table].spec;
@@ -68,7 +68,7 @@ pub async fn replay(
     let written: BTreeSet<_> = held.iter().map(|row| row.record(0)).filter(|record| records.contains(record)).collect();
     let settle = |record: &RecordId| {
         let outcome = if written.contains(record) { REPLAYED } else { "superseded" };
-        Letter::settling(&job.sinks[lane.sink], &spec.name, record.clone(), outcome)
+        DeadLetter::settling(&job.sinks[lane.sink], &spec.name, record.clone(), outcome)
     };
     append_all(store, records.iter().map(settle)).await?;
     Ok(Replayed { written: written.len(), superseded: records.len() - written.len(), left })

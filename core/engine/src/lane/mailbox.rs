@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_api::{
     Error, Result,
-    dead_letters::{Letter, LetterStore, Share},
+    dead_letters::{DeadLetter, DeadLetterStore, Share},
 };
 
 /// Letters are stored ahead of the commit once they take this much.
@@ -16,23 +16,23 @@ const LETTERS_OF_A_FAILED_RUN: u64 = 10;
 
 /// What `on-bad-record: dead-letter` comes with.
 #[derive(Clone)]
-pub struct LetterPolicy {
-    pub store: Arc<dyn LetterStore>,
+pub struct DeadLetterPolicy {
+    pub store: Arc<dyn DeadLetterStore>,
     pub max_percent: u8,
 }
 
 /// The letters of one writer that are not stored yet. If it fails, they are made again.
-pub(crate) struct Mailbox {
-    pub(crate) policy: LetterPolicy,
+pub(crate) struct DeadLetterBuffer {
+    pub(crate) policy: DeadLetterPolicy,
     pub(crate) recent: Share,
     /// Without a window, and of this writer alone.
     total: Share,
-    letters: Vec<Letter>,
+    letters: Vec<DeadLetter>,
     bytes: usize,
 }
 
-impl Mailbox {
-    pub(crate) fn new(policy: LetterPolicy, recent: Share) -> Self {
+impl DeadLetterBuffer {
+    pub(crate) fn new(policy: DeadLetterPolicy, recent: Share) -> Self {
         Self { policy, recent, total: Share::default(), letters: Vec::new(), bytes: 0 }
     }
 
@@ -42,7 +42,7 @@ impl Mailbox {
     }
 
     /// Fails, with the record as the place to stop at, if one more letter would pass the limit.
-    pub(crate) async fn post(&mut self, letter: Letter) -> Result<()> {
+    pub(crate) async fn post(&mut self, letter: DeadLetter) -> Result<()> {
         let (letters, records) = (self.recent.letters + 1, self.recent.records + 1);
         if letters > GRACE_LETTERS && letters * 100 > records * u64::from(self.policy.max_percent) {
             let share = format!(

@@ -3,14 +3,14 @@
 use anabranch_api::{
     Buffered, ChangeBatch, CommitPolicy, Error, ErrorKind, Event, MergeRule, Op, Opened, Original, Originals, Phase,
     Position, RecordId, Result, SourceKind, Split, Step, Writer,
-    dead_letters::{Letter, Status},
+    dead_letters::{DeadLetter, Status},
     json_rows,
     order::Order,
 };
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Finish, Lane, Refusals, defaults, mailbox::Mailbox, pace, replay, resync::Resync};
+use super::{Finish, Lane, Refusals, defaults, mailbox::DeadLetterBuffer, pace, replay, resync::Resync};
 use crate::{
     keys,
     memory::BufferShare,
@@ -34,7 +34,7 @@ pub(super) struct Session<'a> {
     /// When something first happened that the last commit does not hold.
     waiting_since: Option<Instant>,
     pub(super) must_commit: bool,
-    mailbox: Option<Mailbox>,
+    mailbox: Option<DeadLetterBuffer>,
     waiting_letters: u64,
     /// The offset in the current event up to which the mailbox has counted.
     counted_to: u64,
@@ -68,7 +68,12 @@ impl<'a> Session<'a> {
             refusals,
             waiting_since: None,
             must_commit: false,
-            mailbox: lane.run.job.dead_letters.clone().map(|policy| Mailbox::new(policy, position.notes.letters)),
+            mailbox: lane
+                .run
+                .job
+                .dead_letters
+                .clone()
+                .map(|policy| DeadLetterBuffer::new(policy, position.notes.letters)),
             position,
             counted_to: 0,
             last_split: None,
@@ -159,7 +164,7 @@ impl<'a> Session<'a> {
                 }
                 Step::Table { offset, change } => self.alter(&record(offset), change).await?,
                 Step::Bad { offset, cause } => {
-                    let original = originals.as_deref().and_then(|all| self.exclusions.for_letter(all, offset));
+                    let original = originals.as_deref().and_then(|all| self.exclusions.for_dead_letter(all, offset));
                     self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
                 }
                 Step::StopUnlessNew { .. } if !self.guard.has_table() => {}
@@ -230,7 +235,7 @@ impl<'a> Session<'a> {
                 Piece::Rows(batch) if batch.is_empty() => continue,
                 Piece::Rows(batch) => batch,
                 Piece::Refused(rows, error) => {
-                    let original = originals.and_then(|all| self.exclusions.for_letter(all, rows.offsets[0]));
+                    let original = originals.and_then(|all| self.exclusions.for_dead_letter(all, rows.offsets[0]));
                     let original = original.map_or_else(|| as_json(&rows), Ok)?;
                     self.set_aside(rows.record(0), error.message().to_owned(), original).await?;
                     continue;
@@ -327,7 +332,7 @@ impl<'a> Session<'a> {
         let (sink, table, cause) = (progress.sink.clone(), progress.table.clone(), (run.options.mask)(&cause));
         let first = (self.waiting_letters == 0).then(|| format!("{}: {cause}", run.job.source.locate(&record)));
         mailbox
-            .post(Letter { sink, table, record, status: Status::Pending, cause, time: Timestamp::now(), original })
+            .post(DeadLetter { sink, table, record, status: Status::Pending, cause, time: Timestamp::now(), original })
             .await?;
         first.inspect(|first| {
             tracing::warn!("{}: {first}; set aside in {}", self.lane.name(), mailbox.policy.store.target())

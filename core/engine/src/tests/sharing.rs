@@ -260,7 +260,7 @@ fn start(end: u64, sinks: &[&Scripted], once: bool) -> Started {
         sinks: (0..sinks.len()).map(|number| number.to_string()).collect(),
         tables: vec![Arc::new(table)],
         wanted: None,
-        letter_store: None,
+        dead_letter_store: None,
         dead_letters: None,
     };
     let shutdown = CancellationToken::new();

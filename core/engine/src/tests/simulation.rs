@@ -90,8 +90,8 @@ fn job(world: &World) -> Job {
         sinks: (0..SINKS.len()).map(|sink| sink.to_string()).collect(),
         tables: (0..TABLES).map(table).collect(),
         wanted: None,
-        letter_store: None,
-        dead_letters: Some(LetterPolicy { store: Arc::new(world.clone()), max_percent: 100 }),
+        dead_letter_store: None,
+        dead_letters: Some(DeadLetterPolicy { store: Arc::new(world.clone()), max_percent: 100 }),
     }
 }
 

@@ -258,7 +258,7 @@ fn steps(records: &[(u64, Record)], split: &Split) -> Vec<Step> {
 }
 
 #[async_trait]
-impl LetterStore for World {
+impl DeadLetterStore for World {
     fn target(&self) -> String {
         "memory".into()
     }
@@ -267,13 +267,13 @@ impl LetterStore for World {
         Ok(())
     }
 
-    async fn append(&self, letters: &[Letter]) -> Result<()> {
+    async fn append(&self, letters: &[DeadLetter]) -> Result<()> {
         self.hazard().await?;
         self.state().letters.extend(letters.iter().map(|l| (l.sink.clone(), l.table.clone(), l.record.clone())));
         self.hazard().await
     }
 
-    async fn read(&self, _: &mut (dyn FnMut(Letter) -> Result<()> + Send)) -> Result<()> {
+    async fn read(&self, _: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()> {
         Err(Error::failed("the engine never reads letters"))
     }
 }

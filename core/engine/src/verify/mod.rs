@@ -141,7 +141,7 @@ async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Fin
         (digests, _) = add_changes(digests, &mut stretch, Side::InFlight).await?;
         from = until;
     }
-    if let Some(store) = job.letter_store.as_ref().filter(|_| !undecodable.is_empty()) {
+    if let Some(store) = job.dead_letter_store.as_ref().filter(|_| !undecodable.is_empty()) {
         let letters = never_written(&**store, &job.sinks[lane.sink], &table.spec.name).await?;
         undecodable.retain(|record| !letters.contains(record));
     }

@@ -161,7 +161,7 @@ impl ExclusionWatch {
     }
 
     /// What a dead letter may keep of a record. In a table that leaves out columns, those are the others, as JSON.
-    pub(crate) fn for_letter(&self, originals: &dyn Originals, offset: u64) -> Option<Original> {
+    pub(crate) fn for_dead_letter(&self, originals: &dyn Originals, offset: u64) -> Option<Original> {
         let shape = self.shape();
         if !shape.leaves_out_columns() {
             return originals.get(offset);
