@@ -167,6 +167,11 @@ impl Targets {
             });
             problems.retain(|problem| as_stream.contains(problem));
         }
+        let needs_state = target.as_ref().is_some_and(|target| !target.sink.capabilities().guards_table);
+        if needs_state && job.state.is_none() {
+            let message = "this sink relies on the job's lease, so the job needs `state`, such as `state: ./state`";
+            problems.push(Problem::error("", message).with_code(Code::MissingKey));
+        }
         let is_all_or_nothing = target.as_ref().is_some_and(|target| target.sink.commit_policy().all_or_nothing);
         if let Some(severity) = config.purpose().needing_once().filter(|_| is_all_or_nothing) {
             let message = format!("`{entry}` is loaded in one commit at the source's end, so `run` needs `--once`");

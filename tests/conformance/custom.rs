@@ -18,8 +18,7 @@ conformance!(arrow_file, ArrowFile, "needs Kafka and Python");
 const READ_WITH_PYARROW: &str = "
 import json, sys, pyarrow
 for row in pyarrow.ipc.open_file(sys.argv[1]).read_all().to_pylist():
-    if row.pop('_live'):
-        print(json.dumps(row))";
+    print(json.dumps(row))";
 
 struct ArrowFile;
 

@@ -19,6 +19,7 @@ pub enum Op {
     /// The row with this key is gone. Only the key columns are true; the others are null or a hint at best.
     Delete,
     /// Changes nothing. The row just before had this key until now, so its [`Unchanged`] values are found here.
+    /// A writer gets it only if its sink [completes rows](crate::SinkCapabilities::completes_rows) by itself.
     FormerKey,
 }
 
@@ -115,6 +116,12 @@ impl ChangeBatch {
     /// The size of these rows alone, whatever they are a slice of.
     pub fn data_bytes(&self) -> usize {
         self.rows.columns().iter().filter_map(|column| column.to_data().get_slice_memory_size().ok()).sum()
+    }
+
+    /// The indexes of the columns whose values a row leaves out.
+    pub fn left_out(&self, row: usize) -> impl Iterator<Item = usize> {
+        let is_left_out = move |marks: &&Unchanged| self.ops[row] == Op::Upsert && marks.rows.value(row);
+        self.unchanged.iter().filter(is_left_out).map(|marks| marks.column)
     }
 
     /// The record that a row came from.

@@ -62,7 +62,8 @@ impl Error {
         Self::new(ErrorKind::Blocked(record), message)
     }
 
-    pub(crate) fn at_row(self, row: usize) -> Self {
+    #[doc(hidden)]
+    pub fn at_row(self, row: usize) -> Self {
         Self { row: Some(row), ..self }
     }
 

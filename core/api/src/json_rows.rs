@@ -2,14 +2,17 @@
 //!
 //! Decimals are strings, dates and times are ISO 8601, and binary is base64.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    sync::Arc,
+};
 
-use arrow_array::{Array, BinaryArray, RecordBatch, cast::AsArray, types::*};
+use arrow_array::{Array, ArrayRef, BinaryArray, RecordBatch, builder::BinaryBuilder, cast::AsArray, types::*};
 use arrow_schema::{DataType, Fields, TimeUnit};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::{SignedDuration, civil};
 
-use crate::types;
+use crate::{Error, Misfit, Result, types};
 
 pub fn write(out: &mut impl Write, rows: &RecordBatch) -> io::Result<()> {
     for row in 0..rows.num_rows() {
@@ -17,6 +20,29 @@ pub fn write(out: &mut impl Write, rows: &RecordBatch) -> io::Result<()> {
         out.write_all(b"\n")?;
     }
     Ok(())
+}
+
+/// The `key` of each row as JSON. The text stays the same when an integer or a string changes its type.
+pub fn keys(rows: &RecordBatch, key: &[String]) -> Result<Vec<String>> {
+    let index = |name: &String| {
+        rows.schema_ref().index_of(name).map_err(|_| Error::failed(format!("the rows lack the key column `{name}`")))
+    };
+    let keys = rows.project(&key.iter().map(index).collect::<Result<Vec<_>>>()?)?;
+    let mut lines = Vec::new();
+    write(&mut lines, &keys).map_err(Error::internal)?;
+    Ok(String::from_utf8_lossy(&lines).lines().map(str::to_owned).collect())
+}
+
+/// Each value of a column as the bytes of its JSON. A null stays null.
+pub fn print_column(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
+    let mut texts = BinaryBuilder::new();
+    let mut text = Vec::new();
+    for row in 0..array.len() {
+        text.clear();
+        write_value(&mut text, array, row).map_err(|cause| Misfit { row, cause: cause.to_string() })?;
+        texts.append_option(array.is_valid(row).then_some(&text));
+    }
+    Ok(Arc::new(texts.finish()))
 }
 
 /// An unscaled decimal in plain notation.

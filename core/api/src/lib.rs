@@ -16,6 +16,7 @@ pub mod json_rows;
 mod lease_term;
 mod left_out;
 pub mod location;
+mod merge;
 pub mod names;
 pub mod order;
 mod position;
@@ -45,8 +46,9 @@ pub use location::Location;
 pub use position::{Buffered, Cursor, Durable, Notes, Phase, Position, Seen, SeenColumns, Split, Splits};
 pub use shape::Shape;
 pub use sink::{
-    ClusterIdentity, CommitPolicy, Division, LossyEncoding, Maintenance, MergeRule, Mirror, OpenContext, Opened,
-    ReadBack, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer,
+    ClusterIdentity, CommitPolicy, Division, Lookup, LossyEncoding, Maintenance, MergeRule, Mirror, OpenContext,
+    Opened, ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer,
+    row_stream,
 };
 pub use source::{
     ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, Lag, Log, ReadRequest, Reader,

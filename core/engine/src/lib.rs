@@ -5,11 +5,13 @@
 //! Where several processes run a job, the *work* of each says which lanes it has.
 
 mod admin;
+mod complete;
 mod discovery;
 mod job;
 mod keys;
 mod lane;
 mod memory;
+mod open_writer;
 mod ownership;
 mod progress;
 mod read;
@@ -31,6 +33,7 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
     admin::{Replayed, replay, seek},
+    complete::with_completion,
     discovery::{Planner, RefusedTable, Wanted},
     job::{Job, JobTable, LaneConfig, LaneId, OnDrop, OnSchemaChange, Target, WorkUnit, lane_folder},
     lane::mailbox::DeadLetterPolicy,

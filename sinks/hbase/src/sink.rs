@@ -87,6 +87,8 @@ impl Sink for HBaseSink {
         SinkCapabilities {
             naming: Some(NAMING),
             takes_raw_text: true,
+            completes_rows: true,
+            guards_table: true,
             division: Some(Division::Checkpoint { file: self.0.settings.checkpoint.clone() }),
             cluster: Some(self),
             lossy_encoding: Some(self),

@@ -51,6 +51,8 @@ impl Sink for HudiSink {
         SinkCapabilities {
             ignores_key: self.settings.action == Action::NamePartition,
             naming: Some(NAMING),
+            completes_rows: true,
+            guards_table: true,
             division: self.settings.is_concurrent().then_some(Division::Commits),
             upkeep: Some(self),
             ..SinkCapabilities::default()

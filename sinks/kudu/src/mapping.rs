@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use anabranch_api::{Error, Misfit, Result, convert, json_rows, types};
 use anabranch_client_kudu::{Column, ColumnType};
-use arrow_array::{Array, ArrayRef, BinaryArray, builder::BinaryBuilder, make_array, new_null_array};
+use arrow_array::{Array, ArrayRef, BinaryArray, make_array, new_null_array};
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field, TimeUnit};
 use arrow_select::interleave::interleave;
@@ -80,7 +80,7 @@ pub(crate) fn to_cells(array: &ArrayRef, incoming: &DataType, column: &Column) -
     let logical = logical(column);
     match incoming {
         DataType::Utf8 if logical == DataType::Utf8 => Ok(array.clone()),
-        _ if logical == DataType::Utf8 && incoming.is_nested() => as_json(array),
+        _ if logical == DataType::Utf8 && incoming.is_nested() => json_rows::print_column(array),
         _ => convert(&convert(array, &logical)?, &physical(column, &logical)),
     }
 }
@@ -120,16 +120,6 @@ pub(crate) fn from_cells(array: &ArrayRef, column: &Column) -> Result<(Field, Ar
             .map_err(|misfit| Error::failed(format!("column `{}`: {}", column.name, misfit.cause)))?,
     };
     Ok((Field::new(&column.name, logical, true), array))
-}
-
-fn as_json(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
-    let (mut texts, mut text) = (BinaryBuilder::new(), Vec::new());
-    for row in 0..array.len() {
-        text.clear();
-        json_rows::write_value(&mut text, array, row).map_err(|cause| Misfit { row, cause: cause.to_string() })?;
-        texts.append_option(array.is_valid(row).then_some(&text));
-    }
-    Ok(Arc::new(texts.finish()))
 }
 
 #[cfg(test)]

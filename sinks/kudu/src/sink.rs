@@ -80,6 +80,8 @@ impl Sink for KuduSink {
         SinkCapabilities {
             naming: (!self.0.mirrors()).then_some(crate::column_names::NAMING),
             takes_raw_text: true,
+            completes_rows: true,
+            guards_table: true,
             division: Some(Division::Checkpoint { file: self.0.checkpoint.clone() }),
             cluster: Some(self),
             lossy_encoding: Some(self),

@@ -16,6 +16,12 @@ pub struct SinkCapabilities<'a> {
     /// The writer stores [raw text](crate::types::raw_text) as it is. Otherwise the engine turns that into strings,
     /// and refuses a row that is not UTF-8.
     pub takes_raw_text: bool,
+    /// The writer gets batches as the source sends them, and finds the values that they [leave out](crate::Unchanged)
+    /// by itself, also after a change of key and in a replay. Otherwise the engine fills them in.
+    pub completes_rows: bool,
+    /// The sink sees to it by itself that its table has one writer, and that the table's key does not change.
+    /// Otherwise the engine does both, for which the job needs `state`.
+    pub guards_table: bool,
     /// With `None`, one worker of a group writes the whole table.
     #[doc(hidden)]
     pub division: Option<Division>,

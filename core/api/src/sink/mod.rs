@@ -4,6 +4,7 @@
 
 mod capabilities;
 mod config;
+mod lookup;
 mod writer;
 
 use std::time::Duration;
@@ -14,9 +15,10 @@ use async_trait::async_trait;
 pub use self::{
     capabilities::{ClusterIdentity, Division, LossyEncoding, Maintenance, Mirror, ReadBack, SinkCapabilities, Upkeep},
     config::{SinkConfig, SinkContext},
+    lookup::{Lookup, RowValues},
     writer::{OpenContext, Opened, Writer},
 };
-use crate::{Position, Result};
+use crate::{Buffered, ChangeBatch, Position, Result, Split};
 
 /// One table in one target system.
 ///
@@ -67,17 +69,43 @@ pub trait Sink: Send + Sync {
 
     /// Creates the table for the `create` command, with the columns that the config lists. Returns false if the table
     /// exists. A run does not call it: there, the writer creates the table from its first batch.
-    async fn create(&self, context: &OpenContext) -> Result<bool>;
+    ///
+    /// The default gives a new writer a batch that has those columns and no rows, and commits it.
+    async fn create(&self, context: &OpenContext) -> Result<bool> {
+        // A job may be writing a table that has a position, and then no second writer must be opened.
+        if !self.position().await?.is_unset() {
+            return Ok(false);
+        }
+        let Opened { mut writer, schema, .. } = self.open(context).await?;
+        if schema.is_none() {
+            let no_rows = RecordBatch::new_empty(context.listed_columns.clone());
+            writer.write(ChangeBatch::deleting(no_rows, Split { stream: "create".into(), partition: 0 }, 0)).await?;
+            writer.commit(Buffered::new(Position::default())).await?;
+        }
+        writer.close().await?;
+        Ok(schema.is_none())
+    }
 
     /// Returns a snapshot of the table's committed rows, with their key columns, in any order.
     ///
-    /// `read` and `verify` use it, and so does the engine when it has to delete rows whose keys it does not know. The
-    /// read may hold about `memory_bytes`, and must end when the receiver is dropped.
+    /// `read` and `verify` use it, and so does the engine when it has to delete rows whose keys it does not know,
+    /// or needs stored values from a writer that has no [`Lookup`]. The read may hold about `memory_bytes`, and must
+    /// end when the receiver is dropped.
     async fn read(&self, memory_bytes: usize) -> Result<RowStream>;
 }
 
 /// A table's current rows, in bounded batches.
 pub type RowStream = tokio::sync::mpsc::Receiver<Result<RecordBatch>>;
+
+/// The stream of a table that fits in one batch.
+pub fn row_stream(rows: RecordBatch) -> RowStream {
+    let (sender, stream) = tokio::sync::mpsc::channel(1);
+    if rows.num_rows() > 0 {
+        // The channel is new, so it has room.
+        let _ = sender.try_send(Ok(rows));
+    }
+    stream
+}
 
 /// When the engine commits: as soon as either limit is reached, and at the end of a run.
 #[derive(Debug, Clone, Copy)]

@@ -5,9 +5,10 @@ use std::{
     time::Instant,
 };
 
-use arrow_schema::SchemaRef;
+use arrow_schema::{Schema, SchemaRef};
 use async_trait::async_trait;
 
+use super::Lookup;
 use crate::{Alarm, Buffered, ChangeBatch, Claim, Durable, Error, Position, Result, TableChange, cluster::Part};
 
 /// Applies changes to one table.
@@ -40,7 +41,15 @@ pub trait Writer: Send {
     /// The writer adds the columns that are new, and [widens](crate::fit) those that it can. A column that the batch
     /// lacks is null. To refuse one row, return [`ChangeBatch::refuse`] or [`ChangeBatch::refuse_type`]. The writer must
     /// then have accepted nothing of the batch, and stays in use: the engine writes the other rows again.
+    ///
+    /// The batch has only deletes and whole rows, since the engine has filled in the values that the source left out.
+    /// A sink can ask for more with [`Lookup::can_keep`] or [`completes_rows`](super::SinkCapabilities::completes_rows).
     async fn write(&mut self, batch: ChangeBatch) -> Result<()>;
+
+    /// Returns the writer's own way to read rows by their keys, if it has one. The answer must never change.
+    fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+        None
+    }
 
     /// Applies a change to the whole table, after all that was written before it. A replay may bring it again.
     ///
@@ -100,6 +109,8 @@ pub struct OpenContext {
     pub alarm: Alarm,
     /// The writer adds 1 for each buffer that it sends to the target. It only feeds a metric.
     pub flushes: Arc<AtomicU64>,
+    /// The columns whose types the config lists. It is set only for [`Sink::create`](super::Sink::create).
+    pub listed_columns: SchemaRef,
     /// These two are set only in a group, and for a sink that has a [`Division`](super::Division).
     #[doc(hidden)]
     pub claim: Option<Claim>,
@@ -110,7 +121,15 @@ pub struct OpenContext {
 impl OpenContext {
     /// For the only writer of a table.
     pub fn new(memory_bytes: usize, bounded: bool) -> Self {
-        Self { memory_bytes, bounded, alarm: Alarm::default(), flushes: Arc::default(), claim: None, part: None }
+        Self {
+            memory_bytes,
+            bounded,
+            alarm: Alarm::default(),
+            flushes: Arc::default(),
+            listed_columns: Arc::new(Schema::empty()),
+            claim: None,
+            part: None,
+        }
     }
 }
 

@@ -19,6 +19,6 @@ impl Job {
         if sink.commit_policy().all_or_nothing {
             return Err(Error::failed("this sink loads its whole source in one commit").with_hint("run the load again"));
         }
-        self.open_sink(&**sink, &self.open_context_among(1, true), None).await
+        self.open_writer(&self.tables[lane.table], lane.sink, &self.open_context_among(1, true), None).await
     }
 }

@@ -275,7 +275,7 @@ impl Lane {
         let open = async {
             self.take_hold(hold).await?;
             let context = OpenContext { claim: hold.claim.clone(), part: hold.part.clone(), ..context };
-            job.open_sink(&*self.target().sink, &context, hold.lease.as_ref().map(|(_, folder)| folder)).await
+            job.open_writer(&self.table, self.sink, &context, hold.lease.as_ref().map(|(_, folder)| folder)).await
         };
         // It may be waiting for a lease.
         let opened = options.shutdown.run_until_cancelled(open).await;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{Finish, Lane, Refusals, defaults, mailbox::DeadLetterBuffer, pace, replay, resync::Resync};
 use crate::{
-    keys,
+    complete, keys,
     memory::BufferShare,
     read::intake::End,
     shape::{ColumnNames, ExclusionWatch, SchemaGuard},
@@ -290,6 +290,12 @@ impl<'a> Session<'a> {
     /// Writes the whole batch or none of it.
     pub(super) async fn offer(&mut self, batch: ChangeBatch) -> Result<()> {
         let batch = self.guard.admit(batch)?;
+        if complete::may_scan_table(&*self.lane.target().sink, &mut *self.writer, &batch)
+            && !self.commits_only_at_the_end()
+        {
+            self.advance_to_before(&batch.record(0)).await?;
+            self.commit().await?;
+        }
         let (changes, bytes, schema) = (batch.len(), batch.data_bytes(), batch.rows.schema());
         let has_upserts = batch.ops.contains(&Op::Upsert);
         self.writer.write(batch).await.inspect_err(|error| {

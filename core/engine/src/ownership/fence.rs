@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Durable, Error, Location, OpenContext, Opened, Result, Sink, TableChange, Writer,
+    Buffered, ChangeBatch, Durable, Error, Location, Lookup, OpenContext, Opened, Result, Sink, TableChange, Writer,
 };
 use anabranch_storage::lease::check_fence;
 use async_trait::async_trait;
@@ -42,6 +42,10 @@ impl Fenced {
 impl Writer for Fenced {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.checked()?.write(batch).await
+    }
+
+    fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+        self.writer.lookup()
     }
 
     async fn alter(&mut self, change: &TableChange) -> Result<bool> {

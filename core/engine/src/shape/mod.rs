@@ -1,7 +1,8 @@
 //! Fits the columns of a batch to one sink.
 
 mod exclusion;
+mod key_check;
 mod names;
 mod schema_guard;
 
-pub(crate) use self::{exclusion::ExclusionWatch, names::ColumnNames, schema_guard::SchemaGuard};
+pub(crate) use self::{exclusion::ExclusionWatch, key_check::check_key, names::ColumnNames, schema_guard::SchemaGuard};

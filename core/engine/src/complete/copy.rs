@@ -1,0 +1,150 @@
+//! The copy of a row's long values, why it is kept, and its bytes in a file.
+
+use std::{collections::HashMap, io::BufRead};
+
+use anabranch_api::{Error, RecordId, Result, RowValues, Split};
+use arrow_array::RecordBatch;
+use arrow_ipc::{
+    MetadataVersion,
+    reader::StreamReader,
+    writer::{IpcWriteOptions, StreamWriter},
+};
+use serde::{Deserialize, Serialize};
+
+/// It ends with the format's version. A CRC-32 of the rest follows, and then a [`Header`] line and the values of each copy.
+const MAGIC: &[u8] = b"anabranch row copies 1\n";
+const IPC_ALIGNMENT: usize = 8;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Purpose {
+    /// The record deletes the former key in a change of key. The insert may need the values.
+    Departure,
+    /// The record inserts the new key in a change of key. A replay of it must get the same values.
+    Arrival,
+    /// The record deletes a row whose values only a replay can need.
+    Replay,
+}
+
+/// What a copy was made for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Label {
+    /// The key that had the values. In a change of key, that is the former key.
+    pub(super) key: String,
+    pub(super) record: RecordId,
+    pub(super) purpose: Purpose,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct RowCopy {
+    pub(super) label: Label,
+    /// The other half of its change of key was waiting for it.
+    pub(super) is_second_half: bool,
+    /// An Arrow IPC stream with one row. It is empty if no value was known.
+    values: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    key: String,
+    stream: String,
+    partition: u32,
+    offset: u64,
+    purpose: Purpose,
+    is_second_half: bool,
+    bytes: usize,
+}
+
+impl RowCopy {
+    pub(super) fn new(label: Label, is_second_half: bool, values: RowValues) -> Result<Self> {
+        if values.is_empty() {
+            return Ok(Self { label, is_second_half, values: Vec::new() });
+        }
+        let row = RecordBatch::try_from_iter(values)?;
+        let options = IpcWriteOptions::try_new(IPC_ALIGNMENT, false, MetadataVersion::V5)?;
+        let mut writer = StreamWriter::try_new_with_options(Vec::new(), row.schema_ref(), options)?;
+        writer.write(&row)?;
+        Ok(Self { label, is_second_half, values: writer.into_inner()? })
+    }
+
+    pub(super) fn values(&self) -> Result<RowValues> {
+        let mut values = RowValues::new();
+        if !self.values.is_empty() {
+            for row in StreamReader::try_new(&self.values[..], None)? {
+                let (schema, columns, _) = row?.into_parts();
+                values.extend(schema.fields().iter().map(|field| field.name().clone()).zip(columns));
+            }
+        }
+        Ok(values)
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        size_of::<Self>() + self.label.key.len() + self.values.len()
+    }
+}
+
+pub(super) fn encode_file(copies: &[RowCopy]) -> Result<Vec<u8>> {
+    let mut body = Vec::new();
+    for RowCopy { label, is_second_half, values } in copies {
+        let header = Header {
+            key: label.key.clone(),
+            stream: label.record.split.stream.to_string(),
+            partition: label.record.split.partition,
+            offset: label.record.offset,
+            purpose: label.purpose,
+            is_second_half: *is_second_half,
+            bytes: values.len(),
+        };
+        serde_json::to_writer(&mut body, &header).map_err(Error::internal)?;
+        body.push(b'\n');
+        body.extend_from_slice(values);
+    }
+    Ok([MAGIC, &crc32fast::hash(&body).to_be_bytes(), &body].concat())
+}
+
+/// Returns `None` if the file is damaged, or has another version.
+pub(super) fn decode_file(content: &[u8]) -> Option<Vec<RowCopy>> {
+    let (checksum, mut body) = content.strip_prefix(MAGIC)?.split_first_chunk()?;
+    if u32::from_be_bytes(*checksum) != crc32fast::hash(body) {
+        return None;
+    }
+    let mut copies = Vec::new();
+    while !body.is_empty() {
+        let mut line = String::new();
+        body.read_line(&mut line).ok()?;
+        let Header { key, stream, partition, offset, purpose, is_second_half, bytes } =
+            serde_json::from_str(&line).ok()?;
+        let record = RecordId { split: Split { stream: stream.into(), partition }, offset };
+        let values = body.split_off(..bytes)?.to_vec();
+        copies.push(RowCopy { label: Label { key, record, purpose }, is_second_half, values });
+    }
+    Some(copies)
+}
+
+/// The halves of changes of key whose other halves have not come yet. Either half may come first.
+#[derive(Default)]
+pub(super) struct Unpaired(HashMap<String, Vec<Label>>);
+
+impl Unpaired {
+    /// Takes the records in the order in which they were applied, and returns whether this one completes a pair.
+    ///
+    /// A half closes all that wait for it under its key, so that one whose partner was lost is not taken for a part of
+    /// a later change.
+    pub(super) fn add(&mut self, label: &Label) -> bool {
+        if label.purpose == Purpose::Replay {
+            return false;
+        }
+        let is_second_half = self.of(&label.key).iter().any(|waiting| waiting.purpose != label.purpose);
+        if is_second_half {
+            self.0.remove(&label.key);
+        } else {
+            self.0.entry(label.key.clone()).or_default().push(label.clone());
+        }
+        is_second_half
+    }
+
+    /// The oldest comes first.
+    pub(super) fn of(&self, key: &str) -> &[Label] {
+        self.0.get(key).map_or(&[], Vec::as_slice)
+    }
+}

@@ -1,0 +1,288 @@
+//! Fills in the values that a source leaves out, so that a sink only has to store rows.
+//!
+//! PostgreSQL does not log a long (TOAST) value that an update has not changed. The value is then in the sink's row,
+//! under the former key if the update has changed the key. Debezium sends a change of key as a delete and an insert, in
+//! any two partitions, so that row may be deleted already. And in a replay after a crash, the sink may hold later
+//! versions of a row, or none. So this stage keeps [copies](copy) of the values that the table is about to lose.
+//!
+//! For each batch it [resolves](resolve) where each value is, stores the new copies, [fills](fill) the values in, and
+//! passes the batch on without its [`Op::FormerKey`] rows.
+
+mod copy;
+mod fill;
+mod resolve;
+mod store;
+mod table_scan;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+    time::Instant,
+};
+
+use anabranch_api::{
+    Buffered, ChangeBatch, Durable, Error, Location, Lookup, Op, OpenContext, Opened, Position, Result, RowValues,
+    Sink, TableChange, Writer, json_rows,
+};
+use arrow_schema::{DataType, Schema, SchemaRef};
+use async_trait::async_trait;
+
+use self::{
+    resolve::{PartlyUpdated, Resolution, Resolver},
+    store::CopyStore,
+};
+
+const DEFAULT_MAX_COPY_BYTES: u64 = 64 << 20;
+
+/// Puts the stage around a writer that `sink` has just opened. `key` has the sink's names. The copies are kept within
+/// the lane's `folder`, and without one there are none.
+pub async fn with_completion(
+    sink: Arc<dyn Sink>,
+    mut opened: Opened,
+    context: &OpenContext,
+    key: Vec<String>,
+    folder: Option<&Location>,
+) -> Result<Opened> {
+    if sink.capabilities().completes_rows {
+        return Ok(opened);
+    }
+    let position = opened.position.position().clone();
+    let max_bytes = opened.writer.lookup().and_then(|it| it.max_copy_bytes()).unwrap_or(DEFAULT_MAX_COPY_BYTES);
+    let copies = match folder {
+        Some(folder) => Some(CopyStore::open(folder, &position, max_bytes, context.part.is_some()).await?),
+        None => None,
+    };
+    let mut completer = Completer {
+        sink,
+        writer: opened.writer,
+        key,
+        copies,
+        partly_updated: PartlyUpdated::default(),
+        long_columns: BTreeSet::new(),
+        last_schema: Arc::new(Schema::empty()),
+        committed: position,
+        has_table: opened.schema.is_some(),
+        has_uncommitted_rows: false,
+        memory_bytes: context.memory_bytes,
+    };
+    if let Some(schema) = &opened.schema {
+        completer.note_columns(schema);
+    }
+    Ok(Opened { writer: Box::new(completer), ..opened })
+}
+
+/// Whether completing `batch` may need [`Sink::read`], which shows only committed rows. The lane then commits first.
+pub(crate) fn may_scan_table(sink: &dyn Sink, writer: &mut dyn Writer, batch: &ChangeBatch) -> bool {
+    let needs_values = !batch.moved.is_empty() || batch.unchanged.iter().any(|marks| marks.rows.count_set_bits() > 0);
+    needs_values && !sink.capabilities().completes_rows && writer.lookup().is_none()
+}
+
+struct Completer {
+    sink: Arc<dyn Sink>,
+    writer: Box<dyn Writer>,
+    key: Vec<String>,
+    copies: Option<CopyStore>,
+    /// Stays empty for an atomic sink, since a replay finds its table as it was at the last commit.
+    partly_updated: PartlyUpdated,
+    /// The columns whose values a source could leave out. A copy of a deleted row has only these.
+    long_columns: BTreeSet<String>,
+    last_schema: SchemaRef,
+    committed: Position,
+    has_table: bool,
+    has_uncommitted_rows: bool,
+    memory_bytes: usize,
+}
+
+impl Completer {
+    fn note_columns(&mut self, schema: &SchemaRef) {
+        if Arc::ptr_eq(schema, &self.last_schema) {
+            return;
+        }
+        for field in schema.fields() {
+            let data_type = field.data_type();
+            let may_be_long = data_type.is_nested() || matches!(data_type, DataType::Utf8 | DataType::Binary);
+            if may_be_long && !self.key.contains(field.name()) && !self.long_columns.contains(field.name()) {
+                self.long_columns.insert(field.name().clone());
+            }
+        }
+        self.last_schema = schema.clone();
+    }
+
+    fn has_work(&self, batch: &ChangeBatch) -> bool {
+        !batch.unchanged.is_empty()
+            || !batch.moved.is_empty()
+            || batch.ops.contains(&Op::FormerKey)
+            || (!self.partly_updated.is_empty() && batch.ops.contains(&Op::Delete))
+    }
+
+    async fn complete_and_write(&mut self, batch: &ChangeBatch) -> Result<()> {
+        // In a table without a key, no stored row can be told to be the earlier version.
+        if self.key.is_empty()
+            && let Some((row, column)) = (0..batch.len()).find_map(|row| Some((row, batch.left_out(row).next()?)))
+        {
+            return Err(unknown_value(batch, row, column));
+        }
+        let keys = json_rows::keys(&batch.rows, &self.key)?;
+        let resolution = self.resolve(batch, &keys).await?;
+        if let Some((row, column)) = resolution.first_unknown {
+            return Err(unknown_value(batch, row, column));
+        }
+        let filled = fill::fill(batch, &resolution.fills)?;
+
+        // The writer may send the deletes at once, so the copies must be durable first.
+        let files = match &mut self.copies {
+            Some(copies) => copies.add(resolution.new_copies).await?,
+            None => Vec::new(),
+        };
+        if let Err(error) = self.write_without_former_keys(filled).await {
+            // After a refusal nothing of the batch has happened, so no half of a change of key may count.
+            if let Some(copies) = self.copies.as_mut().filter(|_| error.row().is_some()) {
+                copies.remove(files).await?;
+            }
+            return Err(error);
+        }
+        if !self.sink.commit_policy().is_atomic {
+            resolution.partly_updated.into_iter().for_each(|key| self.partly_updated.add(key));
+        }
+        Ok(())
+    }
+
+    /// Goes through the batch once to learn what the sink must be asked, and again with the answers.
+    async fn resolve<'a>(&mut self, batch: &'a ChangeBatch, keys: &'a [String]) -> Result<Resolution<'a>> {
+        let updates: Vec<_> = (0..batch.len()).filter(|&row| resolve::is_partial_update(batch, row)).collect();
+        let mut keepable = HashSet::new();
+        if let Some(lookup) = self.writer.lookup().filter(|_| !updates.is_empty()) {
+            let answers = lookup.can_keep(batch, &updates).await?;
+            keepable.extend(updates.into_iter().zip(answers).filter_map(|(row, can_keep)| can_keep.then_some(row)));
+        }
+        let saved = match &mut self.copies {
+            Some(copies) => copies.find(keys).await?,
+            None => HashMap::new(),
+        };
+        let pass = |this: &Self, stored: &HashMap<usize, RowValues>| {
+            let Self { long_columns, partly_updated, .. } = this;
+            Resolver { batch, keys, keepable: &keepable, saved: &saved, stored, long_columns, partly_updated }.run()
+        };
+        let first = pass(self, &HashMap::new())?;
+        if first.wanted_rows.is_empty() {
+            return Ok(first);
+        }
+        let rows = Vec::from_iter(first.wanted_rows);
+        let columns = Vec::from_iter(first.wanted_columns);
+        let values = match self.writer.lookup() {
+            Some(lookup) => lookup.stored_values(batch, &rows, &columns).await?,
+            None => self.scan_table(batch, keys, &rows, &columns).await?,
+        };
+        pass(self, &rows.into_iter().zip(values).collect())
+    }
+
+    /// The look-up for a sink that has none of its own.
+    async fn scan_table(
+        &mut self,
+        batch: &ChangeBatch,
+        keys: &[String],
+        rows: &[usize],
+        columns: &[String],
+    ) -> Result<Vec<RowValues>> {
+        if self.sink.commit_policy().all_or_nothing {
+            let message = "the change needs an earlier row's values, which a load that commits once cannot read";
+            return Err(Error::blocked(batch.record(rows[0]), message)
+                .with_hint("have the source send whole rows, as PostgreSQL does with `REPLICA IDENTITY FULL`"));
+        }
+        if !self.has_table {
+            return Ok(Vec::new());
+        }
+        // The lane has usually committed just now. A repair has not, and its position does not move anyway.
+        if self.has_uncommitted_rows {
+            self.writer.commit(Buffered::new(self.committed.clone())).await?;
+            self.has_uncommitted_rows = false;
+        }
+        let table = self.sink.read(self.memory_bytes).await?;
+        let wanted: Vec<_> = rows.iter().map(|&row| keys[row].as_str()).collect();
+        table_scan::find(table, &self.key, &wanted, columns).await
+    }
+
+    async fn write_without_former_keys(&mut self, batch: ChangeBatch) -> Result<()> {
+        if !batch.ops.contains(&Op::FormerKey) {
+            return self.writer.write(batch).await;
+        }
+        let stays: Vec<_> = batch.ops.iter().map(|&op| op != Op::FormerKey).collect();
+        self.writer.write(batch.filter(&stays)?).await.map_err(|error| {
+            let original_row = error.row().and_then(|refused| (0..batch.len()).filter(|&row| stays[row]).nth(refused));
+            match original_row {
+                Some(row) => error.at_row(row),
+                None => error,
+            }
+        })
+    }
+}
+
+fn unknown_value(batch: &ChangeBatch, row: usize, column: usize) -> Error {
+    let name = batch.rows.schema_ref().field(column).name();
+    batch.refuse_unchanged(row, format!("column `{name}` is left out as unchanged, but no earlier row has its value"))
+}
+
+#[async_trait]
+impl Writer for Completer {
+    async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
+        self.note_columns(batch.rows.schema_ref());
+        let last = batch.len().checked_sub(1).map(|row| batch.record(row));
+        if self.has_work(&batch) {
+            self.complete_and_write(&batch).await?;
+        } else {
+            self.writer.write(batch).await?;
+        }
+        if let Some((copies, last)) = self.copies.as_mut().zip(last) {
+            copies.advance_past(&last);
+        }
+        self.has_table = true;
+        self.has_uncommitted_rows = true;
+        Ok(())
+    }
+
+    async fn alter(&mut self, change: &TableChange) -> Result<bool> {
+        self.has_uncommitted_rows = true;
+        self.writer.alter(change).await
+    }
+
+    async fn commit(&mut self, position: Buffered) -> Result<Durable> {
+        let durable = self.writer.commit(position).await?;
+        self.committed = durable.position().clone();
+        self.has_uncommitted_rows = false;
+        self.partly_updated = PartlyUpdated::default();
+        if let Some(copies) = &mut self.copies {
+            copies.committed(&self.committed).await?;
+        }
+        Ok(durable)
+    }
+
+    fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+        self.writer.lookup()
+    }
+
+    fn buffered_bytes(&self) -> usize {
+        self.writer.buffered_bytes()
+    }
+
+    async fn spill(&mut self) -> Result<()> {
+        self.writer.spill().await
+    }
+
+    async fn tick(&mut self) -> Result<Option<Instant>> {
+        let next_expiry = match &mut self.copies {
+            Some(copies) => copies.tick().await?,
+            None => None,
+        };
+        Ok(self.writer.tick().await?.into_iter().chain(next_expiry).min())
+    }
+
+    async fn failure(&mut self) -> Error {
+        self.writer.failure().await
+    }
+
+    async fn close(self: Box<Self>) -> Result<()> {
+        self.writer.close().await
+    }
+}

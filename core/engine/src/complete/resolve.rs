@@ -1,0 +1,276 @@
+//! Follows a batch row by row, to find each value that it leaves out and each row that must be copied.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use anabranch_api::{ChangeBatch, Op, Result, RowValues};
+use arrow_array::ArrayRef;
+
+use super::{
+    copy::{Label, Purpose, RowCopy, Unpaired},
+    fill::Fills,
+    store::{SavedCopy, key_hash},
+};
+
+/// Whether a row leaves out values that are stored under its own key.
+pub(super) fn is_partial_update(batch: &ChangeBatch, row: usize) -> bool {
+    batch.left_out(row).next().is_some() && batch.ops.get(row + 1) != Some(&Op::FormerKey)
+}
+
+/// The keys that have had a partial update since the last commit. If such a row is deleted and the job then crashes,
+/// the replay of the update needs a copy of the row.
+#[derive(Default)]
+pub(super) struct PartlyUpdated(HashSet<u64>);
+
+impl PartlyUpdated {
+    /// A set of this size stands for every key.
+    const MAX_KEYS: usize = 200_000;
+
+    pub(super) fn add(&mut self, key: &str) {
+        if self.0.len() < Self::MAX_KEYS {
+            self.0.insert(key_hash(key));
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn contains(&self, key: &str) -> bool {
+        self.0.len() == Self::MAX_KEYS || self.0.contains(&key_hash(key))
+    }
+}
+
+/// What is known before the batch.
+pub(super) struct Resolver<'a, 'b> {
+    pub(super) batch: &'a ChangeBatch,
+    /// The key of each row.
+    pub(super) keys: &'a [String],
+    /// The partial updates that the writer can apply as they are.
+    pub(super) keepable: &'b HashSet<usize>,
+    /// The stored copies by their key, the oldest first.
+    pub(super) saved: &'b HashMap<String, Vec<SavedCopy>>,
+    /// What the table has under the keys of some rows, by the index of the row.
+    pub(super) stored: &'b HashMap<usize, RowValues>,
+    pub(super) long_columns: &'b BTreeSet<String>,
+    pub(super) partly_updated: &'b PartlyUpdated,
+}
+
+#[derive(Default)]
+pub(super) struct Resolution<'a> {
+    pub(super) fills: Fills,
+    pub(super) new_copies: Vec<RowCopy>,
+    pub(super) partly_updated: HashSet<&'a str>,
+    /// The row and the column of the first value that was not found.
+    pub(super) first_unknown: Option<(usize, usize)>,
+    /// What was looked for in [`Resolver::stored`].
+    pub(super) wanted_rows: BTreeSet<usize>,
+    pub(super) wanted_columns: BTreeSet<String>,
+}
+
+impl<'a> Resolver<'a, '_> {
+    pub(super) fn run(self) -> Result<Resolution<'a>> {
+        let batch = self.batch;
+        let mut unpaired = Unpaired::default();
+        for saved in self.saved.values().flatten().filter(|saved| saved.is_applied) {
+            unpaired.add(&saved.copy.label);
+        }
+        let mut pass = Pass {
+            known: self,
+            last_upsert: HashMap::new(),
+            deleted: HashSet::new(),
+            unpaired,
+            new_by_key: HashMap::new(),
+            result: Resolution::default(),
+        };
+        for (row, op) in batch.ops.iter().enumerate() {
+            match op {
+                Op::Upsert => pass.upsert(row)?,
+                Op::Delete => pass.delete(row)?,
+                Op::FormerKey => {}
+            }
+        }
+        Ok(pass.result)
+    }
+}
+
+/// What the rows so far have done.
+struct Pass<'a, 'b> {
+    known: Resolver<'a, 'b>,
+    /// An entry outlives the delete of its key, since an insert may still need that row's values.
+    last_upsert: HashMap<&'a str, usize>,
+    /// The keys whose last change was a delete.
+    deleted: HashSet<&'a str>,
+    unpaired: Unpaired,
+    /// Indexes into [`Resolution::new_copies`].
+    new_by_key: HashMap<String, Vec<usize>>,
+    result: Resolution<'a>,
+}
+
+impl<'a> Pass<'a, '_> {
+    fn upsert(&mut self, row: usize) -> Result<()> {
+        let batch = self.known.batch;
+        if batch.ops.get(row + 1) == Some(&Op::FormerKey) {
+            self.insert_of_changed_key(row)?;
+        } else if is_partial_update(batch, row) {
+            self.partial_update(row)?;
+        }
+        self.last_upsert.insert(self.key(row), row);
+        self.deleted.remove(self.key(row));
+        Ok(())
+    }
+
+    /// In a replay the stored value may be a later one. That does no harm, since the record which wrote it comes again.
+    fn partial_update(&mut self, row: usize) -> Result<()> {
+        let key = self.key(row);
+        self.result.partly_updated.insert(key);
+        let can_keep = self.known.keepable.contains(&row) && !self.deleted.contains(key);
+        for column in self.known.batch.left_out(row) {
+            let name = self.name(column);
+            if can_keep && self.upsert_with(key, name).is_none() {
+                continue;
+            }
+            let value = match self.latest(row, name) {
+                Some(value) => Some(value),
+                None => merge(self.copies_ahead(key).chain(self.open_departures(key)))?.remove(name),
+            };
+            self.fill(row, column, value);
+        }
+        Ok(())
+    }
+
+    fn insert_of_changed_key(&mut self, row: usize) -> Result<()> {
+        let batch = self.known.batch;
+        let former = row + 1;
+        let key = self.key(former);
+        // A record that holds both keys deletes the former one last, and has no other half to wait for.
+        let is_one_record = batch.ops.get(former + 1) == Some(&Op::Delete)
+            && batch.offsets[former + 1] == batch.offsets[row]
+            && self.key(former + 1) == key;
+        let label = self.label(former, if is_one_record { Purpose::Replay } else { Purpose::Arrival });
+
+        // Copies come before the table, since the former key may be in use again.
+        let mut copies: Vec<_> = self.saved(&label).collect();
+        if !is_one_record {
+            copies.extend(self.open_departures(key));
+            copies.extend(self.copies_ahead(key).filter(|copy| copy.label.purpose == Purpose::Departure));
+        }
+        let mut copied = merge(copies.into_iter())?;
+        let mut values = RowValues::new();
+        for column in batch.left_out(row) {
+            let name = self.name(column);
+            let value = copied.remove(name).or_else(|| self.latest(former, name));
+            values.extend(value.clone().map(|value| (name.to_owned(), value)));
+            self.fill(row, column, value);
+        }
+        self.record_copy(label, values)
+    }
+
+    fn delete(&mut self, row: usize) -> Result<()> {
+        let key = self.key(row);
+        let was_live = self.deleted.insert(key);
+        let is_partly_updated = self.result.partly_updated.contains(key) || self.known.partly_updated.contains(key);
+        let label = if self.known.batch.moved.binary_search(&row).is_ok() {
+            self.label(row, Purpose::Departure)
+        } else if was_live && is_partly_updated {
+            self.label(row, Purpose::Replay)
+        } else {
+            return Ok(());
+        };
+        let mut values = RowValues::new();
+        if self.saved(&label).next().is_none() {
+            for name in self.known.long_columns {
+                values.extend(self.latest(row, name).map(|value| (name.clone(), value)));
+            }
+        }
+        self.record_copy(label, values)
+    }
+
+    /// The first copy for a record counts, since in a replay the key may hold a later row. A half of a change of key
+    /// is stored even without values, so that the other half can be paired with it.
+    fn record_copy(&mut self, label: Label, values: RowValues) -> Result<()> {
+        let is_second_half = self.unpaired.add(&label);
+        let is_useless = values.is_empty() && label.purpose == Purpose::Replay;
+        if !is_useless && self.saved(&label).next().is_none() {
+            self.new_by_key.entry(label.key.clone()).or_default().push(self.result.new_copies.len());
+            self.result.new_copies.push(RowCopy::new(label, is_second_half, values)?);
+        }
+        Ok(())
+    }
+
+    fn fill(&mut self, row: usize, column: usize, value: Option<ArrayRef>) {
+        match value {
+            Some(value) => drop(self.result.fills.entry(column).or_default().insert(row, value)),
+            None => drop(self.result.first_unknown.get_or_insert((row, column))),
+        }
+    }
+
+    /// The last value that the key of `row` has had before that row, in the batch or else in the table.
+    fn latest(&mut self, row: usize, name: &str) -> Option<ArrayRef> {
+        if let Some(upsert) = self.upsert_with(self.key(row), name) {
+            let rows = &self.known.batch.rows;
+            let column = rows.schema_ref().index_of(name).ok()?;
+            return Some(self.filled(upsert, column).cloned().unwrap_or_else(|| rows.column(column).slice(upsert, 1)));
+        }
+        self.result.wanted_rows.insert(row);
+        if !self.result.wanted_columns.contains(name) {
+            self.result.wanted_columns.insert(name.to_owned());
+        }
+        self.known.stored.get(&row)?.get(name).cloned()
+    }
+
+    /// The last upsert of `key` so far, unless it has left the column to the table.
+    fn upsert_with(&self, key: &str, name: &str) -> Option<usize> {
+        let upsert = *self.last_upsert.get(key)?;
+        let is_left = |column| self.name(column) == name && self.filled(upsert, column).is_none();
+        (!self.known.batch.left_out(upsert).any(is_left)).then_some(upsert)
+    }
+
+    fn filled(&self, row: usize, column: usize) -> Option<&ArrayRef> {
+        self.result.fills.get(&column)?.get(&row)
+    }
+
+    /// The copies that were made for this label before the batch.
+    fn saved(&self, label: &Label) -> impl Iterator<Item = &RowCopy> {
+        let of_key = self.known.saved.get(&label.key).into_iter().flatten();
+        let label = label.clone();
+        of_key.map(|saved| &saved.copy).filter(move |copy| copy.label == label)
+    }
+
+    /// The copies for records that an earlier writer has applied, and that had not come again before this batch.
+    fn copies_ahead(&self, key: &str) -> impl Iterator<Item = &RowCopy> {
+        let of_key = self.known.saved.get(key).into_iter().flatten();
+        of_key.filter(|saved| !saved.is_applied).map(|saved| &saved.copy)
+    }
+
+    /// The rows that have left `key` and wait for the insert of their new key, the newest first.
+    fn open_departures(&self, key: &str) -> impl Iterator<Item = &RowCopy> {
+        let waiting = self.unpaired.of(key);
+        let saved = self.known.saved.get(key).into_iter().flatten().map(|saved| &saved.copy);
+        let new = self.new_by_key.get(key).into_iter().flatten().map(|&index| &self.result.new_copies[index]);
+        let is_open = move |copy: &&RowCopy| copy.label.purpose == Purpose::Departure && waiting.contains(&copy.label);
+        saved.chain(new).rev().filter(is_open)
+    }
+
+    fn label(&self, row: usize, purpose: Purpose) -> Label {
+        Label { key: self.key(row).to_owned(), record: self.known.batch.record(row), purpose }
+    }
+
+    fn key(&self, row: usize) -> &'a str {
+        &self.known.keys[row]
+    }
+
+    fn name(&self, column: usize) -> &'a str {
+        self.known.batch.rows.schema_ref().field(column).name()
+    }
+}
+
+/// For each column, the value in the first of the copies that has one.
+fn merge<'c>(copies: impl Iterator<Item = &'c RowCopy>) -> Result<RowValues> {
+    let mut merged = RowValues::new();
+    for copy in copies {
+        for (name, value) in copy.values()? {
+            merged.entry(name).or_insert(value);
+        }
+    }
+    Ok(merged)
+}
