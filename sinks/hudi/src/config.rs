@@ -3,11 +3,17 @@
 use std::collections::BTreeMap;
 
 use anabranch_api::{ByteSize, FilePath, OneOrMany, TimeSpan};
+use anabranch_client_hudi::options::{BucketHash, Codec, TableType};
 use anabranch_client_kerberos::LoginOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::sync::SyncConfig;
+use crate::sync_config::SyncConfig;
+
+// The keys that several checks name.
+pub(crate) const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
+pub(crate) const ORDERING: &str = "hoodie.datasource.write.precombine.field";
+pub(crate) const PARTITION_FIELDS: &str = "hoodie.datasource.write.partitionpath.field";
 
 /// Writes an Apache Hudi table, exactly once. A setting that shapes the table and is left out takes the value that
 /// an existing table has; one that differs from it is refused.
@@ -256,15 +262,6 @@ pub(crate) enum Concurrency {
     NonBlockingConcurrencyControl,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub(crate) enum TableType {
-    /// Changes go to log files that compaction merges later. Best for streams.
-    MergeOnRead,
-    /// Each commit rewrites the files that it touches.
-    CopyOnWrite,
-}
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum PartitionChanges {
@@ -293,16 +290,6 @@ pub(crate) enum IndexType {
     Simple,
     /// The same as `SIMPLE`. No Bloom filters are read or written.
     Bloom,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-pub(crate) enum BucketHash {
-    /// As Hudi 1.2.
-    #[serde(rename = "1.2")]
-    Hudi1_2,
-    /// As Hudi 0.15.
-    #[serde(rename = "0.15")]
-    Hudi0_15,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -370,20 +357,6 @@ pub(crate) enum CompactionMode {
     Asynchronous,
     /// Right after the commit that plans them, while writing waits.
     Synchronous,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum Codec {
-    /// Fast.
-    #[default]
-    Snappy,
-    /// Small, at some cost in CPU.
-    Zstd,
-    /// Hudi's own default, and the slowest.
-    Gzip,
-    /// No compression.
-    Uncompressed,
 }
 
 fn yes() -> bool {

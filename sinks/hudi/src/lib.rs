@@ -1,23 +1,27 @@
-//! The Apache Hudi sink: a native writer and reader.
+//! The Apache Hudi sink. The table format itself is in `anabranch-client-hudi`.
 //!
-//! `format` knows bytes and names, `table` what a table holds, `write` how changes become a commit, and `services`
-//! the upkeep. All four block; `sink` is async. `sync` registers the table in the Hive metastore.
+//! `table` checks a table before it is written, `write` turns changes into commits, and `services` schedules the
+//! upkeep, which `compact` runs on request. All of these block, while `sink` is async. `sync` registers the table in
+//! the Hive metastore.
 
-mod clock;
-mod column_names;
+mod aliases;
+mod checkpoint;
+mod compact;
 mod config;
 mod foreign_options;
-mod format;
-mod parallel;
+mod lease;
+mod names;
+mod permits;
+mod read;
 mod services;
 mod settings;
 mod sink;
 mod sizing;
 mod sync;
+mod sync_config;
 mod table;
 #[cfg(test)]
 mod tests;
-mod turns;
 mod write;
 
 pub use config::HudiConfig;

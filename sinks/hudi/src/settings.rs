@@ -1,24 +1,27 @@
 //! The config of one table, checked.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use anabranch_api::{
-    Advice, CommitPolicy, ForeignOption, Location, OneOrMany, Problem, Sink, SinkConfig, SinkContext, SourceKind,
-    TableSpec, Volumes, types,
+use anabranch_api::{CommitPolicy, Location, Problem, SinkContext, SourceKind, TableSpec, types};
+use anabranch_client_hudi::{
+    format::{column_names, keys, rank, schema},
+    options::{TableOptions, TableType},
+    services::trigger::Trigger,
+    table::definition::Definition,
 };
 use anabranch_storage::HdfsLogin;
 
 use crate::{
-    column_names::{self, NAMING},
-    config::{CompactionMode, Concurrency, Duplicates, HudiConfig, IndexType, Operation, TableType, WriteMode},
-    foreign_options,
-    format::{keys, rank, schema},
-    services::{spark, trigger::Trigger},
-    sink::HudiSink,
-    sizing,
-    sync::SyncSettings,
-    table::definition::Definition,
+    aliases::{agreed, split_names},
+    config::{
+        BUCKETS, CompactionMode, Concurrency, Duplicates, HudiConfig, IndexType, KeyScope, ORDERING, Operation,
+        PARTITION_FIELDS, TriggerStrategy, WriteMode,
+    },
+    names::{NAMING, fit},
+    sync_config::SyncSettings,
 };
+
+const DEFAULT_DELTA_SECONDS: u32 = 3600;
 
 #[derive(Debug, Clone)]
 pub(crate) struct Settings {
@@ -68,6 +71,27 @@ impl Settings {
         }
     }
 
+    pub(crate) fn table_options(&self) -> TableOptions {
+        let config = &self.config;
+        TableOptions {
+            name: config.table_name.as_ref().unwrap_or(&self.table.name).clone(),
+            database: config.database.clone(),
+            table_type: config.table_type,
+            version: config.version,
+            key: self.table.key.clone(),
+            key_per_partition: config.key_scope == Some(KeyScope::Partition),
+            may_repeat_keys: self.action == Action::Append,
+            partition_fields: self.partition_fields.clone().unwrap_or_default(),
+            hive_style: config.hive_style,
+            url_encode: config.url_encode,
+            ordering: config.ordering.clone(),
+            has_buckets: config.index_type.map(|index| index == IndexType::Bucket),
+            bucket_count: config.buckets,
+            hash_fields: self.hash_fields.clone(),
+            bucket_hash: config.bucket_hash,
+        }
+    }
+
     pub(crate) fn is_concurrent(&self) -> bool {
         self.config.concurrency == Concurrency::NonBlockingConcurrencyControl
     }
@@ -103,14 +127,15 @@ impl Settings {
 
     pub(crate) fn check(mut config: HudiConfig, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
         config.ordering = config.ordering.as_deref().map(fitted);
-        let fitted_names = |list| names(list).iter().map(|name| fitted(name)).collect();
+        let fitted_names = |list| split_names(list).iter().map(|name| fitted(name)).collect();
         let location = Location::parse(&config.path).map_err(|why| problems.push(Problem::error("path", why))).ok();
         let (action, replaces) = check_operation(&config, job.source_kind, problems);
         let partition_values = config.partition.as_deref().map(|text| check_partition(text, problems));
         let spark_arguments =
-            spark::arguments(&config).map_err(|why| problems.push(Problem::error("spark.parameters", why)));
+            spark_arguments(&config).map_err(|why| problems.push(Problem::error("spark.parameters", why)));
         let location = location?.with_login(&config.login, problems);
-        let sync = SyncSettings::check(&config, &job.table.name, location.credentials().as_ref(), problems);
+        let table_name = config.table_name.as_ref().unwrap_or(&job.table.name);
+        let sync = config.sync.check(config.database.as_deref(), table_name, location.credentials().as_ref(), problems);
         problems.extend(location.unused_login("path").filter(|_| sync.is_none()));
         let copy_from = config.copy_from.as_ref().and_then(|path| match Location::parse(path) {
             // The login's problems have been reported for `path`.
@@ -129,7 +154,7 @@ impl Settings {
             partition_fields: config.partition_fields.as_ref().map(fitted_names),
             hash_fields: config.hash_fields.as_ref().map(fitted_names),
             partition_values: partition_values.unwrap_or_default(),
-            trigger: Trigger::check(&config, problems),
+            trigger: check_trigger(&config, problems),
             spark_arguments: spark_arguments.unwrap_or_default(),
             action,
             replaces,
@@ -141,8 +166,6 @@ impl Settings {
     }
 
     fn check_columns(&self, key_is_pending: bool, problems: &mut Vec<Problem>) {
-        const PARTITION_FIELDS: &str = "hoodie.datasource.write.partitionpath.field";
-        const ORDERING: &str = "hoodie.datasource.write.precombine.field";
         let Self { config, table, .. } = self;
         let partition_fields = self.partition_fields.as_deref().unwrap_or_default();
         if table.key.is_empty() && !key_is_pending && self.action != Action::NamePartition {
@@ -186,7 +209,7 @@ impl Settings {
 
     fn check_table(&self, problems: &mut Vec<Problem>) {
         let config = &self.config;
-        let lack = self.lack_for_concurrency(&Definition::for_new_table(self));
+        let lack = self.lack_for_concurrency(&Definition::for_new_table(&self.table_options()));
         problems.extend(lack.map(|lack| Problem::error("hoodie.write.concurrency.mode", format!("needs {lack}"))));
         if config.version == Some(7) {
             problems.push(Problem::error("hoodie.write.table.version", "the versions are 6, 8 and 9"));
@@ -198,7 +221,7 @@ impl Settings {
         }
         if config.index_type.is_some_and(|index| index != IndexType::Bucket) && config.buckets.is_some() {
             let message = "has no effect unless `index.type` is `BUCKET`";
-            problems.push(Problem::warning("hoodie.bucket.index.num.buckets", message));
+            problems.push(Problem::warning(BUCKETS, message));
         }
         if config.keep_min <= config.commits_retained {
             let message = format!("must be above `hoodie.cleaner.commits.retained`, {}", config.commits_retained);
@@ -218,41 +241,9 @@ impl Settings {
     }
 }
 
-impl SinkConfig for HudiConfig {
-    const TYPE: &'static str = "hudi";
-    const FOREIGN_OPTIONS: &'static [ForeignOption] = foreign_options::FOREIGN_OPTIONS;
-
-    fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
-        problems.extend(sizing::contradictions(&self));
-        Some(Arc::new(HudiSink::new(Settings::check(self, job, problems)?)))
-    }
-
-    fn advise(&self, volumes: &Volumes) -> Vec<Advice> {
-        sizing::advise(self, volumes)
-    }
-}
-
-/// The value that one of a parameter's names has, and that name.
-pub(crate) fn agreed<T: PartialEq, const N: usize>(
-    spellings: [(&'static str, Option<T>); N],
-    problems: &mut Vec<Problem>,
-) -> Option<(&'static str, T)> {
-    let mut given = spellings.into_iter().filter_map(|(key, value)| Some((key, value?)));
-    let first = given.next()?;
-    let others = given.filter(|(_, value)| *value != first.1);
-    problems.extend(others.map(|(key, _)| Problem::error(key, format!("is the same as `{}`, which differs", first.0))));
-    Some(first)
-}
-
 /// A setting may give a column's name as the source has it.
 fn fitted(name: &str) -> String {
-    column_names::fit(name).into_owned()
-}
-
-/// Hudi's own options separate names with commas.
-pub(crate) fn names(list: &OneOrMany) -> Vec<String> {
-    let names = list.0.iter().flat_map(|entry| entry.split(',')).map(str::trim);
-    names.filter(|name| !name.is_empty()).map(str::to_owned).collect()
+    fit(name).into_owned()
 }
 
 fn check_operation(config: &HudiConfig, source: SourceKind, problems: &mut Vec<Problem>) -> (Action, Option<Replaces>) {
@@ -300,4 +291,64 @@ fn check_partition(text: &str, problems: &mut Vec<Problem>) -> Vec<(String, Stri
         }
     }
     values
+}
+
+fn check_trigger(config: &HudiConfig, problems: &mut Vec<Problem>) -> Trigger {
+    let seconds = [
+        ("compaction.delta_seconds", config.delta_seconds),
+        ("hoodie.compact.inline.max.delta.seconds", config.spark_delta_seconds),
+    ];
+    let strategy = [
+        ("compaction.trigger.strategy", config.trigger_strategy),
+        ("hoodie.compact.inline.trigger.strategy", config.spark_trigger_strategy),
+    ];
+    let (seconds, strategy) = (agreed(seconds, problems), agreed(strategy, problems));
+    let strategy = match strategy {
+        Some((_, strategy)) => strategy,
+        None if config.delta_commits == 0 && seconds.is_none() => TriggerStrategy::NumCommits,
+        None => TriggerStrategy::NumOrTime,
+    };
+    if let Some((key, _)) = seconds.filter(|_| strategy == TriggerStrategy::NumCommits) {
+        problems.push(Problem::warning(key, "has no effect with the trigger strategy `num_commits`"));
+    }
+    let age = Duration::from_secs(seconds.map_or(DEFAULT_DELTA_SECONDS, |(_, seconds)| seconds).into());
+    let counts = config.delta_commits > 0 && strategy != TriggerStrategy::TimeElapsed;
+    Trigger {
+        commits: counts.then_some(config.delta_commits as usize),
+        age: (strategy != TriggerStrategy::NumCommits).then_some(age),
+        needs_both: strategy == TriggerStrategy::NumAndTime,
+    }
+}
+
+/// The options of `spark-submit`. The error is a sentence about `spark.parameters`.
+fn spark_arguments(config: &HudiConfig) -> Result<Vec<String>, String> {
+    // A comma also separates the items of a value, as in `--jars=a.jar,b.jar`.
+    let mut entries: Vec<String> = Vec::new();
+    for piece in
+        config.spark_parameters.iter().flat_map(|text| text.split(',')).map(str::trim).filter(|p| !p.is_empty())
+    {
+        match entries.last_mut() {
+            Some(last) if !piece.contains('=') && !piece.starts_with("--") => *last = format!("{last},{piece}"),
+            _ => entries.push(piece.to_owned()),
+        }
+    }
+    let mut arguments = vec!["--queue".to_owned(), config.spark_queue.clone()];
+    for entry in &entries {
+        let entry = entry
+            .strip_prefix("--conf")
+            .filter(|rest| rest.starts_with([' ', '=']))
+            .map_or(&entry[..], |rest| rest[1..].trim());
+        match entry.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
+            Some((name, value)) if name.len() > 2 && name.starts_with("--") => {
+                arguments.extend([name, value].map(str::to_owned))
+            }
+            Some((name, value)) if name.contains('.') => {
+                arguments.extend(["--conf".to_owned(), format!("{name}={value}")])
+            }
+            _ => return Err("write each as `--name=value` or `spark.name=value`, separated by commas".into()),
+        }
+    }
+    arguments
+        .extend(config.spark_conf.iter().flat_map(|(name, value)| ["--conf".to_owned(), format!("{name}={value}")]));
+    Ok(arguments)
 }

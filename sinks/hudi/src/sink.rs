@@ -3,32 +3,47 @@
 use std::{sync::Arc, time::Instant};
 
 use anabranch_api::{
-    Buffered, ChangeBatch, CommitPolicy, Division, Durable, Error, Maintenance, MergeRule, OpenContext, Opened,
-    Position, Result, RowStream, Sink, SinkCapabilities, Upkeep, Writer, blocking,
+    Advice, Buffered, ChangeBatch, CommitPolicy, Division, Durable, Error, ForeignOption, Maintenance, MergeRule,
+    OpenContext, Opened, Position, Problem, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep,
+    Volumes, Writer, blocking,
 };
+use anabranch_client_hudi::table::Table;
 use anabranch_storage::Storage;
 use async_trait::async_trait;
 
 use crate::{
-    column_names::NAMING,
-    format::properties::Properties,
-    services::Services,
+    checkpoint, compact,
+    config::HudiConfig,
+    foreign_options,
+    names::NAMING,
+    permits, read,
     settings::{Action, Settings},
+    sizing,
     sync::{self, Syncer},
-    table::{Table, definition::Definition, read},
-    turns::in_turn,
+    table::{inspect, open_table},
     write::{TableWriter, copy, open},
 };
 
-pub(crate) struct HudiSink {
+impl SinkConfig for HudiConfig {
+    const TYPE: &'static str = "hudi";
+    const FOREIGN_OPTIONS: &'static [ForeignOption] = foreign_options::FOREIGN_OPTIONS;
+
+    fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
+        problems.extend(sizing::contradictions(&self));
+        let settings = Arc::new(Settings::check(self, job, problems)?);
+        Some(Arc::new(HudiSink { settings }))
+    }
+
+    fn advise(&self, volumes: &Volumes) -> Vec<Advice> {
+        sizing::advise(self, volumes)
+    }
+}
+
+struct HudiSink {
     settings: Arc<Settings>,
 }
 
 impl HudiSink {
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings) }
-    }
-
     async fn with_storage<T: Send + 'static>(
         &self,
         work: impl FnOnce(Storage, Arc<Settings>) -> Result<T> + Send + 'static,
@@ -69,10 +84,7 @@ impl Sink for HudiSink {
 
     async fn merge_rule(&self) -> Result<MergeRule> {
         self.with_storage(|storage, settings| {
-            let table = match Properties::read(&storage)? {
-                Some(properties) => Definition::parse(&properties, &settings)?,
-                None => Definition::for_new_table(&settings),
-            };
+            let table = Table::load_or_define(storage, &settings.table_options())?.definition;
             Ok(match (settings.action, table.ordering) {
                 (Action::Upsert, _) if table.key_per_partition => MergeRule::LastInPartition,
                 _ if table.key_per_partition || (settings.replaces.is_some() && !settings.replaces_whole_table()) => {
@@ -87,13 +99,13 @@ impl Sink for HudiSink {
     }
 
     async fn position(&self) -> Result<Position> {
-        self.with_storage(|storage, settings| open::position(&storage, &settings)).await
+        self.with_storage(|storage, settings| checkpoint::stored_position(&storage, &settings)).await
     }
 
     async fn probe(&self) -> Result<()> {
         self.with_storage(|storage, settings| {
             storage.check_writable()?;
-            let inspection = open::inspect_for_writing(&storage, &settings)?;
+            let inspection = inspect::inspect_for_writing(&storage, &settings)?;
             inspection.check_column_types(&settings)?;
             settings.sync.iter().try_for_each(|wanted| sync::probe(&inspection.table, wanted))
         })
@@ -106,7 +118,8 @@ impl Sink for HudiSink {
             (Storage::new(&self.settings.location)?, self.settings.clone(), context.clone());
         let (synced, is_bounded) = (settings.sync.is_some().then(|| storage.clone()), context.bounded);
         let alarm = context.alarm.clone();
-        let (writer, position, schema) = in_turn(move || TableWriter::open(storage, settings, &context)).await?;
+        let (writer, position, schema) =
+            permits::run_writer(move || TableWriter::open(storage, settings, &context)).await?;
         let syncer = synced.map(|storage| Syncer::start(storage, self.settings.clone(), alarm, is_bounded));
         Ok(Opened::new(HudiWriter { writer: Some(Box::new(writer)), syncer }, position, schema))
     }
@@ -121,19 +134,8 @@ impl Sink for HudiSink {
     }
 
     async fn read(&self, memory_bytes: usize) -> Result<RowStream> {
-        let table = self.with_storage(|storage, settings| Table::open(storage, &settings)).await?;
-        let (sender, rows) = tokio::sync::mpsc::channel(2);
-        let listing_tasks = self.settings.config.listing_tasks;
-        tokio::spawn(async move {
-            let batches = sender.clone();
-            let send = move |rows| batches.blocking_send(Ok(rows)).map_err(|_| Error::failed("the reader has gone"));
-            if let Err(error) = blocking(move || read::all_rows(&table, listing_tasks, memory_bytes, send)).await {
-                let hint = "if the job cleaned the file meanwhile, raise `hoodie.cleaner.commits.retained`";
-                let is_cleaned = error.message().contains("is missing");
-                let _ = sender.send(Err(if is_cleaned { error.with_hint(hint) } else { error })).await;
-            }
-        });
-        Ok(rows)
+        let table = self.with_storage(|storage, settings| open_table(storage, &settings)).await?;
+        Ok(read::stream(table, self.settings.config.listing_tasks, memory_bytes))
     }
 }
 
@@ -141,9 +143,9 @@ impl Sink for HudiSink {
 impl Upkeep for HudiSink {
     async fn maintain(&self, request: Maintenance) -> Result<Vec<String>> {
         self.with_storage(move |storage, settings| {
-            Table::open(storage.clone(), &settings)?;
-            let table = open::inspect(&storage, &settings)?.table;
-            Services::new(table, settings, request.memory_bytes).maintain(request)
+            open_table(storage.clone(), &settings)?;
+            let table = inspect::inspect(&storage, &settings)?.table;
+            compact::run(&table, &settings, request)
         })
         .await
     }
@@ -166,7 +168,7 @@ impl HudiWriter {
 
     async fn with_writer(&mut self, work: impl FnOnce(&mut TableWriter) -> Result<()> + Send + 'static) -> Result<()> {
         let mut writer = self.writer.take().ok_or_else(Self::gone)?;
-        self.writer = Some(in_turn(move || work(&mut writer).map(|()| writer)).await?);
+        self.writer = Some(permits::run_writer(move || work(&mut writer).map(|()| writer)).await?);
         Ok(())
     }
 }

@@ -4,12 +4,10 @@ use std::time::Duration;
 
 use anabranch_api::{Advice, Code, Problem, TimeSpan, Volumes};
 
-use crate::config::{HudiConfig, IndexType};
+use crate::config::{BUCKETS, HudiConfig, IndexType, PARTITION_FIELDS};
 
-const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
 const FLUSH_TASKS: &str = "hoodie.sink.flush.tasks";
 const LISTING_TASKS: &str = "hoodie.context.flatmap.parallelism";
-const PARTITION_FIELDS: &str = "hoodie.datasource.write.partitionpath.field";
 
 const GB: u64 = 1 << 30;
 const MIN_BUCKETS_UNPARTITIONED: u64 = 4;

@@ -1,38 +1,29 @@
-//! Table services: compaction, cleaning, archiving and rollback.
+//! Runs a table's compactions, cleaning and archiving with the sink's settings.
 //!
-//! The writer plans compactions and rolls back its own writes. Everything else runs under a lease of its own, the
-//! same way in the background of a job and in `anabranch compact`.
+//! They run under a lease of their own, the same way in the background of a job and in `anabranch compact`.
 
-mod archive;
-mod clean;
-mod command;
-mod compaction;
-mod history;
-pub(crate) mod ownership;
-pub(crate) mod rollback;
-mod scheduler;
-pub(crate) mod spark;
-pub(crate) mod trigger;
+pub(crate) mod scheduler;
 
-use std::{
-    collections::HashSet,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anabranch_api::{Error, Result};
-use anabranch_storage::{Lease, Storage, join};
-
-pub(crate) use self::scheduler::Scheduler;
-use crate::{
-    format::timeline::{Instant, Timeline},
-    settings::Settings,
+use anabranch_client_hudi::{
+    format::timeline::Instant,
+    options::Retention,
+    services::{
+        self, archive,
+        clean::{Cleaner, Horizon},
+        compaction::{self, CompactionOptions},
+    },
     table::Table,
-    turns,
-    write::open::lease_path,
+    transaction::other_writers,
 };
+use anabranch_storage::Lease;
+
+use crate::{config::HudiConfig, lease::lease_path, permits, settings::Settings, table::deleted_rows};
 
 pub(crate) struct Services {
     table: Table,
@@ -41,10 +32,9 @@ pub(crate) struct Services {
     /// How many file groups may be compacted at once.
     cores: usize,
     /// Whether other programs' plans are run too.
-    adopts: bool,
+    pub(crate) adopts: bool,
     cancelled: Arc<AtomicBool>,
-    /// The commits whose older files are known to be gone.
-    cleaned: HashSet<String>,
+    cleaner: Cleaner,
 }
 
 impl Services {
@@ -53,96 +43,76 @@ impl Services {
             table,
             settings,
             memory_bytes,
-            cores: turns::cores(),
+            cores: permits::cores(),
             adopts: false,
             cancelled: Arc::default(),
-            cleaned: HashSet::new(),
+            cleaner: Cleaner::default(),
         }
     }
 
     /// The inner error names the process that runs the services now.
-    fn lease(&self) -> Result<Result<Lease, String>> {
+    pub(crate) fn lease(&self) -> Result<Result<Lease, String>> {
         let storage = &self.table.storage;
         let what = format!("the table {}", storage.location());
         Lease::try_acquire(storage, &lease_path("services"), &what, self.settings.lease_term)
     }
 
-    fn busy(&self, holder: &str) -> Error {
+    pub(crate) fn busy(&self, holder: &str) -> Error {
         Error::failed(format!("{holder} is compacting or cleaning {}", self.table.storage.location()))
             .with_hint("try again when it has finished")
     }
 
     fn proceed(&self) -> Result<()> {
-        if self.cancelled.load(Relaxed) { Err(Error::unavailable("the job is stopping")) } else { Ok(()) }
-    }
-
-    /// The pending instants of one action that may be run.
-    fn plans(&self, timeline: &Timeline, action: &str) -> Result<Vec<Instant>> {
-        if self.adopts {
-            Ok(timeline.pending(action).cloned().collect())
-        } else {
-            ownership::our_pending(timeline, action)
-        }
-    }
-
-    /// What a killed run of the services was writing. The writer may be adding its own instants meanwhile.
-    fn remove_unfinished_files(&self) -> Result<()> {
-        let (storage, timeline) = (&self.table.storage, self.table.timeline()?);
-        storage
-            .delete_unfinished(Timeline::folder(self.table.definition.version), |name| writes_file(&timeline, name))?;
-        [archive::FOLDER, crate::format::history::FOLDER]
-            .into_iter()
-            .try_for_each(|folder| storage.delete_unfinished(folder, |_| true))
+        check_not_cancelled(&self.cancelled)
     }
 
     /// The caller holds the lease. Returns a line for each thing that was done.
     fn run(&mut self) -> Result<Vec<String>> {
-        self.prepare()?;
+        services::prepare(&self.table)?;
         let mut done = self.run_compactions()?;
         done.extend(self.clean_and_archive()?);
         Ok(done)
     }
 
-    fn prepare(&self) -> Result<()> {
-        self.table.check_still_writable()?;
-        self.remove_unfinished_files()
-    }
-
-    fn run_compactions(&self) -> Result<Vec<String>> {
+    pub(crate) fn run_compactions(&self) -> Result<Vec<String>> {
         let mut done = Vec::new();
-        while let Some(plan) = self.plans(&self.table.timeline()?, "compaction")?.first() {
+        while let Some(plan) = other_writers::our_pending(&self.table.timeline()?, "compaction", self.adopts)?.first() {
             let groups = self.compact(plan)?;
             done.push(format!("compacted {groups} file groups at {}", plan.time));
         }
         Ok(done)
     }
 
-    fn clean_and_archive(&mut self) -> Result<Vec<String>> {
+    fn compact(&self, plan: &Instant) -> Result<usize> {
+        let codec = self.settings.config.codec;
+        let options = CompactionOptions { codec, memory_bytes: self.memory_bytes, max_tasks: self.cores };
+        compaction::run(&self.table, plan, options, &|| self.proceed())
+    }
+
+    pub(crate) fn clean_and_archive(&mut self) -> Result<Vec<String>> {
+        let HudiConfig { commits_retained, keep_min, keep_max, .. } = self.settings.config;
+        let retention = Retention { commits_retained, keep_min, keep_max };
+        let proceed = || check_not_cancelled(&self.cancelled);
+        proceed()?;
         let mut done = Vec::new();
-        self.proceed()?;
         let mut snapshot = self.table.snapshot()?;
-        if let files @ 1.. = self.clean(&mut snapshot)? {
+        if let files @ 1.. = self.cleaner.run(&self.table, &mut snapshot, retention, self.adopts, &proceed)? {
             done.push(format!("cleaned {files} files"));
         }
-        if let instants @ 1.. = self.archive(&snapshot.timeline)? {
+        let timeline = &snapshot.timeline;
+        // These files go after the slices, or an older version of a row would pass for its last.
+        if let Some(horizon) =
+            Horizon::of(timeline, commits_retained).filter(|_| timeline.savepoints().next().is_none())
+        {
+            deleted_rows::remove(&self.table.storage, |instant| horizon.has_passed(instant))?;
+        }
+        if let instants @ 1.. = archive::run(&self.table, timeline, retention, &self.settings.trigger)? {
             done.push(format!("archived {instants} instants"));
         }
         Ok(done)
     }
 }
 
-/// Whether a timeline file is one that the services write, rather than the writer.
-fn writes_file(timeline: &Timeline, name: &str) -> bool {
-    let time = name.split(['.', '_']).next().unwrap_or_default();
-    let is_compaction = timeline.write_at(time).is_some_and(|instant| instant.is_compaction());
-    name.contains(".clean") || (is_compaction && !name.ends_with(".requested"))
-}
-
-/// With the checksum file that Hadoop's local file system keeps beside it.
-fn delete_data_file(storage: &Storage, path: &str) -> Result<()> {
-    let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-    if storage.location().on_disk().is_some() {
-        storage.delete(&join(folder, &format!(".{name}.crc")))?;
-    }
-    storage.delete(path)
+fn check_not_cancelled(cancelled: &AtomicBool) -> Result<()> {
+    if cancelled.load(Relaxed) { Err(Error::unavailable("the job is stopping")) } else { Ok(()) }
 }

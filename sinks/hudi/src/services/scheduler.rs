@@ -10,14 +10,13 @@ use std::{
 };
 
 use anabranch_api::{Error, OpenContext, Result};
+use anabranch_client_hudi::{format::timeline::Timeline, options::TableType, table::Table, transaction::other_writers};
 
-use super::{Services, ownership};
+use super::Services;
 use crate::{
-    config::{CompactionMode, TableType},
-    format::timeline::Timeline,
+    config::CompactionMode,
+    permits,
     settings::{Action, Settings},
-    table::Table,
-    turns,
 };
 
 pub(crate) struct Scheduler {
@@ -72,9 +71,11 @@ impl Scheduler {
             self.services.lease()?.map_err(|holder| Error::unavailable(self.services.busy(&holder).message()))?;
         let timeline = self.services.table.timeline()?;
         for plan in timeline.pending("compaction") {
-            if !ownership::is_ours(&timeline, plan)? {
+            if !other_writers::is_ours(&timeline, plan)? {
                 let message = format!("another program has planned {}, which must run first", timeline.describe(plan));
-                return Err(Error::failed(message).with_hint(ownership::ADOPT_PLAN));
+                let hint = "let the program that planned it finish it, or if that has stopped for good, run \
+                            `anabranch compact --adopt`";
+                return Err(Error::failed(message).with_hint(hint));
             }
             self.services.compact(plan)?;
         }
@@ -83,7 +84,7 @@ impl Scheduler {
 
     /// While no commit comes, takes up our plans that failed, or that found the services' lease taken.
     pub(crate) fn retry(&mut self, timeline: &Timeline) -> Result<()> {
-        if self.when == When::Never || ownership::our_pending(timeline, "compaction")?.is_empty() {
+        if self.when == When::Never || other_writers::our_pending(timeline, "compaction", false)?.is_empty() {
             return Ok(());
         }
         self.after_commit(timeline)
@@ -119,7 +120,7 @@ impl Scheduler {
             for () in requests {
                 // A failure here loses nothing, so the writing goes on.
                 if let Err(error) =
-                    turns::for_upkeep(|| services.proceed()).and_then(|_turn| run_if_free(&mut services))
+                    permits::for_upkeep(|| services.proceed()).and_then(|_turn| run_if_free(&mut services))
                     && services.proceed().is_ok()
                 {
                     let table = &services.settings.table.name;

@@ -10,6 +10,7 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 
+use super::register::sync;
 use crate::settings::Settings;
 
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -82,7 +83,7 @@ async fn serve(
         let turn = TURNS.acquire().await.map_err(Error::internal)?;
         let is_last = *requests.borrow_and_update();
         let (storage, settings, known) = (storage.clone(), settings.clone(), synced.clone());
-        let outcome = blocking(move || super::sync(&storage, &settings, known.as_deref())).await;
+        let outcome = blocking(move || sync(&storage, &settings, known.as_deref())).await;
         drop(turn);
         let error = match outcome {
             Ok(last) => {

@@ -1,11 +1,10 @@
 //! A table's columns, as Hive and as Spark read them from the metastore.
 
 use anabranch_api::{Error, Result, types};
+use anabranch_client_hudi::format::schema::TableSchema;
 use anabranch_client_metastore::{Column, Table};
 use arrow_schema::{DataType, Field, FieldRef};
 use serde_json::{Value, json};
-
-use crate::format::schema::TableSchema;
 
 const SPARK_SCHEMA: &str = "spark.sql.sources.schema";
 /// The longest value that older metastores hold.

@@ -4,19 +4,11 @@
 
 mod background;
 mod columns;
-mod config;
+mod error;
 mod partitions;
 mod register;
 
 pub(crate) use self::{
     background::Syncer,
-    config::{SyncConfig, SyncSettings},
     register::{probe, sync},
 };
-
-fn explain(error: anabranch_client_metastore::Error) -> anabranch_api::Error {
-    match error.is_outage() {
-        true => anabranch_api::Error::unavailable(error.to_string()),
-        false => anabranch_api::Error::failed(error.to_string()),
-    }
-}

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::Result;
+use anabranch_client_hudi::{
+    format::{keys::Partitioning, metadata},
+    table::{Snapshot, Table, view},
+};
 use anabranch_client_metastore as metastore;
 use anabranch_client_metastore::{Client, Partition};
 use anabranch_storage::join;
 
-use super::explain;
-use crate::{
-    format::{keys::Partitioning, metadata},
-    table::{Snapshot, Table, view},
-};
+use super::error::explain;
 
 /// For partitions by their folders, whether they hold a file group.
 type Liveness = BTreeMap<String, bool>;

@@ -1,17 +1,17 @@
 //! One sync. It blocks, and may be cut short or repeated at any point.
 
 use anabranch_api::{Error, Result};
+use anabranch_client_hudi::{
+    format::timeline::Timeline,
+    options::TableType,
+    table::{Snapshot, Table, definition::Definition},
+};
 use anabranch_client_metastore as metastore;
 use anabranch_client_metastore::{Client, Column};
 use anabranch_storage::Storage;
 
-use super::{SyncSettings, columns, explain, partitions::Partitions};
-use crate::{
-    config::TableType,
-    format::{properties::Properties, timeline::Timeline},
-    settings::Settings,
-    table::{Snapshot, Table, definition::Definition},
-};
+use super::{columns, error::explain, partitions::Partitions};
+use crate::{settings::Settings, sync_config::SyncSettings};
 
 /// Hudi's own tool keeps its progress there too, so either can go on from the other.
 const LAST_COMMIT: &str = "last_commit_time_sync";
@@ -41,8 +41,7 @@ pub(crate) fn probe(table: &Table, sync: &SyncSettings) -> Result<()> {
 /// Returns the table's last commit. If that is `known` from the sync before, the metastore is not called.
 pub(crate) fn sync(storage: &Storage, settings: &Settings, known: Option<&str>) -> Result<Option<String>> {
     let Some(sync) = &settings.sync else { return Ok(None) };
-    let Some(properties) = Properties::read(storage)? else { return Ok(None) };
-    let table = Table { storage: storage.clone(), definition: Definition::parse(&properties, settings)? };
+    let Some(table) = Table::load(storage.clone(), &settings.table_options())? else { return Ok(None) };
     let timeline = table.timeline()?;
     let last = timeline.commits().next_back().map(|instant| instant.time.clone());
     let settled = last_settled_commit(&timeline);

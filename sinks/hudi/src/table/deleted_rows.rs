@@ -4,14 +4,15 @@
 //! cleaned with the slices before that one.
 
 use anabranch_api::Result;
-use anabranch_storage::{Storage, join};
-
-use super::{
-    Table,
-    block::{self, Block},
-    view::{DataFile, Slice},
+use anabranch_client_hudi::{
+    format::{names::FileName, timeline::Timeline},
+    table::{
+        Table,
+        block::{self, Block},
+        view::{DataFile, Slice},
+    },
 };
-use crate::format::{names::FileName, timeline::Timeline};
+use anabranch_storage::{Storage, join};
 
 const FOLDER: &str = ".hoodie/.anabranch/deleted";
 

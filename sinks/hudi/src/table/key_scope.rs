@@ -6,11 +6,12 @@
 use std::hash::BuildHasher;
 
 use anabranch_api::{Error, Result};
+use anabranch_client_hudi::{
+    format::{schema::TableSchema, timeline::Timeline},
+    table::{Table, block, merge, view::FileGroup},
+};
 use arrow_array::cast::AsArray;
 use foldhash::quality::FixedState;
-
-use super::{Table, block, merge, view::FileGroup};
-use crate::format::{schema::TableSchema, timeline::Timeline};
 
 /// The hashes that are held at once, in 16 MiB.
 const ROOM: usize = 2 << 20;

@@ -1,102 +1,20 @@
 //! Decides whether a table that another program made or wrote can be written safely. The checks change nothing.
 
 use anabranch_api::{Error, Result};
-use anabranch_storage::Storage;
+use anabranch_client_hudi::{
+    format::{column_names::RECORD_KEY, keys, names, schema::TableSchema},
+    table::{
+        Snapshot, Table,
+        block::{self, Content},
+        compatibility::unsupported,
+        definition::Definition,
+        view::FileGroup,
+    },
+};
 use arrow_array::{Array, RecordBatch, cast::AsArray};
 
-use super::{
-    Snapshot, Table,
-    block::{self, Content},
-    definition::*,
-    merge_mode, read,
-    view::FileGroup,
-};
-use crate::format::{
-    keys, names,
-    properties::{Properties, Supported},
-    schema::{RECORD_KEY, TableSchema},
-};
-
-const METADATA_PARTITIONS: [&str; 2] =
-    ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
 const SAMPLED_GROUPS: usize = 64;
 const SAMPLED_ROWS: usize = 256;
-
-pub(crate) fn check_no_metadata_table(properties: &Properties) -> Result<()> {
-    if METADATA_PARTITIONS.iter().all(|key| properties.get(key).is_none()) {
-        return Ok(());
-    }
-    Err(Error::failed("the table has a metadata table, through which readers would miss our files").with_hint(
-        "set `drop-metadata-table: true` on the sink, and give other writers `hoodie.metadata.enable=false`",
-    ))
-}
-
-/// Readers go by the properties, so those change first.
-pub(crate) fn drop_metadata_table(storage: &Storage, properties: &mut Properties) -> Result<()> {
-    if check_no_metadata_table(properties).is_err() {
-        tracing::info!("dropping the metadata table of {}", storage.location());
-        for key in METADATA_PARTITIONS.into_iter().chain(["hoodie.table.index.defs.path"]) {
-            properties.remove(key);
-        }
-        properties.replace(storage)?;
-    }
-    [".hoodie/metadata", ".hoodie/.index_defs"].into_iter().try_for_each(|folder| storage.delete_folder(folder))
-}
-
-pub(crate) fn unsupported_features(properties: &Properties) -> Vec<Error> {
-    const GENERATORS: [&str; 6] = [
-        "org.apache.hudi.keygen.SimpleKeyGenerator",
-        "org.apache.hudi.keygen.SimpleAvroKeyGenerator",
-        "org.apache.hudi.keygen.ComplexKeyGenerator",
-        "org.apache.hudi.keygen.ComplexAvroKeyGenerator",
-        "org.apache.hudi.keygen.NonpartitionedKeyGenerator",
-        "org.apache.hudi.keygen.NonpartitionedAvroKeyGenerator",
-    ];
-    let supported: [Supported; 5] = [
-        (KEY_GENERATOR_CLASS, &GENERATORS, "a custom key generator"),
-        (
-            KEY_GENERATOR_TYPE,
-            &["SIMPLE", "SIMPLE_AVRO", "COMPLEX", "COMPLEX_AVRO", "NON_PARTITION", "NON_PARTITION_AVRO"],
-            "a custom key generator",
-        ),
-        (INDEX_TYPE, &["BUCKET", "SIMPLE", "BLOOM", "GLOBAL_SIMPLE", "GLOBAL_BLOOM"], "an index that we do not keep"),
-        ("hoodie.table.format", &["native"], "another table format"),
-        ("hoodie.table.cdc.enabled", &["false"], "change data capture"),
-    ];
-    [&merge_mode::SUPPORTED[..], &read::LAYOUTS, &supported]
-        .into_iter()
-        .flat_map(|list| properties.unsupported(list))
-        .map(unsupported)
-        .collect()
-}
-
-fn unsupported(what: String) -> Error {
-    Error::failed(format!("the table cannot be written safely: it has {what}"))
-        .with_hint("write to a new path, or have Spark copy the table into one without that")
-}
-
-/// What the schema and the table's folders show.
-pub(crate) fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Error>> {
-    let Definition { key, ordering, merge_mode, .. } = &table.definition;
-    let mut found = Vec::new();
-    if key.is_empty() {
-        found.push("no record key".into());
-    }
-    let compared = ordering.as_deref().or(merge_mode.column());
-    found.extend(compared.and_then(|field| merge_mode::ordering_obstacle(field, schema)));
-    for (folder, what) in [
-        (".hoodie/.bucket_index/consistent_hashing_metadata", "consistent hashing"),
-        (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),
-        (".hoodie/.schema", "schema-on-read history"),
-    ] {
-        // Hudi makes these folders in every table, and tools keep an empty folder in being with an empty file.
-        let listing = table.storage.list(folder)?;
-        if listing.files.iter().any(|file| file.size > 0) || !listing.folders.is_empty() {
-            found.push(what.into());
-        }
-    }
-    Ok(found.into_iter().map(unsupported).collect())
-}
 
 /// Compares the ids of the live file groups with the index.
 pub(crate) fn check_index(definition: &Definition, groups: &[FileGroup]) -> Result<()> {

@@ -6,20 +6,21 @@
 use std::{fmt::Write, iter};
 
 use anabranch_api::Result;
+use anabranch_client_hudi::{
+    format::{
+        log,
+        names::{self, FileName},
+        rank::{Rank, is_late},
+        timeline::Timeline,
+    },
+    table::{
+        Table,
+        block::{self, Block, KeyColumns},
+        view::{DataFile, Slice},
+    },
+};
 use anabranch_storage::{Storage, join};
 use hashbrown::HashMap;
-
-use super::{
-    Table,
-    block::{self, Block, KeyColumns},
-    view::{DataFile, Slice},
-};
-use crate::format::{
-    log,
-    names::{self, FileName},
-    rank::{Rank, is_late},
-    timeline::Timeline,
-};
 
 const FOLDER: &str = ".hoodie/.anabranch/tombstones";
 const HASH_BYTES: usize = 16;
@@ -127,8 +128,7 @@ impl Tombstones {
         let keys: Vec<_> = entries.iter().map(|(hash, rank)| (hash.as_str(), rank.as_ref())).collect();
         for deletes in [summary, keys] {
             let content = log::delete_content(&deletes, "", None);
-            let [before, after] = log::frame(log::DELETE_BLOCK, &[(log::INSTANT, instant)], content.len());
-            [before, content, after].iter().try_for_each(|bytes| file.append(bytes))?;
+            log::append_block(&mut file, log::DELETE_BLOCK, &[(log::INSTANT, instant)], &content)?;
         }
         self.open(table, timeline, DataFile { name, size: file.finish()? }, Some(instant))
     }

@@ -10,7 +10,7 @@ use anabranch_storage::Observer;
 use serde_json::json;
 
 use super::{Fixture, batch, no_faults, position, rows};
-use crate::turns;
+use crate::permits;
 
 /// Holds each matching request for a moment, so that others can join it, and records how many were held at once.
 fn overlap(is_watched: fn(&str, &str) -> bool, expected: usize) -> (Observer, impl Fn() -> usize) {
@@ -57,7 +57,7 @@ fn the_task_settings_are_the_number_of_requests_at_once() {
 #[test]
 fn a_compaction_that_writing_waits_for_uses_the_cores_that_it_has_memory_for() {
     let writes = |verb: &str, path: &str| verb == "write" && path.starts_with("day") && path.ends_with(".parquet");
-    for (memory_bytes, tasks) in [(1 << 20, 1), (16 << 20, turns::cores().min(2))] {
+    for (memory_bytes, tasks) in [(1 << 20, 1), (16 << 20, permits::cores().min(2))] {
         let (fixture, (observer, most)) = (partitioned(), overlap(writes, tasks));
         let settings = json!({"compaction.mode": "synchronous", "compaction.delta_commits": 2});
         // The first commit writes base files too, and only the second one logs.

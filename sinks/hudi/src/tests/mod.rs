@@ -6,7 +6,6 @@ mod late_changes;
 mod model;
 mod object_store;
 mod other_writers;
-mod vectors;
 mod workers;
 
 use std::sync::{Arc, LazyLock};
@@ -15,17 +14,13 @@ use anabranch_api::{
     ChangeBatch, Cursor, DEFAULT_LEASE_TERM, LeaseTerm, Maintenance, Op, OpenContext, Position, Result, SinkContext,
     SourceKind, Split, TableSpec, Unchanged,
 };
+use anabranch_client_hudi::table::{Table, read};
 use anabranch_storage::{Observer, Storage};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray, cast::AsArray, types::Int64Type};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::{
-    services::Services,
-    settings::Settings,
-    table::{Table, read},
-    write::TableWriter,
-};
+use crate::{compact, settings::Settings, table::open_table, write::TableWriter};
 
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
@@ -99,13 +94,13 @@ impl Fixture {
     }
 
     fn table(&self, observer: Observer) -> Result<Table> {
-        Table::open(self.storage(observer), &self.settings(json!({})))
+        open_table(self.storage(observer), &self.settings(json!({})))
     }
 
     fn maintain(&self, observer: Observer) -> Result<()> {
         let request =
             Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
-        Services::new(self.table(observer)?, self.settings(json!({})), 1 << 20).maintain(request).map(drop)
+        compact::run(&self.table(observer)?, &self.settings(json!({})), request).map(drop)
     }
 
     fn rows(&self, memory_bytes: usize) -> Vec<Row> {

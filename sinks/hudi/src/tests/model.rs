@@ -14,6 +14,7 @@ use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::{Fixture, Row, batch, no_faults, position};
+use crate::checkpoint;
 
 const SEEDS: u64 = 16;
 const STEPS: usize = 24;
@@ -136,7 +137,7 @@ impl Run {
         // Read first, while what the crash left is still there.
         let rows = self.fixture.rows(1 << 20);
         let storage = self.fixture.storage(no_faults());
-        self.offset = crate::write::open::position(&storage, &self.fixture.settings(json!({})))?
+        self.offset = checkpoint::stored_position(&storage, &self.fixture.settings(json!({})))?
             .offset(&super::split())
             .unwrap_or(0);
         self.model = states.remove(&self.offset).ok_or_else(|| Error::failed("a position that was never committed"))?;

@@ -14,7 +14,7 @@ use anabranch_storage::Observer;
 use serde_json::{Value, json};
 
 use super::{Fixture, RUNTIME, Row, batch, no_faults, position, rows};
-use crate::write::open::lease_path;
+use crate::lease::lease_path;
 
 /// Each rewrites one row of the one before, and adds two. `author` tells apart two writers' versions of a commit.
 fn changes(offset: u64, author: i64) -> Vec<(Op, Row)> {

@@ -3,10 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use anabranch_api::{ChangeBatch, Maintenance};
+use anabranch_client_hudi::format::metadata;
 use serde_json::json;
 
 use super::{Fixture, batch, no_faults, position, rows};
-use crate::{format::metadata, services::Services};
+use crate::compact;
 
 #[test]
 fn a_compaction_records_a_column_that_was_added_while_it_ran() {
@@ -29,7 +30,7 @@ fn a_compaction_records_a_column_that_was_added_while_it_ran() {
     let table = fixture.table(Arc::new(add_column)).unwrap();
     let request =
         Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
-    Services::new(table.clone(), fixture.settings(json!({})), 1 << 20).maintain(request).unwrap();
+    compact::run(&table, &fixture.settings(json!({})), request).unwrap();
     let timeline = table.timeline().unwrap();
     let compaction = timeline.commits().find(|commit| commit.is_compaction()).unwrap();
     assert!(metadata::commit(&timeline, compaction).unwrap().extra_metadata["schema"].contains(r#""name":"text""#));

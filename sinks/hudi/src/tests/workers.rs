@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 
 use anabranch_api::{Cursor, ErrorKind, OpenContext, Position, Result, Split, Splits, cluster::Part};
+use anabranch_client_hudi::{
+    format::metadata::{self, SCHEMA_KEY},
+    services::compaction_plan,
+};
 use arrow_array::RecordBatch;
 
 use super::*;
-use crate::format::metadata::{self, SCHEMA_KEY};
 
 const WORKERS: u32 = 3;
 
@@ -158,9 +161,7 @@ fn a_log_that_completes_after_a_plan_survives_archiving() {
         writer.write(batch(&rows(20..21, |_| 1, rank))).and_then(|()| writer.commit(&position(9))).unwrap();
         let request =
             Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
-        Services::new(fixture.table(no_faults()).unwrap(), fixture.settings(settings.clone()), 1 << 20)
-            .maintain(request)
-            .unwrap();
+        compact::run(&fixture.table(no_faults()).unwrap(), &fixture.settings(settings.clone()), request).unwrap();
         assert_eq!(fixture.rows(1 << 20)[0].id, 0);
     }
 }
@@ -193,9 +194,7 @@ fn an_idle_worker_plans_by_age_also_the_logs_of_a_commit_that_was_open_during_th
     slow.commit().unwrap();
     fixture.maintain(no_faults()).unwrap();
     let table = fixture.table(no_faults()).unwrap();
-    let outstanding = || {
-        crate::write::plan::outstanding(&table, &table.snapshot().unwrap(), &fixture.settings(json!({}))).unwrap().len()
-    };
+    let outstanding = || compaction_plan::outstanding(&table, &table.snapshot().unwrap(), 1).unwrap().len();
     assert_eq!(outstanding(), 1);
 
     slow.writer.tick().unwrap();

@@ -3,6 +3,19 @@
 use std::sync::Arc;
 
 use anabranch_api::{ChangeBatch, Error, Op, Result, Unchanged, convert};
+use anabranch_client_hudi::{
+    clock,
+    format::{
+        column_names::DELETE_FLAG,
+        keys::{
+            self,
+            ambiguous::{self, Ambiguity},
+        },
+        rank::Rank,
+        schema::{self, TableSchema},
+    },
+    table::definition::Definition,
+};
 use arrow_array::{
     Array, ArrayRef, RecordBatch, RecordBatchOptions, StringArray, TimestampMicrosecondArray, builder::StringBuilder,
     cast::AsArray, new_null_array,
@@ -15,22 +28,8 @@ use super::{
     partition::{Partitioner, with_partition_values},
     stored_keys::StoredKeys,
 };
-use crate::{
-    clock,
-    format::{
-        keys::{
-            self,
-            ambiguous::{self, Ambiguity},
-        },
-        rank::Rank,
-        schema::{self, TableSchema},
-    },
-    settings::{Action, Settings},
-    table::definition::Definition,
-};
+use crate::settings::{Action, Settings};
 
-/// Hudi's readers hide a row in which this column is true.
-const DELETE_FLAG: &str = "_hoodie_is_deleted";
 /// What a flush allocates for each row.
 const FLUSH_BYTES_PER_ROW: usize = 112;
 

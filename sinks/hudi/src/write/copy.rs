@@ -3,15 +3,20 @@
 use std::sync::Arc;
 
 use anabranch_api::{ChangeBatch, Error, Op, OpenContext, Result, Split};
+use anabranch_client_hudi::{
+    format::properties::Properties,
+    table::{Table, block, definition::UniqueKeys, read},
+    transaction::{other_writers, publish},
+};
 use anabranch_storage::Storage;
 
-use super::{TableWriter, open, publish};
+use super::TableWriter;
 use crate::{
+    checkpoint,
     config::Concurrency,
-    format::properties::Properties,
-    services::ownership,
+    lease,
     settings::{Action, Settings},
-    table::{Table, block, definition::UniqueKeys, read, tombstones::Tombstones},
+    table::{inspect, open_table, tombstones::Tombstones},
 };
 
 /// Does nothing once the table has a commit or a position. Returns whether it has copied.
@@ -20,33 +25,31 @@ pub(crate) fn run(storage: &Storage, original: &Storage, settings: &Settings, me
         return Ok(false);
     }
     let in_original = |error: Error| error.context("`copy-from`");
-    let table = Table::open(original.clone(), settings).map_err(in_original)?;
+    let table = open_table(original.clone(), settings).map_err(in_original)?;
     // It keeps out the original's job, and a second process that would copy.
-    let lease = open::take_lease(original, settings).map_err(in_original)?;
+    let lease = lease::take_lease(original, settings).map_err(in_original)?;
     if !is_blank(storage, settings)? {
         return Ok(false);
     }
     publish::keep_promise(&table, &lease)?;
-    let table = open::inspect(original, settings).map_err(in_original)?.table;
-    ownership::check_no_repair(&table).map_err(in_original)?;
+    let table = inspect::inspect(original, settings).map_err(in_original)?.table;
+    other_writers::check_no_repair(&table).map_err(in_original)?;
     if Properties::read(storage)?.is_none() {
-        open::create_files(&Table { storage: storage.clone(), definition: table.definition.clone() })?;
+        Table { storage: storage.clone(), definition: table.definition.clone() }.create()?;
     }
     let context = OpenContext::new(memory_bytes / 2, true);
     let (mut writer, ..) = TableWriter::open(storage.clone(), Arc::new(for_copying(settings, &table)), &context)?;
     writer.copy_rows(&table)?;
     writer.copy_tombstones(&table)?;
-    writer.commit(&open::position(original, settings)?)?;
+    writer.commit(&checkpoint::stored_position(original, settings)?)?;
     tracing::info!("copied {} to {}", original.location(), storage.location());
     writer.close().map(|()| true)
 }
 
 fn is_blank(storage: &Storage, settings: &Settings) -> Result<bool> {
-    if Properties::read(storage)?.is_none() {
-        return Ok(true);
-    }
-    let has_commit = Table::open(storage.clone(), settings)?.timeline()?.commits().next().is_some();
-    Ok(!has_commit && open::position(storage, settings)?.cursors.is_empty())
+    let Some(table) = Table::load(storage.clone(), &settings.table_options())? else { return Ok(true) };
+    let has_commit = table.timeline()?.commits().next().is_some();
+    Ok(!has_commit && checkpoint::stored_position(storage, settings)?.cursors.is_empty())
 }
 
 /// Every row is written as it is, whatever the job does with its own.
@@ -92,7 +95,7 @@ impl TableWriter {
         let mut ours = Tombstones::load(&self.table, &self.snapshot.timeline, columns.clone())?;
         for entries in Tombstones::load(original, &timeline, columns)?.by_file() {
             let commit = self.take_open_commit()?;
-            ours.add(&self.table, &self.snapshot.timeline, &commit.instant, entries?)?;
+            ours.add(&self.table, &self.snapshot.timeline, commit.transaction.instant(), entries?)?;
             self.open_commit = Some(commit);
         }
         self.tombstones = Some(ours);

@@ -4,10 +4,7 @@
 //! change is merged into a new one.
 
 use anabranch_api::{Error, Result};
-use hashbrown::HashSet;
-
-use super::{flush::Flush, group_writer::Changes, groups::Groups, key_table, locate::BYTES_PER_CACHED_KEY};
-use crate::{
+use anabranch_client_hudi::{
     format::{schema::TableSchema, timeline::Timeline},
     table::{
         Table,
@@ -15,16 +12,19 @@ use crate::{
         view::Slice,
     },
 };
+use hashbrown::HashSet;
+
+use super::{flush::Flush, group_writer::Changes, groups::Groups, key_table, locate::BYTES_PER_CACHED_KEY};
 
 /// The keys of one group that have duplicates.
-pub(super) enum Duplicates {
+pub(crate) enum Duplicates {
     Hashes(HashSet<u64>),
     /// Too many to hold.
     Any,
 }
 
 impl Duplicates {
-    pub(super) fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         matches!(self, Self::Hashes(hashes) if hashes.is_empty())
     }
 
@@ -66,13 +66,13 @@ impl Flush<'_> {
     }
 }
 
-pub(super) fn base_of(table: &Table, timeline: &Timeline, partition: &str, slice: &Slice) -> Result<Option<Block>> {
+pub(crate) fn base_of(table: &Table, timeline: &Timeline, partition: &str, slice: &Slice) -> Result<Option<Block>> {
     let base = Slice { base: slice.base.clone(), ..Slice::default() };
     Ok(block::of_files(table, timeline, partition, &base, None)?.pop())
 }
 
 /// The answers for `groups` file groups fit into the memory together.
-pub(super) fn find(
+pub(crate) fn find(
     base: Option<&Block>,
     schema: &TableSchema,
     memory_bytes: usize,

@@ -7,19 +7,19 @@ use anabranch_api::{
     names::{self, SourceNames},
     types,
 };
-use arrow_array::Array;
-use arrow_schema::{DataType, TimeUnit};
-use hashbrown::HashMap;
-
-use crate::{
-    config::TableType,
+use anabranch_client_hudi::{
     format::{
         keys, rank,
         schema::{self, TableSchema},
     },
-    settings::Settings,
+    options::TableType,
     table::definition::Definition,
 };
+use arrow_array::Array;
+use arrow_schema::{DataType, TimeUnit};
+use hashbrown::HashMap;
+
+use crate::settings::Settings;
 
 pub(super) static WRITE_TIME: LazyLock<DataType> = LazyLock::new(|| types::instant(TimeUnit::Microsecond));
 

@@ -5,12 +5,19 @@ use std::{
     sync::atomic::Ordering::Relaxed,
 };
 
-use anabranch_api::{Error, Result};
+use anabranch_api::Result;
+use anabranch_client_hudi::{
+    format::rank::is_late,
+    options::TableType,
+    parallel,
+    table::{Table, block, definition::UniqueKeys, log_file, meta_columns::MetaColumns, partition, view::DataFile},
+    transaction::Transaction,
+};
 use anabranch_storage::join;
 
 use super::{
     TableWriter,
-    gather::{Gatherer, Meta},
+    gather::Gatherer,
     group_writer::{Changes, CommitFiles, Form},
     groups::{Group, Groups, PartitionId},
     history::History,
@@ -20,11 +27,8 @@ use super::{
     stored::StoredKeys,
 };
 use crate::{
-    config::TableType,
-    format::{names::PARTITION_MARKER, rank::is_late},
-    parallel,
     settings::{Action, Settings},
-    table::{Table, block, definition::UniqueKeys, tombstones::Tombstones, view::DataFile},
+    table::tombstones::Tombstones,
 };
 
 /// What the steps of one flush share.
@@ -59,7 +63,7 @@ impl TableWriter {
         self.flushes += 1;
         self.flush_metric.fetch_add(1, Relaxed);
         let (settings, table, groups) = (&*self.settings, &self.table, &mut self.groups);
-        let instant = commit.instant.clone();
+        let instant = commit.transaction.instant().to_owned();
         let flush = Flush {
             settings,
             table,
@@ -125,7 +129,7 @@ impl TableWriter {
             return Err(self.finish_plans_first());
         }
         for tasks in rounds.into_iter().filter(|tasks| !tasks.is_empty()) {
-            flush.write(groups, &mut commit, &gatherer, tasks)?;
+            flush.write(groups, &mut commit.transaction, &gatherer, tasks)?;
         }
         self.open_commit = Some(commit);
         Ok(())
@@ -237,7 +241,7 @@ impl<'a> Flush<'a> {
     fn write(
         &self,
         groups: &mut Groups,
-        commit: &mut super::open_commit::OpenCommit,
+        transaction: &mut Transaction,
         gatherer: &Gatherer<'_>,
         tasks: Vec<(usize, Form, Changes<'_>)>,
     ) -> Result<()> {
@@ -251,24 +255,25 @@ impl<'a> Flush<'a> {
         let in_table = tasks.iter().zip(&paths).filter(|((_, form, _), _)| *form != Form::Staged);
         let copies = tasks.iter().map(|(index, form, _)| {
             let group = &groups.groups[*index];
-            self.files.name_of_copy(group, *form).map(|name| (join(groups.path_of(group), &name), name))
+            let name = log_file::name_of_copy(self.table, &group.id, &group.files, self.files.instant);
+            name.filter(|_| *form == Form::Log).map(|name| (join(groups.path_of(group), &name), name))
         });
         let (copy_paths, copy_names): (Vec<_>, Vec<_>) = copies.map(Option::unzip).unzip();
         let announced = in_table.map(|(_, path)| path).chain(copy_paths.iter().flatten());
-        commit.announce(self.table, announced.cloned().collect())?;
+        transaction.announce(announced.cloned().collect())?;
         for (index, ..) in &tasks {
             let partition = &mut groups.partitions[groups.groups[*index].partition as usize];
             if !std::mem::replace(&mut partition.has_marker, true) {
-                self.mark_partition(&partition.path)?;
+                partition::create(self.table, &partition.path, self.files.instant, self.settings.is_concurrent())?;
             }
         }
 
-        let first_task = commit.count_tasks(tasks.len());
+        let first_task = transaction.reserve_tasks(tasks.len());
         let sizes = parallel::map((0..tasks.len()).collect(), self.settings.config.flush_tasks, |task| {
             let (index, form, changes) = &tasks[task];
             let group = &groups.groups[*index];
             let file_name = if *form == Form::Base { &names[task] } else { &group.id };
-            let meta = Meta {
+            let meta = MetaColumns {
                 instant: self.files.instant,
                 task: first_task + task,
                 partition: groups.path_of(group),
@@ -276,7 +281,7 @@ impl<'a> Flush<'a> {
             };
             self.files.write(gatherer, &meta, (&paths[task], copy_paths[task].as_deref()), *form, changes)
         });
-        commit.confirm(self.table)?;
+        transaction.confirm()?;
         for ((((index, form, changes), name), copy), size) in tasks.iter().zip(names).zip(copy_names).zip(sizes?) {
             let group = &mut groups.groups[*index];
             group.files.logs.extend(copy.map(|name| DataFile { name, size }));
@@ -294,40 +299,6 @@ impl<'a> Flush<'a> {
             );
         }
         Ok(())
-    }
-
-    /// Unescaped values such as `a` and `a/b` would make one partition hide the other.
-    fn check_not_nested(&self, partition: &str) -> Result<()> {
-        let storage = &self.table.storage;
-        let mut is_nested = !partition.is_empty() && !storage.list(partition)?.folders.is_empty();
-        for (end, _) in partition.match_indices('/') {
-            is_nested |= storage.head(&join(&partition[..end], PARTITION_MARKER))?.is_some();
-        }
-        match is_nested {
-            true => Err(Error::failed(format!(
-                "the partition {partition:?} would be inside or around another, and readers would miss one"
-            ))
-            .with_hint("write to a new table, with `hoodie.datasource.write.partitionpath.urlencode: true`")),
-            false => Ok(()),
-        }
-    }
-
-    /// Java's readers find partitions by this file.
-    fn mark_partition(&self, partition: &str) -> Result<()> {
-        let (path, depth) =
-            (join(partition, PARTITION_MARKER), partition.split('/').filter(|name| !name.is_empty()).count());
-        if self.table.storage.head(&path)?.is_some() {
-            return Ok(());
-        }
-        if !self.table.definition.partitioning.url_encode {
-            self.check_not_nested(partition)?;
-        }
-        self.table
-            .storage
-            .delete_unfinished(partition, |name| name == PARTITION_MARKER && !self.settings.is_concurrent())?;
-        self.table
-            .storage
-            .put(&path, format!("#partition metadata\ncommitTime={}\npartitionDepth={depth}\n", self.files.instant))
     }
 }
 

@@ -3,7 +3,8 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::{Error, Result};
-use arrow_array::{Array, ArrayRef, RecordBatch, StringArray, builder::StringBuilder, new_null_array};
+use anabranch_client_hudi::{format::schema::TableSchema, table::meta_columns::MetaColumns};
+use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_select::{concat::concat, interleave::interleave};
 use hashbrown::HashMap;
@@ -14,21 +15,11 @@ use super::{
     settle::{Origin, Patches},
     stored::StoredRow,
 };
-use crate::format::schema::TableSchema;
 
 const MAX_ROWS: usize = 8192;
 const TARGET_BYTES: usize = 1 << 20;
 /// Stored values may be large, and their size shows only once they are read.
 const FIRST_ROWS_WITH_PATCHES: usize = 16;
-
-/// The values of the meta columns that the rows of one file share.
-pub(super) struct Meta<'a> {
-    pub(super) instant: &'a str,
-    /// Makes sequence numbers unique within the commit.
-    pub(super) task: usize,
-    pub(super) partition: &'a str,
-    pub(super) file_name: &'a str,
-}
 
 pub(super) struct Gatherer<'a> {
     pub(super) buffer: &'a [Admitted],
@@ -45,7 +36,7 @@ impl Gatherer<'_> {
     pub(super) fn each_batch(
         &self,
         rows: &[RowId],
-        meta: &Meta<'_>,
+        meta: &MetaColumns<'_>,
         mut visit: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         let row_bytes = |row: &RowId| self.buffer[row.batch as usize].row_bytes;
@@ -67,7 +58,7 @@ impl Gatherer<'_> {
         Ok(())
     }
 
-    fn batch(&self, rows: &[RowId], rows_before: usize, meta: &Meta<'_>) -> Result<RecordBatch> {
+    fn batch(&self, rows: &[RowId], rows_before: usize, meta: &MetaColumns<'_>) -> Result<RecordBatch> {
         // `interleave` looks at every array that it is given, so it gets only those that are used.
         let (mut sources, mut source_of) = (Vec::new(), HashMap::new());
         let mut pick = |row: RowId| {
@@ -91,14 +82,7 @@ impl Gatherer<'_> {
         }
 
         let keys: Vec<&dyn Array> = sources.iter().map(|source| &source.keys as _).collect();
-        let repeated = |text| Arc::new(StringArray::new_repeated(text, rows.len())) as ArrayRef;
-        let mut columns = vec![
-            repeated(meta.instant),
-            sequence_numbers(meta, rows_before, rows.len()),
-            interleave(&keys, &picks)?,
-            repeated(meta.partition),
-            repeated(meta.file_name),
-        ];
+        let mut columns = meta.for_rows(interleave(&keys, &picks)?, rows_before);
         for (column, field) in self.schema.stored.fields().iter().enumerate() {
             // Batches from before the column was added lack it.
             let lacking = sources.iter().filter(|source| source.changes.rows.num_columns() <= column);
@@ -156,15 +140,4 @@ impl Gatherer<'_> {
         }
         Ok(arrays)
     }
-}
-
-fn sequence_numbers(meta: &Meta<'_>, first: usize, count: usize) -> ArrayRef {
-    let mut text = format!("{}_{}_", meta.instant, meta.task);
-    let (prefix, mut numbers) = (text.len(), StringBuilder::with_capacity(count, count * (text.len() + 6)));
-    for number in first..first + count {
-        text.truncate(prefix);
-        text.push_str(itoa::Buffer::new().format(number));
-        numbers.append_value(&text);
-    }
-    Arc::new(numbers.finish())
 }

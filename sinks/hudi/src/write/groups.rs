@@ -1,11 +1,7 @@
 //! The writer's knowledge of the table's file groups. Partitions are listed when first needed, and then kept current.
 
 use anabranch_api::{Error, Result};
-use anabranch_storage::FileInfo;
-use hashbrown::{HashMap, HashSet};
-
-use super::{duplicates::Duplicates, locate::KeySummary};
-use crate::{
+use anabranch_client_hudi::{
     format::{
         metadata::WriteStat,
         names::{self, PARTITION_MARKER},
@@ -16,6 +12,10 @@ use crate::{
         view::{self, DataFile, Slice},
     },
 };
+use anabranch_storage::FileInfo;
+use hashbrown::{HashMap, HashSet};
+
+use super::{duplicates::Duplicates, locate::KeySummary};
 
 pub(super) type PartitionId = u32;
 

@@ -7,6 +7,18 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::Result;
+use anabranch_client_hudi::{
+    format::{
+        column_names::{RECORD_KEY, SEQUENCE_NUMBER},
+        keys::KeyRange,
+        names,
+    },
+    table::{
+        base_file::BaseFileWriter,
+        block::{self, Block, Content},
+        view,
+    },
+};
 use arrow_array::{BooleanArray, cast::AsArray};
 use arrow_schema::{DataType, Field, Schema};
 use arrow_select::filter::filter_record_batch;
@@ -20,18 +32,7 @@ use super::{
     locate::BYTES_PER_CACHED_KEY,
     stored::StoredRow,
 };
-use crate::{
-    format::{
-        keys::KeyRange,
-        names,
-        schema::{RECORD_KEY, SEQUENCE_NUMBER},
-    },
-    table::{
-        base_file::BaseFileWriter,
-        block::{self, Block, Content},
-        deleted_rows, view,
-    },
-};
+use crate::table::deleted_rows;
 
 /// Searches the table once, for all the former keys of a flush, when the first is asked for.
 pub(super) struct History<'a> {

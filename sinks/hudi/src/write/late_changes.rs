@@ -1,11 +1,11 @@
 //! Under an ordering column, compares changes with the [`Tombstones`] of their keys, and adds those of new deletes.
 
 use anabranch_api::Result;
+use anabranch_client_hudi::format::rank::{Rank, is_late};
 use hashbrown::HashMap;
 
 use super::{flush::Flush, groups::Groups, key_table::KeyId, settle::Outcome, stored::StoredKeys};
 use crate::{
-    format::rank::{Rank, is_late},
     settings::Action,
     table::tombstones::{self, Entries, Tombstones},
 };

@@ -4,6 +4,7 @@
 //! Key ranges rule out most groups without reading them. For the rest the keys are read, and their hashes cached.
 
 use anabranch_api::Result;
+use anabranch_client_hudi::{format::keys::KeyRange, table::block};
 use hashbrown::{HashMap, HashSet};
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     groups::Groups,
     key_table::{self, Key, KeyId},
 };
-use crate::{config::PartitionChanges, format::keys::KeyRange, settings::Action, table::block};
+use crate::{config::PartitionChanges, settings::Action};
 
 /// With the slack of a hash set.
 pub(super) const BYTES_PER_CACHED_KEY: usize = 20;

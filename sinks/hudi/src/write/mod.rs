@@ -5,10 +5,9 @@
 //! with the source position.
 
 mod admit;
-pub(crate) mod checkpoint;
 mod commit;
 pub(crate) mod copy;
-mod duplicates;
+pub(crate) mod duplicates;
 mod evolve;
 mod flush;
 mod gather;
@@ -18,36 +17,34 @@ mod history;
 mod key_table;
 mod late_changes;
 mod locate;
-pub(crate) mod markers;
 pub(crate) mod open;
 mod open_commit;
 mod overwrite;
 mod partition;
 pub(crate) mod plan;
-mod publish;
 mod settle;
 mod sharing;
 mod stored;
 mod stored_keys;
-pub(crate) mod unique_keys;
 
 use std::sync::{Arc, atomic::AtomicU64};
 
 use anabranch_api::{ChangeBatch, Error, Result, cluster::Part};
+use anabranch_client_hudi::table::{Snapshot, Table};
 use anabranch_storage::Lease;
 
 use self::{
     admit::{Admitted, Admitter},
-    checkpoint::Checkpoint,
     evolve::Rewrite,
     groups::Groups,
     open_commit::OpenCommit,
     plan::Planner,
 };
 use crate::{
-    services::{Scheduler, rollback},
+    checkpoint::Checkpoint,
+    services::scheduler::Scheduler,
     settings::Settings,
-    table::{Snapshot, Table, tombstones::Tombstones},
+    table::{recovery, tombstones::Tombstones},
 };
 
 /// The writer of a table, or of a part of it. All but [`TableWriter::write`] blocks.
@@ -56,7 +53,7 @@ pub(crate) struct TableWriter {
     table: Table,
     /// A table is created with its first commit, so that a job that never gets that far leaves none.
     exists: bool,
-    /// The writer of a part has it only during a turn.
+    /// The writer of a part has it only while it changes the timeline.
     lease: Option<Lease>,
     part: Option<Part>,
     /// As of the last look, with our own instants since.
@@ -98,8 +95,8 @@ impl TableWriter {
     }
 
     pub(crate) fn close(mut self) -> Result<()> {
-        if self.open_commit.is_some() {
-            self.in_turn(|this| rollback::run(&this.table, &mut this.table.timeline()?, this.part.as_ref()))?;
+        if let Some(commit) = self.open_commit.take() {
+            self.with_lease(|this| recovery::remove_uncommitted_files(&this.table, &commit.transaction.abort()?))?;
         } else if self.is_bounded {
             self.plan_at_the_end()?;
         }
@@ -109,5 +106,5 @@ impl TableWriter {
 }
 
 fn held(lease: &Option<Lease>) -> Result<&Lease> {
-    lease.as_ref().ok_or_else(|| Error::internal("the timeline was to be changed out of turn"))
+    lease.as_ref().ok_or_else(|| Error::internal("the timeline was to be changed without the lease"))
 }

@@ -3,19 +3,21 @@
 use std::collections::BTreeMap;
 
 use anabranch_api::{Error, Result};
+use anabranch_client_hudi::{
+    format::keys::KeyRange,
+    table::{
+        block::{self, Block},
+        merge,
+        view::{self, FileGroup, Slice},
+    },
+};
 use arrow_array::cast::AsArray;
 use hashbrown::HashSet;
 
 use super::{TableWriter, key_table, locate::BYTES_PER_CACHED_KEY, partition};
 use crate::{
     config::PartitionChanges,
-    format::keys::KeyRange,
     settings::{Action, Replaces},
-    table::{
-        block::{self, Block},
-        merge,
-        view::{self, FileGroup, Slice},
-    },
 };
 
 /// As many of the loaded keys as fit into memory.

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 
 use anabranch_api::{ChangeBatch, Error, Op, Result, types};
+use anabranch_client_hudi::{
+    format::{keys, rank::Rank, schema::TableSchema},
+    table::definition::Definition,
+};
 use arrow_array::{Array, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Schema};
 use hashbrown::HashMap;
 
 use super::groups::{Groups, PartitionId};
-use crate::{
-    format::{keys, rank::Rank, schema::TableSchema},
-    settings::{Action, Settings},
-    table::definition::Definition,
-};
+use crate::settings::{Action, Settings};
 
 #[derive(Default)]
 pub(super) struct Partitioner {

@@ -4,6 +4,7 @@
 //! and they only ever see changes that win.
 
 use anabranch_api::{Op, Result};
+use anabranch_client_hudi::format::rank::{Rank, is_late};
 use hashbrown::HashMap;
 
 use super::{
@@ -12,11 +13,7 @@ use super::{
     key_table::{KeyId, RowId},
     stored::{StoredKeys, StoredRow},
 };
-use crate::{
-    config::Duplicates,
-    format::rank::{Rank, is_late},
-    settings::Action,
-};
+use crate::{config::Duplicates, settings::Action};
 
 /// Where a value that the source left out is found.
 #[derive(Clone)]

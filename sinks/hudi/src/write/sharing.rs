@@ -4,38 +4,26 @@
 //! *turn*: just long enough to change the timeline. Keys stay in their splits, so nothing else is shared but the schema
 //! and the position, and each commit merges those.
 
-use std::time::Instant;
-
-use anabranch_api::{Error, ErrorKind, Position, Result, cluster::Part};
-use anabranch_storage::{Lease, Storage};
-
-use super::{TableWriter, checkpoint::Checkpoint, evolve, open, publish};
-use crate::{
+use anabranch_api::{Error, Position, Result, cluster::Part};
+use anabranch_client_hudi::{
     format::{properties::Properties, schema::TableSchema},
-    services::{ownership, rollback},
-    settings::Settings,
+    transaction::{other_writers, publish, rollback},
 };
 
-/// Waits for other workers' turns, or for the end of one that stands still in its own.
-pub(super) fn await_turn(storage: &Storage, settings: &Settings) -> Result<Lease> {
-    let give_up_at = Instant::now() + 2 * settings.lease_term.length;
-    loop {
-        match open::take_lease(storage, settings) {
-            Err(error) if *error.kind() == ErrorKind::Unavailable && Instant::now() < give_up_at => {
-                std::thread::sleep(settings.lease_term.length / 1000);
-            }
-            taken => return taken,
-        }
-    }
-}
+use super::{TableWriter, evolve};
+use crate::{
+    checkpoint::{Checkpoint, POSITION_KEY},
+    lease,
+    table::recovery,
+};
 
 impl TableWriter {
     /// The only writer of a table has the lease all the time.
-    pub(super) fn in_turn<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn with_lease<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.lease.is_some() {
             return work(self);
         }
-        let lease = await_turn(&self.table.storage, &self.settings)?;
+        let lease = lease::wait_for_lease(&self.table.storage, &self.settings)?;
         publish::keep_promise(&self.table, &lease)?;
         self.lease = Some(lease);
         let outcome = work(self);
@@ -51,12 +39,12 @@ impl TableWriter {
             return Err(Error::unavailable("another job has replaced some of the table's files"));
         }
         let timeline = &self.snapshot.timeline;
-        ownership::check_none_is_running(&self.table, &before.timeline, timeline)?;
+        other_writers::check_none_is_running(&self.table, &before.timeline, timeline, POSITION_KEY)?;
         let stored = Checkpoint::recover(&self.table.storage, timeline)?;
         let is_undone = |instant| timeline.write_at(instant).is_none() || timeline.pending("rollback").next().is_some();
-        let is_undone = self.open_commit.as_ref().is_some_and(|commit| is_undone(&commit.instant));
+        let is_undone = self.open_commit.as_ref().is_some_and(|commit| is_undone(commit.transaction.instant()));
         if is_undone || !part.agree(&stored.position, &self.checkpoint.position) {
-            self.open_commit.iter().try_for_each(|commit| commit.take_back(&self.table))?;
+            self.open_commit.iter().try_for_each(|commit| commit.transaction.take_back_files())?;
             return Err(Error::unavailable("another worker has taken over its partitions"));
         }
         self.checkpoint = stored;
@@ -65,8 +53,8 @@ impl TableWriter {
 
     /// Between commits, rolls back what a worker has begun after it had lost its splits to us.
     pub(super) fn undo_rivals(&mut self, part: &Part) -> Result<()> {
-        if rollback::first_rival(&self.table, &self.snapshot.timeline, Some(part))?.is_some() {
-            rollback::run(&self.table, &mut self.snapshot.timeline, Some(part))?;
+        if rollback::first_rival(&self.table, &self.snapshot.timeline, Some(&part.names()))?.is_some() {
+            recovery::roll_back(&self.table, &mut self.snapshot.timeline, Some(part))?;
             self.snapshot = self.table.snapshot()?;
         }
         Ok(())

@@ -3,16 +3,16 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::Result;
+use anabranch_client_hudi::{
+    format::rank::{Rank, is_late},
+    table::{
+        block::{self, Block, Role},
+        merge_mode::{MergeMode, Version},
+    },
+};
 use hashbrown::HashMap;
 
 use super::{flush::Flush, groups::Groups, key_table::KeyId, locate::Hits};
-use crate::{
-    format::rank::{Rank, is_late},
-    table::{
-        block::{self, Block, Role, Version},
-        merge_mode::MergeMode,
-    },
-};
 
 #[derive(Clone)]
 pub(super) struct StoredRow {

@@ -6,28 +6,28 @@
 use std::sync::Arc;
 
 use anabranch_api::{Error, Op, Result};
-use arrow_array::{Array, RecordBatch, cast::AsArray};
-use arrow_schema::{Schema, SchemaRef};
-use hashbrown::{HashMap, HashSet};
-use ring::digest::{Context, SHA256};
-
-use super::{TableWriter, admit::Admitted};
-use crate::{
+use anabranch_client_hudi::{
     format::{
+        column_names::RECORD_KEY,
         keys::{
             self,
             ambiguous::{self, Ambiguity},
         },
         properties::Properties,
-        schema::RECORD_KEY,
     },
-    settings::Action,
     table::{
         block,
         definition::{Definition, UniqueKeys},
         merge, view,
     },
 };
+use arrow_array::{Array, RecordBatch, cast::AsArray};
+use arrow_schema::{Schema, SchemaRef};
+use hashbrown::{HashMap, HashSet};
+use ring::digest::{Context, SHA256};
+
+use super::{TableWriter, admit::Admitted};
+use crate::settings::Action;
 
 /// Says that every row has the record key that we would give it. Another program's write removes it.
 pub(super) const DISTINCT_KEYS: &str = "anabranch.distinct-keys";

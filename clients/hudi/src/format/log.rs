@@ -1,0 +1,300 @@
+//! Log files: runs of blocks, each with a header that names the instant that wrote it.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, ErrorKind, Read},
+    ops::Range,
+};
+
+use anabranch_api::{Error, Result};
+use anabranch_storage::{Region, Storage, Upload};
+use arrow_schema::DataType;
+use bytes::{Buf, BufMut};
+
+use super::rank::Rank;
+
+const MAGIC: &[u8; 6] = b"#HUDI#";
+const FORMAT_VERSION: u32 = 1;
+/// Of the content of Avro and delete blocks. Earlier delete blocks are Kryo.
+const CONTENT_VERSION: u32 = 3;
+const MAX_HEADER_VALUES: u32 = 64;
+const MAX_HEADER_VALUE_BYTES: u32 = 64 << 20;
+/// How much is searched at a time for the block after a torn one.
+const SEARCH_BYTES: u64 = 1 << 20;
+
+pub(crate) const COMMAND_BLOCK: u32 = 0;
+pub const DELETE_BLOCK: u32 = 1;
+pub(crate) const AVRO_BLOCK: u32 = 3;
+pub(crate) const PARQUET_BLOCK: u32 = 5;
+pub(crate) const CDC_BLOCK: u32 = 6;
+
+pub const INSTANT: u32 = 0;
+pub(crate) const TARGET_INSTANT: u32 = 1;
+pub(crate) const SCHEMA: u32 = 2;
+pub(crate) const COMPACTED_BLOCKS: u32 = 4;
+pub(crate) const IS_PARTIAL: u32 = 7;
+
+/// What goes before and after the content of a block.
+pub(crate) fn frame(kind: u32, header: &[(u32, &str)], content_bytes: usize) -> [Vec<u8>; 2] {
+    let mut middle = Vec::new();
+    middle.put_u32(FORMAT_VERSION);
+    middle.put_u32(kind);
+    middle.put_u32(header.len() as u32);
+    for (key, value) in header {
+        middle.put_u32(*key);
+        middle.put_u32(value.len() as u32);
+        middle.put_slice(value.as_bytes());
+    }
+    middle.put_u64(content_bytes as u64);
+    let following = (middle.len() + content_bytes + 4 + 8) as u64;
+    let after = [&0u32.to_be_bytes()[..], &(following + MAGIC.len() as u64).to_be_bytes()].concat();
+    [[&MAGIC[..], &following.to_be_bytes(), &middle].concat(), after]
+}
+
+/// Adds a block to a log file that is being written.
+pub fn append_block(file: &mut Upload, kind: u32, header: &[(u32, &str)], content: &[u8]) -> Result<()> {
+    let [before, after] = frame(kind, header, content.len());
+    [&before, content, &after].into_iter().try_for_each(|bytes| file.append(bytes))
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct BlockHeader {
+    pub(crate) start: u64,
+    pub(crate) kind: u32,
+    /// Of a torn block, those that could be read.
+    pub(crate) values: BTreeMap<u32, String>,
+    /// `None` if the block is torn: its writer died in the middle of it, and the next may have appended right behind.
+    pub(crate) content: Option<Range<u64>>,
+}
+
+pub(crate) fn read_headers(storage: &Storage, path: &str, size: u64) -> Result<Vec<BlockHeader>> {
+    let (mut blocks, mut start) = (Vec::new(), 0);
+    let mut input = storage.region(path, 0..size);
+    while start < size {
+        let mut block = BlockHeader { start, ..BlockHeader::default() };
+        let end = match read_block(&mut input, &mut block, size, |from| storage.region(path, from..size)) {
+            Ok(end) => end,
+            Err(cause) if cause.kind() == ErrorKind::UnexpectedEof => None,
+            Err(cause) => return Err(input.explain(cause)),
+        };
+        start = match end {
+            Some(end) => end,
+            None => {
+                let next = find_magic(storage, path, start + 1..size)?;
+                input = storage.region(path, next..size);
+                next
+            }
+        };
+        blocks.push(block);
+    }
+    Ok(blocks)
+}
+
+/// Fills in `block`, and leaves `input` at its end, which it returns. `None` if it is torn.
+fn read_block(
+    input: &mut Region,
+    block: &mut BlockHeader,
+    size: u64,
+    seek: impl Fn(u64) -> Region,
+) -> io::Result<Option<u64>> {
+    let magic: [u8; 6] = take(input)?;
+    if block.start == 0 && magic[0] != MAGIC[0] {
+        return Err(io::Error::other("it does not start with #HUDI#"));
+    }
+    if magic != *MAGIC {
+        return Ok(None);
+    }
+    let length = u64::from_be_bytes(take(input)?);
+    let end = length.saturating_add(size - input.remaining());
+    let _version: [u8; 4] = take(input)?;
+    block.kind = u32::from_be_bytes(take(input)?);
+    let count = u32::from_be_bytes(take(input)?);
+    if count > MAX_HEADER_VALUES {
+        return Ok(None);
+    }
+    for _ in 0..count {
+        let key = u32::from_be_bytes(take(input)?);
+        let bytes = u32::from_be_bytes(take(input)?);
+        if bytes > MAX_HEADER_VALUE_BYTES || u64::from(bytes) > input.remaining() {
+            return Ok(None);
+        }
+        let mut value = vec![0; bytes as usize];
+        input.read_exact(&mut value)?;
+        block.values.insert(key, String::from_utf8_lossy(&value).into_owned());
+    }
+    let content_bytes = u64::from_be_bytes(take(input)?);
+    let content_start = size - input.remaining();
+    let content_end = content_start.saturating_add(content_bytes);
+    if end > size || content_end >= end {
+        return Ok(None);
+    }
+    // A whole block ends with its length. Fetching that brings the next block's header along.
+    *input = seek(end - size_of::<u64>() as u64);
+    if u64::from_be_bytes(take(input)?) != length + MAGIC.len() as u64 {
+        return Ok(None);
+    }
+    block.content = Some(content_start..content_end);
+    Ok(Some(end))
+}
+
+fn take<const N: usize>(input: &mut impl Read) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    input.read_exact(&mut bytes).map(|()| bytes)
+}
+
+/// Where the next block seems to start, or else the end of `range`.
+fn find_magic(storage: &Storage, path: &str, range: Range<u64>) -> Result<u64> {
+    for start in range.clone().step_by(SEARCH_BYTES as usize) {
+        let end = range.end.min(start + SEARCH_BYTES + MAGIC.len() as u64);
+        let bytes = storage.get_range(path, start..end)?;
+        if let Some(offset) = bytes.windows(MAGIC.len()).position(|window| window == MAGIC) {
+            return Ok(start + offset as u64);
+        }
+    }
+    Ok(range.end)
+}
+
+/// The content of an Avro block.
+pub(crate) fn avro_content(datums: &[Vec<u8>]) -> Vec<u8> {
+    let mut content = Vec::new();
+    content.put_u32(CONTENT_VERSION);
+    content.put_u32(datums.len() as u32);
+    for datum in datums {
+        content.put_u32(datum.len() as u32);
+        content.put_slice(datum);
+    }
+    content
+}
+
+/// The branches of the union that holds a delete's ordering value.
+mod branch {
+    pub(super) const NULL: i64 = 0;
+    pub(super) const BOOLEAN: i64 = 1;
+    pub(super) const INT: i64 = 2;
+    pub(super) const LONG: i64 = 3;
+    pub(super) const FLOAT: i64 = 4;
+    pub(super) const DOUBLE: i64 = 5;
+    pub(super) const BYTES: i64 = 6;
+    pub(super) const STRING: i64 = 7;
+    pub(super) const DATE: i64 = 8;
+    pub(super) const DECIMAL: i64 = 9;
+    pub(super) const TIME: i64 = 10;
+    pub(super) const TIMESTAMP: i64 = 11;
+    pub(super) const LOCAL_DATE: i64 = 13;
+}
+
+fn put_long(out: &mut Vec<u8>, value: i64) {
+    let mut rest = ((value << 1) ^ (value >> 63)) as u64;
+    while rest >= 0x80 {
+        out.push(rest as u8 | 0x80);
+        rest >>= 7;
+    }
+    out.push(rest as u8);
+}
+
+fn put_text(out: &mut Vec<u8>, text: &str) {
+    put_long(out, text.len() as i64);
+    out.put_slice(text.as_bytes());
+}
+
+/// The content of a delete block. `ordering` is the stored type of the ordering column.
+pub fn delete_content(deletes: &[(&str, Option<&Rank>)], partition: &str, ordering: Option<&DataType>) -> Vec<u8> {
+    let mut datum = Vec::new();
+    put_long(&mut datum, deletes.len() as i64);
+    for (key, rank) in deletes {
+        for text in [key, partition] {
+            put_long(&mut datum, 1);
+            put_text(&mut datum, text);
+        }
+        let out = &mut datum;
+        match (rank, ordering) {
+            // Only an int 0 deletes whatever the row's value is.
+            (None, _) => [branch::INT, 0].into_iter().for_each(|value| put_long(out, value)),
+            (Some(Rank::Integer(value)), ordering) => {
+                put_long(
+                    out,
+                    if ordering.and_then(DataType::primitive_width) == Some(4) { branch::INT } else { branch::LONG },
+                );
+                put_long(out, *value);
+            }
+            (Some(Rank::Float(value)), Some(DataType::Float32)) => {
+                put_long(out, branch::FLOAT);
+                out.put_f32_le(*value as f32);
+            }
+            (Some(Rank::Float(value)), _) => {
+                put_long(out, branch::DOUBLE);
+                out.put_f64_le(*value);
+            }
+            (Some(Rank::Text(text)), _) => {
+                put_long(out, branch::STRING);
+                put_text(out, text);
+            }
+        }
+    }
+    put_long(&mut datum, 0);
+    [&CONTENT_VERSION.to_be_bytes()[..], &(datum.len() as u32).to_be_bytes(), &datum].concat()
+}
+
+/// Visits the key and ordering value of each delete.
+pub(crate) fn read_deletes(mut content: &[u8], mut visit: impl FnMut(&str, Option<Rank>)) -> Result<()> {
+    if content.try_get_u32().is_ok_and(|version| version != CONTENT_VERSION) {
+        return Err(Error::failed("it has a delete block from before Hudi 0.14")
+            .with_hint("compact the table with Spark first"));
+    }
+    let mut read = || {
+        content.try_get_u32().ok()?;
+        let input = &mut content;
+        loop {
+            let count = get_long(input)?;
+            if count == 0 {
+                return Some(());
+            } else if count < 0 {
+                get_long(input)?;
+            }
+            for _ in 0..count.unsigned_abs() {
+                let [key, _partition] =
+                    [(); 2].map(|()| if get_long(input)? == 0 { Some("") } else { get_text(input) });
+                visit(key?, get_rank(input)?);
+            }
+        }
+    };
+    read().ok_or_else(|| Error::failed("a delete block is damaged, or has an ordering value of an unsupported type"))
+}
+
+fn get_long(input: &mut &[u8]) -> Option<i64> {
+    let mut value = 0u64;
+    for shift in (0..64).step_by(7) {
+        let byte = input.try_get_u8().ok()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some((value >> 1) as i64 ^ -((value & 1) as i64));
+        }
+    }
+    None
+}
+
+fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let length = usize::try_from(get_long(input)?).ok()?;
+    input.split_off(..length)
+}
+
+fn get_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
+    str::from_utf8(get_bytes(input)?).ok()
+}
+
+fn get_rank(input: &mut &[u8]) -> Option<Option<Rank>> {
+    Some(match get_long(input)? {
+        branch::NULL => None,
+        branch::INT => Some(get_long(input)?).filter(|&value| value != 0).map(Rank::Integer),
+        branch::LONG | branch::DATE | branch::LOCAL_DATE | branch::TIME | branch::TIMESTAMP => {
+            Some(Rank::Integer(get_long(input)?))
+        }
+        branch::FLOAT => Some(Rank::Float(input.try_get_f32_le().ok()?.into())),
+        branch::DOUBLE => Some(Rank::Float(input.try_get_f64_le().ok()?)),
+        branch::STRING => Some(Rank::Text(get_text(input)?.into())),
+        // A table that compares these is refused, but one in commit order may have them all the same.
+        branch::BOOLEAN => input.try_get_u8().ok().map(|_| None)?,
+        branch::BYTES | branch::DECIMAL => get_bytes(input).map(|_| None)?,
+        _ => return None,
+    })
+}

@@ -1,0 +1,193 @@
+//! Parquet as Hudi's readers expect it, in base files and in log blocks alike.
+
+use std::{io::Write, sync::Arc};
+
+use anabranch_api::{Error, Result, convert};
+use anabranch_storage as storage;
+use anabranch_storage::Region;
+use arrow_array::{Array, BooleanArray, RecordBatch, cast::AsArray, new_null_array};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::SchemaRef;
+use hashbrown::HashSet;
+use parquet::{
+    arrow::{ArrowSchemaConverter, ArrowWriter, arrow_reader::RowSelection, arrow_writer::ArrowWriterOptions},
+    basic::{Compression, ConvertedType, Type as Physical},
+    errors::ParquetError,
+    file::{
+        metadata::KeyValue,
+        properties::{EnabledStatistics, WriterProperties},
+    },
+    schema::types::{ColumnPath, SchemaDescriptor, Type, TypePtr},
+};
+
+use super::{
+    changelog,
+    column_names::{META_COLUMNS, RECORD_KEY},
+    float_order::{self, Footer},
+    keys::{self, KeyRange},
+    schema::{self, TableSchema},
+};
+use crate::options::Codec;
+
+const KEY_RANGE: &str = "anabranch.key.range";
+const BATCH_BYTES: usize = 1 << 20;
+/// Enough values to tell whether a dictionary would pay.
+const SAMPLE_ROWS: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(crate) struct FileOptions {
+    pub(crate) codec: Codec,
+    pub(crate) row_group_bytes: usize,
+    /// Else it is a log block.
+    pub(crate) is_base_file: bool,
+    pub(crate) has_operation_column: bool,
+}
+
+/// Writes rows that have the columns of [`TableSchema::file`].
+pub(crate) struct ParquetWriter<W: Write + Send> {
+    writer: ArrowWriter<Footer<W>>,
+    /// The file's schema, if it has the operation column.
+    with_operation: Option<SchemaRef>,
+    keys: KeyRange,
+    row_group_bytes: usize,
+}
+
+fn explain(error: ParquetError) -> Error {
+    storage::explain("cannot encode Parquet", &error)
+}
+
+impl<W: Write + Send> ParquetWriter<W> {
+    /// `sample` is typical of the rows to come.
+    pub(crate) fn new(out: W, schema: &TableSchema, sample: &RecordBatch, options: FileOptions) -> Result<Self> {
+        let FileOptions { codec, row_group_bytes, is_base_file, has_operation_column } = options;
+        let with_operation = has_operation_column.then(|| changelog::schema_with_operation(&schema.file));
+        let file = with_operation.as_ref().unwrap_or(&schema.file);
+        let avro = changelog::avro_schema(schema, has_operation_column);
+        let footer = [
+            ("parquet.avro.schema", &*avro),
+            ("writer.model.name", "avro"),
+            // Only by this does Spark know that the calendar is the Gregorian one. Otherwise it refuses old dates.
+            ("org.apache.spark.version", "3.1.0"),
+        ];
+        let footer = footer.map(|(key, value)| KeyValue::new(key.to_owned(), value.to_owned()));
+        let mut properties = WriterProperties::builder()
+            .set_key_value_metadata(Some(footer.into()))
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_compression(match codec {
+                Codec::Snappy => Compression::SNAPPY,
+                Codec::Zstd => Compression::ZSTD(Default::default()),
+                Codec::Gzip => Compression::GZIP(Default::default()),
+                Codec::Uncompressed => Compression::UNCOMPRESSED,
+            });
+        for (field, column) in schema.file.fields().iter().zip(sample.columns()) {
+            let path = || ColumnPath::new(vec![field.name().clone()]);
+            if is_mostly_distinct(column) {
+                properties = properties.set_column_dictionary_enabled(path(), false);
+            }
+            // Hudi's column index skips a base file that lacks statistics. For a log it works them out from the rows.
+            if !is_base_file && META_COLUMNS[1..].contains(&field.name().as_str()) {
+                properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
+            }
+        }
+        let converted = ArrowSchemaConverter::new().convert(file).map_err(explain)?;
+        let options = ArrowWriterOptions::new()
+            .with_properties(properties.build())
+            .with_skip_arrow_metadata(true)
+            .with_parquet_schema(SchemaDescriptor::new(fix_decimals(&converted.root_schema_ptr()).map_err(explain)?));
+        let writer = ArrowWriter::try_new_with_options(Footer::new(out), file.clone(), options).map_err(explain)?;
+        Ok(Self { writer, with_operation, keys: KeyRange::EMPTY, row_group_bytes })
+    }
+
+    pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
+        let keys = rows.column_by_name(RECORD_KEY).into_iter().flat_map(|keys| keys.as_string::<i32>());
+        keys.flatten().for_each(|key| self.keys.add(key));
+        let extended = self.with_operation.as_ref().map(|file| changelog::rows_with_operation(rows, file));
+        self.writer.write(extended.transpose()?.as_ref().unwrap_or(rows)).map_err(explain)?;
+        if self.writer.memory_size() >= self.row_group_bytes {
+            self.writer.flush().map_err(explain)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn size_bytes(&self) -> usize {
+        self.writer.bytes_written() + self.writer.memory_size()
+    }
+
+    pub(crate) fn finish(mut self) -> Result<W> {
+        self.writer.append_key_value_metadata(KeyValue::new(KEY_RANGE.to_owned(), self.keys.encode()));
+        self.writer.flush().map_err(explain)?;
+        let floats = float_order::floats_without_nan(self.writer.flushed_row_groups());
+        self.writer.inner_mut().hold();
+        let footer = self.writer.into_inner().map_err(explain)?;
+        footer.finish(&floats).map_err(|error| explain(error.into()))
+    }
+}
+
+/// Building a dictionary of such a column costs time and saves no space.
+fn is_mostly_distinct(column: &dyn Array) -> bool {
+    if column.len() < SAMPLE_ROWS {
+        return false;
+    }
+    let texts = (0..SAMPLE_ROWS).map(|row| {
+        let mut text = String::new();
+        keys::push_text(&mut text, column, row);
+        text
+    });
+    texts.collect::<HashSet<_>>().len() * 2 > SAMPLE_ROWS
+}
+
+/// Arrow stores short decimals as integers, but Java's Avro reader takes only the fixed bytes of the Avro schema.
+fn fix_decimals(node: &TypePtr) -> Result<TypePtr, ParquetError> {
+    let info = node.get_basic_info();
+    Ok(Arc::new(match &**node {
+        Type::GroupType { fields, .. } => Type::GroupType {
+            basic_info: info.clone(),
+            fields: fields.iter().map(fix_decimals).collect::<Result<_, _>>()?,
+        },
+        &Type::PrimitiveType { scale, precision, .. } if info.converted_type() == ConvertedType::DECIMAL => {
+            Type::PrimitiveType {
+                basic_info: info.clone(),
+                physical_type: Physical::FIXED_LEN_BYTE_ARRAY,
+                type_length: schema::decimal_bytes(precision as u8) as i32,
+                scale,
+                precision,
+            }
+        }
+        Type::PrimitiveType { .. } => return Ok(node.clone()),
+    }))
+}
+
+/// The bounds of the file's keys. Another writer's file may hold any key.
+pub(crate) fn key_range(content: &Region) -> Result<KeyRange> {
+    Ok(content.open_parquet()?.note(KEY_RANGE).and_then(KeyRange::decode).unwrap_or(KeyRange::ALL))
+}
+
+pub(crate) fn has_column(content: &Region, name: &str) -> Result<bool> {
+    Ok(content.open_parquet()?.column_names().any(|column| column == name))
+}
+
+/// Visits the `wanted` columns of the selected rows. A column that the file lacks is null.
+pub(crate) fn scan(
+    content: &Region,
+    wanted: &SchemaRef,
+    selection: Option<&BooleanBuffer>,
+    visit: &mut dyn FnMut(RecordBatch) -> Result<()>,
+) -> Result<()> {
+    let file = content.open_parquet()?;
+    let rows = file.rows();
+    let selection = selection.map(|selection| selection.slice(0, selection.len().min(rows)));
+    let selection = selection.filter(|selection| selection.count_set_bits() < rows).map(|selection| {
+        let rest = BooleanBuffer::new_unset(rows - selection.len());
+        RowSelection::from_filters(&[selection, rest].map(|bits| BooleanArray::new(bits, None)))
+    });
+    for rows in file.batches(|name| wanted.fields().find(name).is_some(), selection, BATCH_BYTES)? {
+        let rows = rows?;
+        let columns = wanted.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+            Some(column) => convert(column, field.data_type())
+                .map_err(|misfit| content.explain(format_args!("column `{}`: {}", field.name(), misfit.cause))),
+            None => Ok(new_null_array(field.data_type(), rows.num_rows())),
+        });
+        visit(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_>>()?)?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,29 @@
+//! Table services: compaction, cleaning and archiving.
+//!
+//! Only the writer [plans](compaction_plan) compactions. The rest may run beside it, in one process at a time, which
+//! the caller ensures with a lease. Each service can be cut short at any point, and its next run finishes the work.
+
+pub mod archive;
+mod archive_history;
+pub mod clean;
+pub mod compaction;
+pub mod compaction_plan;
+pub mod trigger;
+
+use anabranch_api::Result;
+
+use crate::{
+    format::{history, timeline::Timeline},
+    table::{OLD_ARCHIVE_FOLDER, Table},
+};
+
+/// Checks that the table can still be written, and removes what a killed run of the services was writing.
+pub fn prepare(table: &Table) -> Result<()> {
+    table.check_still_writable()?;
+    let storage = &table.storage;
+    let timeline = table.timeline()?;
+    // The writer may be adding its own instants meanwhile.
+    storage
+        .delete_unfinished(Timeline::folder(table.definition.version), |name| timeline.is_written_by_services(name))?;
+    [OLD_ARCHIVE_FOLDER, history::FOLDER].into_iter().try_for_each(|folder| storage.delete_unfinished(folder, |_| true))
+}

@@ -1,0 +1,68 @@
+//! Finds the features of Hudi with which we cannot write a table safely.
+
+use anabranch_api::{Error, Result};
+
+use super::{
+    Table,
+    definition::{Definition, INDEX_TYPE, KEY_GENERATOR_CLASS, KEY_GENERATOR_TYPE},
+    merge_mode, read,
+};
+use crate::format::{
+    properties::{Properties, Supported},
+    schema::TableSchema,
+};
+
+pub fn unsupported_features(properties: &Properties) -> Vec<Error> {
+    const GENERATORS: [&str; 6] = [
+        "org.apache.hudi.keygen.SimpleKeyGenerator",
+        "org.apache.hudi.keygen.SimpleAvroKeyGenerator",
+        "org.apache.hudi.keygen.ComplexKeyGenerator",
+        "org.apache.hudi.keygen.ComplexAvroKeyGenerator",
+        "org.apache.hudi.keygen.NonpartitionedKeyGenerator",
+        "org.apache.hudi.keygen.NonpartitionedAvroKeyGenerator",
+    ];
+    let supported: [Supported; 5] = [
+        (KEY_GENERATOR_CLASS, &GENERATORS, "a custom key generator"),
+        (
+            KEY_GENERATOR_TYPE,
+            &["SIMPLE", "SIMPLE_AVRO", "COMPLEX", "COMPLEX_AVRO", "NON_PARTITION", "NON_PARTITION_AVRO"],
+            "a custom key generator",
+        ),
+        (INDEX_TYPE, &["BUCKET", "SIMPLE", "BLOOM", "GLOBAL_SIMPLE", "GLOBAL_BLOOM"], "an index that we do not keep"),
+        ("hoodie.table.format", &["native"], "another table format"),
+        ("hoodie.table.cdc.enabled", &["false"], "change data capture"),
+    ];
+    [&merge_mode::SUPPORTED[..], &read::LAYOUTS, &supported]
+        .into_iter()
+        .flat_map(|list| properties.unsupported(list))
+        .map(unsupported)
+        .collect()
+}
+
+pub fn unsupported(what: String) -> Error {
+    Error::failed(format!("the table cannot be written safely: it has {what}"))
+        .with_hint("write to a new path, or have Spark copy the table into one without that")
+}
+
+/// What the schema and the table's folders show.
+pub fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Error>> {
+    let Definition { key, ordering, merge_mode, .. } = &table.definition;
+    let mut found = Vec::new();
+    if key.is_empty() {
+        found.push("no record key".into());
+    }
+    let compared = ordering.as_deref().or(merge_mode.column());
+    found.extend(compared.and_then(|field| merge_mode::ordering_obstacle(field, schema)));
+    for (folder, what) in [
+        (".hoodie/.bucket_index/consistent_hashing_metadata", "consistent hashing"),
+        (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),
+        (".hoodie/.schema", "schema-on-read history"),
+    ] {
+        // Hudi makes these folders in every table, and tools keep an empty folder in being with an empty file.
+        let listing = table.storage.list(folder)?;
+        if listing.files.iter().any(|file| file.size > 0) || !listing.folders.is_empty() {
+            found.push(what.into());
+        }
+    }
+    Ok(found.into_iter().map(unsupported).collect())
+}

@@ -1,0 +1,261 @@
+//! The settings that shape a table and cannot change: as a new table gets them, and as `hoodie.properties` has them.
+
+use anabranch_api::{Error, Result};
+
+use super::merge_mode::{
+    self, COMMIT_TIME_PAYLOAD, COMMIT_TIME_STRATEGY, EVENT_TIME_PAYLOAD, EVENT_TIME_STRATEGY, MERGE_MODE, MergeMode,
+    ORDERING_FIELDS, PAYLOAD_CLASS, PRECOMBINE_FIELD,
+};
+use crate::{
+    format::{
+        keys::{Buckets, Partitioning},
+        properties::Properties,
+    },
+    options::{BucketHash, TableOptions, TableType},
+};
+
+pub(crate) const VERSION: &str = "hoodie.table.version";
+const KEY_FIELDS: &str = "hoodie.table.recordkey.fields";
+const PARTITION_FIELDS: &str = "hoodie.table.partition.fields";
+const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
+const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
+pub(super) const KEY_GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
+pub(super) const KEY_GENERATOR_TYPE: &str = "hoodie.table.keygenerator.type";
+const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
+// Hudi leaves these to each writer. Spark takes a table's properties as its defaults, so it follows them.
+pub(super) const INDEX_TYPE: &str = "hoodie.index.type";
+const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
+const HASH_FIELDS: &str = "hoodie.bucket.index.hash.field";
+const BUCKET_HASH: &str = "anabranch.bucket-hash";
+const KEY_PER_PARTITION: &str = "anabranch.key-per-partition";
+const NAMES_IN_KEY: &str = "anabranch.names-in-key";
+const OPERATION_COLUMN: &str = "anabranch.operation-column";
+const UNIQUE_KEYS: &str = "anabranch.unique-keys";
+/// The version of all that we add to a table. Its presence says that the index settings are recorded.
+const FORMAT: &str = "anabranch.format.version";
+
+/// Where a key is known to occur only once.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum UniqueKeys {
+    Unknown,
+    /// Every base file has been read for this. Two file groups may still share a key.
+    InEachFile,
+    /// Only writers that keep keys unique have written the table.
+    InTable,
+}
+
+impl UniqueKeys {
+    fn parse(properties: &Properties) -> Self {
+        match properties.get(UNIQUE_KEYS) {
+            Some("true") => Self::InTable,
+            Some("per-file") => Self::InEachFile,
+            _ => Self::Unknown,
+        }
+    }
+
+    pub fn record(self, properties: &mut Properties) {
+        match self {
+            Self::InTable => drop(properties.set(UNIQUE_KEYS, true)),
+            Self::InEachFile => drop(properties.set(UNIQUE_KEYS, "per-file")),
+            Self::Unknown => properties.remove(UNIQUE_KEYS),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Definition {
+    pub name: String,
+    database: Option<String>,
+    pub table_type: TableType,
+    pub version: u32,
+    pub key: Vec<String>,
+    /// Whether record keys read `id:1`. With one key column, Hudi's releases differ.
+    pub names_in_key: bool,
+    /// Whether one key may have a row in each partition.
+    pub key_per_partition: bool,
+    pub unique_keys: UniqueKeys,
+    pub partitioning: Partitioning,
+    /// The column by which a late change loses. Without one, the source's order decides.
+    pub ordering: Option<String>,
+    pub merge_mode: MergeMode,
+    /// Whether files have `_hoodie_operation` as a sixth meta column.
+    pub has_operation_column: bool,
+    /// `None` if keys are looked up.
+    pub buckets: Option<Buckets>,
+    pub create_schema: Option<String>,
+    /// If not, the index settings come from the options alone, and the stored rows must confirm them.
+    pub is_recorded: bool,
+}
+
+impl Definition {
+    /// The definition of a table that does not exist yet.
+    pub fn for_new_table(options: &TableOptions) -> Self {
+        let version = options.version.unwrap_or(6);
+        // Several partition fields need Hudi's complex key generator, which in 1.2 names even a single key field.
+        let names_single_key = options.partition_fields.len() > 1 && options.bucket_hash != Some(BucketHash::Hudi0_15);
+        Self {
+            name: options.name.clone(),
+            database: options.database.clone(),
+            table_type: options.table_type.unwrap_or(TableType::MergeOnRead),
+            version,
+            key: options.key.clone(),
+            key_per_partition: options.key_per_partition,
+            unique_keys: if options.may_repeat_keys { UniqueKeys::Unknown } else { UniqueKeys::InTable },
+            names_in_key: options.key.len() > 1 || names_single_key,
+            partitioning: Partitioning {
+                fields: options.partition_fields.clone(),
+                hive_style: options.hive_style.unwrap_or(false),
+                url_encode: options.url_encode.unwrap_or(true),
+            },
+            ordering: options.ordering.clone(),
+            merge_mode: MergeMode::for_new_table(version, options.ordering.clone()),
+            has_operation_column: false,
+            buckets: buckets(&Properties::default(), &options.key, options),
+            create_schema: None,
+            is_recorded: true,
+        }
+    }
+
+    pub fn parse(properties: &Properties, options: &TableOptions) -> Result<Self> {
+        let version = match properties.get(VERSION).and_then(|text| text.parse().ok()) {
+            Some(version @ (6 | 8 | 9)) => version,
+            _ => {
+                let found = properties.get(VERSION).unwrap_or("missing");
+                return Err(Error::failed(format!("the table version is {found}, and only 6, 8 and 9 are supported"))
+                    .with_hint("upgrade or downgrade the table with Hudi's own tools"));
+            }
+        };
+        if let Some(format) = properties.get(FORMAT).filter(|&format| format != "1") {
+            return Err(
+                Error::failed(format!("a newer Anabranch wrote the table, in format {format}")).with_hint("upgrade")
+            );
+        }
+        let key = properties.list(KEY_FIELDS);
+        let has_logs = properties.get("hoodie.table.type") == Some("MERGE_ON_READ");
+        let merge_mode = MergeMode::parse(properties, version, has_logs);
+        // The commit-time payload lets the later write win, but we can leave late changes out if the options ask for it.
+        let is_asked_for = options.ordering.is_some() && properties.get(MERGE_MODE) != Some("COMMIT_TIME_ORDERING");
+        let ordering = merge_mode::ordering_field(properties).filter(|_| merge_mode.is_event_time() || is_asked_for);
+        let fields = properties.list(PARTITION_FIELDS);
+        Ok(Self {
+            name: properties.get("hoodie.table.name").unwrap_or(&options.name).to_owned(),
+            database: properties.get("hoodie.database.name").map(str::to_owned),
+            table_type: if has_logs { TableType::MergeOnRead } else { TableType::CopyOnWrite },
+            version,
+            key_per_partition: properties.flag(KEY_PER_PARTITION) == Some(true)
+                // Keys that are unique in the table are so in each partition too.
+                || options.key_per_partition,
+            unique_keys: UniqueKeys::parse(properties),
+            names_in_key: properties.flag(NAMES_IN_KEY).unwrap_or(key.len() > 1),
+            partitioning: Partitioning {
+                fields,
+                hive_style: properties.flag(HIVE_STYLE).unwrap_or(false),
+                url_encode: properties.flag(URL_ENCODE).unwrap_or(false),
+            },
+            merge_mode,
+            has_operation_column: properties.flag(OPERATION_COLUMN) == Some(true),
+            ordering,
+            buckets: buckets(properties, &key, options),
+            create_schema: properties.get(CREATE_SCHEMA).map(str::to_owned),
+            is_recorded: properties.get(FORMAT).is_some(),
+            key,
+        })
+    }
+
+    /// Whether a row's partition is part of what identifies it.
+    pub fn partition_identifies(&self) -> bool {
+        self.key_per_partition || self.partitioning.fields.iter().all(|field| self.key.contains(field))
+    }
+
+    pub(crate) fn to_properties(&self) -> Properties {
+        let (mut properties, is_old, is_ordered) = (Properties::default(), self.version < 8, self.ordering.is_some());
+        properties
+            .set("hoodie.table.name", &self.name)
+            .set("hoodie.table.type", self.table_type.name())
+            .set(VERSION, self.version)
+            .set("hoodie.timeline.layout.version", if is_old { 1 } else { 2 })
+            .set("hoodie.archivelog.folder", if is_old { "archived" } else { "history" })
+            .set("hoodie.table.timeline.timezone", "UTC")
+            .set("hoodie.table.base.file.format", "PARQUET")
+            .set("hoodie.populate.meta.fields", true)
+            .set("hoodie.datasource.write.drop.partition.columns", false)
+            .set(KEY_FIELDS, self.key.join(","))
+            .set(HIVE_STYLE, self.partitioning.hive_style)
+            .set(URL_ENCODE, self.partitioning.url_encode);
+        let (generator_class, generator_type) = match (self.key.len(), self.partitioning.fields.len()) {
+            (_, 0) => ("Nonpartitioned", "NON_PARTITION"),
+            (1, 1) => ("Simple", "SIMPLE"),
+            _ => ("Complex", "COMPLEX"),
+        };
+        if is_old {
+            properties
+                .set(KEY_GENERATOR_CLASS, format!("org.apache.hudi.keygen.{generator_class}KeyGenerator"))
+                .set("hoodie.compaction.record.merger.strategy", EVENT_TIME_STRATEGY);
+        } else {
+            properties
+                .set(KEY_GENERATOR_TYPE, generator_type)
+                .set("hoodie.timeline.path", "timeline")
+                .set("hoodie.timeline.history.path", "history")
+                .set("hoodie.table.initial.version", self.version)
+                .set(MERGE_MODE, if is_ordered { "EVENT_TIME_ORDERING" } else { "COMMIT_TIME_ORDERING" });
+        }
+        let optional = [
+            ("hoodie.database.name", self.database.clone()),
+            (PARTITION_FIELDS, Some(self.partitioning.fields.join(",")).filter(|fields| !fields.is_empty())),
+            (if self.version < 9 { PRECOMBINE_FIELD } else { ORDERING_FIELDS }, self.ordering.clone()),
+            (CREATE_SCHEMA, self.create_schema.clone()),
+            (
+                PAYLOAD_CLASS,
+                (self.version < 9).then(|| if is_ordered { EVENT_TIME_PAYLOAD } else { COMMIT_TIME_PAYLOAD }.into()),
+            ),
+            (
+                "hoodie.record.merge.strategy.id",
+                (self.version == 8).then(|| if is_ordered { EVENT_TIME_STRATEGY } else { COMMIT_TIME_STRATEGY }.into()),
+            ),
+            ("hoodie.table.format", (self.version == 9).then(|| "native".into())),
+        ];
+        for (key, value) in optional {
+            if let Some(value) = value {
+                properties.set(key, value);
+            }
+        }
+        self.record_index(&mut properties);
+        properties
+    }
+
+    pub fn record_index(&self, properties: &mut Properties) {
+        properties.set(FORMAT, 1).set(NAMES_IN_KEY, self.names_in_key).set(KEY_PER_PARTITION, self.key_per_partition);
+        self.unique_keys.record(properties);
+        if self.has_operation_column {
+            properties.set(OPERATION_COLUMN, true);
+        }
+        if self.buckets.is_some() || properties.get(INDEX_TYPE).is_none() {
+            properties.set(INDEX_TYPE, if self.buckets.is_some() { "BUCKET" } else { "SIMPLE" });
+        }
+        if let Some(Buckets { count, hash_fields, rule }) = &self.buckets {
+            properties.set(BUCKETS, count).set(HASH_FIELDS, hash_fields.join(",")).set(BUCKET_HASH, rule.name());
+        }
+    }
+}
+
+/// What the table records, else what the options say, else the default.
+fn buckets(properties: &Properties, key: &[String], options: &TableOptions) -> Option<Buckets> {
+    let is_bucket = match properties.get(INDEX_TYPE) {
+        Some(recorded) => recorded.eq_ignore_ascii_case("BUCKET"),
+        None => options.has_buckets.unwrap_or(true),
+    };
+    let recorded_rule = [BucketHash::Hudi0_15, BucketHash::Hudi1_2]
+        .into_iter()
+        .find(|&rule| properties.get(BUCKET_HASH) == Some(rule.name()));
+    let hash_fields = [Some(properties.list(HASH_FIELDS)), options.hash_fields.clone()].into_iter().flatten();
+    is_bucket.then(|| Buckets {
+        count: properties
+            .get(BUCKETS)
+            .and_then(|count| count.parse().ok())
+            .or(options.bucket_count)
+            .unwrap_or(4)
+            .max(1),
+        hash_fields: hash_fields.into_iter().find(|fields| !fields.is_empty()).unwrap_or_else(|| key.to_vec()),
+        rule: recorded_rule.or(options.bucket_hash).unwrap_or(BucketHash::Hudi1_2),
+    })
+}

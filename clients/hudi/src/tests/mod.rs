@@ -1,0 +1,4 @@
+//! Tests of the crate on its own.
+
+mod transactions;
+mod vectors;

@@ -1,0 +1,164 @@
+//! The source position inside a commit, in our form and in Hudi Streamer's.
+
+use std::{collections::BTreeMap, fmt};
+
+use anabranch_api::{Cursor, Error, Position, Result, Split};
+use anabranch_client_hudi::{
+    format::{metadata, timeline::Timeline},
+    table::Table,
+};
+use anabranch_storage::Storage;
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Settings;
+
+pub(crate) const POSITION_KEY: &str = "anabranch.position";
+/// The last position again, for when another writer has archived the commit that holds it. A position that moves
+/// without a change is stored only here, so that an idle table gets no commits.
+const COPY_PATH: &str = ".hoodie/.anabranch/position.json";
+const STREAMER_KEY: &str = "deltastreamer.checkpoint.key";
+/// Hudi 1.x prefers it to the other.
+const STREAMER_KEY_V2: &str = "streamer.checkpoint.key.v2";
+/// If they were dropped, a Streamer that is restarted with the same `--checkpoint` would rewind.
+const STREAMER_RESET_KEYS: [&str; 2] = ["deltastreamer.checkpoint.reset_key", "streamer.checkpoint.reset.key.v2"];
+
+#[derive(Serialize, Deserialize)]
+struct PositionCopy {
+    /// The commit that the position goes with. Empty before the first.
+    instant: String,
+    position: String,
+    /// Of the two above. A changed digit would otherwise skip records in silence.
+    crc32: u32,
+}
+
+impl PositionCopy {
+    fn new(instant: String, position: String) -> Self {
+        Self { crc32: crc32fast::hash(format!("{instant} {position}").as_bytes()), instant, position }
+    }
+
+    fn load(storage: &Storage) -> Result<Option<Self>> {
+        let Some(bytes) = storage.get_if_present(COPY_PATH)? else { return Ok(None) };
+        let damaged = |cause: &dyn fmt::Display| {
+            Error::failed(format!("{} is damaged: {cause}", storage.full_path(COPY_PATH)))
+                .with_hint("delete it to go on from the position in the table's last commit")
+        };
+        let Self { instant, position, crc32 } = serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
+        let copy = Self::new(instant, position);
+        if copy.crc32 == crc32 { Ok(Some(copy)) } else { Err(damaged(&"its checksum does not match")) }
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Checkpoint {
+    pub(crate) position: Position,
+    /// The last commit with a position, if any.
+    instant: String,
+    pub(crate) has_later_foreign_write: bool,
+    uses_streamer_v2: bool,
+    carried: BTreeMap<String, String>,
+}
+
+impl Checkpoint {
+    pub(crate) fn recover(storage: &Storage, timeline: &Timeline) -> Result<Self> {
+        let copy = PositionCopy::load(storage)?;
+        let mut has_later_foreign_write = false;
+        for instant in timeline.newest_first() {
+            let mut extra = metadata::commit(timeline, instant)?.extra_metadata;
+            has_later_foreign_write |= !extra.contains_key(POSITION_KEY);
+            let streamer =
+                [STREAMER_KEY_V2, STREAMER_KEY].iter().find_map(|key| extra.get(*key).filter(|text| !text.is_empty()));
+            let moved_on = copy.as_ref().filter(|copy| copy.instant == instant.time).map(|copy| &copy.position);
+            let position = match (moved_on.or(extra.get(POSITION_KEY)), streamer) {
+                (Some(ours), _) => Position::decode(ours),
+                (None, Some(theirs)) => from_streamer(theirs),
+                (None, None) => continue,
+            };
+            let position = position.map_err(|error| error.context(timeline.describe(instant)))?;
+            let uses_streamer_v2 = extra.contains_key(STREAMER_KEY_V2);
+            extra.retain(|key, _| STREAMER_RESET_KEYS.contains(&key.as_str()));
+            return Ok(Self {
+                position,
+                instant: instant.time.clone(),
+                has_later_foreign_write,
+                uses_streamer_v2,
+                carried: extra,
+            });
+        }
+        // A commit that is gone and was not archived has been undone, and its position with it.
+        let (position, instant) =
+            match copy.filter(|copy| copy.instant.is_empty() || timeline.is_committed(&copy.instant)) {
+                Some(copy) => (Position::decode(&copy.position)?, copy.instant),
+                None => Default::default(),
+            };
+        Ok(Self { position, instant, has_later_foreign_write, ..Self::default() })
+    }
+
+    /// An overwrite reads its own source from the start, but must not make the table's usual job do so.
+    pub(crate) fn laid_under(&self, new: &Position) -> Position {
+        let stored = &self.position;
+        if new.origin.is_some() && stored.origin.is_some() && new.origin != stored.origin {
+            return new.clone();
+        }
+        let is_read_again = |split: &Split| new.cursors.keys().any(|other| other.stream == split.stream);
+        let others = stored.cursors.iter().filter(|(split, _)| !is_read_again(split));
+        let cursors = others.chain(&new.cursors).map(|(split, cursor)| (split.clone(), cursor.clone()));
+        Position::new(new.origin.clone().or(stored.origin.clone()), cursors)
+    }
+
+    /// The entries of a commit's `extraMetadata`.
+    pub(crate) fn entries(&self, position: &Position) -> Result<BTreeMap<String, String>> {
+        let mut entries = self.carried.clone();
+        entries.insert(POSITION_KEY.to_owned(), position.encode()?);
+        if let Some(text) = to_streamer(position) {
+            entries.extend(self.uses_streamer_v2.then(|| (STREAMER_KEY_V2.to_owned(), text.clone())));
+            entries.insert(STREAMER_KEY.to_owned(), text);
+        }
+        Ok(entries)
+    }
+
+    pub(crate) fn remove_unfinished_copy(storage: &Storage) -> Result<()> {
+        let (folder, copy) = COPY_PATH.rsplit_once('/').unwrap_or_default();
+        storage.delete_unfinished(folder, |name| name == copy)
+    }
+
+    /// Follows the commit `instant`, or with `None` the last one.
+    pub(crate) fn keep_copy(&mut self, storage: &Storage, instant: Option<&str>, position: &Position) -> Result<()> {
+        instant.inspect(|instant| self.instant = (*instant).to_owned());
+        let copy = PositionCopy::new(self.instant.clone(), position.encode()?);
+        storage.put(COPY_PATH, serde_json::to_vec(&copy).map_err(Error::internal)?)
+    }
+}
+
+/// The position from which a writer would go on. It is empty if there is no table.
+pub(crate) fn stored_position(storage: &Storage, settings: &Settings) -> Result<Position> {
+    let table = Table::load_or_define(storage.clone(), &settings.table_options())?;
+    Ok(Checkpoint::recover(storage, &table.timeline()?)?.position)
+}
+
+/// Streamer's form holds one Kafka topic.
+fn to_streamer(position: &Position) -> Option<String> {
+    let topic = &position.cursors.keys().next()?.stream;
+    let is_kafka = position.origin.as_ref().is_some_and(|origin| origin.starts_with("kafka:"));
+    let offsets = position.cursors.iter().map(|(split, cursor)| format!(",{}:{}", split.partition, cursor.offset));
+    (is_kafka && position.cursors.keys().all(|split| split.stream == *topic))
+        .then(|| format!("{topic}{}", offsets.collect::<String>()))
+}
+
+/// Streamer's other sources keep checkpoints of other shapes, which say nothing about ours.
+fn from_streamer(text: &str) -> Result<Position> {
+    let Some((topic, offsets)) = text.split_once(',') else {
+        tracing::warn!(
+            "the table's Hudi Streamer checkpoint, {text:?}, is not Kafka's, so the source is read from its start"
+        );
+        return Ok(Position::default());
+    };
+    let cursors = offsets.split(',').map(|pair| {
+        let (partition, offset) = pair.split_once(':')?;
+        Some((Split { stream: topic.into(), partition: partition.parse().ok()? }, Cursor::at(offset.parse().ok()?)))
+    });
+    let cursors = cursors.collect::<Option<Vec<_>>>();
+    let cursors =
+        cursors.ok_or_else(|| Error::failed(format!("the Hudi Streamer checkpoint {text:?} is malformed")))?;
+    tracing::info!("resuming from the Hudi Streamer checkpoint {text}");
+    Ok(Position::new(None, cursors))
+}

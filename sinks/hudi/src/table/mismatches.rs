@@ -1,0 +1,70 @@
+//! Compares the config with a table that exists.
+
+use std::{convert::identity, fmt::Display};
+
+use anabranch_api::Error;
+use anabranch_client_hudi::{
+    format::keys::{Buckets, Partitioning},
+    options::{BucketHash, TableType},
+    table::definition::Definition,
+};
+
+use crate::{
+    config::{BUCKETS, IndexType, KeyScope, ORDERING, PARTITION_FIELDS},
+    settings::Settings,
+};
+
+/// An error for each setting that asks for another table than this one.
+pub(super) fn mismatches(table: &Definition, settings: &Settings) -> Vec<Error> {
+    let config = &settings.config;
+    let Partitioning { fields, hive_style, url_encode } = &table.partitioning;
+    let mut found = Vec::new();
+    let key = Some(&settings.table.key).filter(|key| !key.is_empty());
+    found.extend(differs("key", key, &table.key, list));
+    found.extend(differs("table.type", config.table_type, table.table_type, TableType::name));
+    found.extend(differs("hoodie.write.table.version", config.version, table.version, identity));
+    found.extend(differs(PARTITION_FIELDS, settings.partition_fields.as_ref(), fields, list));
+    if !fields.is_empty() {
+        let per_partition = config.key_scope.map(|scope| scope == KeyScope::Partition);
+        let scope_name = |per_partition| if per_partition { "partition" } else { "table" };
+        found.extend(differs("key-scope", per_partition, table.key_per_partition, scope_name));
+        found.extend(differs(
+            "hoodie.datasource.write.hive_style_partitioning",
+            config.hive_style,
+            *hive_style,
+            identity,
+        ));
+        found.extend(differs(
+            "hoodie.datasource.write.partitionpath.urlencode",
+            config.url_encode,
+            *url_encode,
+            identity,
+        ));
+    }
+    let ordering = config.ordering.as_deref().map(Some);
+    found.extend(differs(ORDERING, ordering, table.ordering.as_deref(), |name| format!("[{}]", name.unwrap_or(""))));
+    let wants_buckets = config.index_type.map(|index| index == IndexType::Bucket);
+    let index_name = |has_buckets| if has_buckets { "BUCKET" } else { "SIMPLE" };
+    found.extend(differs("index.type", wants_buckets, table.buckets.is_some(), index_name));
+    if let Some(Buckets { count, hash_fields, rule }) = &table.buckets {
+        found.extend(differs(BUCKETS, config.buckets, *count, identity));
+        found.extend(differs("hoodie.bucket.index.hash.field", settings.hash_fields.as_ref(), hash_fields, list));
+        found.extend(differs("bucket-hash", config.bucket_hash, *rule, BucketHash::name));
+    }
+    for (stray, _) in settings.partition_values.iter().filter(|(name, _)| !fields.contains(name)) {
+        found.push(Error::failed(format!("`partition` names `{stray}`, which does not partition the table")));
+    }
+    found
+}
+
+/// A setting that is left out takes the table's value, so it never differs.
+fn differs<T: PartialEq, D: Display>(key: &str, wanted: Option<T>, found: T, show: impl Fn(T) -> D) -> Option<Error> {
+    let wanted = wanted.filter(|wanted| *wanted != found)?;
+    let message = format!("`{key}` is {} in the config, but the table has {}", show(wanted), show(found));
+    let hint = "that cannot change once a table exists; use the table's value, or write to a new path";
+    Some(Error::failed(message).with_hint(hint))
+}
+
+fn list(names: impl AsRef<[String]>) -> String {
+    format!("[{}]", names.as_ref().join(", "))
+}
