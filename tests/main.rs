@@ -13,5 +13,7 @@ mod kafka;
 mod kudu;
 mod monitor;
 mod operating;
+mod released;
 mod streams;
 mod support;
+mod upgrade;

@@ -55,6 +55,11 @@ impl Job {
         job
     }
 
+    /// Its later commands run `program`.
+    pub(crate) fn set_program(&mut self, program: PathBuf) {
+        self.program = program;
+    }
+
     /// Its commands get these environment variables.
     pub(crate) fn with_variables(self, variables: Vec<(&'static str, String)>) -> Self {
         Self { variables, ..self }

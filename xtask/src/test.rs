@@ -32,6 +32,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let outcomes = TARGETS.map(|targets| {
         let mut test = process::cargo();
         test.args(["test", "--workspace", "--no-fail-fast"]).args(targets).args(["--", "--include-ignored"]);
+        // That module needs the released binary, so only the upgrade tasks run it.
+        test.args(["--skip", "released::"]);
         process::run(test.args(&options.arguments).env("ANABRANCH_TEST_SERVERS", &instance))
     });
     outcomes.into_iter().collect()

@@ -62,6 +62,17 @@ impl Cluster {
         agreed.into_iter().collect()
     }
 
+    /// From the file `hbase.id`, which ends with it.
+    pub(crate) fn id(&self) -> String {
+        const UUID_LENGTH: usize = 36;
+        let stored = fs::read(self.folder().join("data/hbase.id")).unwrap();
+        String::from_utf8_lossy(&stored[stored.len() - UUID_LENGTH..]).into_owned()
+    }
+
+    pub(crate) fn zookeeper(&self) -> &str {
+        &self.zookeeper
+    }
+
     fn folder(&self) -> PathBuf {
         servers::call(servers::script("hbase").args(["folder", &self.name])).into()
     }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::message::OwnedMessage;
 use rdkafka::{Message as _, Offset, TopicPartitionList};
 
 use super::producer::{Message, Producer, Transaction};
@@ -78,13 +79,22 @@ impl Topic {
 
     /// The offsets of the messages that a partition holds.
     pub(crate) fn offsets(&self, partition: i32) -> Vec<i64> {
+        self.messages(partition).iter().map(OwnedMessage::offset).collect()
+    }
+
+    /// The messages that a partition holds.
+    pub(crate) fn messages(&self, partition: i32) -> Vec<OwnedMessage> {
         let mut config = client_config(&self.address);
         config.set("group.id", unique_id()).set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
         let consumer: BaseConsumer = config.create().expect("a consumer");
         let mut start = TopicPartitionList::new();
         start.add_partition_offset(&self.name, partition, Offset::Beginning).expect("a valid offset");
         consumer.assign(&start).expect("an assignment");
-        std::iter::from_fn(|| Some(consumer.poll(wait::LIMIT).expect("an answer").ok()?.offset())).collect()
+        std::iter::from_fn(|| Some(consumer.poll(wait::LIMIT).expect("an answer").ok()?.detach())).collect()
+    }
+
+    pub(crate) fn cluster_id(&self) -> String {
+        self.admin.inner().fetch_cluster_id(wait::LIMIT).expect("the cluster's id")
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -88,6 +88,10 @@ impl Cluster {
         &self.masters
     }
 
+    pub(crate) fn id(&self) -> String {
+        self.tool("master", "list", &["--columns=cluster_id", "--format=csv"]).lines().next().unwrap().to_owned()
+    }
+
     pub(super) fn is_shared(&self) -> bool {
         self.private.is_none()
     }

@@ -48,6 +48,17 @@ impl Table {
         self.cluster.tool("table", action, &arguments);
     }
 
+    pub(crate) fn id(&self) -> String {
+        let listed = self.cluster.tool("table", "list", &["--columns=id,name"]);
+        let mut tables = listed.lines().filter_map(|line| line.split_once('|'));
+        tables.find(|(_, name)| name.trim() == self.name).expect(&listed).0.trim().to_owned()
+    }
+
+    pub(crate) fn tablet_ids(&self) -> Vec<String> {
+        let listed = self.cluster.tool("table", "list", &["--list_tablets", &format!("--tables={}", self.name)]);
+        listed.lines().filter_map(|line| Some(line.trim().strip_prefix("T ")?.to_owned())).collect()
+    }
+
     /// Its id, and the address of its leader.
     pub(crate) fn first_tablet(&self) -> (String, String) {
         let listed = self.cluster.tool("table", "list", &["--list_tablets", &format!("--tables={}", self.name)]);
