@@ -43,7 +43,7 @@ pub use fit::{Fit, fit};
 pub use lease_term::{DEFAULT_LEASE_TERM, LeaseTerm};
 pub use left_out::LeftOut;
 pub use location::Location;
-pub use position::{Buffered, Cursor, Durable, Notes, Phase, Position, Seen, SeenColumns, Split, Splits};
+pub use position::{Buffered, Cursor, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Split, Splits};
 pub use shape::Shape;
 pub use sink::{
     ClusterIdentity, CommitPolicy, Division, Lookup, LossyEncoding, Maintenance, MergeRule, Mirror, OpenContext,

@@ -9,7 +9,7 @@ use anabranch_api::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{DeadLetterPolicy, Planner, Wanted, memory::Shares};
+use crate::{Planner, Wanted, memory::Shares};
 
 #[derive(Clone)]
 pub struct Job {
@@ -33,6 +33,13 @@ pub struct Job {
     pub dead_letters: Option<DeadLetterPolicy>,
 }
 
+/// The settings of `on-bad-record: dead-letter`.
+#[derive(Clone)]
+pub struct DeadLetterPolicy {
+    pub store: Arc<dyn DeadLetterStore>,
+    pub max_percent: u8,
+}
+
 pub struct JobTable {
     pub spec: Arc<TableSpec>,
     /// One for each of the job's sinks, in their order.
@@ -42,7 +49,7 @@ pub struct JobTable {
 }
 
 /// Indices into a job's sinks and tables.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct LaneId {
     pub sink: usize,
     pub table: TableId,
@@ -164,7 +171,11 @@ impl Job {
     }
 
     pub(super) fn open_context_among(&self, tables: usize, bounded: bool) -> OpenContext {
-        OpenContext::new(Shares::of(self).cache_bytes_per_sink / tables.max(1), bounded)
+        OpenContext::new(self.memory_shares().cache_bytes_per_sink / tables.max(1), bounded)
+    }
+
+    pub(crate) fn memory_shares(&self) -> Shares {
+        Shares::new(self.memory_limit_bytes, self.tables.len(), self.sinks.len())
     }
 
     /// Finds the source's end, and checks the place for dead letters.

@@ -8,8 +8,6 @@ use std::sync::{
 use anabranch_api::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-use crate::Job;
-
 /// The program, its threads and its connections. A small limit gives three eighths at most.
 const PROGRAM_BYTES: usize = 96 << 20;
 /// What one table of one sink holds beside its rows: schemas, a writer and a position.
@@ -29,9 +27,8 @@ pub(super) struct Shares {
 }
 
 impl Shares {
-    pub(super) fn of(job: &Job) -> Self {
-        let for_rows = bytes_for_rows(job.memory_limit_bytes, job.tables.len() * job.sinks.len());
-        let eighth = for_rows / 8 / job.sinks.len().max(1);
+    pub(super) fn new(limit_bytes: usize, tables: usize, sinks: usize) -> Self {
+        let eighth = bytes_for_rows(limit_bytes, tables * sinks) / 8 / sinks.max(1);
         Self {
             reader_bytes_per_sink: eighth,
             queue_bytes_per_sink: 2 * eighth,

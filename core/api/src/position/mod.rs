@@ -1,5 +1,6 @@
 //! How far a sink has come in its source, and the types that keep "accepted" apart from "stored".
 
+mod mark;
 mod seen;
 
 use std::{
@@ -11,13 +12,11 @@ use std::{
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use self::seen::{Seen, SeenColumns};
-use crate::{
-    Error, Result,
-    dead_letters::Share,
-    order::{Mark, Marks},
-    versioned,
+pub use self::{
+    mark::Mark,
+    seen::{Seen, SeenColumns},
 };
+use crate::{Error, Result, dead_letters::Share, versioned};
 
 const FORMAT_VERSION: u32 = 1;
 /// The stored form of [`Phase::Resync`] has this in place of the origin.
@@ -93,11 +92,12 @@ pub struct Position {
 pub struct Notes {
     /// The columns of each split's last message, while drops are watched for.
     pub columns: BTreeMap<Split, Vec<String>>,
-    /// Where keys cross splits: the first and the last turn in which each split gave changes.
-    pub turns: BTreeMap<Split, [u64; 2]>,
-    /// Where splits run side by side: what has been applied from each.
-    pub marks: Marks,
-    pub letters: Share,
+    /// For splits that follow one another, as files do: the order in which they were loaded. Each change of split
+    /// takes the next number, and a split has the first and the last of its numbers.
+    pub file_order: BTreeMap<Split, [u64; 2]>,
+    /// For splits that run side by side, as partitions do: what has been applied from each.
+    pub marks: BTreeMap<Split, Mark>,
+    pub dead_letters: Share,
     /// Empty in a table without `exclude`.
     pub seen_columns: SeenColumns,
     pub defaults: Defaults,
@@ -121,22 +121,6 @@ pub struct Defaults {
 impl Defaults {
     fn is_empty(&self) -> bool {
         !self.awaits_rows && self.columns.is_empty()
-    }
-}
-
-impl Notes {
-    /// The next turn begins with each change of split.
-    pub fn note_turn(&mut self, split: &Split) {
-        let last = self.turns.values().map(|[_, last]| *last).max();
-        if last.is_none() || self.turns.get(split).map(|[_, last]| *last) != last {
-            let turn = last.map_or(0, |last| last + 1);
-            self.turns.entry(split.clone()).or_insert([turn, turn])[1] = turn;
-        }
-    }
-
-    /// Whether all changes of the first split were applied before any of the second.
-    pub fn came_in_order(&self, first: &Split, second: &Split) -> bool {
-        matches!((self.turns.get(first), self.turns.get(second)), (Some([_, last]), Some([next, _])) if last < next)
     }
 }
 
@@ -189,6 +173,15 @@ impl Position {
         });
     }
 
+    /// Takes each cursor of `other` that is lower than ours, or for whose split we have none.
+    pub fn lower_to(&mut self, other: &Self) {
+        for (split, cursor) in &other.cursors {
+            if self.offset(split).is_none_or(|offset| cursor.offset < offset) {
+                self.cursors.insert(split.clone(), cursor.clone());
+            }
+        }
+    }
+
     /// As [`Self::rewind_to`], for an `other` that says nothing beyond `splits`.
     pub fn rewind_within(&mut self, other: &Self, splits: Option<&Splits>) {
         let Some(splits) = splits else { return self.rewind_to(other) };
@@ -215,8 +208,8 @@ impl Position {
         self.notes.with_defaults.extend(other.notes.with_defaults.intersection(splits).cloned());
         copy(&mut self.cursors, &other.cursors, splits);
         copy(&mut self.notes.columns, &other.notes.columns, splits);
-        copy(&mut self.notes.marks.0, &other.notes.marks.0, splits);
-        self.notes.letters = other.notes.letters;
+        copy(&mut self.notes.marks, &other.notes.marks, splits);
+        self.notes.dead_letters = other.notes.dead_letters;
         self.notes.seen_columns.merge(&other.notes.seen_columns);
         self.phase = other.phase.clone();
         self.began = self.began.or(other.began);
@@ -252,8 +245,8 @@ impl Position {
         let splits = self.cursors.iter().map(|(split, cursor)| StoredSplit {
             columns: self.notes.columns.get(split).cloned(),
             has_defaults: self.notes.with_defaults.contains(split),
-            turns: self.notes.turns.get(split).copied(),
-            mark: self.notes.marks.0.get(split).map(|mark| mark.at(cursor.offset)),
+            turns: self.notes.file_order.get(split).copied(),
+            mark: self.notes.marks.get(split).map(|mark| mark.at(cursor.offset)),
             ..StoredSplit::of((split, cursor))
         });
         let snapshot = match &self.phase {
@@ -270,7 +263,7 @@ impl Position {
             source_shard: self.source_shard.clone(),
             began_ms: self.began.map(Timestamp::as_millisecond),
             splits: splits.collect(),
-            letters: self.notes.letters,
+            letters: self.notes.dead_letters,
             seen_columns: self.notes.seen_columns.clone(),
             defaults: self.notes.defaults.clone(),
             keeps_a_range: self.notes.keeps_a_range,
@@ -291,13 +284,13 @@ impl Position {
         };
         let began = stored.began_ms.and_then(|millis| Timestamp::from_millisecond(millis).ok());
         let mut position = Self { origin, phase, source_table, source_shard, began, ..Self::default() };
-        position.notes = Notes { letters, seen_columns, defaults, keeps_a_range, ..Notes::default() };
+        position.notes = Notes { dead_letters: letters, seen_columns, defaults, keeps_a_range, ..Notes::default() };
         for stored in stored.splits {
             let (split, cursor) = stored.place();
             position.notes.columns.extend(stored.columns.map(|columns| (split.clone(), columns)));
             position.notes.with_defaults.extend(stored.has_defaults.then(|| split.clone()));
-            position.notes.turns.extend(stored.turns.map(|turns| (split.clone(), turns)));
-            position.notes.marks.0.extend(stored.mark.map(|mark| (split.clone(), mark)));
+            position.notes.file_order.extend(stored.turns.map(|turns| (split.clone(), turns)));
+            position.notes.marks.extend(stored.mark.map(|mark| (split.clone(), mark)));
             position.cursors.insert(split, cursor);
         }
         Ok(position)

@@ -11,7 +11,11 @@ use arrow_row::Rows;
 use arrow_select::take::take_record_batch;
 use jiff::Timestamp;
 
-use crate::{Job, LaneId, keys::KeyCodec, read::range::Stretch};
+use crate::{
+    Job, LaneId,
+    keys::KeyCodec,
+    read::{order::Marked, range::Stretch},
+};
 
 pub(super) struct Scan<'a> {
     job: &'a Job,

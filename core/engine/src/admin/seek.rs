@@ -2,7 +2,7 @@
 
 use anabranch_api::{Buffered, Error, Position, Result};
 
-use crate::{Job, LaneId};
+use crate::{Job, LaneId, read::order::Marked};
 
 /// Returns the old position and the new one. A dry run changes nothing, and needs no lease.
 pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result<[Position; 2]> {

@@ -17,7 +17,7 @@ use arrow_array::RecordBatch;
 use arrow_row::Rows;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Lane, Refusals};
+use super::{Lane, Refusals, command::Commands};
 use crate::{
     keys::KeyCodec,
     progress::Side,
@@ -50,7 +50,12 @@ impl Superseded {
 
 impl Lane {
     /// Succeeds if a new writer gets past the record that has caused `error`, or if a shutdown has ended the search.
-    pub(super) async fn look_ahead(&self, error: Error, refusals: &mut Refusals) -> Result<()> {
+    pub(super) async fn look_ahead(
+        &self,
+        error: Error,
+        refusals: &mut Refusals,
+        commands: &mut Commands,
+    ) -> Result<()> {
         let Some(refused) = error.record().filter(|_| error.awaits_whole_row()) else { return Err(error) };
         let from = self.progress.durable().as_ref().map(|durable| durable.position().clone()).unwrap_or_default();
         let Superseded(superseded) = &mut refusals.superseded;
@@ -76,12 +81,9 @@ impl Lane {
             tracing::warn!("{}: {}; waiting for a snapshot of that row", self.name(), error.message());
             self.progress.record_outage(Side::Sink, &self.run.job.located(error.clone()));
         }
-        let (mut search, shutdown) = (Search::new(refused, &self.table.spec.key, ordering), &self.run.options.shutdown);
-        let outcome = shutdown.run_until_cancelled(self.search(from, &mut search)).await;
-        if shutdown.is_cancelled() {
-            return Ok(());
-        }
-        if let Some(Err(cause)) = outcome {
+        let mut search = Search::new(refused, &self.table.spec.key, ordering);
+        let Some(outcome) = commands.unless_stopped(self.search(from, &mut search)).await else { return Ok(()) };
+        if let Err(cause) = outcome {
             tracing::warn!("{}: cannot look for a later version of the row: {cause}", self.name());
         }
         if !search.is_over() {

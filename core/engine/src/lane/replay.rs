@@ -6,6 +6,8 @@
 
 use anabranch_api::{ChangeBatch, Op, Position, Result};
 
+use crate::read::order::Marked;
+
 /// Without the former keys that the sink must not look up again.
 pub(super) fn spare_moved_rows(position: &mut Position, batch: ChangeBatch) -> Result<ChangeBatch> {
     if batch.moved.iter().any(|&row| !position.is_replayed(&batch.record(row))) {

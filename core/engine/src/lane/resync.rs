@@ -7,7 +7,7 @@ use anabranch_storage::Spool;
 use arrow_array::RecordBatch;
 use futures::FutureExt;
 
-use super::session::Session;
+use super::{context::Lane, output::Output, table_changes};
 use crate::{
     OnDrop,
     keys::{self, KeyCodec},
@@ -29,6 +29,91 @@ pub(super) struct Resync {
 }
 
 impl Resync {
+    /// Marks the table as being resynced, and sets the lane back to the start of the snapshot. Returns `None` for a
+    /// load that commits once, since that replaces the table anyway.
+    pub(super) async fn begin(output: &mut Output<'_>) -> Result<Option<Self>> {
+        let lane = output.lane;
+        if output.position.notes.keeps_a_range && lane.target().on_drop() != OnDrop::Apply {
+            return Err(Error::failed(
+                "the table has kept a range that the source dropped, and a resync would delete its rows",
+            )
+            .with_hint("copy them elsewhere if you need them, then resync with `--set on-drop=apply`"));
+        }
+        output.position = Position::default();
+        if output.commits_only_at_the_end() {
+            return Ok(None);
+        }
+        let keys = Spool::new(&lane.run.job.scratch_folder())?;
+        output.schedule.is_resyncing = true;
+        output.commit_at(under_way()).await?;
+        Ok(Some(Self { key: lane.key().clone(), codec: None, keys, spared: Vec::new() }))
+    }
+
+    /// Keeps the rows of a range that the source has dropped from counting as stale, unless drops are applied.
+    pub(super) fn spare(&mut self, lane: &Lane, range: &Arc<dyn KeyRange>) {
+        if lane.target().on_drop() != OnDrop::Apply {
+            self.spared.push(range.clone());
+        }
+    }
+
+    /// Comes after the last event of the snapshot, which ends at `at`. The lane then goes on with the log.
+    pub(super) async fn finish(self, output: &mut Output<'_>, at: &RecordId) -> Result<()> {
+        let deleted = self.delete_stale_rows(output, at).await?;
+        if output.guard.has_table() && output.lane.target().on_drop() == OnDrop::Apply {
+            table_changes::apply(output, at, TableChange::LeftoversDropped).await?;
+        }
+        output.position.end_snapshot();
+        output.schedule.is_resyncing = false;
+        output.commit_now().await?;
+        tracing::info!("{}: equal to the source; {deleted} stale rows were deleted", output.lane.name());
+        Ok(())
+    }
+
+    /// Deletes the sink's rows that the snapshot lacked, and returns their number.
+    async fn delete_stale_rows(mut self, output: &mut Output<'_>, at: &RecordId) -> Result<usize> {
+        let lane = output.lane;
+        // Only committed rows can be read.
+        output.commit_at(under_way()).await?;
+        // The snapshot lacks the rows of a range that was dropped before it was read.
+        if let Some(source) = lane.run.job.source.capabilities().incremental_snapshot {
+            for range in source.dropped_ranges(&lane.table.spec, &output.position).await? {
+                self.spare(lane, &range);
+            }
+        }
+        if !output.guard.has_table() {
+            return Ok(0);
+        }
+        let memory_bytes = lane.run.job.open_context(true).memory_bytes.max(MIN_MEMORY_BYTES);
+        let mut stored = lane.target().sink.read(memory_bytes).await?;
+        while let Some(rows) = stored.recv().await {
+            self.note_stored_rows(&rows?)?;
+        }
+        let mut deleted = 0;
+        for part in self.keys.parts(memory_bytes) {
+            let find_stale = move || {
+                let mut present = HashSet::new();
+                let mut stale = Vec::new();
+                self.keys.read(part, |key, side| {
+                    if side == IN_SOURCE {
+                        present.insert(key.to_vec());
+                    } else if !present.contains(key) {
+                        stale.push(key.to_vec());
+                    }
+                    Ok(())
+                })?;
+                Ok((self, stale))
+            };
+            let stale;
+            (self, stale) = blocking(find_stale).await?;
+            let Some(codec) = &self.codec else { continue };
+            for keys in stale.chunks(KEYS_PER_DELETE) {
+                table_changes::delete_keys(output, at, codec.decode(keys.iter().map(Vec::as_slice))?).await?;
+            }
+            deleted += stale.len();
+        }
+        Ok(deleted)
+    }
+
     pub(super) fn note_source_rows(&mut self, batch: &ChangeBatch) -> Result<()> {
         self.note(&batch.rows, IN_SOURCE, |row| batch.ops[row] == Op::Upsert)
     }
@@ -56,107 +141,23 @@ fn under_way() -> Position {
     Position { phase: Phase::Resync, ..Position::default() }
 }
 
-impl Session<'_> {
-    pub(super) async fn check_no_resync_is_needed(&mut self) -> Result<()> {
-        let resync = "`anabranch run --resync` makes it equal to the source: it deletes the rows that the source lacks";
-        if self.position.phase == Phase::Resync {
-            return Err(Error::failed("a resync of the table was interrupted").with_hint(resync));
-        }
-        // A writer whose table has lost changes says so from the start, and only a command that repairs it may commit.
-        self.writer.failure().now_or_never().map_or(Ok(()), Err)?;
-        let is_new = self.position.cursors.is_empty() && !self.commits_only_at_the_end();
-        if is_new && reads_snapshot(&*self.lane.run.job.source, &self.position) && self.guard.has_table() {
-            let mut stored = self.lane.target().sink.read(MIN_MEMORY_BYTES).await?;
-            while let Some(rows) = stored.recv().await {
-                if rows?.num_rows() > 0 {
-                    let message = "the table has rows but no position, and a snapshot would leave the stale ones in it";
-                    return Err(Error::failed(message).with_hint(resync));
-                }
-            }
-        }
-        Ok(())
+/// Stops a lane whose table only a resync can make right.
+pub(super) async fn check_is_not_needed(output: &mut Output<'_>) -> Result<()> {
+    let resync = "`anabranch run --resync` makes it equal to the source: it deletes the rows that the source lacks";
+    if output.position.phase == Phase::Resync {
+        return Err(Error::failed("a resync of the table was interrupted").with_hint(resync));
     }
-
-    pub(super) async fn begin_resync(&mut self) -> Result<()> {
-        if self.position.notes.keeps_a_range && self.lane.target().on_drop() != OnDrop::Apply {
-            return Err(Error::failed(
-                "the table has kept a range that the source dropped, and a resync would delete its rows",
-            )
-            .with_hint("copy them elsewhere if you need them, then resync with `--set on-drop=apply`"));
-        }
-        self.position = Position::default();
-        // Such a load replaces the table as it is.
-        if !self.commits_only_at_the_end() {
-            let keys = Spool::new(&self.lane.run.job.scratch_folder())?;
-            self.resync = Some(Resync { key: self.lane.key().clone(), codec: None, keys, spared: Vec::new() });
-            self.commit_at(under_way()).await?;
-        }
-        Ok(())
-    }
-
-    pub(super) fn spare_in_resync(&mut self, range: &Arc<dyn KeyRange>) {
-        if let Some(resync) = self.resync.as_mut().filter(|_| self.lane.target().on_drop() != OnDrop::Apply) {
-            resync.spared.push(range.clone());
-        }
-    }
-
-    /// Comes after the last event of a snapshot, which ends at `at`.
-    pub(super) async fn end_snapshot(&mut self, at: &RecordId) -> Result<()> {
-        if self.resync.is_none() {
-            if self.position.end_snapshot() {
-                self.mark_changed();
-                self.must_commit = true;
-            }
-            return Ok(());
-        }
-        let deleted = self.delete_stale_rows(at).await?;
-        if self.guard.has_table() && self.lane.target().on_drop() == OnDrop::Apply {
-            self.alter(at, TableChange::LeftoversDropped).await?;
-        }
-        self.position.end_snapshot();
-        self.commit_now().await?;
-        tracing::info!("{}: equal to the source; {deleted} stale rows were deleted", self.lane.name());
-        Ok(())
-    }
-
-    /// Deletes the sink's rows that the snapshot lacked, and returns their number.
-    async fn delete_stale_rows(&mut self, at: &RecordId) -> Result<usize> {
-        // Only committed rows can be read.
-        self.commit_at(under_way()).await?;
-        // The snapshot lacks the rows of a range that was dropped before it was read.
-        if let Some(source) = self.lane.run.job.source.capabilities().incremental_snapshot {
-            for range in source.dropped_ranges(&self.lane.table.spec, &self.position).await? {
-                self.spare_in_resync(&range);
-            }
-        }
-        let Some(mut resync) = self.resync.take().filter(|_| self.guard.has_table()) else { return Ok(0) };
-        let memory_bytes = self.lane.run.job.open_context(true).memory_bytes.max(MIN_MEMORY_BYTES);
-        let mut stored = self.lane.target().sink.read(memory_bytes).await?;
+    // A writer whose table has lost changes says so from the start, and only a command that repairs it may commit.
+    output.writer.failure().now_or_never().map_or(Ok(()), Err)?;
+    let is_new = output.position.cursors.is_empty() && !output.commits_only_at_the_end();
+    if is_new && reads_snapshot(&*output.lane.run.job.source, &output.position) && output.guard.has_table() {
+        let mut stored = output.lane.target().sink.read(MIN_MEMORY_BYTES).await?;
         while let Some(rows) = stored.recv().await {
-            resync.note_stored_rows(&rows?)?;
-        }
-        let mut deleted = 0;
-        for part in resync.keys.parts(memory_bytes) {
-            let find_stale = move || {
-                let (mut present, mut stale) = (HashSet::new(), Vec::new());
-                resync.keys.read(part, |key, side| {
-                    if side == IN_SOURCE {
-                        present.insert(key.to_vec());
-                    } else if !present.contains(key) {
-                        stale.push(key.to_vec());
-                    }
-                    Ok(())
-                })?;
-                Ok((resync, stale))
-            };
-            let stale;
-            (resync, stale) = blocking(find_stale).await?;
-            let Some(codec) = &resync.codec else { continue };
-            for keys in stale.chunks(KEYS_PER_DELETE) {
-                self.delete_keys(at, codec.decode(keys.iter().map(Vec::as_slice))?).await?;
+            if rows?.num_rows() > 0 {
+                let message = "the table has rows but no position, and a snapshot would leave the stale ones in it";
+                return Err(Error::failed(message).with_hint(resync));
             }
-            deleted += stale.len();
         }
-        Ok(deleted)
     }
+    Ok(())
 }

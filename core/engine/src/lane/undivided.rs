@@ -45,7 +45,7 @@ impl Lane {
             // The group's offsets of these splits still go through this worker.
             let position = self.target().sink.position().await?.within(self.splits());
             if reported.as_ref() != Some(&position) {
-                self.report_durable(Durable::recovered(position.clone())).await;
+                self.report_durable(Durable::recovered(position.clone()));
                 reported = Some(position);
             }
             tokio::time::sleep((term.length / 4).min(LONGEST_LOOK_PERIOD)).await;

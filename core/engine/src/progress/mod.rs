@@ -1,6 +1,5 @@
 //! What a run has done so far, for whoever watches it.
 
-pub(crate) mod lag;
 pub(crate) mod run_record;
 
 use std::{
@@ -274,6 +273,11 @@ impl LaneProgress {
         Self { is_search: true, ..Self::default() }
     }
 
+    /// Names the lane in messages.
+    pub(crate) fn name(&self) -> String {
+        format!("sink {}, table {}", self.sink, self.table)
+    }
+
     pub fn figures(&self) -> Figures {
         let mut figures = self.update().clone();
         figures.flushes = self.flushes.load(Relaxed);
@@ -321,11 +325,11 @@ impl LaneProgress {
         figures.buffered_bytes = 0;
     }
 
-    pub(super) fn record_write(&self, changes: usize, bytes: usize, made_at: Option<Timestamp>) {
+    pub(super) fn record_write(&self, changes: u64, bytes: usize, made_at: Option<Timestamp>) {
         let mut figures = self.update();
-        figures.written += changes as u64;
+        figures.written += changes;
         figures.written_bytes += bytes as u64;
-        figures.waiting += changes as u64;
+        figures.waiting += changes;
         let made_at = made_at.unwrap_or_else(Timestamp::now);
         figures.waiting_since = Some(figures.waiting_since.map_or(made_at, |since| since.min(made_at)));
     }

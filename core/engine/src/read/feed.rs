@@ -1,153 +1,175 @@
-//! One reader, serving the lanes of sinks that are level.
+//! One read of the source, whose events go to every subscription of their table.
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
-use anabranch_api::{Event, ReadRequest, Reader, Result, TableId, TableRead};
+use anabranch_api::{ReadRequest, Result, TableId, TableRead};
 use tokio::time::{Instant, timeout};
 
 use super::{
-    intake::{End, Intake},
-    order::{Ordered, Served},
+    order::{Item, OrderNeeds, OrderedReader},
     phases::open_read,
+    subscription::{End, Subscription},
 };
-use crate::{
-    Run,
-    memory::SinkMemory,
-    progress::{QUIET_PROOF, Side},
-    retry::Retry,
-};
+use crate::{progress::QUIET_PROOF, retry::Retry, run::Run};
 
-/// How long a sink may keep idle sinks waiting before it gets a reader of its own.
+/// How long a sink may keep idle sinks waiting before it gets a feed of its own.
 const TOLERATED_DELAY: Duration = Duration::from_secs(2);
-/// Delay is forgiven at a tenth of the time that passes, so the pauses of commits do not add up.
-const FORGIVENESS: u32 = 10;
+/// A sink's delay shrinks by this fraction of the time that passes, so that the pauses of its commits do not add up.
+const DELAY_DECAY: u32 = 10;
 const DELAY_STEP: Duration = Duration::from_millis(50);
 
-/// Feeds `intakes` until they have all ended, or returns the sink that holds the others back.
-pub(crate) async fn feed(run: Arc<Run>, intakes: Vec<Arc<Intake>>) -> Option<usize> {
-    let mut tables = BTreeMap::<_, Vec<_>>::new();
-    intakes.iter().for_each(|intake| tables.entry(intake.table_id).or_default().push(intake.clone()));
-    let sinks = intakes.iter().map(|intake| (intake.sink, intake.memory.clone())).collect();
-    let retry = Retry::new(run.options.once);
-    let mut feed = Feed { retry, delays: BTreeMap::new(), run, tables, sinks };
+pub(super) type Subscriptions = Vec<Arc<Subscription>>;
+
+/// Groups subscriptions by their table or by their sink.
+pub(super) fn group_by(
+    subscriptions: &[Arc<Subscription>],
+    key: fn(&Subscription) -> usize,
+) -> BTreeMap<usize, Subscriptions> {
+    let mut groups = BTreeMap::<_, Vec<_>>::new();
+    for subscription in subscriptions {
+        groups.entry(key(subscription)).or_default().push(subscription.clone());
+    }
+    groups
+}
+
+/// Serves `subscriptions` until the source ends or fails for good. After an outage it opens the read again.
+pub(super) async fn serve(run: Arc<Run>, subscriptions: Subscriptions, memory_bytes: usize) {
+    let mut feed = Feed {
+        retry: Retry::new(run.options.once),
+        run,
+        memory_bytes,
+        tables: group_by(&subscriptions, |it| it.lane.id.table),
+        sinks: group_by(&subscriptions, |it| it.lane.id.sink),
+        delays: BTreeMap::new(),
+    };
     let end = loop {
-        match feed.read().await {
-            Ok(Some(slow_sink)) => return Some(slow_sink),
-            Ok(None) => break End::SourceExhausted,
-            Err(error) => {
-                intakes.iter().for_each(|intake| intake.progress.record_outage(Side::Source, &error));
-                if let Err(error) = feed.retry.pause("source", error).await {
-                    break End::SourceFailed(feed.run.job.located(error));
-                }
-            }
+        let Err(error) = feed.read().await else { break End::Exhausted };
+        subscriptions.iter().for_each(|subscription| subscription.show_source_health(Some(&error)));
+        if let Err(error) = feed.retry.pause("source", error).await {
+            break End::Failed(feed.run.job.located(error));
         }
     };
-    intakes.iter().for_each(|intake| intake.end(end.clone()));
-    None
+    subscriptions.iter().for_each(|subscription| subscription.end(end.clone()));
 }
 
 struct Feed {
     run: Arc<Run>,
-    tables: BTreeMap<TableId, Vec<Arc<Intake>>>,
-    sinks: BTreeMap<usize, Arc<SinkMemory>>,
+    memory_bytes: usize,
+    tables: BTreeMap<TableId, Subscriptions>,
+    sinks: BTreeMap<usize, Subscriptions>,
     retry: Retry,
-    /// For each sink, the delay that it has caused, and as of when.
+    /// For each sink, the delay that it has caused the others, and when that was last counted.
     delays: BTreeMap<usize, (Duration, Instant)>,
 }
 
 impl Feed {
-    async fn read(&mut self) -> Result<Option<usize>> {
-        // A read from where a lane has stopped is of no use, and a diff from there would be wrong for the others.
-        self.tables.values_mut().for_each(|intakes| intakes.retain(|intake| intake.is_open()));
-        self.tables.retain(|_, intakes| !intakes.is_empty());
+    async fn read(&mut self) -> Result<()> {
+        // The read must not go back to where a lane has left: an incremental snapshot from there would be wrong for
+        // the lanes that are further on.
+        self.tables.values_mut().for_each(|subscriptions| subscriptions.retain(|it| it.begin_read()));
+        self.tables.retain(|_, subscriptions| !subscriptions.is_empty());
         if self.tables.is_empty() {
-            return Ok(None);
+            return Ok(());
         }
-        let request = self.request();
-        let reader_bytes = request.memory_bytes;
-        let mut reader = Ordered::new(open_read(&self.run.job.source, request).await?, self.served(), reader_bytes);
+        let reader = open_read(&self.run.job.source, self.request()).await?;
+        let mut reader = OrderedReader::new(reader, self.order_needs(), self.memory_bytes);
         let mut shown_fraction = 0.0;
-        let mut next = self.first_event(&mut reader).await?;
-        while let Some(event) = next {
+        let mut next = self.first_item(&mut reader).await?;
+        while let Some(item) = next {
             self.retry.succeeded("source");
-            for intake in self.tables.get(&event.table).cloned().unwrap_or_default() {
-                if !self.deliver(&intake, &event).await? {
-                    return Ok(Some(intake.sink));
-                }
+            for subscription in self.tables.get(&item.table()).cloned().unwrap_or_default() {
+                self.deliver(&subscription, &item).await?;
             }
             if let Some(fraction) = reader.fraction_done().filter(|&fraction| fraction != shown_fraction) {
-                self.tables.values().flatten().for_each(|intake| intake.progress.update().fraction_read = fraction);
+                let open = self.tables.values().flatten().filter(|it| it.is_open());
+                open.for_each(|it| it.lane.progress.update().fraction_read = fraction);
                 shown_fraction = fraction;
             }
             next = reader.next().await?;
         }
-        Ok(None)
+        Ok(())
     }
 
-    /// Shows the lanes as recovered as soon as the new reader proves to work.
-    async fn first_event(&self, reader: &mut dyn Reader) -> Result<Option<Event>> {
-        let mut next = reader.next();
+    /// Shows the lanes as recovered as soon as the new reader proves to work, even if the source is idle.
+    async fn first_item(&self, reader: &mut OrderedReader) -> Result<Option<Item>> {
+        let mut next = pin!(reader.next());
         let early = timeout(QUIET_PROOF, &mut next).await.ok().transpose()?;
-        self.tables.values().flatten().for_each(|intake| intake.progress.record_recovery(Side::Source));
+        self.tables.values().flatten().for_each(|subscription| subscription.show_source_health(None));
         match early {
-            Some(event) => Ok(event),
+            Some(item) => Ok(item),
             None => next.await,
         }
     }
 
     fn request(&self) -> ReadRequest {
-        let table_read = |(&id, intakes): (&TableId, &Vec<Arc<Intake>>)| {
-            // The lanes of a table have either all its splits, or the same part of them.
-            let widest = intakes.iter().min_by_key(|intake| intake.splits.is_some())?;
-            let (first, only) = (widest.state().delivered.clone(), widest.splits.clone());
-            let mut read = TableRead { only, needs_key: false, is_mirrored: true, ..TableRead::new(id, first) };
-            for intake in intakes {
-                let (state, sink) = (intake.state(), &intake.table.targets[intake.sink].sink);
-                read.needs_key |= !sink.capabilities().ignores_key;
-                read.is_mirrored &= sink.capabilities().mirror.is_some();
-                for (split, cursor) in &state.delivered.cursors {
-                    read.furthest.advance(split, cursor);
-                }
-                read.from.rewind_within(&state.delivered, intake.splits.as_ref());
-                read.known_schema = read.known_schema.take().or_else(|| state.schema.clone());
-            }
-            Some(read)
-        };
         ReadRequest {
-            tables: self.tables.iter().filter_map(table_read).collect(),
+            tables: self.tables.values().filter_map(|subscriptions| table_read(subscriptions)).collect(),
             specs: self.run.tables().iter().map(|table| table.spec.clone()).collect(),
             until: self.run.options.once.then(|| self.run.end.clone()),
-            memory_bytes: self.run.shares.reader_bytes_per_sink * self.sinks.len(),
+            memory_bytes: self.memory_bytes,
             sets_aside: self.run.job.dead_letters.is_some(),
         }
     }
 
-    fn served(&self) -> BTreeMap<TableId, Served> {
-        let of_table = |(&id, intakes): (&TableId, &Vec<Arc<Intake>>)| {
-            let positions = intakes.iter().map(|intake| (intake.sink, intake.state().delivered.clone())).collect();
-            let served = Served::new(&intakes.first()?.table.spec, intakes.iter().map(|intake| &intake.rule));
-            Some((id, Served { positions, ..served }))
+    fn order_needs(&self) -> BTreeMap<TableId, OrderNeeds> {
+        let of_table = |(&id, subscriptions): (&TableId, &Subscriptions)| {
+            let positions = subscriptions.iter().map(|it| (it.lane.id.sink, it.state().delivered.clone())).collect();
+            let rules = subscriptions.iter().map(|it| &it.lane.rule);
+            Some((id, OrderNeeds { positions, ..OrderNeeds::new(&subscriptions.first()?.lane.table.spec, rules) }))
         };
         self.tables.iter().filter_map(of_table).collect()
     }
 
-    /// Returns false once the intake's sink has kept idle sinks waiting for too long.
-    async fn deliver(&mut self, intake: &Intake, event: &Event) -> Result<bool> {
-        let mut delivery = pin!(intake.deliver(event));
+    /// Waits for room in the lane's queue, and meanwhile counts how long that holds up the other sinks.
+    async fn deliver(&mut self, subscription: &Subscription, item: &Item) -> Result<()> {
+        let mut delivery = pin!(subscription.deliver(item));
         loop {
             let began = Instant::now();
             let delivered = timeout(DELAY_STEP, &mut delivery).await;
-            let mut delay = Duration::ZERO;
-            if self.sinks.iter().any(|(&sink, memory)| sink != intake.sink && memory.queue_is_empty()) {
-                let (before, as_of) = self.delays.get(&intake.sink).copied().unwrap_or((Duration::ZERO, began));
-                delay = (before + began.elapsed()).saturating_sub(as_of.elapsed() / FORGIVENESS);
-                self.delays.insert(intake.sink, (delay, Instant::now()));
-            }
+            self.count_delay(subscription, began);
             match delivered {
-                _ if delay > TOLERATED_DELAY => return delivered.unwrap_or(Ok(())).map(|()| false),
-                Ok(result) => return result.map(|()| true),
-                Err(_) => {}
+                Ok(result) => return result,
+                Err(_) if subscription.is_open() => {}
+                // The lane has left, so there is no room to wait for.
+                Err(_) => delivery.set(subscription.deliver(item)),
             }
         }
     }
+
+    fn count_delay(&mut self, subscription: &Subscription, began: Instant) {
+        let sink = subscription.lane.id.sink;
+        let is_idle = |lanes: &Subscriptions| {
+            lanes.iter().find(|it| it.is_open()).is_some_and(|it| it.lane.memory.queue_is_empty())
+        };
+        if self.sinks.iter().any(|(&other, lanes)| other != sink && is_idle(lanes)) {
+            let (before, counted_at) = self.delays.remove(&sink).unwrap_or((Duration::ZERO, began));
+            let delay = (before + began.elapsed()).saturating_sub(counted_at.elapsed() / DELAY_DECAY);
+            if delay > TOLERATED_DELAY {
+                subscription.state().is_too_slow = true;
+            } else {
+                self.delays.insert(sink, (delay, Instant::now()));
+            }
+        }
+    }
+}
+
+/// Describes a read that serves all these subscriptions of one table.
+fn table_read(subscriptions: &[Arc<Subscription>]) -> Option<TableRead> {
+    // The lanes of a table have either all its splits, or the same part of them.
+    let widest = subscriptions.iter().min_by_key(|it| it.lane.splits.is_some())?;
+    let first = TableRead::new(widest.lane.id.table, widest.state().delivered.clone());
+    let mut read = TableRead { only: widest.lane.splits.clone(), needs_key: false, is_mirrored: true, ..first };
+    for subscription in subscriptions {
+        let lane = &subscription.lane;
+        let sink = lane.table.targets[lane.id.sink].sink.capabilities();
+        read.needs_key |= !sink.ignores_key;
+        read.is_mirrored &= sink.mirror.is_some();
+        let state = subscription.state();
+        for (split, cursor) in &state.delivered.cursors {
+            read.furthest.advance(split, cursor);
+        }
+        read.from.rewind_within(&state.delivered, lane.splits.as_ref());
+        read.known_schema = read.known_schema.take().or_else(|| state.schema.clone());
+    }
+    Some(read)
 }

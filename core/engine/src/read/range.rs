@@ -2,14 +2,11 @@
 
 use std::collections::VecDeque;
 
-use anabranch_api::{
-    MergeRule, Position, ReadRequest, Reader, RecordId, Result, Split, Step, TableRead,
-    order::{Cause, Order},
-};
+use anabranch_api::{MergeRule, Position, ReadRequest, RecordId, Result, Split, Step, TableRead};
 use arrow_schema::SchemaRef;
 
 use super::{
-    order::{Ordered, Served},
+    order::{Cause, Item, OrderNeeds, OrderedReader, came_in_order},
     phases::{open_read, reads_snapshot},
 };
 use crate::{
@@ -20,7 +17,7 @@ use crate::{
 pub(crate) struct Stretch<'a> {
     job: &'a Job,
     rule: MergeRule,
-    reader: Ordered,
+    reader: OrderedReader,
     exclusions: ExclusionWatch,
     names: ColumnNames,
     reached: Position,
@@ -53,8 +50,9 @@ impl<'a> Stretch<'a> {
         };
         let sink = &job.tables[table].targets[lane.sink].sink;
         let rule = sink.merge_rule().await?;
-        let (served, reader_bytes) = (Served::new(&job.tables[table].spec, [&rule].into_iter()), request.memory_bytes);
-        let reader = Ordered::new(open_read(&job.source, request).await?, [(table, served)].into(), reader_bytes);
+        let (served, reader_bytes) =
+            (OrderNeeds::new(&job.tables[table].spec, [&rule].into_iter()), request.memory_bytes);
+        let reader = OrderedReader::new(open_read(&job.source, request).await?, [(table, served)].into(), reader_bytes);
         Ok(Self {
             job,
             rule,
@@ -78,18 +76,21 @@ impl<'a> Stretch<'a> {
     /// Never a [`Step::Stop`], which is an error here.
     pub(crate) async fn next(&mut self) -> Result<Option<(Split, Step)>> {
         while self.ready.is_empty() {
-            let Some(event) = self.reader.next().await? else { break };
+            let event = match self.reader.next().await? {
+                Some(Item::Event(event, _)) => event,
+                Some(Item::Late(late)) => {
+                    let matters = match late.cause {
+                        Cause::Suspicion => false,
+                        Cause::Tie(_) => self.rule == MergeRule::Last,
+                        _ => true,
+                    };
+                    self.unplaced = self.unplaced.take().or(matters.then_some(late.record));
+                    continue;
+                }
+                None => break,
+            };
             if let Some(hazard) = &event.hazard {
                 hazard.harm(&self.reached).map_or(Ok(()), Err)?;
-                continue;
-            }
-            if let Order::Broken(disorder) = event.order {
-                let matters = match disorder.cause {
-                    Cause::Suspicion => false,
-                    Cause::Tie(_) => self.rule == MergeRule::Last,
-                    _ => true,
-                };
-                self.unplaced = self.unplaced.take().or(matters.then_some(disorder.record));
                 continue;
             }
             // A log's read may begin early and end late. A snapshot's rows have no offsets to cut it by.
@@ -104,7 +105,7 @@ impl<'a> Stretch<'a> {
                 && self.job.source.capabilities().keys_cross_splits
                 && let Some(last) = self.last_split.replace(event.split.clone())
                 && last != event.split
-                && !self.until.notes.came_in_order(&last, &event.split)
+                && !came_in_order(&self.until, &last, &event.split)
             {
                 self.reordered = Some([last, event.split.clone()]);
             }

@@ -1,5 +1,6 @@
 //! Fits the columns of a batch to one sink.
 
+pub(crate) mod defaults;
 mod exclusion;
 mod key_check;
 mod names;

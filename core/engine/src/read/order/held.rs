@@ -1,21 +1,24 @@
-//! An event that waits for its turn, and may be let through in parts.
+//! An event that is held until the other splits have caught up with it. It may be released in parts.
 
 use anabranch_api::{
     ChangeBatch, Cursor, Event, Op, Step, TableChange,
-    order::{Order, Passage, Reach, Stamp, Timing},
+    order::{Stamp, Timing},
 };
 
-use super::watch::{RowIndex, changes_key};
+use super::{
+    item::{Reach, Summary},
+    watch::{RowIndex, changes_key},
+};
 
 pub(super) struct Held {
     pub(super) event: Event,
     /// `None` for an event without records, which only keeps its place in its split.
     pub(super) timing: Option<Timing>,
-    /// The records before this offset have been let through.
+    /// The records before this offset have been released.
     pub(super) from: u64,
     /// The latest time in its split, up to its last record.
     pub(super) latest: i64,
-    /// The records that reach further than the rest, by offset.
+    /// Its truncates and changes of key, by offset. They concern other splits more than the rest of its records do.
     pub(super) rare: Vec<(u64, Reach)>,
     /// Its records must be judged anew if the read starts again.
     pub(super) is_unchecked: bool,
@@ -41,11 +44,12 @@ impl Held {
         }
     }
 
-    /// That of the records which are not rare.
+    /// Returns the reach of its records that are neither a truncate nor a change of key.
     pub(super) fn usual_reach(&self) -> Reach {
         if self.timing.as_ref().is_some_and(|timing| timing.is_displaced) { Reach::Displaced } else { Reach::Home }
     }
 
+    /// Whether any of its records concerns another split.
     pub(super) fn is_stray(&self) -> bool {
         !self.rare.is_empty() || self.usual_reach() > Reach::Home
     }
@@ -68,19 +72,21 @@ impl Held {
         (time < self.floor.max(rest[0].1)).then(|| (offset, Stamp::at(time)))
     }
 
-    /// Its time is never before that of earlier events of its split, since they are read first in any case.
+    /// Returns a record's stamp. Its time is raised to that of earlier events of its split, since those are applied
+    /// first in any case.
     pub(super) fn stamp(&self, offset: u64) -> Option<Stamp> {
         let (stamp, _) = self.timing.as_ref()?.stamps.get(offset);
         Some(Stamp { time: stamp.time.max(self.floor), ..stamp })
     }
 
-    /// The event of the records that are left before `until`. `resume` is that of the cursor before them.
+    /// Cuts off the remaining records before `until` as an event, without the rows in `left_out`. `resume` comes from
+    /// the cursor before them.
     pub(super) fn cut(
         &mut self,
         until: u64,
         left_out: &[RowIndex],
         resume: Option<&String>,
-    ) -> anabranch_api::Result<(Event, Passage)> {
+    ) -> anabranch_api::Result<(Event, Summary)> {
         let from = std::mem::replace(&mut self.from, until);
         let mut steps = Vec::new();
         for (index, step) in self.event.steps.iter().enumerate() {
@@ -99,18 +105,18 @@ impl Held {
             false => self.event.end.clone(),
         };
         let rest = std::mem::take(&mut self.event.steps);
-        let event = Event { steps, end, order: Order::Unknown, ..self.event.clone() };
+        let event = Event { steps, end, ..self.event.clone() };
         self.event.steps = rest;
-        Ok((event, self.passage(from..until)))
+        Ok((event, self.summary(from..until)))
     }
 
-    /// All that is left, for an event of which nothing has been cut.
-    pub(super) fn into_whole(self) -> (Event, Passage) {
-        let passage = self.passage(self.from..u64::MAX);
-        (self.event, passage)
+    /// Releases an event from which nothing has been cut.
+    pub(super) fn into_whole(self) -> (Event, Summary) {
+        let summary = self.summary(self.from..u64::MAX);
+        (self.event, summary)
     }
 
-    fn passage(&self, offsets: std::ops::Range<u64>) -> Passage {
+    fn summary(&self, offsets: std::ops::Range<u64>) -> Summary {
         let times = self.timing.as_ref().map_or(&[][..], |timing| &timing.times);
         let last = times[..times.partition_point(|(offset, _)| *offset < offsets.end)].last();
         let rare = || self.rare.iter().filter(|(offset, _)| offsets.contains(offset));
@@ -118,7 +124,7 @@ impl Held {
             let (offset, _) = rare().rfind(|(_, reach)| (*reach == Reach::Truncate) == is_truncate)?;
             self.stamp(*offset)
         };
-        Passage {
+        Summary {
             last: last.and_then(|(offset, _)| self.stamp(*offset)),
             reach: rare().map(|(_, reach)| *reach).fold(self.usual_reach(), Reach::max),
             crossing: last_rare(false).map(|stamp| stamp.time),

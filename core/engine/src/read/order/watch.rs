@@ -43,12 +43,13 @@ pub(super) struct Blocker {
 /// What is known of an event's records when it arrives.
 #[derive(Default)]
 pub(super) struct Arrival {
-    /// Some will be left out, since a change that replaces them has been let through.
+    /// Some records will be left out, since a change that replaces them has been released.
     pub(super) has_superseded: bool,
-    /// One that comes too late to be left out, and the time from which the splits must be read again.
+    /// The offset of a late record that cannot be left out, and the time from which the splits must be read again.
     pub(super) too_late: Option<(u64, i64)>,
 }
 
+#[derive(Default)]
 pub(super) struct Watch {
     /// Empty if no sink goes by the order of a key's changes.
     key: Vec<String>,
@@ -57,7 +58,7 @@ pub(super) struct Watch {
     splits: Vec<Waiting>,
     /// The changes that wait, by key and split.
     waiting: HashMap<u64, Vec<(SplitIndex, VecDeque<Change>)>>,
-    /// Each key's last change that was let through, in a newer and an older generation.
+    /// Each key's last change that was released, in a newer and an older generation.
     recent: [HashMap<u64, (SplitIndex, Change)>; 2],
     last_truncate: Option<(SplitIndex, Stamp)>,
     /// `recent` has every key since that truncate.
@@ -66,8 +67,7 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn new(key: Vec<String>, may_leave_out: bool) -> Self {
-        let (codec, splits, waiting, recent, last_truncate) = Default::default();
-        Self { key, codec, may_leave_out, splits, waiting, recent, last_truncate, knows_every_key: false }
+        Self { key, may_leave_out, ..Self::default() }
     }
 
     pub(super) fn remembered_keys(&self) -> usize {
@@ -111,7 +111,8 @@ impl Watch {
         let hashes = self.hash_keys(batch);
         let mut end = 0;
         for offsets in batch.offsets.chunk_by(u64::eq) {
-            let (offset, rows) = (offsets[0], end..end + offsets.len());
+            let offset = offsets[0];
+            let rows = end..end + offsets.len();
             end = rows.end;
             if offset < from {
                 continue;
@@ -125,7 +126,10 @@ impl Watch {
                     Change { offset, stamp, effect: effect_of(batch, row, act), is_partial, is_overtaken: false };
                 let last_delete = self.splits[split].last_delete.take().filter(|(key, _)| Some(*key) == hash);
                 if let (Act::Tombstone, Some((_, deleted))) = (act, last_delete) {
-                    (change.stamp, change.effect, record.stamp) = (deleted, Effect::Echo, deleted);
+                    // A tombstone only repeats its delete, so it takes the same place in the order.
+                    change.effect = Effect::Tombstone;
+                    change.stamp = deleted;
+                    record.stamp = deleted;
                 }
                 record.rows.push((hash.unwrap_or_default(), (step, row)));
                 let Some(hash) = hash else { continue };
@@ -142,7 +146,7 @@ impl Watch {
         }
     }
 
-    /// Empty if the rows have no key, which the sinks report if they need one.
+    /// Returns nothing if the rows have no key, which the sinks report if they need one.
     fn hash_keys(&mut self, batch: &ChangeBatch) -> Vec<u64> {
         if self.codec.is_none() && !self.key.is_empty() {
             self.codec = KeyCodec::new(&self.key, batch.rows.schema_ref()).ok();
@@ -180,7 +184,7 @@ impl Watch {
         self.splits.get(split)?.records.front().map(|record| (record.offset, record.stamp))
     }
 
-    /// What keeps that record waiting.
+    /// Finds the record of another split that keeps this split's first one waiting.
     pub(super) fn blocker(&self, split: SplitIndex) -> Option<Blocker> {
         let record = self.splits.get(split)?.records.front()?;
         let blocks = |other, offset, order: Ordering| {
@@ -237,7 +241,7 @@ impl Watch {
         Ok(overtaken)
     }
 
-    /// Lets a split's first record through, and adds to `left_out` those of its rows that are superseded.
+    /// Releases a split's first record, and adds to `left_out` those of its rows that are superseded.
     pub(super) fn take(&mut self, split: SplitIndex, left_out: &mut Vec<RowIndex>) {
         let Some(record) = self.splits[split].records.pop_front() else { return };
         if record.is_truncate {
@@ -253,9 +257,9 @@ impl Watch {
                 *other != split && applied.supersedes(&change) && change.compare(applied, None).is_lt()
             });
             let is_superseded = is_superseded || change.is_some_and(|change| change.is_overtaken);
-            let borrows = change.is_some_and(|change| change.effect == Effect::Borrow);
+            let is_former_key = change.is_some_and(|change| change.effect == Effect::FormerKey);
             let goes_with_its_row = || row > 0 && left_out.last() == Some(&(step, row - 1));
-            if is_truncated || if borrows { goes_with_its_row() } else { is_superseded && self.may_leave_out } {
+            if is_truncated || if is_former_key { goes_with_its_row() } else { is_superseded && self.may_leave_out } {
                 left_out.push((step, row));
             } else if let Some(change) = change {
                 self.recent[0].insert(hash, (split, change));
@@ -277,7 +281,7 @@ impl Watch {
 fn effect_of(batch: &ChangeBatch, row: usize, act: Act) -> Effect {
     match (batch.ops[row], act) {
         (Op::Delete, _) => Effect::Delete,
-        (Op::FormerKey, _) => Effect::Borrow,
+        (Op::FormerKey, _) => Effect::FormerKey,
         (Op::Upsert, Act::Insert) => Effect::Insert,
         (Op::Upsert, Act::Update) if changes_key(batch, row) => Effect::Insert,
         (Op::Upsert, Act::Update) => Effect::Update,

@@ -114,9 +114,11 @@ impl ExclusionWatch {
         &self.table.shape
     }
 
-    /// What to store with the position.
-    pub(crate) fn seen(&self) -> &SeenColumns {
-        &self.seen
+    /// Puts the columns that have been seen into the position, so that they are committed with it.
+    pub(crate) fn save_in(&self, position: &mut Position) {
+        if position.notes.seen_columns != self.seen {
+            position.notes.seen_columns.clone_from(&self.seen);
+        }
     }
 
     /// The steps of an event, under the source's names. They end with a stop before a column that is in doubt.

@@ -10,10 +10,10 @@ const PIECES_PER_SECOND: u32 = 10;
 
 /// When the sink's next rows may be written.
 #[derive(Default)]
-pub(super) struct Pace(Mutex<Option<Instant>>);
+pub(super) struct RateLimit(Mutex<Option<Instant>>);
 
-impl Pace {
-    /// Returns when these rows are due.
+impl RateLimit {
+    /// Reserves the next rate slot for these rows, and returns when it begins.
     pub(super) fn reserve(&self, rows: usize, rows_per_second: u32) -> Instant {
         let mut next = lock(&self.0);
         // A timer that fires late must not lower the rate, and a pause must not be made up for.
@@ -24,10 +24,13 @@ impl Pace {
     }
 }
 
-/// Divides no record of a log. A snapshot's rows can be divided anywhere.
+/// Cuts a batch into pieces that each get a rate slot, none of them empty. The rows of one record of a log stay
+/// together, so that a commit can fall between any two pieces.
 pub(super) fn pieces(batch: ChangeBatch, rows_per_second: Option<u32>, is_snapshot: bool) -> Vec<ChangeBatch> {
-    let Some(most) = rows_per_second.map(|rate| (rate / PIECES_PER_SECOND).max(1) as usize) else { return vec![batch] };
-    let (mut pieces, mut start) = (Vec::new(), 0);
+    let Some(rate) = rows_per_second else { return Vec::from_iter((!batch.is_empty()).then_some(batch)) };
+    let most = (rate / PIECES_PER_SECOND).max(1) as usize;
+    let mut pieces = Vec::new();
+    let mut start = 0;
     while start < batch.len() {
         let mut end = batch.len().min(start + most);
         if !is_snapshot {

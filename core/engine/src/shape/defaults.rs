@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use anabranch_api::{ChangeBatch, Error, Notes, Op, Result, TableSpec, types};
 
-use crate::shape::{ColumnNames, SchemaGuard};
+use super::{names::ColumnNames, schema_guard::SchemaGuard};
 
 /// Comes before the batch is written.
-pub(super) fn check(
+pub(crate) fn check(
     notes: &mut Notes,
     batch: &ChangeBatch,
     table: &TableSpec,

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anabranch_api::{Durable, Lag, Position, Result, Sink, TimeSpan};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{JobTable, LaneProgress, Run};
+use crate::{JobTable, LaneProgress, run::Run};
 
 const FIRST_LOOK: Duration = Duration::from_secs(1);
 const WATCHED_PERIOD: Duration = Duration::from_secs(3);

@@ -1,0 +1,100 @@
+//! What stays the same for a lane from one writer to the next.
+
+use std::sync::{
+    Arc, Mutex, MutexGuard,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use anabranch_api::{Durable, Error, Position, Result, TableId, lock};
+use tokio::sync::mpsc;
+
+use super::rate_limit::RateLimit;
+use crate::{
+    job::{JobTable, LaneId, Target},
+    memory::{Shares, SinkMemory},
+    ownership::work::Portion,
+    progress::LaneProgress,
+    read::Subscription,
+    run::Run,
+};
+
+/// What the lanes of one sink share.
+pub(crate) struct SinkResources {
+    pub(super) memory: Arc<SinkMemory>,
+    pub(super) rate_limit: RateLimit,
+    /// Leads to the feeds.
+    pub(super) subscriptions: mpsc::Sender<Subscription>,
+}
+
+impl SinkResources {
+    pub(crate) fn new(shares: Shares, subscriptions: mpsc::Sender<Subscription>) -> Arc<Self> {
+        Arc::new(Self { memory: SinkMemory::new(shares), rate_limit: RateLimit::default(), subscriptions })
+    }
+}
+
+pub(crate) struct Lane {
+    pub(super) run: Arc<Run>,
+    pub(super) table_id: TableId,
+    pub(super) table: Arc<JobTable>,
+    pub(super) sink: usize,
+    pub(super) resources: Arc<SinkResources>,
+    pub(super) portion: Portion,
+    /// It writes all splits although its portion is only some.
+    pub(super) is_undivided: AtomicBool,
+    pub(super) progress: Arc<LaneProgress>,
+    key: Mutex<Vec<String>>,
+}
+
+impl Lane {
+    pub(crate) fn new(
+        run: &Arc<Run>,
+        id: LaneId,
+        table: &Arc<JobTable>,
+        portion: Portion,
+        resources: &Arc<SinkResources>,
+    ) -> Self {
+        Self {
+            run: run.clone(),
+            table_id: id.table,
+            table: table.clone(),
+            sink: id.sink,
+            resources: resources.clone(),
+            portion,
+            is_undivided: AtomicBool::new(false),
+            progress: run.options.progress.lane(&run.job, table, id.sink),
+            key: Mutex::new(table.targets[id.sink].view_of(&table.spec).key),
+        }
+    }
+
+    pub(super) fn name(&self) -> String {
+        self.progress.name()
+    }
+
+    /// The key columns, by the sink's names. They change when a mirror follows the renaming of one.
+    pub(super) fn key(&self) -> MutexGuard<'_, Vec<String>> {
+        lock(&self.key)
+    }
+
+    pub(super) fn target(&self) -> &Target {
+        &self.table.targets[self.sink]
+    }
+
+    /// Makes the committed position known to the supervisor and to monitoring.
+    pub(super) fn report_durable(&self, position: Durable) {
+        *self.progress.durable() = Some(position);
+        self.run.has_new_commits.store(true, Relaxed);
+    }
+}
+
+pub(crate) fn check_origin(stored: &Position, source: &Position) -> Result<()> {
+    match (&stored.origin, &source.origin) {
+        (Some(stored), Some(found)) if stored != found => Err(Error::failed(format!(
+            "the table was filled from the cluster {stored}, but the source is now the cluster {found}"
+        ))
+        .with_hint(
+            "a position means nothing in another cluster; use the first one, write to a new table, or move on with \
+             `anabranch seek` (Kafka) or `run --resync` (Kudu)",
+        )),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,259 @@
+//! The states of a lane, and the transitions between them.
+//!
+//! ```text
+//!   ┌─▶ Opening ──▶ Resyncing ──▶ Streaming ──▶ Closing ──▶ Ended or Failed
+//!   │      └──────────────────────────▲          │   │
+//!   ├────────────────────────────────────────────┘   ▼
+//!   ├──────────────────────────────────────────── Blocked ──▶ Failed
+//!   ├── Recovering ◀── an error in Opening, Resyncing, Streaming or Closing
+//!   │      │   └──▶ Failed
+//!   └── BackingOff
+//! ```
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use anabranch_api::{Error, ErrorKind, Result};
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    command::{self, Commander, Commands},
+    context::Lane,
+    hold::Hold,
+    late_records::LateRecords,
+    open,
+    output::Finish,
+    pipeline::Pipeline,
+    refusals::Refusals,
+};
+use crate::{
+    progress::{QUIET_PROOF, Side},
+    read::{Delivery, End, Queue, order::Item},
+    retry::Retry,
+};
+
+enum State<'a> {
+    /// The lane takes ownership of its table, opens a writer, and subscribes at the writer's position.
+    Opening,
+    /// It writes a snapshot over the table's rows. At the snapshot's end it deletes the stale ones.
+    Resyncing(Box<Pipeline<'a>>, Queue),
+    /// It writes what the source gives, and commits on time.
+    Streaming(Box<Pipeline<'a>>, Queue),
+    /// It commits for the last time, and closes the writer.
+    Closing(Box<Pipeline<'a>>, Finish),
+    /// It has committed everything before a record that it cannot write, and looks for a way past that record.
+    Blocked(Error),
+    /// Its writer has failed, and it decides whether a new one would get any further.
+    Recovering(Error),
+    /// It waits out an outage of the sink.
+    BackingOff {
+        outage: Error,
+        has_lost_changes: bool,
+    },
+    Ended,
+    Failed(Side, Error),
+}
+
+/// Returns the channel for the lane's commands, and the future that runs the lane to its end.
+pub(crate) fn start(lane: Lane) -> (Commander, impl Future<Output = Result<()>>) {
+    let (commander, commands) = command::channel();
+    (commander, async move { Machine::new(&lane, commands).run().await })
+}
+
+/// Holds what a lane must remember from one writer to the next.
+struct Machine<'a> {
+    lane: &'a Lane,
+    commands: Commands,
+    hold: Hold,
+    refusals: Refusals,
+    late_records: LateRecords,
+    /// Each new writer begins the resync again until one has finished it.
+    needs_resync: bool,
+    retry: Retry,
+    /// The last writer opened and then failed, so only a commit of the next one shows that the sink works again.
+    owes_a_commit: bool,
+    /// When a writer that has had nothing to commit counts as working all the same.
+    proven_at: Option<Instant>,
+}
+
+impl<'a> Machine<'a> {
+    fn new(lane: &'a Lane, commands: Commands) -> Self {
+        Self {
+            lane,
+            commands,
+            hold: Hold::default(),
+            refusals: Refusals::default(),
+            late_records: LateRecords::default(),
+            needs_resync: false,
+            retry: Retry::new(lane.run.options.once),
+            owes_a_commit: false,
+            proven_at: None,
+        }
+    }
+
+    async fn run(mut self) -> Result<()> {
+        let mut state = State::Opening;
+        loop {
+            state = match state {
+                State::Ended => {
+                    self.lane.progress.record_end(None);
+                    return Ok(());
+                }
+                // The source's error is the same for all lanes. It names no lane, so that it is reported once.
+                State::Failed(Side::Source, error) => {
+                    self.lane.progress.record_end(Some(&error));
+                    return Err(error);
+                }
+                State::Failed(Side::Sink, error) => {
+                    let error = self.lane.run.job.located(error);
+                    self.lane.progress.record_end(Some(&error));
+                    return Err(error.context(self.lane.name()));
+                }
+                state => self.transition(state).await.unwrap_or_else(State::Recovering),
+            };
+        }
+    }
+
+    /// Does the work of one state, and returns the next. An error drops the writer and leads to `Recovering`.
+    async fn transition(&mut self, state: State<'a>) -> Result<State<'a>> {
+        Ok(match state {
+            State::Opening => match self.open().await? {
+                Some((pipeline, queue)) if pipeline.is_resyncing() => State::Resyncing(pipeline, queue),
+                Some((pipeline, queue)) => State::Streaming(pipeline, queue),
+                None => State::Ended,
+            },
+            State::Resyncing(mut pipeline, mut queue) => match self.write_next(&mut pipeline, &mut queue).await? {
+                Some(finish) => State::Closing(pipeline, finish),
+                None if pipeline.is_resyncing() => State::Resyncing(pipeline, queue),
+                None => {
+                    self.needs_resync = false;
+                    State::Streaming(pipeline, queue)
+                }
+            },
+            State::Streaming(mut pipeline, mut queue) => match self.write_next(&mut pipeline, &mut queue).await? {
+                Some(finish) => State::Closing(pipeline, finish),
+                None => State::Streaming(pipeline, queue),
+            },
+            State::Closing(pipeline, finish) => {
+                pipeline.close(&finish).await?;
+                self.owes_a_commit = false;
+                match finish {
+                    Finish::Stopped | Finish::Source(End::Exhausted) => State::Ended,
+                    Finish::Source(End::Failed(error)) => State::Failed(Side::Source, error),
+                    Finish::Blocked(error) => State::Blocked(error),
+                    Finish::Reopen => State::Opening,
+                    Finish::NeedsResync => {
+                        self.needs_resync = true;
+                        State::Opening
+                    }
+                    Finish::NeedsWholeTable => {
+                        self.lane.is_undivided.store(true, SeqCst);
+                        State::Opening
+                    }
+                }
+            }
+            State::Blocked(error) => match self.look_ahead(error).await {
+                Ok(()) => State::Opening,
+                Err(error) => State::Failed(Side::Sink, error),
+            },
+            State::Recovering(error) => {
+                let lost_changes = self.lane.progress.forget_waiting();
+                self.lane.progress.update().failed += lost_changes;
+                if !self.commands.must_stop() && self.refusals.note(self.lane, &error) {
+                    return Ok(State::Opening);
+                }
+                match self.look_ahead(error).await {
+                    Ok(()) => State::Opening,
+                    Err(outage) if *outage.kind() == ErrorKind::Unavailable => {
+                        State::BackingOff { outage, has_lost_changes: lost_changes > 0 }
+                    }
+                    Err(error) => State::Failed(Side::Sink, error),
+                }
+            }
+            State::BackingOff { outage, has_lost_changes } => {
+                self.lane.progress.record_outage(Side::Sink, &outage);
+                match self.commands.unless_stopped(self.retry.pause(&self.lane.name(), outage.clone())).await {
+                    Some(Ok(())) => State::Opening,
+                    None if !has_lost_changes => State::Ended,
+                    None | Some(Err(_)) => State::Failed(Side::Sink, outage),
+                }
+            }
+            State::Ended | State::Failed(..) => state,
+        })
+    }
+
+    /// Returns `None` if the lane is told to stop first, as while it waits for a lease.
+    async fn open(&mut self) -> Result<Option<(Box<Pipeline<'a>>, Queue)>> {
+        let opened = self.commands.unless_stopped(open::open_writer(self.lane, &mut self.hold)).await;
+        let Some(opened) = opened.transpose()? else { return Ok(None) };
+        self.needs_resync |= self.commands.take_resync();
+        self.refusals.forget_before(opened.position.position());
+        let (pipeline, queue) = open::subscribe(self.lane, opened, self.needs_resync).await?;
+        if !std::mem::replace(&mut self.owes_a_commit, true) {
+            self.record_recovery();
+        }
+        self.proven_at = Some(Instant::now() + QUIET_PROOF);
+        Ok(Some((Box::new(pipeline), queue)))
+    }
+
+    /// Commits if that is due, and then waits for one thing to do and does it. Returns why the writer must close, if so.
+    async fn write_next(&mut self, pipeline: &mut Pipeline<'a>, queue: &mut Queue) -> Result<Option<Finish>> {
+        let output = &mut pipeline.output;
+        if output.is_commit_due() {
+            output.commit().await?;
+            self.record_recovery();
+            if self.lane.must_give_way().await? {
+                return Ok(Some(Finish::Reopen));
+            }
+        }
+        if self.commands.must_stop() {
+            // What is in the queue is still delivered.
+            queue.close();
+        } else if self.commands.take_resync() {
+            return Ok(Some(Finish::NeedsResync));
+        }
+        let tick_at = output.writer.tick().await?.map(Instant::from_std);
+        let commit_at = output.commit_deadline();
+        let delivery = tokio::select! {
+            biased;
+            () = wait_until(commit_at) => return Ok(None),
+            () = wait_until(self.proven_at), if commit_at.is_none() => {
+                self.lane.progress.record_recovery(Side::Sink);
+                self.proven_at = None;
+                return Ok(None);
+            }
+            () = output.buffer.pressure() => return output.spill_if_needed().await.map(|()| None),
+            () = self.commands.receive(), if !self.commands.must_stop() => return Ok(None),
+            delivery = queue.recv() => delivery,
+            () = wait_until(tick_at) => return Ok(None),
+            error = output.writer.failure() => return Err(error),
+        };
+        match delivery {
+            Some(Delivery::Item(Item::Event(event, summary), _room)) => {
+                pipeline.apply(*event, summary.as_deref(), &self.refusals, &mut self.commands).await
+            }
+            Some(Delivery::Item(Item::Late(late), _room)) => {
+                self.late_records.handle(&late, &pipeline.rule, &mut pipeline.output).await
+            }
+            Some(Delivery::End(end)) => Ok(Some(Finish::Source(end))),
+            None => Ok(Some(Finish::Stopped)),
+        }
+    }
+
+    /// Succeeds if a new writer would get past the record that has caused `error`.
+    async fn look_ahead(&mut self, error: Error) -> Result<()> {
+        self.lane.look_ahead(error, &mut self.refusals, &mut self.commands).await
+    }
+
+    fn record_recovery(&mut self) {
+        self.retry.succeeded(&self.lane.name());
+        self.lane.progress.record_recovery(Side::Sink);
+    }
+}
+
+/// Never returns for `None`.
+async fn wait_until(time: Option<Instant>) {
+    match time {
+        Some(time) => sleep_until(time).await,
+        None => std::future::pending().await,
+    }
+}

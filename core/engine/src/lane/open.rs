@@ -1,0 +1,95 @@
+//! Opens a lane's writer, checks that it may go on from its position, and subscribes to the source there.
+
+use anabranch_api::{Durable, Error, OpenContext, Opened, Position, Result, SourceKind};
+use jiff::Timestamp;
+
+use super::{
+    context::{Lane, check_origin},
+    hold::Hold,
+    output::Output,
+    pipeline::Pipeline,
+    resync::{self, Resync},
+};
+use crate::{
+    job::LaneId,
+    read::{Queue, Subscriber, Subscription, order::Marked, phases},
+};
+
+/// It is safe to cancel. The position that it returns has only the lane's own splits.
+pub(super) async fn open_writer(lane: &Lane, hold: &mut Hold) -> Result<Opened> {
+    let job = &lane.run.job;
+    let mut context = job.open_context_among(lane.run.tables().len(), lane.run.options.once);
+    context.alarm = lane.progress.alarm.clone();
+    context.flushes = lane.progress.flushes.clone();
+    lane.take_hold(hold).await?;
+    let context = OpenContext { claim: hold.claim.clone(), part: hold.part.clone(), ..context };
+    let opened =
+        job.open_writer(&lane.table, lane.sink, &context, hold.lease.as_ref().map(|(_, folder)| folder)).await?;
+    Ok(Opened { position: Durable::recovered(opened.position.position().within(lane.splits())), ..opened })
+}
+
+/// Builds the pipeline for a new writer, and asks the feeds for what comes after its position.
+pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Result<(Pipeline<'_>, Queue)> {
+    let durable = opened.position.clone();
+    let stored = durable.position();
+    if stored.cursors.is_empty() || resyncs {
+        check_is_not_the_source(lane, opened.table_id.as_deref()).await?;
+    }
+    let schema = opened.schema.as_ref().map(|schema| lane.table.spec.shape.in_source(schema));
+    let mut pipeline = Pipeline::new(lane, opened, lane.target().sink.merge_rule().await?);
+    lane.report_durable(durable.clone());
+
+    let output = &mut pipeline.output;
+    if resyncs {
+        pipeline.resync = Resync::begin(output).await?;
+    } else {
+        resync::check_is_not_needed(output).await?;
+        check_origin(stored, &lane.run.end)?;
+    }
+    output.position.origin = output.position.origin.take().or_else(|| lane.run.end.origin.clone());
+    if !resyncs {
+        start_at(output, lane.start_after(stored).await?).await?;
+    }
+    phases::begin(&*lane.run.job.source, &lane.table.spec, &mut output.position).await?;
+
+    let subscriber = Subscriber {
+        id: LaneId { sink: lane.sink, table: lane.table_id },
+        table: lane.table.clone(),
+        splits: lane.splits().cloned(),
+        rule: pipeline.rule.clone(),
+        progress: lane.progress.clone(),
+        memory: lane.resources.memory.clone(),
+    };
+    let (subscription, queue) = Subscription::open(subscriber, output.position.clone(), schema);
+    // If the feeds are gone, the subscription is dropped. That closes the queue, which ends the lane.
+    let _ = lane.resources.subscriptions.send(subscription).await;
+    lane.progress.record_opening();
+    Ok((pipeline, queue))
+}
+
+async fn check_is_not_the_source(lane: &Lane, table_id: Option<&str>) -> Result<()> {
+    if let Some(snapshot) = lane.run.job.source.capabilities().snapshot
+        && table_id.is_some()
+        && snapshot.table_id(&lane.table.spec).await?.as_deref() == table_id
+    {
+        return Err(Error::failed("the sink's table is the source itself")
+            .with_hint("write to another cluster, or under another name, as `job.tableSuffix` gives"));
+    }
+    Ok(())
+}
+
+/// Commits where a new sink starts, since the source may give another answer next time.
+async fn start_at(output: &mut Output<'_>, start: Position) -> Result<()> {
+    let has_read_nothing = output.position.cursors.values().all(|cursor| cursor.offset == 0);
+    if has_read_nothing && output.lane.run.job.source.capabilities().kind == SourceKind::ChangeStream {
+        output.position.began = Some(Timestamp::now());
+    }
+    if !start.cursors.is_empty() {
+        output.position.cursors = start.cursors;
+        output.position.mark_choice(&Position::default());
+        if !output.commits_only_at_the_end() {
+            output.commit_now().await?;
+        }
+    }
+    Ok(())
+}

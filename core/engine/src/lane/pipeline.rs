@@ -1,0 +1,288 @@
+//! Takes one event through a lane's stages: order, shape, rate limit and write.
+
+use std::ops::Range;
+
+use anabranch_api::{
+    ChangeBatch, Error, ErrorKind, Event, MergeRule, Op, Opened, Original, Originals, RecordId, Result, Split, Step,
+    TableChange, json_rows,
+};
+use tokio::time::sleep_until;
+
+use super::{
+    command::Commands,
+    context::Lane,
+    late_records,
+    output::{Finish, Output},
+    rate_limit,
+    refusals::Refusals,
+    replay,
+    resync::Resync,
+    table_changes,
+};
+use crate::{
+    keys,
+    read::{
+        End,
+        order::{self, Marked, Summary},
+    },
+    shape::{ColumnNames, ExclusionWatch, defaults},
+};
+
+/// It lives as long as one writer.
+pub(super) struct Pipeline<'a> {
+    lane: &'a Lane,
+    pub(super) rule: MergeRule,
+    /// The split of the last changes, if the splits follow one another.
+    last_split: Option<Split>,
+    exclusions: ExclusionWatch,
+    names: ColumnNames,
+    pub(super) resync: Option<Resync>,
+    pub(super) output: Output<'a>,
+}
+
+/// A part of a batch that is still to be dealt with.
+enum Piece {
+    Rows(ChangeBatch),
+    Refused(ChangeBatch, Error),
+}
+
+impl<'a> Pipeline<'a> {
+    pub(super) fn new(lane: &'a Lane, opened: Opened, rule: MergeRule) -> Self {
+        let table = &lane.table.spec;
+        let is_one_sequence = lane.run.job.source.capabilities().keys_cross_splits;
+        let exclusions =
+            ExclusionWatch::new(table, opened.position.position(), opened.schema.as_ref(), is_one_sequence);
+        let names = ColumnNames::new(lane.target().sink.capabilities().naming, table, opened.schema.as_ref());
+        let mut output = Output::new(lane, opened);
+        exclusions.save_in(&mut output.position);
+        Self { lane, rule, last_split: None, exclusions, names, resync: None, output }
+    }
+
+    pub(super) fn is_resyncing(&self) -> bool {
+        self.resync.is_some()
+    }
+
+    /// Writes an event. If the writer must close at some record, it writes what comes before that and returns why.
+    pub(super) async fn apply(
+        &mut self,
+        mut event: Event,
+        summary: Option<&Summary>,
+        refusals: &Refusals,
+        commands: &mut Commands,
+    ) -> Result<Option<Finish>> {
+        if !event.steps.is_empty()
+            && summary.is_some_and(|it| late_records::needs_whole_table(self.lane, &self.rule, it))
+        {
+            return Ok(Some(Finish::NeedsWholeTable));
+        }
+        self.begin_event(&event, summary);
+        let mut stop = refusals.first_stop(&event.split, event.end.offset);
+        let steps =
+            self.shape(&event.split, std::mem::take(&mut event.steps), stop.as_ref().map(|(offset, _)| *offset))?;
+        let record = |offset| RecordId { split: event.split.clone(), offset };
+        let originals = event.originals.as_deref();
+        let rate = self.lane.target().config.max_rows_per_second;
+        let mut last_offset = None;
+        for step in steps {
+            match step {
+                Step::Rows(batch) => {
+                    let batch = replay::spare_moved_rows(&mut self.output.position, batch)?;
+                    let batch = refusals.superseded.remove_from(batch)?;
+                    for piece in rate_limit::pieces(batch, rate, self.output.is_in_snapshot()) {
+                        let is_between_records = self.output.is_in_snapshot() || last_offset != Some(piece.offsets[0]);
+                        if let Some(rate) = rate.filter(|_| is_between_records)
+                            && !self.wait_for_rate_slot(&piece, rate, commands).await?
+                        {
+                            return Ok(Some(Finish::Stopped));
+                        }
+                        last_offset = piece.offsets.last().copied();
+                        self.write_rows(piece, originals, refusals).await?;
+                    }
+                }
+                Step::Table { offset, change } => {
+                    if let (TableChange::RangeDropped(range), Some(resync)) = (&change, &mut self.resync) {
+                        resync.spare(self.lane, range);
+                    }
+                    table_changes::apply(&mut self.output, &record(offset), change).await?;
+                }
+                Step::Bad { offset, cause } => {
+                    let original = originals.and_then(|all| self.exclusions.for_dead_letter(all, offset));
+                    self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
+                }
+                Step::StopUnlessNew { .. } if !self.output.guard.has_table() => {}
+                Step::Stop { offset, error } | Step::StopUnlessNew { offset, error } => {
+                    stop = Some((offset, error));
+                    break;
+                }
+            }
+        }
+        if let Some((offset, error)) = stop {
+            self.count_good_until(offset);
+            self.output.advance_to_before(&record(offset)).await?;
+            return Ok(Some(Finish::Blocked(error)));
+        }
+        self.end_event(&event).await.map(|()| None)
+    }
+
+    /// Notes in the position where the event stands among the others. That comes before any of its rows are written,
+    /// since a commit may fall within the event.
+    fn begin_event(&mut self, event: &Event, summary: Option<&Summary>) {
+        let Output { position, dead_letters, made_at, .. } = &mut self.output;
+        if let Some(summary) = summary {
+            position.note_event(&event.split, summary, self.lane.splits().is_some());
+        }
+        let is_one_sequence = self.lane.run.job.source.capabilities().keys_cross_splits;
+        if is_one_sequence && !event.steps.is_empty() && self.last_split.as_ref() != Some(&event.split) {
+            order::note_split(position, &event.split);
+            self.last_split = Some(event.split.clone());
+        }
+        if event.source_table.is_some() {
+            position.source_table.clone_from(&event.source_table);
+            position.source_shard.clone_from(&event.source_shard);
+        }
+        let first_offset = if event.steps.is_empty() { event.end.offset } else { 0 };
+        dead_letters.begin_event(position.offset(&event.split).unwrap_or(first_offset));
+        *made_at = event.made_at;
+    }
+
+    /// Returns the steps before the offset `until`, with the columns and the names that the sink gets.
+    fn shape(&mut self, split: &Split, steps: Vec<Step>, until: Option<u64>) -> Result<Vec<Step>> {
+        let mut steps = self.exclusions.screen(split, steps)?;
+        self.exclusions.save_in(&mut self.output.position);
+        if let Some(until) = until {
+            steps = steps.iter().filter_map(|step| step.between(0, until)).collect();
+        }
+        self.names.apply(steps)
+    }
+
+    /// An event may take long at a low rate, so commits fall within it. Returns false if the lane is told to stop.
+    async fn wait_for_rate_slot(&mut self, rows: &ChangeBatch, rate: u32, commands: &mut Commands) -> Result<bool> {
+        let slot = self.lane.resources.rate_limit.reserve(rows.len(), rate);
+        let goes_on = commands.unless_stopped(sleep_until(slot)).await.is_some();
+        if !goes_on || self.output.is_commit_due() {
+            self.output.advance_to_before(&rows.record(0)).await?;
+        }
+        if self.output.is_commit_due() {
+            self.output.commit().await?;
+        }
+        Ok(goes_on)
+    }
+
+    /// Writes all rows but those that the sink refuses, if the job sets those aside.
+    async fn write_rows(
+        &mut self,
+        batch: ChangeBatch,
+        originals: Option<&dyn Originals>,
+        refusals: &Refusals,
+    ) -> Result<()> {
+        let Output { position, guard, .. } = &mut self.output;
+        defaults::check(&mut position.notes, &batch, &self.lane.table.spec, guard, &self.names)?;
+        table_changes::follow_drops(&mut self.output, &batch, &self.names).await?;
+        if let Some(resync) = &mut self.resync {
+            resync.note_source_rows(&batch)?;
+        }
+        let mut pieces = vec![Piece::Rows(batch)];
+        while let Some(piece) = pieces.pop() {
+            match piece {
+                Piece::Rows(batch) if batch.is_empty() => {}
+                Piece::Rows(batch) => {
+                    let Some((error, refused)) = self.offer(&batch, refusals).await? else { continue };
+                    pieces.push(Piece::Rows(batch.slice(refused.end, batch.len() - refused.end)));
+                    pieces.push(Piece::Refused(batch.slice(refused.start, refused.len()), error));
+                    pieces.push(Piece::Rows(batch.slice(0, refused.start)));
+                }
+                Piece::Refused(rows, error) => {
+                    let original = originals.and_then(|all| self.exclusions.for_dead_letter(all, rows.offsets[0]));
+                    let original = original.map_or_else(|| as_json(&rows), Ok)?;
+                    self.set_aside(rows.record(0), error.message().to_owned(), original).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes the whole batch, or writes nothing and returns the rows that have to be set aside first.
+    async fn offer(&mut self, batch: &ChangeBatch, refusals: &Refusals) -> Result<Option<(Error, Range<usize>)>> {
+        if let Some(refused) = refusals.skip_in(batch) {
+            // Otherwise each further refusal would start again from the same commit.
+            self.output.schedule.hurry();
+            return Ok(Some(refused));
+        }
+        let Err(error) = self.output.write(batch.clone()).await else { return Ok(None) };
+        let Some(row) = error.row().filter(|&row| row < batch.len()) else { return Err(error) };
+        let error = if self.output.is_in_snapshot() { with_key(error, batch, row, &self.lane.key()) } else { error };
+        let sets_aside =
+            self.lane.run.job.dead_letters.is_some() || self.output.position.is_replayed(&batch.record(row));
+        match error.kind() {
+            ErrorKind::BadRecord(_) if sets_aside => Ok(Some((error, rows_with(batch, row)))),
+            _ => Err(error),
+        }
+    }
+
+    async fn set_aside(&mut self, record: RecordId, cause: String, original: Original) -> Result<()> {
+        // A replayed record was written or set aside the first time. If the sink refuses it only now, that is because
+        // later records have deleted its row.
+        if self.output.position.is_replayed(&record) {
+            return Ok(());
+        }
+        self.count_good_until(record.offset);
+        self.output.dead_letters.push(record, cause, original).await
+    }
+
+    /// A snapshot's rows have no offsets to count by, so they are counted as they are written.
+    fn count_good_until(&mut self, offset: u64) {
+        if !self.output.is_in_snapshot() {
+            self.output.dead_letters.count_good_until(offset);
+        }
+    }
+
+    async fn end_event(&mut self, event: &Event) -> Result<()> {
+        self.count_good_until(event.end.offset);
+        let output = &mut self.output;
+        if output.position.advance(&event.split, &event.end) {
+            output.schedule.note_change();
+        }
+        if event.ends_snapshot {
+            if let Some(resync) = self.resync.take() {
+                resync.finish(output, &RecordId { split: event.split.clone(), offset: event.end.offset }).await?;
+            } else if output.position.end_snapshot() {
+                output.schedule.note_change();
+                output.schedule.hurry();
+            }
+        }
+        if event.is_barrier {
+            output.schedule.note_barrier();
+        }
+        if output.is_commit_due() { Ok(()) } else { output.spill_if_needed().await }
+    }
+
+    pub(super) async fn close(self, finish: &Finish) -> Result<()> {
+        if self.is_resyncing() && matches!(finish, Finish::Source(End::Exhausted)) {
+            return Err(Error::failed(format!("the source gave no snapshot of `{}`", self.lane.table.spec.from)));
+        }
+        self.output.close(finish).await
+    }
+}
+
+/// Adds the row's key to an error, since nothing else tells a snapshot's rows apart.
+fn with_key(error: Error, batch: &ChangeBatch, row: usize, key: &[String]) -> Error {
+    let mut text = Vec::new();
+    match keys::project(&batch.rows.slice(row, 1), key).map(|key| json_rows::write(&mut text, &key)) {
+        Ok(Ok(())) => error.context(format!("key {}", String::from_utf8_lossy(text.trim_ascii_end()))),
+        _ => error,
+    }
+}
+
+/// Returns the range of a row together with the one that gives its former key.
+fn rows_with(batch: &ChangeBatch, row: usize) -> Range<usize> {
+    let start = if batch.ops[row] == Op::FormerKey { row.saturating_sub(1) } else { row };
+    start..row + 1 + usize::from(batch.ops.get(row + 1) == Some(&Op::FormerKey))
+}
+
+/// Stands in for the original of a record, if the source has no bytes for it.
+fn as_json(rows: &ChangeBatch) -> Result<Original> {
+    let mut value = Vec::new();
+    json_rows::write(&mut value, &rows.rows).map_err(|cause| Error::io("cannot write a dead letter", &cause))?;
+    value.pop();
+    Ok(Original { key: None, value: Some(value) })
+}

@@ -1,0 +1,60 @@
+//! The options of a run, and what its tasks share.
+
+use std::sync::{Arc, PoisonError, RwLock, atomic::AtomicBool};
+
+use anabranch_api::{Position, cluster::Shard};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    job::{Job, JobTable},
+    memory::Shares,
+    ownership::work::Work,
+    progress::Progress,
+};
+
+#[derive(Clone)]
+pub struct RunOptions {
+    /// Stop at the source's end as of the start.
+    pub once: bool,
+    /// These sinks and tables begin with a resync: they get the source's snapshot again, and lose their other rows.
+    pub resync: Vec<(String, String)>,
+    /// Run only the tables that fall to this shard. Otherwise an endless run joins the job's group, if it has one.
+    pub shard: Option<Shard>,
+    /// Commit what has been read, and stop.
+    pub shutdown: CancellationToken,
+    pub progress: Arc<Progress>,
+    /// Takes the secrets out of a message that is to be stored.
+    pub mask: fn(&str) -> String,
+}
+
+/// A worker of a group begins a new run at each rebalance.
+pub(crate) struct Run {
+    pub(crate) job: Job,
+    pub(crate) options: RunOptions,
+    pub(crate) work: Work,
+    /// The source's identity, and its end as of the start.
+    pub(crate) end: Position,
+    pub(crate) shares: Shares,
+    /// A lane has a durable position that the supervisor has not yet acknowledged to the source.
+    pub(crate) has_new_commits: AtomicBool,
+    tables: RwLock<Vec<Arc<JobTable>>>,
+}
+
+impl Run {
+    pub(crate) fn new(job: Job, options: RunOptions, work: Work, end: Position) -> Self {
+        let tables = RwLock::new(job.tables.clone());
+        Self { shares: job.memory_shares(), job, options, work, end, has_new_commits: AtomicBool::new(false), tables }
+    }
+
+    /// Returns the job's tables, with those that were found since the start.
+    pub(crate) fn tables(&self) -> Vec<Arc<JobTable>> {
+        self.tables.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    /// Returns the table's id.
+    pub(crate) fn add_table(&self, table: Arc<JobTable>) -> usize {
+        let mut tables = self.tables.write().unwrap_or_else(PoisonError::into_inner);
+        tables.push(table);
+        tables.len() - 1
+    }
+}
