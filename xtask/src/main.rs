@@ -8,6 +8,7 @@ mod prerequisites;
 mod process;
 mod servers;
 mod test;
+mod upgrade;
 
 use std::fs;
 use std::path::Path;
@@ -26,6 +27,10 @@ enum Task {
     Test(test::Options),
     /// Strikes a job and its servers with faults under load, and compares every sink with a model.
     Chaos(chaos::Options),
+    /// Kills release 0.1.0 while it writes to real servers, and lets the present binary finish its work.
+    UpgradeCheck(upgrade::CheckOptions),
+    /// Runs release 0.1.0 to make the fixtures in `tests/fixtures/0.1.0` again.
+    UpgradeFixtures(upgrade::Released),
     /// Writes the JSON Schema and the reference from the config structs.
     Codegen(codegen::Options),
     /// Makes the release archive, and runs the quick start from it.
@@ -49,6 +54,8 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::Servers(action) => servers::run(action),
         Task::Test(options) => test::run(&options),
         Task::Chaos(options) => chaos::run(&options),
+        Task::UpgradeCheck(options) => upgrade::check(&options),
+        Task::UpgradeFixtures(released) => upgrade::make_fixtures(&released),
         Task::Codegen(options) => codegen::run(&options),
         Task::Dist => dist::run(),
         Task::Bench(options) => bench::run(options),
