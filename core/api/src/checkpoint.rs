@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Error, Position, Result, cluster::Part};
+use crate::{Error, Position, Result, cluster::Part, envelope::STATE_FILE};
 
 /// The checkpoint of one sink and table. The job's lease keeps other writers away from it.
 #[derive(Debug, Clone)]
@@ -37,10 +37,7 @@ impl CheckpointFile {
     /// `None` if there has never been one. A damaged one is an error, never a fresh start.
     pub async fn load<T: DeserializeOwned>(&self) -> Result<Option<Checkpoint<T>>> {
         let Some(Checkpoint { position, sink }) = self.0.load().await? else { return Ok(None) };
-        let sink = serde_json::from_value(sink).map_err(|cause| {
-            Error::failed(format!("{self} is damaged: {cause}"))
-                .with_hint("restore it from a backup, or delete it to read the source again from its start")
-        })?;
+        let sink = serde_json::from_value(sink).map_err(|cause| STATE_FILE.damaged(self, cause))?;
         Ok(Some(Checkpoint { position, sink }))
     }
 

@@ -9,9 +9,9 @@ use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{Error, Original, RecordId, Result, Split, versioned};
+use crate::{Error, Original, RecordId, Result, Split, envelope::Envelope};
 
-const FORMAT_VERSION: u32 = 1;
+const ENVELOPE: Envelope = Envelope::new(1);
 /// The share is that of about this many records, the latest ones.
 const WINDOW_RECORDS: u64 = 10_000;
 pub const REPLAYED: &str = "replayed";
@@ -90,7 +90,7 @@ pub struct Label {
 impl DeadLetter {
     pub fn label(&self) -> Label {
         Label {
-            version: FORMAT_VERSION,
+            version: ENVELOPE.version,
             status: self.status,
             sink: self.sink.clone(),
             table: self.table.clone(),
@@ -125,7 +125,12 @@ impl DeadLetter {
 impl Label {
     /// Reads a label, or something that holds one's fields.
     pub fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T> {
-        versioned::decode("the dead letter", FORMAT_VERSION, json)
+        ENVELOPE.decode("the dead letter", json)
+    }
+
+    /// The error for a stored dead letter with a field that cannot be read.
+    pub fn damaged(cause: impl std::fmt::Display) -> Error {
+        ENVELOPE.damaged("the dead letter", cause)
     }
 
     pub fn encode(&self) -> Result<String> {
@@ -134,7 +139,7 @@ impl Label {
 
     pub fn into_dead_letter(self, original: Original) -> Result<DeadLetter> {
         let Self { status, sink, table, stream, partition, offset, cause, time, .. } = self;
-        let time = time.parse().map_err(|cause| Error::failed(format!("the dead letter is damaged: {cause}")))?;
+        let time = time.parse().map_err(Self::damaged)?;
         let record = RecordId { split: Split { stream: stream.into(), partition }, offset };
         Ok(DeadLetter { sink, table, record, status, cause, time, original })
     }

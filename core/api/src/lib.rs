@@ -9,6 +9,7 @@ mod checkpoint;
 pub mod cluster;
 mod convert;
 pub mod dead_letters;
+pub mod envelope;
 mod error;
 mod event;
 mod fit;
@@ -25,7 +26,6 @@ mod sink;
 mod source;
 mod table;
 pub mod types;
-mod versioned;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -108,7 +108,7 @@ fn parse(line: &[u8]) -> Result<DeadLetter> {
     let Line { label, key, value } = Label::decode(line)?;
     let bytes = |text: Option<String>| text.map(|text| BASE64_STANDARD.decode(text)).transpose();
     let original = bytes(key).and_then(|key| Ok(Original { key, value: bytes(value)? }));
-    label.into_dead_letter(original.map_err(|cause| Error::failed(format!("the dead letter is damaged: {cause}")))?)
+    label.into_dead_letter(original.map_err(Label::damaged)?)
 }
 
 #[cfg(test)]

@@ -2,14 +2,12 @@
 
 use std::fmt;
 
-use anabranch_api::{Error, Location, Result, blocking};
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use serde_json::Value;
+use anabranch_api::{Error, Location, Result, blocking, envelope::STATE_FILE};
+use serde::{Serialize, de::DeserializeOwned};
+
 use tokio::sync::Semaphore;
 
 use crate::{Storage, Version};
-
-const FORMAT_VERSION: u32 = 1;
 
 #[derive(Debug, Clone)]
 pub struct StateFile {
@@ -17,77 +15,62 @@ pub struct StateFile {
     name: &'static str,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Envelope {
-    version: u32,
-    /// Of `content` as compact JSON. A changed digit would otherwise skip records in silence.
-    #[serde(default)]
-    crc32: u32,
-    #[serde(default)]
-    content: Value,
-}
-
 impl StateFile {
     pub fn new(folder: &Location, name: &'static str) -> Self {
         Self { folder: folder.clone(), name }
     }
 
+    /// Returns `None` if the file does not exist.
     pub async fn load<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let (storage, name) = (Storage::new(&self.folder)?, self.name);
-        in_turn(move || storage.get_if_present(name)).await?.map(|bytes| self.decode(&bytes)).transpose()
+        let found = self.request(Storage::get_if_present).await?;
+        found.map(|bytes| STATE_FILE.unseal(self, &bytes)).transpose()
     }
 
-    /// Reads what [`Self::swap`] wrote.
-    pub(crate) async fn load_versioned<T: DeserializeOwned>(&self) -> Result<Option<(T, Version)>> {
-        let (storage, name) = (Storage::new(&self.folder)?, self.name);
-        let found = in_turn(move || storage.get_versioned(name)).await?;
-        found.map(|(bytes, version)| Ok((self.decode(&bytes)?, version))).transpose()
-    }
-
-    fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
-        let damaged = |cause: &dyn fmt::Display| {
-            Error::failed(format!("{self} is damaged: {cause}"))
-                .with_hint("restore it from a backup, or delete it to read the source again from its start")
-        };
-        let Envelope { version, crc32, content } = serde_json::from_slice(bytes).map_err(|cause| damaged(&cause))?;
-        if version != FORMAT_VERSION {
-            return Err(Error::failed(format!("{self} has format version {version}, which is unknown"))
-                .with_hint("a newer Anabranch wrote it; upgrade"));
-        }
-        if crc32 != checksum(&content) {
-            return Err(damaged(&"its checksum does not match"));
-        }
-        serde_json::from_value(content).map_err(|cause| damaged(&cause))
-    }
-
+    /// Replaces the file, whole or not at all.
     pub async fn save<T: Serialize + Sync>(&self, content: &T) -> Result<()> {
-        let (storage, name, bytes) = (Storage::new(&self.folder)?, self.name, encode(content)?);
-        in_turn(move || {
+        let bytes = STATE_FILE.seal(content)?;
+        self.request(move |storage, name| {
             storage.delete_unfinished("", |unfinished| unfinished == name)?;
             storage.put(name, bytes)
         })
         .await
     }
 
-    /// Returns false if the file is no longer as `expected`.
-    pub async fn swap<T: Serialize + Sync>(&self, content: &T, expected: Option<Version>) -> Result<bool> {
-        let (storage, name, bytes) = (Storage::new(&self.folder)?, self.name, encode(content)?);
-        in_turn(move || Ok(storage.swap(name, bytes, expected.as_ref())?.is_some())).await
+    pub async fn delete(&self) -> Result<()> {
+        self.request(Storage::delete).await
     }
 
-    pub async fn delete(&self) -> Result<()> {
-        let (storage, name) = (Storage::new(&self.folder)?, self.name);
-        in_turn(move || storage.delete(name)).await
+    /// Reads what [`Self::swap`] wrote.
+    pub(crate) async fn load_versioned<T: DeserializeOwned>(&self) -> Result<Option<(T, Version)>> {
+        let found = self.request(Storage::get_versioned).await?;
+        found.map(|(bytes, version)| Ok((STATE_FILE.unseal(self, &bytes)?, version))).transpose()
+    }
+
+    /// Replaces the file by compare-and-swap. Returns false if it is no longer at the `expected` version.
+    pub(crate) async fn swap<T: Serialize + Sync>(&self, content: &T, expected: Option<Version>) -> Result<bool> {
+        let bytes = STATE_FILE.seal(content)?;
+        self.request(move |storage, name| Ok(storage.swap(name, bytes, expected.as_ref())?.is_some())).await
     }
 
     pub(crate) async fn delete_versioned(&self) -> Result<()> {
-        let (storage, name) = (Storage::new(&self.folder)?, self.name);
-        in_turn(move || storage.delete_versioned(name)).await
+        self.request(Storage::delete_versioned).await
     }
 
     pub(crate) async fn check_writable(&self) -> Result<()> {
+        self.request(|storage, _| storage.check_writable()).await
+    }
+
+    /// Calls `request` with the file's folder and name, on a blocking thread.
+    async fn request<T: Send + 'static>(
+        &self,
+        request: impl FnOnce(&Storage, &str) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        // Hundreds of tables may save at the same moment, and each request takes a thread with memory of its own.
+        static PERMITS: Semaphore = Semaphore::const_new(16);
         let storage = Storage::new(&self.folder)?;
-        in_turn(move || storage.check_writable()).await
+        let name = self.name;
+        let _permit = PERMITS.acquire().await.map_err(Error::internal)?;
+        blocking(move || request(&storage, name)).await
     }
 }
 
@@ -95,23 +78,6 @@ impl fmt::Display for StateFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.folder.child(self.name).fmt(f)
     }
-}
-
-/// Hundreds of tables save at the same moment, and each call takes a thread with memory of its own.
-async fn in_turn<T: Send + 'static>(call: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    static TURNS: Semaphore = Semaphore::const_new(16);
-    let _turn = TURNS.acquire().await.map_err(Error::internal)?;
-    blocking(call).await
-}
-
-fn encode<T: Serialize>(content: &T) -> Result<Vec<u8>> {
-    let content = serde_json::to_value(content).map_err(Error::internal)?;
-    let envelope = Envelope { version: FORMAT_VERSION, crc32: checksum(&content), content };
-    serde_json::to_vec(&envelope).map_err(Error::internal)
-}
-
-fn checksum(content: &Value) -> u32 {
-    crc32fast::hash(content.to_string().as_bytes())
 }
 
 #[cfg(test)]

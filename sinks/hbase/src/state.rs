@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use anabranch_api::{Claim, Error, Fit, Position, Result, fit, types};
+use anabranch_api::{Claim, Error, Fit, Position, Result, envelope::Envelope, fit, types};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -13,10 +13,11 @@ use crate::{
     witness::Witness,
 };
 
-/// Of this record, and of the cells and row keys that it describes.
-const FORMAT_VERSION: u32 = 2;
-/// Its records lack only fields that have defaults.
-const OLDEST_VERSION: u32 = 1;
+/// The version covers this record, and the cells and row keys that it describes. Version 1 lacks only fields that have
+/// defaults.
+const ENVELOPE: Envelope = Envelope::new(2).with_repair_hint(
+    "if another type of sink wrote it, give this sink another name; if not, restore it from a backup or delete it",
+);
 /// Enough that a table is rarely without all of them.
 const RECORDED_REGIONS: usize = 8;
 const RECORDED_CRASHES: usize = 16;
@@ -76,7 +77,7 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn new(settings: &Settings) -> Self {
         Self {
-            version: FORMAT_VERSION,
+            version: ENVELOPE.version,
             table: settings.name.to_string(),
             cluster_id: None,
             region_ids: Vec::new(),
@@ -103,16 +104,8 @@ impl Record {
         if stored.is_null() {
             return Ok(Self::new(settings));
         }
-        if !(OLDEST_VERSION..=FORMAT_VERSION).any(|known| stored["version"] == known) {
-            let (file, version) = (&settings.checkpoint, &stored["version"]);
-            return Err(Error::failed(format!(
-                "{file} is not of an HBase sink at a format version up to {FORMAT_VERSION}, but has {version}"
-            ))
-            .with_hint("a newer Anabranch or another type of sink wrote it; upgrade, or give this sink another name"));
-        }
-        let mut record: Self = serde_json::from_value(stored)
-            .map_err(|cause| Error::failed(format!("{} is damaged: {cause}", settings.checkpoint)))?;
-        record.version = FORMAT_VERSION;
+        let mut record: Self = ENVELOPE.decode(&settings.checkpoint, stored.to_string().as_bytes())?;
+        record.version = ENVELOPE.version;
         // Nothing is settled until a cell may exist, except that a table was created to escape.
         if record.changes == 0 {
             let escapes = record.is_own && record.format.escapes;

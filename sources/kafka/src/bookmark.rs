@@ -1,10 +1,11 @@
 //! What a cursor holds beside its offset, and the text that it is stored as.
 
-use anabranch_api::Cursor;
+use anabranch_api::{Cursor, Result, Split, envelope::Envelope};
 use jiff::Timestamp;
 
 use crate::witness::Witness;
 
+const ENVELOPE: Envelope = Envelope::new(2);
 /// Stands for a part that is not known.
 const ABSENT: &str = "-";
 
@@ -18,7 +19,14 @@ pub(crate) struct Bookmark {
 }
 
 impl Bookmark {
-    /// Empty for an unknown format version, since a read is only more careful without it.
+    /// Refuses a cursor that a newer release wrote. A read calls it before it starts from the cursor.
+    pub(crate) fn check_version(split: &Split, cursor: &Cursor) -> Result<()> {
+        let version = cursor.resume.as_deref().and_then(|text| text.split(' ').next());
+        version
+            .map_or(Ok(()), |version| ENVELOPE.check_version(format_args!("the stored position of {split}"), version))
+    }
+
+    /// It is empty for a cursor that [`Self::check_version`] refuses.
     pub(crate) fn in_cursor(cursor: &Cursor) -> Self {
         let parts = Vec::from_iter(cursor.resume.iter().flat_map(|text| text.split(' ')));
         let (offset, checksum, level_at, end) = match parts[..] {
@@ -62,5 +70,13 @@ mod tests {
             assert_eq!(bookmark.cursor(7), cursor);
             assert_eq!(Bookmark::in_cursor(&cursor), bookmark);
         }
+    }
+
+    #[test]
+    fn an_unknown_format_version_is_refused() {
+        let split = Split { stream: "t".into(), partition: 0 };
+        let check = |text: &str| Bookmark::check_version(&split, &Cursor { offset: 7, resume: Some(text.into()) });
+        assert_eq!(["1 6 000000ab", "2 - - 5000 -"].map(check), [Ok(()), Ok(())]);
+        assert!(check("3 6 000000ab").unwrap_err().message().contains("format version 3"));
     }
 }

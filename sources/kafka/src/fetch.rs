@@ -11,6 +11,7 @@ use anabranch_api::{Cursor, Error, Event, ReadRequest, Result, Split, Step, Tabl
 use anabranch_formats::{Chunk, Feeder, Route};
 
 use crate::{
+    bookmark::Bookmark,
     cluster::{Cluster, Partitions, splits_of},
     lookout::Lookout,
     pace::Pace,
@@ -223,6 +224,7 @@ impl<'a> Fetcher<'a> {
         let (mut start, mut witness, mut expected) = (u64::MAX, None, BTreeSet::new());
         for read in route.tables().iter().map(|table| self.reads[table]) {
             let [from, furthest] = [&read.from, &read.furthest].map(|position| position.cursors.get(split));
+            from.into_iter().chain(furthest).try_for_each(|cursor| Bookmark::check_version(split, cursor))?;
             // The lookout has stopped the sinks that need an earlier offset.
             let wanted = from.map_or(0, |cursor| cursor.offset).max(held.start);
             check_held(split, furthest.map_or(wanted, |furthest| furthest.offset), held)?;

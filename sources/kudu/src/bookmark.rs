@@ -1,13 +1,14 @@
 //! What a cursor remembers of a table: its columns and tablets, and how far an open window has come.
 
-use anabranch_api::{Cursor, Error, Result};
+use anabranch_api::{Cursor, Error, Result, envelope::Envelope};
 use anabranch_client_kudu::{Table, Timestamp};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::tally::Tally;
 
-const FORMAT_VERSION: u32 = 1;
+const ENVELOPE: Envelope =
+    Envelope::new(1).with_repair_hint("if another type of source wrote it, write to a new table");
 
 /// The table as the sinks know it once the pending changes are applied.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -118,7 +119,7 @@ impl Cursors {
     /// `None` for a window that is finished.
     pub(crate) fn at(&self, window: Option<&Window>) -> Result<Cursor> {
         let (layout, progress) = (&self.layout, serde_json::to_string(&window).map_err(Error::internal)?);
-        let resume = format!(r#"{{"version":{FORMAT_VERSION},"layout":{layout},"window":{progress}}}"#);
+        let resume = format!(r#"{{"version":{},"layout":{layout},"window":{progress}}}"#, ENVELOPE.version);
         Ok(Cursor { offset: self.end.0.saturating_sub(window.is_some().into()), resume: Some(resume) })
     }
 }
@@ -135,20 +136,8 @@ pub(crate) struct Bookmark {
 
 impl Bookmark {
     pub(crate) fn decode(cursor: &Cursor) -> Result<Self> {
-        #[derive(Deserialize)]
-        struct Versioned {
-            version: u32,
-        }
         let text = cursor.resume.as_deref().unwrap_or_default();
-        let damaged = |cause| Error::failed(format!("the stored position is not that of a Kudu table: {cause}"));
-        let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
-        if version != FORMAT_VERSION {
-            return Err(Error::failed(format!(
-                "the stored Kudu position has format version {version}, which is unknown"
-            ))
-            .with_hint("a newer Anabranch wrote it; upgrade"));
-        }
-        let bookmark: Self = serde_json::from_str(text).map_err(damaged)?;
+        let bookmark: Self = ENVELOPE.decode("the stored Kudu position", text.as_bytes())?;
         Ok(Self { end: Timestamp(cursor.offset.saturating_add(bookmark.window.is_some().into())), ..bookmark })
     }
 }

@@ -16,9 +16,9 @@ pub use self::{
     mark::Mark,
     seen::{Seen, SeenColumns},
 };
-use crate::{Error, Result, dead_letters::Share, versioned};
+use crate::{Error, Result, dead_letters::Share, envelope::Envelope};
 
-const FORMAT_VERSION: u32 = 1;
+const ENVELOPE: Envelope = Envelope::new(1);
 /// The stored form of [`Phase::Resync`] has this in place of the origin.
 const RESYNC_ORIGIN: &str = "resync";
 /// Sinks this many offsets apart count as level: the one ahead waits only a moment for the other.
@@ -256,7 +256,7 @@ impl Position {
             Phase::Log | Phase::Resync => None,
         };
         let stored = Stored {
-            version: FORMAT_VERSION,
+            version: ENVELOPE.version,
             origin: if self.phase == Phase::Resync { Some(RESYNC_ORIGIN.into()) } else { self.origin.clone() },
             snapshot,
             source_table: self.source_table.clone(),
@@ -272,7 +272,7 @@ impl Position {
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        let stored: Stored = versioned::decode("the stored position", FORMAT_VERSION, text.as_bytes())?;
+        let stored: Stored = ENVELOPE.decode("the stored position", text.as_bytes())?;
         let Stored { mut origin, source_table, source_shard, letters, seen_columns, defaults, keeps_a_range, .. } =
             stored;
         let phase = match stored.snapshot {

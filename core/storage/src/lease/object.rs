@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use anabranch_api::{Error, LeaseTerm, Location, Result, blocking, lock};
+use anabranch_api::{Error, LeaseTerm, Location, Result, blocking, envelope::Envelope, lock};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::{runtime::Handle, task::AbortHandle};
@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{Storage, Version};
 
-const FORMAT_VERSION: u32 = 1;
+const ENVELOPE: Envelope = Envelope::new(1).with_repair_hint("stop every job that uses it, and delete it");
 /// The parts of a term after which the holder renews, and after which it stops writing if it has not.
 const RENEWAL: f64 = 0.25;
 const USABLE: f64 = 0.75;
@@ -87,13 +87,7 @@ impl Moment {
 impl Record {
     fn read(storage: &Storage, path: &str) -> Result<Option<(Self, Version)>> {
         let Some((bytes, version)) = storage.get_versioned(path)? else { return Ok(None) };
-        match serde_json::from_slice::<Self>(&bytes) {
-            Ok(record) if record.version == FORMAT_VERSION => Ok(Some((record, version))),
-            _ => Err(Error::failed(format!("{} is damaged, or has an unknown format", storage.full_path(path)))
-                .with_hint(
-                    "if a newer Anabranch wrote it, upgrade; if not, stop every job that uses it and delete it",
-                )),
-        }
+        Ok(Some((ENVELOPE.decode(storage.full_path(path), &bytes)?, version)))
     }
 
     /// Replaces `expected`. Returns `None` if another holder's record is there.
@@ -140,7 +134,7 @@ impl ObjectLease {
         let token = u64::from(*OUR_TOKENS) << 32 | u64::from(fastrand::u32(..));
         let (note, expected) = found.map(|(record, version)| (record.note, version)).unzip();
         let record = Record {
-            version: FORMAT_VERSION,
+            version: ENVELOPE.version,
             holder: Some(super::holder()),
             token,
             writes: 0,

@@ -117,7 +117,7 @@ async fn format_version_1_stays_readable_and_another_is_refused() {
     in_bucket("format", |storage| {
         let record = r#"{"version":1,"holder":"process 1 on a","token":7,"writes":3,"term_ms":1,"note":"commit 7"}"#;
         storage.put("locks/lease", record.replace("\"version\":1", "\"version\":2")).unwrap();
-        assert!(take(&storage, LONG).unwrap_err().message().contains("unknown format"));
+        assert!(take(&storage, LONG).unwrap_err().message().contains("format version 2"));
         storage.put("locks/lease", record).unwrap();
         assert_eq!(take(&storage, LONG).unwrap().note().as_deref(), Some("commit 7"));
     })
