@@ -105,7 +105,7 @@ impl SinkConnector {
             },
             check: |config, section, job, problems| {
                 let SinkSection::<C> { lanes, sink } = config.parse(section)?;
-                Some(Target { sink: sink.check(job, problems)?, config: lanes })
+                Some(Target { sink: sink.check(job, problems)?, config: lanes, shared_folder: None })
             },
             advise: |config, section, volumes| Some(config.parse::<SinkSection<C>>(section)?.sink.advise(volumes)),
         }

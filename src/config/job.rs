@@ -35,7 +35,7 @@ pub(crate) struct JobConfig {
 
     /// How long a lease in a remote store outlives a process that has died, and so how long a restart may wait. A process that
     /// cannot renew it for three quarters of this stops writing. On a disk, a lease ends with its process, unless it
-    /// passes between the workers of a `cluster.group`.
+    /// is_transferable between the workers of a `cluster.group`.
     #[serde(rename = "lease-term", default = "default_lease_term")]
     #[schemars(range(min = 1000, max = 3_600_000))]
     lease_term: TimeSpan,
@@ -87,7 +87,7 @@ pub(super) enum OnBadRecord {
 
 impl JobConfig {
     pub(super) fn lease_term(&self) -> LeaseTerm {
-        LeaseTerm { length: self.lease_term.0, passes: self.cluster.group.is_some() }
+        LeaseTerm { length: self.lease_term.0, is_transferable: self.cluster.group.is_some() }
     }
 
     /// A job with no sinks and no tables yet. `state` is its own folder.

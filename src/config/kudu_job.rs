@@ -227,7 +227,7 @@ impl KuduPlanner {
         let state = lane_folder(&self.checkpoints.child(&name), SINK_NAME, &table.name);
         let mut sink = KuduSinkConfig {
             table_name: Some(name),
-            shares_state: true,
+
             create_table: kudu.create_table,
             restore_owner: kudu.restore_owner,
             login: kudu.login.clone(),
@@ -248,7 +248,7 @@ impl KuduPlanner {
         let mut of_sink = Vec::new();
         let sink = sink.check(&job, &mut of_sink);
         problems.extend(of_sink.into_iter().map(|problem| under_our_key(problem, "job.sinkMasterAddresses")));
-        Some(Target { sink: sink?, config: self.lanes })
+        Some(Target { sink: sink?, config: self.lanes, shared_folder: Some(state) })
     }
 }
 

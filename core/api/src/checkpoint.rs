@@ -6,9 +6,9 @@ use async_trait::async_trait;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::{Error, Position, Result, cluster::Part, envelope::STATE_FILE};
+use crate::{Error, Position, Result, cluster::Ownership, envelope::STATE_FILE};
 
-/// The checkpoint of one sink and table. The job's lease keeps other writers away from it.
+/// The checkpoint of one sink and table. The engine keeps other writers away from it.
 #[derive(Debug, Clone)]
 pub struct CheckpointFile(pub Arc<dyn CheckpointStore>);
 
@@ -20,21 +20,24 @@ pub struct Checkpoint<T> {
     pub sink: T,
 }
 
-/// Does the I/O of a [`CheckpointFile`]. Its text names the file.
+/// A change to a stored checkpoint. It runs again if another worker has changed the checkpoint meanwhile.
+pub type CheckpointChange<'a> = dyn Fn(&mut Checkpoint<Value>) -> Result<()> + Sync + 'a;
+
+/// Does the I/O of a [`CheckpointFile`]. It displays as the path of the file.
 #[async_trait]
 pub trait CheckpointStore: fmt::Debug + fmt::Display + Send + Sync {
     async fn load(&self) -> Result<Option<Checkpoint<Value>>>;
 
-    async fn save(&self, position: &Position, sink: Value) -> Result<()>;
+    /// Applies `change` atomically, unless the `writer` has been fenced off.
+    ///
+    /// The change of a writer that owns the whole table replaces everything, so it may be given an empty checkpoint.
+    async fn update(&self, writer: &Ownership, change: &CheckpointChange<'_>) -> Result<()>;
 
     async fn check_writable(&self) -> Result<()>;
-
-    /// With `None`, every split.
-    async fn claim(&self, part: Option<&Part>) -> Result<Claim>;
 }
 
 impl CheckpointFile {
-    /// `None` if there has never been one. A damaged one is an error, never a fresh start.
+    /// Returns `None` if there has never been a checkpoint. A damaged one is an error, never a fresh start.
     pub async fn load<T: DeserializeOwned>(&self) -> Result<Option<Checkpoint<T>>> {
         let Some(Checkpoint { position, sink }) = self.0.load().await? else { return Ok(None) };
         let sink = serde_json::from_value(sink).map_err(|cause| STATE_FILE.damaged(self, cause))?;
@@ -43,10 +46,36 @@ impl CheckpointFile {
 
     /// Replaces the checkpoint, whole or not at all. Calls must not overlap.
     pub async fn save<T: Serialize + Sync>(&self, position: &Position, sink: &T) -> Result<()> {
-        self.0.save(position, serde_json::to_value(sink).map_err(Error::internal)?).await
+        let no_merge = |_, _: &[String]| Err(Error::internal("the only writer of a table has nothing to merge"));
+        self.save_as(&Ownership::default(), position, sink, no_merge).await
     }
 
-    /// Whether a checkpoint could be written, judged without writing one.
+    /// Saves the checkpoint of a sink that takes concurrent writers, whether this writer is alone or in a group.
+    ///
+    /// A writer that owns the whole table replaces the checkpoint. One that owns some splits moves only their cursors,
+    /// and stores what `merge` returns for the stored record, which is null at first, and the names of those splits.
+    /// If another worker has taken over any of them, the call fails with an outage.
+    pub async fn save_as<T: Serialize + Sync>(
+        &self,
+        writer: &Ownership,
+        position: &Position,
+        sink: &T,
+        merge: impl Fn(Value, &[String]) -> Result<T> + Sync,
+    ) -> Result<()> {
+        let to_json = |record: &T| serde_json::to_value(record).map_err(Error::internal);
+        let change = |stored: &mut Checkpoint<Value>| {
+            if let Some(splits) = &writer.splits {
+                splits.advance(&mut stored.position, position);
+                stored.sink = to_json(&merge(stored.sink.take(), &splits.names())?)?;
+            } else {
+                *stored = Checkpoint { position: position.clone(), sink: to_json(sink)? };
+            }
+            Ok(())
+        };
+        self.0.update(writer, &change).await
+    }
+
+    /// Checks that a checkpoint could be written, without writing one.
     pub async fn check_writable(&self) -> Result<()> {
         self.0.check_writable().await
     }
@@ -55,30 +84,5 @@ impl CheckpointFile {
 impl fmt::Display for CheckpointFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Display::fmt(&self.0, f)
-    }
-}
-
-/// One writer's right to a table, or to some of its splits.
-#[derive(Debug, Clone)]
-pub struct Claim(pub Arc<dyn ClaimedCheckpoint>);
-
-/// Does the I/O of a [`Claim`].
-#[async_trait]
-pub trait ClaimedCheckpoint: fmt::Debug + Send + Sync {
-    fn part(&self) -> Option<Vec<String>>;
-
-    async fn save(&self, position: &Position, merge: &(dyn Fn(Value) -> Result<Value> + Sync)) -> Result<()>;
-}
-
-impl Claim {
-    /// The names of the splits, for a sink that stores something for each. `None` if no other worker has any.
-    pub fn part(&self) -> Option<Vec<String>> {
-        self.0.part()
-    }
-
-    /// Stores the cursors of this claim's splits, and what `merge` makes of the sink's stored record, which is null at
-    /// first. Fails with an outage if another writer has any of the splits by now.
-    pub async fn save(&self, position: &Position, merge: impl Fn(Value) -> Result<Value> + Sync) -> Result<()> {
-        self.0.save(position, &merge).await
     }
 }

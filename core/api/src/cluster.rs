@@ -1,4 +1,7 @@
-//! How the processes of one job divide its work. Membership belongs to the system behind a [`Group`].
+//! How the processes of one job divide its work.
+//!
+//! An outside system, such as a Kafka consumer group, tracks the members of a [`Group`] and assigns splits to them. The
+//! engine turns each [`Assignment`] into the [`Ownership`] of each of its writers.
 
 use std::{
     collections::BTreeMap,
@@ -11,63 +14,81 @@ use std::{
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Cursor, Position, Result, Split, Splits, TableSpec};
+use crate::{Cursor, Position, Result, Split, Splits, TableSpec, fence::FencingToken};
 
 /// The processes that run one config.
 pub trait Group: Send + Sync {
-    /// Does no I/O.
+    /// Makes a member that has not joined yet. Does no I/O.
     fn member(&self) -> Box<dyn Member>;
 }
 
 #[async_trait]
 pub trait Member: Send {
-    /// Joins if need be, and waits for work. May be cancelled, and called again after an error.
-    async fn next(&mut self) -> Result<Tenure>;
+    /// Joins the group if need be, and waits for the next assignment. It may be cancelled, and may be called again
+    /// after an error.
+    async fn next(&mut self) -> Result<Generation>;
 
-    /// Lets the others go on without waiting for a timeout.
+    /// Leaves the group, so that the other members rebalance without waiting for a timeout.
     async fn leave(self: Box<Self>);
 }
 
-/// The group's splits, each with whether this process has it. Every member must see the same splits.
+/// The splits of the group, each with whether it is assigned to this process. Every member must see the same splits.
 pub trait Assignment: Send + Sync {
     fn all(&self) -> BTreeMap<Split, bool>;
 
-    /// Those that may feed a table. Does no I/O.
+    /// The splits that may feed this table. Does no I/O.
     fn of_table(&self, table: &TableSpec) -> BTreeMap<Split, bool>;
 }
 
-/// An assignment, for as long as it lasts. Dropping it says that its work has stopped.
-pub struct Tenure {
+/// An assignment, from one rebalance to the next. Dropping it tells the group that the work on it has stopped.
+pub struct Generation {
     pub assignment: Arc<dyn Assignment>,
     pub revoked: CancellationToken,
     _working: mpsc::Sender<()>,
 }
 
-/// The group's end of a [`Tenure`].
+/// The handle with which the group ends a [`Generation`].
 pub struct Revoker {
     revoked: CancellationToken,
     stopped: mpsc::Receiver<()>,
 }
 
-impl Tenure {
+impl Generation {
     pub fn new(assignment: impl Assignment + 'static) -> (Self, Revoker) {
-        let (revoked, (working, stopped)) = (CancellationToken::new(), mpsc::channel());
-        let tenure = Self { assignment: Arc::new(assignment), revoked: revoked.clone(), _working: working };
-        (tenure, Revoker { revoked, stopped })
+        let revoked = CancellationToken::new();
+        let (working, stopped) = mpsc::channel();
+        let generation = Self { assignment: Arc::new(assignment), revoked: revoked.clone(), _working: working };
+        (generation, Revoker { revoked, stopped })
     }
 }
 
 impl Revoker {
-    /// Blocks until the work has been committed and has stopped, or for `limit`.
+    /// Asks the worker to commit and stop, and blocks until it has, or for `limit`.
     pub fn revoke(self, limit: Duration) {
         self.revoked.cancel();
         let _ = self.stopped.recv_timeout(limit);
     }
 }
 
-/// The splits of a table that one writer has, while other workers have the rest.
+/// What one writer owns of its table. The default is that of a process which runs alone: the whole table.
+#[derive(Debug, Clone, Default)]
+pub struct Ownership {
+    /// It is `None` if no other worker writes the table.
+    pub splits: Option<OwnedSplits>,
+    /// The token under which a worker of a group has claimed its splits in the table's checkpoint file.
+    pub token: Option<FencingToken>,
+}
+
+impl Ownership {
+    /// The names of the owned splits, or `None` for the whole table.
+    pub fn split_names(&self) -> Option<Vec<String>> {
+        self.splits.as_ref().map(OwnedSplits::names)
+    }
+}
+
+/// The splits of a table that one writer owns, while other workers own the rest.
 #[derive(Debug, Clone)]
-pub struct Part {
+pub struct OwnedSplits {
     pub splits: Splits,
     /// Where the table starts if it has no position.
     start: Position,
@@ -75,18 +96,19 @@ pub struct Part {
     earliest: Position,
 }
 
-impl Part {
+impl OwnedSplits {
     pub fn new(splits: Splits, start: Position, earliest: Position) -> Self {
         Self { splits, start, earliest }
     }
 
-    /// For a sink that stores something for each split.
+    /// The names of the splits, for a sink that stores something for each.
     pub fn names(&self) -> Vec<String> {
         self.splits.iter().map(ToString::to_string).collect()
     }
 
-    /// Gives every split of the table a cursor. A worker sees only its own, and could not tell what a missing one means.
-    pub fn complete(&self, table: &mut Position) {
+    /// Gives every split of the table a cursor in the position of the whole table. A worker sees only its own splits,
+    /// so it could not tell a split that is new from one that nobody has committed yet.
+    pub fn add_missing_cursors(&self, table: &mut Position) {
         if table.is_unset() {
             table.clone_from(&self.start);
         }
@@ -98,7 +120,7 @@ impl Part {
         }
     }
 
-    /// Moves these splits in the position of the whole table.
+    /// Copies the cursors of these splits from `ours` into the position of the whole table.
     pub fn advance(&self, table: &mut Position, ours: &Position) {
         table.take_over(ours, &self.splits);
     }
@@ -132,9 +154,10 @@ impl fmt::Display for Shard {
     }
 }
 
-/// Which of `count` places a table has. Processes of different releases must agree, so this cannot change.
+/// Which of `count` shards or splits a table goes with. Processes of different releases must agree on it, so this hash
+/// can never change.
 pub fn place_of(table: &TableSpec, count: usize) -> usize {
-    // A checksum alone gives names that differ little places that differ in a pattern.
+    // Similar names have CRCs that differ in a pattern, so the bits are mixed to spread such names evenly.
     let mixed = u64::from(crc32fast::hash(table.name.as_bytes())).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32;
     mixed as usize % count.max(1)
 }

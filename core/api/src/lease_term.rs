@@ -8,13 +8,13 @@ pub const DEFAULT_LEASE_TERM: LeaseTerm = LeaseTerm::of(Duration::from_secs(60))
 #[derive(Debug, Clone, Copy)]
 pub struct LeaseTerm {
     pub length: Duration,
-    /// The lease is meant to pass between the workers of a group. So it runs out on a disk too, and another holder is
-    /// an outage.
-    pub passes: bool,
+    /// Whether the lease is meant to pass between the workers of a group. It then expires on a disk too, and finding it
+    /// held is an outage rather than a failure.
+    pub is_transferable: bool,
 }
 
 impl LeaseTerm {
     pub const fn of(length: Duration) -> Self {
-        Self { length, passes: false }
+        Self { length, is_transferable: false }
     }
 }

@@ -12,6 +12,7 @@ pub mod dead_letters;
 pub mod envelope;
 mod error;
 mod event;
+pub mod fence;
 mod fit;
 pub mod json_rows;
 mod lease_term;
@@ -35,7 +36,7 @@ pub use anabranch_config_schema::{
     ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, nearest,
 };
 pub use batch::{ChangeBatch, Op, Unchanged};
-pub use checkpoint::{Checkpoint, CheckpointFile, CheckpointStore, Claim, ClaimedCheckpoint};
+pub use checkpoint::{Checkpoint, CheckpointChange, CheckpointFile, CheckpointStore};
 pub use convert::{Misfit, can_convert, column_type, convert, convert_declared, parse_value, relabel};
 pub use error::{Error, ErrorKind, RecordId, Result};
 pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
@@ -46,9 +47,8 @@ pub use location::Location;
 pub use position::{Buffered, Cursor, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Split, Splits};
 pub use shape::Shape;
 pub use sink::{
-    ClusterIdentity, CommitPolicy, Division, Lookup, LossyEncoding, Maintenance, MergeRule, Mirror, OpenContext,
-    Opened, ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer,
-    row_stream,
+    ClusterIdentity, CommitPolicy, Lookup, LossyEncoding, Maintenance, MergeRule, Mirror, OpenContext, Opened,
+    ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer, row_stream,
 };
 pub use source::{
     ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, Lag, Log, ReadRequest, Reader,

@@ -8,7 +8,7 @@ use std::{
 
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
-use crate::FilePath;
+use crate::{FilePath, fence::Fences};
 
 /// The characters that object stores advise against in a name, and the separator.
 const UNSAFE_IN_A_NAME: &AsciiSet = &CONTROLS
@@ -38,6 +38,7 @@ pub struct Location {
     login: Option<Arc<Login>>,
     /// The job's folder under `state`, if this lies within it.
     private_root: Option<PathBuf>,
+    fences: Arc<Fences>,
 }
 
 /// Who to be on HDFS.
@@ -128,7 +129,7 @@ impl Location {
                 other => clean.push(other),
             }
         }
-        Ok(Self { remote, path: clean, login: None, private_root: None })
+        Ok(Self { remote, path: clean, login: None, private_root: None, fences: Fences::new() })
     }
 
     pub fn accessed_as(self, login: Option<Login>) -> Self {
@@ -154,7 +155,7 @@ impl Location {
 
     pub fn of_bucket(bucket: &str) -> Self {
         let remote = Remote { service: Service::S3, scheme: "s3", authority: bucket.into() };
-        Self { remote: Some(remote), path: "/".into(), login: None, private_root: None }
+        Self { remote: Some(remote), path: "/".into(), login: None, private_root: None, fences: Fences::new() }
     }
 
     pub fn remote(&self) -> Option<&Remote> {
@@ -171,8 +172,19 @@ impl Location {
         &self.path
     }
 
-    pub fn is_within(&self, folder: &Self) -> bool {
-        self.remote == folder.remote && self.path.starts_with(&folder.path)
+    /// The leases that are held on this place, and on the other places that stem from the same parsed path.
+    pub fn fences(&self) -> &Fences {
+        &self.fences
+    }
+
+    /// Whether a lease that can expire guards this place.
+    pub fn is_fenced(&self) -> bool {
+        !self.fences.over(&self.path).is_empty()
+    }
+
+    /// Fails if a lease that guards this place may have expired. Makes no request.
+    pub fn check_fences(&self) -> crate::Result<()> {
+        self.fences.over(&self.path).iter().try_for_each(|fence| fence.check())
     }
 
     /// The folder that holds this place, and its name there.

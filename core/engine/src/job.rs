@@ -65,6 +65,9 @@ pub fn lane_folder(state: &Location, sink: &str, table: &str) -> Location {
 pub struct Target {
     pub sink: Arc<dyn Sink>,
     pub config: LaneConfig,
+    /// The lane's folder, if other jobs may keep the table's checkpoint there too. The job's lease does not keep those
+    /// away, so each writer takes a lease on the folder.
+    pub shared_folder: Option<Location>,
 }
 
 /// The settings that every sink has, because the engine applies them.
@@ -185,6 +188,12 @@ impl Job {
             policy.store.probe().await.map_err(|error| error.context("dead letters"))?;
         }
         Ok(end)
+    }
+
+    /// The folder of one lane, if the job has `state`.
+    pub(crate) fn folder_of(&self, table: &JobTable, sink: usize) -> Option<Location> {
+        let own_folder = |state| lane_folder(state, &self.sinks[sink], &table.spec.name);
+        table.targets[sink].shared_folder.clone().or_else(|| self.state.as_ref().map(own_folder))
     }
 
     /// For large temporary files. The system's own folder is often held in memory.

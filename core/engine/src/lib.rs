@@ -43,15 +43,16 @@ pub use self::{
     verify::{Comparison, Kind, Sample, repair, verify},
 };
 use self::{
-    ownership::{roster, work::Work, worker},
+    ownership::{registry, worker},
     progress::run_record::RunRecord,
+    run::Work,
     supervisor::replicate,
 };
 use crate::retry::Retry;
 
 /// Runs a job until it ends, fails or is shut down. Each distinct failure is returned once.
 pub async fn run(job: Job, options: RunOptions) -> Result<(), Vec<Error>> {
-    let worker = roster::worker_name(&job, &options);
+    let worker = registry::worker_name(&job, &options);
     let lease = take_lease(&job, worker.as_deref(), options.once);
     let Some(lease) = options.shutdown.run_until_cancelled(lease).await else { return Ok(()) };
     let lease = lease.map_err(|error| vec![error])?;

@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 
-use anabranch_api::{Location, OpenContext, Opened, Result};
+use anabranch_api::{OpenContext, Opened, Result};
+use anabranch_storage::Lease;
 use arrow_schema::{Field, Fields, Schema};
 
 use crate::{
     complete::with_completion,
-    job::{Job, JobTable, LaneId, lane_folder},
+    job::{Job, JobTable, LaneId},
     shape::check_key,
 };
 
@@ -22,18 +23,18 @@ impl Job {
         target.sink.create(&context).await
     }
 
-    /// The caller holds the job's lease or a worker's, and perhaps one on the folder `leased`.
+    /// The caller holds the job's lease or a worker's. The writer keeps `lease`, one on the lane's folder, for its life.
     pub(crate) async fn open_writer(
         &self,
         table: &JobTable,
         sink: usize,
         context: &OpenContext,
-        leased: Option<&Location>,
+        lease: Option<Lease>,
     ) -> Result<Opened> {
         let target = &table.targets[sink];
         let key = target.view_of(&table.spec).key;
-        let folder = self.state.as_ref().map(|state| lane_folder(state, &self.sinks[sink], &table.spec.name));
-        let opened = self.open_sink(&*target.sink, context, leased).await?;
+        let folder = self.folder_of(table, sink);
+        let opened = self.open_fenced(target, folder.as_ref(), lease, context).await?;
         if let Some(folder) = folder.as_ref().filter(|_| !target.sink.capabilities().guards_table) {
             check_key(folder, &key, opened.schema.is_some()).await?;
         }

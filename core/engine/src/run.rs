@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, PoisonError, RwLock, atomic::AtomicBool};
 
-use anabranch_api::{Position, cluster::Shard};
+use anabranch_api::{
+    Error, Position, Result,
+    cluster::{Assignment, Shard},
+};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     job::{Job, JobTable},
     memory::Shares,
-    ownership::work::Work,
     progress::Progress,
 };
 
@@ -25,6 +27,17 @@ pub struct RunOptions {
     pub progress: Arc<Progress>,
     /// Takes the secrets out of a message that is to be stored.
     pub mask: fn(&str) -> String,
+}
+
+/// The part of a job that one process runs.
+#[derive(Clone)]
+pub(crate) enum Work {
+    /// The process runs the whole job.
+    All,
+    /// It runs the tables whose names hash to its shard.
+    Shard(Shard),
+    /// It is a worker of a group, and runs what the group has assigned to it.
+    Assigned(Arc<dyn Assignment>),
 }
 
 /// A worker of a group begins a new run at each rebalance.
@@ -56,5 +69,19 @@ impl Run {
         let mut tables = self.tables.write().unwrap_or_else(PoisonError::into_inner);
         tables.push(table);
         tables.len() - 1
+    }
+}
+
+/// Refuses a stored position that belongs to another cluster than the source.
+pub(crate) fn check_origin(stored: &Position, source: &Position) -> Result<()> {
+    match (&stored.origin, &source.origin) {
+        (Some(stored), Some(found)) if stored != found => Err(Error::failed(format!(
+            "the table was filled from the cluster {stored}, but the source is now the cluster {found}"
+        ))
+        .with_hint(
+            "a position means nothing in another cluster; use the first one, write to a new table, or move on with \
+             `anabranch seek` (Kafka) or `run --resync` (Kudu)",
+        )),
+        _ => Ok(()),
     }
 }

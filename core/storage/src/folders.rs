@@ -6,7 +6,6 @@ use anabranch_api::{Result, location::Service};
 
 use crate::{
     FileInfo, Listing, Storage, join,
-    lease::check_fence,
     private::create_folders,
     store::{Store, absolute},
 };
@@ -63,7 +62,7 @@ impl Storage {
             return self.request("delete", folder, async |at| hdfs.delete(&absolute(&at), true).await).map(drop);
         }
         let Some(root) = self.location.on_disk() else { return self.delete_objects_in(folder) };
-        self.observe("delete", folder).and_then(|()| check_fence(&self.location))?;
+        self.observe("delete", folder).and_then(|()| self.location.check_fences())?;
         match fs::remove_dir_all(root.join(folder)) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(self.io_error("delete", folder, &cause)),
             _ => Ok(()),
@@ -92,7 +91,7 @@ impl Storage {
             return self.request("delete", folder, delete).map(drop);
         }
         let Some(root) = self.location.on_disk() else { return Ok(()) };
-        self.observe("delete", folder).and_then(|()| check_fence(&self.location))?;
+        self.observe("delete", folder).and_then(|()| self.location.check_fences())?;
         let Ok(entries) = fs::read_dir(root.join(folder)) else { return Ok(()) };
         for entry in entries.flatten() {
             if let Some((name, suffix)) = entry.file_name().to_str().and_then(|name| name.rsplit_once('#'))

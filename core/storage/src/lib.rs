@@ -31,8 +31,15 @@ use tokio::runtime::Handle;
 pub use self::conditional::Version;
 use self::store::Store;
 pub use self::{
-    checkpoint::checkpoint_file, dead_letters::DeadLetterFolder, lease::Lease, login::HdfsLogin,
-    parquet_reader::ParquetReader, region::Region, spool::Spool, state_file::StateFile, upload::Upload,
+    checkpoint::{checkpoint_file, claim_checkpoint},
+    dead_letters::DeadLetterFolder,
+    lease::Lease,
+    login::HdfsLogin,
+    parquet_reader::ParquetReader,
+    region::Region,
+    spool::Spool,
+    state_file::StateFile,
+    upload::Upload,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -149,7 +156,7 @@ impl Storage {
     pub fn put_new(&self, path: &str, bytes: impl Into<Bytes>) -> Result<bool> {
         let bytes = bytes.into();
         let put = self.request("write", path, async |at| match self.write(&at, bytes.clone(), false).await {
-            Err(exists @ object_store::Error::AlreadyExists { .. }) if self.has_fence() => {
+            Err(exists @ object_store::Error::AlreadyExists { .. }) if self.leases_can_expire() => {
                 if self.store.get(&at, None).await? == bytes { Ok(false) } else { Err(exists) }
             }
             put => put.map(|()| true),
@@ -169,16 +176,16 @@ impl Storage {
 
     /// Fails if a lease of this process on this place has run out. Makes no request.
     pub fn check_lease(&self) -> Result<()> {
-        if self.has_fence() {
-            self.observe("check", "").and_then(|()| lease::check_fence(&self.location))
+        if self.leases_can_expire() {
+            self.observe("check", "").and_then(|()| self.location.check_fences())
         } else {
             Ok(())
         }
     }
 
     /// Whether leases here can run out.
-    fn has_fence(&self) -> bool {
-        self.location.remote().is_some() || lease::has_fence(&self.location)
+    fn leases_can_expire(&self) -> bool {
+        self.location.remote().is_some() || self.location.is_fenced()
     }
 
     /// Removes a file that this process should not have written, even under a lease that has run out.
@@ -198,7 +205,7 @@ impl Storage {
         call: impl AsyncFnOnce(Path) -> object_store::Result<T>,
     ) -> Result<Option<T>> {
         if matches!(verb, "write" | "delete") {
-            lease::check_fence(&self.location)?;
+            self.location.check_fences()?;
         }
         self.unfenced_request(verb, path, call)
     }

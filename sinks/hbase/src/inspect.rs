@@ -1,6 +1,6 @@
 //! Holds a table against its checkpoint and its settings. Writes nothing.
 
-use anabranch_api::{Claim, Error, Position, Result};
+use anabranch_api::{Error, Position, Result, cluster::Ownership};
 use anabranch_client_hbase::{Row, TableInfo};
 
 use crate::{
@@ -58,9 +58,9 @@ impl Resumed {
 }
 
 impl HBaseTable {
-    pub(crate) async fn inspect(&self, claim: Option<&Claim>) -> Result<Inspection> {
-        let (part, signs) =
-            (claim.and_then(Claim::part), |state: &State| (state.record.is_own, state.record.changes > 0));
+    pub(crate) async fn inspect(&self, ownership: &Ownership) -> Result<Inspection> {
+        let part = ownership.split_names();
+        let signs = |state: &State| (state.record.is_own, state.record.changes > 0);
         loop {
             let stored = self.load().await?;
             let before = stored.as_ref().map(signs);
@@ -68,7 +68,7 @@ impl HBaseTable {
             // What another worker has done meanwhile must not be taken for a stranger's. Each sign appears only once.
             if part.is_none() || self.load().await?.as_ref().map(signs) <= before {
                 return inspection
-                    .map(|found| Inspection { state: State { claim: claim.cloned(), ..found.state }, ..found });
+                    .map(|found| Inspection { state: State { ownership: ownership.clone(), ..found.state }, ..found });
             }
         }
     }
@@ -80,7 +80,7 @@ impl HBaseTable {
             None => Resumed::whole(State {
                 position: Position::default(),
                 record: Record::new(&self.settings),
-                claim: None,
+                ownership: Ownership::default(),
             }),
             Some(mut stored) => {
                 stored.record.join_splits();
@@ -150,7 +150,7 @@ impl HBaseTable {
         }
         let restart = old.has_rows.then(|| format!("the table `{name}` has been {cause}"));
         let position = if restart.is_some() { Position::default() } else { stored.position };
-        Ok(Resumed { state: State { position, record, claim: None }, restart, loss: None })
+        Ok(Resumed { state: State { position, record, ownership: Ownership::default() }, restart, loss: None })
     }
 
     pub(crate) fn check_families(&self, layout: &Layout, info: &TableInfo) -> Result<()> {

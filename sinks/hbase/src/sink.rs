@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{
-    Advice, Checkpoint, ClusterIdentity, CommitPolicy, Division, Error, ForeignOption, LossyEncoding, OpenContext,
-    Opened, Position, Preset, Problem, ReadBack, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext,
-    Volumes,
+    Advice, Checkpoint, ClusterIdentity, CommitPolicy, Error, ForeignOption, LossyEncoding, OpenContext, Opened,
+    Position, Preset, Problem, ReadBack, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Volumes,
+    cluster::Ownership,
     names::{self, Naming},
 };
 use anabranch_client_hbase as client;
@@ -89,7 +89,7 @@ impl Sink for HBaseSink {
             takes_raw_text: true,
             completes_rows: true,
             guards_table: true,
-            division: Some(Division::Checkpoint { file: self.0.settings.checkpoint.clone() }),
+            concurrent_writers: true,
             cluster: Some(self),
             lossy_encoding: Some(self),
             ..SinkCapabilities::default()
@@ -113,7 +113,7 @@ impl Sink for HBaseSink {
     async fn probe(&self) -> Result<()> {
         let settings = &self.0.settings;
         settings.checkpoint.check_writable().await?;
-        let inspection = self.0.inspect(None).await?;
+        let inspection = self.0.inspect(&Ownership::default()).await?;
         inspection.loss.map_or(Ok(()), Err)?;
         if inspection.info.is_none() && !settings.create_table {
             return Err(self.0.missing());
@@ -132,7 +132,7 @@ impl Sink for HBaseSink {
         if self.0.describe().await?.is_some() {
             return Ok(false);
         }
-        let mut inspection = self.0.inspect(None).await?;
+        let mut inspection = self.0.inspect(&Ownership::default()).await?;
         inspection.restart.inspect(|cause| tracing::warn!("{cause}, so the next run fills it from the source's start"));
         self.0.create(&mut inspection.state).await?;
         Ok(inspection.state.record.is_own)
@@ -174,23 +174,17 @@ impl HBaseTable {
     pub(crate) async fn load(&self) -> Result<Option<State>> {
         let _no_save_under_way = self.saving.lock().await;
         let Some(Checkpoint { position, sink }) = self.settings.checkpoint.load().await? else { return Ok(None) };
-        Ok(Some(State { position, record: Record::decode(sink, &self.settings)?, claim: None }))
+        Ok(Some(State { position, record: Record::decode(sink, &self.settings)?, ownership: Ownership::default() }))
     }
 
     pub(crate) async fn save(self: &Arc<Self>, state: &State) -> Result<()> {
-        let (turn, this, State { position, record, claim }) =
-            (self.saving.clone().lock_owned().await, self.clone(), state.clone());
+        let guard = self.saving.clone().lock_owned().await;
+        let table = self.clone();
+        let State { position, record, ownership } = state.clone();
         let save = async move {
-            let _turn = turn;
-            let Some(claim) = claim else { return this.settings.checkpoint.save(&position, &record).await };
-            let merge = |stored| {
-                let merged = match claim.part() {
-                    Some(part) => Record::decode(stored, &this.settings)?.merge(&record, &part)?,
-                    None => record.clone(),
-                };
-                serde_json::to_value(merged).map_err(Error::internal)
-            };
-            claim.save(&position, merge).await
+            let _guard = guard;
+            let merge = |stored, splits: &[String]| Record::decode(stored, &table.settings)?.merge(&record, splits);
+            table.settings.checkpoint.save_as(&ownership, &position, &record, merge).await
         };
         tokio::spawn(save).await.map_err(Error::internal)?
     }
@@ -227,7 +221,7 @@ impl HBaseTable {
             true => self.missing_namespace(),
             false => engine_error(error).context(format_args!("cannot create the table `{name}`")),
         })?;
-        if !is_new && state.claim.is_some() {
+        if !is_new && state.ownership.token.is_some() {
             return Err(Error::unavailable(format!("another worker has just created the table `{name}`")));
         }
         let info =

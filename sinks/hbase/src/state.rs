@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::RangeInclusive};
 
-use anabranch_api::{Claim, Error, Fit, Position, Result, envelope::Envelope, fit, types};
+use anabranch_api::{Error, Fit, Position, Result, cluster::Ownership, envelope::Envelope, fit, types};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -26,8 +26,8 @@ const RECORDED_CRASHES: usize = 16;
 pub(crate) struct State {
     pub(crate) position: Position,
     pub(crate) record: Record,
-    /// What a worker of a group stores it under.
-    pub(crate) claim: Option<Claim>,
+    /// What the writer that saves this state owns of the table.
+    pub(crate) ownership: Ownership,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -3,9 +3,9 @@
 use std::{sync::Arc, time::Instant};
 
 use anabranch_api::{
-    Advice, Buffered, ChangeBatch, CommitPolicy, Division, Durable, Error, ForeignOption, Maintenance, MergeRule,
-    OpenContext, Opened, Position, Problem, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep,
-    Volumes, Writer, blocking,
+    Advice, Buffered, ChangeBatch, CommitPolicy, Durable, Error, ForeignOption, Maintenance, MergeRule, OpenContext,
+    Opened, Position, Problem, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Volumes,
+    Writer, blocking,
 };
 use anabranch_client_hudi::table::Table;
 use anabranch_storage::Storage;
@@ -68,7 +68,7 @@ impl Sink for HudiSink {
             naming: Some(NAMING),
             completes_rows: true,
             guards_table: true,
-            division: self.settings.is_concurrent().then_some(Division::Commits),
+            concurrent_writers: self.settings.is_concurrent(),
             upkeep: Some(self),
             ..SinkCapabilities::default()
         }

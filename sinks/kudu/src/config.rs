@@ -54,10 +54,6 @@ pub struct KuduSinkConfig {
 
     #[serde(flatten)]
     pub security: SecurityOptions,
-
-    /// Other jobs may keep this table's checkpoint in the same place, so the job's own lease does not guard it.
-    #[serde(skip)]
-    pub shares_state: bool,
 }
 
 impl KuduSinkConfig {
@@ -74,7 +70,6 @@ impl KuduSinkConfig {
             writer,
             login: LoginOptions::default(),
             security: SecurityOptions::default(),
-            shares_state: false,
         }
     }
 }

@@ -2,17 +2,13 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, OnceLock, atomic::AtomicBool},
+    sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
 
-use anabranch_api::{
-    CheckpointFile, Code, Error, LeaseTerm, Location, Problem, Result, SinkContext, SourceKind, TableSpec, TimeSpan,
-    blocking,
-};
+use anabranch_api::{CheckpointFile, Code, Error, Problem, Result, SinkContext, SourceKind, TableSpec, TimeSpan};
 use anabranch_client_kudu as kudu;
 use anabranch_client_kudu::{ScanOptions, SessionOptions, Table, TabletFate};
-use anabranch_storage::{Lease, Storage};
 
 use crate::{
     FlushMode, KuduSinkConfig,
@@ -32,9 +28,6 @@ pub(crate) struct Settings {
     pub(crate) commit_interval: Duration,
     /// Whether a writer of this process has made the table a standby for `--resync`.
     pub(crate) has_begun_resync: AtomicBool,
-    state: Location,
-    lease: OnceLock<Lease>,
-    lease_term: LeaseTerm,
 }
 
 impl Settings {
@@ -72,22 +65,9 @@ impl Settings {
             source_kind: job.source_kind,
             commit_interval,
             has_begun_resync: AtomicBool::new(false),
-            state: job.state?.clone(),
-            lease: OnceLock::new(),
-            lease_term: job.lease_term,
+
             config,
         })
-    }
-
-    /// Held from the first writer on, so that no other job gets in between two.
-    pub(crate) async fn take_lease(&self) -> Result<()> {
-        if self.config.shares_state && self.lease.get().is_none() {
-            let what = format!("the checkpoint in {}", self.state);
-            let (storage, term) = (Storage::new(&self.state)?, self.lease_term);
-            let lease = blocking(move || Lease::acquire(&storage, "lease", &what, term)).await?;
-            self.lease.get_or_init(|| lease);
-        }
-        Ok(())
     }
 
     pub(crate) fn mirrors(&self) -> bool {

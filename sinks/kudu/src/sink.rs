@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use anabranch_api::{
-    Checkpoint, ClusterIdentity, CommitPolicy, Division, Error, Fit, LossyEncoding, Mirror, OpenContext, Opened,
-    Position, ReadBack, Result, RowStream, Sink, SinkCapabilities, fit, types,
+    Checkpoint, ClusterIdentity, CommitPolicy, Error, Fit, LossyEncoding, Mirror, OpenContext, Opened, Position,
+    ReadBack, Result, RowStream, Sink, SinkCapabilities, fit, types,
 };
 use anabranch_client_kudu::{ScanOptions, Table};
 use arrow_array::new_null_array;
@@ -82,7 +82,7 @@ impl Sink for KuduSink {
             takes_raw_text: true,
             completes_rows: true,
             guards_table: true,
-            division: Some(Division::Checkpoint { file: self.0.checkpoint.clone() }),
+            concurrent_writers: true,
             cluster: Some(self),
             lossy_encoding: Some(self),
             mirror: self.0.mirrors().then_some(self),
@@ -119,7 +119,6 @@ impl Sink for KuduSink {
     }
 
     async fn open(&self, context: &OpenContext) -> Result<Opened> {
-        self.0.take_lease().await?;
         let (checkpoint, table) = (self.checkpoint().await?, self.usable_table().await?);
         let obstacle = self.obstacle(&checkpoint, table.as_ref()).await?;
         let schema = table.as_ref().map(|table| read::schema_of(&self.0.as_typed(table.definition())));

@@ -8,7 +8,7 @@ use std::{
 
 use anabranch_api::{
     Error, Position, Result, Split, TableSpec,
-    cluster::{Assignment, Group, Member, Revoker, Tenure},
+    cluster::{Assignment, Generation, Group, Member, Revoker},
     lock,
 };
 use async_trait::async_trait;
@@ -69,19 +69,19 @@ impl ConsumerGroup {
     }
 
     /// Stays in the group until nobody listens, or until an error.
-    fn take_part(&self, tenures: &mpsc::Sender<Result<Tenure>>) -> Result<()> {
+    fn take_part(&self, generations: &mpsc::Sender<Result<Generation>>) -> Result<()> {
         let (cluster, client) = (Cluster::new(&self.settings.client), Arc::new(self.connect()?));
         *lock(&self.client) = Some(client.clone());
-        let outcome = self.follow(&cluster, &client, tenures);
+        let outcome = self.follow(&cluster, &client, generations);
         client.context().revoke();
         *lock(&self.client) = None;
         outcome
     }
 
-    fn follow(&self, cluster: &Cluster, client: &Client, tenures: &mpsc::Sender<Result<Tenure>>) -> Result<()> {
+    fn follow(&self, cluster: &Cluster, client: &Client, generations: &mpsc::Sender<Result<Generation>>) -> Result<()> {
         let (rebalances, mut subscribed, mut looked) = (client.context(), Vec::new(), None::<Instant>);
         let mut contact = Contact::new();
-        while !tenures.is_closed() {
+        while !generations.is_closed() {
             let has_work = lock(&rebalances.revoker).is_some();
             let period = if has_work { self.settings.discovery_interval } else { Some(WAITING_LOOK) };
             if looked.is_none_or(|looked| period.is_some_and(|period| looked.elapsed() >= period)) {
@@ -113,9 +113,9 @@ impl ConsumerGroup {
                     let count = topics.entry(split.stream.clone()).or_default();
                     *count = (split.partition + 1).max(*count);
                 }
-                let (tenure, revoker) = Tenure::new(Assigned { settings: self.settings.clone(), topics, ours });
+                let (generation, revoker) = Generation::new(Assigned { settings: self.settings.clone(), topics, ours });
                 *lock(&rebalances.revoker) = Some(revoker);
-                let _ = tenures.blocking_send(Ok(tenure));
+                let _ = generations.blocking_send(Ok(generation));
             }
         }
         Ok(())
@@ -155,16 +155,16 @@ impl Group for ConsumerGroup {
 struct GroupMember {
     group: ConsumerGroup,
     /// What the member's thread sends, and a channel that closes once it has left.
-    thread: Option<(mpsc::Receiver<Result<Tenure>>, mpsc::Receiver<()>)>,
+    thread: Option<(mpsc::Receiver<Result<Generation>>, mpsc::Receiver<()>)>,
 }
 
 #[async_trait]
 impl Member for GroupMember {
-    async fn next(&mut self) -> Result<Tenure> {
-        let (tenures, _) = match &mut self.thread {
+    async fn next(&mut self) -> Result<Generation> {
+        let (generations, _) = match &mut self.thread {
             Some(thread) => thread,
             none => {
-                let ((sender, tenures), (is_in, has_left)) = (mpsc::channel(1), mpsc::channel(1));
+                let ((sender, generations), (is_in, has_left)) = (mpsc::channel(1), mpsc::channel(1));
                 let group = self.group.clone();
                 let take_part = move || {
                     let _is_in = is_in;
@@ -173,16 +173,17 @@ impl Member for GroupMember {
                 std::thread::Builder::new()
                     .spawn(take_part)
                     .map_err(|cause| Error::io("cannot start a thread", &cause))?;
-                none.insert((tenures, has_left))
+                none.insert((generations, has_left))
             }
         };
-        let tenure = tenures.recv().await.unwrap_or_else(|| Err(Error::internal("the group's thread has ended")));
-        tenure.inspect_err(|_| self.thread = None)
+        let generation =
+            generations.recv().await.unwrap_or_else(|| Err(Error::internal("the group's thread has ended")));
+        generation.inspect_err(|_| self.thread = None)
     }
 
     async fn leave(self: Box<Self>) {
-        if let Some((tenures, mut has_left)) = self.thread {
-            drop(tenures);
+        if let Some((generations, mut has_left)) = self.thread {
+            drop(generations);
             let _ = tokio::time::timeout(LEAVE_LIMIT, has_left.recv()).await;
         }
     }

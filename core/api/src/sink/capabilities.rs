@@ -3,7 +3,7 @@
 use arrow_array::ArrayRef;
 use async_trait::async_trait;
 
-use crate::{CheckpointFile, Result, names::Naming};
+use crate::{Result, names::Naming};
 
 /// How a sink differs from the plainest one, which is the default.
 #[derive(Default)]
@@ -22,22 +22,18 @@ pub struct SinkCapabilities<'a> {
     /// The sink sees to it by itself that its table has one writer, and that the table's key does not change.
     /// Otherwise the engine does both, for which the job needs `state`.
     pub guards_table: bool,
-    /// With `None`, one worker of a group writes the whole table.
+    /// Whether several workers of a group can write the table at once, each from the splits in its
+    /// [`OpenContext::ownership`](super::OpenContext::ownership). Otherwise one worker writes the whole table.
+    ///
+    /// If the sink's commits are atomic, a commit must fail once another worker has moved its splits. Any other sink
+    /// saves with [`CheckpointFile::save_as`](crate::CheckpointFile::save_as), and must see to it that what a worker
+    /// writes after a takeover has no effect.
     #[doc(hidden)]
-    pub division: Option<Division>,
+    pub concurrent_writers: bool,
     pub cluster: Option<&'a dyn ClusterIdentity>,
     pub lossy_encoding: Option<&'a dyn LossyEncoding>,
     pub mirror: Option<&'a dyn Mirror>,
     pub upkeep: Option<&'a dyn Upkeep>,
-}
-
-/// How several workers can write one table, each from its own splits.
-#[derive(Debug, Clone)]
-pub enum Division {
-    /// They store through [`OpenContext::claim`](super::OpenContext::claim). What a worker writes after it has lost its claim must have no effect.
-    Checkpoint { file: CheckpointFile },
-    /// They get an [`OpenContext::part`](super::OpenContext::part). A commit fails if another has moved its splits.
-    Commits,
 }
 
 /// A target in a cluster that has several addresses. `validate --connect` uses it to find two sinks on one table.

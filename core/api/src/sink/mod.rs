@@ -13,7 +13,7 @@ use arrow_array::RecordBatch;
 use async_trait::async_trait;
 
 pub use self::{
-    capabilities::{ClusterIdentity, Division, LossyEncoding, Maintenance, Mirror, ReadBack, SinkCapabilities, Upkeep},
+    capabilities::{ClusterIdentity, LossyEncoding, Maintenance, Mirror, ReadBack, SinkCapabilities, Upkeep},
     config::{SinkConfig, SinkContext},
     lookup::{Lookup, RowValues},
     writer::{OpenContext, Opened, Writer},

@@ -9,7 +9,7 @@ use arrow_schema::{Schema, SchemaRef};
 use async_trait::async_trait;
 
 use super::Lookup;
-use crate::{Alarm, Buffered, ChangeBatch, Claim, Durable, Error, Position, Result, TableChange, cluster::Part};
+use crate::{Alarm, Buffered, ChangeBatch, Durable, Error, Position, Result, TableChange, cluster::Ownership};
 
 /// Applies changes to one table.
 ///
@@ -111,11 +111,9 @@ pub struct OpenContext {
     pub flushes: Arc<AtomicU64>,
     /// The columns whose types the config lists. It is set only for [`Sink::create`](super::Sink::create).
     pub listed_columns: SchemaRef,
-    /// These two are set only in a group, and for a sink that has a [`Division`](super::Division).
+    /// What the writer owns of its table. That is all of it, unless the sink takes concurrent writers.
     #[doc(hidden)]
-    pub claim: Option<Claim>,
-    #[doc(hidden)]
-    pub part: Option<Part>,
+    pub ownership: Ownership,
 }
 
 impl OpenContext {
@@ -127,8 +125,7 @@ impl OpenContext {
             alarm: Alarm::default(),
             flushes: Arc::default(),
             listed_columns: Arc::new(Schema::empty()),
-            claim: None,
-            part: None,
+            ownership: Ownership::default(),
         }
     }
 }

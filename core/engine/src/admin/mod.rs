@@ -15,10 +15,11 @@ use crate::{Job, LaneId};
 
 impl Job {
     pub(super) async fn open_by_hand(&self, lane: LaneId) -> Result<Opened> {
-        let sink = &self.tables[lane.table].targets[lane.sink].sink;
-        if sink.commit_policy().all_or_nothing {
+        let target = &self.tables[lane.table].targets[lane.sink];
+        if target.sink.commit_policy().all_or_nothing {
             return Err(Error::failed("this sink loads its whole source in one commit").with_hint("run the load again"));
         }
-        self.open_writer(&self.tables[lane.table], lane.sink, &self.open_context_among(1, true), None).await
+        let lease = self.lease_shared_folder(target).await?;
+        self.open_writer(&self.tables[lane.table], lane.sink, &self.open_context_among(1, true), lease).await
     }
 }

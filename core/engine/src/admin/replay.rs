@@ -9,7 +9,7 @@ use anabranch_api::{
 use futures::FutureExt;
 
 use super::scan::Scan;
-use crate::{Job, LaneId, lane::check_origin, shape::SchemaGuard};
+use crate::{Job, LaneId, run::check_origin, shape::SchemaGuard};
 
 #[derive(Debug, Default)]
 pub struct Replayed {

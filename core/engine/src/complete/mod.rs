@@ -51,7 +51,7 @@ pub async fn with_completion(
     let position = opened.position.position().clone();
     let max_bytes = opened.writer.lookup().and_then(|it| it.max_copy_bytes()).unwrap_or(DEFAULT_MAX_COPY_BYTES);
     let copies = match folder {
-        Some(folder) => Some(CopyStore::open(folder, &position, max_bytes, context.part.is_some()).await?),
+        Some(folder) => Some(CopyStore::open(folder, &position, max_bytes, context.ownership.splits.is_some()).await?),
         None => None,
     };
     let mut completer = Completer {

@@ -1,18 +1,15 @@
 //! What stays the same for a lane from one writer to the next.
 
-use std::sync::{
-    Arc, Mutex, MutexGuard,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::{Arc, Mutex, MutexGuard, atomic::Ordering::Relaxed};
 
-use anabranch_api::{Durable, Error, Position, Result, TableId, lock};
+use anabranch_api::{Durable, Splits, TableId, lock};
 use tokio::sync::mpsc;
 
 use super::rate_limit::RateLimit;
 use crate::{
     job::{JobTable, LaneId, Target},
     memory::{Shares, SinkMemory},
-    ownership::work::Portion,
+    ownership::LaneOwnership,
     progress::LaneProgress,
     read::Subscription,
     run::Run,
@@ -38,9 +35,7 @@ pub(crate) struct Lane {
     pub(super) table: Arc<JobTable>,
     pub(super) sink: usize,
     pub(super) resources: Arc<SinkResources>,
-    pub(super) portion: Portion,
-    /// It writes all splits although its portion is only some.
-    pub(super) is_undivided: AtomicBool,
+    pub(super) ownership: LaneOwnership,
     pub(super) progress: Arc<LaneProgress>,
     key: Mutex<Vec<String>>,
 }
@@ -50,7 +45,7 @@ impl Lane {
         run: &Arc<Run>,
         id: LaneId,
         table: &Arc<JobTable>,
-        portion: Portion,
+        splits: Option<Splits>,
         resources: &Arc<SinkResources>,
     ) -> Self {
         Self {
@@ -59,8 +54,7 @@ impl Lane {
             table: table.clone(),
             sink: id.sink,
             resources: resources.clone(),
-            portion,
-            is_undivided: AtomicBool::new(false),
+            ownership: LaneOwnership::new(run, table, id.sink, splits),
             progress: run.options.progress.lane(&run.job, table, id.sink),
             key: Mutex::new(table.targets[id.sink].view_of(&table.spec).key),
         }
@@ -79,22 +73,14 @@ impl Lane {
         &self.table.targets[self.sink]
     }
 
+    /// The splits that the lane writes, or `None` if it writes them all.
+    pub(super) fn splits(&self) -> Option<&Splits> {
+        self.ownership.splits()
+    }
+
     /// Makes the committed position known to the supervisor and to monitoring.
     pub(super) fn report_durable(&self, position: Durable) {
         *self.progress.durable() = Some(position);
         self.run.has_new_commits.store(true, Relaxed);
-    }
-}
-
-pub(crate) fn check_origin(stored: &Position, source: &Position) -> Result<()> {
-    match (&stored.origin, &source.origin) {
-        (Some(stored), Some(found)) if stored != found => Err(Error::failed(format!(
-            "the table was filled from the cluster {stored}, but the source is now the cluster {found}"
-        ))
-        .with_hint(
-            "a position means nothing in another cluster; use the first one, write to a new table, or move on with \
-             `anabranch seek` (Kafka) or `run --resync` (Kudu)",
-        )),
-        _ => Ok(()),
     }
 }

@@ -10,15 +10,12 @@
 //!   └── BackingOff
 //! ```
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use anabranch_api::{Error, ErrorKind, Result};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     command::{self, Commander, Commands},
     context::Lane,
-    hold::Hold,
     late_records::LateRecords,
     open,
     output::Finish,
@@ -63,7 +60,6 @@ pub(crate) fn start(lane: Lane) -> (Commander, impl Future<Output = Result<()>>)
 struct Machine<'a> {
     lane: &'a Lane,
     commands: Commands,
-    hold: Hold,
     refusals: Refusals,
     late_records: LateRecords,
     /// Each new writer begins the resync again until one has finished it.
@@ -80,7 +76,6 @@ impl<'a> Machine<'a> {
         Self {
             lane,
             commands,
-            hold: Hold::default(),
             refusals: Refusals::default(),
             late_records: LateRecords::default(),
             needs_resync: false,
@@ -146,7 +141,7 @@ impl<'a> Machine<'a> {
                         State::Opening
                     }
                     Finish::NeedsWholeTable => {
-                        self.lane.is_undivided.store(true, SeqCst);
+                        self.lane.ownership.request_whole_table();
                         State::Opening
                     }
                 }
@@ -183,7 +178,7 @@ impl<'a> Machine<'a> {
 
     /// Returns `None` if the lane is told to stop first, as while it waits for a lease.
     async fn open(&mut self) -> Result<Option<(Box<Pipeline<'a>>, Queue)>> {
-        let opened = self.commands.unless_stopped(open::open_writer(self.lane, &mut self.hold)).await;
+        let opened = self.commands.unless_stopped(open::open_writer(self.lane)).await;
         let Some(opened) = opened.transpose()? else { return Ok(None) };
         self.needs_resync |= self.commands.take_resync();
         self.refusals.forget_before(opened.position.position());
@@ -201,7 +196,7 @@ impl<'a> Machine<'a> {
         if output.is_commit_due() {
             output.commit().await?;
             self.record_recovery();
-            if self.lane.must_give_way().await? {
+            if self.lane.ownership.must_give_way().await? {
                 return Ok(Some(Finish::Reopen));
             }
         }

@@ -6,7 +6,7 @@
 mod command;
 mod context;
 mod dead_letters;
-mod hold;
+
 mod late_records;
 mod look_ahead;
 mod machine;
@@ -18,11 +18,10 @@ mod refusals;
 mod replay;
 mod resync;
 mod table_changes;
-mod undivided;
 
 use self::refusals::Refusals;
 pub(crate) use self::{
     command::{Command, Commander},
-    context::{Lane, SinkResources, check_origin},
+    context::{Lane, SinkResources},
     machine::start,
 };

@@ -1,11 +1,10 @@
 //! Opens a lane's writer, checks that it may go on from its position, and subscribes to the source there.
 
-use anabranch_api::{Durable, Error, OpenContext, Opened, Position, Result, SourceKind};
+use anabranch_api::{Durable, Error, Opened, Position, Result, SourceKind};
 use jiff::Timestamp;
 
 use super::{
-    context::{Lane, check_origin},
-    hold::Hold,
+    context::Lane,
     output::Output,
     pipeline::Pipeline,
     resync::{self, Resync},
@@ -13,19 +12,37 @@ use super::{
 use crate::{
     job::LaneId,
     read::{Queue, Subscriber, Subscription, order::Marked, phases},
+    run::check_origin,
 };
 
 /// It is safe to cancel. The position that it returns has only the lane's own splits.
-pub(super) async fn open_writer(lane: &Lane, hold: &mut Hold) -> Result<Opened> {
+pub(super) async fn open_writer(lane: &Lane) -> Result<Opened> {
     let job = &lane.run.job;
     let mut context = job.open_context_among(lane.run.tables().len(), lane.run.options.once);
     context.alarm = lane.progress.alarm.clone();
     context.flushes = lane.progress.flushes.clone();
-    lane.take_hold(hold).await?;
-    let context = OpenContext { claim: hold.claim.clone(), part: hold.part.clone(), ..context };
-    let opened =
-        job.open_writer(&lane.table, lane.sink, &context, hold.lease.as_ref().map(|(_, folder)| folder)).await?;
+    stand_by(lane).await?;
+    let opened = lane.ownership.open_writer(context).await?;
     Ok(Opened { position: Durable::recovered(opened.position.position().within(lane.splits())), ..opened })
+}
+
+/// Returns once the lane may write. It waits while another worker writes the whole table.
+async fn stand_by(lane: &Lane) -> Result<()> {
+    let mut reported = None;
+    while !lane.ownership.try_acquire().await? {
+        if reported.is_none() {
+            tracing::info!("{}: another worker writes the whole table", lane.name());
+            lane.progress.record_opening();
+        }
+        // The group's offsets of these splits are still committed through this worker.
+        let position = lane.target().sink.position().await?.within(lane.splits());
+        if reported.as_ref() != Some(&position) {
+            lane.report_durable(Durable::recovered(position.clone()));
+            reported = Some(position);
+        }
+        tokio::time::sleep(lane.ownership.standby_period()).await;
+    }
+    Ok(())
 }
 
 /// Builds the pipeline for a new writer, and asks the feeds for what comes after its position.
@@ -48,7 +65,7 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
     }
     output.position.origin = output.position.origin.take().or_else(|| lane.run.end.origin.clone());
     if !resyncs {
-        start_at(output, lane.start_after(stored).await?).await?;
+        start_at(output, lane.ownership.start_position(stored).await?).await?;
     }
     phases::begin(&*lane.run.job.source, &lane.table.spec, &mut output.position).await?;
 

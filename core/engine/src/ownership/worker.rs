@@ -1,14 +1,13 @@
-//! Runs what a group assigns to this process, one assignment after another.
+//! A worker of a group: runs the engine once for each assignment, from one rebalance to the next.
 
 use std::pin::pin;
 
 use anabranch_api::{
     Error,
-    cluster::{Group, Member, Tenure},
+    cluster::{Generation, Group, Member},
 };
 
-use super::work::Work;
-use crate::{Job, RunOptions, replicate, retry::Retry};
+use crate::{Job, RunOptions, replicate, retry::Retry, run::Work};
 
 pub(crate) async fn serve(group: &dyn Group, job: &Job, options: &RunOptions) -> Result<(), Vec<Error>> {
     let mut member = group.member();
@@ -18,12 +17,13 @@ pub(crate) async fn serve(group: &dyn Group, job: &Job, options: &RunOptions) ->
 }
 
 async fn follow(member: &mut dyn Member, job: &Job, options: &RunOptions) -> Result<(), Vec<Error>> {
-    let (shutdown, mut retry) = (&options.shutdown, Retry::new(false));
-    while let Some(tenure) = shutdown.run_until_cancelled(member.next()).await {
-        match tenure {
-            Ok(tenure) => {
+    let shutdown = &options.shutdown;
+    let mut retry = Retry::new(false);
+    while let Some(generation) = shutdown.run_until_cancelled(member.next()).await {
+        match generation {
+            Ok(generation) => {
                 retry.succeeded("source");
-                let outcome = work(tenure, job, options).await;
+                let outcome = work(generation, job, options).await;
                 if shutdown.is_cancelled() || (outcome.is_err() && !options.progress.has_started()) {
                     return outcome;
                 }
@@ -39,27 +39,29 @@ async fn follow(member: &mut dyn Member, job: &Job, options: &RunOptions) -> Res
 }
 
 /// Returns once the assignment is revoked, or at a shutdown.
-async fn work(tenure: Tenure, job: &Job, options: &RunOptions) -> Result<(), Vec<Error>> {
-    let splits = tenure.assignment.all();
+async fn work(generation: Generation, job: &Job, options: &RunOptions) -> Result<(), Vec<Error>> {
+    let splits = generation.assignment.all();
     tracing::info!(
         "the group has assigned {} of {} partitions",
         splits.values().filter(|is| **is).count(),
         splits.len()
     );
     let ended = options.shutdown.child_token();
-    let of_tenure = RunOptions { shutdown: ended.clone(), ..options.clone() };
-    let mut replicating = pin!(replicate(job.clone(), of_tenure, Work::Assigned(tenure.assignment.clone())));
+    let options_until_revoked = RunOptions { shutdown: ended.clone(), ..options.clone() };
+    let mut replicating =
+        pin!(replicate(job.clone(), options_until_revoked, Work::Assigned(generation.assignment.clone())));
     let outcome = tokio::select! {
         outcome = &mut replicating => outcome,
-        () = tenure.revoked.cancelled() => {
-            tracing::info!("the group is dividing the work again; committing");
+        () = generation.revoked.cancelled() => {
+            tracing::info!("the group is rebalancing; committing");
             ended.cancel();
             let outcome = replicating.await;
             outcome.as_ref().err().into_iter().flatten().for_each(|error| tracing::warn!("{}; the next assignment goes on from the last commit", error.message()));
             return Ok(());
         }
     };
-    // Leaving would hand a table that has stopped to the next worker, and stop that one too.
+    // A worker whose table has stopped stays in the group. Leaving would hand the table to the next worker, and stop
+    // that one too.
     if !ended.is_cancelled() && (outcome.is_ok() || options.progress.has_started()) {
         outcome
             .as_ref()
@@ -67,7 +69,7 @@ async fn work(tenure: Tenure, job: &Job, options: &RunOptions) -> Result<(), Vec
             .into_iter()
             .flatten()
             .for_each(|error| tracing::error!("{error}\n  the other workers go on"));
-        ended.run_until_cancelled(tenure.revoked.cancelled()).await;
+        ended.run_until_cancelled(generation.revoked.cancelled()).await;
     }
     outcome
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     CancellationToken, Job, LaneError, LaneState, RunOptions,
     discovery::gone_tables,
-    ownership::roster::{LEASE, worker_folder, worker_folders},
+    ownership::registry::{LEASE, worker_folder, worker_folders},
 };
 
 const PERIOD: Duration = Duration::from_millis(500);

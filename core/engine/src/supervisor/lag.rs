@@ -24,10 +24,10 @@ pub(crate) async fn watch(run: Arc<Run>) {
         let began = Instant::now();
         for (id, table) in run.tables().iter().enumerate() {
             let mut measured = Vec::new();
-            for (sink, portion) in run.work.portions(&run.job, table) {
+            for (sink, splits) in run.work.lanes(&run.job, table) {
                 let (lane, target) = (progress.lane(&run.job, table, sink), &*table.targets[sink].sink);
                 // A worker that has some of the splits shows the lag of the whole table.
-                let known = lane.durable().clone().filter(|_| portion.splits.is_none());
+                let known = lane.durable().clone().filter(|_| splits.is_none());
                 let lag = timeout(ANSWER_TIMEOUT, measure(&run, table, target, known, &mut measured)).await;
                 // The lanes and feeds report outages. Meanwhile no figure is better than an old one.
                 let lag = lag.ok().and_then(Result::ok);

@@ -25,10 +25,9 @@ use crate::{
     discovery::{Finder, Found},
     job::{Job, JobTable, LaneId},
     lane::{self, Command, Commander, Lane, SinkResources},
-    ownership::work::Work,
     progress::LaneProgress,
     read::Feeds,
-    run::{Run, RunOptions},
+    run::{Run, RunOptions, Work},
 };
 
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
@@ -154,9 +153,9 @@ impl Supervisor {
 
     async fn start_lanes(&mut self, table_id: TableId, table: &Arc<JobTable>) {
         let Run { job, options, work, .. } = &*self.run;
-        for (sink, portion) in work.portions(job, table) {
+        for (sink, splits) in work.lanes(job, table) {
             let id = LaneId { sink, table: table_id };
-            let (commander, lane) = lane::start(Lane::new(&self.run, id, table, portion, &self.sinks[sink]));
+            let (commander, lane) = lane::start(Lane::new(&self.run, id, table, splits, &self.sinks[sink]));
             let progress = options.progress.lane(job, table, sink);
             // The command is sent before the lane runs, so that it never writes on from its old position.
             if options.resync.iter().any(|(sink, table)| *sink == progress.sink && *table == progress.table) {

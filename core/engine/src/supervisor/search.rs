@@ -8,10 +8,9 @@ use tokio::{sync::mpsc, time::sleep};
 use crate::{
     discovery::{Finder, Found},
     job::Job,
-    ownership::work::Work,
     progress::Side,
     retry::Retry,
-    run::{Run, RunOptions},
+    run::{Run, RunOptions, Work},
 };
 
 /// A search that has failed is repeated this soon, since the job is not ready until one succeeds.
@@ -28,7 +27,7 @@ pub(super) async fn at_start(
     let lanes = job
         .tables
         .iter()
-        .flat_map(|table| work.portions(job, table).into_keys().map(|sink| options.progress.lane(job, table, sink)));
+        .flat_map(|table| work.lanes(job, table).into_keys().map(|sink| options.progress.lane(job, table, sink)));
     let mut lanes: Vec<_> = lanes.collect();
     lanes.extend(job.wanted.iter().flat_map(|wanted| options.progress.search(job, &wanted.entries)));
     let noted = |error: Error| {

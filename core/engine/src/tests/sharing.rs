@@ -247,6 +247,7 @@ fn start(end: u64, sinks: &[&Scripted], once: bool) -> Started {
     let targets = sinks.iter().map(|&sink| Target {
         sink: Arc::new(sink.clone()),
         config: LaneConfig { max_rows_per_second: sink.rate, ..LaneConfig::default() },
+        shared_folder: None,
     });
     let table =
         JobTable { spec: Arc::new(TableSpec::new("t", &[])), targets: targets.collect(), appeared_later: false };

@@ -73,6 +73,7 @@ fn job(world: &World) -> Job {
         let targets = SINKS.iter().enumerate().map(|(sink, &is_atomic)| Target {
             sink: Arc::new(FlakySink { world: world.clone(), lane: (sink, table), is_atomic, buffer: Vec::new() }),
             config: LaneConfig { max_rows_per_second: (sink == 2).then_some(20), ..LaneConfig::default() },
+            shared_folder: None,
         });
         Arc::new(JobTable {
             spec: Arc::new(TableSpec::new(&table.to_string(), &["id"])),

@@ -22,7 +22,7 @@ use serde::Serialize;
 
 pub use self::repair::repair;
 use self::{columns::Columns, digest::Digests, entry::Side};
-use crate::{Job, LaneId, lane::check_origin, read::range::Stretch};
+use crate::{Job, LaneId, read::range::Stretch, run::check_origin};
 
 const MAX_SAMPLES_OF_A_KIND: usize = 10;
 const MAX_UNDECODABLE: usize = 1_000_000;

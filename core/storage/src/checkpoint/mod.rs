@@ -1,19 +1,27 @@
-//! A position in a file under `state`, for sinks whose target cannot hold one.
+//! The checkpoint store: one checkpoint for each sink and table, whatever number of processes write the table.
+//!
+//! A process that runs alone is covered by the job's lease, so it overwrites `checkpoint.json`, which takes one write.
+//! The workers of a group share `checkpoint.shared` instead, and change it by compare-and-swap. Each first *claims* its
+//! splits there with a new fencing token, so a worker that was paused can no longer move the splits that it has lost.
+//! Either file takes the other's place, and only this module knows that there are two.
 
-mod claim;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::BTreeMap,
+    fmt,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
+    time::Duration,
 };
 
 use anabranch_api::{
-    Checkpoint, CheckpointFile, CheckpointStore, Claim, Error, Location, Position, Result, cluster::Part,
+    Checkpoint, CheckpointChange, CheckpointFile, CheckpointStore, Error, Location, Position, Result,
+    cluster::{OwnedSplits, Ownership},
+    fence::FencingToken,
 };
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -21,67 +29,84 @@ use serde_json::Value;
 
 use crate::StateFile;
 
-/// The checkpoint of one sink and table. The job's lease keeps other writers away from it.
-#[derive(Debug, Clone)]
-struct Files {
-    sole: StateFile,
-    /// Takes the other's place while the workers of a group write the table.
-    shared: StateFile,
-    /// As of the last load.
-    is_shared: Arc<AtomicBool>,
-}
+/// The key of a claim on every split, including those that are yet to appear.
+const WHOLE_TABLE: &str = "*";
+const SWAP_ATTEMPTS: u64 = 30;
 
-#[derive(Default, Serialize, Deserialize)]
-struct Stored<T> {
+/// The fencing token of the writer that owns each split, by the split's name.
+type Claims = BTreeMap<String, FencingToken>;
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
     position: Value,
-    sink: T,
-    /// The token of the writer that has each split.
+    sink: Value,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    claims: BTreeMap<String, u64>,
+    claims: Claims,
 }
 
-impl<T> Stored<T> {
-    fn new(position: &Position, sink: T) -> Result<Self> {
-        let position = serde_json::from_str(&position.encode()?).map_err(Error::internal)?;
-        Ok(Self { position, sink, claims: BTreeMap::new() })
-    }
-
-    fn position(&self, file: &impl std::fmt::Display) -> Result<Position> {
-        Position::decode(&self.position.to_string()).map_err(|error| error.context(file))
-    }
+#[derive(Debug)]
+struct Store {
+    sole: StateFile,
+    shared: StateFile,
+    /// Whether the last load found the shared file.
+    is_shared: AtomicBool,
 }
 
-/// The checkpoint in the folder of one sink and table. Does no I/O.
+/// The checkpoint in a lane's folder. Does no I/O.
 pub fn checkpoint_file(folder: &Location) -> CheckpointFile {
-    let [sole, shared] = ["checkpoint.json", "checkpoint.shared"].map(|name| StateFile::new(folder, name));
-    CheckpointFile(Arc::new(Files { sole, shared, is_shared: Arc::default() }))
+    CheckpointFile(Arc::new(Store::new(folder)))
+}
+
+/// Makes a worker the owner of `splits` in the checkpoint of a lane's folder, or with `None` of the whole table. This
+/// fences off every earlier owner of any of them.
+pub async fn claim_checkpoint(folder: &Location, splits: Option<OwnedSplits>) -> Result<Ownership> {
+    let token = fastrand::u64(..);
+    let writer = Ownership { splits, token: Some(token) };
+    let claim = |checkpoint: &mut Checkpoint<Value>, claims: &mut Claims| {
+        match &writer.splits {
+            Some(splits) => {
+                splits.add_missing_cursors(&mut checkpoint.position);
+                claims.remove(WHOLE_TABLE);
+            }
+            None => claims.clear(),
+        }
+        claims.extend(claim_keys(&writer).into_iter().map(|key| (key, token)));
+        Ok(())
+    };
+    let store = Store::new(folder);
+    store.swap_shared(claim).await?;
+    store.sole.delete().await?;
+    Ok(writer)
+}
+
+fn claim_keys(writer: &Ownership) -> Vec<String> {
+    writer.split_names().unwrap_or_else(|| vec![WHOLE_TABLE.into()])
 }
 
 #[async_trait]
-impl CheckpointStore for Files {
+impl CheckpointStore for Store {
     async fn load(&self) -> Result<Option<Checkpoint<Value>>> {
-        // Either file is written before the other is removed, so this order cannot miss both.
-        let (sole, shared) = (self.sole.load::<Stored<Value>>().await, self.shared.load_versioned().await?);
+        // Either file is written before the other is removed, so reading in this order cannot miss both.
+        let sole = self.sole.load().await;
+        let shared = self.shared.load_versioned().await?;
         self.is_shared.store(shared.is_some(), Relaxed);
         let stored = match (shared, sole) {
             (Some((stored, _)), _) => Some(stored),
             (None, Ok(None)) => self.sole.load().await?,
             (None, sole) => sole?,
         };
-        stored.map(|stored| Ok(Checkpoint { position: stored.position(self)?, sink: stored.sink })).transpose()
+        stored.map(|stored| Ok(self.decode(stored)?.0)).transpose()
     }
 
-    async fn save(&self, position: &Position, sink: Value) -> Result<()> {
-        self.sole.save(&Stored::new(position, sink)?).await?;
-        if self.is_shared.load(Relaxed) {
-            self.shared.delete_versioned().await?;
-            self.is_shared.store(false, Relaxed);
-        }
-        Ok(())
-    }
-
-    async fn claim(&self, part: Option<&Part>) -> Result<Claim> {
-        Ok(Claim(Arc::new(self.take_claim(part).await?)))
+    async fn update(&self, writer: &Ownership, change: &CheckpointChange<'_>) -> Result<()> {
+        let Some(token) = writer.token else { return self.overwrite(change).await };
+        let change_if_owner = |checkpoint: &mut Checkpoint<Value>, claims: &mut Claims| {
+            if claim_keys(writer).iter().any(|key| claims.get(key) != Some(&token)) {
+                return Err(Error::unavailable("another worker has taken over"));
+            }
+            change(checkpoint)
+        };
+        self.swap_shared(change_if_owner).await
     }
 
     async fn check_writable(&self) -> Result<()> {
@@ -89,8 +114,56 @@ impl CheckpointStore for Files {
     }
 }
 
-impl std::fmt::Display for Files {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+impl Store {
+    fn new(folder: &Location) -> Self {
+        Self {
+            sole: StateFile::new(folder, "checkpoint.json"),
+            shared: StateFile::new(folder, "checkpoint.shared"),
+            is_shared: AtomicBool::new(false),
+        }
+    }
+
+    async fn overwrite(&self, change: &CheckpointChange<'_>) -> Result<()> {
+        let mut checkpoint = Checkpoint::default();
+        change(&mut checkpoint)?;
+        self.sole.save(&encode(checkpoint, Claims::new())?).await?;
+        if self.is_shared.load(Relaxed) {
+            self.shared.delete_versioned().await?;
+            self.is_shared.store(false, Relaxed);
+        }
+        Ok(())
+    }
+
+    async fn swap_shared(&self, change: impl Fn(&mut Checkpoint<Value>, &mut Claims) -> Result<()>) -> Result<()> {
+        for attempt in 0..SWAP_ATTEMPTS {
+            let (mut stored, version) = self.shared.load_versioned().await?.unzip();
+            if stored.is_none() {
+                stored = self.sole.load().await?;
+            }
+            let (mut checkpoint, mut claims) = stored.map(|it| self.decode(it)).transpose()?.unwrap_or_default();
+            change(&mut checkpoint, &mut claims)?;
+            if self.shared.swap(&encode(checkpoint, claims)?, version).await? {
+                return Ok(());
+            }
+            // A random pause keeps the workers from colliding again.
+            tokio::time::sleep(Duration::from_millis(fastrand::u64(..=5 * attempt * attempt).min(500))).await;
+        }
+        Err(Error::unavailable(format!("{} keeps changing", self.shared)))
+    }
+
+    fn decode(&self, Stored { position, sink, claims }: Stored) -> Result<(Checkpoint<Value>, Claims)> {
+        let position = Position::decode(&position.to_string()).map_err(|error| error.context(self))?;
+        Ok((Checkpoint { position, sink }, claims))
+    }
+}
+
+fn encode(Checkpoint { position, sink }: Checkpoint<Value>, claims: Claims) -> Result<Stored> {
+    let position = serde_json::from_str(&position.encode()?).map_err(Error::internal)?;
+    Ok(Stored { position, sink, claims })
+}
+
+impl fmt::Display for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.is_shared.load(Relaxed) { &self.shared } else { &self.sole }.fmt(f)
     }
 }

@@ -11,7 +11,7 @@ use anabranch_api::{Error, Location, Result};
 
 use crate::private::{create_folders, file_options};
 
-/// A hold on a file. The kernel ends it with its holder, so a restart takes over at once.
+/// A lock on a file. The kernel releases it when its holder dies, so a restart takes over at once.
 #[derive(Debug)]
 pub(super) struct FileLease {
     file: File,
@@ -19,7 +19,7 @@ pub(super) struct FileLease {
 }
 
 impl FileLease {
-    /// The inner error describes the live holder. One that `is_shared` keeps out only those that are not.
+    /// The inner error names the live holder. A lock that `is_shared` keeps out only exclusive ones.
     pub(super) fn try_acquire(
         within: &Location,
         path: &Path,
@@ -39,7 +39,7 @@ impl FileLease {
                 return Ok(Err(if known { holder.trim().to_owned() } else { "another process".into() }));
             }
         }
-        // Only for the message above: the lock alone decides.
+        // The file's text only serves the message above. The lock alone decides who holds the lease.
         let holder = super::holder() + "\n";
         file.set_len(0).and_then(|()| file.write_all(holder.as_bytes())).map_err(io)?;
         Ok(Ok(Self { file, path: path.to_owned() }))

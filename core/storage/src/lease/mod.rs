@@ -1,4 +1,8 @@
-//! Keeps a second process away from a table or a job. Calls block, unless they say otherwise.
+//! Leases, which keep a second process away from a table or a job. Calls block, unless they say otherwise.
+//!
+//! On a disk a lease is a file lock, which the kernel releases when its holder dies. In a remote store, and between the
+//! workers of a group, it is an object with a term, which expires unless its holder renews it. While a process holds a
+//! lease with a term, that lease [fences](anabranch_api::fence) its writes below the lease's folder.
 
 mod file;
 mod object;
@@ -7,8 +11,6 @@ mod tests;
 
 use anabranch_api::{Error, LeaseTerm, Result};
 
-pub use self::object::check_fence;
-pub(crate) use self::object::has_fence;
 use self::{file::FileLease, object::ObjectLease};
 use crate::Storage;
 
@@ -19,7 +21,7 @@ pub struct Lease(Kind);
 #[derive(Debug)]
 enum Kind {
     File(FileLease),
-    /// On a disk, a shared lock keeps out the processes that know only the lock.
+    /// On a disk, `_lock` is a shared file lock. It keeps out single processes, which look only at the lock.
     Object {
         lease: ObjectLease,
         _lock: Option<FileLease>,
@@ -27,12 +29,12 @@ enum Kind {
 }
 
 impl Lease {
-    /// Takes the lease at `path`, or says who has it. `what` names the thing that it guards.
+    /// Takes the lease at `path`, or fails with the name of its holder. Messages call the thing that it guards `what`.
     ///
-    /// Where it has a term, it waits out what is left of a dead holder's `term`.
+    /// If the lease has a term and its holder has died, this waits for the rest of the term.
     pub fn acquire(storage: &Storage, path: &str, what: &str, term: LeaseTerm) -> Result<Self> {
         Self::try_acquire(storage, path, what, term)?.map_err(|holder| {
-            if term.passes {
+            if term.is_transferable {
                 Error::unavailable(format!("{what} is in use by {holder}"))
             } else {
                 in_use(what, &holder)
@@ -40,22 +42,25 @@ impl Lease {
         })
     }
 
-    /// The inner error describes the live holder.
+    /// As [`Self::acquire`], but returns the name of a live holder as the inner error.
     pub fn try_acquire(storage: &Storage, path: &str, what: &str, term: LeaseTerm) -> Result<Result<Self, String>> {
-        // Whoever writes under `state` takes a lease first.
+        // Every writer under `state` takes a lease first, so this is the place to make the folder private.
         storage.restrict_to_owner()?;
         let (lock, record) = match storage.location().on_disk() {
-            Some(folder) => match FileLease::try_acquire(storage.location(), &folder.join(path), what, term.passes)? {
-                Ok(lock) if term.passes => (Some(lock), term_path(path)),
-                lock => return Ok(lock.map(|lock| Self(Kind::File(lock)))),
-            },
+            Some(folder) => {
+                match FileLease::try_acquire(storage.location(), &folder.join(path), what, term.is_transferable)? {
+                    Ok(lock) if term.is_transferable => (Some(lock), term_path(path)),
+                    lock => return Ok(lock.map(|lock| Self(Kind::File(lock)))),
+                }
+            }
             None => (None, path.to_owned()),
         };
         let lease = ObjectLease::try_acquire(storage, &record, what, term)?;
         Ok(lease.map(|lease| Self(Kind::Object { lease, _lock: lock })))
     }
 
-    /// Whether a process has the lease now. On a disk, a process that tries to take it meanwhile is refused.
+    /// Whether any process holds the lease. On a disk this briefly takes the lock, so a process that tries to take the
+    /// lease at the same moment is refused.
     pub fn is_held(storage: &Storage, path: &str) -> Result<bool> {
         match storage.location().on_disk() {
             Some(folder) => file::is_held(&folder.join(path)),
@@ -63,7 +68,7 @@ impl Lease {
         }
     }
 
-    /// Whether a lease that passes between workers has a holder that keeps renewing it, by this machine's clock.
+    /// Whether a transferable lease has a holder that keeps renewing it, judged by this machine's clock.
     pub fn is_renewed(storage: &Storage, path: &str) -> Result<bool> {
         match storage.location().on_disk() {
             Some(_) => object::is_held(storage, &term_path(path)),
@@ -79,7 +84,7 @@ impl Lease {
         }
     }
 
-    /// Returns once another process has taken the lease over. Does not block.
+    /// Returns the error to report once another process has taken the lease over. Does not block.
     pub async fn lost(&self) -> Error {
         match &self.0 {
             Kind::File(_) => std::future::pending().await,
@@ -87,15 +92,15 @@ impl Lease {
         }
     }
 
-    /// Whether a live holder can lose it, by standing still for a term.
+    /// Whether a live holder can lose the lease, by being paused for a whole term.
     pub fn expires(&self) -> bool {
         matches!(self.0, Kind::Object { .. })
     }
 
-    /// Proves by a compare-and-swap that the lease is still ours, and leaves a note of what we are about to do.
+    /// Proves by a compare-and-swap that the lease is still ours, and stores a note of what we are about to do.
     ///
-    /// A holder may stand still right after that, and go on once it has a successor. So the successor must finish
-    /// what the [note](Self::note) says, and never undo it.
+    /// A holder may be paused right after this call, and go on when it already has a successor. So the successor must
+    /// complete what the [note](Self::note) says, and never undo it.
     pub fn promise(&self, note: &str) -> Result<()> {
         match &self.0 {
             Kind::File(lease) => lease.verify(),
@@ -103,7 +108,8 @@ impl Lease {
         }
     }
 
-    /// The last [promise](Self::promise) of any holder, kept or not. Only a lease that expires has one.
+    /// The note of the last [promise](Self::promise) by any holder, whether or not it was kept. Only a lease that
+    /// expires has one.
     pub fn note(&self) -> Option<String> {
         match &self.0 {
             Kind::File(_) => None,
@@ -112,7 +118,7 @@ impl Lease {
     }
 }
 
-/// On a disk, `path` itself is a file lock.
+/// Where a lease keeps its term on a disk, since `path` itself is the file lock.
 fn term_path(path: &str) -> String {
     format!("{path}.term")
 }
@@ -122,7 +128,7 @@ pub fn in_use(what: &str, holder: &str) -> Error {
         .with_hint("only one process may write at a time; stop the other one first")
 }
 
-/// This process, for messages.
+/// Names this process in the messages of others that find the lease held.
 fn holder() -> String {
     format!("process {} on {}", std::process::id(), rustix::system::uname().nodename().to_string_lossy())
 }

@@ -1,15 +1,21 @@
-//! A lease with a term: an object that its holder rewrites, each time on the condition that nobody else has.
+//! A lease with a term: an object that its holder keeps rewriting by compare-and-swap.
 //!
-//! No two machines' clocks are compared. A lease that the store has not seen rewritten for a term is free, and its
-//! holder stops writing well before that.
+//! The clocks of two machines are never compared. A lease is free once the store has not seen it rewritten for a term,
+//! and its holder stops writing well before that.
 
 use std::{
-    sync::{Arc, LazyLock, Mutex, Weak, mpsc},
+    path::Path,
+    sync::{Arc, Mutex, mpsc},
     thread,
     time::{Duration, Instant, SystemTime},
 };
 
-use anabranch_api::{Error, LeaseTerm, Location, Result, blocking, envelope::Envelope, lock};
+use anabranch_api::{
+    Error, LeaseTerm, Result, blocking,
+    envelope::Envelope,
+    fence::{Fence, FencingToken},
+    lock,
+};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::{runtime::Handle, task::AbortHandle};
@@ -18,30 +24,25 @@ use tokio_util::sync::CancellationToken;
 use crate::{Storage, Version};
 
 const ENVELOPE: Envelope = Envelope::new(1).with_repair_hint("stop every job that uses it, and delete it");
-/// The parts of a term after which the holder renews, and after which it stops writing if it has not.
+/// The fractions of a term after which the holder renews the lease, and after which it stops writing if that has
+/// failed.
 const RENEWAL: f64 = 0.25;
 const USABLE: f64 = 0.75;
-/// How often in a term a contender looks, and a failed renewal is tried again.
-const LOOKS: u32 = 30;
+/// How often a waiting process reads the lease, and how often the holder retries a failed renewal.
+const POLLS_PER_TERM: u32 = 30;
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 /// Stores give times in whole seconds.
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 const LONGEST_TERM: Duration = Duration::from_secs(3600);
 const RELEASE_LIMIT: Duration = Duration::from_secs(5);
 
-/// The leases of this process, so that no write to their folders can be made without them.
-static HELD: Mutex<Vec<Weak<Held>>> = Mutex::new(Vec::new());
-
-/// The upper half of the tokens of this process.
-static OUR_TOKENS: LazyLock<u32> = LazyLock::new(|| fastrand::u32(..));
-
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Record {
     version: u32,
-    /// `None` once it is given up.
+    /// It is `None` once the lease is released.
     holder: Option<String>,
-    /// Tells this holding from any other.
-    token: u64,
+    /// It is new each time that the lease is acquired.
+    token: FencingToken,
     /// Makes each write differ, since an ETag may be a hash of the content.
     writes: u64,
     term_ms: u64,
@@ -64,13 +65,14 @@ struct Held {
     stored: Mutex<(Record, Version)>,
     /// When the last write that succeeded was sent.
     renewed: Mutex<Moment>,
-    token: u64,
+    token: FencingToken,
     term: Duration,
-    passes: bool,
+    is_transferable: bool,
     lost: CancellationToken,
 }
 
-/// By two clocks: the steady one stops while a machine is suspended, and the other can be set back.
+/// A moment by two clocks, since the monotonic one stops while a machine is suspended, and the wall clock can be set
+/// back.
 #[derive(Debug, Clone, Copy)]
 struct Moment(Instant, SystemTime);
 
@@ -90,14 +92,14 @@ impl Record {
         Ok(Some((ENVELOPE.decode(storage.full_path(path), &bytes)?, version)))
     }
 
-    /// Replaces `expected`. Returns `None` if another holder's record is there.
+    /// Replaces the version `expected`. Returns `None` if another holder's record is there.
     fn write(&self, storage: &Storage, path: &str, mut expected: Option<Version>) -> Result<Option<Version>> {
         let bytes = serde_json::to_vec(self).map_err(Error::internal)?;
         for _ in 0..2 {
             if let Some(version) = storage.swap(path, bytes.clone(), expected.as_ref())? {
                 return Ok(Some(version));
             }
-            // A write of ours whose reply was lost may be what is in the way.
+            // The conflict may be with an earlier write of ours, whose reply was lost.
             match Self::read(storage, path)? {
                 Some((found, version)) if found.token == self.token => expected = Some(version),
                 _ => return Ok(None),
@@ -106,10 +108,9 @@ impl Record {
         Err(Error::unavailable(format!("{} keeps changing", storage.full_path(path))))
     }
 
-    /// `None` also if this process has let go of the lease, and could not say so.
-    fn live_holder(&self) -> Option<&String> {
-        let is_in_use = || held().iter().any(|held| held.token == self.token);
-        self.holder.as_ref().filter(|_| self.token >> 32 != u64::from(*OUR_TOKENS) || is_in_use())
+    /// Returns `None` also if this process has released the lease, but could not tell the store.
+    fn live_holder(&self, storage: &Storage) -> Option<&String> {
+        self.holder.as_ref().filter(|_| !storage.location().fences().is_abandoned(self.token))
     }
 
     fn term(&self) -> Duration {
@@ -122,16 +123,16 @@ impl ObjectLease {
         storage: &Storage,
         path: &str,
         what: &str,
-        LeaseTerm { length: term, passes }: LeaseTerm,
+        LeaseTerm { length: term, is_transferable }: LeaseTerm,
     ) -> Result<Result<Self, String>> {
         let found = match Record::read(storage, path)? {
-            Some(found) => match await_end(storage, path, (!passes).then_some(what), found)? {
+            Some(found) => match await_end(storage, path, (!is_transferable).then_some(what), found)? {
                 Ok(found) => found,
                 Err(holder) => return Ok(Err(holder)),
             },
             None => None,
         };
-        let token = u64::from(*OUR_TOKENS) << 32 | u64::from(fastrand::u32(..));
+        let token = storage.location().fences().new_token();
         let (note, expected) = found.map(|(record, version)| (record.note, version)).unzip();
         let record = Record {
             version: ENVELOPE.version,
@@ -153,16 +154,16 @@ impl ObjectLease {
             renewed: Mutex::new(began),
             token,
             term,
-            passes,
+            is_transferable,
             lost: CancellationToken::new(),
         });
-        lock(&HELD).push(Arc::downgrade(&held));
+        storage.location().fences().add(held.clone());
         let runtime = storage.runtime().clone();
         Ok(Ok(Self { renewals: runtime.spawn(renew(held.clone(), term)).abort_handle(), held, runtime }))
     }
 
     pub(super) fn verify(&self) -> Result<()> {
-        self.held.verify()
+        self.held.check()
     }
 
     pub(super) async fn lost(&self) -> Error {
@@ -180,11 +181,12 @@ impl ObjectLease {
 }
 
 impl Drop for ObjectLease {
-    /// Gives the lease up, so that the next holder need not wait. If that fails, it waits.
+    /// Releases the lease, so that the next holder need not wait for it to expire. If this fails, it does wait.
     fn drop(&mut self) {
         self.renewals.abort();
-        lock(&HELD).retain(|held| held.as_ptr() != Arc::as_ptr(&self.held));
-        let (held, (sender, released)) = (self.held.clone(), mpsc::channel());
+        self.held.storage.location().fences().remove(self.held.token);
+        let held = self.held.clone();
+        let (sender, released) = mpsc::channel();
         self.runtime.spawn_blocking(move || sender.send(held.rewrite(|record| record.holder = None)));
         tokio::task::block_in_place(|| drop(released.recv_timeout(RELEASE_LIMIT)));
     }
@@ -208,17 +210,27 @@ impl Held {
         Ok(())
     }
 
-    fn verify(&self) -> Result<()> {
+    fn loss(&self) -> Error {
+        let message = format!("another process has taken over {}", self.what);
+        if self.is_transferable { Error::unavailable(message) } else { Error::failed(message) }
+            .with_hint("this one stood still, or could not reach the store, for longer than `lease-term`")
+    }
+}
+
+impl Fence for Held {
+    fn token(&self) -> FencingToken {
+        self.token
+    }
+
+    fn folder(&self) -> &Path {
+        self.storage.location().path()
+    }
+
+    fn check(&self) -> Result<()> {
         if self.lost.is_cancelled() || lock(&self.renewed).elapsed() >= self.term.mul_f64(USABLE) {
             return Err(Error::unavailable(format!("the lease on {} has not been renewed in time", self.what)));
         }
         Ok(())
-    }
-
-    fn loss(&self) -> Error {
-        let message = format!("another process has taken over {}", self.what);
-        if self.passes { Error::unavailable(message) } else { Error::failed(message) }
-            .with_hint("this one stood still, or could not reach the store, for longer than `lease-term`")
     }
 }
 
@@ -227,21 +239,21 @@ async fn renew(held: Arc<Held>, term: Duration) {
     while !held.lost.is_cancelled() {
         tokio::time::sleep(pause).await;
         let held = held.clone();
-        // The writes that the lease then keeps back report an outage.
+        // A failure need not be reported here: the writes that the lease then fences off report an outage.
         let is_renewed = blocking(move || held.rewrite(|_| {})).await.is_ok();
-        pause = if is_renewed { term.mul_f64(RENEWAL) } else { term / LOOKS };
+        pause = if is_renewed { term.mul_f64(RENEWAL) } else { term / POLLS_PER_TERM };
     }
 }
 
-/// Waits until the lease is given up or has run out, and returns what is stored then. The inner error is a holder
-/// that has shown a sign of life. With `announced`, the wait is logged.
+/// Waits until the lease is released or has expired, and returns what is stored then. The inner error names a holder
+/// that has renewed it meanwhile. With `announced`, the wait is logged under that name.
 fn await_end(
     storage: &Storage,
     path: &str,
     announced: Option<&str>,
     (record, version): (Record, Version),
 ) -> Result<Result<Option<(Record, Version)>, String>> {
-    let Some(holder) = record.live_holder() else { return Ok(Ok(Some((record, version)))) };
+    let Some(holder) = record.live_holder(storage) else { return Ok(Ok(Some((record, version)))) };
     let age = storage.now(&format!("{path}.clock"))?.duration_since(version.written);
     let left = record.term().saturating_sub(Duration::try_from(age).unwrap_or_default().saturating_sub(CLOCK_STEP));
     if let Some(what) = announced.filter(|_| !left.is_zero()) {
@@ -250,10 +262,11 @@ fn await_end(
             left.as_secs() + 1
         );
     }
-    let (began, end) = (Instant::now(), Instant::now() + left);
+    let began = Instant::now();
+    let end = Instant::now() + left;
     while let Some(left) = end.checked_duration_since(Instant::now()) {
-        // Often at first, since some leases are held only for a moment.
-        thread::sleep(left.min(record.term() / LOOKS).min(FIRST_PAUSE + began.elapsed() / 2));
+        // The first pauses are short, since some leases are held only for a moment.
+        thread::sleep(left.min(record.term() / POLLS_PER_TERM).min(FIRST_PAUSE + began.elapsed() / 2));
         match Record::read(storage, path)? {
             Some((_, found)) if found == version => {}
             Some((Record { holder: Some(holder), .. }, _)) => return Ok(Err(holder)),
@@ -263,25 +276,11 @@ fn await_end(
     Ok(Ok(Some((record, version))))
 }
 
-/// By this machine's clock, so only where a wrong answer does no harm.
+/// It judges by this machine's clock, so use it only where a wrong answer does no harm.
 pub(super) fn is_held(storage: &Storage, path: &str) -> Result<bool> {
     let is_fresh = |(record, version): (Record, Version)| {
         let age = Duration::try_from(Timestamp::now().duration_since(version.written)).unwrap_or_default();
         record.holder.is_some() && age < record.term() + CLOCK_STEP
     };
     Ok(Record::read(storage, path)?.is_some_and(is_fresh))
-}
-
-/// Fails if this process has a lease on a folder above `place` that no longer keeps others out.
-pub fn check_fence(place: &Location) -> Result<()> {
-    held().iter().filter(|held| place.is_within(held.storage.location())).try_for_each(|held| held.verify())
-}
-
-/// Whether this process has such a lease on a folder above `place`.
-pub(crate) fn has_fence(place: &Location) -> bool {
-    held().iter().any(|held| place.is_within(held.storage.location()))
-}
-
-fn held() -> Vec<Arc<Held>> {
-    lock(&HELD).iter().filter_map(Weak::upgrade).collect()
 }

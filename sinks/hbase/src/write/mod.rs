@@ -68,9 +68,9 @@ pub(crate) struct HBaseWriter {
 
 impl HBaseWriter {
     pub(crate) async fn open(table: Arc<HBaseTable>, context: &OpenContext) -> Result<Opened> {
-        let claim = context.claim.as_ref();
+        let ownership = &context.ownership;
         let Inspection { mut state, info, restart, loss, floor_ms, is_empty, is_settled, inherited } =
-            table.inspect(claim).await?;
+            table.inspect(ownership).await?;
         if info.is_none() && !table.settings.create_table {
             return Err(table.missing());
         }
@@ -87,7 +87,7 @@ impl HBaseWriter {
         let is_readable = info.is_some() && !record.layout.key.is_empty();
         let schema = is_readable.then(|| Arc::new(record.layout.schema()));
         let (folder, max_bytes) = (&table.settings.state, table.settings.deleted_values_bytes);
-        let is_shared = claim.is_some_and(|claim| claim.part().is_some());
+        let is_shared = ownership.splits.is_some();
         let family_ttl = info.as_ref().and_then(|info| table.family_ttl(&record.layout, info));
         let history = History {
             deleted: DeletedValues::open(folder, position.clone(), max_bytes, !is_settled, is_shared).await?,

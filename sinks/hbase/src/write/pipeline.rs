@@ -163,7 +163,7 @@ impl Pipeline {
 
     /// Whether other workers write the table too.
     pub(super) fn is_shared(&self) -> bool {
-        self.state.claim.as_ref().is_some_and(|claim| claim.part().is_some())
+        self.state.ownership.splits.is_some()
     }
 
     /// Whether HBase has every flush, and the last began at least this long ago.

@@ -1,13 +1,13 @@
 //! Removes what an unfinished write has left, in Hudi's files and in the sink's own.
 
-use anabranch_api::{Result, cluster::Part};
+use anabranch_api::{Result, cluster::OwnedSplits};
 use anabranch_client_hudi::{format::timeline::Timeline, table::Table, transaction::rollback};
 
 use super::{deleted_rows, tombstones};
 
 /// Rolls back our pending writes, or those that compete with `part`. The caller holds the writer's lease.
-pub(crate) fn roll_back(table: &Table, timeline: &mut Timeline, part: Option<&Part>) -> Result<()> {
-    rollback::run(table, timeline, part.map(Part::names).as_deref())?;
+pub(crate) fn roll_back(table: &Table, timeline: &mut Timeline, part: Option<&OwnedSplits>) -> Result<()> {
+    rollback::run(table, timeline, part.map(OwnedSplits::names).as_deref())?;
     remove_uncommitted_files(table, timeline)
 }
 

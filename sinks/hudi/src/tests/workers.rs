@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_api::{Cursor, ErrorKind, OpenContext, Position, Result, Split, Splits, cluster::Part};
+use anabranch_api::{
+    Cursor, ErrorKind, OpenContext, Position, Result, Split, Splits,
+    cluster::{OwnedSplits, Ownership},
+};
 use anabranch_client_hudi::{
     format::metadata::{self, SCHEMA_KEY},
     services::compaction_plan,
@@ -20,7 +23,7 @@ fn fixture() -> Fixture {
         "compaction.delta_commits": 3, "hoodie.cleaner.commits.retained": 1,
         "hoodie.keep.min.commits": 2, "hoodie.keep.max.commits": 3,
     }));
-    Fixture { lease_term: LeaseTerm { passes: true, ..DEFAULT_LEASE_TERM }, ..fixture }
+    Fixture { lease_term: LeaseTerm { is_transferable: true, ..DEFAULT_LEASE_TERM }, ..fixture }
 }
 
 struct Worker {
@@ -33,8 +36,9 @@ impl Worker {
     fn open(fixture: &Fixture, partition: u32) -> Self {
         let split = |partition| Split { stream: "s".into(), partition };
         let earliest = Position::new(None, (0..WORKERS).map(|partition| (split(partition), Cursor::at(0))));
-        let part = Part::new(Splits::new([split(partition)].into()), Position::default(), earliest);
-        let context = OpenContext { part: Some(part), ..OpenContext::new(1 << 20, true) };
+        let part = OwnedSplits::new(Splits::new([split(partition)].into()), Position::default(), earliest);
+        let context =
+            OpenContext { ownership: Ownership { splits: Some(part), token: None }, ..OpenContext::new(1 << 20, true) };
         let (writer, position, _) =
             TableWriter::open(fixture.storage(no_faults()), fixture.settings(json!({})), &context).unwrap();
         Self { writer, offset: position.offset(&split(partition)).unwrap(), split: split(partition) }

@@ -1,6 +1,6 @@
 //! Opens and completes the instant that publishes the writer's files.
 
-use anabranch_api::{Error, Position, Result, cluster::Part};
+use anabranch_api::{Error, Position, Result, cluster::OwnedSplits};
 use anabranch_client_hudi::{
     format::{metadata::WriteStat, timeline::Minter},
     parallel,
@@ -39,7 +39,7 @@ impl TableWriter {
             operation_type: self.settings.operation_type(),
             replaces: self.settings.replaces.is_some(),
             signature: POSITION_KEY,
-            splits: self.part.as_ref().map(Part::names),
+            splits: self.part.as_ref().map(OwnedSplits::names),
         };
         let instant = self.snapshot.timeline.mint(Minter::Writer)?;
         let transaction = Transaction::begin(&self.table, &mut self.snapshot.timeline, instant, options)?;

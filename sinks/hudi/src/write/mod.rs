@@ -29,7 +29,7 @@ mod stored_keys;
 
 use std::sync::{Arc, atomic::AtomicU64};
 
-use anabranch_api::{ChangeBatch, Error, Result, cluster::Part};
+use anabranch_api::{ChangeBatch, Error, Result, cluster::OwnedSplits};
 use anabranch_client_hudi::table::{Snapshot, Table};
 use anabranch_storage::Lease;
 
@@ -55,7 +55,7 @@ pub(crate) struct TableWriter {
     exists: bool,
     /// The writer of a part has it only while it changes the timeline.
     lease: Option<Lease>,
-    part: Option<Part>,
+    part: Option<OwnedSplits>,
     /// As of the last look, with our own instants since.
     snapshot: Snapshot,
     checkpoint: Checkpoint,

@@ -75,7 +75,7 @@ impl TableWriter {
         {
             inspect_for_writing(&storage, &settings)?;
         }
-        let part = context.part.clone();
+        let part = context.ownership.splits.clone();
         let lease = if part.is_some() { wait_for_lease } else { take_lease }(&storage, &settings)?;
         if lease.note().is_some() && Properties::read(&storage)?.is_some() {
             publish::keep_promise(&open_table(storage.clone(), &settings)?, &lease)?;
@@ -111,7 +111,7 @@ impl TableWriter {
         }
         if let Some(part) = &part {
             let mut position = checkpoint.position.clone();
-            part.complete(&mut position);
+            part.add_missing_cursors(&mut position);
             checkpoint.keep_copy(&storage, None, &position)?;
             checkpoint.position = position;
         }

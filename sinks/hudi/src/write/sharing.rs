@@ -4,7 +4,7 @@
 //! *turn*: just long enough to change the timeline. Keys stay in their splits, so nothing else is shared but the schema
 //! and the position, and each commit merges those.
 
-use anabranch_api::{Error, Position, Result, cluster::Part};
+use anabranch_api::{Error, Position, Result, cluster::OwnedSplits};
 use anabranch_client_hudi::{
     format::{properties::Properties, schema::TableSchema},
     transaction::{other_writers, publish, rollback},
@@ -32,7 +32,7 @@ impl TableWriter {
     }
 
     /// Learns what the other workers have committed. Fails if one has had any of our splits.
-    pub(super) fn catch_up_with_workers(&mut self, part: &Part) -> Result<()> {
+    pub(super) fn catch_up_with_workers(&mut self, part: &OwnedSplits) -> Result<()> {
         self.exists = self.exists || Properties::read(&self.table.storage)?.is_some();
         let before = std::mem::replace(&mut self.snapshot, self.table.snapshot()?);
         if self.snapshot.replaced.keys().any(|group| !before.replaced.contains_key(group)) {
@@ -52,7 +52,7 @@ impl TableWriter {
     }
 
     /// Between commits, rolls back what a worker has begun after it had lost its splits to us.
-    pub(super) fn undo_rivals(&mut self, part: &Part) -> Result<()> {
+    pub(super) fn undo_rivals(&mut self, part: &OwnedSplits) -> Result<()> {
         if rollback::first_rival(&self.table, &self.snapshot.timeline, Some(&part.names()))?.is_some() {
             recovery::roll_back(&self.table, &mut self.snapshot.timeline, Some(part))?;
             self.snapshot = self.table.snapshot()?;
@@ -70,7 +70,7 @@ impl TableWriter {
     }
 
     /// The position of the whole table after our commit.
-    pub(super) fn merged_position(&self, part: &Part, ours: &Position) -> Position {
+    pub(super) fn merged_position(&self, part: &OwnedSplits, ours: &Position) -> Position {
         let mut position = self.checkpoint.position.clone();
         part.advance(&mut position, ours);
         position

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use anabranch_api::{Claim, Phase, Result};
+use anabranch_api::{Phase, Result};
 use anabranch_client_kudu::{Table, Tenure};
 
 use super::KuduWriter;
@@ -37,7 +37,7 @@ impl KuduWriter {
         if let Some(tenure) = &self.tenure {
             return Ok(tenure.clone());
         }
-        let part = self.claim.as_ref().and_then(Claim::part);
+        let part = self.ownership.split_names();
         let (seat, is_new) = match self.settings.mirrors() {
             true => (direction::mirror_seat(table), false),
             false => self.state.seats.take(part.as_deref()),

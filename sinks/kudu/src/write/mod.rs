@@ -13,8 +13,8 @@ use std::{
 };
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Checkpoint, Claim, Durable, Error, Op, OpenContext, Position, RecordId, Result, Split,
-    TableChange, TableDefinition, Writer,
+    Buffered, ChangeBatch, Checkpoint, Durable, Error, Op, OpenContext, Position, RecordId, Result, Split, TableChange,
+    TableDefinition, Writer, cluster::Ownership,
 };
 use anabranch_client_kudu::{
     Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, Tenure, Timestamp, WriteFailure,
@@ -56,7 +56,7 @@ pub(crate) struct KuduWriter {
     /// The splits of what is not yet acknowledged.
     splits: Vec<Split>,
     memory_bytes: usize,
-    claim: Option<Claim>,
+    ownership: Ownership,
     flushes: Arc<AtomicU64>,
 }
 
@@ -66,7 +66,7 @@ impl KuduWriter {
         table: Option<Table>,
         Checkpoint { position, sink: mut state }: Checkpoint<State>,
         obstacle: Option<Error>,
-        OpenContext { memory_bytes, claim, flushes, .. }: &OpenContext,
+        OpenContext { memory_bytes, ownership, flushes, .. }: &OpenContext,
     ) -> Self {
         if state.table != table.as_ref().map(Identity::of) {
             state = State::default();
@@ -74,7 +74,7 @@ impl KuduWriter {
         if settings.mirrors() && state.watch.is_none() {
             state.watch = state.history.last_write().and_then(|time| Watch::assumed(&position, time));
         }
-        state.history.note_start(claim.as_ref().and_then(Claim::part).as_deref());
+        state.history.note_start(ownership.split_names().as_deref());
         Self {
             settings,
             table,
@@ -89,7 +89,7 @@ impl KuduWriter {
             obstacle,
             splits: Vec::new(),
             memory_bytes: *memory_bytes,
-            claim: claim.clone(),
+            ownership: ownership.clone(),
             flushes: flushes.clone(),
         }
     }
@@ -163,15 +163,11 @@ impl KuduWriter {
     async fn save(&mut self) -> Result<()> {
         self.state.table = self.table.as_ref().map(Identity::of);
         self.state.tablets = self.tablet_ids();
-        let (position, ours) = (&self.position, &self.state);
-        let Some(claim) = &self.claim else { return self.settings.checkpoint.save(position, ours).await };
-        let merge = |stored| match claim.part() {
-            Some(part) => serde_json::to_value(
-                serde_json::from_value::<Option<State>>(stored)?.unwrap_or_default().merge(ours, &part),
-            ),
-            None => serde_json::to_value(ours),
+        let merge = |stored, splits: &[String]| {
+            let stored: Option<State> = serde_json::from_value(stored).map_err(Error::internal)?;
+            Ok(stored.unwrap_or_default().merge(&self.state, splits))
         };
-        claim.save(position, |stored| merge(stored).map_err(Error::internal)).await
+        self.settings.checkpoint.save_as(&self.ownership, &self.position, &self.state, merge).await
     }
 
     /// Writes the whole batch, or none of it and says whether a missing range was the cause.

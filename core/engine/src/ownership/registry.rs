@@ -1,6 +1,8 @@
-//! Keeps the ways to run a job apart: as one process, as a group, or as a number of shards.
+//! The worker registry: the folder `workers` under a job's state, with a lease for each process that runs part of the
+//! job.
 //!
-//! One process holds the job's lease. Workers each hold their own in `workers/<name>`, and take the job's only to join.
+//! It keeps the ways to run a job apart: as one process, as a group, or as a number of shards. A single process holds
+//! the job's lease. A worker or a shard holds its own in `workers/<name>`, and takes the job's only while it joins.
 
 use std::{
     thread,
@@ -10,16 +12,16 @@ use std::{
 use anabranch_api::{LeaseTerm, Location, Result, blocking};
 use anabranch_storage::{Lease, Storage, lease::in_use};
 
-use crate::{Job, RunOptions};
+use crate::{Job, RunOptions, Target};
 
 pub(crate) const LEASE: &str = "lease";
 const WORKERS: &str = "workers";
 const MEMBER: &str = "member";
-/// For the job's lease, which another worker may have for a moment.
-const JOIN_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a worker waits for the job's lease, which another worker may hold while it joins.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(5);
 const JOIN_PAUSE: Duration = Duration::from_millis(20);
 
-/// `None` for a process that runs the whole job. Workers whose names end alike can run together.
+/// The name under which this process registers, or `None` if it runs the whole job.
 pub(crate) fn worker_name(job: &Job, options: &RunOptions) -> Option<String> {
     match options.shard {
         Some(shard) => Some(format!("{}-of-{}", shard.index, shard.count)),
@@ -27,6 +29,7 @@ pub(crate) fn worker_name(job: &Job, options: &RunOptions) -> Option<String> {
     }
 }
 
+/// The end of a worker's name, such as `member` or `of-3`. Only workers of one kind can run together.
 fn kind_of(worker: &str) -> &str {
     worker.split_once('-').map_or(worker, |(_, kind)| kind)
 }
@@ -35,7 +38,7 @@ pub(crate) fn worker_folder(state: &Location, worker: &str) -> Location {
     state.child(WORKERS).child(worker)
 }
 
-/// Those that run, and those that ran last.
+/// The folders of the workers that run the job, or that ran it last.
 pub(crate) async fn worker_folders(state: &Location) -> Result<Vec<Location>> {
     let storage = Storage::new(state)?;
     let names = blocking(move || storage.list(WORKERS)).await?.folders;
@@ -43,7 +46,7 @@ pub(crate) async fn worker_folders(state: &Location) -> Result<Vec<Location>> {
 }
 
 impl Job {
-    /// Keeps other processes away from the job's state, if it has any.
+    /// Takes the job's lease, which keeps other processes away from its state. A job without `state` has none.
     pub async fn take_lease(&self) -> Result<Option<Lease>> {
         self.take_lease_as(None).await
     }
@@ -51,20 +54,35 @@ impl Job {
     pub(crate) async fn take_lease_as(&self, worker: Option<String>) -> Result<Option<Lease>> {
         let Some(state) = &self.state else { return Ok(None) };
         let what = format!("the state of the job `{}` in {state}", self.name);
-        let roster = Roster { storage: Storage::new(state)?, what, term: LeaseTerm::of(self.lease_term.length) };
-        blocking(move || roster.enter(worker.as_deref()).map(Some)).await
+        let registry = Registry { storage: Storage::new(state)?, what, term: LeaseTerm::of(self.lease_term.length) };
+        blocking(move || registry.register(worker.as_deref()).map(Some)).await
+    }
+
+    /// Keeps other jobs away from a lane while a command writes to it, if the job's lease does not.
+    pub(crate) async fn lease_shared_folder(&self, target: &Target) -> Result<Option<Lease>> {
+        let Some(folder) = &target.shared_folder else { return Ok(None) };
+        self.lease_lane_folder(folder).await.map(Some)
+    }
+
+    pub(super) async fn lease_lane_folder(&self, folder: &Location) -> Result<Lease> {
+        let storage = Storage::new(folder)?;
+        let what = format!("the checkpoint in {folder}");
+        let term = self.lease_term;
+        blocking(move || Lease::acquire(&storage, LEASE, &what, term)).await
     }
 }
 
-struct Roster {
+struct Registry {
     storage: Storage,
     what: String,
     term: LeaseTerm,
 }
 
-impl Roster {
-    fn enter(&self, worker: Option<&str>) -> Result<Lease> {
-        let whole = self.take_whole(if worker.is_some() { JOIN_PATIENCE } else { Duration::ZERO })?;
+impl Registry {
+    /// Returns the lease of the `worker`, or with `None` that of the job. It fails if a process of another kind runs, and
+    /// removes the folders that ended processes have left.
+    fn register(&self, worker: Option<&str>) -> Result<Lease> {
+        let job_lease = self.take_job_lease(if worker.is_some() { JOIN_TIMEOUT } else { Duration::ZERO })?;
         for other in self.storage.list(WORKERS)?.folders {
             let folder = format!("{WORKERS}/{other}");
             let lease = format!("{folder}/{LEASE}");
@@ -76,18 +94,19 @@ impl Roster {
             }
             self.storage.delete_folder(&folder)?;
         }
-        let Some(worker) = worker else { return Ok(whole) };
-        // A shard may have to wait out its own last process, which must not keep the others from joining.
+        let Some(worker) = worker else { return Ok(job_lease) };
+        // A shard may have to wait for the lease of its own last process to expire. It then releases the job's lease
+        // first, so that the others can join meanwhile.
         let path = format!("{WORKERS}/{worker}/{LEASE}");
-        let _whole = (!Lease::is_held(&self.storage, &path)?).then_some(whole);
+        let _job_lease = (!Lease::is_held(&self.storage, &path)?).then_some(job_lease);
         Lease::acquire(&self.storage, &path, &format!("the part {worker} of {}", self.what), self.term)
     }
 
-    fn take_whole(&self, patience: Duration) -> Result<Lease> {
+    fn take_job_lease(&self, timeout: Duration) -> Result<Lease> {
         let mut first_refusal = None;
         loop {
             match Lease::try_acquire(&self.storage, LEASE, &self.what, self.term)? {
-                Err(_) if first_refusal.get_or_insert_with(Instant::now).elapsed() < patience => {
+                Err(_) if first_refusal.get_or_insert_with(Instant::now).elapsed() < timeout => {
                     thread::sleep(JOIN_PAUSE)
                 }
                 taken => return taken.map_err(|holder| in_use(&self.what, &holder)),

@@ -1,45 +1,49 @@
-//! Keeps writers still while another process may have taken the job over, since not every target can refuse them.
+//! Fences a writer: refuses its calls while a lease may have passed to another process. Not every target can tell a
+//! former owner from the present one, so the former one must stop by itself.
 
 use std::time::Instant;
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Durable, Error, Location, Lookup, OpenContext, Opened, Result, Sink, TableChange, Writer,
+    Buffered, ChangeBatch, Durable, Error, Location, Lookup, OpenContext, Opened, Result, TableChange, Writer,
 };
-use anabranch_storage::lease::check_fence;
+use anabranch_storage::Lease;
 use async_trait::async_trait;
 
-use crate::Job;
+use crate::{Job, Target};
 
 impl Job {
-    /// The one way to a writer. The caller holds the job's lease or a worker's, and perhaps one on the folder `leased`.
-    pub(crate) async fn open_sink(
+    /// Opens a writer that the leases on the job's state and on the lane's `folder` fence. It keeps `lease` until it
+    /// is dropped.
+    pub(crate) async fn open_fenced(
         &self,
-        sink: &dyn Sink,
+        target: &Target,
+        folder: Option<&Location>,
+        lease: Option<Lease>,
         context: &OpenContext,
-        leased: Option<&Location>,
     ) -> Result<Opened> {
-        let Some(state) = leased.or(self.state.as_ref().filter(|state| state.on_disk().is_none())).cloned() else {
-            return sink.open(context).await;
-        };
-        check_fence(&state)?;
-        let opened = sink.open(context).await?;
-        Ok(Opened { writer: Box::new(Fenced { writer: opened.writer, state }), ..opened })
+        let folders: Vec<_> = self.state.iter().chain(folder).filter(|it| it.is_fenced()).cloned().collect();
+        folders.iter().try_for_each(Location::check_fences)?;
+        let opened = target.sink.open(context).await?;
+        Ok(Opened { writer: Box::new(FencedWriter { writer: opened.writer, folders, _lease: lease }), ..opened })
     }
 }
 
-struct Fenced {
+struct FencedWriter {
     writer: Box<dyn Writer>,
-    state: Location,
+    /// The folders that are under a lease which can expire.
+    folders: Vec<Location>,
+    _lease: Option<Lease>,
 }
 
-impl Fenced {
+impl FencedWriter {
     fn checked(&mut self) -> Result<&mut dyn Writer> {
-        check_fence(&self.state).map(|()| &mut *self.writer as _)
+        self.folders.iter().try_for_each(Location::check_fences)?;
+        Ok(&mut *self.writer)
     }
 }
 
 #[async_trait]
-impl Writer for Fenced {
+impl Writer for FencedWriter {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.checked()?.write(batch).await
     }
@@ -82,7 +86,7 @@ mod tests {
     use std::time::Duration;
 
     use anabranch_api::{LeaseTerm, Position, blocking};
-    use anabranch_storage::{Lease, Storage};
+    use anabranch_storage::Storage;
 
     use super::*;
 
@@ -102,7 +106,8 @@ mod tests {
     #[tokio::test(flavor = "multi_thread")]
     async fn a_writer_gets_no_call_while_the_jobs_lease_has_run_out() {
         let storage = Storage::in_memory("fenced");
-        let mut writer = Fenced { writer: Box::new(Willing), state: storage.location().clone() };
+        let mut writer =
+            FencedWriter { writer: Box::new(Willing), folders: vec![storage.location().clone()], _lease: None };
         writer.spill().await.unwrap();
         let _lease =
             blocking(move || Lease::acquire(&storage, "lease", "the job", LeaseTerm::of(Duration::from_nanos(1))))
