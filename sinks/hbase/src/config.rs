@@ -7,7 +7,10 @@ use anabranch_client_kerberos::LoginOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{access::SecurityOptions, format::Encoding, write_options};
+use crate::{
+    format::Encoding,
+    write_options::{self, HBaseWriteOptions},
+};
 
 pub(crate) const DEFAULT_NULL_LITERAL: &str = "null";
 
@@ -194,6 +197,87 @@ pub struct HBaseConfig {
 
     #[serde(flatten)]
     pub(crate) security: SecurityOptions,
+}
+
+impl HBaseConfig {
+    pub fn write_options(&self) -> HBaseWriteOptions {
+        HBaseWriteOptions::builder()
+            .buffer_flush_max_size(self.newer_max_size.unwrap_or(self.max_size).0)
+            .buffer_flush_max_rows(self.newer_max_rows.unwrap_or(self.max_rows))
+            .buffer_flush_interval(self.newer_interval.unwrap_or(self.interval).0)
+            .parallelism(self.parallelism)
+            .build()
+    }
+
+    /// Replaces all four settings.
+    pub fn with_write_options(self, options: HBaseWriteOptions) -> Self {
+        Self {
+            max_size: ByteSize(options.buffer_flush_max_size()),
+            max_rows: options.buffer_flush_max_rows(),
+            interval: TimeSpan(options.buffer_flush_interval()),
+            parallelism: options.parallelism(),
+            newer_max_size: None,
+            newer_max_rows: None,
+            newer_interval: None,
+            ..self
+        }
+    }
+}
+
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+pub(crate) struct SecurityOptions {
+    #[serde(skip)]
+    pub(crate) login: LoginOptions,
+
+    /// How the job logs in to HBase. Defaults to `kerberos` if a keytab or a principal is set, else to `simple`.
+    #[serde(rename = "properties.hbase.security.authentication")]
+    pub(crate) authentication: Option<Authentication>,
+
+    /// With Kerberos: `authentication`, `integrity` to sign every message, or `privacy` to encrypt it too. Of several,
+    /// separated by commas, the first that the server offers is used. Defaults to the strongest that it offers.
+    #[serde(rename = "properties.hbase.rpc.protection")]
+    #[schemars(example = &"privacy")]
+    pub(crate) protection: Option<String>,
+
+    /// The Kerberos principal of the region servers. `_HOST` stands for the name that each advertises. Defaults to
+    /// `hbase/_HOST`.
+    #[serde(rename = "properties.hbase.regionserver.kerberos.principal")]
+    #[schemars(example = &"hbase/_HOST@EXAMPLE.COM", length(min = 1))]
+    pub(crate) region_server: Option<String>,
+
+    /// The Kerberos principal of the master. Defaults to that of the region servers.
+    #[serde(rename = "properties.hbase.master.kerberos.principal")]
+    #[schemars(length(min = 1))]
+    pub(crate) master: Option<String>,
+
+    /// Whether the job logs in to ZooKeeper with Kerberos. By default, a job that uses Kerberos for HBase does so when
+    /// ZooKeeper demands it.
+    #[serde(rename = "properties.zookeeper.sasl.client")]
+    pub(crate) zookeeper_sasl: Option<bool>,
+
+    /// The Kerberos principal of the ZooKeeper servers. Defaults to `zookeeper` at each server's host.
+    #[serde(rename = "properties.zookeeper.server.principal")]
+    #[schemars(example = &"zookeeper/hadoop.example.com", length(min = 1))]
+    pub(crate) zookeeper: Option<String>,
+
+    /// As `properties.hbase.rpc.protection`, for a Thrift gateway. Setting it asks for Kerberos.
+    #[serde(rename = "properties.hbase.thrift.security.qop")]
+    #[schemars(example = &"privacy")]
+    pub(crate) gateway_protection: Option<String>,
+
+    /// The Kerberos principal of the Thrift gateway. Defaults to `hbase/_HOST`.
+    #[serde(rename = "properties.hbase.thrift.kerberos.principal")]
+    #[schemars(length(min = 1))]
+    pub(crate) gateway: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Authentication {
+    /// The job names its user by `HADOOP_USER_NAME`, or else `USER`.
+    Simple,
+    /// A server without Kerberos is refused.
+    Kerberos,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -1,27 +1,22 @@
 //! The Apache HBase sink.
 //!
-//! `access` knows the way to the cluster, `format` the bytes of cells and row keys, `layout` which column is which
-//! cell, `state` what a checkpoint records of the table, `fate` whether the table still holds that, and `write` how
-//! changes become flushes.
+//! It is laid out as every sink is, from `config` to `write`. Its own parts are `access`, which finds the cluster and
+//! logs in; `format`, which has the bytes of cells and row keys; and `table`, which checks that the table still holds
+//! what its checkpoint covers.
 
 mod access;
+mod checkpoint;
 mod config;
-mod fate;
 mod foreign_options;
 mod format;
-mod inspect;
-mod layout;
-mod pages;
+mod names;
 mod read;
-mod sample;
 mod settings;
-mod shared;
 mod sink;
 mod sizing;
-mod state;
+mod table;
 #[cfg(test)]
 mod tests;
-mod witness;
 mod write;
 mod write_options;
 

@@ -13,8 +13,10 @@ use crate::{
     HBaseConfig, HBaseWriteOptions,
     access::{Access, QUORUM},
     config::{DEFAULT_NULL_LITERAL, DeleteScope},
-    format::{Format, cells},
-    layout::{Layout, Mapping},
+    format::{
+        Format, cells,
+        layout::{Layout, Mapping},
+    },
     sizing,
 };
 
@@ -113,7 +115,10 @@ impl Settings {
         };
         if !job.key_is_pending {
             problems.extend(
-                Layout::default().with_declared(&settings).err().map(|why| Problem::error("", why.to_string())),
+                Layout::default()
+                    .with_declared(&settings.table, &settings.mapping)
+                    .err()
+                    .map(|why| Problem::error("", why.to_string())),
             );
             let first_key = job.table.key.first().and_then(|name| job.table.columns.get(name));
             let bad_split = first_key.and_then(|data_type| settings.split_keys(Some(data_type)).err());

@@ -41,7 +41,8 @@ fn trigger_keys(config: &HBaseConfig) -> [&'static str; 3] {
 }
 
 pub(crate) fn contradictions(config: &HBaseConfig) -> impl Iterator<Item = Problem> + use<> {
-    let (options, commit_interval) = (config.write_options(), config.commit_interval);
+    let options = config.write_options();
+    let commit_interval = config.commit_interval;
     let [size_key, _, interval_key] = trigger_keys(config);
     let too_large = (options.buffer_flush_max_size() > LARGEST_ADVISED_BYTES)
         .then(|| Problem::warning(size_key, "the sizing rules never recommend more than 20mb"));
@@ -83,7 +84,7 @@ pub(crate) fn advise(config: &HBaseConfig, volumes: &Volumes) -> Vec<Advice> {
         or_ask(interval_key, volumes.latency.map(interval), "--latency"),
         or_ask(PARALLELISM, parallelism, "--records-per-second"),
     ];
-    // No value: it changes the row keys, which only the table's readers can agree to.
+    // This advice has no value, since salting changes the row keys, and the table's readers must agree to that.
     advice.extend(config.salt_buckets.is_none().then(|| Advice {
         key: "salt-buckets",
         value: None,

@@ -2,10 +2,6 @@
 
 use std::time::Duration;
 
-use anabranch_api::{ByteSize, TimeSpan};
-
-use crate::HBaseConfig;
-
 pub(crate) const DEFAULT_MAX_BYTES: u64 = 2 << 20;
 pub(crate) const DEFAULT_PARALLELISM: u32 = 4;
 const MAX_PARALLELISM: u32 = 256;
@@ -28,7 +24,8 @@ pub struct HBaseWriteOptionsBuilder(HBaseWriteOptions);
 
 impl HBaseWriteOptions {
     pub fn builder() -> HBaseWriteOptionsBuilder {
-        let (max_bytes, parallelism) = (DEFAULT_MAX_BYTES, DEFAULT_PARALLELISM);
+        let max_bytes = DEFAULT_MAX_BYTES;
+        let parallelism = DEFAULT_PARALLELISM;
         HBaseWriteOptionsBuilder(Self { max_bytes, max_rows: 0, interval: Duration::ZERO, parallelism })
     }
 
@@ -73,30 +70,5 @@ impl HBaseWriteOptionsBuilder {
 
     pub fn build(self) -> HBaseWriteOptions {
         self.0
-    }
-}
-
-impl HBaseConfig {
-    pub fn write_options(&self) -> HBaseWriteOptions {
-        HBaseWriteOptions::builder()
-            .buffer_flush_max_size(self.newer_max_size.unwrap_or(self.max_size).0)
-            .buffer_flush_max_rows(self.newer_max_rows.unwrap_or(self.max_rows))
-            .buffer_flush_interval(self.newer_interval.unwrap_or(self.interval).0)
-            .parallelism(self.parallelism)
-            .build()
-    }
-
-    /// Replaces all four settings.
-    pub fn with_write_options(self, options: HBaseWriteOptions) -> Self {
-        Self {
-            max_size: ByteSize(options.max_bytes),
-            max_rows: options.max_rows,
-            interval: TimeSpan(options.interval),
-            parallelism: options.parallelism,
-            newer_max_size: None,
-            newer_max_rows: None,
-            newer_interval: None,
-            ..self
-        }
     }
 }

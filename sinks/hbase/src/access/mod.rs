@@ -1,4 +1,4 @@
-//! The way to a cluster, from the sink's settings and `hbase-site.xml`.
+//! Finds the cluster's address and login, from the sink's settings and `hbase-site.xml`.
 
 mod deferred;
 mod security;
@@ -10,9 +10,11 @@ use anabranch_api::{Code, OneOrMany, Problem};
 use anabranch_client_hbase as client;
 use anabranch_client_hbase::{Endpoint, Gateway, Quorum, ThriftProtocol, Timeouts, Transport};
 
-pub(crate) use self::security::SecurityOptions;
 use self::{deferred::Deferred, site::Site};
-use crate::{HBaseConfig, config::Protocol};
+use crate::{
+    HBaseConfig,
+    config::{Protocol, SecurityOptions},
+};
 
 pub(crate) const QUORUM: &str = "zookeeper.quorum";
 const ZNODE_PARENT: &str = "zookeeper.znode.parent";
@@ -27,7 +29,7 @@ pub(crate) enum Access {
     InSite(PathBuf, Box<Native>),
 }
 
-/// What the sink's own settings say of native RPC. Each beats `hbase-site.xml`.
+/// The sink's own settings for native RPC. Each overrides `hbase-site.xml`.
 #[derive(Clone)]
 pub(crate) struct Native {
     quorum: Option<String>,

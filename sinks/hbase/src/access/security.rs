@@ -1,14 +1,13 @@
-//! The sink's Kerberos parameters, under the names of HBase's client.
+//! Checks the sink's Kerberos parameters, and turns them into the logins of the client.
 
 use std::str::FromStr;
 
 use anabranch_api::Problem;
 use anabranch_client_hbase::{Kerberos, Security, ZooKeeperLogin};
 use anabranch_client_kerberos::{Credentials, LoginOptions, Protection};
-use schemars::JsonSchema;
-use serde::Deserialize;
 
 use super::{invalid, site::Site};
+use crate::config::{Authentication, SecurityOptions};
 
 const AUTHENTICATION: &str = "properties.hbase.security.authentication";
 const PROTECTION: &str = "properties.hbase.rpc.protection";
@@ -19,62 +18,6 @@ const ZOOKEEPER: &str = "properties.zookeeper.server.principal";
 const GATEWAY_PROTECTION: &str = "properties.hbase.thrift.security.qop";
 const GATEWAY: &str = "properties.hbase.thrift.kerberos.principal";
 const DEFAULT_PRINCIPAL: &str = "hbase/_HOST";
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-pub(crate) struct SecurityOptions {
-    #[serde(skip)]
-    login: LoginOptions,
-
-    /// How the job logs in to HBase. Defaults to `kerberos` if a keytab or a principal is set, else to `simple`.
-    #[serde(rename = "properties.hbase.security.authentication")]
-    authentication: Option<Authentication>,
-
-    /// With Kerberos: `authentication`, `integrity` to sign every message, or `privacy` to encrypt it too. Of several,
-    /// separated by commas, the first that the server offers is used. Defaults to the strongest that it offers.
-    #[serde(rename = "properties.hbase.rpc.protection")]
-    #[schemars(example = &"privacy")]
-    protection: Option<String>,
-
-    /// The Kerberos principal of the region servers. `_HOST` stands for the name that each advertises. Defaults to
-    /// `hbase/_HOST`.
-    #[serde(rename = "properties.hbase.regionserver.kerberos.principal")]
-    #[schemars(example = &"hbase/_HOST@EXAMPLE.COM", length(min = 1))]
-    region_server: Option<String>,
-
-    /// The Kerberos principal of the master. Defaults to that of the region servers.
-    #[serde(rename = "properties.hbase.master.kerberos.principal")]
-    #[schemars(length(min = 1))]
-    master: Option<String>,
-
-    /// Whether the job logs in to ZooKeeper with Kerberos. By default, a job that uses Kerberos for HBase does so when
-    /// ZooKeeper demands it.
-    #[serde(rename = "properties.zookeeper.sasl.client")]
-    zookeeper_sasl: Option<bool>,
-
-    /// The Kerberos principal of the ZooKeeper servers. Defaults to `zookeeper` at each server's host.
-    #[serde(rename = "properties.zookeeper.server.principal")]
-    #[schemars(example = &"zookeeper/hadoop.example.com", length(min = 1))]
-    zookeeper: Option<String>,
-
-    /// As `properties.hbase.rpc.protection`, for a Thrift gateway. Setting it asks for Kerberos.
-    #[serde(rename = "properties.hbase.thrift.security.qop")]
-    #[schemars(example = &"privacy")]
-    gateway_protection: Option<String>,
-
-    /// The Kerberos principal of the Thrift gateway. Defaults to `hbase/_HOST`.
-    #[serde(rename = "properties.hbase.thrift.kerberos.principal")]
-    #[schemars(length(min = 1))]
-    gateway: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-enum Authentication {
-    /// The job names its user by `HADOOP_USER_NAME`, or else `USER`.
-    Simple,
-    /// A server without Kerberos is refused.
-    Kerberos,
-}
 
 impl FromStr for Authentication {
     type Err = &'static str;
@@ -142,11 +85,13 @@ impl SecurityOptions {
 
     pub(super) fn native(&self, site: &Site) -> Result<Security, Problem> {
         let protections = protections(PROTECTION, site.or(&self.protection, name(PROTECTION))?)?;
-        // Until the file is read, it may yet ask for Kerberos, and `check` has spoken if there is none.
+        // Before the file is read, a setting that needs Kerberos is no error, since the file may ask for Kerberos.
+        // Without a file, `check` has already reported it.
         let uses_kerberos =
             if site.is_read() { self.uses_kerberos(site)? } else { self.uses_kerberos(site) == Ok(true) };
         let sasl = site.or(&self.zookeeper_sasl, name(ZOOKEEPER_SASL))?;
-        let (principal, is_required) = (site.or(&self.zookeeper, name(ZOOKEEPER))?, sasl == Some(true));
+        let principal = site.or(&self.zookeeper, name(ZOOKEEPER))?;
+        let is_required = sasl == Some(true);
         let zookeeper = ZooKeeperLogin { credentials: self.credentials(), principal, is_required };
         let region_server = site.or(&self.region_server, name(REGION_SERVER))?;
         let master = site.or(&self.master, name(MASTER))?.or(region_server.clone());

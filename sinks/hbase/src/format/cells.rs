@@ -71,7 +71,8 @@ pub(super) fn ticks_per_milli(unit: TimeUnit) -> i64 {
 
 /// Flink's milliseconds come first, so that its readers get the right time. Nanoseconds follow if there are any.
 fn ticks(array: &ArrayRef, unit: TimeUnit, is_time_of_day: bool) -> Encoder<'_> {
-    let (values, per_milli) = (values::<i64>(array), ticks_per_milli(unit));
+    let values = values::<i64>(array);
+    let per_milli = ticks_per_milli(unit);
     Box::new(move |row, out| {
         let millis = values[row].div_euclid(per_milli);
         let nanos = (values[row].rem_euclid(per_milli) * (NANOS_PER_MILLI / per_milli)) as i32;

@@ -49,7 +49,7 @@ fn each<'a, I, T, C: FromIterator<Option<T>>>(
         .collect()
 }
 
-/// `T` only gives the width. The array gets `data_type`.
+/// `T` only gives the width of a value. The array has the type `data_type`.
 fn primitive<T: ArrowPrimitiveType, I>(
     items: &[Option<I>],
     data_type: &DataType,
@@ -110,7 +110,8 @@ fn rescale((unscaled, from): (i128, i32), precision: u8, scale: i8) -> Option<i1
 fn ticks(cell: &[u8], millis_bytes: usize, unit: TimeUnit) -> Option<i64> {
     let (millis, nanos) = cell.split_at_checked(millis_bytes)?;
     let nanos = if nanos.is_empty() { 0 } else { i64::from(u32::from_be_bytes(nanos.try_into().ok()?)) };
-    let (per_milli, nanos_per_tick) = (ticks_per_milli(unit), NANOS_PER_MILLI / ticks_per_milli(unit));
+    let per_milli = ticks_per_milli(unit);
+    let nanos_per_tick = NANOS_PER_MILLI / ticks_per_milli(unit);
     (nanos < NANOS_PER_MILLI && nanos % nanos_per_tick == 0).then_some(())?;
     (signed(millis)? * i128::from(per_milli) + i128::from(nanos / nanos_per_tick)).try_into().ok()
 }

@@ -2,8 +2,10 @@
 
 pub(crate) mod cells;
 pub(crate) mod decode;
+pub(crate) mod layout;
 pub(crate) mod nulls;
 pub(crate) mod row_key;
+pub(crate) mod rows;
 mod text;
 
 use arrow_schema::DataType;

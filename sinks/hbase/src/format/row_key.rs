@@ -92,7 +92,8 @@ fn take_part(key: &mut &[u8], width: Option<usize>) -> Option<Vec<u8>> {
 }
 
 fn split_text(key: &[u8]) -> Option<Vec<Vec<u8>>> {
-    let (mut parts, mut bytes) = (vec![Vec::new()], key.iter());
+    let mut parts = vec![Vec::new()];
+    let mut bytes = key.iter();
     while let Some(&byte) = bytes.next() {
         match byte {
             TEXT_SEPARATOR => parts.push(Vec::new()),

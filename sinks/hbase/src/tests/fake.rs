@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use tokio::time::Instant;
 
-use crate::sink::WallClock;
+use crate::table::WallClock;
 
 /// A put, or with no value a delete marker. A marker without a qualifier is for the family.
 #[derive(Clone)]

@@ -8,10 +8,11 @@ use arrow_array::{Array, ArrayRef, BinaryArray, make_array};
 use arrow_buffer::Buffer;
 use arrow_schema::DataType;
 
-use crate::{
-    format::{Encoding, Format, cells, decode, row_key::KeyCodec},
+use crate::format::{
+    Encoding, Format, cells, decode,
     layout::{KeyPart, Layout, Slot},
-    read::decode_page,
+    row_key::KeyCodec,
+    rows::decode_page,
 };
 
 const ENCODINGS: [Encoding; 2] = [Encoding::Flink, Encoding::Text];

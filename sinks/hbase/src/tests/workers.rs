@@ -5,7 +5,10 @@ use arrow_schema::DataType;
 use serde_json::{Value, json};
 
 use super::Rig;
-use crate::{layout::Slot, state::Record, witness::Witness};
+use crate::{
+    checkpoint::{Record, SampledWrite},
+    format::layout::Slot,
+};
 
 async fn new_record() -> Record {
     let rig = Rig::new(0, json!({}));
@@ -41,14 +44,14 @@ async fn the_type_that_was_stored_first_stands_unless_its_cells_can_widen() {
 }
 
 #[tokio::test]
-async fn the_newest_witnesses_stand_and_so_does_the_latest_delete_of_any_worker() {
+async fn the_newest_sampled_writes_stand_and_so_does_the_latest_delete_of_any_worker() {
     let new = new_record().await;
     let with = |timestamp, workers_deleted_ms| {
-        let witnesses = vec![Witness { key: vec![1], timestamp, is_delete: false, ttl: None }];
-        Record { witnesses, workers_deleted_ms, ..new.clone() }
+        let samples = vec![SampledWrite { key: vec![1], timestamp, is_delete: false, ttl: None }];
+        Record { sampled_writes: samples, workers_deleted_ms, ..new.clone() }
     };
     for (stored, ours) in [(with(9, 0), with(5, 7)), (with(5, 7), with(9, 0))] {
         let merged = stored.merge(&ours, &[]).unwrap();
-        assert_eq!((merged.witnesses[0].timestamp, merged.workers_deleted_ms), (9, 7));
+        assert_eq!((merged.sampled_writes[0].timestamp, merged.workers_deleted_ms), (9, 7));
     }
 }

@@ -8,7 +8,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field};
 
 use crate::{
-    layout::{KeyPart, Layout, Slot, Unmapped, storable},
+    format::layout::{KeyPart, Layout, Slot, Unmapped, storable},
     settings::Settings,
 };
 

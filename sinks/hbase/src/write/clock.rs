@@ -6,12 +6,9 @@ use anabranch_api::{Error, Result};
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use crate::{
-    inspect::{MAX_LEAD_MS, MAX_SKEW_MS},
-    sink::{HBaseTable, WallClock, engine_error},
-};
+use crate::table::{HBaseTable, MAX_LEAD_MS, MAX_SKEW_MS, WallClock, engine_error};
 
-/// One for a flush's deletes, and one for its puts.
+/// Each flush uses two milliseconds: one for its deletes, and the next for its puts.
 const STEP_MS: i64 = 2;
 /// How far timestamps may run ahead of time in a burst of flushes.
 const BURST: Duration = Duration::from_millis(200);
@@ -25,7 +22,8 @@ const JUMP_MS: i64 = 1000;
 /// After this long, the wall clock has passed the timestamps of a writer that started ahead of it.
 pub(super) const LONGEST_LEAD: Duration = Duration::from_millis((CEILING_LEAD_MS + CEILING_ROOM_MS) as u64);
 
-/// One moment by three clocks. From there the monotonic one counts on, so that no jump reaches a timestamp unchecked.
+/// One moment by three clocks. Later times are counted from it by the monotonic clock, so that a jump of the wall clock
+/// never reaches a timestamp unchecked.
 #[derive(Clone, Copy)]
 struct Reading {
     at: Instant,
@@ -44,7 +42,7 @@ pub(super) struct Clock {
     /// `None` until the first flush.
     reading: Option<Reading>,
     last_ms: i64,
-    /// When the timestamps so far will have been paid for with real time.
+    /// When real time will have caught up with the timestamps that were used so far.
     caught_up_at: Instant,
 }
 
@@ -57,7 +55,7 @@ impl Clock {
         self.last_ms
     }
 
-    /// Whether it has been compared with the server's since this machine's clock last jumped.
+    /// Whether this machine's clock has been compared with the server's, and has not jumped since.
     pub(super) fn is_set(&self) -> bool {
         self.reading.is_some_and(|then| ((self.wall_ms)() - then.wall_ms - then.elapsed_ms()).abs() < JUMP_MS)
     }
@@ -66,11 +64,13 @@ impl Clock {
     pub(super) async fn set(&mut self, table: &HBaseTable, family: &str) -> Result<()> {
         let asked = Instant::now();
         let stamp_ms = table.client.clock_ms(&table.settings.name, family).await.map_err(engine_error)?;
-        let (at, wall_ms) = (Instant::now(), (self.wall_ms)());
+        let at = Instant::now();
+        let wall_ms = (self.wall_ms)();
         // The server read its clock at some moment of the call. Where our own fits that, it is the more precise.
         let server_ms = wall_ms.clamp(stamp_ms, stamp_ms.saturating_add((at - asked).as_millis() as i64 + 1));
         if wall_ms.abs_diff(server_ms) > MAX_SKEW_MS.unsigned_abs() {
-            let (ours, theirs) = (shown(wall_ms), shown(server_ms));
+            let ours = shown(wall_ms);
+            let theirs = shown(server_ms);
             let message = format!(
                 "this machine's clock says {ours} and HBase's says {theirs}, and a cell with a wrong timestamp would \
                  hide later writes or be hidden by earlier ones"
@@ -86,7 +86,7 @@ impl Clock {
         (self.last_ms > self.now_ms() + MAX_LEAD_MS).then(|| shown(self.last_ms))
     }
 
-    /// Waits if flushes come faster than timestamps pass.
+    /// Returns the timestamp of the next flush. It waits if flushes use up timestamps faster than time passes.
     pub(super) async fn next(&mut self) -> i64 {
         self.caught_up_at = self.caught_up_at.max(Instant::now()) + Duration::from_millis(STEP_MS as u64);
         if self.caught_up_at > Instant::now() + BURST {

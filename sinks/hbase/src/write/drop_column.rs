@@ -4,19 +4,24 @@ use anabranch_api::{Error, Result};
 use anabranch_client_hbase::{Cell, Mutation, MutationKind, Row};
 
 use super::pipeline::Pipeline;
-use crate::{layout::Slot, pages::Pages, sink::engine_error};
+use crate::{
+    format::layout::Slot,
+    table::{engine_error, pages::Pages},
+};
 
 const PAGE_BYTES: usize = 1 << 20;
 
 impl Pipeline {
-    /// The layout loses the column last, so a crash leaves no cell that a later delete would miss.
+    /// The column is removed from the layout last, so that a crash leaves no cell that a later delete would miss.
     pub(super) async fn drop_column(&mut self, name: &str) -> Result<()> {
         self.drain().await?;
-        // A witness may have had no other cell than those that go.
+        // A sampled row may have no other cells than the dropped ones, so the samples are checked now and then
+        // discarded.
         self.check_table().await?;
-        self.candidates.clear();
-        self.update(|record, _| record.witnesses.clear()).await?;
-        let (table, layout) = (self.table.clone(), self.state.record.layout.clone());
+        self.new_samples.clear();
+        self.update(|record, _| record.sampled_writes.clear()).await?;
+        let table = self.table.clone();
+        let layout = self.state.record.layout.clone();
         let dropped: Vec<_> = layout.slots.iter().filter(|slot| slot.column == name).map(Slot::cell).collect();
         let markers: Vec<_> = dropped.iter().map(|column| Cell { column, value: &[] }).collect();
         let count_dropped = |row: &Row| dropped.iter().filter(|column| row.cell(column).is_some()).count();
@@ -28,7 +33,8 @@ impl Pipeline {
                 layout.add_placeholder(&table.settings.mapping).map_err(|why| Error::failed(why.to_string()))?;
                 self.update(|record, _| record.layout = layout).await?;
             }
-            let (timestamp, placeholder) = (self.next_timestamp().await?, self.state.record.layout.placeholder());
+            let timestamp = self.next_timestamp().await?;
+            let placeholder = self.state.record.layout.placeholder();
             let placeholder = Vec::from_iter(placeholder.iter().map(|column| Cell { column, value: &[] }));
             let puts = rows.iter().filter(|row| would_vanish(row)).map(|row| (row, MutationKind::Put, &placeholder));
             let deletes =

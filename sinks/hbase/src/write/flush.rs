@@ -1,4 +1,4 @@
-//! One sealed buffer on its way to HBase.
+//! Sends one sealed buffer to HBase.
 
 use std::sync::{Arc, Weak};
 
@@ -9,10 +9,10 @@ use tokio_util::sync::CancellationToken;
 
 use super::buffer::{Buffer, Outcome};
 use crate::{
+    checkpoint::Record,
     config::DeleteScope,
     settings::Settings,
-    sink::{HBaseTable, engine_error},
-    state::Record,
+    table::{HBaseTable, engine_error},
 };
 
 /// The slot of the cell that a row gets if it has no other.
@@ -22,7 +22,7 @@ pub(super) const PLACEHOLDER: u32 = u32::MAX;
 pub(super) struct Columns {
     pub(super) slots: Vec<Column>,
     pub(super) placeholder: Option<Column>,
-    /// What a delete marks.
+    /// The columns or families that a delete covers.
     pub(super) deleted: Vec<Column>,
 }
 
@@ -49,10 +49,10 @@ impl Columns {
     }
 }
 
-/// A flush as later ones and look-ups see it.
+/// A flush that is under way, as later flushes and look-ups see it.
 #[derive(Clone)]
-pub(super) struct Flight {
-    /// Gone once HBase has it all, or the failure is known.
+pub(super) struct InFlight {
+    /// It is dropped once HBase has acknowledged all of it, or the flush has failed.
     pub(super) buffer: Weak<Buffer>,
     pub(super) ended: CancellationToken,
     pub(super) memory_bytes: usize,
@@ -73,9 +73,10 @@ pub(super) struct Flush {
     pub(super) table: Arc<HBaseTable>,
     pub(super) columns: Arc<Columns>,
     pub(super) buffer: Arc<Buffer>,
-    /// Of its puts. Its deletes have the one before, so that they hide all earlier puts and none of these.
+    /// The timestamp of its puts. Its deletes have the one before, so that they hide all earlier puts and none of
+    /// these.
     pub(super) timestamp: i64,
-    pub(super) earlier: Vec<Flight>,
+    pub(super) earlier: Vec<InFlight>,
     pub(super) failure: Failure,
 }
 
@@ -90,7 +91,9 @@ impl Flush {
     /// Timestamps alone would order a row's changes, if compaction did not forget delete markers: a put that is still
     /// being retried could then bring a deleted row back. So a row waits for the earlier flushes that have it.
     async fn send_in_order(&self) -> Result<()> {
-        let (mut free, mut held, mut awaited) = (self.buffer.sorted(), Vec::new(), Vec::new());
+        let mut free = self.buffer.sorted();
+        let mut held = Vec::new();
+        let mut awaited = Vec::new();
         for flight in &self.earlier {
             let Some(buffer) = flight.buffer.upgrade() else { continue };
             let was_held = held.iter().any(|row: &Outcome<'_>| buffer.get(row.key()).is_some());
@@ -116,10 +119,12 @@ impl Flush {
                 value,
             });
         }
-        let (mut mutations, mut rest) = (Vec::with_capacity(rows.len()), &cells[..]);
+        let mut mutations = Vec::with_capacity(rows.len());
+        let mut rest = &cells[..];
         for outcome in rows {
             let (row, cells);
-            (row, (cells, rest)) = (outcome.key(), rest.split_at(outcome.cells().len()));
+            row = outcome.key();
+            (cells, rest) = rest.split_at(outcome.cells().len());
             if !cells.is_empty() {
                 mutations.push(Mutation { row, kind: MutationKind::Put, timestamp: self.timestamp, cells });
             }

@@ -18,7 +18,7 @@ use super::{
     history::{History, Known, current},
     pipeline::Pipeline,
 };
-use crate::layout::Slot;
+use crate::format::layout::Slot;
 
 const FILE_BYTES: usize = 4 << 20;
 const MAX_RELIED_ON: usize = 200_000;

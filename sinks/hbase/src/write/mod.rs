@@ -13,9 +13,9 @@ mod encode;
 mod flush;
 mod history;
 mod keep;
-mod lookups;
+
 mod pipeline;
-mod witnesses;
+mod sampling;
 
 use std::{borrow::Cow, sync::Arc};
 
@@ -27,7 +27,6 @@ use arrow_schema::DataType;
 use async_trait::async_trait;
 use tokio::{sync::Mutex, task::JoinSet};
 
-pub(crate) use self::lookups::Lookups;
 use self::{
     admit::Admission,
     deleted::DeletedValues,
@@ -38,11 +37,9 @@ use self::{
     pipeline::Pipeline,
 };
 use crate::{
-    inspect::Inspection,
-    layout::{Layout, Slot},
-    sample,
+    format::layout::{Layout, Slot},
     settings::Lookalikes,
-    sink::HBaseTable,
+    table::{HBaseTable, first_rows, inspect::Inspection},
 };
 
 pub(crate) struct HBaseWriter {
@@ -164,7 +161,7 @@ impl HBaseWriter {
         };
         if let (Some(layout), Some(info)) = (&layout, &self.info) {
             self.table.check_families(layout, info)?;
-            sample::check_fits(&self.inherited, layout, settings)?;
+            first_rows::check_fits(&self.inherited, layout, settings)?;
         }
         if !batch.unchanged.is_empty() {
             self.history.fill(batch, &mut encoded, &columns, self.info.is_some().then_some(pipeline)).await?;

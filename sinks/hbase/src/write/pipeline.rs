@@ -20,12 +20,11 @@ use tokio_util::sync::CancellationToken;
 use super::{
     buffer::Buffer,
     clock::Clock,
-    flush::{self, Columns, Failure, Flight, Flush},
+    flush::{self, Columns, Failure, Flush, InFlight},
 };
 use crate::{
-    sink::HBaseTable,
-    state::{Record, State},
-    witness::Witness,
+    checkpoint::{Record, SampledWrite, State},
+    table::HBaseTable,
 };
 
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -40,14 +39,14 @@ pub(super) struct Pipeline {
     /// Tells the timer that the buffer has a first change.
     started: Arc<Notify>,
     /// Oldest first.
-    flights: Vec<Flight>,
+    flights: Vec<InFlight>,
     tasks: JoinSet<()>,
     failure: Failure,
     /// The timestamp of the first flush since the last checkpoint.
     pub(super) first_flush_ms: Option<i64>,
     last_flush_at: Instant,
-    /// Witnesses of the flushes since the last checkpoint. Oldest first.
-    pub(super) candidates: Vec<Witness>,
+    /// Samples of the flushes since the last checkpoint. Oldest first.
+    pub(super) new_samples: Vec<SampledWrite>,
     /// The shortest that our families had when the writer began.
     pub(super) family_ttl: Option<Duration>,
     /// Since the engine last asked.
@@ -84,7 +83,7 @@ impl Pipeline {
             failure,
             first_flush_ms: None,
             last_flush_at: Instant::now(),
-            candidates: Vec::new(),
+            new_samples: Vec::new(),
             family_ttl,
             flushes,
         }
@@ -178,11 +177,11 @@ impl Pipeline {
             self.await_at_most(self.table.settings.options.parallelism() as usize - 1).await?;
             self.check_table_before_flush().await?;
             let timestamp = self.next_timestamp().await?;
-            self.choose_witnesses(timestamp).await?;
+            self.sample_buffer(timestamp).await?;
             self.last_flush_at = Instant::now();
             let (buffer, ended) = (Arc::new(std::mem::take(&mut self.buffer)), CancellationToken::new());
             let memory_bytes = buffer.memory_bytes() + self.filling.cell_bytes;
-            let flight = Flight { buffer: Arc::downgrade(&buffer), ended: ended.clone(), memory_bytes };
+            let flight = InFlight { buffer: Arc::downgrade(&buffer), ended: ended.clone(), memory_bytes };
             let (table, columns, failure) = (self.table.clone(), self.columns.clone(), self.failure.clone());
             self.tasks
                 .spawn(Flush { table, columns, buffer, timestamp, earlier: self.flights.clone(), failure }.run(ended));
@@ -251,10 +250,10 @@ impl Pipeline {
     pub(super) async fn commit(&mut self, position: Position) -> Result<()> {
         self.drain().await?;
         if self.first_flush_ms.is_some() {
-            self.state.record.witnesses = self.check_table().await?;
+            self.state.record.sampled_writes = self.check_table().await?;
             self.state.record.has_rows = true;
             self.first_flush_ms = None;
-            self.candidates.clear();
+            self.new_samples.clear();
             if self.is_shared() {
                 // Once this position is stored, another worker may go on with the same keys.
                 self.clock.outwait_lead().await;

@@ -1,16 +1,16 @@
-//! Which column is which cell, and with what type. HBase records no types, so the checkpoint holds this.
+//! Maps each column to a cell and a type. HBase stores no types, so the checkpoint holds this layout.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
 
-use anabranch_api::types;
+use anabranch_api::{Error, Fit, TableSpec, fit, types};
 use anabranch_client_hbase::Column;
 use arrow_schema::{DataType, Field, Schema};
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Settings;
+use super::Encoding;
 
 const MAX_FAMILY_BYTES: usize = 127;
 
@@ -72,7 +72,8 @@ pub(crate) struct Layout {
     pub(crate) key: Vec<KeyPart>,
     /// Buffers refer to these by index, so one is removed only while no change is buffered.
     pub(crate) slots: Vec<Slot>,
-    /// The family of the cell without a name, which a row gets that would have none. Set when the first does.
+    /// A row that would have no cell gets a placeholder with an empty qualifier in this family. It is set when the
+    /// first such row comes.
     pub(crate) placeholder_family: Option<String>,
 }
 
@@ -105,7 +106,8 @@ impl Slot {
         if field.unwrap_or(column).is_empty() {
             return Err(Unmapped("a column without a name cannot be a cell".into()));
         }
-        let (family, data_type) = (mapping.family_of(column, field)?.to_owned(), storable(column, data_type)?);
+        let family = mapping.family_of(column, field)?.to_owned();
+        let data_type = storable(column, data_type)?;
         Ok(Self { column: column.into(), field: field.map(Into::into), family, data_type })
     }
 
@@ -113,7 +115,7 @@ impl Slot {
         Column::new(&self.family, Some(self.field.as_ref().unwrap_or(&self.column)))
     }
 
-    /// As messages name it.
+    /// The name of the column or field, for messages.
     pub(crate) fn name(&self) -> String {
         self.field.as_ref().map_or_else(|| self.column.clone(), |field| format!("{}.{field}", self.column))
     }
@@ -127,8 +129,7 @@ pub(crate) fn storable(column: &str, data_type: &DataType) -> Result<DataType, U
 
 impl Layout {
     /// Adds what `columns` lists and the layout lacks, so that a read or a delete knows it before any row brings it.
-    pub(crate) fn with_declared(mut self, settings: &Settings) -> Result<Self, Unmapped> {
-        let (table, mapping) = (&settings.table, &settings.mapping);
+    pub(crate) fn with_declared(mut self, table: &TableSpec, mapping: &Mapping) -> Result<Self, Unmapped> {
         if self.key.is_empty() {
             let part = |column: &String| {
                 Some(KeyPart { column: column.clone(), data_type: table.columns.get(column)?.clone() })
@@ -201,6 +202,45 @@ impl Layout {
         };
         let key = self.key.iter().map(|part| Field::new(&part.column, part.data_type.clone(), true));
         Schema::new(key.chain(self.columns().into_iter().map(column)).collect::<Vec<_>>())
+    }
+}
+
+impl Layout {
+    /// Merges another worker's layout into this stored one. The type that was stored first wins. A worker with a
+    /// conflicting type gets an outage and reopens, before it has sent any cell of that type.
+    pub(crate) fn merge(&mut self, ours: &Self, encoding: Encoding) -> Result<(), Error> {
+        let agree = |name: &str, stored: &mut DataType, ours: &DataType| {
+            let holds = |wide: &DataType, narrow: &DataType| {
+                fit(narrow, wide) == Fit::Widen(wide.clone()) && encoding.widens(narrow, wide)
+            };
+            if holds(ours, stored) {
+                *stored = ours.clone();
+            } else if stored != ours && !holds(stored, ours) {
+                return Err(Error::unavailable(format!("another worker has made `{name}` {}", types::name(stored))));
+            }
+            Ok(())
+        };
+        if self.key.is_empty() {
+            self.key.clone_from(&ours.key);
+        }
+        for (stored, ours) in self.key.iter_mut().zip(&ours.key) {
+            agree(&ours.column, &mut stored.data_type, &ours.data_type)?;
+        }
+        for slot in &ours.slots {
+            match self.find(&slot.column, slot.field.as_deref()) {
+                Some(index) => agree(&slot.name(), &mut self.slots[index].data_type, &slot.data_type)?,
+                None => self.slots.push(slot.clone()),
+            }
+        }
+        match (&self.placeholder_family, &ours.placeholder_family) {
+            (Some(stored), Some(ours)) if stored != ours => {
+                Err(Error::unavailable(format!("another worker keeps rows without values in the family `{stored}`")))
+            }
+            (stored, ours) => {
+                self.placeholder_family = stored.clone().or(ours.clone());
+                Ok(())
+            }
+        }
     }
 }
 

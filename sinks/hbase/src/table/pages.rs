@@ -1,9 +1,9 @@
-//! A pass over a table, in pages of a bounded size.
+//! Scans a table in pages of a bounded size.
 
 use anabranch_api::Result;
 use anabranch_client_hbase::{Column, Row, Scan};
 
-use crate::sink::{HBaseTable, engine_error};
+use super::{HBaseTable, engine_error};
 
 const FIRST_PAGE_ROWS: u32 = 32;
 const MAX_PAGE_ROWS: u32 = 4096;
@@ -12,7 +12,7 @@ const CELL_OVERHEAD_BYTES: usize = 160;
 
 pub(crate) struct Pages<'a> {
     table: &'a HBaseTable,
-    /// The next one.
+    /// The scan for the next page, or `None` at the end.
     scan: Option<Scan>,
 }
 
@@ -24,23 +24,25 @@ impl<'a> Pages<'a> {
         }
     }
 
-    /// Only the cells with an earlier timestamp.
+    /// Limits the scan to cells with an earlier timestamp.
     pub(crate) fn before(mut self, timestamp: i64) -> Self {
         self.scan.iter_mut().for_each(|scan| scan.before = Some(timestamp));
         self
     }
 
-    /// Only the cells and delete markers that would hide a write of this timestamp. A gateway finds none.
+    /// Limits the scan to the cells and delete markers that would hide a write with this timestamp. A Thrift gateway
+    /// finds none.
     pub(crate) fn hiding(mut self, timestamp: i64) -> Self {
         self.scan.iter_mut().for_each(|scan| scan.hiding = Some(timestamp));
         self
     }
 
-    /// Never an empty page.
+    /// Returns the next page that has rows, or `None` at the end.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Row>>> {
         while let Some(scan) = self.scan.take() {
             let page = self.table.client.scan(&self.table.settings.name, &scan).await.map_err(engine_error)?;
-            // A gateway counts only rows, so their number follows their size.
+            // A Thrift gateway limits a page only by its number of rows, so that number is fitted to the size of the
+            // last rows.
             let cells = page.rows.iter().flat_map(|row| &row.cells);
             let row_bytes =
                 cells.map(|cell| cell.value.len() + CELL_OVERHEAD_BYTES).sum::<usize>().checked_div(page.rows.len());

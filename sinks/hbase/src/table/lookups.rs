@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use anabranch_api::Result;
 use anabranch_client_hbase::{Column, Row};
 
-use crate::sink::{HBaseTable, engine_error};
+use super::{HBaseTable, engine_error};
 
 const FIRST_KEYS: usize = 8;
 const MAX_KEYS: usize = 256;
@@ -41,7 +41,7 @@ impl Lookups {
         self.limit.store(keys.div_ceil(GROWTH), Relaxed);
     }
 
-    pub(super) fn committed(&self) {
+    pub(crate) fn committed(&self) {
         self.limit.store(MAX_KEYS, Relaxed);
     }
 }
