@@ -1,8 +1,11 @@
 //! The source position inside a commit, in our form and in Hudi Streamer's.
 
-use std::{collections::BTreeMap, fmt};
+use std::collections::BTreeMap;
 
-use anabranch_api::{Cursor, Error, Position, Result, Split};
+use anabranch_api::{
+    Cursor, Error, Position, Result, Split,
+    envelope::{self, Envelope},
+};
 use anabranch_client_hudi::{
     format::{metadata, timeline::Timeline},
     table::Table,
@@ -16,6 +19,9 @@ pub(crate) const POSITION_KEY: &str = "anabranch.position";
 /// The last position again, for when another writer has archived the commit that holds it. A position that moves
 /// without a change is stored only here, so that an idle table gets no commits.
 const COPY_PATH: &str = ".hoodie/.anabranch/position.json";
+/// The copy has no version of its own, since the position in it has one.
+const COPY_ENVELOPE: Envelope =
+    Envelope::new(1).with_repair_hint("delete it to go on from the position in the table's last commit");
 const STREAMER_KEY: &str = "deltastreamer.checkpoint.key";
 /// Hudi 1.x prefers it to the other.
 const STREAMER_KEY_V2: &str = "streamer.checkpoint.key.v2";
@@ -33,18 +39,15 @@ struct PositionCopy {
 
 impl PositionCopy {
     fn new(instant: String, position: String) -> Self {
-        Self { crc32: crc32fast::hash(format!("{instant} {position}").as_bytes()), instant, position }
+        Self { crc32: envelope::checksum(format!("{instant} {position}").as_bytes()), instant, position }
     }
 
     fn load(storage: &Storage) -> Result<Option<Self>> {
         let Some(bytes) = storage.get_if_present(COPY_PATH)? else { return Ok(None) };
-        let damaged = |cause: &dyn fmt::Display| {
-            Error::failed(format!("{} is damaged: {cause}", storage.full_path(COPY_PATH)))
-                .with_hint("delete it to go on from the position in the table's last commit")
-        };
-        let Self { instant, position, crc32 } = serde_json::from_slice(&bytes).map_err(|cause| damaged(&cause))?;
-        let copy = Self::new(instant, position);
-        if copy.crc32 == crc32 { Ok(Some(copy)) } else { Err(damaged(&"its checksum does not match")) }
+        let name = storage.full_path(COPY_PATH);
+        let copy: Self = serde_json::from_slice(&bytes).map_err(|cause| COPY_ENVELOPE.damaged(&name, cause))?;
+        COPY_ENVELOPE.check_checksum(&name, copy.crc32, format!("{} {}", copy.instant, copy.position).as_bytes())?;
+        Ok(Some(copy))
     }
 }
 

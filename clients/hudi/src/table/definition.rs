@@ -1,6 +1,6 @@
 //! The settings that shape a table and cannot change: as a new table gets them, and as `hoodie.properties` has them.
 
-use anabranch_api::{Error, Result};
+use anabranch_api::{Error, Result, envelope::Envelope};
 
 use super::merge_mode::{
     self, COMMIT_TIME_PAYLOAD, COMMIT_TIME_STRATEGY, EVENT_TIME_PAYLOAD, EVENT_TIME_STRATEGY, MERGE_MODE, MergeMode,
@@ -33,6 +33,7 @@ const OPERATION_COLUMN: &str = "anabranch.operation-column";
 const UNIQUE_KEYS: &str = "anabranch.unique-keys";
 /// The version of all that we add to a table. Its presence says that the index settings are recorded.
 const FORMAT: &str = "anabranch.format.version";
+const ENVELOPE: Envelope = Envelope::new(1);
 
 /// Where a key is known to occur only once.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -125,10 +126,8 @@ impl Definition {
                     .with_hint("upgrade or downgrade the table with Hudi's own tools"));
             }
         };
-        if let Some(format) = properties.get(FORMAT).filter(|&format| format != "1") {
-            return Err(
-                Error::failed(format!("a newer Anabranch wrote the table, in format {format}")).with_hint("upgrade")
-            );
+        if let Some(format) = properties.get(FORMAT) {
+            ENVELOPE.check_version("the table", format)?;
         }
         let key = properties.list(KEY_FIELDS);
         let has_logs = properties.get("hoodie.table.type") == Some("MERGE_ON_READ");
@@ -224,7 +223,10 @@ impl Definition {
     }
 
     pub fn record_index(&self, properties: &mut Properties) {
-        properties.set(FORMAT, 1).set(NAMES_IN_KEY, self.names_in_key).set(KEY_PER_PARTITION, self.key_per_partition);
+        properties
+            .set(FORMAT, ENVELOPE.version)
+            .set(NAMES_IN_KEY, self.names_in_key)
+            .set(KEY_PER_PARTITION, self.key_per_partition);
         self.unique_keys.record(properties);
         if self.has_operation_column {
             properties.set(OPERATION_COLUMN, true);
