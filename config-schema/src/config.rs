@@ -1,15 +1,12 @@
 //! One job's config, from its layers to the structs of its connectors.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::PathBuf,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::ZonedDateTime;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Catalog, Code, Diagnostic, Origin, Problem, Scope, Secrets, Section, Setting, Severity,
+    Catalog, Code, Diagnostic, Inputs, Origin, Problem, Purpose, Scope, Secrets, Section, Setting,
     catalog::{SINKS, TYPE},
     diagnostic::{Document, Finding, Report, Span},
     expand::Expander,
@@ -17,46 +14,10 @@ use crate::{
     section::ValueReader,
 };
 
-/// Each pair of a sink and a table is checked, and later written, on its own.
+/// The limit on pairs of a sink and a table, each of which is checked and written on its own.
 const MAX_SINK_TABLES: usize = 10_000;
-/// For each of those pairs, all of the sink's keys are read.
+/// The limit on values to read, since all of a sink's keys are read again for each of its tables.
 const MAX_SINK_VALUES: usize = 1_000_000;
-
-/// All that a config is made from. Nothing else in the process has a say.
-#[derive(Debug, Clone, Copy)]
-pub struct Inputs<'a, 'v> {
-    /// Weakest first.
-    pub files: &'a [PathBuf],
-    pub profile: Option<&'a str>,
-    /// The environment.
-    pub variables: &'v BTreeMap<String, String>,
-    /// Each is `PATH=VALUE`.
-    pub sets: &'a [String],
-    pub purpose: Purpose,
-}
-
-/// What the config is read for. It changes only how much unresolved references and date macros matter.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    /// Needs no secret.
-    Check,
-    /// Needs secrets, but does not know how the job will be run.
-    Connect,
-    BoundedRun,
-    /// Has no use for date macros, which would go stale.
-    EndlessRun,
-}
-
-impl Purpose {
-    /// How much it matters that the job can only be run with `--once`.
-    pub fn needing_once(self) -> Option<Severity> {
-        match self {
-            Self::Check | Self::Connect => Some(Severity::Notice),
-            Self::BoundedRun => None,
-            Self::EndlessRun => Some(Severity::Error),
-        }
-    }
-}
 
 /// A merged config and the problems found in it so far. No problem stops the reading, so one run finds them all.
 #[derive(Clone)]
@@ -66,8 +27,8 @@ pub struct Config<'a> {
     report: Report,
     purpose: Purpose,
     complete: bool,
-    /// The keys of any table that are in doubt. Every connector's rules depend on those.
-    doubtful_of_tables: BTreeSet<&'a str>,
+    /// The keys whose value is invalid or unknown in any table. The rules of every connector may depend on them.
+    unreliable_table_keys: BTreeSet<&'a str>,
 }
 
 impl<'a> Config<'a> {
@@ -97,16 +58,16 @@ impl<'a> Config<'a> {
             report,
             purpose: inputs.purpose,
             complete: layers.complete,
-            doubtful_of_tables: BTreeSet::new(),
+            unreliable_table_keys: BTreeSet::new(),
         };
         for profile in layers.profiles.iter().filter(|&name| Some(&**name) != inputs.profile) {
-            config.check_idle_profile(catalog, &layers, profile);
+            config.check_unused_profile(catalog, &layers, profile);
         }
         config
     }
 
-    /// A slip in a profile should be found before the day on which the profile is needed.
-    fn check_idle_profile(&mut self, catalog: &Catalog, layers: &Layers, profile: &str) {
+    /// Checks a profile that was not chosen, so that a mistake in it is found before the day on which it is needed.
+    fn check_unused_profile(&mut self, catalog: &Catalog, layers: &Layers, profile: &str) {
         let mut entries = layers.under(Some(profile));
         entries.retain(|entry| entry.layer <= Layer::Profile);
         let merged = Merged::new(catalog, &entries, false, &mut self.report);
@@ -159,22 +120,23 @@ impl<'a> Config<'a> {
 
     pub fn table(&mut self, name: &str) -> Option<Section<'a>> {
         let section = self.section(&[Owner::Table(name.into())], Some(name))?;
-        self.doubtful_of_tables.extend(section.group.keys().filter(|key| section.is_doubtful(key)));
+        self.unreliable_table_keys.extend(section.group.keys().filter(|key| section.is_unreliable(key)));
         Some(section)
     }
 
-    /// A sink's settings for one table: its own, under those of its `tables.<name>`.
+    /// A sink's settings for one table. Those in its `tables.<name>` override its own.
     pub fn sink(&mut self, sink: &str, table: &str) -> Option<Section<'a>> {
         self.sink_of_entry(sink, table, table)
     }
 
-    /// As [`Self::sink`], for a table that matches the pattern `entry`, whose settings come in between.
+    /// As [`Self::sink`], for a table that matches the pattern `entry`. The pattern's settings override the sink's, and
+    /// the table's override both.
     pub fn sink_of_entry(&mut self, sink: &str, entry: &str, table: &str) -> Option<Section<'a>> {
         let for_table = |table: &str| Owner::SinkTable { sink: sink.into(), table: table.into() };
         self.section(&[Owner::Sink(sink.into()), for_table(entry), for_table(table)], Some(table))
     }
 
-    /// The tables that a sink has settings for, and that only a pattern in `tables` stands for.
+    /// The tables that a sink has settings for, and that `tables` matches only with a pattern.
     pub fn unlisted_tables(&self, sink: &str) -> Vec<String> {
         let of_sink = self.merged.sections.keys().filter_map(|owner| match owner {
             Owner::SinkTable { sink: name, table } if name == sink => Some(table),
@@ -215,7 +177,7 @@ impl<'a> Config<'a> {
                 Scope::Connector => None,
             };
             let holder = table.unwrap_or(section);
-            if !holder.is_doubtful(&problem.key) && !self.may_be_about_stand_in(section, &problem) {
+            if !holder.is_unreliable(&problem.key) && !self.may_be_about_stand_in(section, &problem) {
                 let (key, span) = holder.place(&problem.key);
                 let message = match problem.key.is_empty() || problem.message.contains(&format!("`{}`", problem.key)) {
                     true => problem.message,
@@ -226,18 +188,20 @@ impl<'a> Config<'a> {
         }
     }
 
-    /// A rule that spans parameters cannot be judged while one of them is wrong or not known yet.
+    /// Whether a problem may have been caused by a stand-in. A rule that spans parameters cannot be judged while one of
+    /// them is invalid or unknown.
     fn may_be_about_stand_in(&self, section: &Section<'_>, problem: &Problem) -> bool {
         let message = &problem.message;
         problem.code == Code::BrokenRule
             && (["${env:", "${file:"].iter().any(|unresolved| message.contains(unresolved))
-                || section.doubtful_quotes().any(|quote| message.contains(&quote))
-                || message.split([' ', '`']).any(|word| self.doubtful_of_tables.contains(word)))
+                || section.unreliable_quotes().any(|quote| message.contains(&quote))
+                || message.split([' ', '`']).any(|word| self.unreliable_table_keys.contains(word)))
     }
 
     /// Every value, with defaults. A sink's `tables.<name>` lists only what differs from the sink.
     pub fn settings(&mut self) -> Vec<Setting> {
-        let (tables, sinks) = (self.table_names(), self.sink_names());
+        let tables = self.table_names();
+        let sinks = self.sink_names();
         let unlisted: BTreeMap<_, _> = sinks.iter().map(|sink| (sink, self.unlisted_tables(sink))).collect();
         let mut settings_of = |owners: &[Owner], table| -> Vec<_> {
             self.read(owners, table, true).into_iter().flat_map(|s| s.fields).map(|field| field.setting).collect()
@@ -252,7 +216,8 @@ impl<'a> Config<'a> {
             settings.extend(shared.iter().cloned());
             for table in tables.iter().chain(&unlisted[sink]) {
                 let for_table = Owner::SinkTable { sink: sink.clone(), table: table.clone() };
-                let (sink_prefix, table_prefix) = (owner.key(""), for_table.key(""));
+                let sink_prefix = owner.key("");
+                let table_prefix = for_table.key("");
                 let mut own = settings_of(&[owner.clone(), for_table], Some("${table}"));
                 own.retain(|setting| !shared.contains(setting));
                 // What a table's preset or null brings in has no key of its own under the table.

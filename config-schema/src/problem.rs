@@ -1,29 +1,6 @@
 //! What a connector reports about its settings, before it is tied to a file and a line.
 
-use std::fmt;
-
-use crate::Code;
-
-/// How much a problem matters.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Severity {
-    /// Worth knowing, and never a failure.
-    Notice,
-    /// Fails only a strict validation.
-    Warning,
-    /// The job cannot run.
-    Error,
-}
-
-impl fmt::Display for Severity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Notice => "notice",
-            Self::Warning => "warning",
-            Self::Error => "error",
-        })
-    }
-}
+use crate::{Code, Severity};
 
 /// Where the key of a [`Problem`] starts.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,7 +24,8 @@ pub struct Problem {
 
 impl Problem {
     pub fn error(key: impl Into<String>, message: impl Into<String>) -> Self {
-        let (key, message) = (key.into(), message.into());
+        let key = key.into();
+        let message = message.into();
         Self { severity: Severity::Error, code: Code::BrokenRule, scope: Scope::Connector, key, message }
     }
 

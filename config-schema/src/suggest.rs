@@ -1,6 +1,6 @@
 //! Finds what was meant by a mistyped name.
 
-/// The candidate that is nearest to `typed`, if it is near enough to be a slip.
+/// The candidate that is nearest to `typed`, if it is near enough for a typo.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let most = (typed.len() / 3).clamp(1, 6) + usize::from(typed.len() >= 4);
     within(most, typed, candidates)
@@ -55,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn slips_find_their_key_and_strangers_find_none() {
+    fn typos_find_their_key_and_other_words_find_none() {
         let keys = ["path", "commit-interval", "commit-rows", "hoodie.bucket.index.num.buckets"];
         for (typed, meant) in [
             ("paht", Some("path")),

@@ -82,7 +82,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_amounts_are_refused() {
+    fn ambiguous_amounts_are_refused() {
         for text in ["", "mb", ".", "-1", "1,5mb", "1.500", "1 000", "2 mbit", "1e3", "1.2.3mb", "99999999tb", "1s"] {
             assert_eq!(BYTES.parse(text), None, "{text}");
         }

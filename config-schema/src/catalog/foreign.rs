@@ -1,6 +1,6 @@
 //! Real options of the tools that users come from, which are not parameters here.
 
-/// Options that share a verdict. A key that ends in `.*` stands for every key below it.
+/// Options that are treated alike. A key that ends in `.*` stands for every key below it.
 #[derive(Debug, Clone, Copy)]
 pub struct ForeignOption {
     pub(crate) keys: &'static [&'static str],
@@ -17,17 +17,18 @@ pub(crate) enum Support {
 }
 
 impl ForeignOption {
-    /// No value would change the data that is written, so it earns a warning.
+    /// Options that cannot change the data that is written. Setting one gives a warning.
     pub const fn ignored(keys: &'static [&'static str], advice: &'static str) -> Self {
         Self { keys, support: Support::Ignored, advice }
     }
 
-    /// These values describe what happens anyway, and earn a warning. Any other is an error.
+    /// Options that are accepted, with a warning, if their value describes what happens anyway. Any other value is an
+    /// error.
     pub const fn only(keys: &'static [&'static str], values: &'static [&'static str], advice: &'static str) -> Self {
         Self { keys, support: Support::Only(values), advice }
     }
 
-    /// Running without it would not do what the user asked for, so it is an error.
+    /// Options that are an error, because ignoring them would not do what the user asked for.
     pub const fn refused(keys: &'static [&'static str], advice: &'static str) -> Self {
         Self { keys, support: Support::Refused, advice }
     }

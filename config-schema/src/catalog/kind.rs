@@ -54,7 +54,7 @@ impl Kind {
         }
     }
 
-    /// The kind of what one key holds.
+    /// For a map, the kind of each entry. Any other kind is returned as it is.
     pub(crate) fn of_entry(&self) -> &Self {
         if let Self::Map(entry) = self { entry } else { self }
     }

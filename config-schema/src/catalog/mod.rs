@@ -51,7 +51,7 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    /// Each group, with the flat key of the section that holds its parameters.
+    /// Each group of parameters, with the flat key of the section that holds them.
     pub fn groups(&self) -> impl Iterator<Item = (&'static str, &Group)> + Clone {
         [("", &self.job), ("tables.<name>.", &self.table)]
             .into_iter()
@@ -74,7 +74,7 @@ impl Catalog {
     }
 }
 
-/// Named values for several parameters, weaker than anything that the user writes.
+/// A named set of values for several parameters. Anything that the user sets takes precedence.
 #[derive(Debug, Clone, Copy)]
 pub struct Preset {
     pub name: &'static str,
@@ -111,7 +111,7 @@ impl Group {
         }
     }
 
-    /// A group that `type` selects. Its `role` is "source" or "sink".
+    /// The parameters of a connector, which `type` selects. Its `role` is "source" or "sink".
     pub fn connector<T: JsonSchema>(name: &'static str, role: &str) -> Self {
         let mut group = Self { title: format!("{name} {role}"), ..Self::of::<T>(name) };
         group.parameters.iter_mut().for_each(|parameter| parameter.may_hold_credentials = true);
@@ -149,7 +149,7 @@ impl Group {
         Self { presets, ..self }
     }
 
-    /// Lists the options of other tools that are not parameters here. One that is a parameter has no effect.
+    /// Lists the options of other tools that are not parameters here. An entry whose key is a parameter is ignored.
     pub fn with_foreign_options(self, foreign_options: &'static [ForeignOption]) -> Self {
         Self { foreign_options, ..self }
     }

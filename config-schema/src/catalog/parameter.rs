@@ -10,15 +10,16 @@ use crate::{Code, diagnostic::is_secret_name, values::plain_text};
 
 /// One field of a config struct.
 pub struct Parameter {
-    /// In its flat form.
+    /// The key in its flat, dotted form.
     pub key: String,
     pub description: String,
     pub required: bool,
     pub(crate) kind: Kind,
     /// The field's own JSON Schema, which describes the value after [`Kind::read`].
     pub(crate) schema: Value,
-    /// Those of connectors may, and those declared with `#[schemars(extend("x-credentials" = true))]`. A column that is
-    /// named `password` has a type like any other.
+    /// Whether the name of the key decides if its value is a secret. That holds for the parameters of connectors, and
+    /// for those declared with `#[schemars(extend("x-credentials" = true))]`. It must not hold for `columns`, where a
+    /// column named `password` has a type like any other.
     pub(super) may_hold_credentials: bool,
     /// Compiled on first use, since a config sets few of the parameters.
     validator: OnceLock<Result<Validator, String>>,
@@ -36,7 +37,8 @@ impl Parameter {
             keywords.entry("minimum").or_insert(minimum.into());
             keywords.entry("maximum").or_insert(maximum.into());
         }
-        let (description, kind) = (description_of(&schema), Kind::of(&schema));
+        let description = description_of(&schema);
+        let kind = Kind::of(&schema);
         Self {
             key: key.into(),
             description,
@@ -48,7 +50,7 @@ impl Parameter {
         }
     }
 
-    /// As a user would write it. An empty list or map counts as none.
+    /// The default, as a user would write it. An empty list or map counts as no default.
     pub fn default(&self) -> Option<Value> {
         let default = self.schema.get("default").filter(|value| ![json!(null), json!([]), json!({})].contains(value));
         default.map(|value| self.kind.display(value))
@@ -67,7 +69,8 @@ impl Parameter {
         matches!(self.kind, Kind::Map(_))
     }
 
-    /// By its name, or because it is declared with `#[schemars(extend("writeOnly" = true))]`.
+    /// Whether the value is a secret, either by the key's name or because it is declared with
+    /// `#[schemars(extend("writeOnly" = true))]`.
     pub(crate) fn is_secret(&self, flat_key: &str) -> bool {
         let goes_by_name = self.may_hold_credentials && self.kind.of_scalar() == &Kind::Text;
         self.is_write_only() || (goes_by_name && is_secret_name(flat_key))
@@ -77,7 +80,7 @@ impl Parameter {
         self.schema["writeOnly"] == true
     }
 
-    /// Such as "from 1 to 64". Bounds that only restate the Rust type are left out.
+    /// The bounds in words, such as "from 1 to 64". Bounds that only restate the Rust type are left out.
     pub(crate) fn bounds(&self) -> Option<String> {
         let of_type = [json!(0), json!(i32::MIN), json!(i32::MAX), json!(u32::MAX)];
         let bound = |keyword: &str| self.schema.get(keyword).map(|bound| (self.show(bound), of_type.contains(bound)));

@@ -24,7 +24,7 @@ impl Span {
 /// A file, or the `NAME=value` of a variable or a `--set`.
 #[derive(Clone)]
 pub(crate) struct Document {
-    /// For a file, its first line.
+    /// Where the document comes from. For a file, this names its first line.
     origin: Origin,
     /// Where relative paths start.
     pub(crate) folder: PathBuf,
@@ -56,7 +56,8 @@ impl Document {
         }
     }
 
-    /// For a file that cannot be parsed, in which any value may be, or continue, a secret.
+    /// Masks all values if the text seems to hold a secret. In a file that cannot be parsed, any value may be part of
+    /// one.
     pub(crate) fn hide_values_if_any_is_secret(&mut self) {
         if !is_secret_name(&self.text) && embedded_secrets(&self.text).is_empty() {
             return;
@@ -110,7 +111,8 @@ impl Document {
 
     fn masked(&self, range: Range<usize>) -> String {
         let hidden: Vec<_> = self.hidden.iter().filter(|h| h.start < range.end && range.start < h.end).collect();
-        let (mut text, mut was_hidden) = (String::new(), false);
+        let mut text = String::new();
+        let mut was_hidden = false;
         for (at, character) in self.text[range.clone()].char_indices() {
             let is_hidden = hidden.iter().any(|hidden| hidden.contains(&(range.start + at)));
             if !is_hidden {

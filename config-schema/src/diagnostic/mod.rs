@@ -14,7 +14,27 @@ pub(crate) use self::{
     report::{Finding, Report},
     secrets::{MASK, MAX_PARTS, embedded_secrets, is_secret_name},
 };
-use crate::Severity;
+
+/// How much a problem matters.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Worth knowing, and never a failure.
+    Notice,
+    /// Fails only a strict validation.
+    Warning,
+    /// The job cannot run.
+    Error,
+}
+
+impl fmt::Display for Severity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Notice => "notice",
+            Self::Warning => "warning",
+            Self::Error => "error",
+        })
+    }
+}
 
 /// The layer, and the place in it, that a value or a problem comes from.
 #[derive(Debug, Clone, PartialEq, Eq)]

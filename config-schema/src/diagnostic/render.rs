@@ -1,15 +1,16 @@
 //! Prints diagnostics for people and for tools.
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::collections::BTreeSet;
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::Diagnostic;
 use crate::Severity;
 
 impl Diagnostic {
-    /// All that there is to say on one line, for formats that have no place for help or for a layer.
+    /// The message, the layer and the help on one line, for formats that have no separate fields for them.
     fn full_message(&self) -> String {
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
         let layer = if self.place().is_none() { format!(" (from {})", self.origin) } else { String::new() };
@@ -79,7 +80,9 @@ pub fn github(diagnostics: &[Diagnostic]) -> String {
         let place = diagnostic.place().map(|(path, line, column)| {
             format!("file={},line={line},col={column},", property(path.trim_start_matches("./")))
         });
-        let (severity, code, message) = (diagnostic.severity, diagnostic.code.name(), diagnostic.full_message());
+        let severity = diagnostic.severity;
+        let code = diagnostic.code.name();
+        let message = diagnostic.full_message();
         format!("::{severity} {}title={code}::{}\n", place.unwrap_or_default(), data(&message))
     };
     diagnostics.iter().map(command).collect()
@@ -121,13 +124,7 @@ fn sarif_result(diagnostic: &Diagnostic) -> Value {
 }
 
 fn uri(path: &str) -> String {
-    let mut uri = String::from(if path.starts_with('/') { "file://" } else { "" });
-    for byte in path.trim_start_matches("./").bytes() {
-        if byte.is_ascii_alphanumeric() || b"/-._~".contains(&byte) {
-            uri.push(byte.into());
-        } else {
-            let _ = write!(uri, "%{byte:02X}");
-        }
-    }
-    uri
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    let scheme = if path.starts_with('/') { "file://" } else { "" };
+    format!("{scheme}{}", utf8_percent_encode(path.trim_start_matches("./"), ESCAPED))
 }

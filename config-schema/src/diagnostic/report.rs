@@ -38,7 +38,8 @@ pub(crate) struct Report {
     pub(crate) documents: Vec<Document>,
     pub(crate) secrets: Secrets,
     findings: Vec<Finding>,
-    /// A sink's settings are read once for each table, and would repeat their problems.
+    /// The findings so far. A sink's settings are read once for each table, which would otherwise repeat their
+    /// problems.
     seen: HashSet<(Span, String)>,
 }
 
@@ -53,7 +54,7 @@ impl Report {
         self.documents[span.document].hide(span.start..span.end);
     }
 
-    /// Takes back one [`Report::hide`].
+    /// Undoes one call to [`Report::hide`].
     pub(crate) fn reveal(&mut self, span: Span) {
         self.documents[span.document].reveal(&(span.start..span.end));
     }
@@ -90,7 +91,7 @@ impl Report {
         self.findings.iter().any(|finding| finding.severity == Severity::Error)
     }
 
-    /// In the order of the layers and their lines.
+    /// The findings with their secrets masked, in the order of the layers and their lines.
     pub(crate) fn diagnostics(&self) -> Vec<Diagnostic> {
         let mut findings: Vec<_> = self.findings.iter().collect();
         findings.sort_by_key(|finding| (finding.span.document, finding.span.start));
@@ -112,7 +113,7 @@ impl Report {
     }
 }
 
-/// One line of bounded length, in which nothing can drive a terminal or hide from the reader.
+/// Makes text one line of bounded length, and escapes control characters and invisible characters.
 fn printable(text: &str) -> String {
     let mut line = String::new();
     for character in text.chars().take(MAX_MESSAGE_CHARS) {

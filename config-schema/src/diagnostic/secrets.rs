@@ -4,7 +4,8 @@ use std::{cmp::Reverse, collections::BTreeSet, fmt, ops::Range};
 
 pub(crate) const MASK: &str = "***";
 
-/// Each part of a value is looked for in each message. A value with more parts is masked only as a whole.
+/// The limit on the lines or items of a secret that are masked separately, since every message is searched for each. A
+/// value with more is masked only as a whole.
 pub(crate) const MAX_PARTS: usize = 256;
 
 const SECRET_WORDS: [&str; 10] = [
@@ -20,18 +21,18 @@ const SECRET_WORDS: [&str; 10] = [
     "user-info",
 ];
 
-/// Whether a key, or any text, names a secret. A slip in the name must not give the value away.
+/// Whether a key, or any text, names a secret. Misspelled names count too, so that a typo does not reveal the value.
 pub(crate) fn is_secret_name(name: &str) -> bool {
     let name = name.to_lowercase().replace("__", ".");
-    // Where tokens come from is no secret, and an error must be able to name that place.
+    // The URL of a token endpoint is not a secret, and errors must be able to name it.
     let name = name.replace("token.endpoint.url", "url");
-    let is_slip = |word: &str| {
+    let is_typo = |word: &str| {
         let is_near = |secret: &str, most| {
             word.len().abs_diff(secret.len()) <= most && strsim::osa_distance(word, secret) <= most
         };
         is_near("password", 2) || is_near("secret", 1) || word == "pwd"
     };
-    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.split(|c: char| !c.is_alphabetic()).any(is_slip)
+    SECRET_WORDS.iter().any(|word| name.contains(word)) || name.split(|c: char| !c.is_alphabetic()).any(is_typo)
 }
 
 /// The passwords that text holds whatever its key: `scheme://user:password@host` and `password=value`.

@@ -58,7 +58,8 @@ fn shift(now: &ZonedDateTime, offset: &str, unit: &str) -> Result<ZonedDateTime,
 }
 
 fn format(pattern: &str, time: &ZonedDateTime) -> Result<String, String> {
-    let (mut text, mut rest) = (String::new(), pattern);
+    let mut text = String::new();
+    let mut rest = pattern;
     while let Some(first) = rest.chars().next() {
         let (run, after) = rest.split_at(rest.len() - rest.trim_start_matches(first).len());
         rest = if first == '\'' {
@@ -105,7 +106,7 @@ mod tests {
     }
 
     #[test]
-    fn doubtful_macros_are_refused() {
+    fn ambiguous_macros_are_refused() {
         for call in [
             "dateformat",
             "dateformat()",

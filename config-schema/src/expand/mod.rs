@@ -27,7 +27,7 @@ pub(crate) struct Expander<'a> {
     pub(crate) total_bytes: usize,
 }
 
-/// Where a value stands.
+/// The place of a value in the config, on which relative paths and `${table}` depend.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub(crate) folder: &'a Path,
@@ -36,13 +36,13 @@ pub(crate) struct Context<'a> {
 
 #[derive(Default)]
 pub(crate) struct Expanded {
-    /// A reference that is unresolved stays as it was written.
+    /// The expanded text. An unresolved reference stays as it was written.
     pub(crate) text: String,
     /// The same with `${env:}` and `${file:}` left in, and so safe to print.
     pub(crate) shown: String,
     /// What `${env:}` and `${file:}` gave.
     pub(crate) secrets: Vec<String>,
-    /// Why each unresolved reference is so.
+    /// The reason for each reference that could not be resolved.
     pub(crate) unresolved: Vec<String>,
     pub(crate) has_date_macro: bool,
 }
@@ -91,7 +91,8 @@ pub(crate) fn with_references_as(text: &str, mark: &str) -> String {
 impl Expander<'_> {
     pub(crate) fn expand(&mut self, text: &str, context: Context<'_>) -> Result<Expanded, ExpandError> {
         let mut expanded = Expanded::default();
-        // Once the limit is passed, it is not the fault of the ordinary values that follow.
+        // Short values without references do not count, so that they are not reported too once the limit has been
+        // passed.
         if text.len() <= SHORT_BYTES && !text.contains("${") {
             expanded.push(text);
         } else {

@@ -4,13 +4,15 @@ use serde_json::Value;
 
 use crate::{
     Catalog, Code, ForeignOption, Group, Parameter,
-    catalog::{BLOCKS, Kind, Support},
+    catalog::{BLOCKS, Block, Kind, Support},
     suggest::{alternatives, nearest_key},
     values::plain_text,
 };
 
 const DIAGNOSTICS: &str = "diagnostics";
 const PARAMETER_COLUMNS: [&str; 5] = ["Parameter", "Type", "Required", "Default", "Description"];
+/// A longer list of values or keys goes below its table.
+const MAX_LISTED_IN_ROW: usize = 3;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Style {
@@ -52,7 +54,7 @@ pub fn explain<'c>(catalog: &'c Catalog, topic: &str, style: Style) -> Result<St
     let codes = Code::ALL.iter().filter(|code| named(code.name()));
     let entry = |&(prefix, group, parameter): &(&str, &Group, &Parameter)| match style {
         Style::Text => format!("{prefix}{} ({})\n{}", parameter.key, group.title, text_entry(parameter)),
-        Style::Markdown => table(PARAMETER_COLUMNS, [row(parameter)]),
+        Style::Markdown => parameter_table(&[parameter], []),
     };
     (found(parameters.map(entry).collect()))
         .or_else(|| found(pages.map(|(prefix, group)| group_page(catalog, prefix, group, style)).collect()))
@@ -103,25 +105,19 @@ fn group_page(catalog: &Catalog, prefix: &str, group: &Group, style: Style) -> S
         let blocks = blocks.map(|block| format!("\n{}\n{}", block.key, wrap(block.description, "  ")));
         return page + &wrap(&introduction, "") + &entries.chain(blocks).collect::<String>();
     }
-    let blocks = blocks.map(|block| {
-        [code(block.key), "section".into(), yes_or_no(block.required), String::new(), block.description.into()]
-    });
     if catalog.is_flat_job(group) {
         let prefixes = catalog.flat_job_prefixes();
         let family =
             |parameter: &Parameter| prefixes.iter().find(|&&prefix| parameter.key.split('.').next() == Some(prefix));
         let tables = prefixes.iter().map(Some).chain([None]).map(|prefix| {
             let title = prefix.map_or("As in any job".into(), |prefix| code(prefix));
-            let rows = group.parameters.iter().filter(|parameter| family(parameter) == prefix).map(row);
-            format!("\n## {title}\n\n{}", table(PARAMETER_COLUMNS, rows))
+            let parameters = Vec::from_iter(group.parameters.iter().filter(|parameter| family(parameter) == prefix));
+            format!("\n## {title}\n\n{}", parameter_table(&parameters, []))
         });
         return format!("{page}{}\n{}", escape(&introduction), tables.collect::<String>());
     }
-    let mut page = format!(
-        "{page}{}\n\n{}",
-        escape(&introduction),
-        table(PARAMETER_COLUMNS, group.parameters.iter().map(row).chain(blocks))
-    );
+    let parameters = parameter_table(&Vec::from_iter(&group.parameters), blocks);
+    let mut page = format!("{page}{}\n\n{parameters}", escape(&introduction));
     if !group.presets.is_empty() {
         let rows = group.presets.iter().map(|preset| {
             let settings: Vec<_> =
@@ -131,12 +127,7 @@ fn group_page(catalog: &Catalog, prefix: &str, group: &Group, style: Style) -> S
         page += &format!("\n## Presets\n\n{}", table(["Preset", "Sets"], rows));
     }
     if !group.foreign_options.is_empty() {
-        let rows = group.foreign_options.iter().filter_map(|option| {
-            let keys: Vec<_> =
-                option.keys.iter().filter(|key| group.parameter(key).is_none()).map(|key| code(key)).collect();
-            (!keys.is_empty()).then(|| [keys.join(", "), verdict(option), option.advice.into()])
-        });
-        page += &format!("\n## Options of other tools\n\n{}", table(["Option", "Outcome", "Why"], rows));
+        page += &format!("\n## Options of other tools\n\n{}", foreign_table(group));
     }
     page
 }
@@ -198,12 +189,76 @@ fn text_entry(parameter: &Parameter) -> String {
     entry
 }
 
+/// A table with a short row for each parameter and block, followed by a list with the rest of their documentation.
+fn parameter_table<'b>(parameters: &[&Parameter], blocks: impl IntoIterator<Item = &'b Block>) -> String {
+    let mut rows = Vec::from_iter(parameters.iter().map(|parameter| row(parameter)));
+    let mut notes = String::from_iter(parameters.iter().map(|parameter| parameter_note(parameter)));
+    for block in blocks {
+        let (summary, rest) = first_sentence(block.description);
+        rows.push([code(block.key), "section".into(), yes_or_no(block.required), String::new(), summary.into()]);
+        notes += &note(block.key, rest, &[]);
+    }
+    table(PARAMETER_COLUMNS, rows) + &below_table("More about these parameters:", &notes)
+}
+
 fn row(parameter: &Parameter) -> [String; 5] {
-    let examples = parameter.examples().iter().map(|example| format!("Example: {}.", code(&literal(example))));
-    let description: Vec<_> =
-        [parameter.description.clone()].into_iter().chain(described_choices(parameter)).chain(examples).collect();
+    let kind = match parameter.kind.choices().len() {
+        count if count > MAX_LISTED_IN_ROW => {
+            type_name(parameter).replace(&kind_name(parameter.kind.of_scalar()), &format!("one of {count} values"))
+        }
+        _ => type_name(parameter),
+    };
     let default = parameter.default().map(|default| code(&literal(&default))).unwrap_or_default();
-    [code(&parameter.key), type_name(parameter), yes_or_no(parameter.required), default, description.join(" ")]
+    let (summary, _) = first_sentence(&parameter.description);
+    [code(&parameter.key), kind, yes_or_no(parameter.required), default, summary.into()]
+}
+
+/// All that a parameter's row leaves out.
+fn parameter_note(parameter: &Parameter) -> String {
+    let choices = parameter.kind.choices();
+    let mut sentences = vec![first_sentence(&parameter.description).1.to_owned()];
+    if choices.len() > MAX_LISTED_IN_ROW && choices.iter().any(|choice| choice.description.is_empty()) {
+        let names = Vec::from_iter(choices.iter().map(|choice| code(&choice.name)));
+        sentences.push(format!("Values: {}.", names.join(", ")));
+    }
+    sentences.extend(parameter.examples().iter().map(|example| format!("Example: {}.", code(&literal(example)))));
+    note(&parameter.key, sentences.join(" ").trim(), &Vec::from_iter(described_choices(parameter)))
+}
+
+/// The options of other tools. A row with many keys names the first, and the others are listed below the table.
+fn foreign_table(group: &Group) -> String {
+    let mut rows = Vec::new();
+    let mut notes = String::new();
+    for option in group.foreign_options {
+        let keys = Vec::from_iter(option.keys.iter().filter(|key| group.parameter(key).is_none()));
+        let Some(first) = keys.first() else { continue };
+        let mut listed = Vec::from_iter(keys.iter().map(|key| code(key)));
+        if keys.len() > MAX_LISTED_IN_ROW {
+            let others = listed.split_off(1);
+            listed[0] += &format!(" and {} more", others.len());
+            notes += &note(first, &others.join(", "), &[]);
+        }
+        rows.push([listed.join(", "), verdict(option), option.advice.into()]);
+    }
+    table(["Option", "Outcome", "Why"], rows) + &below_table("The options that share a row with each of these:", &notes)
+}
+
+/// An item of the list below a table, with a list of its own. Empty if there is nothing to say.
+fn note(key: &str, text: &str, items: &[String]) -> String {
+    if text.is_empty() && items.is_empty() {
+        return String::new();
+    }
+    let items = String::from_iter(items.iter().map(|item| format!("\n  - {item}")));
+    escape(&format!("{}{items}\n", format!("- `{key}`: {text}").trim_end()))
+}
+
+fn below_table(title: &str, notes: &str) -> String {
+    if notes.is_empty() { String::new() } else { format!("\n{title}\n\n{notes}") }
+}
+
+/// Splits a text after its first sentence.
+pub(super) fn first_sentence(text: &str) -> (&str, &str) {
+    text.find(". ").map_or((text, ""), |at| (&text[..=at], &text[at + ". ".len()..]))
 }
 
 fn yes_or_no(yes: bool) -> String {

@@ -1,6 +1,9 @@
 //! A short config to start from, made of the required parameters and their examples.
 
-use super::{reference::wrap, yaml_value};
+use super::{
+    reference::{first_sentence, wrap},
+    yaml_value,
+};
 use crate::{
     Catalog, Group, Parameter,
     catalog::{SINKS, SOURCE, TABLES, TYPE},
@@ -16,13 +19,15 @@ pub fn starter_config(catalog: &Catalog, source: &Group, sinks: &[&Group], extra
         group.parameters.iter().filter(is_wanted).map(|parameter| entry(group, parameter, indent)).collect()
     };
     let sinks: String = sinks.iter().map(|sink| format!("  {}:\n{}", sink.name, section(sink, "    "))).collect();
-    let (job, source, table) = (section(&catalog.job, ""), section(source, "  "), section(&catalog.table, "    "));
+    let job = section(&catalog.job, "");
+    let source = section(source, "  ");
+    let table = section(&catalog.table, "    ");
     format!("{job}\n{SOURCE}:\n{source}\n{TABLES}:\n  {EXAMPLE_TABLE}:\n{table}\n{SINKS}:\n{sinks}")
 }
 
 fn entry(group: &Group, parameter: &Parameter, indent: &str) -> String {
     let description = if parameter.key == TYPE { &group.description } else { &parameter.description };
-    let mut comment = description.split_inclusive(". ").next().unwrap_or_default().trim_end().to_owned();
+    let mut comment = first_sentence(description).0.to_owned();
     if parameter.kind.choices().len() > 1 {
         comment = format!("{}: {}.", comment.trim_end_matches('.'), parameter.kind.expectation());
     }

@@ -13,7 +13,8 @@ use crate::{
 const MAX_ENTRIES: usize = 20_000;
 const MAX_KEY_BYTES: usize = 512;
 
-/// Weakest first. Defaults and presets are weaker still, and have no entries.
+/// The layers, from the lowest precedence to the highest. Defaults and presets are below all of them, and have no
+/// entries.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Layer {
     File,
@@ -35,7 +36,7 @@ pub(crate) struct Entry {
 
 #[derive(Debug, Clone)]
 pub(crate) enum Raw {
-    /// Takes back what weaker layers set.
+    /// Unsets what lower layers have set.
     Null,
     EmptyMap,
     Text(String),
@@ -55,7 +56,8 @@ impl Raw {
 }
 
 impl Entry {
-    /// The key and the value. They are apart when the value is an alias.
+    /// The span from the key to the end of the value. If the value is a YAML alias, it lies elsewhere, and only the key
+    /// is covered.
     pub(crate) fn span(&self) -> Span {
         let key = self.key.span();
         Span { end: key.end.max(self.value_span.end), ..key }

@@ -8,9 +8,10 @@ pub(crate) struct WrittenKey {
     pub(crate) text: String,
     /// Where each level of nesting ends in `text`, and where it was written.
     levels: Vec<(usize, Span)>,
-    /// Past the `profiles.<name>.`, if there is one.
+    /// Where the key starts in `text`, after any `profiles.<name>.`.
     start: usize,
-    /// The name of a variable can hold no `-`, and is in capitals by custom.
+    /// Whether to ignore letter case and to take `_` for `-`, since the names of environment variables are in capitals
+    /// and cannot hold `-`.
     is_loose: bool,
 }
 
@@ -98,7 +99,7 @@ impl<'a> Rest<'a> {
         value_is_empty || self.level().len() < self.text().len()
     }
 
-    /// Takes a name from the front when the schema gives no clue.
+    /// Takes a name from the front by the nesting alone, for when the schema does not show where the name ends.
     pub(super) fn split_by_layout(self, value_is_empty: bool) -> (&'a str, Self) {
         let level = self.level();
         let name = if self.opens_section(value_is_empty) { level } else { level.split('.').next().unwrap_or(level) };

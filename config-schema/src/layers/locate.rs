@@ -75,11 +75,13 @@ pub(super) struct Locator<'c> {
 }
 
 impl<'c> Locator<'c> {
-    /// First learns the names that are beyond doubt, so that a mistyped key is not taken for part of a name.
+    /// First collects the names of tables and sinks that are unambiguous, so that a mistyped key is not taken for part
+    /// of a name.
     pub(super) fn new(catalog: &'c Catalog, entries: &[&Entry]) -> Self {
         let mut locator = Self { catalog, tables: Names::default(), sinks: Names::default() };
         for entry in entries {
-            let (rest, is_empty) = (entry.key.rest(), entry.value.is_empty());
+            let rest = entry.key.rest();
+            let is_empty = entry.value.is_empty();
             if let Some(rest) = rest.strip(TABLES).filter(|rest| !rest.is_empty()) {
                 let by_layout = || rest.opens_section(is_empty).then(|| rest.split_by_layout(is_empty));
                 if let Some((name, _)) = before_parameter(rest, [&catalog.table]).or_else(by_layout) {

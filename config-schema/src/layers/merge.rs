@@ -1,4 +1,5 @@
-//! Lays entries over one another. Maps merge, since each of their keys is an entry; lists replace.
+//! Merges the entries of all layers. Maps are merged key by key, since each key is an entry. A list replaces an earlier
+//! one.
 
 use std::collections::BTreeMap;
 
@@ -28,7 +29,7 @@ pub(crate) struct Written<'c> {
     /// The strongest entry for each flat key.
     pub(crate) values: BTreeMap<String, (&'c Parameter, Entry)>,
     /// The parameters that a key in error was probably meant to set.
-    pub(crate) doubtful: Vec<String>,
+    pub(crate) unreliable: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -43,7 +44,7 @@ pub(crate) struct Merged<'c> {
 type Located<'a> = (Owner, Rest<'a>, &'a Entry);
 
 impl<'c> Merged<'c> {
-    /// `entries` are weakest first. What is absent is reported only if they are `complete`.
+    /// `entries` are in ascending order of precedence. Missing keys are reported only if they are `complete`.
     pub(crate) fn new(catalog: &'c Catalog, entries: &[&Entry], complete: bool, report: &mut Report) -> Self {
         let mut locator = Locator::new(catalog, entries);
         let located = entries.iter().map(|&entry| (locator.locate(entry), entry));
@@ -71,7 +72,7 @@ impl<'c> Merged<'c> {
                 }
                 Some((parameter, name)) => section.assign(parameter, name, found, report),
                 None if is_outdated || report.is_full() => {}
-                None => section.doubtful.extend(stray_key::report(catalog, group, owner, *rest, entry, report)),
+                None => section.unreliable.extend(stray_key::report(catalog, group, owner, *rest, entry, report)),
             }
         }
         merged.check_names(complete, report);
@@ -91,11 +92,12 @@ impl<'c> Merged<'c> {
                 Owner::Table(_) => Some(&catalog.table),
                 _ => None,
             };
-            Written { span, group, values: BTreeMap::new(), doubtful: Vec::new() }
+            Written { span, group, values: BTreeMap::new(), unreliable: Vec::new() }
         });
     }
 
-    /// Returns the entries that change a `type`, which excuse the weaker keys that were meant for the old one.
+    /// Finds the connector of the source and of each sink. Returns the entries that override a `type`, since keys in
+    /// lower layers may be meant for the old type and are then not errors.
     fn select_connectors<'a>(
         &mut self,
         catalog: &'c Catalog,
@@ -103,7 +105,8 @@ impl<'c> Merged<'c> {
         complete: bool,
         report: &mut Report,
     ) -> BTreeMap<Owner, &'a Entry> {
-        let (mut types, mut retyped) = (BTreeMap::new(), BTreeMap::new());
+        let mut types = BTreeMap::new();
+        let mut retyped = BTreeMap::new();
         for (owner, _, entry) in located.iter().filter(|(_, rest, _)| rest.is(TYPE)) {
             if types.insert(owner, *entry).is_some_and(|weaker| weaker.value.text() != entry.value.text()) {
                 retyped.insert(owner.clone(), *entry);
@@ -117,7 +120,8 @@ impl<'c> Merged<'c> {
             };
             let names = groups.iter().map(|group| group.name);
             let named = |name: &str| groups.iter().find(|group| group.name.eq_ignore_ascii_case(name));
-            let (key, entry) = (owner.key(TYPE), types.get(owner));
+            let key = owner.key(TYPE);
+            let entry = types.get(owner);
             match entry.and_then(|entry| Some((entry.value.text()?.trim(), entry.value_span))) {
                 Some((name, _)) if named(name).is_some() => section.group = named(name),
                 Some((name, span)) => {
@@ -161,7 +165,7 @@ impl<'c> Merged<'c> {
         for block in
             BLOCKS.iter().filter(|block| complete && !self.is_flat_job && present.contains(&(block.key, false)))
         {
-            if !job.doubtful.iter().any(|key| key == block.key) {
+            if !job.unreliable.iter().any(|key| key == block.key) {
                 let message = format!("`{}` is required, and cannot be empty", block.key);
                 let finding = Finding::error(Code::MissingKey, job.span, block.key, message);
                 report.add(finding.help("`anabranch init` prints a config to start from"));
@@ -177,8 +181,10 @@ fn rank(entry: &Entry) -> impl Ord {
 impl<'c> Written<'c> {
     /// `name` is the key within a map.
     fn assign(&mut self, parameter: &'c Parameter, name: &str, located: &Located<'_>, report: &mut Report) {
-        let (owner, rest, entry) = (&located.0, located.1, located.2);
-        // Only there can a null have a purpose without a weaker entry beside it.
+        let owner = &located.0;
+        let rest = located.1;
+        let entry = located.2;
+        // In a profile, or in a sink's settings for one table, a null may unset a value that is given elsewhere.
         let overrides = entry.profile.is_some() || matches!(owner, Owner::SinkTable { .. });
         if parameter.is_map() && name.is_empty() {
             if !entry.value.is_empty() {

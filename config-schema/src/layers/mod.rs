@@ -22,7 +22,7 @@ use crate::{
     syntax::{Format, read_text},
 };
 
-/// Two underscores, because Kubernetes sets variables such as `ANABRANCH_PORT` by itself.
+/// The prefix ends in two underscores, because Kubernetes sets variables such as `ANABRANCH_PORT` by itself.
 const VARIABLE_PREFIX: &str = "ANABRANCH__";
 const MAX_PROFILES: usize = 100;
 
@@ -120,7 +120,8 @@ impl Layers {
             let Some(rest) = entry.key.rest().strip(PROFILES).filter(|rest| !rest.is_empty()) else { return true };
             let split = rest.splits().find(|(_, rest)| top_keys().any(|key| rest.strip(key).is_some()));
             let (name, rest) = split.unwrap_or_else(|| rest.split_by_layout(entry.value.is_empty()));
-            let (name, start) = (name.to_owned(), rest.start());
+            let name = name.to_owned();
+            let start = rest.start();
             if !self.profiles.contains(&name) {
                 if self.profiles.len() == MAX_PROFILES {
                     let message = format!("the config has more than the limit of {MAX_PROFILES} profiles");
@@ -130,7 +131,8 @@ impl Layers {
                 self.profiles.push(name.clone());
             }
             entry.key.start_at(start);
-            (entry.layer, entry.profile) = (Layer::Profile, Some(name));
+            entry.layer = Layer::Profile;
+            entry.profile = Some(name);
             true
         });
     }

@@ -1,4 +1,4 @@
-//! Explains a key that names no parameter: a slip, a key in the wrong section, or another tool's option.
+//! Explains a key that names no parameter: a typo, a key in the wrong section, or another tool's option.
 
 use super::{Entry, Owner, key::Rest, locate::find_parameter};
 use crate::{
@@ -72,7 +72,8 @@ pub(super) fn report(
         };
         format!("it is a parameter of the {}, and goes {place}", other.title)
     } else if let Some(key) = nearest(first_part, containers).filter(|&key| key != first_part) {
-        (meant, typed) = (Some(key), first_part);
+        meant = Some(key);
+        typed = first_part;
         format!("did you mean `{key}`?")
     } else if let Some(key) = within(2, typed, foreign_keys) {
         format!("did you mean `{key}`? That is another tool's option, and not a parameter here")
@@ -101,8 +102,8 @@ pub(super) fn report_wrong_shape(expectation: &str, entry: &Entry, report: &mut 
     report.add(finding.help(format!("expected {expectation}")));
 }
 
-/// A key in a family of foreign options is still a slip if it is close to a parameter, or to the switch of
-/// that family.
+/// Finds the option of another tool that a key names. A key that only matches a wildcard counts as a typo instead if it
+/// is close to a parameter, or to an option that is listed in full.
 fn find_foreign(group: &Group, rest: Rest<'_>) -> Option<&'static ForeignOption> {
     let exact = group.foreign_keys().find(|(key, _)| rest.is(key));
     let family = || {

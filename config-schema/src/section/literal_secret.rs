@@ -5,7 +5,8 @@ use crate::{diagnostic::embedded_secrets, expand::with_references_as};
 /// Stands for what a variable or a file gives.
 const REFERENCE: &str = "\u{1}";
 
-/// Masking goes by any part of a name. A warning must be surer, since `token.lifetime` holds no secret.
+/// The endings of names that surely hold a secret. Masking matches any part of a name, but a warning needs more
+/// certainty: `token.lifetime` holds no secret.
 const SECRET_ENDINGS: [&str; 10] =
     ["password", "passwd", "passphrase", "pwd", "secret", "secretkey", "token", "keypem", "keystorekey", "userinfo"];
 
@@ -14,7 +15,8 @@ pub(super) fn holds_a_secret_itself(name: &str) -> bool {
     SECRET_ENDINGS.iter().any(|ending| letters.ends_with(ending))
 }
 
-/// Whether `text`, as it is written, has a secret. It `is_secret` as a whole, or else may hold one in a URL or a JAAS line.
+/// Whether `text` holds a literal secret. With `is_secret` the whole value is one. Otherwise one may be embedded in a
+/// URL or a JAAS line.
 pub(super) fn is_written_out(text: &str, is_secret: bool) -> bool {
     let text = with_references_as(text, REFERENCE);
     let is_literal = |secret: &str| !secret.trim().is_empty() && !secret.contains(REFERENCE);

@@ -24,7 +24,7 @@ pub struct Setting {
     pub origin: Origin,
 }
 
-/// A [`Setting`] with what only a connector may see.
+/// A [`Setting`] together with its unmasked value, which only a connector may see.
 pub(crate) struct Field<'c> {
     parameter: &'c Parameter,
     /// The flat key within the section.
@@ -41,8 +41,9 @@ pub struct Section<'c> {
     span: Span,
     pub(crate) group: &'c Group,
     pub(crate) fields: Vec<Field<'c>>,
-    /// Keys whose true value the struct does not get, so that what a connector says of them means nothing.
-    doubtful: Vec<String>,
+    /// The keys whose value is invalid or unknown. The struct gets a default or a stand-in for them, so a connector's
+    /// complaints about them are dropped.
+    unreliable: Vec<String>,
 }
 
 impl<'c> Section<'c> {
@@ -50,8 +51,8 @@ impl<'c> Section<'c> {
     pub(crate) fn read(written: &[(&Owner, &Written<'c>)], reader: &mut ValueReader<'_, '_>) -> Option<Self> {
         let &(owner, first) = written.first()?;
         let group = first.group?;
-        let doubtful = written.iter().flat_map(|(_, written)| written.doubtful.clone()).collect();
-        let mut section = Self { owner: owner.clone(), span: first.span, group, fields: Vec::new(), doubtful };
+        let unreliable = written.iter().flat_map(|(_, written)| written.unreliable.clone()).collect();
+        let mut section = Self { owner: owner.clone(), span: first.span, group, fields: Vec::new(), unreliable };
         let mut strongest = std::collections::BTreeMap::new();
         for (owner, written) in written {
             strongest.extend(written.values.iter().map(|(key, (parameter, entry))| (key, (*owner, *parameter, entry))));
@@ -79,7 +80,7 @@ impl<'c> Section<'c> {
             _ => reader.read(key, parameter, entry),
         };
         if !reading.is_certain {
-            self.doubtful.push(key.into());
+            self.unreliable.push(key.into());
         }
         let origin = reader.report.origin(entry.key.span(), entry.profile.as_deref());
         let setting = Setting { key: owner.key(key), value: reading.shown, origin };
@@ -119,7 +120,7 @@ impl<'c> Section<'c> {
 
     /// Whether the struct gets anything made up, in place of a value that is wrong, missing or not known yet.
     pub fn has_stand_ins(&self) -> bool {
-        self.doubtful.iter().any(|key| self.field(key).is_none_or(|field| field.value.is_none()))
+        self.unreliable.iter().any(|key| self.field(key).is_none_or(|field| field.value.is_none()))
     }
 
     fn field(&self, key: &str) -> Option<&Field<'c>> {
@@ -128,9 +129,9 @@ impl<'c> Section<'c> {
 
     /// The required parameters that are not set, and that no mistyped key was meant for.
     pub(crate) fn take_missing(&mut self) -> Vec<Finding> {
-        let is_unset = |key: &String| key != TYPE && self.field(key).is_none() && !self.doubtful.contains(key);
+        let is_unset = |key: &String| key != TYPE && self.field(key).is_none() && !self.unreliable.contains(key);
         let missing: Vec<_> = self.group.parameters.iter().filter(|p| p.required && is_unset(&p.key)).collect();
-        self.doubtful.extend(missing.iter().map(|parameter| parameter.key.clone()));
+        self.unreliable.extend(missing.iter().map(|parameter| parameter.key.clone()));
         let finding = |parameter: &Parameter| {
             let key = self.owner.key(&parameter.key);
             let example = parameter.examples().first().map(|example| format!(", such as `{}`", plain_text(example)));
@@ -151,13 +152,13 @@ impl<'c> Section<'c> {
         }
     }
 
-    pub(crate) fn is_doubtful(&self, key: &str) -> bool {
-        self.doubtful.iter().any(|doubtful| doubtful == key)
+    pub(crate) fn is_unreliable(&self, key: &str) -> bool {
+        self.unreliable.iter().any(|unreliable| unreliable == key)
     }
 
     /// What a complaint would quote if a stand-in had caused it: the stand-in's key, or one of its choices.
-    pub(crate) fn doubtful_quotes(&self) -> impl Iterator<Item = String> {
-        self.doubtful.iter().flat_map(|key| {
+    pub(crate) fn unreliable_quotes(&self) -> impl Iterator<Item = String> {
+        self.unreliable.iter().flat_map(|key| {
             let choices = self.group.parameter(key).map_or(&[][..], |parameter| parameter.kind.choices());
             let names = [key.clone(), self.owner.key(key)].into_iter().chain(choices.iter().map(|c| c.name.clone()));
             names.map(|name| format!("`{name}`"))

@@ -58,7 +58,8 @@ impl ValueReader<'_, '_> {
     /// `key` is the flat key within the section.
     pub(crate) fn read(&mut self, key: &str, parameter: &Parameter, entry: &Entry) -> Reading {
         let subject = Subject { key, entry, is_secret: parameter.is_secret(key) };
-        let (kind, span) = (parameter.kind.of_entry(), entry.value_span);
+        let kind = parameter.kind.of_entry();
+        let span = entry.value_span;
         self.warn_of_literal_secret(key, parameter, entry);
         let mut reading = match (&entry.value, kind) {
             (Raw::Text(text), _) if parameter.unset_word() == Some(text.trim()) => return Reading::known(Value::Null),
@@ -90,7 +91,8 @@ impl ValueReader<'_, '_> {
         reading
     }
 
-    /// A variable is a fit place for a secret. A file gets copied and committed, and other users can see a command line.
+    /// Warns of a literal secret in a file, which gets copied and committed, or on the command line, which other users
+    /// can see. An environment variable may hold one.
     pub(crate) fn warn_of_literal_secret(&mut self, key: &str, parameter: &Parameter, entry: &Entry) {
         let subject = Subject { key, entry, is_secret: parameter.is_secret(key) };
         let is_secret = subject.is_secret && (parameter.is_write_only() || holds_a_secret_itself(key));
@@ -118,8 +120,8 @@ impl ValueReader<'_, '_> {
         let Some(expanded) = self.expand(subject, text, span, &folder) else {
             return Reading::failed(without_passwords(text).into());
         };
-        let (is_plain, is_textual) =
-            (expanded.text == expanded.shown, matches!(kind.of_scalar(), Kind::Text | Kind::Path));
+        let is_plain = expanded.text == expanded.shown;
+        let is_textual = matches!(kind.of_scalar(), Kind::Text | Kind::Path);
         let shown = without_passwords(&expanded.shown);
         self.report.secrets.add_embedded(&expanded.text);
         if subject.is_secret && expanded.unresolved.is_empty() {

@@ -8,7 +8,8 @@ use super::{Content, Node, Pair, SyntaxError};
 
 pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
     let mut pairs = Vec::new();
-    let (mut offset, mut entry_start) = (0, None);
+    let mut offset = 0;
+    let mut entry_start = None;
     for line in text.split_inclusive('\n') {
         let content = line.trim_start();
         offset += line.len();

@@ -7,7 +7,8 @@ use encoding_rs::UTF_8;
 use super::MAX_FILE_BYTES;
 use crate::Code;
 
-/// Every line ends in `\n`, whatever it ended in. The error completes "cannot read FILE: ...".
+/// Decodes the file as UTF-8, or as its byte order mark says. All line ends become `\n`. The error completes "cannot
+/// read FILE: ...".
 pub(crate) fn read_text(path: &Path) -> Result<String, (Code, String)> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -16,15 +17,15 @@ pub(crate) fn read_text(path: &Path) -> Result<String, (Code, String)> {
     if bytes.len() > MAX_FILE_BYTES {
         return Err((Code::LimitExceeded, format!("it is larger than the limit of {} MiB", MAX_FILE_BYTES >> 20)));
     }
-    // Only a byte order mark makes it anything but UTF-8.
     let (text, encoding, is_malformed) = UTF_8.decode(&bytes);
+    let line_of = |character| text.chars().take_while(|&c| c != character).filter(|&c| c == '\n').count() + 1;
     if is_malformed {
-        let line = text.chars().take_while(|&c| c != char::REPLACEMENT_CHARACTER).filter(|&c| c == '\n').count();
-        return Err((Code::UnreadableFile, format!("line {} is not {}; save it as UTF-8", line + 1, encoding.name())));
+        let line = line_of(char::REPLACEMENT_CHARACTER);
+        return Err((Code::UnreadableFile, format!("line {line} is not {}; save it as UTF-8", encoding.name())));
     }
-    // The YAML parser would take a NUL for the end of the file.
+    // No config format allows a NUL, and the YAML parser would take one for the end of the file.
     if text.contains('\0') {
-        return Err((Code::UnreadableFile, "it holds NUL bytes; save it as UTF-8 text".into()));
+        return Err((Code::UnreadableFile, format!("line {} holds a NUL byte; save it as UTF-8 text", line_of('\0'))));
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }

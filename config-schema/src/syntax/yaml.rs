@@ -34,7 +34,7 @@ pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
 struct Reader<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
-    /// By the index of the character, which is what the parser counts.
+    /// The byte offset of each character, since the parser counts characters.
     byte_offsets: Vec<usize>,
     anchors: HashMap<usize, Node>,
     copied_bytes: usize,
@@ -93,7 +93,7 @@ impl<'a> Reader<'a> {
         Ok(node)
     }
 
-    /// Reads to the end of a collection, and stretches `span` over it.
+    /// Reads to the end of a collection, and extends `span` over it.
     fn children(&mut self, span: &mut Range<usize>, depth: usize) -> Result<Vec<Node>, SyntaxError> {
         let mut children = Vec::new();
         loop {
@@ -130,7 +130,8 @@ impl<'a> Reader<'a> {
 
 /// Pairs keys with values. A map's own keys beat those that `<<` brings in, and earlier merges beat later ones.
 fn pairs(children: Vec<Node>) -> Result<Vec<Pair>, SyntaxError> {
-    let (mut own, mut merged) = (Vec::new(), Vec::new());
+    let mut own = Vec::new();
+    let mut merged = Vec::new();
     let mut children = children.into_iter();
     while let (Some(key), Some(value)) = (children.next(), children.next()) {
         match (key.content, value) {

@@ -131,6 +131,14 @@ fn only_a_byte_order_mark_makes_a_file_anything_but_utf8() {
 }
 
 #[test]
+fn a_file_that_is_not_text_is_refused_with_the_line() {
+    for (bytes, cause) in [(&b"a: 1\nb: \xe9"[..], "line 2 is not UTF-8"), (b"a: 1\n\nb: \0", "line 3 holds a NUL")] {
+        let message = Case::base().file("a.yaml", bytes).load().diagnostics.remove(0).message;
+        assert!(message.contains("a.yaml") && message.contains(cause), "{message}");
+    }
+}
+
+#[test]
 fn what_would_be_misread_is_refused() {
     for text in ["name: a\n---\nname: b", "name: !secret a", "source: {client.id:a}", "- a", "name=a", "name: &a [*a]"]
     {

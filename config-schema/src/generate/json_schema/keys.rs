@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use super::{definition_name, reference, values};
 use crate::{Group, Parameter, catalog::Support};
 
-/// Each key of a group and each start of one is a node, and has a definition of its own.
+/// The keys of a parameter group as a tree. Each key and each prefix of a key is a node with a definition of its own.
 pub(super) struct KeyTree<'a> {
     group: &'a Group,
     nodes: Vec<&'a str>,
@@ -95,7 +95,8 @@ impl<'a> KeyTree<'a> {
         schema
     }
 
-    /// They are patterns rather than properties, so that editors do not offer them.
+    /// The options of other tools that are accepted. They are patterns rather than properties, so that editors do not
+    /// suggest them.
     fn harmless_foreign_options(&self, node: &str) -> Vec<(String, Value)> {
         let harmless = self.group.foreign_keys().filter(|(_, option)| option.support != Support::Refused);
         let keys_with = |support| {

@@ -90,7 +90,8 @@ fn layer(catalog: &Catalog, definitions: &mut Map<String, Value>) -> Value {
     layer
 }
 
-/// Sections under names that the user chooses. A name that runs on into one of `keys` is a flat key, and let through.
+/// The schema of sections whose names the user chooses. A name that continues with one of `keys` is a flat key, and is
+/// accepted unchecked.
 fn by_name<'a>(section: Value, keys: impl Iterator<Item = &'a str>) -> Value {
     let mut first_parts: Vec<_> = keys.filter_map(|key| key.split('.').next()).collect();
     first_parts.sort_unstable();
@@ -119,7 +120,7 @@ fn connector(groups: &[Group]) -> Value {
     json!({ "type": ["object", "null"], "properties": { TYPE: { "anyOf": values::choices(choices) } }, "allOf": cases })
 }
 
-/// What a job needs beyond a layer.
+/// What a whole job requires in addition to the schema of a layer.
 fn whole_job(catalog: &Catalog) -> Value {
     let complete = |groups: &[Group], excuse: Option<Value>| {
         let case = |group: &Group| {
