@@ -21,7 +21,8 @@ pub struct Error {
     pub message: String,
 }
 
-/// The exceptions that no retry gets past, by their simple names. The flag that servers send cannot be trusted.
+/// The exceptions for which a retry cannot help, by their simple class names. Servers send a `do_not_retry` flag, but
+/// it is not reliable.
 const FINAL: &[&str] = &[
     "AccessDeniedException",
     "BadAuthException",
@@ -80,7 +81,7 @@ impl Error {
         Self::new(ErrorKind::Down, format!("the table `{table}` is disabled"))
     }
 
-    /// From a Java exception. `trace` starts with the class and its message.
+    /// Classifies a Java exception from a server. `trace` starts with the class and its message.
     pub(crate) fn exception(class: &str, trace: &str) -> Self {
         let name = class.rsplit('.').next().unwrap_or(class);
         let mut text = trace;
@@ -91,7 +92,7 @@ impl Error {
         Self::new(kind, format!("{name}: {}", shortened(text)))
     }
 
-    /// From a gateway, which sends only the text of its own client's exception.
+    /// Classifies an error from a Thrift gateway, which sends only the text of the exception that its own client got.
     pub(crate) fn relayed(trace: &str) -> Self {
         match FINAL.iter().filter_map(|name| trace.find(name)).min() {
             Some(start) => Self::refused(shortened(&trace[start..])),
@@ -99,7 +100,8 @@ impl Error {
         }
     }
 
-    /// The master refuses a table with any class of exception, even a plain `IOException`.
+    /// Reclassifies an error of `CreateTable`. The master may refuse a table with any class of exception, even a plain
+    /// `IOException`, so only the exceptions of a master that is not ready stay transient.
     pub(crate) fn of_creation(self) -> Self {
         let is_refusal = self.kind == ErrorKind::Transient
             && self.is_exception("Exception")

@@ -13,9 +13,16 @@ const KEY_OVERHEAD_BYTES: usize = 2 + 1 + 8 + 1;
 /// The lengths of the whole, the key and the value.
 const LENGTHS_BYTES: usize = 3 * 4;
 
-/// A cell's size in a cell block, which is also what a server holds against its limit.
+/// The size of a cell in a cell block. A server compares the same size with its limit on cells.
 pub fn cell_bytes(row_bytes: usize, column: &Column, value_bytes: usize) -> usize {
     LENGTHS_BYTES + KEY_OVERHEAD_BYTES + row_bytes + column.family.len() + column.qualifier_bytes().len() + value_bytes
+}
+
+impl Mutation<'_> {
+    /// The size of its cells in a cell block.
+    pub fn size_bytes(&self) -> usize {
+        self.cells.iter().map(|cell| cell_bytes(self.row.len(), cell.column, cell.value.len())).sum()
+    }
 }
 
 pub(crate) fn encode_mutation(out: &mut Vec<u8>, mutation: &Mutation<'_>) {
@@ -59,8 +66,10 @@ pub fn decode_rows(mut block: Bytes) -> Option<Vec<Row>> {
     while !block.is_empty() {
         let length = block.try_get_u32().ok()?;
         let mut cell = take(&mut block, length as usize)?;
-        let (key_bytes, value_bytes) = (cell.try_get_u32().ok()?, cell.try_get_u32().ok()?);
-        let (mut key, value) = (take(&mut cell, key_bytes as usize)?, take(&mut cell, value_bytes as usize)?);
+        let key_bytes = cell.try_get_u32().ok()?;
+        let value_bytes = cell.try_get_u32().ok()?;
+        let mut key = take(&mut cell, key_bytes as usize)?;
+        let value = take(&mut cell, value_bytes as usize)?;
         let length = key.try_get_u16().ok()?;
         let row = take(&mut key, length.into())?;
         let length = key.try_get_u8().ok()?;

@@ -7,7 +7,7 @@ mod gateway;
 mod key_value;
 mod model;
 mod native;
-mod patience;
+mod retry;
 mod security;
 
 use std::{
@@ -35,7 +35,7 @@ pub trait Transport: Send + Sync {
     /// `None` if there is no such table.
     async fn describe(&self, table: &TableName) -> Result<Option<TableInfo>>;
 
-    /// `None` if it cannot be told, as by an older gateway.
+    /// The cluster's id, or `None` if it is not available, as from an older gateway.
     async fn cluster_id(&self) -> Result<Option<String>> {
         Ok(None)
     }
@@ -50,10 +50,11 @@ pub trait Transport: Send + Sync {
 
     /// The time of one of the table's region servers, in milliseconds since 1970.
     ///
-    /// HBase tells it only by stamping a cell. That goes to `family`, in a row of its own, and no reader sees it.
+    /// HBase reveals its time only by giving a cell a timestamp. That cell goes to `family`, in a row of its own, and
+    /// no reader ever sees it.
     async fn clock_ms(&self, table: &TableName, family: &str) -> Result<i64>;
 
-    /// Returns once the table takes writes, and false if it existed.
+    /// Creates a table, and waits until it accepts writes. Returns false if it existed already.
     async fn create(&self, table: &NewTable) -> Result<bool>;
 
     /// Returns once every mutation is in a write-ahead log. After an error, any of them may have been applied.
@@ -61,14 +62,15 @@ pub trait Transport: Send + Sync {
     /// `mutations` are sorted by row. Puts expire after `ttl`.
     async fn apply(&self, table: &TableName, mutations: &[Mutation<'_>], ttl: Option<Duration>) -> Result<()>;
 
-    /// Those of the rows with these sorted keys that have any of the columns, in no order.
+    /// Reads the rows with these keys, which must be sorted. Rows that have none of the columns are left out, and the
+    /// result is in no particular order.
     async fn get(&self, table: &TableName, keys: &[&[u8]], columns: &[Column]) -> Result<Vec<Row>>;
 
     /// One page of rows. The server keeps nothing between two pages, so a reader may take its time.
     async fn scan(&self, table: &TableName, scan: &Scan) -> Result<Page>;
 }
 
-/// A way to a cluster.
+/// How a cluster is reached.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 #[allow(clippy::large_enum_variant, reason = "a job has one for each sink")]
 pub enum Endpoint {
@@ -78,7 +80,7 @@ pub enum Endpoint {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Timeouts {
-    /// For one reply.
+    /// How long to wait for one reply.
     pub call: Duration,
     /// No retry starts later than this after the first attempt.
     pub operation: Duration,
@@ -89,7 +91,8 @@ pub fn client(endpoint: &Endpoint, timeouts: Timeouts) -> Arc<dyn Transport> {
     type Clients = HashMap<(Endpoint, Timeouts), Weak<dyn Transport>>;
     static CLIENTS: LazyLock<Mutex<Clients>> = LazyLock::new(Mutex::default);
 
-    let (mut clients, key) = (lock(&CLIENTS), (endpoint.clone(), timeouts));
+    let mut clients = lock(&CLIENTS);
+    let key = (endpoint.clone(), timeouts);
     clients.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
         let client: Arc<dyn Transport> = match endpoint {
             Endpoint::Native(quorum) => Arc::new(native::NativeClient::new(quorum.clone(), timeouts)),
@@ -110,7 +113,7 @@ impl fmt::Display for Endpoint {
     }
 }
 
-/// What these locks guard is whole after every statement, so a panic elsewhere cannot have harmed it.
+/// Ignores poisoning. The data behind these locks is consistent after every statement, so a panic cannot damage it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -97,12 +97,6 @@ pub struct Mutation<'a> {
     pub cells: &'a [Cell<'a>],
 }
 
-impl Mutation<'_> {
-    pub fn size_bytes(&self) -> usize {
-        self.cells.iter().map(|cell| crate::cell_bytes(self.row.len(), cell.column, cell.value.len())).sum()
-    }
-}
-
 /// The attribute that makes the cells of a put expire.
 pub(crate) const TTL_ATTRIBUTE: &[u8] = b"_ttl";
 
@@ -110,7 +104,7 @@ pub(crate) fn ttl_bytes(ttl: Duration) -> Vec<u8> {
     i64::try_from(ttl.as_millis()).unwrap_or(i64::MAX).to_be_bytes().into()
 }
 
-/// The qualifier of the cell by which [`Transport::clock_ms`](crate::Transport::clock_ms) learns the time.
+/// The qualifier of the cell that [`Transport::clock_ms`](crate::Transport::clock_ms) writes to learn the time.
 pub const CLOCK_QUALIFIER: &str = "anabranch.clock";
 
 /// A row key for that cell which no other caller uses at the same time.
@@ -153,8 +147,8 @@ pub struct Scan {
     pub columns: Vec<Column>,
     /// Leaves out the cells with this timestamp or a later one.
     pub before: Option<i64>,
-    /// Asks for what would hide a write of this timestamp: the later cells and delete markers. `columns` must be whole
-    /// families. A gateway has no such scan, and finds nothing.
+    /// Asks for the cells and delete markers that are later than this timestamp, and so would hide a write that has it.
+    /// `columns` must be whole families. A gateway has no such scan, and returns nothing.
     pub hiding: Option<i64>,
     pub max_rows: u32,
     /// Native RPC ends a page with the row that passes this size. A gateway does not.
@@ -181,7 +175,7 @@ pub(crate) fn key_after(key: &[u8]) -> Option<Bytes> {
 #[derive(Debug, Clone, Default)]
 pub struct TableInfo {
     pub families: Vec<Family>,
-    /// A gateway does not tell them.
+    /// Empty through a gateway, which does not report them.
     pub attributes: Vec<(String, String)>,
     /// As [`Transport::region_ids`](crate::Transport::region_ids), but never from a cache.
     pub region_ids: Vec<u64>,
@@ -192,7 +186,8 @@ pub struct Family {
     pub name: String,
     /// The age at which its cells expire, if they do.
     pub ttl: Option<Duration>,
-    /// A delete hides only the puts that arrived before it, whatever their timestamps. A gateway does not tell.
+    /// Whether a delete hides only the puts that arrived before it, whatever their timestamps. A gateway does not
+    /// report this.
     pub has_new_version_behavior: bool,
 }
 
@@ -214,9 +209,9 @@ pub struct NewTable {
     /// Each keeps one version, and has a bloom filter on rows. Over native RPC, compactions also keep its delete markers
     /// for a day, so that a put that arrives late stays hidden.
     pub families: Vec<String>,
-    /// Sorted. A gateway cannot take any.
+    /// The keys must be sorted. A gateway does not accept any.
     pub split_keys: Vec<Bytes>,
-    /// A gateway leaves them out.
+    /// These are not set when the table is created through a gateway.
     pub attributes: Vec<(String, String)>,
 }
 

@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind};
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Kerberos {
     pub credentials: Credentials,
-    /// The server's, in which `_HOST` stands for its host.
+    /// The server's principal, in which `_HOST` stands for its host.
     pub principal: String,
     /// In the order of preference. A server that offers none of them is refused.
     pub protections: Vec<Protection>,
@@ -28,7 +28,7 @@ pub struct ZooKeeperLogin {
     pub credentials: Credentials,
     /// `None` for `zookeeper` at the canonical name of each host.
     pub principal: Option<String>,
-    /// Otherwise the client logs in only once ZooKeeper has refused it.
+    /// Whether to log in at once. Otherwise the client logs in only after ZooKeeper has refused it.
     pub is_required: bool,
 }
 
@@ -47,7 +47,7 @@ pub(crate) fn wrapping(session: Session) -> Option<Session> {
     session.wraps().then_some(session)
 }
 
-/// The bytes after their length, as all of these protocols frame them.
+/// Puts the length in front of the bytes, as HBase and ZooKeeper frame their messages.
 pub(crate) fn framed(bytes: &[u8]) -> Vec<u8> {
     [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }

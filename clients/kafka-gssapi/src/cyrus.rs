@@ -17,7 +17,7 @@ const FAIL: c_int = -1;
 /// What C knows as the opaque `sasl_conn_t`.
 struct Connection {
     exchange: Exchange,
-    /// C reads these two until its next call.
+    /// C keeps pointers to this field and the next until its next call.
     token: Vec<u8>,
     error: CString,
 }
@@ -129,7 +129,7 @@ extern "C" fn sasl_errstring(_code: c_int, _languages: *const c_char, _language:
     c"no Kerberos login is registered for this client".as_ptr()
 }
 
-/// Called only for the debug log, which does without.
+/// librdkafka calls this only for its debug log, and tolerates a failure.
 #[unsafe(no_mangle)]
 extern "C" fn sasl_getprop(_connection: *mut Connection, _property: c_int, _value: *mut *const c_void) -> c_int {
     FAIL

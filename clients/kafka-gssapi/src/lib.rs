@@ -1,8 +1,13 @@
 //! Kerberos for librdkafka, without Cyrus SASL.
 //!
-//! librdkafka speaks GSSAPI only through Cyrus SASL. That library would be needed on every machine, wants a plug-in
-//! beside it, and knows one identity for a whole process. So this crate defines the functions that librdkafka calls,
-//! and the linker takes them in place of the library's. Only the build needs Cyrus SASL, for its header.
+//! librdkafka has no hook for GSSAPI, and speaks it only through Cyrus SASL. Linking that library would cost users
+//! three things. Every machine would need it, even for a job without Kerberos. Its GSSAPI mechanism is a plug-in that
+//! must be installed separately. And it has one identity for the whole process, so Kafka could not log in as another
+//! principal than the sinks do.
+//!
+//! So this crate defines the nine functions of Cyrus SASL that librdkafka calls, and the linker takes them in place of
+//! the library's. They only pass tokens to and from `anabranch-client-kerberos`. The build still needs the header of
+//! Cyrus SASL. After an upgrade of librdkafka, compare `cyrus.rs` with the calls in its `rdkafka_sasl_cyrus.c`.
 
 #[allow(unsafe_code, reason = "C calls these functions")]
 mod cyrus;
@@ -11,9 +16,9 @@ use std::sync::{Mutex, PoisonError};
 
 use anabranch_client_kerberos::{Credentials, Error, Handshake, Protection, Service};
 
-/// In librdkafka's reason for an error, the start of a Kerberos fault that waiting cannot mend.
+/// The prefix that marks a permanent Kerberos failure in librdkafka's error text.
 pub const FAULT: &str = "Kerberos fails: ";
-/// The same for one that may pass.
+/// The prefix that marks a failure which may pass.
 pub const OUTAGE: &str = "Kerberos is unavailable: ";
 
 static LOGINS: Mutex<Vec<Login>> = Mutex::new(Vec::new());

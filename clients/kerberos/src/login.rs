@@ -19,7 +19,8 @@ use crate::{
     system::{self, Context, Ticket},
 };
 
-/// For one request, with its wait behind others. The library gives up on a silent KDC after about half a minute.
+/// The time limit for one request, including its wait in the queue. The library gives up on a silent KDC after about
+/// half a minute.
 const KDC_LIMIT: Duration = Duration::from_secs(40);
 const QUEUED_REQUESTS: usize = 1024;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
@@ -45,7 +46,7 @@ impl Credentials {
         Ok((Handshake::new(context, accepted), token))
     }
 
-    /// [`Self::start`], for a thread that may block.
+    /// The blocking form of [`Self::start`].
     pub fn start_blocking(&self, service: Service, accepted: &[Protection]) -> Result<(Handshake, Vec<u8>)> {
         let (answer, reply) = mpsc::sync_channel(1);
         self.submit(move |login| drop(answer.send(login.initiate(&service))))?;
@@ -113,7 +114,7 @@ impl fmt::Display for Credentials {
 struct Login {
     credentials: Credentials,
     cache: Option<String>,
-    /// By the wall clock, as a ticket's end is. `None` until there has been a ticket.
+    /// When to renew the ticket. It is wall-clock time, as a ticket's expiry is. `None` until there has been a ticket.
     refresh_at: Option<SystemTime>,
     has_warned: bool,
 }
@@ -158,7 +159,8 @@ impl Login {
         Ok(ticket)
     }
 
-    /// A failure is only logged, since the old ticket may last until the next try.
+    /// Renews the ticket if that is due. A failure is only logged, since the old ticket may last until the next
+    /// attempt.
     fn refresh_if_due(&mut self) {
         if self.refresh_at.is_none_or(|at| at > SystemTime::now()) {
             return;
@@ -166,7 +168,8 @@ impl Login {
         let Err(error) = self.refresh() else { return };
         let left = self.held().map(|ticket| ticket.life_left()).ok();
         if !std::mem::replace(&mut self.has_warned, true) {
-            let (login, seconds) = (&self.credentials, left.unwrap_or_default().as_secs());
+            let login = &self.credentials;
+            let seconds = left.unwrap_or_default().as_secs();
             tracing::warn!("cannot renew the Kerberos login {login}, which ends in {seconds}s: {error}");
         }
         let pause = left.map_or(LONGEST_PAUSE, |left| left / 2).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
@@ -180,7 +183,8 @@ impl Login {
         }
         let ticket = self.held()?;
         tracing::debug!("the Kerberos login {} lasts {}s", self.credentials, ticket.life_left().as_secs());
-        (self.refresh_at, self.has_warned) = (Some(SystemTime::now() + ticket.life_left() / 2), false);
+        self.refresh_at = Some(SystemTime::now() + ticket.life_left() / 2);
+        self.has_warned = false;
         Ok(ticket)
     }
 
@@ -188,7 +192,8 @@ impl Login {
         Ticket::acquire(self.cache.as_deref(), self.wanted_principal())
     }
 
-    /// A keytab's cache holds nobody else, though the KDC may spell the name in its own way.
+    /// The principal to look for in the cache. A keytab's cache needs none: it holds only one, whose name the KDC may
+    /// spell differently.
     fn wanted_principal(&self) -> Option<&str> {
         match &self.credentials {
             Credentials::Keytab { .. } => None,
@@ -196,7 +201,8 @@ impl Login {
         }
     }
 
-    /// A ticket that runs out in mid-job comes back with the next login or `kinit`.
+    /// Treats a ticket that expires while the job runs as an outage, because the next login or `kinit` brings a new
+    /// one.
     fn classify(&self, mut error: Error) -> Error {
         if error.cause == Cause::NoTicket && self.refresh_at.is_some() {
             error.cause = Cause::Outage;

@@ -7,7 +7,7 @@ use crate::{Error, Result, lock, system::Context};
 /// The largest wrapped message that the protocol lets us ask for.
 const MAX_WRAPPED_BYTES: u32 = (1 << 24) - 1;
 
-/// What guards the messages after the exchange, weakest first. The names are Hadoop's.
+/// How messages are protected after the exchange (SASL's quality of protection), weakest first. The names are Hadoop's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Protection {
     /// Nothing: messages are not wrapped.
@@ -17,7 +17,7 @@ pub enum Protection {
 }
 
 impl Protection {
-    /// For the strongest that the server offers.
+    /// Accepts every protection, and prefers the strongest that the server offers.
     pub const ANY: [Self; 3] = [Self::Privacy, Self::Integrity, Self::Authentication];
 }
 
@@ -49,7 +49,7 @@ impl FromStr for Protection {
 pub struct Handshake {
     context: Context,
     accepted: Vec<Protection>,
-    /// With the largest wrapped message that the server takes.
+    /// The agreed protection, and the size of the largest wrapped message that the server accepts.
     agreed: Option<(Protection, u32)>,
 }
 
@@ -104,7 +104,8 @@ fn choose(offer: &[u8], accepted: &[Protection]) -> Result<(Protection, u32)> {
     let is_offered = |protection: &Protection| bits & *protection as u8 != 0;
     let Some(protection) = accepted.iter().copied().find(is_offered) else {
         let names = |list: Vec<Protection>| list.iter().map(|one| format!("`{one}`")).collect::<Vec<_>>().join(" or ");
-        let (offered, accepted) = (names(Protection::ANY.into_iter().filter(is_offered).collect()), accepted.to_vec());
+        let offered = names(Protection::ANY.into_iter().filter(is_offered).collect());
+        let accepted = accepted.to_vec();
         return Err(Error::fatal(format!(
             "the server offers the protection {offered}, but the settings ask for {}",
             names(accepted)
@@ -127,7 +128,7 @@ impl Session {
         self.protection != Protection::Authentication
     }
 
-    /// The most that fits into one wrapped message of the size that the server asked for. Never 0.
+    /// The size of the largest message that, once wrapped, is within the server's limit. It is never 0.
     pub fn max_message_bytes(&self) -> usize {
         self.max_message_bytes
     }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-/// The server that a client wants to be sure of.
+/// The server whose identity a client wants to verify.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Service {
     pub(crate) name: String,
@@ -17,7 +17,7 @@ impl Service {
 
     /// A principal as Hadoop's settings write it, such as `hbase/_HOST@EXAMPLE.COM`.
     pub fn principal(pattern: &str, host: &str) -> Self {
-        // A server's own word for its host must not add a part or a realm to the name.
+        // The host may come from a server, so it is escaped: it must not add a component or a realm to the name.
         let host = host.to_ascii_lowercase().replace('\\', r"\\").replace('/', r"\/").replace('@', r"\@");
         Self { name: pattern.replacen("/_HOST", &format!("/{host}"), 1), is_host_based: false }
     }

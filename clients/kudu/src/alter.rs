@@ -10,9 +10,9 @@ use crate::{
     schema::written_schema,
 };
 
-/// For the tablets to follow the master.
+/// How long the tablets may take to apply a change that the master has accepted.
 pub(crate) const ALTER_LIMIT: Duration = Duration::from_secs(120);
-/// Spares the tablet servers a flood of new tablets.
+/// Limits how many tablets the tablet servers have to create at once.
 const RANGES_PER_CALL: usize = 16;
 
 const ADD_COLUMN: i32 = 1;
@@ -23,7 +23,7 @@ const DROP_RANGE: i32 = 6;
 
 #[derive(Debug, Clone)]
 pub enum Alteration {
-    /// With both of its defaults.
+    /// Adds a column, with its read default and its write default.
     AddColumn(Column),
     DropColumn(String),
     RenameColumn {
@@ -33,7 +33,7 @@ pub enum Alteration {
     /// Gives the column of this name the write default, storage, comment and immutability of this one.
     SetAttributes(Column),
     AddRange(Range),
-    /// Deletes its rows.
+    /// Drops a range, and with it all of its rows.
     DropRange(Bounds),
     SetComment(String),
 }
@@ -43,7 +43,7 @@ impl Table {
     pub async fn alter(&self, alterations: &[Alteration]) -> Result<Self> {
         let is_range = |alteration: &_| matches!(alteration, Alteration::AddRange(_) | Alteration::DropRange(_));
         let mut table = self.clone();
-        // Bounds are rows of the table's columns, so those must not change in the same call.
+        // Bounds are encoded as rows of the table's columns, so the columns must not change in the same call.
         for run in alterations.chunk_by(|a, b| is_range(a) == is_range(b)) {
             for call in run.chunks(if is_range(&run[0]) { RANGES_PER_CALL } else { run.len() }) {
                 table = table.alter_at_once(call).await?;
@@ -53,7 +53,8 @@ impl Table {
     }
 
     async fn alter_at_once(&self, alterations: &[Alteration]) -> Result<Self> {
-        let (client, about) = (&self.0.client, self.about());
+        let client = &self.0.client;
+        let about = self.about();
         let mut request = proto::AlterTable { table: about.table.clone(), ..Default::default() };
         let mut features = Vec::new();
         for alteration in alterations {
@@ -66,7 +67,7 @@ impl Table {
         let kind = match &outcome {
             _ if altered.id() != self.id() => ErrorKind::TableNotFound,
             Ok(_) => return Ok(altered),
-            // An attempt whose reply was lost makes its own retry fail.
+            // If the reply to an attempt was lost, the retry fails because the change has already been made.
             Err(_) if altered.definition() != self.definition() => ErrorKind::SchemaChanged,
             Err(error) => error.kind(),
         };

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anabranch_client_backoff::Backoff;
 use tokio::time::timeout_at;
 
 use crate::{
@@ -10,15 +11,14 @@ use crate::{
     locations::Replica,
     proto::{self, status},
     rpc::{Address, Call, Reply},
-    time::Patience,
 };
 
 /// For this long after an outage, a server is the last choice for scans.
-const DISTRUST: Duration = Duration::from_secs(60);
+const AVOID_AFTER_OUTAGE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum ReplicaSelection {
-    /// One on this machine, else one in this machine's location, else any.
+    /// Prefers a replica on this machine, then one in this machine's location.
     #[default]
     Closest,
     Leader,
@@ -35,7 +35,7 @@ pub(crate) struct Attempts<'a> {
     table: &'a Table,
     tablet_id: &'a str,
     purpose: Purpose,
-    patience: Patience,
+    backoff: Backoff,
     avoided: Vec<Address>,
     cause: String,
 }
@@ -44,7 +44,14 @@ impl<'a> Attempts<'a> {
     pub(crate) fn new(table: &'a Table, tablet: usize, purpose: Purpose, limit: Duration) -> Result<Self> {
         let tablet = table.tablets().get(tablet).ok_or_else(|| Error::invalid("the table has no such tablet"))?;
         let cause = "no replica is available".into();
-        Ok(Self { table, tablet_id: &tablet.id, purpose, patience: Patience::new(limit), avoided: Vec::new(), cause })
+        Ok(Self {
+            table,
+            tablet_id: &tablet.id,
+            purpose,
+            backoff: Backoff::for_call(limit),
+            avoided: Vec::new(),
+            cause,
+        })
     }
 
     pub(crate) fn tablet_id(&self) -> String {
@@ -58,20 +65,20 @@ impl<'a> Attempts<'a> {
     /// The server for the next attempt. Fails when the time is up.
     pub(crate) async fn server(&mut self) -> Result<Address> {
         loop {
-            if self.patience.is_over() {
+            if self.backoff.has_expired() {
                 return Err(self.error(ErrorKind::Unavailable, &format!("timed out: {}", self.cause)));
             }
             if let Some(address) = self.choose()? {
                 return Ok(address);
             }
-            self.patience.pause().await;
+            self.backoff.pause().await;
             self.avoided.clear();
             self.with_masters(self.table.refresh_locations()).await?;
         }
     }
 
     pub(crate) async fn send(&self, server: &Address, call: Call) -> Result<Reply, Fault> {
-        self.table.0.client.0.pool.call(server, call, self.patience.deadline).await
+        self.table.0.client.0.pool.call(server, call, self.backoff.deadline()).await
     }
 
     /// Prepares the next attempt, or returns the error that rules one out.
@@ -82,7 +89,7 @@ impl<'a> Attempts<'a> {
                 self.cause = cause;
                 // A follower that lags says that it is busy.
                 self.avoided.extend((self.purpose == Purpose::Read(ReplicaSelection::Closest)).then_some(server));
-                self.patience.pause().await;
+                self.backoff.pause().await;
             }
             Fault::Elsewhere(cause) => {
                 self.cause = cause;
@@ -90,14 +97,14 @@ impl<'a> Attempts<'a> {
             }
             Fault::TokenExpired(cause) => {
                 self.cause = cause;
-                self.patience.pause().await;
+                self.backoff.pause().await;
                 self.with_masters(self.table.refresh_token()).await?;
             }
         }
         Ok(())
     }
 
-    /// Remembers who took a write.
+    /// Remembers the server that accepted a write as the tablet's leader.
     pub(crate) fn found_leader(&self, server: &Address) {
         for replica in lock(&self.table.0.replicas).get_mut(self.tablet_id).into_iter().flatten() {
             replica.is_leader = replica.address == *server;
@@ -109,20 +116,20 @@ impl<'a> Attempts<'a> {
         let gone = || self.error(ErrorKind::TabletGone, "it has been replaced, or its range dropped");
         let left =
             replicas.get(self.tablet_id).ok_or_else(gone)?.iter().filter(|at| !self.avoided.contains(&at.address));
-        let is_distrusted = |replica: &Replica| {
-            self.table.0.client.0.pool.last_outage(&replica.address).is_some_and(|at| at.elapsed() < DISTRUST)
+        let had_outage = |replica: &Replica| {
+            self.table.0.client.0.pool.last_outage(&replica.address).is_some_and(|at| at.elapsed() < AVOID_AFTER_OUTAGE)
         };
         let chosen = match self.purpose {
             Purpose::Write => left.min_by_key(|replica| !replica.is_leader),
             Purpose::Read(ReplicaSelection::Leader) => left.into_iter().find(|replica| replica.is_leader),
-            Purpose::Read(ReplicaSelection::Closest) => left.min_by_key(|at| (is_distrusted(at), at.distance)),
+            Purpose::Read(ReplicaSelection::Closest) => left.min_by_key(|at| (had_outage(at), at.distance)),
         };
         Ok(chosen.map(|replica| replica.address.clone()))
     }
 
-    /// What is known may still do while the masters are away.
+    /// Runs a refresh, and ignores an outage of the masters, since the cached locations or token may still work.
     async fn with_masters(&self, refresh: impl Future<Output = Result<()>>) -> Result<()> {
-        match timeout_at(self.patience.deadline, refresh).await {
+        match timeout_at(self.backoff.deadline(), refresh).await {
             Ok(Err(error)) if error.kind() != ErrorKind::Unavailable => {
                 Err(self.error(error.kind(), &error.to_string()))
             }
@@ -135,7 +142,7 @@ impl<'a> Attempts<'a> {
     }
 }
 
-/// What a tablet server's error asks of the client.
+/// Classifies a tablet server's error by what the client should do next.
 pub(crate) fn check(error: &Option<proto::Failure>) -> Result<(), Fault> {
     const INVALID_SCHEMA: i32 = 2;
     const MISMATCHED_SCHEMA: i32 = 5;

@@ -26,9 +26,11 @@ enum Values {
 }
 
 impl Cells {
-    /// The array has the column's [`ColumnType::arrow`], or is `Binary` for a string, or has times for integers.
+    /// The array must have the column's [`ColumnType::arrow`] type. `Binary` is also accepted for a string column, and
+    /// 64-bit times for an `INT64` column.
     pub(crate) fn new(column: &Column, array: &dyn Array) -> Result<Self> {
-        let (wanted, given) = (column.column_type, array.data_type());
+        let wanted = column.column_type;
+        let given = array.data_type();
         let is_ticks = matches!(given, DataType::Time64(_) | DataType::Timestamp(..));
         let values = match (given, wanted.width(), given.primitive_width()) {
             (DataType::Utf8, None, _) => {
@@ -54,7 +56,7 @@ impl Cells {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Little-endian, and without meaning if the cell is null.
+    /// The bytes of a cell, in little-endian order. They are meaningless if the cell is null.
     #[inline]
     pub(crate) fn value(&self, row: usize) -> &[u8] {
         match &self.values {

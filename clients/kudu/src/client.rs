@@ -5,14 +5,14 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+use tokio::time::Instant;
+
 use crate::{
-    Error, Result, Security, Timestamp,
-    master::Leader,
-    proto,
+    Error, Result, Security, Timestamp, proto,
     rpc::{Address, Call, Pool},
 };
 
-/// Clones share their connections.
+/// A client of one Kudu cluster. Clones share their connections.
 #[derive(Clone)]
 pub struct Client(pub(crate) Arc<Cluster>);
 
@@ -20,6 +20,22 @@ pub(crate) struct Cluster {
     pub(crate) pool: Pool,
     pub(crate) leader: tokio::sync::Mutex<Leader>,
     latest_write: AtomicU64,
+}
+
+/// What is known of the leading master.
+#[derive(Default)]
+pub(crate) struct Leader {
+    pub(crate) known: Option<Arc<LeaderInfo>>,
+    /// The last failed search, and when it ended. Callers that were waiting for it get the same error.
+    pub(crate) last_failure: Option<(Instant, Error)>,
+    pub(crate) has_warned: bool,
+}
+
+pub(crate) struct LeaderInfo {
+    pub(crate) address: Address,
+    pub(crate) cluster_id: String,
+    /// The location that the master assigns to this client, such as a rack. Empty if the cluster assigns none.
+    pub(crate) client_location: String,
 }
 
 impl Client {
@@ -75,7 +91,7 @@ impl Client {
         Ok(listed.tables.into_iter().map(|table| table.name).collect())
     }
 
-    /// Sent with later calls, so that no server's clock is behind it.
+    /// The timestamp of this client's latest write. Later calls carry it, so that no server's clock stays behind it.
     pub(crate) fn latest_write(&self) -> Option<u64> {
         Some(self.0.latest_write.load(Relaxed)).filter(|&latest| latest != 0)
     }

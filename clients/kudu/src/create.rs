@@ -1,12 +1,13 @@
 //! Creates a table.
 
+use anabranch_client_backoff::Backoff;
+
 use crate::{
     Alteration, Bounds, Client, Definition, Error, Result, Table,
     alter::ALTER_LIMIT,
     partition::{CUSTOM_HASH_FEATURE, encode_hash, named},
     proto,
     rpc::Call,
-    time::Patience,
 };
 
 impl Client {
@@ -54,9 +55,9 @@ impl Client {
     }
 
     pub(crate) async fn wait_until_done(&self, method: &str, about: &proto::AboutTable, name: &str) -> Result<()> {
-        let mut patience = Patience::new(ALTER_LIMIT);
+        let mut backoff = Backoff::for_call(ALTER_LIMIT);
         while !self.ask_master::<proto::Progress>(Call::to_master(method, about)).await?.is_done() {
-            if !patience.pause().await {
+            if !backoff.pause().await {
                 return Err(Error::unavailable(format!("the tablets of the Kudu table `{name}` are not ready")));
             }
         }

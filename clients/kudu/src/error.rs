@@ -17,8 +17,8 @@ pub enum ErrorKind {
     SchemaChanged,
     /// A scan's timestamp is older than the history that the table keeps.
     HistoryExpired,
-    /// A write was refused, since a later [tenure](crate::Tenure) has begun or may have.
-    Evicted,
+    /// A write was refused, because a later [epoch](crate::WriterEpoch) has begun or may have begun.
+    Fenced,
     /// Authentication or authorization failed.
     Denied,
     /// The request is wrong, or the server lacks a feature that it needs.
@@ -92,7 +92,7 @@ impl Fault {
         }
     }
 
-    /// For when there is no next attempt.
+    /// The error to report when no further attempt will be made.
     pub(crate) fn into_error(self) -> Error {
         match self {
             Self::Busy(cause) | Self::Elsewhere(cause) | Self::TokenExpired(cause) => Error::unavailable(cause),
@@ -132,7 +132,7 @@ impl From<prost::DecodeError> for Fault {
     }
 }
 
-/// No code here panics while it holds a lock.
+/// Ignores poisoning, since no code here panics while it holds a lock.
 pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }

@@ -32,6 +32,7 @@ mod master;
 mod partition;
 mod proto;
 mod roles;
+mod row_buffer;
 mod rpc;
 mod scan;
 mod schema;
@@ -47,7 +48,7 @@ pub use attempts::ReplicaSelection;
 pub use client::Client;
 pub use error::{Error, ErrorKind, Result};
 pub use key::encode_keys;
-pub use locations::TabletFate;
+pub use locations::TabletRemoval;
 pub use partition::{Bounds, ColumnBounds, HashDimension, Partitioning, Range};
 pub use roles::{Role, holds_roles};
 pub use scan::{Batch, Original, Scan, ScanOptions, Scanner};
@@ -57,6 +58,6 @@ pub use servers::{TabletServer, Version};
 pub use table::{Definition, Table, Tablet};
 pub use time::Timestamp;
 pub use write::{
-    Deletion, FlushMode, Input, Operation, Prepared, Refusal, RefusalKind, Session, SessionOptions, Tenure,
-    WriteFailure,
+    Deletion, FlushMode, Input, Operation, Prepared, Refusal, RefusalKind, Session, SessionOptions, WriteFailure,
+    WriterEpoch,
 };

@@ -38,35 +38,38 @@ pub(crate) enum Distance {
 
 /// Why a tablet is no longer in its table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum TabletFate {
-    /// With its range.
+pub enum TabletRemoval {
+    /// It was dropped together with its range.
     Dropped,
-    /// By an operator, with an empty one.
+    /// An operator replaced it with an empty tablet.
     Replaced,
-    /// Masters can be set to forget deleted tablets.
+    /// The master does not say, as when it is set to forget deleted tablets.
     Unknown,
 }
 
 impl Client {
-    pub async fn fate_of(&self, tablet_id: &str) -> Result<TabletFate> {
+    pub async fn removal_of(&self, tablet_id: &str) -> Result<TabletRemoval> {
         let request = proto::FindTablets { ids: vec![tablet_id.into()] };
         let found: proto::FoundTablets = self.ask_master(Call::to_master("GetTabletLocations", &request)).await?;
-        // Only the words of the master's note tell them apart.
+        // The reason is only in the text of the master's status message.
         Ok(match found.missing.first().map(|tablet| tablet.status.text()) {
-            Some(note) if note.contains("Partition dropped") => TabletFate::Dropped,
-            Some(note) if note.contains("replaced by") => TabletFate::Replaced,
-            _ => TabletFate::Unknown,
+            Some(note) if note.contains("Partition dropped") => TabletRemoval::Dropped,
+            Some(note) if note.contains("replaced by") => TabletRemoval::Replaced,
+            _ => TabletRemoval::Unknown,
         })
     }
 
-    /// Sorted by range, and then by bucket.
+    /// Lists the table's tablets, sorted by range and then by bucket.
     pub(crate) async fn locate(&self, table_id: &str) -> Result<Vec<Location>> {
         let table = proto::TableIdentifier { id: Some(table_id.into()), name: None };
         let here = self.leader().await?.client_location.clone();
-        let (mut locations, mut seen, mut start) = (Vec::new(), HashSet::new(), Bytes::new());
+        let mut locations = Vec::new();
+        let mut seen = HashSet::new();
+        let mut start = Bytes::new();
         let mut local_hosts = HashMap::new();
         loop {
-            let (table, limit) = (table.clone(), Some(PAGE_TABLETS));
+            let table = table.clone();
+            let limit = Some(PAGE_TABLETS);
             let request = proto::GetLocations { table, start: Some(start.clone()), limit, interns_servers: Some(true) };
             let page: proto::Locations = self.ask_master(Call::to_master("GetTableLocations", &request)).await?;
             let mut servers = Vec::new();
@@ -87,7 +90,8 @@ impl Client {
                     distance,
                 });
             }
-            // A page starts with the tablet before a gap, and may be short anywhere. Only one with nothing new is last.
+            // A page may repeat the tablet before a gap, and any page may be short. So the list ends only with a page
+            // that has no new tablet.
             let known = locations.len();
             for tablet in page.tablets.into_iter().filter(|tablet| seen.insert(tablet.id.clone())) {
                 start = tablet.partition.as_ref().and_then(|partition| partition.end.clone()).unwrap_or_default();
@@ -103,7 +107,8 @@ impl Client {
 
 fn location(tablet: proto::TabletLocation, servers: &[Replica]) -> Result<Location> {
     let partition = tablet.partition.unwrap_or_default();
-    // What precedes the range in an unbounded key differs among versions, and may be cut short.
+    // A partition key is the hash buckets followed by the range key. In an unbounded key, the buckets differ between
+    // versions of Kudu and may be truncated.
     let range_part = |key: &[u8]| key.get(BUCKET_BYTES * partition.buckets.len()..).unwrap_or_default().to_vec();
     let bounds = Bounds { lower: range_part(partition.start()), upper: range_part(partition.end()) };
     let replica = |replica: &proto::InternedReplica| {

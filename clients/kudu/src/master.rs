@@ -6,50 +6,36 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_backoff::Backoff;
 use futures::{StreamExt, stream::FuturesUnordered};
 use prost::Message;
 use tokio::time::Instant;
 
 use crate::{
     Client, Error, ErrorKind, Result,
+    client::LeaderInfo,
     error::Fault,
     proto::{self, LEADER, status},
     rpc::{Address, Call, Reply},
-    time::Patience,
 };
 
-/// For one call to the masters, with its retries.
+/// The time limit for one call to the masters, including its retries.
 pub(crate) const MASTER_LIMIT: Duration = Duration::from_secs(30);
-/// A leader that hangs must leave time to find its successor.
+/// The time limit for one attempt. It is shorter, so that a leader that hangs leaves time to find its successor.
 const ATTEMPT_LIMIT: Duration = Duration::from_secs(10);
 const CONNECT_FEATURE: u32 = 3;
 
-#[derive(Default)]
-pub(crate) struct Leader {
-    known: Option<Arc<LeaderInfo>>,
-    /// Callers that waited for a search share its failure.
-    last_failure: Option<(Instant, Error)>,
-    has_warned: bool,
-}
-
-pub(crate) struct LeaderInfo {
-    address: Address,
-    pub(crate) cluster_id: String,
-    /// Such as a rack. Empty if the cluster assigns none.
-    pub(crate) client_location: String,
-}
-
 impl Client {
-    /// For replies that begin with a master's error.
+    /// Calls the leading master, for a reply whose first field is a master's error.
     pub(crate) async fn ask_master<M: Message + Default>(&self, call: Call) -> Result<M> {
         self.ask_leader(call, read_reply).await
     }
 
     pub(crate) async fn ask_leader<T>(&self, call: Call, read: impl Fn(&Reply) -> Result<T, Fault>) -> Result<T> {
-        let mut patience = Patience::new(MASTER_LIMIT);
+        let mut backoff = Backoff::for_call(MASTER_LIMIT);
         loop {
             let leader = self.leader().await?;
-            let deadline = patience.deadline.min(Instant::now() + ATTEMPT_LIMIT);
+            let deadline = backoff.deadline().min(Instant::now() + ATTEMPT_LIMIT);
             let reply = self.0.pool.call(&leader.address, call.clone(), deadline).await;
             let fault = match reply.and_then(|reply| read(&reply)) {
                 Ok(answer) => return Ok(answer),
@@ -59,7 +45,7 @@ impl Client {
             if matches!(fault, Fault::Elsewhere(_)) {
                 self.0.leader.lock().await.known.take_if(|known| Arc::ptr_eq(known, &leader));
             }
-            if !patience.pause().await {
+            if !backoff.pause().await {
                 return Err(fault.into_error());
             }
         }
@@ -81,25 +67,29 @@ impl Client {
         let (address, reply) =
             found.inspect_err(|error| leader.last_failure = Some((Instant::now(), error.clone())))?;
         if reply.masters.len() > self.0.pool.masters.len() && !std::mem::replace(&mut leader.has_warned, true) {
-            let (given, all) = (self.masters(), names(&reply.masters));
+            let given = self.masters();
+            let all = names(&reply.masters);
             tracing::warn!("Kudu has the masters {all}, but only {given} can take over for this job; list them all");
         }
         self.0.pool.identity.adopt_token(&reply);
-        let (cluster_id, client_location) = (reply.cluster_id().into(), reply.client_location().into());
+        let cluster_id = reply.cluster_id().into();
+        let client_location = reply.client_location().into();
         Ok(leader.known.insert(Arc::new(LeaderInfo { address, cluster_id, client_location })).clone())
     }
 
     /// Waits out an election, but fails at once if no master can be reached.
     async fn find_leader(&self) -> Result<(Address, proto::Connected)> {
-        let mut patience = Patience::new(MASTER_LIMIT);
+        let mut backoff = Backoff::for_call(MASTER_LIMIT);
         loop {
-            let deadline = patience.deadline.min(Instant::now() + ATTEMPT_LIMIT);
+            let deadline = backoff.deadline().min(Instant::now() + ATTEMPT_LIMIT);
             let ask = |address| async move {
                 let call = Call::to_master("ConnectToMaster", &proto::Empty {}).requiring([CONNECT_FEATURE]);
                 (address, self.0.pool.call(address, call, deadline).await)
             };
             let mut replies: FuturesUnordered<_> = self.0.pool.masters.iter().map(ask).collect();
-            let (mut causes, mut is_any_up, mut refusal) = (Vec::new(), false, None);
+            let mut causes = Vec::new();
+            let mut is_any_up = false;
+            let mut refusal = None;
             while let Some((address, reply)) = replies.next().await {
                 is_any_up |= matches!(reply, Ok(_) | Err(Fault::Busy(_)));
                 match reply.and_then(|reply| read_reply::<proto::Connected>(&reply)) {
@@ -109,7 +99,7 @@ impl Client {
                     Err(fault) => causes.push(fault.into_error().to_string()),
                 }
             }
-            if !is_any_up || !patience.pause().await {
+            if !is_any_up || !backoff.pause().await {
                 causes.sort();
                 let what = if is_any_up { "no Kudu master is the leader" } else { "cannot reach a Kudu master" };
                 return Err(refusal.unwrap_or_else(|| Error::unavailable(format!("{what}: {}", causes.join("; ")))));

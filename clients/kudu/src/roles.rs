@@ -9,7 +9,7 @@ use arrow_array::{ArrayRef, StringArray, cast::AsArray};
 
 use crate::{
     Bounds, Column, ColumnType, Definition, Error, ErrorKind, FlushMode, Input, Operation, Partitioning, Prepared,
-    Range, ReplicaSelection, Result, ScanOptions, SessionOptions, Table, Tenure, WriteFailure,
+    Range, ReplicaSelection, Result, ScanOptions, SessionOptions, Table, WriteFailure, WriterEpoch,
 };
 
 const NAME: &str = "anabranch_roles";
@@ -21,7 +21,7 @@ const VALUE_COLUMN: usize = 2;
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Role {
     Unrecorded,
-    /// With the id of the table that it copies, then of the one that this copies, and so on.
+    /// A standby. The ids are those of the table that it copies, then of the table that that one copies, and so on.
     Standby(Vec<String>),
     Promoted,
 }
@@ -31,7 +31,8 @@ pub fn holds_roles(table_name: &str) -> bool {
     table_name == roles_name(table_name)
 }
 
-/// In the table's own database, since a cluster that is tied to a Hive metastore has no names outside of one.
+/// The name of the table of roles. It is in the same database as the table, since a cluster that is integrated with a
+/// Hive metastore allows no names outside a database.
 fn roles_name(table_name: &str) -> String {
     table_name.split_once('.').map_or_else(|| NAME.into(), |(database, _)| format!("{database}.{NAME}"))
 }
@@ -42,7 +43,7 @@ impl Table {
         roles_name(self.name())
     }
 
-    /// Writes nothing.
+    /// Reads the table's role. It does not create the table of roles.
     pub async fn role(&self, timeout: Duration) -> Result<Role> {
         let Some(roles) = self.find_roles().await? else { return Ok(Role::Unrecorded) };
         let keys = self.facts(&roles, &[(PROMOTED, Operation::Skip, ""), (COPY_OF, Operation::Skip, "")])?;
@@ -58,7 +59,8 @@ impl Table {
         })
     }
 
-    /// `of` is as in [`Role::Standby`]. A promotion stays in force unless it `demotes`.
+    /// Records that the table is a standby. `of` is as in [`Role::Standby`]. An earlier promotion stays in force unless
+    /// `demotes` is set.
     pub async fn record_standby(&self, of: &[String], demotes: bool, timeout: Duration) -> Result<()> {
         let promotion = if demotes { Operation::Delete } else { Operation::Skip };
         self.record(&[(COPY_OF, Operation::Upsert, &of.join(",")), (PROMOTED, promotion, "")], timeout).await
@@ -80,7 +82,8 @@ impl Table {
             max_cell_bytes: usize::MAX,
             keeps_deleted_rows: false,
         };
-        let (rows, mut session) = (self.facts(&roles, facts)?, roles.session(&Tenure::alone(), options));
+        let rows = self.facts(&roles, facts)?;
+        let mut session = roles.session(&WriterEpoch::alone(), options);
         let written = async {
             session.apply(&rows, 0..facts.len(), |_| ()).await?;
             session.flush().await
@@ -117,7 +120,8 @@ impl Table {
     }
 
     async fn create_roles(&self) -> Result<Table> {
-        let (client, name) = (&self.0.client, self.roles_name());
+        let client = &self.0.client;
+        let name = self.roles_name();
         let columns = [("table_id", true), ("fact", true), ("value", false)];
         let whole = Range { bounds: Bounds::default(), hash: Vec::new() };
         let mut definition = Definition {

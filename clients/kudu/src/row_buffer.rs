@@ -34,7 +34,7 @@ impl RowBuffer {
             self.rows.extend_from_slice(&place.to_le_bytes());
             self.indirect.extend_from_slice(cell);
         } else if let Ok(word) = <&[u8; 8]>::try_from(cell) {
-            // A copy of a known length needs no call.
+            // With a length that is known at compile time, the copy needs no call to `memcpy`.
             self.rows.extend_from_slice(word);
         } else {
             self.rows.extend_from_slice(cell);

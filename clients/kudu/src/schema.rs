@@ -81,7 +81,8 @@ impl ColumnType {
         match self {
             Self::Decimal { precision, scale } => {
                 let code = DECIMAL32 + i32::from(precision > 9) + i32::from(precision > 18);
-                let (precision, scale) = (Some(precision.into()), Some(scale.into()));
+                let precision = Some(precision.into());
+                let scale = Some(scale.into());
                 (code, Some(proto::TypeAttributes { precision, scale, length: None }))
             }
             Self::Varchar(length) => {
@@ -141,7 +142,7 @@ pub struct Storage {
 }
 
 impl Column {
-    /// A key column, or else a nullable one.
+    /// A new column, which is nullable unless it is part of the key.
     pub fn new(name: &str, column_type: ColumnType, is_key: bool) -> Self {
         Self {
             id: 0,
@@ -166,7 +167,8 @@ impl Column {
     pub(crate) fn decode(column: proto::ColumnSchema) -> Result<Self> {
         let attributes = column.attributes.clone().unwrap_or_default();
         let column_type = ColumnType::decode(column.data_type, &attributes).ok_or_else(|| {
-            let (name, code) = (&column.name, column.data_type);
+            let name = &column.name;
+            let code = column.data_type;
             Error::invalid(format!("column `{name}` has a type that this client lacks (number {code})"))
         })?;
         Ok(Self {
@@ -188,14 +190,14 @@ impl Column {
         })
     }
 
-    /// As a scan names it.
+    /// The column as it appears in the projection of a scan.
     pub(crate) fn projected(&self) -> proto::ColumnSchema {
         let (data_type, attributes) = self.column_type.encode();
         let is_nullable = self.is_nullable.then_some(true);
         proto::ColumnSchema { name: self.name.clone(), data_type, attributes, is_nullable, ..Default::default() }
     }
 
-    /// As rows name it.
+    /// The column as it appears in the schema of a write.
     pub(crate) fn written(&self) -> proto::ColumnSchema {
         proto::ColumnSchema {
             is_key: self.is_key.then_some(true),
@@ -204,7 +206,7 @@ impl Column {
         }
     }
 
-    /// As it is created. The server takes one default for both purposes.
+    /// The column as it appears in a request to create it. The server uses the one default for reads and writes.
     pub(crate) fn declared(&self, default: &Option<Bytes>) -> proto::ColumnSchema {
         proto::ColumnSchema {
             read_default: default.clone(),

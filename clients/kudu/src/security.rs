@@ -65,7 +65,7 @@ impl SecurityOptions {
     }
 }
 
-/// Demands nothing, and takes what the server offers.
+/// Requires neither Kerberos nor TLS, and uses whichever the server offers.
 impl Default for Security {
     fn default() -> Self {
         SecurityOptions::default().check(&LoginOptions::default(), &mut Vec::new())

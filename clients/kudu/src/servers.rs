@@ -1,4 +1,4 @@
-//! What the tablet servers of a table tell of themselves.
+//! The versions, start times and flags of a table's tablet servers.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -21,7 +21,7 @@ const FLAGS_LIMIT: Duration = Duration::from_secs(5);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u32, pub u32, pub u32);
 
-/// Displayed as its address.
+/// A tablet server, which is displayed as its address.
 #[derive(Debug, Clone)]
 pub struct TabletServer {
     address: Address,
@@ -32,7 +32,7 @@ pub struct TabletServer {
 }
 
 impl Table {
-    /// Those that hold a replica, as they have last registered with the master.
+    /// The servers that hold a replica of the table, as they last registered with the master.
     pub async fn servers(&self) -> Result<Vec<TabletServer>> {
         let listed: proto::TabletServers =
             self.0.client.ask_master(Call::to_master("ListTabletServers", &proto::Empty {})).await?;
@@ -49,7 +49,7 @@ impl Table {
 }
 
 impl Client {
-    /// One attempt. A server tells only a superuser.
+    /// Reads some of a server's flags, in a single attempt. A server shows them only to a superuser.
     pub async fn flags_of(&self, server: &TabletServer, names: &[&str]) -> Result<BTreeMap<String, String>> {
         let request = proto::GetFlags { names: names.iter().map(|&name| name.into()).collect() };
         let call = Call::to_any_server("GetFlags", &request);

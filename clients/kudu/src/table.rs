@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
+use anabranch_client_backoff::Backoff;
 use tokio::time::Instant;
 
 use crate::{
@@ -15,7 +16,6 @@ use crate::{
     master::MASTER_LIMIT,
     proto,
     rpc::Call,
-    time::Patience,
 };
 
 /// All that is needed to make an equal table.
@@ -54,7 +54,8 @@ pub struct Tablet {
     pub range: usize,
 }
 
-/// Its definition and tablets are fixed: open it again to see a change. Where the tablets are is kept up to date.
+/// An open table. Its definition and its list of tablets are fixed, so it must be opened again to see a change. The
+/// locations of the tablets are kept up to date.
 #[derive(Clone)]
 pub struct Table(pub(crate) Arc<Opened>);
 
@@ -75,7 +76,7 @@ pub(crate) struct Opened {
 impl Client {
     /// Asks the master afresh, and waits for an alteration that is under way.
     pub async fn open_table(&self, name: &str) -> Result<Table> {
-        let mut patience = Patience::new(MASTER_LIMIT);
+        let mut backoff = Backoff::for_call(MASTER_LIMIT);
         loop {
             let opened = self.try_open(name).await.map_err(|error| match error.kind() {
                 ErrorKind::TableNotFound => {
@@ -86,13 +87,13 @@ impl Client {
             });
             match opened? {
                 Some(table) => return Ok(table),
-                None if patience.pause().await => {}
+                None if backoff.pause().await => {}
                 None => return Err(Error::unavailable(format!("Kudu table `{name}` is still being altered"))),
             }
         }
     }
 
-    /// `None` if the answers of several calls do not belong together.
+    /// Returns `None` if the table changed between the calls, so that their answers are inconsistent.
     async fn try_open(&self, name: &str) -> Result<Option<Table>> {
         let about = proto::AboutTable { table: proto::TableIdentifier { id: None, name: Some(name.into()) } };
         // During an alteration the master gives the old columns, while tablets may have the new ones.
@@ -100,7 +101,8 @@ impl Client {
             return Ok(None);
         }
         let schema: proto::TableSchema = self.ask_master(Call::to_master("GetTableSchema", &about)).await?;
-        let (cluster_id, located_at) = (self.cluster_id().await?, Instant::now().into());
+        let cluster_id = self.cluster_id().await?;
+        let located_at = Instant::now().into();
         let locations = self.locate(schema.id()).await?;
         let by_range: Vec<_> = locations.chunk_by(|a, b| a.bounds == b.bounds).collect();
 
@@ -143,7 +145,7 @@ fn by_tablet(locations: Vec<Location>) -> HashMap<String, Vec<Replica>> {
 }
 
 impl Table {
-    /// A table that is dropped and made again has a new one.
+    /// The table's id. A table that is dropped and created again gets a new one.
     pub fn id(&self) -> &str {
         &self.0.id
     }
@@ -160,7 +162,7 @@ impl Table {
         &self.0.definition
     }
 
-    /// By range, and then by bucket.
+    /// The tablets, sorted by range and then by bucket.
     pub fn tablets(&self) -> &[Tablet] {
         &self.0.tablets
     }
@@ -176,7 +178,7 @@ impl Table {
         proto::AboutTable { table: proto::TableIdentifier { id: Some(self.0.id.clone()), name: None } }
     }
 
-    /// Callers that waited for one refresh share the next.
+    /// Asks the master where the tablets are. Callers that arrive during one refresh share the next.
     pub(crate) async fn refresh_locations(&self) -> Result<()> {
         let asked = Instant::now();
         let mut located_at = self.0.located_at.lock().await;

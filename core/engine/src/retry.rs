@@ -1,64 +1,59 @@
-//! The one retry policy. Connectors classify errors; only the engine waits and tries again.
-
-use std::time::Duration;
+//! How the engine waits out an outage.
+//!
+//! A client retries a single call by itself, for a limited time. Once it gives up, its connector reports
+//! [`ErrorKind::Unavailable`], and the engine pauses here before it opens the connector again.
 
 use anabranch_api::{Error, ErrorKind, Result};
-use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
-use tokio::time::Instant;
+use anabranch_client_backoff::Backoff;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
-/// How long a bounded run keeps trying. An unbounded one never gives up.
-const BOUNDED_PATIENCE: Duration = Duration::from_secs(5);
-
-/// The state of one outage.
+/// Tracks the outages of one connector.
 pub(crate) struct Retry {
+    /// A bounded run gives up at the backoff's deadline. An unbounded one never does.
     bounded: bool,
-    pauses: ExponentialBackoff,
-    /// The first failure.
-    since: Option<Instant>,
+    /// `None` while there is no outage.
+    backoff: Option<Backoff>,
     reported: Option<String>,
 }
 
 impl Retry {
     pub(crate) fn new(bounded: bool) -> Self {
-        let pauses =
-            ExponentialBuilder::new().with_min_delay(FIRST_PAUSE).with_max_delay(LONGEST_PAUSE).without_max_times();
-        Self { bounded, pauses: pauses.build(), since: None, reported: None }
+        Self { bounded, backoff: None, reported: None }
     }
 
     /// Waits before the next attempt, or hands the error back if there is to be none.
     pub(crate) async fn pause(&mut self, what: &str, error: Error) -> Result<()> {
-        let since = *self.since.get_or_insert_with(Instant::now);
-        if *error.kind() != ErrorKind::Unavailable || (self.bounded && since.elapsed() >= BOUNDED_PATIENCE) {
+        let backoff = self.backoff.get_or_insert_with(Backoff::for_outage);
+        if *error.kind() != ErrorKind::Unavailable || (self.bounded && backoff.has_expired()) {
             return Err(error);
         }
-        // An outage is one message, however long it lasts. A bounded run reports it when it gives up.
+        // An outage is logged once, however long it lasts. A bounded run reports it when it gives up.
         if !self.bounded && self.reported.as_deref() != Some(error.message()) {
             tracing::warn!("{what}: {}; retrying until it is back", error.message());
             self.reported = Some(error.message().to_owned());
         }
-        tokio::time::sleep(self.pauses.next().unwrap_or(LONGEST_PAUSE)).await;
+        tokio::time::sleep(backoff.next_pause()).await;
         Ok(())
     }
 
     /// Ends the outage, if there was one.
     pub(crate) fn succeeded(&mut self, what: &str) {
-        if self.reported.is_some() {
+        if self.reported.take().is_some() {
             tracing::info!("{what}: working again");
         }
-        if self.since.is_some() {
-            *self = Self::new(self.bounded);
-        }
+        self.backoff = None;
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
+    use tokio::time::Instant;
+
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_bounded_run_counts_its_patience_from_the_first_failure() {
+    async fn a_bounded_run_counts_its_time_limit_from_the_first_failure() {
         let mut retry = Retry::new(true);
         tokio::time::sleep(Duration::from_secs(600)).await;
         let began = Instant::now();

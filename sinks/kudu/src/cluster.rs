@@ -58,7 +58,7 @@ impl Cluster {
 pub(crate) fn from_kudu(error: kudu::Error) -> Error {
     match error.kind() {
         ErrorKind::Unavailable
-        | ErrorKind::Evicted
+        | ErrorKind::Fenced
         | ErrorKind::SchemaChanged
         | ErrorKind::TabletGone
         | ErrorKind::TableNotFound

@@ -41,8 +41,8 @@ impl Settings {
         let was_standby = self.role(table).await? != Role::Promoted;
         table.record_promotion(self.timeout()).await.map_err(|error| about_roles(table, error))?;
         // A mirror reads the role after its tenure has begun. So one that has missed the record began before this one.
-        let tenure = self.cluster.client.begin_tenure(&mirror_seat(table)).await.map_err(from_kudu)?;
-        tenure.evict_predecessors(table, self.timeout()).await.map_err(from_kudu)?;
+        let tenure = self.cluster.client.begin_epoch(&mirror_seat(table)).await.map_err(from_kudu)?;
+        tenure.fence_predecessors(table, self.timeout()).await.map_err(from_kudu)?;
         Ok(was_standby)
     }
 

@@ -1,6 +1,6 @@
-//! Who may have writes under way to a table, so that a successor can [evict](anabranch_client_kudu::Tenure) them.
+//! Who may have writes under way to a table, so that a successor can [evict](anabranch_client_kudu::WriterEpoch) them.
 
-use anabranch_client_kudu::Tenure;
+use anabranch_client_kudu::WriterEpoch;
 use serde::{Deserialize, Serialize};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -25,7 +25,7 @@ impl Seats {
         if let Some(seat) = self.0.iter().find(|seat| seat.part.as_deref() == part) {
             return (seat.name.clone(), false);
         }
-        let name = Tenure::new_seat();
+        let name = WriterEpoch::new_client_id();
         self.0.push(Seat { name: name.clone(), part: part.map(Vec::from) });
         (name, true)
     }

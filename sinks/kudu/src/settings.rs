@@ -8,7 +8,7 @@ use std::{
 
 use anabranch_api::{CheckpointFile, Code, Error, Problem, Result, SinkContext, SourceKind, TableSpec, TimeSpan};
 use anabranch_client_kudu as kudu;
-use anabranch_client_kudu::{ScanOptions, SessionOptions, Table, TabletFate};
+use anabranch_client_kudu::{ScanOptions, SessionOptions, Table, TabletRemoval};
 
 use crate::{
     FlushMode, KuduSinkConfig,
@@ -98,7 +98,7 @@ impl Settings {
     pub(crate) async fn lost_tablet(&self, written: &[String], table: &Table) -> Result<Option<Error>> {
         let present: HashSet<_> = table.tablets().iter().map(|tablet| &tablet.id).collect();
         for id in written.iter().filter(|id| !present.contains(id)) {
-            if self.cluster.client.fate_of(id).await.map_err(from_kudu)? == TabletFate::Replaced {
+            if self.cluster.client.removal_of(id).await.map_err(from_kudu)? == TabletRemoval::Replaced {
                 return Ok(Some(self.emptied(&format!("has lost the rows of tablet {id}, which was replaced"))));
             }
         }

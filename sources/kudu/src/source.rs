@@ -10,7 +10,7 @@ use anabranch_api::{
     Result, Snapshot, Source, SourceCapabilities, SourceKind, Split, TableChange, TableDiscovery, TableSpec,
 };
 use anabranch_client_kudu as kudu;
-use anabranch_client_kudu::{Client, ErrorKind, Table, TabletFate, Timestamp};
+use anabranch_client_kudu::{Client, ErrorKind, Table, TabletRemoval, Timestamp};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -53,10 +53,10 @@ impl Shared {
     pub(crate) async fn follow_ranges(&self, layout: &mut Layout, table: &Table) -> Result<Vec<Change>> {
         let changes = layout.follow_ranges(Layout::of(table).ranges);
         for tablet in &changes.in_doubt {
-            let what = match self.client.fate_of(tablet).await.map_err(from_kudu)? {
-                TabletFate::Dropped => continue,
-                TabletFate::Replaced => "was replaced",
-                TabletFate::Unknown => "was replaced, or its range was dropped and added again",
+            let what = match self.client.removal_of(tablet).await.map_err(from_kudu)? {
+                TabletRemoval::Dropped => continue,
+                TabletRemoval::Replaced => "was replaced",
+                TabletRemoval::Unknown => "was replaced, or its range was dropped and added again",
             };
             let name = table.name();
             let message = format!("tablet {tablet} of the Kudu table `{name}` {what}, and its rows are gone there");

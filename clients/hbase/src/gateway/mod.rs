@@ -10,9 +10,10 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
+use anabranch_client_backoff::Backoff;
 use async_trait::async_trait;
 use bytes::Bytes;
-use hbase_thrift::hbase::{self as idl, THbaseSyncClient};
+use hbase_thrift::{hbase as idl, hbase::THbaseSyncClient};
 use thrift::{ApplicationErrorKind, new_application_error};
 
 use self::{pool::Pool, socket::Client};
@@ -20,7 +21,7 @@ use crate::{
     Column, Error, ErrorKind, Family, Kerberos, Mutation, MutationKind, NewTable, Page, Result, Row, Scan, StoredCell,
     TableInfo, TableName, Timeouts, Transport,
     model::{CLOCK_QUALIFIER, TTL_ATTRIBUTE, clock_row, key_after, ttl_bytes},
-    patience::Patience,
+    retry::{pause_after, retry},
 };
 
 const MAX_CALL_BYTES: usize = 4 << 20;
@@ -73,7 +74,7 @@ impl GatewayClient {
     where
         W: FnOnce(&mut Client, Vec<u8>) -> thrift::Result<T> + Send + 'static,
     {
-        let mut patience = Patience::new(self.operation_timeout);
+        let mut backoff = Backoff::for_call(self.operation_timeout);
         loop {
             let (work, name) = (prepare(), table.to_string().into_bytes());
             let error = match self.pool.call(move |client| work(client, name)).await {
@@ -83,7 +84,8 @@ impl GatewayClient {
             };
             // A gateway's message does not tell a missing or disabled table from a passing fault.
             let state = self.check_enabled(table).await.err();
-            patience.pause(state.filter(|state| state.kind != ErrorKind::Transient).unwrap_or(error)).await?;
+            let error = state.filter(|state| state.kind != ErrorKind::Transient).unwrap_or(error);
+            pause_after(error, &mut backoff).await?;
         }
     }
 
@@ -116,7 +118,7 @@ impl GatewayClient {
 #[async_trait]
 impl Transport for GatewayClient {
     async fn describe(&self, table: &TableName) -> Result<Option<TableInfo>> {
-        match Patience::new(self.operation_timeout).retry(|| self.check_enabled(table)).await {
+        match retry(self.operation_timeout, || self.check_enabled(table)).await {
             Err(error) if error.kind == ErrorKind::NoTable => return Ok(None),
             state => state?,
         }
@@ -136,7 +138,7 @@ impl Transport for GatewayClient {
             Err(thrift::Error::Application(cause)) if cause.kind == ApplicationErrorKind::UnknownMethod => Ok(None),
             id => id.map(Some),
         };
-        Patience::new(self.operation_timeout).retry(|| self.pool.call(ask)).await
+        retry(self.operation_timeout, || self.pool.call(ask)).await
     }
 
     async fn region_ids(&self, table: &TableName) -> Result<Vec<u64>> {
@@ -187,7 +189,7 @@ impl Transport for GatewayClient {
             let call = self.pool.call(move |client| client.create_table(name, families));
             async move { call.await.map_err(Error::of_creation) }
         };
-        match Patience::new(self.operation_timeout).retry(create).await {
+        match retry(self.operation_timeout, create).await {
             Err(error) if error.is_exception("TableExistsException") => Ok(false),
             created => created.map(|()| true),
         }

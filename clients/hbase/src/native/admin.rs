@@ -4,12 +4,12 @@ use bytes::Bytes;
 use prost::Message;
 
 use super::{NativeClient, handshake::Service, proto};
-use crate::{Error, Family, NewTable, Result, TableInfo, TableName};
+use crate::{Error, Family, NewTable, Result, TableInfo, TableName, retry::retry};
 
 const A_DAY_MS: &str = "86400000";
 
 impl NativeClient {
-    /// One attempt.
+    /// Makes one attempt to describe the table.
     pub(super) async fn describe_once(&self, table: &TableName) -> Result<Option<TableInfo>> {
         let request = proto::GetTableDescriptorsRequest { names: vec![table.into()] };
         let reply: proto::GetTableDescriptorsResponse = self.call_master("GetTableDescriptors", &request).await?;
@@ -37,7 +37,7 @@ impl NativeClient {
 
     pub(super) async fn is_namespace_missing(&self, table: &TableName) -> Result<bool> {
         let request = proto::GetNamespaceDescriptorRequest { name: table.namespace.clone() };
-        match self.patience().retry(|| self.call_master::<()>("GetNamespaceDescriptor", &request)).await {
+        match retry(self.operation_timeout, || self.call_master::<()>("GetNamespaceDescriptor", &request)).await {
             // A user may be allowed to create tables, and not to ask this.
             Err(error) if error.kind == crate::ErrorKind::Refused => Ok(error.is_missing_namespace()),
             reply => reply.map(|()| false),
@@ -63,14 +63,14 @@ impl NativeClient {
         let request = proto::CreateTableRequest { schema, split_keys: table.split_keys.clone() };
         let created = async {
             let attempt = || async { self.call_master("CreateTable", &request).await.map_err(Error::of_creation) };
-            let procedure = self.patience().retry(attempt).await?;
-            self.patience().retry(|| self.check_finished(&procedure)).await
+            let procedure = retry(self.operation_timeout, attempt).await?;
+            retry(self.operation_timeout, || self.check_finished(&procedure)).await
         };
         let is_new = match created.await {
             Err(error) if error.is_exception("TableExistsException") => false,
             other => other.map(|()| true)?,
         };
-        self.patience().retry(|| async { self.fresh_regions(&table.name).await?.check_whole() }).await?;
+        retry(self.operation_timeout, || async { self.fresh_regions(&table.name).await?.check_assigned() }).await?;
         Ok(is_new)
     }
 
@@ -92,6 +92,6 @@ impl NativeClient {
                 self.registry.entries().await?.master.ok_or_else(|| Error::transient("HBase has no master"))?;
             self.servers.call((&master, Service::Master), method, request, Vec::new()).await
         };
-        reply.await.map(|(reply, _)| reply).inspect_err(|_| self.registry.forget())
+        reply.await.map(|(reply, _)| reply).inspect_err(|_| self.registry.invalidate())
     }
 }

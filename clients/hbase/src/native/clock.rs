@@ -6,13 +6,13 @@ use crate::{
     model::{CLOCK_QUALIFIER, TTL_ATTRIBUTE, clock_row},
 };
 
-/// In place of a timestamp, it has the server choose one.
+/// The timestamp that makes the server use its own time.
 const SERVER_TIME: i64 = i64::MAX;
-/// With 0 a cell would last for the rest of its millisecond.
+/// A negative time to live. With 0, the cell would be visible for the rest of its millisecond.
 const EXPIRED_MS: i64 = -60_000;
 
-/// The reply holds the stamped cell, although that has expired before it is stored. It bypasses the write-ahead log,
-/// since a peer cluster might get it without its TTL.
+/// An append whose cell has expired before it is stored, but which the reply still holds with its timestamp. It
+/// bypasses the write-ahead log, because replication might copy it to a peer cluster without its time to live.
 struct Append<'a>(Mutation<'a>);
 
 impl Action for Append<'_> {
@@ -42,7 +42,8 @@ impl Action for Append<'_> {
 
 impl NativeClient {
     pub(super) async fn read_clock(&self, table: &TableName, family: &str) -> Result<i64> {
-        let (row, column) = (clock_row(), Column::new(family, Some(CLOCK_QUALIFIER)));
+        let row = clock_row();
+        let column = Column::new(family, Some(CLOCK_QUALIFIER));
         let cells = [Cell { column: &column, value: &[] }];
         let append = Append(Mutation { row: &row, kind: MutationKind::Put, timestamp: SERVER_TIME, cells: &cells });
         let rows = self.multi(table, &[append]).await?;

@@ -18,14 +18,12 @@ use tokio::{
 
 use super::{
     proto,
-    wrapping::{self, Reader},
+    wrapping::{self, MAX_REPLY_BYTES, Reader},
 };
 use crate::{Error, Result, lock};
 
-/// HBase's own limit on a request. No reply that we ask for comes near it.
-pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
 const QUEUED_CALLS: usize = 8;
-/// The id under which a server objects to the connection itself.
+/// The call id with which a server reports an error of the connection as a whole.
 const NO_CALL: u32 = u32::MAX;
 
 pub(super) struct Connection {
@@ -52,7 +50,7 @@ impl Calls {
 }
 
 impl Connection {
-    /// A task of its own writes the calls, so that a caller that is cancelled cannot leave half of one on the wire.
+    /// Starts a task that writes the calls, so that a caller that is cancelled cannot leave half a call on the wire.
     pub(super) fn new(socket: impl AsyncRead + AsyncWrite + Send + 'static, session: Option<Arc<Session>>) -> Self {
         let (frames, queue) = mpsc::channel(QUEUED_CALLS);
         let calls = Arc::new(Mutex::new(Calls::default()));
@@ -118,7 +116,8 @@ impl Connection {
             return Err(cause.clone());
         }
         // The server keeps an id in a Java int.
-        let (id, (caller, reply)) = (calls.last_id % i32::MAX as u32 + 1, oneshot::channel());
+        let id = calls.last_id % i32::MAX as u32 + 1;
+        let (caller, reply) = oneshot::channel();
         calls.last_id = id;
         calls.waiting.insert(id, caller);
         Ok((id, reply))

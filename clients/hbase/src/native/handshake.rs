@@ -1,4 +1,4 @@
-//! From an address to a socket that takes calls.
+//! Opens and authenticates a connection to a server.
 
 use std::{env, io, sync::Arc, time::Duration};
 
@@ -20,7 +20,7 @@ const MAGIC_AND_VERSION: &[u8] = b"HBas\0";
 const SIMPLE_AUTHENTICATION: u8 = 80;
 const KERBEROS_AUTHENTICATION: u8 = 81;
 const CODEC: &str = "org.apache.hadoop.hbase.codec.KeyValueCodec";
-/// In place of a token's length.
+/// A server without Kerberos sends this in place of a token's length.
 const SWITCH_TO_SIMPLE: i32 = -88;
 const MAX_TOKEN_BYTES: i32 = 1 << 20;
 
@@ -40,7 +40,7 @@ pub(super) async fn open(address: &str, service: Service, kerberos: Option<&Kerb
     tokio::time::timeout(CONNECT_TIMEOUT, greet(address, service, start)).await.map_err(late)?
 }
 
-/// A server answers the header only if it objects.
+/// Sends the preamble and the connection header. A server answers the header only if it rejects it.
 async fn greet(address: &str, service: Service, start: Option<(Handshake, Vec<u8>)>) -> Result<Connection> {
     let mut socket = TcpStream::connect(address).await.map_err(unreachable)?;
     socket.set_nodelay(true).map_err(unreachable)?;
@@ -74,7 +74,8 @@ async fn authenticate(socket: &mut TcpStream, (mut handshake, mut token): (Hands
             return Ok(handshake.finish()?);
         }
         if socket.read_i32().await.map_err(unreachable)? != 0 {
-            let (class, message) = (read_token(socket).await?, read_token(socket).await?);
+            let class = read_token(socket).await?;
+            let message = read_token(socket).await?;
             let cause = Error::exception(&String::from_utf8_lossy(&class), &String::from_utf8_lossy(&message));
             return Err(Error::refused(format!("it refuses the Kerberos login; check its principal: {cause}")));
         }

@@ -21,7 +21,7 @@ pub use self::registry::Quorum;
 use self::{regions::RegionCache, registry::Registry, servers::Servers};
 use crate::{
     Column, Mutation, NewTable, Page, Result, Row, Scan, TableInfo, TableName, Timeouts, Transport, model::key_after,
-    patience::Patience,
+    retry::retry,
 };
 
 pub(crate) struct NativeClient {
@@ -39,10 +39,6 @@ impl NativeClient {
             regions: RegionCache::default(),
             operation_timeout: timeouts.operation,
         }
-    }
-
-    fn patience(&self) -> Patience {
-        Patience::new(self.operation_timeout)
     }
 
     async fn scan_once(&self, table: &TableName, scan: &Scan) -> Result<Page> {
@@ -72,18 +68,18 @@ impl NativeClient {
             };
             Ok(Page { rows, next })
         };
-        page.await.inspect_err(|_| regions.distrust())
+        page.await.inspect_err(|_| regions.invalidate())
     }
 }
 
 #[async_trait]
 impl Transport for NativeClient {
     async fn describe(&self, table: &TableName) -> Result<Option<TableInfo>> {
-        self.patience().retry(|| self.describe_once(table)).await
+        retry(self.operation_timeout, || self.describe_once(table)).await
     }
 
     async fn cluster_id(&self) -> Result<Option<String>> {
-        Ok(self.patience().retry(|| self.registry.entries()).await?.cluster_id)
+        Ok(retry(self.operation_timeout, || self.registry.entries()).await?.cluster_id)
     }
 
     async fn lacks_namespace(&self, table: &TableName) -> Result<bool> {
@@ -91,7 +87,7 @@ impl Transport for NativeClient {
     }
 
     async fn region_ids(&self, table: &TableName) -> Result<Vec<u64>> {
-        Ok(self.patience().retry(|| self.regions(table)).await?.ids())
+        Ok(retry(self.operation_timeout, || self.regions(table)).await?.ids())
     }
 
     async fn clock_ms(&self, table: &TableName, family: &str) -> Result<i64> {
@@ -115,6 +111,6 @@ impl Transport for NativeClient {
     }
 
     async fn scan(&self, table: &TableName, scan: &Scan) -> Result<Page> {
-        self.patience().retry(|| self.scan_once(table, scan)).await
+        retry(self.operation_timeout, || self.scan_once(table, scan)).await
     }
 }

@@ -1,12 +1,13 @@
-//! Many rows in few calls: grouped by server and region, and sent again row by row.
+//! Batches actions into `Multi` calls by server and region, and retries only the actions that failed.
 
 use std::{collections::HashMap, time::Duration};
 
+use anabranch_client_backoff::Backoff;
 use bytes::Bytes;
 use futures::{StreamExt, stream};
 
 use super::{NativeClient, handshake::Service, proto, regions::Regions};
-use crate::{Error, ErrorKind, Mutation, MutationKind, Result, Row, TableName, key_value};
+use crate::{Error, ErrorKind, Mutation, MutationKind, Result, Row, TableName, key_value, retry::pause_after};
 
 /// A server warns of a call with more rows.
 const MAX_CALL_ACTIONS: usize = 5000;
@@ -17,7 +18,7 @@ const CALLS_AT_ONCE: usize = 32;
 pub(super) trait Action: Sync {
     fn row(&self) -> &[u8];
 
-    /// What it adds to the cell block.
+    /// The bytes that the action adds to the cell block.
     fn cell_bytes(&self) -> usize;
 
     fn encode(&self, index: u32, cells: &mut Vec<u8>) -> proto::Action;
@@ -48,7 +49,7 @@ impl Action for Write<'_> {
             kind: if is_put { proto::PUT } else { proto::DELETE },
             timestamp: self.mutation.timestamp,
             attributes: self.ttl.filter(|_| is_put).into_iter().cloned().collect(),
-            // Whatever the table's own setting is: a reply under a weaker one would not justify a checkpoint.
+            // This overrides the table's own durability. Under a weaker one, a reply would not justify a checkpoint.
             durability: proto::SYNC_WAL,
             cell_count: self.mutation.cells.len() as i32,
         };
@@ -90,12 +91,14 @@ impl NativeClient {
     /// Returns the rows that the actions read.
     pub(super) async fn multi(&self, table: &TableName, actions: &[impl Action]) -> Result<Vec<Row>> {
         let mut pending: Vec<u32> = (0..actions.len() as u32).collect();
-        let (mut rows, mut patience, mut has_relocated) = (Vec::new(), self.patience(), false);
+        let mut rows = Vec::new();
+        let mut backoff = Backoff::for_call(self.operation_timeout);
+        let mut has_relocated = false;
         while !pending.is_empty() {
             let regions = match self.regions(table).await {
                 Ok(regions) => regions,
                 Err(error) => {
-                    patience.pause(error).await?;
+                    pause_after(error, &mut backoff).await?;
                     continue;
                 }
             };
@@ -113,14 +116,15 @@ impl NativeClient {
             if pending.is_empty() {
                 break;
             }
-            regions.distrust();
+            regions.invalidate();
             let worst = round.errors.into_iter().max_by_key(|error| error.kind == ErrorKind::Refused);
             let mut error = worst.unwrap_or_else(|| Error::transient("a server left a row unanswered"));
-            // It is also what a row gets that was sent to the wrong region.
+            // A row that was sent to the wrong region gets this exception too, so it is retried once with fresh
+            // locations.
             if error.is_exception("FailedSanityCheckException") && !std::mem::replace(&mut has_relocated, true) {
                 error.kind = ErrorKind::Transient;
             }
-            patience.pause(error).await?;
+            pause_after(error, &mut backoff).await?;
         }
         Ok(rows)
     }
@@ -137,7 +141,8 @@ impl NativeClient {
 }
 
 fn plan(regions: &Regions, actions: &[impl Action], pending: &[u32], errors: &mut Vec<Error>) -> Vec<Call> {
-    let (mut full, mut open) = (Vec::new(), HashMap::<&str, Call>::new());
+    let mut full = Vec::new();
+    let mut open = HashMap::<&str, Call>::new();
     for &index in pending {
         let action = &actions[index as usize];
         let (region, server) = match regions.find(action.row()) {
@@ -148,7 +153,8 @@ fn plan(regions: &Regions, actions: &[impl Action], pending: &[u32], errors: &mu
             }
         };
         let empty = || Call { server: server.to_owned(), regions: Vec::new(), actions: 0, cell_bytes: 0 };
-        let (call, bytes) = (open.entry(server).or_insert_with(empty), action.cell_bytes());
+        let call = open.entry(server).or_insert_with(empty);
+        let bytes = action.cell_bytes();
         // A row's put and delete stay together, so that no reader sees the one without the other.
         let is_new_row = index == 0 || actions[index as usize - 1].row() != action.row();
         if is_new_row
@@ -169,9 +175,11 @@ fn plan(regions: &Regions, actions: &[impl Action], pending: &[u32], errors: &mu
 }
 
 impl Round {
-    /// Only an action with a result of its own is done. Errors come for a region as a whole too.
+    /// Records a reply. An action is done only if it has a result of its own, since an error may be given for a whole
+    /// region.
     fn take(&mut self, reply: proto::MultiResponse, cells: Bytes) -> Result<()> {
-        let (mut done, mut inline) = (Vec::new(), Vec::new());
+        let mut done = Vec::new();
+        let mut inline = Vec::new();
         for region in reply.regions {
             if let Some(exception) = region.exception {
                 self.errors.push(exception.into());

@@ -23,7 +23,7 @@ pub(super) struct Region {
     start: Bytes,
     /// Empty for the last region.
     pub(super) end: Bytes,
-    /// Absent while it moves.
+    /// `None` while the region is moving to another server.
     server: Option<String>,
 }
 
@@ -41,8 +41,8 @@ impl Regions {
         region.and_then(|region| Some((region, region.server.as_deref()?))).ok_or_else(unassigned)
     }
 
-    /// Whether every key has a server.
-    pub(super) fn check_whole(&self) -> Result<()> {
+    /// Fails unless every possible key is in a region that has a server.
+    pub(super) fn check_assigned(&self) -> Result<()> {
         let mut starts = std::iter::once(&[][..]).chain(self.list.iter().map(|region| &*region.end));
         starts.try_for_each(|start| self.find(start).map(drop))
     }
@@ -51,8 +51,8 @@ impl Regions {
         self.list.iter().map(|region| region.id).collect()
     }
 
-    /// Makes the next caller read them again.
-    pub(super) fn distrust(&self) {
+    /// Makes the next caller read the regions from `hbase:meta` again.
+    pub(super) fn invalidate(&self) {
         self.is_stale.store(true, Ordering::Relaxed);
     }
 }
@@ -80,11 +80,12 @@ impl NativeClient {
     }
 
     async fn read_regions(&self, table: &TableName) -> Result<Regions> {
-        let rows = self.meta_rows(table).await.inspect_err(|_| self.registry.forget())?;
+        let rows = self.meta_rows(table).await.inspect_err(|_| self.registry.invalidate())?;
         if rows.is_empty() {
             return Err(Error::no_table(table));
         }
-        // From 2.0 on, a row with the bare name holds the table's state. To a region server, disabled is just absent.
+        // From HBase 2.0 on, a row with the bare table name holds the table's state. A region server cannot tell a
+        // disabled table from a missing one.
         let state = rows[0].cell(&Column::new("table", Some("state")));
         let state = state.and_then(|cell| proto::TableState::decode(cell.value.clone()).ok());
         if state.is_some_and(|state| state.state == proto::TABLE_DISABLED) {
@@ -107,16 +108,19 @@ impl NativeClient {
 
     async fn meta_rows(&self, table: &TableName) -> Result<Vec<Row>> {
         let server = self.registry.entries().await?.meta.ok_or_else(|| Error::transient("hbase:meta has no server"))?;
-        // Meta compares the part before the first comma by itself, and a space sorts before all that a name may hold.
-        let (first, stop_row) = (Bytes::from(table.to_string()), Bytes::from(format!("{table} ,,")));
+        // `hbase:meta` sorts by the part of a key before the first comma, and a space sorts before every character that
+        // a table's name may hold. So the scan ends right after this table's rows.
+        let first = Bytes::from(table.to_string());
+        let stop_row = Bytes::from(format!("{table} ,,"));
         let mut rows: Vec<Row> = Vec::new();
         loop {
-            // A page starts with the last row again, since no simple key follows one in meta's order.
+            // Each page starts with the last row of the one before, because the successor of a key is hard to compute
+            // in the order of `hbase:meta`.
             let last = rows.last().map(|row| row.key.clone());
             let start_row = last.clone().unwrap_or_else(|| first.clone());
             let scan = proto::Scan { start_row, stop_row: stop_row.clone(), cache_blocks: true, ..Default::default() };
-            let (page, known) =
-                (self.servers.scan(&server, META_REGION.into(), scan, META_PAGE_ROWS).await?, rows.len());
+            let page = self.servers.scan(&server, META_REGION.into(), scan, META_PAGE_ROWS).await?;
+            let known = rows.len();
             rows.extend(page.into_iter().filter(|row| Some(&row.key) != last.as_ref()));
             if rows.len() == known {
                 return Ok(rows);

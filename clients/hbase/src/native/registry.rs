@@ -30,7 +30,7 @@ pub(super) struct Entries {
 
 pub(super) struct Registry {
     quorum: Quorum,
-    /// The last look, and when it ended.
+    /// The result of the last look-up, and when it ended.
     last: Mutex<Option<(Instant, Result<Entries>)>>,
 }
 
@@ -39,31 +39,33 @@ impl Registry {
         Self { quorum, last: Mutex::default() }
     }
 
-    /// Callers that wait together share one look, also one that fails.
+    /// Reads the entries, or returns the cached ones. Concurrent callers share one look-up, even if it fails.
     pub(super) async fn entries(&self) -> Result<Entries> {
         let asked = Instant::now();
         let mut last = self.last.lock().await;
         match &*last {
             Some((ended, entries)) if entries.is_ok() || *ended >= asked => entries.clone(),
             _ => {
-                let entries = look(&self.quorum).await;
+                let entries = look_up(&self.quorum).await;
                 *last = Some((Instant::now(), entries.clone()));
                 entries
             }
         }
     }
 
-    /// Called after an entry has led nowhere. A look that is under way is new enough.
-    pub(super) fn forget(&self) {
+    /// Drops the cached entries after one has turned out to be wrong. A look-up that is under way is recent enough.
+    pub(super) fn invalidate(&self) {
         if let Ok(mut last) = self.last.try_lock() {
             *last = None;
         }
     }
 }
 
-async fn look(quorum: &Quorum) -> Result<Entries> {
-    let (servers, parent, login) = (quorum.servers.join(","), &quorum.parent, quorum.security.zookeeper.as_ref());
-    // HBase leaves these znodes open to all, so many a secured cluster needs no login here.
+async fn look_up(quorum: &Quorum) -> Result<Entries> {
+    let servers = quorum.servers.join(",");
+    let parent = &quorum.parent;
+    let login = quorum.security.zookeeper.as_ref();
+    // HBase lets everybody read these znodes, so many secured clusters need no login here.
     let mut outcome = read(quorum, login.filter(|login| login.is_required)).await;
     if matches!(outcome, Err(Fault::Denied)) && login.is_some_and(|login| !login.is_required) {
         outcome = read(quorum, login).await;

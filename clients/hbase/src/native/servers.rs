@@ -31,7 +31,7 @@ impl Servers {
         Self { security, call_timeout, slots: Mutex::default() }
     }
 
-    /// One attempt. Returns the reply and its cell block.
+    /// Makes one attempt at a call, and returns the reply and its cell block.
     pub(super) async fn call<R: Message + Default>(
         &self,
         (address, service): (&str, Service),
@@ -59,7 +59,7 @@ impl Servers {
         proto::rows(reply.results.into_iter(), cells)
     }
 
-    /// Callers that wait together share one attempt, also one that fails.
+    /// Returns the open connection, or opens one. Concurrent callers share one attempt, even if it fails.
     async fn connection(&self, address: &str, service: Service) -> Result<Arc<Connection>> {
         let asked = Instant::now();
         let slot = lock(&self.slots).entry((address.to_owned(), service)).or_default().clone();

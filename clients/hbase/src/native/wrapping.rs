@@ -1,4 +1,5 @@
-//! A connection's bytes under `integrity` or `privacy`: pieces that are each wrapped, and each follow their length.
+//! The SASL security layer. Under `integrity` or `privacy`, the bytes of a connection travel in wrapped pieces, each
+//! after its length.
 
 use std::io;
 
@@ -6,10 +7,12 @@ use anabranch_client_kerberos::Session;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
-use super::connection::MAX_REPLY_BYTES;
 use crate::security::framed;
 
-/// Without a session, the bytes go as they are.
+/// HBase's own limit on a request. No reply that we ask for comes near it.
+pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;
+
+/// Writes a call. Without a session, the bytes are sent unwrapped.
 pub(super) async fn write(
     socket: &mut (impl AsyncWrite + Unpin),
     session: Option<&Session>,
@@ -49,7 +52,7 @@ impl<'a, R: AsyncRead + Unpin> Reader<'a, R> {
         }
         let bytes = self.unwrapped.split_to(length).freeze();
         if self.unwrapped.is_empty() {
-            // So that a large buffer goes with its reply.
+            // Drop our share of the buffer, so that a large one is freed together with its reply.
             self.unwrapped = BytesMut::new();
         }
         Ok(bytes)

@@ -16,9 +16,9 @@ use crate::{
     security::{framed, host_of},
 };
 
-/// For finding a server, and then for each reply.
+/// The time limit for finding a server, and then for each reply.
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// How long a server has to itself before the next is tried too.
+/// How long to wait for one server before the next is tried in parallel.
 const HEAD_START: Duration = Duration::from_millis(300);
 /// Twice ZooKeeper's default limit on a znode.
 const MAX_REPLY_BYTES: u32 = 2 << 20;
@@ -48,7 +48,7 @@ pub(super) struct Session {
 }
 
 impl Session {
-    /// With the first server that answers.
+    /// Opens a session with the first server that answers.
     pub(super) async fn open(servers: &[String]) -> Result<Self, Fault> {
         let attempts = servers.iter().zip(0..).map(|(address, place)| {
             Box::pin(async move {
@@ -74,11 +74,12 @@ impl Session {
         request.extend(framed(&[0; 16]));
         request.put_u8(0);
         let mut reply = session.exchange(&request).await?;
-        let (_version, granted_ms) = (reply.try_get_i32()?, reply.try_get_i32()?);
+        let _version = reply.try_get_i32()?;
+        let granted_ms = reply.try_get_i32()?;
         if granted_ms > 0 { Ok(session) } else { Err(Fault::Unreachable("it grants no session".into())) }
     }
 
-    /// ZooKeeper wraps nothing, so this only tells each side who the other is.
+    /// Authenticates both sides with Kerberos. ZooKeeper has no security layer, so later messages are not wrapped.
     pub(super) async fn log_in(&mut self, login: &ZooKeeperLogin) -> Result<(), Fault> {
         let host = host_of(&self.address);
         let service = match &login.principal {
@@ -109,17 +110,19 @@ impl Session {
         self.call(GET_DATA, &[framed(path.as_bytes()), vec![NO_WATCH]].concat()).await
     }
 
-    /// A session that is not closed only lingers until it expires.
+    /// Closes the session. A failure does no harm, since the session then expires by itself.
     pub(super) async fn close(mut self) {
         let _ = timeout(Duration::from_secs(1), self.call(CLOSE, &[])).await;
     }
 
-    /// The bytes that the reply starts with.
+    /// Makes a call, and returns the byte string that its reply starts with. `None` if the znode does not exist.
     async fn call(&mut self, operation: i32, body: &[u8]) -> Result<Option<Bytes>, Fault> {
         self.last_call += 1;
         let request = [&self.last_call.to_be_bytes(), &operation.to_be_bytes(), body].concat();
         let mut reply = timeout(TIMEOUT, self.exchange(&request)).await.map_err(|_| silence())??;
-        let (call, _last_change, code) = (reply.try_get_i32()?, reply.try_get_i64()?, reply.try_get_i32()?);
+        let call = reply.try_get_i32()?;
+        let _last_change = reply.try_get_i64()?;
+        let code = reply.try_get_i32()?;
         match code {
             _ if call != self.last_call => Err(malformed()),
             0 => {

@@ -50,7 +50,8 @@ impl Ticket {
         let cache = cache.map(c_string).transpose()?;
         let entry = cache.as_ref().map(|cache| [c"ccache".as_ptr(), cache.as_ptr()]);
         let store = entry.as_ref().map(|entry| Store { count: 1, elements: entry });
-        let (mut ticket, mut minor) = (Self { api, handle: null_mut(), seconds_left: 0 }, 0);
+        let mut ticket = Self { api, handle: null_mut(), seconds_left: 0 };
+        let mut minor = 0;
         // SAFETY: what the pointers point to outlives the call, and the name and the store may be null.
         let major = unsafe {
             (api.gss_acquire_cred_from)(
@@ -73,7 +74,7 @@ impl Ticket {
         Ok(ticket)
     }
 
-    /// As of when it was acquired.
+    /// The remaining lifetime at the moment when the ticket was acquired.
     pub(crate) fn life_left(&self) -> Duration {
         Duration::from_secs(self.seconds_left.into())
     }
@@ -93,7 +94,9 @@ struct Name {
 
 impl Name {
     fn import(api: &'static Api, text: &str, kind: &Oid) -> Result<Self> {
-        let (text, mut name, mut minor) = (c_string(text)?, Self { api, handle: null_mut() }, 0);
+        let text = c_string(text)?;
+        let mut name = Self { api, handle: null_mut() };
+        let mut minor = 0;
         // SAFETY: the function copies the text and the kind.
         let major = unsafe { (api.gss_import_name)(&mut minor, &input(text.as_bytes()), kind, &mut name.handle) };
         check(api, major, minor).map(|()| name)
@@ -129,7 +132,9 @@ impl Context {
     }
 
     pub(crate) fn step(&mut self, token: &[u8]) -> Result<Vec<u8>> {
-        let (api, mut minor, mut flags) = (self.ticket.api, 0, 0);
+        let api = self.ticket.api;
+        let mut minor = 0;
+        let mut flags = 0;
         let mut output = Output::new(api);
         // SAFETY: the handles are live, and the arguments that are null are optional.
         let major = unsafe {
@@ -164,8 +169,11 @@ impl Context {
     }
 
     pub(crate) fn seal(&mut self, message: &[u8], encrypt: bool) -> Result<Vec<u8>> {
-        let (api, mut minor, mut is_encrypted) = (self.ticket.api, 0, 0);
-        let (message, mut output) = (input(message), Output::new(api));
+        let api = self.ticket.api;
+        let mut minor = 0;
+        let mut is_encrypted = 0;
+        let message = input(message);
+        let mut output = Output::new(api);
         // SAFETY: the handle is live or null, which is an error, and the message is only read.
         let major = unsafe {
             (api.gss_wrap)(&mut minor, self.handle, encrypt.into(), 0, &message, &mut is_encrypted, &mut output.buffer)
@@ -179,9 +187,12 @@ impl Context {
 
     /// Also tells whether the message was encrypted.
     pub(crate) fn unseal(&mut self, wrapped: &[u8]) -> Result<(Vec<u8>, bool)> {
-        let (api, mut minor, mut is_encrypted) = (self.ticket.api, 0, 0);
+        let api = self.ticket.api;
+        let mut minor = 0;
+        let mut is_encrypted = 0;
         // The library may reorder a token's bytes in place.
-        let (mut wrapped, mut output) = (wrapped.to_vec(), Output::new(api));
+        let mut wrapped = wrapped.to_vec();
+        let mut output = Output::new(api);
         let wrapped = Buffer { length: wrapped.len(), value: wrapped.as_mut_ptr() };
         // SAFETY: the handle is live or null, which is an error, and the copy outlives the call.
         let major = unsafe {
@@ -193,7 +204,9 @@ impl Context {
 
     /// The size of the largest message that is at most `limit` bytes when wrapped.
     pub(crate) fn largest_message(&self, limit: u32, encrypt: bool) -> Result<usize> {
-        let (api, mut minor, mut size) = (self.ticket.api, 0, 0);
+        let api = self.ticket.api;
+        let mut minor = 0;
+        let mut size = 0;
         // SAFETY: the handle is live or null, which is an error.
         let major = unsafe { (api.gss_wrap_size_limit)(&mut minor, self.handle, encrypt.into(), 0, limit, &mut size) };
         check(api, major, minor).map(|()| size as usize)
@@ -238,7 +251,7 @@ impl Drop for Output {
     }
 }
 
-/// A mere warning, such as of a message out of order, is an error too.
+/// Turns a GSSAPI status into a result. A warning, such as for a message that is out of order, counts as an error.
 fn check(api: &'static Api, major: u32, minor: u32) -> Result<()> {
     const MAJOR: c_int = 1;
     const MINOR: c_int = 2;

@@ -26,7 +26,8 @@ pub(crate) fn log_in(keytab: &Path, principal: &str, cache: Option<&str>) -> Res
     unsafe {
         let code = (api.krb5_kt_resolve)(context, name.as_ptr(), &mut call.keytab);
         call.check(code)?;
-        let (client, keytab) = (call.principal, call.keytab);
+        let client = call.principal;
+        let keytab = call.keytab;
         let code = (api.krb5_get_init_creds_keytab)(context, &mut call.creds, client, keytab, 0, null(), null_mut());
         call.check(code)?;
     }
@@ -45,7 +46,8 @@ pub(crate) fn renew(cache: Option<&str>, principal: Option<&str>) -> Result<()> 
 
 /// The full name of the cache's principal.
 pub(crate) fn principal_of_cache(cache: Option<&str>, principal: Option<&str>) -> Result<String> {
-    let (call, mut text) = (Call::on_filled_cache(cache, principal)?, null_mut());
+    let call = Call::on_filled_cache(cache, principal)?;
+    let mut text = null_mut();
     // SAFETY: the principal is live and of this context, and on success the string is ours to free.
     unsafe {
         call.check((call.api.krb5_unparse_name)(call.context, call.principal, &mut text))?;
@@ -67,7 +69,8 @@ struct Call {
 
 impl Call {
     fn new() -> Result<Self> {
-        let (api, none) = (api()?, null_mut());
+        let api = api()?;
+        let none = null_mut();
         let creds = Creds { magic: 0, client: none, rest: [0; 30] };
         let mut call = Self { api, context: none, principal: none, keytab: none, cache: none, creds };
         // SAFETY: it only writes the handle.

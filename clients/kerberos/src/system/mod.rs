@@ -1,4 +1,4 @@
-//! Safe handles on MIT Kerberos. This is the only code of the project that may be `unsafe`.
+//! Safe handles on MIT Kerberos. This is the only module of the crate that may use `unsafe`.
 
 mod gss;
 mod krb5;
@@ -16,7 +16,7 @@ fn c_string(text: impl Into<Vec<u8>>) -> Result<CString> {
     CString::new(text).map_err(|_| Error::fatal("a name holds a zero byte"))
 }
 
-/// For the codes of `krb5.h`, which GSSAPI passes on as its minor status.
+/// Classifies an error code of `krb5.h`, which GSSAPI passes on as its minor status.
 fn cause_of(code: i32) -> Cause {
     const SERVICE_UNAVAILABLE: i32 = -1_765_328_355;
     const TICKET_EXPIRED: i32 = -1_765_328_352;

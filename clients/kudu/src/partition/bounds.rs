@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::{Column, ColumnType, Error, Result, key, proto, write::RowBuffer};
+use crate::{Column, ColumnType, Error, Result, key, proto, row_buffer::RowBuffer};
 
 const INCLUSIVE_LOWER: u8 = 6;
 const EXCLUSIVE_UPPER: u8 = 7;
@@ -106,7 +106,8 @@ fn read_row<'a>(
         Some(width) => rows.split_off(..width).map(Some),
         None => {
             let mut number = || Some(u64::from_le_bytes(rows.split_off(..8)?.try_into().ok()?) as usize);
-            let (offset, length) = (number()?, number()?);
+            let offset = number()?;
+            let length = number()?;
             indirect.get(offset..)?.get(..length).map(Some)
         }
     };

@@ -11,10 +11,11 @@ pub(crate) const CUSTOM_HASH_FEATURE: u32 = 8;
 /// Columns are indexes into [`Definition::columns`](crate::Definition::columns), and all are key columns.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Partitioning {
-    /// What a new range gets unless it has its own.
+    /// The hash partitioning of a new range, unless the range has its own.
     pub hash: Vec<HashDimension>,
     pub range_columns: Vec<usize>,
-    /// In order. A table without range columns has one, without bounds. A row outside them cannot be stored.
+    /// The ranges, in order. A table without range columns has a single unbounded one. A row outside all ranges cannot
+    /// be stored.
     pub ranges: Vec<Range>,
 }
 
@@ -28,7 +29,7 @@ pub struct HashDimension {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Range {
     pub bounds: Bounds,
-    /// The table's, or the range's own with as many dimensions.
+    /// The table's hash partitioning, or the range's own, which has the same number of dimensions.
     pub hash: Vec<HashDimension>,
 }
 
@@ -48,7 +49,8 @@ impl Partitioning {
 
     /// The parts of `bounds` that no range covers.
     pub fn gaps(&self, bounds: &Bounds) -> Vec<Bounds> {
-        let (mut gaps, mut rest) = (Vec::new(), bounds.clone());
+        let mut gaps = Vec::new();
+        let mut rest = bounds.clone();
         for Range { bounds: taken, .. } in self.ranges.iter().filter(|range| range.bounds.overlaps(bounds)) {
             if rest.lower < taken.lower {
                 gaps.push(Bounds { lower: rest.lower, upper: taken.lower.clone() });
@@ -96,7 +98,7 @@ fn decode_hash(dimensions: &[proto::HashSchema], columns: &[Column]) -> Result<V
     dimensions.iter().map(decode).collect()
 }
 
-/// Requests name columns, since ids are the server's to give.
+/// Identifies columns by name, as requests must, since only the server assigns ids.
 pub(crate) fn named(indexes: &[usize], columns: &[Column]) -> Vec<proto::ColumnIdentifier> {
     indexes.iter().map(|&index| proto::ColumnIdentifier { id: None, name: Some(columns[index].name.clone()) }).collect()
 }

@@ -81,12 +81,13 @@ fn fault_of(error: proto::ErrorStatus) -> Fault {
     const UNAUTHORIZED: i32 = 15;
     const INVALID_AUTHENTICATION_TOKEN: i32 = 16;
     const INVALID_AUTHORIZATION_TOKEN: i32 = 17;
-    let (code, message) = (error.code(), error.message);
+    let code = error.code();
+    let message = error.message;
     Fault::Final(match code {
         TOO_BUSY | UNAVAILABLE => return Fault::Busy(message),
         FATAL_UNKNOWN | SHUTTING_DOWN => return Fault::Elsewhere(message),
         INVALID_AUTHENTICATION_TOKEN | INVALID_AUTHORIZATION_TOKEN => return Fault::TokenExpired(message),
-        REQUEST_STALE => Error::new(ErrorKind::Evicted, "a write came too late, as when another writer has taken over"),
+        REQUEST_STALE => Error::new(ErrorKind::Fenced, "a write came too late, as when another writer has taken over"),
         UNAUTHORIZED => Error::denied(message),
         NO_SUCH_SERVICE => Error::invalid(format!("this is another kind of Kudu server: {message}")),
         _ if !error.unsupported_features.is_empty() => {

@@ -4,6 +4,7 @@ mod connection;
 mod frame;
 mod negotiate;
 mod sasl;
+mod step;
 mod tls;
 
 use std::{
@@ -27,7 +28,7 @@ use crate::{
 };
 
 const MASTER_PORT: u16 = 7051;
-/// A server that hangs must leave time for its peers.
+/// The time limit for connecting, so that a server that hangs leaves time to try another.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -105,7 +106,7 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Server {
-    /// Held while connecting, so that calls share one attempt.
+    /// State while connecting, so that calls share one attempt.
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     last_outage: Mutex<Option<(Instant, Fault)>>,
 }
@@ -115,14 +116,15 @@ impl Pool {
         Self { identity: Identity::new(security), masters, servers: Mutex::default() }
     }
 
-    /// One attempt.
+    /// Makes one attempt at a call.
     pub(crate) async fn call(&self, address: &Address, call: Call, deadline: Instant) -> Result<Reply, Fault> {
         let server = lock(&self.servers).entry(address.clone()).or_default().clone();
         let silent = || Fault::Elsewhere("no reply in time".into());
         let attempt = async {
             let connection = timeout_at(deadline, self.connect(address, &server)).await.map_err(|_| silent())??;
             timeout_at(deadline, connection.call(call, deadline)).await.unwrap_or_else(|_| {
-                // The peer may be gone without a word, and then no later call would be answered either.
+                // The server may have vanished without closing the connection, and then no later call would be answered
+                // either.
                 connection.retire();
                 *lock(&server.last_outage) = Some((Instant::now(), silent()));
                 Err(silent())

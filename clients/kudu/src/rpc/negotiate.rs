@@ -14,7 +14,13 @@ use prost::Message;
 use rustls::pki_types::CertificateDer;
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
 
-use super::{Address, connection::Stream, frame, sasl, tls};
+use super::{
+    Address,
+    connection::Stream,
+    frame, sasl,
+    step::{receive, send},
+    tls,
+};
 use crate::{
     Error, Result, Security,
     error::{Fault, lock},
@@ -23,11 +29,9 @@ use crate::{
 };
 
 const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
-const NEGOTIATION_CALL: i32 = -33;
 const CONTEXT_CALL: i32 = -3;
-/// Far more than a chain of certificates, and far less than any text that is read as a length.
-const MAX_STEP_BYTES: usize = 1 << 20;
-/// Less than a connection may take, so that the error names the KDC. A late ticket serves the next attempt.
+/// Shorter than the limit for connecting, so that the error names the KDC. A ticket that arrives late serves the next
+/// attempt.
 const KDC_LIMIT: Duration = Duration::from_secs(8);
 
 const APPLICATION_FEATURES: i32 = 1;
@@ -35,13 +39,12 @@ const TLS: i32 = 2;
 const TLS_AUTHENTICATION_ONLY: i32 = 3;
 
 const NEGOTIATE: i32 = 1;
-pub(super) const TLS_HANDSHAKE: i32 = 5;
 const TOKEN_EXCHANGE: i32 = 6;
 
 /// How a client proves who it is, and makes sure of its servers.
 pub(crate) struct Identity {
     pub(crate) security: Security,
-    /// The operating system's, whom Kudu trusts without Kerberos.
+    /// The user of the operating system, whose name Kudu trusts when there is no Kerberos.
     user: String,
     has_used_kerberos: AtomicBool,
     token: Mutex<Option<Arc<Token>>>,
@@ -82,12 +85,13 @@ impl Identity {
         }
     }
 
-    /// True once after a token has failed.
+    /// Whether a new token is needed. It is true once after each rejected token.
     pub(crate) fn wants_token(&self) -> bool {
         self.lost_token.swap(false, Relaxed)
     }
 
-    /// A master is never shown the token, since it issues the next only to a client that came with Kerberos.
+    /// Opens and authenticates a connection. The token is never used with a master, since a master issues new tokens
+    /// only to clients that have authenticated with Kerberos.
     pub(super) async fn connect(&self, address: &Address, is_master: bool) -> Result<Box<dyn Stream>, Fault> {
         let token = lock(&self.token).clone().filter(|_| !is_master);
         let mut channel = self.open(address, token.is_some()).await?;
@@ -158,7 +162,7 @@ impl Identity {
         Ok(Channel { stream, answer, certificates })
     }
 
-    /// `None` if both sides are content with the user's bare name.
+    /// Starts a Kerberos exchange. Returns `None` if both sides accept the plain user name instead.
     async fn start_kerberos(
         &self,
         address: &Address,
@@ -195,17 +199,4 @@ async fn show_token(channel: &mut Channel, token: &Token) -> Result<(), Fault> {
         proto::Negotiate { step: TOKEN_EXCHANGE, signed_token: Some(token.signed.clone()), ..Default::default() };
     send(&mut channel.stream, &step).await?;
     receive(&mut channel.stream, TOKEN_EXCHANGE).await.map(drop)
-}
-
-pub(super) async fn send(stream: &mut impl Stream, step: &proto::Negotiate) -> Result<(), Fault> {
-    let header = proto::RequestHeader { call_id: NEGOTIATION_CALL, ..Default::default() };
-    frame::write(stream, &header, &step.encode_to_vec()).await
-}
-
-pub(super) async fn receive(stream: &mut impl Stream, step: i32) -> Result<proto::Negotiate, Fault> {
-    let answer: proto::Negotiate = frame::read(stream, MAX_STEP_BYTES).await?.outcome?.decode()?;
-    if answer.step != step {
-        return Err(Error::protocol(format_args!("negotiation step {} in place of {step}", answer.step)).into());
-    }
-    Ok(answer)
 }

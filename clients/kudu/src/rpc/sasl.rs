@@ -7,7 +7,7 @@ use rustls::pki_types::CertificateDer;
 
 use super::{
     connection::Stream,
-    negotiate::{receive, send},
+    step::{receive, send},
 };
 use crate::{Error, Result, error::Fault, proto};
 
@@ -25,7 +25,8 @@ pub(super) async fn plain(stream: &mut impl Stream, user: &str) -> Result<(), Fa
     receive(stream, SUCCESS).await.map(drop)
 }
 
-/// Returns the server's nonce, signed, which shows it that this is no replay.
+/// Authenticates with Kerberos. Returns the server's nonce, signed, which proves to the server that the exchange is not
+/// a replay.
 pub(super) async fn kerberos(
     stream: &mut impl Stream,
     (mut handshake, token): (Handshake, Vec<u8>),
@@ -36,7 +37,8 @@ pub(super) async fn kerberos(
         let token = handshake.step(receive(stream, CHALLENGE).await?.token())?;
         send(stream, &proto::Negotiate { step: RESPONSE, token: Some(token.into()), ..Default::default() }).await?;
     }
-    let (success, session) = (receive(stream, SUCCESS).await?, handshake.finish()?);
+    let success = receive(stream, SUCCESS).await?;
+    let session = handshake.finish()?;
     // A wrapped value starts with its length.
     let binding = success.channel_binding.map(|wrapped| session.unwrap(wrapped.get(4..).unwrap_or_default()));
     check_binding(binding.transpose()?.as_deref(), certificate.map(|certificate| &certificate[..]))?;

@@ -24,10 +24,11 @@ use tokio_rustls::{TlsConnector, client::TlsStream};
 
 use super::{
     connection::Stream,
-    negotiate::{self, TLS_HANDSHAKE},
+    step::{receive, send},
 };
 use crate::{Error, Result, error::Fault, proto};
 
+const TLS_HANDSHAKE: i32 = 5;
 /// Holds any flight that fits a negotiation frame.
 const PIPE_BYTES: usize = 2 << 20;
 
@@ -35,7 +36,7 @@ const PIPE_BYTES: usize = 2 << 20;
 pub(super) async fn handshake(socket: &mut TcpStream) -> Result<TlsStream<Box<dyn Stream>>, Fault> {
     let (near, mut far) = tokio::io::duplex(PIPE_BYTES);
     let name = ServerName::from(socket.peer_addr()?.ip());
-    // Unconstrained, so that a handshake that is pending waits for the server and not for its turn.
+    // Without Tokio's cooperative budget, a pending handshake always means that it waits for the server.
     let mut session = pin!(unconstrained(connector()?.connect(name, Box::new(near) as Box<dyn Stream>)));
     loop {
         let outcome = poll!(&mut session).map_err(failure)?;
@@ -44,17 +45,18 @@ pub(super) async fn handshake(socket: &mut TcpStream) -> Result<TlsStream<Box<dy
         if outcome.is_pending() || !flight.is_empty() {
             let step =
                 proto::Negotiate { step: TLS_HANDSHAKE, tls_handshake: Some(flight.into()), ..Default::default() };
-            negotiate::send(socket, &step).await?;
+            send(socket, &step).await?;
         }
         // The last flight of TLS 1.3 is the client's, and gets no reply.
         if let Poll::Ready(session) = outcome {
             return Ok(session);
         }
-        far.write_all(negotiate::receive(socket, TLS_HANDSHAKE).await?.tls_handshake()).await?;
+        far.write_all(receive(socket, TLS_HANDSHAKE).await?.tls_handshake()).await?;
     }
 }
 
-/// The host's name is not checked: the authority signs only for the cluster's own servers.
+/// Checks that one of the cluster's authorities has signed the server's certificate. The host name is not checked,
+/// since they sign only for the cluster's own servers.
 pub(super) fn check_issuer(chain: &[CertificateDer<'_>], authorities: &[Bytes]) -> Result<()> {
     let (own, intermediates) = chain.split_first().ok_or_else(|| Error::denied("the server has no certificate"))?;
     let mut roots = RootCertStore::empty();

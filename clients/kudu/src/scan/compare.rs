@@ -16,7 +16,8 @@ const BATCH_BYTES: u32 = 256 << 10;
 pub struct Original<'a> {
     pub table: &'a Table,
     pub at: Timestamp,
-    /// The indexes of a column here and in the copy, where it has the same type. This table's whole key comes first.
+    /// Pairs of a column's index in the original and in the copy, where it has the same type. All of the original's key
+    /// columns come first.
     pub columns: Vec<(usize, usize)>,
 }
 
@@ -33,7 +34,7 @@ impl Table {
             None => vec![0],
         };
         let options = ScanOptions { batch_bytes: BATCH_BYTES, ..options };
-        let look = |tablet| {
+        let check_tablet = |tablet| {
             let scan = Scan { since: Some(during.start), ..Scan::new(tablet, columns.clone(), during.end) };
             let mut scanner = self.scan(scan, options);
             async move {
@@ -46,13 +47,13 @@ impl Table {
                 Ok(false)
             }
         };
-        let looks = stream::iter(0..self.tablets().len()).map(look).buffer_unordered(TABLETS_AT_ONCE);
-        looks.try_any(future::ready).await
+        let checks = stream::iter(0..self.tablets().len()).map(check_tablet).buffer_unordered(TABLETS_AT_ONCE);
+        checks.try_any(future::ready).await
     }
 }
 
 impl Original<'_> {
-    /// Whether it has the rows of this diff with the same values, and lacks those that are deleted.
+    /// Whether the original has the rows of this diff with the same values, and lacks the rows that the diff deletes.
     async fn explains(&self, diff: &Batch, options: ScanOptions) -> Result<bool> {
         let definition = self.table.definition();
         let (key, values) = diff.columns.split_at(definition.key().len());
@@ -77,8 +78,9 @@ impl Original<'_> {
     }
 }
 
-/// By bytes, since a string that is not UTF-8 changes the type of the array that it is in.
+/// Compares two cells by their bytes, since a string that is not UTF-8 changes the type of the array that holds it.
 fn is_same(column: &Column, cell: &ArrayRef, copies: &ArrayRef, row: usize) -> Result<bool> {
-    let (cell, copies) = (Cells::new(column, cell)?, Cells::new(column, &copies.slice(row, 1))?);
+    let cell = Cells::new(column, cell)?;
+    let copies = Cells::new(column, &copies.slice(row, 1))?;
     Ok(cell.is_null(0) == copies.is_null(0) && (cell.is_null(0) || cell.value(0) == copies.value(0)))
 }

@@ -11,11 +11,12 @@ use crate::{Prepared, Result, Table, Timestamp, encode_keys, proto};
 
 const TABLETS_AT_ONCE: usize = 8;
 
-/// By encoded key.
+/// The cells of the rows that were found, by encoded key.
 type Found = HashMap<Vec<u8>, Vec<ArrayRef>>;
 
 impl Table {
-    /// What the table held at a time under the keys of some prepared rows: for each, one cell for each of `columns`.
+    /// Looks up the keys of some prepared rows in a snapshot. Each row that exists yields one cell for each of
+    /// `columns`.
     pub async fn find(
         &self,
         keys: &Prepared,
@@ -45,9 +46,10 @@ impl Table {
             let in_list = Some(proto::InList { values: values.into_iter().collect() });
             scan.predicates.push(proto::Predicate { column: Some(column.name.clone()), in_list });
         }
-        // Each column has its own list, so other combinations of their values come too.
+        // Each key column has its own `IN` list, so the scan also returns other combinations of their values.
         let wanted: BTreeSet<_> = rows.iter().map(|&row| keys.key(row)).collect();
-        let (mut scanner, mut found) = (self.scan(scan, options), Found::new());
+        let mut scanner = self.scan(scan, options);
+        let mut found = Found::new();
         while let Some(batch) = scanner.next().await? {
             let (key, others) = batch.columns.split_at(key_columns.len());
             for (row, key) in encode_keys(&key_columns, key)?.into_iter().enumerate() {

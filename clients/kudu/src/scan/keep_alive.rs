@@ -22,7 +22,7 @@ pub(super) struct Remote {
 impl Remote {
     pub(super) fn start(client: Client, server: Address, id: Bytes, options: ScanOptions) -> Self {
         let (sequence, uses) = watch::channel(Some(1));
-        tokio::spawn(tend(client, server.clone(), id.clone(), options, uses));
+        tokio::spawn(keep_alive(client, server.clone(), id.clone(), options, uses));
         Self { server, id, sequence }
     }
 
@@ -42,13 +42,15 @@ impl Remote {
 
 /// A batch of no bytes closes the scanner.
 fn call(id: &Bytes, sequence: Option<u32>, batch_bytes: u32) -> Call {
-    let (scanner_id, closes) = (Some(id.clone()), (batch_bytes == 0).then_some(true));
+    let scanner_id = Some(id.clone());
+    let closes = (batch_bytes == 0).then_some(true);
     let request = proto::Scan { scanner_id, new_scan: None, sequence, batch_bytes: Some(batch_bytes), closes };
     Call::to_tablet_server("Scan", &request)
 }
 
-/// Failures do not matter here: a scanner that is lost is reopened, and one that is left expires.
-async fn tend(
+/// Keeps the scanner alive, and closes it at the end. Failures are ignored: a lost scanner is reopened, and an
+/// abandoned one expires.
+async fn keep_alive(
     client: Client,
     server: Address,
     id: Bytes,

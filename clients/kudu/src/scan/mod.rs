@@ -44,7 +44,7 @@ pub struct Scan {
 }
 
 impl Scan {
-    /// Of a whole tablet.
+    /// A scan of a whole tablet.
     pub fn new(tablet: usize, columns: Vec<usize>, at: Timestamp) -> Self {
         Self {
             tablet,
@@ -64,9 +64,9 @@ impl Scan {
 pub struct ScanOptions {
     /// A hint. A batch may be larger by up to 128 rows.
     pub batch_bytes: u32,
-    /// For each call, with its retries.
+    /// The time limit for each call, including its retries.
     pub timeout: Duration,
-    /// How often the server hears from a scanner that is not being read.
+    /// How often to send a keep-alive for a scanner that is not being read.
     pub keep_alive_period: Duration,
     pub replica_selection: ReplicaSelection,
 }
@@ -82,7 +82,7 @@ impl Default for ScanOptions {
     }
 }
 
-/// At least one row.
+/// One or more rows of a scan.
 #[derive(Debug, Clone)]
 pub struct Batch {
     pub len: usize,
@@ -93,7 +93,7 @@ pub struct Batch {
     pub last_key: Bytes,
 }
 
-/// Dropping it frees the server's scanner.
+/// A scan in progress. Dropping it frees the server's scanner.
 pub struct Scanner {
     table: Table,
     scan: Scan,
@@ -105,12 +105,12 @@ pub struct Scanner {
 }
 
 impl Table {
-    /// Does no I/O.
+    /// Prepares a scan. The first call to the server is made by [`Scanner::next`].
     pub fn scan(&self, scan: Scan, options: ScanOptions) -> Scanner {
         Scanner { table: self.clone(), scan, options, remote: None, remote_rows: 0, is_done: false }
     }
 
-    /// The rows of a tablet at a snapshot. No column is read.
+    /// Counts the rows of a tablet in a snapshot, without reading any column.
     pub async fn count(&self, tablet: usize, at: Timestamp, options: ScanOptions) -> Result<u64> {
         let mut scanner = self.scan(Scan { is_ordered: false, ..Scan::new(tablet, Vec::new(), at) }, options);
         while scanner.call().await?.0.has_more() {}
@@ -166,7 +166,8 @@ impl Scanner {
     }
 
     async fn call(&mut self) -> Result<(proto::Scanned, Reply)> {
-        let (table, options) = (self.table.clone(), self.options);
+        let table = self.table.clone();
+        let options = self.options;
         let purpose = Purpose::Read(options.replica_selection);
         let mut attempts = Attempts::new(&table, self.scan.tablet, purpose, options.timeout)?;
         loop {

@@ -2,8 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::{Operation, Prepared, RowBuffer};
-use crate::Column;
+use super::{Operation, Prepared};
+use crate::{Column, row_buffer::RowBuffer};
 
 const UPDATE: u8 = 2;
 const UPSERT: u8 = 5;
@@ -66,7 +66,8 @@ impl<T: Copy> WriteBatch<T> {
     #[inline]
     pub(super) fn push(&mut self, prepared: &Prepared, row: usize, tag: T) {
         self.keys.extend(prepared.key(row), self.tags.is_empty());
-        let (operation, all) = (prepared.operations[row], prepared.columns.len());
+        let operation = prepared.operations[row];
+        let all = prepared.columns.len();
         if matches!(operation, Operation::Delete | Operation::Replace) {
             self.encode(DELETE_IGNORE, prepared, prepared.key_count, row, tag);
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Tenure;
+use super::WriterEpoch;
 use crate::{
     Result, Table, Timestamp,
     attempts::{self, Attempts, Purpose},
@@ -14,15 +14,15 @@ use crate::{
 
 pub(super) struct WriteCall {
     table: Table,
-    tenure: Tenure,
+    epoch: WriterEpoch,
     tablet: usize,
     operations: proto::RowOperations,
     number: i64,
 }
 
 impl WriteCall {
-    pub(super) fn new(table: &Table, tenure: &Tenure, tablet: usize, operations: proto::RowOperations) -> Self {
-        Self { table: table.clone(), tenure: tenure.clone(), tablet, operations, number: tenure.take_number() }
+    pub(super) fn new(table: &Table, epoch: &WriterEpoch, tablet: usize, operations: proto::RowOperations) -> Self {
+        Self { table: table.clone(), epoch: epoch.clone(), tablet, operations, number: epoch.take_number() }
     }
 
     pub(super) fn number(&self) -> i64 {
@@ -33,7 +33,7 @@ impl WriteCall {
         self.tablet
     }
 
-    /// After a timeout the write may still land, until a later tenure has evicted this one.
+    /// Sends the batch. After a timeout the write may still be applied, until a later epoch has fenced this one.
     pub(super) async fn send(self, limit: Duration) -> Result<proto::Written> {
         let client = &self.table.0.client;
         let mut attempts = Attempts::new(&self.table, self.tablet, Purpose::Write, limit)?;
@@ -49,7 +49,7 @@ impl WriteCall {
             };
             let mut call = Call::to_tablet_server("Write", &request);
             attempt += 1;
-            call.header.request_id = Some(self.tenure.request_id(self.number, attempt)?);
+            call.header.request_id = Some(self.epoch.request_id(self.number, attempt)?);
             match attempts.send(&server, call).await.and_then(|reply| read(&reply)) {
                 Ok(written) => {
                     attempts.found_leader(&server);
@@ -64,7 +64,7 @@ impl WriteCall {
 
 impl Drop for WriteCall {
     fn drop(&mut self) {
-        self.tenure.finish_number(self.number);
+        self.epoch.finish_number(self.number);
     }
 }
 

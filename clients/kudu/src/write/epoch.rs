@@ -1,8 +1,8 @@
-//! Makes the tablet servers refuse the writes of an earlier writer, such as a process that has stood still.
+//! Fencing: makes the tablet servers refuse the writes of an earlier writer, such as a process that was paused.
 //!
-//! Kudu has no fencing tokens. But for its retries, each write names a client and has a number, and a server refuses a
-//! number that is below those which that client has finished with. So writers that succeed one another use one client
-//! name, their *seat*, and each starts its numbers at the cluster's time.
+//! Kudu has no fencing tokens. But to detect retries, each write carries a client id and a sequence number, and a
+//! server refuses a number below those that the client has finished with. So successive writers share one client id,
+//! and each starts its numbers at the cluster's current time.
 
 use std::{
     collections::BTreeSet,
@@ -10,102 +10,77 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use futures::{StreamExt, TryStreamExt, stream};
+use crate::{Client, Error, ErrorKind, Result, error::lock, proto};
 
-use super::call::WriteCall;
-use crate::{Client, Error, ErrorKind, Result, Table, error::lock, proto, time::Patience};
-
-/// Servers forget a seat after an hour without a write. A tenure must have lapsed well before that.
+/// Servers forget a client id after an hour without a write. An epoch that is not renewed must expire well before that.
 const LIFE: Duration = Duration::from_secs(1800);
 const RENEWAL: Duration = Duration::from_secs(300);
-/// Far more than a writer can use, so that it never reaches the numbers of its successor.
+/// The rate at which the first number grows with time. No writer can use numbers this fast, so none reaches the numbers
+/// of its successor.
 const NUMBERS_PER_MICROSECOND: u128 = 1024;
-const TABLETS_AT_ONCE: usize = 16;
 
-/// One writer's time in a seat. Clones share it.
+/// The period in which one writer uses a client id. Clones share their state.
 #[derive(Clone)]
-pub struct Tenure(Arc<Held>);
+pub struct WriterEpoch(Arc<State>);
 
-struct Held {
-    seat: String,
+struct State {
+    client_id: String,
     first_number: i64,
-    /// The next number, and those whose outcome is open. Servers forget the results before the first of these.
+    /// The next sequence number, and the numbers of the writes whose outcome is unknown. Servers forget the results
+    /// before the first of these.
     numbers: Mutex<(i64, BTreeSet<i64>)>,
-    /// By two clocks: the steady one stops while a machine is suspended, and the other can be set back.
+    /// When the epoch was last renewed, by two clocks: the monotonic one stops while a machine is suspended, and the
+    /// wall clock can be set back.
     renewed: Mutex<(Instant, SystemTime)>,
 }
 
 impl Client {
-    /// Before it writes, the caller must [prove](Tenure::renew) that it is the rightful writer. Any successor then
-    /// begins later, and so has higher numbers.
-    pub async fn begin_tenure(&self, seat: &str) -> Result<Tenure> {
+    /// Begins an epoch. Before it writes, the caller must [prove](WriterEpoch::renew) that it is still the rightful
+    /// writer. Any successor then begins later, and so has higher numbers.
+    pub async fn begin_epoch(&self, client_id: &str) -> Result<WriterEpoch> {
         let first_number = self.master_clock().await?.since_epoch().as_micros() * NUMBERS_PER_MICROSECOND;
-        Ok(Tenure::new(seat, first_number.try_into().map_err(|_| Error::protocol("a clock that is centuries ahead"))?))
+        Ok(WriterEpoch::new(
+            client_id,
+            first_number.try_into().map_err(|_| Error::protocol("a clock that is centuries ahead"))?,
+        ))
     }
 }
 
-impl Tenure {
-    fn new(seat: &str, first_number: i64) -> Self {
-        Self(Arc::new(Held {
-            seat: seat.into(),
+impl WriterEpoch {
+    fn new(client_id: &str, first_number: i64) -> Self {
+        Self(Arc::new(State {
+            client_id: client_id.into(),
             first_number,
             numbers: Mutex::new((first_number, BTreeSet::new())),
             renewed: Mutex::new((Instant::now(), SystemTime::now())),
         }))
     }
 
-    /// The name of a seat that nobody has had.
-    pub fn new_seat() -> String {
+    /// A client id that no writer has used.
+    pub fn new_client_id() -> String {
         uuid::Uuid::new_v4().simple().to_string()
     }
 
-    /// For writes that have no predecessor and no successor.
+    /// An epoch for writes that have no predecessor and no successor.
     pub(crate) fn alone() -> Self {
-        Self::new(&Self::new_seat(), 0)
+        Self::new(&Self::new_client_id(), 0)
     }
 
-    /// A tenure of another seat that began at the same time.
-    pub fn in_seat(&self, seat: &str) -> Self {
-        if seat == self.0.seat { self.clone() } else { Self::new(seat, self.0.first_number) }
+    /// An epoch of another client id that began at the same time.
+    pub fn with_client_id(&self, client_id: &str) -> Self {
+        if client_id == self.0.client_id { self.clone() } else { Self::new(client_id, self.0.first_number) }
     }
 
     pub fn needs_renewal(&self) -> bool {
         self.age() >= RENEWAL
     }
 
-    /// `proof` must fail if another writer has taken over.
+    /// Extends the epoch if `proof` succeeds. It must fail if another writer has taken over.
     pub async fn renew<E>(&self, proof: impl Future<Output = Result<(), E>>) -> Result<(), E> {
         let began = (Instant::now(), SystemTime::now());
         proof.await?;
         *lock(&self.0.renewed) = began;
         Ok(())
-    }
-
-    /// Returns once no write from an earlier tenure of this seat can reach the table any more. Changes no row.
-    pub async fn evict_predecessors(&self, table: &Table, limit: Duration) -> Result<()> {
-        let mut patience = Patience::new(limit);
-        let mut tablets: Vec<_> = (0..table.tablets().len()).collect();
-        loop {
-            let probes = self.empty_writes(table, &tablets);
-            probes.iter().for_each(|probe| self.finish_number(probe.number()));
-            // The second write tells each replica that the first is finished, and with it all lower numbers.
-            for _ in 0..2 {
-                accepted(self.empty_writes(table, &tablets), limit).await?;
-            }
-            // A server takes a lower number for as long as it is still at work on an earlier write.
-            tablets = accepted(probes, limit).await?;
-            if tablets.is_empty() {
-                return Ok(());
-            }
-            if !patience.pause().await {
-                let name = table.name();
-                return Err(Error::unavailable(format!("an earlier write to the Kudu table `{name}` has not ended")));
-            }
-        }
-    }
-
-    fn empty_writes(&self, table: &Table, tablets: &[usize]) -> Vec<WriteCall> {
-        tablets.iter().map(|&tablet| WriteCall::new(table, self, tablet, proto::RowOperations::default())).collect()
     }
 
     pub(super) fn take_number(&self) -> i64 {
@@ -119,13 +94,14 @@ impl Tenure {
         lock(&self.0.numbers).1.remove(&number);
     }
 
-    /// Fails once the servers may have forgotten that a successor has evicted this writer.
+    /// The id of one attempt at a write. Fails once the servers may have forgotten that a successor has fenced this
+    /// writer.
     pub(super) fn request_id(&self, number: i64, attempt: i64) -> Result<proto::RequestId> {
         if self.age() >= LIFE {
-            return Err(Error::new(ErrorKind::Evicted, "this writer has stood still, and may have a successor"));
+            return Err(Error::new(ErrorKind::Fenced, "this writer was paused for too long, and may have a successor"));
         }
         let first_incomplete = lock(&self.0.numbers).1.first().map_or(number, |&first| first.min(number));
-        Ok(proto::RequestId { client_id: self.0.seat.clone(), sequence: number, first_incomplete, attempt })
+        Ok(proto::RequestId { client_id: self.0.client_id.clone(), sequence: number, first_incomplete, attempt })
     }
 
     fn age(&self) -> Duration {
@@ -134,32 +110,19 @@ impl Tenure {
     }
 }
 
-/// Sends the calls, and returns the tablets that did not refuse theirs for its number.
-async fn accepted(calls: Vec<WriteCall>, limit: Duration) -> Result<Vec<usize>> {
-    let send = |call: WriteCall| async move {
-        let tablet = call.tablet();
-        match call.send(limit).await {
-            Err(error) if error.kind() == ErrorKind::Evicted => Ok(None),
-            sent => sent.map(|_| Some(tablet)),
-        }
-    };
-    let sent: Vec<_> = stream::iter(calls).map(send).buffer_unordered(TABLETS_AT_ONCE).try_collect().await?;
-    Ok(sent.into_iter().flatten().collect())
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[tokio::test]
     async fn a_writer_that_has_stood_still_for_long_sends_nothing_until_it_has_proved_its_right() {
-        let tenure = Tenure::alone();
-        assert!(!tenure.needs_renewal() && tenure.request_id(0, 1).is_ok());
-        lock(&tenure.0.renewed).1 -= LIFE;
-        assert_eq!(tenure.renew(async { Err("taken over") }).await, Err("taken over"));
-        assert!(tenure.needs_renewal());
-        assert_eq!(tenure.request_id(0, 1).unwrap_err().kind(), ErrorKind::Evicted);
-        tenure.renew(async { Ok::<_, ()>(()) }).await.unwrap();
-        assert!(tenure.request_id(0, 1).is_ok());
+        let epoch = WriterEpoch::alone();
+        assert!(!epoch.needs_renewal() && epoch.request_id(0, 1).is_ok());
+        lock(&epoch.0.renewed).1 -= LIFE;
+        assert_eq!(epoch.renew(async { Err("taken over") }).await, Err("taken over"));
+        assert!(epoch.needs_renewal());
+        assert_eq!(epoch.request_id(0, 1).unwrap_err().kind(), ErrorKind::Fenced);
+        epoch.renew(async { Ok::<_, ()>(()) }).await.unwrap();
+        assert!(epoch.request_id(0, 1).is_ok());
     }
 }

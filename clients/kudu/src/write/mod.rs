@@ -2,16 +2,15 @@
 
 mod batch;
 mod call;
+mod epoch;
+mod fence;
 mod pipeline;
 mod prepare;
-mod rows;
 mod session;
-mod tenure;
 
-pub(crate) use self::rows::RowBuffer;
 pub use self::{
+    epoch::WriterEpoch,
     pipeline::{Deletion, WriteFailure},
     prepare::{Input, Operation, Prepared, Refusal, RefusalKind},
     session::{FlushMode, Session, SessionOptions},
-    tenure::Tenure,
 };

@@ -11,14 +11,14 @@ use std::{
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
-    Refusal, Tenure,
+    Refusal, WriterEpoch,
     batch::{KeySpan, WriteBatch},
     call::WriteCall,
 };
 use crate::{Error, Table, Timestamp, error::lock, proto};
 
 const CALLS_AT_ONCE: usize = 16;
-/// About what a waiting call's task and channel take. It counts where deletes keep the batches small.
+/// Roughly the memory of a waiting call's task and channel. It matters when deletes keep the batches small.
 const BYTES_PER_CALL: usize = 4096;
 
 /// Why rows were not written. All but a refusal end the session. `T` is what the caller gave with each row.
@@ -44,7 +44,7 @@ pub struct Deletion {
 
 pub(super) struct Pipeline<T> {
     pub(super) table: Table,
-    tenure: Tenure,
+    epoch: WriterEpoch,
     timeout: Duration,
     pub(super) state: Mutex<State<T>>,
     pub(super) changed: Notify,
@@ -52,7 +52,7 @@ pub(super) struct Pipeline<T> {
 }
 
 pub(super) struct State<T> {
-    /// By tablet, and then in the order of sealing.
+    /// The batches that have not been acknowledged, by tablet and then in the order of submission.
     unfinished: BTreeMap<(usize, u64), Unfinished>,
     next_number: u64,
     pub(super) operations: usize,
@@ -66,12 +66,12 @@ pub(super) struct State<T> {
 
 struct Unfinished {
     keys: KeySpan,
-    /// Never sends. Later batches wait for it to be dropped.
+    /// Nothing is ever sent on it. Later batches wait for it to be dropped.
     done: watch::Sender<()>,
 }
 
 impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
-    pub(super) fn new(table: Table, tenure: Tenure, timeout: Duration) -> Arc<Self> {
+    pub(super) fn new(table: Table, epoch: WriterEpoch, timeout: Duration) -> Arc<Self> {
         let state = Mutex::new(State {
             unfinished: BTreeMap::new(),
             next_number: 0,
@@ -84,7 +84,7 @@ impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
             latest_write: None,
         });
         let calls = Semaphore::new(CALLS_AT_ONCE);
-        Arc::new(Self { table, tenure, timeout, state, changed: Notify::new(), calls })
+        Arc::new(Self { table, epoch, timeout, state, changed: Notify::new(), calls })
     }
 
     pub(super) fn submit(self: &Arc<Self>, tablet: usize, batch: WriteBatch<T>) {
@@ -93,7 +93,8 @@ impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
         if tags.is_empty() {
             return;
         }
-        let (bytes, mut state) = (rows.size_bytes(), lock(&self.state));
+        let bytes = rows.size_bytes();
+        let mut state = lock(&self.state);
         let place = (tablet, state.next_number);
         let earlier = state.unfinished.range((tablet, 0)..place).filter(|(_, other)| other.keys.overlaps(&keys));
         let earlier: Vec<_> = earlier.map(|(_, other)| other.done.subscribe()).collect();
@@ -122,13 +123,13 @@ impl<T: Copy + Send + Sync + 'static> Pipeline<T> {
         });
     }
 
-    /// Returns the time of the write, or else the session has ended.
+    /// Sends a batch, and returns the timestamp of the write. `None` means that the session has ended.
     async fn send(&self, tablet: usize, operations: proto::RowOperations, tags: &[T]) -> Option<Timestamp> {
         let _permit = self.calls.acquire().await;
         if self.has_ended() {
             return None;
         }
-        let failure = match WriteCall::new(&self.table, &self.tenure, tablet, operations).send(self.timeout).await {
+        let failure = match WriteCall::new(&self.table, &self.epoch, tablet, operations).send(self.timeout).await {
             Ok(written) => match written.row_errors.iter().min_by_key(|error| error.row) {
                 None => return Some(Timestamp(written.timestamp())),
                 Some(proto::RowError { row, status }) => match tags.get(*row as usize) {

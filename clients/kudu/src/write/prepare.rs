@@ -84,7 +84,8 @@ impl PreparedColumn {
 impl Table {
     /// `inputs` has an entry for each of the table's columns. `None` leaves one unset, which a key column cannot be.
     pub fn prepare(&self, inputs: &[Option<Input>], operations: Vec<Operation>) -> Result<Prepared> {
-        let (definition, len) = (self.definition(), operations.len());
+        let definition = self.definition();
+        let len = operations.len();
         let key_count = definition.key().len();
         let is_misshapen =
             |input: &Input| input.values.len() != len || input.unset.iter().any(|rows| rows.len() != len);
@@ -100,7 +101,9 @@ impl Table {
                 columns.push(PreparedColumn { index, cells: Cells::new(column, values)?, unset: unset.clone() });
             }
         }
-        let (keys, key_offsets, tablets) = (Vec::new(), Vec::with_capacity(len + 1), Vec::with_capacity(len));
+        let keys = Vec::new();
+        let key_offsets = Vec::with_capacity(len + 1);
+        let tablets = Vec::with_capacity(len);
         let mut prepared = Prepared { table: self.clone(), columns, operations, key_count, keys, key_offsets, tablets };
         prepared.route();
         Ok(prepared)
@@ -131,7 +134,8 @@ impl Prepared {
     }
 
     fn route(&mut self) {
-        let (table, key_columns) = (&self.table, &self.columns[..self.key_count]);
+        let table = &self.table;
+        let key_columns = &self.columns[..self.key_count];
         let partitioning = &table.definition().partitioning;
         let first_tablet = |range| table.tablets().partition_point(|tablet| tablet.range < range);
         let first_tablets: Vec<_> = (0..partitioning.ranges.len()).map(first_tablet).collect();
@@ -164,7 +168,7 @@ impl Prepared {
         let columns = self.table.definition().columns.iter().enumerate();
         let in_columns = columns.filter_map(|(index, column)| {
             let given = self.columns.iter().find(|given| given.index == index);
-            let (row, cause) = self.misfit(column, given, max_cell_bytes)?;
+            let (row, cause) = self.refuse_column(column, given, max_cell_bytes)?;
             let cells = given.map(|given| &given.cells).filter(|cells| cells.is_variable() && !cells.is_null(row));
             let is_too_large = cells.is_some_and(|cells| cells.value(row).len() > max_cell_bytes);
             let kind = if is_too_large { RefusalKind::CellSize } else { RefusalKind::Value };
@@ -186,7 +190,8 @@ impl Prepared {
             _ if self.tablets[row].is_none() => {
                 let definition = self.table.definition();
                 let names: Vec<_> = definition.range_columns().iter().map(|column| column.name.as_str()).collect();
-                let (table, names) = (self.table.name(), names.join("`, `"));
+                let table = self.table.name();
+                let names = names.join("`, `");
                 (RefusalKind::NoRange, format!("no range of the Kudu table `{table}` holds its `{names}`"))
             }
             _ => return None,
@@ -194,7 +199,12 @@ impl Prepared {
         Some(Refusal { row, kind, message })
     }
 
-    fn misfit(&self, column: &Column, given: Option<&PreparedColumn>, max_bytes: usize) -> Option<(usize, String)> {
+    fn refuse_column(
+        &self,
+        column: &Column,
+        given: Option<&PreparedColumn>,
+        max_bytes: usize,
+    ) -> Option<(usize, String)> {
         const NULL: &str = "it is null, which the Kudu table does not allow";
         let is_new = |row: usize| matches!(self.operations[row], Operation::Upsert | Operation::Replace);
         let mut rows = 0..self.operations.len();
@@ -211,13 +221,13 @@ impl Prepared {
                 Operation::Delete => (column.is_key && given.cells.is_null(row)).then(|| NULL.into()),
                 _ if given.is_unset(row) => (column.is_required() && is_new(row)).then(|| NULL.into()),
                 _ if given.cells.is_null(row) => (!column.is_nullable).then(|| NULL.into()),
-                _ => misfit_of_value(column.column_type, given.cells.value(row), max_bytes),
+                _ => refuse_value(column.column_type, given.cells.value(row), max_bytes),
             };
             Some((row, cause?))
         })
     }
 
-    /// Whether the row makes a call.
+    /// The tablet that the row is sent to, or `None` if the row is not sent.
     #[inline]
     pub(super) fn destination(&self, row: usize) -> Option<usize> {
         self.tablet(row).filter(|_| self.operations[row] != Operation::Skip && self.key(row).len() <= MAX_KEY_BYTES)
@@ -225,7 +235,7 @@ impl Prepared {
 }
 
 #[inline]
-fn misfit_of_value(of: ColumnType, cell: &[u8], max_bytes: usize) -> Option<String> {
+fn refuse_value(of: ColumnType, cell: &[u8], max_bytes: usize) -> Option<String> {
     match of {
         ColumnType::Date => {
             let day = i32::from_le_bytes(cell.try_into().ok()?);

@@ -13,7 +13,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Deletion, Operation, Prepared, Tenure, WriteFailure, batch::WriteBatch, pipeline::Pipeline};
+use super::{Deletion, Operation, Prepared, WriteFailure, WriterEpoch, batch::WriteBatch, pipeline::Pipeline};
 use crate::{Error, Result, Table, Timestamp, error::lock};
 
 /// Far below what a server takes in one call.
@@ -21,7 +21,7 @@ const BUFFER_BYTES: usize = 4 << 20;
 /// How much may be under way in the background before the caller waits.
 const BUFFERS_UNDER_WAY: usize = 8;
 const BYTES_UNDER_WAY: usize = 16 << 20;
-/// Nobody renews the tenure before a flush on time, so that must come while it lasts.
+/// The epoch is not renewed before a timed flush, so the flush must happen well within its lifetime.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
 
 /// In every mode a full buffer is sent, and the first row error ends the session.
@@ -40,7 +40,7 @@ pub struct SessionOptions {
     pub flush_mode: FlushMode,
     /// The operations that fill the buffer, over all tablets.
     pub buffer_operations: usize,
-    /// For each call, with its retries.
+    /// The time limit for each call, including its retries.
     pub timeout: Duration,
     /// The servers' `--max_cell_size_bytes`.
     pub max_cell_bytes: usize,
@@ -69,10 +69,10 @@ struct Buffer<T> {
 }
 
 impl Table {
-    /// Does no I/O. A write of an earlier session that failed may still land, until its tenure is
-    /// [evicted](Tenure::evict_predecessors).
-    pub fn session<T: Copy + Send + Sync + 'static>(&self, tenure: &Tenure, options: SessionOptions) -> Session<T> {
-        let pipeline = Pipeline::new(self.clone(), tenure.clone(), options.timeout);
+    /// Starts a session, without any I/O. A write of an earlier session that failed may still be applied, until its
+    /// epoch is [fenced](WriterEpoch::fence_predecessors).
+    pub fn session<T: Copy + Send + Sync + 'static>(&self, epoch: &WriterEpoch, options: SessionOptions) -> Session<T> {
+        let pipeline = Pipeline::new(self.clone(), epoch.clone(), options.timeout);
         let (since, waiting) = watch::channel(None);
         let buffer =
             Arc::new(Mutex::new(Buffer { batches: BTreeMap::new(), operations: 0, bytes: 0, flushes: 0, since }));
@@ -114,9 +114,10 @@ impl<T: Copy + Send + Sync + 'static> Session<T> {
         Ok(())
     }
 
-    /// Takes rows up to the first that causes a call.
+    /// Buffers rows up to and including the first one that causes a batch to be sent.
     fn fill(&self, rows: &Prepared, left: &mut Range<usize>, limit: usize, tag: impl Fn(usize) -> T) {
-        let (buffer, columns) = (&mut *lock(&self.buffer), &rows.table.definition().columns);
+        let buffer = &mut *lock(&self.buffer);
+        let columns = &rows.table.definition().columns;
         for row in left {
             let Some(tablet) = rows.destination(row) else { continue };
             let batch = buffer.batches.entry(tablet).or_insert_with(|| WriteBatch::new(columns));
@@ -198,8 +199,9 @@ impl<T: Copy + Send + Sync + 'static> Buffer<T> {
     fn send(&mut self, pipeline: &Arc<Pipeline<T>>) {
         std::mem::take(&mut self.batches).into_iter().for_each(|(tablet, batch)| pipeline.submit(tablet, batch));
         self.flushes += u64::from(self.operations > 0);
-        (self.operations, self.bytes) = (0, 0);
-        // The timer finds this out when it wakes, which spares a wake for every buffer.
+        self.operations = 0;
+        self.bytes = 0;
+        // The timer is not notified, and sees the change when it next wakes. That saves a wake-up for every buffer.
         self.since.send_if_modified(|since| {
             *since = None;
             false

@@ -3,22 +3,19 @@
 use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{Alarm, Error, ErrorKind, Result, blocking};
+use anabranch_client_backoff::{BOUNDED_OUTAGE, Backoff};
 use anabranch_storage::Storage;
 use tokio::{
     sync::{Semaphore, watch},
     task::JoinHandle,
-    time::{Instant, sleep, timeout},
+    time::{sleep, timeout},
 };
 
 use super::register::sync;
 use crate::settings::Settings;
 
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 /// After a refusal, which a person may mend in the metastore while the job runs.
 const REFUSED_PAUSE: Duration = Duration::from_secs(600);
-/// How long a bounded run tries again at its end.
-const BOUNDED_PATIENCE: Duration = Duration::from_secs(5);
 /// How long a job that was told to stop waits for its last sync.
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 
@@ -78,7 +75,9 @@ async fn serve(
     is_bounded: bool,
 ) -> Result<()> {
     let table = &settings.table.name;
-    let (mut synced, mut reported, mut pause, mut failing_since) = (None::<String>, None, FIRST_PAUSE, None);
+    let mut synced = None::<String>;
+    let mut reported = None;
+    let mut backoff = None;
     loop {
         let turn = TURNS.acquire().await.map_err(Error::internal)?;
         let is_last = *requests.borrow_and_update();
@@ -91,7 +90,8 @@ async fn serve(
                 if reported.take().is_some() {
                     tracing::info!("table {table}: synced to the metastore again");
                 }
-                (synced, pause, failing_since) = (last, FIRST_PAUSE, None);
+                synced = last;
+                backoff = None;
                 if is_last || requests.changed().await.is_err() {
                     return Ok(());
                 }
@@ -101,8 +101,8 @@ async fn serve(
         };
         alarm.raise(error.clone().context("not synced to the metastore"));
         let is_outage = *error.kind() == ErrorKind::Unavailable;
-        let is_patient = is_bounded && failing_since.get_or_insert_with(Instant::now).elapsed() < BOUNDED_PATIENCE;
-        if is_last && !(is_outage && is_patient) {
+        let backoff = backoff.get_or_insert_with(Backoff::for_outage);
+        if is_last && !(is_outage && is_bounded && !backoff.has_expired()) {
             return Err(error);
         }
         // A bounded run reports it when it gives up.
@@ -113,12 +113,12 @@ async fn serve(
             }
             reported = Some(error);
         }
+        let pause = backoff.next_pause();
         match is_last {
-            true => sleep(pause.min(BOUNDED_PATIENCE / 5)).await,
+            true => sleep(pause.min(BOUNDED_OUTAGE / 5)).await,
             false => {
                 drop(timeout(if is_outage { pause } else { REFUSED_PAUSE }, requests.wait_for(|last| *last)).await)
             }
         }
-        pause = LONGEST_PAUSE.min(pause * 2);
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use anabranch_api::{Phase, Result};
-use anabranch_client_kudu::{Table, Tenure};
+use anabranch_client_kudu::{Table, WriterEpoch};
 
 use super::KuduWriter;
 use crate::{
@@ -32,7 +32,7 @@ impl KuduWriter {
     }
 
     /// The first call evicts the earlier writers. Until then, a late write of theirs is one that this writer will repeat.
-    async fn tenure(&mut self, table: &Table) -> Result<Tenure> {
+    async fn tenure(&mut self, table: &Table) -> Result<WriterEpoch> {
         self.renew_tenure().await?;
         if let Some(tenure) = &self.tenure {
             return Ok(tenure.clone());
@@ -42,18 +42,18 @@ impl KuduWriter {
             true => (direction::mirror_seat(table), false),
             false => self.state.seats.take(part.as_deref()),
         };
-        let tenure = self.settings.cluster.client.begin_tenure(&seat).await.map_err(from_kudu)?;
+        let tenure = self.settings.cluster.client.begin_epoch(&seat).await.map_err(from_kudu)?;
         tenure.renew(self.prove_right()).await?;
         let (rivals, limit) = (self.state.seats.rivals(part.as_deref()), self.settings.timeout());
         for seat in rivals.iter().chain((!is_new).then_some(&seat)) {
-            tenure.in_seat(seat).evict_predecessors(table, limit).await.map_err(from_kudu)?;
+            tenure.with_client_id(seat).fence_predecessors(table, limit).await.map_err(from_kudu)?;
         }
         self.state.seats.forget(&rivals);
         Ok(self.tenure.insert(tenure).clone())
     }
 
     pub(super) async fn renew_tenure(&mut self) -> Result<()> {
-        match self.tenure.clone().filter(Tenure::needs_renewal) {
+        match self.tenure.clone().filter(WriterEpoch::needs_renewal) {
             Some(tenure) => tenure.renew(self.prove_right()).await,
             None => Ok(()),
         }

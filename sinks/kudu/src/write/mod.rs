@@ -17,7 +17,7 @@ use anabranch_api::{
     TableDefinition, Writer, cluster::Ownership,
 };
 use anabranch_client_kudu::{
-    Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, Tenure, Timestamp, WriteFailure,
+    Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, Timestamp, WriteFailure, WriterEpoch,
 };
 use async_trait::async_trait;
 
@@ -39,7 +39,7 @@ pub(crate) struct KuduWriter {
     table: Option<Table>,
     /// These two begin with the first row.
     session: Option<Session<Tag>>,
-    tenure: Option<Tenure>,
+    tenure: Option<WriterEpoch>,
     /// A time after every write of this writer that was flushed.
     after_writes: Option<Timestamp>,
     /// Whether it has written rows that the watch of a standby has not moved past.

@@ -10,6 +10,7 @@ use std::{
 };
 
 use anabranch_api::{Error, Result, lock};
+use anabranch_client_backoff::Backoff;
 use anabranch_client_kafka_oauth::set_token;
 use rdkafka::{
     ClientContext,
@@ -26,7 +27,6 @@ const DUE: f64 = 0.5;
 /// The share after which it is not relied on, since the brokers' clocks may be ahead.
 const STALE: f64 = 0.8;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
-const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 
 type Extensions = [(String, String)];
 
@@ -197,20 +197,20 @@ impl Tokens {
 }
 
 fn keep_renewing(tokens: &Weak<Tokens>, end: &mpsc::Receiver<()>) {
-    let (mut pause, mut failures) = (Duration::ZERO, 0);
+    let mut pause = Duration::ZERO;
+    let mut backoff = None;
     while end.recv_timeout(pause) == Err(RecvTimeoutError::Timeout) {
         let Some(tokens) = tokens.upgrade() else { return };
         match tokens.renew_at(DUE) {
             Ok(()) => {
-                failures = 0;
+                backoff = None;
                 pause = lock(&tokens.state).time_until(DUE).max(SHORTEST_PAUSE);
             }
             Err(error) => {
-                if failures == 0 {
+                if backoff.is_none() {
                     tracing::warn!("cannot renew the token for Kafka, and will try again: {}", error.message());
                 }
-                pause = SHORTEST_PAUSE.saturating_mul(2_u32.saturating_pow(failures)).min(LONGEST_PAUSE);
-                failures = failures.saturating_add(1);
+                pause = backoff.get_or_insert_with(Backoff::for_outage).next_pause();
             }
         }
     }
