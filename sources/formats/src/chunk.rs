@@ -1,8 +1,10 @@
 //! Undecoded messages from one split, in one allocation.
 
-use anabranch_api::{Cursor, Split, order::Horizon};
+use std::sync::Arc;
 
-use crate::{Route, fault::Fault};
+use anabranch_api::{Cursor, Split, TableId, order::Horizon};
+
+use crate::fault::Fault;
 
 /// A message or a file's record that is longer is a bad record.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
@@ -44,6 +46,31 @@ impl Message<'_> {
             return Err(Fault::new(format!("the message is longer than {} MB", MAX_RECORD_BYTES >> 20)));
         }
         Ok(())
+    }
+}
+
+/// Which tables the messages of a chunk go to.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Route {
+    /// Every message goes to each of these tables.
+    All(Arc<[TableId]>),
+    /// A message goes to those of these tables that it names.
+    ByMessage(Arc<[TableId]>),
+}
+
+impl Route {
+    pub fn tables(&self) -> &[TableId] {
+        let (Self::All(tables) | Self::ByMessage(tables)) = self;
+        tables
+    }
+
+    /// The same route for a read that serves only some tables.
+    pub fn narrowed(&self, keep: impl Fn(TableId) -> bool) -> Self {
+        let tables = self.tables().iter().copied().filter(|&table| keep(table)).collect();
+        match self {
+            Self::All(_) => Self::All(tables),
+            Self::ByMessage(_) => Self::ByMessage(tables),
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use anabranch_api::{Error, Event, ReadRequest, RecordId, Result, Step, TableId, 
 use jiff::Timestamp;
 
 use crate::{
-    Chunk, Decoding, Message, Route,
+    Chunk, Decoding, Message, Route, codecs,
     decoder::{Decoder, Inference, Routed},
     fault::{Fault, Kind},
     originals::Messages,
@@ -28,7 +28,9 @@ pub struct Dispatcher {
 impl Dispatcher {
     /// `entries` are those of `tables`, from a source that finds the tables and keys which they leave open.
     pub fn new(decoding: &Arc<Decoding>, request: &ReadRequest, entries: &[Arc<TableSpec>]) -> Self {
-        let decoders = request.tables.iter().map(|read| (read.id, Decoder::new(decoding, request, read, entries)));
+        let (_, new_reader) = codecs::of(decoding.format);
+        let decoder = |read| Decoder::new(decoding, new_reader, request, read, entries);
+        let decoders = request.tables.iter().map(|read| (read.id, decoder(read)));
         Self {
             decoding: decoding.clone(),
             decoders: decoders.collect(),
@@ -71,7 +73,7 @@ impl Dispatcher {
             event.source_table = decoder.source_table.get().cloned();
             event.source_shard = decoder.source_shard();
             if self.sets_aside && !event.steps.is_empty() {
-                let messages = Messages::new(chunk, &routed.messages, self.decoding.format, self.leaves_out_columns);
+                let messages = Messages::new(chunk, &routed.messages, self.decoding.codec, self.leaves_out_columns);
                 event.originals = Some(Arc::new(messages));
             }
             events.push(event);

@@ -45,7 +45,7 @@ impl Fault {
     }
 
     #[cold]
-    pub(crate) fn misfit(value: &[u8], data_type: &DataType, why: &str) -> Self {
+    pub(crate) fn mismatch(value: &[u8], data_type: &DataType, why: &str) -> Self {
         Self::new(format!("{} does not fit {}: {why}", quote(value), types::name(data_type)))
     }
 

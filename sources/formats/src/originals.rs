@@ -4,31 +4,40 @@ use std::sync::Arc;
 
 use anabranch_api::{Original, Originals};
 
-use crate::{Chunk, Format, Message, Route, format::Contents, value::Value};
+use crate::{
+    Chunk, Message, Route,
+    decoding::{Codec, Contents},
+    value::Value,
+};
 
 /// One table's messages.
 #[derive(Debug)]
 pub(crate) struct Messages {
     chunk: Arc<Chunk>,
-    format: Format,
+    codec: &'static dyn Codec,
     /// The offsets of those that may be another table's, and hold a column that it leaves out.
     withheld: Vec<u64>,
 }
 
 impl Messages {
     /// `job_leaves_out_columns` is about all of the job's tables.
-    pub(crate) fn new(chunk: &Arc<Chunk>, own: &[Message<'_>], format: Format, job_leaves_out_columns: bool) -> Self {
+    pub(crate) fn new(
+        chunk: &Arc<Chunk>,
+        own: &[Message<'_>],
+        codec: &'static dyn Codec,
+        job_leaves_out_columns: bool,
+    ) -> Self {
         let mut withheld = Vec::new();
         if job_leaves_out_columns && matches!(chunk.route, Route::ByMessage(_)) {
             withheld.extend(own.iter().filter(|message| message.refusal.is_some()).map(|message| message.offset));
         }
         if own.len() == chunk.len() {
-            return Self { chunk: chunk.clone(), format, withheld };
+            return Self { chunk: chunk.clone(), codec, withheld };
         }
         // A table that has a small share of a chunk must not keep all of it alive.
         let mut share = Chunk::new(chunk.split.clone(), chunk.route.clone(), chunk.end.clone());
         own.iter().for_each(|message| share.push(*message));
-        Self { chunk: Arc::new(share), format, withheld }
+        Self { chunk: Arc::new(share), codec, withheld }
     }
 
     fn at(&self, offset: u64) -> Option<Message<'_>> {
@@ -46,7 +55,7 @@ impl Originals for Messages {
         // In a record that the source has refused, such as a CSV row of too many fields, values may have moved.
         let message = self.at(offset).filter(|message| message.check().is_ok())?;
         // The rest of an event is not looked at, since it may hold values anywhere, as in the text of a query.
-        let Contents { rows, before, .. } = self.format.codec.contents(message.value?).ok()?;
+        let Contents { rows, before, .. } = self.codec.contents(message.value?).ok()?;
         let mut lines = Vec::new();
         for mut row in rows.into_iter().chain(before) {
             row.fields.retain(|(name, _)| is_kept(name));

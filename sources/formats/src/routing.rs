@@ -15,35 +15,17 @@ use crate::{Decoding, Message, fault::Fault};
 /// Past this many names, tables that are not replicated are passed over without a log line each.
 const MAX_REMEMBERED_NAMES: usize = 10_000;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Route {
-    /// Every message goes to each of these tables.
-    All(Arc<[TableId]>),
-    /// A message goes to those of these tables that it names.
-    ByMessage(Arc<[TableId]>),
-}
-
-impl Route {
-    pub fn tables(&self) -> &[TableId] {
-        let (Self::All(tables) | Self::ByMessage(tables)) = self;
-        tables
-    }
-
-    /// The same route for a read that serves only some tables.
-    pub fn narrowed(&self, keep: impl Fn(TableId) -> bool) -> Self {
-        let tables = self.tables().iter().copied().filter(|&table| keep(table)).collect();
-        match self {
-            Self::All(_) => Self::All(tables),
-            Self::ByMessage(_) => Self::ByMessage(tables),
-        }
-    }
-}
-
 /// The entry of `tables` that a table comes from: its own, or else the longest pattern that matches.
 pub fn entry_of<'a>(entries: &'a [Arc<TableSpec>], table: &TableSpec) -> Option<&'a TableSpec> {
     let patterns = entries.iter().filter(|entry| entry.is_pattern() && entry.is_fed_by(&table.from));
     let own = entries.iter().find(|entry| entry.name == table.name);
     own.or_else(|| patterns.max_by_key(|entry| entry.from.len())).map(Arc::as_ref)
+}
+
+/// Whether Debezium would end the name of this table's topic so. It puts `_` for what a topic's name cannot hold.
+pub fn is_named_after(topic: &str, table: &str) -> bool {
+    let legal = table.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    topic.rsplit('.').next() == Some(legal.as_str())
 }
 
 /// The tables that one source table feeds.

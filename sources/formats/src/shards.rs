@@ -2,7 +2,7 @@
 
 use anabranch_api::Error;
 
-use crate::{Decoding, Format, Message, fault::Fault, heading::Heading};
+use crate::{Decoding, Format, Message, decoding::Heading, fault::Fault};
 
 /// Debezium's topic router adds it to each message key, unless it is given another name for it.
 pub(crate) const ROUTER_MARK: &str = "__dbz__physicalTableIdentifier";
@@ -71,7 +71,7 @@ impl Decoding {
     /// Whether one of these key columns is no field of the message's row, and so marks its shard.
     pub(crate) fn has_shard_mark(&self, message: &Message<'_>, key: &[String]) -> Result<bool, Fault> {
         let Some(value) = message.value.filter(|_| self.format.is_debezium()) else { return Ok(false) };
-        let names = self.format.codec.column_names(self, value)?;
+        let names = self.codec.column_names(self, value)?;
         Ok(!names.is_empty() && key.iter().any(|column| !names.contains(column)))
     }
 }

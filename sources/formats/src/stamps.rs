@@ -57,7 +57,7 @@ fn stamp_of(decoding: &Decoding, message: &Message<'_>) -> (Stamp, Act) {
 
 fn stated(decoding: &Decoding, message: &Message<'_>) -> Result<(Stamp, Act), Fault> {
     message.check()?;
-    message.value.map_or(Ok(of_tombstone()), |value| decoding.format.codec.stamp(decoding, value))
+    message.value.map_or(Ok(of_tombstone()), |value| decoding.codec.stamp(decoding, value))
 }
 
 pub(crate) fn of_tombstone() -> (Stamp, Act) {

@@ -4,7 +4,7 @@ use anabranch_api::{Result, TableSpec};
 
 use crate::{
     Decoding, Message,
-    decoder::keys_need_event,
+    facts::keys_need_event,
     fault::{Fault, Kind},
     shards::ROUTER_MARK,
 };
@@ -14,12 +14,6 @@ use crate::{
 pub struct Sighting {
     /// The whole dotted name of its table, and the last part alone, if it states them.
     pub table: Option<(String, String)>,
-}
-
-/// Whether Debezium would end the name of this table's topic so. It puts `_` for what a topic's name cannot hold.
-pub fn is_named_after(topic: &str, table: &str) -> bool {
-    let legal = table.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    topic.rsplit('.').next() == Some(legal.as_str())
 }
 
 impl Decoding {
@@ -35,7 +29,7 @@ impl Decoding {
 
     /// The key columns that a message with a row names. Empty if it names none.
     pub fn key_columns(&self, message: &Message<'_>) -> Result<Result<Vec<String>, String>> {
-        sort_fault(self.format.codec.key_columns(self, message))
+        sort_fault(self.codec.key_columns(self, message))
     }
 
     /// The same in a topic that mixes tables. A table takes one shard from it, so the router's mark tells no rows apart.

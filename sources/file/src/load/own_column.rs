@@ -18,7 +18,7 @@ impl OwnColumn {
         let messages = chunk.messages().filter(|message| message.refusal.is_none());
         let mut records = messages.filter_map(|message| Some((message.offset, message.value?)));
         if settings.format.is_csv() {
-            return Self::Stated(records.next().is_some_and(|(_, row)| settings.decoding.format.has_field(row, name)));
+            return Self::Stated(records.next().is_some_and(|(_, row)| settings.decoding.has_field(row, name)));
         }
         let quoted = Value::from(name).to_string();
         let texts = records.filter_map(|(offset, json)| Some((offset, str::from_utf8(json).ok()?)));
@@ -32,7 +32,7 @@ impl OwnColumn {
             Self::Stated(is_in_all) => *is_in_all,
             Self::Mentioned(records) => records
                 .binary_search_by_key(&offset, |(offset, _)| *offset)
-                .is_ok_and(|index| settings.decoding.format.has_field(records[index].1.as_bytes(), name)),
+                .is_ok_and(|index| settings.decoding.has_field(records[index].1.as_bytes(), name)),
         }
     }
 }

@@ -6,12 +6,9 @@ use serde::de::IgnoredAny;
 
 use super::schema::{NodeId, Schema, Shape};
 use crate::{
-    columns::{Node, Wire, decimal_type},
+    columns::{MAX_NODES, Node, Wire, decimal_type},
     fault::Fault,
 };
-
-/// Named types can make a short schema stand for a huge one.
-const MAX_NODES: usize = 100_000;
 
 struct Walk<'a> {
     schema: &'a Schema,
@@ -37,7 +34,6 @@ impl Schema {
 impl Walk<'_> {
     /// What no column type holds is described as a string, which keeps its JSON text.
     fn describe(&mut self, id: NodeId) -> Result<Node, Fault> {
-        let of_kind = |kind: &str| Node { kind: kind.to_owned(), ..Node::default() };
         self.visited += 1;
         if self.visited > MAX_NODES || self.path.len() > types::MAX_DEPTH + 1 {
             return Err(Fault::new(format!(
@@ -46,29 +42,29 @@ impl Walk<'_> {
             )));
         }
         let Some(id) = self.schema.optional(id).filter(|id| !self.path.contains(id)) else {
-            return Ok(of_kind("string"));
+            return Ok(Node::of_kind("string"));
         };
         let (node, properties) = (&self.schema.nodes[id], &self.schema.nodes[id].properties);
         self.path.push(id);
         let mut described = match &node.shape {
-            Shape::Boolean => of_kind("boolean"),
-            Shape::Int => of_kind(
+            Shape::Boolean => Node::of_kind("boolean"),
+            Shape::Int => Node::of_kind(
                 properties["connect.type"].as_str().filter(|kind| ["int8", "int16"].contains(kind)).unwrap_or("int32"),
             ),
-            Shape::Long => of_kind("int64"),
-            Shape::Float => of_kind("float"),
-            Shape::Double => of_kind("double"),
-            Shape::Bytes | Shape::Fixed(_) => of_kind("bytes"),
-            Shape::Null | Shape::String | Shape::Enum(_) | Shape::Union(_) => of_kind("string"),
-            Shape::Array(items) => Node { items: Some(self.describe(*items)?.into()), ..of_kind("array") },
+            Shape::Long => Node::of_kind("int64"),
+            Shape::Float => Node::of_kind("float"),
+            Shape::Double => Node::of_kind("double"),
+            Shape::Bytes | Shape::Fixed(_) => Node::of_kind("bytes"),
+            Shape::Null | Shape::String | Shape::Enum(_) | Shape::Union(_) => Node::of_kind("string"),
+            Shape::Array(items) => Node { items: Some(self.describe(*items)?.into()), ..Node::of_kind("array") },
             Shape::Map(values) => Node {
-                keys: Some(of_kind("string").into()),
+                keys: Some(Node::of_kind("string").into()),
                 values: Some(self.describe(*values)?.into()),
-                ..of_kind("map")
+                ..Node::of_kind("map")
             },
             Shape::Record(fields) => {
                 let fields = fields.iter().map(|(name, id)| Ok(Node { field: name.clone(), ..self.describe(*id)? }));
-                Node { fields: fields.collect::<Result<_, Fault>>()?, ..of_kind("struct") }
+                Node { fields: fields.collect::<Result<_, Fault>>()?, ..Node::of_kind("struct") }
             }
         };
         self.path.pop();

@@ -1,6 +1,6 @@
 //! Avro's binary encoding.
 
-use crate::fault::Fault;
+use crate::{fault::Fault, varint};
 
 /// A few bytes can stand for any number of nulls, empty records or long symbols. This bounds what they may become.
 const BUDGET_PER_BYTE: usize = 256;
@@ -54,15 +54,7 @@ impl<'a> Input<'a> {
 
     #[inline]
     pub(super) fn long(&mut self) -> Result<i64, Fault> {
-        let mut zigzag = 0;
-        for (index, &byte) in self.rest.iter().take(10).enumerate() {
-            zigzag |= u64::from(byte & 0x7f) << (7 * index);
-            if byte < 0x80 && (index < 9 || byte < 2) {
-                self.rest = &self.rest[index + 1..];
-                return Ok((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
-            }
-        }
-        Err(malformed(if self.rest.len() < 10 { "it ends within a value" } else { "a number is too long" }))
+        varint::read(&mut self.rest).map(varint::zigzag).map_err(malformed)
     }
 
     #[inline]

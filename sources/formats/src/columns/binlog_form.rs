@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use super::scalar::Converted;
+use super::Converted;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum BinlogForm {

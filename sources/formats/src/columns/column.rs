@@ -156,7 +156,7 @@ impl Column {
                 _ => Token::Number(parser.known_number_bytes(peek)?),
             }),
         };
-        pushed.map_err(|why| self.misfit(parser.slice_to_current(start), why))
+        pushed.map_err(|why| self.mismatch(parser.slice_to_current(start), why))
     }
 
     /// Which of a row's `columns` takes the field `name` in this `row`.

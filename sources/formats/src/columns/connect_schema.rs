@@ -14,6 +14,9 @@ use crate::{
     format::Spelling,
 };
 
+/// The limit for a schema that is translated into nodes. Named types can make a short schema stand for a huge one.
+pub(crate) const MAX_NODES: usize = 100_000;
+
 #[derive(Default, Deserialize)]
 pub(crate) struct Node {
     #[serde(rename = "type")]
@@ -38,6 +41,10 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    pub(crate) fn of_kind(kind: &str) -> Self {
+        Self { kind: kind.to_owned(), ..Self::default() }
+    }
+
     pub(crate) fn parse(text: &[u8]) -> Result<Self, Fault> {
         serde_json::from_slice(text).map_err(|cause| Fault::new(format!("the embedded schema is malformed: {cause}")))
     }
@@ -98,7 +105,7 @@ fn column(node: &Node, declared: Option<&DataType>, format: Format) -> Result<Co
         name: node.field.clone(),
         wire: with_encoded_bytes(wire, &stated, &data_type),
         data_type,
-        parses_text: declared.is_some() || format.codec.spelling() != Spelling::Typed,
+        parses_text: declared.is_some() || format.spelling() != Spelling::Typed,
     })
 }
 

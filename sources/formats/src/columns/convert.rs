@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::{
+    Converted,
     column::{Column, Values},
     layout::Wire,
-    scalar::{Converted, Token, UNKNOWN_SCALE, UNKNOWN_UNIT},
+    scalar::{Token, UNKNOWN_SCALE, UNKNOWN_UNIT},
     temporal::{TOO_PRECISE, ZERO_DATE},
 };
 use crate::{
@@ -45,7 +46,7 @@ impl Column {
                 }
                 columns.iter_mut().filter(|column| column.len() == row).for_each(Self::push_null);
             }
-            _ => return self.push_converted(value).map_err(|why| self.misfit(&value.to_json(), why)),
+            _ => return self.push_converted(value).map_err(|why| self.mismatch(&value.to_json(), why)),
         }
         self.nulls.append_non_null();
         Ok(())
@@ -93,8 +94,8 @@ impl Column {
 
     /// `shown` is the value as JSON.
     #[cold]
-    pub(crate) fn misfit(&self, shown: &[u8], why: &'static str) -> Fault {
-        let fault = Fault::misfit(shown, &self.data_type, why);
+    pub(crate) fn mismatch(&self, shown: &[u8], why: &'static str) -> Fault {
+        let fault = Fault::mismatch(shown, &self.data_type, why);
         if why == TOO_PRECISE {
             return fault.with_hint(
                 "to keep every digit, list the column in `columns` as `string` if it is text, and else as `bigint`, \

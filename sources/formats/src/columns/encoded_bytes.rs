@@ -5,11 +5,7 @@ use base64::{
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE},
 };
 
-use super::{
-    layout::Wire,
-    scalar::{Converted, Reading},
-};
-use crate::options::BinaryMode;
+use super::{Converted, layout::Wire, scalar::Reading, settings::BinaryMode};
 
 /// The base64 of random bytes has only hexadecimal digits once in 2^32 times at this length.
 const TELLING_LENGTH: usize = 16;

@@ -26,15 +26,15 @@ impl Rows<'_> {
     /// Begins a row with the object at which `parser` stands in `document`. Returns what its `__deleted` says.
     pub(crate) fn fill_json(&mut self, parser: &mut Jiter<'_>, document: &[u8]) -> Result<Op, Fault> {
         let row = self.begin_row();
-        let (layout, decoding) = (&*self.layout, self.decoding);
+        let (layout, settings) = (&*self.layout, self.settings);
         let (mut expected, mut op) = (0, Op::Upsert);
         let mut like_keys = Vec::new();
         let mut next = parser.known_object()?;
         while let Some(name) = next {
-            let Some(index) = layout.find_in(name, expected, decoding.format) else {
-                let stray = Stray::meet(name, layout, decoding, &mut self.left_out)?;
+            let Some(index) = layout.find_in(name, expected, settings.format) else {
+                let stray = Stray::meet(name, layout, settings, &mut self.left_out)?;
                 let may_be_column =
-                    matches!(stray, Stray::LikeKey(_)) && is_wanted(name, &layout.table, decoding.format);
+                    matches!(stray, Stray::LikeKey(_)) && is_wanted(name, &layout.table, settings.format);
                 let peek = parser.peek()?;
                 if stray == Stray::NewColumn && peek != Peek::Null {
                     return Err(Fault::new_column());
@@ -57,7 +57,7 @@ impl Rows<'_> {
             }
             let peek = parser.peek()?;
             let start = parser.current_index();
-            if decoding.placeholder.starts(&document[start..]) {
+            if settings.placeholder.starts(&document[start..]) {
                 parser.known_skip(peek)?;
                 column.push_null();
                 self.unchanged.push((index, row));

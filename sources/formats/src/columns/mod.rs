@@ -9,10 +9,10 @@ mod encoded_bytes;
 mod json_rows;
 mod layout;
 mod left_out;
-mod lone_text;
 mod placeholder;
 mod rows;
 mod scalar;
+mod settings;
 mod temporal;
 mod widen;
 mod written_time;
@@ -20,11 +20,17 @@ mod written_time;
 pub(crate) use self::{
     binlog_form::{BinlogForm, Labels},
     column::{Column, Values},
-    connect_schema::{Node, decimal_type},
+    connect_schema::{MAX_NODES, Node, decimal_type},
     decimal::{Decimal, bytes_to_text},
     layout::{ColumnSpec, DELETED, Layout, MAX_COLUMNS, Wire, is_wanted, respelled_key},
     placeholder::Placeholder,
     rows::{Rows, marked_op},
-    scalar::survives_a_double,
+    scalar::{Reading, survives_a_double},
+    settings::{BinaryMode, DateOrder, DecimalMode, Settings, TimeMode},
     temporal::from_nanoseconds,
 };
+
+/// The result of converting one value. The error says why it does not fit its column.
+type Converted<T> = Result<T, &'static str>;
+
+const OUT_OF_RANGE: &str = "it is out of range";

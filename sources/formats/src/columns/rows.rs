@@ -11,9 +11,9 @@ use super::{
     layout::{DELETED, Layout, is_wanted},
     left_out::LeftOutRows,
     scalar::Reading,
+    settings::Settings,
 };
 use crate::{
-    Decoding,
     fault::Fault,
     value::{Record, Value},
 };
@@ -24,7 +24,7 @@ pub(crate) type KeySpans = Vec<Range<usize>>;
 /// A row is begun by filling its columns, and ended with [`Rows::end_row`].
 pub(crate) struct Rows<'a> {
     pub(crate) layout: Arc<Layout>,
-    pub(crate) decoding: &'a Decoding,
+    pub(crate) settings: &'a Settings,
     pub(crate) columns: Vec<Column>,
     /// Of the last row that was filled.
     pub(crate) row_key: KeySpans,
@@ -53,31 +53,31 @@ impl Stray {
     pub(super) fn meet(
         name: &str,
         layout: &Layout,
-        decoding: &Decoding,
+        settings: &Settings,
         left_out: &mut LeftOutRows,
     ) -> Result<Self, Fault> {
         let is_stated = layout.stated_schema().is_some();
         if let Some(key) = layout.key_like(name).filter(|_| !is_stated) {
             return Ok(Self::LikeKey(key));
         }
-        if is_wanted(name, &layout.table, decoding.format) {
+        if is_wanted(name, &layout.table, settings.format) {
             let unlisted = || Fault::new("the message's schema does not list it").in_column(name);
             return if is_stated { Err(unlisted()) } else { Ok(Self::NewColumn) };
         }
         if !is_stated {
             left_out.note(name, &layout.table.shape);
         }
-        Ok(if name == DELETED && decoding.format.may_be_debezium() { Self::DeletedMark } else { Self::LeftOut })
+        Ok(if name == DELETED && settings.format.may_be_debezium() { Self::DeletedMark } else { Self::LeftOut })
     }
 }
 
 impl<'a> Rows<'a> {
-    pub(crate) fn new(layout: Arc<Layout>, decoding: &'a Decoding, capacity: usize) -> Self {
+    pub(crate) fn new(layout: Arc<Layout>, settings: &'a Settings, capacity: usize) -> Self {
         let columns = layout.columns.iter().map(|column| {
-            Column::new(&column.data_type, Reading::new(column.wire.clone(), column.parses_text, decoding), capacity)
+            Column::new(&column.data_type, Reading::new(column.wire.clone(), column.parses_text, settings), capacity)
         });
         Self {
-            decoding,
+            settings,
             columns: columns.collect(),
             ops: Vec::with_capacity(capacity),
             offsets: Vec::with_capacity(capacity),
@@ -85,7 +85,7 @@ impl<'a> Rows<'a> {
             moved: Vec::new(),
             row_key: vec![0..0; layout.columns.len()],
             scanned_key: vec![0..0; layout.columns.len()],
-            left_out: LeftOutRows::new(decoding.format),
+            left_out: LeftOutRows::new(settings.format),
             layout,
         }
     }
@@ -104,7 +104,7 @@ impl<'a> Rows<'a> {
         let (mut expected, mut op) = (0, Op::Upsert);
         for (name, value) in fields.iter() {
             let Some(index) = self.layout.find(name, expected) else {
-                match Stray::meet(name, &self.layout, self.decoding, &mut self.left_out)? {
+                match Stray::meet(name, &self.layout, self.settings, &mut self.left_out)? {
                     Stray::NewColumn if *value != Value::Null => return Err(Fault::new_column()),
                     Stray::LikeKey(key) if fields.spelling_of(&self.layout.columns[key].name) == name => {
                         if self.columns[key].len() > row {
@@ -113,7 +113,7 @@ impl<'a> Rows<'a> {
                         self.columns[key].push_value(value).map_err(|fault| fault.in_column(name))?;
                     }
                     Stray::LikeKey(_)
-                        if *value != Value::Null && is_wanted(name, &self.layout.table, self.decoding.format) =>
+                        if *value != Value::Null && is_wanted(name, &self.layout.table, self.settings.format) =>
                     {
                         return Err(Fault::new_column());
                     }
@@ -124,7 +124,7 @@ impl<'a> Rows<'a> {
             };
             if self.columns[index].len() > row {
                 return Err(Fault::appears_twice(name));
-            } else if self.decoding.placeholder.is_value(value) {
+            } else if self.settings.placeholder.is_value(value) {
                 self.mark_unchanged(index);
             } else {
                 self.columns[index].push_value(value).map_err(|fault| fault.in_column(name))?;
@@ -218,7 +218,7 @@ impl<'a> Rows<'a> {
             let Some(index) = layout.find(name, expected) else { continue };
             expected = index + 1;
             let is_hint = !layout.is_key[index] && !layout.columns[index].data_type.is_nested();
-            if is_hint && self.columns[index].len() == row && !self.decoding.placeholder.is_value(value) {
+            if is_hint && self.columns[index].len() == row && !self.settings.placeholder.is_value(value) {
                 // A made-up value need not fit, and one that does not leaves the column as it was.
                 let _ = self.columns[index].push_value(value);
             }

@@ -6,17 +6,14 @@ use anabranch_api::types;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::{
+    Converted, OUT_OF_RANGE,
     decimal::{self, Decimal},
     layout::Wire,
+    settings::{BinaryMode, DateOrder, DecimalMode, Settings, TimeMode},
     temporal,
 };
-use crate::{
-    Decoding, Format,
-    options::{BinaryMode, DateOrder, DecimalMode, TimeMode},
-    value::Value,
-};
+use crate::{Format, value::Value};
 
-pub(crate) const OUT_OF_RANGE: &str = "it is out of range";
 const DAYS_TO_YEAR_10000: u64 = 2_932_897;
 pub(crate) const UNKNOWN_UNIT: &str =
     "it may count milliseconds or microseconds; state the source's type in `columns`, or set `time.precision.mode`";
@@ -46,11 +43,9 @@ pub(crate) struct Reading {
     date_order: Option<DateOrder>,
 }
 
-pub(crate) type Converted<T> = Result<T, &'static str>;
-
 impl Reading {
-    pub(crate) fn new(wire: Wire, parses_text: bool, decoding: &Decoding) -> Self {
-        let Decoding { format, decimal_mode, binary_mode, time_mode, date_order, .. } = *decoding;
+    pub(crate) fn new(wire: Wire, parses_text: bool, settings: &Settings) -> Self {
+        let Settings { format, decimal_mode, binary_mode, time_mode, date_order, .. } = *settings;
         Self { wire, parses_text, format, decimal_mode, binary_mode, time_mode, date_order }
     }
 

@@ -6,11 +6,8 @@ use anabranch_api::types;
 use arrow_schema::{DataType, TimeUnit};
 use jiff::{civil, fmt::temporal::Pieces, tz::Offset};
 
-use super::{
-    scalar::{Converted, OUT_OF_RANGE},
-    written_time,
-};
-use crate::{options::DateOrder, value::Value};
+use super::{Converted, OUT_OF_RANGE, settings::DateOrder, written_time};
+use crate::value::Value;
 
 /// MySQL's way to say that there is no date.
 pub(crate) const ZERO_DATE: &str = "it is a zero date";

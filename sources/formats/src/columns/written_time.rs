@@ -2,8 +2,7 @@
 //!
 //! Only what can be read one way is read. Each error says what is unclear.
 
-use super::scalar::Converted;
-use crate::options::DateOrder;
+use super::{Converted, settings::DateOrder};
 
 const MONTHS: [&str; 12] = [
     "january",

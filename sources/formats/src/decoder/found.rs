@@ -10,17 +10,15 @@ use std::sync::{
 use anabranch_api::{TableRead, TableSpec, names};
 use memchr::{memchr, memmem};
 
-use super::keys_need_event;
 use crate::{
     Chunk, Decoding, Format, Message, Route,
-    columns::respelled_key,
+    decoding::{Codec, Framed, Heading},
+    facts::keys_need_event,
     fault::{Fault, Kind},
-    format::Framed,
-    heading::Heading,
+    is_named_after,
     json::{self, Document, write_string},
     registry::schema_id,
     shards::{ROUTER_MARK, merge_in_topic, merge_of_marks},
-    survey::is_named_after,
 };
 
 /// How the names of the fields for [`Heading::names`] end, also in a flattened row.
@@ -184,7 +182,7 @@ impl Found {
         checked: &mut Checked,
     ) -> Result<(), Fault> {
         let Some(value) = message.value.filter(|_| !checked.is_nameless) else { return Ok(()) };
-        let schema_id = decoding.format.codec.framed().map(|framed| framed.schema_id(value).unwrap_or_default());
+        let schema_id = decoding.codec.framed().map(|framed| framed.schema_id(value).unwrap_or_default());
         let has_same_schema = schema_id.is_none_or(|id| id == checked.schema_id);
         if has_same_schema && !checked.names.is_empty() && checked.names.iter().all(|name| name.is_in(value)) {
             return Ok(());
@@ -208,7 +206,7 @@ impl Found {
             checked.is_nameless = !decoding.format.has_events();
         }
         self.has_met_first.store(true, Relaxed);
-        checked.note_names(decoding.format, &heading, value, schema_id);
+        checked.note_names(decoding.format, decoding.codec.framed(), &heading, value, schema_id);
         Ok(())
     }
 
@@ -240,15 +238,11 @@ impl Found {
         message: &Message<'_>,
         checked: &mut Checked,
     ) -> Result<(), Fault> {
-        let has_same_shape =
-            checked.shape_key(decoding.format, message).is_ok() && checked.scratch == checked.key_shape;
+        let has_same_shape = checked.shape_key(decoding.codec, message).is_ok() && checked.scratch == checked.key_shape;
         if has_same_shape && checked.shard.as_ref().is_none_or(|shard| shard.is_in(message.key.unwrap_or_default())) {
             return Ok(());
         }
         let Ok(mut key) = decoding.key_columns(message)? else { return Ok(()) };
-        for column in &mut key {
-            respelled_key(column, &self.key, decoding.format).inspect(|known| (*known).clone_into(column));
-        }
         key.sort();
         let is_mark = |column: &String| column == ROUTER_MARK;
         if self.takes_one_shard(chunk) {
@@ -280,7 +274,7 @@ impl Found {
         if *first != shard {
             return Err(merge_of_marks(&self.key, [first, &shard]).with_kind(Kind::Blocking));
         }
-        let framed = decoding.format.codec.framed().filter(|_| schema_id(key).is_some());
+        let framed = decoding.codec.framed().filter(|_| schema_id(key).is_some());
         Ok(Some(Name::new(MARK_FIELD, &shard, key, framed)))
     }
 }
@@ -298,25 +292,32 @@ fn unmarked_table(key: &[String]) -> Fault {
 }
 
 impl Checked {
-    fn note_names(&mut self, format: Format, heading: &Heading, value: &[u8], schema_id: Option<&[u8]>) {
+    fn note_names(
+        &mut self,
+        format: Format,
+        framed: Option<&dyn Framed>,
+        heading: &Heading,
+        value: &[u8],
+        schema_id: Option<&[u8]>,
+    ) {
         let fields = if format.is_binlog() { BINLOG_NAME_FIELDS } else { NAME_FIELDS };
         // Where an event names no table, the search for that field must still notice one that does.
         let stated = heading.names.iter().zip(fields).filter(|(name, field)| !name.is_empty() || *field == fields[2]);
-        self.names = stated.map(|(name, field)| Name::new(field, name, value, format.codec.framed())).collect();
+        self.names = stated.map(|(name, field)| Name::new(field, name, value, framed)).collect();
         schema_id.unwrap_or_default().clone_into(&mut self.schema_id);
     }
 
     /// Puts bytes into `scratch` that are equal for two messages only if those name the same key columns.
-    fn shape_key(&mut self, format: Format, message: &Message<'_>) -> Result<(), Fault> {
+    fn shape_key(&mut self, codec: &dyn Codec, message: &Message<'_>) -> Result<(), Fault> {
         self.scratch.clear();
-        if let Some((value, list)) = message.value.zip(format.codec.key_list())
+        if let Some((value, list)) = message.value.zip(codec.key_list())
             && let Some(at) = memmem::rfind(value, list)
         {
             self.scratch.extend(&value[at..at + memchr(b']', &value[at..]).unwrap_or(list.len())]);
             return Ok(());
         }
         let Some(key) = message.key else { return Ok(()) };
-        if let Some(id) = format.codec.framed().map_or_else(|| schema_id(key), |framed| framed.schema_id(key)) {
+        if let Some(id) = codec.framed().map_or_else(|| schema_id(key), |framed| framed.schema_id(key)) {
             self.scratch.extend(id);
             return Ok(());
         }
@@ -348,7 +349,7 @@ mod tests {
             };
             let (heading, mut checked) =
                 (Heading { names: names.map(Into::into), ..Heading::default() }, Checked::default());
-            checked.note_names(Format::DEBEZIUM_JSON, &heading, event(names).as_bytes(), None);
+            checked.note_names(Format::DEBEZIUM_JSON, None, &heading, event(names).as_bytes(), None);
             let passes = |names| checked.names.iter().all(|name| name.is_in(event(names).as_bytes()));
             assert!(passes(names), "{colon:?}");
             for index in 0..3 {

@@ -6,12 +6,14 @@ use anabranch_api::{TableSpec, names, types};
 use arrow_schema::{DataType, Schema};
 use hashbrown::HashMap;
 
-use super::{guess::Guess, metadata};
+use super::guess::Guess;
 use crate::{
     Decoding, Format, KeyFormat, Message,
     columns::{ColumnSpec, Layout, MAX_COLUMNS, Wire, is_wanted},
+    decoding::Contents,
+    facts,
     fault::{Fault, Kind},
-    format::{Contents, Spelling},
+    format::Spelling,
     value::{Record, Value},
 };
 
@@ -29,7 +31,7 @@ pub(super) fn known_layout(table: &Arc<TableSpec>, format: Format, known: Option
 }
 
 fn column(table: &TableSpec, format: Format, name: &str, otherwise: &DataType) -> ColumnSpec {
-    let (declared, spelling) = (table.columns.get(name), format.codec.spelling());
+    let (declared, spelling) = (table.columns.get(name), format.spelling());
     ColumnSpec {
         name: name.to_owned(),
         data_type: declared.unwrap_or(otherwise).clone(),
@@ -149,8 +151,8 @@ impl NewColumns {
             others.find(|&other| !is_own && fields.iter().all(|(field, _)| field != other)).cloned()
         };
         for (name, guess) in fields.iter().filter(|(name, _)| is_new(name, known, format)).cloned() {
-            metadata::check_name(&name, table)?;
-            let guess = if format.codec.spelling() == Spelling::Text { Some(Guess::Text) } else { guess };
+            facts::check_name(&name, table)?;
+            let guess = if format.spelling() == Spelling::Text { Some(Guess::Text) } else { guess };
             match new.index_of.get(&name).copied() {
                 Some(index) if Guess::yields(new.found[index].1, guess, table.key.contains(&name)) => {
                     new.to_mut().found[index].1 = guess;
@@ -196,7 +198,7 @@ fn too_many_columns() -> Fault {
 /// The fields that decoding `message` would store, with their types. One without the key is bad, and stores none.
 fn fields_of(message: &Message<'_>, table: &TableSpec, decoding: &Decoding) -> Result<Fields, Fault> {
     message.check()?;
-    let contents = message.value.map(|value| decoding.format.codec.contents(value)).transpose()?;
+    let contents = message.value.map(|value| decoding.codec.contents(value)).transpose()?;
     let Contents { rows, before, has_schema: false } = contents.unwrap_or_default() else { return Ok(Vec::new()) };
     let is_key = |name: &str| table.key.iter().any(|key| key == name);
     let mut found = Vec::new();

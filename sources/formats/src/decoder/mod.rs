@@ -14,9 +14,8 @@ use anabranch_api::{
     Error, ErrorKind, Position, ReadRequest, RecordId, Split, Step, TableRead, TableSpec, lock, order::Timing,
 };
 
-pub use self::metadata::check_metadata;
+pub(crate) use self::pass::{NewReader, Pass, Reader};
 use self::{found::Found, home::Home, metadata::Metadata};
-pub(crate) use self::{metadata::keys_need_event, pass::Pass};
 use crate::{
     Chunk, Decoding, Message,
     columns::Layout,
@@ -70,6 +69,7 @@ impl<'a> Routed<'a> {
 /// Several threads may use it at once.
 pub(crate) struct Decoder {
     decoding: Arc<Decoding>,
+    new_reader: NewReader,
     /// Its key is only what the messages must hold.
     table: Arc<TableSpec>,
     metadata: Metadata,
@@ -94,6 +94,7 @@ struct Layouts {
 impl Decoder {
     pub(crate) fn new(
         decoding: &Arc<Decoding>,
+        new_reader: NewReader,
         request: &ReadRequest,
         read: &TableRead,
         entries: &[Arc<TableSpec>],
@@ -110,6 +111,7 @@ impl Decoder {
         let inferred = Arc::new(infer::known_layout(&table, decoding.format, read.known_schema.as_deref()));
         Self {
             decoding: decoding.clone(),
+            new_reader,
             table,
             metadata,
             home,

@@ -9,9 +9,23 @@ use crate::{
     Chunk, Decoding, KeyFormat, Message,
     columns::{Layout, Node, Rows},
     fault::Fault,
-    format::Reader,
     value::Record,
 };
+
+/// Appends the changes of each message to the batches of a [`Pass`].
+pub(crate) trait Reader {
+    fn decode(&mut self, pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault>;
+}
+
+/// A format that keeps nothing between messages needs only a function.
+impl<F: Fn(&mut Pass<'_>, &Message<'_>, &[u8]) -> Result<(), Fault>> Reader for F {
+    fn decode(&mut self, pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
+        self(pass, message, value)
+    }
+}
+
+/// Makes a reader for one run of messages. It may keep what it has worked out for one message for the next.
+pub(crate) type NewReader = fn() -> Box<dyn Reader>;
 
 pub(crate) struct Pass<'a> {
     pub(super) decoder: &'a Decoder,
@@ -46,7 +60,7 @@ impl<'a> Pass<'a> {
         inferred: &'a Arc<Layout>,
         message: &'a Message<'a>,
     ) -> Result<(), Fault> {
-        let mut reader = decoder.decoding.format.codec.reader();
+        let mut reader = (decoder.new_reader)();
         Self::new(decoder, chunk, inferred, std::slice::from_ref(message), 0).message(message, &mut *reader)
     }
 
@@ -59,7 +73,7 @@ impl<'a> Pass<'a> {
         expected: usize,
     ) -> Result<Vec<Step>, (usize, Fault)> {
         let mut pass = Self::new(decoder, chunk, inferred, messages, expected);
-        let mut reader = decoder.decoding.format.codec.reader();
+        let mut reader = (decoder.new_reader)();
         for (index, message) in messages.iter().enumerate() {
             pass.message(message, &mut *reader).map_err(|fault| (index, fault))?;
             if message.is_moved {
@@ -116,7 +130,7 @@ impl<'a> Pass<'a> {
         self.finish_batch()?;
         // Only a first batch is likely to be long.
         let capacity = if self.steps.len() < 2 { self.expected } else { 0 };
-        self.rows = Some(Rows::new(layout, self.decoding(), capacity));
+        self.rows = Some(Rows::new(layout, &self.decoding().settings, capacity));
         Ok(())
     }
 
@@ -138,7 +152,7 @@ impl<'a> Pass<'a> {
             let found = Vec::from_iter(found);
             columns.splice(..0, found);
         }
-        columns.iter().try_for_each(|column| super::metadata::check_name(&column.name, table))?;
+        columns.iter().try_for_each(|column| crate::facts::check_name(&column.name, table))?;
         let (mut layout, defaults) = (Layout::new(columns, table, Some(schema)), row.unlisted_defaults(table));
         if !defaults.is_empty() {
             layout.schema = Arc::new(types::with_defaults(&layout.schema, &defaults));
@@ -150,13 +164,13 @@ impl<'a> Pass<'a> {
     #[inline]
     pub(crate) fn rows(&mut self) -> &mut Rows<'a> {
         let (inferred, decoding) = (self.inferred, self.decoding());
-        self.rows.get_or_insert_with(|| Rows::new(inferred.clone(), decoding, 0))
+        self.rows.get_or_insert_with(|| Rows::new(inferred.clone(), &decoding.settings, 0))
     }
 
     /// Ends a row that was the whole value of its message.
     #[inline]
     pub(crate) fn end_lone_row(&mut self, op: Op, message: &Message<'_>) -> Result<(), Fault> {
-        self.rows().end_keyed_row(op, message)?;
+        self.decoding().end_keyed_row(self.rows(), op, message)?;
         if op == Op::Upsert { self.note_former_key(message) } else { Ok(()) }
     }
 

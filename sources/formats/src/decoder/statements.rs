@@ -5,10 +5,10 @@ use anabranch_api::{RecordId, Step, TableChange};
 use super::Pass;
 use crate::{
     Message, Route,
+    decoding::OnTruncate,
     fault::{Fault, Kind},
-    format::ddl::{Effect, EffectKind},
     is_named_after,
-    options::OnTruncate,
+    mysql::ddl::{Effect, EffectKind},
 };
 
 const APPLY_OR_SKIP: &str =

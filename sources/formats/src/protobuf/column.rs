@@ -3,8 +3,7 @@
 use arrow_schema::DataType;
 
 use super::{
-    schema::{Count, Field, Kind, Schema},
-    well_known::WellKnown,
+    schema::{Count, Field, Kind, Schema, WellKnown},
     wire::Raw,
 };
 use crate::{

@@ -4,17 +4,14 @@ use anabranch_api::types;
 use arrow_schema::{DataType, TimeUnit};
 
 use super::{
-    schema::{Count, Field, Kind, MessageId, Schema},
-    well_known::WellKnown,
+    schema::{Count, Field, Kind, MessageId, Schema, WellKnown},
     wire::Scalar,
 };
 use crate::{
-    columns::{Node, Wire, decimal_type},
+    columns::{MAX_NODES, Node, Wire, decimal_type},
     fault::Fault,
 };
 
-/// Named types can make a short schema stand for a huge one.
-const MAX_NODES: usize = 100_000;
 /// A message within a list takes two levels.
 const MAX_MESSAGES_DEEP: usize = types::MAX_DEPTH / 2;
 
@@ -31,10 +28,6 @@ impl Schema {
     }
 }
 
-fn of_kind(kind: &str) -> Node {
-    Node { kind: kind.to_owned(), ..Node::default() }
-}
-
 fn of_type(data_type: DataType) -> Node {
     Node { resolved: Some((data_type, Wire::Plain)), ..Node::default() }
 }
@@ -46,7 +39,7 @@ impl Walk<'_> {
         let fields = fields.map(|field| Ok(Node { field: field.name.clone(), ..self.field(field)? }));
         let fields = fields.collect::<Result<_, Fault>>()?;
         self.path.pop();
-        Ok(Node { fields, ..of_kind("struct") })
+        Ok(Node { fields, ..Node::of_kind("struct") })
     }
 
     fn field(&mut self, field: &Field) -> Result<Node, Fault> {
@@ -56,11 +49,11 @@ impl Walk<'_> {
         }
         Ok(match field.count {
             Count::Single => self.value(field, field.kind)?,
-            Count::List => Node { items: Some(self.value(field, field.kind)?.into()), ..of_kind("array") },
+            Count::List => Node { items: Some(self.value(field, field.kind)?.into()), ..Node::of_kind("array") },
             Count::Map => {
                 let (_, [_, value]) = self.schema.entry(field.kind)?;
                 let values = Some(self.value(field, value.kind)?.into());
-                Node { keys: Some(of_kind("string").into()), values, ..of_kind("map") }
+                Node { keys: Some(Node::of_kind("string").into()), values, ..Node::of_kind("map") }
             }
         })
     }
@@ -69,12 +62,12 @@ impl Walk<'_> {
     fn value(&mut self, field: &Field, kind: Kind) -> Result<Node, Fault> {
         let message = match kind {
             Kind::Scalar(scalar) => return Ok(describe_scalar(field, scalar)),
-            Kind::Enum(_) => return Ok(of_kind("string")),
+            Kind::Enum(_) => return Ok(Node::of_kind("string")),
             Kind::Message(message) => message,
         };
         let number = |name| field.parameters.get(name).and_then(|text: &String| text.parse::<i32>().ok());
         Ok(match self.schema.messages[message].well_known {
-            None if self.path.contains(&message) || self.path.len() >= MAX_MESSAGES_DEEP => of_kind("string"),
+            None if self.path.contains(&message) || self.path.len() >= MAX_MESSAGES_DEEP => Node::of_kind("string"),
             None => self.row(message)?,
             Some(WellKnown::Wrapper) => self.value(field, self.schema.messages[message].fields[0].kind)?,
             Some(WellKnown::Timestamp) => of_type(types::instant(TimeUnit::Microsecond)),
@@ -84,9 +77,9 @@ impl Walk<'_> {
             Some(WellKnown::Duration) => of_type(DataType::Decimal128(21, 9)),
             Some(WellKnown::Decimal { .. }) => match number("scale") {
                 Some(scale) => of_type(decimal_type(number("precision").unwrap_or(38), scale)),
-                None => of_kind("string"),
+                None => Node::of_kind("string"),
             },
-            Some(WellKnown::Object | WellKnown::Array | WellKnown::Json) => of_kind("string"),
+            Some(WellKnown::Object | WellKnown::Array | WellKnown::Json) => Node::of_kind("string"),
         })
     }
 }
@@ -105,5 +98,9 @@ fn describe_scalar(field: &Field, scalar: Scalar) -> Node {
         Scalar::String => "string",
         Scalar::Bytes => "bytes",
     };
-    Node { name: parameter("connect.name").map(str::to_owned), parameters: field.parameters.clone(), ..of_kind(kind) }
+    Node {
+        name: parameter("connect.name").map(str::to_owned),
+        parameters: field.parameters.clone(),
+        ..Node::of_kind(kind)
+    }
 }

@@ -9,7 +9,6 @@ use prost_reflect::{
 
 use super::{
     compile::{FIELD_META, compile, lists_map_entries, written_name},
-    well_known::WellKnown,
     wire::{Scalar, indexes},
 };
 use crate::{fault::Fault, value::Value};
@@ -62,6 +61,54 @@ pub(super) enum Count {
     List,
     /// Its kind is that of an entry, with a key and a value.
     Map,
+}
+
+/// A message that stands for one value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum WellKnown {
+    /// Its one field, which can thus be null. `google.type.Decimal` is one too, around a string.
+    Wrapper,
+    Timestamp,
+    Duration,
+    Date,
+    TimeOfDay,
+    /// The positions of its unscaled bytes and of its scale.
+    Decimal {
+        unscaled: usize,
+        scale: usize,
+    },
+    /// `Struct`, `ListValue` and `Value`, which hold what JSON does.
+    Object,
+    Array,
+    Json,
+}
+
+impl WellKnown {
+    /// A schema may bring its own file for these names, so the fields must be right too.
+    fn recognise(name: &str, fields: &[Field]) -> Option<Self> {
+        use Scalar::*;
+        let scalar = |field: &Field| match (field.kind, field.count) {
+            (Kind::Scalar(scalar), Count::Single) => Some(scalar),
+            _ => None,
+        };
+        let scalars: Vec<_> = fields.iter().map(scalar).collect::<Option<_>>().unwrap_or_default();
+        let counts = Vec::from_iter(fields.iter().map(|field| field.count));
+        Some(match (name.rsplit_once('.')?, &scalars[..], &counts[..]) {
+            (("google.protobuf", "Timestamp"), [Int64, Int32], _) => Self::Timestamp,
+            (("google.protobuf", "Duration"), [Int64, Int32], _) => Self::Duration,
+            (("google.protobuf", "Struct"), _, [Count::Map]) => Self::Object,
+            (("google.protobuf", "ListValue"), _, [Count::List]) => Self::Array,
+            (("google.protobuf", "Value"), _, [_, _, _, _, _, _]) => Self::Json,
+            (("google.protobuf", name), [_], _) if name.ends_with("Value") => Self::Wrapper,
+            (("google.type", "Decimal"), [String], _) => Self::Wrapper,
+            (("google.type", "Date"), [Int32, Int32, Int32], _) => Self::Date,
+            (("google.type", "TimeOfDay"), [Int32, Int32, Int32, Int32], _) => Self::TimeOfDay,
+            (("confluent.type", "Decimal"), [Bytes, Uint32, Int32], _) => Self::Decimal { unscaled: 0, scale: 2 },
+            // Kafka Connect's converter declares Debezium's type within each message that uses it.
+            ((_, "VariableScaleDecimal"), [Int32, Bytes], _) => Self::Decimal { unscaled: 1, scale: 0 },
+            _ => return None,
+        })
+    }
 }
 
 impl Schema {

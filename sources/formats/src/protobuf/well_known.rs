@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, civil};
 
 use super::{
-    schema::{Count, Field, Kind, Schema},
+    schema::{Field, Kind, Schema, WellKnown},
     value::{Budget, Fields},
     wire::{Raw, Scalar, malformed},
 };
@@ -12,52 +12,7 @@ use crate::{columns::bytes_to_text, fault::Fault, value::Value};
 const SECOND: i128 = 1_000_000_000;
 const EPOCH: civil::DateTime = civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum WellKnown {
-    /// Its one field, which can thus be null. `google.type.Decimal` is one too, around a string.
-    Wrapper,
-    Timestamp,
-    Duration,
-    Date,
-    TimeOfDay,
-    /// The positions of its unscaled bytes and of its scale.
-    Decimal {
-        unscaled: usize,
-        scale: usize,
-    },
-    /// `Struct`, `ListValue` and `Value`, which hold what JSON does.
-    Object,
-    Array,
-    Json,
-}
-
 impl WellKnown {
-    /// A schema may bring its own file for these names, so the fields must be right too.
-    pub(super) fn recognise(name: &str, fields: &[Field]) -> Option<Self> {
-        use Scalar::*;
-        let scalar = |field: &Field| match (field.kind, field.count) {
-            (Kind::Scalar(scalar), Count::Single) => Some(scalar),
-            _ => None,
-        };
-        let scalars: Vec<_> = fields.iter().map(scalar).collect::<Option<_>>().unwrap_or_default();
-        let counts = Vec::from_iter(fields.iter().map(|field| field.count));
-        Some(match (name.rsplit_once('.')?, &scalars[..], &counts[..]) {
-            (("google.protobuf", "Timestamp"), [Int64, Int32], _) => Self::Timestamp,
-            (("google.protobuf", "Duration"), [Int64, Int32], _) => Self::Duration,
-            (("google.protobuf", "Struct"), _, [Count::Map]) => Self::Object,
-            (("google.protobuf", "ListValue"), _, [Count::List]) => Self::Array,
-            (("google.protobuf", "Value"), _, [_, _, _, _, _, _]) => Self::Json,
-            (("google.protobuf", name), [_], _) if name.ends_with("Value") => Self::Wrapper,
-            (("google.type", "Decimal"), [String], _) => Self::Wrapper,
-            (("google.type", "Date"), [Int32, Int32, Int32], _) => Self::Date,
-            (("google.type", "TimeOfDay"), [Int32, Int32, Int32, Int32], _) => Self::TimeOfDay,
-            (("confluent.type", "Decimal"), [Bytes, Uint32, Int32], _) => Self::Decimal { unscaled: 0, scale: 2 },
-            // Kafka Connect's converter declares Debezium's type within each message that uses it.
-            ((_, "VariableScaleDecimal"), [Int32, Bytes], _) => Self::Decimal { unscaled: 1, scale: 0 },
-            _ => return None,
-        })
-    }
-
     /// Times are ISO 8601 text, which a column of any fitting type takes.
     pub(super) fn value<'v>(
         self,

@@ -1,6 +1,10 @@
 //! Protobuf's binary encoding, and the indexes that Confluent's framing puts in front of it.
 
-use crate::{fault::Fault, value::Value};
+use crate::{
+    fault::Fault,
+    value::Value,
+    varint::{self, zigzag},
+};
 
 /// `protoc` allows no deeper nesting of declarations.
 const MAX_INDEXES: u64 = 32;
@@ -61,15 +65,7 @@ fn cut_short() -> Fault {
 
 #[inline]
 fn varint(input: &mut &[u8]) -> Result<u64, Fault> {
-    let mut value = 0;
-    for (index, &byte) in input.iter().take(10).enumerate() {
-        value |= u64::from(byte & 0x7f) << (7 * index);
-        if byte < 0x80 && (index < 9 || byte < 2) {
-            *input = &input[index + 1..];
-            return Ok(value);
-        }
-    }
-    Err(if input.len() < 10 { cut_short() } else { malformed("a number is too long") })
+    varint::read(input).map_err(malformed)
 }
 
 #[inline]
@@ -117,11 +113,6 @@ fn group<'a>(input: &mut &'a [u8], opening_tag: u64) -> Result<Raw<'a>, Fault> {
             other => drop(raw(input, other)?),
         }
     }
-}
-
-#[inline]
-fn zigzag(value: u64) -> i64 {
-    (value >> 1) as i64 ^ -((value & 1) as i64)
 }
 
 #[inline]

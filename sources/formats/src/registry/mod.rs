@@ -17,7 +17,7 @@ use tokio::runtime::Handle;
 pub(crate) use self::framing::{schema_id, unframe};
 pub use self::options::{AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, ProtobufOptions};
 use crate::{
-    Decoding, avro,
+    avro,
     fault::{Fault, Kind},
     protobuf,
 };
@@ -78,12 +78,6 @@ struct Reference {
 #[derive(Deserialize)]
 struct Refusal {
     error_code: u32,
-}
-
-impl Decoding {
-    pub(crate) fn registry(&self) -> Result<&Registry, Fault> {
-        self.registry.as_ref().ok_or_else(|| Fault::new("no schema registry is set"))
-    }
 }
 
 impl Schema {

@@ -4,8 +4,8 @@ use anabranch_api::Op;
 use apache_avro::{Decimal, types::Value as Avro};
 use serde_json::{Value, json};
 
-use super::{Setup, decode};
-use crate::Format;
+use super::{Setup, decode, decode_messages};
+use crate::{Format, KeyFormat, Message};
 
 const FRAME: [u8; 5] = [0, 0, 0, 0, 1];
 
@@ -53,6 +53,26 @@ fn change_events_do_what_they_do_in_json() {
     assert_eq!(decoded.changes(), expected);
     let unchanged = decoded.batches().flat_map(|batch| &batch.unchanged);
     assert_eq!(Vec::from_iter(unchanged.map(|marks| (marks.column, marks.rows.value(2)))), [(1, true), (2, true)]);
+}
+
+#[test]
+fn a_declared_avro_key_is_never_read_as_json_but_the_header_with_the_former_key_is() {
+    let schema = record("Row", &[("id", json!("int"))]);
+    let row = encode(&schema, avro(json!({"id": 2})));
+    let json_key = Some(&br#"{"id":1}"#[..]);
+    let decode_one = |key_format, message| {
+        let mut setup = Setup::plain(Format::AVRO_VERSIONS).with_schema(&schema);
+        setup.decoding.key_format = key_format;
+        decode_messages(&setup.start(), [message])
+    };
+    let declared = Some(KeyFormat::AvroConfluent);
+    let tombstone = |key| Message { key, ..Message::default() };
+    assert_eq!(decode_one(None, tombstone(json_key)).changes(), [(Op::Delete, 1)]);
+    assert_eq!(decode_one(declared, tombstone(Some(&row))).changes(), [(Op::Delete, 2)]);
+    let problem = decode_one(declared, tombstone(json_key)).problem().unwrap();
+    assert!(problem.contains("the message key: malformed message"), "{problem}");
+    let moved = Message { value: Some(&row), former_key: json_key, ..Message::default() };
+    assert_eq!(decode_one(declared, moved).changes(), [(Op::Upsert, 2), (Op::FormerKey, 1)]);
 }
 
 #[test]

@@ -6,8 +6,9 @@ use anabranch_api::{Op, TableSpec};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::Decoding;
 use crate::{
-    Decoding, Message,
+    Message,
     columns::{Node, Rows},
     fault::{Fault, Kind},
     json::{Document, field, is_complete_json, text},
@@ -71,21 +72,25 @@ impl Key<'_> {
 }
 
 impl Decoding {
-    /// `None` if there is no key, or it is not in the expected format.
+    /// Reads a message key. `None` if there is none, or it is not in the expected format.
     pub(crate) fn key<'a>(&self, key: Option<&'a [u8]>) -> Result<Option<Key<'a>>, Fault> {
-        let Some(key) = key else { return Ok(None) };
-        let is_framed = match self.key_format {
+        key.map_or(Ok(None), |key| self.key_in(self.key_format, key))
+    }
+
+    /// Without a `format`, a key that starts as Confluent's framing does is read as the values are, and any other as JSON.
+    fn key_in<'a>(&self, format: Option<KeyFormat>, key: &'a [u8]) -> Result<Option<Key<'a>>, Fault> {
+        let is_framed = match format {
             Some(KeyFormat::Raw) => return Ok(str::from_utf8(key).ok().map(raw_key)),
             Some(KeyFormat::Json) => false,
-            // Debezium writes the key in a header as JSON, whatever the message key is.
-            Some(KeyFormat::AvroConfluent | KeyFormat::ProtobufConfluent) => !key.starts_with(b"{"),
+            Some(KeyFormat::AvroConfluent | KeyFormat::ProtobufConfluent) => true,
             None => matches!(key.first(), Some(0 | 1)),
         };
-        let Some(framed) = self.format.codec.framed().filter(|_| is_framed) else { return Ok(json_key(key)) };
+        let Some(framed) = self.codec.framed().filter(|_| is_framed) else { return Ok(json_key(key)) };
         match framed.key(self, key) {
             Ok(key) => Ok(Some(key)),
             Err(fault) if matches!(fault.kind(), Kind::Outside(_)) => Err(fault),
-            Err(fault) => Err(Fault::new(format!("the message key: {}", fault.into_cause()))),
+            Err(fault) => Err(Fault::new(format!("the message key: {}", fault.into_cause()))
+                .with_hint("if the keys are JSON or plain text, set `key.format` to `json` or `raw`")),
         }
     }
 
@@ -95,8 +100,11 @@ impl Decoding {
         key: Option<&'a [u8]>,
         table: &TableSpec,
     ) -> Result<Option<KeyFields<'a>>, Fault> {
-        let Some(Key { value, schema }) = self.key(key.filter(|_| !table.key.is_empty()))? else { return Ok(None) };
-        Ok(match (value, &table.key[..]) {
+        Ok(self.key(key.filter(|_| !table.key.is_empty()))?.and_then(|key| self.fields_of(key, table)))
+    }
+
+    fn fields_of<'a>(&self, Key { value, schema }: Key<'a>, table: &TableSpec) -> Option<KeyFields<'a>> {
+        match (value, &table.key[..]) {
             (Value::Record(fields), _) => Some(KeyFields { fields, schema }),
             (Value::Json(object @ [b'{', ..]), _) => {
                 Record::of_json(object).ok().map(|fields| KeyFields { fields, schema })
@@ -107,7 +115,7 @@ impl Decoding {
                 Some(KeyFields { fields: Record::from_iter([(column.clone(), value)]), schema: None })
             }
             _ => None,
-        })
+        }
     }
 
     /// A message key, if it names a row by having a value for each key column.
@@ -152,34 +160,36 @@ impl Decoding {
 
     /// The key that a row had before its primary key changed. Debezium's router puts no mark in that header.
     pub(crate) fn former_key<'a>(&self, message: &Message<'a>, table: &TableSpec) -> Result<Option<Record<'a>>, Fault> {
-        let former = self.key_fields(message.former_key, table)?;
+        let Some(header) = message.former_key.filter(|_| !table.key.is_empty()) else { return Ok(None) };
+        // Kafka Connect has a separate converter for headers, which writes JSON even beside Avro or Protobuf keys.
+        let format = self.key_format.filter(|format| matches!(format, KeyFormat::Raw | KeyFormat::Json));
+        let former = self.key_in(format, header)?.and_then(|key| self.fields_of(key, table));
         let former = former.filter(|former| table.key.iter().any(|column| former.fields.column(column).is_some()));
         let whole = former.map(|former| self.with_whole_key(former.fields, message, table)).transpose()?;
         Ok(whole.filter(|whole| has_key(whole, table)))
     }
-}
 
-impl Rows<'_> {
     /// Ends a row, with the key columns that it omits from the message key. Returns whether it omits any.
     #[inline]
-    pub(crate) fn end_keyed_row(&mut self, op: Op, message: &Message<'_>) -> Result<bool, Fault> {
-        let omits_key = self.omits_key();
-        if omits_key && let Some(key) = self.decoding.key_fields(message.key, &self.layout.table)? {
-            self.fill_key(&key.fields)?;
+    pub(crate) fn end_keyed_row(&self, rows: &mut Rows<'_>, op: Op, message: &Message<'_>) -> Result<bool, Fault> {
+        let omits_key = rows.omits_key();
+        if omits_key && let Some(key) = self.key_fields(message.key, &rows.layout.table)? {
+            rows.fill_key(&key.fields)?;
         }
-        self.end_row(op, message.offset)?;
+        rows.end_row(op, message.offset)?;
         Ok(omits_key)
     }
 
     /// Deletes the former key of an update, if that has changed it. Part of the key may be only in the message key.
     pub(crate) fn follow_update<'m>(
-        &mut self,
+        &self,
+        rows: &mut Rows<'_>,
         message: &Message<'m>,
         before: &Record<'_>,
         after: Record<'m>,
     ) -> Result<(), Fault> {
-        let whole = self.decoding.with_whole_key(after, message, &self.layout.table)?;
-        self.delete_former_key(message.offset, &whole, before)
+        let whole = self.with_whole_key(after, message, &rows.layout.table)?;
+        rows.delete_former_key(message.offset, &whole, before)
     }
 }
 

@@ -3,13 +3,13 @@
 use anabranch_api::TableSpec;
 use jiter::Peek;
 
-use super::mysql_types;
 use crate::{
     Format, Message,
     columns::{Layout, MAX_COLUMNS, Node, is_wanted, respelled_key},
     decoder::Pass,
     fault::Fault,
     json::{self, field},
+    mysql,
     value::Record,
 };
 
@@ -67,7 +67,7 @@ impl Schema<'_> {
         // One more than is allowed is enough for the message to be refused.
         let fields = all.take(MAX_COLUMNS + 1).map(|(name, definition)| {
             let field = respelled_key(name, &table.key, Format::CANAL_JSON).unwrap_or(name);
-            let column = mysql_types::Column {
+            let column = mysql::Column {
                 definition: &definition,
                 java_type: java_types.integer(name),
                 declared: table.columns.get(field),

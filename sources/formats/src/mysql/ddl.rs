@@ -29,14 +29,14 @@ pub(crate) enum EffectKind {
 }
 
 impl EffectKind {
-    pub(super) fn is_emptying(&self) -> bool {
+    pub(crate) fn is_emptying(&self) -> bool {
         matches!(self, Self::Emptied(_) | Self::Scrapped)
     }
 }
 
 impl Effect {
     /// For a message that names what was dropped.
-    pub(super) fn of_drop(database: String, table: Option<String>) -> Self {
+    pub(crate) fn of_drop(database: String, table: Option<String>) -> Self {
         let database = Some(database).filter(|name| !name.is_empty());
         match table {
             Some(table) => Name { database, table }.emptied("was dropped"),
@@ -89,7 +89,7 @@ fn undated(name: &str) -> Option<&str> {
 }
 
 /// `database` is that of the statement's first table, which is all that a message says of the session's own.
-pub(super) fn effects(statement: &str, database: &str) -> Vec<Effect> {
+pub(crate) fn effects(statement: &str, database: &str) -> Vec<Effect> {
     let tokens = sql::tokens(statement);
     let database = Some(database).filter(|name| !name.is_empty());
     Parser { rest: &tokens, database, has_met_name: false }.statement().unwrap_or_default()

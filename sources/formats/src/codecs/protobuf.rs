@@ -7,30 +7,23 @@ use anabranch_api::{
     order::{Act, Stamp},
 };
 
-use super::{
-    Codec, Contents, Framed, Reader,
-    debezium::{self, op_letter},
-};
+use super::debezium::{self, op_letter};
 use crate::{
     Decoding, Message,
     columns::{DELETED, Layout, Node, Placeholder, Rows, marked_op},
-    decoder::Pass,
+    decoder::{Pass, Reader},
+    decoding::{Codec, Contents, Framed, Heading, Key, KeySchema, RegisteredKey},
     fault::{self, Fault},
-    heading::Heading,
-    key::{Key, KeySchema, RegisteredKey},
     protobuf::{Budget, Field, Fields, Kind, MessageId, Raw, Schema, split_indexes},
     registry::unframe,
     value::{Record, Value},
+    varint,
 };
 
 #[derive(Debug)]
 pub(super) struct Protobuf;
 
 impl Codec for Protobuf {
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(ProtobufReader::default())
-    }
-
     fn heading(&self, decoding: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
         outline(decoding, value, |fields| match decoding.format.has_events() {
             true => debezium::event_heading(fields).map(Some),
@@ -73,10 +66,7 @@ impl Framed for Protobuf {
     }
 
     fn string_datum(&self, text: &str) -> Vec<u8> {
-        let mut datum = Vec::new();
-        prost_reflect::prost::encoding::encode_varint(text.len() as u64, &mut datum);
-        datum.extend(text.as_bytes());
-        datum
+        varint::prefixed(text.len(), text)
     }
 }
 
@@ -176,11 +166,11 @@ struct Plan {
     after: Option<(usize, MessageId)>,
     op: Option<usize>,
     /// A field that is left out may be a null or a zero.
-    doubts_absence: bool,
+    is_absence_ambiguous: bool,
 }
 
 #[derive(Default)]
-struct ProtobufReader {
+pub(super) struct ProtobufReader {
     plan: Option<Plan>,
 }
 
@@ -226,7 +216,7 @@ impl Plan {
             before: root.part("before"),
             after: root.part("after"),
             op: root.position("op"),
-            doubts_absence: decoding.format.has_events() && !decoding.reads_default_values && root.hides_nulls(),
+            is_absence_ambiguous: decoding.format.has_events() && !decoding.reads_default_values && root.hides_nulls(),
             root,
         })
     }
@@ -262,14 +252,14 @@ impl Plan {
         budget: &mut Budget,
     ) -> Result<(), Fault> {
         let schema = &*self.root.schema;
-        if self.doubts_absence && raws.is_empty() && field.absent != Value::Null && !rows.layout.is_key[index] {
+        if self.is_absence_ambiguous && raws.is_empty() && field.absent != Value::Null && !rows.layout.is_key[index] {
             return Err(null_or_zero());
         }
         if rows.columns[index].push_well_known(schema, field, raws)? {
             return Ok(());
         }
         let value = schema.value(field, raws, budget)?;
-        if is_placeholder(&rows.decoding.placeholder, &value) {
+        if is_placeholder(&rows.settings.placeholder, &value) {
             rows.mark_unchanged(index);
             return Ok(());
         }
@@ -289,7 +279,7 @@ impl Plan {
         event: &Fields<'_>,
         budget: &mut Budget,
     ) -> Result<(), Fault> {
-        let (schema, rows) = (&*self.root.schema, pass.rows());
+        let (schema, decoding, rows) = (&*self.root.schema, pass.decoding(), pass.rows());
         let row_in = |part: Option<(usize, MessageId)>| {
             let part = part.filter(|&(position, _)| !event.at(position).is_empty());
             part.map(|(position, row)| schema.scan(row, event.at(position))).transpose()
@@ -302,13 +292,13 @@ impl Plan {
         let (before, after) = (row_in(self.before)?, row_in(self.after)?);
         if let Some(after) = &after {
             self.fill(rows, after, budget)?;
-            rows.end_keyed_row(Op::Upsert, message)?;
+            decoding.end_keyed_row(rows, Op::Upsert, message)?;
         }
         match (op, &before, &after) {
             (Some(b'u'), Some(before), Some(after)) if !self.keeps_key(before, after) => {
                 let is_key = |name: &str| rows.layout.find(name, 0).is_some_and(|column| rows.layout.is_key[column]);
                 let (before, after) = (schema.record(before, budget, is_key)?, schema.record(after, budget, is_key)?);
-                rows.follow_update(message, &before, after)
+                decoding.follow_update(rows, message, &before, after)
             }
             (Some(b'd'), Some(before), None) => {
                 let before = schema.record(before, budget, |name| rows.layout.find(name, 0).is_some())?;

@@ -33,8 +33,8 @@ impl DecimalMarks {
 
     /// The number in plain digits. `None` if it is written so already, or is no number.
     pub(super) fn plain(self, text: &str) -> Result<Option<String>, &'static str> {
-        let doubts_point = matches!(self, Self::Comma | Self::LikelyComma);
-        if !text.bytes().any(|byte| matches!(byte, b',' | b' ' | b'\'' | 0x80..) || (byte == b'.' && doubts_point))
+        let point_may_group = matches!(self, Self::Comma | Self::LikelyComma);
+        if !text.bytes().any(|byte| matches!(byte, b',' | b' ' | b'\'' | 0x80..) || (byte == b'.' && point_may_group))
             && text.matches('.').nth(1).is_none()
         {
             return Ok(None);
@@ -43,7 +43,7 @@ impl DecimalMarks {
         match (self, with_mark(text, '.'), with_mark(text, ',')) {
             (_, None, None) => Ok(None),
             (Self::Point, number, _) | (Self::Comma, _, number) => number.ok_or(OTHER_MARK).map(Some),
-            (_, Some(one), Some(other)) if one != other && (has_comma || doubts_point) => Err(UNCLEAR),
+            (_, Some(one), Some(other)) if one != other && (has_comma || point_may_group) => Err(UNCLEAR),
             (Self::LikelyPoint, None, _) if !text.contains('.') => Err(UNEXPECTED_COMMA),
             (_, Some(number), _) | (_, _, Some(number)) => Ok(Some(number)),
         }

@@ -3,8 +3,8 @@
 use anabranch_api::order::{Act, Stamp};
 
 use crate::{
+    decoding::Heading,
     fault::{Fault, quote},
-    heading::Heading,
     stamps::{in_binlog, in_log},
     value::{Record, Value},
 };

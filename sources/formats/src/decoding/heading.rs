@@ -1,6 +1,7 @@
 //! What a message says about itself, apart from its row.
 
-use crate::{Decoding, Message, fault::Fault};
+use super::Decoding;
+use crate::{Message, fault::Fault};
 
 #[derive(Debug, Default)]
 pub(crate) struct Heading {
@@ -28,6 +29,6 @@ impl Decoding {
     /// `None` for a tombstone.
     pub(crate) fn heading(&self, message: &Message<'_>) -> Result<Option<Heading>, Fault> {
         message.check()?;
-        message.value.map_or(Ok(None), |value| self.format.codec.heading(self, value))
+        message.value.map_or(Ok(None), |value| self.codec.heading(self, value))
     }
 }

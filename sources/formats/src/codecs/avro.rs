@@ -7,31 +7,24 @@ use anabranch_api::{
     order::{Act, Stamp},
 };
 
-use super::{
-    Codec, Contents, Framed, Reader,
-    debezium::{self, op_letter},
-};
+use super::debezium::{self, op_letter};
 use crate::{
     Decoding, Message,
     avro::{Fields, Input, NodeId, Schema, Shape},
     columns::{DELETED, Layout, Node, Rows, marked_op},
-    decoder::Pass,
+    decoder::{Pass, Reader},
+    decoding::{Codec, Contents, Framed, Heading, Key, KeySchema, RegisteredKey},
     fault::Fault,
-    heading::Heading,
-    key::{Key, KeySchema, RegisteredKey},
     registry::unframe,
     stamps,
     value::{Record, Value},
+    varint,
 };
 
 #[derive(Debug)]
 pub(super) struct Avro;
 
 impl Codec for Avro {
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(AvroReader::default())
-    }
-
     fn heading(&self, decoding: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
         outline(decoding, value, |fields| match decoding.format.has_events() {
             true => debezium::event_heading(fields),
@@ -72,14 +65,8 @@ impl Framed for Avro {
     }
 
     fn string_datum(&self, text: &str) -> Vec<u8> {
-        let (mut datum, mut length) = (Vec::new(), text.len() << 1);
-        while length >= 0x80 {
-            datum.push(length as u8 | 0x80);
-            length >>= 7;
-        }
-        datum.push(length as u8);
-        datum.extend(text.as_bytes());
-        datum
+        // A length is signed, so the zigzag encoding doubles it.
+        varint::prefixed(text.len() << 1, text)
     }
 }
 
@@ -133,7 +120,7 @@ struct Plan {
 type FormerKey = Vec<(usize, Range<usize>)>;
 
 #[derive(Default)]
-struct AvroReader {
+pub(super) struct AvroReader {
     plan: Option<Plan>,
     former_key: FormerKey,
 }
@@ -208,7 +195,7 @@ impl Plan {
 
     #[inline]
     fn is_placeholder(&self, rows: &Rows<'_>, node: NodeId, mut input: Input<'_>) -> bool {
-        let placeholder = &rows.decoding.placeholder;
+        let placeholder = &rows.settings.placeholder;
         match self.schema.nodes[node].shape {
             Shape::String | Shape::Bytes => input.bytes().is_ok_and(|bytes| placeholder.is(bytes)),
             Shape::Array(_) | Shape::Map(_) if { input }.block().is_ok_and(|count| placeholder.may_have(count)) => {
@@ -227,7 +214,7 @@ impl Plan {
         mut input: Input<'_>,
         former_key: &mut FormerKey,
     ) -> Result<(), Fault> {
-        let (schema, rows) = (&*self.schema, pass.rows());
+        let (schema, decoding, rows) = (&*self.schema, pass.decoding(), pass.rows());
         let (mut before, mut after, mut op) = (None, None, None);
         former_key.clear();
         for (name, node) in parts {
@@ -246,7 +233,7 @@ impl Plan {
                 ("after", Shape::Record(fields)) if Some(node) == self.row && after.is_none() => {
                     after = Some((&fields[..], input));
                     self.fill(rows, fields, &mut input)?;
-                    rows.end_keyed_row(Op::Upsert, message)?;
+                    decoding.end_keyed_row(rows, Op::Upsert, message)?;
                 }
                 ("op", Shape::String) => op = Some(op_letter(input.bytes()?)?),
                 ("op", Shape::Enum(symbols)) => op = Some(op_letter(input.symbol(symbols)?.as_bytes())?),
@@ -260,9 +247,13 @@ impl Plan {
                 && former_key.iter().all(|(key, span)| datum[span.clone()] == datum[rows.row_key[*key].clone()])
         };
         match (op, before, after) {
-            (Some(b'u'), Some((old, mut before)), Some((new, mut after))) if !keeps_key(rows) => {
-                rows.follow_update(message, &schema.members(old, &mut before, 0)?, schema.members(new, &mut after, 0)?)
-            }
+            (Some(b'u'), Some((old, mut before)), Some((new, mut after))) if !keeps_key(rows) => decoding
+                .follow_update(
+                    rows,
+                    message,
+                    &schema.members(old, &mut before, 0)?,
+                    schema.members(new, &mut after, 0)?,
+                ),
             _ => pass.end_event(message, op, after.is_some(), || match before {
                 Some((old, mut before)) => schema.members(old, &mut before, 0),
                 None => Ok(Record::default()),

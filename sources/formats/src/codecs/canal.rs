@@ -2,19 +2,15 @@
 
 use anabranch_api::order::{Act, Place, Stamp};
 
-use super::{
-    Codec, Contents, Reader, Spelling,
-    canal_schema::Schema,
-    ddl::{self, Effect},
-    debezium::act_of,
-};
+use super::{canal_schema::Schema, debezium::act_of};
 use crate::{
     Decoding, Message,
     columns::Node,
     decoder::Pass,
+    decoding::{Codec, Contents, Heading},
     fault::{Fault, Kind, quote},
-    heading::Heading,
     json::{elements, field, fields, integer, text},
+    mysql::ddl::{self, Effect},
     value::{Record, Value},
 };
 
@@ -24,10 +20,6 @@ const XA_ROLLBACK: &[u8] = br#""XAROLLBACK""#;
 pub(super) struct Canal;
 
 impl Codec for Canal {
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(decode)
-    }
-
     fn heading(&self, _: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
         let [kind, is_ddl, database, table, time] = fields(value, ["type", "isDdl", "database", "table", "es"])?;
         // An unknown type is reported by the table that the message names.
@@ -65,13 +57,9 @@ impl Codec for Canal {
     fn key_list(&self) -> Option<&'static [u8]> {
         Some(br#""pkNames""#)
     }
-
-    fn spelling(&self) -> Spelling {
-        Spelling::Latin1Text
-    }
 }
 
-fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
+pub(super) fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
     let [kind, is_ddl, types, data, old] = fields(value, ["type", "isDdl", "mysqlType", "data", "old"])?;
     let op = match op_letter(kind, is_ddl)? {
         None if kind == Some(XA_ROLLBACK) => return Err(rolled_back(value)),

@@ -2,18 +2,15 @@
 
 use anabranch_api::order::{Act, Stamp};
 
-use super::{
-    Codec, Contents, Reader,
-    ddl::{self, Effect},
-    debezium::act_of,
-};
+use super::debezium::act_of;
 use crate::{
     Decoding, Message,
     columns::Node,
     decoder::Pass,
+    decoding::{Codec, Contents, Heading},
     fault::{Fault, quote},
-    heading::Heading,
     json::{each_field, elements, field, fields, integer, text},
+    mysql::ddl::{self, Effect},
     stamps::{in_binlog, in_log},
     value::{Record, Value},
 };
@@ -22,10 +19,6 @@ use crate::{
 pub(super) struct Maxwell;
 
 impl Codec for Maxwell {
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(decode)
-    }
-
     fn heading(&self, _: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
         let [kind, database, table, seconds] = fields(value, ["type", "database", "table", "ts"])?;
         // An unknown type is reported by the table that the message names.
@@ -72,7 +65,7 @@ impl Codec for Maxwell {
     }
 }
 
-fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
+pub(super) fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
     let [kind, data, old, reason] = fields(value, ["type", "data", "old", "reason"])?;
     let Some(op) = op_letter(kind)? else { return pass.follow_statement(message, &effects(value)?) };
     if reason.is_some() && op != b'd' {

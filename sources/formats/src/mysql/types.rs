@@ -10,14 +10,14 @@ use super::sql::{self, Token};
 use crate::columns::{BinlogForm, Labels, Wire, decimal_type};
 
 /// What a message says of one column.
-pub(super) struct Column<'a> {
+pub(crate) struct Column<'a> {
     /// From `mysqlType`, such as `int(11) unsigned`.
-    pub(super) definition: &'a str,
+    pub(crate) definition: &'a str,
     /// From `sqlType`: one of the constants of `java.sql.Types`.
-    pub(super) java_type: Option<i64>,
+    pub(crate) java_type: Option<i64>,
     /// From the table's `columns`.
-    pub(super) declared: Option<&'a DataType>,
-    pub(super) is_in_snapshot: bool,
+    pub(crate) declared: Option<&'a DataType>,
+    pub(crate) is_in_snapshot: bool,
 }
 
 /// `CHAR`, `VARCHAR`, `LONGVARCHAR` and `CLOB`.
@@ -26,7 +26,7 @@ const MAX_BINARY_LENGTH: i32 = 255;
 const MAX_DECIMAL_SCALE: i32 = 30;
 
 impl Column<'_> {
-    pub(super) fn resolve(&self) -> (DataType, Wire) {
+    pub(crate) fn resolve(&self) -> (DataType, Wire) {
         use DataType::*;
         let lower_case = self.definition.trim().to_ascii_lowercase();
         let name = lower_case.split(['(', ' ']).next().unwrap_or_default();

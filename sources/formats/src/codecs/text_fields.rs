@@ -2,13 +2,13 @@
 
 use anabranch_api::Op;
 
-use super::{Codec, Contents, DecimalMarks, Reader, Spelling};
+use super::DecimalMarks;
 use crate::{
     Decoding, Message,
     columns::{Node, Rows},
     decoder::Pass,
+    decoding::{Codec, Contents, Heading},
     fault::Fault,
-    heading::Heading,
     value::{Record, Value},
 };
 
@@ -54,10 +54,6 @@ pub(super) fn parse(message: &[u8]) -> Result<Record<'_>, Fault> {
 pub(super) struct Fields;
 
 impl Codec for Fields {
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(decode)
-    }
-
     fn heading(&self, _: &Decoding, _: &[u8]) -> Result<Option<Heading>, Fault> {
         Ok(Some(Heading { concerns_rows: true, ..Heading::default() }))
     }
@@ -65,13 +61,9 @@ impl Codec for Fields {
     fn contents<'a>(&self, value: &'a [u8]) -> Result<Contents<'a>, Fault> {
         Ok(Contents { rows: vec![parse(value)?], ..Contents::default() })
     }
-
-    fn spelling(&self) -> Spelling {
-        Spelling::Text
-    }
 }
 
-fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
+pub(super) fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
     pass.open(message, None, Node::parse)?;
     let mut row = parse(value)?;
     make_numbers_plain(&mut row, value, pass.rows())?;
@@ -89,7 +81,7 @@ pub(super) fn make_numbers_plain(row: &mut Record<'_>, message: &[u8], rows: &Ro
         expected = index + 1;
         let column = &rows.columns[index];
         if let (Value::Text(text), true) = (&*value, column.data_type.is_numeric()) {
-            let plain = marks.plain(text).map_err(|why| column.misfit(&value.to_json(), why).in_column(name))?;
+            let plain = marks.plain(text).map_err(|why| column.mismatch(&value.to_json(), why).in_column(name))?;
             if let Some(plain) = plain {
                 *value = Value::Text(plain.into());
             }

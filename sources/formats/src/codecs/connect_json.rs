@@ -7,16 +7,13 @@ use anabranch_api::{
 use jiter::{Jiter, Peek};
 use memchr::memmem;
 
-use super::{
-    Codec, Contents, Reader,
-    debezium::{self, op_letter},
-};
+use super::debezium::{self, op_letter};
 use crate::{
     Decoding, Message,
     columns::{DELETED, Node},
-    decoder::Pass,
+    decoder::{Pass, Reader},
+    decoding::{Codec, Contents, Heading},
     fault::Fault,
-    heading::Heading,
     json::{self, Document, expect_object, field, fields},
     stamps,
     value::Record,
@@ -41,10 +38,6 @@ impl ConnectJson {
 }
 
 impl Codec for ConnectJson {
-    fn reader(&self) -> Box<dyn Reader> {
-        Box::new(*self)
-    }
-
     fn heading(&self, _: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
         let document = Document::unwrap(value, None)?;
         if document.is_null() {
@@ -119,6 +112,7 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
         Op,
         Other,
     }
+    let decoding = pass.decoding();
     let rows = pass.rows();
     let (mut before_has_key, mut has_after, mut op) = (false, false, None);
     let (mut before, mut omits_key) = (&b"{}"[..], false);
@@ -139,7 +133,7 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
             }
             (Part::After, Peek::Object) => {
                 rows.fill_json(parser, event)?;
-                omits_key = rows.end_keyed_row(Op::Upsert, message)?;
+                omits_key = decoding.end_keyed_row(rows, Op::Upsert, message)?;
                 has_after = true;
             }
             (Part::Op, Peek::String) => op = Some(op_letter(parser.known_str()?.as_bytes())?),
@@ -152,7 +146,7 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
     let key_may_differ = || if omits_key { before != b"{}" } else { before_has_key && !rows.keeps_scanned_key(event) };
     if op == Some(b'u') && has_after && key_may_differ() {
         let after = Record::of_json(field(event, "after")?.unwrap_or_default())?;
-        return rows.follow_update(message, &Record::of_json(before)?, after);
+        return decoding.follow_update(rows, message, &Record::of_json(before)?, after);
     }
     pass.end_event(message, op, has_after, || Record::of_json(before))
 }

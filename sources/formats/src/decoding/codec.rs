@@ -1,0 +1,71 @@
+//! What each format tells about one message, without decoding it into columns.
+
+use std::fmt::Debug;
+
+use anabranch_api::{Act, Stamp};
+
+use super::{Decoding, heading::Heading, key::Key};
+use crate::{Message, fault::Fault, value::Record};
+
+/// Reads the messages of one format. Each `value` is that of a message which is no tombstone.
+///
+/// Only the [`Reader`] sees every message and reports what is wrong with one. The other methods serve routing, ordering,
+/// inference and dead letters.
+pub(crate) trait Codec: Debug + Sync {
+    /// What the message says about itself. `None` for a null, which counts as a tombstone.
+    fn heading(&self, decoding: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault>;
+
+    /// When, and where in the database's log, the change was made.
+    fn stamp(&self, _decoding: &Decoding, _value: &[u8]) -> Result<(Stamp, Act), Fault> {
+        Ok(Default::default())
+    }
+
+    /// The rows, as far as they can be read without asking a registry.
+    fn contents<'a>(&self, value: &'a [u8]) -> Result<Contents<'a>, Fault>;
+
+    /// The names of the row's columns.
+    fn column_names(&self, _decoding: &Decoding, value: &[u8]) -> Result<Vec<String>, Fault> {
+        let Contents { rows, before, .. } = self.contents(value)?;
+        Ok(rows.first().or(before.as_ref()).map(Record::names).unwrap_or_default())
+    }
+
+    /// The key columns that the message names. Empty if it names none.
+    fn key_columns(&self, decoding: &Decoding, message: &Message<'_>) -> Result<Vec<String>, Fault> {
+        let Some(key) = decoding.key(message.key)? else { return Ok(Vec::new()) };
+        Ok(key.value.record()?.map(|fields| fields.names()).unwrap_or_default())
+    }
+
+    /// The quoted name of the JSON field in which a value may list its key columns.
+    fn key_list(&self) -> Option<&'static [u8]> {
+        None
+    }
+
+    /// For a format whose messages start with the id of a registered schema.
+    fn framed(&self) -> Option<&dyn Framed> {
+        None
+    }
+}
+
+/// What only the formats with a schema registry have.
+pub(crate) trait Framed {
+    /// The first bytes of a key or a value, which name its type.
+    fn schema_id<'a>(&self, message: &'a [u8]) -> Option<&'a [u8]> {
+        crate::registry::schema_id(message)
+    }
+
+    /// A message key that is written as the values are.
+    fn key<'a>(&self, decoding: &Decoding, key: &'a [u8]) -> Result<Key<'a>, Fault>;
+
+    /// A string with its length, as it stands in a message, so that one can be searched for it.
+    fn string_datum(&self, text: &str) -> Vec<u8>;
+}
+
+/// The rows of one message.
+#[derive(Default)]
+pub(crate) struct Contents<'a> {
+    pub(crate) rows: Vec<Record<'a>>,
+    /// The deleted row of an event that has no other. Only its key is sure to be true.
+    pub(crate) before: Option<Record<'a>>,
+    /// The message states the types of its columns, so none is inferred from it.
+    pub(crate) has_schema: bool,
+}
