@@ -59,6 +59,7 @@ fn what_cannot_be_read_one_way_is_refused_with_its_row() {
     load("in.csv", b"id,note\n1,\x81\n", "format: csv, encoding: shift_jis", TYPES)
         .1
         .assert_error(&["line 2", "stated encoding"]);
+    load("in.csv", &utf16("id,note\n1,a\n")[2..], "format: csv", TYPES).1.assert_error(&["line 1", "`encoding`"]);
     load("in.csv", "id^note\n1^a\n", "format: csv", TYPES).1.assert_error(&["no header", "csv.field-delimiter"]);
     load("in.csv", "id,note,NOTE\n", "format: csv", TYPES).1.assert_error(&["names \"note\" twice", "`rename`"]);
 }

@@ -137,7 +137,7 @@ impl CsvRecords {
     ) -> Result<Self, Fault> {
         let Some(dialect) = find_header(text.fill_buf()?, settings, names) else {
             let cause = format!("no header in the first lines names the key {:?}", names.key);
-            let hint = Some("check the table's `key`, and set `csv.field-delimiter` if it is an unusual one");
+            let hint = Some("check the table's `key`, and set `csv.field-delimiter` or `encoding` if it is unusual");
             return Err(Fault::Malformed { offset: 0, cause, hint });
         };
         let start = text.fill_buf()?;
@@ -149,7 +149,8 @@ impl CsvRecords {
                 tracing::info!("passing over line {}, which stands above the CSV header", line + 1);
             }
         }
-        if header.fields().any(|field| str::from_utf8(field).is_err()) {
+        // No sink has a column with a NUL in its name.
+        if header.fields().any(|field| str::from_utf8(field).is_err() || field.contains(&0)) {
             return Err(Fault::not_utf8(dialect.header_line));
         }
         let (known, names) = (names, names.in_row(&header));

@@ -137,10 +137,6 @@ pub(crate) fn open(
             hint: Some(if settings.format.is_dms() { "set `format: dms-parquet`" } else { "set `format: parquet`" }),
         });
     }
-    // NUL is valid UTF-8, but neither a header nor JSON holds one.
-    if start.iter().take(4).any(|&byte| byte == 0) {
-        return Err(Fault::not_utf8(0));
-    }
     Ok(if settings.format.is_dms() {
         Box::new(dms_csv::DmsRecords::new(text, settings, names, mode))
     } else if settings.format.is_csv() {
