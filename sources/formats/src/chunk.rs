@@ -22,7 +22,8 @@ pub struct Message<'a> {
     pub value: Option<&'a [u8]>,
     /// The message key that the row had before its primary key changed.
     pub former_key: Option<&'a [u8]>,
-    /// It deletes a row whose primary key has changed. Another message inserts that row under its new key.
+    /// Whether the message deletes a row whose primary key has changed. Another message inserts that row under its new
+    /// key.
     pub is_moved: bool,
     /// The record as the source has it, if `value` is a translation.
     pub original: Option<&'a [u8]>,
@@ -31,12 +32,12 @@ pub struct Message<'a> {
 }
 
 impl Message<'_> {
-    /// Its timestamp, where a message must have one.
+    /// The timestamp, or 0 if the message has none.
     pub(crate) fn time(&self) -> i64 {
         self.timestamp.unwrap_or(0)
     }
 
-    /// Refuses a message that is not to be parsed.
+    /// Fails for a message that must not be parsed, because the source has refused it or because it is too long.
     #[inline]
     pub(crate) fn check(&self) -> Result<(), Fault> {
         if let Some(cause) = self.refusal {
@@ -87,20 +88,20 @@ struct Entry {
 pub struct Chunk {
     pub split: Split,
     pub route: Route,
-    /// Where the split goes on after this chunk.
+    /// The position in the split after this chunk.
     pub end: Cursor,
-    /// How many its stream has.
+    /// The number of partitions of its stream.
     pub partitions: u32,
-    /// Other streams feed its table too.
+    /// Whether other streams feed the same table.
     pub is_merged: bool,
-    /// From a source whose splits run side by side.
+    /// The split's watermark. Only a source that reads its splits concurrently sets it.
     pub horizon: Option<Horizon>,
     bytes: Vec<u8>,
     entries: Vec<Entry>,
 }
 
 impl Chunk {
-    /// A chunk without messages, which alone only moves the position to `end`.
+    /// An empty chunk. If it is sent as it is, it only moves the position to `end`.
     pub fn new(split: Split, route: Route, end: Cursor) -> Self {
         Self {
             split,

@@ -21,12 +21,13 @@ pub struct Dispatcher {
     decoders: BTreeMap<TableId, Decoder>,
     sorter: Sorter,
     sets_aside: bool,
-    /// Whether any table of the job does.
+    /// Whether any table of the job excludes columns.
     leaves_out_columns: bool,
 }
 
 impl Dispatcher {
-    /// `entries` are those of `tables`, from a source that finds the tables and keys which they leave open.
+    /// `entries` are the entries of `tables` in the config, if the source discovers the tables and keys that they leave
+    /// open.
     pub fn new(decoding: &Arc<Decoding>, request: &ReadRequest, entries: &[Arc<TableSpec>]) -> Self {
         let (_, new_reader) = codecs::of(decoding.format);
         let decoder = |read| Decoder::new(decoding, new_reader, request, read, entries);
@@ -45,12 +46,13 @@ impl Dispatcher {
         self.try_decode(chunk, Inference::Allowed).unwrap_or_else(|| vec![Err(Error::internal("inference failed"))])
     }
 
-    /// The same for a chunk whose turn has not come. `None` if it would change what has been inferred.
+    /// As [`Self::decode`], for a chunk that is decoded before the earlier ones are done. `None` if it would change
+    /// what has been inferred.
     pub(crate) fn decode_ahead(&self, chunk: &Arc<Chunk>) -> Option<Vec<Result<Event>>> {
         self.try_decode(chunk, Inference::Forbidden)
     }
 
-    /// Tells the search for tables that the chunk's split has been sorted, from `start` to the chunk's end.
+    /// Tells discovery that the chunk's split holds no new table from `start` to the chunk's end.
     pub(crate) fn note_sorted(&self, chunk: &Chunk, start: u64) {
         if matches!(chunk.route, Route::ByMessage(_)) && self.sorter.rules_out_new_tables() {
             self.decoding.sorted.add(&chunk.split, start..chunk.end.offset);
@@ -63,7 +65,8 @@ impl Dispatcher {
             Err(error) => return Some(vec![Err(error)]),
         };
         let made_at = chunk.messages().next().and_then(|first| Timestamp::from_millisecond(first.timestamp?).ok());
-        let (mut events, mut first_error) = (Vec::new(), None);
+        let mut events = Vec::new();
+        let mut first_error = None;
         for (table, (decoder, routed)) in sorted {
             let (steps, error) = decoder.decode(chunk, &routed, inference)?;
             first_error = first_error.into_iter().chain(error).min_by_key(|error: &Error| error.record().cloned());
@@ -95,7 +98,8 @@ impl Dispatcher {
         Some(events.into_iter().map(Ok).chain(first_error.map(Err)).collect())
     }
 
-    /// Each table's messages, without those that it has had. `None` if a table would be bound out of turn.
+    /// Sorts the messages by table, without those before each table's position. `None` if that would fix a table's
+    /// source table ahead of the earlier chunks.
     fn sort<'a>(&self, chunk: &'a Chunk, inference: Inference) -> Result<Option<Sorted<'_, 'a>>> {
         let routed = |&table| {
             let decoder = self.decoders.get(&table)?;
@@ -147,7 +151,7 @@ impl Dispatcher {
                 }
                 Err(fault) => match fault.into_error(record()) {
                     error if error.record().is_none() => return Err(error),
-                    // It may be any table's.
+                    // The message may belong to any table.
                     error => sorted.values_mut().for_each(|(_, routed)| routed.refuse(message, error.clone())),
                 },
             }

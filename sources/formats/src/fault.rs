@@ -5,7 +5,7 @@ use arrow_schema::DataType;
 
 const QUOTED_CHARS: usize = 60;
 
-/// Boxed, so that results on the hot path stay one word wide.
+/// Why a message cannot be decoded. It is boxed, so that results on the hot path stay one word wide.
 #[derive(Debug)]
 pub(crate) struct Fault(Box<Detail>);
 
@@ -29,7 +29,7 @@ pub(crate) enum Kind {
     NewColumn,
     /// Not an error: an inferred column needs this wider type.
     Outgrown { column: usize, wider: DataType },
-    /// The record is not to blame.
+    /// The cause lies outside the record, as in an outage of the schema registry.
     Outside(Error),
 }
 

@@ -6,7 +6,7 @@ use jiter::{Jiter, Peek};
 
 use crate::fault::Fault;
 
-/// It also takes the bare `NaN`, `Infinity` and `-Infinity` that Python writes.
+/// A parser that also accepts the bare `NaN`, `Infinity` and `-Infinity` that Python writes.
 #[inline]
 pub(crate) fn parser(json: &[u8]) -> Jiter<'_> {
     Jiter::new(json).with_allow_inf_nan()
@@ -38,7 +38,9 @@ impl<'a> Document<'a> {
 
     /// `None` for a row that merely has columns of these names.
     fn parse_wrapping(message: &'a [u8]) -> Result<Option<Self>, Fault> {
-        let (mut schema, mut payload, mut others) = (None, None, false);
+        let mut schema = None;
+        let mut payload = None;
+        let mut others = false;
         each_field(message, |name, value| match &*name {
             "schema" => schema = Some(value),
             "payload" => payload = Some(value),
@@ -74,7 +76,7 @@ pub(crate) fn each_field<'a>(object: &'a [u8], mut visit: impl FnMut(Cow<'a, str
     Ok(parser.finish()?)
 }
 
-/// The part of `document` that `text` is. The parser lends a copy only of a string that has escapes.
+/// Borrows `text` from `document`, if it lies there. The parser gives a copy only for a string that has escapes.
 fn within<'a>(document: &'a [u8], text: &str) -> Option<&'a str> {
     let start = text.as_ptr().addr().checked_sub(document.as_ptr().addr())?;
     str::from_utf8(document.get(start..)?.get(..text.len())?).ok()
@@ -98,7 +100,8 @@ pub(crate) fn fields<'a, const N: usize>(object: &'a [u8], wanted: [&str; N]) ->
 
 /// The JSON text of each element of an array.
 pub(crate) fn elements(array: &[u8]) -> Result<Vec<&[u8]>, Fault> {
-    let (mut parser, mut found) = (parser(array), Vec::new());
+    let mut parser = parser(array);
+    let mut found = Vec::new();
     let mut next = parser.next_array()?;
     while let Some(peek) = next {
         let start = parser.current_index();
@@ -123,7 +126,7 @@ pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
     let _ = serde_json::to_writer(out, text);
 }
 
-/// The error does not quote the document, which may hold excluded values.
+/// Fails unless an object comes next. The error does not quote the document, which may hold excluded values.
 pub(crate) fn expect_object(parser: &mut Jiter<'_>, document: &[u8]) -> Result<(), Fault> {
     let found = match parser.peek() {
         Ok(Peek::Object) => return Ok(()),

@@ -1,4 +1,4 @@
-//! What dead letters can have of the messages of a chunk.
+//! Keeps the original messages of a chunk for dead letters.
 
 use std::sync::Arc;
 
@@ -15,12 +15,13 @@ use crate::{
 pub(crate) struct Messages {
     chunk: Arc<Chunk>,
     codec: &'static dyn Codec,
-    /// The offsets of those that may be another table's, and hold a column that it leaves out.
+    /// The offsets of the messages that are kept out of dead letters, because they may belong to another table and hold
+    /// a column that it excludes.
     withheld: Vec<u64>,
 }
 
 impl Messages {
-    /// `job_leaves_out_columns` is about all of the job's tables.
+    /// `job_leaves_out_columns` says whether any of the job's tables excludes columns.
     pub(crate) fn new(
         chunk: &Arc<Chunk>,
         own: &[Message<'_>],

@@ -48,9 +48,9 @@ pub fn spawn_reader(
     }))
 }
 
-/// For a chunk whose rows lack something that only its source knows.
+/// Completes the events of a chunk with something that only its source knows.
 pub struct Completion {
-    /// Decodes it in place of the reader's own, as when its records hold only a part of the key.
+    /// Decodes the chunk in place of the reader's own dispatcher, as when its records hold only a part of the key.
     pub dispatcher: Option<Arc<Dispatcher>>,
     pub complete: Box<dyn Fn(&mut Event) + Send + Sync>,
 }
@@ -73,12 +73,12 @@ impl Feeder {
         self.sender.is_closed()
     }
 
-    /// Waits for room. Does nothing once the reader is gone.
+    /// Sends a chunk, and waits while the queue is full (backpressure). Does nothing once the reader is gone.
     pub fn send(&self, chunk: Chunk, fraction_done: Option<f64>) {
         self.send_incomplete(chunk, None, fraction_done);
     }
 
-    /// The same, with what is to be done to its events once they are decoded.
+    /// As [`Self::send`], with a completion for the chunk's events once they are decoded.
     pub fn send_incomplete(&self, chunk: Chunk, completion: Option<Completion>, fraction_done: Option<f64>) {
         self.enqueue(chunk.size_bytes(), Work::Decode(Arc::new(chunk), completion.map(Arc::new)), fraction_done);
     }
@@ -135,8 +135,9 @@ impl DecodingReader {
     fn start(&mut self, input: Input) {
         let worker = match &input {
             Input::Work { work: Work::Decode(chunk, completion), .. } => {
-                let (dispatcher, chunk, completion) =
-                    (self.dispatcher_for(completion.as_deref()), chunk.clone(), completion.clone());
+                let dispatcher = self.dispatcher_for(completion.as_deref());
+                let chunk = chunk.clone();
+                let completion = completion.clone();
                 let decode = move || Some(completed(dispatcher.decode_ahead(&chunk)?, completion.as_deref()));
                 Some(tokio::task::spawn_blocking(decode))
             }
@@ -182,7 +183,8 @@ impl Reader for DecodingReader {
                 Some(decoded) => decoded,
                 // New columns are inferred here, in order, so that their types do not depend on a race.
                 None => {
-                    let (dispatcher, chunk) = (self.dispatcher_for(completion.as_deref()), chunk.clone());
+                    let dispatcher = self.dispatcher_for(completion.as_deref());
+                    let chunk = chunk.clone();
                     blocking(move || Ok(completed(dispatcher.decode(&chunk), completion.as_deref()))).await?
                 }
             };

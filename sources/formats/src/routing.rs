@@ -12,7 +12,7 @@ use anabranch_api::{TableId, TableSpec, lock};
 
 use crate::{Decoding, Message, fault::Fault};
 
-/// Past this many names, tables that are not replicated are passed over without a log line each.
+/// After this many names, further tables that are not replicated are skipped without a warning.
 const MAX_REMEMBERED_NAMES: usize = 10_000;
 
 /// The entry of `tables` that a table comes from: its own, or else the longest pattern that matches.
@@ -40,7 +40,7 @@ pub(crate) struct Fed {
 /// Sorts the messages of streams that mix tables.
 pub(crate) struct Sorter {
     tables: Vec<Arc<TableSpec>>,
-    /// Entries whose tables are yet to be found, and are not to be warned of.
+    /// The entries whose tables discovery has yet to find. Their events are skipped without a warning.
     awaited: Vec<Arc<TableSpec>>,
     seen: Mutex<BTreeMap<String, Arc<Fed>>>,
     has_met_awaited: AtomicBool,
@@ -70,7 +70,8 @@ impl Sorter {
     pub(crate) fn tables_of(&self, decoding: &Decoding, message: &Message<'_>) -> Result<Arc<Fed>, Fault> {
         let only = |tables| Ok(Arc::new(Fed { tables, name: None, is_statement: false }));
         let Some(heading) = decoding.heading(message)? else {
-            // A tombstone that names no table may be any table's, and the delete event before it does the work.
+            // A tombstone that names no table may belong to any. It is skipped, since the delete event before it
+            // deletes the row.
             let name = decoding.key(message.key)?.and_then(|key| key.table());
             return only(name.map(|name| self.fed_by(&name)).unwrap_or_default());
         };

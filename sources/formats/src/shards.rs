@@ -4,7 +4,8 @@ use anabranch_api::Error;
 
 use crate::{Decoding, Format, Message, decoding::Heading, fault::Fault};
 
-/// Debezium's topic router adds it to each message key, unless it is given another name for it.
+/// The field that Debezium's topic router adds to each message key to name the shard, unless it is configured with
+/// another name.
 pub(crate) const ROUTER_MARK: &str = "__dbz__physicalTableIdentifier";
 /// For each of [`Heading::names`]: a column for it, its metadata, and its field in a flattened row.
 const NAME_COLUMNS: [[&str; 3]; 3] = [
@@ -13,7 +14,8 @@ const NAME_COLUMNS: [[&str; 3]; 3] = [
     ["source_table", "source.table", "__table"],
 ];
 
-/// Why a table cannot take two topics under the `key` that their messages name. `None` if that key marks the shard.
+/// The error for a table that merges two topics under the `key` that their messages name. `None` if that key names the
+/// shard.
 pub fn unkeyed_merge(format: Format, key: &[String], sources: [&str; 2]) -> Option<Error> {
     if key.is_empty() || key.iter().any(|column| column == ROUTER_MARK) {
         return None;
@@ -26,7 +28,7 @@ pub fn unkeyed_merge(format: Format, key: &[String], sources: [&str; 2]) -> Opti
     Some(Error::failed(merge_cause(sources)).with_hint(merge_hint(key, &marks)))
 }
 
-/// The same for a message whose source table is not the `first` of its topic.
+/// The error for a message whose source table is not the `first` of its topic.
 pub(crate) fn merge_in_topic(format: Format, key: &[String], first: &str, second: &Heading) -> Fault {
     let stated = NAME_COLUMNS.iter().zip(&second.names).filter(|(_, name)| !name.is_empty());
     let marks = stated
@@ -35,7 +37,7 @@ pub(crate) fn merge_in_topic(format: Format, key: &[String], first: &str, second
     Fault::new(cause).with_hint(merge_hint(key, &Vec::from_iter(marks)))
 }
 
-/// The same for a second value of the router's mark.
+/// The error for a second value of [`ROUTER_MARK`].
 pub(crate) fn merge_of_marks(key: &[String], marks: [&str; 2]) -> Fault {
     Fault::new(merge_cause(marks)).with_hint(merge_hint(key, &[(ROUTER_MARK, None)]))
 }
@@ -48,7 +50,8 @@ fn merge_cause([first, second]: [&str; 2]) -> String {
 
 /// Each of `marks` is a column that names the shard, with its metadata unless the rows have it.
 fn merge_hint(key: &[String], marks: &[(&str, Option<&str>)]) -> String {
-    let (key, columns) = (key.join(", "), Vec::from_iter(marks.iter().map(|(column, _)| *column)).join(", "));
+    let key = key.join(", ");
+    let columns = Vec::from_iter(marks.iter().map(|(column, _)| *column)).join(", ");
     let metadata = marks.iter().filter_map(|&(column, fact)| Some(format!("{column}: {}", fact?)));
     let metadata = match Vec::from_iter(metadata).join(", ") {
         entries if entries.is_empty() => entries,

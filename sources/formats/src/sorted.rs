@@ -1,4 +1,4 @@
-//! What the readers have seen of streams that mix tables, so that the search for new tables need not fetch it again.
+//! What the readers have seen of streams that mix tables, so that discovery need not fetch it again.
 
 use std::{collections::BTreeMap, ops::Range, sync::Mutex};
 

@@ -8,7 +8,7 @@ use crate::{Chunk, Decoding, Message, fault::Fault};
 
 /// The stamps of a chunk's messages.
 pub(crate) enum ChunkStamps {
-    /// Read ahead, on a decoding thread, since all will be asked for. By offset.
+    /// The stamps by offset. They were read in advance on a decoding thread, since all will be needed.
     Read(Vec<(u64, Stamp, Act)>),
     Unread(Arc<Decoding>, Arc<Chunk>),
 }
@@ -49,7 +49,7 @@ impl Stamps for ChunkStamps {
     }
 }
 
-/// A malformed message has only its time. Its decoder reports it.
+/// A malformed message gets a stamp with only its time. Its decoder reports the error.
 fn stamp_of(decoding: &Decoding, message: &Message<'_>) -> (Stamp, Act) {
     let (stamp, act) = stated(decoding, message).unwrap_or_default();
     (Stamp { time: message.time(), ..stamp }, act)
@@ -72,7 +72,8 @@ pub(crate) fn in_binlog(server: &[&[u8]], file: &str, pos: Option<u64>, row: Opt
     Some(in_log(&[server, &[base.as_bytes()]].concat(), at))
 }
 
-/// Positions store the hash, so it cannot change.
+/// A place in the log that has this name. Positions store the hash of the name, so the way to compute it must not
+/// change.
 pub(crate) fn in_log(name: &[&[u8]], at: [u64; 2]) -> Place {
     let mut hasher = crc32fast::Hasher::new();
     name.iter().for_each(|part| hasher.update(part));

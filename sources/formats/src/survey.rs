@@ -32,14 +32,15 @@ impl Decoding {
         sort_fault(self.codec.key_columns(self, message))
     }
 
-    /// The same in a topic that mixes tables. A table takes one shard from it, so the router's mark tells no rows apart.
+    /// As [`Self::key_columns`], for a topic that mixes tables. A table takes only one shard from it, so the router's
+    /// field distinguishes no rows and is left out.
     pub fn unmarked_key_columns(&self, message: &Message<'_>) -> Result<Result<Vec<String>, String>> {
         let unmarked = |key: Vec<String>| key.into_iter().filter(|column| column != ROUTER_MARK).collect();
         Ok(self.key_columns(message)?.map(unmarked))
     }
 
-    /// Whether a tombstone may be for a row of the table, and yet is passed over. `mixed_topic` is its topic, if that
-    /// mixes tables.
+    /// Whether a tombstone may be for a row of the table but is skipped, so that only the delete event deletes the row.
+    /// `mixed_topic` is its topic, if that mixes tables.
     pub fn needs_delete_event(
         &self,
         tombstone: &Message<'_>,
@@ -58,7 +59,7 @@ impl Decoding {
             in_messages.key.retain(|column| !table.metadata.contains_key(column));
             Ok(keys_need_event(table) || self.row_key(tombstone.key, &in_messages)?.is_none())
         };
-        // A key that is malformed is a bad record in its turn.
+        // A malformed key is reported as a bad record when its message is decoded.
         Ok(self.format.has_events() && sort_fault(is_passed_over())?.unwrap_or(false))
     }
 }

@@ -71,7 +71,8 @@ impl<'a> Value<'a> {
         })
     }
 
-    /// A copy that borrows from neither a message nor a schema. Unparsed JSON becomes its text.
+    /// A copy that borrows from neither a message nor a schema. It is meant for the keys of Avro and Protobuf, which
+    /// hold no unparsed JSON.
     pub(crate) fn detached<'b>(self) -> Value<'b> {
         match self {
             Self::Null => Value::Null,

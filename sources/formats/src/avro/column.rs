@@ -29,7 +29,8 @@ impl Column {
     /// Returns false, with the column as it was, if the value needs a conversion or does not fit.
     #[inline]
     fn push_directly(&mut self, schema: &Schema, node: NodeId, input: &mut Input<'_>) -> Result<bool, Fault> {
-        let (row, node) = (self.len(), &schema.nodes[node]);
+        let row = self.len();
+        let node = &schema.nodes[node];
         let bytes = |input: &mut _| match node.shape {
             Shape::Fixed(size) => Input::take(input, size),
             _ => Input::bytes(input),

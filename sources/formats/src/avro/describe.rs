@@ -44,7 +44,8 @@ impl Walk<'_> {
         let Some(id) = self.schema.optional(id).filter(|id| !self.path.contains(id)) else {
             return Ok(Node::of_kind("string"));
         };
-        let (node, properties) = (&self.schema.nodes[id], &self.schema.nodes[id].properties);
+        let node = &self.schema.nodes[id];
+        let properties = &self.schema.nodes[id].properties;
         self.path.push(id);
         let mut described = match &node.shape {
             Shape::Boolean => Node::of_kind("boolean"),

@@ -2,7 +2,8 @@
 
 use crate::{fault::Fault, varint};
 
-/// A few bytes can stand for any number of nulls, empty records or long symbols. This bounds what they may become.
+/// A few bytes can stand for any number of nulls, empty records or long symbols. This limits how much one byte of a
+/// message may expand to.
 const BUDGET_PER_BYTE: usize = 256;
 const BUDGET: std::ops::RangeInclusive<usize> = 1 << 16..=1 << 28;
 

@@ -11,7 +11,7 @@ use crate::fault::Fault;
 pub(crate) type NodeId = usize;
 pub(crate) type Fields = [(String, NodeId)];
 
-/// As in JSON.
+/// The same limit as the JSON parser has.
 const MAX_NESTING: usize = 200;
 
 #[derive(Debug)]
@@ -35,9 +35,9 @@ pub(crate) enum Shape {
 #[derive(Debug)]
 pub(crate) struct Node {
     pub(crate) shape: Shape,
-    /// Of a decimal.
+    /// The scale, if the type is a decimal.
     pub(super) scale: Option<i32>,
-    /// Those that state a logical type.
+    /// The properties of the type that state a logical type.
     pub(super) properties: Value,
 }
 
@@ -123,7 +123,7 @@ impl Schema {
         let name = get("name").as_str().ok_or_else(|| format!("a {kind} has no name"))?;
         let (namespace, name) = name.rsplit_once('.').unwrap_or((get("namespace").as_str().unwrap_or(namespace), name));
         let lacks = |part| format!("the {kind} {name:?} has no valid `{part}`");
-        // Named first, since its fields may refer to it.
+        // The name is registered first, since the fields may refer to it.
         let node = self.push(Shape::Null);
         self.names.insert(if namespace.is_empty() { name.to_owned() } else { format!("{namespace}.{name}") }, node);
         self.nodes[node].shape = match kind {
@@ -159,7 +159,7 @@ impl Schema {
         }
     }
 
-    /// Passes over a value.
+    /// Skips a value.
     #[inline]
     pub(crate) fn skip(&self, node: NodeId, input: &mut Input<'_>, depth: usize) -> Result<(), Fault> {
         match &self.nodes[self.branch(node, input)?].shape {

@@ -58,7 +58,8 @@ impl Codec for Avro {
 impl Framed for Avro {
     fn key<'a>(&self, decoding: &Decoding, key: &'a [u8]) -> Result<Key<'a>, Fault> {
         let (id, datum) = unframe(key)?;
-        let (schema, mut input) = (schema(decoding, id)?, Input::new(datum));
+        let schema = schema(decoding, id)?;
+        let mut input = Input::new(datum);
         let value = schema.value(schema.root, &mut input, 0)?.detached();
         input.finish()?;
         Ok(Key { value, schema: Some(KeySchema { bytes: id, registered: Some(schema) }) })
@@ -91,7 +92,8 @@ fn outline<T>(
     read: impl FnOnce(&Record<'_>) -> Result<T, Fault>,
 ) -> Result<Option<T>, Fault> {
     let (id, datum) = unframe(message)?;
-    let (schema, mut input) = (schema(decoding, id)?, Input::new(datum));
+    let schema = schema(decoding, id)?;
+    let mut input = Input::new(datum);
     let Some(fields) = schema.record(schema.root, &mut input)? else { return Ok(None) };
     let mut outline = Record::default();
     for (name, node) in fields {
@@ -164,10 +166,11 @@ impl Plan {
         Ok(Self { id: id.to_vec(), row: row.map(|(node, _)| node), columns, schema })
     }
 
-    /// Begins a row. Returns what its `__deleted` says.
+    /// Begins a row. Returns the operation that its `__deleted` field gives.
     #[inline]
     fn fill(&self, rows: &mut Rows<'_>, fields: &Fields, input: &mut Input<'_>) -> Result<Op, Fault> {
-        let (schema, mut op) = (&*self.schema, Op::Upsert);
+        let schema = &*self.schema;
+        let mut op = Op::Upsert;
         rows.begin_row();
         for ((name, node), column) in fields.iter().zip(&self.columns) {
             let node = schema.branch(*node, input)?;
@@ -214,8 +217,12 @@ impl Plan {
         mut input: Input<'_>,
         former_key: &mut FormerKey,
     ) -> Result<(), Fault> {
-        let (schema, decoding, rows) = (&*self.schema, pass.decoding(), pass.rows());
-        let (mut before, mut after, mut op) = (None, None, None);
+        let schema = &*self.schema;
+        let decoding = pass.decoding();
+        let rows = pass.rows();
+        let mut before = None;
+        let mut after = None;
+        let mut op = None;
         former_key.clear();
         for (name, node) in parts {
             let node = schema.branch(*node, &mut input)?;
@@ -223,7 +230,8 @@ impl Plan {
                 ("before", Shape::Record(fields)) => {
                     before = Some((&fields[..], input));
                     for (index, (_, field)) in fields.iter().enumerate() {
-                        let (field, start) = (schema.branch(*field, &mut input)?, input.position());
+                        let field = schema.branch(*field, &mut input)?;
+                        let start = input.position();
                         schema.skip(field, &mut input, 0)?;
                         let column = if Some(node) == self.row { self.columns[index] } else { None };
                         let key = column.filter(|&column| rows.layout.is_key[column]);

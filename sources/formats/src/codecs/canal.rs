@@ -22,7 +22,7 @@ pub(super) struct Canal;
 impl Codec for Canal {
     fn heading(&self, _: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
         let [kind, is_ddl, database, table, time] = fields(value, ["type", "isDdl", "database", "table", "es"])?;
-        // An unknown type is reported by the table that the message names.
+        // An unknown type is reported later, by the decoder of the table that the message names.
         let op = op_letter(kind, is_ddl);
         let is_statement = matches!(op, Ok(None));
         Ok(Some(Heading {
@@ -90,7 +90,8 @@ pub(super) fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -
     Ok(())
 }
 
-/// What a message without rows does. Its `type` and `table` are those of only the first part of its statement.
+/// The effects of a message without rows. The statement is parsed, since `type` and `table` describe only its first
+/// part.
 fn effects(value: &[u8]) -> Result<Vec<Effect>, Fault> {
     let [kind, statement, database, table] = fields(value, ["type", "sql", "database", "table"])?.map(text);
     if kind == "ERASE" && statement.is_empty() {
@@ -111,7 +112,7 @@ fn rolled_back(value: &[u8]) -> Fault {
     Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking)
 }
 
-/// In Debezium's letters. `None` for a message that holds no row.
+/// The operation as one of Debezium's letters. `None` for a message that holds no row.
 fn op_letter(kind: Option<&[u8]>, is_ddl: Option<&[u8]>) -> Result<Option<u8>, Fault> {
     Ok(Some(match kind {
         Some(br#""TRUNCATE""#) => b't',

@@ -13,7 +13,8 @@ use crate::{
     value::Record,
 };
 
-/// In the id of a schema, after `mysqlType`. A snapshot has labels where the binlog has their numbers.
+/// Follows `mysqlType` in the id of a snapshot's schema. It needs its own id, since it has the labels of enums where
+/// the binlog has their numbers.
 const SNAPSHOT: &[u8] = b"snapshot";
 
 pub(super) struct Schema<'a> {
@@ -81,10 +82,13 @@ impl Schema<'_> {
 
 /// The elements of `data`, and whether one has a field that `layout` lacks. One pass finds both.
 fn split_rows<'d>(data: &'d [u8], layout: &Layout) -> Result<(Vec<&'d [u8]>, bool), Fault> {
-    let (mut parser, mut rows, mut has_unlisted) = (json::parser(data), Vec::new(), false);
+    let mut parser = json::parser(data);
+    let mut rows = Vec::new();
+    let mut has_unlisted = false;
     let mut next = parser.next_array()?;
     while let Some(peek) = next {
-        let (start, mut expected) = (parser.current_index(), 0);
+        let start = parser.current_index();
+        let mut expected = 0;
         let mut name =
             if peek == Peek::Object { parser.known_object()? } else { parser.known_skip(peek).map(|()| None)? };
         while let Some(found) = name {

@@ -86,7 +86,8 @@ impl Reader for ConnectJson {
         }
         let Document { schema, payload } = document;
         let is_event = self.is_event(payload);
-        // A pattern that merges topics easily takes in that of the transactions, which have an `id` as many rows do.
+        // A pattern that merges topics easily matches Debezium's transaction topic, whose messages have an `id` as many
+        // rows do.
         let may_be_notice = !is_event && pass.merges_tables() && payload.starts_with(br#"{"status":"#);
         if may_be_notice && pass.decoding().format.may_be_debezium() && debezium::is_notice(&Record::of_json(payload)?)
         {
@@ -114,8 +115,11 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
     }
     let decoding = pass.decoding();
     let rows = pass.rows();
-    let (mut before_has_key, mut has_after, mut op) = (false, false, None);
-    let (mut before, mut omits_key) = (&b"{}"[..], false);
+    let mut before_has_key = false;
+    let mut has_after = false;
+    let mut op = None;
+    let mut before = &b"{}"[..];
+    let mut omits_key = false;
     let mut next = parser.known_object()?;
     while let Some(name) = next {
         let part = match name {

@@ -38,7 +38,7 @@ pub(crate) fn event_heading(event: &Record<'_>) -> Result<Heading, Fault> {
     })
 }
 
-/// From the fields that the flattening transform adds on request.
+/// The heading of a flattened row, from the fields that Debezium's transform adds on request.
 pub(crate) fn row_heading(row: &Record<'_>) -> Heading {
     Heading {
         names: ["__db", "__schema", "__table"].map(|name| row.text(name)),
@@ -88,7 +88,7 @@ pub(crate) fn event_stamp(event: &Record<'_>) -> Result<(Stamp, Act), Fault> {
     Ok((Stamp { time: 0, sent: event.integer("ts_ms"), made: source.integer("ts_ms"), place }, act_of(op)))
 }
 
-/// From the fields that the flattening transform adds on request.
+/// The stamp of a flattened row, from the fields that Debezium's transform adds on request.
 pub(crate) fn row_stamp(row: &Record<'_>) -> (Stamp, Act) {
     let op = letter_in(row, "__op");
     let is_streamed = op.is_some_and(|op| op != b'r');

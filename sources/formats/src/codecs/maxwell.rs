@@ -21,7 +21,7 @@ pub(super) struct Maxwell;
 impl Codec for Maxwell {
     fn heading(&self, _: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
         let [kind, database, table, seconds] = fields(value, ["type", "database", "table", "ts"])?;
-        // An unknown type is reported by the table that the message names.
+        // An unknown type is reported later, by the decoder of the table that the message names.
         let op = op_letter(kind);
         let is_statement = matches!(op, Ok(None));
         Ok(Some(Heading {
@@ -81,12 +81,13 @@ pub(super) fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -
     old.filter(|_| op == b'u').map_or(Ok(()), |old| rows.follow_json_update(message.offset, row, old))
 }
 
-/// Maxwell writes such a row to its `dead_letter_topic` in place of one that Kafka has refused.
+/// The error for a row that has only its key. Maxwell writes one to its `dead_letter_topic` in place of a row that
+/// Kafka has refused.
 fn skeleton(reason: &str) -> Fault {
     let cause =
         format!("Maxwell could not send the row, so the message has only its key: {}", quote(reason.as_bytes()));
     Fault::new(cause).with_hint(
-        "mend that, as by raising Maxwell's `kafka.max.request.size` and the topic's `max.message.bytes`, write the row \
+        "remove the cause, as by raising Maxwell's `kafka.max.request.size` and the topic's `max.message.bytes`, write the row \
          once more in the source, and set this record aside with `on-bad-record: dead-letter`",
     )
 }
@@ -109,7 +110,7 @@ fn effects(value: &[u8]) -> Result<Vec<Effect>, Fault> {
     })
 }
 
-/// In Debezium's letters. `None` for a message that holds no row.
+/// The operation as one of Debezium's letters. `None` for a message that holds no row.
 fn op_letter(kind: Option<&[u8]>) -> Result<Option<u8>, Fault> {
     Ok(Some(match kind {
         Some(br#""insert""#) => b'c',

@@ -110,8 +110,8 @@ impl Type {
         if decoding.format.has_events() { self.part("after").map(|(_, row)| row) } else { Some(self.message) }
     }
 
-    /// Whether Debezium wrote this event through a converter that leaves out a null, just as it does a zero. Debezium's
-    /// `source` always has nullable fields, so a converter that keeps nulls shows there.
+    /// Whether Debezium wrote this event with a converter that omits a null just as it omits a zero. Debezium's
+    /// `source` always has nullable fields, so a converter that keeps nulls can be recognised there.
     fn hides_nulls(&self) -> bool {
         let fields_of = |name| self.part(name).map_or(&[][..], |(_, message)| &self.schema.messages[message].fields);
         let source = fields_of("source");
@@ -139,7 +139,8 @@ fn outline<T>(
 ) -> Result<T, Fault> {
     const ROWS: [&str; 2] = ["before", "after"];
     let (id, content) = split(message)?;
-    let (root, is_event) = (Type::named_by(decoding, id)?, decoding.format.has_events());
+    let root = Type::named_by(decoding, id)?;
+    let is_event = decoding.format.has_events();
     let fields = root.schema.scan(root.message, &[Raw::Bytes(content)])?;
     let is_wanted = |name: &str| if is_event { !ROWS.contains(&name) } else { name.starts_with("__") };
     let mut outline = root.schema.record(&fields, &mut Budget::of(message), is_wanted)?;
@@ -165,7 +166,7 @@ struct Plan {
     before: Option<(usize, MessageId)>,
     after: Option<(usize, MessageId)>,
     op: Option<usize>,
-    /// A field that is left out may be a null or a zero.
+    /// Whether a field that is left out may be either a null or a zero.
     is_absence_ambiguous: bool,
 }
 
@@ -192,7 +193,8 @@ impl Reader for ProtobufReader {
     }
 }
 
-/// A pattern that merges topics of rows easily takes in that of the transactions, which have an `id` as many rows do.
+/// Whether the message is from one of Debezium's own topics. A pattern that merges topics easily matches the
+/// transaction topic, whose messages have an `id` as many rows do.
 fn is_stray_notice(pass: &Pass<'_>, value: &[u8]) -> Result<bool, Fault> {
     if pass.decoding().format.has_events() || !pass.merges_tables() {
         return Ok(false);
@@ -221,10 +223,11 @@ impl Plan {
         })
     }
 
-    /// Begins a row. Returns what its `__deleted` says.
+    /// Begins a row. Returns the operation that its `__deleted` field gives.
     #[inline]
     fn fill(&self, rows: &mut Rows<'_>, fields: &Fields<'_>, budget: &mut Budget) -> Result<Op, Fault> {
-        let (schema, mut op) = (&*self.root.schema, Op::Upsert);
+        let schema = &*self.root.schema;
+        let mut op = Op::Upsert;
         rows.begin_row();
         for (position, (field, column)) in schema.messages[fields.message].fields.iter().zip(&self.columns).enumerate()
         {
@@ -279,7 +282,9 @@ impl Plan {
         event: &Fields<'_>,
         budget: &mut Budget,
     ) -> Result<(), Fault> {
-        let (schema, decoding, rows) = (&*self.root.schema, pass.decoding(), pass.rows());
+        let schema = &*self.root.schema;
+        let decoding = pass.decoding();
+        let rows = pass.rows();
         let row_in = |part: Option<(usize, MessageId)>| {
             let part = part.filter(|&(position, _)| !event.at(position).is_empty());
             part.map(|(position, row)| schema.scan(row, event.at(position))).transpose()
@@ -289,7 +294,8 @@ impl Plan {
             Some(Value::Text(letter)) if !letter.is_empty() => Some(op_letter(letter.as_bytes())?),
             _ => None,
         };
-        let (before, after) = (row_in(self.before)?, row_in(self.after)?);
+        let before = row_in(self.before)?;
+        let after = row_in(self.after)?;
         if let Some(after) = &after {
             self.fill(rows, after, budget)?;
             decoding.end_keyed_row(rows, Op::Upsert, message)?;
@@ -297,7 +303,8 @@ impl Plan {
         match (op, &before, &after) {
             (Some(b'u'), Some(before), Some(after)) if !self.keeps_key(before, after) => {
                 let is_key = |name: &str| rows.layout.find(name, 0).is_some_and(|column| rows.layout.is_key[column]);
-                let (before, after) = (schema.record(before, budget, is_key)?, schema.record(after, budget, is_key)?);
+                let before = schema.record(before, budget, is_key)?;
+                let after = schema.record(after, budget, is_key)?;
                 decoding.follow_update(rows, message, &before, after)
             }
             (Some(b'd'), Some(before), None) => {

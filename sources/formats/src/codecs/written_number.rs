@@ -3,15 +3,15 @@
 /// What is known of the mark between the whole part and the fraction of a file's numbers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DecimalMarks {
-    /// The user has said so.
+    /// The user has set a decimal point.
     Point,
-    /// The user has said so.
+    /// The user has set a decimal comma.
     Comma,
-    /// Commas part the fields, so nothing speaks for a decimal comma.
+    /// Commas separate the fields, so a decimal comma is unlikely.
     LikelyPoint,
     /// The file has another delimiter, so a comma may be the decimal mark too.
     Either,
-    /// The same, and a point may well part the thousands.
+    /// The file has another delimiter, and a point may well separate the thousands.
     LikelyComma,
 }
 

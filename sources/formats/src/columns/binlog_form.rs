@@ -25,7 +25,8 @@ pub(crate) enum BinlogForm {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Labels {
     pub(crate) names: Arc<[String]>,
-    /// The rows were read with a query, so digits that are a label mean that label.
+    /// Whether the message holds labels rather than their numbers, as rows that were read with a query do. Digits that
+    /// are also a label then mean that label.
     pub(crate) are_sent: bool,
 }
 

@@ -33,9 +33,9 @@ pub(crate) struct Node {
     pub(crate) values: Option<Box<Node>>,
     #[serde(default)]
     pub(crate) parameters: BTreeMap<String, String>,
-    /// Whether it has one that is not null.
+    /// Present if the field has a default that is not null.
     pub(crate) default: Option<IgnoredAny>,
-    /// For a type that Kafka Connect has no name for.
+    /// The column type, given directly, for a type that Kafka Connect has no name for.
     #[serde(skip)]
     pub(crate) resolved: Option<(DataType, Wire)>,
 }
@@ -95,7 +95,8 @@ fn column(node: &Node, declared: Option<&DataType>, format: Format) -> Result<Co
     if let Some(declared) = declared.filter(|_| !stays_text)
         && !can_read(&stated, &wire, declared)
     {
-        let (stated, declared) = (types::name(&stated), types::name(declared));
+        let stated = types::name(&stated);
+        let declared = types::name(declared);
         return Err(Fault::new(format!("the message has {stated}, which cannot be read as {declared}"))
             .with_hint("change or remove the column's entry in `columns`")
             .with_kind(Kind::Blocking));
@@ -120,7 +121,8 @@ fn with_encoded_bytes(wire: Wire, stated: &DataType, declared: &DataType) -> Wir
     }
 }
 
-/// Refuses the pairs in which a value would be accepted and mean something else. The rest is judged value by value.
+/// Whether a value of the `stated` type may be read as the `declared` one. It refuses only the pairs in which a value
+/// would be accepted with another meaning. All others are checked value by value.
 fn can_read(stated: &DataType, wire: &Wire, declared: &DataType) -> bool {
     use DataType::*;
     match (stated, declared) {
@@ -168,7 +170,8 @@ fn describe(node: &Node, depth: usize) -> Result<(DataType, Wire), Fault> {
         }
         "struct" if !node.fields.is_empty() => {
             distinct_names(&node.fields)?;
-            let (mut fields, mut wires) = (Vec::new(), Vec::new());
+            let mut fields = Vec::new();
+            let mut wires = Vec::new();
             for field in &node.fields {
                 let (data_type, wire) = describe(field, depth + 1).map_err(|fault| fault.in_column(&field.field))?;
                 fields.push((field.field.clone(), data_type));
@@ -217,6 +220,7 @@ fn logical_type(node: &Node) -> Result<Option<(DataType, Wire)>, Fault> {
 /// A number that no decimal column holds is kept as text.
 pub(crate) fn decimal_type(precision: i32, scale: i32) -> DataType {
     // PostgreSQL and Oracle allow a scale that is negative, or above the precision.
-    let (precision, scale) = (precision.saturating_sub(scale.min(0)).max(scale), scale.max(0));
+    let precision = precision.saturating_sub(scale.min(0)).max(scale);
+    let scale = scale.max(0);
     if (1..=38).contains(&precision) { DataType::Decimal128(precision as u8, scale as i8) } else { DataType::Utf8 }
 }

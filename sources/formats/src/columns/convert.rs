@@ -62,7 +62,8 @@ impl Column {
         first == second || read(first) == read(second)
     }
 
-    /// A number changes its type by way of its digits, so that the change is exact or refused.
+    /// Converts a value to the column's type. A number is converted by way of its digits, so the result is exact or an
+    /// error.
     fn push_converted(&mut self, value: &Value<'_>) -> Converted<()> {
         let mut push_float = |wide: f64, digits: String| {
             self.push_token(non_finite_name(wide).map_or(Token::Number(digits.as_bytes()), Token::Text))
@@ -92,7 +93,7 @@ impl Column {
         Ok(())
     }
 
-    /// `shown` is the value as JSON.
+    /// The error for a value that does not fit the column. `shown` is the value as JSON.
     #[cold]
     pub(crate) fn mismatch(&self, shown: &[u8], why: &'static str) -> Fault {
         let fault = Fault::mismatch(shown, &self.data_type, why);
@@ -154,12 +155,13 @@ fn utf8(bytes: &[u8]) -> Converted<&str> {
     str::from_utf8(bytes).map_err(|_| "it is not valid UTF-8")
 }
 
-/// So that equal values give equal text, however their file was indented.
+/// Removes the whitespace outside strings, so that equal values give equal text however their file was indented.
 fn without_spacing(json: &[u8]) -> Cow<'_, [u8]> {
     if !json.iter().any(u8::is_ascii_whitespace) {
         return json.into();
     }
-    let (mut in_string, mut is_escaped) = (false, false);
+    let mut in_string = false;
+    let mut is_escaped = false;
     let kept = json.iter().filter(|&&byte| {
         in_string ^= byte == b'"' && !is_escaped;
         is_escaped = byte == b'\\' && !is_escaped;

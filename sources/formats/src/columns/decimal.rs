@@ -27,7 +27,8 @@ impl Decimal {
         };
         let digits = mantissa.strip_prefix(b"-").or_else(|| mantissa.strip_prefix(b"+")).unwrap_or(mantissa);
         let mut parts = digits.splitn(2, |&byte| byte == b'.');
-        let (whole, fraction) = (parts.next().unwrap_or_default(), parts.next().unwrap_or_default());
+        let whole = parts.next().unwrap_or_default();
+        let fraction = parts.next().unwrap_or_default();
         if whole.len() + fraction.len() == 0 || !whole.iter().chain(fraction).all(u8::is_ascii_digit) {
             return Err(NOT_A_NUMBER);
         }

@@ -5,9 +5,10 @@ use base64::{
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE},
 };
 
-use super::{Converted, layout::Wire, scalar::Reading, settings::BinaryMode};
+use super::{Converted, decode_hex, layout::Wire, scalar::Reading, settings::BinaryMode};
 
-/// The base64 of random bytes has only hexadecimal digits once in 2^32 times at this length.
+/// From this length on, a text with only hexadecimal digits is taken for hexadecimal. The base64 of random bytes looks
+/// so only once in 2^32 times.
 const TELLING_LENGTH: usize = 16;
 
 impl Reading {
@@ -33,9 +34,10 @@ impl Reading {
         }
     }
 
-    /// Hexadecimal digits are valid base64 too, for other bytes.
+    /// Whether `text` may be hexadecimal. Such text is valid base64 too, but would then decode to other bytes.
     fn may_be_hex(&self, text: &str) -> bool {
-        // A schema that calls the bytes a string shows that the connector has some mode.
+        // If the schema types the bytes as a string, the connector has some `binary.handling.mode`, so even a short
+        // text is suspect.
         let shortest =
             if self.wire == Wire::EncodedBytes || !text.len().is_multiple_of(4) { 1 } else { TELLING_LENGTH };
         let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
@@ -48,13 +50,4 @@ fn decode_latin1(text: &str, out: &mut Vec<u8>) -> Converted<()> {
         out.push(u8::try_from(character).map_err(|_| "it has a character that is no byte")?);
     }
     Ok(())
-}
-
-pub(super) fn decode_hex(text: &str, out: &mut Vec<u8>) -> Option<()> {
-    let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
-    for pair in pairs {
-        let [high, low] = pair.map(|digit| char::from(digit).to_digit(16));
-        out.push((high? << 4 | low?) as u8);
-    }
-    Some(())
 }

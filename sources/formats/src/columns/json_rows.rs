@@ -26,8 +26,10 @@ impl Rows<'_> {
     /// Begins a row with the object at which `parser` stands in `document`. Returns what its `__deleted` says.
     pub(crate) fn fill_json(&mut self, parser: &mut Jiter<'_>, document: &[u8]) -> Result<Op, Fault> {
         let row = self.begin_row();
-        let (layout, settings) = (&*self.layout, self.settings);
-        let (mut expected, mut op) = (0, Op::Upsert);
+        let layout = &*self.layout;
+        let settings = self.settings;
+        let mut expected = 0;
+        let mut op = Op::Upsert;
         let mut like_keys = Vec::new();
         let mut next = parser.known_object()?;
         while let Some(name) = next {
@@ -100,11 +102,12 @@ impl Rows<'_> {
         self.delete_former_key(offset, &Record::of_json(new)?, &old)
     }
 
-    /// Passes over the object at which `parser` stands, and notes where its key is. Returns whether all of it is.
+    /// Skips the object at which `parser` stands, and notes where its key columns are. Returns whether it has them all.
     pub(crate) fn scan_key(&mut self, parser: &mut Jiter<'_>) -> Result<bool, Fault> {
         let layout = &*self.layout;
         layout.keys.iter().for_each(|&key| self.scanned_key[key] = 0..0);
-        let (mut expected, mut missing) = (0, layout.keys.len());
+        let mut expected = 0;
+        let mut missing = layout.keys.len();
         let mut next = parser.known_object()?;
         while let Some(name) = next {
             let index = if missing == 0 { None } else { layout.find(name, expected) };

@@ -16,9 +16,9 @@ pub(crate) const DELETED: &str = "__deleted";
 /// What a message's schema says of how a value is spelled.
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Wire {
-    /// There is no schema.
+    /// The message has no schema.
     Unstated,
-    /// The value means what it says.
+    /// The value needs no special decoding.
     Plain,
     /// Base64 of the unscaled value.
     Decimal {
@@ -32,7 +32,7 @@ pub(crate) enum Wire {
     /// Bytes that the schema calls a string, as Debezium's does under a `binary.handling.mode`.
     EncodedBytes,
     Days,
-    /// Since 1970, or since midnight.
+    /// A count of this unit since 1970, or since midnight.
     Ticks(TimeUnit),
     /// The elements of an array, or the values of a map.
     Each(Box<Wire>),
@@ -64,7 +64,8 @@ pub(crate) struct ColumnSpec {
     pub(crate) name: String,
     pub(crate) data_type: DataType,
     pub(crate) wire: Wire,
-    /// Numbers and booleans may come as strings. Only where the user named the type, so "007" never becomes 7 unasked.
+    /// Whether numbers and booleans may come as strings. That is so only where the user has declared the type, so that
+    /// "007" never becomes 7 by surprise.
     pub(crate) parses_text: bool,
 }
 
@@ -73,7 +74,10 @@ pub(crate) fn is_wanted(name: &str, table: &TableSpec, format: Format) -> bool {
     table.shape.sink_name(name).is_some() && !(name == DELETED && format.may_be_debezium())
 }
 
-/// The key column that a field is in other letter case. MySQL takes such names for one, and DDL can respell them.
+/// For Canal and Maxwell, the key column whose name differs from `name` only in letter case.
+///
+/// Unlike with [`TableSpec::is_like_key`], no `rename` or `exclude` makes the two names two columns: MySQL takes them
+/// for one, and DDL can change the spelling at any time.
 pub(crate) fn respelled_key<'a>(name: &str, key: &'a [String], format: Format) -> Option<&'a str> {
     let found = key.iter().find(|column| format.is_binlog() && column.eq_ignore_ascii_case(name));
     found.map(String::as_str)
@@ -85,9 +89,9 @@ pub(crate) struct Layout {
     pub(crate) schema: SchemaRef,
     /// For each column, whether it is part of the key.
     pub(crate) is_key: Vec<bool>,
-    /// The key columns that this layout has.
+    /// The indexes of the key columns that this layout has.
     pub(crate) keys: Vec<usize>,
-    /// A key column that it lacks.
+    /// The first key column that this layout lacks.
     pub(crate) missing_key: Option<String>,
     pub(crate) table: Arc<TableSpec>,
     by_name: HashMap<String, usize>,
@@ -143,7 +147,8 @@ impl Layout {
         self.keys.iter().copied().find(|&key| self.table.is_like_key(name, &self.columns[key].name))
     }
 
-    /// Fields nearly always come in the same order, which saves the hashing.
+    /// Finds a column by name. Fields nearly always come in the same order, so trying `expected` first saves the
+    /// hashing.
     #[inline]
     pub(crate) fn find(&self, name: &str, expected: usize) -> Option<usize> {
         match self.columns.get(expected) {

@@ -34,3 +34,12 @@ pub(crate) use self::{
 type Converted<T> = Result<T, &'static str>;
 
 const OUT_OF_RANGE: &str = "it is out of range";
+
+fn decode_hex(text: &str, out: &mut Vec<u8>) -> Option<()> {
+    let (pairs, []) = text.as_bytes().as_chunks::<2>() else { return None };
+    for pair in pairs {
+        let [high, low] = pair.map(|digit| char::from(digit).to_digit(16));
+        out.push((high? << 4 | low?) as u8);
+    }
+    Some(())
+}

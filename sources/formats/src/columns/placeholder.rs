@@ -6,19 +6,19 @@ use base64::{
 };
 use md5::{Digest, Md5};
 
-use super::encoded_bytes::decode_hex;
+use super::decode_hex;
 use crate::value::{Record, Value};
 
-/// The default recognises nothing.
+/// The placeholder in every form that Debezium may give it. The default value matches nothing.
 pub(crate) struct Placeholder {
-    /// As bytes, as each string for them, and as the JSON text of an hstore.
+    /// The placeholder as bytes, as each string encoding of those bytes, and as the JSON text of an hstore.
     raw: Vec<Vec<u8>>,
-    /// Inside each kind of array and map.
+    /// The placeholder inside each kind of array and map.
     nested: Vec<Value<'static>>,
-    /// Those two in JSON.
+    /// The strings, and in the next field the arrays and maps, as JSON text.
     json_strings: Vec<Vec<u8>>,
     json_nested: Vec<Vec<u8>>,
-    /// Which bytes follow the quote of a spelling that is a string.
+    /// The first byte of each string form, which rules out most values with one look-up.
     initials: [bool; 256],
 }
 
@@ -46,10 +46,12 @@ impl Placeholder {
         }
         let text = String::from_utf8_lossy(&bytes).into_owned();
         let uuid = uuid::Builder::from_md5_bytes(Md5::digest(&bytes).into()).into_uuid().to_string();
-        let (as_text, as_bytes) = (Value::Text(text.clone().into()), Value::Bytes(bytes.clone().into()));
+        let as_text = Value::Text(text.clone().into());
+        let as_bytes = Value::Bytes(bytes.clone().into());
         let map = Value::Record(Record::from_iter([(text.clone(), as_text.clone())]));
         let hstore = String::from_utf8_lossy(&map.to_json()).into_owned();
-        // A `binary.handling.mode` turns the bytes into a string. All are known, so that none needs the setting.
+        // A `binary.handling.mode` turns the bytes into a string. All such strings are recognised, so that the setting
+        // is not needed for this.
         let hex = String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
         let mut strings = vec![text, BASE64_STANDARD.encode(&bytes), BASE64_URL_SAFE.encode(&bytes), hex];
         strings.dedup();
@@ -100,7 +102,8 @@ impl Placeholder {
 }
 
 fn starts_despite_spacing(json: &[u8], spelling: &[u8]) -> bool {
-    let (mut json, mut in_string) = (json.iter(), false);
+    let mut json = json.iter();
+    let mut in_string = false;
     spelling.iter().all(|expected| {
         let found = json.find(|byte| in_string || !byte.is_ascii_whitespace());
         in_string ^= *expected == b'"';

@@ -26,14 +26,14 @@ pub(crate) struct Rows<'a> {
     pub(crate) layout: Arc<Layout>,
     pub(crate) settings: &'a Settings,
     pub(crate) columns: Vec<Column>,
-    /// Of the last row that was filled.
+    /// Where the key columns of the last filled row lie in its message.
     pub(crate) row_key: KeySpans,
     ops: Vec<Op>,
     offsets: Vec<u64>,
-    /// Pairs of column and row.
+    /// The column and the row of each value that the source left out because it was unchanged.
     pub(super) unchanged: Vec<(usize, usize)>,
     moved: Vec<usize>,
-    /// Of the last call to [`Rows::scan_key`].
+    /// Where the last call to [`Rows::scan_key`] found the key columns.
     pub(super) scanned_key: KeySpans,
     pub(super) left_out: LeftOutRows,
 }
@@ -101,7 +101,8 @@ impl<'a> Rows<'a> {
     /// Begins a row with these values. Returns what its `__deleted` says.
     pub(crate) fn fill(&mut self, fields: &Record<'_>) -> Result<Op, Fault> {
         let row = self.begin_row();
-        let (mut expected, mut op) = (0, Op::Upsert);
+        let mut expected = 0;
+        let mut op = Op::Upsert;
         for (name, value) in fields.iter() {
             let Some(index) = self.layout.find(name, expected) else {
                 match Stray::meet(name, &self.layout, self.settings, &mut self.left_out)? {
@@ -152,7 +153,8 @@ impl<'a> Rows<'a> {
             return Err(Fault::new_column());
         }
         for &index in &self.layout.keys {
-            let (name, column) = (&self.layout.columns[index].name, &mut self.columns[index]);
+            let name = &self.layout.columns[index].name;
+            let column = &mut self.columns[index];
             if let Some(value) = key.column(name).filter(|_| column.len() == self.ops.len()) {
                 column.push_value(value).map_err(|fault| fault.in_column(name))?;
             }
@@ -177,7 +179,8 @@ impl<'a> Rows<'a> {
     /// Deletes the row's former key, if the upsert just before has changed it. `old` may list only what changed.
     pub(crate) fn delete_former_key(&mut self, offset: u64, new: &Record<'_>, old: &Record<'_>) -> Result<(), Fault> {
         let layout = self.layout.clone();
-        let (mut former, mut differs) = (Record::default(), false);
+        let mut former = Record::default();
+        let mut differs = false;
         for &key in &layout.keys {
             let name = layout.columns[key].name.as_str();
             let spelling = new.spelling_of(name);
@@ -213,13 +216,16 @@ impl<'a> Rows<'a> {
     /// Appends a row in which only the key is sure to be true. Its other values are kept as hints.
     pub(crate) fn push_key(&mut self, op: Op, offset: u64, fields: &Record<'_>) -> Result<(), Fault> {
         self.fill_key(fields)?;
-        let (layout, row, mut expected) = (&*self.layout, self.ops.len(), 0);
+        let layout = &*self.layout;
+        let row = self.ops.len();
+        let mut expected = 0;
         for (name, value) in fields.iter() {
             let Some(index) = layout.find(name, expected) else { continue };
             expected = index + 1;
             let is_hint = !layout.is_key[index] && !layout.columns[index].data_type.is_nested();
             if is_hint && self.columns[index].len() == row && !self.settings.placeholder.is_value(value) {
-                // A made-up value need not fit, and one that does not leaves the column as it was.
+                // The source may have made the value up, so it need not fit. A value that does not fit leaves the
+                // column as it was.
                 let _ = self.columns[index].push_value(value);
             }
         }
@@ -256,7 +262,7 @@ impl<'a> Rows<'a> {
     }
 }
 
-/// What a row does whose `__deleted` has this value.
+/// The operation of a row whose `__deleted` field has this value.
 pub(crate) fn marked_op(mark: &Value<'_>) -> Result<Op, Fault> {
     match mark {
         Value::Boolean(true) | Value::Json(b"true" | br#""true""#) => Ok(Op::Delete),

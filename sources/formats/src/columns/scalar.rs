@@ -31,7 +31,7 @@ pub(crate) enum Token<'a> {
     Nested(&'a Value<'a>),
 }
 
-/// What decides how a token is read, beside the column's type.
+/// Everything besides the column's type that decides how a token is read.
 #[derive(Debug, Clone)]
 pub(crate) struct Reading {
     pub(crate) wire: Wire,
@@ -82,7 +82,7 @@ impl Reading {
         }
     }
 
-    /// Any type that is stored as an integer: integers, dates, times and timestamps.
+    /// Converts to any type that is stored as an integer: integers, dates, times and timestamps.
     #[inline]
     pub(crate) fn integer(&self, token: Token<'_>, data_type: &DataType) -> Converted<i64> {
         match token {
@@ -94,7 +94,7 @@ impl Reading {
         }
     }
 
-    /// The same for a whole number, which counts days or ticks if the column is a time.
+    /// Converts a whole number to such a type. For a date or a time, it counts days or ticks.
     #[inline]
     pub(crate) fn count(&self, value: i64, data_type: &DataType) -> Converted<i64> {
         let fits = match data_type {
@@ -151,7 +151,8 @@ impl Reading {
                     "it is past the year 9999; the precision says the unit: 3 for milliseconds, 6 for microseconds",
                 );
             }
-            // A sink may keep milliseconds in such a column. Only a number that is too large for those is clear.
+            // The type is a sink's, and the source may count milliseconds. Only a number that is too large for
+            // milliseconds is unambiguous.
             (_, _, DataType::Timestamp(TimeUnit::Microsecond, _))
                 if self.is_guessed() && (1..DAYS_TO_YEAR_10000 * 86_400_000).contains(&value.unsigned_abs()) =>
             {
@@ -182,8 +183,8 @@ impl Reading {
     }
 
     fn unstated_decimal(&self, text: &str, scale: i8) -> Converted<Decimal> {
-        let (as_text, as_base64) =
-            (|| Decimal::from_text(text.as_bytes()), || Decimal::from_base64(text.as_bytes(), scale.into()));
+        let as_text = || Decimal::from_text(text.as_bytes());
+        let as_base64 = || Decimal::from_base64(text.as_bytes(), scale.into());
         let scaled = |decimal| if self.is_guessed() { Err(UNKNOWN_SCALE) } else { Ok(decimal) };
         match self.decimal_mode {
             Some(DecimalMode::Precise) => as_base64().and_then(scaled),
@@ -253,7 +254,7 @@ fn short_integer(digits: &[u8]) -> Option<i64> {
     if digits.len() > 18 { None } else { digits.iter().try_fold(0, append) }
 }
 
-/// Whether a double gives back these digits, if it is printed with as many.
+/// Whether a number is unchanged when it is parsed as a double and printed with as many digits.
 pub(crate) fn survives_a_double(number: &str) -> bool {
     const ALWAYS_KEPT: usize = 15;
     const ENOUGH: usize = 17;
@@ -271,9 +272,10 @@ pub(crate) fn survives_a_double(number: &str) -> bool {
         || prints_as(written, |out| write!(out, "{value:.0$e}", count - 1).is_ok())
 }
 
-/// The same for a float.
+/// As [`survives_a_double`], for a float.
 fn survives_a_float(number: &str) -> bool {
-    let (written, value) = (significant(number.as_bytes()), number.parse::<f32>().unwrap_or_default());
+    let written = significant(number.as_bytes());
+    let value = number.parse::<f32>().unwrap_or_default();
     prints_as(written, |out| write!(out, "{value:e}").is_ok())
         || prints_as(written, |out| write!(out, "{value:.0$e}", digits(written).count().clamp(1, 24) - 1).is_ok())
 }

@@ -122,7 +122,8 @@ fn parse_time(text: &str) -> Option<i128> {
         digits.parse::<i128>().ok().filter(|_| is_valid)
     };
     let mut parts = clock.splitn(3, ':');
-    let (hours, minutes) = (number(parts.next()?, 3)?, number(parts.next()?, 2)?);
+    let hours = number(parts.next()?, 3)?;
+    let minutes = number(parts.next()?, 2)?;
     let seconds = parts.next().map_or((clock == text).then_some(0), |seconds| number(seconds, 2))?;
     let nanoseconds = number(fraction, 9)? * 10i128.pow(9 - fraction.len() as u32);
     (hours <= 838 && minutes < 60 && seconds < 60)
@@ -148,7 +149,8 @@ fn parse_timestamp(text: &str) -> Converted<(i128, i128)> {
     Ok((since_1970(local), i128::from(offset) * SECOND))
 }
 
-/// Civil arithmetic, since the library's instants end a day short of 9999-12-31, a common "never".
+/// Nanoseconds since 1970. It uses civil time, because the library's instants end a day before 9999-12-31, which is a
+/// common way to write "never".
 fn since_1970(time: civil::DateTime) -> i128 {
     time.duration_since(civil::datetime(1970, 1, 1, 0, 0, 0, 0)).as_nanos()
 }

@@ -25,7 +25,7 @@ pub(crate) fn wider_type(layout: &Layout, index: usize, json: &[u8]) -> Option<D
     let wider = match column.data_type {
         Int8 | Int16 | Int32 if places == 0 => Int64,
         Int8 | Int16 | Int32 | Float32 => Float64,
-        // As much room as there is, since each widening is work for the sinks.
+        // Take the widest decimal at once, since each widening is a schema change in the sinks.
         Int64 if places == 0 && whole <= MAX_DIGITS => Decimal128(MAX_DIGITS as u8, 0),
         Int64 if whole <= BIGINT_DIGITS && places <= MAX_DIGITS - BIGINT_DIGITS => {
             decimal(BIGINT_DIGITS, MAX_DIGITS - BIGINT_DIGITS)?

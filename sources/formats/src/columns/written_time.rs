@@ -40,7 +40,8 @@ pub(super) fn timestamp(text: &str, order: Option<DateOrder>) -> Option<Converte
         Some((time, year)) if year.parse::<u16>().is_ok() => (format!("{day} {year}"), time),
         _ => (day.to_owned(), time),
     };
-    let (day, time) = (date(&day, order)?, if time.is_empty() { Ok(String::new()) } else { clock_with_zone(time)? });
+    let day = date(&day, order)?;
+    let time = if time.is_empty() { Ok(String::new()) } else { clock_with_zone(time)? };
     Some(day.and_then(|day| Ok(day + &time?)))
 }
 
@@ -121,7 +122,8 @@ fn position_of(word: &str, names: &[&str]) -> Option<usize> {
 fn clock(text: &str) -> Option<(String, &str)> {
     let rest = text.trim_start_matches(|c: char| c.is_ascii_digit() || matches!(c, ':' | '.' | ','));
     let (hour, minutes) = text[..text.len() - rest.len()].split_once(':')?;
-    let (hour, rest) = (hour.parse::<u8>().ok()?, rest.trim_start());
+    let hour = hour.parse::<u8>().ok()?;
+    let rest = rest.trim_start();
     let after = |marks: [&str; 2]| marks.into_iter().find_map(|mark| rest.strip_prefix(mark));
     let (hour, rest) = match (after(["am", "a.m."]), after(["pm", "p.m."])) {
         (None, None) => (hour, rest),

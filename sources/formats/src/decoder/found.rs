@@ -1,6 +1,8 @@
-//! Holds every message to what discovery took from a table's first one: its key, and that it has one source table.
+//! Checks that every message agrees with what discovery learnt from a table's first one: its key columns, and that it
+//! has a single source table.
 //!
-//! Parsing each message again would double the work. So one that looks like the last one checked passes unparsed.
+//! Parsing each message a second time would double the work. So a message that looks like the last one that was checked
+//! is accepted without being parsed.
 
 use std::sync::{
     Arc, OnceLock,
@@ -28,33 +30,36 @@ const MARK_FIELD: &[u8] = b"physicalTableIdentifier\"";
 
 #[derive(Default)]
 pub(super) struct Found {
-    /// Sorted. Empty if the user has stated the key.
+    /// The key columns that discovery found, sorted. Empty if the user has stated the key.
     key: Vec<String>,
-    /// Whether a pattern has found the table, so that nobody has said that all of a topic belongs in it.
+    /// Whether a pattern found the table. The user has then not said that all of a topic belongs in it.
     is_by_pattern: bool,
     /// Whether the key keeps the rows of several source tables apart.
     has_shards: AtomicBool,
-    /// The key has the router's mark, and the sink's table was written without it.
+    /// Whether the key has the field that Debezium's topic router adds, while the sink's table was written without it.
     sink_lacks_mark: bool,
-    /// The one table of its own topics, unless the key is stated or marks the shard.
+    /// The single source table that the table's topics may hold. It is not checked if the key is stated or identifies
+    /// the shard.
     source_table: Arc<OnceLock<String>>,
-    /// What that was in earlier reads.
+    /// The source table of earlier reads.
     earlier_source_table: Option<String>,
-    /// The topics of those reads, if `from` names none of them. Their source table does not bind another topic.
+    /// The topics of earlier reads, if `from` no longer names any of them. Another topic may then have another source
+    /// table.
     former_topics: Vec<Arc<str>>,
-    /// The one value of the router's mark in topics that mix tables, where the key leaves the mark out.
+    /// The single value that the router's field may have in topics that mix tables, where the key leaves that field
+    /// out.
     shard: OnceLock<String>,
     has_met_first: AtomicBool,
 }
 
-/// What the last messages looked like that passed the whole check.
+/// The appearance of the last messages that passed the full check.
 #[derive(Default)]
 pub(super) struct Checked {
-    /// Those of the source table.
+    /// The names of the source table.
     names: Vec<Name>,
     /// The id of the registered schema that they came with.
     schema_id: Vec<u8>,
-    /// The first row was a plain one that names no table, and the others are not searched for one.
+    /// Whether the first message was a plain row that names no table. The others are then not searched for a name.
     is_nameless: bool,
     key_shape: Vec<u8>,
     /// The router's mark in keys of that shape, if it must not change.
@@ -91,7 +96,8 @@ impl Name {
     }
 }
 
-/// The JSON from the value of the last field whose name ends so. The colon tells a name from a value such as "shopdb".
+/// The JSON from the value of the last field whose name ends in `field`. The colon distinguishes a name from a value
+/// such as "shopdb".
 #[inline]
 fn after_last_field<'a>(json: &'a [u8], field: &[u8]) -> Option<&'a [u8]> {
     let after_colon = |at: usize| json[at + field.len()..].trim_ascii_start().strip_prefix(b":");
@@ -145,18 +151,20 @@ impl Found {
         self.shard.get()
     }
 
-    /// Whether the router's mark may have only one value. Among mixed tables it tells tables apart, and not rows.
+    /// Whether the router's field may have only one value. In a topic that mixes tables, it distinguishes tables rather
+    /// than rows.
     pub(super) fn takes_one_shard(&self, chunk: &Chunk) -> bool {
         matches!(chunk.route, Route::ByMessage(_)) && self.takes_one_table()
     }
 
-    /// Whether these messages may choose the source table or the shard, which must not depend on a race.
+    /// Whether these messages may be the first, which fix the source table or the shard. They must then be decoded in
+    /// order, so that the outcome does not depend on a race.
     pub(super) fn awaits_first(&self, chunk: &Chunk, messages: &[Message<'_>]) -> bool {
         let may_choose = matches!(chunk.route, Route::All(_)) || messages.iter().any(|message| message.key.is_some());
         !self.has_met_first.load(Relaxed) && self.takes_one_table() && may_choose
     }
 
-    /// Lets a malformed message pass, for its format's decoder to report.
+    /// Checks one message. A malformed message passes, so that its codec reports what is wrong with it.
     #[inline]
     pub(super) fn check(
         &self,
@@ -267,7 +275,7 @@ impl Found {
         Ok(())
     }
 
-    /// Gives the mark as this message key writes it.
+    /// Checks that the key names the table's one shard, and returns that name as the key encodes it.
     fn check_shard(&self, decoding: &Decoding, key: &[u8]) -> Result<Option<Name>, Fault> {
         let Some(shard) = decoding.router_mark(key)? else { return Ok(None) };
         let first = self.shard.get_or_init(|| shard.clone());
@@ -279,7 +287,7 @@ impl Found {
     }
 }
 
-/// For a table whose rows were stored under `key` alone.
+/// The error for a key with the router's field, when the table's rows were stored under `key` alone.
 fn unmarked_table(key: &[String]) -> Fault {
     let key = Vec::from_iter(key.iter().map(String::as_str).filter(|column| *column != ROUTER_MARK)).join(", ");
     let cause =
@@ -347,8 +355,8 @@ mod tests {
             let event = |[db, schema, table]: [&str; 3]| {
                 format!(r#"{{"source":{{"db":"{db}","schema":"{schema}","table":"{table}"}}}}"#).replace(':', colon)
             };
-            let (heading, mut checked) =
-                (Heading { names: names.map(Into::into), ..Heading::default() }, Checked::default());
+            let heading = Heading { names: names.map(Into::into), ..Heading::default() };
+            let mut checked = Checked::default();
             checked.note_names(Format::DEBEZIUM_JSON, None, &heading, event(names).as_bytes(), None);
             let passes = |names| checked.names.iter().all(|name| name.is_in(event(names).as_bytes()));
             assert!(passes(names), "{colon:?}");

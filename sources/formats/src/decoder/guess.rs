@@ -9,11 +9,11 @@ pub(super) enum Guess {
     Boolean,
     Integer,
     Double,
-    /// pandas writes it for a missing value of any type, so it says little.
+    /// pandas writes `NaN` for a missing value of any type, so it says little about the column.
     NotANumber,
-    /// One that neither a bigint nor a double holds. It is kept exactly, as text.
+    /// A number that neither a bigint nor a double holds. It is kept exactly, as text.
     LongNumber,
-    /// Objects and arrays too.
+    /// A string, an object or an array.
     Text,
     /// A message key in plain text, which may be a number or a string.
     RawDigits,
@@ -44,7 +44,8 @@ impl Guess {
         }
     }
 
-    /// Whether a later value of the same batch overrules the first. A key never becomes inexact that way.
+    /// Whether a later value of the same batch overrides the guess from the first. That never makes a key column
+    /// inexact.
     pub(super) fn yields(first: Option<Self>, later: Option<Self>, is_key: bool) -> bool {
         match (first, later) {
             (None, Some(_)) | (Some(Self::RawDigits), Some(Self::Integer | Self::Text)) => true,

@@ -1,4 +1,5 @@
-//! Tells whether messages lie in the one partition that all changes to their keys lie in.
+//! Tells whether messages are in their key's home partition: the one that all changes to that key are sent to. Only
+//! then does the order of offsets give the order of a key's changes.
 
 use anabranch_api::{TableSpec, names};
 
@@ -6,9 +7,9 @@ use crate::{Chunk, Decoding, Message, json::each_field, value::Value};
 
 pub(super) struct Home {
     key: Vec<String>,
-    /// The key holds the message's partition, so it cannot be in another.
+    /// Whether the key includes the message's partition, so that it cannot occur in another.
     holds_partition: bool,
-    /// The key holds the name of a topic or a source table, which tells merged ones apart.
+    /// Whether the key includes the name of a topic or a source table, which keeps merged ones apart.
     holds_origin: bool,
 }
 
@@ -22,8 +23,9 @@ impl Home {
         }
     }
 
-    /// That is so if the message key decides the partition, and the table's key decides the message key.
-    /// With `has_one_shard`, the router's mark in that is always the same.
+    /// Whether all messages are in their home partition. That is so if the table's key determines the message key, and
+    /// the message key determines the partition. With `has_one_shard`, the router's field in the message key is
+    /// constant.
     pub(super) fn has_all(
         &self,
         decoding: &Decoding,
@@ -37,13 +39,14 @@ impl Home {
         if chunk.is_merged && !self.holds_origin {
             return false;
         }
-        // As Kafka's Java producer does it, which Kafka Connect and Debezium use.
+        // This is the default partitioner of Kafka's Java producer, which Kafka Connect and Debezium use.
         let partition_of = |key: &[u8]| (murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff) % chunk.partitions;
         let is_placed = |message: &Message<'_>| message.key.map(partition_of) == Some(chunk.split.partition);
         chunk.partitions <= 1 || (messages.iter().all(is_placed) && self.decides(decoding, &messages[0], has_one_shard))
     }
 
-    /// Of the first and the last message. Positions store these hashes, so they cannot change.
+    /// Hashes of how the first and the last message encode their keys, without the values. A change of encoding moves
+    /// keys to other partitions. Positions store these hashes, so the way to compute them must not change.
     pub(super) fn key_forms(&self, decoding: &Decoding, chunk: &Chunk, messages: &[Message<'_>]) -> Option<[u32; 2]> {
         // A truncate has no key.
         let mut keyed = messages.iter().filter(|message| message.key.is_some() || chunk.partitions <= 1);

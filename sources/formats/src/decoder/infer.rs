@@ -17,12 +17,13 @@ use crate::{
     value::{Record, Value},
 };
 
-/// The columns that a sink already has. The types in `columns` go before the sink's.
+/// The columns that a sink already has. The types in `columns` take precedence over the sink's.
 pub(super) fn known_layout(table: &Arc<TableSpec>, format: Format, known: Option<&Schema>) -> Layout {
     let fields = known.iter().flat_map(|schema| schema.fields());
     let fields = fields.filter(|f| is_wanted(f.name(), table, format) && !table.metadata.contains_key(f.name()));
     let columns = fields.map(|field| {
-        // A table that does not remember the source's names has a key column under the one that was made to fit.
+        // A table that does not record the source's names may have a key column under a name that was adapted for the
+        // sink.
         let is_stored = |name: &str| known.is_some_and(|schema| schema.index_of(name).is_ok());
         let key = table.key.iter().find(|key| names::stands_for(key, field.name()) && !is_stored(key));
         column(table, format, key.unwrap_or(field.name()), types::logical(field))
@@ -31,7 +32,8 @@ pub(super) fn known_layout(table: &Arc<TableSpec>, format: Format, known: Option
 }
 
 fn column(table: &TableSpec, format: Format, name: &str, otherwise: &DataType) -> ColumnSpec {
-    let (declared, spelling) = (table.columns.get(name), format.spelling());
+    let declared = table.columns.get(name);
+    let spelling = format.spelling();
     ColumnSpec {
         name: name.to_owned(),
         data_type: declared.unwrap_or(otherwise).clone(),
@@ -43,7 +45,7 @@ fn column(table: &TableSpec, format: Format, name: &str, otherwise: &DataType) -
 /// Decodes a message with a layout, only to see whether that works.
 type Rehearse<'a> = &'a dyn Fn(&Arc<Layout>, &Message<'_>) -> Result<(), Fault>;
 
-/// Widens the columns that the first of `messages` has outgrown, unless it is bad even then.
+/// Widens the columns whose types are too narrow for the first of `messages`. Fails if the message is bad even then.
 pub(super) fn widen(
     known: &Arc<Layout>,
     decoding: &Decoding,
@@ -55,7 +57,9 @@ pub(super) fn widen(
         outcome => outcome?,
     };
     for (old, new) in known.columns.iter().zip(&wider.columns).filter(|(old, new)| old.data_type != new.data_type) {
-        let (table, from, to) = (&known.table.name, types::name(&old.data_type), types::name(&new.data_type));
+        let table = &known.table.name;
+        let from = types::name(&old.data_type);
+        let to = types::name(&new.data_type);
         tracing::info!("table {table}: a value has outgrown {} {from}, which is now {to}", old.name.escape_debug());
     }
     Ok(wider)
@@ -83,26 +87,27 @@ pub(super) fn key_columns(known: &Layout, decoding: &Decoding, key: &Record<'_>)
     key.iter().filter_map(spec).collect()
 }
 
-/// Whether a tombstone's key may be a number or a string, and neither a row nor a sink nor `columns` has said which.
+/// Whether a tombstone's key may be a number or a string, and no row, sink or entry of `columns` has said which.
 ///
-/// Then there is no row to delete, and a guess would bind the rows that follow.
+/// There is then no row to delete, and a guess would fix the type for the rows that follow.
 pub(super) fn key_is_unclear(known: &Layout, decoding: &Decoding, key: &Record<'_>) -> bool {
     let unknown = known.missing_key.as_ref().filter(|name| !known.table.columns.contains_key(*name));
     let value = unknown.and_then(|name| key.column(name));
     value.is_some_and(|value| key_type(value, decoding) == Some(Guess::RawDigits))
 }
 
-/// Adds the columns that `messages` bring. Fails if the first of them, which could not be decoded, brings none.
+/// Adds the new columns of `messages`. Fails if the first message, which could not be decoded, has none.
 ///
-/// Looking at all the messages at hand keeps a column that starts with a null in its place, and makes one that
-/// starts with `10` and goes on with `10.5` a double. A message has a say only if `rehearse` can then decode it.
+/// It looks at all the messages at hand. So a column that starts with a null keeps its place, and one that starts with
+/// `10` and goes on with `10.5` becomes a double. A message counts only if `rehearse` can then decode it.
 pub(super) fn extend(
     known: &Layout,
     decoding: &Decoding,
     messages: &[Message<'_>],
     rehearse: Rehearse<'_>,
 ) -> Result<Arc<Layout>, Fault> {
-    let (table, mut new) = (&known.table, NewColumns::default());
+    let table = &known.table;
+    let mut new = NewColumns::default();
     for (position, message) in messages.iter().enumerate() {
         let changed = fields_of(message, table, decoding).and_then(|fields| {
             let changed = new.with(fields, known, decoding.format)?;
@@ -141,9 +146,10 @@ struct NewColumns {
 }
 
 impl NewColumns {
-    /// What a message with these fields makes of them. `None` if it changes nothing.
+    /// The new columns after a message with these fields. `None` if it changes nothing.
     fn with(&self, fields: Fields, known: &Layout, format: Format) -> Result<Option<Self>, Fault> {
-        let (table, mut new) = (&known.table, Cow::Borrowed(self));
+        let table = &known.table;
+        let mut new = Cow::Borrowed(self);
         let like = |name: &str| {
             let others = known.columns.iter().map(|column| &column.name).chain(table.columns.keys());
             let mut others = others.filter(|other| names::stands_for(name, other));
@@ -170,9 +176,10 @@ impl NewColumns {
         Ok(if let Cow::Owned(new) = new { Some(new) } else { None })
     }
 
-    /// The declared columns come too.
+    /// The `known` layout with these columns added, and with the declared columns that no message has had.
     fn added_to(&self, known: &Layout, format: Format) -> Layout {
-        let (table, mut columns) = (&known.table, known.columns.clone());
+        let table = &known.table;
+        let mut columns = known.columns.clone();
         let unseen =
             table.columns.keys().filter(|name| is_new(name, known, format) && !self.index_of.contains_key(*name));
         let found = self.found.iter().map(|(name, guess)| (name, *guess));
@@ -195,7 +202,7 @@ fn too_many_columns() -> Fault {
     Fault::new(format!("the message would give the table more than {MAX_COLUMNS} columns"))
 }
 
-/// The fields that decoding `message` would store, with their types. One without the key is bad, and stores none.
+/// The fields that decoding `message` would store, with their types. Fails for a message without the key.
 fn fields_of(message: &Message<'_>, table: &TableSpec, decoding: &Decoding) -> Result<Fields, Fault> {
     message.check()?;
     let contents = message.value.map(|value| decoding.codec.contents(value)).transpose()?;

@@ -15,7 +15,7 @@ use crate::{
 
 pub(super) struct Metadata {
     columns: Vec<(String, Fact)>,
-    /// A tombstone cannot tell all of the key.
+    /// Whether a key column is a fact of the change event, so that a tombstone cannot supply the whole key.
     pub(super) keys_need_event: bool,
 }
 
@@ -25,7 +25,7 @@ impl Metadata {
         Self { columns: columns.collect(), keys_need_event: keys_need_event(table) }
     }
 
-    /// `messages` include those that the batch came from.
+    /// Appends the metadata columns to a batch. `messages` must include those that the batch was decoded from.
     pub(super) fn add(
         &self,
         batch: ChangeBatch,
@@ -37,7 +37,8 @@ impl Metadata {
         }
         let needs_heading = self.columns.iter().any(|(_, fact)| fact.is_of_event());
         // For each message its timestamp and heading, and for each row its message.
-        let (mut facts, mut owners) = (Vec::new(), Vec::with_capacity(batch.len()));
+        let mut facts = Vec::new();
+        let mut owners = Vec::with_capacity(batch.len());
         for offsets in batch.offsets.chunk_by(u64::eq) {
             let message = &messages[messages.partition_point(|message| message.offset < offsets[0])];
             let heading = if needs_heading { decoding.heading(message)? } else { None };
@@ -46,7 +47,8 @@ impl Metadata {
         }
         let headings = || owners.iter().map(|&owner| -> &Heading { &facts[owner].1 });
         let instants = |times: TimestampMillisecondArray| Arc::new(times.with_timezone("UTC"));
-        let (mut fields, mut arrays) = (batch.rows.schema_ref().fields().to_vec(), batch.rows.columns().to_vec());
+        let mut fields = batch.rows.schema_ref().fields().to_vec();
+        let mut arrays = batch.rows.columns().to_vec();
         for (name, fact) in &self.columns {
             let array: ArrayRef = match *fact {
                 Fact::Topic => Arc::new(StringArray::from_iter_values(owners.iter().map(|_| &batch.split.stream))),

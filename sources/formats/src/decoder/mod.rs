@@ -39,7 +39,7 @@ pub(crate) enum Inference {
 pub(crate) struct Routed<'a> {
     pub(crate) from: u64,
     pub(crate) messages: Vec<Message<'a>>,
-    /// For the messages that routing has refused, in order.
+    /// The offset and the error of each message that routing has refused, in order.
     refusals: Vec<(u64, Error)>,
 }
 
@@ -66,11 +66,11 @@ impl<'a> Routed<'a> {
     }
 }
 
-/// Several threads may use it at once.
+/// Decodes the messages of one table. Several threads may use it at once.
 pub(crate) struct Decoder {
     decoding: Arc<Decoding>,
     new_reader: NewReader,
-    /// Its key is only what the messages must hold.
+    /// The table, whose key is reduced to the columns that the messages themselves must hold.
     table: Arc<TableSpec>,
     metadata: Metadata,
     from: Position,
@@ -79,15 +79,15 @@ pub(crate) struct Decoder {
     layouts: Mutex<Layouts>,
     found: Found,
     home: Home,
-    /// The one table that it takes from streams that mix tables, once that is known.
+    /// The single source table that is taken from streams which mix tables, once it is known.
     pub(crate) source_table: Arc<OnceLock<String>>,
     stray_warning: Once,
 }
 
 struct Layouts {
-    /// For messages without a schema. It only ever gains columns, and widens them.
+    /// The layout for messages without a schema. Its columns are only ever added or widened.
     inferred: Arc<Layout>,
-    /// For stated schemas, the newest first.
+    /// The layouts of the schemas that messages have stated, the newest first.
     stated: Vec<Arc<Layout>>,
 }
 
@@ -100,11 +100,12 @@ impl Decoder {
         entries: &[Arc<TableSpec>],
     ) -> Self {
         let mut table = TableSpec::clone(&request.specs[read.id]);
-        // A new `from` is the user's word that the table has another source now.
+        // By changing `from`, the user has said that the table has another source.
         let source_table = read.from.source_table.clone().filter(|name| table.is_fed_by(name));
         let source_table = Arc::new(source_table.map(OnceLock::from).unwrap_or_default());
         let found = entry_of(entries, &table).map(|entry| Found::new(&table, entry, read, &source_table));
-        let (metadata, home) = (Metadata::new(&table), Home::new(&table));
+        let metadata = Metadata::new(&table);
+        let home = Home::new(&table);
         table.key.retain(|column| read.needs_key && !table.metadata.contains_key(column));
         table.columns.retain(|column, _| !table.metadata.contains_key(column));
         let table = Arc::new(table);
@@ -148,14 +149,17 @@ impl Decoder {
         self.from.offset(split).unwrap_or(0)
     }
 
-    /// The steps up to an error that ends the read, and that error. `None` if inference is needed and forbidden.
+    /// Returns the steps up to an error that ends the read, and that error. `None` if inference is needed but
+    /// forbidden.
     pub(crate) fn decode(
         &self,
         chunk: &Chunk,
         routed: &Routed<'_>,
         inference: Inference,
     ) -> Option<(Vec<Step>, Option<Error>)> {
-        let (mut steps, mut rest, mut inferred) = (Vec::new(), &routed.messages[..], self.layouts().inferred.clone());
+        let mut steps = Vec::new();
+        let mut rest = &routed.messages[..];
+        let mut inferred = self.layouts().inferred.clone();
         if inference == Inference::Forbidden
             && (self.awaits_key_types(rest, &inferred) || self.found.awaits_first(chunk, rest))
         {
@@ -202,7 +206,7 @@ impl Decoder {
                     }
                     ErrorKind::Blocked(_) => {
                         steps.push(Step::Stop { offset, error });
-                        // Only a sink that is past this record has a use for the later ones.
+                        // The later records are needed only by a sink that is already past this one.
                         if self.furthest.offset(&chunk.split).is_none_or(|furthest| furthest <= offset) {
                             return Some((steps, None));
                         }
@@ -215,7 +219,8 @@ impl Decoder {
         }
     }
 
-    /// Tombstones take the types of their keys from earlier chunks, if they are alone or no row has given any.
+    /// Whether the messages must wait for earlier chunks. Tombstones take the types of their keys from those if the
+    /// chunk has no rows, or if no row has supplied the types yet.
     fn awaits_key_types(&self, messages: &[Message<'_>], inferred: &Layout) -> bool {
         let is_tombstone = |message: &Message<'_>| message.value.is_none();
         self.layouts().stated.is_empty()
@@ -243,7 +248,7 @@ impl Decoder {
             return Ok(layout.clone());
         }
         let layout = Arc::new(build()?);
-        // The key of another message may supply what this one lacks.
+        // A layout that lacks a key column is not cached, since the key of another message may supply it.
         if layout.missing_key.is_none() {
             let stated = &mut self.layouts().stated;
             stated.truncate(CACHED_SCHEMAS - 1);

@@ -1,4 +1,4 @@
-//! One attempt at a run of messages. A new batch starts wherever the schema changes.
+//! One attempt to decode a run of messages. A new batch starts wherever the schema changes.
 
 use std::sync::Arc;
 
@@ -36,7 +36,7 @@ pub(crate) struct Pass<'a> {
     expected: usize,
     rows: Option<Rows<'a>>,
     pub(super) steps: Vec<Step>,
-    /// What `on-truncate: skip` has passed over.
+    /// Descriptions of the events that were skipped because of `on-truncate: skip`.
     pub(super) skipped: Vec<String>,
     checked: Checked,
 }
@@ -53,7 +53,7 @@ impl<'a> Pass<'a> {
         Self { decoder, chunk, inferred, messages, expected, rows: None, steps, skipped, checked }
     }
 
-    /// Decodes one message, and keeps nothing but its schema.
+    /// Decodes one message as a trial. Nothing is kept but the layout of its schema.
     pub(super) fn rehearse(
         decoder: &'a Decoder,
         chunk: &'a Chunk,
@@ -64,7 +64,7 @@ impl<'a> Pass<'a> {
         Self::new(decoder, chunk, inferred, std::slice::from_ref(message), 0).message(message, &mut *reader)
     }
 
-    /// The error has the index of the message that caused it.
+    /// Decodes the messages. An error comes with the index of the message that caused it.
     pub(super) fn run(
         decoder: &'a Decoder,
         chunk: &'a Chunk,
@@ -134,9 +134,10 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// The key columns that a row lacks come from the message key.
+    /// The layout for a stated schema. The key columns that the row lacks come from the message key.
     fn layout(&self, message: &Message<'_>, schema: &[u8], row: &Node) -> Result<Layout, Fault> {
-        let (table, decoding) = (&self.decoder.table, self.decoding());
+        let table = &self.decoder.table;
+        let decoding = self.decoding();
         let mut columns = row.columns(table, decoding.format)?;
         let lacking = Vec::from_iter(table.key.iter().filter(|key| columns.iter().all(|column| column.name != **key)));
         if !lacking.is_empty()
@@ -153,7 +154,8 @@ impl<'a> Pass<'a> {
             columns.splice(..0, found);
         }
         columns.iter().try_for_each(|column| crate::facts::check_name(&column.name, table))?;
-        let (mut layout, defaults) = (Layout::new(columns, table, Some(schema)), row.unlisted_defaults(table));
+        let mut layout = Layout::new(columns, table, Some(schema));
+        let defaults = row.unlisted_defaults(table);
         if !defaults.is_empty() {
             layout.schema = Arc::new(types::with_defaults(&layout.schema, &defaults));
         }
@@ -163,7 +165,8 @@ impl<'a> Pass<'a> {
     /// The batch that [`Self::open`] has opened.
     #[inline]
     pub(crate) fn rows(&mut self) -> &mut Rows<'a> {
-        let (inferred, decoding) = (self.inferred, self.decoding());
+        let inferred = self.inferred;
+        let decoding = self.decoding();
         self.rows.get_or_insert_with(|| Rows::new(inferred.clone(), &decoding.settings, 0))
     }
 
@@ -201,8 +204,8 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// After a change of primary key, the row's unchanged values are those of the key that it had. A row without any
-    /// names that key too, so that the sinks let go of the values that they have kept for it.
+    /// Records the key that a row had before its primary key changed, since its unchanged values are those of that key.
+    /// This is done for a row without unchanged values too, so that the sinks release what they have kept for the key.
     #[inline]
     fn note_former_key(&mut self, message: &Message<'_>) -> Result<(), Fault> {
         if message.former_key.is_some()
@@ -213,11 +216,11 @@ impl<'a> Pass<'a> {
         Ok(())
     }
 
-    /// Compaction may have removed the delete event, so a tombstone deletes by its key.
+    /// Deletes the row that a tombstone's key names. Topic compaction may have removed the delete event before it.
     pub(crate) fn tombstone(&mut self, message: &Message<'_>) -> Result<(), Fault> {
         let Decoder { decoding, table, metadata, .. } = self.decoder;
         let Some(key) = decoding.row_key(message.key.filter(|_| !metadata.keys_need_event), table)? else {
-            // Among plain rows, no delete event has done its work.
+            // With plain rows there is no delete event, so ignoring the tombstone would lose the delete.
             if !decoding.format.has_events() && message.key.is_some() && !table.key.is_empty() {
                 return Err(unusable_tombstone(&table.key, decoding.key_format));
             }
@@ -234,11 +237,12 @@ impl<'a> Pass<'a> {
         self.rows().push_key(Op::Delete, message.offset, &key.fields)
     }
 
-    /// Values may have a schema where keys have none. If none has been seen yet, the next value may bring one.
+    /// The key columns of the newest value schema, for a key that has no schema of its own. If none has been seen yet,
+    /// the next value may bring one.
     fn stated_key(&self, tombstone: &Message<'_>) -> Option<Arc<Layout>> {
         self.decoder.stated_key().or_else(|| {
             let later = &self.messages[self.messages.partition_point(|other| other.offset <= tombstone.offset)..];
-            // What is wrong with it is reported in its turn.
+            // An error in that message is reported when the message itself is decoded.
             let _ = Self::rehearse(self.decoder, self.chunk, self.inferred, later.iter().find(|m| m.value.is_some())?);
             self.decoder.stated_key()
         })

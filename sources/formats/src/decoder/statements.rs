@@ -25,7 +25,7 @@ fn spellings(name: &str) -> [String; 2] {
 
 impl Pass<'_> {
     pub(crate) fn truncate(&mut self, message: &Message<'_>) -> Result<(), Fault> {
-        // It has no message key, so the batch that it has opened may lack a key column.
+        // A truncate has no message key, so the batch that it has opened may lack a key column.
         self.finish_batch()?;
         match self.decoding().on_truncate {
             OnTruncate::Apply if self.merges_tables() => {
@@ -41,13 +41,16 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// Every table of a stream gets such a statement, since one may name several tables, or only their database.
+    /// Applies the effects of a DDL statement. Every table of a stream receives it, since a statement may name several
+    /// tables, or only their database.
     pub(crate) fn follow_statement(&mut self, message: &Message<'_>, effects: &[Effect]) -> Result<(), Fault> {
         let effects = Vec::from_iter(effects.iter().filter_map(|effect| Some((effect, self.concern(effect)?))));
         if !effects.is_empty() {
             self.finish_batch()?;
         }
-        let (mut emptied, mut is_scrapped, mut filled) = (None, false, Vec::new());
+        let mut emptied = None;
+        let mut is_scrapped = false;
+        let mut filled = Vec::new();
         for (effect, is_certain) in effects {
             match &effect.kind {
                 EffectKind::Emptied(how) if is_certain => emptied = Some(how),
@@ -78,7 +81,8 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// `None` if the effect is on another table. Else whether it is certain to be on all of this one.
+    /// Returns `None` if the effect is on another table. Otherwise it returns whether the effect is certain to be on
+    /// all rows of this one.
     fn concern(&self, effect: &Effect) -> Option<bool> {
         let own = match (self.decoder.source_table.get(), &self.chunk.route) {
             (Some(whole), _) => whole,
@@ -112,7 +116,8 @@ impl Pass<'_> {
             })
     }
 
-    /// A dump drops each table before it creates it, which must not stop a sink that has nothing yet.
+    /// Handles a statement that removes all rows. A dump drops each table before it creates it, and that must not stop
+    /// a sink which is still empty.
     fn empty(&mut self, message: &Message<'_>, how: &str) {
         let cause = format!("the source table {how}");
         match self.decoding().on_truncate {

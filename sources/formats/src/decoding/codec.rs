@@ -7,10 +7,10 @@ use anabranch_api::{Act, Stamp};
 use super::{Decoding, heading::Heading, key::Key};
 use crate::{Message, fault::Fault, value::Record};
 
-/// Reads the messages of one format. Each `value` is that of a message which is no tombstone.
+/// Inspects the messages of one format. Each `value` is that of a message which is not a tombstone.
 ///
-/// Only the [`Reader`] sees every message and reports what is wrong with one. The other methods serve routing, ordering,
-/// inference and dead letters.
+/// These methods serve routing, ordering, inference and dead letters, and do not see every message. Only the format's
+/// reader does, and it reports what is wrong with one.
 pub(crate) trait Codec: Debug + Sync {
     /// What the message says about itself. `None` for a null, which counts as a tombstone.
     fn heading(&self, decoding: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault>;

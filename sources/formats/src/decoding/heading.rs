@@ -5,15 +5,16 @@ use crate::{Message, fault::Fault};
 
 #[derive(Debug, Default)]
 pub(crate) struct Heading {
-    /// Of the database, the schema and the table. Empty where it is not stated.
+    /// The names of the database, the schema and the table. Each is empty if the message does not state it.
     pub(crate) names: [String; 3],
     /// When the database made the change.
     pub(crate) time_ms: Option<i64>,
-    /// One of Debezium's letters.
+    /// The operation, as one of Debezium's letters.
     pub(crate) op: Option<u8>,
     /// False for DDL, heartbeats and the like.
     pub(crate) concerns_rows: bool,
-    /// A statement that may change the rows of any table. Each table judges that for itself.
+    /// Whether the message is a statement that may change the rows of any table. Each table decides whether it is
+    /// affected.
     pub(crate) is_for_all_tables: bool,
 }
 

@@ -110,7 +110,8 @@ impl Decoding {
                 Record::of_json(object).ok().map(|fields| KeyFields { fields, schema })
             }
             (Value::Json(other), _) if !is_complete_json(other) => None,
-            // A lone value may be anything that spreads messages over partitions, so it counts only on the user's word.
+            // A key that is a single value may be anything that spreads messages over partitions. So it counts as the
+            // key column only if the user has set `key.format`.
             (value, [column]) if self.key_format.is_some() => {
                 Some(KeyFields { fields: Record::from_iter([(column.clone(), value)]), schema: None })
             }
@@ -123,7 +124,7 @@ impl Decoding {
         Ok(self.key_fields(key, table)?.filter(|key| has_key(&key.fields, table)))
     }
 
-    /// A row with the key columns that it lacks added from the message key, as the mark of a shard must be.
+    /// Adds the key columns that a row lacks from the message key. The field that names a shard is only there.
     pub(crate) fn with_whole_key<'a>(
         &self,
         mut row: Record<'a>,
@@ -158,7 +159,8 @@ impl Decoding {
         }
     }
 
-    /// The key that a row had before its primary key changed. Debezium's router puts no mark in that header.
+    /// The key that a row had before its primary key changed. Debezium's topic router does not add its field to that
+    /// header.
     pub(crate) fn former_key<'a>(&self, message: &Message<'a>, table: &TableSpec) -> Result<Option<Record<'a>>, Fault> {
         let Some(header) = message.former_key.filter(|_| !table.key.is_empty()) else { return Ok(None) };
         // Kafka Connect has a separate converter for headers, which writes JSON even beside Avro or Protobuf keys.
@@ -203,7 +205,7 @@ fn json_key(key: &[u8]) -> Option<Key<'_>> {
     Some(Key { value: Value::of_json(payload.trim_ascii()), schema })
 }
 
-/// Digits that read back the same are a number, which a column of strings takes too.
+/// A key in plain text. Digits in their canonical form become a number, which a column of strings accepts too.
 fn raw_key(key: &str) -> Key<'_> {
     let number = key.parse::<i64>().ok().filter(|number| number.to_string() == key);
     Key { value: number.map_or(Value::Text(key.into()), Value::Integer), schema: None }

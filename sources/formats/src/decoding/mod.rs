@@ -26,12 +26,12 @@ use crate::{
 /// How a source's messages become rows.
 pub struct Decoding {
     pub format: Format,
-    /// As the user stated it.
+    /// `None` unless the user has set `key.format`.
     pub key_format: Option<KeyFormat>,
     pub registry: Option<Registry>,
     /// Whether a field that a Protobuf event leaves out is its zero even where it could stand for a null.
     pub reads_default_values: bool,
-    /// The cursor at which a message is the next one.
+    /// Gives the cursor from which a read starts with this message.
     pub cursor_at: fn(&Message<'_>) -> Cursor,
     pub sorted: SortedOffsets,
     pub(crate) codec: &'static dyn Codec,

@@ -20,11 +20,11 @@ pub(crate) struct Effect {
 pub(crate) enum EffectKind {
     /// All rows are gone. The text completes "the source table ...".
     Emptied(&'static str),
-    /// The same for a table that an online schema change has made for its own use.
+    /// All rows are gone from a table that an online schema change has made for its own use.
     Scrapped,
     /// Rows have come or gone, and nothing tells which. The text completes "the source table ...".
     Diverged(String),
-    /// The older rows have values in this column that no change brings. The text completes "the column ...".
+    /// The existing rows get values in this column, and no row event carries them. The text completes "the column ...".
     Filled { column: String, how: &'static str },
 }
 
@@ -88,7 +88,8 @@ fn undated(name: &str) -> Option<&str> {
     (time.len() == 14 && time.bytes().all(|byte| byte.is_ascii_digit())).then_some(rest)
 }
 
-/// `database` is that of the statement's first table, which is all that a message says of the session's own.
+/// The effects of a statement. `database` is that of its first table, since a message does not give the session's
+/// current database.
 pub(crate) fn effects(statement: &str, database: &str) -> Vec<Effect> {
     let tokens = sql::tokens(statement);
     let database = Some(database).filter(|name| !name.is_empty());
@@ -98,7 +99,7 @@ pub(crate) fn effects(statement: &str, database: &str) -> Vec<Effect> {
 #[derive(Clone)]
 struct Parser<'a> {
     rest: &'a [Token],
-    /// For a name that states none.
+    /// The database of a name that is not qualified.
     database: Option<&'a str>,
     has_met_name: bool,
 }
@@ -181,7 +182,7 @@ impl<'a> Parser<'a> {
         None
     }
 
-    /// In lower case.
+    /// The column that this clause drops, in lower case.
     fn dropped_column(&mut self) -> Option<String> {
         if !self.take("drop") || self.take_any(&NO_COLUMNS) {
             return None;
@@ -245,7 +246,8 @@ impl<'a> Parser<'a> {
         columns.into_iter().filter_map(|mut column| Some((column.identifier()?, column.gives_values()))).collect()
     }
 
-    /// Without a default, a column that is not null gets the zero of its type.
+    /// Whether a new column gets values in the existing rows. Without a default, a column that is not null gets the
+    /// zero of its type.
     fn gives_values(&mut self) -> bool {
         let mut depth = 0;
         while let Some(token) = self.rest.first() {
@@ -260,7 +262,7 @@ impl<'a> Parser<'a> {
     }
 }
 
-/// What is left of a series of renames once all are done.
+/// The net effects of a series of renames.
 fn renames(pairs: &[[Name; 2]]) -> Vec<Effect> {
     // Pairs of a table's name before the statement, and its name so far.
     let mut moves: Vec<[&Name; 2]> = Vec::new();

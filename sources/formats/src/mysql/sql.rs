@@ -1,4 +1,4 @@
-//! Splits MySQL's SQL into tokens. Any text has some, so a statement that is cut short or unknown is no error.
+//! Splits MySQL's SQL into tokens. It accepts any text, so a statement that is truncated or unknown is not an error.
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Token {
@@ -69,7 +69,8 @@ fn after_comment(sql: &str) -> Option<&str> {
 
 /// The text up to the closing `quote`, and what follows that.
 fn unquote(sql: &str, quote: char, has_escapes: bool) -> (String, &str) {
-    let (mut text, mut chars) = (String::new(), sql.chars());
+    let mut text = String::new();
+    let mut chars = sql.chars();
     while let Some(next) = chars.next() {
         let is_doubled = next == quote && chars.as_str().starts_with(quote);
         if is_doubled || (next == '\\' && has_escapes) {

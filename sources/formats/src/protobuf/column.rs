@@ -13,8 +13,8 @@ use crate::{
 };
 
 impl Column {
-    /// The quick way for the usual times and decimals, which a [`Value`] would hold as text. Returns false, with the
-    /// column as it was, for any other field, and for a value that does not fit.
+    /// The fast path for the usual times and decimals, which a [`Value`] would hold as text. Returns false, with the
+    /// column unchanged, for any other field and for a value that does not fit.
     #[inline]
     pub(crate) fn push_well_known(&mut self, schema: &Schema, field: &Field, raws: &[Raw<'_>]) -> Result<bool, Fault> {
         let (Kind::Message(message), Count::Single, [_]) = (field.kind, field.count, raws) else { return Ok(false) };
@@ -45,7 +45,7 @@ impl Column {
         Ok(true)
     }
 
-    /// As [`Self::push_value`], with a quick way for the commonest values.
+    /// As [`Self::push_value`], with a fast path for the commonest values.
     #[inline]
     pub(crate) fn push_field(&mut self, value: &Value<'_>) -> Result<(), Fault> {
         match (&mut self.values, value) {

@@ -65,7 +65,7 @@ impl FileResolver for Files {
     }
 }
 
-/// Takes out what does not bear on the values, and yet could fail to compile.
+/// Removes the parts of a file that do not affect its values, but that could fail to compile.
 fn relax(file: &mut FileDescriptorProto) {
     file.options = None;
     file.service.clear();

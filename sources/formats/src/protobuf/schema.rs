@@ -66,7 +66,7 @@ pub(super) enum Count {
 /// A message that stands for one value.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum WellKnown {
-    /// Its one field, which can thus be null. `google.type.Decimal` is one too, around a string.
+    /// A wrapper that makes its one field nullable. `google.type.Decimal` is one too, around a string.
     Wrapper,
     Timestamp,
     Duration,
@@ -84,7 +84,7 @@ pub(super) enum WellKnown {
 }
 
 impl WellKnown {
-    /// A schema may bring its own file for these names, so the fields must be right too.
+    /// Recognises a type by its name and its fields, since a schema may bring its own definition of such a name.
     fn recognise(name: &str, fields: &[Field]) -> Option<Self> {
         use Scalar::*;
         let scalar = |field: &Field| match (field.kind, field.count) {
@@ -126,7 +126,8 @@ impl Schema {
 
     /// The message that the indexes in a frame lead to.
     pub(crate) fn message_at(&self, encoded_indexes: &[u8]) -> Result<MessageId, Fault> {
-        let (mut found, mut choices) = (None, &self.outermost);
+        let mut found = None;
+        let mut choices = &self.outermost;
         for index in indexes(encoded_indexes)? {
             found = choices.get(index).copied();
             let Some(message) = found else { break };
@@ -152,7 +153,8 @@ struct Builder {
     enums: Vec<BTreeMap<i32, String>>,
     /// A message and an enum never share a name.
     ids: HashMap<String, usize>,
-    /// A producer counts the nested messages of the schema in the form in which it has registered that.
+    /// Whether the entry types of maps count as nested messages. A producer numbers them as they are in the schema that
+    /// it registered.
     counts_map_entries: bool,
 }
 
@@ -193,7 +195,8 @@ impl Builder {
     }
 
     fn field(&mut self, field: &FieldDescriptor) -> Field {
-        let (stated, kind) = (field.field_descriptor_proto(), self.kind(field.kind()));
+        let stated = field.field_descriptor_proto();
+        let kind = self.kind(field.kind());
         let is_in_oneof = field.containing_oneof().is_some();
         let has_default = stated.default_value.is_some() && field.parent_file().syntax() == Syntax::Proto2;
         let is_never_null = !field.supports_presence() || field.parent_message().is_map_entry() || has_default;

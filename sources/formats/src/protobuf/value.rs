@@ -78,8 +78,10 @@ impl Schema {
     /// A message may come in several parts, which count as one. A number that its type lacks is passed over.
     #[inline]
     pub(crate) fn scan<'a>(&self, message: MessageId, parts: &[Raw<'a>]) -> Result<Fields<'a>, Fault> {
-        let (fields, oneofs) = (&self.messages[message].fields, &self.messages[message].oneofs);
-        let (mut slots, mut expected) = (vec![Slot::Empty; fields.len()], 0);
+        let fields = &self.messages[message].fields;
+        let oneofs = &self.messages[message].oneofs;
+        let mut slots = vec![Slot::Empty; fields.len()];
+        let mut expected = 0;
         for part in parts {
             let Raw::Bytes(mut input) = *part else { return Err(of_another_type()) };
             while !input.is_empty() {

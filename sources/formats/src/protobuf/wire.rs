@@ -102,7 +102,8 @@ fn raw<'a>(input: &mut &'a [u8], kind: u64) -> Result<Raw<'a>, Fault> {
 /// A group of proto2 is a message that has a closing tag in place of a length.
 #[cold]
 fn group<'a>(input: &mut &'a [u8], opening_tag: u64) -> Result<Raw<'a>, Fault> {
-    let (start, mut inner_groups) = (*input, 0_usize);
+    let start = *input;
+    let mut inner_groups = 0_usize;
     loop {
         let content = &start[..start.len() - input.len()];
         let tag = varint(input)?;

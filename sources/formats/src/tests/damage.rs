@@ -44,9 +44,11 @@ fn a_damaged_message_never_panics_and_never_harms_the_rows_around_it() {
     ] {
         let table = json!({"metadata": {"offset": "offset"}});
         let dispatcher = || Setup::new(format, table.clone(), json!({})).with_schema(&schema).setting_aside().start();
-        let (whole, mut refused) = (decode(&dispatcher(), &values[..1]).rows(), 0);
+        let whole = decode(&dispatcher(), &values[..1]).rows();
+        let mut refused = 0;
         for _ in 0..500 {
-            let (damaged, dispatcher) = (damage(&values[random.usize(..values.len())], &mut random), dispatcher());
+            let damaged = damage(&values[random.usize(..values.len())], &mut random);
+            let dispatcher = dispatcher();
             decode(&dispatcher, &values[..1]);
             let decoded = decode(&dispatcher, &[&values[0], &damaged, &values[0]]);
             let rows_at =

@@ -57,7 +57,8 @@ fn a_topic_that_a_pattern_took_for_one_tables_own_takes_no_other_table() {
 
 #[test]
 fn the_same_holds_in_avro_where_two_tables_share_a_schema() {
-    let (row, source) = (record("Row", &[("id", json!("int"))]), record("Source", &[("table", json!("string"))]));
+    let row = record("Row", &[("id", json!("int"))]);
+    let source = record("Source", &[("table", json!("string"))]);
     let schema = record("Envelope", &[("after", row), ("source", source), ("op", json!("string"))]);
     let event = |table| encode(&schema, avro(json!({"after": {"id": 1}, "source": {"table": table}, "op": "c"})));
     let dispatcher = from_entry(Setup::plain(Format::DEBEZIUM_AVRO).with_schema(&schema), "*", &["id"]);
@@ -69,8 +70,10 @@ fn the_same_holds_in_avro_where_two_tables_share_a_schema() {
 fn a_key_that_was_found_may_not_change_and_a_stated_one_need_not_be_the_messages() {
     let wrapped = |key: &str| format!(r#"{{"schema":{{"type":"struct"}},"payload":{key}}}"#);
     let canal = |names: &str| format!(r#"{{"data":[{{"id":"1"}}],"pkNames":{names},"type":"INSERT"}}"#);
-    let (row, maxwell) = (event("d", "s"), r#"{"type":"insert","data":{"id":1}}"#);
-    let (old, new) = (r#"{"id":1}"#, r#"{"id":1,"r":2}"#);
+    let row = event("d", "s");
+    let maxwell = r#"{"type":"insert","data":{"id":1}}"#;
+    let old = r#"{"id":1}"#;
+    let new = r#"{"id":1,"r":2}"#;
     for (format, keys, values) in [
         (Format::DEBEZIUM_JSON, [old, new], [Some(&row[..]); 2]),
         (Format::DEBEZIUM_JSON, [&wrapped(old)[..], &wrapped(new)], [Some(&row[..]); 2]),

@@ -100,7 +100,8 @@ fn a_raw_tombstone_before_the_first_row_has_no_say_in_the_keys_type() {
         setup.decoding.key_format = Some(KeyFormat::Raw);
         setup.start()
     };
-    let (dispatcher, tombstone) = (start(json!({})), keyed("1", None));
+    let dispatcher = start(json!({}));
+    let tombstone = keyed("1", None);
     // An earlier chunk may hold its row.
     let with_another = chunk(Route::All([0].into()), [tombstone, keyed("2", Some("{"))]);
     assert!(dispatcher.decode_ahead(&Arc::new(with_another)).is_none());

@@ -39,7 +39,8 @@ impl Setup {
         let table = serde_json::from_value::<TableConfig>(table).unwrap().check("t", &mut problems);
         let decoding = Decoding::check(format, &serde_json::from_value(options).unwrap(), &mut problems);
         assert_eq!(problems, []);
-        let (tables, specs) = (vec![TableRead::new(0, Position::default())], vec![Arc::new(table)]);
+        let tables = vec![TableRead::new(0, Position::default())];
+        let specs = vec![Arc::new(table)];
         Self { decoding, request: ReadRequest { tables, specs, until: None, memory_bytes: 0, sets_aside: false } }
     }
 

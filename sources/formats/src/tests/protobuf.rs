@@ -275,7 +275,8 @@ fn fields_may_come_in_any_order_in_parts_and_twice() {
         "last: 1 a: 0",
         "last: 2 part {y: 2} map {key: 'k' value: 2}",
     ];
-    let (unpacked, unknown) = ([0x18, 3], [0x7a, 1, 0]);
+    let unpacked = [0x18, 3];
+    let unknown = [0x7a, 1, 0];
     let bytes = [&parts.map(|part| proto.encode("Row", part)).concat()[..], &unpacked, &unknown].concat();
     let rows = proto.decode_raw(json!({}), &bytes).rows();
     let expected = json!({"last": 2, "list": [1, 2, 3], "part": {"x": 1, "y": 2}, "a": 0, "b": null, "map": {"k": 2}});

@@ -111,7 +111,8 @@ fn a_second_source_table_needs_a_stated_key_also_in_a_later_read() {
 #[test]
 fn a_truncate_of_one_shard_is_never_applied_to_all() {
     let format = Format::DEBEZIUM_JSON;
-    let (key, truncate) = (marked(MARK, "east", 1), event(format, "west", "t", [None; 2], ""));
+    let key = marked(MARK, "east", 1);
+    let truncate = event(format, "west", "t", [None; 2], "");
     let row = event(format, "east", "c", [None, Some((1, "a"))], "");
     for (policy, outline) in [("apply", "stop 0"), ("skip", "rows 1")] {
         let setup = Setup::new(format, json!({"key": ["id", MARK]}), json!({"on-truncate": policy}));

@@ -53,7 +53,8 @@ fn a_message_of_no_table_goes_to_every_table_and_earlier_records_are_not_decoded
     let mut setup = Setup::plain(Format::DEBEZIUM_JSON).setting_aside();
     setup.request.specs.push(Arc::new(TableSpec::new("u", &["id"])));
     setup.request.tables.push(TableRead::new(1, Position::new(None, [(split(), Cursor::at(2))])));
-    let (heartbeat, ddl) = (r#"{"ts_ms":1}"#.to_owned(), r#"{"source":{"table":"t"},"ddl":"ALTER"}"#.to_owned());
+    let heartbeat = r#"{"ts_ms":1}"#.to_owned();
+    let ddl = r#"{"source":{"table":"t"},"ddl":"ALTER"}"#.to_owned();
     let other = event("u", 7).replace("shop", "other");
     let events = ["{".into(), event("u", 1), event("t", 2), "[]".into(), event("u", 4), heartbeat, ddl, other];
     let decoded = decode_chunk(&setup.start(), chunk(Route::ByMessage([0, 1].into()), events.iter().map(unkeyed)));
@@ -107,7 +108,8 @@ fn metadata_columns_hold_the_facts_and_cannot_hide_a_column() {
         "f": "source.database", "g": "source.schema", "h": "source.table", "i": "source.timestamp"});
     let dispatcher =
         Setup::new(Format::DEBEZIUM_JSON, json!({"metadata": metadata, "key": ["id", "f"]}), json!({})).start();
-    let (event, clash) = (event("t", 1), r#"{"after":{"id":1,"a":1},"op":"c"}"#);
+    let event = event("t", 1);
+    let clash = r#"{"after":{"id":1,"a":1},"op":"c"}"#;
     let messages = [keyed(r#"{"id":1}"#, None), Message { timestamp: Some(2000), ..unkeyed(&event) }, unkeyed(&clash)];
     let decoded = decode_messages(&dispatcher, messages);
     let expected = json!({"id": 1, "a": "s", "b": 0, "c": 1, "d": "1970-01-01T00:00:02Z", "e": "c",
