@@ -53,9 +53,7 @@ pub(super) fn store(location: &Location) -> Result<Store> {
 }
 
 fn bucket(remote: &Remote) -> StoreResult<Store> {
-    // It fails only if a provider is installed already.
-    #[expect(deprecated, reason = "the successor, aws-lc, adds minutes to every build")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    anabranch_client_http::install_tls_provider();
     let retries = RetryConfig { max_retries: 6, retry_timeout: RETRY_LIMIT, ..RetryConfig::default() };
     let name = &remote.authority;
     Ok(Store::Objects(match remote.service {

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs, io,
+    env, io,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -29,17 +29,10 @@ impl Site {
     fn read(folder: &Path) -> Result<Self> {
         let mut settings = BTreeMap::new();
         for path in ["core-site.xml", "hdfs-site.xml"].map(|name| folder.join(name)) {
-            let text = match fs::read_to_string(&path) {
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound && folder.is_dir() => continue,
-                text => text.map_err(|cause| Error::io(format_args!("cannot read {}", path.display()), &cause))?,
-            };
-            let options = roxmltree::ParsingOptions { allow_dtd: true, ..Default::default() };
-            let document = roxmltree::Document::parse_with_options(&text, options)
-                .map_err(|cause| Error::failed(format!("cannot read {}: {cause}", path.display())))?;
-            for property in document.descendants().filter(|node| node.has_tag_name("property")) {
-                let text =
-                    |name: &str| Some(property.children().find(|it| it.has_tag_name(name))?.text()?.trim().to_owned());
-                settings.extend(text("name").zip(text("value").filter(|value| !value.is_empty())));
+            match anabranch_client_hadoop_xml::read(&path) {
+                Ok(properties) => settings.extend(properties),
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound && folder.is_dir() => {}
+                Err(cause) => return Err(Error::io(format_args!("cannot read {}", path.display()), &cause)),
             }
         }
         Ok(Self { folder: Some(folder.to_owned()), settings })

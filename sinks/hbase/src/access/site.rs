@@ -1,51 +1,27 @@
 //! The properties of an `hbase-site.xml`.
 
-use std::{collections::HashMap, fmt::Display, fs::File, io::Read, path::Path, str::FromStr};
+use std::{fmt::Display, io, path::Path, str::FromStr};
 
 use anabranch_api::Problem;
+use anabranch_client_hadoop_xml::{self as hadoop_xml, Properties};
 
 use super::invalid;
 
-const MAX_FILE_BYTES: u64 = 4 << 20;
 /// Hadoop's own limit, which also ends a cycle.
 const MAX_SUBSTITUTIONS: usize = 20;
 const TLS_SWITCHES: [&str; 2] = ["hbase.client.netty.tls.enabled", "hbase.zookeeper.property.client.secure"];
 
 /// The default stands for no file, or one that has not been read yet.
 #[derive(Default)]
-pub(super) struct Site(Option<HashMap<String, String>>);
+pub(super) struct Site(Option<Properties>);
 
 impl Site {
     pub(super) fn read(path: &Path) -> Result<Self, Problem> {
-        let mut text = String::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES).read_to_string(&mut text));
-        read.map_err(|cause| invalid("", format!("cannot read it: {cause}")))?;
-        Self::parse(&text)
+        Self::new(hadoop_xml::read(path))
     }
 
-    fn parse(text: &str) -> Result<Self, Problem> {
-        let document =
-            roxmltree::Document::parse(text).map_err(|cause| invalid("", format!("it is not XML: {cause}")))?;
-        if !document.root_element().has_tag_name("configuration") {
-            return Err(invalid("", "it has no <configuration>"));
-        }
-        // The other file might ask for more security than this one.
-        if document.descendants().any(|node| node.tag_name().name() == "include") {
-            return Err(invalid(
-                "",
-                "it includes another file, which is not supported; copy that file's properties in",
-            ));
-        }
-        let properties = document.descendants().filter(|node| node.has_tag_name("property")).filter_map(|property| {
-            let part = |name: &str| {
-                let element = property.children().find(|child| child.has_tag_name(name));
-                let text =
-                    element.map(|it| it.children().filter(|it| it.is_text()).filter_map(|it| it.text()).collect());
-                text.or_else(|| property.attribute(name).map(String::from)).map(|text: String| text.trim().to_owned())
-            };
-            Some((part("name")?, part("value").filter(|value| !value.is_empty())?))
-        });
-        let site = Self(Some(properties.collect()));
+    fn new(properties: io::Result<Properties>) -> Result<Self, Problem> {
+        let site = Self(Some(properties.map_err(|cause| invalid("", format!("cannot read it: {cause}")))?));
         for name in TLS_SWITCHES {
             if site.text(name)?.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
                 return Err(invalid(name, crate::foreign_options::NO_TLS));
@@ -92,7 +68,7 @@ mod tests {
     use super::*;
 
     fn site(properties: &str) -> Result<Site, String> {
-        Site::parse(&format!("<?xml version='1.0'?><configuration>{properties}</configuration>"))
+        Site::new(hadoop_xml::parse(&format!("<?xml version='1.0'?><configuration>{properties}</configuration>")))
             .map_err(|it| it.message)
     }
 

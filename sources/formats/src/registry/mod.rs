@@ -10,7 +10,8 @@ use std::{
 };
 
 use anabranch_api::{Error, Result, lock};
-use reqwest::{Client, StatusCode, Url, header::ACCEPT, redirect::Policy};
+use anabranch_client_http::{self as http, Failure};
+use reqwest::{Client, StatusCode, Url, header::ACCEPT};
 use serde::Deserialize;
 use tokio::runtime::Handle;
 
@@ -30,7 +31,7 @@ const CACHED_SCHEMAS: usize = 4096;
 const SCHEMA_NOT_FOUND: u32 = 40403;
 
 enum Credentials {
-    /// If it has any.
+    /// The URL holds the credentials, if there are any.
     InUrl,
     Basic {
         user: String,
@@ -39,7 +40,7 @@ enum Credentials {
     Bearer(String),
 }
 
-/// Not `Debug`, since it holds secrets.
+/// A schema registry, with a cache of its schemas. It is not `Debug`, since it holds secrets.
 pub struct Registry {
     urls: Vec<Url>,
     credentials: Credentials,
@@ -113,7 +114,7 @@ impl Registry {
         self.urls.iter().try_for_each(|url| Handle::current().block_on(self.ask(url, &path)).map(drop))
     }
 
-    /// Fails while the request that failed last still does.
+    /// Repeats the request that last failed in an outage, if there is one, and fails if that still does.
     pub fn recover(&self) -> Result<()> {
         let unanswered = lock(&self.unanswered).take();
         match unanswered.map(|id| self.schema(&id)).transpose().as_ref().map_err(Fault::kind) {
@@ -202,16 +203,6 @@ impl Registry {
 
     async fn ask(&self, base: &Url, path: &[&str]) -> Result<Option<Registered>> {
         let registry = format!("the schema registry at {}{}", base.origin().ascii_serialization(), base.path());
-        let unreachable = |cause: reqwest::Error| {
-            let cause = cause.without_url();
-            let root = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source()).last();
-            let root = root.unwrap_or(&cause).to_string();
-            let error = Error::unavailable(format!("cannot reach {registry}: {root}"));
-            match root.contains("invalid peer certificate") {
-                true => error.with_hint("for a private authority, name its PEM file in the variable SSL_CERT_FILE"),
-                false => error,
-            }
-        };
         let mut url = base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.pop_if_empty().extend(path);
@@ -227,14 +218,15 @@ impl Registry {
             Credentials::Basic { user, password } => request.basic_auth(user, Some(password)),
             Credentials::Bearer(token) => request.bearer_auth(token.trim()),
         };
-        let (mut answer, mut body) = (request.send().await.map_err(unreachable)?, Vec::new());
-        while let Some(part) = answer.chunk().await.map_err(unreachable)? {
-            body.extend_from_slice(&part);
-            if body.len() > MAX_ANSWER_BYTES {
-                return Err(Error::failed(format!("{registry} sends more than {} MB", MAX_ANSWER_BYTES >> 20)));
+        let unreachable = |cause| Error::unavailable(format!("cannot reach {registry}: {cause}"));
+        let (status, body) = http::send(request, MAX_ANSWER_BYTES).await.map_err(|failure| match failure {
+            Failure::Unreachable(cause) => unreachable(cause),
+            Failure::Untrusted(cause) => {
+                unreachable(cause).with_hint("for a private authority, name its PEM file in the variable SSL_CERT_FILE")
             }
-        }
-        let (status, request) = (answer.status(), path.join("/"));
+            Failure::TooLarge => Error::failed(format!("{registry} sends more than {} MB", MAX_ANSWER_BYTES >> 20)),
+        })?;
+        let request = path.join("/");
         let code = serde_json::from_slice(&body).ok().map(|Refusal { error_code }| error_code);
         match status {
             StatusCode::OK => serde_json::from_slice(&body)
@@ -245,11 +237,7 @@ impl Registry {
                 Err(Error::failed(format!("{registry} refuses the job: {status}"))
                     .with_hint("check the format's `basic-auth.user-info` or `bearer-auth.token`"))
             }
-            _ if status.is_server_error()
-                || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS) =>
-            {
-                Err(Error::unavailable(format!("{registry} answers {status}")))
-            }
+            _ if http::is_transient(status) => Err(Error::unavailable(format!("{registry} answers {status}"))),
             _ => Err(Error::failed(format!("{registry} answers {request} with {status}"))
                 .with_hint("check the format's `url`, and its path")),
         }
@@ -257,15 +245,8 @@ impl Registry {
 
     fn client(&self) -> Result<&Client> {
         let client = self.client.get_or_init(|| {
-            // It fails only if a provider is installed already.
-            #[expect(deprecated, reason = "the successor, aws-lc, adds minutes to every build")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
-            // A redirect could carry the credentials elsewhere. Requests are rare, so no connection is kept.
-            let builder = Client::builder().timeout(TIMEOUT).redirect(Policy::none()).pool_max_idle_per_host(0);
-            // Without TLS, a machine needs no certificates.
             let uses_tls = self.urls.iter().any(|url| url.scheme() == "https");
-            let builder = if uses_tls { builder } else { builder.tls_certs_only([]) };
-            builder
+            http::builder(TIMEOUT, uses_tls)
                 .build()
                 .map_err(|cause| Error::failed(format!("cannot start the schema registry's client: {cause}")))
         });

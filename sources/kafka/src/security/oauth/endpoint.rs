@@ -3,12 +3,12 @@
 use std::time::{Duration, Instant, SystemTime};
 
 use anabranch_api::{Error, FilePath, Result};
+use anabranch_client_http::{self as http, Failure};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::{
     Certificate, Client, RequestBuilder, StatusCode, Url,
     header::{ACCEPT, CONTENT_TYPE},
-    redirect::Policy,
 };
 use serde_json::Value;
 
@@ -55,10 +55,10 @@ impl Endpoint {
         let request = self.request()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|cause| Error::io("cannot ask for a token", &cause))?;
-        let answer = runtime.block_on(self.send(request));
+        let answer = runtime.block_on(http::send(request, MAX_ANSWER_BYTES));
         // A look-up of the host's name may outlast the timeout.
         runtime.shutdown_background();
-        let (status, body) = answer?;
+        let (status, body) = answer.map_err(|failure| self.explain(failure))?;
         let body = serde_json::from_slice(&body).unwrap_or_default();
         if status.is_success() { self.token_in(&body) } else { Err(self.refusal(status, &body)) }
     }
@@ -81,54 +81,33 @@ impl Endpoint {
     }
 
     fn client(&self) -> Result<Client> {
-        // It fails only if a provider is installed already.
-        #[expect(deprecated, reason = "the successor, aws-lc, adds minutes to every build")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
         let unusable = |cause| Error::failed(format!("cannot start a client for {}: {cause}", self.name()));
-        // A redirect could carry the credentials elsewhere.
-        let builder = Client::builder().timeout(TIMEOUT).redirect(Policy::none());
-        let builder = match &self.trust {
-            Some(Trust { key, store, password }) => {
-                let pem = tls::authorities_in(key, store, password.as_deref())?;
-                builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?)
-            }
-            None if self.url.scheme() == "https" => builder,
-            // Without TLS, a machine needs no certificates.
-            None => builder.tls_certs_only([]),
-        };
+        let mut builder = http::builder(TIMEOUT, self.url.scheme() == "https");
+        if let Some(Trust { key, store, password }) = &self.trust {
+            let pem = tls::authorities_in(key, store, password.as_deref())?;
+            builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?);
+        }
         builder.build().map_err(unusable)
     }
 
-    async fn send(&self, request: RequestBuilder) -> Result<(StatusCode, Vec<u8>)> {
-        let mut answer = request.send().await.map_err(|cause| self.unreachable(cause))?;
-        let mut body = Vec::new();
-        while let Some(part) = answer.chunk().await.map_err(|cause| self.unreachable(cause))? {
-            body.extend_from_slice(&part);
-            if body.len() > MAX_ANSWER_BYTES {
-                let message = format!("{} sends more than {} MB", self.name(), MAX_ANSWER_BYTES >> 20);
-                return Err(Error::failed(message).with_hint(format!("check `{URL}`")));
+    fn explain(&self, failure: Failure) -> Error {
+        let name = self.name();
+        let check_url = format!("check `{URL}`");
+        match failure {
+            Failure::Unreachable(cause) => {
+                Error::unavailable(format!("cannot reach {name}: {cause}")).with_hint(check_url)
+            }
+            Failure::Untrusted(cause) => Error::failed(format!("the certificate of {name} is not trusted: {cause}"))
+                .with_hint(format!("for a private authority, name its PEM file in `{CA_FILE}`")),
+            Failure::TooLarge => {
+                Error::failed(format!("{name} sends more than {} MB", MAX_ANSWER_BYTES >> 20)).with_hint(check_url)
             }
         }
-        Ok((answer.status(), body))
-    }
-
-    fn unreachable(&self, cause: reqwest::Error) -> Error {
-        let cause = cause.without_url();
-        let root = std::iter::successors(Some(&cause as &dyn std::error::Error), |cause| cause.source()).last();
-        let root = root.unwrap_or(&cause).to_string();
-        if root.contains("invalid peer certificate") {
-            return Error::failed(format!("the certificate of {} is not trusted: {root}", self.name()))
-                .with_hint(format!("for a private authority, name its PEM file in `{CA_FILE}`"));
-        }
-        Error::unavailable(format!("cannot reach {}: {root}", self.name())).with_hint(format!("check `{URL}`"))
     }
 
     fn refusal(&self, status: StatusCode, body: &Value) -> Error {
         let code = body["error"].as_str();
-        let is_passing = status.is_server_error()
-            || matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS)
-            || matches!(code, Some("temporarily_unavailable" | "server_error"));
-        if is_passing {
+        if http::is_transient(status) || matches!(code, Some("temporarily_unavailable" | "server_error")) {
             return Error::unavailable(format!("{} answers {status}", self.name()));
         }
         if !matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
