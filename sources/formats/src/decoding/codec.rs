@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use anabranch_api::{Act, Stamp};
+use anabranch_api::order::{Act, Stamp};
 
 use super::{Decoding, heading::Heading, key::Key};
 use crate::{Message, fault::Fault, value::Record};
