@@ -19,8 +19,9 @@ use std::{
 
 use async_trait::async_trait;
 
+pub use anabranch_client_thrift::Protocol as ThriftProtocol;
 pub use error::{Error, ErrorKind, Result};
-pub use gateway::{Gateway, ThriftProtocol};
+pub use gateway::Gateway;
 pub use key_value::{cell_bytes, decode_rows, encode_row};
 pub use model::{
     CLOCK_QUALIFIER, Cell, Column, Family, MAX_ROW_KEY_BYTES, Mutation, MutationKind, NewTable, Page, Row, Scan,

@@ -1,12 +1,13 @@
-//! The calls.
+//! The calls on databases, tables and partitions.
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::fmt::Display;
+
+use anabranch_client_thrift::{self as thrift, Struct, Value};
 
 use crate::{
     Endpoint, Error, Partition, Result, Table,
     connection::Connection,
     error::Kind::{self, NoSuchObject, Outage, Refused},
-    thrift::{Struct, Value},
 };
 
 const PARTITIONS_PER_CALL: usize = 100;
@@ -15,8 +16,8 @@ const PARTITIONS_PER_CALL: usize = 100;
 /// the metastore's own database, and an `AlreadyExistsException` a race that the next try sees the end of.
 type Exceptions = &'static [Kind];
 
-/// The `MetaException`s that do not pass.
-const LASTING: [&str; 5] =
+/// Parts of the messages of those `MetaException`s for which a retry cannot help.
+const PERMANENT: [&str; 5] =
     ["AccessControlException", "Permission denied", "privilege", "No FileSystem for scheme", "ClassNotFoundException"];
 
 pub struct Client(Connection);
@@ -42,7 +43,8 @@ impl Client {
     }
 
     pub fn table(&mut self, database: &str, name: &str) -> Result<Option<Table>> {
-        let (names, subject) = (Struct::new().with(1, database).with(2, name), format!("{database}.{name}"));
+        let names = Struct::new().with(1, database).with(2, name);
+        let subject = format!("{database}.{name}");
         // The first call came with Hive 2.3, and the second went with Hive 4.0.1.
         let table =
             match self.call("get_table_req", &subject, Struct::new().with(1, names.clone()), &[Outage, NoSuchObject]) {
@@ -72,7 +74,7 @@ impl Client {
         Ok(reply.items(0).iter().map(Value::text).collect())
     }
 
-    /// Leaves those that exist as they are.
+    /// Partitions that exist already stay as they are.
     pub fn add_partitions(&mut self, table: &Table, partitions: &[Partition]) -> Result<()> {
         partitions.chunks(PARTITIONS_PER_CALL).try_for_each(|partitions| {
             let partitions: Vec<_> = partitions.iter().map(|partition| table.encode_partition(partition)).collect();
@@ -83,22 +85,22 @@ impl Client {
 
     /// Leaves its files, and succeeds if there is no such partition.
     pub fn drop_partition(&mut self, table: &Table, values: &[String]) -> Result<()> {
-        let arguments = names(table).with(3, values).with(4, false);
+        let arguments = names(table).with(3, Value::strings(values.to_vec())).with(4, false);
         if_present(self.call("drop_partition", full_name(table), arguments, &[NoSuchObject])).map(drop)
     }
 
     fn call(&mut self, name: &str, subject: impl Display, arguments: Struct, exceptions: Exceptions) -> Result<Struct> {
-        let reply = self.0.call(name, arguments).and_then(|reply| {
-            let Some(&number) = reply.0.keys().find(|&&number| number > 0) else { return Ok(reply) };
-            let message = reply.child(number).text(1);
-            let kind = match exceptions.get(number as usize - 1).copied().unwrap_or(Outage) {
-                Outage if LASTING.iter().any(|sign| message.contains(sign)) => Refused,
+        let reply = self.0.thrift.call(name, &arguments).map_err(|error| {
+            let thrift::Error::Exception { number, message } = &error else { return error.into() };
+            let kind = match exceptions.get(*number as usize - 1).copied().unwrap_or(Outage) {
+                Outage if PERMANENT.iter().any(|sign| message.contains(sign)) => Refused,
                 kind => kind,
             };
-            // A stack trace may follow.
-            Err(Error::new(kind, message.split("\n\tat ").next().unwrap_or_default().replace('\n', " ")))
+            Error::new(kind, Error::from(error).to_string())
         });
-        reply.map_err(|error| error.context(format_args!("the metastore at {}: {name} on {subject}", self.0.address)))
+        reply.map_err(|error: Error| {
+            error.context(format_args!("the metastore at {}: {name} on {subject}", self.0.address))
+        })
     }
 }
 
@@ -117,8 +119,8 @@ fn full_name(table: &Table) -> String {
     format!("{}.{}", table.database, table.name)
 }
 
-/// For its statistics, the metastore would list the table's files at each change.
+/// Turns off the update of statistics, for which the metastore would list the table's files at each change.
 fn context(cascade: bool) -> Struct {
     let properties = [("DO_NOT_UPDATE_STATS", true), ("CASCADE", cascade)];
-    Struct::new().with(1, &BTreeMap::from(properties.map(|(key, flag)| (key.to_owned(), flag.to_string()))))
+    Struct::new().with(1, Value::string_map(properties.map(|(key, flag)| (key, flag.to_string()))))
 }

@@ -1,29 +1,17 @@
-//! One connection, and a call on it.
+//! Opens a connection to a metastore, and logs in.
 
-use std::{
-    io::{self, BufReader, Read, Write},
-    net::{TcpStream, ToSocketAddrs},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anabranch_client_kerberos::{Credentials, Protection, Service};
+use anabranch_client_thrift::{self as thrift, Options, Protocol, Struct, Value};
 
-use crate::{
-    Error, Result,
-    error::Kind,
-    sasl,
-    thrift::{Reader, Struct, Value, malformed},
-};
+use crate::{Error, Result, error::Kind};
 
-/// For connecting and logging in.
+/// The time limit for connecting and logging in.
 const GREETING_LIMIT: Duration = Duration::from_secs(20);
-/// As Hive's own client. A new column takes minutes in a table with many partitions.
+/// The time limit of Hive's own client. Adding a column takes minutes in a table with many partitions.
 const CALL_LIMIT: Duration = Duration::from_secs(600);
-
-const CALL: u32 = 0x8001_0001;
-const REPLY: u32 = 0x8001_0002;
-const EXCEPTION: u32 = 0x8001_0003;
-const UNKNOWN_METHOD: i32 = 1;
+const OPTIONS: Options = Options { protocol: Protocol::Binary, is_framed: false, max_reply_bytes: 256 << 20 };
 
 /// Where a metastore is, and how to log in to it.
 #[derive(Debug, Clone)]
@@ -43,14 +31,13 @@ pub struct Kerberos {
 }
 
 pub(crate) struct Connection {
-    input: BufReader<TcpStream>,
-    sasl: Option<sasl::Layer>,
+    pub(crate) thrift: thrift::Connection,
     pub(crate) address: String,
     pub(crate) user: String,
 }
 
 impl Connection {
-    /// To the first address that answers.
+    /// Connects to the first address that answers.
     pub(crate) fn open(endpoint: &Endpoint) -> Result<Self> {
         let mut outages = Vec::new();
         for (host, port) in &endpoint.addresses {
@@ -64,76 +51,31 @@ impl Connection {
     }
 
     fn open_one(host: &str, port: u16, kerberos: Option<&Kerberos>) -> Result<Self> {
-        let mut socket = Err(io::ErrorKind::AddrNotAvailable.into());
-        for address in (host, port).to_socket_addrs()? {
-            socket = socket.or_else(|_: io::Error| TcpStream::connect_timeout(&address, GREETING_LIMIT));
-        }
-        let user = std::env::var("HADOOP_USER_NAME").ok().or_else(|| whoami::username().ok()).unwrap_or_default();
-        let mut connection =
-            Self { input: BufReader::new(socket?), sasl: None, address: format!("{host}:{port}"), user };
-        connection.input.get_ref().set_nodelay(true)?;
-        connection.limit_waits(GREETING_LIMIT)?;
-        match kerberos {
-            Some(kerberos) => connection.log_in(host, kerberos)?,
-            // A metastore may be set to ignore the user, so any reply will do.
-            None => drop(connection.call("set_ugi", Struct::new().with(1, &connection.user).with(2, &[][..]))?),
-        }
-        connection.limit_waits(CALL_LIMIT)?;
-        Ok(connection)
-    }
-
-    fn limit_waits(&self, limit: Duration) -> io::Result<()> {
-        self.input.get_ref().set_read_timeout(Some(limit))?;
-        self.input.get_ref().set_write_timeout(Some(limit))
-    }
-
-    fn log_in(&mut self, host: &str, Kerberos { credentials, service, protections }: &Kerberos) -> Result<()> {
-        let start = credentials.start_blocking(Service::principal(service, host), protections)?;
-        let output = self.input.get_ref().try_clone()?;
-        // A metastore without Kerberos says nothing.
-        let layer = sasl::Layer::negotiate(&mut self.input, output, start);
-        self.sasl = Some(layer.map_err(|error| error.context("in the Kerberos exchange"))?);
-        if let Credentials::Keytab { principal, .. } | Credentials::TicketCache { principal: Some(principal), .. } =
-            credentials
-        {
-            self.user = principal.split(['/', '@']).next().unwrap_or_default().to_owned();
-        }
-        Ok(())
-    }
-
-    /// The reply has the result in field 0, or in another one of the call's own exceptions.
-    pub(crate) fn call(&mut self, name: &str, arguments: Struct) -> Result<Struct> {
-        let mut message = CALL.to_be_bytes().to_vec();
-        [name.into(), 0i32.into(), arguments.into()].iter().for_each(|part: &Value| part.write(&mut message));
-        if let Some(layer) = &self.sasl {
-            message = layer.encode(&message)?;
-        }
-        self.input.get_ref().write_all(&message)?;
-
-        let mut reply = Reader::new(self);
-        let kind = reply.number(4)? as u32;
-        if matches!((kind >> 24) as u8, sasl::BAD | sasl::ERROR) {
-            return Err(Error::new(Kind::Refused, "it requires Kerberos; set `hive.metastore.kerberos.principal`"));
-        }
-        if !matches!(kind, REPLY | EXCEPTION) || reply.bytes()? != name.as_bytes() {
-            return Err(malformed("is not a metastore's; TLS and framed or compact Thrift are not supported").into());
-        }
-        let _sequence_number = reply.number(4)?;
-        match reply.fields(0)? {
-            fields if kind == REPLY => Ok(fields),
-            fields if fields.0.get(&2) == Some(&UNKNOWN_METHOD.into()) => {
-                Err(Error::new(Kind::NoSuchCall, fields.text(1)))
+        let mut thrift = thrift::Connection::open((host, port), OPTIONS, GREETING_LIMIT)?;
+        let user = user_name(kerberos);
+        if let Some(Kerberos { credentials, service, protections }) = kerberos {
+            let start = credentials.start_blocking(Service::principal(service, host), protections)?;
+            // A metastore without Kerberos does not answer, so a timeout needs this context.
+            thrift.log_in(start).map_err(|error| Error::from(error).context("in the Kerberos exchange"))?;
+        } else {
+            let no_groups = Value::strings([""; 0]);
+            match thrift.call("set_ugi", &Struct::new().with(1, &user).with(2, no_groups)) {
+                // A metastore may be set to ignore the user, so an exception is not a failure.
+                Ok(_) | Err(thrift::Error::Exception { .. }) => {}
+                Err(error) => return Err(error.into()),
             }
-            fields => Err(Error::new(Kind::Outage, fields.text(1))),
         }
+        thrift.set_timeout(CALL_LIMIT)?;
+        Ok(Self { thrift, address: format!("{host}:{port}"), user })
     }
 }
 
-impl Read for Connection {
-    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        match &mut self.sasl {
-            Some(layer) => layer.read(&mut self.input, out),
-            None => self.input.read(out),
+/// The owner of the databases and tables that this client creates.
+fn user_name(kerberos: Option<&Kerberos>) -> String {
+    match kerberos.map(|kerberos| &kerberos.credentials) {
+        Some(Credentials::Keytab { principal, .. } | Credentials::TicketCache { principal: Some(principal), .. }) => {
+            principal.split(['/', '@']).next().unwrap_or_default().to_owned()
         }
+        _ => std::env::var("HADOOP_USER_NAME").ok().or_else(|| whoami::username().ok()).unwrap_or_default(),
     }
 }

@@ -1,14 +1,11 @@
 //! A blocking client for the Hive metastore's tables and partitions.
 //!
-//! It has the few calls that registering a table takes. The generated `hive_metastore` crate has 200,000 lines, no
-//! SASL, and drops the fields of a table that it does not know.
+//! It has only the few calls that registering a table takes. The field ids are those of `hive_metastore.thrift`.
 
 mod client;
 mod connection;
 mod error;
-mod sasl;
 mod table;
-mod thrift;
 
 pub use client::Client;
 pub use connection::{Endpoint, Kerberos};

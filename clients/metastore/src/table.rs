@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::thrift::{Struct, Value};
+use anabranch_client_thrift::{Struct, Value};
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Column {
@@ -68,28 +68,26 @@ impl Table {
 
     pub(crate) fn encode(&self) -> Struct {
         let table = self.stored.clone().with(1, &self.name).with(2, &self.database).with(7, self.encode_storage());
-        table.with(8, encode_columns(&self.partition_keys)).with(9, &self.parameters)
+        table.with(8, encode_columns(&self.partition_keys)).with(9, Value::string_map(self.parameters.clone()))
     }
 
     pub(crate) fn encode_partition(&self, Partition { values, location }: &Partition) -> Struct {
-        let partition = Struct::new().with(1, &values[..]).with(2, &self.database).with(3, &self.name);
-        partition.with(6, self.encode_storage().with(2, location)).with(7, &BTreeMap::new())
+        let partition =
+            Struct::new().with(1, Value::strings(values.clone())).with(2, &self.database).with(3, &self.name);
+        partition.with(6, self.encode_storage().with(2, location)).with(7, Value::string_map([("", ""); 0]))
     }
 
     fn encode_storage(&self) -> Struct {
         let storage = self.stored.child(7);
-        let serde = storage.child(7).with(2, &self.serde).with(3, &self.serde_parameters);
+        let serde = storage.child(7).with(2, &self.serde).with(3, Value::string_map(self.serde_parameters.clone()));
         let storage = storage.with(1, encode_columns(&self.columns)).with(2, &self.location);
         storage.with(3, &self.input_format).with(4, &self.output_format).with(7, serde)
     }
 }
 
 fn decode_columns(items: &[Value]) -> Vec<Column> {
-    let decode = |item: &Value| match item {
-        Value::Struct(fields) => Column { name: fields.text(1), data_type: fields.text(2), comment: fields.text(3) },
-        _ => Column::default(),
-    };
-    items.iter().map(decode).collect()
+    let decode = |fields: &Struct| Column { name: fields.text(1), data_type: fields.text(2), comment: fields.text(3) };
+    items.iter().map(Value::fields).map(decode).collect()
 }
 
 fn encode_columns(columns: &[Column]) -> Vec<Struct> {

@@ -1,26 +1,28 @@
 //! A Thrift gateway, for networks in which the region servers are out of reach.
+//!
+//! The methods and the ids of their fields are those of `Hbase.thrift`. Field 0 of a reply is its result.
 
+mod messages;
 mod pool;
-mod sasl;
 mod socket;
 
 use std::{
-    collections::BTreeMap,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
 use anabranch_client_backoff::Backoff;
+use anabranch_client_thrift::{self as thrift, ApplicationErrorKind, Connection, Protocol, Struct, Value};
 use async_trait::async_trait;
-use bytes::Bytes;
-use hbase_thrift::{hbase as idl, hbase::THbaseSyncClient};
-use thrift::{ApplicationErrorKind, new_application_error};
 
-use self::{pool::Pool, socket::Client};
+use self::{
+    messages::{attributes, batch_mutation, column_descriptor, name_of, names_of, naming, rows, scan_request},
+    pool::Pool,
+};
 use crate::{
-    Column, Error, ErrorKind, Family, Kerberos, Mutation, MutationKind, NewTable, Page, Result, Row, Scan, StoredCell,
-    TableInfo, TableName, Timeouts, Transport,
-    model::{CLOCK_QUALIFIER, TTL_ATTRIBUTE, clock_row, key_after, ttl_bytes},
+    Column, Error, ErrorKind, Family, Kerberos, Mutation, MutationKind, NewTable, Page, Result, Row, Scan, TableInfo,
+    TableName, Timeouts, Transport,
+    model::{CLOCK_QUALIFIER, clock_row, key_after},
     retry::{pause_after, retry},
 };
 
@@ -39,15 +41,9 @@ pub struct Gateway {
     pub address: String,
     /// `None` for the unframed transport.
     pub max_frame_bytes: Option<usize>,
-    pub protocol: ThriftProtocol,
-    /// Not with the framed transport.
+    pub protocol: Protocol,
+    /// It cannot be combined with the framed transport.
     pub kerberos: Option<Kerberos>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum ThriftProtocol {
-    Binary,
-    Compact,
 }
 
 impl Gateway {
@@ -69,20 +65,27 @@ impl GatewayClient {
         Self { pool: Pool::new(gateway, timeouts.call), max_call_bytes, operation_timeout: timeouts.operation }
     }
 
-    /// Repeats a call on a table. `prepare` makes each attempt, which is given the table's name.
-    async fn call<T: Send + 'static, W>(&self, table: &TableName, prepare: impl Fn() -> W) -> Result<T>
-    where
-        W: FnOnce(&mut Client, Vec<u8>) -> thrift::Result<T> + Send + 'static,
-    {
+    /// Makes one call on a table, with retries.
+    async fn call(&self, table: &TableName, method: &'static str, arguments: Struct) -> Result<Struct> {
+        self.with_retries(table, move |connection| connection.call(method, &arguments)).await
+    }
+
+    /// Repeats some calls on a table, which all use the same connection, until they succeed or the time is up.
+    async fn with_retries<T: Send + 'static>(
+        &self,
+        table: &TableName,
+        work: impl Fn(&mut Connection) -> thrift::Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let work = Arc::new(work);
         let mut backoff = Backoff::for_call(self.operation_timeout);
         loop {
-            let (work, name) = (prepare(), table.to_string().into_bytes());
-            let error = match self.pool.call(move |client| work(client, name)).await {
+            let work = work.clone();
+            let error = match self.pool.call(move |connection| work(connection)).await {
                 Ok(value) => return Ok(value),
                 Err(error) if error.kind == ErrorKind::Down => return Err(error),
                 Err(error) => error,
             };
-            // A gateway's message does not tell a missing or disabled table from a passing fault.
+            // A gateway's message does not distinguish a missing or disabled table from a transient fault.
             let state = self.check_enabled(table).await.err();
             let error = state.filter(|state| state.kind != ErrorKind::Transient).unwrap_or(error);
             pause_after(error, &mut backoff).await?;
@@ -90,10 +93,10 @@ impl GatewayClient {
     }
 
     async fn check_enabled(&self, table: &TableName) -> Result<()> {
-        let name = table.to_string().into_bytes();
-        match self.pool.call(move |client| client.is_table_enabled(name)).await {
-            Ok(true) => Ok(()),
-            Ok(false) => Err(Error::disabled(table)),
+        let arguments = naming(table);
+        match self.pool.call(move |connection| connection.call("isTableEnabled", &arguments)).await {
+            Ok(reply) if reply.get(0) == Some(&Value::Bool(true)) => Ok(()),
+            Ok(_) => Err(Error::disabled(table)),
             Err(error) if error.is_exception("TableNotFoundException") => Err(Error::no_table(table)),
             Err(error) => Err(error),
         }
@@ -101,12 +104,15 @@ impl GatewayClient {
 
     /// Cuts items into the runs that fit one call.
     fn runs<'a, T>(&self, items: &'a [T], size: impl Fn(&T) -> usize) -> Vec<&'a [T]> {
-        let (mut runs, mut start, mut bytes) = (Vec::new(), 0, 0);
+        let mut runs = Vec::new();
+        let mut start = 0;
+        let mut bytes = 0;
         for (index, item) in items.iter().enumerate() {
             let added = size(item) + ROW_OVERHEAD_BYTES;
             if index > start && bytes + added > self.max_call_bytes {
                 runs.push(&items[start..index]);
-                (start, bytes) = (index, 0);
+                start = index;
+                bytes = 0;
             }
             bytes += added;
         }
@@ -122,76 +128,74 @@ impl Transport for GatewayClient {
             Err(error) if error.kind == ErrorKind::NoTable => return Ok(None),
             state => state?,
         }
-        let columns = self.call(table, || |client: &mut Client, name| client.get_column_descriptors(name)).await?;
-        let family = |(name, column): (Vec<u8>, idl::ColumnDescriptor)| {
-            Family::new(name.strip_suffix(b":").unwrap_or(&name), column.time_to_live)
+        let columns = self.call(table, "getColumnDescriptors", naming(table)).await?;
+        let family = |(name, descriptor): &(Value, Value)| {
+            let name = name.bytes().unwrap_or_default();
+            let ttl_seconds = descriptor.fields().integer(9).and_then(|seconds| seconds.try_into().ok());
+            Family::new(name.strip_suffix(b":").unwrap_or(name), ttl_seconds)
         };
         Ok(Some(TableInfo {
-            families: columns.into_iter().map(family).collect(),
+            families: columns.entries(0).iter().map(family).collect(),
             attributes: Vec::new(),
             region_ids: self.region_ids(table).await?,
         }))
     }
 
     async fn cluster_id(&self) -> Result<Option<String>> {
-        let ask = |client: &mut Client| match client.get_cluster_id() {
+        let ask = |connection: &mut Connection| match connection.call("getClusterId", &Struct::new()) {
             Err(thrift::Error::Application(cause)) if cause.kind == ApplicationErrorKind::UnknownMethod => Ok(None),
-            id => id.map(Some),
+            reply => Ok(reply?.get(0).map(Value::text)),
         };
         retry(self.operation_timeout, || self.pool.call(ask)).await
     }
 
     async fn region_ids(&self, table: &TableName) -> Result<Vec<u64>> {
-        let list = |client: &mut Client, name| match client.get_table_regions(name)? {
-            // Either the table is gone, which `call` finds out, or its regions are in transition.
-            regions if regions.is_empty() => {
-                Err(new_application_error(ApplicationErrorKind::InternalError, "the table has no regions"))
-            }
-            regions => Ok(regions.iter().filter_map(|region| region.id?.try_into().ok()).collect()),
+        let arguments = naming(table);
+        let list = move |connection: &mut Connection| match connection.call("getTableRegions", &arguments)?.items(0) {
+            // Either the table is gone, which `with_retries` finds out, or its regions are in transition.
+            [] => Err(thrift::Error::Malformed("the table has no regions".into())),
+            regions => Ok(regions.iter().filter_map(|region| region.fields().integer(3)?.try_into().ok()).collect()),
         };
-        self.call(table, || list).await
+        self.with_retries(table, list).await
     }
 
     async fn clock_ms(&self, table: &TableName, family: &str) -> Result<i64> {
-        let (key, column) = (clock_row(), name_of(&Column::new(family, Some(CLOCK_QUALIFIER))));
-        let attempt = || {
-            let (key, column) = (key.clone(), column.clone());
-            move |client: &mut Client, name: Vec<u8>| {
-                let delete = |client: &mut Client, timestamp: i64| {
-                    client.delete_all_ts(name.clone(), key.clone(), column.clone(), timestamp, BTreeMap::new())
-                };
-                // A gateway's append cannot expire. So it is deleted beforehand, and its reply still holds the cell.
-                let hidden_until = (SystemTime::now() + CLOCK_MARGIN).duration_since(UNIX_EPOCH).unwrap_or_default();
-                let hidden_until_ms = hidden_until.as_millis() as i64;
-                delete(client, hidden_until_ms)?;
-                let append = idl::TAppend::new(name.clone(), key.clone(), vec![column.clone()], vec![Vec::new()]);
-                let lost = || new_application_error(ApplicationErrorKind::InternalError, "an append has no cell");
-                let stamp_ms = client.append(append)?.first().and_then(|cell| cell.timestamp).ok_or_else(lost)?;
-                if stamp_ms > hidden_until_ms {
-                    delete(client, stamp_ms)?;
-                }
-                Ok(stamp_ms)
-            }
+        let column = name_of(&Column::new(family, Some(CLOCK_QUALIFIER)));
+        let row = naming(table).with(2, &clock_row());
+        let append = row.clone().with(3, Value::strings([&column[..]])).with(4, Value::strings([""]));
+        let append = Struct::new().with(1, append);
+        let delete = move |connection: &mut Connection, timestamp: i64| {
+            connection.call("deleteAllTs", &row.clone().with(3, &column).with(4, timestamp).with(5, attributes(None)))
         };
-        self.call(table, attempt).await
+        let read_clock = move |connection: &mut Connection| {
+            // A gateway's append cannot expire. So the cell is deleted beforehand, and the reply still holds it.
+            let hidden_until = (SystemTime::now() + CLOCK_MARGIN).duration_since(UNIX_EPOCH).unwrap_or_default();
+            let hidden_until_ms = hidden_until.as_millis() as i64;
+            delete(connection, hidden_until_ms)?;
+            let cells = connection.call("append", &append)?;
+            let stamp_ms = cells.items(0).first().and_then(|cell| cell.fields().integer(2));
+            let stamp_ms = stamp_ms.ok_or_else(|| thrift::Error::Malformed("an append has no cell".into()))?;
+            if stamp_ms > hidden_until_ms {
+                delete(connection, stamp_ms)?;
+            }
+            Ok(stamp_ms)
+        };
+        self.with_retries(table, read_clock).await
     }
 
     async fn create(&self, table: &NewTable) -> Result<bool> {
         if !table.split_keys.is_empty() {
             return Err(Error::refused("a Thrift gateway cannot create a table with split keys"));
         }
-        let family = |name: &String| {
-            let name = format!("{name}:").into_bytes();
-            idl::ColumnDescriptor::new(name, 1, "NONE".to_owned(), false, "ROW".to_owned(), 0, 0, true, i32::MAX)
-        };
         let create = || {
-            let (name, families) = (table.name.to_string().into_bytes(), table.families.iter().map(family).collect());
-            let call = self.pool.call(move |client| client.create_table(name, families));
+            let families = Vec::from_iter(table.families.iter().map(|name| column_descriptor(name)));
+            let arguments = naming(&table.name).with(2, families);
+            let call = self.pool.call(move |connection| connection.call("createTable", &arguments));
             async move { call.await.map_err(Error::of_creation) }
         };
         match retry(self.operation_timeout, create).await {
             Err(error) if error.is_exception("TableExistsException") => Ok(false),
-            created => created.map(|()| true),
+            created => created.map(|_| true),
         }
     }
 
@@ -199,15 +203,13 @@ impl Transport for GatewayClient {
         // A call has one timestamp. The newest go first, so that a row that is deleted and put never seems gone.
         let mut ordered: Vec<_> = mutations.iter().collect();
         ordered.sort_by_key(|mutation| std::cmp::Reverse(mutation.timestamp));
-        for group in ordered.chunk_by(|a, b| (a.timestamp, a.kind) == (b.timestamp, b.kind)) {
-            let (timestamp, ttl) = (group[0].timestamp, ttl.filter(|_| group[0].kind == MutationKind::Put));
-            for run in self.runs(group, |mutation| mutation.size_bytes()) {
-                let attempt = || {
-                    let rows = run.iter().map(|mutation| batch_mutation(mutation)).collect();
-                    let attributes = BTreeMap::from_iter(ttl.map(|ttl| (TTL_ATTRIBUTE.to_vec(), ttl_bytes(ttl))));
-                    move |client: &mut Client, name| client.mutate_rows_ts(name, rows, timestamp, attributes)
-                };
-                self.call(table, attempt).await?;
+        for alike in ordered.chunk_by(|a, b| (a.timestamp, a.kind) == (b.timestamp, b.kind)) {
+            let timestamp = alike[0].timestamp;
+            let ttl = ttl.filter(|_| alike[0].kind == MutationKind::Put);
+            for run in self.runs(alike, |mutation| mutation.size_bytes()) {
+                let rows = Vec::from_iter(run.iter().map(|mutation| batch_mutation(mutation)));
+                let arguments = naming(table).with(2, rows).with(3, timestamp).with(4, attributes(ttl));
+                self.call(table, "mutateRowsTs", arguments).await?;
             }
         }
         Ok(())
@@ -216,12 +218,9 @@ impl Transport for GatewayClient {
     async fn get(&self, table: &TableName, keys: &[&[u8]], columns: &[Column]) -> Result<Vec<Row>> {
         let mut found = Vec::new();
         for run in self.runs(keys, |key| key.len()) {
-            let attempt = || {
-                let (keys, columns) =
-                    (run.iter().map(|key| key.to_vec()).collect(), columns.iter().map(name_of).collect());
-                move |client: &mut Client, name| client.get_rows_with_columns(name, keys, columns, BTreeMap::new())
-            };
-            found.extend(self.call(table, attempt).await?.into_iter().filter_map(row));
+            let keys = Value::strings(run.iter().copied());
+            let arguments = naming(table).with(2, keys).with(3, names_of(columns)).with(4, attributes(None));
+            found.extend(rows(&self.call(table, "getRowsWithColumns", arguments).await?)?);
         }
         Ok(found)
     }
@@ -231,52 +230,17 @@ impl Transport for GatewayClient {
             return Ok(Page { rows: Vec::new(), next: None });
         }
         let count = i32::try_from(scan.max_rows).unwrap_or(i32::MAX);
-        let attempt = || {
-            let request = idl::TScan {
-                start_row: Some(scan.start.to_vec()),
-                stop_row: None,
-                timestamp: scan.before,
-                columns: Some(scan.columns.iter().map(name_of).collect()),
-                caching: Some(count),
-                filter_string: None,
-                batch_size: None,
-                sort_columns: None,
-                reversed: None,
-                cache_blocks: Some(false),
-            };
-            move |client: &mut Client, name| {
-                let scanner = client.scanner_open_with_scan(name, request, BTreeMap::new())?;
-                match client.scanner_get_list(scanner, count) {
-                    Err(broken @ (thrift::Error::Transport(_) | thrift::Error::Protocol(_))) => Err(broken),
-                    rows => client.scanner_close(scanner).and(rows),
-                }
+        let open = naming(table).with(2, scan_request(scan, count)).with(3, attributes(None));
+        let read_page = move |connection: &mut Connection| {
+            let id = connection.call("scannerOpenWithScan", &open)?.get(0).cloned();
+            let scanner =
+                Struct::new().with(1, id.ok_or_else(|| thrift::Error::Malformed("a scanner has no id".into()))?);
+            match connection.call("scannerGetList", &scanner.clone().with(2, count)) {
+                Err(broken @ (thrift::Error::Io(_) | thrift::Error::Malformed(_))) => Err(broken),
+                page => connection.call("scannerClose", &scanner).and(page),
             }
         };
-        let rows: Vec<_> = self.call(table, attempt).await?.into_iter().filter_map(row).collect();
+        let rows = rows(&self.with_retries(table, read_page).await?)?;
         Ok(Page { next: rows.last().and_then(|row| key_after(&row.key)), rows })
     }
-}
-
-/// A family alone has no colon.
-fn name_of(column: &Column) -> Vec<u8> {
-    match &column.qualifier {
-        Some(qualifier) => [&column.family[..], b":", qualifier].concat(),
-        None => column.family.to_vec(),
-    }
-}
-
-fn batch_mutation(mutation: &Mutation<'_>) -> idl::BatchMutation {
-    let is_delete = mutation.kind == MutationKind::Delete;
-    let cells = mutation.cells.iter();
-    let cells = cells.map(|cell| idl::Mutation::new(is_delete, name_of(cell.column), cell.value.to_vec(), true));
-    idl::BatchMutation::new(mutation.row.to_vec(), cells.collect::<Vec<_>>())
-}
-
-fn row(result: idl::TRowResult) -> Option<Row> {
-    let cell = |(name, cell): (Vec<u8>, idl::TCell)| {
-        let (colon, name) = (name.iter().position(|&byte| byte == b':')?, Bytes::from(name));
-        let (family, qualifier) = (name.slice(..colon), name.slice(colon + 1..));
-        Some(StoredCell { family, qualifier, timestamp: cell.timestamp?, value: cell.value?.into() })
-    };
-    Some(Row { key: result.row?.into(), cells: result.columns?.into_iter().filter_map(cell).collect() })
 }
