@@ -62,7 +62,7 @@ fn a_copy_waits_for_the_insert_of_its_new_key_within_the_limits_of_size_and_age(
     let insert = |id, text: &str| Message::new(key(id), json!({"after": row(id, text), "op": "c"}).to_string());
     let load = |messages: Vec<Message>| {
         topic.produce(messages);
-        job.run_with("deleted-values.max-size=7kb").assert_success();
+        job.run_with("deleted-values.max-size=9kb").assert_success();
         copies(&job).len()
     };
     let move_away = |id| {

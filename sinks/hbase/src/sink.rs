@@ -50,7 +50,6 @@ impl Sink for HBaseSink {
         SinkCapabilities {
             naming: Some(NAMING),
             takes_raw_text: true,
-            completes_rows: true,
             guards_table: true,
             concurrent_writers: true,
             cluster: Some(self),

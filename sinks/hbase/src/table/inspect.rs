@@ -25,8 +25,6 @@ pub(crate) struct Inspection {
     /// The newest timestamp in the table that we know of.
     pub(crate) floor_ms: i64,
     pub(crate) is_empty: bool,
-    /// Whether no writer has written anything after its checkpoint.
-    pub(crate) is_settled: bool,
     /// The first rows of a table that is being taken over.
     pub(crate) inherited: Vec<Row>,
 }
@@ -105,7 +103,6 @@ impl HBaseTable {
         let rows = rows.unwrap_or_default();
         let ours = first_rows::ours(&rows, &record.layout);
         let highest_ms = record.ceiling_ms;
-        let is_settled = !record.has_unconfirmed_writes();
         [record.committed_ms, record.ceiling_ms] = own_timestamps.unwrap_or([record.committed_ms, highest_ms]);
         let mut floor_ms = self.check_timestamps(&ours, highest_ms)?.max(record.ceiling_ms);
         if info.is_some() {
@@ -117,7 +114,7 @@ impl HBaseTable {
             inherited = rows;
             first_rows::check_fits(&inherited, &record.layout, &self.settings)?;
         }
-        Ok(Inspection { state, info, restart, loss, floor_ms, is_empty, is_settled, inherited })
+        Ok(Inspection { state, info, restart, loss, floor_ms, is_empty, inherited })
     }
 
     async fn resume(&self, stored: State, info: Option<&TableInfo>, cluster_id: Option<&str>) -> Result<Resumed> {

@@ -15,7 +15,7 @@ fn copied<'a>(rig: &Rig, values: &[&'a str]) -> Vec<&'a str> {
 }
 
 /// Starts a writer and gives it the records from `first` on. It commits at `end`, or else crashes after its flush.
-async fn live(rig: &Rig, first: usize, records: &[Vec<Change>], end: Option<usize>) {
+pub(super) async fn live(rig: &Rig, first: usize, records: &[Vec<Change>], end: Option<usize>) {
     let mut writer = rig.open().await.writer;
     writer.write(batch_of(first, records)).await.unwrap();
     match end {
@@ -24,11 +24,11 @@ async fn live(rig: &Rig, first: usize, records: &[Vec<Change>], end: Option<usiz
     }
 }
 
-fn stored(rig: &Rig) -> Vec<String> {
+pub(super) fn stored(rig: &Rig) -> Vec<String> {
     rig.hbase.rows().into_iter().map(|(id, [_, b])| format!("{id} {}", b.unwrap())).collect()
 }
 
-fn arrival(id: i64, former_id: i64) -> Vec<Change> {
+pub(super) fn arrival(id: i64, former_id: i64) -> Vec<Change> {
     vec![Change::put(id, "a", None), Change::key_only(Op::FormerKey, former_id)]
 }
 

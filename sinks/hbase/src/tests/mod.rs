@@ -6,6 +6,7 @@ mod crashes;
 mod deleted_values;
 mod fake;
 mod formats;
+mod old_copies;
 mod workers;
 
 use std::sync::{
@@ -17,6 +18,7 @@ use anabranch_api::{
     Buffered, ChangeBatch, Cursor, FilePath, Location, Op, OpenContext, Opened, Position, Sink, SinkContext,
     SourceKind, Split, TableSpec, Unchanged,
 };
+use anabranch_engine::with_completion;
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, StringArray};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -65,7 +67,8 @@ impl Change {
 }
 
 struct Rig {
-    sink: HBaseSink,
+    sink: Arc<HBaseSink>,
+    key: Vec<String>,
     hbase: Arc<FakeHBase>,
     /// Added to this machine's clock and to the server's, which otherwise follow the paused one.
     clock_step_ms: Arc<AtomicI64>,
@@ -98,12 +101,16 @@ impl Rig {
             Arc::new(move || START_MS + began.elapsed().as_millis() as i64 + step.load(Ordering::Relaxed))
         };
         let hbase = Arc::new(FakeHBase::new(seed, clock(server_step_ms.clone())));
-        let sink = HBaseSink::new(settings, hbase.clone(), clock(clock_step_ms.clone()));
-        Self { sink, hbase, clock_step_ms, server_step_ms, state }
+        let sink = Arc::new(HBaseSink::new(settings, hbase.clone(), clock(clock_step_ms.clone())));
+        Self { sink, key: table.key.clone(), hbase, clock_step_ms, server_step_ms, state }
     }
 
+    /// The writer within the engine's stage that completes rows.
     async fn open(&self) -> Opened {
-        self.sink.open(&OpenContext::new(1 << 20, false)).await.unwrap()
+        let context = OpenContext::new(1 << 20, false);
+        let folder = Location::parse(&FilePath(self.state.path().into())).unwrap();
+        let opened = self.sink.open(&context).await.unwrap();
+        with_completion(self.sink.clone(), opened, &context, self.key.clone(), Some(&folder)).await.unwrap()
     }
 }
 

@@ -19,11 +19,9 @@ use crate::{
 
 /// What a row does to one slot.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Entry {
+enum Entry {
     Value(Range<usize>),
-    /// The source left the value out. It is yet to be found.
-    Unchanged,
-    /// The stored cell is known to exist, and stays.
+    /// The source left the value out, and the stored cell stays.
     Kept,
     /// A null that is ignored, or a row that is no upsert.
     Absent,
@@ -71,7 +69,7 @@ impl Encoded {
                 let start = bytes.len();
                 entries.push(match values {
                     _ if op != Op::Upsert => Entry::Absent,
-                    Some((_, _, Some(unchanged))) if unchanged.value(row) => Entry::Unchanged,
+                    Some((_, _, Some(unchanged))) if unchanged.value(row) => Entry::Kept,
                     Some((encode, nulls, _)) if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) => {
                         encode(row, &mut bytes);
                         if !null.escape(&mut bytes, start) {
@@ -94,21 +92,16 @@ impl Encoded {
         &self.bytes[self.keys[row].clone()]
     }
 
-    pub(super) fn entries(&self, row: usize) -> &[Entry] {
+    fn entries(&self, row: usize) -> &[Entry] {
         &self.entries[row * self.slots..][..self.slots]
     }
 
-    pub(super) fn set(&mut self, row: usize, slot: usize, entry: Entry) {
-        self.entries[row * self.slots + slot] = entry;
+    /// The slots whose values a row leaves out.
+    pub(super) fn kept_slots(&self, row: usize) -> impl Iterator<Item = usize> {
+        self.entries(row).iter().enumerate().filter_map(|(slot, entry)| (*entry == Entry::Kept).then_some(slot))
     }
 
-    /// Takes in a value from elsewhere.
-    pub(super) fn add(&mut self, value: &[u8]) -> Entry {
-        self.bytes.extend_from_slice(value);
-        Entry::Value(self.bytes.len() - value.len()..self.bytes.len())
-    }
-
-    pub(super) fn value(&self, entry: &Entry) -> Option<&[u8]> {
+    fn value(&self, entry: &Entry) -> Option<&[u8]> {
         if let Entry::Value(range) = entry { Some(&self.bytes[range.clone()]) } else { None }
     }
 

@@ -1,4 +1,4 @@
-//! The writer: a batch is admitted, encoded and completed from the table's history, and only then buffered.
+//! The writer: a batch is admitted, encoded and checked, and only then buffered.
 //!
 //! Each flush has one timestamp, above every earlier one and below a stored ceiling. A cell's value then depends only
 //! on which writes HBase has, not on when or how often they came, so retries and replays are safe.
@@ -6,21 +6,18 @@
 mod admit;
 mod buffer;
 mod clock;
-mod copy;
-mod deleted;
 mod drop_column;
 mod encode;
 mod flush;
-mod history;
-mod keep;
-
+mod old_copies;
 mod pipeline;
 mod sampling;
+mod stored_values;
 
 use std::{borrow::Cow, sync::Arc};
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Durable, Error, Op, OpenContext, Opened, Result, SourceKind, TableChange, Writer,
+    Buffered, ChangeBatch, Durable, Error, Lookup, Op, OpenContext, Opened, Result, SourceKind, TableChange, Writer,
 };
 use anabranch_client_hbase::{Row, TableInfo, cell_bytes};
 use arrow_schema::DataType;
@@ -28,15 +25,14 @@ use async_trait::async_trait;
 use tokio::{sync::Mutex, task::JoinSet};
 
 use self::{
-    admit::Admission,
-    deleted::DeletedValues,
+    admit::{Admission, Admitted},
     encode::Encoded,
     flush::{Failure, PLACEHOLDER},
-    history::History,
-    keep::ReliedOn,
+    old_copies::OldCopies,
     pipeline::Pipeline,
 };
 use crate::{
+    checkpoint::Record,
     format::layout::{Layout, Slot},
     settings::Lookalikes,
     table::{HBaseTable, first_rows, inspect::Inspection},
@@ -45,7 +41,11 @@ use crate::{
 pub(crate) struct HBaseWriter {
     table: Arc<HBaseTable>,
     pipeline: Arc<Mutex<Pipeline>>,
-    history: History,
+    old_copies: OldCopies,
+    /// The writer before this one crashed.
+    is_replay: bool,
+    /// The settings or a family give cells a time to live.
+    cells_expire: bool,
     /// `None` until the table is created.
     info: Option<TableInfo>,
     failure: Failure,
@@ -66,7 +66,7 @@ pub(crate) struct HBaseWriter {
 impl HBaseWriter {
     pub(crate) async fn open(table: Arc<HBaseTable>, context: &OpenContext) -> Result<Opened> {
         let ownership = &context.ownership;
-        let Inspection { mut state, info, restart, loss, floor_ms, is_empty, is_settled, inherited } =
+        let Inspection { mut state, info, restart, loss, floor_ms, is_empty, inherited } =
             table.inspect(ownership).await?;
         if info.is_none() && !table.settings.create_table {
             return Err(table.missing());
@@ -83,17 +83,11 @@ impl HBaseWriter {
         let (record, position) = (&state.record, state.position.clone());
         let is_readable = info.is_some() && !record.layout.key.is_empty();
         let schema = is_readable.then(|| Arc::new(record.layout.schema()));
-        let (folder, max_bytes) = (&table.settings.state, table.settings.deleted_values_bytes);
-        let is_shared = ownership.splits.is_some();
         let family_ttl = info.as_ref().and_then(|info| table.family_ttl(&record.layout, info));
-        let history = History {
-            deleted: DeletedValues::open(folder, position.clone(), max_bytes, !is_settled, is_shared).await?,
-            crashes_ms: record.crashes_ms.clone(),
-            is_replay: record.has_unconfirmed_writes(),
-            relied_on: ReliedOn::default(),
-            cells_expire: table.settings.cell_ttl.is_some()
-                || info.iter().flat_map(|info| &info.families).any(|family| family.ttl.is_some()),
-        };
+        let old_copies = OldCopies::open(&table.settings.state, position.clone(), record.crashes_ms.clone()).await?;
+        let is_replay = record.has_unconfirmed_writes();
+        let cells_expire = table.settings.cell_ttl.is_some()
+            || info.iter().flat_map(|info| &info.families).any(|family| family.ttl.is_some());
         let failure = Failure::new(None);
         let pipeline =
             Pipeline::new(table.clone(), state, floor_ms, family_ttl, failure.clone(), context.flushes.clone());
@@ -104,7 +98,9 @@ impl HBaseWriter {
         let writer = Self {
             table,
             pipeline,
-            history,
+            old_copies,
+            is_replay,
+            cells_expire,
             info,
             failure,
             loss,
@@ -118,12 +114,17 @@ impl HBaseWriter {
         Ok(Opened::new(writer, position, schema))
     }
 
+    fn encode<'a>(&'a self, batch: &'a ChangeBatch, record: &'a Record) -> Result<(Admitted<'a>, Encoded)> {
+        let settings = &self.table.settings;
+        let takes_guesses = self.info.is_none() || (record.is_own && !record.has_inherited_rows);
+        let admitted = Admission { batch, settings, takes_guesses }.admit(&record.layout)?;
+        let encoded = Encoded::new(batch, &admitted, &record.format, settings);
+        encoded.check_keys(batch, settings)?;
+        Ok((admitted, encoded))
+    }
+
     /// Does all that may refuse the batch. Returns its cells, the size of each row, and the layout if that changes.
-    async fn prepare(
-        &mut self,
-        batch: &ChangeBatch,
-        pipeline: &mut Pipeline,
-    ) -> Result<(Encoded, Vec<usize>, Option<Layout>)> {
+    fn prepare(&self, batch: &ChangeBatch, pipeline: &Pipeline) -> Result<(Encoded, Vec<usize>, Option<Layout>)> {
         let (settings, record) = (&self.table.settings, &pipeline.state.record);
         if self.has_unreadable_rows
             && matches!(settings.source_kind, SourceKind::Table { .. })
@@ -136,11 +137,7 @@ impl HBaseWriter {
                 "`anabranch run --resync` makes it equal to the source: it deletes the rows that the source lacks",
             ));
         }
-        let takes_guesses = self.info.is_none() || (record.is_own && !record.has_inherited_rows);
-        let admission = Admission { batch, settings, takes_guesses };
-        let mut admitted = admission.admit(&record.layout)?;
-        let mut encoded = Encoded::new(batch, &admitted, &record.format, settings);
-        encoded.check_keys(batch, settings)?;
+        let (mut admitted, encoded) = self.encode(batch, record)?;
         if let Some((row, slot)) = encoded.null_lookalike.filter(|_| settings.lookalikes == Lookalikes::Unstated) {
             let message =
                 format!("{}, so readers of this table would take it for null", lookalike(&admitted.layout.slots[slot]));
@@ -162,9 +159,6 @@ impl HBaseWriter {
         if let (Some(layout), Some(info)) = (&layout, &self.info) {
             self.table.check_families(layout, info)?;
             first_rows::check_fits(&self.inherited, layout, settings)?;
-        }
-        if !batch.unchanged.is_empty() {
-            self.history.fill(batch, &mut encoded, &columns, self.info.is_some().then_some(pipeline)).await?;
         }
         let sizes = encoded.check_sizes(batch, &columns, settings)?;
         Ok((encoded, sizes, layout))
@@ -204,7 +198,7 @@ impl Writer for HBaseWriter {
         if batch.is_empty() {
             return Ok(());
         }
-        let (encoded, sizes, layout) = self.prepare(&batch, &mut pipeline).await?;
+        let (encoded, sizes, layout) = self.prepare(&batch, &pipeline)?;
         self.record(layout, &mut pipeline).await?;
         if let Some((_, slot)) = encoded.null_lookalike {
             self.warn_of_lookalike(&pipeline.state.record.layout.slots[slot]);
@@ -212,7 +206,6 @@ impl Writer for HBaseWriter {
         if pipeline.columns.deleted.is_empty() && self.had_rows && batch.ops.contains(&Op::Delete) {
             return Err(self.table.types_unknown());
         }
-        self.history.keep_what_is_needed(&batch, &encoded, &pipeline).await?;
         pipeline.state.record.changes += batch.len() as u64;
         for (row, (op, mut size)) in batch.ops.iter().zip(sizes).enumerate() {
             let key = encoded.key(row);
@@ -264,11 +257,12 @@ impl Writer for HBaseWriter {
             return loss.clone();
         }
         let mut failure = self.failure.subscribe();
-        let first = async move { failure.wait_for(Option::is_some).await.ok().and_then(|first| first.clone()) };
-        tokio::select! {
-            first = first => first.unwrap_or_else(|| Error::internal("a failure has vanished")),
-            error = self.history.deleted.expire() => error,
-        }
+        let first = failure.wait_for(Option::is_some).await.ok().and_then(|first| first.clone());
+        first.unwrap_or_else(|| Error::internal("a failure has vanished"))
+    }
+
+    fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+        Some(self)
     }
 
     fn buffered_bytes(&self) -> usize {
@@ -285,7 +279,6 @@ impl Writer for HBaseWriter {
         self.pipeline.lock().await.commit(position.position().clone()).await?;
         self.loss = None;
         self.table.lookups.committed();
-        self.history.committed(position.position()).await?;
         Ok(position.confirm())
     }
 
