@@ -13,8 +13,6 @@ pub(crate) struct Bound {
     /// One for each of the table's columns.
     pub(crate) inputs: Vec<Option<Input>>,
     pub(crate) operations: Vec<Operation>,
-    /// What writes a whole row.
-    pub(crate) whole_row: Operation,
 }
 
 /// The columns to add and to widen before the batch is written.
@@ -54,7 +52,7 @@ pub(crate) fn bind(table: &Definition, batch: &ChangeBatch, is_from_kudu: bool) 
         Op::Delete => Operation::Delete,
         Op::FormerKey => Operation::Skip,
     };
-    Ok(Bound { inputs, operations: batch.ops.iter().enumerate().map(operation).collect(), whole_row })
+    Ok(Bound { inputs, operations: batch.ops.iter().enumerate().map(operation).collect() })
 }
 
 /// The cell that is written in place of a null.

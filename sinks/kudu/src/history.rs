@@ -27,7 +27,8 @@ pub(crate) struct History {
     /// Key hashes and times, oldest first.
     #[serde(serialize_with = "latest_deletions")]
     deletions: VecDeque<(u64, u64)>,
-    /// Changes of key past the position.
+    /// The changes of key that version 0.1.0 had written past its position when it was killed. None are added, since
+    /// the engine keeps their values.
     moves: Vec<Move>,
     /// Also if another worker may have seen deletions.
     #[serde(skip)]
@@ -102,9 +103,8 @@ impl History {
         self.has_forgotten |= excess > 0;
     }
 
-    pub(crate) fn note_move(&mut self, record: &RecordId, at: Timestamp) {
-        let (stream, partition) = (record.split.stream.to_string(), record.split.partition);
-        self.moves.push(Move { stream, partition, offset: record.offset, at: at.0 });
+    pub(crate) fn has_moves(&self) -> bool {
+        !self.moves.is_empty()
     }
 
     pub(crate) fn moved_at(&self, record: &RecordId) -> Option<Timestamp> {

@@ -80,7 +80,6 @@ impl Sink for KuduSink {
         SinkCapabilities {
             naming: (!self.0.mirrors()).then_some(crate::column_names::NAMING),
             takes_raw_text: true,
-            completes_rows: true,
             guards_table: true,
             concurrent_writers: true,
             cluster: Some(self),

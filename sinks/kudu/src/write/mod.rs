@@ -2,7 +2,7 @@
 
 mod guard;
 mod mirror;
-mod partial;
+mod stored_values;
 
 use std::{
     sync::{
@@ -13,15 +13,14 @@ use std::{
 };
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Checkpoint, Durable, Error, Op, OpenContext, Position, RecordId, Result, Split, TableChange,
-    TableDefinition, Writer, cluster::Ownership,
+    Buffered, ChangeBatch, Checkpoint, Durable, Error, Lookup, Op, OpenContext, Position, RecordId, Result, Split,
+    TableChange, TableDefinition, Writer, cluster::Ownership,
 };
 use anabranch_client_kudu::{
-    Alteration, ColumnBounds, Definition, Operation, RefusalKind, Session, Table, Timestamp, WriteFailure, WriterEpoch,
+    Alteration, ColumnBounds, Definition, Prepared, RefusalKind, Session, Table, Timestamp, WriteFailure, WriterEpoch,
 };
 use async_trait::async_trait;
 
-use self::partial::Completion;
 use crate::{
     binding,
     cluster::from_kudu,
@@ -170,48 +169,35 @@ impl KuduWriter {
         self.settings.checkpoint.save_as(&self.ownership, &self.position, &self.state, merge).await
     }
 
-    /// Writes the whole batch, or none of it and says whether a missing range was the cause.
-    async fn try_write(&mut self, table: Table, batch: &ChangeBatch) -> Result<Option<(Error, RefusalKind)>> {
+    /// Gives the table the columns that the batch needs, and encodes the rows for it.
+    async fn prepare_rows(&mut self, table: Table, batch: &ChangeBatch) -> Result<(Table, Prepared)> {
         let alterations = binding::alterations(&self.settings.as_typed(table.definition()), batch)?;
         let table = self.alter_table(table, &alterations).await?;
-        let mut bound = binding::bind(&self.settings.as_typed(table.definition()), batch, self.settings.mirrors())?;
-        let (settings, mut moved) = (self.settings.clone(), Vec::new());
-        if bound.operations.contains(&Operation::Update) {
-            self.flush().await?;
-            let now = settings.cluster.client.now().await.map_err(from_kudu)?;
-            let (options, history) = (settings.scan_options(), &self.state.history);
-            moved = Completion { table: &table, options, history, now, batch }.complete(&mut bound).await?;
-        }
+        let bound = binding::bind(&self.settings.as_typed(table.definition()), batch, self.settings.mirrors())?;
         let rows = table.prepare(&bound.inputs, bound.operations).map_err(from_kudu)?;
+        Ok((table, rows))
+    }
+
+    /// Writes the whole batch, or none of it and says whether a missing range was the cause.
+    async fn try_write(&mut self, table: Table, batch: &ChangeBatch) -> Result<Option<(Error, RefusalKind)>> {
+        let (table, rows) = self.prepare_rows(table, batch).await?;
         let split = self.splits.iter().position(|split| *split == batch.split).unwrap_or_else(|| {
             self.splits.push(batch.split.clone());
             self.splits.len() - 1
         });
         self.prepare_to_write(&table).await?;
-        let mut start = 0;
-        for moved_row in moved.into_iter().map(Some).chain([None]) {
-            let end = moved_row.map_or(batch.len(), |row| row + 1);
-            let Some(session) = &mut self.session else { return Err(Error::internal("a table without a session")) };
-            match session.apply(&rows, start..end, |row| (split, batch.offsets[row])).await {
-                Ok(()) => self.state.history.note_deletions(session.take_deletions(), self.memory_bytes),
-                Err(WriteFailure::Refused(refusal)) => {
-                    let limit =
-                        if refusal.kind == RefusalKind::CellSize { " according to `max-cell-size`" } else { "" };
-                    return Ok(Some((batch.refuse(refusal.row, format!("{refusal}{limit}")), refusal.kind)));
-                }
-                Err(failure) => return Err(self.error_of(failure)),
+        let Some(session) = &mut self.session else { return Err(Error::internal("a table without a session")) };
+        match session.apply(&rows, 0..batch.len(), |row| (split, batch.offsets[row])).await {
+            Ok(()) => {
+                self.state.history.note_deletions(session.take_deletions(), self.memory_bytes);
+                Ok(None)
             }
-            // Later records may give the former key other values, which a replay must not take for these.
-            if let Some(record) =
-                moved_row.map(|row| batch.record(row)).filter(|at| self.state.history.moved_at(at).is_none())
-            {
-                self.flush().await?;
-                self.state.history.note_move(&record, settings.cluster.client.after_writes().unwrap_or_default());
-                self.save().await?;
+            Err(WriteFailure::Refused(refusal)) => {
+                let limit = if refusal.kind == RefusalKind::CellSize { " according to `max-cell-size`" } else { "" };
+                Ok(Some((batch.refuse(refusal.row, format!("{refusal}{limit}")), refusal.kind)))
             }
-            start = end;
+            Err(failure) => Err(self.error_of(failure)),
         }
-        Ok(None)
     }
 
     async fn follow(&mut self, definition: &TableDefinition) -> Result<bool> {
@@ -375,6 +361,10 @@ impl Writer for KuduWriter {
             (None, Some(session)) => self.error_of(session.failure().await),
             (None, None) => std::future::pending().await,
         }
+    }
+
+    fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+        Some(self)
     }
 
     fn buffered_bytes(&self) -> usize {
