@@ -41,6 +41,13 @@ pub trait Hazard: fmt::Debug + Send + Sync {
     fn harm(&self, position: &Position) -> Option<Error>;
 }
 
+/// An error stops every sink of the table, whatever its position.
+impl Hazard for Error {
+    fn harm(&self, _position: &Position) -> Option<Error> {
+        Some(self.clone())
+    }
+}
+
 impl Event {
     pub fn new(table: TableId, split: Split, steps: Vec<Step>, end: Cursor) -> Self {
         Self {

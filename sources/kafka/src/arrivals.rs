@@ -1,13 +1,15 @@
 //! Remembers where a table's first message lies in topics that mix tables.
 //!
-//! Retention deletes the start of such a topic all the time, and that takes nothing from a table that came later. The
-//! notes are cursors among those of the search, under names that no topic can have.
+//! Retention deletes the start of such a topic all the time, and a table that first appeared later loses nothing by
+//! that. The notes are stored as extra cursors in the position of table discovery. Their stream names have a space, so
+//! no topic can have the same name.
 
 use anabranch_api::{Cursor, Position, Split};
 
-/// In place of a table: the search has missed some of the topic, so it cannot tell that a table is new.
+/// Stands in for the table in a note that discovery has missed part of the topic, and so cannot tell that a table is
+/// new.
 const MISSED: &str = "";
-/// In place of a topic: the table has been met.
+/// Stands in for the topic in a note that the table has been seen before.
 const MET: &str = "";
 
 fn note(topic: &str, table: &str, partition: u32) -> Split {
@@ -22,7 +24,7 @@ pub(crate) fn note_missed(scanned: &mut Position, split: &Split) {
     scanned.cursors.insert(note(&split.stream, MISSED, split.partition), Cursor::default());
 }
 
-/// Notes that a table has no message before `earlier`, where the search stood when this look began.
+/// Notes that a newly seen table has no message before `earlier`, the offsets at which this round of discovery began.
 pub(crate) fn note_arrival<'a>(scanned: &mut Position, earlier: impl Iterator<Item = (&'a Split, u64)>, table: &str) {
     if scanned.cursors.insert(note(MET, table, 0), Cursor::default()).is_some() {
         return;
@@ -34,7 +36,8 @@ pub(crate) fn note_arrival<'a>(scanned: &mut Position, earlier: impl Iterator<It
     }
 }
 
-/// Forgets the arrivals in a partition that retention has passed, since they excuse nothing any more.
+/// Forgets the notes that lie before the partition's `start`. Retention has passed them, so they prove nothing any
+/// more.
 pub(crate) fn forget_before(scanned: &mut Position, split: &Split, start: u64) {
     let prefix = note(&split.stream, "", 0).stream;
     scanned.cursors.retain(|other, cursor| {

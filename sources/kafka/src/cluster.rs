@@ -32,7 +32,7 @@ use crate::{
 const TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_ATTEMPT: Duration = Duration::from_millis(250);
 /// A broker that refuses a handshake may hang up before its reason is heard, so the client gets time to try again.
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(3);
+const HANDSHAKE_RETRY_TIME: Duration = Duration::from_secs(3);
 /// For more topics than this, one request for all of the cluster's is cheaper.
 const FEW_TOPICS: usize = 8;
 
@@ -43,11 +43,11 @@ pub(crate) fn splits_of(topics: &Partitions) -> impl Iterator<Item = Split> {
     topics.iter().flat_map(|(topic, &count)| (0..count).map(|partition| Split { stream: topic.clone(), partition }))
 }
 
-/// Keeps the client's complaints out of the log, and the last one for our own message.
+/// Keeps the client's errors out of the log, and remembers the last one for our own error message.
 pub(crate) struct Context {
     began: Instant,
-    last_complaint: Mutex<Option<String>>,
-    /// It stays until a request succeeds, since the client does not repeat itself.
+    last_error: Mutex<Option<String>>,
+    /// A refused handshake. It is kept until a request succeeds, since the client reports it only once.
     refusal: Mutex<Option<Refusal>>,
     has_seen_new_topic_id: AtomicBool,
 }
@@ -56,7 +56,7 @@ impl Default for Context {
     fn default() -> Self {
         Self {
             began: Instant::now(),
-            last_complaint: Mutex::default(),
+            last_error: Mutex::default(),
             refusal: Mutex::default(),
             has_seen_new_topic_id: AtomicBool::default(),
         }
@@ -73,13 +73,13 @@ impl ClientContext for Context {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        // These two only follow from a complaint that says more.
+        // These two errors always follow another one that has the real cause.
         let is_echo = error.rdkafka_error_code() == Some(RDKafkaErrorCode::AllBrokersDown)
             || reason.ends_with("Local: Authentication failure");
         if !is_echo {
             // Timings would make each report of one outage look new.
             let reason = reason.split(" (after ").next().unwrap_or(reason);
-            *lock(&self.last_complaint) = Some(reason.to_owned());
+            *lock(&self.last_error) = Some(reason.to_owned());
             if let Some(refusal) = error.rdkafka_error_code().and_then(|code| Refusal::recognise(code, reason)) {
                 *lock(&self.refusal) = Some(refusal);
             }
@@ -96,7 +96,7 @@ impl Context {
     }
 
     pub(crate) fn explain(&self, error: &KafkaError) -> String {
-        lock(&self.last_complaint).clone().unwrap_or_else(|| error.to_string())
+        lock(&self.last_error).clone().unwrap_or_else(|| error.to_string())
     }
 
     /// The error for a handshake that a broker has refused. May block.
@@ -124,7 +124,7 @@ pub(crate) fn connect_with<C: ConsumerContext + Default + 'static>(
     settings.log_in(client?)
 }
 
-/// Whether waiting cannot mend an error. For a handshake, only [`Context::refusal`] can tell.
+/// Whether a retry would fail in the same way. For a handshake, only [`Context::refusal`] can tell.
 pub(crate) fn is_permanent(error: &KafkaError) -> bool {
     use RDKafkaErrorCode::*;
     matches!(error, KafkaError::MessageConsumptionFatal(_))
@@ -189,7 +189,7 @@ impl Cluster {
         }
     }
 
-    /// One for each of the topics.
+    /// The cleanup policy of each of the topics.
     pub(crate) fn policies<'a>(
         &self,
         topics: impl IntoIterator<Item = &'a Arc<str>>,
@@ -199,7 +199,8 @@ impl Cluster {
             return Ok(policies);
         }
         let wanted = Vec::from_iter(policies.keys().map(|topic| ResourceSpecifier::Topic(topic)));
-        let (admin, options) = (self.admin()?, AdminOptions::new().request_timeout(Some(TIMEOUT)));
+        let admin = self.admin()?;
+        let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
         let described = Handle::current().block_on(admin.describe_configs(&wanted, &options)).map_err(|cause| {
             self.disconnect();
             admin
@@ -221,7 +222,7 @@ impl Cluster {
         id.ok_or_else(|| Error::unavailable(format!("Kafka at {} does not give its cluster id", self.settings.servers)))
     }
 
-    /// A listed topic that does not exist is an error.
+    /// The number of partitions in each of `topics`. A listed topic that does not exist is an error.
     pub(crate) fn partitions(&self, topics: &Topics) -> Result<Partitions> {
         let mut found = Partitions::new();
         if !matches!(topics, Topics::Listed(names) if names.len() <= FEW_TOPICS) {
@@ -256,13 +257,15 @@ impl Cluster {
         }
     }
 
-    /// Short attempts first, so that a refused connection or password is reported at once.
-    /// A client that may be [left without any broker](contact) is not used again.
+    /// Requests metadata with short timeouts first, so that a refused connection or password is reported at once. A
+    /// client that may be [left without any broker](contact) is not used again.
     fn metadata(&self, topic: Option<&str>) -> Result<Metadata> {
         let client = self.client()?;
         drain_errors(&client);
-        let (began, mut attempt, mut all_down) = (Instant::now(), FIRST_ATTEMPT, None);
-        let patience = if self.settings.has_handshake() { HANDSHAKE_PATIENCE } else { Duration::ZERO };
+        let began = Instant::now();
+        let mut attempt = FIRST_ATTEMPT;
+        let mut all_down = None;
+        let retry_time = if self.settings.has_handshake() { HANDSHAKE_RETRY_TIME } else { Duration::ZERO };
         loop {
             let error = match client.fetch_metadata(topic, attempt) {
                 Ok(metadata) if metadata.brokers().is_empty() => {
@@ -281,7 +284,7 @@ impl Cluster {
                 return Err(refused);
             }
             all_down = all_down.or_else(|| errors.iter().find(|e| is_down(e)).cloned());
-            let outage = all_down.as_ref().filter(|_| began.elapsed() >= patience);
+            let outage = all_down.as_ref().filter(|_| began.elapsed() >= retry_time);
             if let Some(error) = errors.iter().find(|e| is_permanent(e)).or(outage) {
                 return Err(self.failure(&client, error));
             }
@@ -311,7 +314,8 @@ impl Cluster {
 
     /// The offsets that each split holds. Under `read_committed` they end at the first open transaction.
     pub(crate) fn offsets(&self, splits: &[Split]) -> Result<BTreeMap<Split, Range<u64>>> {
-        let (first, end) = (self.list_offsets(splits, Offset::Beginning)?, self.list_offsets(splits, Offset::End)?);
+        let first = self.list_offsets(splits, Offset::Beginning)?;
+        let end = self.list_offsets(splits, Offset::End)?;
         let range = |split: &Split| match (first.get(split), end.get(split)) {
             (Some(&first), Some(&end)) => Ok((split.clone(), first..end)),
             _ => {
@@ -326,7 +330,7 @@ impl Cluster {
         self.ask(splits, which, |client, list| client.offsets_for_times(list, TIMEOUT))
     }
 
-    /// A split for which the group has none is left out.
+    /// The consumer group's committed offsets. A split for which it has none is left out.
     pub(crate) fn group_offsets(&self, splits: &[Split]) -> Result<BTreeMap<Split, u64>> {
         self.ask(splits, Offset::Invalid, |client, list| client.committed_offsets(list, TIMEOUT))
     }

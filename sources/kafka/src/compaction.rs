@@ -1,4 +1,4 @@
-//! Tells a witness that compaction has removed from one that a new topic never had.
+//! Decides what it means that a fingerprinted message is gone: compaction removed it, or the topic was recreated.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -6,28 +6,29 @@ use anabranch_api::{Result, Split};
 
 use crate::{
     cluster::Cluster,
+    fingerprint::{Fingerprint, recreated},
     properties::ClientSettings,
-    witness::{Witness, recreated},
 };
 
 #[derive(Default)]
 pub(crate) struct Compaction {
-    /// The topics that may lack a witness.
-    excused: BTreeSet<Arc<str>>,
+    /// The topics that are known to be compacted, in which a fingerprinted message may be missing.
+    compacted: BTreeSet<Arc<str>>,
 }
 
 impl Compaction {
-    /// Forgets the witnesses before `offset`, which a read has reached without meeting them. May block.
+    /// Forgets the fingerprints before `offset`, which a read has reached without finding their messages. That is an
+    /// error unless the topic is compacted. May block.
     pub(crate) fn pass(
         &mut self,
         client: &ClientSettings,
         split: &Split,
-        expected: &mut BTreeSet<Witness>,
+        expected: &mut BTreeSet<Fingerprint>,
         offset: u64,
     ) -> Result<()> {
         let Some(gone) = expected.first().filter(|first| first.offset < offset) else { return Ok(()) };
         let topic = &split.stream;
-        if !self.excused.contains(topic) {
+        if !self.compacted.contains(topic) {
             let policy = Cluster::new(client).policies([topic])?[topic];
             let evidence = format!("offset {} holds no message now", gone.offset);
             if policy.is_withheld {
@@ -40,9 +41,9 @@ impl Compaction {
             if policy.tombstone_life.is_none() {
                 return Err(recreated(split, &evidence));
             }
-            self.excused.insert(topic.clone());
+            self.compacted.insert(topic.clone());
         }
-        expected.retain(|witness| witness.offset >= offset);
+        expected.retain(|fingerprint| fingerprint.offset >= offset);
         Ok(())
     }
 }

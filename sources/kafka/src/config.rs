@@ -12,12 +12,13 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    place::{Place, Reset},
     properties::ClientSettings,
+    resume::Resume,
     security::{BrokerNames, KerberosOptions, Protocol, SaslOptions, Security, TlsOptions},
-    source::{KafkaSource, Learned, Settings},
+    seek_target::{Reset, SeekTarget},
+    settings::{Learned, Settings},
+    source::KafkaSource,
     topics::{Router, Topics},
-    witness::Witness,
 };
 
 /// Reads Kafka topics.
@@ -196,7 +197,8 @@ impl SourceConfig for KafkaConfig {
             KafkaFormat::ProtobufConfluent => Format::PROTOBUF_VERSIONS,
         };
         let topics = Topics::check(&self.topic.0, self.topic_pattern.as_deref(), problems);
-        let (startup, reset) = (self.check_startup(&topics, problems), self.take_reset(problems));
+        let startup = self.check_startup(&topics, problems);
+        let reset = self.take_reset(problems);
         let router = Router { topics, format, entries: job.tables.to_vec(), mixed: Default::default() };
         router.check(problems);
         check_metadata(job.tables, format, true, problems);
@@ -211,7 +213,8 @@ impl SourceConfig for KafkaConfig {
         ];
         decoding.registry = registries.into_iter().flatten().next();
         decoding.reads_default_values = self.reads_default_values;
-        (decoding.key_format, decoding.cursor_at) = (self.key_format, Witness::cursor_at);
+        decoding.key_format = self.key_format;
+        decoding.cursor_at = Resume::cursor_at;
         let kerberos = KerberosOptions { login: self.kerberos_login, brokers: self.broker_names };
         let security = Security::check(self.protocol, self.tls, self.sasl, kerberos, &mut self.properties, problems);
         let client = ClientSettings::check(
@@ -257,7 +260,7 @@ impl KafkaConfig {
         }
     }
 
-    fn check_startup(&self, topics: &Topics, problems: &mut Vec<Problem>) -> Place {
+    fn check_startup(&self, topics: &Topics, problems: &mut Vec<Problem>) -> SeekTarget {
         const OFFSETS: &str = "scan.startup.specific-offsets";
         for (key, is_set, mode, name) in [
             ("scan.startup.timestamp-millis", self.startup_millis.is_some(), StartupMode::Timestamp, "timestamp"),
@@ -271,22 +274,24 @@ impl KafkaConfig {
             }
         }
         match (self.startup_mode.unwrap_or_default(), &self.startup_offsets) {
-            (StartupMode::LatestOffset, _) => Place::Latest,
-            (StartupMode::GroupOffsets, _) => Place::GroupOffsets,
-            (StartupMode::Timestamp, _) => Place::Time(self.startup_millis.unwrap_or(0).try_into().unwrap_or(i64::MAX)),
+            (StartupMode::LatestOffset, _) => SeekTarget::Latest,
+            (StartupMode::GroupOffsets, _) => SeekTarget::GroupOffsets,
+            (StartupMode::Timestamp, _) => {
+                SeekTarget::Time(self.startup_millis.unwrap_or(0).try_into().unwrap_or(i64::MAX))
+            }
             (StartupMode::SpecificOffsets, Some(text)) => {
                 let has_one_topic = matches!(topics, Topics::Listed(names) if names.len() <= 1);
-                let place = Place::parse_offsets(text).and_then(|place| match &place {
-                    Place::Offsets(offsets)
+                let target = SeekTarget::parse_offsets(text).and_then(|target| match &target {
+                    SeekTarget::Offsets(offsets)
                         if !has_one_topic && offsets.iter().any(|stated| stated.topic.is_none()) =>
                     {
                         Err("with several topics, each entry must start with `topic:NAME,`".to_owned())
                     }
-                    _ => Ok(place),
+                    _ => Ok(target),
                 });
-                place.map_err(|cause| problems.push(Problem::error(OFFSETS, cause))).unwrap_or(Place::Earliest)
+                target.map_err(|cause| problems.push(Problem::error(OFFSETS, cause))).unwrap_or(SeekTarget::Earliest)
             }
-            _ => Place::Earliest,
+            _ => SeekTarget::Earliest,
         }
     }
 

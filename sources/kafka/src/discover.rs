@@ -1,8 +1,9 @@
-//! Finds the tables and the keys that the config leaves open.
+//! Table discovery: finds the tables and the keys that the config leaves open.
 //!
-//! A topic's first row says whether the topic is one table's own. Then it is never looked at again. Only a topic that
-//! mixes tables is read on, from where the last look ended, or past what the job's readers have sorted since.
-//! So is one whose rows have named no key yet. One with only bad records is read again each time.
+//! A topic's first row shows whether the topic belongs to one table. If so, discovery never reads it again. A topic
+//! that mixes tables is read on in each round, from where the last round ended, or past what the job's readers have
+//! routed since. So is a topic whose rows have not shown a key yet. A topic with only bad records is read from its
+//! start each time.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,18 +17,18 @@ use crate::{
     arrivals,
     cluster::{Cluster, splits_of},
     poll::{Concern, Partition, Poller},
-    source::Settings,
+    settings::Settings,
     topics::last_part,
 };
 
 const MEMORY_BYTES: usize = 8 << 20;
 /// So that one response holds the start of many topics.
 const PARTITION_FETCH_BYTES: &str = "131072";
-/// One look reads about this many rows of a table's own topic in search of a key.
+/// One round reads about this many rows of a table's own topic in search of a key.
 const MAX_KEYLESS_ROWS: usize = 10_000;
 /// A table's own topic that begins with about this many bad records is not read further.
 const MAX_BAD_RECORDS: usize = 10_000;
-/// What `scanned` notes in the cursors of a topic.
+/// The two kinds of topic, as `scanned` stores them in the cursor of a topic's first partition.
 const OWN: &str = "1 own";
 const MIXED: &str = "1 mixed";
 
@@ -36,9 +37,9 @@ pub(crate) struct Search<'a> {
     wanted: &'a [Arc<TableSpec>],
     known: &'a [Arc<TableSpec>],
     scanned: Position,
-    /// Where this look starts in each partition that may mix tables.
+    /// Where this round starts in each partition that may mix tables.
     starts: BTreeMap<Split, u64>,
-    /// The note of each topic that has one.
+    /// The kind of each topic, where it is known.
     kinds: BTreeMap<Arc<str>, &'static str>,
     /// The source tables that have been met in mixed topics.
     met: BTreeSet<String>,
@@ -51,7 +52,7 @@ pub(crate) struct Search<'a> {
     bad_records: BTreeMap<Arc<str>, (String, usize)>,
 }
 
-/// Gives the note of each topic that has one, and tells the router which topics mix tables.
+/// Returns the kind of each topic that `scanned` knows, and tells the router which topics mix tables.
 pub(crate) fn recall_kinds(settings: &Settings, scanned: &Position) -> BTreeMap<Arc<str>, &'static str> {
     *lock(&settings.learned.scanned) = Arc::new(scanned.clone());
     let kinds = scanned.cursors.iter().filter_map(|(split, cursor)| {
@@ -63,7 +64,7 @@ pub(crate) fn recall_kinds(settings: &Settings, scanned: &Position) -> BTreeMap<
     kinds
 }
 
-/// Whether the search has taken the topic for one table's own.
+/// Whether discovery has found that the topic belongs to one table.
 pub(crate) fn is_own(scanned: &Position, topic: &Arc<str>) -> bool {
     let first = scanned.cursors.get(&Split { stream: topic.clone(), partition: 0 });
     first.is_some_and(|cursor| cursor.resume.as_deref() == Some(OWN))
@@ -108,7 +109,8 @@ impl<'a> Search<'a> {
                 start = sorted;
             }
             if self.settings.router.format.has_events() {
-                // The job's readers may have sorted what retention has deleted since the last look.
+                // Retention may have deleted messages since the last round. They are missed unless the job's readers
+                // saw them.
                 if self.settings.decoding.sorted.skip(&split, looked_until) < held.start {
                     arrivals::note_missed(&mut self.scanned, &split);
                 }
@@ -147,7 +149,8 @@ impl<'a> Search<'a> {
     ///
     /// The cursors of those topics go back to `before`, so that a config that can decode them finds their tables.
     fn sort_bad_records(&mut self, before: Vec<(Split, Option<Cursor>)>) -> Vec<(FoundTable, String)> {
-        let (mut tables, mut topics) = (Vec::new(), BTreeSet::new());
+        let mut tables = Vec::new();
+        let mut topics = BTreeSet::new();
         for (topic, (cause, _)) in &self.bad_records {
             if self.is_unreadable(topic) {
                 tables.extend(self.tables_of(topic, &[]).into_iter().map(|table| (table, cause.clone())));
@@ -172,7 +175,7 @@ impl<'a> Search<'a> {
             && !self.tables_of(topic, &[]).is_empty()
     }
 
-    /// Settles a topic by its name where it can.
+    /// Whether the topic has to be read. Where its name is enough to tell its table, this records that instead.
     fn needs_messages(&mut self, topic: &Arc<str>) -> bool {
         let router = &self.settings.router;
         if self.kinds.get(topic) == Some(&OWN) {
@@ -220,7 +223,7 @@ impl<'a> Search<'a> {
             .all(|entry| !entry.is_pattern() && self.found.iter().any(|table| entry.is_fed_by(&table.from)))
     }
 
-    /// Returns true if this look needs no more of the topic.
+    /// Returns true if this round needs no more of the topic.
     fn look_through(&mut self, chunk: &Chunk) -> Result<bool> {
         let topic = &chunk.split.stream;
         for message in chunk.messages() {
@@ -228,7 +231,8 @@ impl<'a> Search<'a> {
                 return Ok(true);
             }
             if let Err(cause) = self.look_at(topic, &message)? {
-                let (partition, offset) = (chunk.split.partition, message.offset);
+                let partition = chunk.split.partition;
+                let offset = message.offset;
                 let first = || (format!("topic {topic}, partition {partition}, offset {offset}: {cause}"), 0);
                 self.bad_records.entry(topic.clone()).or_insert_with(first).1 += 1;
             }

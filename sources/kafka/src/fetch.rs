@@ -11,13 +11,13 @@ use anabranch_api::{Cursor, Error, Event, ReadRequest, Result, Split, Step, Tabl
 use anabranch_formats::{Chunk, Feeder, Route};
 
 use crate::{
-    bookmark::Bookmark,
     cluster::{Cluster, Partitions, splits_of},
-    lookout::Lookout,
-    pace::Pace,
+    fingerprint::recreated,
+    loss_detector::LossDetector,
     poll::{Concern, Partition, Poller},
-    source::Settings,
-    witness::{Witness, recreated},
+    resume::Resume,
+    settings::Settings,
+    watermarks::Watermarks,
 };
 
 /// How soon a partition that only has a transaction's marker left stops holding up the others.
@@ -29,13 +29,13 @@ pub(crate) struct Fetcher<'a> {
     request: &'a ReadRequest,
     feeder: &'a Feeder,
     poller: Poller<'a>,
-    lookout: Lookout<'a>,
-    pace: Pace,
+    loss_detector: LossDetector<'a>,
+    watermarks: Watermarks,
     passed_markers: Instant,
     reads: BTreeMap<TableId, &'a TableRead>,
     /// A topic keeps its route for as long as the read lasts.
     routes: BTreeMap<Arc<str>, Route>,
-    /// The topics at the last look.
+    /// The topics and their partition counts when the brokers were last asked.
     topics: Option<Partitions>,
 }
 
@@ -51,18 +51,18 @@ impl<'a> Fetcher<'a> {
         // One fetch must not bring more of some partitions than they may run ahead of the rest.
         let widest = settings.partitions(cluster)?.into_values().max().unwrap_or(1).max(1);
         let config = settings.client.for_following(memory_bytes, lead_bytes / 2 / widest as usize)?;
-        let pace = Pace::new(cluster, request.until.is_some(), lead_bytes);
+        let watermarks = Watermarks::new(cluster, request.until.is_some(), lead_bytes);
         let poller = Poller::new(settings, &config, feeder.chunk_bytes())?;
         let reads = request.tables.iter().map(|read| (read.id, read)).collect();
-        let lookout = Lookout::new(settings, cluster, request, feeder);
+        let loss_detector = LossDetector::new(settings, cluster, request, feeder);
         Ok(Self {
             settings,
             cluster,
             request,
             feeder,
             poller,
-            lookout,
-            pace,
+            loss_detector,
+            watermarks,
             passed_markers: Instant::now(),
             reads,
             routes: BTreeMap::new(),
@@ -72,7 +72,8 @@ impl<'a> Fetcher<'a> {
 
     pub(crate) fn run(mut self) -> Result<()> {
         self.assign_new_partitions()?;
-        let (is_bounded, mut looked) = (self.request.until.is_some(), Instant::now());
+        let is_bounded = self.request.until.is_some();
+        let mut checked = Instant::now();
         while !self.feeder.is_closed() && (!is_bounded || self.poller.unread > 0) {
             let (chunks, concern) = self.poller.poll(is_bounded);
             let fraction = is_bounded
@@ -80,7 +81,7 @@ impl<'a> Fetcher<'a> {
             for chunk in chunks {
                 self.send(chunk, fraction)?;
             }
-            self.lookout.look().into_iter().for_each(|chunk| self.feeder.send(chunk, fraction));
+            self.loss_detector.refresh().into_iter().for_each(|chunk| self.feeder.send(chunk, fraction));
             match concern? {
                 Some(Concern::OutOfRange(reason)) => {
                     // The next read finds out from the sinks' positions whether anything is lost.
@@ -91,34 +92,34 @@ impl<'a> Fetcher<'a> {
                 Some(Concern::Metadata) => self.check_topics(&self.settings.partitions(self.cluster)?)?,
                 None => {}
             }
-            self.keep_pace(fraction)?;
-            if !is_bounded && self.settings.discovery_interval.is_some_and(|interval| looked.elapsed() >= interval) {
+            self.align_partitions(fraction)?;
+            if !is_bounded && self.settings.discovery_interval.is_some_and(|interval| checked.elapsed() >= interval) {
                 self.assign_new_partitions()?;
-                looked = Instant::now();
+                checked = Instant::now();
             }
         }
         Ok(())
     }
 
     fn send(&mut self, chunk: Chunk, fraction_done: Option<f64>) -> Result<()> {
-        self.feeder.send(self.pace.time(self.lookout.inspect(chunk)?), fraction_done);
+        self.feeder.send(self.watermarks.stamp(self.loss_detector.inspect(chunk)?), fraction_done);
         Ok(())
     }
 
-    fn keep_pace(&mut self, fraction_done: Option<f64>) -> Result<()> {
-        self.pace.look().into_iter().for_each(|horizon| self.feeder.send_decoded(horizon, fraction_done));
-        for (split, is_paused) in self.pace.take_pauses() {
+    fn align_partitions(&mut self, fraction_done: Option<f64>) -> Result<()> {
+        self.watermarks.refresh().into_iter().for_each(|horizon| self.feeder.send_decoded(horizon, fraction_done));
+        for (split, is_paused) in self.watermarks.take_pauses() {
             self.poller.set_paused(&split, is_paused)?;
         }
-        if self.pace.is_held_up() && self.passed_markers.elapsed() >= MARKER_PERIOD {
+        if self.watermarks.is_held_up() && self.passed_markers.elapsed() >= MARKER_PERIOD {
             self.passed_markers = Instant::now();
             self.poller.pass_markers()?;
-            self.poller.pass_compacted_tails(self.pace.take_stuck())?;
+            self.poller.pass_compacted_tails(self.watermarks.take_stuck())?;
         }
         self.poller.take_chunks().into_iter().try_for_each(|chunk| self.send(chunk, fraction_done))
     }
 
-    /// A listed topic that is gone is an error before this. One that matched the pattern is no longer asked for.
+    /// Fails if a topic that matched the pattern is gone. A listed topic that is gone has caused an error already.
     fn check_topics(&self, topics: &Partitions) -> Result<()> {
         match self.routes.keys().find(|topic| !topics.contains_key(*topic)) {
             Some(gone) => Err(Error::unavailable(format!("the topic {gone} was deleted"))),
@@ -144,18 +145,19 @@ impl<'a> Fetcher<'a> {
                 && !self.poller.partitions.contains_key(split)
                 && until.is_none_or(|until| until.cursors.contains_key(split))
         };
-        let (mut assigned, mut unread) = (Vec::new(), Vec::new());
+        let mut assigned = Vec::new();
+        let mut unread = Vec::new();
         let new = splits_of(&topics)
             .filter(is_new)
             .filter_map(|split| Some((split.clone(), self.route_of(&split)?)))
             .collect();
-        for (split, held) in self.lookout.admit(&topics, new)? {
+        for (split, held) in self.loss_detector.watch(&topics, new)? {
             let end = until.and_then(|until| until.offset(&split)).unwrap_or(u64::MAX);
             let (partition, start) = self.begin(&split, &held, end)?;
             unread.push((split.clone(), partition.route.tables().to_vec(), start..end.min(held.end)));
             assigned.push(((partition, start), split));
         }
-        self.pace.add(unread.into_iter());
+        self.watermarks.add(unread.into_iter());
         // Even an empty partition gets a cursor, so that a later loss to retention is noticed.
         for ((partition, start), split) in &assigned {
             self.send(partition.empty_chunk(split, *start), None)?;
@@ -187,13 +189,15 @@ impl<'a> Fetcher<'a> {
     }
 
     fn route(&mut self, topics: &Partitions) {
-        let (names, specs) = (Vec::from_iter(topics.keys().cloned()), &self.request.specs);
+        let names = Vec::from_iter(topics.keys().cloned());
+        let specs = &self.request.specs;
         let routes = self.settings.router.routes(&names, specs);
         for (table, [first, second]) in routes.contested.into_iter().filter(|(table, _)| self.reads.contains_key(table))
         {
             let error = Error::failed(format!("both `{first}` and `{second}` match this table"))
                 .with_hint("say which with the table's `from`");
-            // A step that no lane has passed, in a split that is not being read for the table.
+            // Lanes skip the steps that they have already had. So the stop is placed at the furthest offset, in a split
+            // that is not being read for the table.
             let stream = if self.routes.contains_key(&first) { second } else { first };
             let split = Split { stream, partition: 0 };
             let offset = self.reads[&table].furthest.offset(&split).unwrap_or(0);
@@ -213,31 +217,35 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    /// Without the tables for which another worker reads this split.
+    /// The route of a split, without the tables for which another worker reads it.
     fn route_of(&self, split: &Split) -> Option<Route> {
         Some(self.routes.get(&split.stream)?.narrowed(|table| self.reads[&table].wants(split)))
     }
 
-    /// The partition, and the first offset that any table of its route needs.
+    /// Returns the state in which the partition is polled, and the first offset that any table of its route needs.
     fn begin(&self, split: &Split, held: &Range<u64>, end: u64) -> Result<(Partition, u64)> {
         let route = self.route_of(split).ok_or_else(|| Error::internal("a partition has no route"))?;
-        let (mut start, mut witness, mut expected) = (u64::MAX, None, BTreeSet::new());
+        let mut start = u64::MAX;
+        let mut fingerprint = None;
+        let mut expected = BTreeSet::new();
         for read in route.tables().iter().map(|table| self.reads[table]) {
             let [from, furthest] = [&read.from, &read.furthest].map(|position| position.cursors.get(split));
-            from.into_iter().chain(furthest).try_for_each(|cursor| Bookmark::check_version(split, cursor))?;
-            // The lookout has stopped the sinks that need an earlier offset.
+            from.into_iter().chain(furthest).try_for_each(|cursor| Resume::check_version(split, cursor))?;
+            // The loss detector has stopped the sinks that need an offset which the partition no longer holds.
             let wanted = from.map_or(0, |cursor| cursor.offset).max(held.start);
             check_held(split, furthest.map_or(wanted, |furthest| furthest.offset), held)?;
             if wanted < start {
-                (start, witness) = (wanted, from.and_then(Witness::in_cursor));
+                start = wanted;
+                fingerprint = from.and_then(|cursor| Resume::in_cursor(cursor).fingerprint);
             }
-            expected.extend(from.into_iter().chain(furthest).filter_map(Witness::in_cursor));
+            expected
+                .extend(from.into_iter().chain(furthest).filter_map(|cursor| Resume::in_cursor(cursor).fingerprint));
         }
-        expected.retain(|witness| held.contains(&witness.offset));
-        // A cursor without a witness gets the message before it.
-        let before = if witness.is_none() { start.saturating_sub(1).max(held.start) } else { start };
+        expected.retain(|fingerprint| held.contains(&fingerprint.offset));
+        // If the cursor has no fingerprint, the read starts one message earlier in order to get one.
+        let before = if fingerprint.is_none() { start.saturating_sub(1).max(held.start) } else { start };
         let next = expected.first().map_or(before, |first| first.offset.min(before));
-        Ok((Partition { witness, expected, ..Partition::new(route, next, end) }, start))
+        Ok((Partition { fingerprint, expected, ..Partition::new(route, next, end) }, start))
     }
 }
 

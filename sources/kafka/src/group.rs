@@ -25,14 +25,14 @@ use crate::{
     cluster::{self, Cluster, Partitions, splits_of},
     contact::Contact,
     security::LoggedIn,
-    source::Settings,
+    settings::Settings,
 };
 
 const POLL_WAIT: Duration = Duration::from_millis(100);
 /// How long the group waits for a member's last commits. The engine gives up on them sooner.
 const REBALANCE_LIMIT: Duration = Duration::from_secs(300);
 /// How often a member without work checks that Kafka can be reached.
-const WAITING_LOOK: Duration = Duration::from_secs(5);
+const IDLE_CHECK_PERIOD: Duration = Duration::from_secs(5);
 const LEAVE_LIMIT: Duration = Duration::from_secs(5);
 
 type Client = BaseConsumer<Rebalances>;
@@ -50,7 +50,8 @@ impl ConsumerGroup {
         Self { name: name.into(), settings: settings.clone(), client: Arc::default() }
     }
 
-    /// A group that has members takes offsets only from them. `None` if that is no concern. Blocks.
+    /// Commits offsets as a member, since a consumer group that has members accepts them from nobody else. Returns
+    /// `None` if this process is not a member, or if the offsets belong to another group. Blocks.
     pub(crate) fn commit_offsets(&self, position: &Position) -> Option<Result<()>> {
         let client = lock(&self.client).clone().filter(|_| self.settings.client.group_id() == self.name)?;
         Some(cluster::commit(&client, position).map_err(|error| Error::unavailable(error.to_string())))
@@ -70,7 +71,8 @@ impl ConsumerGroup {
 
     /// Stays in the group until nobody listens, or until an error.
     fn take_part(&self, generations: &mpsc::Sender<Result<Generation>>) -> Result<()> {
-        let (cluster, client) = (Cluster::new(&self.settings.client), Arc::new(self.connect()?));
+        let cluster = Cluster::new(&self.settings.client);
+        let client = Arc::new(self.connect()?);
         *lock(&self.client) = Some(client.clone());
         let outcome = self.follow(&cluster, &client, generations);
         client.context().revoke();
@@ -79,22 +81,24 @@ impl ConsumerGroup {
     }
 
     fn follow(&self, cluster: &Cluster, client: &Client, generations: &mpsc::Sender<Result<Generation>>) -> Result<()> {
-        let (rebalances, mut subscribed, mut looked) = (client.context(), Vec::new(), None::<Instant>);
+        let rebalances = client.context();
+        let mut subscribed = Vec::new();
+        let mut checked = None::<Instant>;
         let mut contact = Contact::new();
         while !generations.is_closed() {
             let has_work = lock(&rebalances.revoker).is_some();
-            let period = if has_work { self.settings.discovery_interval } else { Some(WAITING_LOOK) };
-            if looked.is_none_or(|looked| period.is_some_and(|period| looked.elapsed() >= period)) {
+            let period = if has_work { self.settings.discovery_interval } else { Some(IDLE_CHECK_PERIOD) };
+            if checked.is_none_or(|checked| period.is_some_and(|period| checked.elapsed() >= period)) {
                 match self.settings.partitions(cluster) {
                     Ok(topics) if !topics.keys().eq(&subscribed) => {
                         subscribed = topics.into_keys().collect();
                         subscribe(client, &subscribed)?;
                     }
-                    // The feeds report it.
+                    // A member that has work reads from Kafka, and those reads report the outage.
                     Err(_) if has_work => {}
                     topics => drop(topics?),
                 }
-                looked = Some(Instant::now());
+                checked = Some(Instant::now());
             }
             if let Some(Err(error)) = client.poll(POLL_WAIT) {
                 self.check(&error)?;
@@ -164,7 +168,8 @@ impl Member for GroupMember {
         let (generations, _) = match &mut self.thread {
             Some(thread) => thread,
             none => {
-                let ((sender, generations), (is_in, has_left)) = (mpsc::channel(1), mpsc::channel(1));
+                let (sender, generations) = mpsc::channel(1);
+                let (is_in, has_left) = mpsc::channel(1);
                 let group = self.group.clone();
                 let take_part = move || {
                     let _is_in = is_in;
@@ -249,8 +254,9 @@ impl Assignment for Assigned {
     }
 
     fn of_table(&self, table: &TableSpec) -> BTreeMap<Split, bool> {
-        // Without regard to the other tables, which each worker finds in its own time.
-        let (names, mut topics) = (Vec::from_iter(self.topics.keys().cloned()), self.topics.clone());
+        // The other tables are left out of the routing, since each worker discovers them at a different time.
+        let names = Vec::from_iter(self.topics.keys().cloned());
+        let mut topics = self.topics.clone();
         let routes = self.settings.router.routes(&names, &[Arc::new(table.clone())]).by_topic;
         topics.retain(|topic, _| routes.get(topic).is_some_and(|route| !route.tables().is_empty()));
         self.of_topics(&topics)

@@ -22,7 +22,9 @@ pub(crate) fn message<'a>(
     format: Format,
     framed: &'a mut [Vec<u8>; 2],
 ) -> Message<'a> {
-    let (mut parts, mut former_key, mut ids) = ([record.key(), record.payload()], None, [None; 2]);
+    let mut parts = [record.key(), record.payload()];
+    let mut former_key = None;
+    let mut ids = [None; 2];
     let mut is_moved = false;
     if let Some(headers) = format.may_be_debezium().then(|| record.headers()).flatten() {
         // The client panics at a header name that is not UTF-8, and has no other way to read one.
@@ -42,6 +44,8 @@ pub(crate) fn message<'a>(
             }
         }
     }
-    let ([key, value], offset, timestamp) = (parts, record.offset() as u64, record.timestamp().to_millis());
+    let [key, value] = parts;
+    let offset = record.offset() as u64;
+    let timestamp = record.timestamp().to_millis();
     Message { offset, timestamp, key, value, former_key, is_moved, ..Message::default() }
 }

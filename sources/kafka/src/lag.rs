@@ -12,7 +12,9 @@ use crate::cluster::Cluster;
 
 pub(crate) fn behind(cluster: &Cluster, position: &Position, splits: &[Split]) -> Result<Lag> {
     let held = cluster.offsets(splits)?;
-    let (mut records, mut is_passed, mut unread) = (0, false, BTreeMap::new());
+    let mut records = 0;
+    let mut is_passed = false;
+    let mut unread = BTreeMap::new();
     for (split, held) in held {
         let next = position.offset(&split).unwrap_or(held.start);
         is_passed |= next < held.start;
@@ -22,14 +24,14 @@ pub(crate) fn behind(cluster: &Cluster, position: &Position, splits: &[Split]) -
         }
     }
     let time = age(cluster, &unread)?;
-    // The lag is worth telling without its headroom.
+    // If the topics' settings cannot be read, the lag is still reported, without the headroom.
     let policies = cluster.policies(unread.keys().map(|split| &split.stream)).unwrap_or_default();
     let retention = policies.values().filter_map(|policy| policy.retention).min();
     let headroom = if is_passed { Some(Duration::ZERO) } else { retention.map(|limit| limit.saturating_sub(time)) };
     Ok(Lag { records: Some(records), time: Some(time), headroom })
 }
 
-/// Of the oldest of these records, to a second. Bisecting the brokers' time index needs no fetch.
+/// The age of the oldest of these records, to a second. It bisects the brokers' time index, and so fetches no message.
 fn age(cluster: &Cluster, next: &BTreeMap<Split, u64>) -> Result<Duration> {
     let now = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     let splits: Vec<_> = next.keys().cloned().collect();
@@ -38,9 +40,11 @@ fn age(cluster: &Cluster, next: &BTreeMap<Split, u64>) -> Result<Duration> {
         let first = cluster.list_offsets(&splits, Offset::Offset(since.as_millis() as i64))?;
         Ok(next.iter().any(|(split, next)| first.get(split).is_none_or(|first| first > next)))
     };
-    let (mut younger, mut older) = (0, 1);
+    let mut younger = 0;
+    let mut older = 1;
     while older < now.as_secs() && is_any_older(older)? {
-        (younger, older) = (older, 4 * older);
+        younger = older;
+        older *= 4;
     }
     while older - younger > 1 {
         let middle = younger.midpoint(older);

@@ -1,35 +1,37 @@
 //! The Kafka source.
 //!
-//! Partitions are assigned by hand at the offsets that the sinks have stored. Group offsets are written for lag
-//! dashboards, and read only to start from them. A consumer group only says which process reads what.
+//! A read assigns partitions to itself, at the offsets that the sinks have stored. The consumer group's offsets are
+//! written for lag dashboards, and are read only if a job is told to start from them. Membership of a consumer group
+//! only decides which process reads which partition.
 
 mod arrivals;
-mod audit;
-mod bookmark;
 mod cluster;
 mod compaction;
 mod config;
 mod contact;
+mod dead_letters;
 mod discover;
 mod fetch;
+mod fingerprint;
 mod foreign_options;
+mod gaps;
 mod group;
 mod headers;
 mod lag;
-mod letters;
-mod lookout;
+mod loss_detector;
 mod losses;
 mod offset_commits;
-mod pace;
-mod place;
 mod policy;
 mod poll;
 mod properties;
 mod property_names;
+mod resume;
 mod security;
+mod seek_target;
+mod settings;
 mod source;
 mod tombstones;
 mod topics;
-mod witness;
+mod watermarks;
 
 pub use config::KafkaConfig;

@@ -5,9 +5,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use anabranch_api::{Cursor, Error, Hazard, Position, Result, Split, TableSpec, lock};
 use anabranch_formats::{Sighting, is_named_after};
 
-use crate::{
-    arrivals, bookmark::Bookmark, cluster::Cluster, discover, headers, policy::Policy, poll, source::Settings,
-};
+use crate::{arrivals, cluster::Cluster, discover, headers, policy::Policy, poll, resume::Resume, settings::Settings};
 
 const PEEK_WAIT: Duration = Duration::from_secs(5);
 const MAX_PEEKED_MESSAGES: usize = 100;
@@ -18,7 +16,7 @@ pub(crate) struct DeletedStart {
     pub(crate) split: Split,
     /// The first offset that is left.
     pub(crate) start: u64,
-    /// From [`refusal_of_new_sinks`].
+    /// The error for a sink that has not read the topic yet, from [`refusal_of_new_sinks`].
     pub(crate) for_new_sinks: Option<Error>,
 }
 
@@ -99,10 +97,11 @@ pub(crate) fn refusal_of_new_sinks(
     ))))
 }
 
-/// A table without a topic of its own also reads the topics of tables that are not listed, and Debezium's own. As in
-/// the search for tables, the first message tells.
+/// Whether the topic belongs to another table or to Debezium itself, so that its deleted start is no loss for `table`.
+/// A table without a topic of its own reads such topics too. As in table discovery, the first message decides.
 fn is_anothers(settings: &Settings, table: &TableSpec, split: &Split, held: &Range<u64>) -> Result<bool> {
-    let (decoding, topic) = (&settings.decoding, &split.stream);
+    let decoding = &settings.decoding;
+    let topic = &split.stream;
     if !decoding.format.is_debezium() || held.is_empty() || lock(&settings.router.mixed).contains(topic) {
         return Ok(false);
     }
@@ -147,8 +146,9 @@ impl Hazard for DeletedTopic {
     }
 }
 
-/// A sink that has stopped at a message has that message for its witness.
+/// The least offset at which the partition ended. The cursor of a sink that stopped at a message has that message's
+/// fingerprint, which shows that the message existed.
 fn known_end(cursor: &Cursor) -> Option<u64> {
-    let Bookmark { witness, end, .. } = Bookmark::in_cursor(cursor);
-    end.or(witness.map(|witness| witness.offset + 1))
+    let Resume { fingerprint, end, .. } = Resume::in_cursor(cursor);
+    end.or(fingerprint.map(|fingerprint| fingerprint.offset + 1))
 }

@@ -1,4 +1,5 @@
-//! Sends the group's offsets one request at a time. Of those that come meanwhile, the newest goes next.
+//! Commits the consumer group's offsets, one request at a time. Of the commits that arrive meanwhile, only the newest
+//! is sent.
 
 use std::sync::{Arc, Mutex};
 
@@ -9,19 +10,20 @@ type Commit = Box<dyn FnOnce() -> bool + Send>;
 
 #[derive(Default)]
 pub(crate) struct OffsetCommits {
-    turn: Mutex<()>,
+    request_lock: Mutex<()>,
     waiting: Mutex<Option<Commit>>,
 }
 
 impl OffsetCommits {
-    /// `commit` may block, and says whether it worked. `None` if it has taken the place of one that was waiting.
+    /// `commit` may block, and returns whether it worked. Returns `None` if it has replaced a commit that was still
+    /// waiting.
     pub(crate) fn send(self: &Arc<Self>, commit: impl FnOnce() -> bool + Send + 'static) -> Option<JoinHandle<bool>> {
         if lock(&self.waiting).replace(Box::new(commit)).is_some() {
             return None;
         }
         let commits = self.clone();
         Some(tokio::task::spawn_blocking(move || {
-            let _turn = lock(&commits.turn);
+            let _request_lock = lock(&commits.request_lock);
             let newest = lock(&commits.waiting).take();
             newest.is_some_and(|commit| commit())
         }))
@@ -37,7 +39,8 @@ mod tests {
     #[tokio::test]
     async fn the_newest_offsets_follow_a_slow_request() {
         let commits = Arc::new(OffsetCommits::default());
-        let ((sent, log), (answer, answered)) = (mpsc::channel(), mpsc::channel());
+        let (sent, log) = mpsc::channel();
+        let (answer, answered) = mpsc::channel();
         let commit = |offset: u64| {
             let sent = sent.clone();
             move || sent.send(offset).is_ok()

@@ -9,7 +9,7 @@ const USUAL_TOMBSTONE_LIFE: Duration = Duration::from_secs(24 * 60 * 60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Policy {
-    /// The job may not see the settings. The other fields then allow for both ways of cleaning up.
+    /// The job is not allowed to read the settings. The other fields then assume both deletion and compaction.
     pub(crate) is_withheld: bool,
     /// Whether the start of a partition is deleted, whatever its keys.
     pub(crate) deletes: bool,

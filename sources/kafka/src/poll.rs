@@ -19,9 +19,10 @@ use crate::{
     cluster::{self, Client, offsets_in, partition_list},
     compaction::Compaction,
     contact::Contact,
+    fingerprint::{Fingerprint, recreated},
     headers,
-    source::Settings,
-    witness::{Witness, recreated},
+    resume::Resume,
+    settings::Settings,
 };
 
 const POLL_WAIT: Duration = Duration::from_millis(100);
@@ -34,15 +35,15 @@ pub(crate) struct Partition {
     pub(crate) next: u64,
     /// Where a bounded read stops.
     pub(crate) end: u64,
-    /// How many its topic has.
+    /// The number of partitions in its topic.
     pub(crate) partitions: u32,
     pub(crate) is_merged: bool,
-    /// It is too far ahead of the others.
+    /// Paused for being too far ahead of the other partitions.
     pub(crate) is_paused: bool,
-    /// For the cursors that it hands out.
-    pub(crate) witness: Option<Witness>,
-    /// What earlier reads saw.
-    pub(crate) expected: BTreeSet<Witness>,
+    /// The fingerprint of the last message read, which goes into each cursor.
+    pub(crate) fingerprint: Option<Fingerprint>,
+    /// The fingerprints from the sinks' positions, which this read has yet to compare with their messages.
+    pub(crate) expected: BTreeSet<Fingerprint>,
 }
 
 impl Partition {
@@ -54,14 +55,15 @@ impl Partition {
             partitions: 1,
             is_merged: false,
             is_paused: false,
-            witness: None,
+            fingerprint: None,
             expected: BTreeSet::new(),
         }
     }
 
     pub(crate) fn empty_chunk(&self, split: &Split, offset: u64) -> Chunk {
-        let mut chunk = Chunk::new(split.clone(), self.route.clone(), Witness::cursor(self.witness, offset));
-        (chunk.partitions, chunk.is_merged) = (self.partitions, self.is_merged);
+        let mut chunk = Chunk::new(split.clone(), self.route.clone(), Resume::new(self.fingerprint).cursor(offset));
+        chunk.partitions = self.partitions;
+        chunk.is_merged = self.is_merged;
         chunk
     }
 }
@@ -80,7 +82,7 @@ pub(crate) struct Poller<'a> {
     contact: Contact,
     chunk_bytes: usize,
     pub(crate) partitions: BTreeMap<Split, Partition>,
-    /// The chunk being filled, the end of its partition, and the offset of its next witness.
+    /// The chunk being filled, the end of its partition, and the offset of the next fingerprint to compare.
     open: Option<(Chunk, u64, u64)>,
     filled: Vec<Chunk>,
     framed: [Vec<u8>; 2],
@@ -138,7 +140,8 @@ impl<'a> Poller<'a> {
     pub(crate) fn set_paused(&mut self, split: &Split, is_paused: bool) -> Result<()> {
         let Some(partition) = self.partitions.get_mut(split).filter(|it| it.next < it.end) else { return Ok(()) };
         partition.is_paused = is_paused;
-        let (client, list) = (self.client()?, partition_list([(split, Offset::Invalid)])?);
+        let client = self.client()?;
+        let list = partition_list([(split, Offset::Invalid)])?;
         if is_paused { client.pause(&list) } else { client.resume(&list) }.map_err(Error::internal)
     }
 
@@ -152,7 +155,7 @@ impl<'a> Poller<'a> {
         self.client()?.pause(&list).map_err(Error::internal)
     }
 
-    /// Waits a moment for messages. The chunks come before the error.
+    /// Waits a moment for messages. The caller must handle the chunks first, and only then the error.
     pub(crate) fn poll(&mut self, is_bounded: bool) -> (Vec<Chunk>, Result<Option<Concern>>) {
         let outcome = self.fill(is_bounded);
         let closed = self.close_chunk();
@@ -164,7 +167,8 @@ impl<'a> Poller<'a> {
     }
 
     fn fill(&mut self, is_bounded: bool) -> Result<Option<Concern>> {
-        let (client, began) = (self.client()?, Instant::now());
+        let client = self.client()?;
+        let began = Instant::now();
         let mut bytes = 0;
         for taken in 0..self.settings.max_poll_records {
             let polled = client.poll(if taken == 0 { POLL_WAIT } else { Duration::ZERO });
@@ -184,7 +188,8 @@ impl<'a> Poller<'a> {
                 break;
             }
         }
-        (self.progressed, self.contact) = (began, Contact::new());
+        self.progressed = began;
+        self.contact = Contact::new();
         Ok(None)
     }
 
@@ -208,7 +213,8 @@ impl<'a> Poller<'a> {
 
     #[inline]
     fn take(&mut self, record: &BorrowedMessage<'_>) -> Result<()> {
-        let (topic, number) = (record.topic(), record.partition() as u32);
+        let topic = record.topic();
+        let number = record.partition() as u32;
         if self.open.as_ref().is_none_or(|(chunk, ..)| chunk.split.partition != number || *chunk.split.stream != *topic)
         {
             self.close_chunk()?;
@@ -218,18 +224,18 @@ impl<'a> Poller<'a> {
             chunk.reserve(self.usual_size.0, self.usual_size.1);
             self.open = Some((chunk, partition.end, partition.expected.first().map_or(u64::MAX, |first| first.offset)));
         }
-        let Some((chunk, end, witness_offset)) = &mut self.open else { return Ok(()) };
+        let Some((chunk, end, fingerprint_offset)) = &mut self.open else { return Ok(()) };
         let message = headers::message(record, self.settings.decoding.format, &mut self.framed);
-        if message.offset >= *witness_offset
+        if message.offset >= *fingerprint_offset
             && let Some(Partition { expected, .. }) = self.partitions.get_mut(&chunk.split)
         {
-            let found = Witness::of(&message);
-            if expected.iter().any(|witness| witness.offset == found.offset && *witness != found) {
+            let found = Fingerprint::of(&message);
+            if expected.iter().any(|fingerprint| fingerprint.offset == found.offset && *fingerprint != found) {
                 return Err(recreated(&chunk.split, &format!("offset {} holds another message now", found.offset)));
             }
             self.compaction.pass(&self.settings.client, &chunk.split, expected, found.offset)?;
-            expected.retain(|witness| witness.offset > found.offset);
-            *witness_offset = expected.first().map_or(u64::MAX, |first| first.offset);
+            expected.retain(|fingerprint| fingerprint.offset > found.offset);
+            *fingerprint_offset = expected.first().map_or(u64::MAX, |first| first.offset);
         }
         if message.offset >= *end {
             chunk.end.offset = chunk.end.offset.max(*end);
@@ -251,10 +257,12 @@ impl<'a> Poller<'a> {
         if advance == 0 {
             return Ok(());
         }
-        partition.witness = chunk.messages().next_back().map(|last| Witness::of(&last)).or(partition.witness);
-        chunk.end = Witness::cursor(partition.witness, chunk.end.offset);
+        partition.fingerprint =
+            chunk.messages().next_back().map(|last| Fingerprint::of(&last)).or(partition.fingerprint);
+        chunk.end = Resume::new(partition.fingerprint).cursor(chunk.end.offset);
         partition.next += advance;
-        (self.read, self.unread) = (self.read + advance, self.unread.saturating_sub(advance));
+        self.read += advance;
+        self.unread = self.unread.saturating_sub(advance);
         if partition.next >= partition.end {
             self.client()?.pause(&partition_list([(&chunk.split, Offset::Invalid)])?).map_err(Error::internal)?;
         }
@@ -272,7 +280,7 @@ impl<'a> Poller<'a> {
         self.deliver(chunk)
     }
 
-    /// The client's position moves past transaction markers.
+    /// Moves each partition past trailing transaction markers, which only the client's own position shows.
     pub(crate) fn pass_markers(&mut self) -> Result<()> {
         let positions = self.client()?.position();
         positions.iter().flat_map(offsets_in).try_for_each(|(split, offset)| self.skip_to(&split, offset))
@@ -293,7 +301,7 @@ impl<'a> Poller<'a> {
     }
 }
 
-/// A client for a look at one offset.
+/// A separate client that reads one partition from `offset`.
 pub(crate) fn probe(settings: &Settings, split: &Split, offset: u64) -> Result<Client> {
     let mut config = settings.client.for_metadata()?;
     config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");

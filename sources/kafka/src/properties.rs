@@ -85,12 +85,13 @@ impl ClientSettings {
         let receivable = base.get("receive.message.max.bytes").and_then(|text| text.parse::<u64>().ok());
         let fetch_max_bytes = fetch_max_bytes.0.min(receivable.map_or(u64::MAX, |bytes| bytes.saturating_sub(512)));
         base.set("bootstrap.servers", servers)
-            // It concerns only group members, but must not be below `session.timeout.ms`.
+            // This matters only to members of a consumer group, but the client requires it to be at least
+            // `session.timeout.ms`.
             .set("max.poll.interval.ms", "86400000")
             .set("max.partition.fetch.bytes", partition_fetch_bytes.0.to_string())
             .set("enable.auto.commit", "false")
             .set("enable.auto.offset.store", "false")
-            // Any other value would jump over lost records without a word.
+            // Any other value would silently skip records that retention has deleted.
             .set("auto.offset.reset", "error")
             .set_log_level(if properties.contains_key("debug") {
                 RDKafkaLogLevel::Debug
@@ -100,7 +101,7 @@ impl ClientSettings {
         Self { servers: servers.to_owned(), base, security: Arc::new(security), fetch_max_bytes }
     }
 
-    /// The group whose offsets follow the sinks.
+    /// The consumer group to which the sinks' progress is committed.
     pub(crate) fn group_id(&self) -> &str {
         self.base.get("group.id").unwrap_or_default()
     }
@@ -109,12 +110,12 @@ impl ClientSettings {
         self.security.has_handshake()
     }
 
-    /// Every new client must pass through here. May block.
+    /// Gives a new client its OAuth tokens, if it needs any, so every new client must pass through here. May block.
     pub(crate) fn log_in<H: Holder>(&self, client: H) -> Result<LoggedIn<H>> {
         self.security.log_in(client)
     }
 
-    /// `since` is when the refused client began. May block.
+    /// The error for a refused handshake. `since` is when the refused client was created. May block.
     pub(crate) fn explain(&self, refusal: &Refusal, since: Instant) -> Error {
         if let Some(cause) = self.security.lapse(since) {
             return cause;
@@ -126,7 +127,8 @@ impl ClientSettings {
         self.for_fetching(0)
     }
 
-    /// For a client that must hear of a topic's new id, which only its log tells.
+    /// The config of a client that serves a read. Only its debug log shows that a topic has a new id, so that is turned
+    /// on.
     pub(crate) fn for_following(&self, memory_bytes: usize, most_partition_bytes: usize) -> Result<ClientConfig> {
         const PARTITION_BYTES: &str = "max.partition.fetch.bytes";
         // The size of a batch from Kafka's Java producer.
@@ -149,7 +151,7 @@ impl ClientSettings {
         self.security.apply(&mut config)?;
         config
             .set("fetch.max.bytes", fetch_max_bytes.to_string())
-            // It limits only requests, but the client insists that it is not the larger one.
+            // This limits only requests, but the client requires it to be at most `fetch.max.bytes`.
             .set("message.max.bytes", fetch_max_bytes.min(1_000_000).to_string())
             .set("queued.max.messages.kbytes", (half / 2 / 1024).clamp(1, 2_097_151).to_string())
             .set("queued.min.messages", (half / 2 / BYTES_PER_QUEUED_MESSAGE).clamp(1, 10_000_000).to_string());
@@ -223,9 +225,11 @@ mod tests {
         let others = properties.iter().filter(|(name, _)| !declared(name));
         let mut others = others.map(|&(name, value)| (name.into(), value.into())).collect();
         let protocol = from_value(own["properties.security.protocol"].clone()).unwrap_or_default();
-        let (tls, sasl) = (from_value(own.clone()).unwrap(), from_value(own.clone()).unwrap());
+        let tls = from_value(own.clone()).unwrap();
+        let sasl = from_value(own.clone()).unwrap();
         let kerberos = KerberosOptions { login: Default::default(), brokers: from_value(own).unwrap() };
-        let (sizes, mut problems) = ([ByteSize(57_671_680), ByteSize(1 << 20)], Vec::new());
+        let sizes = [ByteSize(57_671_680), ByteSize(1 << 20)];
+        let mut problems = Vec::new();
         let security = Security::check(protocol, tls, sasl, kerberos, &mut others, &mut problems);
         (ClientSettings::check("job", "127.0.0.1:9092", sizes, &others, security, &mut problems), problems)
     }
@@ -242,7 +246,8 @@ mod tests {
 
     #[test]
     fn the_client_takes_what_the_check_passes() {
-        let (sasl, plain) = (("security.protocol", "SASL_PLAINTEXT"), ("sasl.mechanism", "PLAIN"));
+        let sasl = ("security.protocol", "SASL_PLAINTEXT");
+        let plain = ("sasl.mechanism", "PLAIN");
         let jaas = (
             "sasl.jaas.config",
             r#"org.apache.kafka.common.security.plain.PlainLoginModule required username="u" password="p\"w";"#,
@@ -267,10 +272,13 @@ mod tests {
     #[test]
     fn security_that_is_incomplete_or_cannot_be_had_is_reported() {
         use Severity::*;
-        let (tls, sasl) = (("security.protocol", "SSL"), ("security.protocol", "SASL_SSL"));
-        let (plain, jaas) = (("sasl.mechanism", "PLAIN"), |entry| ("sasl.jaas.config", entry));
+        let tls = ("security.protocol", "SSL");
+        let sasl = ("security.protocol", "SASL_SSL");
+        let plain = ("sasl.mechanism", "PLAIN");
+        let jaas = |entry| ("sasl.jaas.config", entry);
         let service = |name| ("sasl.kerberos.service.name", name);
-        let (trust, key_store) = (("ssl.truststore.location", "absent"), ("ssl.keystore.location", "absent"));
+        let trust = ("ssl.truststore.location", "absent");
+        let key_store = ("ssl.keystore.location", "absent");
         for (properties, severity, expected) in [
             (&[trust][..], Warning, "no effect unless"),
             (&[tls, plain], Warning, "no effect unless"),

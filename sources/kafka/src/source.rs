@@ -1,98 +1,33 @@
 //! Kafka behind the [`Source`] contract.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex, OnceLock},
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{
     ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Error, Lag, Log, Position, ReadRequest, Reader, RecordId,
     Result, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking, cluster::Group,
     dead_letters::DeadLetterStore, lock,
 };
-use anabranch_formats::{Decoding, Dispatcher, Registry, spawn_reader};
+use anabranch_formats::{Dispatcher, Registry, spawn_reader};
 use async_trait::async_trait;
 
 use crate::{
-    cluster::{Cluster, Partitions, splits_of},
+    cluster::{Cluster, splits_of},
+    dead_letters::DeadLetterTopic,
     discover::{Search, recall_kinds},
     fetch::Fetcher,
+    fingerprint::Fingerprint,
     group::ConsumerGroup,
-    headers, lag,
-    letters::DeadLetterTopic,
-    losses,
+    headers, lag, losses,
     offset_commits::OffsetCommits,
-    place::{Place, Reset},
     poll,
-    properties::ClientSettings,
-    topics::{Router, Topics},
-    witness::Witness,
+    resume::Resume,
+    seek_target::SeekTarget,
+    settings::Settings,
+    topics::Topics,
 };
 
-/// Group offsets and witnesses are no condition for going on, so the job waits no longer for them.
+/// The job can go on without a committed group offset or a fingerprint, so it waits no longer than this for either.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
-
-pub(crate) struct Settings {
-    pub(crate) client: ClientSettings,
-    pub(crate) router: Router,
-    pub(crate) decoding: Arc<Decoding>,
-    pub(crate) max_poll_records: usize,
-    pub(crate) discovery_interval: Option<Duration>,
-    pub(crate) startup: Place,
-    /// The user has chosen `startup`, and so accepts that it may come after the start of a stream.
-    pub(crate) has_stated_startup: bool,
-    pub(crate) reset: Reset,
-    pub(crate) learned: Learned,
-}
-
-/// What the source comes to know after its config was checked.
-#[derive(Default)]
-pub(crate) struct Learned {
-    /// The job's own topic, which a pattern may match.
-    letter_topic: OnceLock<String>,
-    /// By their names in the source.
-    found_tables: Mutex<BTreeMap<String, Arc<TableSpec>>>,
-    unfed_tables: Mutex<BTreeSet<String>>,
-    /// The notes of the last search for tables.
-    pub(crate) scanned: Mutex<Arc<Position>>,
-}
-
-impl Settings {
-    /// The topics that the job may read.
-    pub(crate) fn partitions(&self, cluster: &Cluster) -> Result<Partitions> {
-        let mut topics = cluster.partitions(&self.router.topics)?;
-        topics.retain(|topic, _| self.learned.letter_topic.get().is_none_or(|letters| **topic != **letters));
-        Ok(topics)
-    }
-
-    pub(crate) fn warn_of_unfed(&self, TableSpec { name, from, .. }: &TableSpec) {
-        if lock(&self.learned.unfed_tables).insert(name.clone()) {
-            tracing::warn!("table {name}: no topic is named after `{from}` yet; `from: \"*\"` would take every topic");
-        }
-    }
-
-    fn resolve(&self, cluster: &Cluster, table: Arc<TableSpec>, current: &Position, place: &Place) -> Result<Position> {
-        let topics = self.partitions(cluster)?;
-        let in_deleted = place.in_deleted_topics(&topics, current)?;
-        let splits: Vec<_> = splits_of(&self.feeding(topics, table, current)).collect();
-        let mut position = place.resolve(cluster, &splits, current, self.reset)?;
-        position.cursors.extend(in_deleted);
-        Ok(Position { began: place.began(current), ..position })
-    }
-
-    /// Those of `topics` that feed a table, or that `current` shows to have fed it.
-    fn feeding(&self, mut topics: Partitions, table: Arc<TableSpec>, current: &Position) -> Partitions {
-        let found = lock(&self.learned.found_tables).clone().into_values();
-        let tables: Vec<_> = [table].into_iter().chain(self.router.entries.iter().cloned()).chain(found).collect();
-        let routes = self.router.routes(&Vec::from_iter(topics.keys().cloned()), &tables).by_topic;
-        topics.retain(|topic, _| {
-            routes.get(topic).is_some_and(|route| route.tables().contains(&0))
-                || current.cursors.keys().any(|split| split.stream == *topic)
-        });
-        topics
-    }
-}
 
 pub(crate) struct KafkaSource {
     settings: Arc<Settings>,
@@ -121,7 +56,8 @@ impl KafkaSource {
         &self,
         call: impl FnOnce(&Settings, &Cluster) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
+        let cluster = self.cluster.clone();
+        let settings = self.settings.clone();
         blocking(move || call(&settings, &cluster)).await
     }
 }
@@ -160,7 +96,8 @@ impl Source for KafkaSource {
     }
 
     async fn lag(&self, table: &TableSpec, position: &Position) -> Result<Lag> {
-        let (table, position) = (Arc::new(table.clone()), position.clone());
+        let table = Arc::new(table.clone());
+        let position = position.clone();
         let behind = move |settings: &Settings, cluster: &Cluster| {
             let topics = settings.feeding(settings.partitions(cluster)?, table, &position);
             lag::behind(cluster, &position, &Vec::from_iter(splits_of(&topics)))
@@ -176,9 +113,11 @@ impl Source for KafkaSource {
 #[async_trait]
 impl Log for KafkaSource {
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
-        // An outage of the registry is not over just because Kafka answers.
+        // If the schema registry has failed, the read stays closed until the registry answers again, even if Kafka
+        // does.
         self.ask(|settings, _| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::recover)).await?;
-        let (cluster, settings) = (self.cluster.clone(), self.settings.clone());
+        let cluster = self.cluster.clone();
+        let settings = self.settings.clone();
         let dispatcher = Dispatcher::new(&settings.decoding, &request, &settings.router.entries);
         let decoding_bytes = request.memory_bytes / 4;
         // The last quarter is for the partitions that run ahead.
@@ -188,10 +127,11 @@ impl Log for KafkaSource {
         })
     }
 
-    async fn seek(&self, table: &TableSpec, current: &Position, place: &str) -> Result<Position> {
-        let (table, current, place) =
-            (Arc::new(table.clone()), current.clone(), Place::parse(place).map_err(Error::failed)?);
-        self.ask(move |settings, cluster| settings.resolve(cluster, table, &current, &place)).await
+    async fn seek(&self, table: &TableSpec, current: &Position, target: &str) -> Result<Position> {
+        let table = Arc::new(table.clone());
+        let current = current.clone();
+        let target = SeekTarget::parse(target).map_err(Error::failed)?;
+        self.ask(move |settings, cluster| settings.resolve(cluster, table, &current, &target)).await
     }
 
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
@@ -199,10 +139,10 @@ impl Log for KafkaSource {
         self.ask(move |settings, _| {
             let probe = poll::probe(settings, &split, offset)?;
             let record = probe.poll(SHORT_WAIT).and_then(Result::ok);
-            let witness = record.map(|record| {
-                Witness::of(&headers::message(&record, settings.decoding.format, &mut Default::default()))
+            let fingerprint = record.map(|record| {
+                Fingerprint::of(&headers::message(&record, settings.decoding.format, &mut Default::default()))
             });
-            Ok(Some(Witness::cursor(witness, offset)))
+            Ok(Some(Resume::new(fingerprint).cursor(offset)))
         })
         .await
     }
@@ -220,7 +160,9 @@ impl TableDiscovery for KafkaSource {
         known: &[Arc<TableSpec>],
         scanned: &Position,
     ) -> Result<Discovery> {
-        let (wanted, known, scanned) = (wanted.to_vec(), known.to_vec(), scanned.clone());
+        let wanted = wanted.to_vec();
+        let known = known.to_vec();
+        let scanned = scanned.clone();
         self.ask(move |settings, cluster| {
             let discovery = Search::new(settings, &wanted, &known, scanned).run(cluster)?;
             let new = discovery
@@ -248,7 +190,8 @@ impl ConsumerOffsets for KafkaSource {
         if position.cursors.is_empty() {
             return true;
         }
-        let (cluster, group) = (self.cluster.clone(), self.group.clone());
+        let cluster = self.cluster.clone();
+        let group = self.group.clone();
         let sent = self.offset_commits.send(move || {
             let as_member = group.and_then(|group| group.commit_offsets(&position));
             let outcome = as_member.unwrap_or_else(|| cluster.commit_group_offsets(&position));
@@ -261,7 +204,7 @@ impl ConsumerOffsets for KafkaSource {
     }
 
     async fn start(&self, table: &TableSpec) -> Result<Position> {
-        if self.settings.startup == Place::Earliest {
+        if self.settings.startup == SeekTarget::Earliest {
             return Ok(Position::default());
         }
         let spec = Arc::new(table.clone());
@@ -274,13 +217,14 @@ impl ConsumerOffsets for KafkaSource {
     }
 
     fn starts_where_acknowledged(&self) -> bool {
-        self.settings.startup == Place::GroupOffsets
+        self.settings.startup == SeekTarget::GroupOffsets
     }
 
     async fn beginnings(&self, table: &TableSpec, current: &Position) -> Result<Position> {
-        let (table, current) = (Arc::new(table.clone()), current.clone());
+        let table = Arc::new(table.clone());
+        let current = current.clone();
         self.ask(move |settings, cluster| {
-            let earliest = settings.resolve(cluster, table.clone(), &current, &Place::Earliest)?;
+            let earliest = settings.resolve(cluster, table.clone(), &current, &SeekTarget::Earliest)?;
             losses::check_beginnings(settings, cluster, &table, &current, &earliest).map(|()| earliest)
         })
         .await
@@ -292,7 +236,7 @@ impl DeadLetterTopics for KafkaSource {
         if matches!(&self.settings.router.topics, Topics::Listed(_)) && self.settings.router.topics.contains(topic) {
             return Err("the job reads this topic, so it would read its own dead letters".into());
         }
-        self.settings.learned.letter_topic.get_or_init(|| topic.to_owned());
+        self.settings.learned.dead_letter_topic.get_or_init(|| topic.to_owned());
         Ok(Arc::new(DeadLetterTopic::new(&self.settings.client, job_name, topic)))
     }
 }

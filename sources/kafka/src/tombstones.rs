@@ -1,8 +1,8 @@
-//! Notices where compaction may have removed a delete before it was read.
+//! Detects that compaction may have removed a delete before it was read.
 //!
-//! A tombstone stays for `delete.retention.ms` after Kafka took it, and for as long after the row that it deletes was
-//! removed. So an emptied offset is harmless to a sink that was level with the partition within that time, and to one
-//! that began within it: it read the row while the tombstone was yet to be compacted.
+//! A tombstone stays for `delete.retention.ms` after it reached Kafka, and for as long after compaction removed the row
+//! that it deletes. So a gap in the offsets cannot harm a sink that was caught up with the partition within that time.
+//! Nor can it harm a sink that began within that time: if it has read the row, the tombstone is still there.
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
@@ -10,7 +10,7 @@ use anabranch_api::{Error, Event, Hazard, Position, ReadRequest, Result, Split, 
 use anabranch_formats::{Chunk, Message, Route};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{audit::Audit, bookmark::Bookmark, policy::Policy, source::Settings};
+use crate::{gaps::GapCheck, policy::Policy, resume::Resume, settings::Settings};
 
 /// A new sink has at least this long for its first read. It is the default pause between two rounds of a broker's
 /// cleaner, which needs two to remove a tombstone.
@@ -22,21 +22,26 @@ const MAX_SAMPLES: usize = 256;
 /// Follows one partition of a compacted topic through a read.
 pub(crate) struct Tombstones {
     policy: Policy,
-    /// For the place that the read has come to, as [`Bookmark::level_at`].
-    level_at: Option<Timestamp>,
-    /// The same for offsets further on.
+    /// The [`Resume::caught_up_at`] of the offset that the read has reached.
+    caught_up_at: Option<Timestamp>,
+    /// The same time for offsets that the read has yet to reach.
     ahead: BTreeMap<u64, Timestamp>,
     sampled_at: Option<Timestamp>,
-    audit: Audit,
+    gap_check: GapCheck,
 }
 
 impl Tombstones {
     pub(crate) fn new(split: &Split, policy: Policy, reads: &[TableRead]) -> Self {
-        let mut new =
-            Self { policy, level_at: None, ahead: BTreeMap::new(), sampled_at: None, audit: Audit::default() };
+        let mut new = Self {
+            policy,
+            caught_up_at: None,
+            ahead: BTreeMap::new(),
+            sampled_at: None,
+            gap_check: GapCheck::default(),
+        };
         let positions = reads.iter().flat_map(|read| [&read.from, &read.furthest]);
         for cursor in positions.filter_map(|position| position.cursors.get(split)) {
-            if let Some(time) = Bookmark::in_cursor(cursor).level_at {
+            if let Some(time) = Resume::in_cursor(cursor).caught_up_at {
                 new.note(cursor.offset, time);
             }
         }
@@ -56,7 +61,7 @@ impl Tombstones {
         self.life() / SAMPLES_PER_LIFE
     }
 
-    /// Hears that the partition ended at `end` or before at `time`.
+    /// Records that at `time` the partition had no message from `end` on.
     pub(crate) fn sample(&mut self, end: u64, time: Timestamp) {
         let is_due = self.sampled_at.is_none_or(|last| !is_within(last, time, self.sample_period()));
         if is_due && self.ahead.len() < MAX_SAMPLES {
@@ -70,18 +75,19 @@ impl Tombstones {
         *known = time.max(*known);
     }
 
-    /// Moves on to `offset`, and gives its [`Bookmark::level_at`].
+    /// Moves on to `offset`, and gives its [`Resume::caught_up_at`].
     pub(crate) fn reach(&mut self, offset: u64) -> Option<Timestamp> {
         while let Some(first) = self.ahead.first_entry().filter(|first| *first.key() <= offset) {
-            self.level_at = self.level_at.max(Some(first.remove()));
+            self.caught_up_at = self.caught_up_at.max(Some(first.remove()));
         }
-        self.level_at
+        self.caught_up_at
     }
 
-    /// Kafka took the later messages after this one was made. A time that is yet to come is no time of making.
+    /// Every later message reached Kafka after this one was produced, so its timestamp counts as a time of being caught
+    /// up. A timestamp in the future cannot be when it was produced, and is ignored.
     fn pass(&mut self, message: &Message<'_>, now: Timestamp) {
         let made_at = message.timestamp.and_then(|millis| Timestamp::from_millisecond(millis).ok());
-        self.level_at = self.level_at.max(made_at.filter(|time| *time <= now));
+        self.caught_up_at = self.caught_up_at.max(made_at.filter(|time| *time <= now));
     }
 
     /// The hazards of a chunk, whose new messages start at the offset `next`. May block.
@@ -92,7 +98,8 @@ impl Tombstones {
         chunk: &Chunk,
         mut next: u64,
     ) -> Result<Vec<Event>> {
-        let (now, mut gaps) = (Timestamp::now(), Vec::new());
+        let now = Timestamp::now();
+        let mut gaps = Vec::new();
         for message in chunk.messages() {
             if message.offset > next {
                 let tombstone = Some(message).filter(|message| message.value.is_none());
@@ -108,15 +115,15 @@ impl Tombstones {
         let reads = request.tables.iter().filter(|read| !gaps.is_empty() && chunk.route.tables().contains(&read.id));
         for read in reads.filter(|read| takes_deletes(&request.specs[read.id], read)) {
             let mut removals = Vec::new();
-            for (offsets, level_at, tombstone) in &gaps {
+            for (offsets, caught_up_at, tombstone) in &gaps {
                 let mixed = matches!(chunk.route, Route::ByMessage(_)).then_some(&*chunk.split.stream);
                 let is_orphan =
                     |tombstone| settings.decoding.needs_delete_event(tombstone, &request.specs[read.id], mixed);
                 let took_delete_event = tombstone.as_ref().map_or(Ok(false), is_orphan)?;
-                let removal = Removal { offsets: offsets.clone(), level_at: *level_at, took_delete_event };
+                let removal = Removal { offsets: offsets.clone(), caught_up_at: *caught_up_at, took_delete_event };
                 // The read starts where its slowest sink is, so what does not harm that start harms no sink.
                 if removal.harms(&read.from, &chunk.split, self.life(), now)
-                    && self.audit.finds_removal(&settings.client, &chunk.split, offsets)?
+                    && self.gap_check.finds_removal(&settings.client, &chunk.split, offsets)?
                 {
                     removals.push(removal);
                 }
@@ -144,8 +151,8 @@ fn is_within(earlier: Timestamp, later: Timestamp, span: Duration) -> bool {
 #[derive(Debug)]
 struct Removal {
     offsets: Range<u64>,
-    /// Of the first.
-    level_at: Option<Timestamp>,
+    /// The [`Resume::caught_up_at`] of the first of these offsets.
+    caught_up_at: Option<Timestamp>,
     /// A tombstone follows that cannot delete its row without the event before it.
     took_delete_event: bool,
 }
@@ -156,11 +163,11 @@ impl Removal {
         if cursor.is_some_and(|cursor| cursor.offset >= self.offsets.end) {
             return false;
         }
-        let is_in_first_load = position
-            .began
-            .is_some_and(|began| self.level_at < Some(began) && is_within(began, now, life.max(LEAST_TIME_TO_LOAD)));
-        let was_level = self.level_at.is_some_and(|time| is_within(time, now, life));
-        !is_in_first_load && (self.took_delete_event || !was_level)
+        let is_in_first_load = position.began.is_some_and(|began| {
+            self.caught_up_at < Some(began) && is_within(began, now, life.max(LEAST_TIME_TO_LOAD))
+        });
+        let was_caught_up = self.caught_up_at.is_some_and(|time| is_within(time, now, life));
+        !is_in_first_load && (self.took_delete_event || !was_caught_up)
     }
 }
 
@@ -176,7 +183,8 @@ impl Hazard for LostDeletes {
     fn harm(&self, position: &Position) -> Option<Error> {
         let life = self.policy.tombstone_life.unwrap_or_default();
         let removal = self.removals.iter().find(|removal| removal.harms(position, &self.split, life, self.now))?;
-        let (Split { stream, partition }, Range { start, end }) = (&self.split, &removal.offsets);
+        let Split { stream, partition } = &self.split;
+        let Range { start, end } = &removal.offsets;
         let cause = if removal.took_delete_event {
             format!("the tombstone at {end} does not name its row without the delete event that was among them")
         } else {
@@ -189,10 +197,10 @@ impl Hazard for LostDeletes {
              before they were read, and {cause}",
             end - 1
         ));
-        let mend = "for this sink and table, run `anabranch seek --to earliest`, `anabranch run --once` and then \
+        let repair = "for this sink and table, run `anabranch seek --to earliest`, `anabranch run --once` and then \
                     `anabranch verify --repair`, which deletes the rows that the topic no longer has";
-        // A first load that took too long would do so again.
-        let first = match (removal.level_at < position.began, self.policy.is_withheld) {
+        // If the first load outlasted the tombstones, a second one would too, so their retention must be raised first.
+        let first = match (removal.caught_up_at < position.began, self.policy.is_withheld) {
             (false, _) => "",
             (true, false) => {
                 "first raise the topic's `delete.retention.ms` above the time that a whole read takes; then, "
@@ -202,12 +210,12 @@ impl Hazard for LostDeletes {
                  job `DescribeConfigs`; then, "
             }
         };
-        let mend = format!("{first}{mend}");
+        let repair = format!("{first}{repair}");
         Some(error.with_hint(match self.policy.deletes {
             true => {
-                format!("{mend}; if retention has deleted the topic's start, load a new table from a fresh snapshot")
+                format!("{repair}; if retention has deleted the topic's start, load a new table from a fresh snapshot")
             }
-            false => mend,
+            false => repair,
         }))
     }
 }
@@ -219,10 +227,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_removal_harms_a_sink_that_neither_began_nor_was_level_within_a_tombstones_life() {
+    fn a_removal_harms_a_sink_that_neither_began_nor_was_caught_up_within_a_tombstones_life() {
         let split = Split { stream: "t".into(), partition: 0 };
         let hour = |hour: i64| Timestamp::from_second(hour * 3600).unwrap();
-        for (offset, began, level_at, took_delete_event, is_harmed) in [
+        for (offset, began, caught_up_at, took_delete_event, is_harmed) in [
             (5, Some(1), Some(90), false, false),
             (5, Some(1), Some(70), false, true),
             (8, Some(1), Some(70), false, false),
@@ -235,7 +243,7 @@ mod tests {
         ] {
             let position =
                 Position { began: began.map(hour), ..Position::new(None, [(split.clone(), Cursor::at(offset))]) };
-            let removal = Removal { offsets: 6..8, level_at: level_at.map(hour), took_delete_event };
+            let removal = Removal { offsets: 6..8, caught_up_at: caught_up_at.map(hour), took_delete_event };
             let harms = removal.harms(&position, &split, Duration::from_secs(24 * 3600), hour(100));
             assert_eq!(harms, is_harmed, "{position:?} at {removal:?}");
         }
@@ -245,10 +253,11 @@ mod tests {
     fn a_first_load_that_outlasts_tombstones_is_told_to_keep_them_longer() {
         let split = Split { stream: "t".into(), partition: 0 };
         let hour = |hour: i64| Timestamp::from_second(hour * 3600).unwrap();
-        let hint = |began, level_at, life_hours: u64| {
+        let hint = |began, caught_up_at, life_hours: u64| {
             let life = Duration::from_secs(life_hours * 3600);
             let policy = Policy { tombstone_life: Some(life), deletes: false, retention: None, is_withheld: false };
-            let removals = vec![Removal { offsets: 6..8, level_at: Some(hour(level_at)), took_delete_event: false }];
+            let removals =
+                vec![Removal { offsets: 6..8, caught_up_at: Some(hour(caught_up_at)), took_delete_event: false }];
             let hazard = LostDeletes { split: split.clone(), policy, now: hour(100), removals };
             let error = hazard.harm(&Position { began: Some(hour(began)), ..Position::default() })?;
             error.hint().map(str::to_owned)

@@ -61,7 +61,7 @@ pub(crate) fn last_part(topic: &str) -> &str {
     topic.rsplit('.').next().unwrap_or(topic)
 }
 
-/// Decides by names alone, with no I/O.
+/// Routes topics to tables by their names alone, with no I/O.
 pub(crate) struct Router {
     pub(crate) topics: Topics,
     pub(crate) format: Format,
@@ -94,7 +94,8 @@ impl Router {
         if table.from.contains('*') {
             return TableSpec::new(&table.from, &[]).is_fed_by(topic);
         }
-        // Discovery fills in `from` too, but only the user's counts against what the messages say.
+        // Discovery fills in `from` too. But only a `from` that the user wrote overrides the table that a message
+        // names.
         table.is_fed_by(topic)
             && match entry_of(&self.entries, table).filter(|entry| !entry.is_pattern()) {
                 // Canal's and Maxwell's topics often mix tables, even under the name of one.
@@ -104,7 +105,8 @@ impl Router {
     }
 
     pub(crate) fn routes(&self, topics: &[Arc<str>], tables: &[Arc<TableSpec>]) -> Routes {
-        let (mut routes, mut owners) = (Routes::default(), BTreeMap::<_, Vec<_>>::new());
+        let mut routes = Routes::default();
+        let mut owners = BTreeMap::<_, Vec<_>>::new();
         for (id, table) in tables.iter().enumerate().filter(|(_, table)| !table.is_pattern()) {
             let mut owned: Vec<_> = topics.iter().filter(|topic| self.owns(table, topic)).collect();
             if let Some(&exact) = owned.iter().find(|topic| table.from.contains('.') && ****topic == *table.from) {

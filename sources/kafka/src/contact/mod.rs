@@ -14,14 +14,14 @@ const CHECK_PERIOD: Duration = Duration::from_secs(5);
 /// Enough to find a broker that is connected. Its answer is not needed.
 const CHECK_WAIT: Duration = Duration::from_millis(100);
 /// More than the client's longest pause before it connects again, by default.
-const PATIENCE: Duration = Duration::from_secs(12);
+const MAX_DISCONNECTED_TIME: Duration = Duration::from_secs(12);
 
-/// Whether a request for metadata failed for want of a broker to ask.
+/// Whether a request for metadata failed because there was no broker to ask.
 pub(crate) fn found_no_broker(error: &KafkaError) -> bool {
     error.rdkafka_error_code() == Some(RDKafkaErrorCode::BrokerTransportFailure)
 }
 
-/// For a client that only polls, to which no brokers look the same as no news.
+/// Checks the connection of a client that only polls. To such a client, having no broker looks like a quiet topic.
 pub(crate) struct Contact {
     checked: Instant,
     missing_since: Option<Instant>,
@@ -40,7 +40,7 @@ impl Contact {
         let is_missing = client.fetch_metadata(Some(topic), CHECK_WAIT).is_err_and(|error| found_no_broker(&error));
         self.checked = Instant::now();
         self.missing_since = is_missing.then(|| self.missing_since.unwrap_or(self.checked));
-        self.missing_since.take_if(|since| since.elapsed() >= PATIENCE).is_some()
+        self.missing_since.take_if(|since| since.elapsed() >= MAX_DISCONNECTED_TIME).is_some()
     }
 }
 

@@ -6,14 +6,14 @@ use anabranch_api::{ByteSize, ErrorKind, Split};
 use anabranch_formats::{Decoding, Format, Route};
 use serde_json::{from_value, json};
 
-use super::PATIENCE;
+use super::MAX_DISCONNECTED_TIME;
 use crate::{
     cluster::Cluster,
-    place::{Place, Reset},
     poll::{Partition, Poller},
     properties::ClientSettings,
     security::{KerberosOptions, Security},
-    source::Settings,
+    seek_target::{Reset, SeekTarget},
+    settings::Settings,
     topics::{Router, Topics},
 };
 
@@ -22,7 +22,9 @@ fn defaults<T: serde::de::DeserializeOwned>() -> T {
 }
 
 fn settings() -> Settings {
-    let (format, properties, problems) = (Format::JSON_VERSIONS, &mut Default::default(), &mut Vec::new());
+    let format = Format::JSON_VERSIONS;
+    let properties = &mut Default::default();
+    let problems = &mut Vec::new();
     let kerberos = KerberosOptions { login: Default::default(), brokers: defaults() };
     let security = Security::check(Default::default(), defaults(), defaults(), kerberos, properties, problems);
     let topics = Topics::Listed(vec!["t".into()]);
@@ -32,7 +34,7 @@ fn settings() -> Settings {
         decoding: Arc::new(Decoding::check(format, &defaults(), problems)),
         max_poll_records: 1,
         discovery_interval: None,
-        startup: Place::Earliest,
+        startup: SeekTarget::Earliest,
         has_stated_startup: false,
         reset: Reset::Earliest,
         learned: Default::default(),
@@ -47,12 +49,12 @@ fn a_read_without_any_broker_ends_as_an_outage() {
     poller.assign(vec![(Split { stream: "t".into(), partition: 0 }, partition)]).unwrap();
     let began = Instant::now();
     let error = loop {
-        assert!(began.elapsed() < 10 * PATIENCE, "the read goes on as if the topic were quiet");
+        assert!(began.elapsed() < 10 * MAX_DISCONNECTED_TIME, "the read goes on as if the topic were quiet");
         if let (_, Err(error)) = poller.poll(false) {
             break error;
         }
     };
-    assert!(began.elapsed() >= PATIENCE, "the client had no time to connect again");
+    assert!(began.elapsed() >= MAX_DISCONNECTED_TIME, "the client had no time to connect again");
     assert!(*error.kind() == ErrorKind::Unavailable && error.message().ends_with("no broker is connected"), "{error}");
 }
 

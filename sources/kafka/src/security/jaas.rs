@@ -53,7 +53,8 @@ impl Entry {
 }
 
 fn tokens(text: &str) -> Result<Vec<Token>, &'static str> {
-    let (mut tokens, mut chars) = (Vec::new(), text.chars().peekable());
+    let mut tokens = Vec::new();
+    let mut chars = text.chars().peekable();
     while let Some(first) = chars.next() {
         match first {
             '=' => tokens.push(Token::Equals),

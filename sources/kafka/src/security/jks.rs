@@ -6,7 +6,7 @@ use openssl::{
     x509::X509,
 };
 
-use super::store::{Contents, Fault};
+use super::contents::{Contents, Fault};
 
 pub(super) const MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 const DIGEST_BYTES: usize = 20;
@@ -44,10 +44,14 @@ struct Entry<'a> {
 }
 
 fn entries(mut cursor: Cursor<'_>) -> Option<Vec<Entry<'_>>> {
-    let (_magic, version, count) = (cursor.number(4)?, cursor.number(4)?, cursor.number(4)?);
+    let _magic = cursor.number(4)?;
+    let version = cursor.number(4)?;
+    let count = cursor.number(4)?;
     let mut entries = Vec::new();
     for _ in 0..count {
-        let (tag, _alias, _time) = (cursor.number(4)?, cursor.sized(2)?, cursor.take(8)?);
+        let tag = cursor.number(4)?;
+        let _alias = cursor.sized(2)?;
+        let _time = cursor.take(8)?;
         let (key, certificates) = match tag {
             KEY_ENTRY => (Some(cursor.sized(4)?), cursor.number(4)?),
             CERTIFICATE_ENTRY => (None, 1),
@@ -66,7 +70,8 @@ fn entries(mut cursor: Cursor<'_>) -> Option<Vec<Entry<'_>>> {
 fn open_key(der: &[u8], password: &[u8]) -> Result<PKey<Private>, Fault> {
     let parts = || {
         let mut fields = Cursor(Cursor(der).der_value()?);
-        let (_algorithm, data) = (fields.der_value()?, fields.der_value()?);
+        let _algorithm = fields.der_value()?;
+        let data = fields.der_value()?;
         let (salt, rest) = data.split_first_chunk::<DIGEST_BYTES>()?;
         Some((*salt, rest.split_last_chunk::<DIGEST_BYTES>()?))
     };

@@ -9,9 +9,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    first_stated,
     jaas::Entry,
-    sasl::{JAAS, MECHANISM},
+    keys::{JAAS, MECHANISM, first_stated},
 };
 
 const SERVICE: &str = "properties.sasl.kerberos.service.name";

@@ -1,8 +1,10 @@
 //! TLS and SASL, from the properties that Java's clients take.
 
+mod contents;
 mod jaas;
 mod jks;
 mod kerberos;
+mod keys;
 mod oauth;
 mod refusal;
 mod sasl;
@@ -27,9 +29,6 @@ pub(crate) use tls::TlsOptions;
 
 const PROTOCOL: &str = "properties.security.protocol";
 
-/// Properties by librdkafka's names.
-type Native = Vec<(&'static str, String)>;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub(crate) enum Protocol {
@@ -50,7 +49,7 @@ pub(crate) struct Security {
     tls: Option<TlsOptions>,
     sasl: Option<sasl::Login>,
     /// The stores' contents. They are read at the first connection, since checking a config does no I/O.
-    loaded: OnceLock<Native>,
+    loaded: OnceLock<keys::Native>,
 }
 
 impl Security {
@@ -68,7 +67,7 @@ impl Security {
         let mut sasl = sasl.with_alias(others, problems);
         let oauth = sasl.take_oauth(others);
         if let Some(key) = oauth.first_stated().filter(|_| !sasl.is_oauth()) {
-            let message = format!("has no effect unless `{}` is OAUTHBEARER", sasl::MECHANISM);
+            let message = format!("has no effect unless `{}` is OAUTHBEARER", keys::MECHANISM);
             problems.push(Problem::warning(key, message).with_code(Code::IgnoredOption));
         }
         for (is_used, stated, protocols) in [
@@ -100,17 +99,18 @@ impl Security {
         }
     }
 
-    /// Every new client must pass through here. May wait for a token.
+    /// Gives a new client its OAuth tokens, if it needs any. May wait for a token.
     pub(crate) fn log_in<H: Holder>(&self, client: H) -> Result<LoggedIn<H>> {
         LoggedIn::new(client, self.tokens())
     }
 
-    /// The true cause, if a client that began at `since` may have been refused only for an old token. May block.
+    /// If a client that was created at `since` may have been refused only for an expired token, returns why the token
+    /// was not renewed. May block.
     pub(crate) fn lapse(&self, since: Instant) -> Option<Error> {
         self.tokens()?.lapse(since)
     }
 
-    /// May read files.
+    /// Adds the security properties to a client's config. The first call reads the key and trust stores.
     pub(crate) fn apply(&self, config: &mut ClientConfig) -> Result<()> {
         let protocol = match (&self.tls, &self.sasl) {
             (None, None) => "plaintext",
@@ -133,9 +133,4 @@ impl Security {
         }
         Ok(())
     }
-}
-
-/// The first of the keys that is set.
-fn first_stated<const N: usize>(keys: [(&'static str, bool); N]) -> Option<&'static str> {
-    keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
 }

@@ -22,7 +22,7 @@ const MISMATCH_ALERTS: [u8; 3] = [40, 70, 71];
 /// OpenSSL's `X509_V_ERR_HOSTNAME_MISMATCH` and `X509_V_ERR_IP_ADDRESS_MISMATCH`.
 const WRONG_HOST: [i32; 2] = [62, 64];
 
-/// A failure that waiting cannot mend.
+/// A refused handshake, which a retry would not change.
 #[derive(Clone)]
 pub(crate) struct Refusal {
     kind: Kind,
@@ -50,7 +50,8 @@ impl Refusal {
         let kind = match (code, alert) {
             (Authentication, _) if has(&[gssapi::FAULT]) => Kind::Kerberos,
             (Authentication, _) if has(&[gssapi::OUTAGE, "SaslAuthenticateRequest failed"]) => return None,
-            // Only an answer counts. The code is also that of a hang-up, and of each request that waited for the login.
+            // Only a refusal that the broker has sent counts. The same code is used for a dropped connection, and for
+            // each request that was waiting for the login.
             (Authentication, _) if has(&["SASL authentication error: ", "handshake failed: Broker: "]) => Kind::Login,
             (SaslAuthenticationFailed | UnsupportedSASLMechanism, _) => Kind::Login,
             (_, Some(alert)) if CERTIFICATE_ALERTS.contains(&alert) => Kind::ClientCertificate,
@@ -137,7 +138,8 @@ fn look_at_certificate(broker: &str, config: &ClientConfig) -> Option<(X509Verif
         Some(file) => context.set_ca_file(file).ok()?,
         None => {}
     }
-    let (mut ssl, host) = (Ssl::new(&context.build()).ok()?, host_of(broker)?);
+    let mut ssl = Ssl::new(&context.build()).ok()?;
+    let host = host_of(broker)?;
     let ip = host.parse::<IpAddr>().ok();
     if ip.is_none() {
         ssl.set_hostname(host).ok()?;

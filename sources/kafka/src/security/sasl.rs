@@ -7,13 +7,12 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    KerberosOptions, Native, first_stated,
     jaas::Entry,
+    kerberos::KerberosOptions,
+    keys::{JAAS, MECHANISM, Native, first_stated},
     oauth::{OAuthOptions, Tokens},
 };
 
-pub(super) const MECHANISM: &str = "properties.sasl.mechanism";
-pub(super) const JAAS: &str = "properties.sasl.jaas.config";
 const USER: &str = "properties.sasl.username";
 const PASSWORD: &str = "properties.sasl.password";
 

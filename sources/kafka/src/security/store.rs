@@ -3,41 +3,18 @@
 use std::{fs::File, io::Read, path::Path};
 
 use openssl::{
-    error::ErrorStack,
     pkcs12::Pkcs12,
-    pkey::{PKey, Private},
+    pkey::PKey,
     x509::{X509, X509VerifyResult},
 };
 
-use super::jks;
+use super::{
+    contents::{Contents, Fault},
+    jks,
+};
 
 const MAX_BYTES: u64 = 16 << 20;
 const PEM_DASHES: &str = "-----";
-
-#[derive(Default)]
-pub(super) struct Contents {
-    pub(super) certificates: Vec<X509>,
-    pub(super) key: Option<PKey<Private>>,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Fault {
-    StorePassword,
-    KeyPassword,
-    Damaged,
-    UnknownFormat,
-    Other(String),
-}
-
-impl From<ErrorStack> for Fault {
-    fn from(stack: ErrorStack) -> Self {
-        let reasons: Vec<_> = stack.errors().iter().filter_map(|error| error.reason()).collect();
-        match reasons.contains(&"mac verify failure") {
-            true => Self::StorePassword,
-            false => Self::Other(format!("OpenSSL cannot read it: {}", reasons.join(", "))),
-        }
-    }
-}
 
 pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, Fault> {
     let mut bytes = Vec::new();
@@ -77,7 +54,8 @@ fn pkcs12(archive: &Pkcs12, password: &str) -> Result<Contents, Fault> {
 }
 
 fn pem(text: &str, key_password: Option<&str>) -> Result<Contents, Fault> {
-    let (mut contents, mut blocks) = (Contents::default(), 0);
+    let mut contents = Contents::default();
+    let mut blocks = 0;
     for block in text.split("-----BEGIN ").skip(1) {
         let (label, rest) = block.split_once(PEM_DASHES).ok_or(Fault::Damaged)?;
         let (body, _) = rest.split_once("-----END ").ok_or(Fault::Damaged)?;

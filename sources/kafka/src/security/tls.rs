@@ -8,8 +8,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
-    Native, first_stated,
-    store::{self, Contents, Fault},
+    contents::{Contents, Fault},
+    keys::{Native, first_stated},
+    store,
 };
 
 const TRUST_STORE: &str = "properties.ssl.truststore.location";

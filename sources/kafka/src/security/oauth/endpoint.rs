@@ -12,8 +12,10 @@ use reqwest::{
 };
 use serde_json::Value;
 
-use super::options::{CA_FILE, URL};
-use crate::security::tls;
+use crate::security::{
+    keys::{TOKEN_CA_FILE, TOKEN_URL},
+    tls,
+};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -30,7 +32,8 @@ pub(super) struct Endpoint {
     pub(super) client_id: String,
     pub(super) secret: String,
     pub(super) scope: Option<String>,
-    /// RFC 6749 asks for that. Kafka's clients do it only on request, since not every endpoint decodes them.
+    /// Whether the id and the secret are URL-encoded, as RFC 6749 asks. Kafka's clients do so only on request, since
+    /// not every endpoint decodes them.
     pub(super) encodes_credentials: bool,
     /// By default the system's authorities are trusted.
     pub(super) trust: Option<Trust>,
@@ -63,7 +66,7 @@ impl Endpoint {
         if status.is_success() { self.token_in(&body) } else { Err(self.refusal(status, &body)) }
     }
 
-    /// Without the parts of the URL that may hold secrets.
+    /// The endpoint for messages, without the parts of the URL that may hold secrets.
     pub(super) fn name(&self) -> String {
         format!("the token endpoint at {}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
@@ -92,13 +95,13 @@ impl Endpoint {
 
     fn explain(&self, failure: Failure) -> Error {
         let name = self.name();
-        let check_url = format!("check `{URL}`");
+        let check_url = format!("check `{TOKEN_URL}`");
         match failure {
             Failure::Unreachable(cause) => {
                 Error::unavailable(format!("cannot reach {name}: {cause}")).with_hint(check_url)
             }
             Failure::Untrusted(cause) => Error::failed(format!("the certificate of {name} is not trusted: {cause}"))
-                .with_hint(format!("for a private authority, name its PEM file in `{CA_FILE}`")),
+                .with_hint(format!("for a private authority, name its PEM file in `{TOKEN_CA_FILE}`")),
             Failure::TooLarge => {
                 Error::failed(format!("{name} sends more than {} MB", MAX_ANSWER_BYTES >> 20)).with_hint(check_url)
             }
@@ -111,7 +114,8 @@ impl Endpoint {
             return Error::unavailable(format!("{} answers {status}", self.name()));
         }
         if !matches!(status, StatusCode::BAD_REQUEST | StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
-            return Error::failed(format!("{} answers {status}", self.name())).with_hint(format!("check `{URL}`"));
+            return Error::failed(format!("{} answers {status}", self.name()))
+                .with_hint(format!("check `{TOKEN_URL}`"));
         }
         let reasons = [code, body["error_description"].as_str()].into_iter().flatten();
         let reasons = String::from_iter(reasons.map(|reason| format!(": {}", self.printable(reason))));
@@ -122,7 +126,7 @@ impl Endpoint {
         Error::failed(format!("{} refuses the job with {status}{reasons}", self.name())).with_hint(hint)
     }
 
-    /// An endpoint may repeat what it was sent.
+    /// Makes the endpoint's reason safe to print. It may repeat the secret that it was sent.
     fn printable(&self, reason: &str) -> String {
         let escaped = utf8_percent_encode(&self.secret, ESCAPED).to_string();
         let reason = reason.replace(&self.secret, "***").replace(&escaped, "***");
@@ -133,7 +137,7 @@ impl Endpoint {
         let is_token = |text: &&str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
         let Some(text) = body["access_token"].as_str().filter(is_token) else {
             let message = format!("{} answers with no `access_token`", self.name());
-            return Err(Error::unavailable(message).with_hint(format!("check `{URL}`")));
+            return Err(Error::unavailable(message).with_hint(format!("check `{TOKEN_URL}`")));
         };
         let Some(life) = life_of(text, &body["expires_in"], SystemTime::now()) else {
             let message = format!("{} gives a token that has expired", self.name());

@@ -10,13 +10,10 @@ use super::{
     endpoint::{Endpoint, Trust},
 };
 use crate::security::{
-    first_stated,
     jaas::Entry,
-    sasl::{JAAS, MECHANISM},
+    keys::{JAAS, MECHANISM, TOKEN_CA_FILE, TOKEN_URL, first_stated},
 };
 
-pub(super) const URL: &str = "properties.sasl.oauthbearer.token.endpoint.url";
-pub(super) const CA_FILE: &str = "properties.https.ca.location";
 const CLIENT_ID: &str = "properties.sasl.oauthbearer.client.credentials.client.id";
 const SECRET: &str = "properties.sasl.oauthbearer.client.credentials.client.secret";
 const SCOPE: &str = "properties.sasl.oauthbearer.scope";
@@ -42,12 +39,12 @@ impl OAuthOptions {
 
     pub(in crate::security) fn first_stated(&self) -> Option<String> {
         let declared = first_stated([
-            (URL, self.url.is_some()),
+            (TOKEN_URL, self.url.is_some()),
             (CLIENT_ID, self.client_id.is_some()),
             (SECRET, self.secret.is_some()),
             (SCOPE, self.scope.is_some()),
             (EXTENSIONS, self.extensions.is_some()),
-            (CA_FILE, self.ca_file.is_some()),
+            (TOKEN_CA_FILE, self.ca_file.is_some()),
         ]);
         declared.map(str::to_owned).or_else(|| self.others.keys().next().map(|name| format!("properties.{name}")))
     }
@@ -72,7 +69,7 @@ impl OAuthOptions {
             value.filter(|value| !value.is_empty()).ok_or_else(|| missing(&format!("`{key}`, or `{name}` in `{JAAS}`")))
         };
         let endpoint = Endpoint {
-            url: parse_url(&self.url.ok_or_else(|| missing(&format!("`{URL}`")))?)?,
+            url: parse_url(&self.url.ok_or_else(|| missing(&format!("`{TOKEN_URL}`")))?)?,
             client_id: required(self.client_id.or(client_id), "clientId", CLIENT_ID)?,
             secret: required(self.secret.or(secret), "clientSecret", SECRET)?,
             scope: self.scope.or_else(|| option("scope")).filter(|scope| !scope.trim().is_empty()),
@@ -85,7 +82,7 @@ impl OAuthOptions {
 
 fn parse_url(text: &str) -> Result<Url, Problem> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or_else(|| Problem::error(URL, "must be a URL that starts with https:// or http://"))
+    url.ok_or_else(|| Problem::error(TOKEN_URL, "must be a URL that starts with https:// or http://"))
 }
 
 fn parse_switch(text: &str) -> Result<bool, Problem> {
@@ -99,10 +96,11 @@ fn trust(ca_file: Option<FilePath>, entry: Option<&Entry>) -> Result<Option<Trus
         return Err(Problem::error(JAAS, "a client certificate for the token endpoint is not supported"));
     }
     match (ca_file, option("ssl.truststore.location")) {
-        (Some(_), Some(_)) => {
-            Err(Problem::error(CA_FILE, format!("cannot be set together with `ssl.truststore.location` in `{JAAS}`")))
-        }
-        (Some(store), None) => Ok(Some(Trust { key: CA_FILE, store, password: None })),
+        (Some(_), Some(_)) => Err(Problem::error(
+            TOKEN_CA_FILE,
+            format!("cannot be set together with `ssl.truststore.location` in `{JAAS}`"),
+        )),
+        (Some(store), None) => Ok(Some(Trust { key: TOKEN_CA_FILE, store, password: None })),
         (None, Some(path)) => {
             let password = option("ssl.truststore.password").map(str::to_owned);
             Ok(Some(Trust { key: "ssl.truststore.location", store: FilePath(path.into()), password }))
@@ -134,7 +132,7 @@ fn extensions(listed: Option<&str>, entry: Option<&Entry>) -> Result<Vec<(String
     Ok(Vec::from_iter(extensions))
 }
 
-/// No problem means that the property asks for what the job does anyway.
+/// Checks a property that has no parameter of its own. It passes only if it asks for what the job does anyway.
 fn check_other(name: &str, value: &str) -> Result<(), Problem> {
     let key = format!("properties.{name}");
     let ignored = |why| Err(Problem::notice(&key, format!("has no effect: {why}")).with_code(Code::IgnoredOption));

@@ -114,7 +114,7 @@ pub(crate) struct Tokens {
     endpoint: Endpoint,
     extensions: Vec<(String, String)>,
     /// Held during a request, so that clients which start together cause only one.
-    turn: Mutex<()>,
+    request_lock: Mutex<()>,
     state: Mutex<State>,
 }
 
@@ -122,7 +122,7 @@ pub(crate) struct Tokens {
 struct State {
     token: Option<Token>,
     clients: Vec<Arc<dyn Recipient>>,
-    /// That of the last request, and when it ended.
+    /// When the last request ended, and its error, if it failed.
     failure: Option<(Instant, Error)>,
     /// When a token was last replaced only after it had gone stale.
     stale_until: Option<Instant>,
@@ -140,11 +140,11 @@ impl State {
 
 impl Tokens {
     pub(super) fn new(endpoint: Endpoint, extensions: Vec<(String, String)>) -> Self {
-        Self { endpoint, extensions, turn: Mutex::default(), state: Mutex::default() }
+        Self { endpoint, extensions, request_lock: Mutex::default(), state: Mutex::default() }
     }
 
-    /// The true cause, if a broker may have refused a client that began at `since` only for want of a new token.
-    /// May wait for the token endpoint.
+    /// If a client that was created at `since` may have been refused only for an expired token, returns why the token
+    /// was not renewed. May wait for the token endpoint.
     pub(crate) fn lapse(&self, since: Instant) -> Option<Error> {
         if let Err(error) = self.renew_at(STALE) {
             return Some(error);
@@ -175,8 +175,8 @@ impl Tokens {
             return Ok(());
         }
         let asked = Instant::now();
-        let _turn = lock(&self.turn);
-        // The outcome of a request that ended during the wait is also this one's.
+        let _request_lock = lock(&self.request_lock);
+        // If another thread's request ended while this one waited for the lock, its result is used.
         if is_young() {
             return Ok(());
         }

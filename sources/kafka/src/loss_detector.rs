@@ -1,4 +1,7 @@
-//! Stands between a read's chunks and its sinks, and warns those of what they cannot see in the messages.
+//! Detects data that a sink can no longer get, because of retention, compaction or a deleted topic.
+//!
+//! Every chunk of a read passes through here. A loss is sent on as a [`Hazard`], which stops only the sinks whose
+//! position it affects. The detector also adds to each cursor what a later read needs in order to detect such a loss.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -7,17 +10,17 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Cursor, Error, Event, Hazard, Position, ReadRequest, Result, Split, TableId, TableRead};
+use anabranch_api::{Cursor, Event, Hazard, ReadRequest, Result, Split, TableId, TableRead};
 use anabranch_formats::{Chunk, Feeder, Route, entry_of, unkeyed_merge};
 use jiff::Timestamp;
 use rdkafka::Offset;
 
 use crate::{
-    bookmark::Bookmark,
     cluster::{Cluster, Partitions, splits_of},
     losses::{DeletedStart, DeletedTopic, follows, refusal_of_new_sinks},
     policy::Policy,
-    source::Settings,
+    resume::Resume,
+    settings::Settings,
     tombstones::Tombstones,
     topics::Topics,
 };
@@ -26,39 +29,40 @@ use crate::{
 const POLICY_PERIOD: Duration = Duration::from_secs(60);
 const LEAST_PERIOD: Duration = Duration::from_secs(1);
 
-pub(crate) struct Lookout<'a> {
+pub(crate) struct LossDetector<'a> {
     settings: &'a Settings,
     cluster: &'a Cluster,
     request: &'a ReadRequest,
     feeder: &'a Feeder,
-    partitions: BTreeMap<Split, Watched>,
+    partitions: BTreeMap<Split, WatchedPartition>,
     policies_due: Instant,
     ends_due: Instant,
 }
 
-struct Watched {
+struct WatchedPartition {
     route: Route,
     /// The end of the last chunk.
     cursor: Option<Cursor>,
-    /// As of the last look.
+    /// The partition's end offset when the brokers were last asked.
     end: u64,
-    /// In a compacted topic.
+    /// `None` unless the topic is compacted.
     tombstones: Option<Tombstones>,
 }
 
-impl<'a> Lookout<'a> {
+impl<'a> LossDetector<'a> {
     pub(crate) fn new(
         settings: &'a Settings,
         cluster: &'a Cluster,
         request: &'a ReadRequest,
         feeder: &'a Feeder,
     ) -> Self {
-        let (partitions, now) = (BTreeMap::new(), Instant::now());
+        let partitions = BTreeMap::new();
+        let now = Instant::now();
         Self { settings, cluster, request, feeder, partitions, policies_due: now + POLICY_PERIOD, ends_due: now }
     }
 
-    /// Takes on more partitions, and gives the offsets that each holds. It must come before any chunk of theirs.
-    pub(crate) fn admit(
+    /// Starts to watch more partitions, and returns the offsets that each holds. Call it before their first chunk.
+    pub(crate) fn watch(
         &mut self,
         topics: &Partitions,
         new: BTreeMap<Split, Route>,
@@ -68,11 +72,12 @@ impl<'a> Lookout<'a> {
         let asked_at = Timestamp::now();
         let offsets = self.cluster.offsets(&Vec::from_iter(new.keys().cloned()))?;
         for (split, route) in new {
-            let (held, policy) = (&offsets[&split], policies[&split.stream]);
+            let held = &offsets[&split];
+            let policy = policies[&split.stream];
             for read in self.request.tables.iter().filter(|read| held.start > 0 && route.tables().contains(&read.id)) {
                 self.check_start(read, &split, held, policy)?;
             }
-            let mut watched = Watched { route, cursor: None, end: 0, tombstones: None };
+            let mut watched = WatchedPartition { route, cursor: None, end: 0, tombstones: None };
             watched.set_policy(&split, policy, self.request);
             watched.sample(held.end, asked_at);
             self.partitions.insert(split, watched);
@@ -87,17 +92,18 @@ impl<'a> Lookout<'a> {
                 true => None,
                 false => refusal_of_new_sinks(self.settings, &self.request.specs[read.id], split, held, policy)?,
             };
-            self.warn(read.id, split, DeletedStart { split: split.clone(), start: held.start, for_new_sinks });
+            self.send_hazard(read.id, split, DeletedStart { split: split.clone(), start: held.start, for_new_sinks });
         }
         Ok(())
     }
 
-    /// Looks for a table's topics that are gone, and for a merge that its key cannot bear.
+    /// Stops a table if one of its topics is gone, or if it merges topics whose keys may collide.
     fn check_topics(&self, topics: &Partitions, read: &TableRead) {
-        let (router, table) = (&self.settings.router, &self.request.specs[read.id]);
+        let router = &self.settings.router;
+        let table = &self.request.specs[read.id];
         let read_before = read.furthest.cursors.keys().filter(|split| router.topics.contains(&split.stream));
         for split in read_before.clone().filter(|split| !topics.contains_key(&split.stream)) {
-            self.warn(read.id, split, DeletedTopic(split.stream.clone()));
+            self.send_hazard(read.id, split, DeletedTopic(split.stream.clone()));
         }
         if !table.from.contains('*') || entry_of(&router.entries, table).is_none_or(|entry| !entry.key.is_empty()) {
             return;
@@ -108,16 +114,17 @@ impl<'a> Lookout<'a> {
             && let Some(error) = unkeyed_merge(router.format, &table.key, [first, second].map(|topic| &***topic))
         {
             for split in splits_of(topics).filter(|split| owned.contains(&split.stream)) {
-                self.warn(read.id, &split, Refusal(error.clone()));
+                self.send_hazard(read.id, &split, error.clone());
             }
         }
     }
 
-    fn warn(&self, table: TableId, split: &Split, hazard: impl Hazard + 'static) {
+    fn send_hazard(&self, table: TableId, split: &Split, hazard: impl Hazard + 'static) {
         self.feeder.send_decoded(Event::of_hazard(table, split.clone(), Arc::new(hazard)), None);
     }
 
-    /// Only a topic that a pattern has matched can be deleted without stopping the job.
+    /// Whether cursors record their partition's end, which later shows if a deleted topic had unread messages. Only a
+    /// pattern needs that, since the deletion of a listed topic stops the job anyway.
     fn notes_ends(&self) -> bool {
         matches!(self.settings.router.topics, Topics::Matching(_))
     }
@@ -131,7 +138,7 @@ impl<'a> Lookout<'a> {
             let hazards = tombstones.check(self.settings, self.request, &chunk, next)?;
             hazards.into_iter().for_each(|hazard| self.feeder.send_decoded(hazard, None));
         }
-        // A read starts at its witness, which may lie before the first chunk's end.
+        // A read starts at its fingerprinted message, so a chunk may end before the position that was already reported.
         if chunk.end.offset >= next {
             if notes_ends || watched.tombstones.is_some() {
                 chunk.end = watched.complete(&chunk.end, notes_ends);
@@ -141,12 +148,13 @@ impl<'a> Lookout<'a> {
         Ok(chunk)
     }
 
-    /// Asks the brokers again when that is due, and gives chunks that only move the cursors of quiet partitions on.
-    pub(crate) fn look(&mut self) -> Vec<Chunk> {
+    /// Asks the brokers for settings and end offsets when that is due. Returns empty chunks that carry the updated
+    /// cursors, so that the checkpoint of a quiet partition stays current too.
+    pub(crate) fn refresh(&mut self) -> Vec<Chunk> {
         if Instant::now() < self.ends_due {
             return Vec::new();
         }
-        // With an older answer the lookout is only more careful, and the read itself reports an outage.
+        // An outdated answer can cause a false alarm but never hides a loss, and the read itself reports an outage.
         if let Err(error) = self.ask() {
             tracing::debug!("the partitions' ends were not noted: {}", error.message());
         }
@@ -170,7 +178,8 @@ impl<'a> Lookout<'a> {
             }
         }
         let wanted = self.partitions.iter().filter(|(_, watched)| self.notes_ends() || watched.tombstones.is_some());
-        let (splits, asked_at) = (Vec::from_iter(wanted.map(|(split, _)| split.clone())), Timestamp::now());
+        let splits = Vec::from_iter(wanted.map(|(split, _)| split.clone()));
+        let asked_at = Timestamp::now();
         for (split, end) in self.cluster.list_offsets(&splits, Offset::End)? {
             self.partitions.entry(split).and_modify(|watched| watched.sample(end, asked_at));
         }
@@ -185,7 +194,7 @@ impl<'a> Lookout<'a> {
     }
 }
 
-impl Watched {
+impl WatchedPartition {
     fn set_policy(&mut self, split: &Split, policy: Policy, request: &ReadRequest) {
         match &mut self.tombstones {
             _ if policy.tombstone_life.is_none() => self.tombstones = None,
@@ -202,18 +211,8 @@ impl Watched {
     }
 
     fn complete(&mut self, cursor: &Cursor, notes_end: bool) -> Cursor {
-        let level_at = self.tombstones.as_mut().and_then(|tombstones| tombstones.reach(cursor.offset));
+        let caught_up_at = self.tombstones.as_mut().and_then(|tombstones| tombstones.reach(cursor.offset));
         let end = Some(self.end).filter(|&end| notes_end && end > cursor.offset);
-        Bookmark { level_at, end, ..Bookmark::in_cursor(cursor) }.cursor(cursor.offset)
-    }
-}
-
-/// Stops every sink of a table.
-#[derive(Debug)]
-struct Refusal(Error);
-
-impl Hazard for Refusal {
-    fn harm(&self, _position: &Position) -> Option<Error> {
-        Some(self.0.clone())
+        Resume { caught_up_at, end, ..Resume::in_cursor(cursor) }.cursor(cursor.offset)
     }
 }

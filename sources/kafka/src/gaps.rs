@@ -1,7 +1,8 @@
-//! Tells offsets that compaction has emptied from those that a transaction has taken.
+//! Finds out whether compaction or a transaction caused a gap in a partition's offsets.
 //!
-//! A reader of committed messages sees a gap at both. So the partition is read once more with its aborted messages.
-//! The client hands out no transaction marker, but its log counts them with the messages of each response.
+//! A reader of committed messages sees a gap in both cases. So the partition is read once more, with its aborted
+//! messages. The client never hands out transaction markers, but its debug log counts them with the messages of each
+//! fetch response. If that count covers every offset, compaction has removed nothing.
 
 use std::{
     ops::Range,
@@ -24,19 +25,19 @@ use crate::{
 const MEMORY_BYTES: usize = 4 << 20;
 const POLL_WAIT: Duration = Duration::from_millis(20);
 const STALL_LIMIT: Duration = Duration::from_secs(60);
-/// One audit goes on for this many offsets, since the next gap is usually near and a new client is slow to start.
+/// A check reads this many offsets past its gap, since the next gap is usually near and a new client is slow to start.
 const AHEAD: u64 = 100_000;
 
 /// What is known of one partition.
 #[derive(Default)]
-pub(crate) struct Audit {
+pub(crate) struct GapCheck {
     /// Each of these offsets holds a message or a marker.
     whole: Range<u64>,
-    /// The offsets right after `whole` do not.
+    /// Compaction has removed something right after `whole`.
     is_compacted_after: bool,
 }
 
-impl Audit {
+impl GapCheck {
     /// Whether compaction may have removed a message in `gap`. Gaps must come in order. May block.
     pub(crate) fn finds_removal(&mut self, client: &ClientSettings, split: &Split, gap: &Range<u64>) -> Result<bool> {
         if gap.end > self.whole.end && !self.is_compacted_after {
@@ -46,24 +47,26 @@ impl Audit {
     }
 }
 
-fn read(client: &ClientSettings, split: &Split, gap: &Range<u64>) -> Result<Audit> {
+fn read(client: &ClientSettings, split: &Split, gap: &Range<u64>) -> Result<GapCheck> {
     let mut config = client.for_fetching(MEMORY_BYTES)?;
     config.set("isolation.level", "read_uncommitted").set("enable.partition.eof", "true");
     config.set("fetch.wait.max.ms", "10").set("debug", "fetch").set_log_level(RDKafkaLogLevel::Debug);
-    let auditor = connect_with::<Responses>(client, &config)?;
-    auditor.assign(&partition_list([(split, Offset::Offset(gap.start as i64))])?).map_err(Error::internal)?;
-    let (mut whole, mut progressed) = (gap.start..gap.start, Instant::now());
+    let consumer = connect_with::<Responses>(client, &config)?;
+    consumer.assign(&partition_list([(split, Offset::Offset(gap.start as i64))])?).map_err(Error::internal)?;
+    let mut whole = gap.start..gap.start;
+    let mut progressed = Instant::now();
     while whole.end < gap.end + AHEAD {
-        let polled = auditor.poll(POLL_WAIT);
-        for Response { count, last_offset } in std::mem::take(&mut *lock(&auditor.context().0)) {
+        let polled = consumer.poll(POLL_WAIT);
+        for Response { count, last_offset } in std::mem::take(&mut *lock(&consumer.context().0)) {
             if whole.end + count != last_offset + 1 {
-                return Ok(Audit { whole, is_compacted_after: true });
+                return Ok(GapCheck { whole, is_compacted_after: true });
             }
-            (whole.end, progressed) = (last_offset + 1, Instant::now());
+            whole.end = last_offset + 1;
+            progressed = Instant::now();
         }
         match polled {
             Some(Err(rdkafka::error::KafkaError::PartitionEOF(_))) => {
-                return Ok(Audit { is_compacted_after: whole.end < gap.end, whole });
+                return Ok(GapCheck { is_compacted_after: whole.end < gap.end, whole });
             }
             _ if progressed.elapsed() > STALL_LIMIT => {
                 return Err(Error::unavailable(format!("Kafka has sent nothing of {split} for {STALL_LIMIT:?}")));
@@ -71,12 +74,12 @@ fn read(client: &ClientSettings, split: &Split, gap: &Range<u64>) -> Result<Audi
             _ => {}
         }
     }
-    Ok(Audit { whole, is_compacted_after: false })
+    Ok(GapCheck { whole, is_compacted_after: false })
 }
 
 #[derive(Debug, PartialEq, Eq)]
 struct Response {
-    /// Of its messages and markers.
+    /// The number of messages and transaction markers in the response.
     count: u64,
     last_offset: u64,
 }
@@ -89,7 +92,7 @@ impl Response {
     }
 }
 
-/// Those that have come since the last poll.
+/// The fetch responses that the client has logged since the last poll.
 #[derive(Default)]
 struct Responses(Mutex<Vec<Response>>);
 

@@ -29,7 +29,7 @@ use crate::{
 
 const JOB_HEADER: &str = "anabranch.job";
 const LABEL_HEADER: &str = "anabranch.dead-letter";
-/// One partition keeps a letter and the entry that settles it in order.
+/// All go to one partition, which keeps a dead letter and the entry that settles it in order.
 const PARTITION: u32 = 0;
 const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
@@ -41,7 +41,7 @@ struct Shared {
     client: ClientSettings,
     job: String,
     split: Split,
-    /// Connected at the first letter. Holding the lock gives an append the delivery reports to itself.
+    /// Connected at the first dead letter. An append holds the lock, so every delivery report that it sees is its own.
     producer: Mutex<Option<LoggedIn<BaseProducer<Reports>>>>,
 }
 
@@ -85,16 +85,18 @@ impl DeadLetterStore for DeadLetterTopic {
         blocking(move || shared.held_offsets().map(drop)).await
     }
 
-    async fn append(&self, letters: &[DeadLetter]) -> Result<()> {
-        let (shared, letters) = (self.0.clone(), letters.to_vec());
-        blocking(move || shared.produce(&letters)).await
+    async fn append(&self, dead_letters: &[DeadLetter]) -> Result<()> {
+        let shared = self.0.clone();
+        let dead_letters = dead_letters.to_vec();
+        blocking(move || shared.produce(&dead_letters)).await
     }
 
     async fn read(&self, visit: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()> {
-        let (shared, (sender, mut letters)) = (self.0.clone(), mpsc::channel(4));
+        let shared = self.0.clone();
+        let (sender, mut dead_letters) = mpsc::channel(4);
         let consuming = tokio::task::spawn_blocking(move || shared.consume(&sender));
-        while let Some(letter) = letters.recv().await {
-            visit(letter)?;
+        while let Some(dead_letter) = dead_letters.recv().await {
+            visit(dead_letter)?;
         }
         consuming.await.map_err(Error::internal)?
     }
@@ -109,18 +111,19 @@ impl Shared {
         Ok(cluster.offsets(std::slice::from_ref(&self.split))?.remove(&self.split).unwrap_or_default())
     }
 
-    fn produce(&self, letters: &[DeadLetter]) -> Result<()> {
+    fn produce(&self, dead_letters: &[DeadLetter]) -> Result<()> {
         let mut slot = lock(&self.producer);
         // After an error it is dropped, with whatever it still holds.
         let producer = slot.take().map_or_else(|| self.connect(), Ok)?;
-        for letter in letters {
-            let label = letter.label().encode()?;
+        for dead_letter in dead_letters {
+            let label = dead_letter.label().encode()?;
             let headers = OwnedHeaders::new()
                 .insert(Header { key: JOB_HEADER, value: Some(&self.job) })
                 .insert(Header { key: LABEL_HEADER, value: Some(&label) });
             let mut record =
                 BaseRecord::<[u8], [u8]>::to(&self.split.stream).partition(PARTITION as i32).headers(headers);
-            (record.key, record.payload) = (letter.original.key.as_deref(), letter.original.value.as_deref());
+            record.key = dead_letter.original.key.as_deref();
+            record.payload = dead_letter.original.value.as_deref();
             producer.send(record).map_err(|(error, _)| self.failure(&error))?;
         }
         let deadline = Instant::now() + 2 * TIMEOUT;
@@ -167,7 +170,7 @@ impl Shared {
         }
     }
 
-    fn consume(&self, letters: &mpsc::Sender<DeadLetter>) -> Result<()> {
+    fn consume(&self, dead_letters: &mpsc::Sender<DeadLetter>) -> Result<()> {
         let held = self.held_offsets()?;
         if held.is_empty() {
             return Ok(());
@@ -181,10 +184,10 @@ impl Shared {
         while heard_at.elapsed() < TIMEOUT {
             match consumer.poll(POLL_PERIOD) {
                 Some(Ok(message)) => {
-                    let letter = self.letter_in(&message).map_err(|error| {
+                    let dead_letter = self.dead_letter_in(&message).map_err(|error| {
                         error.context(format!("topic {}, offset {}", self.split.stream, message.offset()))
                     })?;
-                    if letter.is_some_and(|letter| letters.blocking_send(letter).is_err())
+                    if dead_letter.is_some_and(|dead_letter| dead_letters.blocking_send(dead_letter).is_err())
                         || message.offset() as u64 + 1 >= held.end
                     {
                         return Ok(());
@@ -201,7 +204,7 @@ impl Shared {
     }
 
     /// `None` for another job's message.
-    fn letter_in(&self, message: &BorrowedMessage<'_>) -> Result<Option<DeadLetter>> {
+    fn dead_letter_in(&self, message: &BorrowedMessage<'_>) -> Result<Option<DeadLetter>> {
         let header = |name| message.headers()?.iter().find(|header| header.key == name)?.value;
         let label = header(LABEL_HEADER).filter(|_| header(JOB_HEADER) == Some(self.job.as_bytes()));
         let original =

@@ -1,4 +1,4 @@
-//! Places in a topic as users name them, for the start of a job and for moving a position.
+//! The positions that a user can name, in `scan.startup.mode` and in `anabranch seek --to`.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use rdkafka::Offset;
 
 use crate::{
-    bookmark::Bookmark,
     cluster::{Cluster, Partitions},
+    resume::Resume,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum SeekTarget {
     Earliest,
     Latest,
     GroupOffsets,
@@ -36,7 +36,7 @@ pub(crate) enum Reset {
     Refuse,
 }
 
-impl Place {
+impl SeekTarget {
     pub(crate) fn parse(text: &str) -> Result<Self, String> {
         match text {
             "earliest" | "earliest-offset" => Ok(Self::Earliest),
@@ -82,7 +82,7 @@ impl Place {
         Ok(Self::Offsets(offsets))
     }
 
-    /// Says where a sink without a position starts, since it gets nothing from before there.
+    /// Logs where a sink without a position starts, since it gets nothing from before there.
     pub(crate) fn announce(&self, table: &str, start: &Position) {
         const LISTED: usize = 8;
         let mut places = Vec::from_iter(start.cursors.iter().take(LISTED).map(|(split, cursor)| {
@@ -119,16 +119,18 @@ impl Place {
 
     /// The [`Position::began`] of a sink that moves here from `current`.
     ///
-    /// Only a move to an end accepts the deletes that compaction may have taken. Any other keeps what the cursors knew.
+    /// A seek to `earliest` or `latest` counts as a new start, and so accepts that compaction may have removed deletes.
+    /// Any other seek keeps the time at which the sink was last caught up, so that such a loss is still detected.
     pub(crate) fn began(&self, current: &Position) -> Option<Timestamp> {
-        let level_at = current.cursors.values().map(|cursor| Bookmark::in_cursor(cursor).level_at).min();
-        match (self, level_at) {
+        let caught_up_at = current.cursors.values().map(|cursor| Resume::in_cursor(cursor).caught_up_at).min();
+        match (self, caught_up_at) {
             (Self::Earliest | Self::Latest, _) | (_, None) => Some(Timestamp::now()),
-            (_, Some(level_at)) => current.began.max(level_at),
+            (_, Some(caught_up_at)) => current.began.max(caught_up_at),
         }
     }
 
-    /// A cursor for each of `splits`. Those that stated offsets leave out stay as in `current`, or at their start.
+    /// A cursor for each of `splits`. A split that a list of offsets leaves out keeps its cursor from `current`, or
+    /// else starts at its first offset.
     pub(crate) fn resolve(
         &self,
         cluster: &Cluster,
@@ -197,16 +199,16 @@ mod tests {
     fn places_are_read_in_flinks_forms() {
         let stated =
             |topic: Option<&str>, partition, offset| StatedOffset { topic: topic.map(Into::into), partition, offset };
-        assert_eq!(Place::parse("1970-01-01T01:00:01+01:00"), Ok(Place::Time(1000)));
-        assert_eq!(Place::parse("1970-01-02"), Ok(Place::Time(86_400_000)));
+        assert_eq!(SeekTarget::parse("1970-01-01T01:00:01+01:00"), Ok(SeekTarget::Time(1000)));
+        assert_eq!(SeekTarget::parse("1970-01-02"), Ok(SeekTarget::Time(86_400_000)));
         assert_eq!(
-            Place::parse("partition:0,offset:42; topic:t,partition:1,offset:7;"),
-            Ok(Place::Offsets(vec![stated(None, 0, 42), stated(Some("t"), 1, 7)]))
+            SeekTarget::parse("partition:0,offset:42; topic:t,partition:1,offset:7;"),
+            Ok(SeekTarget::Offsets(vec![stated(None, 0, 42), stated(Some("t"), 1, 7)]))
         );
         for bad in
             ["", "yesterday", "partition:0", "partition:0,offset:-1", "partition:0,offset:1;partition:0,offset:2"]
         {
-            assert!(Place::parse(bad).is_err(), "{bad}");
+            assert!(SeekTarget::parse(bad).is_err(), "{bad}");
         }
     }
 }
