@@ -13,7 +13,10 @@ use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::source::{FileSource, Settings};
+use crate::{
+    settings::{FileFormat, Settings},
+    source::FileSource,
+};
 
 /// Reads files in the order of their names, and remembers how far it has read each.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -69,27 +72,6 @@ pub struct FileConfig {
     login: LoginOptions,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum FileFormat {
-    /// Debezium change events, one to a line or in one array, with or without embedded schemas.
-    DebeziumJson,
-    /// Canal's flat messages, one to a line or in one array.
-    CanalJson,
-    /// Maxwell's messages, one to a line or in one array.
-    MaxwellJson,
-    /// Rows as JSON objects, one to a line or in one array.
-    Json,
-    /// Rows under a header. A column that has no type from `columns` or from the sink's table is a string.
-    Csv,
-    /// Rows with their own types.
-    Parquet,
-    /// What AWS DMS writes to S3 as CSV: a full load, and then changes.
-    DmsCsv,
-    /// The same in Parquet.
-    DmsParquet,
-}
-
 #[derive(Debug, Clone, Copy, Deserialize, JsonSchema)]
 enum DecimalSeparator {
     /// As in `1,234.5`.
@@ -98,29 +80,6 @@ enum DecimalSeparator {
     /// As in `1.234,5`.
     #[serde(rename = ",")]
     Comma,
-}
-
-impl FileFormat {
-    pub(crate) fn is_csv(self) -> bool {
-        matches!(self, Self::Csv | Self::DmsCsv)
-    }
-
-    pub(crate) fn is_parquet(self) -> bool {
-        matches!(self, Self::Parquet | Self::DmsParquet)
-    }
-
-    pub(crate) fn is_dms(self) -> bool {
-        matches!(self, Self::DmsCsv | Self::DmsParquet)
-    }
-
-    pub(crate) fn is_json(self) -> bool {
-        !self.is_csv() && !self.is_parquet()
-    }
-
-    /// Whether its files may be logs.
-    pub(crate) fn is_rotated(self) -> bool {
-        !self.is_parquet() && !self.is_dms()
-    }
 }
 
 fn default_awaits_line_end() -> bool {

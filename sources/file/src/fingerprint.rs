@@ -1,4 +1,4 @@
-//! What a cursor remembers of its file.
+//! What a cursor stores about its file: a checksum of the records read, and the size and time of a finished file.
 
 use anabranch_api::Cursor;
 use anabranch_storage::FileInfo;
@@ -31,7 +31,7 @@ pub(crate) fn is_finished(cursor: &Cursor, file: &FileInfo) -> bool {
     version_in(cursor) == version(file)
 }
 
-/// Empty unless the cursor is at its file's end.
+/// The size and time of the cursor's file, as [`version`] writes them. Empty unless the file was read to its end.
 pub(crate) fn version_in(cursor: &Cursor) -> &str {
     cursor.resume.as_ref().and_then(|resume| resume.get(8..)).unwrap_or_default()
 }

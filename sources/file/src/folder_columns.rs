@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anabranch_api::TableSpec;
 use percent_encoding::percent_decode_str;
 
 const NULL: &str = "__HIVE_DEFAULT_PARTITION__";
@@ -12,14 +13,14 @@ pub(crate) struct FolderColumn {
     pub(crate) value: Option<String>,
 }
 
-/// The outermost first.
+/// The columns of a file's folders, the outermost first.
 pub(crate) type FolderColumns = Arc<[FolderColumn]>;
 
 pub(crate) fn gives_column(folder: &str) -> bool {
     folder.find('=').is_some_and(|at| at > 0)
 }
 
-/// Those of each folder in `folders`. Of two with one name, the inner one counts.
+/// The columns that the folders in this path give. If two have the same name, the inner one counts.
 pub(crate) fn all_in(folders: &str) -> FolderColumns {
     let mut columns: Vec<FolderColumn> = Vec::new();
     for (name, value) in folders.split('/').filter(|it| gives_column(it)).filter_map(|it| it.split_once('=')) {
@@ -30,14 +31,21 @@ pub(crate) fn all_in(folders: &str) -> FolderColumns {
     columns.into()
 }
 
-/// The end of `folder` in which every name gives a column. So a path may lead into a partition, while a mount point
-/// such as `/env=prod/` further up says nothing about the rows.
+/// The key columns that the records themselves must hold.
+pub(crate) fn key_in_file(table: &TableSpec, in_folders: &[FolderColumn]) -> Vec<String> {
+    let is_elsewhere =
+        |name: &String| table.metadata.contains_key(name) || in_folders.iter().any(|it| it.name == *name);
+    table.key.iter().filter(|name| !is_elsewhere(name)).cloned().collect()
+}
+
+/// The trailing part of `folder` in which every name has the form `column=value`. So `source.path` may point into a
+/// partition, while a mount point such as `/env=prod/` further up gives no column.
 pub(crate) fn counted_part(folder: &str) -> &str {
     let length: usize = folder.rsplit('/').take_while(|name| gives_column(name)).map(|name| name.len() + 1).sum();
     &folder[folder.len().saturating_sub(length)..]
 }
 
-/// An escape that gives no text was not meant as one.
+/// Undoes percent escapes. If the result is not UTF-8, the `%` was not meant as an escape, and the text stays as it is.
 fn unescape(text: &str) -> String {
     percent_decode_str(text).decode_utf8().map_or_else(|_| text.to_owned(), Into::into)
 }

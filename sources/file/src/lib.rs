@@ -10,10 +10,13 @@ mod folder_columns;
 mod foreign_options;
 mod listing;
 mod load;
+mod natural_order;
+mod opened;
 mod parquet_rows;
 mod plan;
 mod records;
 mod routing;
+mod settings;
 mod source;
 mod time_units;
 

@@ -34,7 +34,9 @@ impl ParquetFile {
 
     /// A Parquet file cannot grow, so any change to its bytes makes it another file.
     pub(crate) fn fingerprint(&self) -> Result<Fingerprint> {
-        let (mut content, mut hasher, mut buffer) = (self.content.clone(), crc32fast::Hasher::new(), vec![0; 1 << 16]);
+        let mut content = self.content.clone();
+        let mut hasher = crc32fast::Hasher::new();
+        let mut buffer = vec![0; 1 << 16];
         loop {
             match std::io::Read::read(&mut content, &mut buffer).map_err(|error| self.content.explain(error))? {
                 0 => break,
@@ -57,13 +59,15 @@ impl ParquetFile {
             let is_key = |table: &TableSpec| table.key.iter().any(|key| table.is_like_key(name, key));
             tables.iter().any(|table| table.shape.sink_name(name).is_some() || is_key(table))
         };
-        let (rows, total) = (rows.start.min(rows.end) as usize..rows.end as usize, self.reader.rows());
+        let rows = rows.start.min(rows.end) as usize..rows.end as usize;
+        let total = self.reader.rows();
         let selection = (rows != (0..total)).then(|| RowSelection::from_consecutive_ranges([rows].into_iter(), total));
         self.reader.batches(is_wanted, selection, batch_bytes)
     }
 }
 
-/// The rows as changes to `table`. Unless it `sets_aside` bad rows, it ends at the first, with its error.
+/// The rows as changes to `table`. With `sets_aside`, a bad row becomes a dead letter. Otherwise the changes end at the
+/// first bad row, and its error is returned.
 pub(crate) fn changes(
     rows: &RecordBatch,
     split: &Split,
@@ -72,19 +76,25 @@ pub(crate) fn changes(
     left_out: &LeftOut,
     sets_aside: bool,
 ) -> (Vec<Step>, Option<Error>) {
-    let (mut steps, mut start, mut window) = (Vec::new(), 0, rows.num_rows());
+    let mut steps = Vec::new();
+    let mut start = 0;
+    let mut window = rows.num_rows();
     while start < rows.num_rows() {
-        let (first, length) = (offset + start as u64, window.min(rows.num_rows() - start));
+        let first = offset + start as u64;
+        let length = window.min(rows.num_rows() - start);
         match conform(&rows.slice(start, length), table, left_out) {
             Ok(rows) => {
-                let (ops, offsets) = (vec![Op::Upsert; length], (first..).take(length).collect());
+                let ops = vec![Op::Upsert; length];
+                let offsets = (first..).take(length).collect();
                 let (unchanged, moved) = Default::default();
                 steps.push(Step::Rows(ChangeBatch { rows, ops, offsets, unchanged, moved, split: split.clone() }));
-                (start, window) = (start + length, 2 * length);
+                start += length;
+                window = 2 * length;
             }
             Err((0, cause)) if sets_aside => {
                 steps.push(Step::Bad { offset: first, cause });
-                (start, window) = (start + 1, 1);
+                start += 1;
+                window = 1;
             }
             Err((0, cause)) => {
                 return (steps, Some(Error::bad_record(RecordId { split: split.clone(), offset: first }, cause)));
@@ -113,7 +123,8 @@ impl Originals for RowOriginals {
         let has_type = |&index: &usize| !fields[index].data_type().is_null();
         let kept: Vec<_> = (0..fields.len()).filter(has_type).filter(|&index| is_kept(fields[index].name())).collect();
         let row = self.rows.slice(row, 1).project(&kept).ok()?;
-        // Text holds every INT96 timestamp, also one that was set aside because no type of time does.
+        // An INT96 timestamp is printed as text, since the row may be a dead letter precisely because no timestamp type
+        // holds it.
         let printable = row.schema_ref().fields().iter().zip(row.columns()).map(|(field, column)| {
             Some((field.name(), convert_declared(column, &column_type(field.data_type(), &DataType::Utf8)).ok()?))
         });
@@ -142,7 +153,8 @@ fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<
             return Err((row, format!("column `{key}`: the key is null or missing")));
         }
     }
-    let (mut fields, mut columns) = (Vec::new(), Vec::new());
+    let mut fields = Vec::new();
+    let mut columns = Vec::new();
     for (name, column) in names.iter().zip(rows.columns()).filter(|(name, _)| table.shape.sink_name(name).is_some()) {
         let converted = match table.declared(name, has) {
             Some(declared) => convert_declared(column, declared),

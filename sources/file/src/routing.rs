@@ -5,9 +5,10 @@ use std::sync::Arc;
 use anabranch_api::{Error, Result, TableId, TableSpec};
 use anabranch_formats::Route;
 
-use crate::{dms, folder_columns::gives_column, listing::without_extensions, source::Settings};
+use crate::{dms, folder_columns::gives_column, listing::without_extensions, settings::Settings};
 
-/// A file feeds the table that it, or else its folder, is named after. Folders that give columns are looked past.
+/// A file feeds the table that it is named after, or else the one that its folder is named after. Folders such as
+/// `day=2024-03-01` are skipped in that search.
 pub(crate) fn route(settings: &Settings, path: &str) -> Result<Route> {
     if settings.format.is_dms() {
         return Ok(dms::route(settings, path));

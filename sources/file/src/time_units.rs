@@ -1,6 +1,8 @@
-//! Keeps the counts of two units out of one column, where Parquet's times are declared as numbers.
+//! Stops a table before a numeric column would mix time units, such as milliseconds and microseconds. That can happen
+//! where `columns` declares a Parquet time as a number.
 //!
-//! Nothing is stored. A read learns a column's unit from a file that was loaded earlier, or else from its own first.
+//! Nothing is stored. A read learns a column's unit from a file that was loaded earlier, or else from the first file
+//! that it loads.
 
 use std::collections::{BTreeMap, btree_map::Entry};
 
@@ -13,7 +15,7 @@ use crate::{
     parquet_rows::ParquetFile,
     plan::splits_of,
     routing::route,
-    source::Settings,
+    settings::Settings,
 };
 
 /// How many of the files that were loaded last are searched for a column, which may be new.
@@ -34,15 +36,18 @@ impl TimeUnits {
         file: &InputFile,
         schema: &Schema,
     ) -> Result<Option<Error>> {
-        let (found, known) = (units_of(schema, table), self.0.entry(read.id).or_default());
+        let found = units_of(schema, table);
+        let known = self.0.entry(read.id).or_default();
         recall(known, &found, settings, read, table)?;
         for (place, unit) in found {
             match known.entry(place) {
                 Entry::Vacant(entry) => _ = entry.insert(unit),
                 Entry::Occupied(entry) if *entry.get() == unit => {}
                 Entry::Occupied(entry) => {
-                    let ((column, path), first) = (entry.key(), entry.get());
-                    let (source, new) = (names::in_yaml(column), names::in_yaml(&format!("{column}_2")));
+                    let (column, path) = entry.key();
+                    let first = entry.get();
+                    let source = names::in_yaml(column);
+                    let new = names::in_yaml(&format!("{column}_2"));
                     let cause = format!("column `{column}{path}` counts {unit}, but in earlier files {first}");
                     return Ok(Some(Error::failed(format!("{}: {cause}", file.path)).with_hint(format!(
                         "write the file again in {first}; or go on in a new column, with `rename: {{{source}: {new}}}` \

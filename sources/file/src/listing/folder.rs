@@ -73,7 +73,8 @@ impl Entry {
         if let Some(path) = location.on_disk() {
             return Self::on_disk(path.to_owned());
         }
-        let (storage, path) = (Storage::new(location)?, String::new());
+        let storage = Storage::new(location)?;
+        let path = String::new();
         if may_be_file && let Some(info) = storage.head("")? {
             return Ok(Some(Self::in_store(&storage, path, info)));
         }

@@ -1,10 +1,11 @@
 //! Finds the files that a path names.
 
 mod folder;
+mod log;
 mod order;
 mod rotation;
 
-use std::{cmp::Ordering, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use anabranch_api::{Error, Location, Result};
 use anabranch_storage::join;
@@ -13,16 +14,17 @@ use jiff::Timestamp;
 
 pub(crate) use self::{
     folder::InputFile,
+    log::{Age, Generation, Log},
     order::is_contradicted,
-    rotation::{Age, Generation, Log, without_extensions},
+    rotation::without_extensions,
 };
 use self::{
     folder::{Entry, Folder},
     rotation::Member,
 };
-use crate::{dms, folder_columns, source::Settings};
+use crate::{dms, folder_columns, natural_order::natural_order, settings::Settings};
 
-/// Also ends a loop of symbolic links.
+/// The deepest folder that is searched. This also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 32;
 
 pub(crate) fn missing(path: &Location) -> Error {
@@ -32,7 +34,8 @@ pub(crate) fn missing(path: &Location) -> Error {
 /// The logs in the order in which they are read, or `None` if the path, or the folder of its glob, is missing.
 pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
     let path = &settings.path;
-    let (mut base, mut pattern) = (path.clone(), String::new());
+    let mut base = path.clone();
+    let mut pattern = String::new();
     let is_pattern = |path: &Location| path.to_string().contains(['*', '?', '[', '{']);
     // A name that exists is taken as it is, whatever characters it has.
     let folder = loop {
@@ -45,7 +48,8 @@ pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
         let Some((parent, name)) = base.split().filter(|_| is_pattern(&base)) else {
             return Ok(None);
         };
-        (pattern, base) = (join(name, &pattern), parent);
+        pattern = join(name, &pattern);
+        base = parent;
     };
     let glob = GlobBuilder::new(if pattern.is_empty() { "**" } else { &pattern }).literal_separator(true).build();
     let glob =
@@ -59,7 +63,7 @@ pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
     Ok(Some(walk.logs))
 }
 
-/// The log of a path that is one file. On a disk, what was rotated out of it lies beside it.
+/// The log of a path that names one file. On a disk, its rotated files are looked for in the same folder.
 fn log_of(file: InputFile, settings: &Settings) -> Vec<Log> {
     let name = file.info.name.clone();
     let stem = name.split('.').next().unwrap_or_default();
@@ -91,8 +95,10 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// `path` is that of the folder within the glob's. Returns the files that were rotated into it out of a log that
-    /// has a `time_above`, as with logrotate's `olddir`.
+    /// Collects the logs in a folder and below it. `path` is the folder's path relative to the start of the glob.
+    ///
+    /// `time_above` gives the time of a file in an outer folder. The files that were rotated out of such a file into
+    /// this folder, as logrotate's `olddir` does, are returned to the caller.
     fn visit(
         &mut self,
         folder: &Folder,
@@ -130,7 +136,8 @@ impl Walk<'_> {
 
     /// The files and the folders that may hold data.
     fn contents(&self, folder: &Folder, path: &str) -> Result<(Vec<InputFile>, BTreeMap<String, Folder>)> {
-        let (mut files, mut folders) = (Vec::new(), BTreeMap::new());
+        let mut files = Vec::new();
+        let mut folders = BTreeMap::new();
         // A column's name may start with `_`, as in Spark.
         let is_wanted =
             |name: &str| self.is_data(name) || (name.starts_with('_') && folder_columns::gives_column(name));
@@ -146,32 +153,10 @@ impl Walk<'_> {
         Ok((files, folders))
     }
 
-    /// Hadoop's convention for markers, checksums and files that are still being written.
+    /// Names that start with `.` or `_` are Hadoop's markers, checksums and unfinished files. They are skipped unless
+    /// the glob asks for them.
     fn is_data(&self, name: &str) -> bool {
         let is_asked_for = |mark| self.glob.glob().glob().split('/').any(|part| part.starts_with(mark));
         ['.', '_'].into_iter().all(|mark| !name.starts_with(mark) || is_asked_for(mark))
-    }
-}
-
-/// Numbers count by value, so that `part-9` is applied before `part-10`.
-pub(crate) fn natural_order(a: &str, b: &str) -> Ordering {
-    fn pieces(text: &str) -> impl Iterator<Item = (usize, &[u8])> {
-        text.as_bytes().chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|piece| {
-            let digits = &piece[piece.iter().take_while(|&&byte| byte == b'0').count()..];
-            if piece[0].is_ascii_digit() { (1 + digits.len(), digits) } else { (0, piece) }
-        })
-    }
-    pieces(a).cmp(pieces(b)).then_with(|| a.cmp(b))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn numbers_in_names_count_by_value() {
-        let mut names = ["part-10.json", "part-9.json", "part-009a.json", "b", "part.json", "a1"];
-        names.sort_by(|a, b| natural_order(a, b));
-        assert_eq!(names, ["a1", "b", "part-9.json", "part-009a.json", "part-10.json", "part.json"]);
     }
 }

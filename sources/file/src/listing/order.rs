@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 
 use jiff::SignedDuration;
 
-use super::{Age, Generation, natural_order};
+use super::log::{Age, Generation};
+use crate::natural_order::natural_order;
 
 /// Files that were written closer together than this may have been copied, and their times say little.
 pub(super) const TELLING_GAP: SignedDuration = SignedDuration::from_secs(2);
@@ -13,7 +14,7 @@ const COPYING_TIME: SignedDuration = SignedDuration::from_mins(1);
 /// A compressed file may have the time of its compression, this long after its last record.
 const COMPRESSION_DELAY: SignedDuration = SignedDuration::from_hours(1);
 
-/// The oldest first.
+/// Sorts the files of one log, the oldest first.
 pub(super) fn sort(files: &mut Vec<Generation>) {
     let mut suffixed = Vec::from_iter(files.extract_if(.., |file| file.age == Age::Suffixed));
     files.sort_by(by_name);
@@ -34,7 +35,7 @@ pub(super) fn sort(files: &mut Vec<Generation>) {
     }
 }
 
-/// As logrotate names them.
+/// The order of logrotate's names: dated files, then numbered ones from the highest number down, then the current file.
 fn by_name(a: &Generation, b: &Generation) -> Ordering {
     let by_age = match (&a.age, &b.age) {
         (Age::Dated(a), Age::Dated(b)) => natural_order(a, b),
@@ -46,26 +47,29 @@ fn by_name(a: &Generation, b: &Generation) -> Ordering {
     by_age.then(b.is_compressed().cmp(&a.is_compressed())).then_with(|| a.file.path.cmp(&b.file.path))
 }
 
-/// Parts and Log4j 2 give the newest file the highest number, which only the times show. `numbered` has that one first.
+/// Whether a higher number means a newer file, as with exports in parts and with Log4j 2. Only the files' times can
+/// show that. `numbered` starts with the highest number.
 fn counts_up(numbered: &[Generation], has_current: bool) -> bool {
     // While a file is being compressed, its plain form follows it.
     let files = Vec::from_iter(numbered.chunk_by(|a, b| a.age == b.age).filter_map(<[_]>::last));
-    // It is the older files that are compressed, whatever times that has given them.
+    // A compressed file is older than a plain one, even if compressing it gave it a newer time.
     let step = |pair: &[&Generation]| match (pair[0].is_compressed(), pair[1].is_compressed()) {
         (true, false) => SignedDuration::from_nanos(-1),
         (false, true) => gap(pair[0], pair[1]).max(SignedDuration::from_nanos(1)),
         _ => gap(pair[0], pair[1]),
     };
     let steps = Vec::from_iter(files.windows(2).map(step));
-    let (rises, falls) = (steps.iter().any(|step| step.is_positive()), steps.iter().any(|step| step.is_negative()));
+    let rises = steps.iter().any(|step| step.is_positive());
+    let falls = steps.iter().any(|step| step.is_negative());
     match has_current {
         true => !falls && steps.iter().fold(SignedDuration::ZERO, |sum, &step| sum + step) >= TELLING_GAP,
-        // Nothing but falling times suggests a log.
+        // Without a current file, these are taken for parts unless their times only fall as their numbers rise.
         false => rises || !falls,
     }
 }
 
-/// Whether the times deny that `first` comes before `second`. Dates in both names go before any time.
+/// Whether the files' times contradict that `first` comes before `second`. If both names have a date, the times are
+/// ignored.
 pub(crate) fn is_contradicted(first: &Generation, second: &Generation) -> bool {
     let are_dated = matches!((&first.age, &second.age), (Age::Dated(_), Age::Dated(_)));
     !are_dated && lead(first, second) >= TELLING_GAP

@@ -1,4 +1,4 @@
-//! Gives decoded rows what only their file's place and layout tell: the columns of its folders, and DMS's deletes.
+//! Adds to decoded rows what is not in their records: the columns of their file's folders, and which rows DMS deleted.
 
 use std::sync::Arc;
 
@@ -8,9 +8,9 @@ use arrow_schema::{ArrowError, DataType, Field, Schema};
 use arrow_select::interleave::interleave;
 
 use super::own_column::OwnColumn;
-use crate::{folder_columns::FolderColumn, source::Settings};
+use crate::{folder_columns::FolderColumn, settings::Settings};
 
-/// Completes the events of one stretch of a file.
+/// Completes the events of one chunk of a file.
 pub(super) struct Completer {
     pub(super) request: Arc<ReadRequest>,
     pub(super) settings: Arc<Settings>,
@@ -35,7 +35,7 @@ impl Completer {
         }
     }
 
-    /// Makes bad records of the rising offsets that `judge` finds in each batch, for the cause that it gives.
+    /// Turns rows into bad records. For each batch, `judge` returns their offsets in rising order, and the cause.
     pub(super) fn refuse_rows(
         &self,
         event: &mut Event,
@@ -71,11 +71,12 @@ impl Completer {
         table: usize,
         batch: &mut ChangeBatch,
     ) -> Option<(Vec<u64>, String)> {
-        let (name, spec) = (&column.name, &self.request.specs[table]);
+        let name = &column.name;
+        let spec = &self.request.specs[table];
         let read = self.request.tables.iter().find(|read| read.id == table)?;
         let own = batch.rows.column_by_name(name).cloned();
         let is_key = spec.key.contains(name);
-        // A null is no value for a key.
+        // A record's own null is kept, except in a key column, where the folder's value replaces it.
         let takes = |row: usize| {
             own.as_ref().is_none_or(|own| own.is_null(row))
                 && (is_key || !in_records.is_in(batch.offsets[row], name, &self.settings))
@@ -87,7 +88,7 @@ impl Completer {
         let in_sink = || read.known_schema.as_ref()?.field_with_name(name).ok().map(types::logical);
         let data_type = match &own {
             Some(own) => own.data_type(),
-            // The engine must meet an excluded column too, and drops it.
+            // An excluded column is added too. The engine checks it against `exclude`, and then drops it.
             None if spec.shape.sink_name(name).is_none() => &DataType::Utf8,
             None => spec.columns.get(name).or_else(in_sink).unwrap_or(&DataType::Utf8),
         };
@@ -108,7 +109,8 @@ impl Completer {
 /// Puts `value` in the rows `takers`, and adds the column if need be.
 fn fill(rows: &mut RecordBatch, name: &str, takers: &[usize], value: &ArrayRef) -> Result<(), ArrowError> {
     let schema = rows.schema();
-    let (mut fields, mut columns) = (schema.fields().to_vec(), rows.columns().to_vec());
+    let mut fields = schema.fields().to_vec();
+    let mut columns = rows.columns().to_vec();
     let index = schema.index_of(name).unwrap_or(fields.len());
     if index == fields.len() {
         fields.push(Arc::new(Field::new(name, value.data_type().clone(), true)));

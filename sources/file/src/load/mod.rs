@@ -11,42 +11,50 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
+use anabranch_api::{Event, ReadRequest, Result, Split, TableRead, TableSpec};
 use anabranch_formats::{Dispatcher, Feeder, Route};
 
 use self::{complete::Completer, own_column::OwnColumn};
 use crate::{
+    folder_columns::key_in_file,
     listing::{self, Log},
+    opened::OpenedFiles,
     plan::{Planner, Start, Task},
-    source::{FileSource, key_in_file},
+    settings::Settings,
     time_units::TimeUnits,
 };
 
 const CLOSE_CHECK: Duration = Duration::from_millis(100);
 
 pub(crate) struct Loader<'a> {
-    source: &'a FileSource,
+    settings: &'a Arc<Settings>,
+    opened: &'a OpenedFiles,
     request: &'a Arc<ReadRequest>,
     feeder: &'a Feeder,
     planner: Planner<'a>,
-    /// Of a bounded read: the bytes of the files that are done, and of all.
+    /// For the progress of a bounded read: the bytes of the files that are done, and of all files.
     bytes: (u64, u64),
-    /// The files that have been warned of for ending within a record.
+    /// The files that end within a record, so that each is logged only once.
     unended: BTreeSet<Split>,
-    /// For the files whose folders give a part of a key, by the columns of that part.
+    /// Decoders for files whose folders give a part of the key, by the names of those key columns.
     dispatchers: BTreeMap<Vec<String>, Arc<Dispatcher>>,
     time_units: TimeUnits,
 }
 
 impl<'a> Loader<'a> {
-    pub(crate) fn new(source: &'a FileSource, request: &'a Arc<ReadRequest>, feeder: &'a Feeder) -> Self {
-        let planner = Planner::new(&source.settings, request);
+    pub(crate) fn new(
+        settings: &'a Arc<Settings>,
+        opened: &'a OpenedFiles,
+        request: &'a Arc<ReadRequest>,
+        feeder: &'a Feeder,
+    ) -> Self {
+        let planner = Planner::new(settings, request);
         let (bytes, unended, dispatchers, time_units) = Default::default();
-        Self { source, request, feeder, planner, bytes, unended, dispatchers, time_units }
+        Self { settings, opened, request, feeder, planner, bytes, unended, dispatchers, time_units }
     }
 
     pub(crate) fn run(mut self) -> Result<()> {
-        let settings = &self.source.settings;
+        let settings = self.settings;
         if let Some(until) = &self.request.until {
             let mut logs = listing::list(settings)?.ok_or_else(|| listing::missing(&settings.path))?;
             let streams: BTreeSet<_> = until.cursors.keys().map(|split| &split.stream).collect();
@@ -56,8 +64,8 @@ impl<'a> Loader<'a> {
         while !self.feeder.is_closed() {
             // A file is absent for a moment while it is rotated.
             self.load_all(&listing::list(settings)?.unwrap_or_default())?;
-            let looked = Instant::now();
-            while !self.feeder.is_closed() && looked.elapsed() < settings.monitor_interval {
+            let scanned = Instant::now();
+            while !self.feeder.is_closed() && scanned.elapsed() < settings.monitor_interval {
                 std::thread::sleep(CLOSE_CHECK.min(settings.monitor_interval));
             }
         }
@@ -65,15 +73,15 @@ impl<'a> Loader<'a> {
     }
 
     fn load_all(&mut self, logs: &[Log]) -> Result<()> {
-        let tasks = self.planner.look(logs)?;
+        let tasks = self.planner.scan(logs)?;
         let size = |task: &Task<'_>| if let Task::Read(start) = task { start.file.info.size } else { 0 };
         self.bytes = (0, tasks.iter().map(size).sum());
         for (index, task) in tasks.iter().enumerate().take_while(|_| !self.feeder.is_closed()) {
             match task {
                 Task::Read(start) if !self.planner.admit(start) => {}
-                Task::Read(start) if self.source.settings.format.is_parquet() => self.load_parquet(start)?,
+                Task::Read(start) if self.settings.format.is_parquet() => self.load_parquet(start)?,
                 // Each table has columns of its own, which a file without a header does not name.
-                Task::Read(start) if self.source.settings.format.is_dms() => {
+                Task::Read(start) if self.settings.format.is_dms() => {
                     for &table in start.route.tables() {
                         self.load_text(&Start { route: Route::All([table].into()), ..start.clone() }, false)?;
                     }
@@ -81,7 +89,7 @@ impl<'a> Loader<'a> {
                 Task::Read(start) => self.load_text(start, index + 1 == tasks.len())?,
                 Task::Stop { split, route, error } => {
                     for &table in route.tables() {
-                        let hazard = Arc::new(Stop(error.clone()));
+                        let hazard = Arc::new(error.clone());
                         self.feeder.send_decoded(Event::of_hazard(table, split.clone(), hazard), None);
                     }
                 }
@@ -105,19 +113,9 @@ impl<'a> Loader<'a> {
         })
     }
 
-    /// `own` is asked for each column of the file's folders.
+    /// `own` tells, for each column of the file's folders, which records have that column themselves.
     fn completer(&self, start: &Start<'_>, deletes: Vec<u64>, own: impl Fn(&str) -> OwnColumn) -> Completer {
         let columns = start.columns.iter().map(|column| (column.clone(), own(&column.name))).collect();
-        Completer { request: self.request.clone(), settings: self.source.settings.clone(), columns, deletes }
-    }
-}
-
-/// Stops a table in every sink of this read. The job's other tables go on.
-#[derive(Debug)]
-struct Stop(Error);
-
-impl Hazard for Stop {
-    fn harm(&self, _: &Position) -> Option<Error> {
-        Some(self.0.clone())
+        Completer { request: self.request.clone(), settings: self.settings.clone(), columns, deletes }
     }
 }

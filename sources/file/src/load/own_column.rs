@@ -3,9 +3,9 @@
 use anabranch_formats::Chunk;
 use serde_json::Value;
 
-use crate::source::Settings;
+use crate::settings::Settings;
 
-/// Which records of a stretch have a folder's column themselves.
+/// Which records of a chunk have a column of their own with the name of a folder's column.
 pub(super) enum OwnColumn {
     /// All or none, as a header or a schema says.
     Stated(bool),

@@ -6,7 +6,7 @@ use anabranch_api::{Error, Event, OneOrMany, Result, TableConfig, TableSpec};
 use anabranch_formats::Chunk;
 use arrow_array::{RecordBatch, cast::AsArray};
 
-use super::{Loader, Stop, own_column::OwnColumn};
+use super::{Loader, own_column::OwnColumn};
 use crate::{
     dms::{self, Kind},
     parquet_rows::{self, ParquetFile, RowOriginals},
@@ -16,25 +16,28 @@ use crate::{
 impl Loader<'_> {
     pub(super) fn load_parquet(&mut self, start: &Start<'_>) -> Result<()> {
         let file = start.file;
-        self.source.note_opened(start, "row");
-        let dms_kind = self.source.settings.format.is_dms().then(|| Kind::of(&file.path));
+        self.opened.note(start, "row");
+        let dms_kind = self.settings.format.is_dms().then(|| Kind::of(&file.path));
         if dms_kind == Some(Kind::Mixed) {
             return Err(Error::failed(format!("{} mixes tables, which DMS does only in CSV", file.path))
                 .with_hint("have DMS write its full load as CSV too, and set `format: dms-csv`"));
         }
         let parquet = ParquetFile::open(file.content()?)?;
-        let (fingerprint, total, mut offset) = (parquet.fingerprint()?, parquet.rows(), start.offset);
+        let fingerprint = parquet.fingerprint()?;
+        let total = parquet.rows();
+        let mut offset = start.offset;
         let (reads, tables): (Vec<_>, Vec<_>) = self.tables(start).unzip();
-        let (limit, sets_aside) = (start.limit.min(total), self.request.sets_aside);
+        let limit = start.limit.min(total);
+        let sets_aside = self.request.sets_aside;
         let left_out: Vec<_> = tables.iter().map(|table| parquet.left_out(table)).collect();
         let readers = Vec::from_iter(tables.iter().cloned().chain(dms_kind.map(|_| reader_of_op())));
         for rows in parquet.batches(offset..limit, &readers, self.feeder.chunk_bytes())? {
-            let (stored, first) = (rows?, offset);
+            let stored = rows?;
+            let first = offset;
             for (&read, table) in reads.iter().zip(&tables).filter(|_| first == start.offset) {
-                let conflict =
-                    self.time_units.conflict(&self.source.settings, (read, table), file, &stored.schema())?;
+                let conflict = self.time_units.conflict(self.settings, (read, table), file, &stored.schema())?;
                 if let Some(error) = conflict {
-                    let stop = Event::of_hazard(read.id, start.split.clone(), Arc::new(Stop(error)));
+                    let stop = Event::of_hazard(read.id, start.split.clone(), Arc::new(error));
                     self.feeder.send_decoded(stop, None);
                 }
             }
@@ -82,7 +85,7 @@ struct Ops {
     unknown: Vec<u64>,
 }
 
-/// Has `Op` read, whatever columns the tables leave out.
+/// A table that includes only `Op`, so that this column is read whatever the real tables leave out.
 fn reader_of_op() -> TableSpec {
     TableConfig { include: OneOrMany(vec![dms::OP.into()]), ..TableConfig::default() }.check(dms::OP, &mut Vec::new())
 }
@@ -101,11 +104,11 @@ fn take_ops(rows: &mut RecordBatch, first: u64, kind: Kind, path: &str) -> Resul
             .with_hint("for files that DMS has not written, set `format: parquet`"));
         }
     };
-    let letters = arrow_cast::cast(&rows.remove_column(index), &arrow_schema::DataType::Utf8)?;
-    for (offset, letter) in (first..).zip(letters.as_string::<i32>()) {
-        match letter.map(str::as_bytes).and_then(dms::is_delete) {
+    let values = arrow_cast::cast(&rows.remove_column(index), &arrow_schema::DataType::Utf8)?;
+    for (offset, value) in (first..).zip(values.as_string::<i32>()) {
+        match value.map(str::as_bytes).and_then(dms::is_delete) {
             Some(true) => ops.deletes.push(offset),
-            None if kind != Kind::Load || letter.is_some() => ops.unknown.push(offset),
+            None if kind != Kind::Load || value.is_some() => ops.unknown.push(offset),
             _ => {}
         }
     }

@@ -14,17 +14,18 @@ use super::{Loader, own_column::OwnColumn};
 use crate::{
     dms,
     fingerprint::Fingerprint,
+    folder_columns::key_in_file,
     plan::Start,
     records::{self, ColumnNames, DmsTable, Effect, Fault, Mode, Record},
-    source::key_in_file,
 };
 
 const MAX_CHUNK_RECORDS: usize = 2048;
 
 impl Loader<'_> {
-    /// `is_last` if no other file is read after it in this look.
+    /// `is_last` says that this scan reads no other file after this one.
     pub(super) fn load_text(&mut self, start: &Start<'_>, is_last: bool) -> Result<()> {
-        let (file, settings) = (start.file, &self.source.settings);
+        let file = start.file;
+        let settings = self.settings;
         let content = file.content()?;
         let explain =
             |fault| records::explain(fault, &content, |offset| RecordId { split: start.split.clone(), offset });
@@ -38,10 +39,10 @@ impl Loader<'_> {
         };
         let bytes_read = Rc::new(Cell::new(0));
         let counted = Counted(content.clone(), bytes_read.clone());
-        self.source.note_opened(start, "line");
+        self.opened.note(start, "line");
         let fault = match records::open(counted, settings, &self.column_names(start), mode) {
             Ok(mut records) => {
-                self.source.note_opened(start, records.unit());
+                self.opened.note(start, records.unit());
                 self.send_records(start, &mut *records, &bytes_read, &explain)
             }
             Err(fault) => Some(fault),
@@ -55,7 +56,7 @@ impl Loader<'_> {
         }
     }
 
-    /// Returns the fault that kept it from the file's end.
+    /// Sends the file's records in chunks. Returns the fault, if one ended the read before the end of the file.
     fn send_records(
         &mut self,
         start: &Start<'_>,
@@ -64,9 +65,12 @@ impl Loader<'_> {
         explain: &dyn Fn(Fault) -> Error,
     ) -> Option<Fault> {
         let new_chunk = |offset| Chunk::new(start.split.clone(), start.route.clone(), Cursor::at(offset));
-        let (mut chunk, mut record, mut fingerprint) =
-            (new_chunk(start.offset), Record::default(), Fingerprint::default());
-        let (mut is_at_end, mut reached, mut deletes) = (false, 0, Vec::new());
+        let mut chunk = new_chunk(start.offset);
+        let mut record = Record::default();
+        let mut fingerprint = Fingerprint::default();
+        let mut is_at_end = false;
+        let mut reached = 0;
+        let mut deletes = Vec::new();
         let fault = loop {
             match records.read(&mut record) {
                 Ok(true) if record.offset < start.limit => {}
@@ -77,11 +81,11 @@ impl Loader<'_> {
                 Err(Fault::Malformed { offset, .. } | Fault::CutShort { offset }) if offset >= start.limit => {
                     break None;
                 }
-                // An earlier read took the last row without its line end, and its cursor stands.
+                // An earlier read has already taken the last row without its line end, so the cursor stays where it is.
                 Err(fault) if fault.is_unended() && reached < start.offset => return None,
                 Err(fault) => break Some(fault),
             }
-            let is_garbled = self.source.settings.encoding.is_some() && record.has_replacement_character();
+            let is_garbled = self.settings.encoding.is_some() && record.has_replacement_character();
             let flaw = record.flaw.take().or(is_garbled.then(|| Fault::not_utf8(record.offset)));
             if record.offset >= start.offset {
                 match flaw {
@@ -103,7 +107,8 @@ impl Loader<'_> {
             }
         };
         let info = &start.file.info;
-        // The position must not call a file finished whose last line is cut short, but this read need not look again.
+        // The planner is told that this version of the file is done, so that it is not read again. But the stored
+        // position may call a file finished only if its last line is whole.
         self.planner.note_sent(&start.split, &fingerprint.cursor(chunk.end.offset, Some(info)));
         chunk.end = fingerprint.cursor(chunk.end.offset, is_at_end.then_some(info));
         self.send(start, chunk, deletes, info.size);
@@ -112,7 +117,7 @@ impl Loader<'_> {
 
     fn send(&mut self, start: &Start<'_>, chunk: Chunk, deletes: Vec<u64>, bytes_read: u64) {
         let completion = (!start.columns.is_empty() || !deletes.is_empty()).then(|| {
-            let own = |name: &str| OwnColumn::in_chunk(&chunk, name, &self.source.settings);
+            let own = |name: &str| OwnColumn::in_chunk(&chunk, name, self.settings);
             let completer = self.completer(start, deletes, own);
             Completion {
                 dispatcher: self.dispatcher(start),
@@ -122,7 +127,7 @@ impl Loader<'_> {
         self.feeder.send_incomplete(chunk, completion, self.fraction_done(bytes_read));
     }
 
-    /// One that does not ask the records for the key columns which their folders give, if there are any.
+    /// If the file's folders give key columns, returns a decoder that does not expect those columns in the records.
     fn dispatcher(&mut self, start: &Start<'_>) -> Option<Arc<Dispatcher>> {
         let is_key = |name: &String| self.tables(start).any(|(read, _)| self.request.specs[read.id].key.contains(name));
         let given = Vec::from_iter(start.columns.iter().map(|column| column.name.clone()).filter(is_key));
@@ -136,12 +141,13 @@ impl Loader<'_> {
             };
             let specs = self.request.specs.iter().map(narrowed).collect();
             let request = ReadRequest { specs, ..ReadRequest::clone(self.request) };
-            Arc::new(Dispatcher::new(&self.source.settings.decoding, &request, &[]))
+            Arc::new(Dispatcher::new(&self.settings.decoding, &request, &[]))
         });
         Some(dispatcher.clone())
     }
 
-    /// A log of JSON lines often ends within one, which matters only if other files pass it.
+    /// Handles a file that ends within a record. That is normal for JSON lines that are being written, so those are
+    /// logged only if later files are read ahead of the record.
     fn wait_for_end(&mut self, start: &Start<'_>, may_be_whole: bool, is_last: bool) {
         let others = if may_be_whole {
             self.planner.note_waiting(start);
@@ -149,7 +155,7 @@ impl Loader<'_> {
         } else {
             "while later files go on"
         };
-        if (self.source.settings.format.is_csv() || !is_last) && self.unended.insert(start.split.clone()) {
+        if (self.settings.format.is_csv() || !is_last) && self.unended.insert(start.split.clone()) {
             tracing::warn!("{} ends within a record, which waits for its end {others}", start.file.path);
         }
     }
@@ -158,7 +164,7 @@ impl Loader<'_> {
         let mut names = ColumnNames::default();
         for (read, table) in self.tables(start) {
             // Only the key tells DMS's header from a row.
-            let is_dms = self.source.settings.format.is_dms();
+            let is_dms = self.settings.format.is_dms();
             names.key.extend(if is_dms { key_in_file(&self.request.specs[read.id], start.columns) } else { table.key });
             names.others.extend(table.columns.into_keys());
             names.shapes.push(table.shape);

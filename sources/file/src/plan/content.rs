@@ -1,14 +1,16 @@
 //! Compares what a file holds with what has been read.
 
 use anabranch_api::{Cursor, Result};
+use anabranch_formats::Route;
 use anabranch_storage::Region;
 
 use crate::{
     fingerprint::{self, Fingerprint},
+    folder_columns::{FolderColumn, key_in_file},
     listing::InputFile,
     parquet_rows::ParquetFile,
     records::{self, ColumnNames, Fault, Record, Records},
-    source::Settings,
+    settings::Settings,
 };
 
 /// Reads the files of one log, only for the checksums of their records.
@@ -17,19 +19,20 @@ pub(crate) struct Checksums<'a> {
     names: ColumnNames,
 }
 
-/// What a file holds of some cursors.
+/// How a file compares with a set of cursors.
 #[derive(Default)]
 pub(super) struct Held {
     /// The index of the furthest cursor whose records are the file's first.
     pub(super) furthest: Option<usize>,
-    /// It ends before one of them.
+    /// The file ends before at least one of the cursors.
     pub(super) is_shorter: bool,
 }
 
 impl<'a> Checksums<'a> {
-    /// `names` find the header of a CSV file.
-    pub(crate) fn new(settings: &'a Settings, names: ColumnNames) -> Self {
-        Self { settings, names }
+    /// The key of the tables on `route` finds the header of a CSV file.
+    pub(crate) fn new(settings: &'a Settings, route: &Route, in_folders: &[FolderColumn]) -> Self {
+        let key = route.tables().iter().flat_map(|&id| key_in_file(&settings.tables[id], in_folders));
+        Self { settings, names: ColumnNames { key: key.collect(), ..ColumnNames::default() } }
     }
 
     fn open(&self, content: Region) -> Result<Pass> {
@@ -46,8 +49,10 @@ impl<'a> Checksums<'a> {
         if self.settings.format.is_parquet() {
             return Ok((vec![ParquetFile::open(content)?.fingerprint()?; offsets.len()], u64::MAX));
         }
-        let (mut pass, mut found) = (self.open(content)?, Vec::new());
-        let (mut fingerprint, mut end) = (Fingerprint::default(), 0);
+        let mut pass = self.open(content)?;
+        let mut found = Vec::new();
+        let mut fingerprint = Fingerprint::default();
+        let mut end = 0;
         while found.len() < offsets.len()
             && let Some(record) = pass.next()?
         {
@@ -59,7 +64,7 @@ impl<'a> Checksums<'a> {
         Ok((found, end))
     }
 
-    /// Of equally far cursors, the last one counts.
+    /// Compares a file with cursors. If several with the same offset match, the last one counts.
     pub(super) fn held(&self, content: Region, cursors: &[&Cursor]) -> Result<Held> {
         let mut order = Vec::from_iter(0..cursors.len());
         order.sort_by_key(|&index| cursors[index].offset);
@@ -85,7 +90,8 @@ impl<'a> Checksums<'a> {
 
     /// Whether `newer` starts with all whole records of `file`.
     pub(super) fn is_start_of(&self, file: &InputFile, newer: &InputFile) -> Result<bool> {
-        let (mut ours, mut theirs) = (self.open(file.content()?)?, self.open(newer.content()?)?);
+        let mut ours = self.open(file.content()?)?;
+        let mut theirs = self.open(newer.content()?)?;
         while let Some(record) = ours.next()? {
             if theirs.next()?.map(|other| other.checksum) != Some(record.checksum) {
                 return Ok(false);

@@ -34,7 +34,7 @@ pub(crate) fn splits_of<'a>(
 pub(super) enum Identity<'a> {
     /// It starts with the records before this cursor.
     Read(Known<'a>),
-    /// It would, had the last of them not been read before it was whole.
+    /// It would start with those records, but the last of them was read before it was completely written.
     Cut(Known<'a>),
     /// The next file starts with all of it, as after a copy that no truncation has followed yet.
     Copy,
@@ -46,7 +46,7 @@ pub(super) enum Identity<'a> {
 pub(super) struct Matcher<'a> {
     log: &'a Log,
     read: &'a Position,
-    /// Those that no file has been found to hold.
+    /// The splits that no file has been matched with yet.
     free: Vec<Known<'a>>,
     /// One for each generation.
     pub(super) identities: Vec<Option<Identity<'a>>>,
@@ -78,7 +78,7 @@ impl<'a> Matcher<'a> {
         matcher
     }
 
-    /// Matches the others by their records.
+    /// Matches the remaining files by the checksums of their records.
     pub(super) fn finish(mut self, checksums: &Checksums<'_>) -> Result<Vec<Identity<'a>>> {
         let mut identities = Vec::new();
         for index in 0..self.identities.len() {
@@ -87,8 +87,9 @@ impl<'a> Matcher<'a> {
                 None => self.by_content(index, checksums)?,
             };
             if let Identity::Read((split, _)) = identity {
-                // A newer file that repeats an older one's records is not that one. Only the times can have put the
-                // current file before others, and a copy changes those.
+                // Older splits are no longer candidates, since a newer file that repeats an older one's records is
+                // still another file. The current file is the exception: it comes before others only by its time, which
+                // a copy changes.
                 let is_current = self.log.generations[index].age == Age::Current;
                 let is_passed = |other: &Split| other == split || (!is_current && other.partition < split.partition);
                 self.free.retain(|(other, _)| other.stream != split.stream || !is_passed(other));
@@ -116,7 +117,7 @@ impl<'a> Matcher<'a> {
         {
             return Ok(Identity::Copy);
         }
-        // A copy of a quiet log is so much newer that it is put after it.
+        // A copy of a quiet log is much newer than the log, and is sorted after it. So it is compared with the log too.
         let base = self.log.generations[..index].first().filter(|first| first.age == Age::Current);
         if let Some(newer) = base.or(newer)
             && splits_of(self.read, &self.log.path).next().is_some()

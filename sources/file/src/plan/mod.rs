@@ -1,8 +1,10 @@
-//! Decides, at each look at the files, which are to be read, under which split and from where.
+//! Decides, at each scan of the input, which files are to be read, under which split and from which offset.
 
 mod content;
+mod dms_guard;
 mod identity;
 mod renames;
+mod task;
 
 use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 
@@ -10,58 +12,33 @@ use anabranch_api::{Cursor, Error, Position, ReadRequest, Result, Split, TableRe
 use anabranch_formats::Route;
 use anabranch_storage::FileInfo;
 
-pub(crate) use self::{content::Checksums, identity::splits_of};
+pub(crate) use self::{
+    content::Checksums,
+    identity::splits_of,
+    task::{Start, Task},
+};
 use self::{
+    dms_guard::DmsGuard,
     identity::{Identity, Known, Matcher},
     renames::Renames,
+    task::READ_AGAIN,
 };
 use crate::{
-    dms,
     fingerprint::is_finished,
-    folder_columns::FolderColumns,
     listing::{Age, Generation, InputFile, Log, is_contradicted},
     records,
     routing::route,
-    source::Settings,
+    settings::Settings,
 };
 
-/// The way out for a table that has had records in the wrong order, or in part.
-pub(crate) const READ_AGAIN: &str = "with sinks that upsert, run `anabranch seek --to earliest` for the table, then \
-                                     `run --once` and, if all of its files are still there, `verify --repair`";
-
-/// One file to read.
-#[derive(Clone)]
-pub(crate) struct Start<'a> {
-    pub(crate) file: &'a InputFile,
-    pub(crate) columns: &'a FolderColumns,
-    pub(crate) log_path: &'a Arc<str>,
-    /// Its partition counts how often the file has been replaced or rotated.
-    pub(crate) split: Split,
-    pub(crate) route: Route,
-    pub(crate) offset: u64,
-    /// Where a bounded read of it ends.
-    pub(crate) limit: u64,
-    pub(crate) is_renamed: bool,
-}
-
-pub(crate) enum Task<'a> {
-    Read(Start<'a>),
-    /// These tables cannot go on.
-    Stop {
-        split: Split,
-        route: Route,
-        error: Error,
-    },
-}
-
-/// A file as it was when it ended within a row.
+/// A file whose last row had no line end, with its size and time at that moment.
 struct Waiting {
     log_path: Arc<str>,
     info: FileInfo,
     route: Route,
 }
 
-/// The state of one read between its looks.
+/// The state of one read between its scans of the input.
 pub(crate) struct Planner<'a> {
     settings: &'a Settings,
     request: &'a ReadRequest,
@@ -69,27 +46,27 @@ pub(crate) struct Planner<'a> {
     until: Option<&'a Position>,
     /// The furthest cursors of any sink, and of this read. Records before them must be unchanged.
     furthest: Position,
-    /// What this read has sent, which goes before the request's positions.
+    /// What this read has sent. It overrides the positions in the request.
     sent: Position,
-    /// The files as they were at the last look.
+    /// The files as they were at the last scan.
     seen: BTreeMap<Arc<str>, FileInfo>,
     /// The files of each log as they were when it was last planned.
     planned: BTreeMap<Arc<str>, Vec<FileInfo>>,
     /// The files whose last row waits for its line end. It may be whole, so no other file of their tables may pass it.
     waiting: Vec<Waiting>,
-    dms: Option<dms::Guard<'a>>,
+    dms: Option<DmsGuard<'a>>,
 }
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(settings: &'a Settings, request: &'a ReadRequest) -> Self {
-        // `Source::end` lists whole files.
+        // A bound from `Source::end` has the offset `u64::MAX` for each file, and is not a sink's position.
         let until = request.until.as_ref().filter(|end| end.cursors.values().all(|cursor| cursor.offset < u64::MAX));
         let mut furthest = Position::default();
         for (split, cursor) in request.tables.iter().map(|t| &t.furthest).chain(until).flat_map(|it| &it.cursors) {
             furthest.advance(split, cursor);
         }
         let (sent, seen, planned, waiting) = Default::default();
-        let dms = (settings.format.is_dms() && until.is_none()).then(|| dms::Guard::new(settings, request));
+        let dms = (settings.format.is_dms() && until.is_none()).then(|| DmsGuard::new(settings, request));
         Self { settings, request, until, furthest, sent, seen, planned, waiting, dms }
     }
 
@@ -100,11 +77,12 @@ impl<'a> Planner<'a> {
 
     /// Holds the other files of its tables back until this one changes or is gone.
     pub(crate) fn note_waiting(&mut self, start: &Start<'_>) {
-        let (log_path, info) = (start.log_path.clone(), start.file.info.clone());
+        let log_path = start.log_path.clone();
+        let info = start.file.info.clone();
         self.waiting.push(Waiting { log_path, info, route: start.route.clone() });
     }
 
-    /// Whether a file of the last look may be read now. Otherwise a later look brings it again.
+    /// Whether a file from the last scan may be read now. If not, a later scan plans it again.
     pub(crate) fn admit(&mut self, start: &Start<'_>) -> bool {
         if self.must_wait(&start.route) {
             self.planned.remove(start.log_path);
@@ -128,9 +106,11 @@ impl<'a> Planner<'a> {
         });
     }
 
-    /// What is to be done about the logs as they are now, in order.
-    pub(crate) fn look<'l>(&mut self, logs: &'l [Log]) -> Result<Vec<Task<'l>>> {
-        let (mut tasks, mut planned, renames) = (Vec::new(), BTreeMap::new(), OnceCell::new());
+    /// Returns the tasks for the logs as they are now, in the order in which they must be done.
+    pub(crate) fn scan<'l>(&mut self, logs: &'l [Log]) -> Result<Vec<Task<'l>>> {
+        let mut tasks = Vec::new();
+        let mut planned = BTreeMap::new();
+        let renames = OnceCell::new();
         let mut is_held_up = false;
         self.end_waits(logs);
         for log in logs {
@@ -161,14 +141,14 @@ impl<'a> Planner<'a> {
         Ok(tasks)
     }
 
-    /// `None` if a file has to stop changing first.
+    /// The tasks for one log, or `None` if one of its files has to stop changing first.
     fn plan<'l, 'r, 'k: 'r>(
         &self,
         log: &'l Log,
         renames: impl Fn() -> &'r Renames<'k>,
     ) -> Result<Option<Vec<Task<'l>>>> {
         let route = route(self.settings, &log.path)?;
-        let checksums = Checksums::new(self.settings, self.settings.header_names(&route, &log.columns));
+        let checksums = Checksums::new(self.settings, &route, &log.columns);
         let route = route.narrowed(|id| self.request.tables.iter().any(|table| table.id == id));
         if route.tables().is_empty() {
             return Ok(Some(Vec::new()));
@@ -181,7 +161,8 @@ impl<'a> Planner<'a> {
         }
         let identities = matcher.finish(&checksums)?;
         let is_read = |identity: &Identity<'_>| matches!(identity, Identity::Read(_));
-        let (first_read, last_read) = (identities.iter().position(is_read), identities.iter().rposition(is_read));
+        let first_read = identities.iter().position(is_read);
+        let last_read = identities.iter().rposition(is_read);
         let mut tasks = Vec::new();
         let mut next_of_log = self.next_split(&log.path);
         let has_current = log.generations.iter().any(|generation| generation.age == Age::Current);
@@ -191,7 +172,8 @@ impl<'a> Planner<'a> {
             let is_late = last_read > Some(index);
             let continues_log = first_read.is_some_and(|first| first < index) && !is_late;
             let (split, renamed_from) = match identity {
-                // More likely a failed export than an empty table, and an overwrite would make it one.
+                // An empty file is skipped. It is more likely a failed export than an empty table, and a load that
+                // overwrites would empty the table.
                 _ if file.info.size == 0 => {
                     if self.request.until.is_some() && generation.age == Age::Current {
                         tracing::warn!("{} is empty", file.path);
@@ -199,7 +181,7 @@ impl<'a> Planner<'a> {
                     continue;
                 }
                 Identity::Read((split, _)) => (split.clone(), None),
-                // A file that was mended in place is still the one that the sink has read.
+                // A file that was corrected in place still counts as the one that the sink has read.
                 _ if self.until.is_some() && log.generations.len() == 1 && next_of_log.partition == 1 => {
                     (Split { stream: log.path.clone(), partition: 0 }, None)
                 }
@@ -234,7 +216,8 @@ impl<'a> Planner<'a> {
                         }
                         new_files.push(generation);
                     }
-                    // The log's own splits are for what has had its name, which the increments to a base have not.
+                    // Splits under the log's name are for files that once had that name. An increment to a base file
+                    // never had it, so it gets a split under its own name.
                     let follows_base = index > 0 && log.generations[0].age == Age::Current;
                     let split = if is_dated || is_late || follows_base {
                         self.next_split(&file.path)
@@ -296,14 +279,15 @@ impl<'a> Planner<'a> {
         }))
     }
 
-    /// Whether a file is named as `t-20240301.csv` beside `t.csv`, and holds what is exported as often as it is logged.
+    /// Whether a file may be a separate export and not a rotation: it is named like `t-20240301.csv` beside `t.csv`,
+    /// and holds plain rows.
     fn may_be_export(&self, log: &Log, file: &InputFile) -> bool {
         let log_name = log.path.rsplit('/').next().unwrap_or_default();
         let is_log = self.settings.decoding.format.has_events() || log_name.ends_with(".log");
         !is_log && !file.info.name.starts_with(log_name)
     }
 
-    /// For the next file to be read under this name.
+    /// The split for the next file that is read under this name.
     fn next_split(&self, stream: &Arc<str>) -> Split {
         let newest = splits_of(&self.furthest, stream).next_back();
         Split { stream: stream.clone(), partition: newest.map_or(0, |(split, _)| split.partition + 1) }
@@ -320,7 +304,8 @@ impl<'a> Planner<'a> {
 }
 
 fn unclear_file(log: &Log, file: &InputFile) -> Error {
-    let (path, log) = (&file.path, &log.path);
+    let path = &file.path;
+    let log = &log.path;
     Error::failed(format!("{path} may have been rotated out of {log}, but `source.path` does not name it")).with_hint(
         format!("to load it, put its date or number after the extension, as in {log}-20240301; otherwise move it away"),
     )

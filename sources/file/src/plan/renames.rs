@@ -11,7 +11,8 @@ use crate::{
     listing::{InputFile, Log},
 };
 
-/// The cursors of the files that have been read, by the two things that a renamed file keeps.
+/// The cursors of the files that have been read, indexed by what a rename may keep: the start of the path, and the size
+/// and time.
 pub(super) struct Renames<'a> {
     /// The logs that are there, by their paths and those of their files.
     present: BTreeMap<&'a str, &'a Log>,
@@ -21,7 +22,8 @@ pub(super) struct Renames<'a> {
 
 impl<'a> Renames<'a> {
     pub(super) fn new(logs: &'a [Log], read: &'a Position) -> Self {
-        let (mut by_path, mut by_version) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut by_path = BTreeMap::<_, Vec<_>>::new();
+        let mut by_version = BTreeMap::<_, Vec<_>>::new();
         for known @ (split, cursor) in read.cursors.iter().filter(|(_, cursor)| cursor.offset > 0) {
             by_path.entry(&*split.stream).or_default().push(known);
             by_version.entry(fingerprint::version_in(cursor)).or_default().push(known);
@@ -34,7 +36,8 @@ impl<'a> Renames<'a> {
         Self { present, by_path, by_version }
     }
 
-    /// Where `file` of `log` was read to under its old name. Equal content alone is not enough: it may be a new load.
+    /// The split and the cursor under which `file` was read before it was renamed. Equal content alone is not enough,
+    /// since the file may be a new load.
     pub(super) fn find(&self, log: &Log, file: &InputFile, checksums: &Checksums<'_>) -> Result<Option<Known<'a>>> {
         let shorter_names =
             file.path.match_indices(['.', '-', '_']).filter_map(|(at, _)| self.by_path.get(&file.path[..at]));

@@ -20,7 +20,9 @@ impl ArrayRecords {
 
     /// Copies up to the `,` or `]` that ends an element, and returns that byte.
     fn copy_element(&mut self, out: &mut Vec<u8>) -> Result<u8, Fault> {
-        let (mut depth, mut in_string, mut is_escaped) = (0usize, false, false);
+        let mut depth = 0usize;
+        let mut in_string = false;
+        let mut is_escaped = false;
         loop {
             let bytes = self.text.fill_buf()?;
             if bytes.is_empty() {
@@ -38,7 +40,8 @@ impl ArrayRecords {
                 }
                 false
             });
-            let (length, separator) = (end.unwrap_or(bytes.len()), end.map(|end| bytes[end]));
+            let length = end.unwrap_or(bytes.len());
+            let separator = end.map(|end| bytes[end]);
             out.extend_from_slice(&bytes[..length]);
             self.text.consume(length + usize::from(end.is_some()));
             if out.len() > MAX_RECORD_BYTES {
@@ -64,15 +67,16 @@ impl ArrayRecords {
 
 impl Records for ArrayRecords {
     fn read(&mut self, record: &mut Record) -> Result<bool, Fault> {
-        record.json.clear();
+        record.payload.clear();
         if !self.is_closed {
-            self.is_closed = self.copy_element(&mut record.json)? == b']';
+            self.is_closed = self.copy_element(&mut record.payload)? == b']';
         }
-        if self.is_closed && record.json.trim_ascii().is_empty() {
+        if self.is_closed && record.payload.trim_ascii().is_empty() {
             return self.expect_end().map(|()| false);
         }
-        record.flaw = str::from_utf8(&record.json).is_err().then(|| Fault::not_utf8(self.next_index));
-        (record.offset, record.checksum) = (self.next_index, crc32fast::hash(record.json.trim_ascii()));
+        record.flaw = str::from_utf8(&record.payload).is_err().then(|| Fault::not_utf8(self.next_index));
+        record.offset = self.next_index;
+        record.checksum = crc32fast::hash(record.payload.trim_ascii());
         self.next_index += 1;
         Ok(true)
     }

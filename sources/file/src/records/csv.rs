@@ -9,7 +9,7 @@ use super::{
     Fault, Record, Records, Text,
     csv_rows::{Row, RowReader},
 };
-use crate::source::Settings;
+use crate::settings::Settings;
 
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const MAX_LINES_ABOVE_HEADER: usize = 20;
@@ -19,12 +19,13 @@ const MAX_LINES_ABOVE_HEADER: usize = 20;
 pub(crate) struct ColumnNames {
     pub(crate) key: Vec<String>,
     pub(crate) others: Vec<String>,
-    /// What these list matches only a heading as it is written.
+    /// The tables' `include`, `exclude` and `rename`. Their names match a heading only as it is written.
     pub(crate) shapes: Vec<Shape>,
 }
 
 impl ColumnNames {
-    /// The column that a heading stands for, or else its plain form. A name that is itself among `headings` is taken.
+    /// The column that a heading stands for, or else the heading's plain form. A column that another heading names
+    /// exactly is not a candidate.
     fn resolve(&self, heading: &str, headings: &[String]) -> String {
         if heading.is_empty() || self.known().any(|name| name == heading) {
             return heading.to_owned();
@@ -85,7 +86,8 @@ struct Dialect {
 fn find_header(start: &[u8], settings: &Settings, names: &ColumnNames) -> Option<Dialect> {
     let delimiters = settings.delimiter.as_ref().map_or(&DELIMITERS[..], std::slice::from_ref);
     let candidates = delimiters.iter().filter_map(|&delimiter| {
-        let (mut reader, mut row) = (RowReader::new(start, delimiter), Row::default());
+        let mut reader = RowReader::new(start, delimiter);
+        let mut row = Row::default();
         for _ in 0..=MAX_LINES_ABOVE_HEADER {
             let header_line = reader.read(&mut row).ok()??;
             let found = names.in_row(&row);
@@ -99,13 +101,15 @@ fn find_header(start: &[u8], settings: &Settings, names: &ColumnNames) -> Option
     candidates.min_by_key(|dialect| (dialect.header_line, usize::MAX - dialect.width))
 }
 
-/// What the start of a file shows of its numbers. Semicolons go with decimal commas, so there `1.200` is in doubt
-/// unless the file shows decimal points alone. With other delimiters it is so only if the file shows commas alone.
+/// Infers the decimal separator from the start of a file. Semicolons usually go with decimal commas, so there `1.200`
+/// is ambiguous unless the file shows only decimal points. With other delimiters it is ambiguous only if the file shows
+/// only decimal commas.
 fn decimal_marks(start: &[u8], delimiter: u8) -> DecimalMarks {
     if delimiter == b',' {
         return DecimalMarks::LikelyPoint;
     }
-    let (mut reader, mut row) = (RowReader::new(start, delimiter), Row::default());
+    let mut reader = RowReader::new(start, delimiter);
+    let mut row = Row::default();
     let mut shown = BTreeSet::new();
     while let Ok(Some(_)) = reader.read(&mut row) {
         shown.extend(row.fields().filter_map(|field| DecimalMarks::shown_by(str::from_utf8(field).ok()?)));
@@ -142,8 +146,10 @@ impl CsvRecords {
         };
         let start = text.fill_buf()?;
         let marks = settings.decimal_marks.unwrap_or_else(|| decimal_marks(start, dialect.delimiter));
-        let (mut reader, mut header) = (RowReader::new(text, dialect.delimiter), Row::default());
-        (reader.skips_padding, reader.original) = (dialect.is_padded, keeps_originals.then(Vec::new));
+        let mut reader = RowReader::new(text, dialect.delimiter);
+        let mut header = Row::default();
+        reader.skips_padding = dialect.is_padded;
+        reader.original = keeps_originals.then(Vec::new);
         while let Some(line) = reader.read(&mut header)?.filter(|&line| line < dialect.header_line) {
             if !header.is_blank() {
                 tracing::info!("passing over line {}, which stands above the CSV header", line + 1);
@@ -153,7 +159,8 @@ impl CsvRecords {
         if header.fields().any(|field| str::from_utf8(field).is_err() || field.contains(&0)) {
             return Err(Fault::not_utf8(dialect.header_line));
         }
-        let (known, names) = (names, names.in_row(&header));
+        let known = names;
+        let names = names.in_row(&header);
         if let Some((heading, column)) = known.split_by_rename(&names) {
             let cause = format!("`rename` lists the heading {heading:?}, which the table has as the column `{column}`");
             let hint = Some(
@@ -209,7 +216,7 @@ impl Records for CsvRecords {
         record.flaw = self.check_shape(offset).err();
         self.reader.original.iter_mut().for_each(|original| std::mem::swap(original, &mut record.original));
         let mut checksum = crc32fast::Hasher::new();
-        let mut fields = TextFields::new(&mut record.json, self.marks);
+        let mut fields = TextFields::new(&mut record.payload, self.marks);
         for (name, field) in self.names.iter().zip(self.row.fields()).filter(|(name, _)| !name.is_empty()) {
             let value =
                 str::from_utf8(field).map_err(|_| record.flaw = Some(Fault::not_utf8(offset))).unwrap_or_default();
@@ -217,7 +224,8 @@ impl Records for CsvRecords {
             checksum.update(b"\0");
             fields.push(name, (value != self.null_literal).then_some(value));
         }
-        (record.offset, record.checksum) = (offset, checksum.finalize());
+        record.offset = offset;
+        record.checksum = checksum.finalize();
         Ok(true)
     }
 }

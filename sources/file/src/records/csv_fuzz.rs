@@ -18,8 +18,10 @@ type Split = (Vec<(u64, Vec<Vec<u8>>, Vec<u8>)>, bool);
 
 fn split(text: &[u8], buffer_bytes: usize, skips_padding: bool) -> Split {
     let mut reader = RowReader::new(BufReader::with_capacity(buffer_bytes, text), b',');
-    (reader.skips_padding, reader.original) = (skips_padding, Some(Vec::new()));
-    let (mut rows, mut row) = (Vec::new(), Row::default());
+    reader.skips_padding = skips_padding;
+    reader.original = Some(Vec::new());
+    let mut rows = Vec::new();
+    let mut row = Row::default();
     loop {
         match reader.read(&mut row) {
             // An empty line is no record.

@@ -67,7 +67,8 @@ impl<R: BufRead> RowReader<R> {
 
     /// Fills `row`, and returns the line on which it starts, from 0.
     pub(super) fn read(&mut self, row: &mut Row) -> Result<Option<u64>, Fault> {
-        let (offset, mut state) = (self.line, State::FieldStart);
+        let offset = self.line;
+        let mut state = State::FieldStart;
         row.bytes.clear();
         row.ends.clear();
         row.quoted.clear();
@@ -84,7 +85,8 @@ impl<R: BufRead> RowReader<R> {
                     }
                 };
             }
-            let (mut used, mut is_ended) = (0, false);
+            let mut used = 0;
+            let mut is_ended = false;
             for &byte in bytes {
                 used += 1;
                 let completes_crlf = byte == b'\n' && self.last_byte == b'\r';

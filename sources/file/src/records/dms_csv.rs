@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     dms::{self, Kind},
-    source::Settings,
+    settings::Settings,
 };
 
 /// `Op`, the table and its schema.
@@ -28,7 +28,7 @@ pub(crate) struct DmsTable {
 pub(super) struct DmsRecords {
     reader: RowReader<Text>,
     row: Row,
-    /// Without one, only the checksums are of use.
+    /// `None` if the file is read only for its checksums.
     table: Option<DmsTable>,
     known_names: ColumnNames,
     /// The columns after `Op`, from the header or else from the config.
@@ -65,7 +65,7 @@ impl DmsRecords {
         }
         match &self.names {
             _ if kind == Kind::Changes && first == dms::OP.as_bytes() => true,
-            // The table may have lost a column since they were listed.
+            // The table may have lost a column since `dms.columns` listed them.
             Some(listed) => {
                 let is_written = |name: &str| self.row.fields().any(|it| it.eq_ignore_ascii_case(name.as_bytes()));
                 2 * listed.iter().filter(|&name| names.contains(name) || is_written(name)).count() > listed.len()
@@ -81,7 +81,8 @@ impl DmsRecords {
         }
         let has_op = self.row.fields().next() == Some(dms::OP.as_bytes());
         names.drain(..usize::from(has_op));
-        (self.names, self.header_has_op) = (Some(names), Some(has_op));
+        self.names = Some(names);
+        self.header_has_op = Some(has_op);
         true
     }
 
@@ -132,7 +133,7 @@ impl DmsRecords {
             let hint = Some("list the table's columns in their order under `dms.columns`, or set AddColumnName in DMS");
             return Err(Fault::Malformed { offset, cause, hint });
         };
-        let mut fields = TextFields::new(&mut record.json, DecimalMarks::Point);
+        let mut fields = TextFields::new(&mut record.payload, DecimalMarks::Point);
         let (prefix, effect) = self.prefix(table, names.len()).unwrap_or_else(|cause| {
             record.flaw = Some(Fault::malformed(offset, cause));
             (self.row.len(), Effect::Upsert)
@@ -165,8 +166,10 @@ impl Records for DmsRecords {
             checksum.update(field);
             checksum.update(b"\0");
         }
-        (record.checksum, record.effect, record.flaw) = (checksum.finalize(), Effect::Nothing, None);
-        record.json.clear();
+        record.checksum = checksum.finalize();
+        record.effect = Effect::Nothing;
+        record.flaw = None;
+        record.payload.clear();
         self.reader.original.iter_mut().for_each(|original| std::mem::swap(original, &mut record.original));
         if let Some(table) = self.table.clone() {
             self.translate(&table, record)?;

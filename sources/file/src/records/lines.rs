@@ -29,30 +29,32 @@ impl Records for LineRecords {
         loop {
             let offset = self.next_line;
             self.next_line += 1;
-            record.json.clear();
-            match self.text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut record.json)? {
+            record.payload.clear();
+            match self.text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut record.payload)? {
                 0 => return Ok(false),
                 length if length > MAX_RECORD_BYTES => {
-                    if !record.json.ends_with(b"\n") {
+                    if !record.payload.ends_with(b"\n") {
                         self.text.skip_until(b'\n')?;
                     }
-                    record.json.truncate(KEPT_OF_LONG_LINE);
-                    (record.offset, record.checksum) = (offset, crc32fast::hash(&record.json));
+                    record.payload.truncate(KEPT_OF_LONG_LINE);
+                    record.offset = offset;
+                    record.checksum = crc32fast::hash(&record.payload);
                     record.flaw = Some(Fault::too_long(offset));
                     return Ok(true);
                 }
                 _ => {}
             }
-            let is_ended = record.json.ends_with(b"\n");
-            record.json.truncate(record.json.trim_ascii_end().len());
-            if record.json.is_empty() {
+            let is_ended = record.payload.ends_with(b"\n");
+            record.payload.truncate(record.payload.trim_ascii_end().len());
+            if record.payload.is_empty() {
                 continue;
             }
-            if !is_ended && !is_complete_json(&record.json) {
+            if !is_ended && !is_complete_json(&record.payload) {
                 return Err(Fault::CutShort { offset });
             }
-            record.flaw = str::from_utf8(&record.json).is_err().then(|| Fault::not_utf8(offset));
-            (record.offset, record.checksum) = (offset, crc32fast::hash(&record.json));
+            record.flaw = str::from_utf8(&record.payload).is_err().then(|| Fault::not_utf8(offset));
+            record.offset = offset;
+            record.checksum = crc32fast::hash(&record.payload);
             return Ok(true);
         }
     }

@@ -18,7 +18,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use self::whole_lines::WholeLines;
 pub(crate) use self::{csv::ColumnNames, dms_csv::DmsTable};
-use crate::{dms, listing::InputFile, source::Settings};
+use crate::{dms, listing::InputFile, settings::Settings};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const GZIP: &[u8] = &[0x1f, 0x8b];
@@ -30,12 +30,13 @@ type Text = BufReader<Box<dyn Read>>;
 pub(crate) struct Record {
     /// Counts from 0, in the [`Records::unit`].
     pub(crate) offset: u64,
-    pub(crate) json: Vec<u8>,
+    /// What the decoder gets: the record's JSON, or the named fields of a CSV row.
+    pub(crate) payload: Vec<u8>,
     pub(crate) checksum: u32,
     pub(crate) effect: Effect,
-    /// What is wrong with a record whose end was found all the same.
+    /// What is wrong with the record, if it is bad but its end was found, so that reading can go on.
     pub(crate) flaw: Option<Fault>,
-    /// The record as it is in the file, if `json` is not, and originals are kept.
+    /// The record as it is in the file, for a dead letter. Empty if `payload` is the same, or if no originals are kept.
     pub(crate) original: Vec<u8>,
 }
 
@@ -50,16 +51,17 @@ pub(crate) enum Effect {
 }
 
 impl Record {
-    /// `refusal` is the cause of its flaw.
+    /// The record as a message for the decoder. `refusal` is the text of its flaw, if it has one.
     pub(crate) fn message<'a>(&'a self, refusal: Option<&'a str>) -> Message<'a> {
         let original = Some(self.original.trim_ascii_end()).filter(|original| !original.is_empty());
-        let (offset, refusal) = (self.offset, refusal.map(str::as_bytes));
-        Message { offset, value: Some(&self.json), original, refusal, ..Message::default() }
+        let offset = self.offset;
+        let refusal = refusal.map(str::as_bytes);
+        Message { offset, value: Some(&self.payload), original, refusal, ..Message::default() }
     }
 
-    /// What a decoder puts in place of bytes that its encoding lacks.
+    /// Whether it has U+FFFD, which replaces bytes that are not valid in the stated encoding.
     pub(crate) fn has_replacement_character(&self) -> bool {
-        self.json.utf8_chunks().any(|chunk| chunk.valid().contains(char::REPLACEMENT_CHARACTER))
+        self.payload.utf8_chunks().any(|chunk| chunk.valid().contains(char::REPLACEMENT_CHARACTER))
     }
 }
 
@@ -85,7 +87,7 @@ impl Fault {
         Self::malformed(offset, format!("the record is longer than {} MB", MAX_RECORD_BYTES >> 20))
     }
 
-    /// Whether more text at the file's end could mend it.
+    /// Whether the fault may go away once more text is appended to the file.
     pub(crate) fn is_unended(&self) -> bool {
         match self {
             Self::Io(cause) => cause.kind() == io::ErrorKind::WouldBlock,
@@ -178,10 +180,11 @@ pub(crate) fn starts_with_object(file: &InputFile) -> anabranch_api::Result<bool
     Ok(Region::bytes(&file.first_bytes(file.info.size.min(1))?)? == b"{"[..])
 }
 
-/// Whether a file of DMS's that mixes tables has a row of this one. One that cannot be read may have.
+/// Whether a DMS file that mixes tables has a row of this table. A malformed file counts as having one.
 pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: TableId) -> anabranch_api::Result<bool> {
     let dms_table = Some(DmsTable { spec: settings.tables[table].clone(), kind: dms::Kind::Mixed });
-    let (content, mut record) = (file.content()?, Record::default());
+    let content = file.content()?;
+    let mut record = Record::default();
     let search = |mut records: Box<dyn Records>| {
         while records.read(&mut record)? {
             if record.effect != Effect::Nothing {

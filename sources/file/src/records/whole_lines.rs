@@ -25,14 +25,15 @@ impl<R: Read> Read for WholeLines<R> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while self.used == self.whole {
             self.buffer.drain(..self.used);
-            (self.used, self.whole) = (0, 0);
+            self.used = 0;
+            self.whole = 0;
             let held = self.buffer.len();
             if self.text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut self.buffer)? == 0 {
                 return if self.buffer.is_empty() { Ok(0) } else { Err(io::ErrorKind::WouldBlock.into()) };
             }
             match self.buffer[held..].iter().rposition(|byte| matches!(byte, b'\r' | b'\n')) {
                 Some(last) => self.whole = held + last + 1,
-                // It is handed on to be refused.
+                // A line that is too long is passed on, so that the reader reports it.
                 None if self.buffer.len() > MAX_RECORD_BYTES => self.whole = self.buffer.len(),
                 None => {}
             }

@@ -9,33 +9,36 @@ use anabranch_api::{Error, Position, ReadRequest, Result, Split, TableId, TableS
 use anabranch_formats::Route;
 use jiff::{SignedDuration, Timestamp, civil::DateTime, tz::Offset};
 
-use super::{Kind, order, route, source_table, table_folder, time_text};
+use super::{
+    identity::splits_of,
+    task::{READ_AGAIN, Start, Task},
+};
 use crate::{
+    dms::{Kind, order, route, source_table, table_folder, time_text},
     fingerprint,
     listing::{InputFile, Log},
-    plan::{READ_AGAIN, Start, Task, splits_of},
     records,
-    source::Settings,
+    settings::Settings,
 };
 
 /// DMS holds a table's changes back until its load has ended. This much is allowed for a bucket that is a replica.
 const LOAD_DELAY: SignedDuration = SignedDuration::from_hours(1);
-/// A file that was written longer after the time in its name is a copy, whose time says nothing.
+/// A file that was written more than this after the time in its name is a copy, so its modification time means nothing.
 const WRITE_DELAY: SignedDuration = SignedDuration::from_hours(24);
-/// A cursor keeps its file's time to this.
+/// The precision with which a cursor stores its file's time.
 const TIME_PRECISION: SignedDuration = SignedDuration::from_micros(1);
 
-pub(crate) struct Guard<'a> {
+pub(super) struct DmsGuard<'a> {
     settings: &'a Settings,
     request: &'a ReadRequest,
-    /// The last file of its own changes, and of mixed ones, that each table has been given.
+    /// The last file of changes that each table has been given. The flag is true for files that mix tables.
     latest: BTreeMap<(TableId, bool), Arc<str>>,
-    /// The folders that have been warned of for feeding no table.
+    /// The folders that feed no table, so that each is logged only once.
     strays: BTreeSet<String>,
 }
 
-impl<'a> Guard<'a> {
-    pub(crate) fn new(settings: &'a Settings, request: &'a ReadRequest) -> Self {
+impl<'a> DmsGuard<'a> {
+    pub(super) fn new(settings: &'a Settings, request: &'a ReadRequest) -> Self {
         let mut guard = Self { settings, request, latest: BTreeMap::new(), strays: BTreeSet::new() };
         for table in &request.tables {
             for (split, _) in table.furthest.cursors.iter().filter(|(_, cursor)| cursor.offset > 0) {
@@ -46,7 +49,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Notes that `table` is given this file.
-    pub(crate) fn note(&mut self, table: TableId, path: &Arc<str>) {
+    pub(super) fn note(&mut self, table: TableId, path: &Arc<str>) {
         let kind = Kind::of(path);
         if kind != Kind::Load {
             let latest = self.latest.entry((table, kind == Kind::Mixed)).or_insert_with(|| path.clone());
@@ -57,7 +60,7 @@ impl<'a> Guard<'a> {
     }
 
     /// Puts the stops in front of `tasks`, and takes their tables out of the reads. `sent` is what this read has sent.
-    pub(crate) fn check<'l>(&mut self, tasks: Vec<Task<'l>>, logs: &[Log], sent: &Position) -> Result<Vec<Task<'l>>> {
+    pub(super) fn check<'l>(&mut self, tasks: Vec<Task<'l>>, logs: &[Log], sent: &Position) -> Result<Vec<Task<'l>>> {
         let mut stops = self.check_folders(logs)?;
         stops.extend(self.emptied_loads(logs, sent));
         for task in &tasks {
@@ -87,9 +90,11 @@ impl<'a> Guard<'a> {
         Ok(checked)
     }
 
-    /// Each table must have one folder, and a run that ends must have found one.
+    /// Stops a table that matches two folders, or one only in another letter case. A bounded read fails if no folder
+    /// feeds a table.
     fn check_folders(&mut self, logs: &[Log]) -> Result<BTreeMap<TableId, Error>> {
-        let (mut stops, mut folders) = (BTreeMap::new(), BTreeMap::new());
+        let mut stops = BTreeMap::new();
+        let mut folders = BTreeMap::new();
         let of_one_table = logs.iter().map(|log| &log.path).filter(|path| Kind::of(path) != Kind::Mixed);
         let examples: BTreeMap<_, _> = of_one_table.map(|path| (table_folder(path), path)).collect();
         for (&folder, path) in &examples {
@@ -124,13 +129,14 @@ impl<'a> Guard<'a> {
         }
     }
 
-    /// A file without bytes is never read, so [`Self::check_order`] does not meet it.
+    /// Stops the tables whose full load was replaced by an empty file. Such a file is never read, so
+    /// [`Self::check_order`] does not see it.
     fn emptied_loads(&self, logs: &[Log], sent: &Position) -> Vec<(TableId, Error)> {
         let mut stops = Vec::new();
         let files = logs.iter().flat_map(Log::named_files);
         for file in files.filter(|file| file.info.size == 0 && Kind::of(&file.path) == Kind::Load) {
-            let (route, is_in) =
-                (route(self.settings, &file.path), |read: &Position| splits_of(read, &file.path).next().is_some());
+            let route = route(self.settings, &file.path);
+            let is_in = |read: &Position| splits_of(read, &file.path).next().is_some();
             let tables = self.request.tables.iter().filter(|read| route.tables().contains(&read.id));
             stops.extend(
                 tables.filter(|read| is_in(&read.furthest) || is_in(sent)).map(|read| (read.id, loaded_anew(file))),
@@ -140,7 +146,8 @@ impl<'a> Guard<'a> {
     }
 
     fn check_order(&self, start: &Start<'_>, table: TableId, logs: &[Log], sent: &Position) -> Result<Option<Error>> {
-        let (file, kind) = (start.file, Kind::of(&start.file.path));
+        let file = start.file;
+        let kind = Kind::of(&start.file.path);
         let Some(read) = self.request.tables.iter().find(|read| read.id == table) else { return Ok(None) };
         let cursor = sent.cursors.get(&start.split).or(read.furthest.cursors.get(&start.split));
         let is_rewritten = cursor

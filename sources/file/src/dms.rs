@@ -7,14 +7,11 @@
 //! changes/CDC_TXN-20240301-101500123.csv                 with PreserveTransactions, for all tables
 //! ```
 
-mod guard;
-
 use std::cmp::Ordering;
 
 use anabranch_formats::Route;
 
-pub(crate) use self::guard::Guard;
-use crate::{folder_columns::gives_column, listing::natural_order, source::Settings};
+use crate::{folder_columns::gives_column, natural_order::natural_order, settings::Settings};
 
 /// The column that says what happened to a row.
 pub(crate) const OP: &str = "Op";
@@ -38,7 +35,7 @@ fn load_number(path: &str) -> Option<u64> {
 }
 
 /// The name of a file of changes, from the time with which DMS starts it.
-fn time_text(path: &str) -> &str {
+pub(crate) fn time_text(path: &str) -> &str {
     stem(path).trim_start_matches(MIXED_PREFIX).trim_start_matches(['-', '_'])
 }
 
@@ -52,12 +49,13 @@ impl Kind {
     }
 }
 
-/// Whether `letter` deletes its row. `None` if it is no `Op`.
-pub(crate) fn is_delete(letter: &[u8]) -> Option<bool> {
-    matches!(letter, b"I" | b"U" | b"D").then_some(letter == b"D")
+/// Whether this value of the column `Op` deletes its row. `None` if it is not `I`, `U` or `D`.
+pub(crate) fn is_delete(op: &[u8]) -> Option<bool> {
+    matches!(op, b"I" | b"U" | b"D").then_some(op == b"D")
 }
 
-/// The full load, then the changes by the times in their names. Date folders may start with the day, so they are no guide.
+/// The order in which files are applied: the full load, then the changes by the times in their names. The date folders
+/// are ignored, since their names may start with the day.
 pub(crate) fn order(a: &str, b: &str) -> Ordering {
     let by_name = match (load_number(a), load_number(b)) {
         (Some(a), Some(b)) => a.cmp(&b),
@@ -69,7 +67,7 @@ pub(crate) fn order(a: &str, b: &str) -> Ordering {
 }
 
 /// The folder of a file's table, above any date folders.
-fn table_folder(path: &str) -> &str {
+pub(crate) fn table_folder(path: &str) -> &str {
     let is_date =
         |name: &str| !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit() || b"-_".contains(&byte));
     let mut folder = path.rsplit_once('/').unwrap_or_default().0;
@@ -80,15 +78,17 @@ fn table_folder(path: &str) -> &str {
 }
 
 /// `schema.table`, as a table's name or its `from` matches it.
-fn source_table(path: &str) -> String {
+pub(crate) fn source_table(path: &str) -> String {
     let mut names = table_folder(path).rsplit('/');
-    let (table, schema) = (names.next().unwrap_or_default(), names.next().unwrap_or_default());
+    let table = names.next().unwrap_or_default();
+    let schema = names.next().unwrap_or_default();
     format!("{schema}.{table}")
 }
 
 /// A bucket holds all tables of its task, so the route of a file may be empty.
 pub(crate) fn route(settings: &Settings, path: &str) -> Route {
-    let (tables, name) = (&settings.tables, source_table(path));
+    let tables = &settings.tables;
+    let name = source_table(path);
     let is_only_choice =
         tables.len() == 1 && format!("{}/", settings.path).starts_with(&format!("{}/", table_folder(path)));
     let is_fed = |&id: &usize| is_only_choice || Kind::of(path) == Kind::Mixed || tables[id].is_fed_by(&name);
