@@ -1,19 +1,13 @@
 //! Every connector there is. Its one line here gives it parsing, validation, the schema and the reference.
 
-use std::sync::{Arc, LazyLock, OnceLock};
+use std::sync::{Arc, OnceLock};
 
-use anabranch_api::{Advice, SinkConfig, SinkContext, Source, SourceConfig, SourceContext, TableConfig, Volumes};
-use anabranch_config_schema::{Catalog, Config, Group, Problem, Section};
+use anabranch_api::{Advice, SinkConfig, SinkContext, Source, SourceConfig, SourceContext, Volumes};
+use anabranch_config_schema::{Config, Group, Problem, Section};
 use anabranch_engine::{LaneConfig, Target};
 use serde::Deserialize;
 
-use crate::{
-    config::{
-        JobConfig,
-        kudu_job::{KuduJobConfig, SHARED_KEYS},
-    },
-    failure::{Failure, Outcome},
-};
+use crate::failure::{Failure, Outcome};
 
 const SOURCES: &[SourceConnector] = &[
     SourceConnector::of::<anabranch_source_kafka::KafkaConfig>(),
@@ -30,13 +24,13 @@ const SINKS: &[SinkConnector] = &[
 /// Those of a program that uses this crate as a library. Set before the command line is read.
 static ADDED_SINKS: OnceLock<Vec<SinkConnector>> = OnceLock::new();
 
-pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
-    job: Group::of::<JobConfig>("job"),
-    flat_job: Some(Group::of::<KuduJobConfig>("kudu-job").titled("Kudu job").with_some_of::<JobConfig>(SHARED_KEYS)),
-    table: Group::of::<TableConfig>("table"),
-    sources: SOURCES.iter().map(|source| (source.group)()).collect(),
-    sinks: sinks().map(|sink| (sink.group)()).collect(),
-});
+pub(crate) fn source_parameters() -> Vec<Group> {
+    SOURCES.iter().map(|source| (source.group)()).collect()
+}
+
+pub(crate) fn sink_parameters() -> Vec<Group> {
+    sinks().map(|sink| (sink.group)()).collect()
+}
 
 fn sinks() -> impl Iterator<Item = &'static SinkConnector> {
     SINKS.iter().chain(ADDED_SINKS.get().into_iter().flatten())

@@ -4,7 +4,10 @@ use std::{
     env,
     fmt::Display,
     io::{self, IsTerminal, Write},
-    sync::{OnceLock, PoisonError, RwLock},
+    sync::{
+        OnceLock, PoisonError, RwLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anabranch_api::Error;
@@ -12,12 +15,25 @@ use anabranch_config_schema::Secrets;
 use indicatif::{HumanCount, ProgressBar};
 use tracing::Level;
 
-use crate::{failure::Outcome, log};
+use crate::{
+    failure::{Failure, Outcome},
+    log_entry::Entry,
+};
 
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
 static SECRETS: RwLock<Secrets> = RwLock::new(Secrets::new());
 
-/// Masks these in all that goes to stderr from now on.
+/// Makes everything that goes to stderr a line of JSON.
+pub(crate) fn use_json() {
+    IS_JSON.store(true, Relaxed);
+}
+
+pub(crate) fn is_json() -> bool {
+    IS_JSON.load(Relaxed)
+}
+
+/// Masks these secrets in everything that goes to stderr from now on.
 pub(crate) fn keep_secret(secrets: Secrets) {
     SECRETS.write().unwrap_or_else(PoisonError::into_inner).extend(secrets);
 }
@@ -26,7 +42,7 @@ pub(crate) fn masked(text: &str) -> String {
     SECRETS.read().unwrap_or_else(PoisonError::into_inner).redact(text).to_string()
 }
 
-/// A name or a cause may quote a record, which must not steer the terminal.
+/// Replaces control characters. A name or a cause may quote a record, whose text must not control the terminal.
 pub(crate) fn one_line(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
@@ -36,13 +52,29 @@ pub(crate) fn eprint(text: &str) {
 }
 
 pub(crate) fn eprint_error(cause: impl Display) {
-    let prefix = if log::is_json() { "" } else { "error: " };
+    let prefix = if is_json() { "" } else { "error: " };
     eprint_masked(Level::ERROR, &masked(&format!("{prefix}{cause}\n")));
+}
+
+/// Prints why a command failed, unless that has been printed, and returns the exit code.
+pub(crate) fn report(failure: Failure) -> i32 {
+    match failure {
+        Failure::Work(errors) => {
+            errors.iter().for_each(eprint_error);
+            1
+        }
+        Failure::Usage(message) => {
+            eprint_error(message);
+            2
+        }
+        Failure::BadConfig => 2,
+        Failure::Differences => 3,
+    }
 }
 
 /// Shows `bar` below the messages. Returns `None` if stderr is no terminal, or is for JSON.
 pub(crate) fn start_progress(bar: ProgressBar) -> Option<ProgressBar> {
-    (!bar.is_hidden() && !log::is_json()).then(|| PROGRESS.get_or_init(|| bar).clone())
+    (!bar.is_hidden() && !is_json()).then(|| PROGRESS.get_or_init(|| bar).clone())
 }
 
 pub(crate) fn end_progress() {
@@ -51,14 +83,14 @@ pub(crate) fn end_progress() {
 
 /// For text whose secrets are already masked. In a JSON log it becomes one entry of this level.
 pub(crate) fn eprint_masked(level: Level, text: &str) {
-    match log::is_json() {
+    match is_json() {
         true if text.trim().is_empty() => {}
-        true => write_stderr(&log::Entry::new(level, text).json_line()),
+        true => write_stderr(&Entry::new(level, text).json_line()),
         false => write_stderr(text),
     }
 }
 
-/// If stderr is gone there is nobody left to tell.
+/// A failed write is ignored, since there is nowhere left to report it.
 pub(crate) fn write_stderr(text: &str) {
     let write = || drop(io::stderr().write_all(text.as_bytes()));
     match PROGRESS.get().filter(|bar| !bar.is_finished()) {

@@ -2,8 +2,6 @@
 
 use anabranch_api::Error;
 
-use crate::console;
-
 pub(crate) type Outcome<T = ()> = Result<T, Failure>;
 
 #[derive(Debug)]
@@ -16,24 +14,6 @@ pub(crate) enum Failure {
     BadConfig,
     /// Exit code 3: a sink differs from its source, and that has been printed.
     Differences,
-}
-
-impl Failure {
-    /// Returns the exit code.
-    pub(crate) fn report(self) -> i32 {
-        match self {
-            Self::Work(errors) => {
-                errors.iter().for_each(console::eprint_error);
-                1
-            }
-            Self::Usage(message) => {
-                console::eprint_error(message);
-                2
-            }
-            Self::BadConfig => 2,
-            Self::Differences => 3,
-        }
-    }
 }
 
 impl From<Error> for Failure {

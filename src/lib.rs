@@ -6,6 +6,7 @@ mod connectors;
 mod console;
 mod failure;
 mod log;
+mod log_entry;
 mod memory;
 mod monitor;
 pub mod sink;
@@ -66,7 +67,7 @@ impl Program {
     pub fn main(self) -> ! {
         let run = || Cli::parse_from(config::kudu_job::flags_as_sets(std::env::args_os())).run();
         let outcome = log::start().and_then(|()| connectors::add_sinks(self.sinks)).and_then(|()| run());
-        let code = outcome.map_or_else(failure::Failure::report, |()| 0);
+        let code = outcome.map_or_else(console::report, |()| 0);
         let _ = std::io::stdout().flush();
         // Kafka clients may still be closing. The exit handlers of OpenSSL and Kerberos would crash their threads.
         signal_hook::low_level::exit(code)

@@ -5,7 +5,7 @@ use std::{convert::Infallible, fs, time::Duration};
 use mimalloc::sys::mi_option_purge_delay;
 use tokio::time::sleep;
 
-/// About as fast as the system hands out new pages.
+/// The fastest that the process is assumed to grow, which is about as fast as the system hands out new pages.
 const GROWTH_PER_MS: usize = 1 << 20;
 const LONGEST_PAUSE_MS: u64 = 200;
 
@@ -16,8 +16,9 @@ pub(crate) fn resident_bytes() -> Option<usize> {
     Some(kilobytes.parse::<usize>().ok()? << 10)
 }
 
-/// The allocator keeps freed pages for some seconds, which saves a quarter of the CPU time but can double the process.
-/// So near the limit it gives them back, and if that leaves little room, it does so at each free.
+/// The allocator keeps freed pages for some seconds. That saves a quarter of the CPU time, but can double the size of
+/// the process. So near the limit this makes it return them to the system, and if that leaves little room, it returns
+/// them at each free.
 pub(crate) async fn give_back_near(limit_bytes: usize) -> Infallible {
     let usual_delay = mimalloc::option_get(mi_option_purge_delay);
     let [roomy, tight, full] = [10, 14, 15].map(|sixteenths| limit_bytes / 16 * sixteenths);

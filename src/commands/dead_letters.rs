@@ -23,7 +23,7 @@ use crate::{
     failure::{Failure, Outcome},
 };
 
-/// How many of the letters that a replay leaves it names.
+/// How many of the dead letters that a replay could not write are named in its output.
 const MAX_NAMED: usize = 20;
 
 /// Lists, replays or discards the records that were set aside
@@ -88,7 +88,8 @@ impl Args {
 }
 
 impl Scope {
-    /// Letters outlive their tables, so a name counts as a slip only if no letter has it either.
+    /// Dead letters outlive their tables. So a sink or table that the config lacks is an error only if no dead letter
+    /// has it either.
     async fn visit(
         &self,
         job: &mut Job,
@@ -123,7 +124,9 @@ impl Scope {
     }
 
     async fn list(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>, format: Format) -> Outcome {
-        let (mut out, source, mut written) = (BufWriter::new(io::stdout()), job.source.clone(), Ok(()));
+        let mut out = BufWriter::new(io::stdout());
+        let source = job.source.clone();
+        let mut written = Ok(());
         let print = |letter: DeadLetter| {
             if written.is_ok() {
                 written = writeln!(out, "{}", line(&letter, &*source, format));

@@ -4,7 +4,7 @@ use anabranch_config_schema::generate::reference::{self, Style};
 use clap::ValueEnum;
 
 use crate::{
-    connectors::CATALOG,
+    config::CATALOG,
     console,
     failure::{Failure, Outcome},
 };

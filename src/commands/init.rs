@@ -7,7 +7,7 @@ use anabranch_config_schema::{Group, generate::starter_config};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use crate::{
-    connectors::CATALOG,
+    config::CATALOG,
     console,
     failure::{Failure, Outcome},
 };

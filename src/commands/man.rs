@@ -23,7 +23,8 @@ impl Args {
 fn page() -> io::Result<Vec<u8>> {
     let mut cli = Cli::command().disable_help_subcommand(true);
     cli.build();
-    let (whole, mut page) = (Man::new(cli.clone()), Vec::new());
+    let whole = Man::new(cli.clone());
+    let mut page = Vec::new();
     whole.render_title(&mut page)?;
     whole.render_name_section(&mut page)?;
     whole.render_synopsis_section(&mut page)?;
@@ -33,7 +34,8 @@ fn page() -> io::Result<Vec<u8>> {
         Roff::new()
             .control("SH", [format!("ANABRANCH {}", command.get_name().to_uppercase()).as_str()])
             .to_writer(&mut page)?;
-        let (man, mut sections) = (Man::new(command.clone()), Vec::new());
+        let man = Man::new(command.clone());
+        let mut sections = Vec::new();
         man.render_synopsis_section(&mut sections)?;
         man.render_description_section(&mut sections)?;
         man.render_options_section(&mut sections)?;

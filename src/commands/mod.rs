@@ -86,7 +86,8 @@ impl Cli {
 
 /// Runs the async part of a command. Commands that need none start no threads.
 fn block_on<T>(work: impl Future<Output = T>) -> Outcome<T> {
-    // Each thread keeps memory of its own, and idle ones take work in turn. So those from a burst must end soon.
+    // Each blocking thread keeps memory of its own, and work is spread over all idle ones, which keeps them alive. So
+    // the extra threads from a burst must end quickly.
     const IDLE_THREAD_LIFE: Duration = Duration::from_millis(20);
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build();
     let runtime = runtime.map_err(|cause| Error::io("cannot start threads", &cause))?;

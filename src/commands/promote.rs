@@ -25,7 +25,8 @@ impl Args {
             return Err(Failure::Usage("the job has several sinks; choose one with --sink".into()));
         }
         super::block_on(async {
-            // It takes no lease and can do without the source: the job may still run, and the primary may be lost.
+            // This takes no lease and does not need the source, since the job may still run and the primary may be
+            // lost.
             let mut chosen = self.selection.choose(&mut job, false).await?;
             let has_others = !chosen.targets.is_empty();
             let unanswered = chosen.refused.extract_if(.., |table| has_others && table.is_unanswered());

@@ -58,7 +58,8 @@ impl Args {
             let message = "`cluster.group` divides the work, so --shard cannot be used, and --resync needs --once";
             return Err(Failure::Usage(message.into()));
         }
-        let (bar, began) = (terminal::start_bar(self.once), Instant::now());
+        let bar = terminal::start_bar(self.once);
+        let began = Instant::now();
         let is_watched = http_address.is_some() || (bar.is_some() && !self.once);
         let progress = Arc::new(if is_watched { Progress::watched() } else { Progress::default() });
         let monitor = Monitor::new(&job.name, source_type, &progress);
@@ -84,7 +85,8 @@ impl Args {
 
     async fn replicate(&self, job: Job, progress: &Arc<Progress>) -> Outcome {
         let listen = |kind| signal(kind).map_err(|cause| Error::io("cannot listen for signals", &cause));
-        let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let mut interrupt = listen(SignalKind::interrupt())?;
+        let mut terminate = listen(SignalKind::terminate())?;
         tracing::info!("job {}: starting", job.name);
         let mut resync = Vec::new();
         if self.resync {

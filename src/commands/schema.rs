@@ -2,7 +2,7 @@
 
 use anabranch_config_schema::generate::{Extent, json_schema};
 
-use crate::{connectors::CATALOG, console, failure::Outcome};
+use crate::{config::CATALOG, console, failure::Outcome};
 
 /// Prints the JSON Schema of a config file, for editors and other validators
 #[derive(Debug, clap::Args)]

@@ -37,7 +37,7 @@ impl fmt::Display for Target {
 
 pub(super) struct Chosen {
     pub(super) targets: Vec<Target>,
-    /// These have no targets.
+    /// The tables that the job refuses to replicate. They have no targets.
     pub(super) refused: Vec<RefusedTable>,
 }
 
@@ -72,7 +72,8 @@ impl Selection {
         let names = job.tables.iter().map(|table| &*table.spec.name).chain(refused.iter().map(|table| &*table.name));
         let chosen = match (choose("table", &self.table, names.collect()), refused.iter().find(|it| it.is_unanswered()))
         {
-            // The job may well have the table.
+            // The source has not answered for this entry, so the named table may exist. That failure is the error to
+            // show.
             (Err(_), Some(entry)) => return Err(entry.cause.clone().into()),
             (chosen, _) => chosen?,
         };

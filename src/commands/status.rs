@@ -19,7 +19,7 @@ use crate::{
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const LANES_AT_ONCE: usize = 16;
-/// Of a position with more splits, the text gives only the number.
+/// If a position has more splits than this, the text shows only their number.
 const MAX_SPLITS_SHOWN: usize = 8;
 
 /// Prints the state, position, lag and last error of each sink and table, whether or not the job runs
@@ -99,7 +99,7 @@ impl Args {
         let is_entry =
             |name: &str| job.wanted.iter().flat_map(|wanted| &wanted.entries).any(|entry| entry.name == name);
         for (sink, table, record) in run.into_iter().flat_map(LastRun::recorded) {
-            // What an ended run says of a table that the config no longer has is of no use.
+            // The state of a table from a run that has ended matters only if the config still has the table.
             let matters = !record.state.is_well() && (record.is_live || is_entry(table));
             let is_listed = || lanes.iter().any(|lane| lane.sink == sink && lane.table == table);
             if matters && self.selection.includes(sink, table) && !is_listed() {
@@ -168,7 +168,7 @@ impl Lane {
         Self { sink: sink.into(), table: table.into(), state, last_error: last_error.flatten(), ..Self::default() }
     }
 
-    /// The config alone shows the refusal. Only its time comes from a run.
+    /// A table that the job refuses. The cause comes from the config, and only its time from the last run.
     fn refused(sink: &str, table: &RefusedTable, run: Option<&LastRun>) -> Self {
         let lane = Self::recorded(sink, &table.name, run);
         if table.is_unanswered() {

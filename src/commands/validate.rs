@@ -59,7 +59,8 @@ impl Args {
     pub(super) fn run(self) -> Outcome {
         let files = &self.config.files;
         let jobs: Vec<_> = if self.each && !files.is_empty() { files.chunks(1).collect() } else { vec![&files[..]] };
-        let (job_count, mut diagnostics) = (jobs.len(), Vec::new());
+        let job_count = jobs.len();
+        let mut diagnostics = Vec::new();
         let mut taken = Taken::default();
         for files in jobs {
             let purpose = if self.connect { Purpose::Connect } else { Purpose::Check };
@@ -123,7 +124,8 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
     for (index, sink) in job.sinks.iter().enumerate() {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
         for table in &job.tables {
-            let (name, target) = (&table.spec.name, &table.targets[index]);
+            let name = &table.spec.name;
+            let target = &table.targets[index];
             let probed = timeout_at(deadline, target.sink.probe()).await.map_err(timed_out).flatten();
             if let Err(error) = probed
                 && let Some(section) = config.sink(sink, name).or_else(|| config.job())
@@ -148,7 +150,8 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
     }
 }
 
-/// A probe cannot see what a table stops at, such as a bad record. `refused` have been reported already.
+/// Reports the tables that a run has stopped. A connection check cannot see such causes, as a bad record. The tables in
+/// `refused` have been reported already.
 fn report_stopped_tables(job: &Job, run: &LastRun, refused: &[String], config: &mut Config<'_>) {
     for (sink, table, record) in run.recorded() {
         let is_in_config =
@@ -157,7 +160,8 @@ fn report_stopped_tables(job: &Job, run: &LastRun, refused: &[String], config: &
         let (severity, what) = match (record.state, record.is_live) {
             _ if refused.iter().any(|name| name == table) => continue,
             (LaneState::Failed, true) => (Severity::Error, "has failed, and stays so until the job is restarted"),
-            // The cause may have been mended since, and an error would keep a script from ever starting the job.
+            // Only a warning: the cause may have been fixed since, and an error would keep a script from ever starting
+            // the job.
             (LaneState::Failed, false) if is_in_config => (Severity::Warning, "failed in the last run"),
             (LaneState::Retrying | LaneState::Degraded, true) => (Severity::Warning, "is not well in the running job"),
             _ => continue,
@@ -171,7 +175,7 @@ fn report_stopped_tables(job: &Job, run: &LastRun, refused: &[String], config: &
     }
 }
 
-/// A cluster that does not answer has been reported by its probe.
+/// `None` also if the cluster does not answer, which the connection check has reported already.
 async fn cluster_id(sink: &dyn Sink) -> Option<String> {
     timeout(CONNECT_TIMEOUT, sink.capabilities().cluster?.cluster_id()).await.ok()?.ok()?
 }

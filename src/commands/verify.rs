@@ -54,9 +54,10 @@ impl Args {
             let _lease = if mends { job.take_lease().await? } else { None };
             let Chosen { targets, refused } = self.selection.choose(&mut job, false).await?;
             let mut errors: Vec<_> = refused.into_iter().map(|table| table.cause.context("not replicated")).collect();
-            // The comparison does not depend on it.
+            // The last run only adds notes, so a failure to read it is ignored.
             let last_run = job.last_run().await.ok().flatten();
-            let (mut entries, mut differences) = (Vec::new(), 0);
+            let mut entries = Vec::new();
+            let mut differences = 0;
             for target in targets {
                 let compared = compare(&job, &target, mends).await;
                 let Ok(mut comparison) = compared.map_err(|error| errors.push(error.context(&target))) else {
@@ -114,10 +115,11 @@ async fn compare(job: &Job, target: &Target, mends: bool) -> Result<Comparison> 
     if mends { engine::repair(job, target.lane).await } else { engine::verify(job, target.lane).await }
 }
 
-/// As of no position, an empty table would pass, and so would one with any mix of old versions.
+/// Refuses a sink without a position. Compared as of no position, an empty table would pass, and so would any mix of
+/// old row versions.
 async fn check_has_position(job: &Job, target: &Target) -> Result<()> {
     let position = target.sink.position().await?;
-    // The comparison has its own words for a resync that has not finished.
+    // The comparison reports an unfinished resync itself.
     if !position.cursors.is_empty() || position.phase == Phase::Resync {
         return Ok(());
     }
@@ -131,7 +133,8 @@ async fn check_has_position(job: &Job, target: &Target) -> Result<()> {
     ))
 }
 
-/// A table that has stopped is equal to the source as of its position, however far behind that is.
+/// A note for a table that has failed. Such a table equals the source as of its position, however far behind that is,
+/// so the result alone would mislead.
 fn note_of_failure(run: &LastRun, target: &Target) -> Option<String> {
     let LaneRecord { state, last_error, .. } = run.lane(&target.sink_name, &target.table_name);
     let error = last_error.filter(|_| state == LaneState::Failed)?;

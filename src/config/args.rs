@@ -15,7 +15,6 @@ use super::{
 use crate::{
     console,
     failure::{Failure, Outcome},
-    log,
 };
 
 /// A variable that is not Unicode counts as unset, rather than as some other text.
@@ -49,7 +48,7 @@ impl ConfigArgs {
         self.watched_job(purpose).map(|(job, _)| job)
     }
 
-    /// The same, with what is needed to show it while it runs.
+    /// As [`Self::job`], and also returns what the monitor needs to show the job.
     pub(crate) fn watched_job(&self, purpose: Purpose) -> Outcome<(Job, Watching)> {
         let checked = self.check(&self.files, purpose);
         checked.print_diagnostics();
@@ -68,7 +67,7 @@ impl ConfigArgs {
 
 impl Checked {
     pub(crate) fn print_diagnostics(&self) {
-        let has_colour = console::wants_colour(&io::stderr()) && !log::is_json();
+        let has_colour = console::wants_colour(&io::stderr()) && !console::is_json();
         let level = if self.config.has_errors() { Level::ERROR } else { Level::WARN };
         console::eprint_masked(level, &render::human(&self.config.diagnostics(), has_colour));
     }

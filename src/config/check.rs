@@ -10,20 +10,20 @@ use anabranch_source_kudu::KuduSourceConfig;
 use anabranch_storage::HdfsLogin;
 
 use super::{
-    JobConfig,
     clock::Now,
     footprint::{Feed, Footprint},
+    job::JobConfig,
     kudu_job,
     targets::{LatePlanner, Targets},
 };
-use crate::connectors::{CATALOG, SourceConnector};
+use crate::{config::catalog::CATALOG, connectors::SourceConnector};
 
 pub(crate) struct Checked {
     pub(crate) config: Config<'static>,
     /// Absent if there is an error, or if a connector cannot do without a reference that is unresolved.
     pub(crate) job: Option<Job>,
     pub(super) watching: Watching,
-    /// As far as it is known, also without `job`. It means nothing if there is an error.
+    /// What the job claims, as far as that is known even without `job`. It is meaningless if the config has an error.
     pub(crate) footprint: Footprint,
 }
 
@@ -58,8 +58,8 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     let bad_name = job_name.contains(char::is_control).then_some("a name cannot hold control characters");
     config.report(&section, bad_name.map(|message| Problem::error("name", message).with_code(Code::InvalidValue)));
 
-    let (login, mut of_login) =
-        (settings.as_ref().map(|settings| settings.login.clone()).unwrap_or_default(), Vec::new());
+    let login = settings.as_ref().map(|settings| settings.login.clone()).unwrap_or_default();
+    let mut of_login = Vec::new();
     let state = state.map(|state| state.map(|state| state.child(job_name).private().with_login(&login, &mut of_login)));
     match &state {
         Ok(Some(state)) => of_login.extend(state.unused_login("state")),
@@ -74,7 +74,8 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     let group = settings.as_ref().and_then(|settings| settings.cluster.group.as_deref());
     let source = check_source(config, &SourceContext { job_name, group, tables: &entries });
     let mut targets = Targets::new(state.clone(), settings.as_ref(), source.as_deref());
-    let (mut tables, mut wanted) = (Vec::new(), Vec::new());
+    let mut tables = Vec::new();
+    let mut wanted = Vec::new();
     for spec in &entries {
         let key_is_pending =
             spec.key.is_empty() && source.as_ref().is_some_and(|source| source.capabilities().discovery.is_some());
@@ -126,7 +127,7 @@ fn check_patterns(entries: &[Arc<TableSpec>], source: &dyn Source) -> Vec<Proble
             (true, _) if !finds_tables => {
                 Problem::error("", "this source cannot find tables by a pattern; list them by name")
             }
-            // There a pattern in `from` merges topics into one table.
+            // In such a source, a pattern in `from` merges topics into one table.
             (false, true) if finds_tables && !has_whole_tables => return None,
             (false, true) => {
                 Problem::error("from", "can be a pattern only in an entry whose name is one, such as `\"*\"`")
@@ -138,7 +139,7 @@ fn check_patterns(entries: &[Arc<TableSpec>], source: &dyn Source) -> Vec<Proble
     problems.collect()
 }
 
-/// Comes first, since the job's other settings may hold date macros too.
+/// Sets the time for date macros. This comes first, since the job's other settings may hold such macros.
 fn set_clock(config: &mut Config<'_>, now: Now) -> Option<()> {
     let section = config.job()?;
     let zone = config.parse::<JobConfig>(&section)?.time_zone;
@@ -150,15 +151,18 @@ fn set_clock(config: &mut Config<'_>, now: Now) -> Option<()> {
 }
 
 fn check_table(config: &mut Config<'_>, name: &str) -> Option<Arc<TableSpec>> {
-    let (section, mut problems) = (config.table(name)?, Vec::new());
+    let section = config.table(name)?;
+    let mut problems = Vec::new();
     let table = config.parse::<TableConfig>(&section)?.check(name, &mut problems);
     config.report(&section, problems);
     Some(Arc::new(table))
 }
 
 fn check_source(config: &mut Config<'_>, job: &SourceContext<'_>) -> Option<Arc<dyn Source>> {
-    let (section, mut problems) = (config.source()?, Vec::new());
-    // With no tables, which is an error of its own, nothing that the source reads would have a place to go.
+    let section = config.source()?;
+    let mut problems = Vec::new();
+    // Having no tables is an error of its own. The source would add a needless problem for each topic that feeds no
+    // table.
     if job.tables.is_empty() {
         return None;
     }

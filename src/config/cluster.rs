@@ -57,7 +57,8 @@ impl ClusterConfig {
 
     /// The group of a Kafka source that is never read.
     fn on_topic(&self, name: &str, topic: &str, problems: &mut Vec<Problem>) -> Option<Arc<dyn Group>> {
-        let (declared, mut config) = (schemars::schema_for!(KafkaConfig), json!({"topic": topic, "format": "json"}));
+        let declared = schemars::schema_for!(KafkaConfig);
+        let mut config = json!({"topic": topic, "format": "json"});
         for (property, value) in &self.properties {
             let key = format!("properties.{property}");
             match declared.as_value()["properties"].get(&key) {
@@ -72,7 +73,8 @@ impl ClusterConfig {
             problems.push(Problem::error("cluster.properties", message).with_code(Code::InvalidValue));
             return None;
         };
-        let (tables, mut found) = ([Arc::new(TableSpec::new(topic, &[]))], Vec::new());
+        let tables = [Arc::new(TableSpec::new(topic, &[]))];
+        let mut found = Vec::new();
         let source = config.check(&SourceContext { job_name: name, group: Some(name), tables: &tables }, &mut found);
         problems
             .extend(found.into_iter().map(|problem| Problem { key: format!("cluster.{}", problem.key), ..problem }));

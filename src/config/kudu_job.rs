@@ -14,7 +14,7 @@ use anabranch_storage::{HdfsLogin, checkpoint_file};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::JobConfig;
+use super::job::JobConfig;
 
 /// The parameters of any job that this form takes too.
 pub(crate) const SHARED_KEYS: &[&str] = &[
@@ -120,7 +120,8 @@ fn default_checkpoint_millis() -> u32 {
 }
 
 pub(super) fn check(config: &mut Config<'_>, section: &Section<'_>) -> Option<Job> {
-    let (kudu, shared) = (config.parse::<KuduJobConfig>(section)?, config.parse::<JobConfig>(section)?);
+    let kudu = config.parse::<KuduJobConfig>(section)?;
+    let shared = config.parse::<JobConfig>(section)?;
     let mut problems = kudu.contradictions(section.has_stand_ins());
     // The source reports what is wrong with the login.
     let state = Location::parse(&kudu.checkpoints)
@@ -134,7 +135,8 @@ pub(super) fn check(config: &mut Config<'_>, section: &Section<'_>) -> Option<Jo
         KuduSourceConfig::new(kudu.source_masters.clone(), TimeSpan(kudu.discovery_interval()), kudu.reader.clone());
     source.parallelism = kudu.parallelism.unwrap_or(source.parallelism);
     source.safety_margin = kudu.safety_margin.unwrap_or(source.safety_margin);
-    (source.login, source.security) = (kudu.login.clone(), kudu.security.clone());
+    source.login = kudu.login.clone();
+    source.security = kudu.security.clone();
     let source = source
         .check(&SourceContext { job_name: &name, group: None, tables: std::slice::from_ref(&entry) }, &mut of_source);
     problems.extend(of_source.into_iter().map(|problem| under_our_key(problem, "job.sourceMasterAddresses")));
@@ -171,7 +173,8 @@ impl KuduJobConfig {
     fn contradictions(&self, has_stand_ins: bool) -> Vec<Problem> {
         let mut problems = Vec::new();
         if self.checkpoint_interval().is_none() {
-            let (millis, seconds) = (self.checkpoint_millis, self.discovery_seconds);
+            let millis = self.checkpoint_millis;
+            let seconds = self.discovery_seconds;
             let message =
                 format!("{millis} ms must be strictly less than `job.discoveryIntervalSeconds`, which is {seconds} s");
             problems.push(Problem::error(CHECKPOINT_INTERVAL, message));
@@ -267,7 +270,8 @@ impl Planner for KuduPlanner {
 
 /// Turns flags such as `--job.tableName t` into `--set`s. As in Flink, a flag without a value is true.
 pub(crate) fn flags_as_sets(arguments: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let (mut arguments, mut translated) = (arguments.peekable(), Vec::new());
+    let mut arguments = arguments.peekable();
+    let mut translated = Vec::new();
     while let Some(argument) = arguments.next() {
         let flag = argument.to_str().and_then(|text| text.strip_prefix("--"));
         match flag {

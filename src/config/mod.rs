@@ -1,6 +1,7 @@
 //! From the command line to a checked [`Job`](anabranch_engine::Job).
 
 mod args;
+mod catalog;
 mod check;
 mod clock;
 mod cluster;
@@ -13,7 +14,7 @@ pub(crate) use anabranch_config_schema::Purpose;
 
 pub(crate) use self::{
     args::ConfigArgs,
+    catalog::CATALOG,
     check::Watching,
     footprint::{Footprint, Taken},
-    job::JobConfig,
 };

@@ -15,8 +15,8 @@ use anabranch_engine::{LaneConfig, Planner, Target, lane_folder};
 use anabranch_storage::checkpoint_file;
 
 use super::{
-    JobConfig,
     footprint::{ANY_TABLE, Names, Writer},
+    job::JobConfig,
 };
 use crate::connectors::SinkConnector;
 
@@ -39,7 +39,8 @@ impl Targets {
         job: Option<&JobConfig>,
         source: Option<&dyn Source>,
     ) -> Self {
-        // A `state` that is in error has been reported, and must not be missed by every sink as well.
+        // An invalid `state` has been reported already. A placeholder keeps each sink from reporting that it is
+        // missing.
         let state = state.unwrap_or_else(|_| Location::parse(&FilePath("/".into())).ok());
         let (lanes, lease_term) =
             job.map_or((LaneConfig::default(), DEFAULT_LEASE_TERM), |job| (job.lanes, job.lease_term()));
@@ -72,9 +73,10 @@ impl Targets {
         entries: &[Arc<TableSpec>],
         key_is_pending: bool,
     ) {
-        let (mut trial, mut config) = (self.clone(), config.clone());
+        let mut trial = self.clone();
+        let mut config = config.clone();
         for sink_name in config.sink_names() {
-            // Each is the table that is checked, what it is called in a message, and the names that it stands for.
+            // Each entry has the table to check, its name in messages, and for a pattern the names that it stands for.
             let mut tables = vec![(entry.name.clone(), entry.name.clone(), None)];
             if entry.is_pattern() {
                 let mut apart = config.unlisted_tables(&sink_name);
@@ -106,7 +108,7 @@ impl Targets {
         for sink in config.sink_names() {
             let mut names = config.unlisted_tables(&sink);
             names.retain(|name| matches_pattern(&entry.name, name));
-            // Two names show whether the tables would get a target each.
+            // Checking two example names shows whether each table of the pattern would get a target of its own.
             names.extend(["a", "b"].map(|stand_in| entry.name.replace('*', stand_in)));
             names.dedup();
             for name in names {
@@ -138,7 +140,8 @@ impl Targets {
         };
         let target = self.check_section(config, &section, entry, job)?;
         if !section.has_stand_ins() {
-            let (place, writer) = (target.sink.target(), (sink.to_owned(), table.name.clone()));
+            let place = target.sink.target();
+            let writer = (sink.to_owned(), table.name.clone());
             let first = self.owners.entry(place.clone()).or_insert_with(|| writer.clone());
             config.report(&section, (*first != writer).then(|| same_target(&place, entry, first, &writer)));
         }
@@ -198,7 +201,8 @@ fn same_target(target: &str, entry: &str, first: &(String, String), second: &(St
     Problem::error("", message).with_code(Code::SameTarget)
 }
 
-/// Keeps the config as it was read, so that a file that changes later has no say.
+/// Plans the tables that a run discovers. It keeps the config as it was read, so a later change to a file has no
+/// effect.
 pub(super) struct LatePlanner {
     config: Config<'static>,
     targets: Mutex<Targets>,

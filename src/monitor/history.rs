@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep};
 use super::overview;
 
 const PERIOD: Duration = Duration::from_secs(2);
-/// 15 minutes.
+/// Enough points for 15 minutes.
 const MAX_POINTS: usize = 450;
 
 #[derive(Default)]
@@ -49,12 +49,13 @@ impl Series {
 }
 
 impl History {
-    /// Never ends.
+    /// Records a point for each sink at every interval. Never returns.
     pub(super) async fn keep(&self, progress: &Progress) {
         loop {
             let began = Instant::now();
             sleep(PERIOD).await;
-            let (time, seconds) = (Timestamp::now().as_second(), began.elapsed().as_secs_f64());
+            let time = Timestamp::now().as_second();
+            let seconds = began.elapsed().as_secs_f64();
             for sink in overview::of_sinks(progress) {
                 self.series().entry(sink.name).or_default().add(time, seconds, sink.written, sink.lag_seconds);
             }

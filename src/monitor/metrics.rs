@@ -41,8 +41,11 @@ const GAUGES: &[OfLane<Option<f64>>] = &[
 ];
 
 pub(super) fn render(monitor: &Monitor) -> Result<String, fmt::Error> {
-    let (mut registry, mut text) = (Registry::default(), String::new());
-    let (job, source, progress) = (monitor.job.clone(), monitor.source, monitor.progress.clone());
+    let mut registry = Registry::default();
+    let mut text = String::new();
+    let job = monitor.job.clone();
+    let source = monitor.source;
+    let progress = monitor.progress.clone();
     registry.register_collector(Box::new(JobMetrics { job, source, progress }));
     text::encode(&mut text, &registry).map(|()| text)
 }
@@ -74,7 +77,12 @@ impl JobMetrics {
             "1 once the process has reached its source and knows its tables.",
             has_started,
         )?;
-        gauge(out, "anabranch_readers", "Reads of the source. Level sinks share one.", self.progress.readers() as f64)?;
+        gauge(
+            out,
+            "anabranch_readers",
+            "Reads of the source. Sinks at about the same position share one.",
+            self.progress.readers() as f64,
+        )?;
         let limit = self.progress.buffer_limit_bytes() as f64;
         gauge(out, "anabranch_buffer_limit_bytes", "What the writers of one sink may buffer together.", limit)
     }
@@ -110,14 +118,15 @@ impl JobMetrics {
         let mut metric = out.encode_descriptor("anabranch_latency_seconds", help, None, MetricType::Histogram)?;
         for (labels, Figures { latencies, .. }) in &lanes {
             let classes: Vec<_> = LATENCY_BOUNDS.into_iter().chain([f64::INFINITY]).zip(latencies.counts).collect();
-            let (sum, count) = (latencies.total.as_secs_f64(), latencies.counts.iter().sum());
+            let sum = latencies.total.as_secs_f64();
+            let count = latencies.counts.iter().sum();
             metric.encode_family(labels)?.encode_histogram::<NoLabelSet>(sum, count, &classes, None)?;
         }
         Ok(())
     }
 }
 
-/// Under the names that every exporter uses.
+/// The metrics of the process, under Prometheus's standard names.
 fn of_process(out: &mut DescriptorEncoder<'_>) -> fmt::Result {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     let seconds = time.tv_sec as f64 + time.tv_nsec as f64 / 1e9;

@@ -18,7 +18,7 @@ use self::history::History;
 /// What the views are made from.
 pub(crate) struct Monitor {
     job: String,
-    /// Its `type`.
+    /// The `type` of the job's source.
     source: &'static str,
     progress: Arc<Progress>,
     history: History,
@@ -31,7 +31,8 @@ impl Monitor {
 
     /// Keeps the history, and answers on `address`, until the result is dropped.
     pub(crate) async fn start(self: &Arc<Self>, address: Option<&str>) -> Result<JoinSet<()>> {
-        let (mut tasks, monitor) = (JoinSet::new(), self.clone());
+        let mut tasks = JoinSet::new();
+        let monitor = self.clone();
         if let Some(address) = address {
             tasks.spawn(server::serve(server::listen(address).await?, self.clone()));
         }

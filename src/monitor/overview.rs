@@ -6,14 +6,14 @@ use serde::Serialize;
 #[derive(Debug, Serialize)]
 pub(super) struct SinkOverview {
     pub(super) name: String,
-    /// That of its worst table.
+    /// The state of the sink's worst table.
     pub(super) state: LaneState,
     pub(super) tables: usize,
     pub(super) written: u64,
     pub(super) committed: u64,
     pub(super) waiting: u64,
     pub(super) set_aside: u64,
-    /// Of the table that is furthest behind. A sum would count a topic that mixes tables once for each.
+    /// The lag of the table that is furthest behind. A sum would count a topic that mixes tables once for each of them.
     pub(super) lag_records: Option<u64>,
     pub(super) lag_seconds: Option<u64>,
 }

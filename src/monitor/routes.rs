@@ -25,7 +25,7 @@ pub(super) fn answer(monitor: &Monitor, method: &Method, path: &str) -> Response
             (StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET and HEAD are served\n".into())
         }
         "/healthz" => found(TEXT, "ok\n"),
-        "/readyz" => match hindrances(monitor) {
+        "/readyz" => match reasons_not_ready(monitor) {
             none if none.is_empty() => found(TEXT, "ok\n"),
             lines => (StatusCode::SERVICE_UNAVAILABLE, TEXT, lines),
         },
@@ -53,7 +53,7 @@ pub(super) fn answer(monitor: &Monitor, method: &Method, path: &str) -> Response
 }
 
 /// A line for each reason for which the job is not ready.
-fn hindrances(monitor: &Monitor) -> String {
+fn reasons_not_ready(monitor: &Monitor) -> String {
     let line = |lane: &LaneProgress| {
         let figures = lane.figures();
         let mut text = format!("sink {}, table {}: {}", lane.sink, lane.table, figures.state());

@@ -13,12 +13,12 @@ use tokio::{
 
 use super::{Monitor, routes};
 
-/// Past this, the oldest is closed, so that idle clients cannot keep a probe out.
+/// Past this number, the oldest connection is closed, so that idle clients cannot keep a health probe out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 32 << 10;
-/// For the request and its answer together.
+/// The time limit for a request and its answer together.
 const CONNECTION_LIMIT: Duration = Duration::from_secs(30);
-/// After the process has run out of file descriptors.
+/// The pause after a failed accept, as when the process has run out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) async fn listen(address: &str) -> Result<TcpListener> {
@@ -30,9 +30,10 @@ pub(super) async fn listen(address: &str) -> Result<TcpListener> {
     Ok(listener)
 }
 
-/// Never ends.
+/// Answers requests. Never returns.
 pub(super) async fn serve(listener: TcpListener, monitor: Arc<Monitor>) {
-    let (mut connections, mut by_age) = (JoinSet::new(), Vec::<tokio::task::AbortHandle>::new());
+    let mut connections = JoinSet::new();
+    let mut by_age = Vec::<tokio::task::AbortHandle>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             sleep(ACCEPT_PAUSE).await;

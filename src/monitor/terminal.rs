@@ -24,7 +24,7 @@ pub(crate) fn start_bar(once: bool) -> Option<ProgressBar> {
     console::start_progress(ProgressBar::new(BAR_STEPS).with_style(style))
 }
 
-/// Never ends.
+/// Updates the bar, or logs the progress if there is none. Never returns.
 pub(crate) async fn show(monitor: &Monitor, bar: Option<&ProgressBar>) {
     match bar {
         Some(bar) => draw(monitor, bar).await,

@@ -35,7 +35,9 @@ pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<Stri
         timeout(CONNECT_TIMEOUT, anabranch_engine::open_read(&job.source, request)).await.map_err(no_answer)??;
 
     let deadline = Instant::now() + MAX_READ_TIME;
-    let (mut tallies, mut rows, mut fraction) = (BTreeMap::<_, Tally>::new(), 0, None);
+    let mut tallies = BTreeMap::<_, Tally>::new();
+    let mut rows = 0;
+    let mut fraction = None;
     while rows < MAX_ROWS {
         let Ok(event) = timeout_at(deadline, reader.next()).await else { break };
         let Some(event) = event? else {
@@ -63,7 +65,7 @@ struct Tally {
     rows: u64,
     bytes: u64,
     deletes: u64,
-    /// Hashes. Empty for a table that has no key.
+    /// The hashes of the keys. Empty for a table that has no key.
     keys: HashSet<u64>,
     columns: BTreeMap<String, Spread>,
 }
@@ -78,11 +80,12 @@ struct Spread {
 impl Tally {
     fn add(&mut self, batch: &ChangeBatch, table: &TableSpec) -> Result<()> {
         let upserts: Vec<_> = (0..batch.len()).filter(|&row| batch.ops[row] == Op::Upsert).collect();
-        let (mut keys, mut text) = (vec![0u64; upserts.len()], String::new());
+        let mut keys = vec![0u64; upserts.len()];
+        let mut text = String::new();
         for (field, column) in batch.rows.schema().fields().iter().zip(batch.rows.columns()) {
             self.bytes += (column.to_data().get_slice_memory_size()? * upserts.len() / batch.len().max(1)) as u64;
-            let (spread, is_key) =
-                (self.columns.entry(field.name().clone()).or_default(), table.key.contains(field.name()));
+            let spread = self.columns.entry(field.name().clone()).or_default();
+            let is_key = table.key.contains(field.name());
             // A column that cannot be printed is still measured, but not counted.
             let Ok(formatter) = ArrayFormatter::try_new(column, &FormatOptions::new()) else { continue };
             for (index, &row) in upserts.iter().enumerate() {
@@ -108,7 +111,7 @@ impl Tally {
         Ok(())
     }
 
-    /// Takes the rest of the source to be like the `fraction` that was read.
+    /// Extrapolates from the `fraction` of the source that was read.
     fn volumes(self, fraction: Option<f64>, is_stream: bool) -> Volumes {
         let inserts = if self.keys.is_empty() { self.rows } else { self.keys.len() as u64 };
         let record_bytes = self.bytes.div_ceil(self.rows);

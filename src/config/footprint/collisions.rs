@@ -20,7 +20,7 @@ use crate::console;
 #[derive(Default)]
 pub(crate) struct Taken {
     files: Vec<PathBuf>,
-    /// These two go by the path of the place.
+    /// This map and the next are indexed by the path of the state folder or target.
     states: HashMap<String, Vec<(Rc<str>, Cluster)>>,
     tables: HashMap<String, Vec<(Rc<str>, Claim)>>,
     patterns: Vec<(Rc<str>, Claim)>,
@@ -33,7 +33,7 @@ enum Overlap {
     Name(String),
     /// Two patterns give a table of one name the same path.
     Patterns,
-    /// Two patterns give the same path only to tables of different names, such as ours and theirs.
+    /// Two patterns give the same path only to tables of different names. It holds one such name from each job.
     OtherNames(String, String),
 }
 
@@ -93,13 +93,14 @@ impl Taken {
             return problems;
         }
         problems.extend(self.tables.get(&ours.place.path).into_iter().flatten().filter_map(problem));
-        // For one table, the first of the worst says enough.
+        // Only the first of the most severe problems is reported for a table.
         Vec::from_iter(problems.into_iter().rev().max_by_key(|problem| problem.severity))
     }
 }
 
 fn overlap(ours: &Claim, theirs: &Claim) -> Option<Overlap> {
-    let (our_start, their_start) = (ours.fixed_start(), theirs.fixed_start());
+    let our_start = ours.fixed_start();
+    let their_start = theirs.fixed_start();
     if !our_start.starts_with(their_start) && !their_start.starts_with(our_start) {
         return None;
     }

@@ -44,7 +44,8 @@ struct Claim {
     target: String,
     place: Place,
     feed: Arc<Feed>,
-    /// It is a table that a pattern has found. That pattern's claim stands for it before the patterns of others.
+    /// Whether a pattern found this table. Against other jobs' patterns it is not compared, since its own pattern's
+    /// claim covers it.
     is_of_pattern: bool,
 }
 
@@ -55,7 +56,7 @@ pub(crate) struct Claims {
 }
 
 impl Footprint {
-    /// Of a job in the form of Kudu's own, which has one entry and one sink.
+    /// The footprint of a job in the form of Kudu's own replication job, which has one entry and one sink.
     pub(super) fn of_flat_job(job: &Job, feed: Feed) -> Self {
         let writers = job.wanted.iter().flat_map(|wanted| {
             wanted.entries.iter().filter_map(|entry| {
@@ -70,7 +71,7 @@ impl Footprint {
         Self { state: job.state.clone(), feed: Arc::new(feed), writers: writers.collect() }
     }
 
-    /// Goes by the config, and by the links on this machine's disk.
+    /// The claims as far as the config and the symbolic links on this machine show them.
     pub(crate) fn claims(self) -> Claims {
         Claims {
             state: self.state,
@@ -78,7 +79,7 @@ impl Footprint {
         }
     }
 
-    /// Also goes by the tables that `job` has found in its source, and by what each cluster calls itself.
+    /// As [`Self::claims`], but also with the tables that `job` has discovered, and with the id of each cluster.
     pub(crate) async fn claims_as_connected(
         mut self,
         job: &Job,
@@ -87,7 +88,8 @@ impl Footprint {
         let mut targets: Vec<_> = self.writers.iter().map(|writer| Claim::new(writer, &self.feed)).collect();
         for table in &job.tables {
             for (sink_name, target) in job.sinks.iter().zip(&table.targets) {
-                let (sink_name, sink) = (sink_name.clone(), target.sink.clone());
+                let sink_name = sink_name.clone();
+                let sink = target.sink.clone();
                 let writer = Writer { sink_name, table: table.spec.name.clone(), names: None, sink };
                 let mut claim = Claim::new(&writer, &self.feed);
                 if targets.iter().all(|known| known.place != claim.place) {
@@ -139,8 +141,10 @@ impl Claim {
 
     /// The name of the pattern's table that would be written to `path`.
     fn name_at<'a>(&self, path: &'a str) -> Option<&'a str> {
-        let (names, template) = (self.names.as_ref()?, &self.place.path);
-        let (start, count) = (template.find(ANY_TABLE)?, template.matches(ANY_TABLE).count());
+        let names = self.names.as_ref()?;
+        let template = &self.place.path;
+        let start = template.find(ANY_TABLE)?;
+        let count = template.matches(ANY_TABLE).count();
         let fixed_length = template.len() - count * ANY_TABLE.len();
         let length = path.len().checked_sub(fixed_length)? / count;
         let name = path.strip_prefix(&template[..start])?.get(..length)?;

@@ -8,12 +8,13 @@ use anabranch_config_schema::is_valid_name;
 /// What a `*` stands for in an example.
 const FILLER: &str = "x";
 
-/// An entry whose `from` and `except` are about `${table}`, not about the source's whole names.
+/// A table entry whose `from` and `except` match the value of `${table}`, not the source's full names.
 #[derive(Debug, Clone)]
 pub(in crate::config) struct Names(TableSpec);
 
 impl Names {
-    /// Without the tables that other `entries` take, and those in `apart`, which have settings of their own.
+    /// The names of an entry's tables, without those that other `entries` match, and without those in `apart`, which
+    /// have settings of their own.
     pub(in crate::config) fn of(
         entry: &TableSpec,
         entries: &[Arc<TableSpec>],

@@ -1,4 +1,4 @@
-//! A target or a state folder, apart from how it is spelled.
+//! A target or a state folder in a normal form, so that two spellings of it compare as equal.
 
 use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
@@ -18,7 +18,7 @@ pub(super) struct Place {
 pub(super) struct Cluster {
     /// What kind of thing `addresses` are. Those of different kinds cannot be compared.
     route: Route,
-    /// Any one of them leads to the cluster. Empty if the path says all.
+    /// Addresses of the cluster, any one of which identifies it. Empty if the path alone identifies the target.
     addresses: Vec<String>,
     /// What the cluster calls itself, if it has been asked.
     pub(super) id: Option<String>,
@@ -59,7 +59,7 @@ impl Place {
             "hbase" | "hbase+thrift" => {
                 let (cluster, table) = rest.rsplit_once('/')?;
                 let (route, addresses) = hbase_addresses(scheme, cluster);
-                // As a folder, a namespace cannot pass for the start of a table's name.
+                // The namespace is written as a folder, so that it cannot be mistaken for the start of a table's name.
                 place(format!("hbase://{}", table.replace(':', "/")), route, addresses)
             }
             "hdfs" if authority.is_empty() => place(format!("hdfs://{path}"), Route::Indirect, Vec::new()),
@@ -106,7 +106,7 @@ fn hbase_addresses(scheme: &str, cluster: &str) -> (Route, Vec<String>) {
     (Route::Direct, quorum.split(',').map(|address| format!("{}/{znode}", server(address))).collect())
 }
 
-/// One spelling of `host:port`.
+/// The normal form of `host:port`.
 pub(super) fn server(address: &str) -> String {
     let (host, port) = address.rsplit_once(':').unwrap_or((address, ""));
     let host = host.trim_matches(['[', ']']).trim_end_matches('.').to_lowercase();
@@ -120,7 +120,8 @@ pub(super) fn server(address: &str) -> String {
 /// Follows the links in the part of the path that exists.
 fn without_links(path: &Path) -> PathBuf {
     let resolve = |start: &Path| {
-        let (mut resolved, rest) = (start.canonicalize().ok()?, path.strip_prefix(start).ok()?);
+        let mut resolved = start.canonicalize().ok()?;
+        let rest = path.strip_prefix(start).ok()?;
         resolved.extend(rest);
         Some(resolved)
     };
