@@ -66,7 +66,7 @@ impl Selection {
     pub(super) async fn choose(&self, job: &mut Job, afresh: bool) -> Outcome<Chosen> {
         let mut refused = Vec::new();
         if afresh || job.tables.iter().all(|table| Some(&table.spec.name) != self.table.as_ref()) {
-            refused = job.find_tables(afresh).await?;
+            refused = anabranch_engine::find_tables(job, afresh).await?;
         }
         let sinks = choose("sink", &self.sink, job.sinks.iter().map(String::as_str).collect())?;
         let names = job.tables.iter().map(|table| &*table.spec.name).chain(refused.iter().map(|table| &*table.name));

@@ -75,7 +75,7 @@ impl Args {
         }
         super::block_on(async {
             let chosen = self.selection.choose(&mut job, false).await?;
-            let run = job.last_run().await?;
+            let run = LastRun::load(&job).await?;
             let lanes = self.lanes(&job, &chosen, run.as_ref()).await;
             let processes = run.map(|run| run.processes);
             console::print(console::masked(&match self.format {

@@ -108,7 +108,7 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
     let look = async {
         job.probe().await?;
         job.source.probe().await?;
-        job.find_tables(true).await
+        anabranch_engine::find_tables(job, true).await
     };
     let looked = timeout_at(Instant::now() + CONNECT_TIMEOUT, look).await.map_err(timed_out).flatten();
     let refused: Vec<_> = looked.iter().flatten().map(|table| table.name.clone()).collect();
@@ -141,7 +141,7 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
             config.report(&section, [problem(error.context(format!("table `{}`", spec.name)))]);
         }
     }
-    match timeout(CONNECT_TIMEOUT, job.last_run()).await.map_err(timed_out).flatten() {
+    match timeout(CONNECT_TIMEOUT, LastRun::load(job)).await.map_err(timed_out).flatten() {
         Ok(run) => run.iter().for_each(|run| report_stopped_tables(job, run, &refused, config)),
         Err(error) => {
             let problem = Problem { severity: Severity::Warning, ..problem(error.context("the last run")) };

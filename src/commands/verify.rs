@@ -55,7 +55,7 @@ impl Args {
             let Chosen { targets, refused } = self.selection.choose(&mut job, false).await?;
             let mut errors: Vec<_> = refused.into_iter().map(|table| table.cause.context("not replicated")).collect();
             // The last run only adds notes, so a failure to read it is ignored.
-            let last_run = job.last_run().await.ok().flatten();
+            let last_run = LastRun::load(&job).await.ok().flatten();
             let mut entries = Vec::new();
             let mut differences = 0;
             for target in targets {

@@ -6,29 +6,17 @@ use anabranch_api::{Discovery, Error, ErrorKind, FoundTable, Location, Position,
 use anabranch_storage::StateFile;
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, JobTable, Target};
+use crate::job::{Job, JobTable, Target, Wanted};
 
-#[derive(Clone)]
-pub struct Wanted {
-    pub entries: Vec<Arc<TableSpec>>,
-    pub planner: Arc<dyn Planner>,
-}
-
-/// Checks the config for a table that was not known when it was read.
-pub trait Planner: Send + Sync {
-    /// The table's target in each sink. `entry` names the entry of `tables` that it comes from. None at all if
-    /// the table is not meant after all.
-    fn plan(&self, entry: &str, table: &Arc<TableSpec>) -> Result<Vec<Target>>;
-}
-
-/// What the job has found so far, kept under `state`.
+/// The tables that the job has found so far. It is kept under `state`.
 #[derive(Default, Clone, PartialEq, Serialize, Deserialize)]
 struct Register {
-    /// What `scanned` was scanned for.
+    /// The entries of `tables` that the last search was for. `scanned` holds only for these.
     entries: Vec<String>,
+    /// An encoded position: how far the source has searched the streams that mix tables.
     scanned: Option<String>,
     tables: Vec<Registered>,
-    /// As of the last look.
+    /// The tables of which the last search met only bad records, each with the cause.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     unreadable: Vec<(FoundTable, String)>,
 }
@@ -64,7 +52,7 @@ impl fmt::Display for RefusedTable {
     }
 }
 
-/// The outcome of one look. A table that cannot be replicated is reported once, and does not stop the others.
+/// The outcome of one search. A table that cannot be replicated is reported once, and does not stop the others.
 #[derive(Default)]
 pub(super) struct Found {
     pub(super) tables: Vec<Arc<JobTable>>,
@@ -76,19 +64,19 @@ pub(super) struct Finder {
     wanted: Wanted,
     file: Option<StateFile>,
     register: Register,
-    /// Whether the job has looked for these entries before.
-    has_looked: bool,
-    /// Only this process's first look asks for every table, and so can tell which are gone.
-    is_first_look: bool,
-    /// The entries of `tables` that are no patterns.
+    /// Whether the job has searched for these entries before, in this run or an earlier one.
+    has_searched: bool,
+    /// Only this process's first search asks for every table, and so can tell which are gone.
+    is_first_search: bool,
+    /// The entries of `tables` that are not patterns.
     listed: Vec<Arc<TableSpec>>,
     known: Vec<Arc<TableSpec>>,
-    /// Entries by their names, and tables that match a pattern by theirs in the source.
+    /// What has been refused: an entry by its own name, and a table that matches a pattern by the source's name for it.
     refused: BTreeSet<String>,
 }
 
 impl Finder {
-    /// `None` if the config lists all there is to know.
+    /// Returns `None` if the config names every table and its key.
     pub(super) async fn new(job: &Job) -> Result<Option<Self>> {
         let Some(wanted) = job.wanted.clone() else { return Ok(None) };
         let file = job.state.as_ref().map(register_file);
@@ -96,36 +84,36 @@ impl Finder {
             Some(file) => file.load().await?.unwrap_or_default(),
             None => Register::default(),
         };
-        let has_looked = register.entries == entry_names(&wanted);
-        register.scanned.take_if(|_| !has_looked);
-        let (source, known) = (job.source.clone(), job.specs());
+        let has_searched = register.entries == entry_names(&wanted);
+        register.scanned.take_if(|_| !has_searched);
+        let known = job.specs();
         let listed = known.iter().chain(&wanted.entries).filter(|entry| !entry.is_pattern()).cloned().collect();
         Ok(Some(Self {
-            source,
+            source: job.source.clone(),
             wanted,
             file,
             register,
-            has_looked,
-            is_first_look: true,
+            has_searched,
+            is_first_search: true,
             listed,
             known,
             refused: BTreeSet::new(),
         }))
     }
 
-    /// The tables of earlier runs, without asking the source.
+    /// Returns the tables of earlier runs, without asking the source.
     pub(super) fn remembered(&mut self) -> Found {
         self.admit(self.register.tables.clone())
     }
 
     /// Whether a table that is not in the register is still missing, as far as can be told without the source.
     pub(super) fn may_lack_tables(&self) -> bool {
-        !self.has_looked || self.open_entries().iter().any(|entry| !entry.is_pattern())
+        !self.has_searched || self.open_entries().iter().any(|entry| !entry.is_pattern())
     }
 
-    /// The entries that may have tables beyond the remembered ones, after a look has failed with `outage`.
+    /// The entries that may have tables beyond the remembered ones, after a search has failed with `outage`.
     fn unanswered(&self, outage: &Error) -> Vec<RefusedTable> {
-        let entries = self.open_entries().into_iter().filter(|entry| !(self.has_looked && entry.is_pattern()));
+        let entries = self.open_entries().into_iter().filter(|entry| !(self.has_searched && entry.is_pattern()));
         let refuse = |entry: Arc<TableSpec>| {
             let gap = format!("cannot find the tables of the entry `{}` that no run has recorded", entry.name);
             let hint = "to do without the source, give each such table an entry with `key` in `tables`";
@@ -138,8 +126,8 @@ impl Finder {
         Ok(self.register.scanned.as_deref().map(Position::decode).transpose()?.unwrap_or_default())
     }
 
-    /// Asks the source. Only the holder of the job's lease `records` the answer.
-    pub(super) async fn look(&mut self, records: bool) -> Result<Found> {
+    /// Asks the source for tables. Only the holder of the job's lease may set `saves`, which stores the answer.
+    pub(super) async fn search(&mut self, saves: bool) -> Result<Found> {
         let scanned = self.scanned()?;
         let discovery = match self.source.capabilities().discovery {
             Some(source) => source.discover(&self.open_entries(), &self.known, &scanned).await?,
@@ -148,22 +136,27 @@ impl Finder {
         let mut register = self.register.clone();
         for found in &discovery.tables {
             match register.tables.iter_mut().find(|table| table.found.from == found.from) {
-                Some(table) => (table.found, table.is_gone) = (found.clone(), false),
+                Some(table) => {
+                    table.found = found.clone();
+                    table.is_gone = false;
+                }
                 None => register.tables.push(Registered {
                     found: found.clone(),
-                    appeared_later: self.has_looked,
+                    appeared_later: self.has_searched,
                     is_gone: false,
                 }),
             }
         }
-        // A scan does not meet the tables again that it has passed. Others count only while the source has them.
+        // A source that scans its streams goes on where it left off, and does not report earlier tables again. With
+        // any other source, a table exists only while the source reports it.
         let is_there = |found: &FoundTable| {
             let is_left_out = discovery.left_out.iter().any(|stream| **stream == found.from);
             discovery.tables.contains(found) || !(scanned.cursors.is_empty() || is_left_out)
         };
-        for Registered { found, is_gone, .. } in register.tables.iter_mut().filter(|_| self.is_first_look) {
+        for Registered { found, is_gone, .. } in register.tables.iter_mut().filter(|_| self.is_first_search) {
             let is_known = self.known.iter().any(|known| known.from == found.from);
-            // A stream that the config names again is not reported again, since the scan has passed it.
+            // A gone table comes back if the config names its stream again. The source does not report it, since
+            // the scan has passed it, but the scan then has a cursor for the stream.
             let stays_gone = *is_gone && scanned.cursors.keys().all(|split| *split.stream != found.from);
             *is_gone = !is_known && (stays_gone || !is_there(found));
         }
@@ -171,10 +164,12 @@ impl Finder {
         register.entries = entry_names(&self.wanted);
         register.unreadable = discovery.unreadable;
         register.scanned = (!discovery.scanned.cursors.is_empty()).then(|| discovery.scanned.encode()).transpose()?;
-        if let Some(file) = self.file.as_ref().filter(|_| records && register != self.register) {
+        if let Some(file) = self.file.as_ref().filter(|_| saves && register != self.register) {
             file.save(&register).await?;
         }
-        (self.register, self.has_looked, self.is_first_look) = (register, true, false);
+        self.register = register;
+        self.has_searched = true;
+        self.is_first_search = false;
         let mut found = self.admit(candidates);
         if discovery.is_complete {
             for entry in self.open_entries().iter().filter(|entry| !entry.is_pattern()) {
@@ -188,7 +183,7 @@ impl Finder {
         Ok(found)
     }
 
-    /// The tables that have only bad records so far. Unlike the refused ones, a later look may yet admit them.
+    /// The tables that have only bad records so far. Unlike the refused ones, a later search may yet admit them.
     pub(super) fn unreadable(&self) -> Vec<RefusedTable> {
         let mut tables: Vec<RefusedTable> = Vec::new();
         for (found, cause) in &self.register.unreadable {
@@ -208,7 +203,7 @@ impl Finder {
         tables
     }
 
-    /// The entries that have given no table yet, and the tables of earlier runs that are gone.
+    /// Warns of the entries that have given no table yet, and of the tables of earlier runs that are gone.
     pub(super) fn warn_of_absent(&self) {
         for entry in self.open_entries() {
             if self.known.iter().all(|table| !entry.is_fed_by(&table.from)) {
@@ -223,7 +218,7 @@ impl Finder {
         }
     }
 
-    /// Whether there can be any more tables.
+    /// Whether no further table can be found.
     pub(super) fn is_done(&self) -> bool {
         self.open_entries().is_empty()
     }
@@ -244,7 +239,8 @@ impl Finder {
         feeding.filter(|entry| entry.is_pattern() && !is_taken).max_by_key(|entry| entry.from.len()).cloned()
     }
 
-    /// The sinks still hold a table that is gone, but there is nothing left of it to refuse.
+    /// Turns candidates into tables of the job. One that is gone from the source is admitted too, since the sinks
+    /// still hold it, but it is not reported if it cannot be.
     fn admit(&mut self, candidates: Vec<Registered>) -> Found {
         let (gone, present): (Vec<_>, Vec<_>) = candidates.into_iter().partition(|table| table.is_gone);
         let mut found = self.admit_or_refuse(&present);
@@ -263,7 +259,8 @@ impl Finder {
                 (_, []) => {}
                 (Some(table), _) | (None, [table]) => self.add(&entry, &entry.name, table, &mut outcome),
                 (None, [first, second, ..]) => {
-                    let (name, first, second) = (&entry.name, &first.found.from, &second.found.from);
+                    let name = &entry.name;
+                    let [first, second] = [first, second].map(|table| &table.found.from);
                     self.refused.insert(name.clone());
                     let message =
                         format!("both {first:?} and {second:?} match the table `{name}`; set `tables.{name}.from`");
@@ -279,7 +276,7 @@ impl Finder {
         outcome
     }
 
-    /// A failure is remembered under `name`.
+    /// Adds the table to `outcome`. If it is refused, that is remembered under `name`.
     fn add(
         &mut self,
         entry: &TableSpec,
@@ -311,7 +308,8 @@ impl Finder {
         name.replace(char::is_control, " ")
     }
 
-    /// A name goes to the table that had it first. Without `state` that is not known, so neither gets it.
+    /// Finds another source table that has the same name in the sinks. The one that had the name first keeps it.
+    /// Without `state` that is not known, so neither gets it.
     fn rival_of(&self, found: &FoundTable) -> Option<&str> {
         let listed = self.listed.iter().find(|entry| entry.name == found.name).map(|entry| &*entry.from);
         let tables = self.register.tables.iter().map(|table| &table.found);
@@ -376,36 +374,34 @@ fn entry_names(wanted: &Wanted) -> Vec<String> {
     wanted.entries.iter().flat_map(|entry| names(entry)).collect()
 }
 
-impl Job {
-    /// Adds the tables that only the source knows, for a command that does not replicate. Writes nothing.
-    ///
-    /// Unless `afresh`, it asks the source only if earlier runs have not recorded them. Returns the tables that it
-    /// leaves out. If the source is down, it goes on with the tables that it knows, and leaves out the other entries.
-    pub async fn find_tables(&mut self, afresh: bool) -> Result<Vec<RefusedTable>> {
-        let Some(mut finder) = Finder::new(self).await? else { return Ok(Vec::new()) };
-        let mut found = if afresh { Found::default() } else { finder.remembered() };
-        let can_do_without = !(afresh || found.tables.is_empty() && self.tables.is_empty());
-        let mut has_answer = false;
-        if afresh || finder.may_lack_tables() {
-            match finder.look(false).await {
-                Ok(more) => {
-                    found.tables.extend(more.tables);
-                    found.refused.extend(more.refused);
-                    has_answer = true;
-                }
-                Err(error) if can_do_without && *error.kind() == ErrorKind::Unavailable => {
-                    found.refused.extend(finder.unanswered(&error));
-                }
-                Err(error) => return Err(error),
+/// Adds the tables that only the source knows, for a command that does not replicate. Writes nothing.
+///
+/// Unless `afresh` is set, it asks the source only if earlier runs have not recorded the tables. It returns those that
+/// cannot be replicated. If the source is down, it goes on with the tables that it knows, and returns the other entries.
+pub async fn find_tables(job: &mut Job, afresh: bool) -> Result<Vec<RefusedTable>> {
+    let Some(mut finder) = Finder::new(job).await? else { return Ok(Vec::new()) };
+    let mut found = if afresh { Found::default() } else { finder.remembered() };
+    let can_do_without = !(afresh || found.tables.is_empty() && job.tables.is_empty());
+    let mut has_answer = false;
+    if afresh || finder.may_lack_tables() {
+        match finder.search(false).await {
+            Ok(more) => {
+                found.tables.extend(more.tables);
+                found.refused.extend(more.refused);
+                has_answer = true;
             }
+            Err(error) if can_do_without && *error.kind() == ErrorKind::Unavailable => {
+                found.refused.extend(finder.unanswered(&error));
+            }
+            Err(error) => return Err(error),
         }
-        if !has_answer && let Some(source) = self.source.capabilities().discovery {
-            source.recall(&finder.known, &finder.scanned()?);
-        }
-        self.tables.extend(found.tables);
-        let mut unreadable = finder.unreadable();
-        unreadable.retain(|table| found.refused.iter().all(|refused| refused.name != table.name));
-        found.refused.extend(unreadable);
-        Ok(found.refused)
     }
+    if !has_answer && let Some(source) = job.source.capabilities().discovery {
+        source.recall(&finder.known, &finder.scanned()?);
+    }
+    job.tables.extend(found.tables);
+    let mut unreadable = finder.unreadable();
+    unreadable.retain(|table| found.refused.iter().all(|refused| refused.name != table.name));
+    found.refused.extend(unreadable);
+    Ok(found.refused)
 }

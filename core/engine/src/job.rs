@@ -9,7 +9,7 @@ use anabranch_api::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Planner, Wanted, memory::Shares};
+use crate::memory::Shares;
 
 #[derive(Clone)]
 pub struct Job {
@@ -25,12 +25,25 @@ pub struct Job {
     pub sinks: Vec<String>,
     /// Indexed by [`TableId`]. Those that are found later are added at the end.
     pub tables: Vec<Arc<JobTable>>,
-    /// The entries of `tables` that only the source can turn into tables.
     pub wanted: Option<Wanted>,
-    /// Where dead letters are, or would be, kept.
+    /// Where dead letters are kept. Earlier runs may have left some, even if this one sets no record aside.
     pub dead_letter_store: Option<Arc<dyn DeadLetterStore>>,
     /// With `None`, a bad record stops the job.
     pub dead_letters: Option<DeadLetterPolicy>,
+}
+
+/// The entries of `tables` that are patterns or lack a key, and so have to be completed by the source.
+#[derive(Clone)]
+pub struct Wanted {
+    pub entries: Vec<Arc<TableSpec>>,
+    pub planner: Arc<dyn Planner>,
+}
+
+/// Checks the config for a table that was not known when it was read.
+pub trait Planner: Send + Sync {
+    /// Returns the table's target in each sink, or none at all if the config does not mean this table. `entry` names
+    /// the entry of `tables` that it comes from.
+    fn plan(&self, entry: &str, table: &Arc<TableSpec>) -> Result<Vec<Target>>;
 }
 
 /// The settings of `on-bad-record: dead-letter`.
@@ -152,7 +165,8 @@ impl Target {
         })
     }
 
-    /// A kept range leaves rows that the source lacks, and a dropped one may be a lake's history, so the user must say.
+    /// Keeping a dropped range leaves rows that the source lacks, and deleting it may destroy a lake's history. So by
+    /// default the table stops, and the user chooses.
     pub(super) fn on_range_drop(&self) -> OnDrop {
         self.config.on_drop.unwrap_or(if self.sink.capabilities().mirror.is_some() {
             OnDrop::Apply
@@ -168,7 +182,7 @@ impl Job {
         Self { wanted: Some(Wanted { entries, planner: Arc::new(planner) }), ..self }
     }
 
-    /// What the writer of one sink and table is given.
+    /// Returns what the writer of one sink and table is given.
     pub fn open_context(&self, bounded: bool) -> OpenContext {
         self.open_context_among(self.tables.len(), bounded)
     }
@@ -196,7 +210,7 @@ impl Job {
         table.targets[sink].shared_folder.clone().or_else(|| self.state.as_ref().map(own_folder))
     }
 
-    /// For large temporary files. The system's own folder is often held in memory.
+    /// Returns a folder for large temporary files. `state` is preferred, since the system's own is often in memory.
     pub(super) fn scratch_folder(&self) -> PathBuf {
         self.state.as_ref().and_then(Location::on_disk).map_or_else(std::env::temp_dir, PathBuf::from)
     }

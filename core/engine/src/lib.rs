@@ -17,6 +17,7 @@ mod progress;
 mod read;
 mod retry;
 mod run;
+mod run_record;
 mod shape;
 mod supervisor;
 #[cfg(test)]
@@ -32,20 +33,21 @@ pub use tokio_util::sync::CancellationToken;
 pub use self::{
     admin::{Replayed, replay, seek},
     complete::with_completion,
-    discovery::{Planner, RefusedTable, Wanted},
-    job::{DeadLetterPolicy, Job, JobTable, LaneConfig, LaneId, OnDrop, OnSchemaChange, Target, WorkUnit, lane_folder},
-    progress::{
-        Figures, LATENCY_BOUNDS, LaneError, LaneProgress, LaneState, Latencies, Progress,
-        run_record::{LaneRecord, LastRun},
+    discovery::{RefusedTable, find_tables},
+    job::{
+        DeadLetterPolicy, Job, JobTable, LaneConfig, LaneId, OnDrop, OnSchemaChange, Planner, Target, Wanted, WorkUnit,
+        lane_folder,
     },
+    progress::{Figures, LATENCY_BOUNDS, LaneError, LaneProgress, LaneState, Latencies, Progress},
     read::phases::open_read,
     run::RunOptions,
+    run_record::{LaneRecord, LastRun},
     verify::{Comparison, Kind, Sample, repair, verify},
 };
 use self::{
     ownership::{registry, worker},
-    progress::run_record::RunRecord,
     run::Work,
+    run_record::RunRecord,
     supervisor::replicate,
 };
 use crate::retry::Retry;

@@ -8,7 +8,7 @@ use std::sync::{
 use anabranch_api::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-/// The program, its threads and its connections. A small limit gives three eighths at most.
+/// What is set aside for the program, its threads and its connections, but never more than three eighths of the limit.
 const PROGRAM_BYTES: usize = 96 << 20;
 /// What one table of one sink holds beside its rows: schemas, a writer and a position.
 const LANE_BYTES: usize = 192 << 10;
@@ -16,7 +16,7 @@ const LANE_BYTES: usize = 192 << 10;
 /// Shares are fixed, so that a stalled sink cannot take memory from the others. An eighth is left to the allocator.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Shares {
-    /// An eighth for readers. At worst every sink has its own.
+    /// An eighth for readers. While lanes catch up on feeds of their own, those take up to the allocator's eighth too.
     pub(super) reader_bytes_per_sink: usize,
     /// A quarter for decoded batches on their way, so that reading goes on during a commit.
     queue_bytes_per_sink: usize,
@@ -38,7 +38,7 @@ impl Shares {
     }
 }
 
-/// With less than three eighths for rows, a job would crawl and still not keep to its limit.
+/// Rows get at least three eighths of the limit. With less, a job would crawl and still not keep to its limit.
 fn bytes_for_rows(limit_bytes: usize, lanes: usize) -> usize {
     let fixed = PROGRAM_BYTES.min(limit_bytes / 8 * 3) + lanes * LANE_BYTES;
     limit_bytes.saturating_sub(fixed).max(limit_bytes / 8 * 3)
@@ -77,6 +77,7 @@ impl SinkMemory {
         self.queue.available_permits() == self.queue_bytes
     }
 
+    /// Whether the queue is more than half full, which shows that the sink does not keep up.
     pub(super) fn queue_is_congested(&self) -> bool {
         self.queue.available_permits() < self.queue_bytes / 2
     }
@@ -104,12 +105,13 @@ impl BufferShare {
         self.bytes = bytes;
     }
 
-    /// When the buffers are full, at least one lane holds more than an equal part.
+    /// Whether the sink's buffers are full and this lane holds more than an equal part, as at least one then does.
     pub(super) fn must_spill(&self) -> bool {
         self.sink.buffered_bytes.load(Relaxed) > self.sink.buffer_bytes
             && self.bytes > self.sink.buffer_bytes / self.sink.lanes.load(Relaxed)
     }
 
+    /// Waits until some lane has filled the sink's buffers.
     pub(super) async fn pressure(&mut self) {
         // The sender lives in `self.sink`, so this cannot fail.
         let _ = self.pressure.changed().await;

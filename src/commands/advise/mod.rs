@@ -94,7 +94,9 @@ impl Args {
         }
         let mut tables = checked.config.table_names();
         if let Some(job) = checked.job.as_mut().filter(|job| samples && job.wanted.is_some()) {
-            super::block_on(job.find_tables(true))??.iter().for_each(|error| tracing::warn!("{error}"));
+            super::block_on(anabranch_engine::find_tables(job, true))??
+                .iter()
+                .for_each(|error| tracing::warn!("{error}"));
             tables = job.tables.iter().map(|table| table.spec.name.clone()).collect();
         }
         if let Some(name) = &self.table {

@@ -23,7 +23,7 @@ use super::{
     refusals::Refusals,
 };
 use crate::{
-    progress::{QUIET_PROOF, Side},
+    progress::{IDLE_RECOVERY_TIME, Side},
     read::{Delivery, End, Queue, order::Item},
     retry::Retry,
 };
@@ -186,7 +186,7 @@ impl<'a> Machine<'a> {
         if !std::mem::replace(&mut self.owes_a_commit, true) {
             self.record_recovery();
         }
-        self.proven_at = Some(Instant::now() + QUIET_PROOF);
+        self.proven_at = Some(Instant::now() + IDLE_RECOVERY_TIME);
         Ok(Some((Box::new(pipeline), queue)))
     }
 

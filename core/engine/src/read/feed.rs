@@ -10,7 +10,7 @@ use super::{
     phases::open_read,
     subscription::{End, Subscription},
 };
-use crate::{progress::QUIET_PROOF, retry::Retry, run::Run};
+use crate::{progress::IDLE_RECOVERY_TIME, retry::Retry, run::Run};
 
 /// How long a sink may keep idle sinks waiting before it gets a feed of its own.
 const TOLERATED_DELAY: Duration = Duration::from_secs(2);
@@ -93,7 +93,7 @@ impl Feed {
     /// Shows the lanes as recovered as soon as the new reader proves to work, even if the source is idle.
     async fn first_item(&self, reader: &mut OrderedReader) -> Result<Option<Item>> {
         let mut next = pin!(reader.next());
-        let early = timeout(QUIET_PROOF, &mut next).await.ok().transpose()?;
+        let early = timeout(IDLE_RECOVERY_TIME, &mut next).await.ok().transpose()?;
         self.tables.values().flatten().for_each(|subscription| subscription.show_source_health(None));
         match early {
             Some(item) => Ok(item),

@@ -20,8 +20,8 @@ use super::{
 };
 use crate::run::Run;
 
-/// One feed of a sink has the sink's whole share of reader memory, and each further one half of it. For a lane that
-/// would need yet another, the sink's smallest feed is started again.
+/// A sink's main feed has the sink's whole share of reader memory, and each further one half of it. A lane that would
+/// need yet another is added to the smallest of the further ones, which starts again.
 const MAX_FEEDS_PER_SINK: usize = 3;
 /// A busy feed may never be at exactly the place of a lane that wants to rejoin it, so after this time they are merged.
 const REJOIN_LIMIT: Duration = Duration::from_secs(30);
@@ -155,12 +155,13 @@ impl Feeds {
         groups.into_iter().for_each(|group| self.spawn(group));
     }
 
-    /// Finds the smallest feed of a sink that needs one more and may not have it.
+    /// Finds the smallest further feed of a sink that needs one more and may not have it.
     fn feed_to_replace(&self, subscriptions: &[Arc<Subscription>]) -> Option<usize> {
         let feeds_of = |sink| self.feeds.iter().enumerate().filter(move |(_, feed)| feed.memory.contains_key(&sink));
         let mut sinks = subscriptions.iter().map(|it| it.lane.id.sink);
         let full = sinks.find(|&sink| feeds_of(sink).count() >= MAX_FEEDS_PER_SINK)?;
-        feeds_of(full).min_by_key(|(_, feed)| feed.open().count()).map(|(index, _)| index)
+        let is_main = |feed: &RunningFeed| feed.memory.get(&full) == Some(&self.run.shares.reader_bytes_per_sink);
+        feeds_of(full).min_by_key(|(_, feed)| (is_main(feed), feed.open().count())).map(|(index, _)| index)
     }
 
     fn spawn(&mut self, subscriptions: Subscriptions) {

@@ -6,7 +6,7 @@ use anabranch_api::{ChangeBatch, Error, Notes, Op, Result, TableSpec, types};
 
 use super::{names::ColumnNames, schema_guard::SchemaGuard};
 
-/// Comes before the batch is written.
+/// Stops the table before `batch` is written, if it shows such a column.
 pub(crate) fn check(
     notes: &mut Notes,
     batch: &ChangeBatch,
@@ -27,11 +27,11 @@ pub(crate) fn check(
     let mut added = BTreeMap::from_iter(new);
     let first = &mut notes.defaults.columns;
     if is_first {
-        // No row is without its key.
+        // Every row has a value in its key columns, so their defaults do not matter.
         added.retain(|column, _| !table.key.contains(column));
         *first = std::mem::take(&mut added);
     }
-    // The config may have taken a way out since the columns were noted.
+    // The user may have listed or excluded a column since it was noted, which settles it.
     first.retain(|column, _| !table.columns.contains_key(column) && table.shape.sink_name(column).is_some());
     if notes.with_defaults.contains(&batch.split) {
         // A split that loses a column shows that the source has dropped it.

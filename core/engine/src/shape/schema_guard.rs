@@ -1,4 +1,4 @@
-//! Knows a sink's columns, and keeps from it what it must not get.
+//! Tracks a sink's columns, enforces a frozen schema, and decodes raw text for a sink that needs UTF-8.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -11,7 +11,7 @@ use crate::{OnSchemaChange, Target};
 pub(crate) struct SchemaGuard {
     /// Empty until the sink has a table.
     columns: BTreeMap<String, DataType>,
-    /// Those in the config, which a frozen schema has room for.
+    /// The columns that the config lists. They may be added even to a frozen schema.
     declared: BTreeMap<String, DataType>,
     is_frozen: bool,
     takes_raw_text: bool,
@@ -49,7 +49,7 @@ impl SchemaGuard {
         self.columns.remove(name);
     }
 
-    fn is_closed(&self) -> bool {
+    fn refuses_changes(&self) -> bool {
         self.is_frozen && self.has_table()
     }
 
@@ -59,29 +59,33 @@ impl SchemaGuard {
 
     /// Fails if the schema is frozen and lacks one of `names`.
     pub(crate) fn check_has<'a>(&self, at: &RecordId, mut names: impl Iterator<Item = &'a String>) -> Result<()> {
-        match names.find(|name| self.is_closed() && self.type_of(name).is_none()) {
+        match names.find(|name| self.refuses_changes() && self.type_of(name).is_none()) {
             Some(name) => Err(frozen(at.clone(), format!("column `{name}` is new"))),
             None => Ok(()),
         }
     }
 
-    /// The batch as the writer may have it.
+    /// Returns the batch with the columns and types that the writer may be given.
     pub(crate) fn admit(&self, batch: ChangeBatch) -> Result<ChangeBatch> {
         let fields = batch.rows.schema_ref().fields();
         let must_decode = |field: &Field| !self.takes_raw_text && types::logical(field) != field.data_type();
-        if !self.is_closed() && !fields.iter().any(|field| must_decode(field)) {
+        if !self.refuses_changes() && !fields.iter().any(|field| must_decode(field)) {
             return Ok(batch);
         }
-        let (mut kept_fields, mut columns, mut unchanged) = (Vec::new(), Vec::new(), Vec::new());
+        let mut kept_fields = Vec::new();
+        let mut columns = Vec::new();
+        let mut unchanged = Vec::new();
         for (index, (field, column)) in fields.iter().zip(batch.rows.columns()).enumerate() {
-            let (name, incoming, mut column) = (field.name(), types::logical(field), column.clone());
+            let name = field.name();
+            let incoming = types::logical(field);
+            let mut column = column.clone();
             if must_decode(field) {
                 let refuse =
                     |row| batch.refuse(row, format!("column `{name}`: the string is not UTF-8, as this sink needs"));
                 column = convert(&column, incoming).map_err(|misfit| refuse(misfit.row))?;
             }
             match self.type_of(name) {
-                _ if !self.is_closed() => {}
+                _ if !self.refuses_changes() => {}
                 Some(stored) if fit(stored, incoming) == Fit::Holds => {}
                 // A sink may keep a nested value as JSON text, and else refuses it itself.
                 Some(DataType::Utf8) if incoming.is_nested() => {}

@@ -7,11 +7,11 @@ use tokio::time::{Instant, sleep, timeout};
 
 use crate::{JobTable, LaneProgress, run::Run};
 
-const FIRST_LOOK: Duration = Duration::from_secs(1);
+const FIRST_DELAY: Duration = Duration::from_secs(1);
 const WATCHED_PERIOD: Duration = Duration::from_secs(3);
 const UNWATCHED_PERIOD: Duration = Duration::from_secs(120);
 /// With many tables, a round is followed by a pause of this many times its length, up to the longer period.
-const REST: u32 = 4;
+const PAUSE_FACTOR: u32 = 4;
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Warns once when a lane has used up half of the time that the source keeps changes for. Never ends.
@@ -19,17 +19,18 @@ pub(crate) async fn watch(run: Arc<Run>) {
     let progress = &run.options.progress;
     let period = if progress.is_watched { WATCHED_PERIOD } else { UNWATCHED_PERIOD };
     let mut warned = BTreeSet::new();
-    sleep(FIRST_LOOK).await;
+    sleep(FIRST_DELAY).await;
     loop {
         let began = Instant::now();
         for (id, table) in run.tables().iter().enumerate() {
             let mut measured = Vec::new();
             for (sink, splits) in run.work.lanes(&run.job, table) {
-                let (lane, target) = (progress.lane(&run.job, table, sink), &*table.targets[sink].sink);
+                let lane = progress.lane(&run.job, table, sink);
+                let target = &*table.targets[sink].sink;
                 // A worker that has some of the splits shows the lag of the whole table.
                 let known = lane.durable().clone().filter(|_| splits.is_none());
                 let lag = timeout(ANSWER_TIMEOUT, measure(&run, table, target, known, &mut measured)).await;
-                // The lanes and feeds report outages. Meanwhile no figure is better than an old one.
+                // The lanes and feeds report outages. During one it is better to show no lag than an outdated one.
                 let lag = lag.ok().and_then(Result::ok);
                 lane.update().lag = lag.unwrap_or_default();
                 let Some(Lag { time, headroom, .. }) = lag else { continue };
@@ -40,7 +41,7 @@ pub(crate) async fn watch(run: Arc<Run>) {
                 }
             }
         }
-        sleep((REST * began.elapsed()).clamp(period, UNWATCHED_PERIOD)).await;
+        sleep((PAUSE_FACTOR * began.elapsed()).clamp(period, UNWATCHED_PERIOD)).await;
     }
 }
 
@@ -65,9 +66,7 @@ async fn measure(
     Ok(lag)
 }
 
-fn warn(LaneProgress { sink, table, .. }: &LaneProgress, lag: Duration, headroom: Duration) {
+fn warn(lane: &LaneProgress, lag: Duration, headroom: Duration) {
     let [lag, headroom] = [lag, headroom].map(|time| TimeSpan(Duration::from_secs(time.as_secs())));
-    tracing::warn!(
-        "sink {sink}, table {table}: {lag} behind; the source may drop the changes that it lacks in {headroom}"
-    );
+    tracing::warn!("{}: {lag} behind; the source may drop the changes that it lacks in {headroom}", lane.name());
 }

@@ -16,7 +16,7 @@ use crate::{
 /// A search that has failed is repeated this soon, since the job is not ready until one succeeds.
 const SEARCH_AGAIN_AFTER: Duration = Duration::from_secs(15);
 
-/// Finds the source's end, and the tables that it has up to there.
+/// Finds the source's end, and adds the tables that it has up to there to `job`. It waits out an outage.
 pub(super) async fn at_start(
     job: &mut Job,
     options: &RunOptions,
@@ -30,27 +30,27 @@ pub(super) async fn at_start(
         .flat_map(|table| work.lanes(job, table).into_keys().map(|sink| options.progress.lane(job, table, sink)));
     let mut lanes: Vec<_> = lanes.collect();
     lanes.extend(job.wanted.iter().flat_map(|wanted| options.progress.search(job, &wanted.entries)));
-    let noted = |error: Error| {
+    let show_outage = |error: Error| {
         lanes.iter().for_each(|lane| lane.record_outage(Side::Source, &error));
         error
     };
     let mut finder = loop {
         match Finder::new(job).await {
             Ok(finder) => break finder,
-            Err(error) => retry.pause("state", noted(error)).await?,
+            Err(error) => retry.pause("state", show_outage(error)).await?,
         }
     };
     let end = loop {
         match job.probe().await {
             Ok(end) => break end,
-            Err(error) => retry.pause("source", noted(error)).await?,
+            Err(error) => retry.pause("source", show_outage(error)).await?,
         }
     };
     if let Some(finder) = &mut finder {
         let found = loop {
-            match finder.look(true).await {
+            match finder.search(true).await {
                 Ok(found) => break found,
-                Err(error) => retry.pause("source", noted(error)).await?,
+                Err(error) => retry.pause("source", show_outage(error)).await?,
             }
         };
         finder.warn_of_absent();
@@ -78,7 +78,7 @@ pub(super) async fn at_start(
     Ok((end, finder))
 }
 
-/// Looks for new tables until there can be none.
+/// Searches for new tables until no more can be found.
 pub(super) async fn periodically(run: Arc<Run>, finder: Option<Finder>, findings: mpsc::Sender<Result<Found>>) {
     let Some(mut finder) = finder else { return };
     let Some(period) = run.job.source.capabilities().discovery.and_then(|it| it.discovery_interval()) else { return };
@@ -86,7 +86,7 @@ pub(super) async fn periodically(run: Arc<Run>, finder: Option<Finder>, findings
     let mut pause = period;
     while !finder.is_done() {
         sleep(pause).await;
-        let found = finder.look(true).await.map_err(|error| error.context("looking for new tables"));
+        let found = finder.search(true).await.map_err(|error| error.context("looking for new tables"));
         match &found {
             Ok(_) => {
                 for table in progress.end_search(&run.job, &finder.unreadable()) {

@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 
 use anabranch_api::order::Stamp;
 
+use super::compare::StampOrder;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Effect {
     Insert,

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use anabranch_api::{Cursor, Mark, Position, RecordId, Split, order::Stamp};
 use jiff::Timestamp;
 
-use super::item::{Cause, Reach, Summary};
+use super::{
+    compare::StampOrder,
+    item::{Cause, Reach, Summary},
+};
 
 pub(super) type Marks = BTreeMap<Split, Mark>;
 

@@ -10,6 +10,7 @@
 //! Otherwise it is reported to the lanes, which go back to its time in all splits and read on from there in order.
 
 mod change;
+mod compare;
 mod file_order;
 mod held;
 mod item;

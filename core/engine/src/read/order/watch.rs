@@ -8,7 +8,10 @@ use anabranch_api::{
 };
 use foldhash::{HashMap, quality::FixedState};
 
-use super::change::{Change, Effect};
+use super::{
+    change::{Change, Effect},
+    compare::StampOrder,
+};
 use crate::keys::KeyCodec;
 
 /// An index into a table's splits.

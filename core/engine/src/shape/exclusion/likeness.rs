@@ -5,8 +5,8 @@ use strsim::osa_distance;
 
 /// How far an item may be from a column, and still be taken to mean it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Reach {
-    /// The item matches another column, so it is no slip. Only the same name in another spelling counts.
+pub(super) enum Tolerance {
+    /// The item matches another column, so it is no typo. Only the same name in another spelling counts.
     Spelling,
     /// The item serves many tables, and most may have no such column. So `user_ip` does not mean `user_id`.
     Narrow,
@@ -14,23 +14,23 @@ pub(super) enum Reach {
     Wide,
 }
 
-pub(super) fn may_mean(item: &str, column: &str, reach: Reach) -> bool {
+pub(super) fn may_mean(item: &str, column: &str, tolerance: Tolerance) -> bool {
     let item_words = words(item);
     let column_words = words(column);
     if item_words.concat() == column_words.concat() || matches_pattern(&item_words.join("_"), &column_words.join("_")) {
         return true;
     }
-    if reach == Reach::Spelling {
+    if tolerance == Tolerance::Spelling {
         return false;
     }
     let is_near = match item.contains('*') {
-        true => pattern_is_near(&item_words, &column_words, reach),
-        false => name_is_near(&item_words, &column_words, reach),
+        true => pattern_is_near(&item_words, &column_words, tolerance),
+        false => name_is_near(&item_words, &column_words, tolerance),
     };
     is_near || is_path_through(item, &column_words)
 }
 
-/// In lower case. `cardNumber`, `CARD_NUMBER` and `card-number` have the same ones. A `*` counts as a letter.
+/// Splits a name into words in lower case. `cardNumber`, `CARD_NUMBER` and `card-number` have the same ones. A `*` counts as a letter.
 fn words(name: &str) -> Vec<String> {
     let mut spaced = String::new();
     let mut follows_lower_case = false;
@@ -44,43 +44,44 @@ fn words(name: &str) -> Vec<String> {
     spaced.split_whitespace().map(str::to_lowercase).collect()
 }
 
-/// Debezium's lists have `schema.table.column`, and a nested field would be `column.field`. Neither works here.
+/// Whether the item is a path that begins or ends with the column. Debezium's lists have `schema.table.column`, and a
+/// user may write `column.field` for a nested field. `exclude` takes neither.
 fn is_path_through(item: &str, column: &[String]) -> bool {
     let ends = [item.split_once('.').map(|(first, _)| first), item.rsplit_once('.').map(|(_, last)| last)];
     ends.into_iter().flatten().any(|end| words(end).concat() == column.concat())
 }
 
-fn name_is_near(item: &[String], column: &[String], reach: Reach) -> bool {
+fn name_is_near(item: &[String], column: &[String], tolerance: Tolerance) -> bool {
     let head = item.iter().zip(column).take_while(|(ours, theirs)| ours == theirs).count();
     let backwards = item[head..].iter().rev().zip(column[head..].iter().rev());
     let tail = backwards.take_while(|(ours, theirs)| ours == theirs).count();
     let differing = |words: &[String]| words[head..words.len() - tail].concat();
-    if is_slip(&differing(item), &differing(column), reach) {
+    if is_typo(&differing(item), &differing(column), tolerance) {
         return true;
     }
     let is_part_of_column = !item.is_empty() && column.windows(item.len()).any(|part| part == item);
-    reach == Reach::Wide && (is_part_of_column || is_slip(&item.concat(), &column.concat(), reach))
+    tolerance == Tolerance::Wide && (is_part_of_column || is_typo(&item.concat(), &column.concat(), tolerance))
 }
 
-/// Whether the pattern would match without its separators, or with one of its words mended.
-fn pattern_is_near(pattern: &[String], column: &[String], reach: Reach) -> bool {
-    if reach == Reach::Wide && matches_pattern(&pattern.concat(), &column.concat()) {
+/// Whether the pattern would match without its separators, or with one of its words corrected.
+fn pattern_is_near(pattern: &[String], column: &[String], tolerance: Tolerance) -> bool {
+    if tolerance == Tolerance::Wide && matches_pattern(&pattern.concat(), &column.concat()) {
         return true;
     }
     let whole = pattern.join("_");
-    let mends = |typed: &str, meant: &str| {
-        is_slip(typed, meant, reach) && matches_pattern(&whole.replace(typed, meant), &column.join("_"))
+    let corrects = |typed: &str, meant: &str| {
+        is_typo(typed, meant, tolerance) && matches_pattern(&whole.replace(typed, meant), &column.join("_"))
     };
-    whole.split(['_', '*']).any(|typed| column.iter().any(|meant| mends(typed, meant)))
+    whole.split(['_', '*']).any(|typed| column.iter().any(|meant| corrects(typed, meant)))
 }
 
 /// A short word is one letter away from many other words, so the longer it is, the more edits count.
-fn is_slip(typed: &str, meant: &str, reach: Reach) -> bool {
+fn is_typo(typed: &str, meant: &str, tolerance: Tolerance) -> bool {
     let length = typed.chars().count().max(meant.chars().count());
     let is_reordering = typed.len() == meant.len() && typed.chars().all(|letter| meant.contains(letter));
-    let most_edits = match (reach, length) {
-        (Reach::Wide, 9..) => 2,
-        (Reach::Wide, 3..) | (_, 5..) => 1,
+    let most_edits = match (tolerance, length) {
+        (Tolerance::Wide, 9..) => 2,
+        (Tolerance::Wide, 3..) | (_, 5..) => 1,
         (_, 3..) if is_reordering => 1,
         _ => 0,
     };
@@ -89,10 +90,10 @@ fn is_slip(typed: &str, meant: &str, reach: Reach) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::{Reach::*, *};
+    use super::{Tolerance::*, *};
 
     #[test]
-    fn each_slip_is_found_from_its_reach_on_and_strangers_never() {
+    fn each_typo_is_found_from_its_tolerance_on_and_unrelated_names_never() {
         for (item, column, least) in [
             ("EMAIL", "email", Some(Spelling)),
             ("e_mail", "email", Some(Spelling)),
@@ -121,7 +122,7 @@ mod tests {
             ("größe", "é", None),
             ("", "email", None),
         ] {
-            let found = [Spelling, Narrow, Wide].into_iter().find(|reach| may_mean(item, column, *reach));
+            let found = [Spelling, Narrow, Wide].into_iter().find(|tolerance| may_mean(item, column, *tolerance));
             assert_eq!(found, least, "{item} {column}");
         }
     }

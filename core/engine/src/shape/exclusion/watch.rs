@@ -14,9 +14,9 @@ use arrow_array::Array;
 use arrow_schema::{Schema, SchemaRef};
 
 use super::{
-    doubt::{self, Doubt, Reason},
     inclusion::InclusionWatch,
-    likeness::{Reach, may_mean},
+    likeness::{Tolerance, may_mean},
+    suspect::{self, Reason, Suspect},
 };
 
 pub(crate) struct ExclusionWatch {
@@ -32,18 +32,19 @@ pub(crate) struct ExclusionWatch {
 }
 
 /// Records that share a schema, or a table's definition.
-struct Sight<'a> {
+struct Records<'a> {
     split: &'a Split,
     schema: &'a Schema,
     left_out: LeftOut,
     first_offset: u64,
-    /// `None` if the schema is stated, so that each record has every column. Otherwise only values show a column.
+    /// `None` if the source states the schema, so that each record has every column. Under an inferred schema, a record
+    /// has only the columns in which it has a value.
     rows: Option<&'a ChangeBatch>,
-    /// Deletes may have only the key.
+    /// It is false for deletes alone, which may have only the key.
     has_whole_rows: bool,
 }
 
-/// The columns that begin with one record.
+/// The columns that first appear in one record.
 #[derive(Default)]
 struct Arrivals<'a> {
     left_out: Vec<&'a str>,
@@ -51,9 +52,9 @@ struct Arrivals<'a> {
 }
 
 /// The offset to stop at, and why.
-type Verdict = Result<(), (u64, Vec<Doubt>)>;
+type Verdict = Result<(), (u64, Vec<Suspect>)>;
 
-impl<'a> Sight<'a> {
+impl<'a> Records<'a> {
     fn of_rows(batch: &'a ChangeBatch) -> Self {
         let schema = batch.rows.schema_ref();
         Self {
@@ -121,7 +122,7 @@ impl ExclusionWatch {
         }
     }
 
-    /// The steps of an event, under the source's names. They end with a stop before a column that is in doubt.
+    /// Checks the steps of an event, which have the source's names, and ends them with a stop before a suspect column.
     pub(crate) fn screen(&mut self, split: &Split, steps: Vec<Step>) -> Result<Vec<Step>> {
         let steps = self.inclusion.screen(&self.table.shape, steps);
         if self.shape().exclude.is_empty() {
@@ -130,20 +131,20 @@ impl ExclusionWatch {
         let mut screened = Vec::with_capacity(steps.len());
         for step in steps {
             let verdict = match &step {
-                // The shape stops at these rows, for a cause that is certain.
+                // These rows have two columns of one name. That stops the table later, with a more exact message.
                 Step::Rows(batch) if self.shape().name_taken_twice(batch.rows.schema_ref()).is_some() => Ok(()),
-                Step::Rows(batch) if !batch.is_empty() => self.meet(&Sight::of_rows(batch)),
-                Step::Table { offset, change } => self.meet_change(split, *offset, change),
+                Step::Rows(batch) if !batch.is_empty() => self.check(&Records::of_rows(batch)),
+                Step::Table { offset, change } => self.check_change(split, *offset, change),
                 _ => Ok(()),
             };
-            let Err((offset, doubts)) = verdict else {
+            let Err((offset, suspects)) = verdict else {
                 screened.push(step);
                 continue;
             };
             if let Some(Step::Rows(before)) = step.between(0, offset) {
                 screened.push(Step::Rows(self.without_new_columns(before)?));
             }
-            let (message, hint) = doubt::explain(&doubts, self.shape());
+            let (message, hint) = suspect::explain(&suspects, self.shape());
             let error = Error::blocked(RecordId { split: split.clone(), offset }, message).with_hint(hint);
             screened.push(Step::Stop { offset, error });
             break;
@@ -151,18 +152,18 @@ impl ExclusionWatch {
         Ok(screened)
     }
 
-    /// What the next record would meet if it had the columns that earlier ones had.
+    /// Fails if the next record would stop the table even if it had only the columns that earlier ones had.
     pub(crate) fn check_known_columns(&self) -> Result<()> {
         let passing = self.seen.that_are(Seen::Passed).filter(|column| self.shape().sink_name(column).is_some());
-        let doubts: Vec<_> = passing.filter_map(|column| self.doubt_of_name(column, &LeftOut::default())).collect();
-        if doubts.is_empty() {
+        let suspects: Vec<_> = passing.filter_map(|column| self.suspect_by_name(column, &LeftOut::default())).collect();
+        if suspects.is_empty() {
             return Ok(());
         }
-        let (message, hint) = doubt::explain(&doubts, self.shape());
+        let (message, hint) = suspect::explain(&suspects, self.shape());
         Err(Error::failed(message).with_hint(hint))
     }
 
-    /// What a dead letter may keep of a record. In a table that leaves out columns, those are the others, as JSON.
+    /// Returns what a dead letter may keep of a record. If the table leaves out columns, that is the others, as JSON.
     pub(crate) fn for_dead_letter(&self, originals: &dyn Originals, offset: u64) -> Option<Original> {
         let shape = self.shape();
         if !shape.leaves_out_columns() {
@@ -172,7 +173,7 @@ impl ExclusionWatch {
         let is_harmless = |column: &str| {
             shape.exclude.is_empty()
                 || shape.is_named_to_pass(column)
-                || (!self.seen.is_new(column) && self.doubt_of_name(column, &LeftOut::default()).is_none())
+                || (!self.seen.is_new(column) && self.suspect_by_name(column, &LeftOut::default()).is_none())
         };
         let value = originals.columns(offset, &|column| shape.sink_name(column).is_some() && is_harmless(column))?;
         Some(Original { key: None, value: Some(value) })
@@ -186,14 +187,16 @@ impl ExclusionWatch {
         shape::select(batch, kept)
     }
 
-    fn meet_change(&mut self, split: &Split, offset: u64, change: &TableChange) -> Verdict {
+    fn check_change(&mut self, split: &Split, offset: u64, change: &TableChange) -> Verdict {
         let table = self.table.clone();
         let shape = &table.shape;
         match change {
-            TableChange::Defined(definition) => self.meet(&Sight::of_definition(split, offset, &definition.schema))?,
+            TableChange::Defined(definition) => {
+                self.check(&Records::of_definition(split, offset, &definition.schema))?
+            }
             TableChange::ColumnRenamed { from, to } if shape.excludes(from) => {
                 if shape.sink_name(to).is_some() && !shape.is_named_to_pass(to) {
-                    return Err((offset, vec![Doubt { column: to.clone(), reason: Reason::Replaces(from.clone()) }]));
+                    return Err((offset, vec![Suspect { column: to.clone(), reason: Reason::Replaces(from.clone()) }]));
                 }
                 self.seen.note(from, Seen::Gone);
             }
@@ -204,45 +207,46 @@ impl ExclusionWatch {
         Ok(())
     }
 
-    fn meet(&mut self, sight: &Sight<'_>) -> Verdict {
-        for (offset, Arrivals { left_out, passing }) in self.arrivals(sight) {
+    fn check(&mut self, records: &Records<'_>) -> Verdict {
+        for (offset, Arrivals { left_out, passing }) in self.arrivals(records) {
             let is_answer = |column: &&str| self.seen.is_new(column) && self.shape().is_named_to_pass(column);
             let has_answer = left_out.iter().any(|column| self.seen.is_new(column)) || passing.iter().any(is_answer);
             for column in left_out {
                 self.seen.note(column, Seen::LeftOut);
             }
-            let doubts: Vec<_> = passing.iter().filter_map(|column| self.doubt(column, sight)).collect();
-            if !doubts.is_empty() {
-                return Err((offset, doubts));
+            let suspects: Vec<_> = passing.iter().filter_map(|column| self.suspect(column, records)).collect();
+            if !suspects.is_empty() {
+                return Err((offset, suspects));
             }
             for column in passing {
                 self.seen.note(column, Seen::Passed);
                 self.cleared.insert(column.to_owned());
             }
-            // The config names the columns that came as an excluded one went, so later ones are not suspected of it.
-            if has_answer && sight.has_whole_rows {
-                self.give_up(|column| !sight.left_out.had(column, offset));
+            // The config names the column that appeared when an excluded one vanished. That settles the case, so later
+            // columns are not suspected of replacing the excluded one.
+            if has_answer && records.has_whole_rows {
+                self.mark_gone(|column| !records.left_out.had(column, offset));
             }
         }
-        if sight.has_whole_rows {
-            self.follow_drops(sight);
+        if records.has_whole_rows {
+            self.follow_drops(records);
             self.seen.end_presumptions();
         }
         Ok(())
     }
 
     /// By offset: the excluded columns, and the others that have not been judged yet.
-    fn arrivals<'a>(&self, sight: &'a Sight<'_>) -> BTreeMap<u64, Arrivals<'a>> {
+    fn arrivals<'a>(&self, records: &'a Records<'_>) -> BTreeMap<u64, Arrivals<'a>> {
         let mut arrivals = BTreeMap::<_, Arrivals<'_>>::new();
-        for (column, runs) in sight.left_out.runs.iter().filter(|(column, _)| self.shape().excludes(column)) {
+        for (column, runs) in records.left_out.runs.iter().filter(|(column, _)| self.shape().excludes(column)) {
             for [first, _] in runs {
-                arrivals.entry(sight.first_offset.max(*first)).or_default().left_out.push(column);
+                arrivals.entry(records.first_offset.max(*first)).or_default().left_out.push(column);
             }
         }
-        for column in sight.schema.fields().iter().map(|field| field.name()) {
+        for column in records.schema.fields().iter().map(|field| field.name()) {
             if !self.cleared.contains(column)
                 && self.shape().sink_name(column).is_some()
-                && let Some(offset) = sight.showing(column).next()
+                && let Some(offset) = records.showing(column).next()
             {
                 arrivals.entry(offset).or_default().passing.push(column);
             }
@@ -250,63 +254,66 @@ impl ExclusionWatch {
         arrivals
     }
 
-    /// A stated schema that lacks an excluded column and brings no other shows a drop.
-    fn follow_drops(&mut self, sight: &Sight<'_>) {
-        if sight.rows.is_some() {
+    /// Counts an excluded column as dropped if a stated schema lacks it and has no new column in its place.
+    fn follow_drops(&mut self, records: &Records<'_>) {
+        if records.rows.is_some() {
             return;
         }
         let mut shown_by = std::mem::take(&mut self.shown_by);
         let is_one_sequence = self.is_one_sequence;
-        self.give_up(|column| {
-            !sight.left_out.runs.contains_key(column) && (is_one_sequence || shown_by.get(column) == Some(sight.split))
+        self.mark_gone(|column| {
+            !records.left_out.runs.contains_key(column)
+                && (is_one_sequence || shown_by.get(column) == Some(records.split))
         });
-        shown_by.extend(sight.left_out.runs.keys().map(|column| (column.clone(), sight.split.clone())));
+        shown_by.extend(records.left_out.runs.keys().map(|column| (column.clone(), records.split.clone())));
         self.shown_by = shown_by;
     }
 
-    fn give_up(&mut self, is_gone: impl Fn(&str) -> bool) {
+    fn mark_gone(&mut self, is_gone: impl Fn(&str) -> bool) {
         let gone: Vec<_> =
             self.seen.that_are(Seen::LeftOut).filter(|column| is_gone(column)).map(String::from).collect();
         gone.iter().for_each(|column| self.seen.note(column, Seen::Gone));
     }
 
-    fn doubt(&self, column: &str, sight: &Sight<'_>) -> Option<Doubt> {
+    fn suspect(&self, column: &str, records: &Records<'_>) -> Option<Suspect> {
         let shape = self.shape();
-        let by_name = self.doubt_of_name(column, &sight.left_out);
+        let by_name = self.suspect_by_name(column, &records.left_out);
         if by_name.is_some() || !self.seen.is_new(column) || shape.is_named_to_pass(column) {
             return by_name;
         }
-        let is_missing = |excluded: &&str| shape.excludes(excluded) && !sight.has_both(excluded, column);
+        let is_missing = |excluded: &&str| shape.excludes(excluded) && !records.has_both(excluded, column);
         let matches_nothing = |item: &&str| {
-            let mut left_out = sight.left_out.runs.keys();
+            let mut left_out = records.left_out.runs.keys();
             shape.exclude.iter().any(|listed| listed == item) && !left_out.any(|other| matches_pattern(item, other))
         };
         let missing = self.seen.that_are(Seen::LeftOut).find(is_missing);
         let missing = missing.or_else(|| self.seen.that_are(Seen::Presumed).find(matches_nothing))?;
-        Some(Doubt { column: column.to_owned(), reason: Reason::MayReplace(missing.to_owned()) })
+        Some(Suspect { column: column.to_owned(), reason: Reason::MayReplace(missing.to_owned()) })
     }
 
     /// `column` is one that the config lets pass.
-    fn doubt_of_name(&self, column: &str, left_out: &LeftOut) -> Option<Doubt> {
+    fn suspect_by_name(&self, column: &str, left_out: &LeftOut) -> Option<Suspect> {
         let shape = self.shape();
         if shape.is_named_to_pass(column) {
             return None;
         }
         if shape.exclude.iter().any(|item| matches_pattern(item, column)) {
-            return Some(Doubt { column: column.to_owned(), reason: Reason::IsKey });
+            return Some(Suspect { column: column.to_owned(), reason: Reason::IsKey });
         }
         let known = || {
             let earlier =
                 [Seen::LeftOut, Seen::Gone, Seen::Passed].into_iter().flat_map(|seen| self.seen.that_are(seen));
             earlier.chain(left_out.runs.keys().map(String::as_str))
         };
-        let reach = if shape.entry.contains('*') { Reach::Narrow } else { Reach::Wide };
+        let tolerance = if shape.entry.contains('*') { Tolerance::Narrow } else { Tolerance::Wide };
         let means_it = |item: &&String| match known().any(|other| matches_pattern(item, other)) {
-            true => may_mean(item, column, Reach::Spelling),
+            true => may_mean(item, column, Tolerance::Spelling),
             // The item may also have been written with the sinks' name.
-            false => [Some(column), shape.sink_name(column)].iter().flatten().any(|name| may_mean(item, name, reach)),
+            false => {
+                [Some(column), shape.sink_name(column)].iter().flatten().any(|name| may_mean(item, name, tolerance))
+            }
         };
         let item = shape.exclude.iter().find(means_it)?;
-        Some(Doubt { column: column.to_owned(), reason: Reason::Resembles(item.clone()) })
+        Some(Suspect { column: column.to_owned(), reason: Reason::Resembles(item.clone()) })
     }
 }

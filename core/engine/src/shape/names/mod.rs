@@ -36,7 +36,7 @@ struct Plan {
 
 /// Two columns or nested fields that would become one.
 struct Clash {
-    /// As `rename` would list it.
+    /// The path of the column or field, as `rename` would list it.
     path: String,
     name: String,
     rival_path: String,
@@ -123,7 +123,8 @@ impl ColumnNames {
             steps.push(plan.carry_out(batch, &self.shape)?);
             return Ok(());
         };
-        let (offset, before) = (batch.offsets[row], batch.between(0, batch.offsets[row]));
+        let offset = batch.offsets[row];
+        let before = batch.between(0, offset);
         if !before.is_empty() {
             steps.push(plan.carry_out(before, &self.shape)?);
         }
@@ -169,7 +170,9 @@ impl ColumnNames {
         let places = columns.place(&names, naming, are_two);
         let mut nested =
             Nested { naming, shape, is_in_source: !is_inferred(given), source_names: SourceNames::default() };
-        let (mut fields, mut inputs, mut clashes) = (Vec::<FieldRef>::new(), Vec::<Vec<_>>::new(), Vec::new());
+        let mut fields = Vec::<FieldRef>::new();
+        let mut inputs = Vec::<Vec<_>>::new();
+        let mut clashes = Vec::new();
         let mut output_of = HashMap::new();
         for (index, (field, place)) in given.fields().iter().zip(places).enumerate() {
             let path = shape.source_name(field.name()).unwrap_or(field.name());
@@ -191,7 +194,8 @@ impl ColumnNames {
                 fields.push(named);
                 inputs.push(vec![(index, data_type)]);
             } else if !has_values[inputs[output][0].0] {
-                (fields[output], inputs[output]) = (named, vec![(index, data_type)]);
+                fields[output] = named;
+                inputs[output] = vec![(index, data_type)];
             } else if has_values[index] {
                 inputs[output].push((index, data_type));
             }
@@ -240,7 +244,8 @@ impl Nested<'_> {
         if !self.naming.names_fields || !data_type.is_nested() {
             return Ok(data_type.clone());
         }
-        let (fields, shape) = (fields_within(data_type), self.shape);
+        let fields = fields_within(data_type);
+        let shape = self.shape;
         let paths: Vec<_> = fields.iter().map(|field| format!("{source_path}.{}", field.name())).collect();
         let given = fields.iter().zip(&paths).map(|(field, path)| {
             let renamed = shape.rename.get(path);
@@ -254,7 +259,8 @@ impl Nested<'_> {
         let places = scope.place(&given, self.naming, |_, _| true);
         let mut named = Vec::new();
         for (index, (field, place)) in fields.iter().zip(&places).enumerate() {
-            let (path, name) = (&paths[index], given[index].name);
+            let path = &paths[index];
+            let name = given[index].name;
             let clash = |rival: &str| Clash {
                 path: path.clone(),
                 name: name.to_owned(),
@@ -279,7 +285,8 @@ impl Nested<'_> {
 impl Plan {
     /// Gives the rows, or a stop if two spellings of a column have values that no one type holds.
     fn carry_out(&self, batch: ChangeBatch, shape: &Shape) -> Result<Step> {
-        let (mut schema, mut columns) = (self.schema.clone(), Vec::with_capacity(self.inputs.len()));
+        let mut schema = self.schema.clone();
+        let mut columns = Vec::with_capacity(self.inputs.len());
         for (output, inputs) in self.inputs.iter().enumerate() {
             let (first, data_type) = &inputs[0];
             let mut column = relabel(batch.rows.column(*first), data_type)?;
@@ -328,7 +335,7 @@ impl Clash {
         if are_alike(path, rival_path) {
             entries = format!("{}: {}, {entries}", in_yaml(rival_path), in_yaml(rival));
         }
-        let (path, rival_path) = (path.escape_debug(), rival_path.escape_debug());
+        let [path, rival_path] = [path, rival_path].map(|path| path.escape_debug());
         Error::blocked(batch.record(row), format!("columns `{rival_path}` and `{path}` would become one in this sink"))
             .with_hint(format!(
                 "keep them apart with `rename: {{{entries}}}` in the table's entry of `tables`; if earlier records \
@@ -337,7 +344,7 @@ impl Clash {
     }
 }
 
-/// A value that is left out as unchanged counts too.
+/// Finds the rows that have a value in a column. One that the source has left out as unchanged counts too.
 fn rows_with_value(batch: &ChangeBatch, column: usize) -> BooleanBuffer {
     let nulls = batch.rows.column(column).logical_nulls();
     let valid = nulls.map_or_else(|| BooleanBuffer::new_set(batch.len()), |nulls| nulls.into_inner());

@@ -7,7 +7,7 @@ use anabranch_api::names::{Naming, are_alike};
 #[derive(Debug, Default)]
 pub(super) struct Scope {
     pub(super) columns: Vec<Column>,
-    /// By the stored name in lower case.
+    /// Indexes into `columns`, by the stored name in lower case.
     by_name: HashMap<String, Vec<usize>>,
 }
 
@@ -24,13 +24,13 @@ pub(super) struct Column {
 /// A column of a batch, or a field of a row.
 pub(super) struct Given<'a> {
     pub(super) name: &'a str,
-    /// Otherwise it has no values, and is listed only because earlier records or a sink had it.
+    /// If this is false, the column has no values, and is listed only because earlier records or a sink had it.
     pub(super) is_in_source: bool,
     /// What `rename` makes of this name in another letter case.
     pub(super) renamed_like: Option<&'a str>,
 }
 
-/// The other name that has the column which a name would get.
+/// When a name cannot have its column, this is the other name that has it.
 pub(super) type Rival = String;
 
 impl Scope {
@@ -104,7 +104,8 @@ impl Scope {
         if let Some(index) = alike.or(renamed) {
             let is_free = self.alike(&stored).all(|other| self.columns[other].stored != stored);
             let has_room = alike.is_none() || (naming.tells_case_apart && is_free);
-            let (column, rival) = (&mut self.columns[index], rival_in(index));
+            let column = &mut self.columns[index];
+            let rival = rival_in(index);
             let is_spelling = alike.is_none() || column.source.as_ref().is_none_or(|name| are_alike(name, given.name));
             if is_spelling && rival.is_none() {
                 column.may_be_mixed |= given.is_in_source && column.source.is_some();

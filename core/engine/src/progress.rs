@@ -1,7 +1,5 @@
 //! What a run has done so far, for whoever watches it.
 
-pub(crate) mod run_record;
-
 use std::{
     fmt,
     sync::{
@@ -15,10 +13,13 @@ use anabranch_api::{Alarm, Durable, Error, Lag, Raised, TableSpec, lock};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, JobTable, RefusedTable};
+use crate::{
+    discovery::RefusedTable,
+    job::{Job, JobTable},
+};
 
 /// An idle source or sink counts as back from an outage once it has been open this long without an error.
-pub(super) const QUIET_PROOF: Duration = Duration::from_secs(45);
+pub(super) const IDLE_RECOVERY_TIME: Duration = Duration::from_secs(45);
 
 /// The upper ends of the classes of [`Latencies`], in seconds.
 pub const LATENCY_BOUNDS: [f64; 12] = [0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 300.0, 1800.0, 21_600.0];
@@ -41,7 +42,7 @@ pub struct LaneProgress {
     pub target: String,
     pub(super) alarm: Alarm,
     pub(super) flushes: Arc<AtomicU64>,
-    /// It only shows how the search for tables stands, and goes when that has succeeded.
+    /// It is no real lane. It shows how the search for tables stands, and is removed when that has succeeded.
     is_search: bool,
     figures: Mutex<Figures>,
     durable: Mutex<Option<Durable>>,
@@ -62,12 +63,12 @@ pub struct Figures {
     /// Records that are stored as dead letters.
     pub set_aside: u64,
     pub flushes: u64,
-    /// Those that held changes.
+    /// The commits that held changes.
     pub commits: u64,
     pub errors: u64,
     pub buffered_bytes: usize,
     pub latencies: Latencies,
-    /// Of the committed position, as of the last look.
+    /// The lag of the committed position, when it was last measured.
     pub lag: Lag,
     /// How much of a bounded run's input has been read, from 0 to 1.
     pub fraction_read: f64,
@@ -80,7 +81,7 @@ pub struct Figures {
     waiting_since: Option<Timestamp>,
 }
 
-/// From better to worse.
+/// What monitoring shows of a lane, from better to worse.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum LaneState {
@@ -118,7 +119,7 @@ pub struct LaneError {
     pub is_over: bool,
 }
 
-/// Where an error arose. Either side recovers by itself.
+/// Where an error arose. An outage of one side ends independently of the other.
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Side {
     Source,
@@ -126,17 +127,17 @@ pub(super) enum Side {
 }
 
 impl Progress {
-    /// For a run whose lag is shown.
+    /// Makes the progress of a run whose lag is shown.
     pub fn watched() -> Self {
         Self { is_watched: true, ..Self::default() }
     }
 
-    /// Sink by sink, and table by table within a sink. New tables add to them.
+    /// Lists the lanes sink by sink, and table by table within a sink. The list grows as tables are found.
     pub fn lanes(&self) -> Vec<Arc<LaneProgress>> {
         lock(&self.lanes).clone()
     }
 
-    /// How many reads of the source are under way. Sinks that are level share one.
+    /// How many reads of the source are under way. Sinks that have caught up share one.
     pub fn readers(&self) -> usize {
         self.readers.load(Relaxed)
     }
@@ -151,7 +152,7 @@ impl Progress {
         self.buffer_limit_bytes.load(Relaxed)
     }
 
-    /// Before a worker gets other lanes.
+    /// Clears the lanes at a rebalance, after which a worker has others.
     pub(super) fn forget_lanes(&self) {
         lock(&self.lanes).clear();
         self.buffer_limit_bytes.store(0, Relaxed);
@@ -169,7 +170,7 @@ impl Progress {
         }
     }
 
-    /// Lanes that stand for these entries of `tables`, until [`Self::end_search`].
+    /// Adds lanes that stand for these entries of `tables`, until [`Self::end_search`].
     pub(super) fn search(&self, job: &Job, entries: &[Arc<TableSpec>]) -> Vec<Arc<LaneProgress>> {
         let pairs = job.sinks.iter().flat_map(|sink| entries.iter().map(move |entry| (sink, &entry.name)));
         pairs.map(|(sink, entry)| self.find_or_add(sink, entry, LaneProgress::of_search())).collect()
@@ -204,7 +205,7 @@ impl Progress {
 }
 
 impl LaneState {
-    /// Those that a running process shows.
+    /// The states that a running process can show.
     pub const LIVE: [Self; 6] =
         [Self::Ended, Self::Running, Self::Degraded, Self::Starting, Self::Retrying, Self::Failed];
 
@@ -256,7 +257,7 @@ impl Figures {
         }
     }
 
-    /// An error that holds up the writing matters more, so that one stays in view.
+    /// Shows an alarm as the last error, unless there is one that holds up the writing, which matters more.
     fn note_alarm(&mut self, raised: &Raised) {
         let error = LaneError { is_over: raised.is_over, ..LaneError::new(raised.since, &raised.cause) };
         let is_shown = |own: &LaneError| own.is_over && (!error.is_over || own.time <= error.time);
@@ -334,12 +335,12 @@ impl LaneProgress {
         figures.waiting_since = Some(figures.waiting_since.map_or(made_at, |since| since.min(made_at)));
     }
 
-    pub(super) fn record_commit(&self, letters: u64) {
+    pub(super) fn record_commit(&self, dead_letters: u64) {
         let mut figures = self.update();
         let changes = std::mem::take(&mut figures.waiting);
         figures.committed += changes;
         figures.commits += u64::from(changes > 0);
-        figures.set_aside += letters;
+        figures.set_aside += dead_letters;
         if let Some(since) = figures.waiting_since.take() {
             // A producer's clock may be ahead of ours.
             let latency = Duration::try_from(Timestamp::now().duration_since(since)).unwrap_or_default();
@@ -348,10 +349,11 @@ impl LaneProgress {
         }
     }
 
-    /// Returns how many changes were waiting.
+    /// Forgets the uncommitted changes of a writer that is gone, and returns their number.
     pub(super) fn forget_waiting(&self) -> u64 {
         let mut figures = self.update();
-        (figures.waiting_since, figures.buffered_bytes) = (None, 0);
+        figures.waiting_since = None;
+        figures.buffered_bytes = 0;
         std::mem::take(&mut figures.waiting)
     }
 }

@@ -16,7 +16,8 @@ use crate::{
 };
 
 const PERIOD: Duration = Duration::from_millis(500);
-/// On a disk. Apart from the job's lease, so that looking at it cannot keep a job from starting.
+/// The lock that shows a running process, if `state` is on a disk. It is not the job's lease, because `status` takes
+/// the lock for a moment to test it, and that must not keep a job from starting.
 const RUNNING_LOCK: &str = "running";
 
 /// By sink, then by table.
@@ -55,7 +56,8 @@ impl RunRecord {
 
     pub(crate) async fn keep_current(&mut self, ended: &CancellationToken) {
         while !ended.is_cancelled() {
-            // In this order, the states that a killed process left never pass for those of a running one.
+            // Saving comes before taking the lock, so that the states which a killed process left never pass for those of
+            // a running one.
             self.save().await;
             if self.running.is_none() && self.folder.on_disk().is_some() {
                 let lock = |storage| Lease::acquire(&storage, RUNNING_LOCK, "the state", LeaseTerm::of(Duration::MAX));
@@ -138,7 +140,22 @@ impl LaneRecord {
 }
 
 impl LastRun {
-    /// Also for a table that no process has recorded.
+    /// Returns `None` if the job has no `state`. Call it after [`find_tables`](crate::find_tables).
+    pub async fn load(job: &Job) -> Result<Option<Self>> {
+        let Some(state) = &job.state else { return Ok(None) };
+        let mut run = Self::default();
+        for folder in records(state).await? {
+            run.add_process(&folder).await?;
+        }
+        if job.wanted.is_some() {
+            let gone = gone_tables(state).await?;
+            let specs = job.tables.iter().map(|table| &table.spec);
+            run.gone = specs.filter(|spec| gone.contains(&spec.from)).map(|spec| spec.name.clone()).collect();
+        }
+        Ok(Some(run))
+    }
+
+    /// Returns a lane's record, or what can be told of it if no process has recorded it.
     pub fn lane(&self, sink: &str, table: &str) -> LaneRecord {
         let recorded = self.lanes.get(&(sink.to_owned(), table.to_owned())).cloned();
         recorded.unwrap_or_else(|| {
@@ -151,7 +168,7 @@ impl LastRun {
         })
     }
 
-    /// Each with its sink and its table. A process may have other tables than the config has now.
+    /// Lists each record with its sink and its table. A process may have other tables than the config has now.
     pub fn recorded(&self) -> impl Iterator<Item = (&str, &str, &LaneRecord)> {
         self.lanes.iter().map(|((sink, table), record)| (&**sink, &**table, record))
     }
@@ -190,21 +207,4 @@ async fn is_running(folder: &Location) -> Result<bool> {
 async fn records(state: &Location) -> Result<Vec<Location>> {
     let workers = worker_folders(state).await?;
     Ok(if workers.is_empty() { vec![state.clone()] } else { workers })
-}
-
-impl Job {
-    /// `None` without `state`. Call it after [`Self::find_tables`].
-    pub async fn last_run(&self) -> Result<Option<LastRun>> {
-        let Some(state) = &self.state else { return Ok(None) };
-        let mut run = LastRun::default();
-        for folder in records(state).await? {
-            run.add_process(&folder).await?;
-        }
-        if self.wanted.is_some() {
-            let gone = gone_tables(state).await?;
-            let specs = self.tables.iter().map(|table| &table.spec);
-            run.gone = specs.filter(|spec| gone.contains(&spec.from)).map(|spec| spec.name.clone()).collect();
-        }
-        Ok(Some(run))
-    }
 }

@@ -1,11 +1,11 @@
-//! Why a column is held back, and the way out for either answer.
+//! Says why a column is suspected of being an excluded one, and what to set if it is and if it is not.
 
 use anabranch_api::Shape;
 
 /// How many columns a message names.
 const MAX_NAMED: usize = 20;
 
-pub(super) struct Doubt {
+pub(super) struct Suspect {
     pub(super) column: String,
     pub(super) reason: Reason,
 }
@@ -21,7 +21,7 @@ pub(super) enum Reason {
     IsKey,
 }
 
-impl Doubt {
+impl Suspect {
     fn describe(&self) -> String {
         let column = self.column.escape_debug();
         match &self.reason {
@@ -39,12 +39,12 @@ impl Doubt {
 }
 
 /// The message and the hint with which a table stops.
-pub(super) fn explain(doubts: &[Doubt], shape: &Shape) -> (String, String) {
-    let doubts = &doubts[..doubts.len().min(MAX_NAMED)];
-    let causes: Vec<_> = doubts.iter().map(Doubt::describe).collect();
-    let names: Vec<_> = doubts.iter().map(|doubt| format!("{:?}", doubt.column)).collect();
+pub(super) fn explain(suspects: &[Suspect], shape: &Shape) -> (String, String) {
+    let suspects = &suspects[..suspects.len().min(MAX_NAMED)];
+    let causes: Vec<_> = suspects.iter().map(Suspect::describe).collect();
+    let names: Vec<_> = suspects.iter().map(|suspect| format!("{:?}", suspect.column)).collect();
     let names = names.join(", ");
-    let keep_out = match doubts.iter().any(|doubt| matches!(doubt.reason, Reason::IsKey)) {
+    let keep_out = match suspects.iter().any(|suspect| matches!(suspect.reason, Reason::IsKey)) {
         true => format!("set a `key` of other columns, and have {names} in `exclude`"),
         false => format!("add {names} to `exclude`"),
     };
@@ -52,7 +52,7 @@ pub(super) fn explain(doubts: &[Doubt], shape: &Shape) -> (String, String) {
         true => format!("set `include: [\"*\", {names}]`"),
         false => format!("add {names} to `include`"),
     };
-    let choice = if doubts.len() > 1 { ". Each column can go either way" } else { "" };
+    let choice = if suspects.len() > 1 { ". Each column can go either way" } else { "" };
     let hint = format!(
         "in the entry `{}` of `tables`: to keep the values out, {keep_out}; to replicate them, {replicate}{choice}",
         shape.entry
