@@ -22,7 +22,7 @@ impl Args {
         super::block_on(async {
             let targets = self.selection.targets(&mut job, true).await?;
             let create = async |target: &Target| {
-                let created = job.create_table(target.lane).await?;
+                let created = anabranch_engine::create_table(&job, target.lane).await?;
                 Ok(vec![format!("{}: {}", target.sink.target(), if created { "created" } else { "exists" })])
             };
             report(&targets, create).await

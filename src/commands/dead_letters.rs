@@ -140,7 +140,7 @@ impl Scope {
     }
 
     async fn replay(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>) -> Outcome {
-        let _lease = job.take_lease().await?;
+        let _lease = engine::take_lease(&job).await?;
         let records = self.records(&mut job, store).await?;
         if records.is_empty() {
             return Ok(());
@@ -167,7 +167,7 @@ impl Scope {
     }
 
     async fn discard(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>) -> Outcome {
-        let _lease = job.take_lease().await?;
+        let _lease = engine::take_lease(&job).await?;
         for ((sink, table), records) in self.records(&mut job, store).await? {
             let count = records.len();
             let settle = |record| DeadLetter::settling(&sink, &table, record, "discarded");

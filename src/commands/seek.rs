@@ -37,7 +37,7 @@ impl Args {
             return Err(Failure::Usage("the job has several sinks; choose one with --sink".into()));
         }
         super::block_on(async {
-            let _lease = if self.dry_run { None } else { job.take_lease().await? };
+            let _lease = if self.dry_run { None } else { engine::take_lease(&job).await? };
             let targets = self.selection.targets(&mut job, true).await?;
             if targets.len() > 1 && self.to.contains("offset:") && !self.to.contains("topic:") {
                 return Err(Failure::Usage("offsets belong to one topic; choose a table with --table".into()));

@@ -51,7 +51,7 @@ impl Args {
         let mut job = self.config.job(Purpose::BoundedRun)?;
         let mends = self.repair && !self.dry_run;
         super::block_on(async {
-            let _lease = if mends { job.take_lease().await? } else { None };
+            let _lease = if mends { engine::take_lease(&job).await? } else { None };
             let Chosen { targets, refused } = self.selection.choose(&mut job, false).await?;
             let mut errors: Vec<_> = refused.into_iter().map(|table| table.cause.context("not replicated")).collect();
             // The last run only adds notes, so a failure to read it is ignored.

@@ -7,6 +7,7 @@
 mod admin;
 mod complete;
 mod discovery;
+mod fenced_writer;
 mod job;
 mod keys;
 mod lane;
@@ -23,6 +24,7 @@ mod supervisor;
 #[cfg(test)]
 mod tests;
 mod verify;
+mod worker;
 
 use std::pin::pin;
 
@@ -38,34 +40,30 @@ pub use self::{
         DeadLetterPolicy, Job, JobTable, LaneConfig, LaneId, OnDrop, OnSchemaChange, Planner, Target, Wanted, WorkUnit,
         lane_folder,
     },
+    open_writer::create_table,
+    ownership::registry::take_lease,
     progress::{Figures, LATENCY_BOUNDS, LaneError, LaneProgress, LaneState, Latencies, Progress},
     read::phases::open_read,
     run::RunOptions,
     run_record::{LaneRecord, LastRun},
     verify::{Comparison, Kind, Sample, repair, verify},
 };
-use self::{
-    ownership::{registry, worker},
-    run::Work,
-    run_record::RunRecord,
-    supervisor::replicate,
-};
-use crate::retry::Retry;
+use self::{ownership::registry, retry::Retry, run::Work, run_record::RunRecord, supervisor::replicate};
 
 /// Runs a job until it ends, fails or is shut down. Each distinct failure is returned once.
 pub async fn run(job: Job, options: RunOptions) -> Result<(), Vec<Error>> {
     let worker = registry::worker_name(&job, &options);
-    let lease = take_lease(&job, worker.as_deref(), options.once);
+    let lease = register(&job, worker.as_deref(), options.once);
     let Some(lease) = options.shutdown.run_until_cancelled(lease).await else { return Ok(()) };
     let lease = lease.map_err(|error| vec![error])?;
     let Some((mut record, held)) = RunRecord::new(&job, worker.as_deref(), &options).zip(lease) else {
-        return do_our_part(job, options).await;
+        return run_own_lanes(job, options).await;
     };
     let ended = CancellationToken::new();
     let replicating = async {
         let _on_end = ended.drop_guard_ref();
         let shutdown = options.shutdown.clone();
-        let mut replicating = pin!(do_our_part(job, options));
+        let mut replicating = pin!(run_own_lanes(job, options));
         let loss = tokio::select! {
             biased;
             loss = held.lost() => loss,
@@ -79,10 +77,11 @@ pub async fn run(job: Job, options: RunOptions) -> Result<(), Vec<Error>> {
     tokio::join!(replicating, record.keep_current(&ended)).0
 }
 
-async fn take_lease(job: &Job, worker: Option<&str>, once: bool) -> Result<Option<Lease>> {
+/// Takes the lease of the job or of this worker. An outage of a remote `state` is waited out.
+async fn register(job: &Job, worker: Option<&str>, once: bool) -> Result<Option<Lease>> {
     let mut retry = Retry::new(once);
     loop {
-        match job.take_lease_as(worker.map(Into::into)).await {
+        match registry::take_lease_as(job, worker.map(Into::into)).await {
             Err(error) if job.state.as_ref().is_some_and(|state| state.on_disk().is_none()) => {
                 retry.pause("state", error).await?;
             }
@@ -91,7 +90,7 @@ async fn take_lease(job: &Job, worker: Option<&str>, once: bool) -> Result<Optio
     }
 }
 
-async fn do_our_part(job: Job, options: RunOptions) -> Result<(), Vec<Error>> {
+async fn run_own_lanes(job: Job, options: RunOptions) -> Result<(), Vec<Error>> {
     match (options.shard, &job.group) {
         (Some(shard), _) => replicate(job, options, Work::Shard(shard)).await,
         (None, Some(group)) if !options.once => worker::serve(&**group, &job, &options).await,

@@ -11,7 +11,7 @@ pub use self::{
     replay::{Replayed, replay},
     seek::seek,
 };
-use crate::{Job, LaneId};
+use crate::{Job, LaneId, open_writer::open_writer, ownership::registry::lease_shared_folder};
 
 impl Job {
     pub(super) async fn open_by_hand(&self, lane: LaneId) -> Result<Opened> {
@@ -19,7 +19,7 @@ impl Job {
         if target.sink.commit_policy().all_or_nothing {
             return Err(Error::failed("this sink loads its whole source in one commit").with_hint("run the load again"));
         }
-        let lease = self.lease_shared_folder(target).await?;
-        self.open_writer(&self.tables[lane.table], lane.sink, &self.open_context_among(1, true), lease).await
+        let lease = lease_shared_folder(self, target).await?;
+        open_writer(self, &self.tables[lane.table], lane.sink, &self.open_context_among(1, true), lease).await
     }
 }

@@ -17,7 +17,7 @@ use arrow_array::RecordBatch;
 use arrow_row::Rows;
 use tokio::time::{Instant, timeout_at};
 
-use super::{Lane, Refusals, command::Commands};
+use super::{command::Commands, context::Lane};
 use crate::{
     keys::KeyCodec,
     progress::Side,
@@ -53,12 +53,12 @@ impl Lane {
     pub(super) async fn look_ahead(
         &self,
         error: Error,
-        refusals: &mut Refusals,
+        Superseded(superseded): &mut Superseded,
+        stops: &mut Vec<Error>,
         commands: &mut Commands,
     ) -> Result<()> {
         let Some(refused) = error.record().filter(|_| error.awaits_whole_row()) else { return Err(error) };
         let from = self.progress.durable().as_ref().map(|durable| durable.position().clone()).unwrap_or_default();
-        let Superseded(superseded) = &mut refusals.superseded;
         superseded.retain(|record| from.offset(&record.split) <= Some(record.offset));
         if reads_snapshot(&*self.run.job.source, &from)
             || superseded.contains(refused)
@@ -89,7 +89,7 @@ impl Lane {
         if !search.is_over() {
             return Err(error);
         }
-        refusals.stops.retain(|stop| stop.record().is_none_or(|record| !search.found.contains(record)));
+        stops.retain(|stop| stop.record().is_none_or(|record| !search.found.contains(record)));
         superseded.extend(search.found);
         Ok(())
     }

@@ -236,7 +236,8 @@ impl<'a> Machine<'a> {
 
     /// Succeeds if a new writer would get past the record that has caused `error`.
     async fn look_ahead(&mut self, error: Error) -> Result<()> {
-        self.lane.look_ahead(error, &mut self.refusals, &mut self.commands).await
+        let Refusals { superseded, stops, .. } = &mut self.refusals;
+        self.lane.look_ahead(error, superseded, stops, &mut self.commands).await
     }
 
     fn record_recovery(&mut self) {

@@ -19,7 +19,6 @@ mod replay;
 mod resync;
 mod table_changes;
 
-use self::refusals::Refusals;
 pub(crate) use self::{
     command::{Command, Commander},
     context::{Lane, SinkResources},

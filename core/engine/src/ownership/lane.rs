@@ -21,9 +21,10 @@ use anabranch_api::{
 use anabranch_storage::{Lease, Storage, claim_checkpoint};
 use jiff::Timestamp;
 
-use super::registry::LEASE;
+use super::registry::{LEASE, lease_lane_folder};
 use crate::{
     JobTable, Target,
+    open_writer::open_writer,
     read::phases::log_of,
     run::{Run, Work, check_origin},
 };
@@ -73,7 +74,7 @@ impl LaneOwnership {
         let held = lock(&self.lease).take();
         let lease = match (held.filter(|lease| lease.verify().is_ok()), self.folder()) {
             (Some(lease), _) => Some(lease),
-            (None, Some(folder)) if self.needs_lease() => Some(self.run.job.lease_lane_folder(&folder).await?),
+            (None, Some(folder)) if self.needs_lease() => Some(lease_lane_folder(&self.run.job, &folder).await?),
             (None, Some(folder)) if self.takes_whole_table.load(SeqCst) => self.try_lease_whole_table(&folder).await?,
             (None, _) => None,
         };
@@ -96,7 +97,7 @@ impl LaneOwnership {
             Some(folder) if self.claims_checkpoint() => claim_checkpoint(folder, splits).await?,
             _ => Ownership { splits, token: None },
         };
-        self.run.job.open_writer(&self.table, self.sink, &OpenContext { ownership, ..context }, None).await
+        open_writer(&self.run.job, &self.table, self.sink, &OpenContext { ownership, ..context }, None).await
     }
 
     /// Whether the writer must close, because another worker has taken the whole table. A writer that has claimed its

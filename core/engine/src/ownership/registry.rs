@@ -45,31 +45,29 @@ pub(crate) async fn worker_folders(state: &Location) -> Result<Vec<Location>> {
     Ok(names.iter().map(|name| worker_folder(state, name)).collect())
 }
 
-impl Job {
-    /// Takes the job's lease, which keeps other processes away from its state. A job without `state` has none.
-    pub async fn take_lease(&self) -> Result<Option<Lease>> {
-        self.take_lease_as(None).await
-    }
+/// Takes the job's lease, which keeps other processes away from its state. A job without `state` has none.
+pub async fn take_lease(job: &Job) -> Result<Option<Lease>> {
+    take_lease_as(job, None).await
+}
 
-    pub(crate) async fn take_lease_as(&self, worker: Option<String>) -> Result<Option<Lease>> {
-        let Some(state) = &self.state else { return Ok(None) };
-        let what = format!("the state of the job `{}` in {state}", self.name);
-        let registry = Registry { storage: Storage::new(state)?, what, term: LeaseTerm::of(self.lease_term.length) };
-        blocking(move || registry.register(worker.as_deref()).map(Some)).await
-    }
+pub(crate) async fn take_lease_as(job: &Job, worker: Option<String>) -> Result<Option<Lease>> {
+    let Some(state) = &job.state else { return Ok(None) };
+    let what = format!("the state of the job `{}` in {state}", job.name);
+    let registry = Registry { storage: Storage::new(state)?, what, term: LeaseTerm::of(job.lease_term.length) };
+    blocking(move || registry.register(worker.as_deref()).map(Some)).await
+}
 
-    /// Keeps other jobs away from a lane while a command writes to it, if the job's lease does not.
-    pub(crate) async fn lease_shared_folder(&self, target: &Target) -> Result<Option<Lease>> {
-        let Some(folder) = &target.shared_folder else { return Ok(None) };
-        self.lease_lane_folder(folder).await.map(Some)
-    }
+/// Keeps other jobs away from a lane while a command writes to it, if the job's lease does not.
+pub(crate) async fn lease_shared_folder(job: &Job, target: &Target) -> Result<Option<Lease>> {
+    let Some(folder) = &target.shared_folder else { return Ok(None) };
+    lease_lane_folder(job, folder).await.map(Some)
+}
 
-    pub(super) async fn lease_lane_folder(&self, folder: &Location) -> Result<Lease> {
-        let storage = Storage::new(folder)?;
-        let what = format!("the checkpoint in {folder}");
-        let term = self.lease_term;
-        blocking(move || Lease::acquire(&storage, LEASE, &what, term)).await
-    }
+pub(super) async fn lease_lane_folder(job: &Job, folder: &Location) -> Result<Lease> {
+    let storage = Storage::new(folder)?;
+    let what = format!("the checkpoint in {folder}");
+    let term = job.lease_term;
+    blocking(move || Lease::acquire(&storage, LEASE, &what, term)).await
 }
 
 struct Registry {

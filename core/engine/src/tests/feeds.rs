@@ -112,17 +112,19 @@ impl Reader for CounterReader {
     }
 }
 
+/// The first write of this number takes that long, or with `None` fails.
+type Fault = (u64, Option<Duration>);
+
 /// Checks that each writer gets every number from its position on, once and in order.
 #[derive(Clone, Default)]
 struct Checker {
     position: Arc<Mutex<Position>>,
-    /// The next write of each of these numbers fails, or takes that long.
-    faults: Arc<Mutex<Vec<(u64, Option<Duration>)>>>,
+    faults: Arc<Mutex<Vec<Fault>>>,
     next: u64,
 }
 
 impl Checker {
-    fn with(faults: &[(u64, Option<Duration>)]) -> Self {
+    fn with(faults: &[Fault]) -> Self {
         Self { faults: Arc::new(Mutex::new(faults.to_vec())), ..Self::default() }
     }
 

@@ -11,21 +11,19 @@ use async_trait::async_trait;
 
 use crate::{Job, Target};
 
-impl Job {
-    /// Opens a writer that the leases on the job's state and on the lane's `folder` fence. It keeps `lease` until it
-    /// is dropped.
-    pub(crate) async fn open_fenced(
-        &self,
-        target: &Target,
-        folder: Option<&Location>,
-        lease: Option<Lease>,
-        context: &OpenContext,
-    ) -> Result<Opened> {
-        let folders: Vec<_> = self.state.iter().chain(folder).filter(|it| it.is_fenced()).cloned().collect();
-        folders.iter().try_for_each(Location::check_fences)?;
-        let opened = target.sink.open(context).await?;
-        Ok(Opened { writer: Box::new(FencedWriter { writer: opened.writer, folders, _lease: lease }), ..opened })
-    }
+/// Opens a writer that the leases on the job's state and on the lane's `folder` fence. It keeps `lease` until it
+/// is dropped.
+pub(crate) async fn open_fenced(
+    job: &Job,
+    target: &Target,
+    folder: Option<&Location>,
+    lease: Option<Lease>,
+    context: &OpenContext,
+) -> Result<Opened> {
+    let folders: Vec<_> = job.state.iter().chain(folder).filter(|it| it.is_fenced()).cloned().collect();
+    folders.iter().try_for_each(Location::check_fences)?;
+    let opened = target.sink.open(context).await?;
+    Ok(Opened { writer: Box::new(FencedWriter { writer: opened.writer, folders, _lease: lease }), ..opened })
 }
 
 struct FencedWriter {

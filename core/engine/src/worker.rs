@@ -7,7 +7,12 @@ use anabranch_api::{
     cluster::{Generation, Group, Member},
 };
 
-use crate::{Job, RunOptions, replicate, retry::Retry, run::Work};
+use crate::{
+    job::Job,
+    retry::Retry,
+    run::{RunOptions, Work},
+    supervisor::replicate,
+};
 
 pub(crate) async fn serve(group: &dyn Group, job: &Job, options: &RunOptions) -> Result<(), Vec<Error>> {
     let mut member = group.member();
