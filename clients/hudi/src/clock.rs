@@ -80,7 +80,8 @@ pub fn now(storage: &Storage) -> Result<Timestamp> {
 /// As [`now`], by the store's last answer. Makes no request.
 pub fn now_unasked(location: &Location) -> Timestamp {
     static WARNING: Once = Once::new();
-    let (ours, store) = (Timestamp::now(), last_reading(location).unwrap_or(*START));
+    let ours = Timestamp::now();
+    let store = last_reading(location).unwrap_or(*START);
     let Some(lead) = store.lead_of(ours) else { return ours };
     WARNING.call_once(|| {
         tracing::warn!(

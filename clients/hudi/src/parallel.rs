@@ -16,7 +16,8 @@ pub fn map<T: Send, R: Send>(items: Vec<T>, tasks: u32, work: impl Fn(T) -> Resu
     if tasks <= 1 {
         return items.into_iter().map(work).collect();
     }
-    let (queue, failed) = (Mutex::new(items.into_iter().enumerate()), AtomicBool::new(false));
+    let queue = Mutex::new(items.into_iter().enumerate());
+    let failed = AtomicBool::new(false);
     let next = || lock(&queue).next().filter(|_| !failed.load(Relaxed));
     let drain = || {
         let results = std::iter::from_fn(next).map(|(index, item)| Ok((index, work(item)?)));

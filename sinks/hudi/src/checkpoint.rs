@@ -97,7 +97,7 @@ impl Checkpoint {
     }
 
     /// An overwrite reads its own source from the start, but must not make the table's usual job do so.
-    pub(crate) fn laid_under(&self, new: &Position) -> Position {
+    pub(crate) fn after_overwrite(&self, new: &Position) -> Position {
         let stored = &self.position;
         if new.origin.is_some() && stored.origin.is_some() && new.origin != stored.origin {
             return new.clone();

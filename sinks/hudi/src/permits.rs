@@ -11,11 +11,11 @@ use tokio::{
     time::timeout,
 };
 
-/// Longer work goes on without its turn, so that a huge commit or a hung disk does not stop the other tables.
-const LONGEST_TURN: Duration = Duration::from_secs(2);
+/// Longer work goes on without its permit, so that a huge commit or a hung disk does not stop the other tables.
+const LONGEST_HOLD: Duration = Duration::from_secs(2);
 const UPKEEP_POLL: Duration = Duration::from_millis(100);
 
-/// A commit also waits for the disk, so there are more turns than cores.
+/// A commit also waits for the disk, so there are more permits than cores.
 static WRITERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(2 * cores()));
 static UPKEEP: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores().max(2)));
 
@@ -25,10 +25,10 @@ pub(crate) fn cores() -> usize {
 
 /// Runs a writer's blocking work.
 pub(crate) async fn run_writer<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    let turn = WRITERS.acquire().await.map_err(Error::internal)?;
+    let permit = WRITERS.acquire().await.map_err(Error::internal)?;
     let mut work = pin!(blocking(work));
-    let early = timeout(LONGEST_TURN, &mut work).await;
-    drop(turn);
+    let early = timeout(LONGEST_HOLD, &mut work).await;
+    drop(permit);
     match early {
         Ok(done) => done,
         Err(_) => work.await,
@@ -40,7 +40,7 @@ pub(crate) fn for_upkeep(proceed: impl Fn() -> Result<()>) -> Result<SemaphorePe
     loop {
         proceed()?;
         match UPKEEP.try_acquire() {
-            Ok(turn) => return Ok(turn),
+            Ok(permit) => return Ok(permit),
             Err(_) => thread::sleep(UPKEEP_POLL),
         }
     }
@@ -53,13 +53,14 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn work_waits_for_a_turn_but_not_for_work_that_hangs() {
+    async fn work_waits_for_a_permit_but_not_for_work_that_hangs() {
         let tables = 2 * cores() + 1;
-        let (all_began, start) = (Arc::new(Barrier::new(tables)), std::time::Instant::now());
+        let all_began = Arc::new(Barrier::new(tables));
+        let start = std::time::Instant::now();
         let hang = |all_began: Arc<Barrier>| tokio::spawn(run_writer(move || Ok(all_began.wait())));
         for table in Vec::from_iter(std::iter::repeat_n(all_began, tables).map(hang)) {
             table.await.unwrap().unwrap();
         }
-        assert!(start.elapsed() >= LONGEST_TURN);
+        assert!(start.elapsed() >= LONGEST_HOLD);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_api::{CommitPolicy, Location, Problem, SinkContext, SourceKind, TableSpec, types};
+use anabranch_api::{CommitPolicy, Location, MergeRule, Problem, SinkContext, SourceKind, TableSpec, types};
 use anabranch_client_hudi::{
     format::{column_names, keys, rank, schema},
     options::{TableOptions, TableType},
@@ -110,6 +110,17 @@ impl Settings {
 
     pub(crate) fn replaces_whole_table(&self) -> bool {
         self.replaces == Some(Replaces::MatchingPartitions) && self.partition_values.is_empty()
+    }
+
+    pub(crate) fn merge_rule(&self, table: &Definition) -> MergeRule {
+        let replaces_some_partitions = self.replaces.is_some() && !self.replaces_whole_table();
+        match self.action {
+            Action::Upsert if table.key_per_partition => MergeRule::LastInPartition,
+            _ if table.key_per_partition || replaces_some_partitions => MergeRule::Other,
+            Action::Upsert => table.ordering.clone().map_or(MergeRule::Last, MergeRule::HighestOf),
+            Action::InsertIfAbsent | Action::Append => MergeRule::First,
+            Action::Delete | Action::NamePartition => MergeRule::Other,
+        }
     }
 
     /// Hudi's name for what a commit does.
@@ -302,7 +313,8 @@ fn check_trigger(config: &HudiConfig, problems: &mut Vec<Problem>) -> Trigger {
         ("compaction.trigger.strategy", config.trigger_strategy),
         ("hoodie.compact.inline.trigger.strategy", config.spark_trigger_strategy),
     ];
-    let (seconds, strategy) = (agreed(seconds, problems), agreed(strategy, problems));
+    let seconds = agreed(seconds, problems);
+    let strategy = agreed(strategy, problems);
     let strategy = match strategy {
         Some((_, strategy)) => strategy,
         None if config.delta_commits == 0 && seconds.is_none() => TriggerStrategy::NumCommits,

@@ -1,11 +1,14 @@
 //! Hudi behind the [`Sink`] contract. The work itself blocks, so it is moved off the async threads here.
 
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::{Arc, Mutex},
+    time::Instant,
+};
 
 use anabranch_api::{
     Advice, Buffered, ChangeBatch, CommitPolicy, Durable, Error, ForeignOption, Maintenance, MergeRule, OpenContext,
     Opened, Position, Problem, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Volumes,
-    Writer, blocking,
+    Writer, blocking, lock,
 };
 use anabranch_client_hudi::table::Table;
 use anabranch_storage::Storage;
@@ -31,7 +34,7 @@ impl SinkConfig for HudiConfig {
     fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
         problems.extend(sizing::contradictions(&self));
         let settings = Arc::new(Settings::check(self, job, problems)?);
-        Some(Arc::new(HudiSink { settings }))
+        Some(Arc::new(HudiSink { settings, merge_rule: Mutex::default() }))
     }
 
     fn advise(&self, volumes: &Volumes) -> Vec<Advice> {
@@ -41,6 +44,8 @@ impl SinkConfig for HudiConfig {
 
 struct HudiSink {
     settings: Arc<Settings>,
+    /// As of the last time that a writer was opened, which spares reading the properties again.
+    merge_rule: Mutex<Option<MergeRule>>,
 }
 
 impl HudiSink {
@@ -48,14 +53,16 @@ impl HudiSink {
         &self,
         work: impl FnOnce(Storage, Arc<Settings>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        let (storage, settings) = (Storage::new(&self.settings.location)?, self.settings.clone());
+        let storage = Storage::new(&self.settings.location)?;
+        let settings = self.settings.clone();
         blocking(move || work(storage, settings)).await
     }
 
     /// Returns whether `copy-from` has filled the table just now.
     async fn copy(&self, context: &OpenContext) -> Result<bool> {
         let Some(original) = &self.settings.copy_from else { return Ok(false) };
-        let (original, memory_bytes) = (Storage::new(original)?, context.memory_bytes);
+        let original = Storage::new(original)?;
+        let memory_bytes = context.memory_bytes;
         self.with_storage(move |storage, settings| copy::run(&storage, &original, &settings, memory_bytes)).await
     }
 }
@@ -83,19 +90,11 @@ impl Sink for HudiSink {
     }
 
     async fn merge_rule(&self) -> Result<MergeRule> {
-        self.with_storage(|storage, settings| {
-            let table = Table::load_or_define(storage, &settings.table_options())?.definition;
-            Ok(match (settings.action, table.ordering) {
-                (Action::Upsert, _) if table.key_per_partition => MergeRule::LastInPartition,
-                _ if table.key_per_partition || (settings.replaces.is_some() && !settings.replaces_whole_table()) => {
-                    MergeRule::Other
-                }
-                (Action::Upsert, ordering) => ordering.map_or(MergeRule::Last, MergeRule::HighestOf),
-                (Action::InsertIfAbsent | Action::Append, _) => MergeRule::First,
-                (Action::Delete | Action::NamePartition, _) => MergeRule::Other,
-            })
-        })
-        .await
+        if let Some(rule) = lock(&self.merge_rule).clone() {
+            return Ok(rule);
+        }
+        let table = self.with_storage(|storage, settings| Table::load_or_define(storage, &settings.table_options()));
+        Ok(self.settings.merge_rule(&table.await?.definition))
     }
 
     async fn position(&self) -> Result<Position> {
@@ -114,12 +113,15 @@ impl Sink for HudiSink {
 
     async fn open(&self, context: &OpenContext) -> Result<Opened> {
         self.copy(context).await?;
-        let (storage, settings, context) =
-            (Storage::new(&self.settings.location)?, self.settings.clone(), context.clone());
-        let (synced, is_bounded) = (settings.sync.is_some().then(|| storage.clone()), context.bounded);
+        let storage = Storage::new(&self.settings.location)?;
+        let settings = self.settings.clone();
+        let context = context.clone();
+        let synced = settings.sync.is_some().then(|| storage.clone());
+        let is_bounded = context.bounded;
         let alarm = context.alarm.clone();
         let (writer, position, schema) =
             permits::run_writer(move || TableWriter::open(storage, settings, &context)).await?;
+        *lock(&self.merge_rule) = Some(writer.merge_rule());
         let syncer = synced.map(|storage| Syncer::start(storage, self.settings.clone(), alarm, is_bounded));
         Ok(Opened::new(HudiWriter { writer: Some(Box::new(writer)), syncer }, position, schema))
     }

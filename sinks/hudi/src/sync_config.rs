@@ -156,7 +156,8 @@ impl SyncConfig {
             ("hive_sync.table", self.table.as_ref()),
             ("hoodie.datasource.hive_sync.table", self.spark_table.as_ref()),
         ];
-        let (database, table) = (agreed(database, problems), agreed(table, problems));
+        let database = agreed(database, problems);
+        let table = agreed(table, problems);
         let (uris_key, uris) = match (agreed(switches, problems), uris.filter(|(_, uris)| !uris.is_empty())) {
             (Some((_, false)), _) => return None,
             (_, Some(uris)) => uris,

@@ -38,8 +38,11 @@ pub(crate) fn scan(
             .map(|()| u32::from_be_bytes(bytes) as usize)
             .map_err(|cause| place.explain(cause))
     };
-    let (_version, count) = (number(&mut content)?, number(&mut content)?);
-    let (mut records, mut bytes, mut datum) = (Vec::new(), 0, Vec::new());
+    let _version = number(&mut content)?;
+    let count = number(&mut content)?;
+    let mut records = Vec::new();
+    let mut bytes = 0;
+    let mut datum = Vec::new();
     for row in 0..count {
         let length = number(&mut content)?;
         datum.clear();
@@ -53,10 +56,11 @@ pub(crate) fn scan(
             let columns = columns.ok_or_else(|| place.explain("an Avro log block does not fit the table's schema"))?;
             let columns = columns.iter().zip(wanted.fields()).map(|(column, field)| {
                 convert(column, field.data_type())
-                    .map_err(|misfit| place.explain(format_args!("column `{}`: {}", field.name(), misfit.cause)))
+                    .map_err(|error| place.explain(format_args!("column `{}`: {}", field.name(), error.cause)))
             });
             visit(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_>>()?)?)?;
-            (bytes, _) = (0, records.clear());
+            records.clear();
+            bytes = 0;
         }
     }
     Ok(())

@@ -35,6 +35,7 @@ fn has_field(avro: &str, name: &str, kind: &str) -> bool {
 }
 
 /// `mark` is one of the [`delete_marks`].
+#[inline]
 pub(crate) fn is_delete(mark: &dyn Array, row: usize) -> bool {
     match mark.as_boolean_opt() {
         _ if mark.is_null(row) => false,

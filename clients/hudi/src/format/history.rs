@@ -2,10 +2,10 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
 };
 
-use anabranch_api::Result;
+use anabranch_api::{Result, lock};
 use anabranch_storage::{Storage, join};
 use arrow_array::cast::AsArray;
 use arrow_schema::{DataType, Field, Schema};
@@ -59,7 +59,7 @@ pub(crate) struct Completions(Arc<Mutex<HashMap<String, String>>>);
 impl Completions {
     /// An instant that the history lacks, such as one from before the upgrade to version 8, completed when it began.
     pub(crate) fn of<'a>(&self, storage: &Storage, instants: BTreeSet<&'a str>) -> Result<HashMap<&'a str, String>> {
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&self.0);
         let unknown: BTreeSet<_> = instants.iter().copied().filter(|instant| !known.contains_key(*instant)).collect();
         if !unknown.is_empty() {
             known.extend(look_up(storage, unknown)?);

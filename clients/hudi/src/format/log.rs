@@ -68,7 +68,8 @@ pub(crate) struct BlockHeader {
 }
 
 pub(crate) fn read_headers(storage: &Storage, path: &str, size: u64) -> Result<Vec<BlockHeader>> {
-    let (mut blocks, mut start) = (Vec::new(), 0);
+    let mut blocks = Vec::new();
+    let mut start = 0;
     let mut input = storage.region(path, 0..size);
     while start < size {
         let mut block = BlockHeader { start, ..BlockHeader::default() };

@@ -25,8 +25,10 @@ fn deletes() -> Vec<u8> {
 fn no_damage_hides_a_whole_block_that_follows_it() {
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let _entered = runtime.enter();
-    let (storage, content) = (Storage::in_memory("fuzz"), log::avro_content(&[b"a row".to_vec()]));
-    let (first, last) = (block(AVRO_BLOCK, "first", &content), block(AVRO_BLOCK, "last", &content));
+    let storage = Storage::in_memory("fuzz");
+    let content = log::avro_content(&[b"a row".to_vec()]);
+    let first = block(AVRO_BLOCK, "first", &content);
+    let last = block(AVRO_BLOCK, "last", &content);
     let seed = [block(DELETE_BLOCK, "1", &deletes()), block(AVRO_BLOCK, "2", &content)].concat();
     mutate::run(&[seed], 2000, |damaged| {
         let file = [&first, damaged, &last].concat();

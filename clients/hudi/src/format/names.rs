@@ -26,6 +26,11 @@ impl<'a> FileName<'a> {
     }
 }
 
+/// The last part of a path.
+pub(crate) fn of_path(path: &str) -> &str {
+    path.rsplit_once('/').map_or(path, |(_, name)| name)
+}
+
 /// `attempt` tells apart the files that one instant writes for one group.
 pub fn base(file_id: &str, attempt: u32, instant: &str) -> String {
     format!("{file_id}_0-0-{attempt}_{instant}.parquet")

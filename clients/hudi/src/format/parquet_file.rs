@@ -184,7 +184,7 @@ pub(crate) fn scan(
         let rows = rows?;
         let columns = wanted.fields().iter().map(|field| match rows.column_by_name(field.name()) {
             Some(column) => convert(column, field.data_type())
-                .map_err(|misfit| content.explain(format_args!("column `{}`: {}", field.name(), misfit.cause))),
+                .map_err(|error| content.explain(format_args!("column `{}`: {}", field.name(), error.cause))),
             None => Ok(new_null_array(field.data_type(), rows.num_rows())),
         });
         visit(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_>>()?)?)?;

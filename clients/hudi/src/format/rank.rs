@@ -17,6 +17,7 @@ pub fn can_order(data_type: &DataType) -> bool {
 
 impl Rank {
     /// `array` has a stored type. Null and NaN have no rank.
+    #[inline]
     pub fn of(array: &dyn Array, row: usize) -> Option<Self> {
         if array.is_null(row) {
             return None;
@@ -38,6 +39,7 @@ impl Rank {
     }
 
     /// The values that Debezium makes up for a delete when the database did not give the old row.
+    #[inline]
     pub fn is_made_up(&self) -> bool {
         match self {
             Self::Integer(value) => *value == 0,
@@ -48,6 +50,7 @@ impl Rank {
 }
 
 /// Whether a change with rank `new` loses to one with rank `old`. A change without a rank never loses.
+#[inline]
 pub fn is_late(new: Option<&Rank>, old: Option<&Rank>) -> bool {
     matches!((new, old), (Some(new), Some(old)) if std::mem::discriminant(new) == std::mem::discriminant(old) && new < old)
 }

@@ -58,7 +58,10 @@ impl TableSchema {
             return Err(Error::failed("the table's schema is no Avro record"));
         };
         fields.retain(|field| !META_COLUMNS.iter().any(|name| field["name"] == *name));
-        let (mut logical, mut stored, mut required, mut named) = (Vec::new(), Vec::new(), Vec::new(), HashMap::new());
+        let mut logical = Vec::new();
+        let mut stored = Vec::new();
+        let mut required = Vec::new();
+        let mut named = HashMap::new();
         for field in fields.iter() {
             let name = field["name"].as_str().unwrap_or_default();
             let exact = from_avro(name, &field["type"], &mut named, 0).ok_or_else(|| {

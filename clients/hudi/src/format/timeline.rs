@@ -70,7 +70,7 @@ fn family(action: &str) -> &str {
 
 /// The two processes that may add instants use alternate milliseconds, so they never pick the same one.
 #[derive(Debug, Clone, Copy)]
-pub enum Minter {
+pub enum Author {
     Writer = 0,
     Services = 1,
 }
@@ -208,12 +208,12 @@ impl Timeline {
     }
 
     /// A time after all that the timeline holds, even if the clock has gone back or another writer's was ahead.
-    pub fn mint(&self, minter: Minter) -> Result<String> {
+    pub fn next_instant(&self, author: Author) -> Result<String> {
         let recorded = self.instants.iter().filter(|_| self.version >= 8).flat_map(|instant| &instant.completion);
         let newest = self.instants.iter().map(|instant| &instant.time).chain(recorded).max();
         let after = newest.and_then(|time| parse_time(time)).map_or(0, |time| time.as_millisecond() + 1);
         let earliest = clock::now(&self.storage)?.as_millisecond().max(after);
-        let time = Timestamp::from_millisecond(earliest + (earliest + minter as i64) % 2);
+        let time = Timestamp::from_millisecond(earliest + (earliest + author as i64) % 2);
         time.map(format_time).map_err(Error::internal)
     }
 
@@ -224,7 +224,7 @@ impl Timeline {
         action: &str,
         state: State,
         content: impl Into<Bytes>,
-        by: Minter,
+        by: Author,
     ) -> Result<()> {
         let storage = self.storage.clone();
         self.record_with(time, action, state, by, |path| storage.put_new(path, content).map(drop))
@@ -236,10 +236,10 @@ impl Timeline {
         time: &str,
         action: &str,
         state: State,
-        by: Minter,
+        by: Author,
         create: impl FnOnce(&str) -> Result<()>,
     ) -> Result<()> {
-        let completion = (state == State::Completed).then(|| self.mint(by)).transpose()?;
+        let completion = (state == State::Completed).then(|| self.next_instant(by)).transpose()?;
         let name = match (state, &completion) {
             (State::Requested, _) => format!("{time}.{action}.requested"),
             (State::Inflight, _) if action == "commit" => format!("{time}.inflight"),
@@ -261,7 +261,7 @@ impl Timeline {
     }
 
     /// Moves a pending instant to inflight, unless an earlier attempt did.
-    pub(crate) fn start(&mut self, instant: &Instant, content: impl Into<Bytes>, by: Minter) -> Result<()> {
+    pub(crate) fn start(&mut self, instant: &Instant, content: impl Into<Bytes>, by: Author) -> Result<()> {
         if instant.files.contains_key(&State::Inflight) {
             return Ok(());
         }

@@ -10,9 +10,9 @@ use serde_json::{Map, json};
 use crate::{
     format::{
         metadata,
-        names::FileName,
+        names::{self, FileName},
         records,
-        timeline::{self, Instant, Minter, State, Timeline},
+        timeline::{self, Author, Instant, State, Timeline},
     },
     options::Retention,
     table::{
@@ -145,8 +145,9 @@ impl Cleaner {
                 "filePathsToBeDeletedPerPartition": files,
                 "partitionsToBeDeleted": [],
             });
-            let (time, plan) = (timeline.mint(Minter::Services)?, records::encode(&records::clean_plan(), plan)?);
-            snapshot.timeline.record(&time, "clean", State::Requested, plan, Minter::Services)?;
+            let time = timeline.next_instant(Author::Services)?;
+            let plan = records::encode(&records::clean_plan(), plan)?;
+            snapshot.timeline.record(&time, "clean", State::Requested, plan, Author::Services)?;
             deleted += finish_cleans(table, &mut snapshot.timeline, adopts)?;
         }
         self.cleaned = cleaned;
@@ -155,15 +156,17 @@ impl Cleaner {
 }
 
 fn finish_cleans(table: &Table, timeline: &mut Timeline, adopts: bool) -> Result<usize> {
-    let (storage, mut total) = (&table.storage, 0);
+    let storage = &table.storage;
+    let mut total = 0;
     for clean in other_writers::our_pending(timeline, "clean", adopts)? {
         let began = std::time::Instant::now();
         let plan: Plan = metadata::read(timeline, &clean, State::Requested)?;
-        timeline.start(&clean, timeline.read(&clean, State::Requested)?, Minter::Services)?;
-        let (mut partitions, mut deleted) = (Map::new(), 0);
+        timeline.start(&clean, timeline.read(&clean, State::Requested)?, Author::Services)?;
+        let mut partitions = Map::new();
+        let mut deleted = 0;
         for (partition, files) in plan.file_paths_to_be_deleted_per_partition {
             // By name within the partition, so that a plan cannot reach outside the table.
-            let mut names: Vec<_> = files.iter().filter_map(|file| file.file_path.rsplit('/').next()).collect();
+            let mut names: Vec<_> = files.iter().map(|file| names::of_path(&file.file_path)).collect();
             names.retain(|name| FileName::parse(name).is_some());
             names.iter().try_for_each(|name| delete_data_file(storage, &join(&partition, name)))?;
             deleted += names.len();
@@ -182,13 +185,8 @@ fn finish_cleans(table: &Table, timeline: &mut Timeline, adopts: bool) -> Result
             "partitionMetadata": partitions,
             "version": 2,
         });
-        timeline.record(
-            &clean.time,
-            "clean",
-            State::Completed,
-            records::encode(&records::clean(), record)?,
-            Minter::Services,
-        )?;
+        let content = records::encode(&records::clean(), record)?;
+        timeline.record(&clean.time, "clean", State::Completed, content, Author::Services)?;
         total += deleted;
     }
     Ok(total)

@@ -9,7 +9,7 @@ use crate::{
     format::{
         metadata::{self, Commit, CompactionOperation, SCHEMA_KEY, WriteStat},
         names::{self, FileName},
-        timeline::{Instant, Minter, State},
+        timeline::{Author, Instant, State},
     },
     options::Codec,
     parallel,
@@ -47,18 +47,20 @@ pub fn run(
 ) -> Result<usize> {
     let storage = &table.storage;
     let mut timeline = table.timeline()?;
-    let (operations, schema) = (metadata::compaction_plan(&timeline, plan)?.operations, table.schema(&timeline)?);
+    let operations = metadata::compaction_plan(&timeline, plan)?.operations;
+    let schema = table.schema(&timeline)?;
     if plan.files.contains_key(&State::Inflight) {
         remove_failed_attempt(table, plan, &operations)?;
     }
-    timeline.start(plan, Vec::new(), Minter::Services)?;
+    timeline.start(plan, Vec::new(), Author::Services)?;
     confirm(table, plan)?;
     let name_of = |operation: &CompactionOperation| output_name(operation, plan);
     let paths: Vec<_> = operations.iter().map(|op| join(&op.partition_path, &name_of(op))).collect();
     markers::write(storage, table.definition.version, &plan.time, 0, &paths)?;
 
     let tasks = options.max_tasks.min(operations.len()).min(options.memory_bytes / TASK_BYTES).max(1);
-    let (codec, memory_bytes) = (options.codec, options.memory_bytes / tasks);
+    let codec = options.codec;
+    let memory_bytes = options.memory_bytes / tasks;
     let stats = parallel::map(operations.iter().zip(&paths).collect(), tasks as u32, |(operation, path)| {
         let blocks = block::of_files(table, &timeline, &operation.partition_path, &files_of(table, operation)?, None)?;
         let written = base_file::merge(table, &schema, &blocks, path, codec, memory_bytes, proceed)?;
@@ -72,13 +74,8 @@ pub fn run(
     let mut timeline = table.timeline()?;
     metadata.extra_metadata.insert(SCHEMA_KEY.to_owned(), table.schema(&timeline)?.avro_text);
     table.check_still_writable()?;
-    timeline.record(
-        &plan.time,
-        "commit",
-        State::Completed,
-        metadata.encode(table.definition.version)?,
-        Minter::Services,
-    )?;
+    let content = metadata.encode(table.definition.version)?;
+    timeline.record(&plan.time, "commit", State::Completed, content, Author::Services)?;
     confirm(table, plan)?;
     storage.delete_folder(&markers::folder(&plan.time))?;
     Ok(operations.len())
@@ -87,18 +84,18 @@ pub fn run(
 /// To be called after adding to the timeline. If the lease ran out meanwhile, a successor may have run the plan and
 /// archived it. Our file is then the timeline's first, and hides the commits that were archived after it.
 fn confirm(table: &Table, plan: &Instant) -> Result<()> {
-    let Err(lapse) = table.storage.check_lease() else { return Ok(()) };
+    let Err(lease_error) = table.storage.check_lease() else { return Ok(()) };
     let timeline = table.timeline()?;
     let is_stray = |first: &Instant| first.time == plan.time && !first.files.contains_key(&State::Requested);
     if timeline.writes().next().is_some_and(is_stray) {
         timeline.take_back(&plan.time)?;
     }
-    Err(lapse)
+    Err(lease_error)
 }
 
 fn files_of(table: &Table, operation: &CompactionOperation) -> Result<Slice> {
     let file = |planned: &String| {
-        let name = planned.rsplit('/').next().unwrap_or(planned);
+        let name = names::of_path(planned);
         let path = join(&operation.partition_path, name);
         let missing =
             || Error::failed(format!("{} is in a compaction plan, but is missing", table.storage.full_path(&path)));

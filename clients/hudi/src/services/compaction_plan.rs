@@ -8,7 +8,7 @@ use crate::{
     format::{
         metadata::{CompactionOperation, CompactionPlan},
         records,
-        timeline::{Minter, State, Timeline},
+        timeline::{Author, State, Timeline},
     },
     options::TableType,
     table::{
@@ -28,7 +28,7 @@ pub fn schedule(
     table.check_still_writable()?;
     let plan = serde_json::to_value(CompactionPlan { operations, version: 2 }).map_err(Error::internal)?;
     let content = records::encode(&records::compaction_plan(), plan)?;
-    let instant = timeline.mint(Minter::Writer)?;
+    let instant = timeline.next_instant(Author::Writer)?;
     publish::record(table, lease, timeline, (&instant, "compaction", State::Requested), content)?;
     Ok(instant)
 }
@@ -60,9 +60,8 @@ pub fn outstanding(table: &Table, snapshot: &Snapshot, listing_tasks: u32) -> Re
     if table.definition.table_type != TableType::MergeOnRead {
         return Ok(Vec::new());
     }
-    let groups = view::all_groups(table, snapshot, listing_tasks)?;
-    let live = groups.iter().filter(|group| group.replaced_at.is_none());
-    let slices = live.map(|group| ((group.partition.clone(), group.id.clone()), group.current()));
+    let groups = view::live_groups(table, snapshot, listing_tasks)?;
+    let slices = groups.iter().map(|group| ((group.partition.clone(), group.id.clone()), group.current()));
     let unplanned = slices.filter(|(id, files)| !files.logs.is_empty() && !snapshot.compacting.contains_key(id));
     Ok(unplanned.map(|(id, files)| operation(&id, &files)).collect())
 }

@@ -10,6 +10,7 @@ use super::{Table, block::Block, merge};
 use crate::{
     format::{
         column_names::FILE_NAME,
+        names,
         parquet_file::{FileOptions, ParquetWriter},
         schema::TableSchema,
     },
@@ -75,7 +76,7 @@ pub fn merge(
     // Rows keep their commit time and sequence number, and get the new file's name.
     let name_column = schema.file.index_of(FILE_NAME)?;
     let kept: Vec<_> = (0..schema.file.fields().len()).filter(|&column| column != name_column).collect();
-    let name = path.rsplit('/').next().unwrap_or(path);
+    let name = names::of_path(path);
     let mut file = BaseFileWriter::new(table, schema, path, codec, memory_bytes);
     merge::scan(table, schema, blocks, &Arc::new(schema.file.project(&kept)?), memory_bytes, &mut |rows| {
         proceed()?;

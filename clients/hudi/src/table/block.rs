@@ -147,7 +147,7 @@ impl Torn<'_> {
 #[derive(Clone)]
 pub struct KeyColumns {
     /// The key, and the ordering column if there is one.
-    pub schema: SchemaRef,
+    pub(crate) schema: SchemaRef,
     /// A column of the table's own is data, although it has the name of the meta column.
     operation_is_data: bool,
 }
@@ -240,4 +240,13 @@ impl Block {
         }
         Ok(range)
     }
+}
+
+/// Bounds on the keys of all these blocks.
+pub fn key_range(blocks: &[Block]) -> Result<KeyRange> {
+    let mut range = KeyRange::EMPTY;
+    for block in blocks {
+        range.merge(block.key_range()?);
+    }
+    Ok(range)
 }

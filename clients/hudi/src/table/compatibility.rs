@@ -4,7 +4,7 @@ use anabranch_api::{Error, Result};
 
 use super::{
     Table,
-    definition::{Definition, INDEX_TYPE, KEY_GENERATOR_CLASS, KEY_GENERATOR_TYPE},
+    definition::{INDEX_TYPE, KEY_GENERATOR_CLASS, KEY_GENERATOR_TYPE},
     merge_mode, read,
 };
 use crate::format::{
@@ -46,13 +46,11 @@ pub fn unsupported(what: String) -> Error {
 
 /// What the schema and the table's folders show.
 pub fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Error>> {
-    let Definition { key, ordering, merge_mode, .. } = &table.definition;
     let mut found = Vec::new();
-    if key.is_empty() {
+    if table.definition.key.is_empty() {
         found.push("no record key".into());
     }
-    let compared = ordering.as_deref().or(merge_mode.column());
-    found.extend(compared.and_then(|field| merge_mode::ordering_obstacle(field, schema)));
+    found.extend(table.definition.compared_column().and_then(|field| merge_mode::ordering_obstacle(field, schema)));
     for (folder, what) in [
         (".hoodie/.bucket_index/consistent_hashing_metadata", "consistent hashing"),
         (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),

@@ -161,13 +161,20 @@ impl Definition {
         })
     }
 
+    /// The column whose values decide between two changes to a key, for the writer or for readers.
+    pub fn compared_column(&self) -> Option<&str> {
+        self.ordering.as_deref().or(self.merge_mode.column())
+    }
+
     /// Whether a row's partition is part of what identifies it.
     pub fn partition_identifies(&self) -> bool {
         self.key_per_partition || self.partitioning.fields.iter().all(|field| self.key.contains(field))
     }
 
     pub(crate) fn to_properties(&self) -> Properties {
-        let (mut properties, is_old, is_ordered) = (Properties::default(), self.version < 8, self.ordering.is_some());
+        let mut properties = Properties::default();
+        let is_old = self.version < 8;
+        let is_ordered = self.ordering.is_some();
         properties
             .set("hoodie.table.name", &self.name)
             .set("hoodie.table.type", self.table_type.name())

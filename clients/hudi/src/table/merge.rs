@@ -6,7 +6,7 @@
 use std::hash::BuildHasher;
 
 use anabranch_api::Result;
-use arrow_array::RecordBatch;
+use arrow_array::{RecordBatch, cast::AsArray};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_schema::SchemaRef;
 use foldhash::quality::RandomState;
@@ -65,6 +65,19 @@ pub fn scan(
     Ok(())
 }
 
+/// Visits the record keys of the rows that `blocks` add up to.
+pub fn scan_keys(
+    table: &Table,
+    schema: &TableSchema,
+    blocks: &[Block],
+    memory_bytes: usize,
+    visit: &mut dyn FnMut(&str) -> Result<()>,
+) -> Result<()> {
+    scan(table, schema, blocks, &block::key_columns(schema, None).schema, memory_bytes, &mut |rows| {
+        rows.column(0).as_string::<i32>().iter().flatten().try_for_each(&mut *visit)
+    })
+}
+
 struct Merge<'a> {
     blocks: &'a [Block],
     mode: &'a MergeMode,
@@ -80,8 +93,10 @@ impl Merge<'_> {
         let Self { blocks, mode, key_columns, memory_bytes, hasher, survivors } = self;
         // The table takes its buckets from the low bits of the hash.
         let in_share = |hash: u64| (hash >> 32) % modulus == remainder;
-        let (mut texts, mut latest) = (String::new(), HashTable::<Latest>::new());
-        let (mut used_bytes, mut lacking_bytes) = (0, 0);
+        let mut texts = String::new();
+        let mut latest = HashTable::<Latest>::new();
+        let mut used_bytes = 0;
+        let mut lacking_bytes = 0;
         for (index, block) in blocks.iter().enumerate().filter(|(_, b)| matches!(b.role, Role::Log | Role::Settled)) {
             let rows = block.versions(key_columns, |key, version| {
                 let hash = hasher.hash_one(key);
@@ -115,7 +130,8 @@ impl Merge<'_> {
         }
         for (block, survivors) in blocks.iter().zip(&mut *survivors).filter(|(block, _)| block.role == Role::Base) {
             block.versions(key_columns, |key, Version { row, rank, .. }| {
-                let (hash, row) = (hasher.hash_one(key), row.unwrap_or_default());
+                let hash = hasher.hash_one(key);
+                let row = row.unwrap_or_default();
                 if survivors.len() <= row {
                     survivors.append(false);
                 }

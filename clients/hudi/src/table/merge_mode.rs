@@ -88,7 +88,7 @@ impl MergeMode {
     }
 
     /// The column that readers compare.
-    pub fn column(&self) -> Option<&str> {
+    pub(super) fn column(&self) -> Option<&str> {
         match self {
             Self::EventTime(name) | Self::EventTimePayload(name) | Self::LatestPayload(name) => Some(name),
             Self::CommitTime | Self::Unsupported(_) => None,
@@ -112,6 +112,7 @@ impl MergeMode {
     }
 
     /// Whether a change in the logs loses to an earlier one there.
+    #[inline]
     pub fn loses_in_logs(&self, new: &Version, old: &Version) -> bool {
         let is_late = is_late(new.rank.as_ref(), old.rank.as_ref());
         match self {
@@ -123,6 +124,7 @@ impl MergeMode {
     }
 
     /// Whether the change that has won in the logs loses to the base row.
+    #[inline]
     pub fn loses_to_base(&self, change: &Version, base: Option<&Rank>) -> bool {
         let is_late = is_late(change.rank.as_ref(), base);
         match self {

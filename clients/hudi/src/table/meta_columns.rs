@@ -25,7 +25,8 @@ impl MetaColumns<'_> {
 
     fn sequence_numbers(&self, first: usize, count: usize) -> ArrayRef {
         let mut text = format!("{}_{}_", self.instant, self.task);
-        let (prefix, mut numbers) = (text.len(), StringBuilder::with_capacity(count, count * (text.len() + 6)));
+        let prefix = text.len();
+        let mut numbers = StringBuilder::with_capacity(count, count * (text.len() + 6));
         for number in first..first + count {
             text.truncate(prefix);
             text.push_str(itoa::Buffer::new().format(number));

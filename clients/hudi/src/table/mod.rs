@@ -116,7 +116,8 @@ impl Table {
 
 impl Snapshot {
     pub fn of(timeline: Timeline) -> Result<Self> {
-        let (mut replaced, mut compacting) = (HashMap::new(), HashMap::new());
+        let mut replaced = HashMap::new();
+        let mut compacting = HashMap::new();
         for instant in timeline.commits().filter(|instant| instant.action() == "replacecommit") {
             for (partition, ids) in
                 metadata::commit(&timeline, instant)?.partition_to_replace_file_ids.unwrap_or_default()

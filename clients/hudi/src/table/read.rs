@@ -23,8 +23,8 @@ pub fn all_rows(
     check_layout(table)?;
     let snapshot = table.snapshot()?;
     let schema = table.schema(&snapshot.timeline)?;
-    let groups = view::all_groups(table, &snapshot, listing_tasks)?;
-    for group in groups.iter().filter(|group| group.replaced_at.is_none() && !schema.is_empty()) {
+    let groups = view::live_groups(table, &snapshot, listing_tasks)?;
+    for group in groups.iter().filter(|_| !schema.is_empty()) {
         let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
         merge::scan(table, &schema, &blocks, &schema.stored, memory_bytes / 2, &mut |rows| {
             // Another writer may have stored a value that the source's type cannot hold.

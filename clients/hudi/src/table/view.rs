@@ -62,7 +62,8 @@ impl FileGroup {
 
 /// The partitions, and the files in each. Like Hudi, it does not look for partitions inside one.
 pub fn list_partitions(table: &Table, tasks: u32) -> Result<Vec<(String, Vec<FileInfo>)>> {
-    let (mut partitions, mut level) = (Vec::new(), vec![String::new()]);
+    let mut partitions = Vec::new();
+    let mut level = vec![String::new()];
     for _ in 0..MAX_PARTITION_DEPTH {
         let listed = parallel::map(level, tasks, |path| Ok((table.storage.list(&path)?, path)))?;
         level = Vec::new();
@@ -87,6 +88,11 @@ pub fn all_groups(table: &Table, snapshot: &Snapshot, tasks: u32) -> Result<Vec<
         groups.extend(groups_in(table, snapshot, &partition, files)?);
     }
     Ok(groups)
+}
+
+/// The file groups that no commit has replaced, in the order of their partitions.
+pub fn live_groups(table: &Table, snapshot: &Snapshot, tasks: u32) -> Result<Vec<FileGroup>> {
+    Ok(all_groups(table, snapshot, tasks)?.into_iter().filter(|group| group.replaced_at.is_none()).collect())
 }
 
 type Files<'a> = Vec<(FileName<'a>, &'a FileInfo)>;
@@ -154,7 +160,8 @@ fn completions<'a>(
     writes: impl Iterator<Item = &'a str>,
     last_slice: Option<&String>,
 ) -> Result<HashMap<&'a str, String>> {
-    let (mut completions, mut archived) = (HashMap::new(), BTreeSet::new());
+    let mut completions = HashMap::new();
+    let mut archived = BTreeSet::new();
     for time in writes {
         let active = snapshot.timeline.write_at(time).and_then(|write| write.completion.as_deref());
         if active.is_none() && last_slice.is_some_and(|slice| *time < **slice) {

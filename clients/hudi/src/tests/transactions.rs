@@ -12,7 +12,7 @@ use crate::{
         metadata::{self, WriteStat},
         names,
         schema::TableSchema,
-        timeline::{Minter, Timeline},
+        timeline::{Author, Timeline},
     },
     options::{Codec, TableOptions},
     services::{
@@ -54,7 +54,7 @@ impl Writer {
 
     fn begin(&mut self) -> Transaction {
         let options = WriteOptions { operation_type: "UPSERT", replaces: false, signature: AUTHOR, splits: None };
-        let instant = self.timeline.mint(Minter::Writer).unwrap();
+        let instant = self.timeline.next_instant(Author::Writer).unwrap();
         Transaction::begin(&self.table, &mut self.timeline, instant, options).unwrap()
     }
 

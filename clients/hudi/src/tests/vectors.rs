@@ -23,7 +23,8 @@ fn column(type_name: &str, value: &Value) -> ArrayRef {
 
 #[test]
 fn keys_and_buckets_are_sparks() {
-    let (mut spelled, mut hashed) = (0, 0);
+    let mut spelled = 0;
+    let mut hashed = 0;
     for line in VECTORS.lines().filter(|line| !line.starts_with('#')).skip(1) {
         let [release, fields, values, key, count, bucket, options] = line.split('\t').collect::<Vec<_>>()[..] else {
             panic!("{line}")

@@ -3,7 +3,7 @@
 use anabranch_api::Result;
 use anabranch_storage::{Storage, join};
 
-use crate::format::names::FileName;
+use crate::format::names::{self, FileName};
 
 pub(crate) const ROOT: &str = ".hoodie/.temp";
 
@@ -17,7 +17,7 @@ pub(crate) fn write(storage: &Storage, table_version: u32, instant: &str, number
         storage.put(&join(&folder(instant), "MARKERS.type"), "TIMELINE_SERVER_BASED")?;
     }
     let lines = paths.iter().map(|path| {
-        let name = path.rsplit('/').next().and_then(FileName::parse);
+        let name = FileName::parse(names::of_path(path));
         let is_append = table_version < 8 && name.is_some_and(|name| name.log_version.is_some());
         format!("{path}.marker.{}\n", if is_append { "APPEND" } else { "CREATE" })
     });

@@ -17,7 +17,7 @@ use crate::{
         metadata::{Commit, SCHEMA_KEY, WriteStat},
         records,
         schema::TableSchema,
-        timeline::{Minter, State, Timeline},
+        timeline::{Author, State, Timeline},
     },
     options::TableType,
     table::Table,
@@ -63,7 +63,7 @@ pub fn scratch_folder(instant: &str) -> String {
 }
 
 impl Transaction {
-    /// Requests and starts a write at `instant`, which is usually from [`Timeline::mint`], and adds it to `timeline`.
+    /// Requests and starts a write at `instant`, which is usually from [`Timeline::next_instant`], and adds it to `timeline`.
     pub fn begin(table: &Table, timeline: &mut Timeline, instant: String, options: WriteOptions) -> Result<Self> {
         let action = match table.definition.table_type {
             _ if options.replaces => "replacecommit",
@@ -84,8 +84,8 @@ impl Transaction {
             inflight.clone()
         };
         let begun = timeline
-            .record(&instant, action, State::Requested, request, Minter::Writer)
-            .and_then(|()| timeline.record(&instant, action, State::Inflight, inflight, Minter::Writer));
+            .record(&instant, action, State::Requested, request, Author::Writer)
+            .and_then(|()| timeline.record(&instant, action, State::Inflight, inflight, Author::Writer));
         // If the lease ran out before the files arrived, a successor may have archived later commits. This instant
         // would then be the timeline's first, and hide them.
         if let Err(lease_error) = table.storage.check_lease() {

@@ -86,7 +86,7 @@ pub fn obstacles(table: &Table, timeline: &Timeline) -> Result<Vec<Error>> {
 }
 
 /// While a restore or an indexing is pending, the table can be neither compacted nor copied.
-pub fn check_no_repair(table: &Table) -> Result<()> {
+pub fn check_no_restore_or_indexing(table: &Table) -> Result<()> {
     let timeline = table.timeline()?;
     match ["restore", "indexing"].iter().find_map(|action| timeline.pending(action).next()) {
         Some(instant) => Err(refusal(table, &timeline, instant)?),
@@ -162,7 +162,8 @@ fn is_removable(table: &Table, instant: &Instant) -> Result<bool> {
 /// Markers can be lost, as when a table is copied. The files would count as committed once their instant is gone.
 fn check_has_no_files(table: &Table, timeline: &Timeline, write: &Instant, listing_tasks: u32) -> Result<()> {
     let refuse = |path: &str, other_way: &str| {
-        let (what, path) = (timeline.describe(write), table.storage.full_path(path));
+        let what = timeline.describe(write);
+        let path = table.storage.full_path(path);
         Error::failed(format!("cannot remove {what}, which has written to {path}"))
             .with_hint(format!("run the program that began it once more, so that it rolls that back{other_way}"))
     };

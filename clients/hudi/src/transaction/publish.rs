@@ -9,7 +9,10 @@ use bytes::Bytes;
 
 use super::markers;
 use crate::{
-    format::timeline::{Minter, State, Timeline},
+    format::{
+        names,
+        timeline::{Author, State, Timeline},
+    },
     table::Table,
 };
 
@@ -28,7 +31,7 @@ pub(crate) fn record(
     if lease.expires() {
         table.storage.put(&staged_path(instant), content.clone())?;
     }
-    timeline.record_with(instant, action, state, Minter::Writer, |path| {
+    timeline.record_with(instant, action, state, Author::Writer, |path| {
         lease.promise(path)?;
         create(table, lease, instant, path, content)
     })
@@ -38,7 +41,7 @@ pub(crate) fn record(
 /// been archived since, and at the start of the timeline it would hide all that was archived after it.
 fn create(table: &Table, lease: &Lease, instant: &str, path: &str, content: impl Into<Bytes>) -> Result<()> {
     let was_missing = table.storage.put_new(path, content)?;
-    let Err(lapse) = lease.verify() else { return Ok(()) };
+    let Err(lease_error) = lease.verify() else { return Ok(()) };
     if was_missing && lease.expires() {
         let timeline = table.timeline()?;
         // Beside other workers a commit has later writes in any case, but archiving removes its other states too.
@@ -47,14 +50,15 @@ fn create(table: &Table, lease: &Lease, instant: &str, path: &str, content: impl
             table.storage.take_back(path)?;
         }
     }
-    Err(lapse)
+    Err(lease_error)
 }
 
 /// Keeps the promise of an earlier holder of the lease, unless it has been kept or another program has written since.
 pub fn keep_promise(table: &Table, lease: &Lease) -> Result<()> {
     let Some(path) = lease.note() else { return Ok(()) };
-    let name = path.rsplit('/').next().unwrap_or_default();
-    let (instant, timeline) = (name.split(['.', '_']).next().unwrap_or_default(), table.timeline()?);
+    let name = names::of_path(&path);
+    let instant = name.split(['.', '_']).next().unwrap_or_default();
+    let timeline = table.timeline()?;
     let is_open = match timeline.writes().next_back() {
         Some(last) if last.is_compaction() || last.is_completed() => *last.time < *instant,
         last => last.is_some_and(|last| last.time == instant),

@@ -17,7 +17,7 @@ use crate::{
         metadata::{self, Commit},
         names::{self, FileName},
         records,
-        timeline::{Instant, Minter, State, Timeline},
+        timeline::{Author, Instant, State, Timeline},
     },
     options::TableType,
     table::{Table, delete_data_file},
@@ -54,7 +54,7 @@ fn pending_writes(timeline: &Timeline) -> impl Iterator<Item = &Instant> {
 }
 
 /// The first pending write of ours that has any of these `splits`, or the first of all without them.
-pub fn first_rival(table: &Table, timeline: &Timeline, splits: Option<&[String]>) -> Result<Option<Instant>> {
+pub fn first_competing_write(table: &Table, timeline: &Timeline, splits: Option<&[String]>) -> Result<Option<Instant>> {
     for write in pending_writes(timeline) {
         if !is_ours(timeline, write)? {
             continue;
@@ -89,7 +89,7 @@ pub fn run(table: &Table, timeline: &mut Timeline, splits: Option<&[String]>) ->
                 *timeline = table.timeline()?;
             }
             Some(rollback) => execute(table, timeline, &rollback)?,
-            None => match first_rival(table, timeline, splits)? {
+            None => match first_competing_write(table, timeline, splits)? {
                 Some(failed) => plan(table, timeline, &failed)?,
                 None => break,
             },
@@ -121,7 +121,7 @@ pub(crate) fn remove_late_files(table: &Table, timeline: &Timeline, first_kept: 
         let is_compaction = target.action == "compaction"
             || (target.action == "commit" && table.definition.table_type == TableType::MergeOnRead);
         for Request { partition_path, files_to_be_deleted } in requests.iter().filter(|_| !is_compaction) {
-            let files = files_to_be_deleted.iter().filter_map(|path| path.rsplit('/').next());
+            let files = files_to_be_deleted.iter().map(|path| names::of_path(path));
             for name in files.filter(|name| names::is_of_our_write(name, &target.commit_time)) {
                 table.storage.delete(&join(partition_path, name))?;
             }
@@ -149,20 +149,15 @@ fn plan(table: &Table, timeline: &mut Timeline, failed: &Instant) -> Result<()> 
     });
     let target = json!({"commitTime": failed.time, "action": failed.action()});
     let plan = json!({"instantToRollback": target, "RollbackRequests": requests.collect::<Vec<_>>(), "version": 1});
-    let time = timeline.mint(Minter::Writer)?;
-    timeline.record(
-        &time,
-        "rollback",
-        State::Requested,
-        records::encode(&records::rollback_plan(), plan)?,
-        Minter::Writer,
-    )
+    let time = timeline.next_instant(Author::Writer)?;
+    let content = records::encode(&records::rollback_plan(), plan)?;
+    timeline.record(&time, "rollback", State::Requested, content, Author::Writer)
 }
 
 fn execute(table: &Table, timeline: &mut Timeline, rollback: &Instant) -> Result<()> {
     let began = std::time::Instant::now();
     let Plan { target, requests } = metadata::read(timeline, rollback, State::Requested)?;
-    timeline.start(rollback, Vec::new(), Minter::Writer)?;
+    timeline.start(rollback, Vec::new(), Author::Writer)?;
     let failed = timeline.write_at(&target.commit_time).cloned();
     if failed.as_ref().is_some_and(Instant::is_completed) {
         return Err(Error::failed(format!("{} undoes a completed commit", timeline.describe(rollback)))
@@ -171,10 +166,7 @@ fn execute(table: &Table, timeline: &mut Timeline, rollback: &Instant) -> Result
     // By name within the partition, so that a plan can neither reach outside the table nor miss one that was moved.
     let mut names: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for Request { partition_path, files_to_be_deleted } in &requests {
-        names
-            .entry(partition_path)
-            .or_default()
-            .extend(files_to_be_deleted.iter().filter_map(|path| path.rsplit('/').next()));
+        names.entry(partition_path).or_default().extend(files_to_be_deleted.iter().map(|path| names::of_path(path)));
     }
     let mut partitions = serde_json::Map::new();
     for (&partition, names) in &names {
@@ -205,13 +197,8 @@ fn execute(table: &Table, timeline: &mut Timeline, rollback: &Instant) -> Result
         "version": 1,
         "instantsRollback": [{"commitTime": target.commit_time, "action": target.action}],
     });
-    timeline.record(
-        &rollback.time,
-        "rollback",
-        State::Completed,
-        records::encode(&records::rollback(), record)?,
-        Minter::Writer,
-    )?;
+    let content = records::encode(&records::rollback(), record)?;
+    timeline.record(&rollback.time, "rollback", State::Completed, content, Author::Writer)?;
     tracing::info!("{}: rolled back the unfinished write {}", table.storage.location(), target.commit_time);
     Ok(())
 }

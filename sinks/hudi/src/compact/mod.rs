@@ -17,7 +17,7 @@ use anabranch_client_hudi::{
 use crate::{services::Services, settings::Settings};
 
 pub(crate) fn run(table: &Table, settings: &Arc<Settings>, request: Maintenance) -> Result<Vec<String>> {
-    other_writers::check_no_repair(table)?;
+    other_writers::check_no_restore_or_indexing(table)?;
     if request.dry_run {
         return describe(table, settings, request);
     }

@@ -11,7 +11,7 @@ use crate::{
     checkpoint::Checkpoint,
     lease::as_writer,
     settings::{Action, Settings},
-    write::duplicates,
+    table::duplicates,
 };
 
 /// Reads the keys of every base file, unless nothing could be gained. Returns a line for the user.

@@ -115,12 +115,13 @@ impl Scheduler {
         let Services { table, settings, memory_bytes, .. } = &self.services;
         // The other cores are left to the writing.
         let mut services = Services { cores: 1, ..Services::new(table.clone(), settings.clone(), *memory_bytes) };
-        let (cancelled, (wake, requests)) = (services.cancelled.clone(), mpsc::sync_channel(1));
+        let cancelled = services.cancelled.clone();
+        let (wake, requests) = mpsc::sync_channel(1);
         let thread = thread::Builder::new().name("table-services".into()).spawn(move || {
             for () in requests {
                 // A failure here loses nothing, so the writing goes on.
                 if let Err(error) =
-                    permits::for_upkeep(|| services.proceed()).and_then(|_turn| run_if_free(&mut services))
+                    permits::for_upkeep(|| services.proceed()).and_then(|_permit| run_if_free(&mut services))
                     && services.proceed().is_ok()
                 {
                     let table = &services.settings.table.name;

@@ -40,7 +40,8 @@ impl<'a> Partitions<'a> {
             let liveness = since.as_deref().map_or_else(|| self.all(), |time| self.changed_after(time))?;
             self.found.insert(since.clone(), liveness);
         }
-        let (mut live, mut gone) = (BTreeMap::new(), BTreeSet::new());
+        let mut live = BTreeMap::new();
+        let mut gone = BTreeSet::new();
         for (folder, &is_live) in &self.found[&since] {
             match is_live {
                 true => drop(live.insert(values_of_folder(folder, partitioning), join(&entry.location, folder))),
@@ -58,13 +59,15 @@ impl<'a> Partitions<'a> {
     }
 
     fn all(&self) -> Result<Liveness> {
-        let groups = view::all_groups(self.table, self.snapshot, self.listing_tasks)?.into_iter();
-        Ok(groups.filter(|group| group.replaced_at.is_none()).map(|group| (group.partition, true)).collect())
+        let groups = view::live_groups(self.table, self.snapshot, self.listing_tasks)?.into_iter();
+        Ok(groups.map(|group| (group.partition, true)).collect())
     }
 
     /// Lists only the partitions in which groups were replaced.
     fn changed_after(&self, time: &str) -> Result<Liveness> {
-        let (timeline, mut liveness, mut replaced) = (&self.snapshot.timeline, Liveness::new(), BTreeSet::new());
+        let timeline = &self.snapshot.timeline;
+        let mut liveness = Liveness::new();
+        let mut replaced = BTreeSet::new();
         for instant in timeline.commits().filter(|instant| *instant.time > *time) {
             let commit = metadata::commit(timeline, instant)?;
             let written = commit.partition_to_write_stats.into_iter().filter(|(_, files)| !files.is_empty());

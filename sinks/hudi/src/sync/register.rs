@@ -52,7 +52,8 @@ pub(crate) fn sync(storage: &Storage, settings: &Settings, known: Option<&str>) 
     if schema.is_empty() {
         return Ok(None);
     }
-    let (snapshot, location) = (Snapshot::of(timeline)?, storage.hadoop_url());
+    let snapshot = Snapshot::of(timeline)?;
+    let location = storage.hadoop_url();
     let mut partitions = Partitions::of(&table, &snapshot, settings.config.listing_tasks);
 
     let mut client = Client::connect(&sync.endpoint).map_err(explain)?;

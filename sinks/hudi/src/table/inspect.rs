@@ -86,8 +86,7 @@ fn find_obstacles(
         let has_usual_rows = has_usual_rows && unsupported.is_empty();
         obstacles.extend(unsupported);
         if has_usual_rows && (!table.definition.is_recorded || checkpoint.has_later_foreign_write) {
-            let mut groups = view::all_groups(&table, &snapshot, settings.config.listing_tasks)?;
-            groups.retain(|group| group.replaced_at.is_none());
+            let groups = view::live_groups(&table, &snapshot, settings.config.listing_tasks)?;
             let has_right_index = obstacles.note(takeover::check_index(&table.definition, &groups))?;
             obstacles.note(takeover::check_rows(&mut table, &snapshot, &schema, &groups, has_right_index))?;
             let is_changelog = changelog::is_in_use(&table, &snapshot.timeline, &schema);

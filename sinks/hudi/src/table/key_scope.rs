@@ -3,15 +3,13 @@
 //! Hudi's default indexes allow that, and with `key-scope: table` a change to such a key would remove its other rows.
 //! So unless the config decides, every key is read.
 
-use std::hash::BuildHasher;
-
 use anabranch_api::{Error, Result};
 use anabranch_client_hudi::{
     format::{schema::TableSchema, timeline::Timeline},
     table::{Table, block, merge, view::FileGroup},
 };
-use arrow_array::cast::AsArray;
-use foldhash::quality::FixedState;
+
+use super::key_hash;
 
 /// The hashes that are held at once, in 16 MiB.
 const ROOM: usize = 2 << 20;
@@ -27,13 +25,10 @@ pub(crate) fn check(table: &Table, timeline: &Timeline, schema: &TableSchema, gr
     if table.definition.partition_identifies() || partitions.len() < 2 {
         return Ok(());
     }
-    let key_column = block::key_columns(schema, None).schema;
     let read_keys = |partition: usize, visit: &mut Visit<'_>| {
         partitions[partition].iter().try_for_each(|group| {
             let blocks = block::of_files(table, timeline, &group.partition, &group.current(), None)?;
-            merge::scan(table, schema, &blocks, &key_column, MERGE_BYTES, &mut |rows| {
-                rows.column(0).as_string::<i32>().iter().flatten().try_for_each(&mut *visit)
-            })
+            merge::scan_keys(table, schema, &blocks, MERGE_BYTES, visit)
         })
     };
     match (Search { partitions: partitions.len(), read_keys: &read_keys, room: ROOM }).shared_key()? {
@@ -57,7 +52,8 @@ struct Search<'a> {
 impl Search<'_> {
     /// A key that two partitions have, and those two.
     fn shared_key(&self) -> Result<Option<(String, [usize; 2])>> {
-        let (mut share, mut shares) = (0, 1);
+        let mut share = 0;
+        let mut shares = 1;
         while share < shares {
             let (hashes, keys) = self.sorted_hashes(|hash| hash % shares == share)?;
             let Some(hashes) = hashes else {
@@ -78,7 +74,9 @@ impl Search<'_> {
 
     /// The `wanted` hashes, each once for each partition that has it, unless they do not fit. Also counts all keys.
     fn sorted_hashes(&self, wanted: impl Fn(u64) -> bool) -> Result<(Option<Vec<u64>>, usize)> {
-        let (mut hashes, mut keys, mut fits) = (Vec::new(), 0, true);
+        let mut hashes = Vec::new();
+        let mut keys = 0;
+        let mut fits = true;
         for partition in 0..self.partitions {
             let mut own = Vec::new();
             (self.read_keys)(partition, &mut |key| {
@@ -87,7 +85,7 @@ impl Search<'_> {
                     let message = "the table has too many keys to find out whether one is in several partitions";
                     return Err(Error::failed(message).with_hint(HINT));
                 }
-                let hash = hash(key);
+                let hash = key_hash::of(key);
                 if fits && wanted(hash) {
                     own.push(hash);
                     // A key may have any number of rows in one partition.
@@ -111,7 +109,7 @@ impl Search<'_> {
         for partition in 0..self.partitions {
             let mut found = None;
             (self.read_keys)(partition, &mut |key| {
-                if hash(key) == wanted {
+                if key_hash::of(key) == wanted {
                     let first = *first_places.entry(key.to_owned()).or_insert(partition);
                     if first != partition {
                         found = Some((key.to_owned(), [first, partition]));
@@ -125,10 +123,6 @@ impl Search<'_> {
         }
         Ok(None)
     }
-}
-
-fn hash(key: &str) -> u64 {
-    FixedState::default().hash_one(key)
 }
 
 fn deduplicate(hashes: &mut Vec<u64>) {

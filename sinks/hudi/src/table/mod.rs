@@ -1,7 +1,9 @@
 //! What the sink checks in a table before it writes, and the files that it keeps beside Hudi's own.
 
 pub(crate) mod deleted_rows;
+pub(crate) mod duplicates;
 pub(crate) mod inspect;
+pub(crate) mod key_hash;
 mod key_scope;
 mod mismatches;
 mod obstacles;

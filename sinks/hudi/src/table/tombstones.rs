@@ -3,7 +3,7 @@
 //! They lie outside the file groups, in files of Hudi's log format with two delete blocks each: the first has only the
 //! highest value, and the second the keys. A key is kept as a hash, since the files are never cleaned.
 
-use std::{fmt::Write, iter};
+use std::iter;
 
 use anabranch_api::Result;
 use anabranch_client_hudi::{
@@ -22,8 +22,9 @@ use anabranch_client_hudi::{
 use anabranch_storage::{Storage, join};
 use hashbrown::HashMap;
 
+use super::key_hash;
+
 const FOLDER: &str = ".hoodie/.anabranch/tombstones";
-const HASH_BYTES: usize = 16;
 /// The newest files are merged into the next once this many of them fit into [`MERGED_BYTES`].
 const MERGED_FILES: usize = 8;
 const MERGED_BYTES: u64 = 1 << 20;
@@ -33,10 +34,7 @@ pub(crate) type Entries = HashMap<String, Option<Rank>>;
 
 /// `partition` is empty where a key is unique in the table.
 pub(crate) fn hash(partition: &str, key: &str) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, [partition, "\0", key].concat().as_bytes());
-    let mut text = String::with_capacity(2 * HASH_BYTES);
-    digest.as_ref()[..HASH_BYTES].iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
-    text
+    format!("{:032x}", key_hash::digest(partition, key))
 }
 
 struct File {

@@ -58,7 +58,8 @@ fn the_task_settings_are_the_number_of_requests_at_once() {
 fn a_compaction_that_writing_waits_for_uses_the_cores_that_it_has_memory_for() {
     let writes = |verb: &str, path: &str| verb == "write" && path.starts_with("day") && path.ends_with(".parquet");
     for (memory_bytes, tasks) in [(1 << 20, 1), (16 << 20, permits::cores().min(2))] {
-        let (fixture, (observer, most)) = (partitioned(), overlap(writes, tasks));
+        let fixture = partitioned();
+        let (observer, most) = overlap(writes, tasks);
         let settings = json!({"compaction.mode": "synchronous", "compaction.delta_commits": 2});
         // The first commit writes base files too, and only the second one logs.
         for (offset, observer) in [(1, no_faults()), (2, observer)] {
@@ -72,7 +73,8 @@ fn a_compaction_that_writing_waits_for_uses_the_cores_that_it_has_memory_for() {
 
 #[test]
 fn with_rising_keys_a_commit_reads_no_data_file() {
-    let (fixture, reads) = (partitioned(), Arc::new(Mutex::new(Vec::new())));
+    let fixture = partitioned();
+    let reads = Arc::new(Mutex::new(Vec::new()));
     let seen = reads.clone();
     let observer = move |verb: &str, path: &str| {
         seen.lock().unwrap().extend((verb != "write" && path.starts_with("day")).then(|| path.to_owned()));

@@ -20,9 +20,11 @@ fn a_new_key_gets_the_last_values_of_its_deleted_row() {
         }
         let fixture = Fixture::new(config);
         let (mut writer, _) = fixture.open(json!({}), random.usize(0..2) << 20, no_faults()).unwrap();
-        let (mut live, mut deleted) = (BTreeMap::<i64, Row>::new(), BTreeMap::<i64, Row>::new());
+        let mut live = BTreeMap::<i64, Row>::new();
+        let mut deleted = BTreeMap::<i64, Row>::new();
         for step in 1..=120 {
-            let (id, day) = (random.i64(0..6), ["a", "b", "c"][random.usize(0..3)].to_owned());
+            let id = random.i64(0..6);
+            let day = ["a", "b", "c"][random.usize(0..3)].to_owned();
             let row = Row { id, day, rank: step, text: Some(format!("text {step}")) };
             let changes = match (random.u8(0..3), deleted.remove(&id)) {
                 (0 | 1, Some(old)) => {

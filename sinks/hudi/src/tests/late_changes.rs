@@ -20,9 +20,11 @@ struct Key {
 
 /// A change, after applying it to the model.
 fn change(random: &mut Rng, model: &mut BTreeMap<i64, Key>) -> (Op, Row) {
-    let (id, day) = (random.i64(0..16), ["a", "b"][random.usize(0..2)].to_owned());
+    let id = random.i64(0..16);
+    let day = ["a", "b"][random.usize(0..2)].to_owned();
     let mut row = Row { id, day, rank: random.i64(1..30), text: Some(format!("text {}", random.u32(..))) };
-    let (key, op) = (model.entry(id).or_default(), if random.bool() { Op::Upsert } else { Op::Delete });
+    let key = model.entry(id).or_default();
+    let op = if random.bool() { Op::Upsert } else { Op::Delete };
     // Right after a lost delete, one without a rank would pass for Kafka's tombstone.
     if op == Op::Delete && !key.delete_lost && random.bool() {
         row.rank = 0;
@@ -42,7 +44,8 @@ fn a_change_loses_to_a_later_delete_whatever_was_compacted_between() {
         let mut random = Rng::with_seed(seed);
         let mut config = random_config(&mut random);
         config["hoodie.datasource.write.precombine.field"] = "rank".into();
-        let (fixture, mut model) = (Fixture::new(config), BTreeMap::new());
+        let fixture = Fixture::new(config);
+        let mut model = BTreeMap::new();
         let open = || fixture.open(json!({}), 1 << 20, no_faults()).unwrap().0;
         let mut writer = open();
         for offset in 1..=24 {

@@ -22,6 +22,9 @@ use tempfile::TempDir;
 
 use crate::{compact, settings::Settings, table::open_table, write::TableWriter};
 
+const COMPACT: Maintenance =
+    Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
+
 static RUNTIME: LazyLock<tokio::runtime::Runtime> = LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -98,9 +101,7 @@ impl Fixture {
     }
 
     fn maintain(&self, observer: Observer) -> Result<()> {
-        let request =
-            Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
-        compact::run(&self.table(observer)?, &self.settings(json!({})), request).map(drop)
+        compact::run(&self.table(observer)?, &self.settings(json!({})), COMPACT).map(drop)
     }
 
     fn rows(&self, memory_bytes: usize) -> Vec<Row> {

@@ -71,7 +71,8 @@ impl Run {
     /// A change, after applying it to `model`. Deletes carry no rank.
     fn change(&mut self, model: &mut Model, operation: &str) -> (Op, Row) {
         let random = &mut self.random;
-        let (id, day) = (random.i64(0..24), pick(random, &["a", "b", "c"]).to_owned());
+        let id = random.i64(0..24);
+        let day = pick(random, &["a", "b", "c"]).to_owned();
         let mut row = Row { id, day, rank: random.i64(1..50), text: Some(format!("text {}", random.u32(..))) };
         let stored = model.get(&id).cloned();
         match (operation, random.u8(0..8)) {
@@ -155,7 +156,8 @@ fn the_table_always_holds_the_models_rows_as_of_its_position() {
         let mut random = Rng::with_seed(seed);
         let config = random_config(&mut random);
         let has = |key| config.get(format!("hoodie.datasource.write.{key}.field")).is_some();
-        let (is_ordered, is_partitioned) = (has("precombine"), has("partitionpath"));
+        let is_ordered = has("precombine");
+        let is_partitioned = has("partitionpath");
         let mut run =
             Run { random, fixture: Fixture::new(config), is_ordered, is_partitioned, model: Model::new(), offset: 0 };
         for step in 0..STEPS {

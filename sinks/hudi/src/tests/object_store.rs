@@ -37,7 +37,8 @@ fn expire_lease(fixture: &Fixture) {
 }
 
 fn expire(fixture: &Fixture, holder: &str) {
-    let (storage, path) = (fixture.storage(no_faults()), lease_path(holder));
+    let storage = fixture.storage(no_faults());
+    let path = lease_path(holder);
     if let Some(stored) = storage.get_if_present(&path).unwrap() {
         let mut record: Value = serde_json::from_slice(&stored).unwrap();
         record["holder"] = Value::Null;
@@ -54,8 +55,10 @@ fn a_writer_may_stand_still_before_any_write_and_make_it_after_its_successors_co
                 "hoodie.write.table.version": version, "hoodie.bucket.index.num.buckets": 1, "compaction.delta_commits": 2,
             });
             let fixture = Arc::new(Fixture::in_bucket(&format!("still-{version}-{still_at}"), config));
-            let (writes, taken_at) = (AtomicUsize::new(0), Arc::new(Mutex::new(None)));
-            let (table, successors_start) = (fixture.clone(), taken_at.clone());
+            let writes = AtomicUsize::new(0);
+            let taken_at = Arc::new(Mutex::new(None));
+            let table = fixture.clone();
+            let successors_start = taken_at.clone();
             let observer = move |verb: &str, _: &str| {
                 if verb == "check" && writes.load(Relaxed) >= still_at {
                     return Err(Error::unavailable("fenced"));
@@ -83,8 +86,8 @@ fn a_writer_may_stand_still_before_any_write_and_make_it_after_its_successors_co
                 let author = if offset <= taken_at { 1 } else { 2 };
                 expected.extend(changes(offset, author).into_iter().map(|(_, row)| (row.id, row)));
             }
-            let (expected, case) =
-                (Vec::from_iter(expected.into_values()), format!("version {version}, write {still_at}"));
+            let expected = Vec::from_iter(expected.into_values());
+            let case = format!("version {version}, write {still_at}");
             assert_eq!(fixture.rows(1 << 20), expected, "{case}");
             expire_lease(&fixture);
             assert_eq!(write_until(&fixture, 5, 3, no_faults()).unwrap(), 5, "{case}");
@@ -106,7 +109,8 @@ fn a_commit_that_arrives_after_a_successor_has_archived_it_is_taken_back() {
         ..Fixture::in_bucket("archived", config)
     };
     let late = Arc::new(OnceLock::new());
-    let (successor, still_at) = (first.seen_as("successor"), late.clone());
+    let successor = first.seen_as("successor");
+    let still_at = late.clone();
     let observer = move |verb: &str, path: &str| {
         if verb == "write" && path.ends_with(".commit") {
             still_at.get_or_init(|| path.to_owned());
@@ -211,7 +215,8 @@ fn the_services_may_stand_still_before_any_write_and_make_it_after_their_success
             // An attempt that leaves its base file.
             let fails = |_: &str, path: &str| if path.ends_with(".commit") { Err(Error::failed("")) } else { Ok(()) };
             fixture.maintain(Arc::new(fails)).unwrap_err();
-            let (table, writes) = (fixture.clone(), Arc::new(AtomicUsize::new(0)));
+            let table = fixture.clone();
+            let writes = Arc::new(AtomicUsize::new(0));
             let successor = move || {
                 expire(&table, "services");
                 table.maintain(no_faults()).unwrap();

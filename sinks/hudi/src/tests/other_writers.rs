@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex};
 
-use anabranch_api::{ChangeBatch, Maintenance};
+use anabranch_api::ChangeBatch;
 use anabranch_client_hudi::format::metadata;
 use serde_json::json;
 
-use super::{Fixture, batch, no_faults, position, rows};
+use super::{COMPACT, Fixture, batch, no_faults, position, rows};
 use crate::compact;
 
 #[test]
@@ -28,9 +28,7 @@ fn a_compaction_records_a_column_that_was_added_while_it_ran() {
         writer.write(wide.clone()).and_then(|()| writer.commit(&position(3)))
     };
     let table = fixture.table(Arc::new(add_column)).unwrap();
-    let request =
-        Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
-    compact::run(&table, &fixture.settings(json!({})), request).unwrap();
+    compact::run(&table, &fixture.settings(json!({})), COMPACT).unwrap();
     let timeline = table.timeline().unwrap();
     let compaction = timeline.commits().find(|commit| commit.is_compaction()).unwrap();
     assert!(metadata::commit(&timeline, compaction).unwrap().extra_metadata["schema"].contains(r#""name":"text""#));

@@ -57,7 +57,8 @@ impl Worker {
 #[test]
 fn however_writes_commits_takeovers_and_services_interleave_the_table_has_the_committed_rows() {
     for seed in 0..2 {
-        let (fixture, mut random) = (fixture(), fastrand::Rng::with_seed(seed));
+        let fixture = fixture();
+        let mut random = fastrand::Rng::with_seed(seed);
         let mut workers: Vec<_> =
             (0..WORKERS).map(|partition| (Worker::open(&fixture, partition), Vec::new(), 0)).collect();
         let mut model = BTreeMap::new();
@@ -163,9 +164,7 @@ fn a_log_that_completes_after_a_plan_survives_archiving() {
     let (mut writer, _) = fixture.open(settings.clone(), 1 << 20, no_faults()).unwrap();
     for rank in 3..9 {
         writer.write(batch(&rows(20..21, |_| 1, rank))).and_then(|()| writer.commit(&position(9))).unwrap();
-        let request =
-            Maintenance { delegate: false, dry_run: false, catches_up: false, adopts: false, memory_bytes: 1 << 20 };
-        compact::run(&fixture.table(no_faults()).unwrap(), &fixture.settings(settings.clone()), request).unwrap();
+        compact::run(&fixture.table(no_faults()).unwrap(), &fixture.settings(settings.clone()), COMPACT).unwrap();
         assert_eq!(fixture.rows(1 << 20)[0].id, 0);
     }
 }

@@ -21,12 +21,12 @@ use arrow_array::{
     cast::AsArray, new_null_array,
 };
 use arrow_schema::{DataType, Schema, SchemaRef, TimeUnit};
+use hashbrown::HashSet;
 
 use super::{
     evolve::{Evolution, WRITE_TIME, evolve, log_changes},
-    groups::{Groups, PartitionId},
+    file_groups::{FileGroups, PartitionId},
     partition::{Partitioner, with_partition_values},
-    stored_keys::StoredKeys,
 };
 use crate::settings::{Action, Settings};
 
@@ -68,7 +68,7 @@ impl Admitted {
         let rows = &self.changes.rows;
         let fields = &schema.stored.fields()[..rows.num_columns()];
         let columns = rows.columns().iter().zip(fields).map(|(column, field)| convert(column, field.data_type()));
-        let columns = columns.collect::<Result<_, _>>().map_err(|misfit| Error::internal(misfit.cause))?;
+        let columns = columns.collect::<Result<_, _>>().map_err(|error| Error::internal(error.cause))?;
         let options = RecordBatchOptions::new().with_row_count(Some(rows.num_rows()));
         self.changes.rows = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), columns, &options)?;
         Ok(())
@@ -91,18 +91,27 @@ impl Admitted {
     }
 }
 
+/// Where the table spells ambiguous keys otherwise than a new table would. The sets hold digests of record keys.
+#[derive(Default)]
+pub(super) struct Respellings {
+    /// The keys that take their other spelling, each by the one that it would have in a new table.
+    pub(super) respelled: HashSet<u128>,
+    /// The plain record keys that rows with different keys have. Only writes without a look-up leave those.
+    pub(super) shared: HashSet<u128>,
+}
+
 pub(super) struct Admitter {
     pub(super) schema: Arc<TableSchema>,
     /// The last batch's schema, which the table's is known to cover.
     covered: Option<SchemaRef>,
     partitioner: Partitioner,
     /// Read when the first ambiguous key is flushed.
-    pub(super) stored_keys: Option<StoredKeys>,
+    pub(super) respellings: Option<Respellings>,
 }
 
 impl Admitter {
     pub(super) fn new(schema: TableSchema) -> Self {
-        Self { schema: Arc::new(schema), covered: None, partitioner: Partitioner::default(), stored_keys: None }
+        Self { schema: Arc::new(schema), covered: None, partitioner: Partitioner::default(), respellings: None }
     }
 
     /// A batch that is refused changes nothing.
@@ -111,7 +120,7 @@ impl Admitter {
         batch: ChangeBatch,
         settings: &Settings,
         table: &Definition,
-        groups: &mut Groups,
+        groups: &mut FileGroups,
     ) -> Result<Admitted> {
         let mut batch = with_partition_values(batch, settings, &self.schema)?;
         apply_action(&mut batch, settings.action)?;
@@ -120,7 +129,8 @@ impl Admitter {
             return self.place(batch, settings, table, groups);
         }
         let Evolution { schema, is_complete } = evolve(&self.schema, &batch, settings, table)?;
-        let (before, covered) = (self.schema.clone(), is_complete.then(|| batch.rows.schema()));
+        let before = self.schema.clone();
+        let covered = is_complete.then(|| batch.rows.schema());
         self.schema = schema.map_or_else(|| before.clone(), Arc::new);
         let admitted = self.place(batch, settings, table, groups);
         if admitted.is_ok() {
@@ -137,7 +147,7 @@ impl Admitter {
         batch: ChangeBatch,
         settings: &Settings,
         table: &Definition,
-        groups: &mut Groups,
+        groups: &mut FileGroups,
     ) -> Result<Admitted> {
         let changes = self.conform(batch, settings)?;
         let ranks = self.ranks(&changes, settings, table)?;
@@ -155,7 +165,8 @@ impl Admitter {
 
     fn conform(&self, batch: ChangeBatch, settings: &Settings) -> Result<ChangeBatch> {
         let TableSchema { logical, stored, required, .. } = &*self.schema;
-        let (mut columns, mut unchanged) = (Vec::with_capacity(stored.fields().len()), Vec::new());
+        let mut columns = Vec::with_capacity(stored.fields().len());
+        let mut unchanged = Vec::new();
         let given = batch.rows.schema_ref().fields();
         for (index, (logical, stored)) in logical.fields().iter().zip(stored.fields()).enumerate() {
             let name = stored.name();
@@ -172,13 +183,13 @@ impl Admitter {
                     );
                     Arc::new(now.with_data_type(WRITE_TIME.clone())) as ArrayRef
                 }
-                Some(found) => convert(batch.rows.column(found), logical.data_type()).map_err(|misfit| {
-                    batch.refuse_type(misfit.row, name, logical.data_type(), given[found].data_type())
+                Some(found) => convert(batch.rows.column(found), logical.data_type()).map_err(|error| {
+                    batch.refuse_type(error.row, name, logical.data_type(), given[found].data_type())
                 })?,
                 None => new_null_array(stored.data_type(), batch.len()),
             };
-            let column = convert(&column, stored.data_type()).map_err(|misfit| {
-                let error = batch.refuse(misfit.row, format!("column `{name}`: {}", misfit.cause));
+            let column = convert(&column, stored.data_type()).map_err(|error| {
+                let error = batch.refuse(error.row, format!("column `{name}`: {}", error.cause));
                 match column.data_type() {
                     DataType::Timestamp(TimeUnit::Nanosecond, _) => error.with_hint(
                         "Hudi keeps microseconds; to keep nanoseconds, list the column as `bigint` in `columns`, with \
@@ -215,13 +226,14 @@ impl Admitter {
             None => Err(batch.refuse(0, format!("column `{name}`: the key is null or missing"))),
         });
         let parts = parts.collect::<Result<Vec<_>>>()?;
-        let (mut keys, mut key) = (StringBuilder::with_capacity(batch.len(), batch.len() * 8), String::new());
+        let mut keys = StringBuilder::with_capacity(batch.len(), batch.len() * 8);
+        let mut key = String::new();
         let mut ambiguous_rows = Vec::new();
         for row in 0..batch.len() {
             if !keys::record_key(&mut key, &parts, table.names_in_key, row) {
                 return Err(batch.refuse(row, format!("column `{}`: Hudi allows no empty key", table.key.join("`, `"))));
             }
-            if let Some(ambiguity) = ambiguous::judge(&key, &parts, row) {
+            if let Some(ambiguity) = ambiguous::classify(&key, &parts, row) {
                 ambiguous_rows.push(row);
                 if ambiguity == Ambiguity::NeedsLengths {
                     key = ambiguous::with_lengths(&key, &parts, row);
@@ -233,8 +245,7 @@ impl Admitter {
     }
 
     fn ranks(&self, batch: &ChangeBatch, settings: &Settings, table: &Definition) -> Result<Vec<Option<Rank>>> {
-        let compared = table.ordering.as_deref().or(table.merge_mode.column());
-        let Some(name) = compared.filter(|_| settings.action != Action::NamePartition) else {
+        let Some(name) = table.compared_column().filter(|_| settings.action != Action::NamePartition) else {
             return Ok(Vec::new());
         };
         let column = batch.rows.column_by_name(name);

@@ -2,7 +2,7 @@
 
 use anabranch_api::{Error, Position, Result, cluster::OwnedSplits};
 use anabranch_client_hudi::{
-    format::{metadata::WriteStat, timeline::Minter},
+    format::{metadata::WriteStat, timeline::Author},
     parallel,
     table::{
         base_file,
@@ -15,8 +15,8 @@ use anabranch_storage::join;
 use super::{
     TableWriter,
     evolve::Rewrite,
+    file_groups::OpenFiles,
     group_writer::{CommitFiles, Form},
-    groups::OpenFiles,
     held,
     open_commit::OpenCommit,
 };
@@ -41,7 +41,7 @@ impl TableWriter {
             signature: POSITION_KEY,
             splits: self.part.as_ref().map(OwnedSplits::names),
         };
-        let instant = self.snapshot.timeline.mint(Minter::Writer)?;
+        let instant = self.snapshot.timeline.next_instant(Author::Writer)?;
         let transaction = Transaction::begin(&self.table, &mut self.snapshot.timeline, instant, options)?;
         Ok(OpenCommit { transaction, moved: Default::default() })
     }
@@ -51,7 +51,7 @@ impl TableWriter {
         if let Some(part) = self.part.clone() {
             self.groups.forget_all();
             self.catch_up_with_workers(&part)?;
-            self.undo_rivals(&part)?;
+            self.roll_back_competing_writes(&part)?;
             // Their files are about to be read with our types.
             return self.merged_schema().map(drop);
         }
@@ -59,7 +59,8 @@ impl TableWriter {
         let is_done = |time: &str| timeline.is_committed(time);
         let mut compacting = std::mem::take(&mut self.snapshot.compacting);
         compacting.extract_if(|_, time| is_done(time)).for_each(|((partition, _), _)| self.groups.forget(&partition));
-        (self.snapshot.timeline, self.snapshot.compacting) = (timeline, compacting);
+        self.snapshot.timeline = timeline;
+        self.snapshot.compacting = compacting;
         Ok(())
     }
 
@@ -76,7 +77,7 @@ impl TableWriter {
     fn commit_under_lease(&mut self, position: &Position) -> Result<bool> {
         let position = match self.part.clone() {
             Some(part) => self.catch_up_with_workers(&part).map(|()| self.merged_position(&part, position))?,
-            None if self.settings.replaces.is_some() => self.checkpoint.laid_under(position),
+            None if self.settings.replaces.is_some() => self.checkpoint.after_overwrite(position),
             None => position.clone(),
         };
         match self.settings.replaces {
@@ -149,7 +150,9 @@ impl TableWriter {
     }
 
     fn rewrite_staged_groups(&mut self, commit: &mut OpenCommit) -> Result<()> {
-        let (table, groups, instant) = (&self.table, &self.groups, commit.transaction.instant().to_owned());
+        let table = &self.table;
+        let groups = &self.groups;
+        let instant = commit.transaction.instant().to_owned();
         let files =
             CommitFiles::new(&self.settings, table, &self.snapshot, &self.admitter.schema, &instant, self.memory_bytes);
         let staged = groups

@@ -33,7 +33,7 @@ pub(crate) fn run(storage: &Storage, original: &Storage, settings: &Settings, me
     }
     publish::keep_promise(&table, &lease)?;
     let table = inspect::inspect(original, settings).map_err(in_original)?.table;
-    other_writers::check_no_repair(&table).map_err(in_original)?;
+    other_writers::check_no_restore_or_indexing(&table).map_err(in_original)?;
     if Properties::read(storage)?.is_none() {
         Table { storage: storage.clone(), definition: table.definition.clone() }.create()?;
     }

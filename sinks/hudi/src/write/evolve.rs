@@ -37,10 +37,13 @@ pub(super) fn evolve(
     table: &Definition,
 ) -> Result<Evolution> {
     let write_time = settings.config.write_time_field.as_deref();
-    let (mut added, mut widened, mut is_complete) = (Vec::new(), Vec::new(), true);
+    let mut added = Vec::new();
+    let mut widened = Vec::new();
+    let mut is_complete = true;
     let mut known: HashMap<_, _> = stored.logical.fields().iter().map(|f| (f.name().to_lowercase(), f)).collect();
     for (field, column) in batch.rows.schema_ref().fields().iter().zip(batch.rows.columns()) {
-        let (name, data_type) = (field.name(), field.data_type());
+        let name = field.name();
+        let data_type = field.data_type();
         let verdict = match known.get(&name.to_lowercase()) {
             _ if write_time == Some(name) => {
                 Err("it is the `write-time-field`, which the source cannot set".to_owned())
@@ -95,7 +98,9 @@ pub(super) fn merge(
     let mut widened = Vec::new();
     for field in ours.logical.fields() {
         let Ok(theirs) = stored.logical.field_with_name(field.name()) else { continue };
-        let (name, from, to) = (field.name(), theirs.data_type(), field.data_type());
+        let name = field.name();
+        let from = theirs.data_type();
+        let to = field.data_type();
         let rewrite = Rewrite::between(&schema::stored_type(from), &schema::stored_type(to), table);
         if (fit(from, to) == Fit::Widen(to.clone()) || with_more_years(from, to).as_ref() == Some(to))
             && may_widen(name, from, to, settings, table)
@@ -119,7 +124,8 @@ pub(super) fn merge(
 
 pub(super) fn log_changes(table: &str, before: &TableSchema, after: &TableSchema) {
     for (index, field) in after.logical.fields().iter().enumerate().filter(|_| !before.is_empty()) {
-        let (name, data_type) = (field.name(), types::name(field.data_type()));
+        let name = field.name();
+        let data_type = types::name(field.data_type());
         match before.logical.fields().get(index) {
             None => tracing::info!("table {table}: adding the column {name} {data_type}"),
             Some(old) if old != field => tracing::info!("table {table}: widening the column {name} to {data_type}"),
@@ -129,7 +135,8 @@ pub(super) fn log_changes(table: &str, before: &TableSchema, after: &TableSchema
 }
 
 fn may_widen(name: &String, from: &DataType, to: &DataType, settings: &Settings, table: &Definition) -> bool {
-    let (stored_from, stored_to) = (schema::stored_type(from), schema::stored_type(to));
+    let stored_from = schema::stored_type(from);
+    let stored_to = schema::stored_type(to);
     // Java compares ordering values of one class only, and a key's or a folder's text must stay the same.
     let is_in_text = table.key.contains(name) || table.partitioning.fields.contains(name);
     let may_change = table.ordering.as_ref() != Some(name) && (!is_in_text || to.is_signed_integer());

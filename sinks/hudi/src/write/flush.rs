@@ -10,39 +10,25 @@ use anabranch_client_hudi::{
     format::rank::is_late,
     options::TableType,
     parallel,
-    table::{Table, block, definition::UniqueKeys, log_file, meta_columns::MetaColumns, partition, view::DataFile},
+    table::{block, definition::UniqueKeys, log_file, meta_columns::MetaColumns, partition, view::DataFile},
     transaction::Transaction,
 };
 use anabranch_storage::join;
 
 use super::{
     TableWriter,
+    file_groups::{FileGroupState, FileGroups, PartitionId},
+    flush_context::Flush,
     gather::Gatherer,
     group_writer::{Changes, CommitFiles, Form},
-    groups::{Group, Groups, PartitionId},
     history::History,
+    key_summary::KeySummary,
     key_table::{KeyId, KeyTable, RowId},
-    locate::{Hits, KeySummary},
+    locate::Hits,
     settle::Outcome,
     stored::StoredKeys,
 };
-use crate::{
-    settings::{Action, Settings},
-    table::tombstones::Tombstones,
-};
-
-/// What the steps of one flush share.
-pub(super) struct Flush<'a> {
-    pub(super) settings: &'a Settings,
-    pub(super) table: &'a Table,
-    pub(super) files: CommitFiles<'a>,
-    pub(super) keys: KeyTable<'a>,
-    pub(super) is_ordered: bool,
-    /// The partition is not part of the key, so it does not follow from it.
-    pub(super) partition_can_change: bool,
-    /// Counts the flushes of this writer.
-    pub(super) number: u64,
-}
+use crate::{settings::Action, table::tombstones::Tombstones};
 
 impl TableWriter {
     pub(crate) fn flush(&mut self) -> Result<()> {
@@ -62,7 +48,9 @@ impl TableWriter {
         let mut commit = self.take_open_commit()?;
         self.flushes += 1;
         self.flush_metric.fetch_add(1, Relaxed);
-        let (settings, table, groups) = (&*self.settings, &self.table, &mut self.groups);
+        let settings = &*self.settings;
+        let table = &self.table;
+        let groups = &mut self.groups;
         let instant = commit.transaction.instant().to_owned();
         let flush = Flush {
             settings,
@@ -122,7 +110,7 @@ impl TableWriter {
             changes.upserts.append(&mut changes.last_rows);
             (index, form_for(changes.needs_rewrite || !groups.groups[index].open.staged.is_empty()), changes)
         }));
-        let is_in_plan = |group: &Group| {
+        let is_in_plan = |group: &FileGroupState| {
             self.snapshot.compacting.contains_key(&(groups.path_of(group).to_owned(), group.id.clone()))
         };
         if rounds[0].iter().any(|(index, form, _)| *form == Form::Staged && is_in_plan(&groups.groups[*index])) {
@@ -156,7 +144,7 @@ impl<'a> Flush<'a> {
     /// Sends each winning row to its group, and a delete to every other group that may hold its key.
     fn assign(
         &'a self,
-        groups: &mut Groups,
+        groups: &mut FileGroups,
         outcomes: &[Outcome],
         hits: &Hits,
         stored: &StoredKeys,
@@ -176,7 +164,8 @@ impl<'a> Flush<'a> {
             let delete_home = if outcome.is_delete { self.home_of_delete(winner, groups) } else { None };
             changes.resize_with(groups.groups.len(), Changes::default);
             if let Some((row, (group, is_new_key))) = written.zip(home) {
-                let (changes, rank) = (&mut changes[group], self.rank(row));
+                let changes = &mut changes[group];
+                let rank = self.rank(row);
                 // Readers would let a row with a higher rank return from under its delete, so that row has to go for good.
                 let is_outranked = is_late(rank, highest_rank);
                 // Spark's own look-ups read only base files.
@@ -202,7 +191,7 @@ impl<'a> Flush<'a> {
     fn home(
         &self,
         row: RowId,
-        groups: &mut Groups,
+        groups: &mut FileGroups,
         held_in: &[(KeyId, usize)],
         for_new_keys: &mut BTreeMap<PartitionId, usize>,
     ) -> Option<(usize, bool)> {
@@ -219,14 +208,14 @@ impl<'a> Flush<'a> {
     }
 
     /// The group of the bucket that a delete names, if there is one.
-    fn home_of_delete(&self, delete: RowId, groups: &Groups) -> Option<usize> {
+    fn home_of_delete(&self, delete: RowId, groups: &FileGroups) -> Option<usize> {
         let place = self.keys.buffer[delete.batch as usize].places[delete.row as usize];
         let partition = place.partition.filter(|_| self.table.definition.buckets.is_some())?;
         groups.in_bucket(partition, place.bucket)
     }
 
     /// The group that takes the new keys of a partition without buckets.
-    fn small_group(&self, groups: &mut Groups, id: PartitionId) -> usize {
+    fn small_group(&self, groups: &mut FileGroups, id: PartitionId) -> usize {
         let partition = &groups.partitions[id as usize];
         let is_free = |&index: &usize| {
             let group = &groups.groups[index];
@@ -240,7 +229,7 @@ impl<'a> Flush<'a> {
 
     fn write(
         &self,
-        groups: &mut Groups,
+        groups: &mut FileGroups,
         transaction: &mut Transaction,
         gatherer: &Gatherer<'_>,
         tasks: Vec<(usize, Form, Changes<'_>)>,
@@ -302,7 +291,7 @@ impl<'a> Flush<'a> {
     }
 }
 
-fn new_group(groups: &mut Groups, partition: PartitionId, bucket: Option<u32>) -> usize {
+fn new_group(groups: &mut FileGroups, partition: PartitionId, bucket: Option<u32>) -> usize {
     let index = groups.create(partition, bucket);
     groups.groups[index].keys = KeySummary::of_new_group();
     index

@@ -3,23 +3,38 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::{Error, Result};
-use anabranch_client_hudi::{format::schema::TableSchema, table::meta_columns::MetaColumns};
+use anabranch_client_hudi::{
+    format::schema::TableSchema,
+    table::{block::Block, meta_columns::MetaColumns},
+};
 use arrow_array::{Array, ArrayRef, RecordBatch, new_null_array};
 use arrow_buffer::BooleanBufferBuilder;
 use arrow_select::{concat::concat, interleave::interleave};
 use hashbrown::HashMap;
 
-use super::{
-    admit::Admitted,
-    key_table::RowId,
-    settle::{Origin, Patches},
-    stored::StoredRow,
-};
+use super::{admit::Admitted, key_table::RowId};
 
 const MAX_ROWS: usize = 8192;
 const TARGET_BYTES: usize = 1 << 20;
 /// Stored values may be large, and their size shows only once they are read.
 const FIRST_ROWS_WITH_PATCHES: usize = 16;
+
+/// A row of the table, by its place in a block.
+#[derive(Clone)]
+pub(super) struct StoredRow {
+    pub(super) block: Arc<Block>,
+    pub(super) row: usize,
+}
+
+/// Where a value that the source left out is found.
+#[derive(Clone)]
+pub(super) enum Origin {
+    Buffer(RowId),
+    Stored(StoredRow),
+}
+
+/// For each row with unchanged values, pairs of column and origin.
+pub(super) type Patches = HashMap<RowId, Vec<(usize, Origin)>>;
 
 pub(super) struct Gatherer<'a> {
     pub(super) buffer: &'a [Admitted],
@@ -40,7 +55,8 @@ impl Gatherer<'_> {
         mut visit: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
         let row_bytes = |row: &RowId| self.buffer[row.batch as usize].row_bytes;
-        let (mut done, mut most) = (0, if self.patches.is_empty() { MAX_ROWS } else { FIRST_ROWS_WITH_PATCHES });
+        let mut done = 0;
+        let mut most = if self.patches.is_empty() { MAX_ROWS } else { FIRST_ROWS_WITH_PATCHES };
         while done < rows.len() {
             let mut bytes = 0;
             let fitting = rows[done..].iter().take(most).take_while(|row| {
@@ -60,7 +76,8 @@ impl Gatherer<'_> {
 
     fn batch(&self, rows: &[RowId], rows_before: usize, meta: &MetaColumns<'_>) -> Result<RecordBatch> {
         // `interleave` looks at every array that it is given, so it gets only those that are used.
-        let (mut sources, mut source_of) = (Vec::new(), HashMap::new());
+        let mut sources = Vec::new();
+        let mut source_of = HashMap::new();
         let mut pick = |row: RowId| {
             let source = *source_of.entry(row.batch).or_insert_with(|| {
                 sources.push(&self.buffer[row.batch as usize]);
@@ -92,7 +109,8 @@ impl Gatherer<'_> {
                 .iter()
                 .map(|source| source.changes.rows.columns().get(column).unwrap_or(&nulls).as_ref())
                 .collect();
-            let (buffered, stored) = (from_buffer.remove(&column), from_table.remove(&column));
+            let buffered = from_buffer.remove(&column);
+            let stored = from_table.remove(&column);
             if buffered.is_none() && stored.is_none() {
                 columns.push(interleave(&arrays, &picks)?);
                 continue;

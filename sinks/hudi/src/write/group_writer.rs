@@ -18,8 +18,8 @@ use anabranch_client_hudi::{
 use anabranch_storage::join;
 
 use super::{
+    file_groups::{FileGroupState, FileGroups},
     gather::Gatherer,
-    groups::{Group, Groups},
     key_table::RowId,
 };
 use crate::settings::{Action, Settings};
@@ -74,7 +74,7 @@ impl<'a> CommitFiles<'a> {
     }
 
     /// All that a group holds, with what the open commit has written.
-    pub(super) fn blocks(&self, groups: &Groups, group: &Group) -> Result<Vec<Block>> {
+    pub(super) fn blocks(&self, groups: &FileGroups, group: &FileGroupState) -> Result<Vec<Block>> {
         let read = |folder: &str, files| {
             block::of_files(self.table, &self.snapshot.timeline, folder, files, Some(self.instant))
         };
@@ -85,7 +85,7 @@ impl<'a> CommitFiles<'a> {
         Ok(blocks)
     }
 
-    pub(super) fn next_name(&self, group: &Group, form: Form) -> String {
+    pub(super) fn next_name(&self, group: &FileGroupState, form: Form) -> String {
         match form {
             Form::Base => {
                 names::base(&group.id, group.open.staged.len() as u32 + u32::from(group.open.is_outdated), self.instant)
@@ -129,8 +129,16 @@ impl<'a> CommitFiles<'a> {
     }
 
     /// Adds a written file to what is known of its group.
-    pub(super) fn record(&self, group: &mut Group, partition: &str, form: Form, file: DataFile, changes: &Changes<'_>) {
-        let (rows, deletes) = (changes.upserts.len() as i64, changes.deletes.len() as i64);
+    pub(super) fn record(
+        &self,
+        group: &mut FileGroupState,
+        partition: &str,
+        form: Form,
+        file: DataFile,
+        changes: &Changes<'_>,
+    ) {
+        let rows = changes.upserts.len() as i64;
+        let deletes = changes.deletes.len() as i64;
         match form {
             Form::Base => {
                 let stat = WriteStat::new(partition, &file.name, file.size, rows);

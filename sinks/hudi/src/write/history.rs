@@ -25,19 +25,14 @@ use arrow_select::filter::filter_record_batch;
 use hashbrown::{HashMap, HashSet};
 
 use super::{
-    flush::Flush,
-    group_writer::CommitFiles,
-    groups::Groups,
-    key_table::{self, KeyId},
-    locate::BYTES_PER_CACHED_KEY,
-    stored::StoredRow,
+    file_groups::FileGroups, flush_context::Flush, gather::StoredRow, group_writer::CommitFiles, key_table::KeyId,
 };
-use crate::table::deleted_rows;
+use crate::table::{deleted_rows, key_hash};
 
 /// Searches the table once, for all the former keys of a flush, when the first is asked for.
 pub(super) struct History<'a> {
     flush: &'a Flush<'a>,
-    groups: &'a Groups,
+    groups: &'a FileGroups,
     rows: Option<HashMap<&'a str, Option<Found>>>,
 }
 
@@ -48,7 +43,7 @@ struct Found {
 }
 
 impl<'a> History<'a> {
-    pub(super) fn new(flush: &'a Flush<'a>, groups: &'a Groups) -> Self {
+    pub(super) fn new(flush: &'a Flush<'a>, groups: &'a FileGroups) -> Self {
         Self { flush, groups, rows: None }
     }
 
@@ -130,15 +125,14 @@ pub(super) struct MovedKeys {
 
 impl MovedKeys {
     pub(super) fn add(&mut self, key: &str, memory_bytes: usize) {
-        const LEAST_ROOM: usize = 1 << 12;
-        self.is_full |= self.hashes.len() >= LEAST_ROOM.max(memory_bytes / 2 / BYTES_PER_CACHED_KEY);
+        self.is_full |= self.hashes.len() >= key_hash::capacity(memory_bytes);
         if !self.is_full {
-            self.hashes.insert(key_table::hash(key));
+            self.hashes.insert(key_hash::of(key));
         }
     }
 
     fn contains(&self, key: &str) -> bool {
-        self.is_full || self.hashes.contains(&key_table::hash(key))
+        self.is_full || self.hashes.contains(&key_hash::of(key))
     }
 }
 
@@ -152,7 +146,8 @@ impl CommitFiles<'_> {
         if deletes.is_empty() || moved.hashes.is_empty() {
             return Ok(());
         }
-        let (path, key_column) = (deleted_rows::path(base_file_name), self.schema.file.index_of(RECORD_KEY)?);
+        let path = deleted_rows::path(base_file_name);
+        let key_column = self.schema.file.index_of(RECORD_KEY)?;
         let mut file = None;
         for block in written {
             block.scan(&self.schema.file, None, &mut |rows| {

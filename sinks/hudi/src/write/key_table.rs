@@ -1,15 +1,13 @@
 //! The distinct keys of a buffer.
 
-use std::hash::BuildHasher;
-
 use anabranch_api::Op;
-use foldhash::quality::FixedState;
 use hashbrown::{HashTable, hash_table::Entry};
 
 use super::{
     admit::{Admitted, Place},
-    groups::PartitionId,
+    file_groups::PartitionId,
 };
+use crate::table::key_hash;
 
 /// A row of the buffer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -45,11 +43,6 @@ pub(super) struct KeyTable<'a> {
     per_partition: bool,
 }
 
-#[inline]
-pub(super) fn hash(key: &str) -> u64 {
-    FixedState::default().hash_one(key)
-}
-
 fn text(buffer: &[Admitted], row: RowId) -> &str {
     buffer[row.batch as usize].keys.value(row.row as usize)
 }
@@ -58,12 +51,14 @@ impl<'a> KeyTable<'a> {
     /// With `keeps_duplicates`, every row counts as a key of its own.
     pub(super) fn new(buffer: &'a [Admitted], keeps_duplicates: bool, per_partition: bool) -> Self {
         let rows = buffer.iter().map(|batch| batch.places.len()).sum();
-        let (mut keys, mut key_of_row) = (Vec::<Key>::with_capacity(rows), Vec::with_capacity(rows));
+        let mut keys = Vec::<Key>::with_capacity(rows);
+        let mut key_of_row = Vec::with_capacity(rows);
         let mut by_hash = HashTable::with_capacity(if keeps_duplicates { 0 } else { rows });
         for (batch, admitted) in buffer.iter().enumerate() {
             for (row, (&op, &place)) in admitted.changes.ops.iter().zip(&admitted.places).enumerate() {
-                let (key_text, mut id) = (admitted.keys.value(row), keys.len() as KeyId);
-                let hash = hash(key_text);
+                let key_text = admitted.keys.value(row);
+                let mut id = keys.len() as KeyId;
+                let hash = key_hash::of(key_text);
                 if !keeps_duplicates {
                     let is_it = |&id: &KeyId| {
                         let key = &keys[id as usize];
@@ -90,7 +85,8 @@ impl<'a> KeyTable<'a> {
                 }
                 let key = &mut keys[id as usize];
                 if op != Op::FormerKey {
-                    (key.place, key.ends_deleted) = (place, op == Op::Delete);
+                    key.place = place;
+                    key.ends_deleted = op == Op::Delete;
                     key.has_delete |= key.ends_deleted;
                 }
                 key.is_former |= op == Op::FormerKey;
@@ -109,7 +105,7 @@ impl<'a> KeyTable<'a> {
     /// The key that a row stored in `partition` has.
     pub(super) fn find(&self, key: &str, partition: PartitionId) -> Option<KeyId> {
         let is_in_scope = |id: KeyId| !self.per_partition || self.keys[id as usize].place.partition == Some(partition);
-        self.by_hash.find(hash(key), |&id| self.text(id) == key && is_in_scope(id)).copied()
+        self.by_hash.find(key_hash::of(key), |&id| self.text(id) == key && is_in_scope(id)).copied()
     }
 
     pub(super) fn with_hash(&self, hash: u64) -> impl Iterator<Item = KeyId> {

@@ -4,7 +4,7 @@ use anabranch_api::Result;
 use anabranch_client_hudi::format::rank::{Rank, is_late};
 use hashbrown::HashMap;
 
-use super::{flush::Flush, groups::Groups, key_table::KeyId, settle::Outcome, stored::StoredKeys};
+use super::{file_groups::FileGroups, flush_context::Flush, key_table::KeyId, settle::Outcome, stored::StoredKeys};
 use crate::{
     settings::Action,
     table::tombstones::{self, Entries, Tombstones},
@@ -16,7 +16,7 @@ impl Flush<'_> {
         self.is_ordered && self.settings.action != Action::InsertIfAbsent && self.settings.replaces.is_none()
     }
 
-    fn tombstone_of(&self, key: KeyId, groups: &Groups) -> String {
+    fn tombstone_of(&self, key: KeyId, groups: &FileGroups) -> String {
         let partition =
             self.keys.keys[key as usize].place.partition.filter(|_| self.table.definition.key_per_partition);
         tombstones::hash(partition.map_or("", |id| &groups.partitions[id as usize].path), self.keys.text(key))
@@ -26,7 +26,7 @@ impl Flush<'_> {
     pub(super) fn recall_deletes(
         &self,
         tombstones: &Tombstones,
-        groups: &Groups,
+        groups: &FileGroups,
         stored: &mut StoredKeys,
     ) -> Result<()> {
         let Some(highest) = tombstones.highest() else { return Ok(()) };
@@ -50,7 +50,7 @@ impl Flush<'_> {
     pub(super) fn remember_deletes(
         &self,
         tombstones: &mut Tombstones,
-        groups: &Groups,
+        groups: &FileGroups,
         outcomes: &[Outcome],
         stored: &StoredKeys,
     ) -> Result<()> {

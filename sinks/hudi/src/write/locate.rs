@@ -8,42 +8,12 @@ use anabranch_client_hudi::{format::keys::KeyRange, table::block};
 use hashbrown::{HashMap, HashSet};
 
 use super::{
-    flush::Flush,
-    groups::Groups,
-    key_table::{self, Key, KeyId},
+    file_groups::FileGroups,
+    flush_context::Flush,
+    key_summary::KeySummary,
+    key_table::{Key, KeyId},
 };
-use crate::{config::PartitionChanges, settings::Action};
-
-/// With the slack of a hash set.
-pub(super) const BYTES_PER_CACHED_KEY: usize = 20;
-
-/// What is known of the keys that a group has ever held.
-#[derive(Default)]
-pub(super) struct KeySummary {
-    range: Option<KeyRange>,
-    hashes: Option<HashSet<u64>>,
-    /// The flush that last needed `hashes`.
-    last_used: u64,
-}
-
-impl KeySummary {
-    pub(super) fn add<'a>(&mut self, keys: impl Iterator<Item = &'a str>) {
-        if self.range.is_some() {
-            for key in keys {
-                self.range.iter_mut().for_each(|range| range.add(key));
-                self.hashes.iter_mut().for_each(|hashes| _ = hashes.insert(key_table::hash(key)));
-            }
-        }
-    }
-
-    pub(super) fn of_new_group() -> Self {
-        Self { range: Some(KeyRange::EMPTY), ..Self::default() }
-    }
-
-    fn cached_bytes(&self) -> usize {
-        self.hashes.as_ref().map_or(0, |hashes| hashes.len() * BYTES_PER_CACHED_KEY)
-    }
-}
+use crate::{config::PartitionChanges, settings::Action, table::key_hash};
 
 /// Pairs of key and group, sorted.
 #[derive(Default)]
@@ -75,7 +45,7 @@ impl Flush<'_> {
         }
     }
 
-    pub(super) fn locate(&self, groups: &mut Groups, memory_bytes: usize) -> Result<Hits> {
+    pub(super) fn locate(&self, groups: &mut FileGroups, memory_bytes: usize) -> Result<Hits> {
         let keys = &self.keys.keys;
         let mut by_bucket: HashMap<u32, Vec<(u128, KeyId)>> = HashMap::new();
         for (id, key) in (0..).zip(keys).filter(|(_, key)| !groups.groups.is_empty() && self.is_searched(key)) {
@@ -136,7 +106,7 @@ impl Flush<'_> {
                 Some(hashes) => hits
                     .extend(candidates().filter(|&id| hashes.contains(&keys[id as usize].hash)).map(|id| (id, index))),
                 None => {
-                    let room = memory_bytes.saturating_sub(cached_bytes) / BYTES_PER_CACHED_KEY;
+                    let room = memory_bytes.saturating_sub(cached_bytes) / key_hash::BYTES_IN_SET;
                     self.read_keys(groups, index, room, |id| hits.extend(is_candidate(id).then_some((id, index))))?;
                     cached_bytes += groups.groups[index].keys.cached_bytes();
                 }
@@ -147,25 +117,29 @@ impl Flush<'_> {
         Ok(Hits(hits))
     }
 
-    fn range_of(&self, groups: &mut Groups, index: usize) -> Result<KeyRange> {
+    fn range_of(&self, groups: &mut FileGroups, index: usize) -> Result<KeyRange> {
         if let Some(range) = groups.groups[index].keys.range {
             return Ok(range);
         }
-        let mut range = KeyRange::EMPTY;
-        for block in self.files.blocks(groups, &groups.groups[index])? {
-            range.merge(block.key_range()?);
-        }
+        let range = block::key_range(&self.files.blocks(groups, &groups.groups[index])?)?;
         Ok(*groups.groups[index].keys.range.insert(range))
     }
 
     /// Reports the buffered keys that a group holds, and caches its hashes if there are at most `room` of them.
-    fn read_keys(&self, groups: &mut Groups, index: usize, room: usize, mut found: impl FnMut(KeyId)) -> Result<()> {
-        let (mut range, mut hashes) = (KeyRange::EMPTY, Some(HashSet::new()));
+    fn read_keys(
+        &self,
+        groups: &mut FileGroups,
+        index: usize,
+        room: usize,
+        mut found: impl FnMut(KeyId),
+    ) -> Result<()> {
+        let mut range = KeyRange::EMPTY;
+        let mut hashes = Some(HashSet::new());
         let key_column = block::key_columns(self.files.schema, None);
         for block in self.files.blocks(groups, &groups.groups[index])? {
             block.versions(&key_column, |key, _| {
                 range.add(key);
-                hashes.take_if(|hashes| hashes.insert(key_table::hash(key)) && hashes.len() > room);
+                hashes.take_if(|hashes| hashes.insert(key_hash::of(key)) && hashes.len() > room);
                 self.keys.find(key, groups.groups[index].partition).into_iter().for_each(&mut found);
             })?;
         }
@@ -175,7 +149,7 @@ impl Flush<'_> {
 }
 
 /// Drops cached hashes until they fit, and those that recent flushes did without. Returns the bytes that are left.
-fn make_room(groups: &mut Groups, memory_bytes: usize, flush: u64) -> usize {
+fn make_room(groups: &mut FileGroups, memory_bytes: usize, flush: u64) -> usize {
     const IDLE_FLUSHES: u64 = 16;
     let mut cached: Vec<_> =
         groups.groups.iter_mut().map(|group| &mut group.keys).filter(|k| k.hashes.is_some()).collect();

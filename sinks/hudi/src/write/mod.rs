@@ -7,13 +7,15 @@
 mod admit;
 mod commit;
 pub(crate) mod copy;
-pub(crate) mod duplicates;
+mod duplicates;
 mod evolve;
+mod file_groups;
 mod flush;
+mod flush_context;
 mod gather;
 mod group_writer;
-mod groups;
 mod history;
+mod key_summary;
 mod key_table;
 mod late_changes;
 mod locate;
@@ -27,18 +29,20 @@ mod sharing;
 mod stored;
 mod stored_keys;
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::{
+    sync::{Arc, atomic::AtomicU64},
+    time::Instant,
+};
 
-use anabranch_api::{ChangeBatch, Error, Result, cluster::OwnedSplits};
+use anabranch_api::{ChangeBatch, Error, MergeRule, Result, cluster::OwnedSplits};
 use anabranch_client_hudi::table::{Snapshot, Table};
 use anabranch_storage::Lease;
 
 use self::{
     admit::{Admitted, Admitter},
     evolve::Rewrite,
-    groups::Groups,
+    file_groups::FileGroups,
     open_commit::OpenCommit,
-    plan::Planner,
 };
 use crate::{
     checkpoint::Checkpoint,
@@ -62,7 +66,7 @@ pub(crate) struct TableWriter {
     admitter: Admitter,
     buffer: Vec<Admitted>,
     buffered_bytes: usize,
-    groups: Groups,
+    groups: FileGroups,
     /// Read when they are first needed.
     tombstones: Option<Tombstones>,
     open_commit: Option<OpenCommit>,
@@ -74,6 +78,22 @@ pub(crate) struct TableWriter {
     is_bounded: bool,
     services: Scheduler,
     memory_bytes: usize,
+}
+
+/// What a writer remembers in order to plan while no changes arrive.
+struct Planner {
+    /// `None` while there is nothing to compact, so that such a table causes no requests.
+    next_tick: Option<Instant>,
+    next_reload: Instant,
+    is_requested: bool,
+    /// No file group had logs at the last attempt, and nothing has been committed since.
+    found_no_logs: bool,
+}
+
+impl Planner {
+    fn new() -> Self {
+        Self { next_tick: None, next_reload: Instant::now(), is_requested: false, found_no_logs: false }
+    }
 }
 
 impl TableWriter {
@@ -88,6 +108,10 @@ impl TableWriter {
         self.buffered_bytes += admitted.size_bytes();
         self.buffer.push(admitted);
         Ok(())
+    }
+
+    pub(crate) fn merge_rule(&self) -> MergeRule {
+        self.settings.merge_rule(&self.table.definition)
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {

@@ -20,7 +20,7 @@ use anabranch_client_hudi::{
 use anabranch_storage::Storage;
 use arrow_schema::SchemaRef;
 
-use super::{TableWriter, admit::Admitter, groups::Groups, plan::Planner};
+use super::{Planner, TableWriter, admit::Admitter, file_groups::FileGroups};
 use crate::{
     checkpoint::Checkpoint,
     lease::{lease_path, take_lease, wait_for_lease},
@@ -127,7 +127,7 @@ impl TableWriter {
         let known_schema = (!schema.is_empty()).then(|| schema.logical.clone());
         let mut writer = Self {
             admitter: Admitter::new(schema),
-            groups: Groups::new(settings.replaces.is_some() || !exists, part.is_some(), &snapshot),
+            groups: FileGroups::new(settings.replaces.is_some() || !exists, part.is_some(), &snapshot),
             buffer: Vec::new(),
             buffered_bytes: 0,
             tombstones: None,

@@ -11,13 +11,13 @@ use anabranch_client_hudi::{
         view::{self, FileGroup, Slice},
     },
 };
-use arrow_array::cast::AsArray;
 use hashbrown::HashSet;
 
-use super::{TableWriter, key_table, locate::BYTES_PER_CACHED_KEY, partition};
+use super::{TableWriter, partition};
 use crate::{
     config::PartitionChanges,
     settings::{Action, Replaces},
+    table::key_hash,
 };
 
 /// As many of the loaded keys as fit into memory.
@@ -47,12 +47,13 @@ impl TableWriter {
         if self.settings.action == Action::NamePartition && partitioning.fields.is_empty() {
             return Err(Error::failed("`delete_partitions` needs a partitioned table"));
         }
-        let (mut replaced, mut staying) = (BTreeMap::<String, Vec<String>>::new(), Vec::new());
-        for group in view::all_groups(&self.table, &self.snapshot, self.settings.config.listing_tasks)? {
-            match group.replaced_at {
-                Some(_) => {}
-                None if is_replaced(&group.partition) => replaced.entry(group.partition).or_default().push(group.id),
-                None => staying.push(group),
+        let mut replaced = BTreeMap::<String, Vec<String>>::new();
+        let mut staying = Vec::new();
+        for group in view::live_groups(&self.table, &self.snapshot, self.settings.config.listing_tasks)? {
+            if is_replaced(&group.partition) {
+                replaced.entry(group.partition).or_default().push(group.id);
+            } else {
+                staying.push(group);
             }
         }
         let keys_are_unique = matches!(self.settings.action, Action::Upsert | Action::InsertIfAbsent)
@@ -66,9 +67,10 @@ impl TableWriter {
     /// Only the user knows whether such a row has moved, or belongs to both partitions as in daily snapshots.
     fn check_keys_are_not_in(&self, staying: &[FileGroup]) -> Result<()> {
         let none = || Loaded { hashes: HashSet::new(), range: KeyRange::EMPTY };
-        let (mut loaded, room) = (none(), (self.memory_bytes / 2 / BYTES_PER_CACHED_KEY).max(1 << 12));
+        let mut loaded = none();
+        let room = key_hash::capacity(self.memory_bytes);
         self.each_loaded_key(|key| {
-            loaded.hashes.insert(key_table::hash(key));
+            loaded.hashes.insert(key_hash::of(key));
             loaded.range.add(key);
             if loaded.hashes.len() < room {
                 return Ok(());
@@ -80,14 +82,12 @@ impl TableWriter {
 
     fn compare(&self, loaded: &Loaded, staying: &[FileGroup]) -> Result<()> {
         for group in staying {
-            let (blocks, mut range) = (self.blocks_of(&group.partition, &group.current())?, KeyRange::EMPTY);
-            for block in &blocks {
-                range.merge(block.key_range()?);
-            }
+            let blocks = self.blocks_of(&group.partition, &group.current())?;
+            let range = block::key_range(&blocks)?;
             if range.last < loaded.range.first || loaded.range.last < range.first {
                 continue;
             }
-            self.each_key(&blocks, &mut |stored| match loaded.hashes.contains(&key_table::hash(stored)) {
+            self.each_key(&blocks, &mut |stored| match loaded.hashes.contains(&key_hash::of(stored)) {
                 // Two keys may share a hash.
                 true => self.each_loaded_key(|key| if key == stored { Err(in_both(key, group)) } else { Ok(()) }),
                 false => Ok(()),
@@ -109,15 +109,7 @@ impl TableWriter {
     }
 
     fn each_key(&self, blocks: &[Block], visit: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
-        let schema = &self.admitter.schema;
-        merge::scan(
-            &self.table,
-            schema,
-            blocks,
-            &block::key_columns(schema, None).schema,
-            self.memory_bytes / 2,
-            &mut |rows| rows.column(0).as_string::<i32>().iter().flatten().try_for_each(&mut *visit),
-        )
+        merge::scan_keys(&self.table, &self.admitter.schema, blocks, self.memory_bytes / 2, visit)
     }
 }
 

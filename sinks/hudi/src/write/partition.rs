@@ -11,7 +11,7 @@ use arrow_array::{Array, RecordBatch, new_null_array};
 use arrow_schema::{DataType, Schema};
 use hashbrown::HashMap;
 
-use super::groups::{Groups, PartitionId};
+use super::file_groups::{FileGroups, PartitionId};
 use crate::settings::{Action, Settings};
 
 #[derive(Default)]
@@ -29,7 +29,7 @@ impl Partitioner {
         settings: &Settings,
         table: &Definition,
         schema: &TableSchema,
-        groups: &mut Groups,
+        groups: &mut FileGroups,
     ) -> Result<Vec<Option<PartitionId>>> {
         let fields = &table.partitioning.fields;
         if fields.is_empty() {
@@ -60,7 +60,9 @@ impl Partitioner {
         }
         let allows_empty = settings.config.allows_empty_partition_values || settings.action == Action::NamePartition;
         let must_be_exact = |row: usize| !allows_empty && batch.ops[row] == Op::Upsert;
-        let (mut values, mut last, mut ids) = (String::new(), (String::new(), None), Vec::with_capacity(batch.len()));
+        let mut values = String::new();
+        let mut last = (String::new(), None);
+        let mut ids = Vec::with_capacity(batch.len());
         for row in 0..batch.len() {
             if !knows_partition(row) {
                 ids.push(None);
@@ -145,7 +147,8 @@ pub(super) fn with_partition_values(
     if settings.partition_values.is_empty() {
         return Ok(batch);
     }
-    let (mut fields, mut columns) = (batch.rows.schema_ref().fields().to_vec(), batch.rows.columns().to_vec());
+    let mut fields = batch.rows.schema_ref().fields().to_vec();
+    let mut columns = batch.rows.columns().to_vec();
     for (name, text) in &settings.partition_values {
         let given = fields.iter().position(|field| field.name() == name);
         let known = table.logical.field_with_name(name).ok().map(|field| field.data_type());

@@ -9,32 +9,16 @@ use anabranch_api::Result;
 use anabranch_client_hudi::{options::TableType, services::compaction_plan};
 use anabranch_storage::Storage;
 
-use super::{TableWriter, evolve::Rewrite, groups::Group, held};
+use super::{TableWriter, evolve::Rewrite, file_groups::FileGroupState, held};
 
 /// `anabranch compact` asks for a plan by creating this file, and the writer answers by deleting it.
 pub(crate) const REQUEST_PATH: &str = ".hoodie/.anabranch/plan-requested";
 /// How often an idle writer reads the timeline while a plan is pending.
-const LOOK_INTERVAL: Duration = Duration::from_secs(60);
+const RELOAD_INTERVAL: Duration = Duration::from_secs(60);
 
 /// A tick costs a request.
 fn tick_interval(storage: &Storage) -> Duration {
     Duration::from_secs(if storage.location().on_disk().is_some() { 1 } else { 10 })
-}
-
-/// What a writer remembers in order to plan while no changes arrive.
-pub(super) struct Planner {
-    /// `None` while there is nothing to compact, so that such a table causes no requests.
-    next_tick: Option<Instant>,
-    next_look: Instant,
-    is_requested: bool,
-    /// No file group had logs at the last attempt, and nothing has been committed since.
-    found_no_logs: bool,
-}
-
-impl Planner {
-    pub(super) fn new() -> Self {
-        Self { next_tick: None, next_look: Instant::now(), is_requested: false, found_no_logs: false }
-    }
 }
 
 impl TableWriter {
@@ -66,12 +50,12 @@ impl TableWriter {
     pub(crate) fn tick(&mut self) -> Result<()> {
         self.planner.is_requested = self.table.storage.head(REQUEST_PATH)?.is_some();
         let has_work = self.is_plan_due() || self.has_pending_plan();
-        let should_look = self.planner.is_requested || (has_work && self.planner.next_look <= Instant::now());
+        let should_reload = self.planner.is_requested || (has_work && self.planner.next_reload <= Instant::now());
         // Otherwise a commit is coming, and plans.
         let is_between_commits = self.open_commit.is_none() && self.rewrite == Rewrite::Nothing;
-        if should_look && is_between_commits {
-            let pause = self.settings.trigger.age.map_or(LOOK_INTERVAL, |age| age.min(LOOK_INTERVAL));
-            self.planner.next_look = Instant::now() + pause;
+        if should_reload && is_between_commits {
+            let pause = self.settings.trigger.age.map_or(RELOAD_INTERVAL, |age| age.min(RELOAD_INTERVAL));
+            self.planner.next_reload = Instant::now() + pause;
             match self.with_lease(Self::plan_if_due)? {
                 true => self.services.after_commit(&self.snapshot.timeline)?,
                 false => self.services.retry(&self.snapshot.timeline)?,
@@ -115,7 +99,8 @@ impl TableWriter {
     fn plan(&mut self) -> Result<bool> {
         self.groups.load(None, &self.table, &self.snapshot, self.settings.config.listing_tasks)?;
         let groups = &mut self.groups;
-        let id_of = |group: &Group| (groups.partitions[group.partition as usize].path.clone(), group.id.clone());
+        let id_of =
+            |group: &FileGroupState| (groups.partitions[group.partition as usize].path.clone(), group.id.clone());
         let with_logs = groups.groups.iter_mut().filter(|group| !group.files.logs.is_empty());
         let mut planned: Vec<_> = with_logs.map(|group| (id_of(group), group)).collect();
         self.planner.found_no_logs = planned.is_empty();

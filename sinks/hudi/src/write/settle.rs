@@ -5,25 +5,15 @@
 
 use anabranch_api::{Op, Result};
 use anabranch_client_hudi::format::rank::{Rank, is_late};
-use hashbrown::HashMap;
 
 use super::{
-    flush::Flush,
+    flush_context::Flush,
+    gather::{Origin, Patches},
     history::History,
     key_table::{KeyId, RowId},
-    stored::{StoredKeys, StoredRow},
+    stored::StoredKeys,
 };
 use crate::{config::Duplicates, settings::Action};
-
-/// Where a value that the source left out is found.
-#[derive(Clone)]
-pub(super) enum Origin {
-    Buffer(RowId),
-    Stored(StoredRow),
-}
-
-/// For each row with unchanged values, pairs of column and origin.
-pub(super) type Patches = HashMap<RowId, Vec<(usize, Origin)>>;
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(super) struct Outcome {
@@ -45,12 +35,17 @@ impl Flush<'_> {
     /// An outcome for each key.
     pub(super) fn settle(&self, stored: &StoredKeys, mut history: History<'_>) -> Result<(Vec<Outcome>, Patches)> {
         let (mut outcomes, mut patches) = (vec![Outcome::default(); self.keys.keys.len()], Patches::new());
-        let (config, inserts) = (&self.settings.config, self.settings.action == Action::InsertIfAbsent);
-        let (mut late_deletes, mut late_returns, mut dropped_inserts, mut index) = (0, 0, 0, 0);
+        let config = &self.settings.config;
+        let inserts = self.settings.action == Action::InsertIfAbsent;
+        let mut late_deletes = 0;
+        let mut late_returns = 0;
+        let mut dropped_inserts = 0;
+        let mut index = 0;
         for (batch, admitted) in (0..).zip(self.keys.buffer) {
             let changes = &admitted.changes;
             for (row, &op) in changes.ops.iter().enumerate() {
-                let (key, id) = (self.keys.key_of_row[index], RowId { batch, row: row as u32 });
+                let key = self.keys.key_of_row[index];
+                let id = RowId { batch, row: row as u32 };
                 index += 1;
                 let winner = outcomes[key as usize].winner;
                 if op == Op::FormerKey {
@@ -74,11 +69,11 @@ impl Flush<'_> {
                     if op == Op::Delete && admitted.rank(row).is_none() && (is_gone || outcome.delete_lost) {
                         continue;
                     }
-                    let rival = match winner.map(|winner| self.rank(winner)) {
+                    let current_rank = match winner.map(|winner| self.rank(winner)) {
                         Some(rank) if config.combine || rank.is_none() => rank,
                         _ => stored.get(&key).and_then(|stored| stored.rank.as_ref()),
                     };
-                    if is_late(admitted.rank(row), rival) {
+                    if is_late(admitted.rank(row), current_rank) {
                         outcome.delete_lost = op == Op::Delete;
                         late_deletes += usize::from(op == Op::Delete);
                         late_returns += usize::from(op == Op::Upsert && is_gone);

@@ -52,8 +52,8 @@ impl TableWriter {
     }
 
     /// Between commits, rolls back what a worker has begun after it had lost its splits to us.
-    pub(super) fn undo_rivals(&mut self, part: &OwnedSplits) -> Result<()> {
-        if rollback::first_rival(&self.table, &self.snapshot.timeline, Some(&part.names()))?.is_some() {
+    pub(super) fn roll_back_competing_writes(&mut self, part: &OwnedSplits) -> Result<()> {
+        if rollback::first_competing_write(&self.table, &self.snapshot.timeline, Some(&part.names()))?.is_some() {
             recovery::roll_back(&self.table, &mut self.snapshot.timeline, Some(part))?;
             self.snapshot = self.table.snapshot()?;
         }

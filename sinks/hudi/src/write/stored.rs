@@ -12,13 +12,7 @@ use anabranch_client_hudi::{
 };
 use hashbrown::HashMap;
 
-use super::{flush::Flush, groups::Groups, key_table::KeyId, locate::Hits};
-
-#[derive(Clone)]
-pub(super) struct StoredRow {
-    pub(super) block: Arc<Block>,
-    pub(super) row: usize,
-}
+use super::{file_groups::FileGroups, flush_context::Flush, gather::StoredRow, key_table::KeyId, locate::Hits};
 
 #[derive(Default)]
 pub(super) struct Stored {
@@ -49,7 +43,9 @@ impl Stored {
         };
         let row = version.row.map(|row| StoredRow { block: block.clone(), row });
         if wins {
-            (self.is_live, self.rank, self.changed_in) = (row.is_some(), version.rank, Some(block.clone()));
+            self.is_live = row.is_some();
+            self.rank = version.rank;
+            self.changed_in = Some(block.clone());
             self.is_in_delete_block = version.is_in_delete_block;
             self.row = row.or(self.row.take());
         } else {
@@ -79,7 +75,7 @@ impl Stored {
 }
 
 impl Flush<'_> {
-    pub(super) fn read_stored(&self, groups: &Groups, hits: &Hits) -> Result<StoredKeys> {
+    pub(super) fn read_stored(&self, groups: &FileGroups, hits: &Hits) -> Result<StoredKeys> {
         let is_wanted = |key: KeyId| self.needs_state(&self.keys.keys[key as usize]);
         let mut stored = StoredKeys::new();
         for index in hits.0.iter().filter(|(key, _)| is_wanted(*key)).map(|(_, group)| *group).collect::<BTreeSet<_>>()
@@ -97,8 +93,7 @@ impl Flush<'_> {
 
     fn fold(&self, mut blocks: Vec<Block>, wanted: impl Fn(&str) -> Option<KeyId>) -> Result<StoredKeys> {
         let definition = &self.table.definition;
-        let ordering = definition.ordering.as_deref().or(definition.merge_mode.column());
-        let key_columns = block::key_columns(self.files.schema, ordering);
+        let key_columns = block::key_columns(self.files.schema, definition.compared_column());
         blocks.sort_by_key(|block| block.role == Role::Base);
         let mut stored = StoredKeys::new();
         for block in blocks.into_iter().map(Arc::new) {

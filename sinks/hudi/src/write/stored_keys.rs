@@ -23,11 +23,13 @@ use anabranch_client_hudi::{
 };
 use arrow_array::{Array, RecordBatch, cast::AsArray};
 use arrow_schema::{Schema, SchemaRef};
-use hashbrown::{HashMap, HashSet};
-use ring::digest::{Context, SHA256};
+use hashbrown::HashMap;
 
-use super::{TableWriter, admit::Admitted};
-use crate::settings::Action;
+use super::{
+    TableWriter,
+    admit::{Admitted, Respellings},
+};
+use crate::{settings::Action, table::key_hash};
 
 /// Says that every row has the record key that we would give it. Another program's write removes it.
 pub(super) const DISTINCT_KEYS: &str = "anabranch.distinct-keys";
@@ -39,14 +41,6 @@ const WAY_OUT: &str = "stop the job, set `copy-from` to this path and give the s
 /// Stands for a record key, within its partition if keys are per partition.
 type Digest = u128;
 
-#[derive(Default)]
-pub(super) struct StoredKeys {
-    /// The keys that take their other spelling, each by the one that it would have in a new table.
-    respelled: HashSet<Digest>,
-    /// The plain record keys that rows with different keys have. Only writes without a look-up leave those.
-    shared: HashSet<Digest>,
-}
-
 /// A row of the table with an ambiguous key.
 struct Found {
     ambiguity: Ambiguity,
@@ -56,11 +50,7 @@ struct Found {
 }
 
 fn digest(table: &Definition, partition: &str, key: &str) -> Digest {
-    let mut context = Context::new(&SHA256);
-    for part in [if table.key_per_partition { partition } else { "" }, "\0", key] {
-        context.update(part.as_bytes());
-    }
-    context.finish().as_ref().iter().take(16).fold(0, |digest, &byte| digest << 8 | Digest::from(byte))
+    key_hash::digest(if table.key_per_partition { partition } else { "" }, key)
 }
 
 fn key_parts<'a>(table: &'a Definition, rows: &'a RecordBatch) -> Vec<(&'a str, &'a dyn Array)> {
@@ -72,20 +62,21 @@ impl TableWriter {
         if buffer.iter().all(|batch| batch.ambiguous_rows.is_empty()) {
             return Ok(());
         }
-        let stored = self.admitter.stored_keys.take().map_or_else(|| self.find_stored_keys(), Ok)?;
+        let stored = self.admitter.respellings.take().map_or_else(|| self.find_stored_keys(), Ok)?;
         if !stored.respelled.is_empty() {
             let mut deletes = Vec::new();
             buffer.iter_mut().try_for_each(|batch| self.respell(batch, &stored, &mut deletes))?;
             buffer.append(&mut deletes);
         }
-        self.admitter.stored_keys = Some(stored);
+        self.admitter.respellings = Some(stored);
         Ok(())
     }
 
     /// Once a row under a plain key is deleted, later runs spell its key with lengths. So `deletes` gets the delete
     /// under that spelling too, for the late changes that must lose to it.
-    fn respell(&self, batch: &mut Admitted, stored: &StoredKeys, deletes: &mut Vec<Admitted>) -> Result<()> {
-        let (table, mut others) = (&self.table.definition, HashMap::new());
+    fn respell(&self, batch: &mut Admitted, stored: &Respellings, deletes: &mut Vec<Admitted>) -> Result<()> {
+        let table = &self.table.definition;
+        let mut others = HashMap::new();
         let parts = key_parts(table, &batch.changes.rows);
         for &row in &batch.ambiguous_rows {
             let partition = batch.places[row].partition.map_or("", |id| &self.groups.partitions[id as usize].path);
@@ -112,8 +103,8 @@ impl TableWriter {
         Ok(())
     }
 
-    fn find_stored_keys(&self) -> Result<StoredKeys> {
-        let mut stored = StoredKeys::default();
+    fn find_stored_keys(&self) -> Result<Respellings> {
+        let mut stored = Respellings::default();
         let properties = Properties::read(&self.table.storage)?;
         let is_known = |properties: &Properties| properties.flag(DISTINCT_KEYS) == Some(true);
         if properties.as_ref().is_none_or(is_known) || self.settings.replaces_whole_table() {
@@ -155,21 +146,21 @@ impl TableWriter {
 
     /// Visits the committed rows.
     fn each_ambiguous_key(&self, mut visit: impl FnMut(Found) -> Result<()>) -> Result<()> {
-        let (table, definition) = (&self.table, &self.table.definition);
+        let table = &self.table;
+        let definition = &self.table.definition;
         let snapshot = table.snapshot()?;
         let schema = table.schema(&snapshot.timeline)?;
         let is_wanted = |name: &String| name == RECORD_KEY || definition.key.contains(name);
         let wanted = schema.file.fields().iter().filter(|field| is_wanted(field.name())).cloned();
         let wanted: SchemaRef = Arc::new(Schema::new(wanted.collect::<Vec<_>>()));
         let mut plain = String::new();
-        let groups = view::all_groups(table, &snapshot, self.settings.config.listing_tasks)?;
-        for group in groups.iter().filter(|group| group.replaced_at.is_none()) {
+        for group in view::live_groups(table, &snapshot, self.settings.config.listing_tasks)? {
             let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
             merge::scan(table, &schema, &blocks, &wanted, self.memory_bytes / 2, &mut |rows| {
                 let parts = key_parts(definition, &rows);
                 for (row, stored) in rows.column(0).as_string::<i32>().iter().enumerate() {
                     keys::record_key(&mut plain, &parts, true, row);
-                    let Some(ambiguity) = ambiguous::judge(&plain, &parts, row) else { continue };
+                    let Some(ambiguity) = ambiguous::classify(&plain, &parts, row) else { continue };
                     let with_lengths = ambiguous::with_lengths(&plain, &parts, row);
                     visit(Found {
                         ambiguity,

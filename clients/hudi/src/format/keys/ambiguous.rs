@@ -25,11 +25,12 @@ pub enum Ambiguity {
 
 /// `plain` is the row's [record key](super::record_key). `None` if no other key has that.
 #[inline]
-pub fn judge(plain: &str, parts: &Parts<'_>, row: usize) -> Option<Ambiguity> {
+pub fn classify(plain: &str, parts: &Parts<'_>, row: usize) -> Option<Ambiguity> {
     if parts.len() < 2 {
         return None;
     }
-    let (mut has_mark, mut has_comma) = (false, false);
+    let mut has_mark = false;
+    let mut has_comma = false;
     for strings in parts.iter().filter_map(|(_, array)| array.as_string_opt::<i32>()) {
         match if strings.is_valid(row) { strings.value(row) } else { "" } {
             NULL | EMPTY => return Some(Ambiguity::NeedsLengths),
@@ -67,7 +68,8 @@ fn has_several_readings(plain: &str, parts: &Parts<'_>) -> bool {
 
 /// The length of a null is left empty.
 pub fn with_lengths(plain: &str, parts: &Parts<'_>, row: usize) -> String {
-    let (mut key, mut value) = (LENGTHS.to_owned(), String::new());
+    let mut key = LENGTHS.to_owned();
+    let mut value = String::new();
     for (index, (_, array)) in parts.iter().enumerate() {
         value.clear();
         push_text(&mut value, *array, row);
@@ -99,7 +101,7 @@ mod tests {
     fn spell(parts: &Parts<'_>) -> (String, String) {
         let mut plain = String::new();
         keys::record_key(&mut plain, parts, true, 0);
-        match judge(&plain, parts, 0) {
+        match classify(&plain, parts, 0) {
             Some(Ambiguity::NeedsLengths) => (with_lengths(&plain, parts, 0), plain),
             _ => (plain.clone(), plain),
         }
@@ -113,7 +115,8 @@ mod tests {
         values.sort();
         values.dedup();
         let columns: Vec<_> = values.iter().map(|value| StringArray::from(vec![value.clone()])).collect();
-        let (mut owners, count) = (HashMap::new(), columns.len());
+        let mut owners = HashMap::new();
+        let count = columns.len();
         for number in 0..count.pow(3) {
             let [a, b, c] = [1, count, count * count].map(|unit| &columns[number / unit % count] as &dyn Array);
             let (ours, plain) = spell(&[("a", a), ("b", b), ("c", c)]);

@@ -62,7 +62,8 @@ fn push_decimal(out: &mut String, unscaled: i128, scale: i8) {
     if exponent >= -6 {
         return out.push_str(&json_rows::decimal_text(unscaled, scale));
     }
-    let (sign, (first, rest)) = (if unscaled < 0 { "-" } else { "" }, digits.split_at(1));
+    let sign = if unscaled < 0 { "-" } else { "" };
+    let (first, rest) = digits.split_at(1);
     let _ = write!(out, "{sign}{first}{}{rest}E{exponent}", if rest.is_empty() { "" } else { "." });
 }
 
@@ -155,7 +156,8 @@ impl Buckets {
     }
 
     fn hash_as_1_2(&self, key: &str) -> Option<u32> {
-        let (mut hash, mut rest) = (None, Some(key).filter(|key| key.contains(','))?);
+        let mut hash = None;
+        let mut rest = Some(key).filter(|key| key.contains(','))?;
         while let Some((name, after)) = rest.split_once(':') {
             let next_colon = after.find(',').and_then(|comma| Some(comma + after[comma..].find(':')?));
             let end = next_colon.and_then(|colon| after[..colon].rfind(','));
@@ -200,7 +202,7 @@ impl KeyRange {
     }
 
     #[inline]
-    pub fn merge(&mut self, other: Self) {
+    pub(crate) fn merge(&mut self, other: Self) {
         *self = Self { first: self.first.min(other.first), last: self.last.max(other.last) };
     }
 

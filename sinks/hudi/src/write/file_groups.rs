@@ -15,21 +15,22 @@ use anabranch_client_hudi::{
 use anabranch_storage::FileInfo;
 use hashbrown::{HashMap, HashSet};
 
-use super::{duplicates::Duplicates, locate::KeySummary};
+use super::key_summary::KeySummary;
+use crate::table::duplicates::Duplicates;
 
 pub(super) type PartitionId = u32;
 
 #[derive(Default)]
 pub(super) struct Partition {
     pub(super) path: String,
-    /// Indexes into [`Groups::groups`].
+    /// Indexes into [`FileGroups::groups`].
     pub(super) groups: Vec<usize>,
     pub(super) has_marker: bool,
     is_current: bool,
 }
 
 #[derive(Default)]
-pub(super) struct Group {
+pub(super) struct FileGroupState {
     pub(super) partition: PartitionId,
     pub(super) id: String,
     /// 0 in a table without buckets.
@@ -54,15 +55,15 @@ pub(super) struct OpenFiles {
     pub(super) staged_deletes: i64,
 }
 
-impl Group {
+impl FileGroupState {
     pub(super) fn size_bytes(&self) -> u64 {
         self.files.files().chain(&self.open.staged).map(|file| file.size).sum()
     }
 }
 
-pub(super) struct Groups {
+pub(super) struct FileGroups {
     pub(super) partitions: Vec<Partition>,
-    pub(super) groups: Vec<Group>,
+    pub(super) groups: Vec<FileGroupState>,
     by_path: HashMap<String, PartitionId>,
     by_bucket: HashMap<(PartitionId, u32), usize>,
     /// No partition has files that are not known here.
@@ -73,7 +74,7 @@ pub(super) struct Groups {
     replaced: HashSet<GroupId>,
 }
 
-impl Groups {
+impl FileGroups {
     /// `is_blank` if there are no stored groups to write to: the table is new, or the load replaces them.
     pub(super) fn new(is_blank: bool, is_shared: bool, snapshot: &Snapshot) -> Self {
         let replaced = snapshot.replaced.keys().filter(|_| is_shared).cloned().collect();
@@ -106,7 +107,7 @@ impl Groups {
         self.partitions[partition as usize].is_current
     }
 
-    pub(super) fn path_of(&self, group: &Group) -> &str {
+    pub(super) fn path_of(&self, group: &FileGroupState) -> &str {
         &self.partitions[group.partition as usize].path
     }
 
@@ -125,7 +126,7 @@ impl Groups {
 
     fn add(&mut self, partition: PartitionId, id: String, bucket: Option<u32>) -> usize {
         let index = self.groups.len();
-        self.groups.push(Group { partition, id, bucket: bucket.unwrap_or(0), ..Group::default() });
+        self.groups.push(FileGroupState { partition, id, bucket: bucket.unwrap_or(0), ..FileGroupState::default() });
         self.partitions[partition as usize].groups.push(index);
         self.by_bucket.extend(bucket.map(|bucket| ((partition, bucket), index)));
         index
