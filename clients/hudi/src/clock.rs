@@ -1,7 +1,8 @@
 //! The time for new instants.
 //!
-//! Each instant must be later than the last, so one from a clock that is ahead would carry all later ones with it. One
-//! that is too early does no such harm. So the machine's clock counts only while it is not ahead of the store's.
+//! Each instant must be later than the last. So one instant from a clock that is ahead would push all later ones into
+//! the future, while one that is too early does no such harm. The machine's clock is therefore used only while it is
+//! not ahead of the store's.
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +14,7 @@ use anabranch_storage::Storage;
 use jiff::{SignedDuration, Timestamp};
 use rustix::time::{ClockId, clock_gettime};
 
-/// A store shows its time only on a file.
+/// A store tells its time only as the time of a file, so this file is written and looked at.
 const PATH: &str = ".hoodie/.locks/anabranch.clock";
 /// Stores give times in whole seconds, and a request takes a while.
 const TOLERANCE: SignedDuration = SignedDuration::from_mins(1);
@@ -37,7 +38,7 @@ impl Reading {
         uptime() - self.uptime
     }
 
-    /// What that clock shows now, unless it has been set since.
+    /// What that clock shows now, if nobody has set it since.
     fn now(self) -> Timestamp {
         self.time.checked_add(self.age()).unwrap_or(self.time)
     }
@@ -54,14 +55,15 @@ fn uptime() -> SignedDuration {
     SignedDuration::new(time.tv_sec, time.tv_nsec as i32)
 }
 
-/// From this call on, a jump of the machine's clock is noticed. It also removes what a killed reading has left.
+/// Records the machine's clock, so that a later jump of it is noticed. Also removes the unfinished clock file of a
+/// process that was killed.
 pub fn start(storage: &Storage) -> Result<()> {
     LazyLock::force(&START);
     let (folder, file) = PATH.rsplit_once('/').unwrap_or_default();
     storage.delete_unfinished(folder, |name| name == file)
 }
 
-/// Asks the store the first time, and again while the clocks disagree.
+/// The time for a new instant. It asks the store at the first call, and again for as long as the clocks disagree.
 pub fn now(storage: &Storage) -> Result<Timestamp> {
     let location = storage.location();
     // A disk stamps its files by the machine's clock, so it would confirm any jump of that.
@@ -77,7 +79,7 @@ pub fn now(storage: &Storage) -> Result<Timestamp> {
     Ok(now_unasked(location))
 }
 
-/// As [`now`], by the store's last answer. Makes no request.
+/// The same as [`now`], but by the store's last answer, so that it makes no request.
 pub fn now_unasked(location: &Location) -> Timestamp {
     static WARNING: Once = Once::new();
     let ours = Timestamp::now();

@@ -10,7 +10,8 @@ use std::{
 
 use anabranch_api::{Error, Result, lock};
 
-/// Maps `items` in order, at most `tasks` at a time. After an error no further item is started.
+/// Applies `work` to each item, on at most `tasks` threads, and returns the results in the order of the items. After an
+/// error no further item is started.
 pub fn map<T: Send, R: Send>(items: Vec<T>, tasks: u32, work: impl Fn(T) -> Result<R> + Sync) -> Result<Vec<R>> {
     let tasks = items.len().min(tasks as usize);
     if tasks <= 1 {

@@ -2,7 +2,8 @@
 
 use anabranch_api::{OneOrMany, Problem};
 
-/// The value that one of a parameter's names has, and that name.
+/// The value of a parameter that has several names, and the name under which it was given. Names with different values
+/// are a problem.
 pub(crate) fn agreed<T: PartialEq, const N: usize>(
     spellings: [(&'static str, Option<T>); N],
     problems: &mut Vec<Problem>,

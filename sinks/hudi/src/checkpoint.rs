@@ -16,8 +16,8 @@ use serde::{Deserialize, Serialize};
 use crate::settings::Settings;
 
 pub(crate) const POSITION_KEY: &str = "anabranch.position";
-/// The last position again, for when another writer has archived the commit that holds it. A position that moves
-/// without a change is stored only here, so that an idle table gets no commits.
+/// A copy of the last position, in case another writer archives the commit that holds it. A position that moves without
+/// a change to the table is stored only here, so that an idle table gets no commits.
 const COPY_PATH: &str = ".hoodie/.anabranch/position.json";
 /// The copy has no version of its own, since the position in it has one.
 const COPY_ENVELOPE: Envelope =
@@ -96,7 +96,8 @@ impl Checkpoint {
         Ok(Self { position, instant, has_later_foreign_write, ..Self::default() })
     }
 
-    /// An overwrite reads its own source from the start, but must not make the table's usual job do so.
+    /// The position to store after an overwrite has read up to `new`. The cursors of other streams are kept, so that
+    /// the table's usual job does not start again from the beginning.
     pub(crate) fn after_overwrite(&self, new: &Position) -> Position {
         let stored = &self.position;
         if new.origin.is_some() && stored.origin.is_some() && new.origin != stored.origin {
@@ -124,7 +125,7 @@ impl Checkpoint {
         storage.delete_unfinished(folder, |name| name == copy)
     }
 
-    /// Follows the commit `instant`, or with `None` the last one.
+    /// Stores the copy of the position. It goes with the commit `instant`, or with `None` with the last commit.
     pub(crate) fn keep_copy(&mut self, storage: &Storage, instant: Option<&str>, position: &Position) -> Result<()> {
         instant.inspect(|instant| self.instant = (*instant).to_owned());
         let copy = PositionCopy::new(self.instant.clone(), position.encode()?);

@@ -29,7 +29,7 @@ pub(crate) fn wait_for_lease(storage: &Storage, settings: &Settings) -> Result<L
     }
 }
 
-/// Works under the writer's lease. `None` if a job has that.
+/// Runs `work` under the writer's lease. Returns `None` if a job holds that.
 pub(crate) fn as_writer<T>(settings: &Settings, work: impl FnOnce(&Table, &Lease) -> Result<T>) -> Result<Option<T>> {
     let storage = Storage::new(&settings.location)?;
     let what = format!("the table {}", storage.location());

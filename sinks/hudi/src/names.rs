@@ -1,4 +1,4 @@
-//! The names that Hudi's Avro schema and its readers take for columns and nested fields.
+//! Makes the names of columns and nested fields fit Hudi's Avro schema and its readers.
 
 use std::{borrow::Cow, fmt::Write};
 
@@ -8,7 +8,8 @@ use anabranch_client_hudi::format::column_names::{META_COLUMNS, OPERATION, is_av
 /// Spark, Hive and Trino find a column in any letter case.
 pub(crate) const NAMING: Naming = Naming { fit, tells_case_apart: false, names_fields: true };
 
-/// A sign that is part of a word, such as `²` or a vowel mark, is spelled by its code, so that names stay distinct.
+/// Changes a name only if Hudi cannot store it. A character that is part of a word but no letter, such as `²` or a
+/// vowel mark, is spelled by its code, so that different names stay different.
 pub(crate) fn fit(name: &str) -> Cow<'_, str> {
     if is_avro_name(name) && !is_hudis_own(name) {
         return name.into();

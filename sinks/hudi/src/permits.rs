@@ -11,7 +11,8 @@ use tokio::{
     time::timeout,
 };
 
-/// Longer work goes on without its permit, so that a huge commit or a hung disk does not stop the other tables.
+/// Work that takes longer gives its permit back and goes on, so that a huge commit or a hung disk does not stop the
+/// other tables.
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
 const UPKEEP_POLL: Duration = Duration::from_millis(100);
 
@@ -23,7 +24,7 @@ pub(crate) fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// Runs a writer's blocking work.
+/// Runs a writer's blocking work, once a permit is free.
 pub(crate) async fn run_writer<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     let permit = WRITERS.acquire().await.map_err(Error::internal)?;
     let mut work = pin!(blocking(work));

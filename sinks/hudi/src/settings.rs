@@ -41,19 +41,20 @@ pub(crate) struct Settings {
     pub(crate) sync: Option<SyncSettings>,
 }
 
-/// What a row does.
+/// What the writer does with each row.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Action {
     Upsert,
-    /// With `FAIL` or `DROP`.
+    /// A row whose key exists is refused or dropped, as `hoodie.insert.dup.policy` says.
     InsertIfAbsent,
-    /// With no look-up, so keys may repeat.
+    /// Rows are added without a look-up, so keys may repeat.
     Append,
     Delete,
+    /// A row only names a partition that is to be deleted.
     NamePartition,
 }
 
-/// The stored rows that a load does away with.
+/// The partitions whose stored rows a load replaces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Replaces {
     PartitionsInInput,
@@ -96,7 +97,8 @@ impl Settings {
         self.config.concurrency == Concurrency::NonBlockingConcurrencyControl
     }
 
-    /// What several writers would need of this table. All else may call for a new base file, which hides others' logs.
+    /// What this table lacks for concurrent writers, if the config asks for them. In any other kind of table a writer
+    /// may need a new base file, which would hide the logs of the others.
     pub(crate) fn lack_for_concurrency(&self, table: &Definition) -> Option<&'static str> {
         let needs = [
             (table.version == 9, "`hoodie.write.table.version: 9`"),

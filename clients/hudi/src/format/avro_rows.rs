@@ -25,7 +25,8 @@ pub(crate) fn scan(
     let place = content.clone();
     let schema = Schema::parse_str(writer_schema).map_err(|cause| place.explain(cause))?;
     let reader = GenericDatumReader::builder(&schema).build().map_err(|cause| place.explain(cause))?;
-    // A decimal's bytes are at the scale that its column had then.
+    // A decimal is stored at the scale that its column had when the block was written, so values are read in the
+    // block's own types and then converted.
     let written = TableSchema::parse(writer_schema).ok().map(|schema| schema.stored);
     let as_written = wanted.fields().iter().map(|field| {
         written.as_ref().and_then(|schema| schema.fields().find(field.name())).map_or(field, |(_, own)| own).clone()
@@ -97,7 +98,7 @@ fn integer(value: &Value) -> Option<i64> {
     }
 }
 
-/// `None` if a value is of another type. Avro's promotions of numbers are allowed.
+/// Builds a column of Avro values. Returns `None` if one is of another type, apart from Avro's promotions of numbers.
 fn array(values: &[Option<&Value>], data_type: &DataType) -> Option<ArrayRef> {
     fn collect<'a, A: Array + FromIterator<Option<T>> + 'static, T>(
         values: &[Option<&'a Value>],

@@ -12,9 +12,9 @@ use super::{
     schema::TableSchema,
 };
 
-/// A delete, and the row before an update.
+/// The operations that remove a row: a delete, and the image of a row before an update.
 const REMOVING_OPERATIONS: [&str; 2] = ["D", "-U"];
-/// What readers take a row for that has no operation.
+/// Readers treat a row without an operation as an insert, so all our rows get this one.
 const INSERT: &str = "I";
 
 /// The columns of a log block, by its Avro schema, that can mark a row as a delete.
@@ -34,7 +34,7 @@ fn has_field(avro: &str, name: &str, kind: &str) -> bool {
     branches.iter().any(|branch| *branch == kind || branch["type"] == kind)
 }
 
-/// `mark` is one of the [`delete_marks`].
+/// Whether a row is a delete, by a column that is one of the [`delete_marks`].
 #[inline]
 pub(crate) fn is_delete(mark: &dyn Array, row: usize) -> bool {
     match mark.as_boolean_opt() {
@@ -64,7 +64,7 @@ pub(crate) fn schema_with_operation(file: &Schema) -> SchemaRef {
     Arc::new(Schema::new(fields))
 }
 
-/// The same for its rows. `schema` is from [`schema_with_operation`].
+/// Adds the operation column to rows. `schema` is from [`schema_with_operation`].
 pub(crate) fn rows_with_operation(rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     let mut columns = rows.columns().to_vec();
     columns.insert(META_COLUMNS.len(), Arc::new(StringArray::new_repeated(INSERT, rows.num_rows())));

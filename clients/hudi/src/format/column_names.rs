@@ -12,6 +12,7 @@ pub const OPERATION: &str = "_hoodie_operation";
 /// Hudi's readers hide a row in which this column is true.
 pub const DELETE_FLAG: &str = "_hoodie_is_deleted";
 
+/// Checks that a column or a nested field can have this name. The error is a sentence for the user.
 pub fn check(name: &str) -> Result<(), String> {
     if META_COLUMNS.contains(&name) {
         return Err(format!("`{name}` is one of Hudi's own columns"));
@@ -22,11 +23,13 @@ pub fn check(name: &str) -> Result<(), String> {
     Err(format!("Hudi cannot store the name {name:?}: it takes letters, digits and `_`, and no digit first"))
 }
 
+/// Whether Avro takes this as the name of a field.
 pub fn is_avro_name(name: &str) -> bool {
     name.starts_with(is_letter) && name.chars().all(|c| is_letter(c) || c.is_ascii_digit())
 }
 
-/// Java's Avro parser decides, one UTF-16 unit at a time.
+/// Whether a name may start with this character. Java's Avro parser tests one UTF-16 unit at a time, so it takes no
+/// letter that needs two.
 pub fn is_letter(c: char) -> bool {
     use GeneralCategory::*;
     let letters = [UppercaseLetter, LowercaseLetter, TitlecaseLetter, ModifierLetter, OtherLetter];

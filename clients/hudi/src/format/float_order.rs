@@ -14,7 +14,7 @@ const TOTAL_ORDER: [u8; 3] = [0x2c, 0, 0];
 /// What follows the orders: the end of the footer's struct, its length, and `PAR1`.
 const TRAILER_BYTES: usize = 1 + 4 + 4;
 
-/// Passes a file through, but for its end.
+/// Passes a file's bytes on, but holds its footer back so that it can be changed.
 pub(super) struct Footer<W> {
     out: W,
     held: Option<Vec<u8>>,
@@ -25,12 +25,12 @@ impl<W: Write> Footer<W> {
         Self { out, held: None }
     }
 
-    /// To be called before the footer is written.
+    /// Starts holding bytes back. Call it just before the footer is written.
     pub(super) fn hold(&mut self) {
         self.held = Some(Vec::new());
     }
 
-    /// `is_changed` has an entry for each leaf column.
+    /// Writes the footer, with the usual order for the leaf columns for which `is_changed` is true.
     pub(super) fn finish(mut self, is_changed: &[bool]) -> io::Result<W> {
         let mut held = self.held.take().unwrap_or_default();
         let end = held.len().saturating_sub(TRAILER_BYTES);
@@ -58,7 +58,8 @@ impl<W: Write> Write for Footer<W> {
     }
 }
 
-/// For each leaf column, whether it has floats and no NaN. Bounds leave NaN out, which Spark takes to be the largest.
+/// For each leaf column, whether it has floats and no NaN. The bounds of any other column must stay unbelieved, since
+/// they leave NaN out, and Spark takes NaN for the largest value.
 pub(super) fn floats_without_nan(row_groups: &[RowGroupMetaData]) -> Vec<bool> {
     let is_such = |group: &RowGroupMetaData, leaf: usize| {
         let chunk = group.column(leaf);

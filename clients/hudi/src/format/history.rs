@@ -30,7 +30,7 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    /// Its first and last instant, and its level.
+    /// What the file's name says: its first instant, its last instant, and its level.
     pub(crate) fn parts(&self) -> Option<(&str, &str, u32)> {
         let mut parts = self.file_name.strip_suffix(".parquet")?.split('_');
         Some((parts.next()?, parts.next()?, parts.next()?.parse().ok()?))
@@ -38,7 +38,7 @@ impl Entry {
 }
 
 impl Manifest {
-    /// The one in force, and its version. Before anything is archived it is empty, with the version 0.
+    /// The manifest in force, and its version. Before anything is archived it is empty, with the version 0.
     pub(crate) fn current(storage: &Storage) -> Result<(Self, u64)> {
         let path = join(FOLDER, VERSION_FILE);
         let Some(bytes) = storage.get_if_present(&path)? else { return Ok(Default::default()) };
@@ -52,12 +52,13 @@ impl Manifest {
     }
 }
 
-/// When archived instants completed. Only those that were asked for are read and kept.
+/// A cache of the times at which archived instants completed. It holds only those that were asked for.
 #[derive(Clone, Default)]
 pub(crate) struct Completions(Arc<Mutex<HashMap<String, String>>>);
 
 impl Completions {
-    /// An instant that the history lacks, such as one from before the upgrade to version 8, completed when it began.
+    /// Looks up the completion times of `instants`. One that the archive lacks, such as one from before an upgrade to
+    /// version 8, counts as completed at the time when it began.
     pub(crate) fn of<'a>(&self, storage: &Storage, instants: BTreeSet<&'a str>) -> Result<HashMap<&'a str, String>> {
         let mut known = lock(&self.0);
         let unknown: BTreeSet<_> = instants.iter().copied().filter(|instant| !known.contains_key(*instant)).collect();
@@ -71,7 +72,8 @@ impl Completions {
 fn look_up(storage: &Storage, mut wanted: BTreeSet<&str>) -> Result<HashMap<String, String>> {
     let mut found: HashMap<_, _> = wanted.iter().map(|&instant| (instant.to_owned(), instant.to_owned())).collect();
     let mut files = Manifest::current(storage)?.0.files;
-    // Java orders a file's instants by their completion, so its name only says which it is likely to have.
+    // Java's writers put instants into files by their completion time, so a file's name is only a hint at which it has.
+    // The likely files are read first.
     let is_likely = |(first, last, _): (&str, &str, u32)| wanted.iter().any(|instant| (first..=last).contains(instant));
     files.sort_by_cached_key(|file| !file.parts().is_some_and(is_likely));
     let columns = ["instantTime", "completionTime"].map(|name| Field::new(name, DataType::Utf8, true));

@@ -15,7 +15,8 @@ use super::rank::Rank;
 
 const MAGIC: &[u8; 6] = b"#HUDI#";
 const FORMAT_VERSION: u32 = 1;
-/// Of the content of Avro and delete blocks. Earlier delete blocks are Kryo.
+/// The version of the content of Avro blocks and delete blocks. Delete blocks of earlier versions are in Kryo, which
+/// only Java reads.
 const CONTENT_VERSION: u32 = 3;
 const MAX_HEADER_VALUES: u32 = 64;
 const MAX_HEADER_VALUE_BYTES: u32 = 64 << 20;
@@ -61,7 +62,7 @@ pub fn append_block(file: &mut Upload, kind: u32, header: &[(u32, &str)], conten
 pub(crate) struct BlockHeader {
     pub(crate) start: u64,
     pub(crate) kind: u32,
-    /// Of a torn block, those that could be read.
+    /// The entries of the header. For a torn block, those that could be read.
     pub(crate) values: BTreeMap<u32, String>,
     /// `None` if the block is torn: its writer died in the middle of it, and the next may have appended right behind.
     pub(crate) content: Option<Range<u64>>,
@@ -91,7 +92,8 @@ pub(crate) fn read_headers(storage: &Storage, path: &str, size: u64) -> Result<V
     Ok(blocks)
 }
 
-/// Fills in `block`, and leaves `input` at its end, which it returns. `None` if it is torn.
+/// Reads a block's header into `block`. Returns the end of the block and leaves `input` there, or returns `None` if the
+/// block is torn.
 fn read_block(
     input: &mut Region,
     block: &mut BlockHeader,
@@ -129,7 +131,7 @@ fn read_block(
     if end > size || content_end >= end {
         return Ok(None);
     }
-    // A whole block ends with its length. Fetching that brings the next block's header along.
+    // A whole block ends with its own length. The request that fetches it also brings the next block's header.
     *input = seek(end - size_of::<u64>() as u64);
     if u64::from_be_bytes(take(input)?) != length + MAGIC.len() as u64 {
         return Ok(None);
@@ -209,7 +211,7 @@ pub fn delete_content(deletes: &[(&str, Option<&Rank>)], partition: &str, orderi
         }
         let out = &mut datum;
         match (rank, ordering) {
-            // Only an int 0 deletes whatever the row's value is.
+            // Readers take an int 0 for "no ordering value", and then delete the row whatever its value is.
             (None, _) => [branch::INT, 0].into_iter().for_each(|value| put_long(out, value)),
             (Some(Rank::Integer(value)), ordering) => {
                 put_long(
@@ -293,7 +295,8 @@ fn get_rank(input: &mut &[u8]) -> Option<Option<Rank>> {
         branch::FLOAT => Some(Rank::Float(input.try_get_f32_le().ok()?.into())),
         branch::DOUBLE => Some(Rank::Float(input.try_get_f64_le().ok()?)),
         branch::STRING => Some(Rank::Text(get_text(input)?.into())),
-        // A table that compares these is refused, but one in commit order may have them all the same.
+        // A table that is ordered by one of these types is refused. A table in commit order may still have such values
+        // in its deletes, where they do not count.
         branch::BOOLEAN => input.try_get_u8().ok().map(|_| None)?,
         branch::BYTES | branch::DECIMAL => get_bytes(input).map(|_| None)?,
         _ => return None,

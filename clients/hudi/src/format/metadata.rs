@@ -12,8 +12,10 @@ use super::{
     timeline::{Instant, State, Timeline},
 };
 
+/// The key in a commit's extra metadata under which readers find the table's Avro schema.
 pub const SCHEMA_KEY: &str = "schema";
 
+/// The content of a commit's timeline file.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Commit {
@@ -21,7 +23,7 @@ pub struct Commit {
     pub compacted: bool,
     pub extra_metadata: BTreeMap<String, String>,
     pub operation_type: String,
-    /// Only in a replacecommit.
+    /// Only a replacecommit has this.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub partition_to_replace_file_ids: Option<BTreeMap<String, Vec<String>>>,
 }
@@ -33,7 +35,7 @@ pub struct WriteStat {
     pub file_id: String,
     pub path: String,
     pub partition_path: String,
-    /// The text "null" for a new file group.
+    /// The instant of the file that this one follows, or the text "null" for a new file group.
     pub prev_commit: String,
     pub num_writes: i64,
     pub num_inserts: i64,
@@ -46,6 +48,7 @@ pub struct WriteStat {
     pub log: Option<LogStat>,
 }
 
+/// What a [`WriteStat`] adds for a log file.
 #[derive(Debug, Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LogStat {
@@ -97,7 +100,7 @@ pub(crate) struct CompactionPlan {
     pub(crate) version: u32,
 }
 
-/// Paths are bare file names.
+/// What a compaction does for one file group. Its paths are bare file names.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct CompactionOperation {
@@ -113,6 +116,7 @@ pub(crate) fn read<T: DeserializeOwned>(timeline: &Timeline, instant: &Instant, 
     records::decode(&timeline.read(instant, state)?).map_err(|error| error.context(timeline.describe(instant)))
 }
 
+/// Reads what a completed commit has recorded.
 pub fn commit(timeline: &Timeline, instant: &Instant) -> Result<Commit> {
     read(timeline, instant, State::Completed)
 }

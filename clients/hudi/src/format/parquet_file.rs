@@ -38,7 +38,7 @@ const SAMPLE_ROWS: usize = 256;
 pub(crate) struct FileOptions {
     pub(crate) codec: Codec,
     pub(crate) row_group_bytes: usize,
-    /// Else it is a log block.
+    /// False for the content of a log block.
     pub(crate) is_base_file: bool,
     pub(crate) has_operation_column: bool,
 }
@@ -57,7 +57,7 @@ fn explain(error: ParquetError) -> Error {
 }
 
 impl<W: Write + Send> ParquetWriter<W> {
-    /// `sample` is typical of the rows to come.
+    /// `sample` should be typical of the rows to come, since it decides which columns get a dictionary.
     pub(crate) fn new(out: W, schema: &TableSchema, sample: &RecordBatch, options: FileOptions) -> Result<Self> {
         let FileOptions { codec, row_group_bytes, is_base_file, has_operation_column } = options;
         let with_operation = has_operation_column.then(|| changelog::schema_with_operation(&schema.file));
@@ -66,7 +66,8 @@ impl<W: Write + Send> ParquetWriter<W> {
         let footer = [
             ("parquet.avro.schema", &*avro),
             ("writer.model.name", "avro"),
-            // Only by this does Spark know that the calendar is the Gregorian one. Otherwise it refuses old dates.
+            // Spark takes this key to mean that dates are in the Gregorian calendar. Without it, Spark refuses old
+            // dates.
             ("org.apache.spark.version", "3.1.0"),
         ];
         let footer = footer.map(|(key, value)| KeyValue::new(key.to_owned(), value.to_owned()));

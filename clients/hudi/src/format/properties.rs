@@ -1,4 +1,4 @@
-//! `.hoodie/hoodie.properties`.
+//! Reads and writes `.hoodie/hoodie.properties`, the file that defines a table.
 
 use std::collections::BTreeMap;
 
@@ -13,10 +13,12 @@ const BACKUP_PATH: &str = ".hoodie/hoodie.properties.backup";
 /// A property, the values that we can work with, and what a table with any other has.
 pub(crate) type Supported = (&'static str, &'static [&'static str], &'static str);
 
+/// A table's properties. Those that we do not know are kept as they are.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
+    /// Returns `None` if the folder has no table.
     pub fn read(storage: &Storage) -> Result<Option<Self>> {
         for path in [PATH, BACKUP_PATH] {
             if let Some(bytes) = storage.get_if_present(path)? {
@@ -65,6 +67,7 @@ impl Properties {
         storage.put_new(PATH, self.encode()?).map(drop)
     }
 
+    /// Overwrites the file. Only the holder of the writer's lease may do so.
     pub fn replace(&self, storage: &Storage) -> Result<()> {
         // Hadoop's local file system would check the new content against the old checksum.
         storage.delete(".hoodie/.hoodie.properties.crc")?;

@@ -1,9 +1,12 @@
-//! Values of the ordering column.
+//! Values of the ordering column, which Hudi also calls the precombine field. Of two changes to a key, the one with the
+//! smaller value is late, and loses.
+
+use std::mem::discriminant;
 
 use arrow_array::{Array, cast::AsArray, types::*};
 use arrow_schema::{DataType, TimeUnit};
 
-/// The ranks of one table are all of one kind.
+/// A value of the ordering column. The ranks of one table are all of one variant.
 #[derive(Debug, Clone, PartialEq, PartialOrd)]
 pub enum Rank {
     Integer(i64),
@@ -11,12 +14,13 @@ pub enum Rank {
     Text(Box<str>),
 }
 
+/// Whether a column of this type can be the ordering column.
 pub fn can_order(data_type: &DataType) -> bool {
     data_type.is_signed_integer() || data_type.is_floating() || data_type.is_temporal() || *data_type == DataType::Utf8
 }
 
 impl Rank {
-    /// `array` has a stored type. Null and NaN have no rank.
+    /// The rank in a row of a column, which has its [stored type](super::schema::stored_type). Null and NaN have none.
     #[inline]
     pub fn of(array: &dyn Array, row: usize) -> Option<Self> {
         if array.is_null(row) {
@@ -38,7 +42,7 @@ impl Rank {
         }))
     }
 
-    /// The values that Debezium makes up for a delete when the database did not give the old row.
+    /// Whether this is a value that Debezium makes up for a delete when the database did not give the old row.
     #[inline]
     pub fn is_made_up(&self) -> bool {
         match self {
@@ -52,5 +56,5 @@ impl Rank {
 /// Whether a change with rank `new` loses to one with rank `old`. A change without a rank never loses.
 #[inline]
 pub fn is_late(new: Option<&Rank>, old: Option<&Rank>) -> bool {
-    matches!((new, old), (Some(new), Some(old)) if std::mem::discriminant(new) == std::mem::discriminant(old) && new < old)
+    matches!((new, old), (Some(new), Some(old)) if discriminant(new) == discriminant(old) && new < old)
 }

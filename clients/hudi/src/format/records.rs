@@ -12,7 +12,8 @@ pub(crate) fn record<'a>(name: &str, fields: impl IntoIterator<Item = (&'a str, 
         Some(first) if first == "null" => json!({"name": name, "type": schema, "default": null}),
         _ => json!({"name": name, "type": schema}),
     });
-    json!({"type": "record", "name": name, "namespace": "org.apache.hudi.avro.model", "fields": fields.collect::<Vec<_>>()})
+    let fields: Vec<_> = fields.collect();
+    json!({"type": "record", "name": name, "namespace": "org.apache.hudi.avro.model", "fields": fields})
 }
 
 pub(crate) fn optional(schema: impl Into<Value>) -> Value {

@@ -16,6 +16,7 @@ use super::column_names::{self, META_COLUMNS};
 /// On an Avro field whose source type Hudi lacks, so that `read` can give it back.
 const SOURCE_TYPE: &str = "anabranch.type";
 
+/// A table's Avro schema, and the Arrow schemas that follow from it.
 #[derive(Debug, Clone)]
 pub struct TableSchema {
     avro: Value,
@@ -25,8 +26,10 @@ pub struct TableSchema {
     pub stored: SchemaRef,
     /// The meta columns, then `stored`.
     pub file: SchemaRef,
-    /// For each column that another writer made with parts that cannot be null, a field that says which.
+    /// For each column, `None` if all of it is nullable. Another writer may have made a column with parts that cannot
+    /// be null, and the field then says which.
     pub required: Vec<Option<Field>>,
+    /// The Avro schema that commits record, without the meta columns.
     pub avro_text: String,
     pub(crate) file_avro_text: String,
 }
@@ -37,6 +40,7 @@ pub fn check_column(name: &str, data_type: &DataType) -> Result<(), String> {
 }
 
 impl TableSchema {
+    /// The schema of a table that has no columns yet.
     pub fn empty(table_name: &str) -> Result<Self> {
         let mut name: String = table_name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '_' }).collect();
         if !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
@@ -46,6 +50,7 @@ impl TableSchema {
         Self::new(json!({"type": "record", "name": format!("{name}_record"), "namespace": namespace, "fields": []}))
     }
 
+    /// Parses an Avro schema, with or without the meta columns.
     pub fn parse(text: &str) -> Result<Self> {
         Self::new(
             serde_json::from_str(text)
@@ -79,7 +84,7 @@ impl TableSchema {
         let file_fields: Value = meta_fields.into_iter().chain(fields.iter().cloned()).collect();
         let mut file_avro = avro.clone();
         file_avro["fields"] = file_fields;
-        // They belong to the table, and would only make each file larger.
+        // The source's names are needed once for the table, and would only make each file larger.
         let source_names = file_avro.as_object_mut().and_then(|record| record.remove(SOURCE_NAMES));
         let source_names = source_names.and_then(|text| Some((SOURCE_NAMES.to_owned(), text.as_str()?.to_owned())));
         let meta = META_COLUMNS.map(|name| Field::new(name, DataType::Utf8, true));
@@ -102,7 +107,7 @@ impl TableSchema {
         self.stored.fields().find(name).map(|(index, _)| index)
     }
 
-    /// Appends those of `columns` that are new. The error is the cause of a bad record.
+    /// Appends those of `columns` that are new. The error is a sentence that says why one cannot be stored.
     pub fn extended<'a>(&self, columns: impl Iterator<Item = (&'a str, &'a DataType)>) -> Result<Self, String> {
         let mut names: HashMap<_, _> =
             self.stored.fields().iter().map(|f| (f.name().to_lowercase(), f.name().as_str())).collect();
@@ -134,7 +139,7 @@ impl TableSchema {
         Self::new(avro).map(Some).map_err(|error| error.message().to_owned())
     }
 
-    /// Gives columns that exist other types.
+    /// Changes the types of existing columns. The caller has checked that readers can promote the old values.
     pub fn widened(&self, columns: &[(&str, DataType)]) -> Result<Self, String> {
         let mut avro = self.avro.clone();
         for (name, data_type) in columns {
@@ -160,7 +165,8 @@ impl TableSchema {
     }
 }
 
-/// Spark with Hudi 0.15 has no wall-clock timestamps, no times of day, and no unit but microseconds.
+/// The type in which the files hold a column. Spark with Hudi 0.15 has no timestamps without a zone, no times of day,
+/// and no unit but microseconds.
 pub fn stored_type(data_type: &DataType) -> DataType {
     map_leaves(data_type, &|leaf| match leaf {
         DataType::Int8 | DataType::Int16 => DataType::Int32,
@@ -171,7 +177,7 @@ pub fn stored_type(data_type: &DataType) -> DataType {
     })
 }
 
-/// The type with microseconds for nanoseconds. It holds all that the files can, in every year.
+/// Replaces nanoseconds with microseconds. That loses nothing of what the files hold, and has room for every year.
 pub fn without_nanoseconds(data_type: &DataType) -> DataType {
     map_leaves(data_type, &|leaf| match leaf {
         DataType::Timestamp(TimeUnit::Nanosecond, zone) => DataType::Timestamp(TimeUnit::Microsecond, zone.clone()),

@@ -13,6 +13,7 @@ const MAX_LISTINGS: usize = 20;
 /// Java's writers make instants in their own time zone, which is at most 14 hours ahead.
 const LARGEST_SOUND_LEAD: SignedDuration = SignedDuration::from_hours(15);
 
+/// The states that an instant goes through, each of which has a file.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
     Requested,
@@ -20,19 +21,21 @@ pub enum State {
     Completed,
 }
 
-/// One action.
+/// One action on the table, such as a commit or a clean, named by the time at which it began.
 #[derive(Debug, Clone, Default)]
 pub struct Instant {
     pub time: String,
-    /// The action and the file of each state that is present. Compactions and clusterings complete under another action.
+    /// The action and the file name of each state that is present. A compaction or a clustering completes under another
+    /// action than the one that it began with.
     pub files: BTreeMap<State, (String, String)>,
-    /// Comparable among the instants of one timeline. Version 6 records none, so there it is the file's time.
+    /// When it completed. Table version 6 records no such time, so there it is the time of the file, and can be
+    /// compared only within one timeline.
     pub(crate) completion: Option<String>,
-    /// This timeline has added it, so it is known to be ours without a request.
+    /// It was added through this `Timeline`, so it is known to be ours without reading its files.
     pub(crate) is_begun_here: bool,
     /// When the last of its files was written, by the store's clock.
     written: Timestamp,
-    /// Further files that say it has completed, from a process that had lost its lease.
+    /// Further files for the completed state, which a process may add just after it has lost its lease.
     doubles: Vec<String>,
 }
 
@@ -46,7 +49,8 @@ impl Instant {
         self.completion.is_some()
     }
 
-    /// At the latest. Its own time may be in another zone, or follow a timeline that is ahead.
+    /// The latest time at which it can have begun. Its own time cannot be trusted alone, since that may be in another
+    /// zone, or follow an instant from a clock that was ahead.
     pub(crate) fn began(&self) -> Timestamp {
         parse_time(&self.time).map_or(self.written, |time| time.min(self.written))
     }
@@ -68,13 +72,15 @@ fn family(action: &str) -> &str {
     }
 }
 
-/// The two processes that may add instants use alternate milliseconds, so they never pick the same one.
+/// Who adds an instant. The writer and the table services may do so at once, so one takes even milliseconds and the
+/// other odd ones.
 #[derive(Debug, Clone, Copy)]
 pub enum Author {
     Writer = 0,
     Services = 1,
 }
 
+/// The instants of a table as they were listed, with those that have been added through this value since.
 #[derive(Clone)]
 pub struct Timeline {
     storage: Storage,
@@ -88,6 +94,7 @@ impl Timeline {
         if version < 8 { ".hoodie" } else { ".hoodie/timeline" }
     }
 
+    /// Lists the timeline of a table of this version.
     pub fn load(storage: &Storage, version: u32) -> Result<Self> {
         // A listing is no snapshot: one that overlaps archiving could have a hole, in which committed files would
         // look uncommitted. Archiving goes oldest first, so two listings that start alike did not overlap it.
@@ -130,15 +137,17 @@ impl Timeline {
         Ok(instants.into_values().collect())
     }
 
-    /// Whether its completions are the times of files.
+    /// Whether the completion times of its instants are the times of their files.
     pub(crate) fn has_file_times(&self) -> bool {
         self.version < 8
     }
 
+    /// The instants that write data files, completed or not, oldest first.
     pub fn writes(&self) -> impl DoubleEndedIterator<Item = &Instant> {
         self.instants.iter().filter(|instant| instant.is_write())
     }
 
+    /// The completed writes, oldest first.
     pub fn commits(&self) -> impl DoubleEndedIterator<Item = &Instant> {
         self.writes().filter(|instant| instant.is_completed())
     }
@@ -162,6 +171,7 @@ impl Timeline {
         self.writes().rev().take_while(|instant| !instant.is_compaction())
     }
 
+    /// The instants of this action that have not completed, oldest first.
     pub fn pending(&self, action: &str) -> impl Iterator<Item = &Instant> {
         self.instants.iter().filter(move |instant| !instant.is_completed() && instant.action() == action)
     }
@@ -178,12 +188,14 @@ impl Timeline {
         name.contains(".clean") || (is_compaction && !name.ends_with(".requested"))
     }
 
+    /// The write that began at this time, unless it has been archived or rolled back.
     pub fn write_at(&self, time: &str) -> Option<&Instant> {
         let later = &self.instants[self.instants.partition_point(|instant| *instant.time < *time)..];
         later.iter().take_while(|instant| instant.time == time).find(|instant| instant.is_write())
     }
 
-    /// What is older than the timeline was archived, and only completed writes are.
+    /// Whether readers see the files of the write at this time. As in Hudi, one that is older than the timeline counts
+    /// as committed, since only completed writes are archived.
     pub fn is_committed(&self, time: &str) -> bool {
         match self.write_at(time) {
             Some(instant) => instant.is_completed(),
@@ -207,7 +219,8 @@ impl Timeline {
         join(Self::folder(self.version), name)
     }
 
-    /// A time after all that the timeline holds, even if the clock has gone back or another writer's was ahead.
+    /// A time for a new instant. It is after all that the timeline holds, even if the clock has gone back or another
+    /// writer's clock was ahead.
     pub fn next_instant(&self, author: Author) -> Result<String> {
         let recorded = self.instants.iter().filter(|_| self.version >= 8).flat_map(|instant| &instant.completion);
         let newest = self.instants.iter().map(|instant| &instant.time).chain(recorded).max();
@@ -230,7 +243,7 @@ impl Timeline {
         self.record_with(time, action, state, by, |path| storage.put_new(path, content).map(drop))
     }
 
-    /// The same, with `create` making the file at the path that it is given.
+    /// As [`record`](Self::record), but `create` makes the file, at the path that it is given.
     pub(crate) fn record_with(
         &mut self,
         time: &str,
@@ -268,6 +281,7 @@ impl Timeline {
         self.record(&instant.time, instant.action(), State::Inflight, content, by)
     }
 
+    /// Deletes the file of one state. The instant stays in this value.
     pub fn delete(&self, instant: &Instant, state: State) -> Result<()> {
         let Some((_, name)) = instant.files.get(&state) else { return Ok(()) };
         for name in instant.doubles.iter().filter(|_| state == State::Completed).chain([name]) {
@@ -293,7 +307,7 @@ fn format_time(time: Timestamp) -> String {
     time.strftime("%Y%m%d%H%M%S%3f").to_string()
 }
 
-/// Old instants have no milliseconds.
+/// Parses the time of an instant. Those from early releases of Hudi have no milliseconds.
 pub(crate) fn parse_time(text: &str) -> Option<Timestamp> {
     let (seconds, millis) = text.split_at_checked(14)?;
     let time = Offset::UTC.to_timestamp(DateTime::strptime("%Y%m%d%H%M%S", seconds).ok()?).ok()?;

@@ -15,10 +15,11 @@ use crate::{
 };
 
 const FILE_PREFIX: &str = ".commits_.archive.";
-/// A smaller archive file of ours is extended, so that the number of files grows slowly.
+/// While our last archive file is smaller than this, it is extended, so that the number of files grows slowly.
 const EXTENDED_BELOW_BYTES: u64 = 4 << 20;
 
-/// Returns the number of instants that were archived. Cleaning must just have run.
+/// Archives old instants, and returns how many. Call it right after [cleaning](super::clean::Cleaner::run), since it
+/// takes the obsolete files of those instants to be gone. `trigger` keeps the commits that count toward a compaction.
 pub fn run(table: &Table, timeline: &Timeline, retention: Retention, trigger: &Trigger) -> Result<usize> {
     let first_kept = first_kept(table, timeline, retention, trigger);
     rollback::remove_late_files(table, timeline, first_kept)?;
@@ -46,29 +47,34 @@ fn first_kept<'a>(table: &Table, timeline: &'a Timeline, retention: Retention, t
     let first_pending = timeline.instants.iter().find(|instant| !instant.is_completed());
     let limits = [
         commits.iter().nth_back((retention.keep_min as usize).saturating_sub(1)).copied(),
-        // Files that are older than the timeline count as committed, so it must start before any that are not.
+        // Readers take files that are older than the timeline for committed, so the timeline must start before every
+        // pending write.
         first_pending
             .map(|pending| commits.iter().rfind(|commit| commit.time < pending.time).map_or(pending, |commit| commit)),
         timeline.savepoints().next(),
-        // Replaced files would come back, and other obsolete ones would never be found again.
+        // A commit stays until the files that it made obsolete are cleaned. Otherwise replaced files would come back,
+        // and the cleaner would never find the others.
         commits.iter().find(|commit| !horizon.has_passed(&commit.time)).copied(),
         trigger.oldest_needed(table, timeline),
-        // It holds the writer's checkpoint.
+        // The last commit holds the writer's checkpoint.
         timeline.newest_first().first().copied(),
         first_across_a_plan(timeline, &horizon).filter(|_| table.definition.version >= 8),
     ];
     limits.into_iter().flatten().map(|instant| instant.time.as_str()).min()
 }
 
-/// A write that began before a compaction was planned and completed after that. Only its completion time puts its logs
-/// into the new slice, and hudi-rs does not look for that in the archive. So it stays until those logs are compacted and cleaned.
+/// The first write that began before a compaction was planned and completed after that.
+///
+/// Only its completion time puts its logs into the new slice, and hudi-rs does not look for that time in the archive.
+/// So the write stays on the timeline until those logs are compacted and cleaned.
 fn first_across_a_plan<'a>(timeline: &'a Timeline, horizon: &Horizon<'_>) -> Option<&'a Instant> {
     let plans = || timeline.writes().filter(|write| write.is_compaction());
     let settled = plans().take_while(|plan| horizon.has_passed(&plan.time)).last().map(|plan| &plan.time);
     timeline.commits().filter(|commit| !commit.is_compaction()).find(|commit| {
         let mut crossed =
             plans().filter(|plan| commit.time < plan.time && Some(&plan.time) < commit.completion.as_ref());
-        // While a plan is pending, later ones leave its groups out.
+        // Later plans leave out the file groups of a pending plan, so only a plan that began after both had completed
+        // is sure to have compacted these logs.
         crossed.any(|plan| !plan.is_completed() || settled <= plan.completion.as_ref().max(commit.completion.as_ref()))
     })
 }
@@ -106,7 +112,8 @@ fn append_to_archive(table: &Table, timeline: &Timeline, instants: &[&Instant]) 
     file.finish().map(drop)
 }
 
-/// Each payload keeps the schema that it was written with, so that nothing of another writer's is lost.
+/// The archive's entries for one instant, and their schema. The content of each timeline file keeps the schema that it
+/// was written with, so that nothing of another writer's is lost.
 fn entries(timeline: &Timeline, instant: &Instant) -> Result<(Value, Vec<Vec<u8>>)> {
     let text_fields = ["commitTime", "actionType", "actionState", "stateTransitionTime"];
     // Spark's upgrade of a table casts these to Java strings.
@@ -114,11 +121,12 @@ fn entries(timeline: &Timeline, instant: &Instant) -> Result<(Value, Vec<Vec<u8>
     let mut fields: Vec<_> = text_fields.into_iter().map(|name| (name, text.clone())).collect();
     let mut entries = Vec::new();
     for (&state, (action, _)) in &instant.files {
+        let completion = instant.completion.as_ref().filter(|_| state == State::Completed);
         let mut entry = json!({
             "commitTime": instant.time,
             "actionType": action,
             "actionState": format!("{state:?}").to_uppercase(),
-            "stateTransitionTime": instant.completion.as_ref().filter(|_| state == State::Completed).unwrap_or(&instant.time),
+            "stateTransitionTime": completion.unwrap_or(&instant.time),
         });
         let field = match (state, action.as_str()) {
             (State::Completed, "commit" | "deltacommit") => Some("hoodieCommitMetadata"),

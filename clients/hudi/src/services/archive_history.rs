@@ -1,6 +1,6 @@
 //! Adds instants to the [archived timeline](crate::format::history) of table versions 8 and 9.
 //!
-//! It is not optional. Readers look up the completion times of old logs there.
+//! Readers need it, since they look up the completion times of old logs there.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ use crate::{
 /// This many files of one level are merged into one of the next.
 const FILES_PER_LEVEL: usize = 10;
 const TOP_LEVEL: u32 = 3;
-/// For readers that are in the middle of an older one.
+/// Older manifests and their files stay for a while, since readers may still be using them.
 const MANIFESTS_KEPT: u64 = 3;
 const ROW_GROUP_BYTES: usize = 8 << 20;
 
@@ -70,7 +70,8 @@ fn row(timeline: &Timeline, instant: &Instant) -> Result<RecordBatch> {
     let text = |text: &str| Arc::new(StringArray::from(vec![text])) as ArrayRef;
     let content = |state| {
         let bytes = timeline.read(instant, state)?;
-        Ok::<_, Error>(Arc::new(BinaryArray::from(vec![Some(&bytes[..]).filter(|bytes| !bytes.is_empty())])) as ArrayRef)
+        let value = Some(&bytes[..]).filter(|bytes| !bytes.is_empty());
+        Ok::<_, Error>(Arc::new(BinaryArray::from(vec![value])) as ArrayRef)
     };
     let completion = instant.completion.as_ref().unwrap_or(&instant.time);
     let columns = vec![

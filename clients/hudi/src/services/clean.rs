@@ -44,24 +44,28 @@ struct PlannedFile {
     file_path: String,
 }
 
-/// The earliest commit that stays readable.
+/// The earliest commit as of which the table must stay readable. What became obsolete before it can be deleted.
 pub struct Horizon<'a> {
     timeline: &'a Timeline,
     earliest: &'a Instant,
 }
 
 impl<'a> Horizon<'a> {
+    /// Returns `None` while the table has fewer commits than are to be retained.
     pub fn of(timeline: &'a Timeline, commits_retained: u32) -> Option<Self> {
         let earliest = timeline.commits().nth_back(commits_retained.saturating_sub(1) as usize)?;
         Some(Self { timeline, earliest })
     }
 
-    /// A compaction may complete long after its instant, and reads that began before that still use the old files. So
-    /// does a write that began before that.
+    /// Whether the files that the write at `time` made obsolete are no longer needed.
+    ///
+    /// Its completion counts as well as its instant: a compaction may complete long after it began, and the reads and
+    /// writes that began before then still use the old files.
     pub fn has_passed(&self, time: &str) -> bool {
         let open = self.timeline.first_open_write().map(|open| &open.time);
         let limit = self.earliest.completion.iter().chain(open).min();
-        // In version 6 it is a file's time. One from a wrong clock would hold up cleaning until that time has come.
+        // In version 6 a completion time is the time of a file. One from a wrong clock would hold up cleaning until
+        // that time has come.
         let is_wrong = |completion: &str| self.timeline.has_file_times() && timeline::is_ahead(completion);
         let completed_before =
             |instant: &Instant| instant.completion.as_ref().is_some_and(|end| Some(end) <= limit || is_wrong(end));
@@ -136,8 +140,9 @@ impl Cleaner {
         let has_savepoint = timeline.savepoints().next().is_some();
         let cleaned = passed.iter().filter(|_| !has_savepoint).map(|commit| commit.time.clone()).collect();
         if !files.is_empty() {
+            let earliest = horizon.earliest;
             let plan = json!({
-                "earliestInstantToRetain": {"timestamp": horizon.earliest.time, "action": horizon.earliest.action(), "state": "COMPLETED"},
+                "earliestInstantToRetain": {"timestamp": earliest.time, "action": earliest.action(), "state": "COMPLETED"},
                 "lastCompletedCommitTimestamp": timeline.commits().next_back().map_or("", |last| &last.time),
                 "policy": POLICY,
                 "filesToBeDeletedPerPartition": {},
@@ -165,7 +170,7 @@ fn finish_cleans(table: &Table, timeline: &mut Timeline, adopts: bool) -> Result
         let mut partitions = Map::new();
         let mut deleted = 0;
         for (partition, files) in plan.file_paths_to_be_deleted_per_partition {
-            // By name within the partition, so that a plan cannot reach outside the table.
+            // Files are deleted by their names within the partition, so that a plan cannot reach outside the table.
             let mut names: Vec<_> = files.iter().map(|file| names::of_path(&file.file_path)).collect();
             names.retain(|name| FileName::parse(name).is_some());
             names.iter().try_for_each(|name| delete_data_file(storage, &join(&partition, name)))?;

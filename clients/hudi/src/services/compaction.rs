@@ -81,8 +81,10 @@ pub fn run(
     Ok(operations.len())
 }
 
-/// To be called after adding to the timeline. If the lease ran out meanwhile, a successor may have run the plan and
-/// archived it. Our file is then the timeline's first, and hides the commits that were archived after it.
+/// Fails if the lease has run out. Call it after adding a file to the timeline.
+///
+/// A successor may have run the plan and archived it before our file arrived. That file is then the timeline's first,
+/// and would hide the commits that were archived after it, so it is removed.
 fn confirm(table: &Table, plan: &Instant) -> Result<()> {
     let Err(lease_error) = table.storage.check_lease() else { return Ok(()) };
     let timeline = table.timeline()?;
@@ -108,8 +110,11 @@ fn files_of(table: &Table, operation: &CompactionOperation) -> Result<Slice> {
     })
 }
 
-/// The plan stays, since newer logs already bear its instant. So do the files that this attempt will replace: a
-/// delete that came late would hit those of a successor.
+/// Removes the files of an earlier attempt at a plan. The plan itself stays, since newer logs are named for its
+/// instant.
+///
+/// The files that this attempt will overwrite stay too. A delete of them could be delayed until a successor has written
+/// its own under the same names.
 fn remove_failed_attempt(table: &Table, plan: &Instant, operations: &[CompactionOperation]) -> Result<()> {
     let storage = &table.storage;
     let is_output =

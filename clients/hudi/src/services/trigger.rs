@@ -9,6 +9,7 @@ use crate::{
     table::Table,
 };
 
+/// When a compaction is due. A limit that is `None` is turned off.
 #[derive(Debug, Clone, Copy)]
 pub struct Trigger {
     /// The number of delta commits at which a compaction is due.
@@ -20,6 +21,7 @@ pub struct Trigger {
 }
 
 impl Trigger {
+    /// Whether the writer should plan a compaction. That is never so for a copy-on-write table.
     pub fn is_due(&self, table: &Table, timeline: &Timeline) -> bool {
         let by_count = self.commits.map(|least| delta_commits(timeline.since_last_plan()).count() >= least);
         let by_age = self.age.map(|_| start_of_age(timeline).is_some_and(|write| self.is_old(table, write)));
@@ -49,8 +51,10 @@ fn delta_commits<'a>(writes: impl Iterator<Item = &'a Instant>) -> impl Iterator
     writes.filter(|write| write.action() == "deltacommit")
 }
 
-/// The write from which the age counts: the first delta commit after the last plan, or else that plan once it has run.
-/// It may have left logs out: those of a file group that was in an earlier plan, or of a worker's open commit.
+/// The write from which the age counts: the first delta commit after the last plan.
+///
+/// Without such a commit it is that plan, once it has run. The plan may have left out logs that still await compaction:
+/// those of a file group that was in an earlier plan, or those of a worker's open commit.
 fn start_of_age(timeline: &Timeline) -> Option<&Instant> {
     let first_commit = delta_commits(timeline.since_last_plan()).filter(|write| write.is_completed()).last();
     first_commit.or_else(|| timeline.writes().rfind(|write| write.is_compaction()).filter(|plan| plan.is_completed()))

@@ -21,22 +21,25 @@ use crate::{
 const MAX_ROW_GROUP_BYTES: usize = 120 << 20;
 const MIN_ROW_GROUP_BYTES: usize = 1 << 20;
 
+/// The size in bytes of a finished file, and the number of its rows.
 pub struct Written {
     pub size: u64,
     pub rows: i64,
 }
 
+/// Writes one base file, which appears only when it is finished.
 pub struct BaseFileWriter<'a> {
     table: &'a Table,
     schema: &'a TableSchema,
     path: &'a str,
     options: FileOptions,
-    /// Started with the first rows, which choose its encodings.
+    /// It is started with the first rows, since they decide the encodings.
     writer: Option<ParquetWriter<Upload>>,
     rows: i64,
 }
 
 impl<'a> BaseFileWriter<'a> {
+    /// `path` is relative to the table. `memory_bytes` limits the size of a row group.
     pub fn new(table: &'a Table, schema: &'a TableSchema, path: &'a str, codec: Codec, memory_bytes: usize) -> Self {
         let row_group_bytes = memory_bytes.clamp(MIN_ROW_GROUP_BYTES, MAX_ROW_GROUP_BYTES);
         let has_operation_column = table.definition.has_operation_column;
@@ -51,6 +54,7 @@ impl<'a> BaseFileWriter<'a> {
         }
     }
 
+    /// Adds rows that have the columns of [`TableSchema::file`].
     pub fn write(&mut self, rows: &RecordBatch) -> Result<()> {
         let writer = self.take_writer(rows)?;
         self.rows += rows.num_rows() as i64;

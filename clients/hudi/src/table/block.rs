@@ -24,24 +24,27 @@ use crate::format::{
     timeline::Timeline,
 };
 
+/// How a block is encoded.
 pub enum Content {
     Parquet,
     Avro { schema: String },
     Deletes,
 }
 
-/// How a block's rows stand to earlier rows with their keys.
+/// What a block's rows do to earlier rows with the same keys.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
+    /// They are the rows of a base file, so there are no earlier ones.
     Base,
     /// The table's merge rule decides.
     Log,
-    /// They win: the open commit has already compared them.
+    /// They replace them, since the writer has already compared the two.
     Settled,
     /// Both stay.
     Appended,
 }
 
+/// A base file, or one block of a log.
 pub struct Block {
     pub content: Content,
     pub role: Role,
@@ -51,7 +54,8 @@ pub struct Block {
     delete_marks: Vec<Field>,
 }
 
-/// The blocks of a slice in merge order. `open_commit` counts as committed.
+/// The committed blocks of a slice whose files are in `folder`, in merge order. Those of the instant `open_commit`
+/// count as committed too. Fails if a committed block is damaged.
 pub fn of_files(
     table: &Table,
     timeline: &Timeline,
@@ -85,7 +89,8 @@ pub fn of_files(
                 torn.retain(|torn| Some(&torn.instant) != undone);
                 continue;
             }
-            // A task that fails is run again, and writes all of its blocks once more.
+            // When a task of Spark's or Flink's fails, it is run again and writes all of its blocks once more. So its
+            // torn blocks are no loss.
             torn.retain(|torn| torn.instant != instant || torn.is_ours());
             whole.insert((instant.clone(), &file.name));
             let is_visible = timeline.is_committed(&instant) || open_commit == Some(&instant);
@@ -100,7 +105,8 @@ pub fn of_files(
     // The second run of a task may also write to a file that sorts before that of the first.
     let is_repeated =
         |torn: &Torn<'_>| whole.iter().any(|(instant, name)| *instant == torn.instant && **name != torn.file.name);
-    // Another writer's block that is older than the timeline may be of a write that was undone long ago.
+    // A torn block is lost data only if its write has completed. Another writer's block that is older than the timeline
+    // is passed over, since its write may have been rolled back long ago.
     let is_lost = |torn: &&Torn<'_>| match timeline.write_at(&torn.instant) {
         _ if torn.is_ours() => timeline.is_committed(&torn.instant),
         write => write.is_some_and(|write| write.is_completed()) && !is_repeated(torn),
@@ -117,7 +123,10 @@ pub fn of_files(
     }
 }
 
-/// We never write an empty log. Other writers leave one when they fail, and Hudi's Java client has the token `0-0-0`.
+/// Whether a log is one of ours that has been cut to nothing, since we never write an empty one.
+///
+/// Other writers leave an empty log when they fail. Hudi's Java client names its logs much as we do, but with the token
+/// `0-0-0`.
 fn has_lost_all_bytes(log: &DataFile, timeline: &Timeline) -> bool {
     let mut unfinished = timeline.writes().filter(|write| !write.is_completed());
     log.size == 0
@@ -134,7 +143,7 @@ struct Torn<'a> {
 }
 
 impl Torn<'_> {
-    /// We write each block once, in a file that appears whole or not at all.
+    /// Whether we wrote it. Then it is damaged rather than unfinished, since our files appear whole or not at all.
     fn is_ours(&self) -> bool {
         match self.instant.as_str() {
             "" => self.start == 0 && self.file.name.contains("_0-0-"),
@@ -148,10 +157,11 @@ impl Torn<'_> {
 pub struct KeyColumns {
     /// The key, and the ordering column if there is one.
     pub(crate) schema: SchemaRef,
-    /// A column of the table's own is data, although it has the name of the meta column.
+    /// The table has an ordinary column named `_hoodie_operation`, which therefore marks no deletes.
     operation_is_data: bool,
 }
 
+/// The columns to read for the keys of a table, and for their ranks if there is an `ordering` column.
 pub fn key_columns(schema: &TableSchema, ordering: Option<&str>) -> KeyColumns {
     let ordering = ordering.and_then(|name| schema.stored.field_with_name(name).ok()).cloned();
     let fields = Vec::from_iter([Field::new(RECORD_KEY, DataType::Utf8, true)].into_iter().chain(ordering));
@@ -231,6 +241,7 @@ impl Block {
         Ok(rows_before)
     }
 
+    /// Bounds on its keys. For a block that another program wrote, they may cover every key.
     pub fn key_range(&self) -> Result<KeyRange> {
         let mut range = KeyRange::EMPTY;
         match self.content {

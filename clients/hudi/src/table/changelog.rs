@@ -14,7 +14,8 @@ use crate::{
     options::TableType,
 };
 
-/// Whether the newest file has the operation as a meta column. Only logs hold deletes.
+/// Whether the table's newest file has the operation as a meta column. It matters only to a merge-on-read table, since
+/// only logs hold deletes.
 pub fn is_in_use(table: &Table, timeline: &Timeline, schema: &TableSchema) -> Result<bool> {
     if table.definition.table_type == TableType::CopyOnWrite || schema.index_of(OPERATION).is_some() {
         return Ok(false);

@@ -12,6 +12,7 @@ use crate::format::{
     schema::TableSchema,
 };
 
+/// An error for each property that keeps the table from being written.
 pub fn unsupported_features(properties: &Properties) -> Vec<Error> {
     const GENERATORS: [&str; 6] = [
         "org.apache.hudi.keygen.SimpleKeyGenerator",
@@ -39,12 +40,13 @@ pub fn unsupported_features(properties: &Properties) -> Vec<Error> {
         .collect()
 }
 
+/// The error for a table that has `what`.
 pub fn unsupported(what: String) -> Error {
     Error::failed(format!("the table cannot be written safely: it has {what}"))
         .with_hint("write to a new path, or have Spark copy the table into one without that")
 }
 
-/// What the schema and the table's folders show.
+/// An error for each such feature that shows only in the schema or in the table's folders.
 pub fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Error>> {
     let mut found = Vec::new();
     if table.definition.key.is_empty() {
@@ -56,7 +58,8 @@ pub fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Erro
         (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),
         (".hoodie/.schema", "schema-on-read history"),
     ] {
-        // Hudi makes these folders in every table, and tools keep an empty folder in being with an empty file.
+        // Hudi makes these folders in every table, and tools for object stores put an empty file into an empty folder.
+        // So only other content counts.
         let listing = table.storage.list(folder)?;
         if listing.files.iter().any(|file| file.size > 0) || !listing.folders.is_empty() {
             found.push(what.into());

@@ -1,4 +1,4 @@
-//! The settings that shape a table and cannot change: as a new table gets them, and as `hoodie.properties` has them.
+//! What shapes a table and cannot change, and how `hoodie.properties` records it.
 
 use anabranch_api::{Error, Result, envelope::Envelope};
 
@@ -31,7 +31,7 @@ const KEY_PER_PARTITION: &str = "anabranch.key-per-partition";
 const NAMES_IN_KEY: &str = "anabranch.names-in-key";
 const OPERATION_COLUMN: &str = "anabranch.operation-column";
 const UNIQUE_KEYS: &str = "anabranch.unique-keys";
-/// The version of all that we add to a table. Its presence says that the index settings are recorded.
+/// The version of everything that we add to a table. A table that has this property also records its index.
 const FORMAT: &str = "anabranch.format.version";
 const ENVELOPE: Envelope = Envelope::new(1);
 
@@ -54,6 +54,7 @@ impl UniqueKeys {
         }
     }
 
+    /// Sets the property that says so.
     pub fn record(self, properties: &mut Properties) {
         match self {
             Self::InTable => drop(properties.set(UNIQUE_KEYS, true)),
@@ -63,6 +64,7 @@ impl UniqueKeys {
     }
 }
 
+/// What shapes a table: its type and version, its key, its partitions, its index, and its rule for merging.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Definition {
     pub name: String,
@@ -83,8 +85,10 @@ pub struct Definition {
     pub has_operation_column: bool,
     /// `None` if keys are looked up.
     pub buckets: Option<Buckets>,
+    /// The Avro schema that the table has until a commit brings one.
     pub create_schema: Option<String>,
-    /// If not, the index settings come from the options alone, and the stored rows must confirm them.
+    /// Whether the table records its index. If not, that comes from the options alone, and the caller must check it
+    /// against the stored rows.
     pub is_recorded: bool,
 }
 
@@ -117,6 +121,7 @@ impl Definition {
         }
     }
 
+    /// The definition of an existing table. Fails if its version is one that we cannot read.
     pub fn parse(properties: &Properties, options: &TableOptions) -> Result<Self> {
         let version = match properties.get(VERSION).and_then(|text| text.parse().ok()) {
             Some(version @ (6 | 8 | 9)) => version,
@@ -132,7 +137,8 @@ impl Definition {
         let key = properties.list(KEY_FIELDS);
         let has_logs = properties.get("hoodie.table.type") == Some("MERGE_ON_READ");
         let merge_mode = MergeMode::parse(properties, version, has_logs);
-        // The commit-time payload lets the later write win, but we can leave late changes out if the options ask for it.
+        // The commit-time payload lets the later write win, but the writer can leave late changes out if the options
+        // ask for it.
         let is_asked_for = options.ordering.is_some() && properties.get(MERGE_MODE) != Some("COMMIT_TIME_ORDERING");
         let ordering = merge_mode::ordering_field(properties).filter(|_| merge_mode.is_event_time() || is_asked_for);
         let fields = properties.list(PARTITION_FIELDS);
@@ -229,6 +235,7 @@ impl Definition {
         properties
     }
 
+    /// Sets the properties that Hudi leaves to each writer, so that later writers use the same index and keys.
     pub fn record_index(&self, properties: &mut Properties) {
         properties
             .set(FORMAT, ENVELOPE.version)

@@ -21,7 +21,7 @@ use crate::format::schema::TableSchema;
 
 const MIN_MEMORY_BYTES: usize = 64 << 10;
 
-/// The state of one key after the logs so far.
+/// The change to one key that has won among the logs so far.
 struct Latest {
     key: (usize, usize),
     block: usize,
@@ -52,7 +52,8 @@ pub fn scan(
         hasher: RandomState::default(),
         survivors: blocks.iter().map(|_| BooleanBufferBuilder::new(0)).collect(),
     };
-    // Pairs of a modulus and a remainder. A share that does not fit is divided further.
+    // A share is the keys whose hashes leave one remainder for one modulus. A share that does not fit is divided
+    // further.
     let mut shares = vec![(1, 0)];
     while let Some((modulus, remainder)) = shares.pop() {
         if let Some(parts) = merge.pass(modulus, remainder)? {
@@ -88,10 +89,11 @@ struct Merge<'a> {
 }
 
 impl Merge<'_> {
-    /// Settles the keys of one share, or returns into how many parts it must be divided.
+    /// Decides which rows survive for the keys of one share. If those do not fit, returns into how many parts the share
+    /// must be divided.
     fn pass(&mut self, modulus: u64, remainder: u64) -> Result<Option<u64>> {
         let Self { blocks, mode, key_columns, memory_bytes, hasher, survivors } = self;
-        // The table takes its buckets from the low bits of the hash.
+        // The hash table uses the low bits of the hash, so the share goes by the high ones.
         let in_share = |hash: u64| (hash >> 32) % modulus == remainder;
         let mut texts = String::new();
         let mut latest = HashTable::<Latest>::new();
@@ -103,7 +105,7 @@ impl Merge<'_> {
                 if !in_share(hash) {
                     return;
                 }
-                // Room for the table to double.
+                // The factor leaves room for the hash table to double.
                 let bytes = 2 * (key.len() + size_of::<Latest>());
                 if used_bytes > *memory_bytes && latest.len() > 1 {
                     return lacking_bytes += bytes;

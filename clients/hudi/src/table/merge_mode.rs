@@ -42,11 +42,11 @@ pub struct Version {
     /// Its row in the block, or `None` for a delete.
     pub row: Option<usize>,
     pub rank: Option<Rank>,
-    /// Any other delete is a row with a mark.
+    /// False for a row, and for a delete that is stored as a row with a mark.
     pub is_in_delete_block: bool,
 }
 
-/// The texts, but for the last, name the ordering column.
+/// The rule by which readers merge. The variants that compare ordering values hold the name of the ordering column.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum MergeMode {
     /// The later write wins.
@@ -57,7 +57,7 @@ pub enum MergeMode {
     EventTimePayload(String),
     /// The default of Hudi 0.x. Log records are compared as above, but any of them replaces the base row.
     LatestPayload(String),
-    /// Says what the table has that we cannot follow.
+    /// A rule that we cannot follow, with a description for messages.
     Unsupported(String),
 }
 
@@ -140,7 +140,8 @@ pub(super) fn ordering_field(properties: &Properties) -> Option<String> {
     properties.get(ORDERING_FIELDS).or(properties.get(PRECOMBINE_FIELD)).map(str::to_owned)
 }
 
-/// Why the values of an ordering field cannot be compared. Spark records `ts` even if there is no such column.
+/// Why the values of an ordering field cannot be compared. A missing column is no obstacle, since Spark records `ts`
+/// even if there is no such column.
 pub(super) fn ordering_obstacle(field: &str, schema: &TableSchema) -> Option<String> {
     if field.contains([',', '.']) {
         return Some("several ordering fields, or a nested one".into());

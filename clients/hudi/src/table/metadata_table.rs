@@ -8,6 +8,7 @@ use crate::format::properties::Properties;
 const METADATA_PARTITIONS: [&str; 2] =
     ["hoodie.table.metadata.partitions", "hoodie.table.metadata.partitions.inflight"];
 
+/// Fails if the table has a metadata table, or one is being built.
 pub fn check_absent(properties: &Properties) -> Result<()> {
     if METADATA_PARTITIONS.iter().all(|key| properties.get(key).is_none()) {
         return Ok(());
@@ -17,7 +18,7 @@ pub fn check_absent(properties: &Properties) -> Result<()> {
     ))
 }
 
-/// Readers go by the properties, so those change first.
+/// Removes the metadata table, if there is one. Readers go by the properties, so those are changed first.
 pub fn remove(storage: &Storage, properties: &mut Properties) -> Result<()> {
     if check_absent(properties).is_err() {
         tracing::info!("dropping the metadata table of {}", storage.location());

@@ -1,4 +1,4 @@
-//! What a table is, and what it holds at one moment.
+//! What a table is, what it holds at one moment, and how its files are read and written.
 
 pub mod base_file;
 pub mod block;
@@ -34,9 +34,10 @@ use crate::{
 /// Where table version 6 keeps its archived timeline.
 pub(crate) const OLD_ARCHIVE_FOLDER: &str = ".hoodie/archived";
 
-/// A partition and a file id.
+/// Identifies a file group, by its partition and its file id.
 pub type GroupId = (String, String);
 
+/// A table's folder and definition. It holds no state, so it stays valid while the table changes.
 #[derive(Clone)]
 pub struct Table {
     pub storage: Storage,
@@ -77,17 +78,20 @@ impl Table {
         Ok(())
     }
 
+    /// Lists the timeline as it is now.
     pub fn timeline(&self) -> Result<Timeline> {
         Timeline::load(&self.storage, self.definition.version)
     }
 
+    /// Lists the timeline, and reads what it says of file groups.
     pub fn snapshot(&self) -> Result<Snapshot> {
         Snapshot::of(self.timeline()?)
     }
 
     /// The schema of the newest commit that has one.
     pub fn schema(&self, timeline: &Timeline) -> Result<TableSchema> {
-        // A compaction repeats what it has read, which a write may have changed just before it completed.
+        // Compactions come last. One records the schema that it has read, which a write may have changed just before
+        // the compaction completed.
         let compactions = timeline.commits().rev().filter(|commit| commit.is_compaction());
         for instant in timeline.newest_first().into_iter().chain(compactions) {
             if let Some(text) = metadata::commit(timeline, instant)?.extra_metadata.get(SCHEMA_KEY)
@@ -102,7 +106,8 @@ impl Table {
         }
     }
 
-    /// Another program may have changed the table since it was opened, in ways that would hide our files.
+    /// Fails if another program has removed the table, changed its version or built a metadata table. Readers would
+    /// then miss our files.
     pub fn check_still_writable(&self) -> Result<()> {
         let location = self.storage.location();
         let properties = Properties::read(&self.storage)?;
@@ -115,6 +120,7 @@ impl Table {
 }
 
 impl Snapshot {
+    /// Reads the replacecommits and the pending compaction plans of a timeline.
     pub fn of(timeline: Timeline) -> Result<Self> {
         let mut replaced = HashMap::new();
         let mut compacting = HashMap::new();

@@ -6,7 +6,7 @@ use arrow_array::RecordBatch;
 use super::{Table, block, merge, view};
 use crate::format::properties::{Properties, Supported};
 
-/// The properties that can take rows or columns out of a table's Parquet files.
+/// The properties under which a table's Parquet files would lack rows or columns.
 pub(super) const LAYOUTS: [Supported; 3] = [
     ("hoodie.table.base.file.format", &["PARQUET"], "base files that are not Parquet"),
     ("hoodie.datasource.write.drop.partition.columns", &["false"], "files without the partition columns"),

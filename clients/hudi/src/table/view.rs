@@ -13,6 +13,7 @@ use crate::{
 
 const MAX_PARTITION_DEPTH: usize = 64;
 
+/// A base file or a log, by its name within its partition.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DataFile {
     pub name: String,
@@ -39,12 +40,14 @@ impl Slice {
     }
 }
 
+/// All files with one file id in one partition.
 #[derive(Debug, Clone, Default)]
 pub struct FileGroup {
     pub partition: String,
     pub id: String,
-    /// Oldest first. A pending compaction has one that lacks its base.
+    /// Oldest first. A pending compaction adds a slice that has no base file yet.
     pub slices: Vec<Slice>,
+    /// The instant of the commit that replaced the group. Readers no longer see it.
     pub replaced_at: Option<String>,
 }
 
@@ -82,6 +85,7 @@ pub fn list_partitions(table: &Table, tasks: u32) -> Result<Vec<(String, Vec<Fil
     Err(Error::failed(format!("{} has folders over {MAX_PARTITION_DEPTH} deep", table.storage.location())))
 }
 
+/// All file groups in the order of their partitions, with those that were replaced. It lists `tasks` folders at once.
 pub fn all_groups(table: &Table, snapshot: &Snapshot, tasks: u32) -> Result<Vec<FileGroup>> {
     let mut groups = Vec::new();
     for (partition, files) in list_partitions(table, tasks)? {
@@ -97,7 +101,7 @@ pub fn live_groups(table: &Table, snapshot: &Snapshot, tasks: u32) -> Result<Vec
 
 type Files<'a> = Vec<(FileName<'a>, &'a FileInfo)>;
 
-/// Leaves out the files of writes that have not completed.
+/// The file groups among the `files` of one partition. The files of writes that have not completed are left out.
 pub fn groups_in(table: &Table, snapshot: &Snapshot, partition: &str, files: Vec<FileInfo>) -> Result<Vec<FileGroup>> {
     let mut by_group: BTreeMap<&str, Files<'_>> = BTreeMap::new();
     for (name, file) in files.iter().filter_map(|file| Some((FileName::parse(&file.name)?, file))) {
@@ -124,7 +128,8 @@ fn slices_of(
     let timeline = &snapshot.timeline;
     let logs_name_their_slice = table.definition.version < 8;
     files.retain(|(name, _)| {
-        // Such a log's own commit shows only in its blocks.
+        // In version 6 a log may be named for a pending compaction. Only its blocks tell whether its own write has
+        // completed.
         let awaits_its_base =
             name.log_version.is_some() && logs_name_their_slice && compaction.is_some_and(|time| time == name.instant);
         timeline.is_committed(name.instant) || awaits_its_base
@@ -152,8 +157,8 @@ fn slices_of(
     Ok(slices.into_iter().map(|(instant, slice)| Slice { instant, ..slice }).collect())
 }
 
-/// When the committed `writes` completed. The archive is read only for those older than the group's `last_slice`, since
-/// any other is in that slice whenever it completed.
+/// When the committed `writes` completed. The archive is read only for those that began before the file group's
+/// `last_slice`, since any other belongs to that slice whenever it completed.
 fn completions<'a>(
     table: &Table,
     snapshot: &Snapshot,

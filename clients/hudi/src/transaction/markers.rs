@@ -11,7 +11,7 @@ pub(crate) fn folder(instant: &str) -> String {
     join(ROOT, instant)
 }
 
-/// `number` counts the calls for this instant, from 0.
+/// Writes one marker file. `number` counts the calls for this instant, from 0.
 pub(crate) fn write(storage: &Storage, table_version: u32, instant: &str, number: u32, paths: &[String]) -> Result<()> {
     if number == 0 {
         storage.put(&join(&folder(instant), "MARKERS.type"), "TIMELINE_SERVER_BASED")?;

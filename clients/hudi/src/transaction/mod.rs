@@ -63,7 +63,8 @@ pub fn scratch_folder(instant: &str) -> String {
 }
 
 impl Transaction {
-    /// Requests and starts a write at `instant`, which is usually from [`Timeline::next_instant`], and adds it to `timeline`.
+    /// Requests and starts a write at `instant`, and adds it to `timeline`. That time is usually from
+    /// [`Timeline::next_instant`], but a metadata table takes the instant of its data table's commit.
     pub fn begin(table: &Table, timeline: &mut Timeline, instant: String, options: WriteOptions) -> Result<Self> {
         let action = match table.definition.table_type {
             _ if options.replaces => "replacecommit",

@@ -18,6 +18,7 @@ use crate::{
 /// A key in the `extraMetadata` of the writes that we begin.
 pub(crate) const OUR_MARK: &str = "anabranch.writer";
 
+/// Whether a pending instant was provably begun by this program, in any process.
 pub fn is_ours(timeline: &Timeline, instant: &Instant) -> Result<bool> {
     let plan_schema = match instant.action() {
         "compaction" => records::compaction_plan(),
@@ -30,11 +31,13 @@ pub fn is_ours(timeline: &Timeline, instant: &Instant) -> Result<bool> {
         }
         _ => return Ok(false),
     };
-    // A process of ours that stood still may add a file to an instant that has been archived meanwhile.
+    // An instant without a request is ours if it is older than the timeline: a stalled process of ours may add a file
+    // to an instant that has been archived meanwhile.
     if !instant.files.contains_key(&State::Requested) {
         return Ok(timeline.commits().next().is_some_and(|first| instant.time < first.time));
     }
-    // Not every plan has room for a mark. But each holds its schema, and Hudi's have fields and defaults that ours lack.
+    // Not every kind of plan has room for a mark. But each file holds its Avro schema, and Hudi's schemas have fields
+    // and defaults that ours lack.
     records::has_schema(&timeline.read(instant, State::Requested)?, &plan_schema)
 }
 
@@ -65,7 +68,8 @@ pub fn foreign(timeline: &Timeline) -> Result<Vec<&Instant>> {
     Ok(found)
 }
 
-/// Flink opens its next commit right after each one, so a job that is stopped cleanly leaves one with nothing in it.
+/// Whether a pending write has written nothing. Flink opens its next commit right after each one, so a job that is
+/// stopped cleanly leaves such a write.
 fn is_empty_write(table: &Table, timeline: &Timeline, instant: &Instant) -> Result<bool> {
     Ok(matches!(instant.action(), "commit" | "deltacommit")
         && instant.files.contains_key(&State::Inflight)
@@ -85,7 +89,7 @@ pub fn obstacles(table: &Table, timeline: &Timeline) -> Result<Vec<Error>> {
     Ok(found)
 }
 
-/// While a restore or an indexing is pending, the table can be neither compacted nor copied.
+/// Fails while a restore or an indexing is pending, since the table can then be neither compacted nor copied.
 pub fn check_no_restore_or_indexing(table: &Table) -> Result<()> {
     let timeline = table.timeline()?;
     match ["restore", "indexing"].iter().find_map(|action| timeline.pending(action).next()) {
@@ -94,7 +98,8 @@ pub fn check_no_restore_or_indexing(table: &Table) -> Result<()> {
     }
 }
 
-/// Fails if another program has begun a write since the timeline was `known`, or has gone on with an empty one.
+/// Fails if another program has begun a write since the timeline was `known`, or has gone on with an empty one. Our own
+/// commits have `signature` as a key in their extra metadata.
 pub fn check_none_is_running(table: &Table, known: &Timeline, timeline: &Timeline, signature: &str) -> Result<()> {
     for write in timeline.writes().filter(|write| !write.is_compaction()) {
         let before = known.write_at(&write.time);
@@ -154,12 +159,14 @@ pub fn removable_writes<'a>(table: &Table, timeline: &'a Timeline, listing_tasks
     Ok(found)
 }
 
-/// Whether it is a write that has announced no files. The logs of one that has may share files with committed ones.
+/// Whether it is a write that has announced no files. One that has may have appended to committed logs, which only the
+/// program that began it can undo.
 fn is_removable(table: &Table, instant: &Instant) -> Result<bool> {
     Ok(instant.is_write() && !instant.is_compaction() && !markers::exist(&table.storage, &instant.time)?)
 }
 
-/// Markers can be lost, as when a table is copied. The files would count as committed once their instant is gone.
+/// Searches the table for files of a write, since markers can be lost, as when a table is copied. Such files would
+/// count as committed once their instant is gone.
 fn check_has_no_files(table: &Table, timeline: &Timeline, write: &Instant, listing_tasks: u32) -> Result<()> {
     let refuse = |path: &str, other_way: &str| {
         let what = timeline.describe(write);
@@ -174,7 +181,7 @@ fn check_has_no_files(table: &Table, timeline: &Timeline, write: &Instant, listi
             if name.instant == write.time {
                 return Err(refuse(&path, &format!(", or delete the data files with {} in their names", write.time)));
             }
-            // Such a log bears the instant of its slice, and only its blocks tell who wrote them.
+            // In version 6 a log is named for its slice, and only its blocks tell which write added them.
             if name.log_version.is_some() && table.definition.version < 8 {
                 let blocks = log::read_headers(&table.storage, &path, file.size)?;
                 if blocks.iter().any(|block| block.values.get(&log::INSTANT) == Some(&write.time)) {
@@ -186,7 +193,7 @@ fn check_has_no_files(table: &Table, timeline: &Timeline, write: &Instant, listi
     Ok(())
 }
 
-/// Names the foreign instants beside which the job writes.
+/// Logs a warning for each pending instant of another program.
 pub fn warn_of_foreign(timeline: &Timeline) -> Result<()> {
     for instant in foreign(timeline)?.into_iter().filter(|instant| instant.action() != "savepoint") {
         tracing::warn!(

@@ -1,7 +1,8 @@
 //! Adds a commit or a plan to the timeline, safely even under a lease that can pass to another process at any moment.
 //!
-//! The writer stages the timeline file and promises it in the lease. From then on it is certain: a successor publishes
-//! the same file, rather than undo or overlook what the first may be about to publish.
+//! The writer first stores the content of the timeline file in a staging file, and then promises in the lease that it
+//! will publish it. From then on the commit is certain: if the writer stalls, its successor publishes the same file.
+//! The successor must not roll it back, since the stalled writer's request may still arrive.
 
 use anabranch_api::Result;
 use anabranch_storage::{Lease, join};
@@ -16,7 +17,7 @@ use crate::{
     table::Table,
 };
 
-/// Beside the markers, so that it goes with them, whichever program ends the instant.
+/// The staging file lies beside the markers, so that whichever program ends the instant removes it with them.
 fn staged_path(instant: &str) -> String {
     join(&markers::folder(instant), "anabranch-promised")
 }
@@ -37,14 +38,18 @@ pub(crate) fn record(
     })
 }
 
-/// A successor adds the file before any write of its own. So if it was missing though there are later writes, it has
-/// been archived since, and at the start of the timeline it would hide all that was archived after it.
+/// Creates the timeline file, and fails if the lease has been lost.
+///
+/// A successor publishes the promised file before any write of its own. So if the file was missing though there are
+/// later writes, it has been published and archived already. Our copy would then be the timeline's first file, and hide
+/// all that was archived after it, so it is removed.
 fn create(table: &Table, lease: &Lease, instant: &str, path: &str, content: impl Into<Bytes>) -> Result<()> {
     let was_missing = table.storage.put_new(path, content)?;
     let Err(lease_error) = lease.verify() else { return Ok(()) };
     if was_missing && lease.expires() {
         let timeline = table.timeline()?;
-        // Beside other workers a commit has later writes in any case, but archiving removes its other states too.
+        // With several workers, later writes prove nothing. But archiving also removes the instant's other two files,
+        // so ours would be the only one.
         let is_alone = timeline.write_at(instant).is_none_or(|write| write.files.len() == 1);
         if is_alone && timeline.writes().any(|later| *later.time > *instant) {
             table.storage.take_back(path)?;
@@ -53,7 +58,8 @@ fn create(table: &Table, lease: &Lease, instant: &str, path: &str, content: impl
     Err(lease_error)
 }
 
-/// Keeps the promise of an earlier holder of the lease, unless it has been kept or another program has written since.
+/// Publishes the timeline file that an earlier holder of the lease has promised, unless that has been done or another
+/// program has written since. Call it after taking the writer's lease.
 pub fn keep_promise(table: &Table, lease: &Lease) -> Result<()> {
     let Some(path) = lease.note() else { return Ok(()) };
     let name = names::of_path(&path);

@@ -1,4 +1,5 @@
-//! Removes what a crashed write left. Its files would turn valid once the timeline starts after their instant.
+//! Removes what a crashed write has left. Readers would take its files for committed once the timeline starts after
+//! their instant.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +24,7 @@ use crate::{
     table::{Table, delete_data_file},
 };
 
-/// A key in the `extraMetadata` of a write that has only some splits, with those splits.
+/// The key in the `extraMetadata` of a pending write under which it lists its [splits](super::WriteOptions::splits).
 pub(crate) const SPLITS_MARK: &str = "anabranch.splits";
 
 #[derive(Default, Deserialize)]
@@ -60,7 +61,8 @@ pub fn first_competing_write(table: &Table, timeline: &Timeline, splits: Option<
             continue;
         }
         let Some(ours) = splits else { return Ok(Some(write.clone())) };
-        // Archiving leaves a commit first. So this one came late, and hides all that was archived after its time.
+        // After archiving, the timeline starts with a completed commit. So a pending write at the start was added late
+        // by a stalled worker, and hides all that was archived after its time. Any worker may roll it back.
         let is_first = timeline.writes().next().is_some_and(|first| first.time == write.time);
         if is_first && history::exists(&table.storage)? {
             return Ok(Some(write.clone()));
@@ -103,21 +105,25 @@ fn remove_spent_markers(table: &Table) -> Result<()> {
     if folders.is_empty() {
         return Ok(());
     }
-    // An instant precedes its markers, so a timeline that is read after them has every write that is running.
+    // An instant is requested before its markers are written. So a timeline that is read after this listing has every
+    // running write that has markers.
     let timeline = table.timeline()?;
     let is_pending = |time: &String| timeline.instants.iter().any(|it| it.time == *time && !it.is_completed());
     let mut spent = folders.iter().filter(|time| !is_pending(time));
     spent.try_for_each(|time| table.storage.delete_folder(&markers::folder(time)))
 }
 
-/// Deletes once more the files of the undone writes that are older than the timeline, or will be once it starts at
-/// `first_kept`. A writer that stood still may have sent one after the rollback, and died before it could take it back.
+/// Deletes the files of rolled-back writes once more, before the timeline starts at `first_kept` and they would count
+/// as committed.
+///
+/// A stalled writer's upload may have arrived after the rollback, and the writer may have died before it could delete
+/// the file.
 pub(crate) fn remove_late_files(table: &Table, timeline: &Timeline, first_kept: Option<&str>) -> Result<()> {
     let start = first_kept.max(timeline.writes().next().map(|first| first.time.as_str()));
     let rollbacks = timeline.instants.iter().filter(|instant| instant.action() == "rollback" && instant.is_completed());
     for rollback in rollbacks.filter(|rollback| Some(rollback.time.as_str()) < start) {
         let Plan { target, requests } = metadata::read(timeline, rollback, State::Requested)?;
-        // A compaction is run again under the same instant.
+        // A compaction is run again under the same instant, so the files with these names may be valid.
         let is_compaction = target.action == "compaction"
             || (target.action == "commit" && table.definition.table_type == TableType::MergeOnRead);
         for Request { partition_path, files_to_be_deleted } in requests.iter().filter(|_| !is_compaction) {
@@ -130,7 +136,8 @@ pub(crate) fn remove_late_files(table: &Table, timeline: &Timeline, first_kept: 
     Ok(())
 }
 
-/// A worker that stood still may add a plan after the write's own worker has completed it.
+/// Whether a rollback was planned for a write that has completed. A stalled worker may add its plan after the write's
+/// own worker has committed.
 fn came_too_late(timeline: &Timeline, rollback: &Instant) -> Result<bool> {
     let Plan { target, .. } = metadata::read(timeline, rollback, State::Requested)?;
     Ok(!rollback.files.contains_key(&State::Inflight) && timeline.is_committed(&target.commit_time))
@@ -163,7 +170,8 @@ fn execute(table: &Table, timeline: &mut Timeline, rollback: &Instant) -> Result
         return Err(Error::failed(format!("{} undoes a completed commit", timeline.describe(rollback)))
             .with_hint("finish it with the program that began it"));
     }
-    // By name within the partition, so that a plan can neither reach outside the table nor miss one that was moved.
+    // Files are deleted by their names within the partition, so that a plan can neither reach outside the table nor
+    // miss the files of a table that was moved.
     let mut names: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for Request { partition_path, files_to_be_deleted } in &requests {
         names.entry(partition_path).or_default().extend(files_to_be_deleted.iter().map(|path| names::of_path(path)));

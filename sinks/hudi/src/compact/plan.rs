@@ -1,4 +1,6 @@
-//! Plans a compaction for `anabranch compact`. Beside a running job it leaves a request, since only the writer may plan.
+//! Plans a compaction for `anabranch compact`.
+//!
+//! Beside a running job it leaves a request, since only the writer may plan.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +20,8 @@ const REQUEST_POLL: Duration = Duration::from_millis(200);
 const REQUEST_MARGIN: Duration = Duration::from_secs(30);
 const LONGEST_REQUEST_WAIT: Duration = Duration::from_secs(300);
 
-/// Plans what is outstanding, or has the running job do so. Returns false if that has not answered.
+/// Plans a compaction of all logs that are in no plan, or asks the running job to. Returns false if the job has not
+/// answered in time.
 pub(crate) fn plan_outstanding(table: &Table, settings: &Settings) -> Result<bool> {
     // The lease keeps a job from starting, so the table is listed before it is taken.
     let listed = table.snapshot()?;
@@ -33,7 +36,8 @@ pub(crate) fn plan_outstanding(table: &Table, settings: &Settings) -> Result<boo
     }
 }
 
-/// `operations` is what was outstanding as of `listed`.
+/// Plans under the writer's lease. `operations` is what had to be compacted as of the timeline `listed`, and is worked
+/// out again if the table has changed since.
 fn plan_as_writer(
     table: &Table,
     lease: &Lease,
@@ -45,7 +49,8 @@ fn plan_as_writer(
     if let Some(obstacle) = other_writers::obstacles(table, &timeline)?.into_iter().next() {
         return Err(obstacle);
     }
-    // In version 6 the logs of a crashed write look like all others, and a plan would name files that are to go.
+    // In version 6 the logs of a crashed write look like all others, so it is rolled back first. Otherwise the plan
+    // would name files that are about to be deleted.
     if table.definition.version < 8 {
         recovery::roll_back(table, &mut timeline, None)?;
     }

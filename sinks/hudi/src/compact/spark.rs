@@ -8,7 +8,7 @@ use anabranch_client_hudi::table::Table;
 use crate::settings::Settings;
 
 const SCRIPT: &str = include_str!("spark_compaction.py");
-/// Inside the table, so that the command that `--dry-run` prints names no temporary file.
+/// The script is stored inside the table, so that the command that `--dry-run` prints names no temporary file.
 const SCRIPT_PATH: &str = ".hoodie/.anabranch/spark_compaction.py";
 
 fn command_line(table: &Table, settings: &Settings, plan: &str) -> Vec<String> {

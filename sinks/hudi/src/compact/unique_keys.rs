@@ -14,7 +14,8 @@ use crate::{
     table::duplicates,
 };
 
-/// Reads the keys of every base file, unless nothing could be gained. Returns a line for the user.
+/// Reads the keys of every base file, and records in the table if none repeats. It does nothing where writers would not
+/// gain by that. Returns a line for the user.
 ///
 /// The caller holds the lease of the services, so no file is cleaned meanwhile.
 pub(crate) fn certify(table: &Table, settings: &Settings, memory_bytes: usize) -> Result<Option<&'static str>> {
@@ -26,7 +27,7 @@ pub(crate) fn certify(table: &Table, settings: &Settings, memory_bytes: usize) -
     }
     // The lease is not held during the search, which would keep a job from starting for that long.
     let Some(snapshot) = as_writer(settings, |table, _| table.snapshot())? else { return Ok(Some(IN_USE)) };
-    // The next run would remove the property again.
+    // After another program's write, the next run would remove the property again.
     if Checkpoint::recover(&table.storage, &snapshot.timeline)?.has_later_foreign_write {
         return Ok(None);
     }

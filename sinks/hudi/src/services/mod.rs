@@ -50,7 +50,7 @@ impl Services {
         }
     }
 
-    /// The inner error names the process that runs the services now.
+    /// Takes the lease of the table services. The inner error names the process that holds it.
     pub(crate) fn lease(&self) -> Result<Result<Lease, String>> {
         let storage = &self.table.storage;
         let what = format!("the table {}", storage.location());

@@ -29,7 +29,7 @@ pub(crate) struct Scheduler {
 enum When {
     Inline,
     Background,
-    /// Left to `anabranch compact`.
+    /// They are left to `anabranch compact`.
     Never,
 }
 
@@ -48,7 +48,7 @@ impl Scheduler {
             _ if context.bounded || !config.compacts_in_background => When::Never,
             _ => When::Background,
         };
-        // The writer's key cache has the other half.
+        // The services get half of this memory, since the writer's key cache takes the other half.
         Self { services: Services::new(table, settings, context.memory_bytes / 2), when, background: None }
     }
 
@@ -64,7 +64,7 @@ impl Scheduler {
         self.finish_plans()
     }
 
-    /// A file group that is in a pending plan can be neither replaced nor rewritten.
+    /// Runs all pending plans now, since a file group that is in one can be neither replaced nor rewritten.
     pub(crate) fn finish_plans(&mut self) -> Result<()> {
         self.stop();
         let _lease =
@@ -82,7 +82,8 @@ impl Scheduler {
         Ok(())
     }
 
-    /// While no commit comes, takes up our plans that failed, or that found the services' lease taken.
+    /// Tries our pending plans again while no commits arrive. They may have failed, or found the lease of the services
+    /// taken.
     pub(crate) fn retry(&mut self, timeline: &Timeline) -> Result<()> {
         if self.when == When::Never || other_writers::our_pending(timeline, "compaction", false)?.is_empty() {
             return Ok(());

@@ -14,16 +14,16 @@ use tokio::{
 use super::register::sync;
 use crate::settings::Settings;
 
-/// After a refusal, which a person may mend in the metastore while the job runs.
+/// The pause after the metastore has refused a sync. Someone may correct the cause there while the job runs.
 const REFUSED_PAUSE: Duration = Duration::from_secs(600);
 /// How long a job that was told to stop waits for its last sync.
 const STOP_LIMIT: Duration = Duration::from_secs(10);
 
-/// Each sync takes a thread and a connection.
-static TURNS: Semaphore = Semaphore::const_new(8);
+/// Limits how many tables are synced at once, since each takes a thread and a connection.
+static PERMITS: Semaphore = Semaphore::const_new(8);
 
 pub(crate) struct Syncer {
-    /// Any change asks for a sync, and `true` for the last one.
+    /// Each value that is sent asks for a sync. `true` says that it is the last one.
     requests: watch::Sender<bool>,
     task: JoinHandle<Result<()>>,
     table: String,
@@ -32,7 +32,8 @@ pub(crate) struct Syncer {
 
 impl Syncer {
     pub(crate) fn start(storage: Storage, settings: Arc<Settings>, alarm: Alarm, is_bounded: bool) -> Self {
-        let ((requests, received), table) = (watch::channel(false), settings.table.name.clone());
+        let (requests, received) = watch::channel(false);
+        let table = settings.table.name.clone();
         let task = tokio::spawn(serve(storage, settings, received, alarm, is_bounded));
         Self { requests, task, table, is_bounded }
     }
@@ -41,7 +42,7 @@ impl Syncer {
         self.requests.send_replace(false);
     }
 
-    /// Only a bounded run fails for want of its last sync.
+    /// Waits for the last sync. If that fails, a bounded run fails too, while any other only warns.
     pub(crate) async fn finish(mut self) -> Result<()> {
         self.requests.send_replace(true);
         if self.is_bounded {
@@ -79,11 +80,13 @@ async fn serve(
     let mut reported = None;
     let mut backoff = None;
     loop {
-        let turn = TURNS.acquire().await.map_err(Error::internal)?;
+        let permit = PERMITS.acquire().await.map_err(Error::internal)?;
         let is_last = *requests.borrow_and_update();
-        let (storage, settings, known) = (storage.clone(), settings.clone(), synced.clone());
+        let storage = storage.clone();
+        let settings = settings.clone();
+        let known = synced.clone();
         let outcome = blocking(move || sync(&storage, &settings, known.as_deref())).await;
-        drop(turn);
+        drop(permit);
         let error = match outcome {
             Ok(last) => {
                 alarm.clear();

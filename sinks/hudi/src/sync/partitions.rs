@@ -13,14 +13,15 @@ use anabranch_storage::join;
 
 use super::error::explain;
 
-/// For partitions by their folders, whether they hold a file group.
+/// Maps the folders of partitions to whether they hold a live file group.
 type Liveness = BTreeMap<String, bool>;
 
 pub(super) struct Partitions<'a> {
     table: &'a Table,
     snapshot: &'a Snapshot,
     listing_tasks: u32,
-    /// By the commit after which they changed, since a table's entries are most often level.
+    /// A cache, by the commit after which the partitions changed. A table's entries were usually synced at the same
+    /// commit, so they share one result.
     found: BTreeMap<Option<String>, Liveness>,
 }
 
@@ -29,7 +30,8 @@ impl<'a> Partitions<'a> {
         Self { table, snapshot, listing_tasks, found: BTreeMap::new() }
     }
 
-    /// `synced` is the last commit that the entry reflects. Once that has left the timeline, all are compared.
+    /// Adds and drops the entry's partitions. `synced` is the last commit that the entry reflects. Once that has been
+    /// archived, all partitions are compared.
     pub(super) fn update(&mut self, client: &mut Client, entry: &metastore::Table, synced: Option<&str>) -> Result<()> {
         let partitioning = &self.table.definition.partitioning;
         if partitioning.fields.is_empty() {

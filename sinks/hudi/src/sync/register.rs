@@ -1,4 +1,5 @@
-//! One sync. It blocks, and may be cut short or repeated at any point.
+//! Brings a table's entries in the metastore up to date, once. It blocks, and may be cut short or repeated at any
+//! point.
 
 use anabranch_api::{Error, Result};
 use anabranch_client_hudi::{
@@ -13,7 +14,7 @@ use anabranch_storage::Storage;
 use super::{columns, error::explain, partitions::Partitions};
 use crate::{settings::Settings, sync_config::SyncSettings};
 
-/// Hudi's own tool keeps its progress there too, so either can go on from the other.
+/// Hudi's own sync tool keeps its progress in the same parameter, so either program can go on from the other.
 const LAST_COMMIT: &str = "last_commit_time_sync";
 
 /// What a name shows of the table.
@@ -68,7 +69,8 @@ pub(crate) fn sync(storage: &Storage, settings: &Settings, known: Option<&str>) 
         if stored.is_none() {
             client.create_table(&entry).map_err(explain)?;
             tracing::info!("table {}: registered in the metastore as {}.{name}", settings.table.name, sync.database);
-            // The metastore adds to what it is given, and an update would undo that.
+            // The metastore adds parameters to a new entry. It is read back, since an update would otherwise remove
+            // them.
             entry = client.table(&sync.database, &name).map_err(explain)?.unwrap_or(entry);
         }
         let stored = stored.unwrap_or_else(|| entry.clone());
@@ -88,7 +90,7 @@ fn last_settled_commit(timeline: &Timeline) -> Option<String> {
     settled.filter(|write| write.is_completed()).last().map(|commit| commit.time.clone())
 }
 
-/// Fails if it is missing and may not be created.
+/// Whether the database exists. Fails if it is missing and may not be created.
 fn has_database(client: &mut Client, sync: &SyncSettings) -> Result<bool> {
     match client.has_database(&sync.database).map_err(explain)? {
         false if !sync.creates_database => {

@@ -1,7 +1,7 @@
-//! Rows that one commit wrote and then gave another key, in a file group that it rewrote, so that no slice has them.
+//! Keeps rows that one commit wrote and then moved to another key, in a file group that the same commit rewrote.
 //!
-//! The new key may need their values later. Each file is named like the base file that lacks its rows, and is
-//! cleaned with the slices before that one.
+//! No file slice has such a row, but its new key may need its values later. Each file here is named like the base file
+//! that lacks its rows, and is cleaned together with the slices before that one.
 
 use anabranch_api::Result;
 use anabranch_client_hudi::{
@@ -20,7 +20,7 @@ pub(crate) fn path(base_file_name: &str) -> String {
     join(FOLDER, base_file_name)
 }
 
-/// Those of completed commits, for the file groups with `wanted` ids.
+/// The rows that completed commits have kept, for the file groups with `wanted` ids.
 pub(crate) fn blocks(table: &Table, timeline: &Timeline, wanted: impl Fn(&str) -> bool) -> Result<Vec<Block>> {
     let mut blocks = Vec::new();
     for file in table.storage.list(FOLDER)?.files {

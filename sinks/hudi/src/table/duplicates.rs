@@ -13,10 +13,10 @@ use hashbrown::HashSet;
 
 use super::key_hash;
 
-/// The keys of one group that have duplicates.
+/// The keys that the base file of one file group has more than once.
 pub(crate) enum Duplicates {
     Hashes(HashSet<u64>),
-    /// Too many to hold.
+    /// There are too many to hold, so any key may be one.
     Any,
 }
 
@@ -38,7 +38,7 @@ pub(crate) fn base_of(table: &Table, timeline: &Timeline, partition: &str, slice
     Ok(block::of_files(table, timeline, partition, &base, None)?.pop())
 }
 
-/// The answers for `groups` file groups fit into the memory together.
+/// Searches one base file. The result is limited so that those for `groups` file groups fit into the memory together.
 pub(crate) fn find(
     base: Option<&Block>,
     schema: &TableSchema,

@@ -29,6 +29,7 @@ pub(crate) fn inspect(storage: &Storage, settings: &Settings) -> Result<Inspecti
     examine(storage, settings, false)
 }
 
+/// As [`inspect`], but also refuses another program's unfinished write, and a missing table that may not be created.
 pub(crate) fn inspect_for_writing(storage: &Storage, settings: &Settings) -> Result<Inspection> {
     let inspection = examine(storage, settings, true)?;
     let only_deletes = matches!(settings.action, Action::Delete | Action::NamePartition);
@@ -39,14 +40,14 @@ pub(crate) fn inspect_for_writing(storage: &Storage, settings: &Settings) -> Res
     Err(if only_deletes { error } else { error.with_hint("run `anabranch create`, or set `create-table: true`") })
 }
 
-/// The error names every obstacle that can be seen.
+/// Inspects a table. The error names every obstacle that can be found, so that the user can remove them all at once.
 fn examine(storage: &Storage, settings: &Settings, writes_rows: bool) -> Result<Inspection> {
     let mut obstacles = Obstacles::default();
     let inspection = find_obstacles(storage, settings, writes_rows, &mut obstacles);
     obstacles.conclude(inspection, storage.location())
 }
 
-/// Fails at an obstacle that hides the rest.
+/// Adds what it finds to `obstacles`. It fails only at one that makes further checks impossible.
 fn find_obstacles(
     storage: &Storage,
     settings: &Settings,

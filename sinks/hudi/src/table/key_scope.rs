@@ -11,9 +11,10 @@ use anabranch_client_hudi::{
 
 use super::key_hash;
 
-/// The hashes that are held at once, in 16 MiB.
+/// How many hashes are held at once. They take 16 MiB.
 const ROOM: usize = 2 << 20;
-/// Each pass reads all keys again, for its share of the hashes. Beyond this it is quicker to ask.
+/// Each pass reads all keys again, for its share of the hashes. If more passes would be needed, the user is asked to
+/// set `key-scope` instead.
 const MOST_PASSES: u64 = 32;
 const MERGE_BYTES: usize = 8 << 20;
 const HINT: &str = "set `key-scope: partition` if a key may have a row in each partition, as with Hudi's default \
@@ -57,7 +58,7 @@ impl Search<'_> {
         while share < shares {
             let (hashes, keys) = self.sorted_hashes(|hash| hash % shares == share)?;
             let Some(hashes) = hashes else {
-                // The shares differ a little in size.
+                // The shares differ a little in size, so an eighth is added.
                 shares = (keys + keys / 8).div_ceil(self.room).max(shares as usize + 1) as u64;
                 share = 0;
                 continue;
@@ -103,7 +104,8 @@ impl Search<'_> {
         Ok((fits.then_some(hashes), keys))
     }
 
-    /// `None` if different keys have that hash.
+    /// Looks for a key with this hash in two partitions. Returns `None` if it was only different keys that share the
+    /// hash.
     fn shared_key_with(&self, wanted: u64) -> Result<Option<(String, [usize; 2])>> {
         let mut first_places = hashbrown::HashMap::new();
         for partition in 0..self.partitions {

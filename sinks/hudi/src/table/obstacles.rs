@@ -8,14 +8,15 @@ pub(crate) struct Obstacles(Vec<Error>);
 impl Obstacles {
     pub(crate) fn extend(&mut self, found: impl IntoIterator<Item = Error>) {
         for obstacle in found {
-            // Two checks may stumble over the same file.
+            // Two checks may fail at the same file.
             if !self.0.contains(&obstacle) {
                 self.0.push(obstacle);
             }
         }
     }
 
-    /// Returns whether the check has passed. An outage says nothing about the table, so it is passed on.
+    /// Records the error of a check, and returns whether the check has passed. An outage says nothing about the table,
+    /// so it is passed on.
     pub(crate) fn note(&mut self, check: Result<()>) -> Result<bool> {
         match check {
             Ok(()) => Ok(true),
@@ -27,7 +28,7 @@ impl Obstacles {
         }
     }
 
-    /// `outcome` is that of the search.
+    /// Returns the `outcome` of the checks if they have found nothing, and else one error that lists all obstacles.
     pub(crate) fn conclude<T>(mut self, outcome: Result<T>, table: &Location) -> Result<T> {
         match outcome {
             Ok(found) if self.0.is_empty() => return Ok(found),

@@ -1,4 +1,4 @@
-//! Decides whether a table that another program made or wrote can be written safely. The checks change nothing.
+//! Checks that the index, keys and partitions of a table that another program has written are those that we would use.
 
 use anabranch_api::{Error, Result};
 use anabranch_client_hudi::{
@@ -23,7 +23,7 @@ pub(crate) fn check_index(definition: &Definition, groups: &[FileGroup]) -> Resu
         for group in groups {
             match names::bucket_of(&group.id) {
                 Some(bucket) if bucket < buckets.count && seen.insert((&group.partition, bucket)) => {}
-                // A random id starts with eight digits now and then, but hardly with a small number.
+                // A large number is no sign of more buckets, since a random id starts with eight digits now and then.
                 Some(bucket) if bucket >= buckets.count && bucket < 100_000 => {
                     return Err(wrong_buckets(buckets.count, group));
                 }
@@ -53,7 +53,7 @@ pub(crate) fn check_rows(
     for group in groups.iter().step_by(groups.len().div_ceil(SAMPLED_GROUPS).max(1)) {
         let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
         let data = || blocks.iter().filter(|block| !matches!(block.content, Content::Deletes));
-        // The newest too, in case a writer with other settings came later.
+        // The newest block is sampled as well as the oldest, in case a writer with other settings came later.
         for block in data().take(1).chain(data().skip(1).last()) {
             let selection = arrow_buffer::BooleanBuffer::new_set(SAMPLED_ROWS);
             block.scan(&schema.file, Some(&selection), &mut |rows| {
@@ -65,8 +65,10 @@ pub(crate) fn check_rows(
 }
 
 fn wrong_buckets(count: u32, group: &FileGroup) -> Error {
-    Error::failed(format!("the table was not written with {count} buckets, as its file group {} shows", group.id)).with_hint(
-        "give `hoodie.bucket.index.num.buckets`, `hoodie.bucket.index.hash.field` and `bucket-hash` the values of its writer",
+    let message = format!("the table was not written with {count} buckets, as its file group {} shows", group.id);
+    Error::failed(message).with_hint(
+        "give `hoodie.bucket.index.num.buckets`, `hoodie.bucket.index.hash.field` and `bucket-hash` the values of its \
+         writer",
     )
 }
 

@@ -1,7 +1,9 @@
-//! The ordering values of deleted keys, so that an older change still loses once a new base file has dropped the delete.
+//! Keeps the ordering values of deleted keys, so that an older change still loses after a new base file has dropped the
+//! delete.
 //!
-//! They lie outside the file groups, in files of Hudi's log format with two delete blocks each: the first has only the
-//! highest value, and the second the keys. A key is kept as a hash, since the files are never cleaned.
+//! These tombstones lie outside the file groups, in files of Hudi's log format. Each file has two delete blocks: the
+//! first has only the highest ordering value, so that most files need not be read, and the second has the keys. A key
+//! is kept as a hash, since the files are never cleaned.
 
 use std::iter;
 
@@ -29,10 +31,11 @@ const FOLDER: &str = ".hoodie/.anabranch/tombstones";
 const MERGED_FILES: usize = 8;
 const MERGED_BYTES: u64 = 1 << 20;
 
-/// By the [`hash`] of a key. `None` stands for a delete without a value, which ends the key's earlier tombstone.
+/// The ordering value of each delete, by the [`hash`] of its key. `None` stands for a delete without a value, which
+/// cancels the key's earlier tombstone.
 pub(crate) type Entries = HashMap<String, Option<Rank>>;
 
-/// `partition` is empty where a key is unique in the table.
+/// How a file spells a key. `partition` is empty where a key is unique in the table.
 pub(crate) fn hash(partition: &str, key: &str) -> String {
     format!("{:032x}", key_hash::digest(partition, key))
 }
@@ -43,7 +46,7 @@ struct File {
     keys: Block,
 }
 
-/// Those of a table, as its writer knows them.
+/// The tombstone files of a table, as its writer knows them.
 pub(crate) struct Tombstones {
     /// Oldest first, with those of the open commit.
     files: Vec<File>,
@@ -143,7 +146,8 @@ impl Tombstones {
         }
     }
 
-    /// A file that a crash leaves here only repeats what a later one has.
+    /// Deletes the files that the commit has merged into others. One that a crash leaves only repeats what a later file
+    /// has.
     pub(crate) fn after_commit(&mut self, storage: &Storage) -> Result<()> {
         self.merged.drain(..).try_for_each(|name| storage.delete(&join(FOLDER, &name)))
     }

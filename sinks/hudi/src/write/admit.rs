@@ -40,15 +40,16 @@ pub(super) struct Admitted {
     /// The rows whose plain record key another key may have too.
     pub(super) ambiguous_rows: Vec<usize>,
     pub(super) places: Vec<Place>,
-    /// The average.
+    /// The average size of a row.
     pub(super) row_bytes: usize,
     /// Empty without an ordering column.
     pub(super) ranks: Vec<Option<Rank>>,
 }
 
+/// Where a row belongs in the table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Place {
-    /// `None` for a delete that does not say.
+    /// `None` for a delete whose partition value cannot be trusted.
     pub(super) partition: Option<PartitionId>,
     /// 0 in a table without buckets.
     pub(super) bucket: u32,
@@ -63,7 +64,7 @@ impl Admitted {
             + size_of_val(&self.ranks[..])
     }
 
-    /// Follows columns that have been widened since.
+    /// Converts the columns that have been widened since the batch was admitted.
     pub(super) fn widen(&mut self, schema: &TableSchema) -> Result<()> {
         let rows = &self.changes.rows;
         let fields = &schema.stored.fields()[..rows.num_columns()];
@@ -105,7 +106,7 @@ pub(super) struct Admitter {
     /// The last batch's schema, which the table's is known to cover.
     covered: Option<SchemaRef>,
     partitioner: Partitioner,
-    /// Read when the first ambiguous key is flushed.
+    /// They are looked for when the first ambiguous key is flushed.
     pub(super) respellings: Option<Respellings>,
 }
 
@@ -219,7 +220,7 @@ impl Admitter {
         })
     }
 
-    /// Also gives the rows whose keys are ambiguous.
+    /// The record key of each row, and the rows whose keys are ambiguous.
     fn record_keys(&self, batch: &ChangeBatch, table: &Definition) -> Result<(StringArray, Vec<usize>)> {
         let parts = table.key.iter().map(|name| match batch.rows.column_by_name(name) {
             Some(column) => Ok((name.as_str(), column.as_ref())),
@@ -261,7 +262,8 @@ impl Admitter {
             (_, rank) => Ok(rank.filter(|rank| settings.config.ordered_deletes && !rank.is_made_up())),
         };
         let ranks = batch.ops.iter().enumerate().map(rank).collect::<Result<_>>()?;
-        // Hudi 0.x cannot read a log row without a value, even where the source's order decides.
+        // The values were checked even where the source's order decides, since Hudi 0.x cannot read a log row without
+        // one. They are kept only if the writer compares them.
         Ok(if table.ordering.is_some() { ranks } else { Vec::new() })
     }
 }

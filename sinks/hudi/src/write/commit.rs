@@ -46,13 +46,13 @@ impl TableWriter {
         Ok(OpenCommit { transaction, moved: Default::default() })
     }
 
-    /// Learns of the compactions that have completed beside us. Only between commits.
+    /// Learns of the compactions that have completed, and of other workers' commits. Call it only between commits.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         if let Some(part) = self.part.clone() {
             self.groups.forget_all();
             self.catch_up_with_workers(&part)?;
             self.roll_back_competing_writes(&part)?;
-            // Their files are about to be read with our types.
+            // Their files are about to be read with our column types, so the schemas must agree.
             return self.merged_schema().map(drop);
         }
         let timeline = other_writers::reload_timeline(&self.table, &self.snapshot.timeline, POSITION_KEY)?;
@@ -91,13 +91,15 @@ impl TableWriter {
             }
             _ => {}
         }
-        // Spark takes the schema from the commit that began last, so an empty one repeats a change that it would miss.
+        // Spark takes the schema from the commit that began last. If that is another worker's, our change of the schema
+        // is repeated in an empty commit.
         while self.complete(&position)? {}
         self.plan_after_commit()?;
         Ok(true)
     }
 
-    /// Returns whether it has changed the schema behind a commit that began later.
+    /// Completes the open commit. Returns whether it has changed the schema while a commit that began later has
+    /// completed.
     fn complete(&mut self, position: &Position) -> Result<bool> {
         let mut commit = self.take_open_commit()?;
         self.mark_outdated_groups()?;
@@ -143,7 +145,10 @@ impl TableWriter {
         Ok(())
     }
 
-    /// Hudi 1.2 lays a plan's logs over any base file whose instant is before the plan's completion.
+    /// Runs the pending compactions, and returns the error that makes the engine start the commit again.
+    ///
+    /// A file group in a plan cannot get a new base file, since Hudi 1.2 applies the plan's logs to any base file whose
+    /// instant is before the plan's completion.
     pub(super) fn finish_plans_first(&mut self) -> Error {
         let restart = Error::unavailable("a compaction had to be finished first, so the commit starts again");
         self.services.finish_plans().err().unwrap_or(restart)
@@ -176,7 +181,8 @@ impl TableWriter {
                 files.memory_bytes,
                 &|| Ok(()),
             )?;
-            // The new file holds them all, and readers would apply them again.
+            // The new base file has the rows of the files that this commit wrote earlier, and readers would apply those
+            // again.
             group.open.published.iter().try_for_each(|stat| table.storage.delete(&stat.path))?;
             let is_older = |base: &&DataFile| base.parsed().is_some_and(|name| name.instant != instant);
             let previous = group.files.base.as_ref().filter(is_older).and_then(DataFile::parsed);

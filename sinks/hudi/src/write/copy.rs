@@ -26,7 +26,7 @@ pub(crate) fn run(storage: &Storage, original: &Storage, settings: &Settings, me
     }
     let in_original = |error: Error| error.context("`copy-from`");
     let table = open_table(original.clone(), settings).map_err(in_original)?;
-    // It keeps out the original's job, and a second process that would copy.
+    // The original's lease keeps out its job, and a second process that would copy it.
     let lease = lease::take_lease(original, settings).map_err(in_original)?;
     if !is_blank(storage, settings)? {
         return Ok(false);
@@ -52,7 +52,7 @@ fn is_blank(storage: &Storage, settings: &Settings) -> Result<bool> {
     Ok(!has_commit && checkpoint::stored_position(storage, settings)?.cursors.is_empty())
 }
 
-/// Every row is written as it is, whatever the job does with its own.
+/// Settings under which every row is written as it is, whatever operation the job uses for its own rows.
 fn for_copying(settings: &Settings, original: &Table) -> Settings {
     let mut settings = settings.clone();
     settings.action =
@@ -82,7 +82,7 @@ impl TableWriter {
             if self.buffered_bytes > self.memory_bytes { self.flush() } else { Ok(()) }
         })
         .and_then(|()| self.flush())
-        // No record of the source is to blame.
+        // The error must not point at a record of the job's source, since the row is from the other table.
         .map_err(|error| match error.record() {
             Some(_) => Error::failed(format!("cannot copy a row of {}: {}", split.stream, error.message())),
             None => error,

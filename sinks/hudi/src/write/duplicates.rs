@@ -1,7 +1,7 @@
 //! Finds the changes to keys that a base file has more than once.
 //!
-//! Hudi's readers apply a log record to one copy of its key, and ours to all. They agree on a base file, so such a
-//! change is merged into a new one.
+//! Hudi's readers apply a log record to one copy of its key, while ours apply it to all copies. All readers agree on
+//! what a base file holds, so such a change is merged into a new base file.
 
 use anabranch_api::{Error, Result};
 
@@ -9,7 +9,8 @@ use super::{file_groups::FileGroups, flush_context::Flush, group_writer::Changes
 use crate::table::duplicates::{self, Duplicates};
 
 impl Flush<'_> {
-    /// Reads a group's keys the first time, and again after the answer was yes.
+    /// Whether `changes` touch a key that the file group's base file has more than once. The keys are read the first
+    /// time, and again after each rewrite that this has caused.
     pub(super) fn changes_a_duplicate(
         &self,
         groups: &mut FileGroups,

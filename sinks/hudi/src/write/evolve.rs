@@ -54,7 +54,7 @@ pub(super) fn evolve(
                 {
                     widened.push((name.as_str(), wider));
                 } else if let Some(coarser) = with_more_years(other.data_type(), data_type) {
-                    // The recorded type stays for as long as the values fit it.
+                    // The recorded type stays for as long as the values fit it, so each batch has to be checked.
                     is_complete = false;
                     widened.extend(convert(column, other.data_type()).is_err().then_some((name.as_str(), coarser)));
                 }
@@ -81,14 +81,15 @@ pub(super) fn evolve(
     Ok(Evolution { schema: named.map_err(|cause| batch.refuse(0, cause))?.or(schema), is_complete })
 }
 
-/// What a column that is recorded in nanoseconds must become to hold every year of an `incoming` type without them.
+/// The type that a column in nanoseconds must take to hold an `incoming` type in a coarser unit, which reaches further
+/// into the past and the future.
 fn with_more_years(recorded: &DataType, incoming: &DataType) -> Option<DataType> {
     let coarser = (recorded != incoming).then(|| schema::without_nanoseconds(recorded))?;
     (coarser != *recorded && fit(&coarser, incoming) == Fit::Holds).then_some(coarser)
 }
 
-/// The table's schema, with what one of several workers has added or widened. The error names a column on which that
-/// worker must start again.
+/// The `stored` schema, with the columns that this worker has added or widened. The error names a column that another
+/// worker has changed in another way, and this one must then start again.
 pub(super) fn merge(
     stored: &TableSchema,
     ours: &TableSchema,
@@ -140,7 +141,7 @@ fn may_widen(name: &String, from: &DataType, to: &DataType, settings: &Settings,
     // Java compares ordering values of one class only, and a key's or a folder's text must stay the same.
     let is_in_text = table.key.contains(name) || table.partitioning.fields.contains(name);
     let may_change = table.ordering.as_ref() != Some(name) && (!is_in_text || to.is_signed_integer());
-    // An overwrite does not know the files that it leaves.
+    // A load that overwrites some partitions does not know the files of the others, so it cannot rewrite them.
     let may_rewrite = settings.replaces.is_none() || settings.replaces_whole_table();
     keeps_units(from, to)
         && (stored_from == stored_to || may_change)
@@ -148,7 +149,7 @@ fn may_widen(name: &String, from: &DataType, to: &DataType, settings: &Settings,
         && schema::check_column(name, to).is_ok()
 }
 
-/// The files hold times of day as plain integers, which do not say their unit.
+/// Whether no time of day changes its unit. The files hold those as plain integers, which do not say their unit.
 fn keeps_units(from: &DataType, to: &DataType) -> bool {
     match (from, to) {
         (DataType::Time32(_) | DataType::Time64(_), _) => from == to,
@@ -191,7 +192,7 @@ impl Rewrite {
             // Spark's vectorized reader takes new fields within a column, but no new types.
             nested if nested.is_nested() && parts(from, to).into_iter().any(is_changed) => Self::All,
             nested if nested.is_nested() => Self::Nothing,
-            // Spark goes through the decimal text, and so would read another number than the file holds.
+            // Spark widens a float through its decimal text, and so would read another number than the file holds.
             DataType::Float32 => Self::All,
             // Hudi 0.15 promotes types in base files, but not in Parquet log blocks.
             _ if table.version < 8 && table.table_type == TableType::MergeOnRead => Self::ThoseWithLogs,

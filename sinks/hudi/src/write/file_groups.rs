@@ -29,16 +29,17 @@ pub(super) struct Partition {
     is_current: bool,
 }
 
+/// What the writer knows of one file group.
 #[derive(Default)]
 pub(super) struct FileGroupState {
     pub(super) partition: PartitionId,
     pub(super) id: String,
     /// 0 in a table without buckets.
     pub(super) bucket: u32,
-    /// With those of the open commit.
+    /// Its current files, with those that the open commit has written.
     pub(super) files: Slice,
     pub(super) keys: KeySummary,
-    /// `None` until its keys have been read for this.
+    /// `None` until the base file has been searched for duplicates.
     pub(super) duplicates: Option<Duplicates>,
     pub(super) open: OpenFiles,
 }
@@ -70,7 +71,8 @@ pub(super) struct FileGroups {
     knows_all_partitions: bool,
     /// Other workers may be creating the same groups.
     pub(super) is_shared: bool,
-    /// Kept only then.
+    /// The file groups whose ids cannot be used again. It is filled only if `is_shared`, since other new ids are
+    /// random.
     replaced: HashSet<GroupId>,
 }
 
@@ -132,7 +134,8 @@ impl FileGroups {
         index
     }
 
-    /// A compaction was planned or completed there. Only between commits, since a listing leaves out open files.
+    /// Has a partition listed again before its next use, since a compaction has changed it. Call it only between
+    /// commits, since a listing leaves out the files of the open commit.
     pub(super) fn forget(&mut self, path: &str) {
         if let Some(&partition) = self.by_path.get(path) {
             self.partitions[partition as usize].is_current = false;
@@ -144,7 +147,7 @@ impl FileGroups {
         self.knows_all_partitions = false;
     }
 
-    /// Makes sure of the `wanted` partitions, or of all.
+    /// Lists those of the `wanted` partitions that are not known, or with `None` those of the whole table.
     pub(super) fn load(
         &mut self,
         wanted: Option<&[PartitionId]>,

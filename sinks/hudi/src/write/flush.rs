@@ -34,11 +34,12 @@ impl TableWriter {
     pub(crate) fn flush(&mut self) -> Result<()> {
         let mut buffer = std::mem::take(&mut self.buffer);
         self.buffered_bytes = 0;
-        // Admitting has noted the partitions, which is all that `delete_partitions` needs.
+        // Admitting the rows has recorded their partitions, which is all that `delete_partitions` needs.
         if buffer.is_empty() || self.settings.action == Action::NamePartition {
             return Ok(());
         }
-        // Deletes alone need not bring the columns without which readers cannot open a table.
+        // A new table is not created from deletes alone. They may lack the partition or ordering column, without which
+        // readers cannot open it.
         let definition = &self.table.definition;
         let mut needed = definition.partitioning.fields.iter().chain(&definition.ordering);
         if !self.exists && needed.any(|name| self.admitter.schema.index_of(name).is_none()) {
@@ -93,14 +94,15 @@ impl TableWriter {
         }
 
         let gatherer = Gatherer { buffer: &buffer, patches: &patches, schema: flush.files.schema };
-        // A base file would hide the logs of other workers.
+        // A new file group starts with a base file, except beside other workers, whose logs that would hide.
         let (new, existing): (Vec<_>, Vec<_>) =
             changes.into_iter().partition(|(index, _)| groups.groups[*index].size_bytes() == 0 && !groups.is_shared);
         let mut rounds = [Vec::new(), Vec::new()];
         let form_for = |is_rewritten: bool| if is_rewritten || !flush.writes_logs() { Form::Staged } else { Form::Log };
         for (index, Changes { upserts, last_rows, deletes, needs_rewrite }) in new {
             rounds[0].push((index, Form::Base, Changes { upserts, ..Changes::default() }));
-            // A new group needs deletes only to follow the rows that they delete.
+            // A new file group has nothing to delete, except the rows of moved keys. Those are written in a second
+            // round, each with its delete.
             if !last_rows.is_empty() {
                 let form = form_for(needs_rewrite);
                 rounds[1].push((index, form, Changes { upserts: last_rows, deletes, ..Changes::default() }));
@@ -128,11 +130,11 @@ impl<'a> Flush<'a> {
     fn writes_logs(&self) -> bool {
         self.table.definition.table_type == TableType::MergeOnRead
             && self.settings.replaces.is_none()
-            // Rows with one key would collapse into one in a log.
+            // Appended rows with the same key would collapse into one in a log.
             && self.settings.action != Action::Append
     }
 
-    /// `None` for all of them.
+    /// The partitions that this flush has to know, or `None` if it needs all of them.
     fn needed_partitions(&self) -> Option<Vec<PartitionId>> {
         if self.settings.action != Action::Append && self.keys.keys.iter().any(|key| self.may_be_elsewhere(key)) {
             return None;
@@ -166,9 +168,10 @@ impl<'a> Flush<'a> {
             if let Some((row, (group, is_new_key))) = written.zip(home) {
                 let changes = &mut changes[group];
                 let rank = self.rank(row);
-                // Readers would let a row with a higher rank return from under its delete, so that row has to go for good.
+                // If the files hold a row with a higher rank, readers would prefer it to this one, even if it has been
+                // deleted since. Only a new base file removes it for good.
                 let is_outranked = is_late(rank, highest_rank);
-                // Spark's own look-ups read only base files.
+                // A new key without a bucket must go into a base file, since Spark's own look-ups read no logs.
                 changes.needs_rewrite |= is_new_key || is_outranked || is_late(delete_rank, rank);
                 if outcome.is_delete { &mut changes.last_rows } else { &mut changes.upserts }.push(row);
             }

@@ -11,7 +11,7 @@ pub(super) struct Flush<'a> {
     pub(super) files: CommitFiles<'a>,
     pub(super) keys: KeyTable<'a>,
     pub(super) is_ordered: bool,
-    /// The partition is not part of the key, so it does not follow from it.
+    /// The partition columns are not part of the key, so a key's row may be in any partition.
     pub(super) partition_can_change: bool,
     /// Counts the flushes of this writer.
     pub(super) number: u64,

@@ -16,7 +16,8 @@ use super::{admit::Admitted, key_table::RowId};
 
 const MAX_ROWS: usize = 8192;
 const TARGET_BYTES: usize = 1 << 20;
-/// Stored values may be large, and their size shows only once they are read.
+/// The first batch with filled-in values has only this many rows. Stored values may be large, and their size shows only
+/// once they are read.
 const FIRST_ROWS_WITH_PATCHES: usize = 16;
 
 /// A row of the table, by its place in a block.

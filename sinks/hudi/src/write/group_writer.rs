@@ -27,7 +27,7 @@ use crate::settings::{Action, Settings};
 /// How a group takes its changes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Form {
-    /// A group's first file, so that readers of base files alone see it.
+    /// A file group's first file is a base file, so that readers of base files alone see its rows.
     Base,
     Log,
     /// A log outside the table, for a group that gets a new base file when the commit ends.
@@ -38,13 +38,14 @@ pub(super) enum Form {
 #[derive(Default)]
 pub(super) struct Changes<'a> {
     pub(super) upserts: Vec<RowId>,
-    /// The last rows of the moved keys in `deletes`, for [`History`](super::history::History). No base file may have them.
+    /// The last rows of the moved keys in `deletes`. They are written to a log only, where their new keys can find
+    /// their values, and must never get into a base file.
     pub(super) last_rows: Vec<RowId>,
     pub(super) deletes: Vec<(&'a str, Option<&'a Rank>)>,
     pub(super) needs_rewrite: bool,
 }
 
-/// The files of the open commit.
+/// What is needed to name, write and read the files of the open commit.
 #[derive(Clone, Copy)]
 pub(super) struct CommitFiles<'a> {
     pub(super) table: &'a Table,

@@ -1,4 +1,4 @@
-//! The last values of deleted rows, for changes of key.
+//! Finds the last values of deleted rows, for rows whose key has changed.
 //!
 //! Debezium sends such a change as a delete and an insert, in any two partitions, and the insert leaves out the long
 //! values that did not change. Commits and compactions may come between the two. So where a delete says that its
@@ -109,7 +109,8 @@ impl<'a> History<'a> {
     }
 }
 
-/// A row keeps its sequence number through every rewrite, and tasks are numbered in the order of their flushes.
+/// Says when a row was written. A row keeps its sequence number through every rewrite, and tasks are numbered in the
+/// order of their flushes.
 fn instant_and_task(sequence_number: &str) -> (String, u64) {
     let mut parts = sequence_number.split('_');
     (parts.next().unwrap_or_default().to_owned(), parts.next().and_then(|task| task.parse().ok()).unwrap_or(0))

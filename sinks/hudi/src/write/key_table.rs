@@ -22,13 +22,13 @@ pub(super) type KeyId = u32;
 pub(super) struct Key {
     pub(super) first_row: RowId,
     pub(super) hash: u64,
-    /// Of its last change.
+    /// The place of its last change.
     pub(super) place: Place,
     pub(super) has_delete: bool,
     pub(super) ends_deleted: bool,
     /// A change takes unchanged values from this key's row.
     pub(super) wants_row: bool,
-    /// A row with another key does so.
+    /// A row that has moved to another key takes unchanged values from this key's row.
     pub(super) is_former: bool,
 }
 
@@ -36,10 +36,10 @@ pub(super) struct KeyTable<'a> {
     pub(super) buffer: &'a [Admitted],
     /// In the order of their first rows.
     pub(super) keys: Vec<Key>,
-    /// For each row of the buffer in turn.
+    /// The key of each row of the buffer, in order.
     pub(super) key_of_row: Vec<KeyId>,
     by_hash: HashTable<KeyId>,
-    /// One text is another key in each partition.
+    /// Whether rows in different partitions have different keys, even if their record keys are the same.
     per_partition: bool,
 }
 

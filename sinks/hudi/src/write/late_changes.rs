@@ -11,7 +11,7 @@ use crate::{
 };
 
 impl Flush<'_> {
-    /// An insert compares nothing, and a load that replaces begins anew.
+    /// An insert compares no ordering values, and a load that replaces rows starts from nothing, so neither uses them.
     pub(super) fn uses_tombstones(&self) -> bool {
         self.is_ordered && self.settings.action != Action::InsertIfAbsent && self.settings.replaces.is_none()
     }
@@ -22,7 +22,8 @@ impl Flush<'_> {
         tombstones::hash(partition.map_or("", |id| &groups.partitions[id as usize].path), self.keys.text(key))
     }
 
-    /// Adds the deletes that the file groups have dropped. Input whose values only rise reads nothing.
+    /// Adds to `stored` the ranks of deletes that the file groups no longer hold. It reads nothing while the input's
+    /// ranks only rise.
     pub(super) fn recall_deletes(
         &self,
         tombstones: &Tombstones,
@@ -57,7 +58,8 @@ impl Flush<'_> {
         let mut entries = Entries::new();
         for (key, outcome) in (0 as KeyId..).zip(outcomes).filter(|(_, outcome)| outcome.is_delete) {
             let rank = outcome.winner.and_then(|delete| self.rank(delete));
-            // Kafka's tombstone repeats a delete without its value, and must not undo that.
+            // A delete without a rank cancels the key's tombstone only if it removes a row. Otherwise it may be Kafka's
+            // own tombstone record, which repeats a delete without its values.
             let ends_a_row = outcome.last_upsert.is_some() || stored.get(&key).is_some_and(|stored| stored.is_live);
             if rank.is_some() || (ends_a_row && !tombstones.is_empty()) {
                 entries.insert(self.tombstone_of(key, groups), rank.cloned());

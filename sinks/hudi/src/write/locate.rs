@@ -1,7 +1,8 @@
 //! Finds the file groups that may hold each buffered key.
 //!
-//! A group is never missed. One may be named that no longer holds the key, which costs only a needless delete.
-//! Key ranges rule out most groups without reading them. For the rest the keys are read, and their hashes cached.
+//! A file group that holds a key is never missed. One may be named that no longer holds it, which costs only a needless
+//! delete. Key ranges rule out most file groups without reading them. For the rest the keys are read, and their hashes
+//! cached.
 
 use anabranch_api::Result;
 use anabranch_client_hudi::{format::keys::KeyRange, table::block};
@@ -15,12 +16,12 @@ use super::{
 };
 use crate::{config::PartitionChanges, settings::Action, table::key_hash};
 
-/// Pairs of key and group, sorted.
+/// Pairs of a key and the index of a file group that may hold it, sorted.
 #[derive(Default)]
 pub(super) struct Hits(pub(super) Vec<(KeyId, usize)>);
 
 impl Flush<'_> {
-    /// Whether settling a key takes its stored state, and not only its whereabouts.
+    /// Whether the outcome for a key depends on its stored row, and not only on where that is.
     pub(super) fn needs_state(&self, key: &Key) -> bool {
         key.wants_row || self.is_ordered || self.settings.action == Action::InsertIfAbsent
     }
@@ -74,7 +75,8 @@ impl Flush<'_> {
                 runs.push((index, &sorted[run]));
             }
         }
-        // A delete that only one range covers goes there unchecked, so tables with rising keys are never read.
+        // A delete whose key is in the range of only one file group goes there unchecked, so that the files of a table
+        // with rising keys are never read.
         let mut needs_no_check = vec![false; keys.len()];
         for (bucket, sorted) in &by_bucket {
             let mut ranges = 0;
@@ -148,7 +150,8 @@ impl Flush<'_> {
     }
 }
 
-/// Drops cached hashes until they fit, and those that recent flushes did without. Returns the bytes that are left.
+/// Drops the cached hashes that do not fit, oldest first, and those that recent flushes have not used. Returns the
+/// bytes that the rest take.
 fn make_room(groups: &mut FileGroups, memory_bytes: usize, flush: u64) -> usize {
     const IDLE_FLUSHES: u64 = 16;
     let mut cached: Vec<_> =

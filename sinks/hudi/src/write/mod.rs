@@ -1,8 +1,8 @@
 //! Turns changes into commits.
 //!
-//! Batches are *admitted* into a buffer. A *flush* folds the buffer to one outcome per key, *locates* those keys in
-//! the table, *settles* what to write, and writes it into the open commit. The *commit* publishes the files together
-//! with the source position.
+//! Each batch is checked and added to a buffer (`admit`). A flush finds the buffer's distinct keys (`key_table`) and
+//! the file groups that hold them (`locate`), decides which change to each key wins (`settle`), and writes the winners
+//! into the open commit. The commit publishes the files together with the source position.
 
 mod admit;
 mod commit;
@@ -60,7 +60,7 @@ pub(crate) struct TableWriter {
     /// The writer of a part has it only while it changes the timeline.
     lease: Option<Lease>,
     part: Option<OwnedSplits>,
-    /// As of the last look, with our own instants since.
+    /// The timeline as it was last read, with our own instants since.
     snapshot: Snapshot,
     checkpoint: Checkpoint,
     admitter: Admitter,
@@ -70,7 +70,7 @@ pub(crate) struct TableWriter {
     /// Read when they are first needed.
     tombstones: Option<Tombstones>,
     open_commit: Option<OpenCommit>,
-    /// What the columns that were widened since the last commit call for.
+    /// The file groups that the next commit must rewrite, for the columns that have been widened since the last.
     rewrite: Rewrite,
     flushes: u64,
     flush_metric: Arc<AtomicU64>,

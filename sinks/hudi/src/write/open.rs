@@ -41,7 +41,8 @@ pub(crate) fn create(storage: &Storage, settings: &Settings) -> Result<bool> {
     let mut definition = Definition::for_new_table(&settings.table_options());
     let columns = &settings.table.columns;
     let needed = || definition.key.iter().chain(&definition.partitioning.fields).chain(&definition.ordering);
-    // Readers fail on a schema that lacks one of these. Without a schema, the first commit brings it.
+    // Readers fail on a schema that lacks one of these columns. So the table gets a schema now only if all are
+    // declared, and otherwise with its first commit.
     if needed().all(|name| columns.contains_key(name)) {
         let in_order = definition.key.iter().chain(columns.keys()).filter_map(|name| columns.get_key_value(name));
         let write_time = settings.config.write_time_field.as_deref().map(|name| (name, &*super::evolve::WRITE_TIME));
@@ -52,7 +53,7 @@ pub(crate) fn create(storage: &Storage, settings: &Settings) -> Result<bool> {
     Table { storage: storage.clone(), definition }.create().map(|()| true)
 }
 
-/// The rows are right all the same, so the table goes on.
+/// Warns of a timeline that is in the future. The rows are right all the same, so the table goes on.
 fn warn_if_ahead(timeline: &Timeline) {
     if let Some(last) = timeline.instants.last().filter(|last| timeline::is_ahead(&last.time)) {
         tracing::warn!(
@@ -69,7 +70,8 @@ impl TableWriter {
         settings: Arc<Settings>,
         context: &OpenContext,
     ) -> Result<(Self, Position, Option<SchemaRef>)> {
-        // A table that is refused is left without even a lock file. One that has had a lease is inspected under it.
+        // A table that has never had our lease is inspected before that is taken, so that a refusal leaves not even a
+        // lock file behind.
         if !storage.head(&lease_path("writer")).is_ok_and(|lock| lock.is_some())
             && (Properties::read(&storage)?.is_some() || !settings.config.create_table)
         {
@@ -105,7 +107,7 @@ impl TableWriter {
             recovery::roll_back(&table, &mut snapshot.timeline, part.as_ref())?;
         }
         Checkpoint::remove_unfinished_copy(&storage)?;
-        // Rows are admitted where no request can be made.
+        // The store's clock is read now, since the write time is set where no request may be made.
         if settings.config.write_time_field.is_some() {
             clock::now(&storage)?;
         }
@@ -115,7 +117,7 @@ impl TableWriter {
             checkpoint.keep_copy(&storage, None, &position)?;
             checkpoint.position = position;
         }
-        // What an overwrite leaves is the whole source, so it reads all of that.
+        // An overwrite replaces the rows with those of the whole source, so it reads that from the start.
         let position = if settings.replaces.is_some() { Position::default() } else { checkpoint.position.clone() };
         let lease = part.is_none().then_some(lease);
 

@@ -1,4 +1,4 @@
-//! What a load that replaces does away with, and whether its keys are still unique beside what stays.
+//! Finds the file groups that an overwrite replaces, and checks that its keys are not in the partitions that stay.
 
 use std::collections::BTreeMap;
 
@@ -64,7 +64,8 @@ impl TableWriter {
         Ok(replaced)
     }
 
-    /// Only the user knows whether such a row has moved, or belongs to both partitions as in daily snapshots.
+    /// Fails if a loaded key is also in a partition that stays. Only the user knows whether its row has moved, or
+    /// belongs to both partitions as in daily snapshots.
     fn check_keys_are_not_in(&self, staying: &[FileGroup]) -> Result<()> {
         let none = || Loaded { hashes: HashSet::new(), range: KeyRange::EMPTY };
         let mut loaded = none();
@@ -96,7 +97,8 @@ impl TableWriter {
         Ok(())
     }
 
-    /// Such a load knows only the groups that it has written, and each is one base file by now.
+    /// Visits the keys that the load has written. An overwrite knows only the file groups that it has made, and each is
+    /// one base file by now.
     fn each_loaded_key(&self, mut visit: impl FnMut(&str) -> Result<()>) -> Result<()> {
         for group in &self.groups.groups {
             self.each_key(&self.blocks_of(self.groups.path_of(group), &group.files)?, &mut visit)?;

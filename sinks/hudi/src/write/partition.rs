@@ -16,12 +16,12 @@ use crate::settings::{Action, Settings};
 
 #[derive(Default)]
 pub(super) struct Partitioner {
-    /// By the joined values of the partition columns.
+    /// A cache of partitions, by the joined values of their columns.
     ids: HashMap<String, PartitionId>,
 }
 
 impl Partitioner {
-    /// `None` for a delete that does not say.
+    /// The partition of each row, or `None` for a delete whose partition value cannot be trusted.
     pub(super) fn of_rows(
         &mut self,
         batch: &ChangeBatch,
@@ -35,7 +35,8 @@ impl Partitioner {
         if fields.is_empty() {
             return Ok(vec![Some(groups.partition_id("")); batch.len()]);
         }
-        // A delete's partition can be trusted if it is in the key, or if the old row is real, as its rank shows.
+        // A delete's partition value can be trusted if it is part of the key, or if the source sent the real old row,
+        // which an ordering value shows.
         let is_in_key = table.partition_identifies();
         let knows_partition =
             |row: usize| batch.ops[row] == Op::Upsert || is_in_key || ranks.get(row).is_some_and(Option::is_some);

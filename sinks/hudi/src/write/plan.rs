@@ -16,7 +16,7 @@ pub(crate) const REQUEST_PATH: &str = ".hoodie/.anabranch/plan-requested";
 /// How often an idle writer reads the timeline while a plan is pending.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(60);
 
-/// A tick costs a request.
+/// Each tick makes a request, so they are rarer for a remote store.
 fn tick_interval(storage: &Storage) -> Duration {
     Duration::from_secs(if storage.location().on_disk().is_some() { 1 } else { 10 })
 }
@@ -42,7 +42,7 @@ impl TableWriter {
     pub(super) fn schedule_tick(&mut self) {
         let may_have_logs = self.exists && !self.planner.found_no_logs;
         let has_work = self.may_plan() && (may_have_logs || self.has_pending_plan());
-        // A plan in the middle of a load that is one commit could make that start again.
+        // A load that is one commit plans nothing meanwhile, since a plan could force it to start again.
         let has_work = has_work && !self.settings.commit_policy().all_or_nothing;
         self.planner.next_tick = has_work.then(|| Instant::now() + tick_interval(&self.table.storage));
     }
@@ -51,7 +51,7 @@ impl TableWriter {
         self.planner.is_requested = self.table.storage.head(REQUEST_PATH)?.is_some();
         let has_work = self.is_plan_due() || self.has_pending_plan();
         let should_reload = self.planner.is_requested || (has_work && self.planner.next_reload <= Instant::now());
-        // Otherwise a commit is coming, and plans.
+        // With an open commit, the planning is left to the end of that commit.
         let is_between_commits = self.open_commit.is_none() && self.rewrite == Rewrite::Nothing;
         if should_reload && is_between_commits {
             let pause = self.settings.trigger.age.map_or(RELOAD_INTERVAL, |age| age.min(RELOAD_INTERVAL));
@@ -78,7 +78,7 @@ impl TableWriter {
         Ok(())
     }
 
-    /// A run may end before its first tick, and without a commit.
+    /// Plans a compaction that is due, since a run may end before its first tick and without a commit.
     pub(super) fn plan_at_the_end(&mut self) -> Result<()> {
         if self.is_plan_due() && self.rewrite == Rewrite::Nothing && self.with_lease(Self::plan_if_due)? {
             self.services.after_commit(&self.snapshot.timeline)?;

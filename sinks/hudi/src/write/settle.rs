@@ -21,7 +21,7 @@ pub(super) struct Outcome {
     pub(super) winner: Option<RowId>,
     pub(super) is_delete: bool,
     pub(super) last_upsert: Option<RowId>,
-    /// That row was deleted because it goes on under another key, which may need its values.
+    /// The row of `last_upsert` was deleted because it goes on under another key, which may need its values.
     pub(super) is_moved: bool,
     /// The last change was a delete that came too late.
     delete_lost: bool,
@@ -34,7 +34,8 @@ impl Flush<'_> {
 
     /// An outcome for each key.
     pub(super) fn settle(&self, stored: &StoredKeys, mut history: History<'_>) -> Result<(Vec<Outcome>, Patches)> {
-        let (mut outcomes, mut patches) = (vec![Outcome::default(); self.keys.keys.len()], Patches::new());
+        let mut outcomes = vec![Outcome::default(); self.keys.keys.len()];
+        let mut patches = Patches::new();
         let config = &self.settings.config;
         let inserts = self.settings.action == Action::InsertIfAbsent;
         let mut late_deletes = 0;
@@ -63,7 +64,8 @@ impl Flush<'_> {
                     continue;
                 }
                 if self.is_ordered && !inserts {
-                    // The tombstone that follows a delete must undo neither its rank nor its loss.
+                    // Kafka's tombstone record repeats a delete without a rank. It must neither erase the rank of that
+                    // delete, nor win where that delete has lost.
                     let outcome = &mut outcomes[key as usize];
                     let is_gone = winner.map_or(stored.get(&key).is_some_and(|s| !s.is_live), |_| outcome.is_delete);
                     if op == Op::Delete && admitted.rank(row).is_none() && (is_gone || outcome.delete_lost) {
@@ -132,7 +134,8 @@ impl Flush<'_> {
         stored: &StoredKeys,
         history: &mut History<'_>,
     ) -> Result<Option<Origin>> {
-        // A deleted row may have had a later life in another partition, whose files have been rewritten since.
+        // The copy of a deleted row that was found may be outdated: the row may have moved to another partition since,
+        // whose files have been rewritten. The history is then asked instead.
         let current = stored.get(&from).filter(|stored| from == to || stored.is_live || !self.partition_can_change);
         let row = match current.and_then(|stored| stored.row.clone()) {
             None if from != to => history.last_row(from)?,

@@ -1,8 +1,8 @@
 //! Several workers write one table, each from its own splits, by Hudi's non-blocking concurrency control.
 //!
-//! They write only logs, which readers order by the instants of their commits. A worker takes the table's lease for a
-//! *turn*: just long enough to change the timeline. Keys stay in their splits, so nothing else is shared but the schema
-//! and the position, and each commit merges those.
+//! They write only logs, which readers order by the instants of their commits. A worker holds the table's lease just
+//! long enough to change the timeline. Each key stays in its split, so the workers share nothing but the schema and the
+//! position, and each commit merges those.
 
 use anabranch_api::{Error, Position, Result, cluster::OwnedSplits};
 use anabranch_client_hudi::{
@@ -18,7 +18,8 @@ use crate::{
 };
 
 impl TableWriter {
-    /// The only writer of a table has the lease all the time.
+    /// Runs `work` under the writer's lease. A table's only writer holds that all the time, while a worker takes it
+    /// here.
     pub(super) fn with_lease<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         if self.lease.is_some() {
             return work(self);
@@ -31,7 +32,7 @@ impl TableWriter {
         outcome
     }
 
-    /// Learns what the other workers have committed. Fails if one has had any of our splits.
+    /// Learns what the other workers have committed. Fails if one of them has taken over any of our splits.
     pub(super) fn catch_up_with_workers(&mut self, part: &OwnedSplits) -> Result<()> {
         self.exists = self.exists || Properties::read(&self.table.storage)?.is_some();
         let before = std::mem::replace(&mut self.snapshot, self.table.snapshot()?);
@@ -51,7 +52,8 @@ impl TableWriter {
         Ok(())
     }
 
-    /// Between commits, rolls back what a worker has begun after it had lost its splits to us.
+    /// Rolls back a write that another worker has begun after it had lost its splits to us. Call it only between
+    /// commits.
     pub(super) fn roll_back_competing_writes(&mut self, part: &OwnedSplits) -> Result<()> {
         if rollback::first_competing_write(&self.table, &self.snapshot.timeline, Some(&part.names()))?.is_some() {
             recovery::roll_back(&self.table, &mut self.snapshot.timeline, Some(part))?;

@@ -14,10 +14,11 @@ use hashbrown::HashMap;
 
 use super::{file_groups::FileGroups, flush_context::Flush, gather::StoredRow, key_table::KeyId, locate::Hits};
 
+/// What the table holds for one key.
 #[derive(Default)]
 pub(super) struct Stored {
     pub(super) is_live: bool,
-    /// Of the row, or of the delete that removed it.
+    /// The rank of the row, or of the delete that removed it.
     pub(super) rank: Option<Rank>,
     /// The highest rank in the files, which a reader may still compare with.
     pub(super) highest_rank: Option<Rank>,
@@ -31,7 +32,7 @@ pub(super) struct Stored {
 pub(super) type StoredKeys = HashMap<KeyId, Stored>;
 
 impl Stored {
-    /// Takes the changes in the logs first, and then the base row.
+    /// Applies one stored change, as a reader would. The changes in the logs must come first, and the base row last.
     fn apply(&mut self, block: &Arc<Block>, version: Version, mode: &MergeMode) {
         self.note_rank(&version.rank);
         let last = Version { row: None, rank: self.rank.take(), is_in_delete_block: self.is_in_delete_block };
@@ -60,7 +61,8 @@ impl Stored {
         }
     }
 
-    /// Of a row that has moved between partitions, the live copy counts, else the one that changed last.
+    /// Combines what two file groups hold for a key that has moved between partitions. The live row counts, or else the
+    /// one that changed last.
     fn combine(&mut self, mut other: Self) {
         let recency = |stored: &Self| {
             let instants = [stored.changed_in.as_ref(), stored.row.as_ref().map(|row| &row.block)];

@@ -72,8 +72,10 @@ impl TableWriter {
         Ok(())
     }
 
-    /// Once a row under a plain key is deleted, later runs spell its key with lengths. So `deletes` gets the delete
-    /// under that spelling too, for the late changes that must lose to it.
+    /// Gives the batch's ambiguous keys the spelling that the table has for them.
+    ///
+    /// Once a row under a plain key is deleted, later runs spell its key with lengths. So the delete is also added to
+    /// `deletes` under that spelling, where late changes will look for it.
     fn respell(&self, batch: &mut Admitted, stored: &Respellings, deletes: &mut Vec<Admitted>) -> Result<()> {
         let table = &self.table.definition;
         let mut others = HashMap::new();
@@ -114,7 +116,8 @@ impl TableWriter {
         self.each_ambiguous_key(|found| {
             match (found.ambiguity, found.is_stored_plainly) {
                 (Ambiguity::NeedsLengths, true) => {
-                    // A key with a null or empty part may have the same plain spelling, and must give way.
+                    // A key with a null or empty part may have the same plain spelling, and then takes the one with
+                    // lengths.
                     stored.respelled.extend([found.with_lengths, found.plain]);
                     owners.insert(found.plain, found.with_lengths);
                 }

@@ -15,15 +15,17 @@ const LENGTHS: &str = "key-lengths:";
 /// The name and the values of each key column.
 pub type Parts<'a> = [(&'a str, &'a dyn Array)];
 
+/// Why another key may have the same record key as this one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ambiguity {
-    /// It has a null or empty string, whose mark another key may have as its text. It keeps Hudi's spelling.
+    /// A part of the key is null or empty, which Hudi spells `__null__` or `__empty__`. Another key may have that very
+    /// text as a value. This one keeps Hudi's spelling.
     HasMark,
-    /// It is spelled with its lengths.
+    /// The key gets the lengths of its values in front.
     NeedsLengths,
 }
 
-/// `plain` is the row's [record key](super::record_key). `None` if no other key has that.
+/// Returns `None` if no other key can have `plain`, which is the row's [record key](super::record_key).
 #[inline]
 pub fn classify(plain: &str, parts: &Parts<'_>, row: usize) -> Option<Ambiguity> {
     if parts.len() < 2 {
@@ -66,7 +68,7 @@ fn has_several_readings(plain: &str, parts: &Parts<'_>) -> bool {
     starts.iter().any(|&(_, ways)| ways > 1)
 }
 
-/// The length of a null is left empty.
+/// Puts the lengths of the key's values in front of `plain`. The length of a null is left empty.
 pub fn with_lengths(plain: &str, parts: &Parts<'_>, row: usize) -> String {
     let mut key = LENGTHS.to_owned();
     let mut value = String::new();

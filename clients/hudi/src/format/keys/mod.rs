@@ -21,7 +21,8 @@ pub fn passes_for_null(partition_value: &str) -> bool {
     matches!(partition_value, "" | DEFAULT_PARTITION)
 }
 
-/// Spark parses partition folders back into values, which works only for these types.
+/// Checks that a column of this type can partition a table. Spark parses partition folders back into values, which
+/// works only for a few types.
 pub fn check_partition_type(data_type: &DataType) -> Result<(), String> {
     match data_type {
         DataType::Utf8 | DataType::Boolean | DataType::Date32 | DataType::Decimal128(..) => Ok(()),
@@ -88,6 +89,7 @@ pub fn record_key(out: &mut String, parts: &[(&str, &dyn Array)], with_names: bo
     has_value
 }
 
+/// The columns that partition a table, and how their values are spelled as folders.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Partitioning {
     pub fields: Vec<String>,
@@ -96,7 +98,7 @@ pub struct Partitioning {
 }
 
 impl Partitioning {
-    /// The folder for one value of one field. The error is the cause of a bad record.
+    /// The folder for one value of one field. The error says why the value cannot be a folder.
     pub fn folder(&self, field: &str, value: &str) -> Result<String, &'static str> {
         let mut folder = if self.hive_style { format!("{field}=") } else { String::new() };
         let is_reserved = |name: &str| matches!(name, "" | "." | "..") || name.starts_with(".hoodie");
@@ -123,6 +125,7 @@ impl Partitioning {
     }
 }
 
+/// A bucket index, which finds a key's file group by a hash.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Buckets {
     pub count: u32,
@@ -131,7 +134,8 @@ pub struct Buckets {
 }
 
 impl Buckets {
-    /// Java hashes a list of values that it parses back out of the record key.
+    /// The bucket of a record key. Java's writers parse the values back out of the record key, and hash the list of
+    /// them.
     #[inline]
     pub fn of(&self, key: &str) -> u32 {
         let hash = match self.rule {
@@ -186,7 +190,7 @@ impl KeyRange {
     pub const EMPTY: Self = Self { first: u128::MAX, last: 0 };
     pub(crate) const ALL: Self = Self { first: 0, last: u128::MAX };
 
-    /// The key's length, then its first 15 bytes.
+    /// A key's place in that order: by its length, and then by its first 15 bytes.
     #[inline]
     pub fn ordinal(key: &str) -> u128 {
         let mut bytes = [0; 16];
