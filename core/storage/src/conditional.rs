@@ -1,4 +1,4 @@
-//! Writes that succeed only if an object is as it was last seen.
+//! Compare-and-swap: writes that succeed only if an object is still as it was last read.
 
 use anabranch_api::Result;
 use bytes::Bytes;
@@ -14,13 +14,14 @@ use crate::{
 pub(super) const POINTER: &str = "current-";
 pub(super) const READ_ATTEMPTS: usize = 5;
 
-/// No name comes twice.
+/// The name of the next version on a disk or on HDFS. Its random part keeps a name from ever being used twice.
 pub(super) fn next_version(after: Option<&str>) -> String {
     let number = after.map_or(0, |after| number_of(after).unwrap_or(0).saturating_add(1));
     format!("{number}-{:016x}", fastrand::u64(..))
 }
 
-/// A higher number may be about to succeed `current`.
+/// Whether the file of `version` can be removed. One with a higher number than `current` must stay, since another
+/// writer may be about to make it current.
 pub(super) fn is_superseded(version: &str, current: &str) -> bool {
     version != current && number_of(version).is_some_and(|number| Some(number) <= number_of(current))
 }
@@ -29,12 +30,12 @@ fn number_of(version: &str) -> Option<u64> {
     version.split_once('-')?.0.parse().ok()
 }
 
-/// One state of an object.
+/// One version of an object.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Version {
+pub(crate) struct Version {
     tag: UpdateVersion,
-    /// By the store's clock, if it was read rather than written.
-    pub written: Timestamp,
+    /// When it was written. That is by the store's clock only if the version comes from a read.
+    pub(crate) written: Timestamp,
 }
 
 fn named(version: String) -> UpdateVersion {
@@ -66,7 +67,7 @@ impl Storage {
     }
 
     /// Replaces `expected`, or with `None` creates the object. Returns `None` if something else is there.
-    pub fn swap(&self, path: &str, bytes: Vec<u8>, expected: Option<&Version>) -> Result<Option<Version>> {
+    pub(crate) fn swap(&self, path: &str, bytes: Vec<u8>, expected: Option<&Version>) -> Result<Option<Version>> {
         let name = expected.and_then(|expected| expected.tag.version.as_deref());
         if let Some(root) = self.location.on_disk() {
             self.observe("write", path)?;
@@ -99,8 +100,8 @@ impl Storage {
         }
     }
 
-    /// The store's own time, which it shows only on an object. `path` is overwritten.
-    pub fn now(&self, path: &str) -> Result<Timestamp> {
+    /// The store's current time. A store shows its time only on an object, so this overwrites `path`.
+    pub(crate) fn now(&self, path: &str) -> Result<Timestamp> {
         let written = self.unfenced_request("write", path, async |at| {
             self.write(&at, Bytes::new(), true).await?;
             self.store.head(&at).await

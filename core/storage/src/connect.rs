@@ -23,8 +23,9 @@ use crate::{
     store::{Store, StoreResult},
 };
 
-/// Enough for throttling and a dropped connection; outages are the engine's to wait out. It also keeps a process
-/// that stood still in a request from repeating that once its lease has passed to another.
+/// How long the client retries a request. That is enough for throttling and a dropped connection, and the engine waits
+/// out longer outages. It also keeps a process that was paused during a request from repeating it after its lease has
+/// expired.
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
 /// One client for each bucket or nameservice and login, so that its connections and credentials are reused.

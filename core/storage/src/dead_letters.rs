@@ -17,7 +17,8 @@ use crate::Storage;
 const EXTENSION: &str = ".jsonl";
 const ATTEMPTS: usize = 20;
 
-/// Each append is a file, numbered in order. The workers of a job race for each number.
+/// Each append writes one file, and the files are numbered in order. If two workers choose the same number, the second
+/// takes the next.
 pub struct DeadLetterFolder {
     location: Location,
     next_number: OnceCell<AtomicU64>,
@@ -40,7 +41,7 @@ impl DeadLetterFolder {
         Ok(self.files().await?.last().map_or(0, |(last, _)| last.saturating_add(1)))
     }
 
-    /// In order.
+    /// The numbers and names of the files, in order.
     async fn files(&self) -> Result<Vec<(u64, String)>> {
         let storage = Storage::new(&self.location)?;
         let listed = blocking(move || storage.list("")).await?.files.into_iter();
@@ -75,9 +76,11 @@ impl DeadLetterStore for DeadLetterFolder {
             blocking(move || storage.delete_unfinished("", |name| name.ends_with(EXTENSION))).await?;
             self.first_free_number().await.map(AtomicU64::new)
         };
-        let (next_number, bytes) = (self.next_number.get_or_try_init(first).await?, Bytes::from(bytes));
+        let next_number = self.next_number.get_or_try_init(first).await?;
+        let bytes = Bytes::from(bytes);
         for _ in 0..ATTEMPTS {
-            let (storage, bytes) = (Storage::new(&self.location)?, bytes.clone());
+            let storage = Storage::new(&self.location)?;
+            let bytes = bytes.clone();
             let name = format!("{:012}{EXTENSION}", next_number.fetch_add(1, Relaxed));
             let put = move || match storage.put_new(&name, bytes) {
                 Err(_) if storage.head(&name)?.is_some() => Ok(false),
@@ -121,7 +124,8 @@ mod tests {
     async fn workers_that_share_a_folder_lose_no_letter() {
         let folder = tempfile::tempdir().unwrap();
         let location = Location::parse(&anabranch_api::FilePath(folder.path().into())).unwrap();
-        let (workers, mut offsets) = ([(); 2].map(|()| DeadLetterFolder::new(location.clone())), Vec::new());
+        let workers = [(); 2].map(|()| DeadLetterFolder::new(location.clone()));
+        let mut offsets = Vec::new();
         for (offset, worker) in (0..).zip([0, 1, 0, 0, 1]) {
             let record =
                 anabranch_api::RecordId { split: anabranch_api::Split { stream: "t".into(), partition: 0 }, offset };

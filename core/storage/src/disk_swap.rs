@@ -1,7 +1,8 @@
-//! A small file on a disk that is replaced only if it is as it was last seen.
+//! Compare-and-swap on a disk.
 //!
-//! A lock would not do, since a process may stand still while it has one. But of two renames of one file only the first
-//! succeeds. So the value is a folder with a file for each version, and the empty file `current-<version>`.
+//! A lock would not do, since a process may be paused while it holds one. But of two renames of one file only the first
+//! succeeds. So the value is a folder with a file for each version, and the empty file `current-<version>`, which a
+//! swap renames.
 
 use std::{
     fs::{self, File},
@@ -17,7 +18,8 @@ use crate::{
     private::{create_folders, file_options},
 };
 
-/// The content, its version, and when that was written. Anything else at `path` reads as empty.
+/// Returns the content, its version, and when that was written. A folder without a current version reads as empty
+/// content.
 pub(super) fn get(path: &Path) -> io::Result<Option<(Vec<u8>, String, SystemTime)>> {
     for _ in 0..READ_ATTEMPTS {
         let names = match names_in(path) {
@@ -54,7 +56,7 @@ pub(super) fn swap(within: &Location, path: &Path, bytes: &[u8], expected: Optio
     }
 }
 
-/// In one step, as others see it.
+/// The folder is renamed first, so that others see it vanish in one step.
 pub(super) fn remove(path: &Path) -> io::Result<()> {
     let aside = beside(path, &next_version(None));
     match fs::rename(path, &aside) {

@@ -10,7 +10,7 @@ use crate::{
     store::{Store, absolute},
 };
 
-/// Keeps an empty folder in being. Hadoop's readers pass over names that start with a dot.
+/// The file that makes an empty folder exist in an object store. Hadoop's readers skip names that start with a dot.
 const PLACEHOLDER: &str = ".anabranch-folder";
 
 impl Storage {
@@ -46,7 +46,8 @@ impl Storage {
         create_folders(&self.location, &root.join(folder)).map_err(|cause| self.io_error("write", folder, &cause))
     }
 
-    /// Whether files could be written here, judged without writing one. Of a remote store, that shows only that it answers.
+    /// Checks that files could be written here, without writing one. For a remote store, this shows only that it
+    /// answers.
     pub fn check_writable(&self) -> Result<()> {
         let Some(root) = self.location.on_disk() else { return self.list("").map(drop) };
         let access = match root.ancestors().find(|path| path.exists()) {
@@ -84,7 +85,8 @@ impl Storage {
         Ok(())
     }
 
-    /// Removes what killed writes of files with `wanted` names left in a folder on a disk or HDFS. Listings do not show those.
+    /// Removes the temporary files that killed writers have left in a folder on a disk or on HDFS, if they were to get
+    /// a `wanted` name. Listings do not show such files.
     pub fn delete_unfinished(&self, folder: &str, wanted: impl Fn(&str) -> bool) -> Result<()> {
         if let Store::Hdfs(hdfs) = &self.store {
             let delete = async |at| hdfs.delete_unfinished(&absolute(&at), wanted).await;
@@ -107,8 +109,8 @@ impl Storage {
     }
 }
 
-/// Whether it only stands for a folder. S3's and Google's tools write `name/`, Amazon's Hadoop `name_$folder$`, and
-/// Azure's tools `name` itself.
+/// Whether the object is only a marker for a folder. S3's and Google's tools write `name/`, Amazon's Hadoop
+/// `name_$folder$`, and Azure's tools `name` itself.
 fn is_marker(file: &FileInfo, folders: &[String]) -> bool {
     let is_named_for_a_folder = || file.name.ends_with("_$folder$") || folders.contains(&file.name);
     file.name.is_empty() || (file.size == 0 && is_named_for_a_folder())

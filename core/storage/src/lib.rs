@@ -28,8 +28,6 @@ use jiff::Timestamp;
 use object_store::path::Path;
 use tokio::runtime::Handle;
 
-pub use self::conditional::Version;
-use self::store::Store;
 pub use self::{
     checkpoint::{checkpoint_file, claim_checkpoint},
     dead_letters::DeadLetterFolder,
@@ -41,6 +39,7 @@ pub use self::{
     state_file::StateFile,
     upload::Upload,
 };
+use self::{conditional::Version, store::Store};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct FileInfo {
@@ -55,7 +54,7 @@ pub struct Listing {
     pub folders: Vec<String>,
 }
 
-/// Sees each request as a verb and a path before it is made, and may fail it.
+/// A hook for tests. It sees each request as a verb and a path before the request is made, and may fail it.
 pub type Observer = Arc<dyn Fn(&str, &str) -> Result<()> + Send + Sync>;
 
 #[derive(Clone)]
@@ -73,7 +72,7 @@ impl fmt::Debug for Storage {
 }
 
 impl Storage {
-    /// Makes no request. Must be called within the runtime.
+    /// Makes no request. It must be called within the Tokio runtime.
     pub fn new(location: &Location) -> Result<Self> {
         let runtime = Handle::try_current().map_err(Error::internal)?;
         Ok(Self { location: location.clone(), store: connect::store(location)?, runtime, observer: None })
@@ -87,17 +86,19 @@ impl Storage {
     /// An empty bucket with this name, which lives as long as its clones.
     #[doc(hidden)]
     pub fn in_memory(bucket: &str) -> Self {
-        let (store, runtime) = (Store::Objects(Arc::new(object_store::memory::InMemory::new())), Handle::current());
+        let store = Store::Objects(Arc::new(object_store::memory::InMemory::new()));
+        let runtime = Handle::current();
         Self { location: Location::of_bucket(bucket), store, runtime, observer: None }
     }
 
-    /// The same objects in a bucket of another name, which the leases on this one do not fence.
+    /// For tests: the same objects as another process sees them. The leases that are held through `self` do not fence
+    /// it.
     #[doc(hidden)]
     pub fn seen_as(&self, bucket: &str) -> Self {
         Self { location: Location::of_bucket(bucket), ..self.clone() }
     }
 
-    pub fn runtime(&self) -> &Handle {
+    pub(crate) fn runtime(&self) -> &Handle {
         &self.runtime
     }
 
@@ -110,7 +111,7 @@ impl Storage {
         join(&self.location.to_string(), path)
     }
 
-    /// This folder as a program of Hadoop's finds it, whatever its default file system is.
+    /// The URL under which a Hadoop program finds this folder, whatever its default file system is.
     pub fn hadoop_url(&self) -> String {
         let path = self.location.path().display();
         match (&self.store, self.location.remote()) {
@@ -151,8 +152,10 @@ impl Storage {
         put.ok_or_else(|| self.vanished(path))
     }
 
-    /// Creates a file, and fails if it exists. Returns false if it has these very bytes, and a lost reply or the former
-    /// holder of a lease may have brought them.
+    /// Creates a file, and fails if it exists.
+    ///
+    /// Where leases can expire, a file that already has exactly these bytes is no error, and the result is false. It
+    /// may come from a request of ours whose reply was lost, or from the former holder of the lease.
     pub fn put_new(&self, path: &str, bytes: impl Into<Bytes>) -> Result<bool> {
         let bytes = bytes.into();
         let put = self.request("write", path, async |at| match self.write(&at, bytes.clone(), false).await {
@@ -174,7 +177,7 @@ impl Storage {
         self.request("delete", path, async |at| self.store.delete(&at).await).map(drop)
     }
 
-    /// Fails if a lease of this process on this place has run out. Makes no request.
+    /// Fails if a lease that guards this folder may have expired. Makes no request.
     pub fn check_lease(&self) -> Result<()> {
         if self.leases_can_expire() {
             self.observe("check", "").and_then(|()| self.location.check_fences())
@@ -183,12 +186,13 @@ impl Storage {
         }
     }
 
-    /// Whether leases here can run out.
+    /// Every lease in a remote store has a term. On a disk, only those of a group do.
     fn leases_can_expire(&self) -> bool {
         self.location.remote().is_some() || self.location.is_fenced()
     }
 
-    /// Removes a file that this process should not have written, even under a lease that has run out.
+    /// Removes a file that this process should not have written. Unlike [`Self::delete`], it is not fenced, so it works
+    /// after a lease has expired.
     pub fn take_back(&self, path: &str) -> Result<()> {
         self.unfenced_request("take back", path, async |at| self.store.delete(&at).await).map(drop)
     }
@@ -197,7 +201,8 @@ impl Storage {
         self.observer.as_ref().map_or(Ok(()), |observer| observer(verb, path))
     }
 
-    /// `None` if the file does not exist. Changes nothing under a lease that has run out.
+    /// Makes one request, and returns `None` if the file does not exist. A write or a delete is refused if a lease that
+    /// guards this folder may have expired.
     fn request<T>(
         &self,
         verb: &str,
@@ -228,7 +233,7 @@ impl Storage {
                     refusal::explain(format_args!("cannot {verb} {}", self.full_path(path)), remote.service, &error)
                 }
                 None => match causes(&error).filter_map(|cause| cause.downcast_ref::<io::Error>()).last() {
-                    // Another worker has taken the unfinished file for a dead one's.
+                    // Another worker has removed our unfinished file, as it does with those of dead writers.
                     Some(cause) if cause.kind() == io::ErrorKind::NotFound => Error::unavailable(cannot(cause)),
                     Some(cause) => self.io_error(verb, path, cause),
                     None => Error::unavailable(cannot(&error)),
@@ -245,7 +250,8 @@ impl Storage {
         Error::failed(format!("cannot write to {}: its bucket does not exist", self.location))
     }
 
-    /// Another process may have cleaned it away, in which case a fresh look finds its successor.
+    /// A missing file counts as an outage. Another process may have cleaned it away, and a retry then finds the file
+    /// that replaced it.
     fn vanished(&self, path: &str) -> Error {
         Error::unavailable(format!("{} is missing or shorter than it was", self.full_path(path)))
     }

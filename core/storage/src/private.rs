@@ -27,10 +27,11 @@ pub(super) const OF_OTHERS: u32 = 0o077;
 const OWN_NAMES: [&str; 8] =
     ["sinks", "workers", "dead-letters", "lease", "running", "tables.json", "errors.json", "states.json"];
 
-/// The folders of jobs that this process has looked through.
+/// The folders of jobs whose permissions this process has already checked.
 static RESTRICTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
 
-/// A table's folder may lie in a job's folder too, and its readers must keep their access.
+/// Whether the job itself stores something under this name. A table may lie in the job's folder too, and its readers
+/// must keep their access.
 pub(super) fn is_own(name: &str) -> bool {
     OWN_NAMES.iter().any(|own| {
         let rest = name.trim_start_matches('.').strip_prefix(own);
@@ -39,7 +40,7 @@ pub(super) fn is_own(name: &str) -> bool {
 }
 
 impl Storage {
-    /// For a private location, takes other users' permissions from what the job's folder holds already.
+    /// For a private location, removes other users' permissions from what is already in the job's folder.
     pub(crate) fn restrict_to_owner(&self) -> Result<()> {
         let Some(root) = self.location.private_root() else { return Ok(()) };
         if lock(&RESTRICTED).contains(&root.to_string()) {
@@ -79,7 +80,7 @@ impl Storage {
 /// Creates a folder on the disk within `location`, with those above it.
 pub(crate) fn create_folders(location: &Location, folder: &Path) -> io::Result<()> {
     let Some(root) = location.private_root() else { return fs::create_dir_all(folder) };
-    // What lies above `state` may hold other things.
+    // The folders above `state` get the usual permissions, since they may hold other things.
     root.path().ancestors().nth(2).map_or(Ok(()), fs::create_dir_all)?;
     DirBuilder::new().recursive(true).mode(FOLDER_MODE).create(folder)
 }
@@ -94,7 +95,7 @@ pub(crate) fn file_options(location: &Location) -> fs::OpenOptions {
 }
 
 fn restrict_job_folder(folder: &Path) -> io::Result<()> {
-    // Whoever goes on to use a folder that cannot be listed reports that.
+    // A folder that cannot be listed is reported by the first request that uses it.
     let Ok(entries) = fs::read_dir(folder) else { return Ok(()) };
     let mut outcome = Ok(());
     let mut holds_anothers = false;
@@ -109,7 +110,8 @@ fn restrict_job_folder(folder: &Path) -> io::Result<()> {
     if holds_anothers { outcome } else { restrict(folder, &fs::metadata(folder)?).and(outcome) }
 }
 
-/// Follows no links. Passes over what another worker removes meanwhile.
+/// Restricts a file, or a folder with all that it holds. It follows no links, and skips what another worker removes
+/// meanwhile.
 fn restrict_tree(path: &Path) -> io::Result<()> {
     let restricted = fs::symlink_metadata(path).and_then(|about| {
         if !about.is_symlink() {
@@ -130,11 +132,12 @@ fn restrict(path: &Path, about: &fs::Metadata) -> io::Result<()> {
     }
 }
 
-/// A file on the disk that appears whole or not at all, as those of `object_store` do, which takes no mode.
+/// A file on the disk that appears whole or not at all. `object_store` writes files this way too, but cannot set their
+/// mode.
 pub(super) struct PrivateFile {
     file: File,
     path: PathBuf,
-    /// Named as `object_store` would, so that listings pass over it.
+    /// It is named as `object_store` would name it, so that listings skip it.
     unfinished: PathBuf,
 }
 

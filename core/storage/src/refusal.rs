@@ -1,4 +1,4 @@
-//! What a remote store's error means.
+//! Tells a remote store's lasting refusals from its outages, and words their messages.
 
 use std::fmt;
 
@@ -6,9 +6,9 @@ use anabranch_api::{Error, location::Service};
 
 use crate::causes;
 
-/// A refused listing has no variant of its own, so the status is found in the text.
+/// The client has no error variant for a refused listing, so the status is found in the error's text.
 const REFUSALS: [&str; 5] = ["400 Bad Request", "401 Unauthorized", "403 Forbidden", "404 Not Found", "builder error"];
-/// They come with those statuses, but only say that a request was slow or old.
+/// Error codes that come with those statuses but are transient: they only say that a request was slow or old.
 const PASSING: [&str; 3] = ["RequestTimeout", "RequestTimeTooSkewed", "ExpiredToken"];
 
 pub(super) fn explain(action: impl fmt::Display, service: Service, error: &(dyn std::error::Error + 'static)) -> Error {
@@ -16,7 +16,7 @@ pub(super) fn explain(action: impl fmt::Display, service: Service, error: &(dyn 
         return ours.clone().context(action);
     }
     let text = error.to_string();
-    // The rest of a reply may echo the request, with its session token.
+    // Only single elements of a reply are shown, since the rest may echo the request with its session token.
     let element = |name: &str| Some(text.split_once(&format!("<{name}>"))?.1.split_once('<')?.0);
     // Azure adds lines with the request's id and time.
     let message = element("Message").and_then(|message| message.lines().next());

@@ -19,7 +19,7 @@ const FETCH_BYTES: Range<u64> = 4 << 10..2 << 20;
 #[derive(Clone)]
 enum Origin {
     Stored(Storage),
-    /// It stays the same file when its name is given to another.
+    /// An open file, which stays the same even if another file takes its name.
     Open(Arc<File>),
 }
 
@@ -31,7 +31,8 @@ pub struct Region {
     range: Range<u64>,
     fetched: Bytes,
     fetch_bytes: u64,
-    /// The Parquet reader turns errors into text, which loses whether a retry could help.
+    /// The first storage error is kept here. The Parquet reader turns errors into text, which loses whether a retry
+    /// could help.
     failure: Arc<OnceLock<Error>>,
 }
 
@@ -63,7 +64,8 @@ impl Region {
         ParquetReader::open(self)
     }
 
-    /// The storage error behind a library's `error`, else its complaint about the content.
+    /// Returns the storage error that caused a library's `error`. If there was none, the error is about the file's
+    /// content.
     pub fn explain(&self, error: impl std::fmt::Display) -> Error {
         let damaged = || Error::failed(format!("cannot read {}: {error}", self.full_path()));
         self.failure.get().cloned().unwrap_or_else(damaged)

@@ -1,4 +1,4 @@
-//! Groups more keyed entries than memory holds, through a temporary file.
+//! Groups entries by key through a temporary file, for when they do not fit in memory.
 
 use std::{
     fs::{DirBuilder, File, Permissions},
@@ -20,7 +20,7 @@ const OVERHEAD_BYTES: u64 = 96;
 
 /// Entries go in in any order, and come out in parts. All entries of a key are in one part, in the order of arrival.
 pub struct Spool {
-    /// It has no name, so it goes with the process.
+    /// The file has no name, so the system removes it when the process ends.
     file: File,
     length: u64,
     partitions: Vec<Partition>,
@@ -87,14 +87,16 @@ impl Spool {
     pub fn read(&self, part: Part, mut visit: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
         let mut visit_all = |mut bytes: &[u8]| {
             while !bytes.is_empty() {
-                let (key, payload) = (take_field(&mut bytes)?, take_field(&mut bytes)?);
+                let key = take_field(&mut bytes)?;
+                let payload = take_field(&mut bytes)?;
                 if hash(key) / PARTITIONS as u64 % part.passes == part.pass {
                     visit(key, payload)?;
                 }
             }
             Ok(())
         };
-        let (partition, mut chunk) = (&self.partitions[part.partition], Vec::new());
+        let partition = &self.partitions[part.partition];
+        let mut chunk = Vec::new();
         for &(offset, length) in &partition.chunks {
             chunk.resize(length, 0);
             self.file.read_exact_at(&mut chunk, offset).map_err(io_error)?;

@@ -17,7 +17,7 @@ const SMALLEST_PART_BYTES: usize = 5 << 20;
 /// A part is held in memory, so parts stay small for the first 24 GiB. Then they grow, since S3 takes only 10,000.
 const SMALL_PARTS: usize = 5000;
 const PARTS_PER_DOUBLING: usize = 500;
-/// This many lead to 5 GiB, the largest part that S3 takes.
+/// This many doublings reach 5 GiB, the largest part that S3 takes.
 const MOST_DOUBLINGS: usize = 10;
 
 /// The file appears at [`Upload::finish`].
@@ -25,7 +25,7 @@ pub struct Upload {
     storage: Storage,
     path: String,
     part: Vec<u8>,
-    /// Only a file that outgrows one part needs it.
+    /// The multipart upload, which begins only when the file outgrows one part.
     parts: Option<Parts>,
     sent_parts: usize,
     size: u64,
@@ -72,7 +72,7 @@ impl Upload {
             Parts::Private(file) => file.finish(true),
             Parts::Hdfs(file) => file.finish(&absolute(&at)).await,
             Parts::Object(mut parts) => match parts.complete().await {
-                // The client repeats a request whose reply was lost, and by then the upload is no more.
+                // The client repeats a request whose reply was lost, and then finds the upload already completed.
                 Err(StoreError::NotFound { .. }) if storage.store.head(&at).await?.size == size => Ok(()),
                 completed => completed.map(drop),
             },
@@ -126,7 +126,8 @@ mod tests {
         assert_eq!((sizes[0], sizes[9_999]), (5 << 20, 5 << 30));
         assert!(sizes.iter().sum::<usize>() > 4 << 40);
 
-        let (mut upload, content) = (after(SMALL_PARTS - 1), Vec::from_iter((0..21 << 20).map(|n| (n % 251) as u8)));
+        let mut upload = after(SMALL_PARTS - 1);
+        let content = Vec::from_iter((0..21 << 20).map(|n| (n % 251) as u8));
         upload.append(&content).unwrap();
         assert_eq!((upload.sent_parts, upload.part.len()), (SMALL_PARTS + 1, 6 << 20));
         upload.finish().unwrap();

@@ -15,10 +15,11 @@ use tokio::{runtime::Handle, time::timeout};
 use super::{greeting, relay::Relay, site::Site};
 use crate::{private::OF_OTHERS, store::StoreResult};
 
-/// On top of a call's limit. The client gives a DataNode a minute before it turns to another.
+/// What a transfer may take beyond the limit of a call. The client waits a minute for a DataNode before it tries
+/// another.
 const TRANSFER_LIMIT: Duration = Duration::from_secs(150);
 
-/// The NameNode's exceptions that do not pass by themselves.
+/// The NameNode's exceptions that a retry does not cure.
 const LASTING: [&str; 8] = [
     "AccessControlException",
     "AuthorizationException",
@@ -36,12 +37,13 @@ pub(crate) struct Hdfs {
     pub(crate) authority: String,
     name_nodes: Vec<String>,
     login: Option<Credentials>,
-    /// Only with a login.
+    /// There is a relay only under Kerberos.
     relay: Option<Arc<Relay>>,
     pub(super) umask: u32,
     call_limit: Duration,
     client: Mutex<Option<Client>>,
-    /// Held while connecting. The last failure, with its time, also answers those who waited for it.
+    /// It is locked while connecting. It keeps the last failure with its time, so that those who waited for the lock
+    /// get that failure and do not each try again.
     connecting: tokio::sync::Mutex<Option<(Instant, Error)>>,
 }
 
@@ -90,11 +92,12 @@ impl Hdfs {
             None => None,
         };
         let first = self.first_to_answer().await?;
-        // Under a name with a port, the client would connect to that, and not to the addresses below.
-        let (mut settings, name) =
-            (self.site.all(), if self.authority.contains(':') { "single" } else { &self.authority });
-        // The client tries them in order, and would never get past one that hangs.
-        let ids = (0..self.name_nodes.len()).map(|turn| ((first + turn) % self.name_nodes.len()).to_string());
+        // If the name had a port, the client would connect to it, and not to the addresses below.
+        let mut settings = self.site.all();
+        let name = if self.authority.contains(':') { "single" } else { &self.authority };
+        // The one that answered comes first, since the client tries them in order and would never get past one that
+        // hangs.
+        let ids = (0..self.name_nodes.len()).map(|step| ((first + step) % self.name_nodes.len()).to_string());
         for (id, address) in self.name_nodes.iter().enumerate() {
             let address = match &self.relay {
                 Some(relay) => relay.name_node(address)?.to_string(),
@@ -105,12 +108,12 @@ impl Hdfs {
         settings.extend([
             (format!("dfs.ha.namenodes.{name}"), ids.collect::<Vec<_>>().join(",")),
             (format!("dfs.client.failover.random.order.{name}"), "false".into()),
-            // An observer's answers may be stale, which a lease cannot bear.
+            // Observer NameNodes are not used. Their answers may be stale, which would break leases.
             (
                 format!("dfs.client.failover.proxy.provider.{name}"),
                 "org.apache.hadoop.hdfs.server.namenode.ha.ConfiguredFailoverProxyProvider".into(),
             ),
-            // Enough for a failover. Outages are the engine's to wait out.
+            // That is enough for a failover. The engine waits out longer outages.
             ("dfs.client.failover.max.attempts".into(), (3 * self.name_nodes.len()).to_string()),
             ("dfs.client.failover.sleep.base.millis".into(), "200".into()),
             ("hadoop.security.authentication".into(), if principal.is_some() { "kerberos" } else { "simple" }.into()),
@@ -155,7 +158,7 @@ impl Hdfs {
     }
 
     async fn within<T>(&self, limit: Duration, work: impl Future<Output = hdfs_native::Result<T>>) -> StoreResult<T> {
-        // Connecting anew finds the NameNode that answers, or says what is wrong with the login.
+        // A new connection finds the NameNode that answers, or shows what is wrong with the login.
         let reconnect = |error: Error| {
             *lock(&self.client) = None;
             failure(error)
@@ -193,7 +196,7 @@ fn explain(error: HdfsError) -> StoreError {
         }
         RPCError(class, message) | FatalRPCError(class, message) => {
             let name = class.rsplit('.').next().unwrap_or_default();
-            // A stack trace follows.
+            // Only the first line is kept, since the rest is a stack trace.
             let message = format!("{name}: {}", message.lines().next().unwrap_or_default());
             failure(if LASTING.contains(&name) { Error::failed(message) } else { Error::unavailable(message) })
         }

@@ -26,7 +26,7 @@ pub(super) async fn greet(address: &str, site: &Site, login: Option<&Credentials
     match login {
         Some(login) => log_in(address, site, login).await.map(drop),
         None if is_open(&ask_for_offer(address).await?.1) => Ok(()),
-        // The client library would take it for one that is down.
+        // The client library would report such a NameNode as being down.
         None => Err(Error::failed("it requires Kerberos")
             .with_hint("point HADOOP_CONF_DIR at the cluster's settings, and give a keytab or run `kinit`")),
     }

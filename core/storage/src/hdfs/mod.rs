@@ -20,9 +20,10 @@ use object_store::Error as StoreError;
 pub(super) use self::cluster::Hdfs;
 use crate::{FileInfo, Listing, store::StoreResult};
 
-/// Reads are cut to this, so that their time limit does not depend on a file's size.
+/// Reads are split into pieces of this size, so that their time limit does not depend on a file's size.
 const READ_BYTES: usize = 8 << 20;
-/// The NameNode goes on handing out a dead DataNode for minutes, and the client does not ask for another.
+/// A write is started again after a failure, since the NameNode keeps handing out a dead DataNode for minutes, and the
+/// client does not ask for another.
 const WRITE_ATTEMPTS: usize = 3;
 
 /// Hudi's readers take any name with `.log` in it for a log file, so the dots are escaped.
@@ -51,7 +52,8 @@ fn not_found(path: &str) -> StoreError {
 
 impl Hdfs {
     async fn entries(&self, folder: &str) -> StoreResult<Vec<FileStatus>> {
-        let (listing, mut entries) = (self.client().await?.list_status_iter(folder, false), Vec::new());
+        let listing = self.client().await?.list_status_iter(folder, false);
+        let mut entries = Vec::new();
         while let Some(entry) = self.call(async { listing.next().await.transpose() }).await? {
             entries.push(entry);
         }
@@ -60,7 +62,7 @@ impl Hdfs {
 
     pub(super) async fn list(&self, folder: &str) -> StoreResult<Listing> {
         let mut listing = Listing::default();
-        // A file lists as itself.
+        // Listing a file returns the file itself, which is left out.
         for entry in self.entries(folder).await?.iter().filter(|entry| entry.path != folder) {
             match entry.isdir {
                 true => listing.folders.push(name_of(entry).to_owned()),
@@ -189,7 +191,7 @@ impl OpenFile {
         let close = async {
             if !self.is_empty {
                 match self.writer.hsync().await {
-                    // HDFS has no way to sync those.
+                    // HDFS cannot sync erasure-coded files.
                     Err(HdfsError::OperationFailed(why)) if why.contains("erasure-coded") => {}
                     synced => synced?,
                 }

@@ -10,7 +10,7 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 pub(super) const PREAMBLE: [u8; 7] = *b"hrpc\x09\x00\xdf";
 pub(super) const SASL_CALL: i32 = -33;
 const PROTOBUF_CALL: i32 = 2;
-/// Before a peer has proved who it is.
+/// The largest message that is accepted before a peer has authenticated.
 pub(super) const MAX_LOGIN_BYTES: usize = 1 << 20;
 /// Hadoop's own limit for a reply.
 pub(super) const MAX_FRAME_BYTES: usize = 128 << 20;

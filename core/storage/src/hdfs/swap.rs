@@ -1,7 +1,7 @@
-//! A small file that is replaced only if it is as it was last seen.
+//! Compare-and-swap on HDFS.
 //!
-//! HDFS has no such write, but of two renames of one file only the first succeeds. So the value is a folder with a
-//! file for each version, and the empty file `current-<version>`, which a swap renames.
+//! HDFS has no conditional write, but of two renames of one file only the first succeeds. So the value is a folder with
+//! a file for each version, and the empty file `current-<version>`, which a swap renames.
 
 use std::sync::Arc;
 
@@ -17,7 +17,8 @@ use crate::{
 };
 
 impl Hdfs {
-    /// The content, its version, and when that was written. Anything else at `path` reads as empty.
+    /// Returns the content, its version, and when that was written. A folder without a current version reads as empty
+    /// content.
     pub(crate) async fn get_versioned(&self, path: &str) -> StoreResult<(Bytes, String, Timestamp)> {
         for _ in 0..READ_ATTEMPTS {
             let entries = self.entries(path).await?;
@@ -66,7 +67,7 @@ impl Hdfs {
     async fn replace(self: &Arc<Self>, path: &str, bytes: Bytes, expected: &str) -> StoreResult<String> {
         let version = self.write_version(path, Some(expected), bytes).await?;
         self.rename(&format!("{path}/{POINTER}{expected}"), &format!("{path}/{POINTER}{version}"), false).await?;
-        // What is left here goes with the next swap.
+        // Failures are ignored, since the next swap removes what is left.
         for entry in self.entries(path).await.unwrap_or_default() {
             if is_superseded(name_of(&entry), &version) {
                 let _ = self.delete(&entry.path, false).await;

@@ -1,4 +1,4 @@
-//! Reads the footer, and mends what known writers get wrong in it.
+//! Reads the footer, and repairs what known writers get wrong in it.
 
 use std::sync::Arc;
 
@@ -27,7 +27,7 @@ const BLOOM_FILTER_LENGTH: &[i16] = &[4, 1, 3, 15];
 pub(super) struct Footer {
     /// For the library, with the schema of [`for_library`].
     pub(super) metadata: ParquetMetaData,
-    /// As the file has it.
+    /// The schema as the file states it.
     pub(super) schema: SchemaDescPtr,
 }
 
@@ -55,9 +55,12 @@ pub(super) fn read(content: &Region) -> Result<Footer, Cause> {
 
 /// The footer in a form that the library can decode.
 fn checked(footer: &[u8]) -> Result<Vec<u8>, Cause> {
-    let (mut checked, mut copied) = (Vec::with_capacity(footer.len()), 0);
+    let mut checked = Vec::with_capacity(footer.len());
+    let mut copied = 0;
     // For each group around the current element of the schema, how many of its children are still to come.
-    let (mut open_groups, mut depth, mut most_children) = (Vec::<i64>::new(), 0, 0);
+    let mut open_groups = Vec::<i64>::new();
+    let mut depth = 0;
+    let mut most_children = 0;
     let walked = thrift::walk(footer, |field| match field.path {
         ELEMENT_NAME => {
             while open_groups.pop_if(|children| *children == 0).is_some() {}
@@ -89,7 +92,8 @@ fn checked(footer: &[u8]) -> Result<Vec<u8>, Cause> {
     Ok(checked)
 }
 
-/// Has the library give plain bytes where it would lose something: the far years of INT96, and an interval's months.
+/// Changes the schema so that the library returns plain bytes where it would lose something: the far years of INT96,
+/// and an interval's months.
 fn for_library(node: &TypePtr) -> Result<TypePtr, ParquetError> {
     let info = node.get_basic_info();
     let leaf = |physical| Type::primitive_type_builder(info.name(), physical).with_repetition(info.repetition());
@@ -140,7 +144,8 @@ fn mended(metadata: ParquetMetaData, pages_end: i64) -> Result<ParquetMetaData, 
     // Some writers leave the total at 0, so only the row groups count.
     let add = |sum: i64, group: &RowGroupMetaData| sum.checked_add(group.num_rows()).filter(|&more| more >= sum);
     let rows = groups.iter().try_fold(0, add).ok_or("its footer has an impossible number of rows")?;
-    let (writer, notes) = (file.created_by().map(str::to_owned), file.key_value_metadata().cloned());
+    let writer = file.created_by().map(str::to_owned);
+    let notes = file.key_value_metadata().cloned();
     let file = FileMetaData::new(file.version(), rows, writer, notes, file.schema_descr_ptr(), None);
     Ok(ParquetMetaData::new(file, groups))
 }
@@ -153,7 +158,7 @@ fn understates_chunks(file: &FileMetaData) -> bool {
     })
 }
 
-/// Those releases wrote nothing between the chunks.
+/// Extends each chunk to the start of the next, which is right because those releases wrote nothing between chunks.
 fn extend_to_next(chunks: &mut [&mut ColumnChunkMetaData], pages_end: i64) -> Result<(), ParquetError> {
     let mut end = pages_end;
     for chunk in chunks.iter_mut().rev() {

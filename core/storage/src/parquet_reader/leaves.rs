@@ -77,7 +77,8 @@ impl Leaves {
             }
             DataType::Map(..) => {
                 let map = array.as_map();
-                let (keys, values) = (self.column(map.keys(), leaves)?, self.column(map.values(), leaves)?);
+                let keys = self.column(map.keys(), leaves)?;
+                let values = self.column(map.values(), leaves)?;
                 let entry = types::map_entry(keys.data_type().clone(), values.data_type().clone());
                 let entries = StructArray::try_new(entry, vec![keys, values], None)
                     .map_err(|_| "the file is damaged: a key of a map is null")?;

@@ -20,7 +20,7 @@ use parquet::{
 
 use super::pages::Pages;
 
-/// No LZ4 block grows by more.
+/// No LZ4 block expands by a higher factor.
 const MAX_RATIO: usize = 255;
 
 /// Other writers frame this codec in other ways, which the library tells apart.
@@ -50,11 +50,13 @@ struct File {
 
 impl File {
     fn chunk(&self, group: &RowGroupMetaData, leaf: usize) -> Result<Box<dyn PageReader>> {
-        let (chunk, rows) = (group.column(leaf), group.num_rows() as usize);
+        let chunk = group.column(leaf);
+        let rows = group.num_rows() as usize;
         if chunk.compression() != Compression::LZ4 {
             return Ok(Box::new(SerializedPageReader::new(self.pages.clone(), chunk, rows, None)?));
         }
-        // So the library checks each page's checksum, and leaves its bytes alone.
+        // The chunk is declared uncompressed, so that the library checks each page's checksum and leaves its bytes
+        // alone.
         let chunk = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
         Ok(Box::new(Chunk(SerializedPageReader::new(self.pages.clone(), &chunk, rows, None)?)))
     }

@@ -74,8 +74,8 @@ impl ParquetReader {
         let mut rows_left = selection.as_ref().map_or(self.rows(), RowSelection::row_count);
 
         let pages = Pages::new(self.content.clone(), self.metadata.metadata());
-        let (projection, batch_rows) =
-            (ProjectionMask::leaves(schema, wanted.iter().copied()), self.batch_rows(&wanted, batch_bytes));
+        let projection = ProjectionMask::leaves(schema, wanted.iter().copied());
+        let batch_rows = self.batch_rows(&wanted, batch_bytes);
         let build = || {
             if lz4::is_used(self.metadata.metadata()) {
                 return Ok(lz4::reader(pages, self.metadata.metadata().clone(), projection, batch_rows, selection)?);
@@ -92,7 +92,7 @@ impl ParquetReader {
 
         let mut next = move || {
             let rows = reader.next().transpose().map_err(|error| match error {
-                // Arrow would call it an error of an argument.
+                // Arrow's own text would call this an argument error.
                 ArrowError::ParquetError(message) => Cause::from(message),
                 other => other.into(),
             })?;
@@ -147,7 +147,8 @@ mod tests {
         let rows = RecordBatch::try_from_iter([("id", ids), ("text", texts)]).unwrap();
         let mut writer = ArrowWriter::try_new(Vec::new(), rows.schema(), None).unwrap();
         writer.write(&rows).unwrap();
-        let (file, storage) = (writer.into_inner().unwrap(), Storage::in_memory("batches"));
+        let file = writer.into_inner().unwrap();
+        let storage = Storage::in_memory("batches");
         let counts = blocking(move || {
             let content = storage.region("file", 0..file.len() as u64);
             storage.put("file", file)?;

@@ -1,4 +1,4 @@
-//! Hands pages to the library, which allocates whatever their headers say, and so checks those first.
+//! Checks each page's header before the library sees it, since the library allocates whatever size a header states.
 
 use std::io::{self, Read};
 
@@ -13,7 +13,8 @@ use parquet::{
 
 use super::{Region, thrift};
 
-/// A page of this size is believed even if the footer gives less for its whole column, as some writers do.
+/// A page up to this size is accepted even if the footer gives less for its whole column, as the footers of some
+/// writers do.
 const HARMLESS_PAGE_BYTES: i64 = 64 << 20;
 const UNCOMPRESSED_SIZE: &[i16] = &[2];
 const DICTIONARY_VALUES: &[i16] = &[7, 1];
@@ -63,7 +64,8 @@ pub(super) struct PageHeader {
 
 impl PageHeader {
     fn check(&mut self) -> io::Result<()> {
-        let (mut page_bytes, mut dictionary_values) = (0, 0);
+        let mut page_bytes = 0;
+        let mut dictionary_values = 0;
         // The sizes come first, so it does not matter if long statistics reach past what has been fetched.
         thrift::walk(self.content.peek()?, |field| match field.path {
             UNCOMPRESSED_SIZE => page_bytes = field.number,

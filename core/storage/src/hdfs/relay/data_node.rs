@@ -64,7 +64,8 @@ impl Relay {
                 ports.remove(&address);
                 return;
             };
-            let (relay, address) = (self.clone(), address.clone());
+            let relay = self.clone();
+            let address = address.clone();
             tokio::spawn(async move {
                 if let Err(error) = relay.carry_blocks(&mut library, &address).await {
                     relay.report(error.context(format_args!("the DataNode at {address}")));
@@ -77,7 +78,8 @@ impl Relay {
         let connected = timeout(self.call_limit, async { TcpStream::connect(address).await.map_err(broken) }).await;
         let mut server = connected.unwrap_or_else(silence)?;
         server.set_nodelay(true).map_err(broken)?;
-        let ((mut from_library, mut to_library), (mut from_server, mut to_server)) = (library.split(), server.split());
+        let (mut from_library, mut to_library) = library.split();
+        let (mut from_server, mut to_server) = server.split();
         let least = self.transfer_protection.unwrap_or(Protection::Authentication);
         let mut down = pin!(copy(&mut from_server, &mut to_library));
         tokio::select! {
@@ -127,7 +129,8 @@ async fn watch_login(
     }
 }
 
-/// The server's own words, which could hold anything, come earlier in the response than the library's choice.
+/// The protection that the library has chosen. The last one in the response counts, since earlier text echoes the
+/// server and could hold anything.
 fn choice(response: &[u8]) -> Option<Protection> {
     str::from_utf8(response).ok()?.rsplit_once(",qop=")?.1.split(',').next()?.parse().ok()
 }
@@ -139,7 +142,8 @@ async fn read_delimited(stream: &mut (impl AsyncRead + Unpin)) -> Result<Vec<u8>
     while message.len() < MAX_LENGTH_BYTES && message.last().is_none_or(|byte| byte & 0x80 != 0) {
         message.push(stream.read_u8().await.map_err(broken)?);
     }
-    let (start, length) = (message.len(), prost::decode_length_delimiter(&message[..]).map_err(malformed)?);
+    let start = message.len();
+    let length = prost::decode_length_delimiter(&message[..]).map_err(malformed)?;
     if length > rpc::MAX_LOGIN_BYTES {
         return Err(Error::unavailable("a message of the login is too long"));
     }

@@ -1,4 +1,4 @@
-//! Puts the relay's ports in the place of the DataNodes that a NameNode's reply tells the library to connect to.
+//! Replaces the addresses of DataNodes in a NameNode's reply with ports of the relay.
 
 use std::sync::Arc;
 
@@ -11,7 +11,8 @@ use prost::{
 
 use super::{Relay, malformed};
 
-/// Their replies lead to no DataNode. Any that is not named in this file is refused, lest it be a way around the relay.
+/// The methods whose replies name no DataNode. A method that this file does not know is refused, since its reply might
+/// lead the library around the relay.
 const WITHOUT_LOCATIONS: [&str; 12] = [
     "complete",
     "create",
@@ -67,7 +68,7 @@ impl Relay {
                 let is_pipeline = Block::decode(block.clone()).map_err(malformed)?.stripes.is_empty();
                 self.redirect_block(block, if is_pipeline { 1 } else { usize::MAX })
             }),
-            // The library would go on with one of those later nodes.
+            // After these calls the library would connect to one of those later nodes, around the relay.
             "updateBlockForPipeline" | "getAdditionalDatanode" => {
                 Err(Error::unavailable("a DataNode has failed during the write"))
             }
@@ -92,7 +93,7 @@ impl Relay {
         let host = if self.site.is_on("dfs.client.use.datanode.hostname") { host } else { ip };
         let ours = self.data_node(format!("{host}:{port}"))?;
         let address = Address { ip: ours.ip().to_string(), host: ours.ip().to_string(), port: ours.port().into() };
-        // Of a field that comes twice, the last counts.
+        // In Protobuf the last occurrence of a field counts, so appending the address replaces it.
         Ok([&id[..], &address.encode_to_vec()].concat())
     }
 }

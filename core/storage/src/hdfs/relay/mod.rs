@@ -1,7 +1,8 @@
-//! Under Kerberos, the client library reaches the cluster through ports of this process on loopback.
+//! Under Kerberos, the client library reaches the cluster through a relay: ports of this process on loopback.
 //!
-//! Left to itself it takes whatever protection a server offers, even none, and forwards the user's ticket. It has no
-//! hook for its connections. So the relay logs in to each NameNode in its place, and watches each login at a DataNode.
+//! By itself the library accepts whatever protection a server offers, even none, and forwards the user's ticket. It has
+//! no hook for its connections. So the relay logs in to each NameNode on its behalf, and checks each of its logins at a
+//! DataNode.
 
 mod data_node;
 mod locations;
@@ -21,16 +22,17 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::site::Site;
 
-/// After a failure to accept, as when the process has no descriptors left.
+/// The pause after a failure to accept a connection, as when the process has no descriptors left.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Relay {
     site: Site,
     login: Credentials,
-    /// Other users of the machine can reach the ports too. Only the library knows this, and gives it as its user name.
+    /// Other users of the machine can reach the ports too, so the relay demands this password. Only the library knows
+    /// it, and sends it as its user name.
     pub(super) password: String,
     call_limit: Duration,
-    /// The least for a DataNode, if that is more than any login gives.
+    /// The least protection that a DataNode must give, if that is more than plain authentication.
     transfer_protection: Option<Protection>,
     /// By the server's address. A NameNode's port stays open as long as the process lives.
     name_nodes: Mutex<HashMap<String, SocketAddr>>,
@@ -56,7 +58,7 @@ impl Relay {
         }))
     }
 
-    /// A server that did not meet the settings.
+    /// The last refusal since `began` of a server whose security did not meet the settings.
     pub(super) fn refusal_since(&self, began: Instant) -> Option<Error> {
         since(&self.refusal, began)
     }

@@ -56,10 +56,13 @@ impl Relay {
         }
         let (listener, port) = listen()?;
         ports.insert(address.to_owned(), port);
-        let (relay, address) = (self.clone(), address.to_owned());
+        let relay = self.clone();
+        let address = address.to_owned();
         tokio::spawn(async move {
             loop {
-                let (mut library, relay, address) = (accept(&listener).await, relay.clone(), address.clone());
+                let mut library = accept(&listener).await;
+                let relay = relay.clone();
+                let address = address.clone();
                 tokio::spawn(async move {
                     if let Err(error) = relay.carry_calls(&mut library, &address).await {
                         relay.report(error.context(format_args!("the NameNode at {address}")));
@@ -76,7 +79,8 @@ impl Relay {
         let (mut server, session) = login.unwrap_or_else(silence)?;
         let Ok(Some(context)) = timeout(self.call_limit, self.admit(library)).await else { return Ok(()) };
         send(&mut server, &session, &context).await?;
-        let ((from_library, to_library), (from_server, to_server)) = (library.split(), server.split());
+        let (from_library, to_library) = library.split();
+        let (from_server, to_server) = server.split();
         let calls = OpenCalls::default();
         tokio::select! {
             ended = pass_calls(from_library, to_server, &session, &calls) => ended,
@@ -117,7 +121,8 @@ impl Relay {
                 SUCCESS if self.transfer_protection.is_some() => match self.redirect(&method, body) {
                     Ok(body) => rpc::frame(&[header_bytes, &body]),
                     Err(error) => {
-                        let (class, error) = ("java.io.IOException".to_owned(), error.message().to_owned());
+                        let class = "java.io.IOException".to_owned();
+                        let error = error.message().to_owned();
                         let refusal = ReplyHeader { call: header.call, status: rpc::ERROR, class, error };
                         rpc::frame(&[&refusal.encode_length_delimited_to_vec()])
                     }
@@ -129,7 +134,7 @@ impl Relay {
     }
 }
 
-/// Until the library closes its connection.
+/// Passes the library's calls on to the NameNode, until the library closes its connection.
 async fn pass_calls(
     mut library: impl AsyncRead + Unpin,
     mut server: impl AsyncWrite + Unpin,
