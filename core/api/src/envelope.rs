@@ -61,6 +61,22 @@ impl Envelope {
         serde_json::from_value(content).map_err(|cause| self.damaged(name, cause))
     }
 
+    /// Puts a header before a binary `body`: a line with `title` and the version, and then a big-endian checksum.
+    pub fn seal_bytes(&self, title: &str, body: &[u8]) -> Vec<u8> {
+        [format!("{title} {}\n", self.version).as_bytes(), &checksum(body).to_be_bytes(), body].concat()
+    }
+
+    /// Returns the body that [`Self::seal_bytes`] sealed under this `title`.
+    pub fn unseal_bytes<'a>(&self, name: impl Display, title: &str, sealed: &'a [u8]) -> Result<&'a [u8]> {
+        let no_header = || self.damaged(&name, "its header is missing or cut short");
+        let mut parts = sealed.strip_prefix(title.as_bytes()).ok_or_else(no_header)?.splitn(2, |&byte| byte == b'\n');
+        let version = parts.next().unwrap_or_default();
+        let (stored, body) = parts.next().and_then(<[u8]>::split_first_chunk).ok_or_else(no_header)?;
+        self.check_version(&name, version.trim_ascii().escape_ascii())?;
+        self.check_checksum(&name, u32::from_be_bytes(*stored), body)?;
+        Ok(body)
+    }
+
     /// Reads a JSON object that has a `version` among its own fields.
     ///
     /// The version is read first, so that a newer format with other fields is not reported as damage.
@@ -98,4 +114,20 @@ impl Envelope {
 /// The checksum of every stored record: a CRC-32.
 pub fn checksum(bytes: &[u8]) -> u32 {
     crc32fast::hash(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sealed_bytes_read_back_and_damage_is_told_from_a_newer_version() {
+        let sealed = Envelope::new(2).seal_bytes("rows", b"a\nb");
+        let read = |version, bytes| Envelope::new(version).unseal_bytes("f", "rows", bytes);
+        assert_eq!(read(3, &sealed), Ok(&b"a\nb"[..]));
+        assert_eq!(read(1, &sealed).unwrap_err().message(), "f has format version 2, which is unknown");
+        for length in 0..sealed.len() {
+            assert!(read(2, &sealed[..length]).unwrap_err().message().starts_with("f is damaged: "));
+        }
+    }
 }

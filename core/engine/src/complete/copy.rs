@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, io::BufRead};
 
-use anabranch_api::{Error, RecordId, Result, RowValues, Split};
+use anabranch_api::{Error, RecordId, Result, RowValues, Split, envelope::Envelope};
 use arrow_array::RecordBatch;
 use arrow_ipc::{
     MetadataVersion,
@@ -11,8 +11,10 @@ use arrow_ipc::{
 };
 use serde::{Deserialize, Serialize};
 
-/// It ends with the format's version. A CRC-32 of the rest follows, and then a [`Header`] line and the values of each copy.
-const MAGIC: &[u8] = b"anabranch row copies 1\n";
+/// The body of a file has a [`Header`] line and then the values, for each copy.
+const ENVELOPE: Envelope =
+    Envelope::new(1).with_repair_hint("delete it; a record that needs one of its values is then a bad record");
+const TITLE: &str = "anabranch row copies";
 const IPC_ALIGNMENT: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,15 +101,15 @@ pub(super) fn encode_file(copies: &[RowCopy]) -> Result<Vec<u8>> {
         body.push(b'\n');
         body.extend_from_slice(values);
     }
-    Ok([MAGIC, &crc32fast::hash(&body).to_be_bytes(), &body].concat())
+    Ok(ENVELOPE.seal_bytes(TITLE, &body))
 }
 
-/// Returns `None` if the file is damaged, or has another version.
-pub(super) fn decode_file(content: &[u8]) -> Option<Vec<RowCopy>> {
-    let (checksum, mut body) = content.strip_prefix(MAGIC)?.split_first_chunk()?;
-    if u32::from_be_bytes(*checksum) != crc32fast::hash(body) {
-        return None;
-    }
+pub(super) fn decode_file(path: &str, content: &[u8]) -> Result<Vec<RowCopy>> {
+    let body = ENVELOPE.unseal_bytes(path, TITLE, content)?;
+    decode_body(body).ok_or_else(|| ENVELOPE.damaged(path, "a copy in it cannot be read"))
+}
+
+fn decode_body(mut body: &[u8]) -> Option<Vec<RowCopy>> {
     let mut copies = Vec::new();
     while !body.is_empty() {
         let mut line = String::new();

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Cursor, Error, Location, Position, RecordId, Result, blocking};
+use anabranch_api::{Cursor, Location, Position, RecordId, Result, blocking};
 use anabranch_storage::Storage;
 use foldhash::quality::FixedState;
 use jiff::Timestamp;
@@ -247,10 +247,7 @@ impl CopyStore {
         let name = name.to_owned();
         self.call(move |storage| {
             let Some(content) = storage.get_if_present(&name)? else { return Ok(Vec::new()) };
-            decode_file(&content).ok_or_else(|| {
-                Error::failed(format!("{} is damaged, or has an unknown format", storage.full_path(&name)))
-                    .with_hint("delete it; a record that needs one of its values is then a bad record")
-            })
+            decode_file(&storage.full_path(&name), &content)
         })
         .await
     }
