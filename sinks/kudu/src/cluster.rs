@@ -28,14 +28,14 @@ impl Cluster {
         }))
     }
 
-    /// The name counts for as long as the result is kept.
+    /// Registers a table as a target of the job, for as long as the returned name is kept.
     pub(crate) fn add_target(&self, name: &str) -> Arc<str> {
         let name = Arc::from(name);
         lock(&self.targets).push(Arc::downgrade(&name));
         name
     }
 
-    /// Whether a table of any cluster is one of the targets in this one.
+    /// Whether `table`, which may have been opened through another client, is one of the job's targets in this cluster.
     pub(crate) async fn is_target(&self, table: &Table) -> kudu::Result<bool> {
         let namesakes: Vec<_> = {
             let targets = lock(&self.targets);
@@ -54,7 +54,8 @@ impl Cluster {
     }
 }
 
-/// When the table has changed under a writer, the engine opens a new one, which sees it as it is.
+/// Converts an error of the client. A table that has changed under a writer counts as an outage, so that the engine
+/// opens a new writer, which sees the table as it is.
 pub(crate) fn from_kudu(error: kudu::Error) -> Error {
     match error.kind() {
         ErrorKind::Unavailable

@@ -1,13 +1,11 @@
 //! The parameters of the Kudu sink.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use anabranch_api::{ByteSize, ForeignOption, OneOrMany, Problem, Sink, SinkConfig, SinkContext, TimeSpan};
+use anabranch_api::{ByteSize, OneOrMany, TimeSpan};
 use anabranch_client_kudu::{LoginOptions, SecurityOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::{settings::Settings, sink::KuduSink};
 
 /// Writes Apache Kudu tables. From a Kudu source it also follows the table's definition.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -71,18 +69,6 @@ impl KuduSinkConfig {
             login: LoginOptions::default(),
             security: SecurityOptions::default(),
         }
-    }
-}
-
-impl SinkConfig for KuduSinkConfig {
-    const TYPE: &'static str = "kudu";
-    const FOREIGN_OPTIONS: &'static [ForeignOption] = &[ForeignOption::ignored(
-        &["writer.ignoreNotFound", "writer.ignoreDuplicate"],
-        "rows are upserted, and a row to delete need not exist",
-    )];
-
-    fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
-        Some(Arc::new(KuduSink(Arc::new(Settings::check(self, job, problems)?))))
     }
 }
 

@@ -57,7 +57,8 @@ fn latest_deletions<S: serde::Serializer>(all: &VecDeque<(u64, u64)>, serializer
 impl History {
     /// For a writer of these splits, or of all.
     pub(crate) fn note_start(&mut self, part: Option<&[String]>) {
-        let (others, splits) = (self.times(), std::mem::take(&mut self.splits));
+        let others = self.times();
+        let splits = std::mem::take(&mut self.splits);
         let lists: Vec<_> = match part {
             Some(part) => part.iter().map(|split| splits.get(split).unwrap_or(&others)).collect(),
             None => splits.values().chain([&others]).collect(),
@@ -65,7 +66,8 @@ impl History {
         let all: BTreeSet<_> = lists.iter().copied().flatten().collect();
         let kept = all.into_iter().rev().take(STARTS).chain(lists.iter().filter_map(|times| times.last()));
         self.starts = kept.copied().collect::<BTreeSet<_>>().into_iter().collect();
-        (self.committed_at, self.has_forgotten) = (None, part.is_some());
+        self.committed_at = None;
+        self.has_forgotten = part.is_some();
     }
 
     /// When the last write of any checkpoint was.
@@ -135,7 +137,8 @@ mod tests {
 
     #[test]
     fn a_worker_that_takes_over_a_split_looks_where_that_was_last_committed() {
-        let (mut stored, [early, late]) = (History::default(), [["t/0".to_owned()], ["t/1".to_owned()]]);
+        let mut stored = History::default();
+        let [early, late] = [["t/0".to_owned()], ["t/1".to_owned()]];
         for (part, at) in [(&early, 1)].into_iter().chain((10..20).map(|at| (&late, at))) {
             let mut ours = stored.clone();
             ours.note_start(Some(part));

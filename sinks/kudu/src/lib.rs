@@ -1,19 +1,21 @@
 //! The Apache Kudu sink.
+//!
+//! It is laid out as every sink is, from `config` to `write`. Its own parts are `cluster`, the client that a process's
+//! tables share; `schema`, which defines and alters a table; and `standby`, which keeps a mirror from destroying data.
 
-mod binding;
+mod checkpoint;
 mod cluster;
-mod column_names;
 mod config;
-mod direction;
+mod foreign_options;
 mod history;
-mod layout;
-mod mapping;
+mod names;
 mod read;
-mod seats;
+mod schema;
 mod settings;
 mod sink;
-mod state;
-mod watch;
+mod standby;
+#[cfg(test)]
+mod tests;
 mod write;
 
 pub use anabranch_client_kudu::{LoginOptions, SecurityOptions};

@@ -8,7 +8,7 @@ use arrow_array::RecordBatch;
 use arrow_schema::{Field, Schema, SchemaRef};
 use tokio::sync::mpsc;
 
-use crate::{cluster::from_kudu, mapping, settings::Settings};
+use crate::{cluster::from_kudu, schema::mapping, settings::Settings};
 
 pub(crate) fn schema_of(table: &Definition) -> SchemaRef {
     let fields = table.columns.iter().map(|column| Field::new(&column.name, mapping::logical(column), true));

@@ -13,7 +13,7 @@ use anabranch_client_kudu::{ScanOptions, SessionOptions, Table, TabletRemoval};
 use crate::{
     FlushMode, KuduSinkConfig,
     cluster::{Cluster, from_kudu},
-    column_names::NAMING,
+    names::NAMING,
 };
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(10);
@@ -56,7 +56,8 @@ impl Settings {
         config.layout.check(config.create_table, job, problems);
         let cluster = Cluster::shared(&config.masters.0, config.security.check(&config.login, problems))
             .map_err(|error| problems.push(Problem::error("masters", error.to_string()).with_code(Code::InvalidValue)));
-        let (checkpoint, cluster) = (job.checkpoint_file(problems)?, cluster.ok()?);
+        let checkpoint = job.checkpoint_file(problems)?;
+        let cluster = cluster.ok()?;
         Some(Self {
             name: cluster.add_target(config.table_name.as_ref().unwrap_or(&job.table.name)),
             checkpoint,
@@ -85,7 +86,7 @@ impl Settings {
         Error::failed(format!("Kudu at {} has no table `{}`", self.cluster.client.masters(), self.name))
     }
 
-    /// The table no longer holds what was written to it.
+    /// The error for a table that no longer holds what was written to it.
     pub(crate) fn emptied(&self, what: &str) -> Error {
         let way_out = match self.mirrors() {
             true => "`anabranch run --resync` fills it again".into(),
@@ -94,7 +95,7 @@ impl Settings {
         Error::failed(format!("the Kudu table `{}` {what}", self.name)).with_hint(way_out)
     }
 
-    /// Says so if an operator has replaced one of the `written` tablets with an empty one.
+    /// Returns an error to report if an operator has replaced one of the `written` tablets with an empty one.
     pub(crate) async fn lost_tablet(&self, written: &[String], table: &Table) -> Result<Option<Error>> {
         let present: HashSet<_> = table.tablets().iter().map(|tablet| &tablet.id).collect();
         for id in written.iter().filter(|id| !present.contains(id)) {
@@ -111,7 +112,9 @@ impl Settings {
         if stored.len() == key.len() && key.iter().all(|name| stored.contains(name)) {
             return Ok(());
         }
-        let (name, stored, key) = (&self.name, stored.join(", "), key.join(", "));
+        let name = &self.name;
+        let stored = stored.join(", ");
+        let key = key.join(", ");
         Err(Error::failed(format!(
             "the primary key of the Kudu table `{name}` is [{stored}], but the source's is [{key}]"
         ))

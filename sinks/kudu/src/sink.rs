@@ -1,10 +1,10 @@
-//! The Kudu sink as the engine sees it.
+//! Kudu behind the [`Sink`] contract.
 
 use std::sync::Arc;
 
 use anabranch_api::{
-    Checkpoint, ClusterIdentity, CommitPolicy, Error, Fit, LossyEncoding, Mirror, OpenContext, Opened, Position,
-    ReadBack, Result, RowStream, Sink, SinkCapabilities, fit, types,
+    Checkpoint, ClusterIdentity, CommitPolicy, Error, Fit, ForeignOption, LossyEncoding, Mirror, OpenContext, Opened,
+    Position, Problem, ReadBack, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, fit, types,
 };
 use anabranch_client_kudu::{ScanOptions, Table};
 use arrow_array::new_null_array;
@@ -12,18 +12,30 @@ use arrow_schema::Schema;
 use async_trait::async_trait;
 
 use crate::{
-    binding,
+    KuduSinkConfig,
+    checkpoint::{Identity, State},
     cluster::from_kudu,
-    mapping, read,
+    foreign_options,
+    names::NAMING,
+    read,
+    schema::{binding, mapping},
     settings::Settings,
-    state::{Identity, State},
     write::KuduWriter,
 };
 
-pub(crate) struct KuduSink(pub(crate) Arc<Settings>);
+impl SinkConfig for KuduSinkConfig {
+    const TYPE: &'static str = "kudu";
+    const FOREIGN_OPTIONS: &'static [ForeignOption] = foreign_options::FOREIGN_OPTIONS;
+
+    fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
+        Some(Arc::new(KuduSink(Arc::new(Settings::check(self, job, problems)?))))
+    }
+}
+
+struct KuduSink(Arc<Settings>);
 
 impl KuduSink {
-    /// The table, if it can take the job's rows. `None` if it is yet to be created.
+    /// Returns the table after checking that it can take the job's rows, or `None` if it is yet to be created.
     async fn usable_table(&self) -> Result<Option<Table>> {
         let settings = &self.0;
         let table = settings.find_table().await?;
@@ -33,7 +45,7 @@ impl KuduSink {
                     .no_table()
                     .with_hint("create it, or set `create-table` (`job.createTable`) to true"));
             }
-            // A mirror's key is judged after the renames that it has yet to follow.
+            // The key of a mirror is checked later, after it has followed the source's renames.
             Some(table) if !settings.mirrors() && !settings.spec.key.is_empty() => {
                 settings.check_key(table, &settings.spec.key.iter().map(String::as_str).collect::<Vec<_>>())?;
             }
@@ -47,7 +59,7 @@ impl KuduSink {
         Ok(Checkpoint { position, sink: sink.unwrap_or_default() })
     }
 
-    /// Why nothing may be written without a fresh start.
+    /// The reason, if there is one, why the job may not go on from this checkpoint. Only a fresh start gets past it.
     async fn obstacle(&self, checkpoint: &Checkpoint<State>, table: Option<&Table>) -> Result<Option<Error>> {
         let Some(table) = table else { return Ok(self.mismatch(checkpoint, None)) };
         let promotion = if self.0.mirrors() { self.0.promotion(table).await? } else { None };
@@ -59,7 +71,7 @@ impl KuduSink {
         }
     }
 
-    /// Why the position does not describe this table.
+    /// The reason, if there is one, why the checkpoint does not describe this table.
     fn mismatch(&self, checkpoint: &Checkpoint<State>, table: Option<&Table>) -> Option<Error> {
         let known = checkpoint.sink.table.as_ref().filter(|_| !checkpoint.position.cursors.is_empty())?;
         let what = match table.map(Identity::of) {
@@ -78,7 +90,7 @@ impl KuduSink {
 impl Sink for KuduSink {
     fn capabilities(&self) -> SinkCapabilities<'_> {
         SinkCapabilities {
-            naming: (!self.0.mirrors()).then_some(crate::column_names::NAMING),
+            naming: (!self.0.mirrors()).then_some(NAMING),
             takes_raw_text: true,
             guards_table: true,
             concurrent_writers: true,
@@ -110,7 +122,8 @@ impl Sink for KuduSink {
             let stored = typed.as_ref().and_then(|table| table.column(name)).map(mapping::logical);
             let is_json = |stored: &_| stated.is_nested() && *stored == arrow_schema::DataType::Utf8;
             if let Some(stored) = stored.filter(|stored| fit(stored, stated) == Fit::Never && !is_json(stored)) {
-                let (stated, stored) = (types::name(stated), types::name(&stored));
+                let stated = types::name(stated);
+                let stored = types::name(&stored);
                 return Err(Error::failed(format!("column `{name}` is {stated}, but {stored} in the Kudu table")));
             }
         }
@@ -118,7 +131,8 @@ impl Sink for KuduSink {
     }
 
     async fn open(&self, context: &OpenContext) -> Result<Opened> {
-        let (checkpoint, table) = (self.checkpoint().await?, self.usable_table().await?);
+        let checkpoint = self.checkpoint().await?;
+        let table = self.usable_table().await?;
         let obstacle = self.obstacle(&checkpoint, table.as_ref()).await?;
         let schema = table.as_ref().map(|table| read::schema_of(&self.0.as_typed(table.definition())));
         let position = checkpoint.position.clone();

@@ -1,7 +1,8 @@
 //! Writes a table's changes, and moves its checkpoint once they are all acknowledged.
 
-mod guard;
-mod mirror;
+mod fencing;
+mod follow;
+mod standby;
 mod stored_values;
 
 use std::{
@@ -14,19 +15,19 @@ use std::{
 
 use anabranch_api::{
     Buffered, ChangeBatch, Checkpoint, Durable, Error, Lookup, Op, OpenContext, Position, RecordId, Result, Split,
-    TableChange, TableDefinition, Writer, cluster::Ownership,
+    TableChange, Writer, cluster::Ownership,
 };
 use anabranch_client_kudu::{
-    Alteration, ColumnBounds, Definition, Prepared, RefusalKind, Session, Table, Timestamp, WriteFailure, WriterEpoch,
+    Alteration, Definition, Prepared, RefusalKind, Session, Table, Timestamp, WriteFailure, WriterEpoch,
 };
 use async_trait::async_trait;
 
 use crate::{
-    binding,
+    checkpoint::{Identity, State},
     cluster::from_kudu,
+    schema::{binding, mirror},
     settings::Settings,
-    state::{Identity, State},
-    watch::Watch,
+    standby::watermark::Watermark,
 };
 
 /// A record: an index into the writer's splits, and an offset.
@@ -36,21 +37,21 @@ pub(crate) struct KuduWriter {
     settings: Arc<Settings>,
     /// `None` until the table exists.
     table: Option<Table>,
-    /// These two begin with the first row.
+    /// The session and the epoch begin with the first row.
     session: Option<Session<Tag>>,
-    tenure: Option<WriterEpoch>,
+    epoch: Option<WriterEpoch>,
     /// A time after every write of this writer that was flushed.
     after_writes: Option<Timestamp>,
-    /// Whether it has written rows that the watch of a standby has not moved past.
-    has_unwatched_writes: bool,
-    /// The last committed one.
+    /// Whether it has written rows that the watermark of a standby has not yet passed.
+    has_writes_past_watermark: bool,
+    /// The last committed position.
     position: Position,
     state: State,
-    /// What a Kudu source has last asked this writer for.
+    /// The definition that the table must have, by the latest window of a Kudu source.
     wanted: Option<Definition>,
     /// That source's [`Table::fingerprint`] at the time.
     source_fingerprint: Option<u64>,
-    /// Why nothing may be written. Only a fresh start gets past it.
+    /// The reason, if there is one, why nothing may be written. Only a fresh start gets past it.
     obstacle: Option<Error>,
     /// The splits of what is not yet acknowledged.
     splits: Vec<Split>,
@@ -70,17 +71,17 @@ impl KuduWriter {
         if state.table != table.as_ref().map(Identity::of) {
             state = State::default();
         }
-        if settings.mirrors() && state.watch.is_none() {
-            state.watch = state.history.last_write().and_then(|time| Watch::assumed(&position, time));
+        if settings.mirrors() && state.watermark.is_none() {
+            state.watermark = state.history.last_write().and_then(|time| Watermark::assumed(&position, time));
         }
         state.history.note_start(ownership.split_names().as_deref());
         Self {
             settings,
             table,
             session: None,
-            tenure: None,
+            epoch: None,
             after_writes: None,
-            has_unwatched_writes: false,
+            has_writes_past_watermark: false,
             position,
             state,
             wanted: None,
@@ -107,7 +108,8 @@ impl KuduWriter {
             return Err(Error::unavailable(format!("the Kudu table `{}` has been replaced", table.name())));
         }
         self.settings.lost_tablet(&self.tablet_ids(), &table).await?.map_or(Ok(()), Err)?;
-        (self.table, self.session) = (Some(table.clone()), None);
+        self.table = Some(table.clone());
+        self.session = None;
         Ok(table)
     }
 
@@ -132,13 +134,13 @@ impl KuduWriter {
             return Ok(table);
         }
         self.flush().await?;
-        // The master takes an alteration from an evicted writer too.
-        self.prove_right().await?;
+        // Fencing covers only writes. The master would take an alteration from a writer that is fenced off.
+        self.prove_ownership().await?;
         self.use_table(table.alter(alterations).await.map_err(from_kudu)?).await
     }
 
     async fn flush(&mut self) -> Result<()> {
-        self.renew_tenure().await?;
+        self.renew_epoch().await?;
         if let Some(session) = &mut self.session {
             let flushed = session.flush().await;
             self.after_writes = self.after_writes.max(session.after_writes());
@@ -200,102 +202,13 @@ impl KuduWriter {
         }
     }
 
-    async fn follow(&mut self, definition: &TableDefinition) -> Result<bool> {
-        let Some(source) = definition.native.downcast_ref::<Table>() else { return Ok(false) };
-        let settings = self.settings.clone();
-        if settings.cluster.is_target(source).await.map_err(from_kudu)? {
-            return Err(Error::failed(format!("the source table `{}` is itself a sink of this job", source.name()))
-                .with_hint("write to another cluster, or leave the copies out of the pattern with `except`"));
+    /// Opens the session at the first batch.
+    async fn prepare_to_write(&mut self, table: &Table) -> Result<()> {
+        let epoch = self.epoch(table).await?;
+        if self.session.is_none() {
+            self.session = Some(table.session(&epoch, self.settings.session_options()));
         }
-        let wanted = settings.mirror_of(source.definition(), &definition.schema)?;
-        if let Some(table) = self.refresh().await? {
-            self.check_direction(&table, source).await?;
-            self.check_other_writers(&table, Some(source)).await?;
-            settings.check_key(&table, &wanted.key().iter().map(|column| column.name.as_str()).collect::<Vec<_>>())?;
-            let stored = table.definition();
-            for column in &wanted.columns {
-                if stored.column(&column.name).is_some_and(|own| !mirror::has_same_old_values(own, column)) {
-                    self.check_is_not_own(&column.name)?;
-                }
-            }
-            self.state.mirrored_columns.retain(|name| stored.column(name).is_some());
-            self.note_mirrored(&wanted.columns.iter().map(|column| &column.name).collect::<Vec<_>>()).await?;
-            let mut alterations = mirror::new_columns(stored, &wanted);
-            alterations.extend(mirror::defaults_for_kept(stored, &wanted, &self.state.mirrored_columns));
-            if settings.config.create_table {
-                alterations.extend(mirror::new_attributes(stored, &wanted));
-            }
-            alterations.extend(mirror::new_ranges(stored, &wanted));
-            self.alter_table(table, &alterations).await?;
-        } else {
-            let table = self.create(&wanted).await?;
-            self.state.mirrored_columns = wanted.columns.iter().map(|column| column.name.clone()).collect();
-            self.check_direction(&table, source).await?;
-        }
-        self.wanted = Some(wanted);
-        Ok(true)
-    }
-
-    /// Fails if the source gives its old rows values in a column that only this table had, and does not send them.
-    fn check_is_not_own(&self, name: &String) -> Result<()> {
-        let (Settings { spec, name: table, .. }, mirrored) = (&*self.settings, &self.state.mirrored_columns);
-        let is_snapshot = mirrored.is_empty() || (self.wanted.is_none() && self.position.cursors.is_empty());
-        // The source sends all rows again to a table that the config reshapes.
-        if is_snapshot || mirrored.contains(name) || !spec.shape.is_identity() || !spec.columns.is_empty() {
-            return Ok(());
-        }
-        Err(Error::failed(format!(
-            "the source now has a column `{name}`, but the Kudu table `{table}` has one of its own by that name"
-        ))
-        .with_hint("drop or rename the sink's column, or overwrite it with `anabranch run --resync`"))
-    }
-
-    /// Comes before the columns are made, so that a restart does not take them for the table's own.
-    async fn note_mirrored(&mut self, names: &[&String]) -> Result<()> {
-        let mirrored = &mut self.state.mirrored_columns;
-        let new: Vec<String> = names.iter().filter(|name| !mirrored.contains(name)).map(|&name| name.clone()).collect();
-        if new.is_empty() {
-            return Ok(());
-        }
-        mirrored.extend(new);
-        self.save().await
-    }
-
-    /// `None` if the table has no way of its own.
-    fn alterations_for(&self, change: &TableChange, stored: &Definition) -> Option<Vec<Alteration>> {
-        Some(match change {
-            TableChange::ColumnRenamed { from, .. } if stored.column(from).is_none() => Vec::new(),
-            TableChange::ColumnRenamed { from, to } if stored.column(to).is_none() => {
-                vec![Alteration::RenameColumn { from: from.clone(), to: to.clone() }]
-            }
-            TableChange::ColumnDropped { name } => {
-                stored.column(name).map(|_| Alteration::DropColumn(name.clone())).into_iter().collect()
-            }
-            // Ranges of our own are not added again when the source's are.
-            TableChange::RangeDropped(range) if self.settings.config.layout.partitioned_by().is_none() => {
-                let mut dropped = range.native().downcast_ref::<ColumnBounds>()?.clone();
-                for column in &mut dropped.columns {
-                    column.name = self.settings.spec.shape.sink_name(&column.name)?.into();
-                }
-                mirror::dropped_ranges(stored, &dropped)?
-            }
-            _ => return None,
-        })
-    }
-}
-
-impl KuduWriter {
-    async fn drop_leftovers(&mut self) -> Result<()> {
-        let (Some(table), Some(wanted)) = (self.refresh().await?, &self.wanted) else { return Ok(()) };
-        let drops = self.settings.leftovers(table.definition(), wanted, &self.state.mirrored_columns);
-        if !drops.is_empty() {
-            tracing::info!(
-                "Kudu table {}: dropping {} columns and ranges that the source lacks",
-                table.name(),
-                drops.len()
-            );
-        }
-        self.alter_table(table, &drops).await.map(drop)
+        self.note_open_window().await
     }
 }
 
@@ -387,7 +300,7 @@ impl Writer for KuduWriter {
         }
         self.position = position.position().clone();
         self.state.history.note_commit(&self.position, self.settings.cluster.client.after_writes());
-        self.move_watch().await?;
+        self.move_watermark().await?;
         self.save().await?;
         Ok(position.confirm())
     }

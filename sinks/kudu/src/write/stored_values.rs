@@ -9,7 +9,7 @@ use arrow_array::ArrayRef;
 use async_trait::async_trait;
 
 use super::KuduWriter;
-use crate::{cluster::from_kudu, mapping};
+use crate::{cluster::from_kudu, schema::mapping};
 
 /// The keys of a batch, in a table that has every earlier write at the time `now`.
 struct Search {

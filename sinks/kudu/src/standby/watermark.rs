@@ -1,7 +1,7 @@
-//! Finds the rows that someone else has written to a standby, by a diff scan of the standby itself.
+//! Finds rows that another program has written to a standby, by a diff scan of the standby from a watermark.
 //!
-//! Kudu does not tell who wrote a row. But while the job writes nothing, any row is someone else's, and a writer that
-//! was killed can only have written what the source held at the end of its window.
+//! Kudu does not tell who wrote a row. But while the job writes nothing, any changed row is another program's. And a
+//! writer that was killed can only have written what the source held at the end of its window.
 
 use anabranch_api::{Error, Position, Result};
 use anabranch_client_kudu::{Column, ErrorKind, Original, Table, Timestamp};
@@ -10,45 +10,47 @@ use serde::{Deserialize, Serialize};
 use crate::{cluster::from_kudu, settings::Settings};
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Watch {
-    /// By the sink's clock. Every earlier write counts as the job's own.
+pub(crate) struct Watermark {
+    /// The watermark, by the sink's clock. Every earlier write counts as the job's own.
     pub(crate) since: u64,
-    /// Stored before the job writes any later row.
-    pub(crate) writing: Option<Writing>,
+    /// The window whose rows the job may have written after the watermark. It is stored before the first of them.
+    pub(crate) writing: Option<OpenWindow>,
 }
 
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Writing {
-    /// By the source's clock, the snapshot that the rows come from.
+pub(crate) struct OpenWindow {
+    /// The time of the snapshot that the rows come from, by the source's clock.
     source_time: u64,
     /// The source's [`Table::fingerprint`] then, if it is known.
     fingerprint: Option<u64>,
-    /// It stands for a writer that kept no watch. Its last write may be long ago, although it has run since.
+    /// Whether the window is only assumed, for a checkpoint of a release that stored no watermark. That release may
+    /// have run long after its last write.
     is_assumed: bool,
 }
 
-impl Writing {
-    /// Within the window that is open at `position`, whose offset is one less than the window's end.
+impl OpenWindow {
+    /// The window that is open at `position`. The offset of an open window is one less than its end.
     pub(crate) fn at(position: &Position, fingerprint: Option<u64>) -> Option<Self> {
         let source_time = position.cursors.values().next()?.offset.saturating_add(1);
         Some(Self { source_time, fingerprint, is_assumed: false })
     }
 }
 
-impl Watch {
+impl Watermark {
     pub(crate) fn since(time: Timestamp) -> Self {
         Self { since: time.0, writing: None }
     }
 
-    /// For a checkpoint that has none, but tells when the job's last committed write was.
+    /// The watermark for a checkpoint that has none, from the time of the job's last committed write.
     pub(crate) fn assumed(position: &Position, last_write: Timestamp) -> Option<Self> {
-        let writing = Writing { is_assumed: true, ..Writing::at(position, None)? };
+        let writing = OpenWindow { is_assumed: true, ..OpenWindow::at(position, None)? };
         Some(Self { since: last_write.0, writing: Some(writing) })
     }
 
-    /// Fails if someone else has written to the table. Otherwise returns the watch from now on.
+    /// Fails if another program has written to the table. Otherwise returns the watermark, moved to the present.
     ///
-    /// `source` comes with the names that it has fed. Without it, a watch in which the job wrote stays as it is.
+    /// `source` comes with the names of the columns that it has fed. Without it, the job's own rows cannot be told from
+    /// others, so a watermark with an open window stays as it is.
     pub(crate) async fn check(
         self,
         settings: &Settings,
@@ -86,14 +88,14 @@ impl Watch {
     }
 }
 
-/// `None` if the source can no longer show what was written: its columns or tablets have changed, or the config gives
-/// its key another type.
+/// What the job may have written in the open window. Returns `None` if the source can no longer show that: its columns
+/// or tablets have changed, or the config gives its key another type.
 fn original<'a>(
     settings: &Settings,
     table: &Table,
     source: &'a Table,
     fed: &[String],
-    writing: Writing,
+    writing: OpenWindow,
 ) -> Option<Original<'a>> {
     if writing.fingerprint.is_some_and(|then| then != source.fingerprint()) {
         return None;

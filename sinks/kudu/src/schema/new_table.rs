@@ -4,7 +4,8 @@ use anabranch_api::{Error, Problem, Result, SinkContext, parse_value, types};
 use anabranch_client_kudu::{Bounds, Column, Definition, HashDimension, Partitioning, Range, encode_keys};
 use arrow_schema::{DataType, Schema};
 
-use crate::{LayoutOptions, cluster::from_kudu, mapping, settings::Settings};
+use super::mapping;
+use crate::{LayoutOptions, cluster::from_kudu, settings::Settings};
 
 const HASH_BUCKETS: u32 = 4;
 
@@ -20,7 +21,8 @@ impl LayoutOptions {
     }
 
     pub(crate) fn check(&self, creates: bool, job: &SinkContext<'_>, problems: &mut Vec<Problem>) {
-        let (table, splits) = (job.table, &self.range_splits.0);
+        let table = job.table;
+        let splits = &self.range_splits.0;
         if let Some(key) = self.partitioned_by().or(self.replicas.map(|_| "replicas")).filter(|_| !creates) {
             problems.push(Problem::notice(key, "without `create-table`, only `anabranch create` uses this"));
         }
@@ -67,14 +69,16 @@ impl LayoutOptions {
     }
 
     fn bounds(&self, column: &Column) -> Result<Vec<Bounds>> {
-        let (logical, mut edges) = (mapping::logical(column), vec![Vec::new()]);
+        let logical = mapping::logical(column);
+        let mut edges = vec![Vec::new()];
         // Without a zone, a time is read as UTC.
         let parsed_as =
             if let DataType::Timestamp(unit, _) = logical { DataType::Timestamp(unit, None) } else { logical.clone() };
         for text in &self.range_splits.0 {
             let cells =
                 parse_value(text, &parsed_as).and_then(|value| mapping::to_cells(&value, &parsed_as, column).ok());
-            let (name, wanted) = (&column.name, types::name(&logical));
+            let name = &column.name;
+            let wanted = types::name(&logical);
             let misfit =
                 || Error::failed(format!("the range split {text:?} is not a value of `{name}`, which is {wanted}"));
             edges.extend(encode_keys(&[column], &[cells.ok_or_else(misfit)?]).map_err(from_kudu)?);
@@ -91,7 +95,8 @@ fn not_in_key(name: &str, key: &str) -> String {
 }
 
 impl Settings {
-    /// The key, then the other columns of `schema`, then those that only the config lists.
+    /// The definition of a new table. It has the key, then the other columns of `schema`, then those that only the
+    /// config lists.
     pub(crate) fn definition_for(&self, schema: &Schema) -> Result<Definition> {
         let given = schema.fields().iter().map(|field| (field.name(), types::logical(field)));
         let known: Vec<_> = given.chain(&self.spec.columns).filter(|(_, data_type)| !data_type.is_null()).collect();

@@ -1,4 +1,4 @@
-//! Keeps a mirror from writing to a primary.
+//! Records which table is the primary and which the standby, so that a mirror never writes to a primary.
 
 use anabranch_api::{Error, Result};
 use anabranch_client_kudu as kudu;
@@ -6,13 +6,14 @@ use anabranch_client_kudu::{ErrorKind, Role, Table, Version};
 
 use crate::{cluster::from_kudu, settings::Settings};
 
-/// Bounds the record of a standby of a standby of a standby.
+/// A standby may have standbys of its own. This bounds the list of upstream tables that each records.
 const LONGEST_CHAIN: usize = 16;
-/// A standby is watched with diff scans, which can crash older servers.
+/// A standby is checked for other writers with diff scans, which can crash older servers.
 const OLDEST_VERSION: Version = Version(1, 15, 0);
 
-/// All mirrors of a table share one seat, so that a promotion evicts them without their checkpoints.
-pub(crate) fn mirror_seat(table: &Table) -> String {
+/// All mirrors of a table write under one client id, so that a promotion can fence them off without reading their
+/// checkpoints.
+pub(crate) fn mirror_client_id(table: &Table) -> String {
     format!("anabranch-{}", table.id())
 }
 
@@ -21,7 +22,7 @@ impl Settings {
         table.role(self.timeout()).await.map_err(|error| about_roles(table, error))
     }
 
-    /// Why no mirror may write to the table.
+    /// Returns an error to report if the table has been promoted, so that no mirror may write to it.
     pub(crate) async fn promotion(&self, table: &Table) -> Result<Option<Error>> {
         if self.role(table).await? != Role::Promoted {
             return Ok(None);
@@ -36,17 +37,20 @@ impl Settings {
         self.promotion(table).await?.map_or(Ok(()), Err)
     }
 
-    /// Returns whether the table was a standby until now. No write of a mirror reaches it afterwards.
+    /// Makes the table a primary, and returns whether it was a standby until now. No write of a mirror reaches it
+    /// afterwards.
     pub(crate) async fn promote(&self, table: &Table) -> Result<bool> {
         let was_standby = self.role(table).await? != Role::Promoted;
         table.record_promotion(self.timeout()).await.map_err(|error| about_roles(table, error))?;
-        // A mirror reads the role after its tenure has begun. So one that has missed the record began before this one.
-        let tenure = self.cluster.client.begin_epoch(&mirror_seat(table)).await.map_err(from_kudu)?;
-        tenure.fence_predecessors(table, self.timeout()).await.map_err(from_kudu)?;
+        // A mirror reads the role after its epoch has begun. So a mirror that has missed the promotion has an earlier
+        // epoch than this one, and is fenced off.
+        let epoch = self.cluster.client.begin_epoch(&mirror_client_id(table)).await.map_err(from_kudu)?;
+        epoch.fence_predecessors(table, self.timeout()).await.map_err(from_kudu)?;
         Ok(was_standby)
     }
 
-    /// Records the table as a standby of `source`, unless that is a standby of it.
+    /// Records the table as a standby of `source`, and fails if `source` is a standby of it. A promoted table stays
+    /// promoted, unless this call `demotes` it.
     pub(crate) async fn record_direction(&self, table: &Table, source: &Table, demotes: bool) -> Result<()> {
         check_version(table).await?;
         let mut chain = self.originals_of(source, table).await?;
@@ -84,7 +88,7 @@ async fn check_version(table: &Table) -> Result<()> {
     for server in table.servers().await.map_err(from_kudu)? {
         if let Some(version) = server.version.filter(|&version| version < OLDEST_VERSION) {
             return Err(Error::failed(format!(
-                "the tablet server {server} runs Kudu {version}, which a look for other writers' rows could crash"
+                "the tablet server {server} runs Kudu {version}, which a search for other writers' rows could crash"
             ))
             .with_hint(format!("upgrade the sink's cluster to {OLDEST_VERSION} or later")));
         }
@@ -93,7 +97,8 @@ async fn check_version(table: &Table) -> Result<()> {
 }
 
 fn about_roles(table: &Table, error: kudu::Error) -> Error {
-    let (is_denied, name) = (error.kind() == ErrorKind::Denied, table.roles_name());
+    let is_denied = error.kind() == ErrorKind::Denied;
+    let name = table.roles_name();
     let error = from_kudu(error).context("the record of which table is the standby");
     match is_denied {
         true => {

@@ -1,6 +1,6 @@
-//! The Kudu column that holds each of our types exactly.
+//! Maps each of our types to a Kudu column that holds it exactly.
 //!
-//! Where Kudu's type says less than ours, the column's comment names ours.
+//! Where Kudu's type is less specific than ours, as for a time of day, the column's comment names our type.
 
 use std::sync::Arc;
 
@@ -34,7 +34,7 @@ pub(crate) fn kudu_type(data_type: &DataType) -> Option<ColumnType> {
     })
 }
 
-/// Why a type cannot be in a key.
+/// The reason, if there is one, why a type cannot be in a key.
 pub(crate) fn key_problem(name: &str, data_type: &DataType) -> Option<String> {
     (data_type.is_floating() || *data_type == DataType::Boolean)
         .then(|| format!("`{name}` is {}, which cannot be in the key of a Kudu table", types::name(data_type)))
@@ -75,7 +75,7 @@ pub(crate) fn widened(column: &Column, wider: &DataType) -> Option<Column> {
     (is_same && column.comment.starts_with(TYPE_COMMENT)).then(|| Column { comment: new.comment, ..column.clone() })
 }
 
-/// Values of any type as the column's cells, exactly or not at all.
+/// Converts values to the column's cells. It fails if a value would change.
 pub(crate) fn to_cells(array: &ArrayRef, incoming: &DataType, column: &Column) -> Result<ArrayRef, Misfit> {
     let logical = logical(column);
     match incoming {

@@ -6,7 +6,7 @@ use arrow_array::{BooleanArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_select::nullif::nullif;
 
-use crate::mapping;
+use super::mapping;
 
 /// A batch in the table's terms.
 pub(crate) struct Bound {
@@ -70,7 +70,8 @@ fn input(column: &Column, batch: &ChangeBatch, is_from_kudu: bool) -> Result<Opt
             None => (column.is_nullable || column.is_key).then_some(Input { values: nulls, unset: None }),
         });
     };
-    let (array, incoming) = (batch.rows.column(index), types::logical(field));
+    let array = batch.rows.column(index);
+    let incoming = types::logical(field);
     let mut values = if is_from_kudu && *incoming == column.column_type.arrow() {
         array.clone()
     } else {

@@ -8,12 +8,14 @@ use anabranch_api::Result;
 use anabranch_client_kudu::{Alteration, Column, ColumnBounds, Definition, Partitioning, Range};
 use arrow_schema::Schema;
 
-use crate::{mapping, settings::Settings};
+use super::mapping;
+use crate::settings::Settings;
 
 impl Settings {
     /// The source's definition with the sink's names and settings. `schema` has the columns that reach the sink.
-    pub(super) fn mirror_of(&self, source: &Definition, schema: &Schema) -> Result<Definition> {
-        let (mut columns, mut has_own_key_types) = (Vec::new(), false);
+    pub(crate) fn mirror_of(&self, source: &Definition, schema: &Schema) -> Result<Definition> {
+        let mut columns = Vec::new();
+        let mut has_own_key_types = false;
         for column in &source.columns {
             let name = self.spec.shape.sink_name(&column.name).or(column.is_key.then_some(&column.name));
             let Some(name) = name else { continue };
@@ -36,7 +38,8 @@ impl Settings {
         Ok(definition)
     }
 
-    /// Without the comments that a mirror has only copied. Its source gives plain cells, whatever type those name.
+    /// The stored definition without the type comments that a mirror has only copied from its source. That source
+    /// delivers plain cells, whatever type such a comment names.
     pub(crate) fn as_typed<'a>(&self, stored: &'a Definition) -> Cow<'a, Definition> {
         let mut typed = Cow::Borrowed(stored);
         for (index, column) in stored.columns.iter().enumerate().filter(|_| self.mirrors()) {
@@ -49,8 +52,8 @@ impl Settings {
         typed
     }
 
-    /// The columns that the source once fed and the ranges that it lacks.
-    pub(super) fn leftovers(&self, stored: &Definition, wanted: &Definition, mirrored: &[String]) -> Vec<Alteration> {
+    /// The alterations that drop the columns which the source once fed, and the ranges which it lacks.
+    pub(crate) fn leftovers(&self, stored: &Definition, wanted: &Definition, mirrored: &[String]) -> Vec<Alteration> {
         // A column that the config leaves out may still be in the source.
         let is_gone =
             |name: &&String| wanted.column(name).is_none() && self.spec.shape.sink_name(name) == Some(name.as_str());
@@ -67,24 +70,26 @@ impl Settings {
 }
 
 /// The columns that `stored` lacks.
-pub(super) fn new_columns(stored: &Definition, wanted: &Definition) -> Vec<Alteration> {
+pub(crate) fn new_columns(stored: &Definition, wanted: &Definition) -> Vec<Alteration> {
     let add = |column: &Column| {
-        // Only a column that came with its table can be required, and all rows follow when such a one is missing.
+        // Kudu adds a required column only with a default. The zero is never read, since the source sends all rows
+        // again when the sink lacks such a column.
         let read_default = column.read_default.clone().or_else(|| (!column.is_nullable).then(|| zero(column)));
         Alteration::AddColumn(Column { read_default, ..column.clone() })
     };
     wanted.columns.iter().filter(|column| stored.column(&column.name).is_none()).map(add).collect()
 }
 
-/// Whether a column that the source has never fed holds what the old rows hold in a column that the source has added.
-pub(super) fn has_same_old_values(own: &Column, added: &Column) -> bool {
+/// Whether the sink's `own` column already holds, in its old rows, what the source's old rows hold in the column that
+/// it has `added`.
+pub(crate) fn has_same_old_values(own: &Column, added: &Column) -> bool {
     // Rows that were written meanwhile got null, or the write default where that is not allowed.
     let in_written_rows = own.write_default.as_ref().filter(|_| !own.is_nullable);
     own.read_default == added.read_default && in_written_rows == added.read_default.as_ref()
 }
 
-/// What differs in defaults, encodings and comments.
-pub(super) fn new_attributes(stored: &Definition, wanted: &Definition) -> Vec<Alteration> {
+/// The alterations that make defaults, encodings and comments equal to the source's.
+pub(crate) fn new_attributes(stored: &Definition, wanted: &Definition) -> Vec<Alteration> {
     let differs = |column: &&Column| {
         let attributes = |c: &Column| (c.write_default.clone(), c.storage, c.comment.clone(), c.is_immutable);
         let same_type = stored.column(&column.name).filter(|own| own.column_type == column.column_type);
@@ -96,8 +101,9 @@ pub(super) fn new_attributes(stored: &Definition, wanted: &Definition) -> Vec<Al
     alterations
 }
 
-/// A required column that the source has dropped would refuse every new row, and Kudu cannot make it nullable.
-pub(super) fn defaults_for_kept(stored: &Definition, wanted: &Definition, mirrored: &[String]) -> Vec<Alteration> {
+/// Gives a default to each required column that the source has dropped and the sink keeps. It would refuse every new
+/// row otherwise, and Kudu cannot make it nullable.
+pub(crate) fn defaults_for_kept(stored: &Definition, wanted: &Definition, mirrored: &[String]) -> Vec<Alteration> {
     let is_kept = |column: &&Column| mirrored.contains(&column.name) && wanted.column(&column.name).is_none();
     let give_default = |column: &Column| {
         tracing::warn!(
@@ -116,7 +122,7 @@ pub(super) fn defaults_for_kept(stored: &Definition, wanted: &Definition, mirror
 }
 
 /// The parts of the wanted ranges that no range covers, if both tables have ranges of the same columns.
-pub(super) fn new_ranges(stored: &Definition, wanted: &Definition) -> Vec<Alteration> {
+pub(crate) fn new_ranges(stored: &Definition, wanted: &Definition) -> Vec<Alteration> {
     if !are_same(&stored.range_columns(), &wanted.range_columns()) {
         return Vec::new();
     }
@@ -132,8 +138,9 @@ pub(super) fn new_ranges(stored: &Definition, wanted: &Definition) -> Vec<Altera
     theirs.ranges.iter().flat_map(add_gaps).collect()
 }
 
-/// `None` if the table's own ranges do not divide where the dropped one does.
-pub(super) fn dropped_ranges(stored: &Definition, dropped: &ColumnBounds) -> Option<Vec<Alteration>> {
+/// The alterations that drop a range. Returns `None` if the table's own ranges do not begin and end where that one
+/// does.
+pub(crate) fn dropped_ranges(stored: &Definition, dropped: &ColumnBounds) -> Option<Vec<Alteration>> {
     let touched = || stored.partitioning.ranges.iter().filter(|range| range.bounds.overlaps(&dropped.bounds));
     let is_alike = are_same(&stored.range_columns(), &Vec::from_iter(&dropped.columns)) && !dropped.columns.is_empty();
     (is_alike && touched().all(|range| dropped.bounds.encloses(&range.bounds)))

@@ -1,0 +1,3 @@
+//! The tests that need no server. The others are in the repository's `tests/kudu/`.
+
+mod workers;
