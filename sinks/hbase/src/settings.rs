@@ -32,7 +32,7 @@ pub(crate) struct Settings {
     pub(crate) state: Location,
     pub(crate) checkpoint: CheckpointFile,
     pub(crate) mapping: Mapping,
-    /// As the config states it. A table may escape although this does not.
+    /// The format as the config states it. An existing table may escape values although this format does not.
     pub(crate) format: Format,
     pub(crate) lookalikes: Lookalikes,
     pub(crate) options: HBaseWriteOptions,
@@ -43,7 +43,7 @@ pub(crate) struct Settings {
     pub(crate) create_table: bool,
     split_keys: Vec<String>,
     pub(crate) max_cell_bytes: usize,
-    /// With the parameter that sets it.
+    /// The limit, with the name of the parameter that sets it.
     pub(crate) max_row_bytes: (usize, &'static str),
     pub(crate) deleted_values_bytes: u64,
 }
@@ -64,7 +64,8 @@ impl Settings {
     pub(crate) fn check(config: HBaseConfig, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Self> {
         let invalid = |key, message| Problem::error(key, message).with_code(Code::InvalidValue);
         let name = config.table_name.parse().map_err(|message| problems.push(invalid("table-name", message))).ok();
-        let (access, checkpoint) = (Access::check(&config, problems), job.checkpoint_file(problems));
+        let access = Access::check(&config, problems);
+        let checkpoint = job.checkpoint_file(problems);
         let mapping = check_mapping(&config, job.table, problems);
         if job.table.key.is_empty() && !job.key_is_pending {
             let message = "an HBase table needs a `key`, which becomes the row key";
@@ -170,7 +171,8 @@ fn check_mapping(config: &HBaseConfig, table: &TableSpec, problems: &mut Vec<Pro
 }
 
 fn check_splitting(config: &HBaseConfig, problems: &mut Vec<Problem>) {
-    let (has_split_keys, is_thrift) = (!config.split_keys.0.is_empty(), config.thrift_address.is_some());
+    let has_split_keys = !config.split_keys.0.is_empty();
+    let is_thrift = config.thrift_address.is_some();
     let no_splitting = "a Thrift gateway cannot create a table with several regions";
     if has_split_keys && is_thrift {
         problems

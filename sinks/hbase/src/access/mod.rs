@@ -44,11 +44,12 @@ impl Access {
         let security = config.security.with_login(&config.login);
         security.check(config.thrift_address.is_some(), config.site.is_some(), problems);
         if let Some(text) = &config.thrift_address {
-            let rival = quorum.map(|_| QUORUM).or(config.site.as_ref().map(|_| SITE));
-            let rival =
-                rival.map(|key| Problem::error(THRIFT_ADDRESS, format!("set either this or `{key}`, not both")));
-            let gateway =
-                rival.map_or_else(|| gateway(config, &security, text), Err).map_err(|problem| problems.push(problem));
+            let conflict = quorum.map(|_| QUORUM).or(config.site.as_ref().map(|_| SITE));
+            let conflict =
+                conflict.map(|key| Problem::error(THRIFT_ADDRESS, format!("set either this or `{key}`, not both")));
+            let gateway = conflict
+                .map_or_else(|| gateway(config, &security, text), Err)
+                .map_err(|problem| problems.push(problem));
             return Some(Self::Known(Box::new(Endpoint::Thrift(gateway.ok()?))));
         }
         if config.thrift_framed || config.thrift_protocol != Protocol::Binary {

@@ -14,7 +14,8 @@ const REPLY_BYTES: usize = 8 << 20;
 
 pub(crate) struct Lookups {
     keys: AtomicUsize,
-    /// Lowered by a failure, since long rows may follow short ones without warning.
+    /// The most keys to ask for. A failure lowers it until the next commit, since long rows may follow short ones
+    /// without warning.
     limit: AtomicUsize,
 }
 

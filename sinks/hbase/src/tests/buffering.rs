@@ -63,8 +63,11 @@ async fn flushes_come_when_the_model_says_and_leave_its_rows() {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut pick = |choices: [usize; 3]| choices[random.usize(..3)];
         // An odd interval and even pauses, so that the timer never ties with a write.
-        let (max_bytes, max_rows, interval_ms) = (pick([0, 300, 2000]), pick([0, 1, 7]), pick([0, 51, 1001]));
-        let (interval, ignores_nulls) = (Duration::from_millis(interval_ms as u64), random.bool());
+        let max_bytes = pick([0, 300, 2000]);
+        let max_rows = pick([0, 1, 7]);
+        let interval_ms = pick([0, 51, 1001]);
+        let interval = Duration::from_millis(interval_ms as u64);
+        let ignores_nulls = random.bool();
         let mut model = Model { max_bytes, max_rows, interval, ignores_nulls, ..Model::default() };
         let rig = Rig::new(
             seed,
@@ -133,7 +136,8 @@ async fn as_many_flushes_overlap_as_parallelism_allows() {
 
 #[tokio::test(start_paused = true)]
 async fn timestamps_do_not_run_away_from_the_clock() {
-    let (rig, began) = (Rig::new(1, json!({"sink.buffer-flush.max-rows": 1})), Instant::now());
+    let rig = Rig::new(1, json!({"sink.buffer-flush.max-rows": 1}));
+    let began = Instant::now();
     let mut writer = rig.open().await.writer;
     writer.write(batch(&distinct(2000))).await.unwrap();
     writer.commit(position(2000)).await.unwrap();
@@ -158,7 +162,8 @@ async fn a_failed_flush_reaches_an_idle_lane_and_no_commit_passes_it() {
 async fn a_dropped_column_loses_its_cells_and_no_row_goes_with_them() {
     let rig = Rig::new(1, json!({"sink.ignore-null-value": true}));
     let mut writer = rig.open().await.writer;
-    let (a, b) = (Some("a".to_owned()), Some("b".to_owned()));
+    let a = Some("a".to_owned());
+    let b = Some("b".to_owned());
     let row = |id, values| Change { values, ..Change::key_only(Op::Upsert, id) };
     writer.write(batch(&[row(1, [a.clone(), b.clone()]), row(2, [None, b])])).await.unwrap();
     assert!(writer.alter(&TableChange::ColumnDropped { name: "b".into() }).await.unwrap());

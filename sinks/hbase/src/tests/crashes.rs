@@ -12,9 +12,12 @@ type Table = BTreeMap<i64, [Option<String>; 2]>;
 
 /// Records of one to three changes on a few keys, and the table that they leave.
 fn source(random: &mut fastrand::Rng) -> (Vec<Vec<Change>>, Table) {
-    let (mut records, mut table) = (Vec::new(), Table::new());
+    let mut records = Vec::new();
+    let mut table = Table::new();
     for number in 0..60 {
-        let (id, other, a) = (random.i64(0..4), random.i64(0..4), format!("a{number}"));
+        let id = random.i64(0..4);
+        let other = random.i64(0..4);
+        let a = format!("a{number}");
         let put_anew = |table: &mut Table| {
             let change = Change::put(id, &a, Some(&format!("b{number}")));
             table.insert(id, change.values.clone());
@@ -49,12 +52,13 @@ async fn crashes_clock_steps_and_late_writes_leave_the_sources_rows() {
         let (records, expected) = source(&mut random);
         let settings = json!({"sink.buffer-flush.max-rows": random.u32(1..5), "sink.parallelism": random.u32(1..6)});
         let rig = Rig::new(seed, settings);
-        (rig.hbase.inner().max_delay_ms, rig.hbase.inner().failure_percent, rig.hbase.inner().compacts) =
-            (50, 3, seed % 2 == 0);
+        rig.hbase.inner().max_delay_ms = 50;
+        rig.hbase.inner().failure_percent = 3;
+        rig.hbase.inner().compacts = seed % 2 == 0;
         loop {
             let opened = rig.open().await;
-            let (mut writer, mut offset) =
-                (opened.writer, opened.position.position().offset(&split()).unwrap_or(0) as usize);
+            let mut writer = opened.writer;
+            let mut offset = opened.position.position().offset(&split()).unwrap_or(0) as usize;
             if offset == records.len() {
                 break;
             }

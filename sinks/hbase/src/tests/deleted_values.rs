@@ -34,7 +34,8 @@ pub(super) fn arrival(id: i64, former_id: i64) -> Vec<Change> {
 
 #[tokio::test(start_paused = true)]
 async fn a_copy_is_made_only_for_a_move_or_a_replay_and_goes_at_the_checkpoint_after_its_use() {
-    let (rig, values) = (Rig::new(0, json!({})), ["erased", "updated", "moves first", "moves last"]);
+    let rig = Rig::new(0, json!({}));
+    let values = ["erased", "updated", "moves first", "moves last"];
     let rows = (1..).zip(values).map(|(id, value)| Change::put(id, "a", Some(value))).collect();
     live(&rig, 0, &[rows], Some(1)).await;
 

@@ -75,7 +75,8 @@ impl Inner {
     }
 
     fn visible(&self) -> Vec<Row> {
-        let (mut markers, mut newest) = (BTreeMap::new(), BTreeMap::<_, &Entry>::new());
+        let mut markers = BTreeMap::new();
+        let mut newest = BTreeMap::<_, &Entry>::new();
         for entry in &self.entries {
             let place = (&entry.row, entry.qualifier.as_ref());
             if entry.value.is_none() {
@@ -93,7 +94,8 @@ impl Inner {
                 .into_iter()
                 .all(|name| markers.get(&(row, name)).is_none_or(|&until| until < timestamp))
             {
-                let (qualifier, value) = (qualifier.unwrap().clone(), value.clone().unwrap());
+                let qualifier = qualifier.unwrap().clone();
+                let value = value.clone().unwrap();
                 rows.entry(row.clone()).or_default().push(StoredCell {
                     family: "d".into(),
                     qualifier,

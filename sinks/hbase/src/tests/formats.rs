@@ -23,7 +23,8 @@ fn t(name: &str) -> DataType {
 
 /// The extremes and zero, and values of every magnitude.
 fn samples(data_type: &DataType) -> ArrayRef {
-    let (width, mut random) = (data_type.primitive_width().unwrap(), fastrand::Rng::with_seed(1));
+    let width = data_type.primitive_width().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
     let most = match data_type {
         DataType::Decimal128(precision, _) => 10i128.pow((*precision).into()) - 1,
         _ => i128::MAX >> (128 - 8 * width),
@@ -106,7 +107,8 @@ fn a_cell_that_is_not_exactly_a_value_is_refused() {
 
 #[test]
 fn no_two_composite_keys_share_a_row_key() {
-    let (mut random, types) = (fastrand::Rng::with_seed(1), [t("string"), t("bytes"), t("string")]);
+    let mut random = fastrand::Rng::with_seed(1);
+    let types = [t("string"), t("bytes"), t("string")];
     let mut part = |()| (0..random.usize(..3)).map(|_| b"\0\x01\xff|\\"[random.usize(..5)]).collect::<Vec<_>>();
     let keys: HashSet<_> = (0..3000).map(|_| [(); 3].map(&mut part)).collect();
     for (encoding, salt_buckets) in [(Encoding::Flink, None), (Encoding::Text, None), (Encoding::Flink, Some(256))] {

@@ -86,7 +86,8 @@ impl Rig {
         let base = json!({"table-name": "t", "zookeeper.quorum": "unused", "family": "d", "create-table": true});
         settings.as_object_mut().unwrap().extend(base.as_object().unwrap().clone());
         let config: HBaseConfig = serde_json::from_value(settings).unwrap();
-        let (table, folder) = (Arc::new(table), Location::parse(&FilePath(state.path().into())).unwrap());
+        let table = Arc::new(table);
+        let folder = Location::parse(&FilePath(state.path().into())).unwrap();
         let job = SinkContext {
             lease_term: anabranch_api::DEFAULT_LEASE_TERM,
             table: &table,
@@ -96,7 +97,8 @@ impl Rig {
             checkpoint: Some(&anabranch_storage::checkpoint_file(&folder)),
         };
         let settings = Settings::check(config, &job, &mut Vec::new()).unwrap();
-        let (began, [clock_step_ms, server_step_ms]) = (Instant::now(), <[Arc<AtomicI64>; 2]>::default());
+        let began = Instant::now();
+        let [clock_step_ms, server_step_ms] = <[Arc<AtomicI64>; 2]>::default();
         let clock = |step: Arc<AtomicI64>| {
             Arc::new(move || START_MS + began.elapsed().as_millis() as i64 + step.load(Ordering::Relaxed))
         };

@@ -19,7 +19,8 @@ async fn new_record() -> Record {
 
 #[tokio::test]
 async fn each_partition_keeps_its_ceiling_whatever_the_others_commit() {
-    let (new, [crashed, busy]) = (new_record().await, [["t/0".to_owned()], ["t/1".to_owned()]]);
+    let new = new_record().await;
+    let [crashed, busy] = [["t/0".to_owned()], ["t/1".to_owned()]];
     let at = |committed_ms, ceiling_ms| Record { committed_ms, ceiling_ms, ..new.clone() };
     let stored = at(1, 1).merge(&at(10, 5000), &crashed).unwrap().merge(&at(20, 20), &busy).unwrap();
     assert_eq!(stored.timestamps_of(Some(&crashed)), [10, 5000]);

@@ -1,4 +1,4 @@
-//! Holds a batch against the layout: adds the new columns, and brings each value to its recorded type.
+//! Checks a batch against the layout: adds the new columns, and converts each value to its recorded type.
 
 use std::{borrow::Cow, collections::HashMap};
 
@@ -17,7 +17,7 @@ pub(super) struct Admitted<'a> {
     /// Borrowed if the batch changes nothing in it.
     pub(super) layout: Cow<'a, Layout>,
     pub(super) key: Vec<ArrayRef>,
-    /// By slot. `None` if the batch lacks the column.
+    /// The values of each slot, or `None` if the batch lacks its column.
     pub(super) slots: Vec<Option<Values<'a>>>,
 }
 
@@ -40,7 +40,8 @@ impl<'a> Admission<'a> {
         let mut admitted =
             Admitted { layout: Cow::Borrowed(layout), key: Vec::new(), slots: vec![None; layout.slots.len()] };
         self.admit_key(&mut admitted)?;
-        let (rows, settings) = (&self.batch.rows, self.settings);
+        let rows = &self.batch.rows;
+        let settings = self.settings;
         let known: HashMap<_, _> =
             layout.slots.iter().enumerate().map(|(at, slot)| ((&*slot.column, slot.field.as_deref()), at)).collect();
         for (index, (column, array)) in rows.schema_ref().fields().iter().zip(rows.columns()).enumerate() {
@@ -56,8 +57,8 @@ impl<'a> Admission<'a> {
                 None => vec![(None, array.clone())],
             };
             for (field, array) in leaves {
-                let (name, leaf) =
-                    (field.as_ref().map(|field| field.name().as_str()), field.as_ref().unwrap_or(column));
+                let name = field.as_ref().map(|field| field.name().as_str());
+                let leaf = field.as_ref().unwrap_or(column);
                 let slot = match known.get(&(column.name().as_str(), name)) {
                     Some(&slot) => slot,
                     None if *leaf.data_type() == DataType::Null => continue,
@@ -81,7 +82,8 @@ impl<'a> Admission<'a> {
         for (index, column) in self.settings.table.key.iter().enumerate() {
             let null_key = |row| self.batch.refuse(row, format!("column `{column}`: the key is null"));
             let (at, field) = rows.schema_ref().column_with_name(column).ok_or_else(|| null_key(0))?;
-            let (array, incoming) = (rows.column(at), types::logical(field));
+            let array = rows.column(at);
+            let incoming = types::logical(field);
             if let Some(row) = array.logical_nulls().and_then(|nulls| nulls.iter().position(|is_valid| !is_valid)) {
                 return Err(null_key(row));
             }
@@ -95,7 +97,7 @@ impl<'a> Admission<'a> {
                 let data_type = storable(column, incoming).map_err(|why| self.unmapped(why))?;
                 admitted.layout.to_mut().key.push(KeyPart { column: column.clone(), data_type });
             }
-            // Any other wider type would give the same key other bytes.
+            // Only a decimal's precision may grow. Any other wider type would give the same key other bytes.
             let stored = &admitted.layout.key[index].data_type;
             if let (DataType::Decimal128(_, scale), Fit::Widen(wider @ DataType::Decimal128(_, same))) =
                 (stored, fit(stored, incoming))
@@ -115,7 +117,8 @@ impl<'a> Admission<'a> {
         field: &Field,
         array: ArrayRef,
     ) -> Result<ArrayRef> {
-        let (stored, incoming) = (&layout.slots[slot].data_type, types::logical(field));
+        let stored = &layout.slots[slot].data_type;
+        let incoming = types::logical(field);
         if stored == incoming {
             return Ok(array);
         }
@@ -138,7 +141,8 @@ impl<'a> Admission<'a> {
         convert(&array, stored).map_err(|misfit| self.batch.refuse_type(misfit.row, name, stored, incoming))
     }
 
-    /// The table's readers decode cells by types of their own, and an `int` and a `bigint` differ in their bytes.
+    /// Refuses a column whose type was only inferred from its values. The table's readers decode cells by types of
+    /// their own, and an `int` and a `bigint` differ in their bytes.
     fn check_is_not_guessed(&self, column: &str) -> Result<()> {
         let Settings { table, source_kind, name, .. } = self.settings;
         let is_stated =

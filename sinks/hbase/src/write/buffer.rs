@@ -71,7 +71,8 @@ impl Buffer {
 
     /// `cells` are in the order of their slots. The row keeps its other buffered cells.
     pub(crate) fn put<'a>(&mut self, key: &[u8], cells: impl Iterator<Item = (u32, &'a [u8])>) {
-        let (row, first) = (self.row(key), self.cells.len());
+        let row = self.row(key);
+        let first = self.cells.len();
         for (slot, value) in cells {
             self.cells.push(CellAt { slot, len: value.len() as u32, start: self.bytes.len() });
             self.bytes.extend_from_slice(value);
@@ -91,7 +92,8 @@ impl Buffer {
 
     pub(crate) fn delete(&mut self, key: &[u8]) {
         let row = self.row(key);
-        (self.rows[row].is_deleted, self.rows[row].cells) = (true, 0..0);
+        self.rows[row].is_deleted = true;
+        self.rows[row].cells = 0..0;
     }
 
     pub(crate) fn get(&self, key: &[u8]) -> Option<Outcome<'_>> {

@@ -58,9 +58,11 @@ impl Encoded {
         });
         let columns: Vec<_> = columns.collect();
 
-        let (mut bytes, mut scratch, mut null_lookalike) = (Vec::new(), Vec::new(), None);
-        let (mut keys, mut entries) =
-            (Vec::with_capacity(batch.len()), Vec::with_capacity(batch.len() * columns.len()));
+        let mut bytes = Vec::new();
+        let mut scratch = Vec::new();
+        let mut null_lookalike = None;
+        let mut keys = Vec::with_capacity(batch.len());
+        let mut entries = Vec::with_capacity(batch.len() * columns.len());
         for (row, &op) in batch.ops.iter().enumerate() {
             let start = bytes.len();
             codec.encode(&mut bytes, &mut scratch, |part, out| key_parts[part](row, out));
@@ -110,12 +112,13 @@ impl Encoded {
         self.entries(row).iter().enumerate().filter_map(|(slot, entry)| Some((slot as u32, self.value(entry)?)))
     }
 
-    /// Whether an upsert would leave its row without any cell, and so without existence.
+    /// Whether an upsert writes no cell. In HBase such a row would not exist.
     pub(super) fn is_bare(&self, row: usize) -> bool {
         self.entries(row).iter().all(|entry| *entry == Entry::Absent)
     }
 
-    /// HBase would fail a whole call for such a key, with an error that looks like a passing one.
+    /// Refuses a key that is empty or too long. HBase would fail the whole call for it, with an error that looks
+    /// transient.
     pub(super) fn check_keys(&self, batch: &ChangeBatch, settings: &Settings) -> Result<()> {
         let salt_bytes = usize::from(settings.format.salt_buckets.is_some());
         let column = || settings.table.key.join("`, `");
@@ -132,7 +135,8 @@ impl Encoded {
         })
     }
 
-    /// The size of each row's cells. One cell that is too large would fail all that go to its region.
+    /// Returns the size of each row's cells, and refuses a cell or a row that is too large. HBase would fail all writes
+    /// to its region.
     pub(super) fn check_sizes(
         &self,
         batch: &ChangeBatch,

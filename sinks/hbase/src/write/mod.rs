@@ -49,13 +49,14 @@ pub(crate) struct HBaseWriter {
     /// `None` until the table is created.
     info: Option<TableInfo>,
     failure: Failure,
-    /// Stops a run before its first write. `seek`, a repair and a resync go on, and their commit ends it.
+    /// Set if the table has lost changes. It stops a run before its first write. `seek`, a repair and a resync go on,
+    /// and their commit clears it.
     loss: Option<Error>,
-    /// As of the last call. The timer only lowers it.
+    /// The size of the buffers after the last call. Since then the timer can only have lowered it.
     buffered_bytes: usize,
-    /// Whether the table had any when the writer began.
+    /// Whether the table had rows when the writer began.
     had_rows: bool,
-    /// Those cannot be read, so the engine takes the table for empty.
+    /// Whether the types of those rows are unknown. They cannot be read then, so the engine takes the table for empty.
     has_unreadable_rows: bool,
     /// The first rows of a table that is being taken over, which each new type must fit.
     inherited: Vec<Row>,
@@ -76,11 +77,13 @@ impl HBaseWriter {
             table.save(&state).await?;
         }
         if state.record.ceiling_ms == 0 && state.record.changes == 0 && !is_empty {
-            // The checkpoint may have been lost just now, and with it the ceiling over cells that would hide new ones.
+            // The checkpoint may have been lost a moment ago, and with it the ceiling. Waiting lets the clock pass any
+            // timestamp of the last writer, whose cells would otherwise hide new ones.
             tokio::time::sleep(clock::LONGEST_LEAD).await;
         }
         state.record.note_crash();
-        let (record, position) = (&state.record, state.position.clone());
+        let record = &state.record;
+        let position = state.position.clone();
         let is_readable = info.is_some() && !record.layout.key.is_empty();
         let schema = is_readable.then(|| Arc::new(record.layout.schema()));
         let family_ttl = info.as_ref().and_then(|info| table.family_ttl(&record.layout, info));
@@ -123,9 +126,11 @@ impl HBaseWriter {
         Ok((admitted, encoded))
     }
 
-    /// Does all that may refuse the batch. Returns its cells, the size of each row, and the layout if that changes.
+    /// Runs every check that may refuse the batch, before anything is buffered. Returns its cells, the size of each
+    /// row, and the layout if that changes.
     fn prepare(&self, batch: &ChangeBatch, pipeline: &Pipeline) -> Result<(Encoded, Vec<usize>, Option<Layout>)> {
-        let (settings, record) = (&self.table.settings, &pipeline.state.record);
+        let settings = &self.table.settings;
+        let record = &pipeline.state.record;
         if self.has_unreadable_rows
             && matches!(settings.source_kind, SourceKind::Table { .. })
             && pipeline.state.position.is_unset()
@@ -164,7 +169,8 @@ impl HBaseWriter {
         Ok((encoded, sizes, layout))
     }
 
-    /// Makes durable what a reader or a replay must know before the first of these cells exists.
+    /// Stores the layout and creates the table, if need be. A reader or a replay must know both before the first of
+    /// these cells exists.
     async fn record(&mut self, layout: Option<Layout>, pipeline: &mut Pipeline) -> Result<()> {
         // The first flush stores the record too, so declared columns need no save of their own.
         let must_save = layout.is_some() || self.info.is_none();
@@ -179,7 +185,8 @@ impl HBaseWriter {
 
     fn warn_of_lookalike(&mut self, slot: &Slot) {
         if !std::mem::replace(&mut self.has_warned_of_lookalike, true) {
-            let (table, what) = (&self.table.settings.name, lookalike(slot));
+            let table = &self.table.settings.name;
+            let what = lookalike(slot);
             tracing::warn!("HBase table {table}: {what}, so readers take it for null, as they do from Flink");
         }
     }

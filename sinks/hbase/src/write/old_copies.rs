@@ -5,13 +5,15 @@
 
 use std::{collections::HashMap, ops::RangeInclusive};
 
-use anabranch_api::{ChangeBatch, Error, Location, Op, Position, RecordId, Result, Split, blocking};
+use anabranch_api::{ChangeBatch, Location, Op, Position, RecordId, Result, Split, blocking, envelope::Envelope};
 use anabranch_client_hbase::{Column, Row, StoredCell, decode_rows};
 use anabranch_storage::Storage;
 use bytes::Bytes;
 
-/// It ends with the format's version. A CRC-32 and a cell block follow.
-const MAGIC: &[u8] = b"anabranch deleted values 1\n";
+/// The body of a file is a cell block.
+const ENVELOPE: Envelope =
+    Envelope::new(1).with_repair_hint("delete it; a record that needs one of its values is then a bad record");
+const TITLE: &str = "anabranch deleted values";
 
 pub(super) struct OldCopies {
     storage: Storage,
@@ -56,10 +58,9 @@ impl OldCopies {
             let storage = self.storage.clone();
             let path = name.clone();
             let Some(content) = blocking(move || storage.get_if_present(&path)).await? else { continue };
-            let copies = decode_file(content).ok_or_else(|| {
-                Error::failed(format!("{} is damaged, or has an unknown format", self.storage.full_path(&name)))
-                    .with_hint("delete it; a record that needs one of its values is then a bad record")
-            })?;
+            let path = self.storage.full_path(&name);
+            let block = content.slice_ref(ENVELOPE.unseal_bytes(&path, TITLE, &content)?);
+            let copies = decode_block(block).ok_or_else(|| ENVELOPE.damaged(&path, "a copy in it cannot be read"))?;
             for (key, copy) in copies.into_iter().filter(|(key, _)| keys.binary_search(&&key[..]).is_ok()) {
                 self.loaded.entry(key).or_default().push(copy);
             }
@@ -101,16 +102,12 @@ impl OldCopies {
     }
 }
 
-/// Returns `None` if the file is damaged.
-fn decode_file(content: Bytes) -> Option<Vec<(Bytes, OldCopy)>> {
-    let (checksum, block) = content.strip_prefix(MAGIC)?.split_first_chunk()?;
-    if u32::from_be_bytes(*checksum) != crc32fast::hash(block) {
-        return None;
-    }
+/// Returns `None` if the block is damaged.
+fn decode_block(block: Bytes) -> Option<Vec<(Bytes, OldCopy)>> {
     // A cell without a family ends a copy, and names its delete.
     let is_end = |cell: &StoredCell| cell.family.is_empty();
     let mut copies = Vec::new();
-    for Row { key, cells } in decode_rows(content.slice_ref(block))? {
+    for Row { key, cells } in decode_rows(block)? {
         for cells in cells.split_inclusive(is_end) {
             let mut copy = OldCopy { cells: cells.to_vec(), delete: None, is_moved: false };
             if let Some(end) = copy.cells.pop_if(|cell| is_end(cell)) {

@@ -38,22 +38,22 @@ pub(super) struct Pipeline {
     filling: Filling,
     /// Tells the timer that the buffer has a first change.
     started: Arc<Notify>,
-    /// Oldest first.
+    /// The flushes that are under way, oldest first.
     flights: Vec<InFlight>,
     tasks: JoinSet<()>,
     failure: Failure,
     /// The timestamp of the first flush since the last checkpoint.
     pub(super) first_flush_ms: Option<i64>,
     last_flush_at: Instant,
-    /// Samples of the flushes since the last checkpoint. Oldest first.
+    /// The writes that were sampled since the last checkpoint, oldest first.
     pub(super) new_samples: Vec<SampledWrite>,
-    /// The shortest that our families had when the writer began.
+    /// The shortest time to live that our families had when the writer began.
     pub(super) family_ttl: Option<Duration>,
-    /// Since the engine last asked.
+    /// The engine's count of flushes, for its metric.
     flushes: Arc<AtomicU64>,
 }
 
-/// What the triggers count.
+/// What has been buffered since the last flush, as the flush triggers count it.
 #[derive(Default)]
 struct Filling {
     changes: u32,
@@ -89,7 +89,8 @@ impl Pipeline {
         }
     }
 
-    /// Flushes on time, also while no batch arrives. While there is nothing to flush, it only looks at the table.
+    /// Flushes when the interval has passed, even if no batch arrives. While there is nothing to flush, it checks the
+    /// table for truncation.
     pub(super) async fn run_timer(pipeline: Arc<Mutex<Self>>) {
         let started = pipeline.lock().await.started.clone();
         loop {
@@ -124,7 +125,8 @@ impl Pipeline {
 
     /// Counts a change that was just buffered. Returns whether a trigger has been reached.
     pub(super) fn count(&mut self, cell_bytes: usize) -> bool {
-        let (filling, options) = (&mut self.filling, &self.table.settings.options);
+        let filling = &mut self.filling;
+        let options = &self.table.settings.options;
         if filling.since.is_none() {
             filling.since = Some(Instant::now());
             self.started.notify_one();
@@ -179,10 +181,13 @@ impl Pipeline {
             let timestamp = self.next_timestamp().await?;
             self.sample_buffer(timestamp).await?;
             self.last_flush_at = Instant::now();
-            let (buffer, ended) = (Arc::new(std::mem::take(&mut self.buffer)), CancellationToken::new());
+            let buffer = Arc::new(std::mem::take(&mut self.buffer));
+            let ended = CancellationToken::new();
             let memory_bytes = buffer.memory_bytes() + self.filling.cell_bytes;
             let flight = InFlight { buffer: Arc::downgrade(&buffer), ended: ended.clone(), memory_bytes };
-            let (table, columns, failure) = (self.table.clone(), self.columns.clone(), self.failure.clone());
+            let table = self.table.clone();
+            let columns = self.columns.clone();
+            let failure = self.failure.clone();
             self.tasks
                 .spawn(Flush { table, columns, buffer, timestamp, earlier: self.flights.clone(), failure }.run(ended));
             self.flights.push(flight);
@@ -209,7 +214,8 @@ impl Pipeline {
         self.check()
     }
 
-    /// Never above the stored ceiling, since the next writer starts there.
+    /// The timestamp for the next flush. The stored ceiling is raised first if need be, since the next writer starts
+    /// above that.
     pub(super) async fn next_timestamp(&mut self) -> Result<i64> {
         if !self.clock.is_set() {
             self.set_clock().await?;
@@ -255,11 +261,13 @@ impl Pipeline {
             self.first_flush_ms = None;
             self.new_samples.clear();
             if self.is_shared() {
-                // Once this position is stored, another worker may go on with the same keys.
+                // Once this position is stored, another worker may go on with the same keys, and its timestamps must be
+                // higher than ours.
                 self.clock.outwait_lead().await;
             }
         }
-        (self.state.position, self.state.record.is_behind) = (position, false);
+        self.state.position = position;
+        self.state.record.is_behind = false;
         // Nothing is under way now, so a writer that follows need not start ahead of the clock.
         self.update(|record, clock| (record.committed_ms, record.ceiling_ms) = (clock.last_ms(), clock.last_ms())).await
     }
