@@ -1,45 +1,36 @@
-"""Times one job with three sinks, and three jobs with one each, on a backlog. Prints the runs of both as JSON.
-
-fan_out.py BINARY BROKER ZOOKEEPER KUDU_MASTERS EVENTS RUNS
-"""
+"""Times one job with three sinks, and three jobs with one each, on a backlog."""
 
 import itertools
-import json
 import os
-import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from measure import cost, measured
-from steady_job import Job, Load, Sinks
+from measure import Figures, cost, measured
+from report import Outcome, medians
+from servers import started
+from steady_job import Job, Load, Sinks, hbase_and_kudu
+
+# Each job writes tables of its own.
+TABLE_NAMES = (f"run_{number}" for number in itertools.count())
 
 
-def main() -> None:
-    binary, broker, zookeeper, masters = sys.argv[1:5]
-    events, runs = map(int, sys.argv[5:])
-    load, numbers = Load(broker, "orders", rate=events // 3600), itertools.count()
-    load.fill(events)
-    os.sync()
-    sinks: Sinks = {
-        "hudi": {"path": "./lake"},
-        "hbase": {"zookeeper.quorum": zookeeper, "table-name": "${table}", "family": "d", "create-table": True},
-        "kudu": {"masters": masters, "create-table": True},
-    }
+def measure(binary: str, load: Load, sinks: Sinks) -> Figures:
+    sinks = {name: settings | {"commit-interval": "10s"} for name, settings in sinks.items()}
+    with TemporaryDirectory() as folder:
+        job = Job(binary, Path(folder, next(TABLE_NAMES)), load, sinks)
+        figures = measured(*job.command("run", "--once"))
+        job.check()
+    return figures
 
-    def run(*names: str) -> dict[str, float]:
-        chosen = {name: sinks[name] | {"commit-interval": "10s"} for name in names}
-        with TemporaryDirectory() as folder:
-            job = Job(binary, Path(folder, f"run_{next(numbers)}"), load, chosen)
-            figures = measured(job.command("run", "--once"))
-            job.check()
-        return figures
 
+def compare(binary: str, events: int, runs: int) -> Outcome:
     together, apart = [], []
-    for _ in range(runs):
-        apart.append(cost(events, *map(run, sinks)))
-        together.append(cost(events, run(*sinks)))
-    print(json.dumps([together, apart]))
-
-
-if __name__ == "__main__":
-    main()
+    with started("kafka") as broker, started("hbase") as zookeeper, started("kudu") as masters:
+        load = Load(broker, "orders", rate=events // 3600)
+        load.fill(events)
+        os.sync()
+        sinks: Sinks = {"hudi": {"path": "./lake"}, **hbase_and_kudu(zookeeper, masters)}
+        for _ in range(runs):
+            apart.append(cost(events, *(measure(binary, load, {name: sinks[name]}) for name in sinks)))
+            together.append(cost(events, measure(binary, load, sinks)))
+    return Outcome(events, medians(together), medians(apart))

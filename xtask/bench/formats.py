@@ -1,8 +1,4 @@
-"""Loads the `orders` events in each format, times a job on each in turn, and checks every table against the model.
-Prints the runs of each format as JSON.
-
-formats.py BINARY BROKER REGISTRY EVENTS RUNS
-"""
+"""Loads the `orders` events in each format, times a job into Hudi on each in turn, and checks every table."""
 
 import json
 import os
@@ -13,16 +9,16 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import orders
+import topics
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
 from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
-from measure import cost, measured
+from measure import Figures, cost, measured
+from report import Outcome, medians
+from servers import started
 
 FORMATS = {"plain": "debezium-json", "schemas": "debezium-json", "avro": "debezium-avro-confluent"}
-PARTITIONS = 4
 AVRO_TYPES = {int: "long", float: "double", bool: "boolean", str: "string", type(None): "string"}
 CONNECT_TYPES = {int: "int64", float: "double", bool: "boolean", str: "string", type(None): "string"}
 SCHEMA_BYTES = 2500
@@ -60,18 +56,15 @@ def load(broker: str, registry_url: str, events: int) -> dict[int, orders.Row]:
     registry = SchemaRegistryClient({"url": registry_url})
     avro_key, avro_value = (AvroSerializer(registry, json.dumps(s)) for s in [record("Key", {"id": 1}), envelope])
     as_key, as_value = (SerializationContext("orders", part) for part in [MessageField.KEY, MessageField.VALUE])
-    encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
-
     schema = embedded_schema(first)
 
-    admin = AdminClient({"bootstrap.servers": broker})
-    for created in admin.create_topics([NewTopic(f"{name}.orders", PARTITIONS) for name in FORMATS]).values():
-        created.result()
+    topics.create(broker, *(f"{name}.orders" for name in FORMATS))
     producer = Producer({"bootstrap.servers": broker, "enable.idempotence": True, "linger.ms": 1000})
     table: dict[int, orders.Row] = {}
     for position, (row_id, event) in enumerate(orders.changes(events, orders.DEFAULT_SEED, table)):
-        key, partition = {"id": row_id}, row_id % PARTITIONS
-        plain, plain_key = encode(event), encode(key)
+        key = {"id": row_id}
+        partition = row_id % topics.PARTITIONS
+        plain, plain_key = map(orders.encode, [event, key])
         producer.produce("plain.orders", plain, plain_key, partition)
         producer.produce("schemas.orders", f'{{"schema":{schema},"payload":{plain}}}', plain_key, partition)
         producer.produce("avro.orders", avro_value(event, as_value), avro_key(key, as_key), partition)
@@ -83,29 +76,29 @@ def load(broker: str, registry_url: str, events: int) -> dict[int, orders.Row]:
     return table
 
 
-def measure(binary: str, source: dict[str, str], expected: dict[int, orders.Row]) -> dict[str, float]:
+def measure(binary: str, source: dict[str, str], expected: dict[int, orders.Row]) -> Figures:
     with TemporaryDirectory() as folder:
         config = Path(folder, "job.json")
         sinks = {"lake": {"type": "hudi", "path": "./orders", "hoodie.datasource.write.partitionpath.field": "day"}}
         config.write_text(json.dumps({"source": source, "tables": {"orders": {"key": ["id"]}}, "sinks": sinks}))
-        figures = measured([binary, "run", str(config), "--once"])
+        figures = measured(binary, "run", config, "--once")
         rows = [json.loads(line) for line in subprocess.check_output([binary, "read", str(config)]).splitlines()]
     if len(rows) != len(expected) or {row["id"]: row for row in rows} != expected:
         sys.exit(f"the table from {source['topic']} differs from the model")
     return figures
 
 
-def main() -> None:
-    binary, broker, registry, events, runs = sys.argv[1:]
-    registry_url = f"http://{registry}/apis/ccompat/v6"
-    expected = load(broker, registry_url, int(events))
-    results: dict[str, list[dict[str, float]]] = {name: [] for name in FORMATS}
-    for name, kind in list(FORMATS.items()) * int(runs):
-        source = {"type": "kafka", "topic": f"{name}.orders", "format": kind, "properties.bootstrap.servers": broker}
-        source |= {f"{kind}.url": registry_url} if name == "avro" else {}
-        results[name].append(cost(int(events), measure(binary, source, expected)))
-    print(json.dumps(list(results.values())))
-
-
-if __name__ == "__main__":
-    main()
+def compare(binary: str, events: int, runs: int) -> tuple[Outcome, Outcome]:
+    """Embedded schemas and then Avro, each against plain JSON."""
+    results: dict[str, list[Figures]] = {name: [] for name in FORMATS}
+    with started("kafka") as broker, started("registry") as registry:
+        registry_url = f"http://{registry}/apis/ccompat/v6"
+        expected = load(broker, registry_url, events)
+        for name, kind in list(FORMATS.items()) * runs:
+            source = {"type": "kafka", "topic": f"{name}.orders", "format": kind}
+            source["properties.bootstrap.servers"] = broker
+            if name == "avro":
+                source[f"{kind}.url"] = registry_url
+            results[name].append(cost(events, measure(binary, source, expected)))
+    plain, schemas, avro = map(medians, results.values())
+    return Outcome(events, schemas, plain), Outcome(events, avro, plain)

@@ -1,13 +1,9 @@
-"""Measures how the cost of Kafka into Hudi grows with the work. Each table is then compared with its topic by `verify`.
-
-growth.py BINARY BROKER [WORD...]
-"""
+"""How the cost of Kafka into Hudi grows with the work. Each table is compared with its topic by `verify`."""
 
 import itertools
 import json
 import os
 import random
-import re
 import subprocess
 import sys
 import time
@@ -15,21 +11,18 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import topics
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
-from measure import measured
+from measure import Figures, cpu_s_so_far, measured, peak_mb_so_far
+from servers import started
 
-BINARY, BROKER, *WORDS = sys.argv[1:]
 EVENTS = 300_000
-PARTITIONS = 4
 IDLE_S = 20
 PARTITIONED = {"hoodie.datasource.write.partitionpath.field": "day"}
 NUMBERS = itertools.count()
 
 # A key, and a row as JSON.
 Rows = Iterable[tuple[int, str]]
-Figures = dict[str, float]
 
 
 def rows(ids: Iterable[int], days: int = 8, more: str = "") -> Rows:
@@ -53,24 +46,27 @@ def envelope(with_schema: bool) -> str:
 class Table:
     """A topic, and a job that writes it to a table."""
 
-    def __init__(self, root: Path, settings: dict[str, object] | dict[str, str]) -> None:
+    def __init__(self, binary: str, broker: str, root: Path) -> None:
+        self.binary = binary
+        self.broker = broker
         self.topic = f"t{next(NUMBERS)}"
-        admin, large = AdminClient({"bootstrap.servers": BROKER}), {"max.message.bytes": "2000000"}
-        admin.create_topics([NewTopic(self.topic, PARTITIONS, config=large)])[self.topic].result(timeout=300)
+        topics.create(broker, self.topic, config={"max.message.bytes": "2000000"})
+        sink = {"type": "hudi", "path": f"./{self.topic}", "compaction.delta_commits": 0}
         source = {"type": "kafka", "topic": self.topic, "format": "debezium-json"}
         config = {
-            "source": source | {"properties.bootstrap.servers": BROKER},
+            "source": source | {"properties.bootstrap.servers": broker},
             "tables": {"t": {"from": self.topic, "key": ["id"]}},
-            "sinks": {"lake": {"type": "hudi", "path": f"./{self.topic}", "compaction.delta_commits": 0, **settings}},
+            "sinks": {"lake": sink | PARTITIONED},
         }
         self.config = root / f"{self.topic}.json"
         self.config.write_text(json.dumps(config))
 
     def send(self, changes: Rows, with_schema: bool = False) -> "Table":
         settings: dict[str, str | int] = {"linger.ms": 100, "message.max.bytes": 2_000_000, "batch.size": 1_000_000}
-        producer, event = Producer({"bootstrap.servers": BROKER, **settings}), envelope(with_schema)
+        producer = Producer({"bootstrap.servers": self.broker, **settings})
+        event = envelope(with_schema)
         for number, (key, row) in enumerate(changes):
-            producer.produce(self.topic, event % row, b'{"id":%d}' % key, key % PARTITIONS)
+            producer.produce(self.topic, event % row, b'{"id":%d}' % key, key % topics.PARTITIONS)
             if number % 50_000 == 0:
                 producer.flush(300)
         if producer.flush(300):
@@ -79,15 +75,15 @@ class Table:
         return self
 
     def run(self, *before: str, checks: bool = True) -> Figures:
-        figures = measured([*before, BINARY, "run", str(self.config), "--once"])
+        figures = measured(*before, self.binary, "run", self.config, "--once")
         if checks:
-            subprocess.run([BINARY, "verify", str(self.config)], check=True, stdout=sys.stderr)
+            subprocess.run([self.binary, "verify", str(self.config)], check=True, stdout=sys.stderr)
         return figures
 
 
-def cases(root: Path) -> Iterator[tuple[str, Callable[[], Figures]]]:
+def cases(new_table: Callable[[], Table]) -> Iterator[tuple[str, Callable[[], Figures]]]:
     def load(changes: Rows, *before: str, with_schema: bool = False) -> Figures:
-        return Table(root, PARTITIONED).send(changes, with_schema).run(*before)
+        return new_table().send(changes, with_schema).run(*before)
 
     def wide(columns: int) -> str:
         return "".join(f',"c{n}":{n}' for n in range(columns - 5))
@@ -97,14 +93,14 @@ def cases(root: Path) -> Iterator[tuple[str, Callable[[], Figures]]]:
         return ((n, f'{{"id":{n},"day":"d0","text":"{text[n * size : (n + 1) * size]}"}}') for n in range(count))
 
     def commit_into(stored: int) -> Figures:
-        table = Table(root, PARTITIONED)
+        table = new_table()
         if stored:
             table.send(rows(range(stored))).run(checks=False)
         ids = random.Random(1).sample(range(20_000_000), 100_000)
         return table.send(rows(ids)).run(checks=not stored)
 
     def start_on(days: int) -> Figures:
-        table = Table(root, PARTITIONED)
+        table = new_table()
         table.send(rows(range(40 * days), days)).run(checks=False)
         return table.send(rows([1], days)).run()
 
@@ -122,33 +118,25 @@ def cases(root: Path) -> Iterator[tuple[str, Callable[[], Figures]]]:
     yield "100,000 updates into 20,000,000 rows", lambda: commit_into(20_000_000)
     yield "One event into a table of 40 files", lambda: start_on(10)
     yield "One event into a table of 10,000 files", lambda: start_on(2500)
-    yield "An idle job", lambda: idle(Table(root, PARTITIONED).send(rows(range(1000))))
+    yield "An idle job", lambda: idle(new_table().send(rows(range(1000))))
 
 
 def idle(table: Table) -> Figures:
     table.run()
-    with subprocess.Popen([BINARY, "run", str(table.config)]) as job:
-
-        def cpu_s() -> float:
-            ticks = Path(f"/proc/{job.pid}/stat").read_text().split()[13:15]
-            return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-
+    with subprocess.Popen([table.binary, "run", str(table.config)]) as job:
         time.sleep(2)
-        before = cpu_s()
+        before = cpu_s_so_far(job.pid)
         time.sleep(IDLE_S)
-        used, status = cpu_s() - before, Path(f"/proc/{job.pid}/status").read_text()
+        figures = {"wall_s": IDLE_S, "cpu_s": cpu_s_so_far(job.pid) - before, "peak_rss_mb": peak_mb_so_far(job.pid)}
         job.terminate()
-    return {"wall_s": IDLE_S, "cpu_s": used, "peak_rss_mb": int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024}
+    return figures
 
 
-def main() -> None:
-    print("| Case | Wall s | CPU s | Peak MB |\n|---|---|---|---|")
-    with TemporaryDirectory() as root:
-        for name, case in cases(Path(root)):
-            if not WORDS or any(word in name for word in WORDS):
+def run(binary: str, words: list[str]) -> None:
+    """Measures how the cost of writing Hudi grows with events, columns, partitions and the table's size."""
+    with started("kafka") as broker, TemporaryDirectory() as root:
+        print("| Case | Wall s | CPU s | Peak MB |\n|---|---|---|---|")
+        for name, case in cases(lambda: Table(binary, broker, Path(root))):
+            if not words or any(word in name for word in words):
                 wall_s, cpu_s, peak_mb = case().values()
                 print(f"| {name} | {wall_s:.2f} | {cpu_s:.2f} | {peak_mb:.0f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()

@@ -1,11 +1,8 @@
-"""Prints, for each row that the `orders` workload leaves, its row key and a CRC-32 of its cells as Flink encodes them.
-
-hbase_model.py EVENTS > digests
-"""
+"""What HBase must hold after the `orders` workload, in the form that `hbase/Check.java` reads."""
 
 import struct
-import sys
 import zlib
+from collections.abc import Iterator
 
 from orders import DEFAULT_SEED, final_table
 
@@ -24,13 +21,10 @@ def cell(name: str, value: object) -> bytes:
             return struct.pack(FORMATS[name], value)
 
 
-def main() -> None:
-    table = final_table(int(sys.argv[1]), DEFAULT_SEED)
+def digests(events: int) -> Iterator[bytes]:
+    """For each row that is left, its row key and a CRC-32 of its cells as Flink encodes them."""
+    table = final_table(events, DEFAULT_SEED)
     for row_id in sorted(table):
         cells = ((name, cell(name, value)) for name, value in sorted(table[row_id].items()) if name != "id")
         checksum = zlib.crc32(b"".join(name.encode() + bytes([len(value)]) + value for name, value in cells))
-        sys.stdout.buffer.write(struct.pack(">qI", row_id, checksum))
-
-
-if __name__ == "__main__":
-    main()
+        yield struct.pack(">qI", row_id, checksum)

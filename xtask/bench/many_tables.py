@@ -1,9 +1,4 @@
-"""The workload of `bench tables`: Debezium events for many tables, a topic for each.
-
-many_tables.py load BROKER TABLES EVENTS           creates and fills the topics
-many_tables.py check TABLES EVENTS SINK READ...    compares what `READ --sink SINK --table T` prints with the model
-many_tables.py idle BROKER LAKE RUN...             feeds one table while RUN runs, and fails if another gets a commit
-"""
+"""Many tables in one process, a topic for each: its peak memory, and whether idle tables get commits."""
 
 import json
 import random
@@ -13,10 +8,14 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
+import topics
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient, NewTopic  # type: ignore[attr-defined]
+from files import work_folder
+from measure import measured
+from servers import started
 
 BUSY_COMMITS = 5
 IDLE_LIMIT_S = 300
@@ -42,9 +41,7 @@ def changes(tables: int, events: int) -> Iterator[tuple[int, int, Row | None]]:
 
 
 def load(broker: str, tables: int, events: int) -> None:
-    admin = AdminClient({"bootstrap.servers": broker})
-    for created in admin.create_topics([NewTopic(f"shop.{name(table)}", 1, 1) for table in range(tables)]).values():
-        created.result(timeout=300)
+    topics.create(broker, *(f"shop.{name(table)}" for table in range(tables)), partitions=1)
     producer = Producer({"bootstrap.servers": broker, "enable.idempotence": True, "linger.ms": 100})
     for number, (table, key, row) in enumerate(changes(tables, events)):
         source = {"db": "shop", "table": name(table)}
@@ -55,6 +52,8 @@ def load(broker: str, tables: int, events: int) -> None:
 
 
 def check(tables: int, events: int, sink: str, read: list[str]) -> None:
+    """Compares what `read` prints with the model."""
+    print(f"Checking every table of {sink}", file=sys.stderr)
     model: list[dict[int, Row | None]] = [{} for _ in range(tables)]
     for table, key, row in changes(tables, events):
         model[table][key] = row
@@ -71,14 +70,18 @@ def check(tables: int, events: int, sink: str, read: list[str]) -> None:
         sys.exit(f"in the sink {sink}, these tables differ from the model: {', '.join(wrong)}")
 
 
-def idle(broker: str, lake: Path, run: list[str]) -> None:
+def idle(broker: str, lake: Path, command: list[str]) -> None:
+    """Feeds one Hudi table while the command runs, and exits if another gets a commit."""
+
     def commits() -> Counter[str]:
         return Counter(path.parts[-3] for path in lake.glob("*/.hoodie/*.deltacommit"))
 
-    producer, before = Producer({"bootstrap.servers": broker}), commits()
+    producer = Producer({"bootstrap.servers": broker})
+    before = commits()
     # No row has this key, so the model holds.
     event = {"before": {"id": 0}, "source": {"db": "shop", "table": name(0)}, "op": "d"}
-    job, deadline = subprocess.Popen(run), time.monotonic() + IDLE_LIMIT_S
+    job = subprocess.Popen(command)
+    deadline = time.monotonic() + IDLE_LIMIT_S
     try:
         while (commits() - before)[name(0)] < BUSY_COMMITS:
             if job.poll() is not None or time.monotonic() > deadline:
@@ -97,13 +100,36 @@ def idle(broker: str, lake: Path, run: list[str]) -> None:
     )
 
 
-if __name__ == "__main__":
-    match sys.argv[1:]:
-        case ["load", broker, tables, events]:
-            load(broker, int(tables), int(events))
-        case ["check", tables, events, sink, *read]:
-            check(int(tables), int(events), sink, read)
-        case ["idle", broker, lake, *run]:
-            idle(broker, Path(lake), run)
+def sink_settings(sink: str, running: ExitStack) -> dict[str, object]:
+    """Starts the sink's server, if it has one."""
+    match sink:
+        case "hbase":
+            zookeeper = running.enter_context(started("hbase"))
+            return {"zookeeper.quorum": zookeeper, "table-name": "${table}", "family": "d", "create-table": True}
+        case "kudu":
+            return {"masters": running.enter_context(started("kudu")), "create-table": True, "hash-buckets": 1}
         case _:
-            sys.exit(__doc__)
+            return {"path": "./lake/${table}"}
+
+
+def run(binary: str, tables: int, events: int, memory_limit: int, sinks: list[str]) -> None:
+    """Replicates many tables from Kafka into every sink in one process, and measures its memory."""
+    with started("kafka") as broker, ExitStack() as running, work_folder() as folder:
+        load(broker, tables, events)
+        source = {"type": "kafka", "topic-pattern": r"shop\..*", "format": "debezium-json"}
+        config = {
+            "state": "./state",
+            "memory-limit": f"{memory_limit}mb",
+            "source": source | {"properties.bootstrap.servers": broker},
+            "tables": {"*": {}},
+            "sinks": {sink: {"type": sink, **sink_settings(sink, running)} for sink in sinks},
+        }
+        job = folder / "job.json"
+        job.write_text(json.dumps(config))
+        wall_s, cpu_s, peak_mb = measured(binary, "run", job, "--once").values()
+        if "hudi" in sinks:
+            idle(broker, folder / "lake", [binary, "run", str(job), "--set=sinks.hudi.commit-interval=1s"])
+        for sink in sinks:
+            check(tables, events, sink, [binary, "read", str(job)])
+    print(f"{tables} tables and {events} events into {', '.join(sinks)}: {wall_s:.1f} s, {cpu_s:.1f} CPU s.")
+    print(f"The peak was {peak_mb:.0f} MB, or {peak_mb / memory_limit:.2f} of the limit. Every table equals the model.")

@@ -23,6 +23,8 @@ WORDS = "please leave at the front door call before delivery gift wrap fragile r
 
 Row = dict[str, object]
 
+encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
+
 
 def new_row(rng: random.Random, row_id: int, now_ms: int) -> Row:
     return {
@@ -83,20 +85,23 @@ def final_table(count: int, seed: int) -> dict[int, Row]:
     return table
 
 
+def lines(count: int, seed: int, with_keys: bool) -> Iterator[str]:
+    for row_id, envelope in changes(count, seed, {}):
+        key = f'{{"id":{row_id}}}\t' if with_keys else ""
+        yield f"{key}{encode(envelope)}\n"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("output", choices=["events", "values", "table"])
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=DEFAULT_SEED)
     args = parser.parse_args()
-    encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
     if args.output == "table":
         table = final_table(args.count, args.seed)
         sys.stdout.writelines(encode(table[row_id]) + "\n" for row_id in sorted(table))
-        return
-    for row_id, envelope in changes(args.count, args.seed, {}):
-        key = f'{{"id":{row_id}}}\t' if args.output == "events" else ""
-        sys.stdout.write(f"{key}{encode(envelope)}\n")
+    else:
+        sys.stdout.writelines(lines(args.count, args.seed, with_keys=args.output == "events"))
 
 
 if __name__ == "__main__":

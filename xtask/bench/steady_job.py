@@ -1,7 +1,6 @@
 """A topic that gets the `orders` events at a steady rate, and a job that replicates it."""
 
 import json
-import re
 import subprocess
 import sys
 import time
@@ -12,24 +11,31 @@ from threading import Event, Thread
 from typing import Any
 
 import orders
+import topics
 from confluent_kafka import Producer
-from confluent_kafka.admin import AdminClient
-from confluent_kafka.cimpl import NewTopic
+from measure import peak_mb_so_far
 
-PARTITIONS = 4
 MEMORY_LIMIT_MB = 256
 WAIT_LIMIT_S = 1800
 
 Sinks = dict[str, dict[str, object]]
 
 
+def hbase_and_kudu(zookeeper: str, masters: str) -> Sinks:
+    return {
+        "hbase": {"zookeeper.quorum": zookeeper, "table-name": "${table}", "family": "d", "create-table": True},
+        "kudu": {"masters": masters, "create-table": True},
+    }
+
+
 class Load:
     """Each load has the same events."""
 
     def __init__(self, broker: str, topic: str, rate: int) -> None:
-        admin = AdminClient({"bootstrap.servers": broker})
-        admin.create_topics([NewTopic(topic, PARTITIONS)])[topic].result(timeout=300)
-        self.broker, self.topic, self.rate = broker, topic, rate
+        topics.create(broker, topic)
+        self.broker = broker
+        self.topic = topic
+        self.rate = rate
         self.sent = 0
         self.has_failed = False
         self.table: dict[int, orders.Row] = {}
@@ -68,10 +74,9 @@ class Load:
             self.has_failed = True
 
     def _send(self, events: int) -> None:
-        encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
         for _ in range(events):
             row_id, event = next(self._changes)
-            self._producer.produce(self.topic, encode(event), encode({"id": row_id}))
+            self._producer.produce(self.topic, orders.encode(event), orders.encode({"id": row_id}))
             self.sent += 1
         self._producer.poll(0)
 
@@ -80,7 +85,10 @@ class Job:
     """Each sink writes a table with the name of the job's folder."""
 
     def __init__(self, binary: str, folder: Path, load: Load, sinks: Sinks) -> None:
-        self.binary, self.folder, self.load, self.sinks = binary, folder, load, list(sinks)
+        self.binary = binary
+        self.folder = folder
+        self.load = load
+        self.sinks = list(sinks)
         source = {"type": "kafka", "topic": load.topic, "format": "debezium-json"}
         config = {
             "name": "job",
@@ -153,5 +161,4 @@ class Job:
                 sys.exit(f"the sink {sink} lacks {len(unseen)} rows")
 
     def peak_mb_so_far(self) -> float:
-        status = Path(f"/proc/{self._process.pid}/status").read_text()
-        return int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        return peak_mb_so_far(self._process.pid)

@@ -1,7 +1,4 @@
-"""Measures how a group divides a steady load into Hudi, HBase and Kudu, and what that costs.
-
-workers.py BINARY BROKER ZOOKEEPER KUDU_MASTERS RATE SECONDS
-"""
+"""How a group of workers divides a steady load into Hudi, HBase and Kudu, and what that costs."""
 
 import json
 import os
@@ -14,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from steady_job import PARTITIONS, WAIT_LIMIT_S, Job, Load, Sinks
+from servers import started
+from steady_job import WAIT_LIMIT_S, Job, Load, Sinks, hbase_and_kudu
+from topics import PARTITIONS
 
 
 @dataclass
@@ -57,7 +56,7 @@ def has_caught_up(job: Job) -> bool:
     return all(table["lag_records"] == 0 for table in tables)
 
 
-def run(job: Job, count: int, seconds: int) -> list[Share]:
+def measure(job: Job, count: int, seconds: int) -> list[Share]:
     workers = [Worker(job, number) for number in range(count)]
     try:
         wait_until("equal parts", lambda: all(worker.partitions() == PARTITIONS // count for worker in workers))
@@ -72,9 +71,7 @@ def run(job: Job, count: int, seconds: int) -> list[Share]:
     return shares
 
 
-def main() -> None:
-    binary, broker, zookeeper, masters = sys.argv[1:5]
-    rate, seconds = map(int, sys.argv[5:])
+def compare_groups(binary: str, broker: str, other_sinks: Sinks, rate: int, seconds: int) -> None:
     print("| Workers | Hudi's writers | Events | Each worker's part of Hudi, % | HBase | Kudu | CPU s | Peak MB |")
     print("|---" * 8 + "|")
     for number, (count, is_concurrent) in enumerate([(1, True), (2, True), (4, True), (4, False)]):
@@ -82,12 +79,11 @@ def main() -> None:
         hudi = {"path": "./lake", "hoodie.write.table.version": 9, "hoodie.write.concurrency.mode": mode}
         sinks: Sinks = {
             "hudi": hudi | {"commit-interval": "5s", "compaction.delta_commits": 5 * count if is_concurrent else 5},
-            "hbase": {"zookeeper.quorum": zookeeper, "table-name": "${table}", "family": "d", "create-table": True},
-            "kudu": {"masters": masters, "create-table": True},
+            **other_sinks,
         }
         with TemporaryDirectory() as folder:
             load = Load(broker, f"run_{number}", rate)
-            shares = run(Job(binary, Path(folder, load.topic), load, sinks), count, seconds)
+            shares = measure(Job(binary, Path(folder, load.topic), load, sinks), count, seconds)
         parts = [", ".join(f"{100 * s.changes.get(sink, 0) / load.sent:.0f}" for s in shares) for sink in sinks]
         cpu = ", ".join(f"{share.cpu_s:.1f}" for share in shares)
         figures = [count, count if is_concurrent else 1, f"{load.sent:,}", *parts, cpu]
@@ -95,5 +91,7 @@ def main() -> None:
     print("\nAfter each run, every sink equals the model.")
 
 
-if __name__ == "__main__":
-    main()
+def run(binary: str, rate: int, seconds: int) -> None:
+    """Runs one job as 1, 2 and 4 workers of a group, and measures each one's part."""
+    with started("kafka") as broker, started("hbase") as zookeeper, started("kudu") as masters:
+        compare_groups(binary, broker, hbase_and_kudu(zookeeper, masters), rate, seconds)

@@ -58,7 +58,7 @@ fn run(task: Task) -> anyhow::Result<()> {
         Task::UpgradeFixtures(released) => upgrade::make_fixtures(&released),
         Task::Codegen(options) => codegen::run(&options),
         Task::Dist => dist::run(),
-        Task::Bench(options) => bench::run(options),
+        Task::Bench(options) => bench::run(&options),
     }
 }
 

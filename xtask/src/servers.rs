@@ -1,4 +1,4 @@
-//! The real servers that tests and benchmarks run against. Each is a script in `xtask/servers`.
+//! The real servers that tests run against. Each is a script in `xtask/servers`.
 
 use std::env;
 use std::path::{self, PathBuf};
@@ -10,11 +10,10 @@ use clap::Subcommand;
 use crate::{prerequisites, process};
 
 /// Scripts that answer `install`, `up NAME`, `address NAME` and `down NAME`.
-const SERVERS: &[Script] = &[KAFKA, Script("minio"), HBASE, KUDU, REGISTRY];
+const SERVERS: &[Script] = &[KAFKA, Script("minio"), HBASE, KUDU, Script("registry")];
 /// Scripts that answer `install`, for programs that a test starts itself.
 const TOOLS: &[Script] = &[
     PYTHON,
-    SPARK,
     Script("azurite"),
     Script("canal"),
     Script("debezium"),
@@ -24,16 +23,14 @@ const TOOLS: &[Script] = &[
     Script("mysql"),
     Script("mysql-8.0"),
     Script("prometheus"),
+    Script("spark"),
     Script("trino"),
 ];
 
-pub(crate) const FLINK_HBASE: Script = Script("flink-hbase");
 pub(crate) const HBASE: Script = Script("hbase");
 pub(crate) const KAFKA: Script = Script("kafka");
 pub(crate) const KUDU: Script = Script("kudu");
 pub(crate) const PYTHON: Script = Script("python");
-pub(crate) const REGISTRY: Script = Script("registry");
-pub(crate) const SPARK: Script = Script("spark");
 
 /// The instance that `servers up` starts, and that tests use unless told another.
 pub(crate) const SHARED: &str = "shared";
@@ -97,15 +94,10 @@ impl Script {
 
     /// Starts an instance that ends with this process, however that ends.
     pub(crate) fn start(self, name: &str) -> Result<Instance> {
-        self.start_with(name, &[])
-    }
-
-    /// `settings` follow the name in the script's `up`.
-    pub(crate) fn start_with(self, name: &str, settings: &[&str]) -> Result<Instance> {
         let owner = std::process::id().to_string();
-        let address = process::stdout(self.command().args(["up", name]).args(settings).env("SERVER_OWNER", owner))?;
+        let address = process::stdout(self.command().args(["up", name]).env("SERVER_OWNER", owner))?;
         eprintln!("Started {} on {address}", self.0);
-        Ok(Instance { server: self, name: name.to_owned(), address })
+        Ok(Instance { server: self, name: name.to_owned() })
     }
 
     fn down(self, name: &str) -> Result<()> {
@@ -117,13 +109,6 @@ impl Script {
 pub(crate) struct Instance {
     server: Script,
     name: String,
-    address: String,
-}
-
-impl Instance {
-    pub(crate) fn address(&self) -> &str {
-        &self.address
-    }
 }
 
 impl Drop for Instance {

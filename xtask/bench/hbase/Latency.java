@@ -16,7 +16,7 @@ public class Latency {
   static final int PER_SECOND = 1000;
   static final int WARM_UP = 5 * PER_SECOND;
   static final long POLL_NANOS = 5_000_000;
-  static final long PATIENCE_NANOS = 120_000_000_000L;
+  static final long TIMEOUT_NANOS = 120_000_000_000L;
 
   public static void main(String[] args) throws Exception {
     int count = WARM_UP + Integer.parseInt(args[5]) * PER_SECOND;
@@ -49,7 +49,7 @@ public class Latency {
         }
       }
       while (oldest < count && nanos[oldest] != 0) oldest++;
-      if (oldest < count && sentAt.get(oldest) != 0 && System.nanoTime() - sentAt.get(oldest) > PATIENCE_NANOS) {
+      if (oldest < count && sentAt.get(oldest) != 0 && System.nanoTime() - sentAt.get(oldest) > TIMEOUT_NANOS) {
         System.err.println("row " + (oldest + 1) + " never became readable");
         System.exit(1);
       }

@@ -1,9 +1,4 @@
-"""Measures how three sinks share a read, and how they fare while HBase is down. Exits 1 if a target is missed.
-
-sinks.py BINARY BROKER ZOOKEEPER KUDU_MASTERS HBASE_SCRIPT INSTANCE RATE LEVEL_SECONDS OUTAGE_SECONDS
-
-Its standard input is a listening socket, whose address the broker advertises.
-"""
+"""How three sinks share a read, and how they fare while HBase is down. Exits 1 if a target is missed."""
 
 import socket
 import subprocess
@@ -13,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import servers
 from counting_proxy import CountingProxy
-from steady_job import MEMORY_LIMIT_MB, Job, Load, Sinks
+from servers import started
+from steady_job import MEMORY_LIMIT_MB, Job, Load, Sinks, hbase_and_kudu
 
 MOST_BYTES_RATIO = 1.2
 LEAST_RATE_RATIO = 0.9
@@ -37,7 +34,9 @@ class Phase:
 
 def observe(job: Job, proxy: CountingProxy, seconds: float | None) -> Phase:
     """For that long, or with None until every sink is current."""
-    began, sent, fetched = time.monotonic(), job.load.sent, proxy.reply_bytes
+    began = time.monotonic()
+    sent = job.load.sent
+    fetched = proxy.reply_bytes
     committed = {sink: job.committed(sink) for sink in job.sinks}
     worst = dict.fromkeys(job.sinks, 0.0)
 
@@ -49,7 +48,8 @@ def observe(job: Job, proxy: CountingProxy, seconds: float | None) -> Phase:
         return time.monotonic() - began >= seconds
 
     job.wait_until("the end of a phase", is_over)
-    elapsed, events = time.monotonic() - began, job.load.sent - sent
+    elapsed = time.monotonic() - began
+    events = job.load.sent - sent
     rates = {sink: (job.committed(sink) - before) / elapsed for sink, before in committed.items()}
     return Phase(elapsed, events / elapsed, rates, worst, (proxy.reply_bytes - fetched) / events, job.peak_mb_so_far())
 
@@ -63,20 +63,15 @@ def backlog_bytes(job: Job, proxy: CountingProxy) -> int:
     return fetched
 
 
-def main() -> None:
-    binary, broker, zookeeper, masters, hbase_script, instance = sys.argv[1:7]
-    rate, level_s, outage_s = map(int, sys.argv[7:])
-    proxy = CountingProxy(socket.socket(fileno=sys.stdin.fileno()), broker)
+def region_server(action: str) -> None:
+    print(f"Region server: {action}", file=sys.stderr)
+    servers.call("hbase", action, servers.INSTANCE, "rs1")
+
+
+def measure(binary: str, proxy: CountingProxy, other_sinks: Sinks, rate: int, healthy_s: int, outage_s: int) -> None:
     one: Sinks = {"hudi": {"path": "./lake", "hoodie.datasource.write.partitionpath.field": "day"}}
     one["hudi"]["compaction.delta_commits"] = 60
-    three: Sinks = one | {
-        "hbase": {"zookeeper.quorum": zookeeper, "table-name": "${table}", "family": "d", "create-table": True},
-        "kudu": {"masters": masters, "create-table": True},
-    }
-
-    def region_server(action: str) -> None:
-        print(f"Region server: {action}", file=sys.stderr)
-        subprocess.run([hbase_script, action, instance, "rs1"], check=True, stdout=subprocess.DEVNULL)
+    three = one | other_sinks
 
     with TemporaryDirectory() as folder:
         print("One sink", file=sys.stderr)
@@ -84,7 +79,7 @@ def main() -> None:
         job = Job(binary, Path(folder, "steady_one"), short, one)
         with job.running(), short.flowing():
             observe(job, proxy, None)
-            alone = observe(job, proxy, level_s)
+            alone = observe(job, proxy, healthy_s)
         job.check()
         backlog_one = backlog_bytes(Job(binary, Path(folder, "backlog_one"), short, one), proxy)
         backlog_three = backlog_bytes(Job(binary, Path(folder, "backlog_three"), short, three), proxy)
@@ -93,15 +88,16 @@ def main() -> None:
         job = Job(binary, Path(folder, "steady_three"), Load(proxy.address, "long", rate), three)
         with job.running(), job.load.flowing():
             observe(job, proxy, None)
-            level = observe(job, proxy, level_s)
+            healthy = observe(job, proxy, healthy_s)
             region_server("kill")
             outage = observe(job, proxy, outage_s)
             region_server("start")
             recovery = observe(job, proxy, None)
-            rejoined = observe(job, proxy, level_s)
+            rejoined = observe(job, proxy, healthy_s)
         job.check()
 
-    phases = {"One sink": alone, "Level": level, "HBase down": outage, "Catching up": recovery, "Rejoined": rejoined}
+    phases = {"One sink": alone, "Three sinks": healthy, "HBase down": outage}
+    phases |= {"Catching up": recovery, "Rejoined": rejoined}
     columns = "Seconds | Sent/s | Hudi/s | Kudu/s | HBase/s | Worst lag of Hudi or Kudu, s | Bytes/event | Ratio"
     print(f"| Phase | {columns} | Peak MB so far |\n" + "|---" * 10 + "|")
     for name, phase in phases.items():
@@ -110,7 +106,7 @@ def main() -> None:
         fetched = f"{phase.bytes_per_event:,.0f} | {phase.bytes_per_event / alone.bytes_per_event:.2f}"
         load = f"{phase.seconds:.0f} | {phase.sent_rate:,.0f}"
         print(f"| {name} | {load} | {rates} | {lag_s:.1f} | {fetched} | {phase.peak_mb_so_far:.0f} |")
-    kept = min(outage.rates[sink] / level.rates[sink] for sink in OTHERS)
+    kept = min(outage.rates[sink] / healthy.rates[sink] for sink in OTHERS)
     print(f"\nWhile HBase was down, the other sinks kept {kept:.1%} of their rate or more.")
     print(f"Peak memory: {job.peak_mb:.0f} MB, with a limit of {MEMORY_LIMIT_MB} MB.")
     print(
@@ -118,7 +114,7 @@ def main() -> None:
     )
     print(f"Every sink equals the model, which ends with {len(job.load.table):,} rows from {job.load.sent:,} events.")
     targets = {
-        "one read for level sinks": level.bytes_per_event <= MOST_BYTES_RATIO * alone.bytes_per_event,
+        "one read for sinks that have caught up": healthy.bytes_per_event <= MOST_BYTES_RATIO * alone.bytes_per_event,
         "the rate of the other sinks": kept >= LEAST_RATE_RATIO,
         "the memory limit": job.peak_mb <= MEMORY_LIMIT_MB,
         "one read after the outage": rejoined.bytes_per_event <= MOST_BYTES_RATIO * alone.bytes_per_event,
@@ -127,5 +123,11 @@ def main() -> None:
         sys.exit(f"missed: {', '.join(missed)}")
 
 
-if __name__ == "__main__":
-    main()
+def run(binary: str, rate: int, healthy_seconds: int, outage_seconds: int) -> None:
+    """Replicates a steady load into Hudi, HBase and Kudu at once, and stops HBase meanwhile."""
+    # The broker advertises the proxy's address, so that all that it sends is counted.
+    listener = socket.create_server(("127.0.0.1", 0))
+    advertised = f"advertised.listeners=PLAINTEXT://127.0.0.1:{listener.getsockname()[1]}"
+    with started("hbase") as zookeeper, started("kudu") as masters, started("kafka", advertised) as broker:
+        proxy = CountingProxy(listener, broker)
+        measure(binary, proxy, hbase_and_kudu(zookeeper, masters), rate, healthy_seconds, outage_seconds)
