@@ -4,6 +4,7 @@ mod bench;
 mod chaos;
 mod codegen;
 mod dist;
+mod failed_tests;
 mod prerequisites;
 mod process;
 mod servers;
