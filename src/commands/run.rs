@@ -54,6 +54,11 @@ impl Args {
         if self.resync && job.source.capabilities().snapshot.is_none() {
             return Err(Failure::Usage("--resync needs a source that holds whole tables, as Kudu does".into()));
         }
+        if job.journal.is_some() && self.shard.is_some() {
+            let message =
+                "this source can be read only once, so a single process must run the whole job, without --shard";
+            return Err(Failure::Usage(message.into()));
+        }
         if job.group.is_some() && (self.shard.is_some() || (self.resync && !self.once)) {
             let message = "`cluster.group` divides the work, so --shard cannot be used, and --resync needs --once";
             return Err(Failure::Usage(message.into()));

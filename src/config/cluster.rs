@@ -41,6 +41,9 @@ impl ClusterConfig {
         }
         let name = self.group.as_deref()?;
         let lack = match (&self.topic, source.capabilities().group.cloned()) {
+            _ if source.capabilities().read_once_log.is_some() => {
+                "this source can be read only once, so a single process must run the whole job"
+            }
             (_, Some(group)) => return Some(group),
             (Some(topic), None) if self.properties.contains_key("bootstrap.servers") => {
                 return self.on_topic(name, topic, problems);

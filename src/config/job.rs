@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use anabranch_api::{
-    ByteSize, DEFAULT_LEASE_TERM, FilePath, LeaseTerm, Location, Problem, Source, TimeSpan,
+    ByteSize, Code, DEFAULT_LEASE_TERM, FilePath, LeaseTerm, Location, Problem, Source, TimeSpan,
     dead_letters::DeadLetterStore,
 };
 use anabranch_client_kerberos::LoginOptions;
-use anabranch_engine::{DeadLetterPolicy, Job, LaneConfig};
+use anabranch_engine::{DeadLetterPolicy, Job, LaneConfig, with_journal};
 use anabranch_storage::DeadLetterFolder;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -44,6 +44,12 @@ pub(crate) struct JobConfig {
     #[serde(rename = "memory-limit", default = "default_memory_limit")]
     #[schemars(range(min = 16 << 20))]
     pub(super) memory_limit: ByteSize,
+
+    /// For a source that can be read only once: the most that is kept under `state` for sinks that are behind. A sink
+    /// that needs more takes a new snapshot, or stops if the source has none.
+    #[serde(rename = "journal.max-size", default = "default_journal_size")]
+    #[schemars(range(min = 64 << 10))]
+    journal_size: ByteSize,
 
     /// What happens at a record that cannot be decoded or written.
     #[serde(rename = "on-bad-record", default)]
@@ -94,13 +100,14 @@ impl JobConfig {
     pub(super) fn job(&self, source: Arc<dyn Source>, state: Option<Location>, problems: &mut Vec<Problem>) -> Job {
         let dead_letter_store = self.dead_letter_store(&*source, state.as_ref(), problems);
         let policy = |store| DeadLetterPolicy { store, max_percent: self.max_letter_percent };
-        Job {
+        let job = Job {
             name: self.name.clone(),
             lease_term: self.lease_term(),
             group: self.cluster.check(&*source, problems),
             memory_limit_bytes: self.memory_limit.0.try_into().unwrap_or(usize::MAX),
             sinks: Vec::new(),
             tables: Vec::new(),
+            journal: None,
             wanted: None,
             dead_letters: dead_letter_store
                 .clone()
@@ -109,7 +116,20 @@ impl JobConfig {
             dead_letter_store,
             state,
             source,
+        };
+        self.add_journal(job, problems)
+    }
+
+    fn add_journal(&self, job: Job, problems: &mut Vec<Problem>) -> Job {
+        if job.source.capabilities().read_once_log.is_none() {
+            return job;
         }
+        let Some(state) = job.state.clone() else {
+            let message = "this source can be read only once, so the job needs `state` for its journal";
+            problems.push(Problem::error("state", message).with_code(Code::MissingKey));
+            return job;
+        };
+        with_journal(job, &state, self.journal_size.0)
     }
 
     fn dead_letter_store(
@@ -135,6 +155,10 @@ impl JobConfig {
 
 fn default_max_percent() -> u8 {
     50
+}
+
+fn default_journal_size() -> ByteSize {
+    ByteSize(10 << 30)
 }
 
 fn default_lease_term() -> TimeSpan {

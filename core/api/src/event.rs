@@ -39,6 +39,11 @@ pub struct Event {
 pub trait Hazard: fmt::Debug + Send + Sync {
     /// Why a sink that has come to `position` must stop.
     fn harm(&self, position: &Position) -> Option<Error>;
+
+    /// Whether a sink that it harms takes a new [snapshot](crate::Snapshot) instead, if the source has one.
+    fn is_repaired_by_snapshot(&self) -> bool {
+        false
+    }
 }
 
 /// An error stops every sink of the table, whatever its position.

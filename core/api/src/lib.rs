@@ -51,8 +51,9 @@ pub use sink::{
     ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer, row_stream,
 };
 pub use source::{
-    ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, Lag, Log, ReadRequest, Reader,
-    Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext, SourceKind, TableDiscovery, TableRead,
+    ConsumerOffsets, DeadLetterTopics, Discovery, Entry, EntryStream, FoundTable, IncrementalSnapshot, Lag, Log,
+    ReadOnceLog, ReadRequest, Reader, Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext, SourceKind,
+    StreamRequest, TableDiscovery, TableRead,
 };
 pub use table::{TableConfig, TableId, TableSpec};
 

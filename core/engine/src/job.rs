@@ -6,6 +6,7 @@ use anabranch_api::{
     Error, LeaseTerm, Location, OpenContext, Position, Result, Sink, Source, TableId, TableSpec, cluster::Group,
     dead_letters::DeadLetterStore,
 };
+use anabranch_storage::SegmentStore;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -21,6 +22,8 @@ pub struct Job {
     pub group: Option<Arc<dyn Group>>,
     pub memory_limit_bytes: usize,
     pub source: Arc<dyn Source>,
+    /// For a source that can be read only once. The log of `source` is then the journal.
+    pub journal: Option<JournalSettings>,
     /// The names of the sinks.
     pub sinks: Vec<String>,
     /// Indexed by [`TableId`]. Those that are found later are added at the end.
@@ -51,6 +54,16 @@ pub trait Planner: Send + Sync {
 pub struct DeadLetterPolicy {
     pub store: Arc<dyn DeadLetterStore>,
     pub max_percent: u8,
+}
+
+#[derive(Clone)]
+pub struct JournalSettings {
+    /// The source itself.
+    pub(crate) source: Arc<dyn Source>,
+    pub(crate) store: Arc<dyn SegmentStore>,
+    pub(crate) limit_bytes: u64,
+    /// The size at which a segment is full, which is also the most that waits for one sync.
+    pub(crate) segment_bytes: usize,
 }
 
 pub struct JobTable {

@@ -15,6 +15,7 @@ mod parquet_reader;
 mod private;
 mod refusal;
 mod region;
+mod segments;
 mod spool;
 mod state_file;
 mod store;
@@ -35,6 +36,7 @@ pub use self::{
     login::HdfsLogin,
     parquet_reader::ParquetReader,
     region::Region,
+    segments::{Segment, SegmentStore},
     spool::Spool,
     state_file::StateFile,
     upload::Upload,

@@ -4,6 +4,7 @@
 
 mod capabilities;
 mod config;
+mod read_once;
 mod reader;
 
 use std::{sync::Arc, time::Duration};
@@ -13,6 +14,7 @@ use async_trait::async_trait;
 pub use self::{
     capabilities::{ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, TableDiscovery},
     config::{SourceConfig, SourceContext},
+    read_once::{Entry, EntryStream, ReadOnceLog, StreamRequest},
     reader::{ReadRequest, Reader, TableRead},
 };
 use crate::{Cursor, Error, Position, RecordId, Result, TableSpec, cluster::Group};
@@ -57,6 +59,8 @@ pub struct SourceCapabilities<'a> {
     pub kind: SourceKind,
     pub snapshot: Option<&'a dyn Snapshot>,
     pub log: Option<&'a dyn Log>,
+    /// In place of `log`, for a log that forgets what it has sent. The engine makes a [`Log`] of it.
+    pub read_once_log: Option<&'a dyn ReadOnceLog>,
     /// The splits are parts of one sequence, as files are. Otherwise they run side by side, as partitions do.
     pub keys_cross_splits: bool,
     pub incremental_snapshot: Option<&'a dyn IncrementalSnapshot>,

@@ -10,7 +10,7 @@
 //!   └── BackingOff
 //! ```
 
-use anabranch_api::{Error, ErrorKind, Result};
+use anabranch_api::{Error, ErrorKind, Phase, Result};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -133,7 +133,14 @@ impl<'a> Machine<'a> {
                 self.owes_a_commit = false;
                 match finish {
                     Finish::Stopped | Finish::Source(End::Exhausted) => State::Ended,
-                    Finish::Source(End::Failed(error)) => State::Failed(Side::Source, error),
+                    Finish::Source(End::FellBehind(cause))
+                        if self.lane.run.job.source.capabilities().snapshot.is_some() =>
+                    {
+                        tracing::warn!("{}; taking a new snapshot", cause.message());
+                        self.needs_resync = true;
+                        State::Opening
+                    }
+                    Finish::Source(End::FellBehind(error) | End::Failed(error)) => State::Failed(Side::Source, error),
                     Finish::Blocked(error) => State::Blocked(error),
                     Finish::Reopen => State::Opening,
                     Finish::NeedsResync => {
@@ -181,6 +188,8 @@ impl<'a> Machine<'a> {
         let opened = self.commands.unless_stopped(open::open_writer(self.lane)).await;
         let Some(opened) = opened.transpose()? else { return Ok(None) };
         self.needs_resync |= self.commands.take_resync();
+        // With a journal the job begins a resync by itself, so it must also take up one that was interrupted.
+        self.needs_resync |= self.lane.run.job.journal.is_some() && opened.position.position().phase == Phase::Resync;
         self.refusals.forget_before(opened.position.position());
         let (pipeline, queue) = open::subscribe(self.lane, opened, self.needs_resync).await?;
         if !std::mem::replace(&mut self.owes_a_commit, true) {

@@ -4,6 +4,7 @@
 //! and [`Feeds`] decides which of them share one.
 
 mod feed;
+pub(crate) mod journal;
 pub(crate) mod order;
 pub(crate) mod phases;
 pub(crate) mod range;

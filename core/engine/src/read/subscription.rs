@@ -38,6 +38,8 @@ pub(crate) enum Delivery {
 pub(crate) enum End {
     /// A bounded read has reached its end.
     Exhausted,
+    /// The log lacks changes that the lane needs, and a snapshot would make up for them.
+    FellBehind(Error),
     Failed(Error),
 }
 
@@ -83,7 +85,9 @@ impl State {
 
     fn send(&self, delivery: Delivery) {
         // A lane that has gone loses nothing by this, since it subscribes again at its durable position.
-        let _ = self.queue.as_ref().map(|queue| queue.send(delivery));
+        if let Some(queue) = &self.queue {
+            let _ = queue.send(delivery);
+        }
     }
 
     /// Moves past the event. Returns whether it tells the lane anything new.
@@ -201,7 +205,8 @@ impl Subscription {
         if let Some(hazard) = &event.hazard {
             let harm = hazard.harm(&self.state().delivered);
             if let Some(error) = harm {
-                self.end(End::Failed(error.context(self.lane.progress.name())));
+                let error = error.context(self.lane.progress.name());
+                self.end(if hazard.is_repaired_by_snapshot() { End::FellBehind(error) } else { End::Failed(error) });
             }
             return Ok(());
         }

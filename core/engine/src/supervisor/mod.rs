@@ -26,7 +26,7 @@ use crate::{
     job::{Job, JobTable, LaneId},
     lane::{self, Command, Commander, Lane, SinkResources},
     progress::LaneProgress,
-    read::Feeds,
+    read::{Feeds, journal::Journal},
     run::{Run, RunOptions, Work},
 };
 
@@ -41,9 +41,14 @@ pub(crate) async fn replicate(mut job: Job, options: RunOptions, work: Work) -> 
     let found = search::at_start(&mut job, &options, &work, &mut failures);
     let Some(found) = options.shutdown.run_until_cancelled(found).await else { return Ok(()) };
     let fail_all = |error: &Error| options.progress.lanes().iter().for_each(|lane| lane.record_end(Some(error)));
-    let (end, finder) = found.inspect_err(fail_all).map_err(|error| vec![error])?;
+    let (mut end, finder) = found.inspect_err(fail_all).map_err(|error| vec![error])?;
+    let journal = Journal::for_writing(&mut job, &mut end);
     let run = Arc::new(Run::new(job, options.clone(), work.clone(), end));
-    failures.extend(Supervisor::new(run).run(finder.filter(|_| !options.once)).await);
+    let lanes = Supervisor::new(run.clone()).run(finder.filter(|_| !options.once));
+    failures.extend(match journal {
+        Some(journal) => journal.write_during(run, lanes).await,
+        None => lanes.await,
+    });
     if !failures.is_empty() {
         return Err(failures);
     }

@@ -202,6 +202,7 @@ fn job(has_log: bool, tables: &[&[Checker]]) -> (Job, Counter) {
         source: Arc::new(source.clone()),
         sinks: (0..tables[0].len()).map(|number| number.to_string()).collect(),
         tables: tables.iter().enumerate().map(table).collect(),
+        journal: None,
         wanted: None,
         dead_letter_store: None,
         dead_letters: None,

@@ -1,6 +1,9 @@
 //! The engine with scripted sources and sinks, on a paused clock.
 
 mod feeds;
+mod harness;
+mod journal;
 mod sharing;
 mod simulation;
+mod slot;
 mod world;

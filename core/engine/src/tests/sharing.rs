@@ -260,6 +260,7 @@ fn start(end: u64, sinks: &[&Scripted], once: bool) -> Started {
         source: source.clone(),
         sinks: (0..sinks.len()).map(|number| number.to_string()).collect(),
         tables: vec![Arc::new(table)],
+        journal: None,
         wanted: None,
         dead_letter_store: None,
         dead_letters: None,

@@ -1,10 +1,8 @@
 //! Runs the engine through faults and crashes that a seed picks, and holds it against a plain model.
 
 use std::{
-    env,
     ops::Range,
     sync::{Arc, Mutex},
-    thread,
     time::Duration,
 };
 
@@ -13,7 +11,7 @@ use fastrand::Rng;
 use futures::FutureExt;
 use tokio::time::{sleep, timeout};
 
-use super::world::*;
+use super::{harness::*, world::*};
 use crate::*;
 
 /// Whether each sink is atomic.
@@ -53,8 +51,7 @@ fn world(seed: u64, planted: Planted) -> World {
     }
     let arrived = log.iter().map(|log| if has_late_records { random.usize(..=log.len()) } else { log.len() }).collect();
     let state = State {
-        fault_percent: random.u8(0..25),
-        random,
+        faults: Faults::new(random),
         log,
         arrived,
         has_late_records,
@@ -62,8 +59,6 @@ fn world(seed: u64, planted: Planted) -> World {
         moves_position_first: planted == Planted::PositionMovesFirst,
         stored: Default::default(),
         letters: Default::default(),
-        steps: 0,
-        crash: None,
     };
     World(Arc::new(Mutex::new(state)))
 }
@@ -82,45 +77,9 @@ fn job(world: &World) -> Job {
         })
     };
     Job {
-        name: "simulation".into(),
-        state: None,
-        lease_term: anabranch_api::DEFAULT_LEASE_TERM,
-        group: None,
-        memory_limit_bytes: 40_000,
-        source: Arc::new(world.clone()),
-        sinks: (0..SINKS.len()).map(|sink| sink.to_string()).collect(),
-        tables: (0..TABLES).map(table).collect(),
-        wanted: None,
-        dead_letter_store: None,
         dead_letters: Some(DeadLetterPolicy { store: Arc::new(world.clone()), max_percent: 100 }),
+        ..scripted_job(Arc::new(world.clone()), SINKS.len(), (0..TABLES).map(table).collect())
     }
-}
-
-/// One process: it runs until `end` is ready, and is then killed, or first asked to stop.
-fn live(world: &World, is_killed: bool, end: impl Future<Output = ()>) -> Result<(), String> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
-    let shutdown = CancellationToken::new();
-    let options = RunOptions {
-        shard: None,
-        once: false,
-        resync: Vec::new(),
-        shutdown: shutdown.clone(),
-        progress: Arc::default(),
-        mask: str::to_owned,
-    };
-    runtime.block_on(async {
-        let running = tokio::spawn(run(job(world), options));
-        end.await;
-        if running.is_finished() {
-            return Err(format!("the job ended by itself: {:?}", running.await));
-        }
-        if !is_killed {
-            shutdown.cancel();
-            // A commit that fails during a shutdown is an error of the run, and must lose nothing.
-            let _ = running.await.map_err(|panic| panic.to_string())?;
-        }
-        Ok(())
-    })
 }
 
 /// Every record before a position has taken effect or is a letter. An atomic sink has each of those once, and no other.
@@ -192,11 +151,11 @@ fn simulate(seed: u64, planted: Planted) -> Result<u64, String> {
     let (world, mut random) = (world(seed, planted), Rng::with_seed(!seed));
     for _ in 0..random.u8(0..4) {
         let life = Duration::from_millis(random.u64(0..3000));
-        live(&world, random.u8(..3) > 0, async { sleep(life).await })?;
+        live(job(&world), random.u8(..3) > 0, async { sleep(life).await })?;
         check_safety(&world.state())?;
     }
     recover(&world, Duration::from_millis(random.u64(0..4000)))?;
-    Ok(world.state().steps)
+    Ok(world.state().faults.steps)
 }
 
 async fn reach_the_end(world: &World) {
@@ -211,10 +170,10 @@ async fn reach_the_end(world: &World) {
 /// Kills the first process at one step, with no other fault. Returns false if it ends in fewer steps.
 fn crash_at(step: u64, seed: u64, planted: Planted) -> Result<bool, String> {
     let (world, reached) = (world(seed, planted), CancellationToken::new());
-    world.state().fault_percent = 0;
-    world.state().crash = Some((step, reached.clone()));
-    live(&world, true, reached.run_until_cancelled(reach_the_end(&world)).map(drop))?;
-    world.state().crash = None;
+    world.state().faults.percent = 0;
+    world.state().faults.crash = Some((step, reached.clone()));
+    live(job(&world), true, reached.run_until_cancelled(reach_the_end(&world)).map(drop))?;
+    world.state().faults.crash = None;
     check_safety(&world.state())?;
     recover(&world, Duration::ZERO).map(|()| reached.is_cancelled())
 }
@@ -230,9 +189,9 @@ fn crash_at_every_step(seed: u64, planted: Planted) -> Result<u64, String> {
 
 /// The last process outlives the faults, and must then catch up without help.
 fn recover(world: &World, faults_last: Duration) -> Result<(), String> {
-    live(world, true, async {
+    live(job(world), true, async {
         sleep(faults_last).await;
-        world.state().fault_percent = 0;
+        world.state().faults.percent = 0;
         reach_the_end(world).await;
     })?;
     let state = world.state();
@@ -244,25 +203,6 @@ fn recover(world: &World, faults_last: Duration) -> Result<(), String> {
         Some((lane, stored)) => Err(format!("{lane:?} holds {:?}, which is not the model's", stored.rows)),
         None => Ok(()),
     }
-}
-
-/// Shares the seeds among the cores. `ANABRANCH_TEST_SEEDS=N` runs more seeds, and `ANABRANCH_TEST_SEED=N` one alone.
-fn for_one_seed_in(stride: usize, check: fn(u64) -> Result<u64, String>) {
-    let number = |name| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    let seeds =
-        number("ANABRANCH_TEST_SEED").map_or(0..number("ANABRANCH_TEST_SEEDS").unwrap_or(2000), |seed| seed..seed + 1);
-    let cores = thread::available_parallelism().unwrap().get();
-    thread::scope(|scope| {
-        for core in 0..cores {
-            let share = seeds.clone().step_by(stride).skip(core).step_by(cores);
-            scope.spawn(move || {
-                for seed in share {
-                    let steps = check(seed).unwrap_or_else(|failure| panic!("seed {seed}: {failure}"));
-                    assert!(steps > 10, "seed {seed} has only {steps} steps");
-                }
-            });
-        }
-    });
 }
 
 #[test]

@@ -9,10 +9,8 @@ use std::{
 use anabranch_api::{dead_letters::*, order::*, *};
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, cast::AsArray, types::Int64Type};
 use async_trait::async_trait;
-use fastrand::Rng;
-use tokio::time::sleep;
 
-use crate::CancellationToken;
+use super::harness::Faults;
 
 pub(super) const TABLES: usize = 2;
 pub(super) const PARTITIONS: u32 = 3;
@@ -62,9 +60,7 @@ pub(super) struct Stored {
 }
 
 pub(super) struct State {
-    pub(super) random: Rng,
-    /// The chance that a call goes wrong, in percent.
-    pub(super) fault_percent: u8,
+    pub(super) faults: Faults,
     /// Each partition mixes the tables.
     pub(super) log: Vec<Vec<Record>>,
     /// How many records of each partition have arrived. A reader takes a partition with no more for idle.
@@ -78,10 +74,6 @@ pub(super) struct State {
     pub(super) letters: BTreeSet<(String, String, RecordId)>,
     /// The fault that the checks must catch.
     pub(super) moves_position_first: bool,
-    /// The hazards so far: one lies before and after each effect of a call.
-    pub(super) steps: u64,
-    /// The step that is never taken, and the sign that it was reached.
-    pub(super) crash: Option<(u64, CancellationToken)>,
 }
 
 #[derive(Clone)]
@@ -96,26 +88,8 @@ impl World {
         self.0.lock().unwrap()
     }
 
-    fn is_at_crash(&self) -> bool {
-        let State { steps, crash, .. } = &mut *self.state();
-        *steps += 1;
-        crash.as_ref().filter(|(step, _)| *step <= *steps).inspect(|(_, reached)| reached.cancel()).is_some()
-    }
-
-    /// Takes a moment, so that a crash can fall here, and may stall or fail.
-    async fn hazard(&self) -> Result<()> {
-        if self.is_at_crash() {
-            std::future::pending::<()>().await;
-        }
-        let (millis, fails) = {
-            let State { random, fault_percent, .. } = &mut *self.state();
-            match (random.u8(0..100) < *fault_percent, random.bool()) {
-                (true, true) => (random.u64(100..4000), false),
-                (is_fault, _) => (random.u64(0..10), is_fault),
-            }
-        };
-        sleep(Duration::from_millis(millis)).await;
-        if fails { Err(Error::unavailable("a scripted fault")) } else { Ok(()) }
+    fn hazard(&self) -> impl Future<Output = Result<()>> + use<> {
+        self.state().faults.hazard()
     }
 }
 
@@ -187,8 +161,8 @@ impl LogReader {
         let unread: Vec<_> = (0..state.log.len())
             .filter(|&partition| self.next[partition] < state.log[partition].len() as u64)
             .collect();
-        let Some(partition) = state.random.choice(unread) else { return };
-        let end = state.log[partition].len().min(self.next[partition] as usize + state.random.usize(1..8));
+        let Some(partition) = state.faults.random.choice(unread) else { return };
+        let end = state.log[partition].len().min(self.next[partition] as usize + state.faults.random.usize(1..8));
         state.arrived[partition] = state.arrived[partition].max(end);
         self.deliver(state, partition, end - self.next[partition] as usize);
     }

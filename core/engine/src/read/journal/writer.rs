@@ -1,0 +1,251 @@
+//! Copies the source into the journal: reads, appends, syncs, and only then acknowledges.
+
+use std::{sync::Arc, time::Duration};
+
+use anabranch_api::{Entry, EntryStream, Error, ErrorKind, ReadOnceLog, Result, Step, StreamRequest, TableSpec};
+use anabranch_storage::Segment;
+use tokio::{
+    sync::{OwnedSemaphorePermit, Semaphore, mpsc},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Journal, WriterState,
+    frame::{FORMAT, Frame, Header, Manifest},
+    index::Index,
+    steps::Encoder,
+};
+use crate::{retry::Retry, run::Run};
+
+/// How often the writer looks whether the job has found more tables.
+const NEW_TABLES_PERIOD: Duration = Duration::from_millis(500);
+/// Where each sync creates a file, a trickle of changes is gathered for this long.
+const LINGER: Duration = Duration::from_millis(200);
+/// What an entry or a step takes in memory apart from its rows.
+const OVERHEAD_BYTES: usize = 256;
+
+pub(super) struct Writer {
+    pub(super) journal: Arc<Journal>,
+    pub(super) run: Arc<Run>,
+    /// It ends the read. A write that is under way is finished, so that none outlives the job's lease.
+    pub(super) stop: CancellationToken,
+}
+
+/// An entry that waits for the next sync, with the token after it and its room in the buffer.
+type Waiting = (Entry, String, OwnedSemaphorePermit);
+
+/// Why a stream has ended, when it did not fail.
+enum Finish {
+    /// The source has reached its end, or the job stops.
+    Done,
+    NewTables,
+}
+
+impl Writer {
+    pub(super) async fn run(self) -> Result<()> {
+        let log = self.journal.settings.source.capabilities().read_once_log;
+        let log = log.ok_or_else(|| Error::internal("the source has no log for the journal"))?;
+        let mut retry = Retry::new(self.run.options.once);
+        loop {
+            let error = match self.follow(log, &mut retry).await {
+                Ok(Finish::Done) => return Ok(()),
+                Ok(Finish::NewTables) => continue,
+                Err(error) => error,
+            };
+            if *error.kind() != ErrorKind::Unavailable {
+                return Err(error);
+            }
+            self.journal.state.send_modify(|state| state.writer = WriterState::Retrying(error.clone()));
+            let Some(paused) = self.stop.run_until_cancelled(retry.pause("source", error)).await else { return Ok(()) };
+            paused?;
+        }
+    }
+
+    /// The life of one stream. It starts from the files, since a write that failed may have taken effect.
+    async fn follow(&self, log: &dyn ReadOnceLog, retry: &mut Retry) -> Result<Finish> {
+        let torn_bytes = self.recover().await?;
+        let tables: Vec<_> = self.run.tables().iter().map(|table| table.spec.clone()).collect();
+        let request = StreamRequest {
+            after: self.journal.state.borrow().index.resume_token.clone(),
+            tables: tables.clone(),
+            is_bounded: self.run.options.once,
+            memory_bytes: self.journal.settings.segment_bytes,
+        };
+        let Some(stream) = self.stop.run_until_cancelled(log.open(request)).await.transpose()? else {
+            return Ok(Finish::Done);
+        };
+        let token = stream.resume_token();
+        self.begin(&tables, &token, torn_bytes).await?;
+        self.acknowledge(log, &token).await?;
+        self.journal.state.send_modify(|state| state.writer = WriterState::Running);
+
+        // The read goes on during a sync. What it has read before a failure is still written.
+        let (sender, mut receiver) = mpsc::unbounded_channel();
+        let reading = async {
+            let outcome = tokio::select! {
+                biased;
+                () = self.stop.cancelled() => Ok(Finish::Done),
+                () = self.more_tables_than(tables.len()) => Ok(Finish::NewTables),
+                read = self.read(stream, sender) => read.map(|()| Finish::Done),
+            };
+            Ok::<_, Error>(outcome)
+        };
+        let writing = async {
+            while let Some(entries) = self.gather(&mut receiver).await {
+                let token = self.write_entries(&tables, entries).await?;
+                self.acknowledge(log, &token).await?;
+                retry.succeeded("source");
+            }
+            Ok::<_, Error>(())
+        };
+        tokio::try_join!(biased; reading, writing)?.0
+    }
+
+    /// Shows readers what earlier writers left, once that is synced. Returns the length of a torn end.
+    async fn recover(&self) -> Result<u64> {
+        let store = &*self.journal.settings.store;
+        let (index, tail) = Index::load(store).await?;
+        if let Some(last) = index.segments.back() {
+            store.take_over(last.first, tail.intact).await?;
+            if tail.torn_bytes > 0 {
+                tracing::info!(
+                    "{}: the last write was interrupted, so the source sends it again",
+                    store.path(last.first)
+                );
+            }
+        }
+        self.journal.state.send_modify(|state| state.index = index);
+        Ok(tail.torn_bytes)
+    }
+
+    /// Starts a segment if the tables have changed or the last one is torn, and stores where the stream began.
+    async fn begin(&self, tables: &[Arc<TableSpec>], token: &str, torn_bytes: u64) -> Result<()> {
+        let (manifest, end) = {
+            let index = &self.journal.state.borrow().index;
+            let manifest = Manifest {
+                id: match index.segments.is_empty() {
+                    true => format!("{:016x}", fastrand::u64(..)),
+                    false => index.manifest.id.clone(),
+                },
+                tables: tables.iter().map(|table| (table.name.clone(), index.since(&table.name))).collect(),
+            };
+            if manifest == index.manifest && torn_bytes == 0 && index.resume_token.as_deref() == Some(token) {
+                return Ok(());
+            }
+            (manifest, index.end)
+        };
+        // If it was a failing disk that spoiled the last frame, a sink may have read it. Its offsets, which are fewer
+        // than its bytes, are not used again, or that sink would pass over other records.
+        let header = Header {
+            version: FORMAT.version,
+            offsets: end..end + 1 + torn_bytes,
+            resume_token: token.to_owned(),
+            made_at_ms: None,
+            manifest: Some(manifest),
+            steps: Vec::new(),
+        };
+        self.write(Frame { header, data: &[] }).await
+    }
+
+    async fn read(&self, mut stream: Box<dyn EntryStream>, sender: mpsc::UnboundedSender<Waiting>) -> Result<()> {
+        let buffer = Arc::new(Semaphore::new(self.journal.settings.segment_bytes));
+        while let Some(entry) = stream.next().await? {
+            let token = stream.resume_token();
+            let bytes = (size_of_entry(&entry) + token.len()).min(self.journal.settings.segment_bytes);
+            let room = buffer.clone().acquire_many_owned(bytes as u32).await.map_err(Error::internal)?;
+            sender.send((entry, token, room)).map_err(Error::internal)?;
+        }
+        Ok(())
+    }
+
+    async fn more_tables_than(&self, count: usize) {
+        while self.run.tables().len() == count {
+            sleep(NEW_TABLES_PERIOD).await;
+        }
+    }
+
+    /// Takes all that waits, so that one sync serves it. Returns `None` once the read has ended.
+    async fn gather(&self, receiver: &mut mpsc::UnboundedReceiver<Waiting>) -> Option<Vec<Waiting>> {
+        let mut entries = Vec::new();
+        receiver.recv_many(&mut entries, usize::MAX).await;
+        let bytes: usize = entries.iter().map(|(.., room)| room.num_permits()).sum();
+        if !self.journal.settings.store.can_append()
+            && bytes < self.journal.settings.segment_bytes / 4
+            && !receiver.is_closed()
+        {
+            sleep(LINGER).await;
+            entries.extend(std::iter::from_fn(|| receiver.try_recv().ok()));
+        }
+        Some(entries).filter(|entries| !entries.is_empty())
+    }
+
+    /// Returns the token that may now be acknowledged.
+    async fn write_entries(&self, tables: &[Arc<TableSpec>], entries: Vec<Waiting>) -> Result<String> {
+        let (first, manifest) = {
+            let index = &self.journal.state.borrow().index;
+            let has_room = |last: &Segment| {
+                self.journal.settings.store.can_append() && last.bytes < self.journal.settings.segment_bytes as u64
+            };
+            (index.end, (!index.segments.back().is_some_and(has_room)).then(|| index.manifest.clone()))
+        };
+        let made_at = entries.iter().find_map(|(entry, ..)| entry.made_at);
+        let mut encoder = Encoder { next_offset: first, ..Encoder::default() };
+        let mut last_token = String::new();
+        for (entry, token, _room) in entries {
+            for (table, step) in entry.steps {
+                let table = tables.get(table).ok_or_else(|| Error::internal("the source sent an unknown table"))?;
+                encoder.push(table, step)?;
+            }
+            last_token = token;
+        }
+        let header = Header {
+            version: FORMAT.version,
+            // A frame that only moves the token takes an offset too, since a segment may be named after it.
+            offsets: first..encoder.next_offset.max(first + 1),
+            resume_token: last_token.clone(),
+            made_at_ms: made_at.map(|time| time.as_millisecond()),
+            manifest,
+            steps: encoder.steps,
+        };
+        self.write(Frame { header, data: &encoder.data }).await?;
+        Ok(last_token)
+    }
+
+    /// Makes a frame durable, and then shows it to readers. A frame with a manifest starts a segment.
+    async fn write(&self, frame: Frame<'_>) -> Result<()> {
+        let bytes = frame.encode()?;
+        let length = bytes.len() as u64;
+        let Header { offsets, resume_token, manifest, .. } = frame.header;
+        let last = self.journal.state.borrow().index.segments.back().copied();
+        match last.filter(|_| manifest.is_none()) {
+            Some(last) => self.journal.settings.store.append(last, bytes).await?,
+            None => self.journal.settings.store.create(offsets.start, bytes).await?,
+        }
+        self.journal.state.send_modify(|state| {
+            let index = &mut state.index;
+            if let Some(manifest) = manifest {
+                index.manifest = manifest;
+                index.segments.push_back(Segment { first: offsets.start, bytes: length });
+            } else if let Some(last) = index.segments.back_mut() {
+                last.bytes += length;
+            }
+            index.end = offsets.end;
+            index.resume_token = Some(resume_token);
+        });
+        Ok(())
+    }
+
+    /// A job that stops need not wait for the source, since the next run acknowledges the token again.
+    async fn acknowledge(&self, log: &dyn ReadOnceLog, token: &str) -> Result<()> {
+        self.stop.run_until_cancelled(log.acknowledge(token)).await.unwrap_or(Ok(()))
+    }
+}
+
+fn size_of_entry(entry: &Entry) -> usize {
+    let of_step = |(_, step): &(_, Step)| match step {
+        Step::Rows(batch) => batch.size_bytes(),
+        _ => OVERHEAD_BYTES,
+    };
+    OVERHEAD_BYTES + entry.steps.iter().map(of_step).sum::<usize>()
+}
