@@ -21,29 +21,46 @@ const SINKS: &[SinkConnector] = &[
     SinkConnector::of::<anabranch_sink_kudu::KuduSinkConfig>(),
 ];
 
-/// Those of a program that uses this crate as a library. Set before the command line is read.
-static ADDED_SINKS: OnceLock<Vec<SinkConnector>> = OnceLock::new();
+/// Set before the command line is read.
+static ADDED: OnceLock<Added> = OnceLock::new();
 
 pub(crate) fn source_parameters() -> Vec<Group> {
-    SOURCES.iter().map(|source| (source.group)()).collect()
+    sources().map(|source| (source.group)()).collect()
 }
 
 pub(crate) fn sink_parameters() -> Vec<Group> {
     sinks().map(|sink| (sink.group)()).collect()
 }
 
-fn sinks() -> impl Iterator<Item = &'static SinkConnector> {
-    SINKS.iter().chain(ADDED_SINKS.get().into_iter().flatten())
+fn sources() -> impl Iterator<Item = &'static SourceConnector> {
+    SOURCES.iter().chain(ADDED.get().into_iter().flat_map(|added| &added.sources))
 }
 
-pub(crate) fn add_sinks(added: Vec<SinkConnector>) -> Outcome {
-    let mut names: Vec<_> = SINKS.iter().chain(&added).map(|sink| sink.name).collect();
-    names.sort_unstable();
-    if let Some(pair) = names.windows(2).find(|pair| pair[0] == pair[1]) {
-        return Err(Failure::Usage(format!("this program has two sinks of the type `{}`", pair[0])));
+fn sinks() -> impl Iterator<Item = &'static SinkConnector> {
+    SINKS.iter().chain(ADDED.get().into_iter().flat_map(|added| &added.sinks))
+}
+
+/// The connectors of a program that uses this crate as a library.
+#[derive(Default)]
+pub(crate) struct Added {
+    pub(crate) sources: Vec<SourceConnector>,
+    pub(crate) sinks: Vec<SinkConnector>,
+}
+
+impl Added {
+    pub(crate) fn register(self) -> Outcome {
+        ADDED.get_or_init(|| self);
+        check_distinct("sources", sources().map(|source| source.name).collect())?;
+        check_distinct("sinks", sinks().map(|sink| sink.name).collect())
     }
-    ADDED_SINKS.get_or_init(|| added);
-    Ok(())
+}
+
+fn check_distinct(connectors: &str, mut types: Vec<&str>) -> Outcome {
+    types.sort_unstable();
+    match types.windows(2).find(|pair| pair[0] == pair[1]) {
+        Some(pair) => Err(Failure::Usage(format!("this program has two {connectors} of the type `{}`", pair[0]))),
+        None => Ok(()),
+    }
 }
 
 type CheckSource = fn(&mut Config<'_>, &Section<'_>, &SourceContext<'_>, &mut Vec<Problem>) -> Option<Arc<dyn Source>>;
@@ -73,7 +90,7 @@ pub(crate) struct SinkConnector {
 }
 
 impl SourceConnector {
-    const fn of<C: SourceConfig>() -> Self {
+    pub(crate) const fn of<C: SourceConfig>() -> Self {
         Self {
             name: C::TYPE,
             group: || Group::connector::<C>(C::TYPE, "source").with_foreign_options(C::FOREIGN_OPTIONS),
@@ -82,7 +99,7 @@ impl SourceConnector {
     }
 
     pub(crate) fn named(name: &str) -> Option<&'static Self> {
-        SOURCES.iter().find(|source| source.name == name)
+        sources().find(|source| source.name == name)
     }
 }
 

@@ -10,6 +10,7 @@ mod log_entry;
 mod memory;
 mod monitor;
 pub mod sink;
+pub mod source;
 
 use std::io::Write;
 
@@ -38,17 +39,22 @@ pub use anabranch_sink_hbase::HBaseWriteOptions;
 pub use anabranch_sink_hbase::{HBaseConfig, HBaseWriteOptionsBuilder};
 use clap::Parser;
 
-use self::{commands::Cli, connectors::SinkConnector, sink::SinkConfig};
+use self::{
+    commands::Cli,
+    connectors::{Added, SinkConnector, SourceConnector},
+    sink::SinkConfig,
+    source::SourceConfig,
+};
 
 /// Runs the command that this process's arguments name, and ends the process.
 pub fn main() -> ! {
     Program::new().main()
 }
 
-/// The `anabranch` command, with sinks of your own.
+/// The `anabranch` command, with sources and sinks of your own.
 #[derive(Default)]
 pub struct Program {
-    sinks: Vec<SinkConnector>,
+    added: Added,
 }
 
 impl Program {
@@ -56,17 +62,24 @@ impl Program {
         Self::default()
     }
 
+    /// Every command then knows the source: `run` and `status` as well as `validate`, `schema` and `explain`.
+    #[must_use]
+    pub fn with_source<C: SourceConfig>(mut self) -> Self {
+        self.added.sources.push(SourceConnector::of::<C>());
+        self
+    }
+
     /// Every command then knows the sink: `run` and `verify` as well as `validate`, `schema` and `explain`.
     #[must_use]
     pub fn with_sink<C: SinkConfig>(mut self) -> Self {
-        self.sinks.push(SinkConnector::of::<C>());
+        self.added.sinks.push(SinkConnector::of::<C>());
         self
     }
 
     /// Runs the command that this process's arguments name, and ends the process.
     pub fn main(self) -> ! {
         let run = || Cli::parse_from(config::kudu_job::flags_as_sets(std::env::args_os())).run();
-        let outcome = log::start().and_then(|()| connectors::add_sinks(self.sinks)).and_then(|()| run());
+        let outcome = log::start().and_then(|()| self.added.register()).and_then(|()| run());
         let code = outcome.map_or_else(console::report, |()| 0);
         let _ = std::io::stdout().flush();
         // Kafka clients may still be closing. The exit handlers of OpenSSL and Kerberos would crash their threads.

@@ -3,6 +3,7 @@
 mod chaos;
 mod config;
 mod conformance;
+mod custom_source;
 mod examples;
 mod files;
 mod formats;
