@@ -134,7 +134,7 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
             }
         }
     }
-    for (table, error) in job.check_exclusions().await {
+    for (table, error) in anabranch_engine::check_exclusions(job).await {
         let spec = &job.tables[table].spec;
         let section = if config.table_names().contains(&spec.name) { config.table(&spec.name) } else { None };
         if let Some(section) = section.or_else(|| config.job()) {

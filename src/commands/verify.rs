@@ -25,11 +25,11 @@ pub(super) struct Args {
     #[command(flatten)]
     selection: Selection,
 
-    /// Mends what differs. The job must be stopped
+    /// Repairs what differs. The job must be stopped
     #[arg(long)]
     repair: bool,
 
-    /// Only says what --repair would mend
+    /// Only says what --repair would change
     #[arg(long)]
     dry_run: bool,
 
@@ -49,9 +49,9 @@ enum Format {
 impl Args {
     pub(super) fn run(self) -> Outcome {
         let mut job = self.config.job(Purpose::BoundedRun)?;
-        let mends = self.repair && !self.dry_run;
+        let repairs = self.repair && !self.dry_run;
         super::block_on(async {
-            let _lease = if mends { engine::take_lease(&job).await? } else { None };
+            let _lease = if repairs { engine::take_lease(&job).await? } else { None };
             let Chosen { targets, refused } = self.selection.choose(&mut job, false).await?;
             let mut errors: Vec<_> = refused.into_iter().map(|table| table.cause.context("not replicated")).collect();
             // The last run only adds notes, so a failure to read it is ignored.
@@ -59,16 +59,16 @@ impl Args {
             let mut entries = Vec::new();
             let mut differences = 0;
             for target in targets {
-                let compared = compare(&job, &target, mends).await;
+                let compared = compare(&job, &target, repairs).await;
                 let Ok(mut comparison) = compared.map_err(|error| errors.push(error.context(&target))) else {
                     continue;
                 };
                 comparison.limits.extend(last_run.as_ref().and_then(|run| note_of_failure(run, &target)));
-                let mended = if mends { comparison.mendable } else { 0 };
-                differences += comparison.differences() - mended;
+                let repaired = if repairs { comparison.repairable } else { 0 };
+                differences += comparison.differences() - repaired;
                 match self.format {
                     Format::Human => console::print(self.describe(&target, &comparison))?,
-                    Format::Json => entries.push(entry(&target, &comparison, mended)),
+                    Format::Json => entries.push(entry(&target, &comparison, repaired)),
                 }
             }
             if self.format == Format::Json {
@@ -83,7 +83,7 @@ impl Args {
     }
 
     fn describe(&self, target: &Target, comparison: &Comparison) -> String {
-        let Comparison { equal, missing, extra, differing, unjudged, limits, samples, mendable } = comparison;
+        let Comparison { equal, missing, extra, differing, unjudged, limits, samples, repairable } = comparison;
         let others = [(missing, "missing"), (extra, "extra"), (differing, "differing"), (unjudged, "not judged")];
         let others = others
             .into_iter()
@@ -102,17 +102,20 @@ impl Args {
         }
         limits.iter().for_each(|limit| text += &format!("  note: {}\n", console::masked(limit)));
         if comparison.differences() > 0 {
-            let verb = if self.repair && !self.dry_run { "mended" } else { "--repair would mend" };
-            text +=
-                &format!("  {verb} {} of {}\n", HumanCount(*mendable), counted(comparison.differences(), "difference"));
+            let verb = if self.repair && !self.dry_run { "repaired" } else { "--repair would fix" };
+            text += &format!(
+                "  {verb} {} of {}\n",
+                HumanCount(*repairable),
+                counted(comparison.differences(), "difference")
+            );
         }
         text
     }
 }
 
-async fn compare(job: &Job, target: &Target, mends: bool) -> Result<Comparison> {
+async fn compare(job: &Job, target: &Target, repairs: bool) -> Result<Comparison> {
     check_has_position(job, target).await?;
-    if mends { engine::repair(job, target.lane).await } else { engine::verify(job, target.lane).await }
+    if repairs { engine::repair(job, target.lane).await } else { engine::verify(job, target.lane).await }
 }
 
 /// Refuses a sink without a position. Compared as of no position, an empty table would pass, and so would any mix of
@@ -144,9 +147,9 @@ fn note_of_failure(run: &LastRun, target: &Target) -> Option<String> {
     )))
 }
 
-fn entry(target: &Target, comparison: &Comparison, mended: u64) -> Value {
+fn entry(target: &Target, comparison: &Comparison, repaired: u64) -> Value {
     let mut entry = json!({"sink": target.sink_name, "table": target.table_name});
     json!(comparison).as_object().into_iter().flatten().for_each(|(key, value)| entry[key] = value.clone());
-    entry["mended"] = mended.into();
+    entry["mended"] = repaired.into();
     entry
 }

@@ -64,7 +64,7 @@ fn a_restore_under_an_idle_job_is_noticed_before_a_write_hides_it_and_a_repair_m
     job.add(&[3, 4, 5].map(|id| put(id, "b")));
     running.wait().assert_error(&[BEHIND]);
     // It leaves the rows that the job has yet to change.
-    assert!(job.run("verify", &["--repair"]).assert_code(3).stdout.contains("mended 1 of"));
+    assert!(job.run("verify", &["--repair"]).assert_code(3).stdout.contains("repaired 1 of"));
     job.run_once().assert_success();
     job.assert_rows(&[row(1, "a"), row(2, "a"), row(3, "b"), row(4, "b"), row(5, "b")]);
 }

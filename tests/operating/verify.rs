@@ -53,7 +53,7 @@ fn damage_is_found_and_mended(replica: &Replica, change: impl FnOnce()) {
     replica.change_from_outside("t", &[(1, -1), (77, 77)], 2);
     assert_eq!(counts(replica, &["--repair", "--dry-run"], 3), vec![[48, 1, 1, 1, 0]; sinks]);
     let text = replica.run("verify", &[]).assert_code(3).stdout;
-    let lines = ["missing {\"id\":2}", "extra   {\"id\":77}", "differs {\"id\":1} in n", "would mend 3 of 3"];
+    let lines = ["missing {\"id\":2}", "extra   {\"id\":77}", "differs {\"id\":1} in n", "would fix 3 of 3"];
     assert!(lines.iter().all(|line| text.matches(line).count() == sinks), "{text}");
 
     // These are after the position, so they are no differences, and a repair does not write them.

@@ -98,7 +98,7 @@ fn what_may_have_expired_is_neither_judged_nor_written_again() {
     by_family.run_once().assert_success();
     wait::until("a family to expire", || table.lines().len() == 2);
     let report = by_family.run("verify", &["--repair"]).assert_success().stdout;
-    assert!(report.contains("0 rows equal, 2 not judged") && !report.contains("mended"), "{report}");
+    assert!(report.contains("0 rows equal, 2 not judged") && !report.contains("repaired"), "{report}");
 }
 
 #[test]

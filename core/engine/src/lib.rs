@@ -33,7 +33,7 @@ use anabranch_storage::Lease;
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    admin::{Replayed, replay, seek},
+    admin::{Replayed, check_exclusions, replay, seek},
     complete::with_completion,
     discovery::{RefusedTable, find_tables},
     job::{

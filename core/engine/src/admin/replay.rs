@@ -8,7 +8,7 @@ use anabranch_api::{
 };
 use futures::FutureExt;
 
-use super::scan::Scan;
+use super::{scan::Scan, writer::open_for_command};
 use crate::{Job, LaneId, run::check_origin, shape::SchemaGuard};
 
 #[derive(Debug, Default)]
@@ -32,8 +32,8 @@ pub async fn replay(
         return Err(Error::failed("a table source keeps no records to replay")
             .with_hint("`run --resync` writes the current rows; then clear the letters with `dead-letters discard`"));
     };
-    let mut opened = job.open_by_hand(lane).await?;
-    // The commit of a replay must not pass for the mending of a table that has lost changes.
+    let mut opened = open_for_command(job, lane).await?;
+    // The commit of a replay must not pass for the repair of a table that has lost changes.
     opened.writer.failure().now_or_never().map_or(Ok(()), Err)?;
     let position = opened.position.position().clone();
     check_origin(&position, &job.source.end().await?)?;
@@ -61,7 +61,7 @@ pub async fn replay(
             }
             _ => return Err(error),
         }
-        opened = job.open_by_hand(lane).await?;
+        opened = open_for_command(job, lane).await?;
     }
 
     records.retain(|record| !left.contains_key(record));

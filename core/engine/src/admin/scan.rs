@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use crate::{
     Job, LaneId,
     keys::KeyCodec,
-    read::{order::Marked, range::Stretch},
+    read::{order::Marked, range::RangeReader},
 };
 
 pub(super) struct Scan<'a> {
@@ -83,8 +83,8 @@ impl<'a> Scan<'a> {
         for (split, start) in earliest.cursors.iter().filter(|(split, _)| until.has_passed_a_truncate(split)) {
             from.cursors.insert(split.clone(), Cursor::at(start.offset));
         }
-        let mut stretch = Stretch::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
-        while let Some((split, step)) = stretch.next().await? {
+        let mut range = RangeReader::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
+        while let Some((split, step)) = range.next().await? {
             match step {
                 Step::Rows(batch) => self.meet(&batch)?,
                 Step::Bad { offset, cause } => match (RecordId { split, offset }) {
@@ -95,7 +95,7 @@ impl<'a> Scan<'a> {
                 Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
             }
         }
-        check_is_whole(&stretch)
+        check_is_whole(&range)
     }
 
     /// A key can be in two splits, as after partitions were added. Nothing tells then which version is newer.
@@ -112,8 +112,8 @@ impl<'a> Scan<'a> {
             return Ok(());
         }
         from.began = Some(Timestamp::now());
-        let mut stretch = Stretch::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
-        while let Some((split, step)) = stretch.next().await? {
+        let mut range = RangeReader::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
+        while let Some((split, step)) = range.next().await? {
             let is_elsewhere = |row: &ChangeBatch| row.split != split;
             match step {
                 Step::Rows(batch) => {
@@ -134,7 +134,7 @@ impl<'a> Scan<'a> {
                 Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
             }
         }
-        check_is_whole(&stretch)
+        check_is_whole(&range)
     }
 
     fn meet_unreadable(&mut self, record: &RecordId, cause: &str, may_precede: impl Fn(&ChangeBatch) -> bool) {
@@ -200,6 +200,6 @@ impl<'a> Scan<'a> {
     }
 }
 
-fn check_is_whole(stretch: &Stretch<'_>) -> Result<()> {
-    stretch.flaw().map_or(Ok(()), |flaw| Err(Error::failed(format!("{flaw}, so newer versions cannot be ruled out"))))
+fn check_is_whole(range: &RangeReader<'_>) -> Result<()> {
+    range.flaw().map_or(Ok(()), |flaw| Err(Error::failed(format!("{flaw}, so newer versions cannot be ruled out"))))
 }

@@ -2,6 +2,7 @@
 
 use anabranch_api::{Buffered, Error, Position, Result};
 
+use super::writer::open_for_command;
 use crate::{Job, LaneId, read::order::Marked};
 
 /// Returns the old position and the new one. A dry run changes nothing, and needs no lease.
@@ -28,7 +29,7 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
         let old = table.targets[lane.sink].sink.position().await?;
         return resolve(&old).await.map(|new| [old, new]);
     }
-    let mut opened = job.open_by_hand(lane).await?;
+    let mut opened = open_for_command(job, lane).await?;
     let old = opened.position.position().clone();
     let mut new = resolve(&old).await?;
     // Otherwise a move past a renamed column would let it in.

@@ -14,12 +14,13 @@ use crate::{
     shape::{ColumnNames, ExclusionWatch},
 };
 
-pub(crate) struct Stretch<'a> {
+pub(crate) struct RangeReader<'a> {
     job: &'a Job,
     rule: MergeRule,
     reader: OrderedReader,
     exclusions: ExclusionWatch,
     names: ColumnNames,
+    is_snapshot: bool,
     reached: Position,
     until: Position,
     ready: VecDeque<(Split, Step)>,
@@ -30,8 +31,8 @@ pub(crate) struct Stretch<'a> {
     unplaced: Option<RecordId>,
 }
 
-impl<'a> Stretch<'a> {
-    /// `schema` is a sink's. Bad records are delivered as such.
+impl<'a> RangeReader<'a> {
+    /// `schema` is that of the sink's table. A record that cannot be decoded comes as a [`Step::Bad`].
     pub(crate) async fn open(
         job: &'a Job,
         lane: LaneId,
@@ -39,31 +40,28 @@ impl<'a> Stretch<'a> {
         until: &Position,
         schema: Option<&SchemaRef>,
     ) -> Result<Self> {
-        let table = lane.table;
-        let known_schema = schema.map(|schema| job.tables[table].spec.shape.in_source(schema));
+        let table = &job.tables[lane.table];
+        let sink = &table.targets[lane.sink].sink;
+        let rule = sink.merge_rule().await?;
+        let known_schema = schema.map(|schema| table.spec.shape.in_source(schema));
+        let memory_bytes = job.memory_limit_bytes / 4;
         let request = ReadRequest {
-            tables: vec![TableRead { known_schema, ..TableRead::new(table, from.clone()) }],
+            tables: vec![TableRead { known_schema, ..TableRead::new(lane.table, from.clone()) }],
             specs: job.specs(),
             until: Some(until.clone()),
-            memory_bytes: job.memory_limit_bytes / 4,
+            memory_bytes,
             sets_aside: true,
         };
-        let sink = &job.tables[table].targets[lane.sink].sink;
-        let rule = sink.merge_rule().await?;
-        let (served, reader_bytes) =
-            (OrderNeeds::new(&job.tables[table].spec, [&rule].into_iter()), request.memory_bytes);
-        let reader = OrderedReader::new(open_read(&job.source, request).await?, [(table, served)].into(), reader_bytes);
+        let needs = OrderNeeds::new(&table.spec, [&rule].into_iter());
+        let reader =
+            OrderedReader::new(open_read(&job.source, request).await?, [(lane.table, needs)].into(), memory_bytes);
         Ok(Self {
             job,
             rule,
             reader,
-            exclusions: ExclusionWatch::new(
-                &job.tables[table].spec,
-                until,
-                schema,
-                job.source.capabilities().keys_cross_splits,
-            ),
-            names: ColumnNames::new(sink.capabilities().naming, &job.tables[table].spec, schema),
+            exclusions: ExclusionWatch::new(&table.spec, until, schema, job.source.capabilities().keys_cross_splits),
+            names: ColumnNames::new(sink.capabilities().naming, &table.spec, schema),
+            is_snapshot: reads_snapshot(&*job.source, &from),
             reached: from,
             until: until.clone(),
             ready: VecDeque::new(),
@@ -73,7 +71,7 @@ impl<'a> Stretch<'a> {
         })
     }
 
-    /// Never a [`Step::Stop`], which is an error here.
+    /// Returns the next step with its split. A [`Step::Stop`] becomes an error.
     pub(crate) async fn next(&mut self) -> Result<Option<(Split, Step)>> {
         while self.ready.is_empty() {
             let event = match self.reader.next().await? {
@@ -94,11 +92,11 @@ impl<'a> Stretch<'a> {
                 continue;
             }
             // A log's read may begin early and end late. A snapshot's rows have no offsets to cut it by.
-            let range = match reads_snapshot(&*self.job.source, &self.reached) {
+            let [from, until] = match self.is_snapshot {
                 true => [0, u64::MAX],
                 false => [&self.reached, &self.until].map(|position| position.offset(&event.split).unwrap_or(0)),
             };
-            let steps = event.steps.iter().filter_map(|step| step.between(range[0], range[1])).collect();
+            let steps = event.steps.iter().filter_map(|step| step.between(from, until)).collect();
             let steps = self.names.apply(self.exclusions.screen(&event.split, steps)?)?;
             self.ready.extend(steps.into_iter().map(|step| (event.split.clone(), step)));
             if !self.ready.is_empty()
@@ -110,6 +108,9 @@ impl<'a> Stretch<'a> {
                 self.reordered = Some([last, event.split.clone()]);
             }
             self.reached.advance(&event.split, &event.end);
+            if event.ends_snapshot && self.reached.end_snapshot() {
+                self.is_snapshot = false;
+            }
         }
         match self.ready.pop_front() {
             Some((_, Step::Stop { error, .. })) => Err(self.job.located(error)),
@@ -117,7 +118,7 @@ impl<'a> Stretch<'a> {
         }
     }
 
-    /// After the end: why the stretch may not be what the sink was given.
+    /// Once the read has ended, says why it may differ from what the sink was given, if it may.
     pub(crate) fn flaw(&self) -> Option<String> {
         let mut splits = self.until.cursors.iter();
         let unreached = splits.find(|(split, cursor)| self.reached.offset(split).unwrap_or(0) < cursor.offset);

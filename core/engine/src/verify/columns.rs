@@ -7,20 +7,12 @@ use arrow_array::{Array, ArrayRef, RecordBatch, cast::AsArray};
 use arrow_schema::{DataType, FieldRef};
 use foldhash::quality::RandomState;
 
-use super::entry::Side;
-
-/// A changed value goes unnoticed in one of four billion cases, and in others with each run.
-pub(super) type Cell = u32;
-pub(super) const NULL: Cell = 0;
-/// The value that the row had before.
-pub(super) const UNCHANGED: Cell = 1;
-/// A value that the source does not give. It equals any.
-pub(super) const UNKNOWN: Cell = 2;
+use super::entry::{Cell, NULL, Side, UNCHANGED, UNKNOWN};
 
 #[derive(Default)]
 struct Column {
     name: String,
-    /// As in the sink's first rows.
+    /// The field in the first batch that the sink gave, if the sink has this column.
     stored: Option<FieldRef>,
     is_in_source: bool,
     is_in_last_rows: bool,
@@ -74,7 +66,7 @@ impl Columns {
         &self.all[column].name
     }
 
-    /// A column that only the sink has is not the source's to judge.
+    /// The columns to compare. One that only the sink has is left out, since the source says nothing about it.
     pub(super) fn compared(&self, sink_applies_drops: bool) -> Result<Vec<Compared>> {
         let is_dropped = |column: &Column| sink_applies_drops && column.stored.is_none() && !column.is_in_last_rows;
         let compare = |(column, Column { name, .. }): (usize, &Column)| {
@@ -108,7 +100,8 @@ impl Columns {
         if batch.ops.contains(&Op::Upsert) {
             self.all.iter_mut().for_each(|column| column.is_in_last_rows = false);
             for leaf in &leaves {
-                (self.all[leaf.column].is_in_source, self.all[leaf.column].is_in_last_rows) = (true, true);
+                self.all[leaf.column].is_in_source = true;
+                self.all[leaf.column].is_in_last_rows = true;
             }
         }
         let mut cells =
@@ -127,7 +120,7 @@ impl Columns {
         Ok(cells)
     }
 
-    /// In the sink's type, so that a value that was widened is still the same.
+    /// Converts values to the sink's type, so that a value that was widened is still the same.
     pub(super) fn as_stored(&self, name: &str, values: &ArrayRef) -> ArrayRef {
         let stored = self.by_name.get(name).and_then(|&column| self.all[column].stored.as_ref());
         stored.and_then(|field| convert(values, field.data_type()).ok()).unwrap_or_else(|| values.clone())
@@ -157,7 +150,8 @@ impl Columns {
     }
 
     fn cells(&self, leaves: &[Leaf], rows: usize, null: Cell) -> Result<Cells> {
-        let (width, mut text) = (self.all.len(), Vec::new());
+        let width = self.all.len();
+        let mut text = Vec::new();
         let mut cells = Cells { all: vec![null.to_le_bytes(); rows * width], width };
         for Leaf { column, field, values, .. } in leaves {
             let like_null = match types::logical(self.all[*column].stored.as_ref().unwrap_or(field)) {

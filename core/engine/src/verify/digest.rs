@@ -12,9 +12,11 @@ use foldhash::quality::RandomState;
 use super::{
     columns::Columns,
     entry::{Entry, Side},
-    moved::MOST_FORMER_KEYS,
 };
 use crate::keys::KeyCodec;
+
+/// Later changes of key are not followed, so that their keys fit in memory.
+const MOST_FORMER_KEYS: usize = 100_000;
 
 pub(super) struct Digests {
     key: Vec<String>,
@@ -24,7 +26,7 @@ pub(super) struct Digests {
     hasher: RandomState,
     stored_schema: Option<SchemaRef>,
     pub(super) columns: Columns,
-    /// The truncates before the position, and in all.
+    /// The number of truncates before the sink's position, and in all.
     pub(super) settled_era: u32,
     pub(super) last_era: u32,
     pub(super) has_suspects: bool,
@@ -33,14 +35,13 @@ pub(super) struct Digests {
 
 impl Digests {
     pub(super) fn new(key: Vec<String>, rule: MergeRule, columns: Columns, spool: Spool) -> Self {
-        let (codec, hasher, stored_schema) = Default::default();
         Self {
             key,
-            codec,
+            codec: None,
             rule,
             spool,
-            hasher,
-            stored_schema,
+            hasher: RandomState::default(),
+            stored_schema: None,
             columns,
             settled_era: 0,
             last_era: 0,

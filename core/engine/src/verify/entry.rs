@@ -1,12 +1,25 @@
 //! One row or delete in the temporary file.
 
-use super::columns::Cell;
+/// The hash of a value. One changed value in four billion goes unnoticed, and each run hashes differently.
+pub(super) type Cell = u32;
+pub(super) const NULL: Cell = 0;
+/// The value that the row had before.
+pub(super) const UNCHANGED: Cell = 1;
+/// A value that the source does not give. It equals any.
+pub(super) const UNKNOWN: Cell = 2;
+
+/// Columns past the end are null.
+pub(super) fn cell(cells: &[Cell], column: usize) -> Cell {
+    cells.get(column).copied().unwrap_or(NULL)
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Side {
+    /// A row of the sink.
     Stored,
-    /// Before the sink's position.
+    /// A row or a change of the baseline, which the sink must have.
     Settled,
+    /// A change after the sink's position, which the sink may have.
     InFlight,
     /// No row: an earlier comparison found the key to be wrong.
     Suspect,
@@ -17,7 +30,7 @@ pub(super) enum Side {
 pub(super) struct Entry<'a> {
     pub(super) side: Side,
     pub(super) is_delete: bool,
-    /// The truncates that came before it.
+    /// The number of truncates that came before it.
     pub(super) era: u32,
     /// The hash of its record's place.
     pub(super) record: u64,

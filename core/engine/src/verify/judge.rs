@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 
 use anabranch_api::{Error, MergeRule, Result};
+use serde::Serialize;
 
 use super::{
-    Kind,
-    columns::{Cell, Compared, NULL, UNCHANGED, UNKNOWN},
+    columns::Compared,
     digest::Digests,
-    entry::{Entry, Side},
+    entry::{Cell, Entry, NULL, Side, UNCHANGED, UNKNOWN, cell},
     moved::{self, Moved},
 };
 
@@ -25,26 +25,34 @@ pub(super) struct Rules {
     pub(super) memory_bytes: usize,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    Missing,
+    Extra,
+    Differing,
+}
+
 pub(super) enum Verdict {
-    /// Rightly on neither side.
+    /// Neither side has the row.
     Absent,
     Equal,
     Unjudged,
     Wrong {
         kind: Kind,
         columns: Vec<usize>,
-        mend: Option<Mend>,
+        repair: Option<Repair>,
     },
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Mend {
+pub(super) enum Repair {
     Delete,
     /// Write the key's changes from the record with this hash on.
     WriteFrom(u64),
 }
 
-impl Mend {
+impl Repair {
     pub(super) fn encode(self) -> Vec<u8> {
         if let Self::WriteFrom(record) = self { record.to_le_bytes().into() } else { Vec::new() }
     }
@@ -69,13 +77,14 @@ struct Key {
     is_stored_twice: bool,
     is_in_history: bool,
     is_suspect: bool,
-    /// A table may have forgotten such a delete, if the first release or another writer compacted it.
+    /// The key was deleted in a table with an ordering column. The table may have forgotten that delete, if the first
+    /// release or another writer compacted it.
     has_ranked_delete: bool,
     /// A change in flight leaves values out. A replay writes it over a later version, and the row is then a mix.
     may_be_mixed: bool,
-    /// With the changes so far.
+    /// The source's row after the changes so far.
     row: Option<Row>,
-    /// From the first change in flight on: the row as of the position, and whether the sink has a later version.
+    /// Set at the first change in flight: the row as of the sink's position, and whether the sink has a later version.
     in_flight: Option<(Option<Row>, bool)>,
 }
 
@@ -112,10 +121,11 @@ impl Key {
                 self.change(entry, &digests.rule, moved);
             }
             Side::InFlight => {
-                let (settled, was_met) = self.in_flight.take().unwrap_or_else(|| (self.row.clone(), false));
+                let (settled, has_later_version) = self.in_flight.take().unwrap_or_else(|| (self.row.clone(), false));
                 self.may_be_mixed |= entry.cells().contains(&UNCHANGED);
                 self.change(entry, &digests.rule, moved);
-                self.in_flight = Some((settled, was_met || self.differing(self.row.as_ref(), rules).is_none()));
+                self.in_flight =
+                    Some((settled, has_later_version || self.differing(self.row.as_ref(), rules).is_none()));
             }
         }
     }
@@ -145,7 +155,7 @@ impl Key {
         };
     }
 
-    /// `None` if the sink has exactly this row, or rightly none.
+    /// `None` if the sink has exactly this row, or if neither has a row.
     fn differing(&self, row: Option<&Row>, rules: &Rules) -> Option<(Kind, Vec<usize>)> {
         match (row, &self.stored) {
             (None, None) => None,
@@ -164,7 +174,7 @@ impl Key {
         }
     }
 
-    /// Whether the sink has nothing wrong, only less.
+    /// Whether the sink only lacks the row or some of its values, and has no wrong value.
     fn only_lacks(&self, kind: Kind, columns: &[usize]) -> bool {
         let lacks = |&column: &usize| self.stored.as_ref().is_none_or(|stored| cell(stored, column) == NULL);
         kind != Kind::Extra && !self.is_stored_twice && columns.iter().all(lacks)
@@ -186,19 +196,14 @@ impl Key {
             Some((Kind::Extra, _)) if !rules.has_whole_history && !self.is_in_history => Verdict::Unjudged,
             Some((Kind::Extra, _)) if digests.has_suspects && !self.is_suspect => Verdict::Unjudged,
             Some((kind, columns)) => {
-                let mend = match settled {
+                let repair = match settled {
                     // The job will write the newer version.
                     _ if is_in_flight => None,
-                    Some(row) => row.since.map(Mend::WriteFrom),
-                    None => rules.deletes_extra_rows.then_some(Mend::Delete),
+                    Some(row) => row.since.map(Repair::WriteFrom),
+                    None => rules.deletes_extra_rows.then_some(Repair::Delete),
                 };
-                Verdict::Wrong { kind, columns, mend }
+                Verdict::Wrong { kind, columns, repair }
             }
         }
     }
-}
-
-/// Columns past the end are null.
-pub(super) fn cell(cells: &[Cell], column: usize) -> Cell {
-    cells.get(column).copied().unwrap_or(NULL)
 }

@@ -5,25 +5,23 @@ use std::collections::HashMap;
 use anabranch_api::Result;
 
 use super::{
-    columns::{Cell, UNCHANGED, UNKNOWN},
     digest::Digests,
-    entry::{Entry, Side},
-    judge::cell,
+    entry::{Cell, Entry, Side, UNCHANGED, UNKNOWN, cell},
 };
 
 /// Each pass follows a row through one more change of key. After the last, its values are not judged.
 const MOST_PASSES: usize = 8;
-/// Later changes of key are not followed, so that their keys fit in memory.
-pub(super) const MOST_FORMER_KEYS: usize = 100_000;
 
 /// By the hash of the record that gave a row its new key: the cells that it had under the former one, if the
 /// source still has those.
 pub(super) type Moved = HashMap<u64, Option<Vec<Cell>>>;
 
 pub(super) fn find(digests: &Digests) -> Result<Moved> {
-    let (former_keys, mut moved) = (&digests.former_keys, Moved::new());
+    let former_keys = &digests.former_keys;
+    let mut moved = Moved::new();
     for _ in (0..MOST_PASSES).take_while(|_| !former_keys.is_empty()) {
-        let (before, mut last_rows) = (moved.clone(), HashMap::<Vec<u8>, Vec<Cell>>::new());
+        let before = moved.clone();
+        let mut last_rows = HashMap::<Vec<u8>, Vec<Cell>>::new();
         for part in digests.spool.parts(usize::MAX) {
             digests.spool.read(part, |key, payload| {
                 let Some(entry) = former_keys.contains(key).then(|| Entry::decode(payload)).flatten() else {

@@ -4,8 +4,12 @@ use std::collections::HashMap;
 
 use anabranch_api::{Buffered, ChangeBatch, Error, MergeRule, Op, Result, Split, Step, Writer};
 
-use super::{Comparison, Findings, compare, judge::Mend};
-use crate::{Job, LaneId, shape::SchemaGuard};
+use super::{
+    compare::{Findings, compare},
+    comparison::Comparison,
+    judge::Repair,
+};
+use crate::{Job, LaneId, admin::open_for_command, shape::SchemaGuard};
 
 /// What a hash table adds to a key that it holds.
 const OVERHEAD_BYTES: usize = 80;
@@ -13,35 +17,35 @@ const KEYS_PER_DELETE: usize = 4096;
 
 /// Returns the comparison from before the repair. The caller holds the job's lease.
 pub async fn repair(job: &Job, lane: LaneId) -> Result<Comparison> {
-    let opened = job.open_by_hand(lane).await?;
+    let opened = open_for_command(job, lane).await?;
     let table = &job.tables[lane.table];
     let guard = SchemaGuard::new(&table.targets[lane.sink], &table.spec, opened.schema.as_deref());
-    let mut mender = Mender { job, lane, writer: opened.writer, guard, findings: compare(job, lane, None).await? };
+    let mut repairer = Repairer { job, lane, writer: opened.writer, guard, findings: compare(job, lane, None).await? };
     let (mut keys, mut bytes, memory_bytes) = (HashMap::new(), 0, job.memory_limit_bytes / 8);
-    for part in mender.findings.mends.parts(memory_bytes) {
-        mender.findings.mends.read(part, |key, mend| {
+    for part in repairer.findings.repairs.parts(memory_bytes) {
+        repairer.findings.repairs.read(part, |key, repair| {
             bytes += key.len() + OVERHEAD_BYTES;
-            keys.insert(key.to_vec(), Mend::decode(mend));
+            keys.insert(key.to_vec(), Repair::decode(repair));
             Ok(())
         })?;
         if bytes > memory_bytes {
-            mender.mend(std::mem::take(&mut keys)).await?;
+            repairer.repair(std::mem::take(&mut keys)).await?;
             bytes = 0;
         }
     }
-    mender.mend(keys).await?;
-    if mender.findings.comparison.mendable > 0 {
-        mender
+    repairer.repair(keys).await?;
+    if repairer.findings.comparison.repairable > 0 {
+        repairer
             .writer
             .commit(Buffered::new(opened.position.position().clone()))
             .await
             .map_err(|error| job.located(error))?;
     }
-    mender.writer.close().await?;
-    Ok(mender.findings.comparison)
+    repairer.writer.close().await?;
+    Ok(repairer.findings.comparison)
 }
 
-struct Mender<'a> {
+struct Repairer<'a> {
     job: &'a Job,
     lane: LaneId,
     writer: Box<dyn Writer>,
@@ -49,15 +53,15 @@ struct Mender<'a> {
     findings: Findings,
 }
 
-impl Mender<'_> {
-    /// Takes one pass over the source.
-    async fn mend(&mut self, keys: HashMap<Vec<u8>, Mend>) -> Result<()> {
+impl Repairer<'_> {
+    /// Repairs these keys in one read of the baseline.
+    async fn repair(&mut self, keys: HashMap<Vec<u8>, Repair>) -> Result<()> {
         let (mut extra, mut waiting) = (Vec::new(), HashMap::new());
-        for (key, mend) in keys {
-            match mend {
-                Mend::Delete => extra.push(key),
-                Mend::WriteFrom(record) => {
-                    // The wrong row may have the higher rank.
+        for (key, repair) in keys {
+            match repair {
+                Repair::Delete => extra.push(key),
+                Repair::WriteFrom(record) => {
+                    // The wrong row may have the higher ordering value, so it is deleted first.
                     extra.extend(matches!(self.findings.digests.rule, MergeRule::HighestOf(_)).then(|| key.clone()));
                     waiting.insert(key, Some(record));
                 }
@@ -70,15 +74,17 @@ impl Mender<'_> {
         if waiting.is_empty() {
             return Ok(());
         }
-        let mut stretch = self.findings.history.open(self.job, self.lane).await?;
-        while let Some((_, step)) = stretch.next().await? {
+        let mut range = self.findings.baseline.open(self.job, self.lane).await?;
+        while let Some((_, step)) = range.next().await? {
             let Step::Rows(batch) = step else { continue };
             let keys = self.findings.digests.encode_keys(&batch.rows)?;
             let is_wanted = |row: usize| {
                 let Some(first) = waiting.get_mut(keys.row(row).data()).filter(|_| batch.ops[row] == Op::Upsert) else {
                     return false;
                 };
-                first.take_if(|record| *record == self.findings.digests.hash_of(&batch.record(row)));
+                // A snapshot has one version of the row, which a second read may give at another offset.
+                let is_snapshot = self.findings.baseline.is_snapshot;
+                first.take_if(|record| is_snapshot || *record == self.findings.digests.hash_of(&batch.record(row)));
                 first.is_none()
             };
             let wanted: Vec<_> = (0..batch.len()).map(is_wanted).collect();
@@ -93,8 +99,8 @@ impl Mender<'_> {
             let written = async { self.writer.write(self.guard.admit(batch.clone())?).await }.await;
             let Err(error) = written else { break };
             let Some(refused) = error.row() else { return Err(self.job.located(error)) };
-            tracing::warn!("not mended: {}", self.job.located(error).message());
-            self.findings.comparison.mendable = self.findings.comparison.mendable.saturating_sub(1);
+            tracing::warn!("not repaired: {}", self.job.located(error).message());
+            self.findings.comparison.repairable = self.findings.comparison.repairable.saturating_sub(1);
             batch = batch.filter(&(0..batch.len()).map(|row| row != refused).collect::<Vec<_>>())?;
         }
         if self.writer.buffered_bytes() > self.job.memory_limit_bytes / 4 {

@@ -1,0 +1,154 @@
+//! Reads both sides of a comparison.
+
+use anabranch_api::{
+    Error, MergeRule, Phase, Position, ReadBack, RecordId, Result, Step, TableChange, blocking,
+    dead_letters::never_written,
+};
+use anabranch_storage::Spool;
+
+use super::{
+    baseline::Baseline, columns::Columns, comparison::Comparison, digest::Digests, entry::Side, judge, windows,
+};
+use crate::{Job, LaneId, OnDrop, read::range::RangeReader, run::check_origin};
+
+const MAX_UNDECODABLE: usize = 1_000_000;
+
+/// A comparison, and what a repair needs of it.
+pub(super) struct Findings {
+    pub(super) comparison: Comparison,
+    pub(super) digests: Digests,
+    /// The keys to repair, each with its encoded [`judge::Repair`].
+    pub(super) repairs: Spool,
+    pub(super) baseline: Baseline,
+    /// The sink's, when the comparison began.
+    position: Position,
+}
+
+/// Compares one table of one sink with the source. It changes nothing, and works while the job runs.
+pub async fn verify(job: &Job, lane: LaneId) -> Result<Comparison> {
+    let sink = &job.tables[lane.table].targets[lane.sink].sink;
+    let first = compare(job, lane, None).await?;
+    // A running job may have written a row that came and went between the snapshots that we read. Such a row is gone
+    // at a second look, while one that is really extra stays.
+    let may_be_transient = first.comparison.extra > 0 && first.baseline.is_snapshot;
+    if may_be_transient && sink.position().await? != first.position {
+        return Ok(compare(job, lane, Some(first.repairs)).await?.comparison);
+    }
+    Ok(first.comparison)
+}
+
+/// With `suspects`, a row is extra only if its key is among them.
+pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Findings> {
+    let table = &job.tables[lane.table];
+    let target = &table.targets[lane.sink];
+    let rule = target.sink.merge_rule().await?;
+    let key = target.view_of(&table.spec).key;
+    if key.is_empty() || matches!(rule, MergeRule::LastInPartition | MergeRule::Other) {
+        return Err(Error::failed("only a table that holds one row for each of the source's keys can be verified"));
+    }
+    let position = target.sink.position().await?;
+    if position.phase == Phase::Resync {
+        return Err(Error::failed("a resync of the table has not finished, so it has no position to be compared at"));
+    }
+    check_origin(&position, &job.source.end().await?)?;
+    let read_back = match target.sink.capabilities().lossy_encoding {
+        Some(encoding) => encoding.read_back().await?,
+        None => ReadBack::default(),
+    };
+
+    let digests = Digests::new(key, rule, Columns::new(read_back.clone()), Spool::new(&job.scratch_folder())?);
+    let read_sink = add_stored_rows(digests, job, lane);
+    let (mut digests, passed) = windows::passed_during(read_sink, &*target.sink, &*job.source, &position).await?;
+
+    let baseline = Baseline::new(job, lane, &position, digests.stored_schema()).await?;
+    let mut flaw = None;
+    if !position.cursors.is_empty() {
+        let mut range = baseline.open(job, lane).await?;
+        let undecodable;
+        (digests, undecodable) = add_changes(digests, &mut range, Side::Settled).await?;
+        flaw = range.flaw().or(newly_undecodable(job, lane, &undecodable).await?);
+    }
+    let mut from = position.clone();
+    for until in passed.into_iter().chain([job.source.end().await?]) {
+        let mut range = RangeReader::open(job, lane, from, &until, baseline.schema.as_ref()).await?;
+        (digests, _) = add_changes(digests, &mut range, Side::InFlight).await?;
+        from = until;
+    }
+
+    let rules = judge::Rules {
+        has_whole_history: baseline.gaps.is_empty(),
+        is_history_true: flaw.is_none(),
+        deletes_extra_rows: baseline.gaps.is_empty() && !position.notes.keeps_a_range,
+        knows_every_version: !baseline.is_snapshot,
+        expires: read_back.expires,
+        columns: digests.columns.compared(target.on_drop() == OnDrop::Apply)?,
+        memory_bytes: job.memory_limit_bytes / 2,
+    };
+    let mut limits = baseline.gaps.clone();
+    limits.extend(limits_of_sink(&position, &read_back).map(str::to_owned));
+    limits.extend(flaw.map(|flaw| format!("{flaw}, so rows that differ are not judged")));
+    let mut repairs = Spool::new(&job.scratch_folder())?;
+    blocking(move || {
+        suspects.map_or(Ok(()), |suspects| digests.add_suspects(&suspects))?;
+        let mut comparison = Comparison { limits, ..Comparison::default() };
+        judge::each_key(&digests, &rules, |key, verdict| comparison.count(&digests, key, verdict, &mut repairs))?;
+        Ok(Findings { comparison, digests, repairs, baseline, position })
+    })
+    .await
+}
+
+async fn add_stored_rows(mut digests: Digests, job: &Job, lane: LaneId) -> Result<Digests> {
+    let sink = &job.tables[lane.table].targets[lane.sink].sink;
+    let mut stored = sink.read(job.memory_limit_bytes / 4).await?;
+    while let Some(rows) = stored.recv().await {
+        digests = blocking(move || digests.add_stored(&rows?).map(|()| digests)).await?;
+    }
+    Ok(digests)
+}
+
+/// Adds all that `range` reads. Also returns the records that cannot be decoded.
+async fn add_changes(
+    mut digests: Digests,
+    range: &mut RangeReader<'_>,
+    side: Side,
+) -> Result<(Digests, Vec<RecordId>)> {
+    let mut undecodable = Vec::new();
+    while let Some((split, step)) = range.next().await? {
+        match step {
+            Step::Rows(batch) => {
+                digests = blocking(move || digests.add_changes(&batch, side).map(|()| digests)).await?
+            }
+            Step::Table { change: TableChange::Truncated | TableChange::RangeDropped(_), .. } => digests.truncate(side),
+            Step::Bad { .. } if undecodable.len() == MAX_UNDECODABLE => {
+                return Err(Error::failed(format!("more than {MAX_UNDECODABLE} records cannot be decoded")));
+            }
+            Step::Bad { offset, .. } => undecodable.push(RecordId { split, offset }),
+            Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
+        }
+    }
+    Ok((digests, undecodable))
+}
+
+/// Names a record that cannot be decoded although the job did not set it aside. The sink may have its rows.
+async fn newly_undecodable(job: &Job, lane: LaneId, records: &[RecordId]) -> Result<Option<String>> {
+    let set_aside = match job.dead_letter_store.as_ref().filter(|_| !records.is_empty()) {
+        Some(store) => never_written(&**store, &job.sinks[lane.sink], &job.tables[lane.table].spec.name).await?,
+        None => Default::default(),
+    };
+    let first = records.iter().find(|record| !set_aside.contains(record));
+    Ok(first.map(|record| format!("{} cannot be decoded now", job.source.locate(record))))
+}
+
+/// What the comparison cannot tell or do because of how the sink keeps its rows.
+fn limits_of_sink(position: &Position, read_back: &ReadBack) -> impl Iterator<Item = &'static str> {
+    let limits = [
+        (position.cursors.is_empty(), "the job has committed nothing to this table, so no row counts as missing"),
+        (position.notes.keeps_a_range, "the sink has kept a dropped range, so no row is deleted"),
+        (read_back.expires, "the sink's cells expire, so the rows and values that it lacks are not judged"),
+        (
+            read_back.ignores_nulls,
+            "the sink ignores nulls, so a cell for which the source gives no value is not judged",
+        ),
+    ];
+    limits.into_iter().filter_map(|(applies, limit)| applies.then_some(limit))
+}
