@@ -2,7 +2,7 @@
 
 use anabranch_client_kudu::Column;
 
-use crate::bookmark::{Change, Layout, RangeMark};
+use crate::checkpoint::{Change, Layout, RangeMark};
 
 /// Bounds the cursor of a table whose columns come and go.
 const FORMER_NAMES: usize = 1000;
@@ -88,7 +88,7 @@ mod tests {
     use anabranch_client_kudu::ColumnType;
 
     use super::*;
-    use crate::bookmark::Key;
+    use crate::checkpoint::Key;
 
     /// Each word is a column's id and name. Returns the steps, and whether a name is reused.
     fn follow(layout: &mut Layout, columns: &str) -> (String, bool) {

@@ -1,13 +1,11 @@
 //! The parameters of the Kudu source.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
-use anabranch_api::{ByteSize, Code, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan};
-use anabranch_client_kudu::{Client, LoginOptions, SecurityOptions};
+use anabranch_api::{ByteSize, OneOrMany, TimeSpan};
+use anabranch_client_kudu::{LoginOptions, SecurityOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-use crate::source::KuduSource;
 
 /// Reads Apache Kudu tables: a snapshot first, and then what has changed, by diff scans.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -56,21 +54,6 @@ impl KuduSourceConfig {
             login: LoginOptions::default(),
             security: SecurityOptions::default(),
         }
-    }
-}
-
-impl SourceConfig for KuduSourceConfig {
-    const TYPE: &'static str = "kudu";
-
-    fn check(self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>> {
-        for table in job.tables.iter().filter(|table| !table.metadata.is_empty()) {
-            let message = "the rows of a Kudu table come without metadata";
-            problems.push(Problem::error("metadata", message).in_table(&table.name));
-        }
-        let invalid = |error: anabranch_client_kudu::Error| Problem::error("masters", error.to_string());
-        let client = Client::new(&self.masters.0, self.security.check(&self.login, problems))
-            .map_err(|error| problems.push(invalid(error).with_code(Code::InvalidValue)));
-        Some(Arc::new(KuduSource::new(client.ok()?, self)))
     }
 }
 

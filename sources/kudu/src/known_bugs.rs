@@ -7,8 +7,8 @@ use anabranch_client_kudu::{Client, ErrorKind, Table, TabletServer, Timestamp, V
 use futures::future::join_all;
 
 use crate::{
-    bookmark::Layout,
-    source::{RESYNC, from_kudu},
+    checkpoint::Layout,
+    error::{RESYNC, from_kudu},
 };
 
 /// Before 1.15 a diff scan can crash a server (KUDU-3291). Before this, each replica may or may not reset a new column
@@ -33,8 +33,8 @@ pub(crate) struct KnownBugs {
 }
 
 impl KnownBugs {
-    /// Fails if the window from `start` would be wrong. Otherwise returns whether its rows must be
-    /// [counted](crate::tally).
+    /// Fails if the window from `start` would be wrong. Otherwise returns whether its rows must be counted, since
+    /// the servers do not tell their flags.
     pub(crate) async fn check(
         &self,
         client: &Client,

@@ -6,7 +6,7 @@ use anabranch_api::{Lag, Position, Result};
 use anabranch_client_kudu::{Client, Table, Timestamp};
 use futures::future::join_all;
 
-use crate::{bookmark::Bookmark, source::from_kudu};
+use crate::{checkpoint::Checkpoint, error::from_kudu};
 
 const TABLE_CONFIG: &str = "kudu.table.history_max_age_sec";
 const SERVER_FLAG: &str = "tablet_history_max_age_sec";
@@ -14,7 +14,7 @@ const DEFAULT_HISTORY: Duration = Duration::from_secs(7 * 86_400);
 
 pub(crate) async fn lag(client: &Client, position: &Position) -> Result<Lag> {
     let Some((split, cursor)) = position.cursors.first_key_value() else { return Ok(Lag::default()) };
-    let Bookmark { window, end, .. } = Bookmark::decode(cursor)?;
+    let Checkpoint { window, end, .. } = Checkpoint::decode(cursor)?;
     let oldest_needed = window.and_then(|window| window.start).map_or(end, Timestamp);
     let time = client.now().await.map_err(from_kudu)?.since_epoch().saturating_sub(oldest_needed.since_epoch());
     let history = history(client, &client.open_table(&split.stream).await.map_err(from_kudu)?).await;

@@ -1,11 +1,8 @@
-//! One pass over some tables: a task for each, and a bound on the scans of all.
+//! One read of some tables: a task for each, and a bound on the scans of all.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, atomic::AtomicUsize},
-};
+use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_api::{Error, Event, Position, ReadRequest, Reader, Result, TableId};
+use anabranch_api::{Error, Event, ReadRequest, Reader, Result, TableId};
 use anabranch_client_kudu as kudu;
 use anabranch_client_kudu::ScanOptions;
 use async_trait::async_trait;
@@ -15,29 +12,15 @@ use tokio::{
 };
 
 use crate::{
-    ReplicaSelection,
+    cluster::{Cluster, TABLES_OPENED_AT_ONCE},
+    config::ReplicaSelection,
     follower::Follower,
-    source::{Shared, TABLES_OPENED_AT_ONCE},
+    shared_read::SharedRead,
 };
 
 /// A scan holds its reply, the arrays made of it, and with prefetching the batch before. One more is on its way out.
 const BATCHES_PER_SCAN: usize = 4;
 const MIN_BATCH_BYTES: usize = 64 << 10;
-
-/// What the tasks of one reader have in common.
-pub(crate) struct Pass {
-    pub(crate) source: Arc<Shared>,
-    pub(crate) until: Option<Position>,
-    pub(crate) options: ScanOptions,
-    /// A scan keeps its slot until its last batch is handed on, which bounds the memory.
-    pub(crate) slots: Arc<Semaphore>,
-    /// Apart from `slots`, so that a table need not wait for another's scans to learn its definition.
-    pub(crate) opening: Semaphore,
-    /// Those that are not in an [outage](crate::outage).
-    pub(crate) working_tables: AtomicUsize,
-    /// Each with the share of its window that is done.
-    pub(crate) events: mpsc::Sender<(Event, f64)>,
-}
 
 pub(crate) struct KuduReader {
     events: mpsc::Receiver<(Event, f64)>,
@@ -47,8 +30,9 @@ pub(crate) struct KuduReader {
 }
 
 impl KuduReader {
-    pub(crate) fn start(source: &Arc<Shared>, request: ReadRequest) -> Self {
-        let (reader, slots) = (&source.config.reader, source.config.parallelism.max(1) as usize);
+    pub(crate) fn start(cluster: &Arc<Cluster>, request: ReadRequest) -> Self {
+        let reader = &cluster.config.reader;
+        let slots = cluster.config.parallelism.max(1) as usize;
         let affordable = (request.memory_bytes / slots / BATCHES_PER_SCAN).max(MIN_BATCH_BYTES);
         let options = ScanOptions {
             batch_bytes: reader.batch_size.0.min(affordable as u64).try_into().unwrap_or(u32::MAX),
@@ -62,8 +46,8 @@ impl KuduReader {
         let fractions = request.until.as_ref().map(|_| request.tables.iter().map(|table| (table.id, 0.0)).collect());
         let (sender, events) = mpsc::channel(1);
         let slots = Arc::new(Semaphore::new(slots));
-        let pass = Arc::new(Pass {
-            source: source.clone(),
+        let shared = Arc::new(SharedRead {
+            cluster: cluster.clone(),
             until: request.until,
             options,
             slots,
@@ -71,7 +55,8 @@ impl KuduReader {
             working_tables: request.tables.len().into(),
             events: sender,
         });
-        let follow = |read: anabranch_api::TableRead| Follower::new(&pass, request.specs[read.id].clone(), read).run();
+        let follow =
+            |read: anabranch_api::TableRead| Follower::new(&shared, request.specs[read.id].clone(), read).run();
         Self { events, followers: request.tables.into_iter().map(follow).collect(), fractions }
     }
 }

@@ -10,7 +10,7 @@ use anabranch_client_kudu::{Batch, Bounds, Column, ColumnBounds, Table, encode_k
 use arrow_array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
-use crate::{bookmark::Change, source::from_kudu};
+use crate::{checkpoint::Change, error::from_kudu};
 
 /// The columns that the sinks want, in one window.
 pub(crate) struct Projection {
@@ -35,7 +35,7 @@ impl Projection {
             )
         };
         let (columns, fields): (_, Vec<_>) = wanted.map(|(index, column)| (index, field(column))).unzip();
-        let left_out = LeftOut::among(table.definition().columns.iter().map(|column| &*column.name), &spec.shape);
+        let left_out = spec.shape.left_out_of(table.definition().columns.iter().map(|column| &*column.name));
         Self { table: table.clone(), columns, schema: Arc::new(Schema::new(fields)), left_out, split, offset }
     }
 

@@ -10,13 +10,13 @@ use anabranch_api::{Result, TableId, lock};
 use anabranch_client_kudu::{Client, Timestamp};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use crate::source::from_kudu;
+use crate::error::from_kudu;
 
 pub(crate) struct Schedule {
     client: Client,
     interval: Duration,
     margin: Duration,
-    /// Each table's latest end, and when it was chosen. Readers share it, so that their sinks become level.
+    /// Each table's latest end, and when it was chosen. Readers share it, so that their sinks catch up with each other.
     latest: Mutex<HashMap<TableId, (Timestamp, Instant)>>,
 }
 

@@ -6,90 +6,38 @@ use std::{
 };
 
 use anabranch_api::{
-    Cursor, Discovery, Error, FoundTable, IncrementalSnapshot, KeyRange, Lag, Position, ReadRequest, Reader, RecordId,
-    Result, Snapshot, Source, SourceCapabilities, SourceKind, Split, TableChange, TableDiscovery, TableSpec,
+    Code, Cursor, Discovery, FoundTable, IncrementalSnapshot, KeyRange, Lag, Position, Problem, ReadRequest, Reader,
+    RecordId, Result, Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext, SourceKind, TableChange,
+    TableDiscovery, TableSpec,
 };
 use anabranch_client_kudu as kudu;
-use anabranch_client_kudu::{Client, ErrorKind, Table, TabletRemoval, Timestamp};
+use anabranch_client_kudu::{Client, ErrorKind, Timestamp};
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use crate::{
-    KuduSourceConfig,
-    bookmark::{Bookmark, Change, Layout},
-    known_bugs::KnownBugs,
+    checkpoint::{Checkpoint, all_tables},
+    cluster::{Cluster, TABLES_OPENED_AT_ONCE},
+    config::KuduSourceConfig,
+    error::from_kudu,
     reader::KuduReader,
     rows::table_change,
-    schedule::Schedule,
 };
 
-pub(crate) const TABLES_OPENED_AT_ONCE: usize = 8;
-pub(crate) const RESYNC: &str =
-    "`anabranch run --resync` copies the table again, and deletes the rows that it no longer has from the sinks";
+struct KuduSource(Arc<Cluster>);
 
-pub(crate) struct KuduSource(Arc<Shared>);
+impl SourceConfig for KuduSourceConfig {
+    const TYPE: &'static str = "kudu";
 
-/// What all readers of the source have in common.
-pub(crate) struct Shared {
-    pub(crate) client: Client,
-    pub(crate) config: KuduSourceConfig,
-    pub(crate) schedule: Schedule,
-    pub(crate) known_bugs: KnownBugs,
-}
-
-impl Shared {
-    /// `from` may be the last parts of a name, as in `impala::shop.orders`. The inner error has two that match.
-    pub(crate) async fn whole_name(&self, table: &TableSpec) -> Result<Result<String, [String; 2]>> {
-        let mut names = self.client.list_tables().await.map_err(from_kudu)?;
-        names.retain(|name| table.is_fed_by(name));
-        Ok(match &names[..] {
-            [only] => Ok(only.clone()),
-            [first, second, ..] if !names.contains(&table.from) => Err([first.clone(), second.clone()]),
-            _ => Ok(table.from.clone()),
-        })
-    }
-
-    /// Gives the layout the table's ranges, and returns the drops. Fails if a tablet is gone for another reason.
-    pub(crate) async fn follow_ranges(&self, layout: &mut Layout, table: &Table) -> Result<Vec<Change>> {
-        let changes = layout.follow_ranges(Layout::of(table).ranges);
-        for tablet in &changes.in_doubt {
-            let what = match self.client.removal_of(tablet).await.map_err(from_kudu)? {
-                TabletRemoval::Dropped => continue,
-                TabletRemoval::Replaced => "was replaced",
-                TabletRemoval::Unknown => "was replaced, or its range was dropped and added again",
-            };
-            let name = table.name();
-            let message = format!("tablet {tablet} of the Kudu table `{name}` {what}, and its rows are gone there");
-            return Err(
-                Error::failed(message).with_hint(format!("copy them back from a sink if you need them; then {RESYNC}"))
-            );
+    fn check(self, job: &SourceContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Source>> {
+        for table in job.tables.iter().filter(|table| !table.metadata.is_empty()) {
+            let message = "the rows of a Kudu table come without metadata";
+            problems.push(Problem::error("metadata", message).in_table(&table.name));
         }
-        Ok(changes.drops)
-    }
-}
-
-impl KuduSource {
-    pub(crate) fn new(client: Client, config: KuduSourceConfig) -> Self {
-        let schedule = Schedule::new(client.clone(), config.discovery_interval.0, config.safety_margin.0);
-        Self(Arc::new(Shared { client, config, schedule, known_bugs: KnownBugs::default() }))
-    }
-}
-
-/// Stands for every table in [`Source::end`]. No table has an empty name.
-pub(crate) fn all_tables() -> Split {
-    split_of("")
-}
-
-pub(crate) fn split_of(table: &str) -> Split {
-    Split { stream: table.into(), partition: 0 }
-}
-
-pub(crate) fn from_kudu(error: kudu::Error) -> Error {
-    match error.kind() {
-        ErrorKind::Unavailable | ErrorKind::SchemaChanged | ErrorKind::TabletGone => {
-            Error::unavailable(error.to_string())
-        }
-        _ => Error::failed(error.to_string()),
+        let invalid = |error: kudu::Error| Problem::error("masters", error.to_string());
+        let client = Client::new(&self.masters.0, self.security.check(&self.login, problems))
+            .map_err(|error| problems.push(invalid(error).with_code(Code::InvalidValue)));
+        Some(Arc::new(KuduSource(Arc::new(Cluster::new(client.ok()?, self)))))
     }
 }
 
@@ -142,7 +90,7 @@ impl IncrementalSnapshot for KuduSource {
     }
 
     fn complete_until(&self, position: &Position) -> Option<SystemTime> {
-        let Bookmark { window, end, .. } = Bookmark::decode(position.cursors.values().next()?).ok()?;
+        let Checkpoint { window, end, .. } = Checkpoint::decode(position.cursors.values().next()?).ok()?;
         let until = window.map_or(Some(end), |window| window.start.map(Timestamp))?;
         SystemTime::UNIX_EPOCH.checked_add(until.since_epoch())
     }
@@ -150,7 +98,7 @@ impl IncrementalSnapshot for KuduSource {
     async fn dropped_ranges(&self, spec: &TableSpec, position: &Position) -> Result<Vec<Arc<dyn KeyRange>>> {
         let Some((split, cursor)) = position.cursors.first_key_value() else { return Ok(Vec::new()) };
         let table = self.0.client.open_table(&split.stream).await.map_err(from_kudu)?;
-        let drops = self.0.follow_ranges(&mut Bookmark::decode(cursor)?.layout, &table).await?;
+        let drops = self.0.follow_ranges(&mut Checkpoint::decode(cursor)?.layout, &table).await?;
         let range = |change| match table_change(change, &table, spec) {
             TableChange::RangeDropped(range) => Some(range),
             _ => None,

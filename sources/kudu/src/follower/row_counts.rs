@@ -3,30 +3,20 @@
 //! A server that discards deleted rows too early also loses them from its older snapshots. So the rows at a window's
 //! end are counted before any is read, and once more after the next window has been read.
 
-use std::collections::BTreeMap;
-
 use anabranch_api::Error;
 use anabranch_client_kudu as kudu;
 use anabranch_client_kudu::{ErrorKind, Table, Timestamp};
 use futures::future::try_join_all;
-use serde::{Deserialize, Serialize};
 
-use crate::{known_bugs::COLLECTS_DELETED, reader::Pass, source::RESYNC};
+use crate::{checkpoint::RowCounts, error::RESYNC, known_bugs::COLLECTS_DELETED, shared_read::SharedRead};
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Tally {
-    pub(crate) at: u64,
-    /// By tablet id.
-    rows: BTreeMap<String, u64>,
-}
-
-impl Tally {
-    pub(crate) async fn take(pass: &Pass, table: &Table, at: Timestamp) -> kudu::Result<Self> {
+impl RowCounts {
+    pub(crate) async fn take(shared: &SharedRead, table: &Table, at: Timestamp) -> kudu::Result<Self> {
         let count = |(index, tablet): (usize, &kudu::Tablet)| {
             let id = tablet.id.clone();
             async move {
-                let _slot = pass.slots.acquire().await;
-                match table.count(index, at, pass.options).await {
+                let _slot = shared.slots.acquire().await;
+                match table.count(index, at, shared.options).await {
                     Err(error) if error.kind() == ErrorKind::TabletGone => Ok(None),
                     rows => rows.map(|rows| Some((id, rows))),
                 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 
 use bytes::Bytes;
 
-use crate::bookmark::{Key, Piece, Window};
+use crate::checkpoint::{Key, Piece, Window};
 
 /// Names a piece for as long as it lives.
 pub(crate) type PieceId = (usize, Option<Key>);

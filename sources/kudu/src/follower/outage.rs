@@ -4,27 +4,27 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use anabranch_api::{Error, Result};
 
-use crate::reader::Pass;
+use crate::shared_read::SharedRead;
 
 /// Whether one table's scans are failing.
 pub(crate) struct Outage {
-    pass: Arc<Pass>,
+    shared: Arc<SharedRead>,
     has_begun: bool,
 }
 
 impl Outage {
-    pub(crate) fn new(pass: &Arc<Pass>) -> Self {
-        Self { pass: pass.clone(), has_begun: false }
+    pub(crate) fn new(shared: &Arc<SharedRead>) -> Self {
+        Self { shared: shared.clone(), has_begun: false }
     }
 
     /// Fails unless the table is to try again. A bounded read does so once. If no table works, the engine takes over.
     pub(crate) fn note(&mut self, table: &str, error: &Error) -> Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
-            if self.pass.working_tables.fetch_sub(1, Relaxed) == 1 {
+            if self.shared.working_tables.fetch_sub(1, Relaxed) == 1 {
                 return Err(error.clone());
             }
             tracing::warn!("Kudu table {table}: {}; retrying, while the other tables go on", error.message());
-        } else if self.pass.until.is_some() {
+        } else if self.shared.until.is_some() {
             return Err(Error::failed(error.message()));
         }
         Ok(())
@@ -32,7 +32,7 @@ impl Outage {
 
     pub(crate) fn end(&mut self, table: &str) {
         if std::mem::take(&mut self.has_begun) {
-            self.pass.working_tables.fetch_add(1, Relaxed);
+            self.shared.working_tables.fetch_add(1, Relaxed);
             tracing::info!("Kudu table {table}: working again");
         }
     }

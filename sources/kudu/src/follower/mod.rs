@@ -1,48 +1,52 @@
 //! Reads one table, window after window, and keeps the changes of its definition in their place among the rows.
 
+mod outage;
+mod pieces;
+mod row_counts;
+mod scanning;
+
 use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{Cursor, Error, ErrorKind, Event, Result, Split, Step, TableChange, TableRead, TableSpec};
 use anabranch_client_kudu as kudu;
 use anabranch_client_kudu::{Table, Timestamp};
 
+use self::{outage::Outage, scanning::Outcome};
 use crate::{
-    bookmark::{Bookmark, Cursors, Layout, Window},
-    outage::Outage,
-    reader::Pass,
+    checkpoint::{Checkpoint, Cursors, Layout, RowCounts, Window, all_tables, split_of},
+    error::{RESYNC, from_kudu},
     rows::{Projection, table_change},
-    scanning::Outcome,
-    source::{RESYNC, all_tables, from_kudu, split_of},
-    tally::Tally,
+    shared_read::SharedRead,
 };
 
 const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Follower {
-    pub(crate) pass: Arc<Pass>,
+    shared: Arc<SharedRead>,
     spec: Arc<TableSpec>,
     read: TableRead,
     /// Its stream is the table's whole name.
-    pub(crate) split: Split,
+    split: Split,
     /// The end of the last event.
     cursor: Option<Cursor>,
-    /// Waits for the first rows. An event before them would make a read that fails each time look as if it worked.
-    pub(crate) definition: Option<Step>,
-    pub(crate) outage: Outage,
+    /// The table's definition is held back until the first rows. An event before them would make a read that fails
+    /// each time look as if it worked.
+    definition: Option<Step>,
+    outage: Outage,
 }
 
 impl Follower {
-    pub(crate) fn new(pass: &Arc<Pass>, spec: Arc<TableSpec>, read: TableRead) -> Self {
+    pub(crate) fn new(shared: &Arc<SharedRead>, spec: Arc<TableSpec>, read: TableRead) -> Self {
         let (split, cursor) =
             read.from.cursors.first_key_value().map(|(split, at)| (split.clone(), at.clone())).unzip();
         Self {
-            pass: pass.clone(),
+            shared: shared.clone(),
             split: split.unwrap_or_else(|| split_of(&spec.from)),
             cursor,
             spec,
             read,
             definition: None,
-            outage: Outage::new(pass),
+            outage: Outage::new(shared),
         }
     }
 
@@ -58,11 +62,11 @@ impl Follower {
     }
 
     async fn follow(&mut self) -> Result<()> {
-        let mut bookmark = self.cursor.as_ref().map(Bookmark::decode).transpose()?;
+        let mut checkpoint = self.cursor.as_ref().map(Checkpoint::decode).transpose()?;
         self.find_name().await?;
         loop {
-            let (table, layout, window, end) = match bookmark.take() {
-                Some(Bookmark { layout, window: Some(window), end }) => {
+            let (table, layout, window, end) = match checkpoint.take() {
+                Some(Checkpoint { layout, window: Some(window), end }) => {
                     (self.open(Some(&layout)).await?, layout, window, end)
                 }
                 last => {
@@ -73,8 +77,8 @@ impl Follower {
                     (table, layout, window, end)
                 }
             };
-            bookmark =
-                Some(Bookmark { layout: self.read_window(table, layout, window, end).await?, window: None, end });
+            checkpoint =
+                Some(Checkpoint { layout: self.read_window(table, layout, window, end).await?, window: None, end });
         }
     }
 
@@ -88,23 +92,24 @@ impl Follower {
         if self.cursor.is_none() {
             let ambiguous =
                 |[a, b]: [String; 2]| Error::failed(format!("both `{a}` and `{b}` match it; say which with `from`"));
-            self.split = split_of(&self.pass.source.whole_name(&self.spec).await?.map_err(ambiguous)?);
+            self.split = split_of(&self.shared.cluster.whole_name(&self.spec).await?.map_err(ambiguous)?);
         }
         Ok(())
     }
 
     /// `None` at the end of a bounded read.
     async fn next_end(&self, start: Option<Timestamp>) -> Result<Option<Timestamp>> {
-        let schedule = &self.pass.source.schedule;
-        let Some(until) = &self.pass.until else {
+        let schedule = &self.shared.cluster.schedule;
+        let Some(until) = &self.shared.until else {
             return schedule.next_end(self.read.id, start.unwrap_or_default()).await.map(Some);
         };
         let end = match until.cursors.get(&self.split) {
-            Some(cursor) => Some(Bookmark::decode(cursor)?.end),
+            Some(cursor) => Some(Checkpoint::decode(cursor)?.end),
             None => until.offset(&all_tables()).map(Timestamp),
         };
         let Some(end) = end.filter(|&end| Some(end) > start) else { return Ok(None) };
-        // The margin passes during the snapshot, and a diff follows. Other sinks may be a load that takes a key once.
+        // A mirror need not wait for the safety margin: it takes an earlier snapshot now, and a diff afterwards. Other
+        // sinks wait, since they may be a load that takes each key only once.
         if start.is_none()
             && self.read.is_mirrored
             && let Some(earlier) = schedule.safe_time_before(end).await?
@@ -115,8 +120,8 @@ impl Follower {
     }
 
     async fn open(&self, known: Option<&Layout>) -> Result<Table> {
-        let (name, slot) = (&self.split.stream, self.pass.opening.acquire().await);
-        let table = self.pass.source.client.open_table(name).await.map_err(|error| match error.kind() {
+        let (name, slot) = (&self.split.stream, self.shared.opening.acquire().await);
+        let table = self.shared.cluster.client.open_table(name).await.map_err(|error| match error.kind() {
             kudu::ErrorKind::TableNotFound if known.is_some() => {
                 Error::failed(format!("the Kudu table `{name}` has been dropped or renamed"))
             }
@@ -141,9 +146,9 @@ impl Follower {
         Ok(table)
     }
 
-    async fn begin_window(&self, table: &Table, last: Option<Bookmark>) -> Result<(Layout, Window)> {
-        let Some(Bookmark { mut layout, end, .. }) = last else { return Ok((Layout::of(table), Window::default())) };
-        let pending = self.pass.source.follow_ranges(&mut layout, table).await?;
+    async fn begin_window(&self, table: &Table, last: Option<Checkpoint>) -> Result<(Layout, Window)> {
+        let Some(Checkpoint { mut layout, end, .. }) = last else { return Ok((Layout::of(table), Window::default())) };
+        let pending = self.shared.cluster.follow_ranges(&mut layout, table).await?;
         Ok((layout, Window { start: Some(end.0), pending, ..Window::default() }))
     }
 
@@ -156,14 +161,14 @@ impl Follower {
         end: Timestamp,
     ) -> Result<Layout> {
         let (offset, mut outcome) = (end.0.saturating_sub(1), None);
-        let needs_tally = self.check_servers(&table, &mut layout, &window, end).await?;
+        let needs_counts = self.check_servers(&table, &mut layout, &window, end).await?;
         loop {
             let has_changed = self.follow_columns(&table, &mut layout, &mut window);
             let cursors = layout.cursors(end)?;
             match outcome {
                 Some(Outcome::Complete) if !has_changed => {
                     // The scans have passed over tablets that are gone, which is right only if they were dropped.
-                    self.pass.source.follow_ranges(&mut layout.clone(), &table).await?;
+                    self.shared.cluster.follow_ranges(&mut layout.clone(), &table).await?;
                     let steps = Vec::from_iter(self.definition.take());
                     let end = cursors.at(None)?;
                     self.cursor = Some(end.clone());
@@ -182,25 +187,25 @@ impl Follower {
             }
             let projection = Projection::new(&table, &self.spec, self.split.clone(), offset);
             self.definition = Some(Step::Table { offset, change: TableChange::Defined(projection.definition()) });
-            outcome = match self.scan_and_count(&Arc::new(projection), &mut layout, &mut window, end, needs_tally).await
-            {
-                Err(error) if *error.kind() == ErrorKind::Unavailable => {
-                    self.outage.note(table.name(), &error)?;
-                    self.report_outage(error).await?;
-                    tokio::time::sleep(OUTAGE_PAUSE).await;
-                    None
-                }
-                scanned => {
-                    self.outage.end(table.name());
-                    Some(scanned?)
-                }
-            };
+            outcome =
+                match self.scan_and_count(&Arc::new(projection), &mut layout, &mut window, end, needs_counts).await {
+                    Err(error) if *error.kind() == ErrorKind::Unavailable => {
+                        self.outage.note(table.name(), &error)?;
+                        self.report_outage(error).await?;
+                        tokio::time::sleep(OUTAGE_PAUSE).await;
+                        None
+                    }
+                    scanned => {
+                        self.outage.end(table.name());
+                        Some(scanned?)
+                    }
+                };
             // Scans name their columns, and succeed with a name that has passed to another column meanwhile.
             table = self.open(Some(&layout)).await?;
         }
     }
 
-    /// Fails if the servers lose changes. Returns whether only a [`Tally`] can tell.
+    /// Fails if the servers lose changes. Returns whether only a [`RowCounts`] can tell.
     async fn check_servers(
         &mut self,
         table: &Table,
@@ -209,13 +214,13 @@ impl Follower {
         end: Timestamp,
     ) -> Result<bool> {
         // A read up to a sink's position only serves a comparison, and has no position to guard.
-        if self.pass.until.as_ref().is_some_and(|until| until.cursors.contains_key(&self.split)) {
-            layout.tallies.clear();
+        if self.shared.until.as_ref().is_some_and(|until| until.cursors.contains_key(&self.split)) {
+            layout.row_counts.clear();
             return Ok(false);
         }
-        let source = &self.pass.source;
-        let checked = source.known_bugs.check(&source.client, table, layout, window.start.map(Timestamp)).await;
-        // Better flags do not bring back what a sink has missed, so its position must keep the doubt.
+        let cluster = &self.shared.cluster;
+        let checked = cluster.known_bugs.check(&cluster.client, table, layout, window.start.map(Timestamp)).await;
+        // Correcting the servers' flags does not bring back what a sink has missed, so its position must record the risk.
         if layout.may_lack_deletes && self.cursor.is_some() {
             self.send_barrier(None, &layout.cursors(end)?, window).await?;
         }
@@ -228,24 +233,25 @@ impl Follower {
         layout: &mut Layout,
         window: &mut Window,
         end: Timestamp,
-        needs_tally: bool,
+        needs_counts: bool,
     ) -> Result<Outcome> {
         let table = &projection.table;
-        if needs_tally && layout.tallies.iter().all(|tally| tally.at != end.0) {
-            match Tally::take(&self.pass, table, end).await {
-                Ok(tally) => layout.tallies.push(tally),
+        if needs_counts && layout.row_counts.iter().all(|counts| counts.at != end.0) {
+            match RowCounts::take(&self.shared, table, end).await {
+                Ok(counts) => layout.row_counts.push(counts),
                 Err(error) => return self.interruption(error),
             }
             self.send_barrier(None, &layout.cursors(end)?, window).await?;
         }
         let outcome = self.scan(projection, layout, window, end).await?;
-        if let (Outcome::Complete, Some(earlier)) = (&outcome, layout.tallies.first().filter(|tally| tally.at != end.0))
+        if let (Outcome::Complete, Some(earlier)) =
+            (&outcome, layout.row_counts.first().filter(|counts| counts.at != end.0))
         {
-            match Tally::take(&self.pass, table, Timestamp(earlier.at)).await {
+            match RowCounts::take(&self.shared, table, Timestamp(earlier.at)).await {
                 Ok(later) => earlier.contradiction(&later, table).map_or(Ok(()), Err)?,
                 Err(error) => return self.interruption(error),
             }
-            layout.tallies.remove(0);
+            layout.row_counts.remove(0);
         }
         Ok(outcome)
     }
@@ -270,7 +276,7 @@ impl Follower {
         self.send(Vec::from_iter(step), cursor, true, 0.0).await
     }
 
-    pub(crate) async fn send(&mut self, steps: Vec<Step>, end: Cursor, is_barrier: bool, done: f64) -> Result<()> {
+    async fn send(&mut self, steps: Vec<Step>, end: Cursor, is_barrier: bool, done: f64) -> Result<()> {
         self.cursor = Some(end.clone());
         self.deliver(Event { is_barrier, ..Event::new(self.read.id, self.split.clone(), steps, end) }, done).await
     }
@@ -281,6 +287,6 @@ impl Follower {
     }
 
     async fn deliver(&self, event: Event, done: f64) -> Result<()> {
-        self.pass.events.send((event, done)).await.map_err(|_| Error::unavailable("the read has ended"))
+        self.shared.events.send((event, done)).await.map_err(|_| Error::unavailable("the read has ended"))
     }
 }

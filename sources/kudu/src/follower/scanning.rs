@@ -8,12 +8,14 @@ use anabranch_client_kudu::{ErrorKind, Scan, Scanner, Timestamp};
 use bytes::Bytes;
 use tokio::{sync::OwnedSemaphorePermit, task::JoinSet};
 
-use crate::{
-    bookmark::{Key, Layout, Piece, Window},
-    follower::Follower,
+use super::{
+    Follower,
     pieces::{PieceId, Pieces},
+};
+use crate::{
+    checkpoint::{Key, Layout, Piece, Window},
+    error::{RESYNC, from_kudu},
     rows::Projection,
-    source::{RESYNC, from_kudu},
 };
 
 pub(crate) enum Outcome {
@@ -26,7 +28,7 @@ pub(crate) enum Outcome {
 struct Running {
     id: PieceId,
     scanner: Scanner,
-    /// Shared with its last batch, which may still wait.
+    /// Cluster with its last batch, which may still wait.
     slot: Arc<OwnedSemaphorePermit>,
 }
 
@@ -81,7 +83,7 @@ impl Follower {
         window: &mut Window,
         end: Timestamp,
     ) -> Result<Outcome> {
-        let (pass, cursors) = (self.pass.clone(), layout.cursors(end)?);
+        let (shared, cursors) = (self.shared.clone(), layout.cursors(end)?);
         let plan = Plan::new(projection, layout, window, end);
         let mut pieces = Pieces::new(window, plan.tablets.len() * plan.starts.len());
         let mut tasks = JoinSet::new();
@@ -89,7 +91,7 @@ impl Follower {
             let has_waiting = pieces.peek().is_some();
             let (running, fetched) = tokio::select! {
                 biased;
-                Ok(slot) = pass.slots.clone().acquire_owned(), if has_waiting => {
+                Ok(slot) = shared.slots.clone().acquire_owned(), if has_waiting => {
                     if let Some(running) = self.start(&plan, &mut pieces, slot).await? {
                         tasks.spawn(running.fetch(projection.clone()));
                     }
@@ -111,7 +113,7 @@ impl Follower {
             let (_slot, mut later) = (running.slot.clone(), None);
             if running.scanner.is_done() {
                 pieces.finish(&running.id);
-            } else if pass.source.config.reader.prefetching {
+            } else if shared.cluster.config.reader.prefetching {
                 tasks.spawn(running.fetch(projection.clone()));
             } else {
                 later = Some(running);
@@ -128,8 +130,8 @@ impl Follower {
         pieces: &mut Pieces<'_>,
         slot: OwnedSemaphorePermit,
     ) -> Result<Option<Running>> {
-        let (table, options) = (&plan.projection.table, self.pass.options);
-        if let Some(size) = self.pass.source.config.reader.split_size
+        let (table, options) = (&plan.projection.table, self.shared.options);
+        if let Some(size) = self.shared.cluster.config.reader.split_size
             && let Some(&Piece { scan, stop: None, .. }) = pieces.peek()
             && let Some(tablet) = plan.tablet(scan).filter(|_| !pieces.has_split_keys(scan))
         {

@@ -1,14 +1,23 @@
 //! What a cursor remembers of a table: its columns and tablets, and how far an open window has come.
 
-use anabranch_api::{Cursor, Error, Result, envelope::Envelope};
+use std::collections::BTreeMap;
+
+use anabranch_api::{Cursor, Error, Result, Split, envelope::Envelope};
 use anabranch_client_kudu::{Table, Timestamp};
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::tally::Tally;
-
 const ENVELOPE: Envelope =
     Envelope::new(1).with_repair_hint("if another type of source wrote it, write to a new table");
+
+/// Stands for every table in the source's end. No table has an empty name.
+pub(crate) fn all_tables() -> Split {
+    split_of("")
+}
+
+pub(crate) fn split_of(table: &str) -> Split {
+    Split { stream: table.into(), partition: 0 }
+}
 
 /// The table as the sinks know it once the pending changes are applied.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -24,9 +33,17 @@ pub(crate) struct Layout {
     /// Its servers have run with flags under which deletes get lost.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) may_lack_deletes: bool,
-    /// Of the last window's end and of the open one's, where the servers' flags cannot be read.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) tallies: Vec<Tally>,
+    /// Taken at the end of the last window and of the open one, where the servers' flags cannot be read.
+    #[serde(rename = "tallies", default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) row_counts: Vec<RowCounts>,
+}
+
+/// The number of rows in each tablet at the time `at`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct RowCounts {
+    pub(crate) at: u64,
+    /// By tablet id.
+    pub(crate) rows: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -38,7 +55,7 @@ pub(crate) struct RangeMark {
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Window {
-    /// The first window has none.
+    /// `None` in the first window, which is a full snapshot.
     pub(crate) start: Option<u64>,
     /// The diff is followed by a snapshot, since a change of definition has altered rows without a write.
     pub(crate) has_all_rows: bool,
@@ -46,7 +63,7 @@ pub(crate) struct Window {
     pub(crate) pending: Vec<Change>,
     /// The number of scans that are begun. There is one for each tablet, in the diff and in the snapshot.
     pub(crate) begun: usize,
-    /// What is left of those.
+    /// The key ranges that those scans have yet to read.
     pub(crate) pieces: Vec<Piece>,
 }
 
@@ -126,7 +143,7 @@ impl Cursors {
 
 /// A decoded cursor.
 #[derive(Debug, PartialEq, Deserialize)]
-pub(crate) struct Bookmark {
+pub(crate) struct Checkpoint {
     pub(crate) layout: Layout,
     pub(crate) window: Option<Window>,
     /// Of the open window, or else of the last one.
@@ -134,11 +151,11 @@ pub(crate) struct Bookmark {
     pub(crate) end: Timestamp,
 }
 
-impl Bookmark {
+impl Checkpoint {
     pub(crate) fn decode(cursor: &Cursor) -> Result<Self> {
         let text = cursor.resume.as_deref().unwrap_or_default();
-        let bookmark: Self = ENVELOPE.decode("the stored Kudu position", text.as_bytes())?;
-        Ok(Self { end: Timestamp(cursor.offset.saturating_add(bookmark.window.is_some().into())), ..bookmark })
+        let checkpoint: Self = ENVELOPE.decode("the stored Kudu position", text.as_bytes())?;
+        Ok(Self { end: Timestamp(cursor.offset.saturating_add(checkpoint.window.is_some().into())), ..checkpoint })
     }
 }
 
@@ -156,17 +173,18 @@ mod tests {
     #[test]
     fn format_version_1_stays_readable() {
         let cursor = Cursor { offset: 8, resume: Some(VERSION_1.into()) };
-        let Bookmark { layout, window, end } = Bookmark::decode(&cursor).unwrap();
+        let Checkpoint { layout, window, end } = Checkpoint::decode(&cursor).unwrap();
         assert_eq!((end, &layout.ranges[0].upper.0[..]), (Timestamp(9), &[0x80, 0x0a][..]));
         let cursors = layout.cursors(end).unwrap();
         assert_eq!(cursors.at(window.as_ref()).unwrap(), cursor);
-        assert_eq!(Bookmark::decode(&cursors.at(None).unwrap()).unwrap(), Bookmark { layout, window: None, end });
+        assert_eq!(Checkpoint::decode(&cursors.at(None).unwrap()).unwrap(), Checkpoint { layout, window: None, end });
     }
 
     #[test]
     fn another_version_or_a_damaged_key_is_refused() {
         for (from, to, expected) in [(r#"n":1"#, r#"n":2"#, "format version 2"), ("800a", "80a", "not hexadecimal")] {
-            let error = Bookmark::decode(&Cursor { offset: 8, resume: Some(VERSION_1.replace(from, to)) }).unwrap_err();
+            let error =
+                Checkpoint::decode(&Cursor { offset: 8, resume: Some(VERSION_1.replace(from, to)) }).unwrap_err();
             assert!(error.message().contains(expected), "{error}");
         }
     }
