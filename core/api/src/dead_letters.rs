@@ -12,8 +12,6 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{Error, Original, RecordId, Result, Split, envelope::Envelope};
 
 const ENVELOPE: Envelope = Envelope::new(1);
-/// The share is that of about this many records, the latest ones.
-const WINDOW_RECORDS: u64 = 10_000;
 pub const REPLAYED: &str = "replayed";
 
 /// One record that one table of one sink did not get.
@@ -35,26 +33,6 @@ pub enum Status {
     Pending,
     /// The earlier entries for this sink, table and record are done with. Such an entry has no original.
     Settled,
-}
-
-/// The letters among a lane's latest records. It is kept with the position, so that restarts do not get around it.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Share {
-    pub letters: u64,
-    pub records: u64,
-}
-
-impl Share {
-    pub fn is_none(&self) -> bool {
-        self.letters == 0
-    }
-
-    pub fn add(&mut self, letters: u64, records: u64) {
-        (self.letters, self.records) = (self.letters + letters, self.records.saturating_add(records));
-        while self.records > WINDOW_RECORDS {
-            (self.letters, self.records) = (self.letters / 2, self.records / 2);
-        }
-    }
 }
 
 /// A log that is only ever added to. After a crash it may hold a letter twice.

@@ -2,7 +2,7 @@
 
 use std::{fmt, io};
 
-use crate::Split;
+use crate::RecordId;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -18,13 +18,6 @@ pub enum ErrorKind {
     Blocked(RecordId),
     /// Needs a person.
     Failed,
-}
-
-/// Names one record of a source.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RecordId {
-    pub split: Split,
-    pub offset: u64,
 }
 
 /// What went wrong, where, and what to do about it.

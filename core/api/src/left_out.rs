@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use arrow_schema::Schema;
 use serde::{Deserialize, Serialize};
 
-use crate::Shape;
-
 const METADATA_KEY: &str = "anabranch.left-out";
 
-/// The columns of some records that are left out and [watched](Shape::watches).
+/// The columns of some records that are left out and [watched](crate::Shape::watches).
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct LeftOut {
     /// For each column, the first and the last offset of each run of records that had it, in order.
@@ -19,12 +17,6 @@ pub struct LeftOut {
 }
 
 impl LeftOut {
-    /// For records that all have these `columns`, of which `shape` may exclude some.
-    pub fn among<'a>(columns: impl IntoIterator<Item = &'a str>, shape: &Shape) -> Self {
-        let excluded = columns.into_iter().filter(|column| shape.watches(column));
-        Self { runs: excluded.map(|column| (column.to_owned(), vec![[0, u64::MAX]])).collect(), omits_nulls: false }
-    }
-
     /// Gives this to the schema of a batch or of a table's definition.
     pub fn attach(&self, schema: Schema) -> Schema {
         if self.runs.is_empty() {

@@ -25,6 +25,7 @@ mod position;
 pub mod shape;
 mod sink;
 mod source;
+mod split;
 mod table;
 pub mod types;
 
@@ -38,16 +39,16 @@ pub use anabranch_config_schema::{
 pub use batch::{ChangeBatch, Op, Unchanged};
 pub use checkpoint::{Checkpoint, CheckpointChange, CheckpointFile, CheckpointStore};
 pub use convert::{Misfit, can_convert, column_type, convert, convert_declared, parse_value, relabel};
-pub use error::{Error, ErrorKind, RecordId, Result};
+pub use error::{Error, ErrorKind, Result};
 pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
 pub use fit::{Fit, fit};
 pub use lease_term::{DEFAULT_LEASE_TERM, LeaseTerm};
 pub use left_out::LeftOut;
 pub use location::Location;
-pub use position::{Buffered, Cursor, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Split, Splits};
+pub use position::{Buffered, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Share};
 pub use shape::Shape;
 pub use sink::{
-    ClusterIdentity, CommitPolicy, Lookup, LossyEncoding, Maintenance, MergeRule, Mirror, OpenContext, Opened,
+    ClusterIdentity, CommitPolicy, Lookup, LossyEncoding, Maintenance, MergeRule, Mirror, Naming, OpenContext, Opened,
     ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer, row_stream,
 };
 pub use source::{
@@ -55,6 +56,7 @@ pub use source::{
     ReadOnceLog, ReadRequest, Reader, Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext, SourceKind,
     StreamRequest, TableDiscovery, TableRead,
 };
+pub use split::{Cursor, RecordId, Split, Splits};
 pub use table::{TableConfig, TableId, TableSpec};
 
 /// Runs CPU-heavy or blocking work off the async threads. A panic in it becomes an error.

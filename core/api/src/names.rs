@@ -1,49 +1,13 @@
 //! Column names: the one rule that makes any name fit a sink, and what a table remembers of the source's names.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::collections::BTreeMap;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields, Schema};
-
-use crate::{Shape, TableSpec};
 
 /// The key of [`SourceNames`] in the metadata of a schema.
 pub const SOURCE_NAMES: &str = "anabranch.source-names";
 
 const INFERRED: &str = "anabranch.inferred";
-
-/// The names that a sink can store.
-#[derive(Debug, Clone, Copy)]
-pub struct Naming {
-    /// Gives a name that the sink can store as it is, and another in the form of [`plain`].
-    pub fit: fn(&str) -> Cow<'_, str>,
-    /// Whether a table can have two columns whose names differ only in letter case.
-    pub tells_case_apart: bool,
-    /// Whether the fields of a `row` are named as columns are. Otherwise they are part of its value.
-    pub names_fields: bool,
-}
-
-impl Naming {
-    /// Gives the key and the columns of a [`TableSpec::in_sinks`] the names that a new table has for them.
-    pub fn fit_table(&self, table: &TableSpec) -> TableSpec {
-        let fit = |name: &String| (self.fit)(name).into_owned();
-        let columns = table.columns.iter().map(|(name, data_type)| {
-            let path = table.shape.source_name(name).unwrap_or(name);
-            (fit(name), self.fit_type(data_type, path, &table.shape))
-        });
-        TableSpec { key: table.key.iter().map(fit).collect(), columns: columns.collect(), ..table.clone() }
-    }
-
-    fn fit_type(&self, data_type: &DataType, path: &str, shape: &Shape) -> DataType {
-        if !self.names_fields {
-            return data_type.clone();
-        }
-        map_fields(data_type, &mut |field| {
-            let path = format!("{path}.{}", field.name());
-            let name = (self.fit)(shape.rename.get(&path).unwrap_or(field.name()));
-            field.clone().with_name(name).with_data_type(self.fit_type(field.data_type(), &path, shape))
-        })
-    }
-}
 
 /// A name of words joined by `_`, in lower case unless it starts that way. `Order ID` is `order_id`, `Price ($)` is
 /// `price`, `30 days` is `_30_days`, and `orderId` stays as it is.
@@ -102,32 +66,6 @@ impl SourceNames {
     /// The value for [`SOURCE_NAMES`].
     pub fn encode(&self) -> String {
         serde_json::json!(self.0).to_string()
-    }
-
-    /// The name behind the stored column or field at `path`, unless `rename` now maps that name to the stored one.
-    pub fn behind(&self, path: &str, shape: &Shape) -> Option<&str> {
-        let name = self.0.get(path)?;
-        let is_renamed = shape.rename.get(name).is_some_and(|to| to != name && are_alike(to, path));
-        (!is_renamed).then_some(name)
-    }
-
-    /// A column of a sink as the source has it. `None` if no source column feeds it.
-    pub fn in_source(&self, column: &Field, shape: &Shape) -> Option<Field> {
-        let name = shape.source_name(self.behind(column.name(), shape).unwrap_or(column.name()))?;
-        let data_type = self.type_in_source(column.data_type(), column.name(), name, shape);
-        Some(column.clone().with_name(name).with_data_type(data_type))
-    }
-
-    fn type_in_source(&self, data_type: &DataType, path: &str, source_path: &str, shape: &Shape) -> DataType {
-        map_fields(data_type, &mut |field| {
-            let path = format!("{path}.{}", field.name());
-            let name = self.0.get(&path).unwrap_or(field.name());
-            let mut renamed = shape.rename.iter().filter(|(_, to)| *to == name);
-            let former = renamed.find_map(|(from, _)| from.strip_prefix(source_path)?.strip_prefix('.'));
-            let name = former.unwrap_or(name);
-            let data_type = self.type_in_source(field.data_type(), &path, &format!("{source_path}.{name}"), shape);
-            field.clone().with_name(name).with_data_type(data_type)
-        })
     }
 }
 

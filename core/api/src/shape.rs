@@ -7,11 +7,11 @@ use std::{
 
 use anabranch_config_schema::matches_pattern;
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::{DataType, FieldRef, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
 
 use crate::{
     ChangeBatch, Error, LeftOut, Result, Step, TableChange, TableDefinition, Unchanged,
-    names::{self, SourceNames},
+    names::{self, SourceNames, are_alike, map_fields},
 };
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -47,7 +47,7 @@ impl Shape {
 
     /// The name in `include` that would let this column pass, but for its letter case.
     pub fn included_like(&self, column: &str) -> Option<&String> {
-        let name = self.include.iter().find(|name| names::are_alike(name, column))?;
+        let name = self.include.iter().find(|name| are_alike(name, column))?;
         let is_undecided = self.sink_name(column).is_none() && !self.excludes(column);
         (is_undecided && !self.excludes(name) && !self.always.contains(name)).then_some(name)
     }
@@ -57,7 +57,13 @@ impl Shape {
         self.excludes(column) || self.included_like(column).is_some()
     }
 
-    /// Whether the config asks for this column by its very name, which ends any doubt that it is an excluded one.
+    /// What is left out of records that all have these `columns`.
+    pub fn left_out_of<'a>(&self, columns: impl IntoIterator<Item = &'a str>) -> LeftOut {
+        let excluded = columns.into_iter().filter(|column| self.watches(column));
+        LeftOut { runs: excluded.map(|column| (column.to_owned(), vec![[0, u64::MAX]])).collect(), omits_nulls: false }
+    }
+
+    /// Whether the config asks for this column by its very name, which shows that it is not an excluded one under a new name.
     pub fn is_named_to_pass(&self, column: &str) -> bool {
         self.include.iter().chain(&self.stated).any(|name| name == column)
     }
@@ -172,6 +178,34 @@ impl Shape {
         }
         let fields = self.fields(batch.rows.schema_ref());
         select(batch, fields).map(Step::Rows)
+    }
+}
+
+impl SourceNames {
+    /// The name behind the stored column or field at `path`, unless `rename` now maps that name to the stored one.
+    pub fn behind(&self, path: &str, shape: &Shape) -> Option<&str> {
+        let name = self.0.get(path)?;
+        let is_renamed = shape.rename.get(name).is_some_and(|to| to != name && are_alike(to, path));
+        (!is_renamed).then_some(name)
+    }
+
+    /// A column of a sink as the source has it. `None` if no source column feeds it.
+    pub fn in_source(&self, column: &Field, shape: &Shape) -> Option<Field> {
+        let name = shape.source_name(self.behind(column.name(), shape).unwrap_or(column.name()))?;
+        let data_type = self.type_in_source(column.data_type(), column.name(), name, shape);
+        Some(column.clone().with_name(name).with_data_type(data_type))
+    }
+
+    fn type_in_source(&self, data_type: &DataType, path: &str, source_path: &str, shape: &Shape) -> DataType {
+        map_fields(data_type, &mut |field| {
+            let path = format!("{path}.{}", field.name());
+            let name = self.0.get(&path).unwrap_or(field.name());
+            let mut renamed = shape.rename.iter().filter(|(_, to)| *to == name);
+            let former = renamed.find_map(|(from, _)| from.strip_prefix(source_path)?.strip_prefix('.'));
+            let name = former.unwrap_or(name);
+            let data_type = self.type_in_source(field.data_type(), &path, &format!("{source_path}.{name}"), shape);
+            field.clone().with_name(name).with_data_type(data_type)
+        })
     }
 }
 

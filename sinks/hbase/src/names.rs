@@ -1,6 +1,6 @@
 //! The names that HBase takes for columns.
 
-use anabranch_api::names::{self, Naming};
+use anabranch_api::{Naming, names};
 
 /// A qualifier can be any bytes, but the empty one marks a row that has only its key.
 pub(crate) const NAMING: Naming = Naming {

@@ -2,7 +2,7 @@
 
 use std::{borrow::Cow, fmt::Write};
 
-use anabranch_api::names::{self, Naming};
+use anabranch_api::{Naming, names};
 use anabranch_client_hudi::format::column_names::{META_COLUMNS, OPERATION, is_avro_name, is_letter};
 
 /// Spark, Hive and Trino find a column in any letter case.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use anabranch_api::names::{self, Naming};
+use anabranch_api::{Naming, names};
 
 /// A nested value is stored as JSON text.
 pub(crate) const NAMING: Naming = Naming { fit, tells_case_apart: true, names_fields: false };

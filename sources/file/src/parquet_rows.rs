@@ -29,7 +29,7 @@ impl ParquetFile {
 
     /// The columns of the file that `table` excludes.
     pub(crate) fn left_out(&self, table: &TableSpec) -> LeftOut {
-        LeftOut::among(self.reader.column_names(), &table.shape)
+        table.shape.left_out_of(self.reader.column_names())
     }
 
     /// A Parquet file cannot grow, so any change to its bytes makes it another file.

@@ -51,6 +51,7 @@ pub fn convert_declared(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Mis
             text::parse(&text::print(array)?, to).map_err(between_these)
         }
         _ if can_convert(from, to) => convert(array, to),
+        (from, Utf8) if from.is_nested() => text::print(&convert_declared(array, &column_type(from, &Utf8))?),
         (_, Utf8) => text::print(array),
         (Utf8, _) if !to.is_nested() => text::parse(array, to),
         (Boolean, _) if to.is_integer() => cast_exactly(array, to),

@@ -12,12 +12,13 @@ use jiff::{civil, fmt::temporal::Pieces};
 use uuid::Uuid;
 
 use super::{
-    Misfit, cast_exactly, changed, column_type, convert_declared,
+    Misfit, cast_exactly, changed,
     moments::{self, Moment},
 };
 use crate::json_rows;
 
 /// A nested value becomes JSON. Different values have different texts, so they can be the keys of a map.
+/// A nested value must already have a column type.
 pub(super) fn print(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
     let texts: StringArray = match array.data_type() {
         DataType::Decimal256(..) => return Ok(cast(array, &DataType::Utf8)?),
@@ -25,7 +26,7 @@ pub(super) fn print(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
         DataType::FixedSizeBinary(_) => {
             array.as_fixed_size_binary().iter().map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string())).collect()
         }
-        nested if nested.is_nested() => as_json(&convert_declared(array, &column_type(nested, &DataType::Utf8))?)?,
+        nested if nested.is_nested() => as_json(array)?,
         _ => as_json(array)?,
     };
     Ok(Arc::new(texts))

@@ -1,59 +1,26 @@
 //! How far a sink has come in its source, and the types that keep "accepted" apart from "stored".
 
+mod dead_letter_share;
 mod mark;
 mod seen;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-    sync::Arc,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    dead_letter_share::Share,
     mark::Mark,
     seen::{Seen, SeenColumns},
 };
-use crate::{Error, Result, dead_letters::Share, envelope::Envelope};
+use crate::{Cursor, Error, Result, Split, Splits, envelope::Envelope};
 
 const ENVELOPE: Envelope = Envelope::new(1);
 /// The stored form of [`Phase::Resync`] has this in place of the origin.
 const RESYNC_ORIGIN: &str = "resync";
 /// Sinks this many offsets apart count as level: the one ahead waits only a moment for the other.
 const LEVEL_DISTANCE: u64 = 20_000;
-
-/// An ordered part of a source: a Kafka partition, or a file.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Split {
-    pub stream: Arc<str>,
-    pub partition: u32,
-}
-
-/// Those of a table that one worker has.
-pub type Splits = Arc<BTreeSet<Split>>;
-
-impl fmt::Display for Split {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.stream, self.partition)
-    }
-}
-
-/// A place in a [`Split`].
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Cursor {
-    /// The next record to read. Offsets rise along a split, and may have gaps.
-    pub offset: u64,
-    /// Whatever else the source needs to resume here. Only the source reads it.
-    pub resume: Option<String>,
-}
-
-impl Cursor {
-    pub fn at(offset: u64) -> Self {
-        Self { offset, resume: None }
-    }
-}
 
 /// What a sink is reading. A table is first filled from its source's snapshot, if there is one, and then follows the log.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use arrow_array::ArrayRef;
 use async_trait::async_trait;
 
-use crate::{Result, names::Naming};
+use crate::{Naming, Result};
 
 /// How a sink differs from the plainest one, which is the default.
 #[derive(Default)]

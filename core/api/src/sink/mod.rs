@@ -5,6 +5,7 @@
 mod capabilities;
 mod config;
 mod lookup;
+mod naming;
 mod writer;
 
 use std::time::Duration;
@@ -16,6 +17,7 @@ pub use self::{
     capabilities::{ClusterIdentity, LossyEncoding, Maintenance, Mirror, ReadBack, SinkCapabilities, Upkeep},
     config::{SinkConfig, SinkContext},
     lookup::{Lookup, RowValues},
+    naming::Naming,
     writer::{OpenContext, Opened, Writer},
 };
 use crate::{Buffered, ChangeBatch, Position, Result, Split};

@@ -1,8 +1,8 @@
 //! Buffers a lane's dead letters until its next commit, and stops the lane if too many of its records are bad.
 
 use anabranch_api::{
-    Error, Original, RecordId, Result,
-    dead_letters::{DeadLetter, Share, Status},
+    Error, Original, RecordId, Result, Share,
+    dead_letters::{DeadLetter, Status},
 };
 use jiff::Timestamp;
 

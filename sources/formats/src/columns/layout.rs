@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_api::{LeftOut, TableSpec, names, types};
+use anabranch_api::{TableSpec, names, types};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use hashbrown::HashMap;
 
@@ -127,7 +127,7 @@ impl Layout {
 
     /// Tells the engine which of the stated schema's `fields` are excluded.
     pub(crate) fn with_left_out<'a>(self, fields: impl Iterator<Item = &'a str>) -> Self {
-        let schema = LeftOut::among(fields, &self.table.shape).attach(Schema::clone(&self.schema));
+        let schema = self.table.shape.left_out_of(fields).attach(Schema::clone(&self.schema));
         Self { schema: Arc::new(schema), ..self }
     }
 

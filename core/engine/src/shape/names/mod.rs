@@ -5,8 +5,9 @@ mod scope;
 use std::{collections::HashMap, sync::Arc};
 
 use anabranch_api::{
-    ChangeBatch, Error, Fit, Result, Shape, Step, TableChange, TableDefinition, TableSpec, Unchanged, convert, fit,
-    names::{Naming, SOURCE_NAMES, SourceNames, are_alike, fields_within, in_yaml, is_inferred, map_fields, plain},
+    ChangeBatch, Error, Fit, Naming, Result, Shape, Step, TableChange, TableDefinition, TableSpec, Unchanged, convert,
+    fit,
+    names::{SOURCE_NAMES, SourceNames, are_alike, fields_within, in_yaml, is_inferred, map_fields, plain},
 };
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
 use arrow_buffer::BooleanBuffer;

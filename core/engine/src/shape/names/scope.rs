@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anabranch_api::names::{Naming, are_alike};
+use anabranch_api::{Naming, names::are_alike};
 
 #[derive(Debug, Default)]
 pub(super) struct Scope {
