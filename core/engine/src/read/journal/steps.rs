@@ -152,7 +152,7 @@ fn without_excluded(schema: &Schema, shape: &Shape) -> Result<(Schema, Vec<usize
     let kept = names().enumerate().filter(|&(_, name)| shape.sink_name(name).is_some() || has_changed_case(name));
     let kept: Vec<_> = kept.map(|(index, _)| index).collect();
     let undecoded = LeftOut::of(schema).runs;
-    let left_out = LeftOut::among(names().chain(undecoded.keys().map(String::as_str)), shape);
+    let left_out = shape.left_out_of(names().chain(undecoded.keys().map(String::as_str)));
     Ok((left_out.attach(schema.project(&kept)?), kept))
 }
 
