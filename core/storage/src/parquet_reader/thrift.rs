@@ -1,6 +1,6 @@
 //! Walks a struct in Thrift's compact protocol, to check a footer or a page header before the library trusts it.
 //!
-//! The `thrift` crate does not fit: it allocates whatever a length says, and does not tell where a field lies.
+//! The `thrift` crate does not fit: it does not tell where a field lies, and it copies each string that it reads.
 
 use std::ops::Range;
 

@@ -33,7 +33,7 @@ fn a_table_stays_with_the_source_table_of_earlier_reads_until_from_says_otherwis
         assert_eq!(decoded.outline(), [outline]);
         assert_eq!(decoded.events[0].source_table.as_deref(), Some(later));
     }
-    // With its columns known, only the choice of a source table makes the chunk wait for its turn.
+    // With its columns known, only the choice of a source table makes the chunk wait for the earlier ones.
     let dispatcher = Setup::plain(Format::DEBEZIUM_JSON).start();
     decode_messages(&dispatcher, events.iter().map(unkeyed));
     assert!(dispatcher.decode_ahead(&Arc::new(mixed())).is_none());
