@@ -1,4 +1,4 @@
-//! A writer's schema. Libraries drop the properties in which Debezium states its logical types, so it is read here.
+//! A writer's schema, with the properties in which Debezium states its logical types.
 
 use std::collections::BTreeMap;
 
