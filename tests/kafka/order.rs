@@ -383,6 +383,32 @@ fn within_one_of_canals_batches_the_operations_tell_the_order() {
 }
 
 #[test]
+#[ignore = "needs Kafka, HBase, Kudu and Python"]
+fn a_change_of_key_that_is_read_again_leaves_no_outdated_value_in_any_sink() {
+    let start = a_minute_ago();
+    let topic = Topic::create("t", 3);
+    let replica = Replica::from_topic(all_sinks(), &topic, "debezium-json", "key: [id]");
+    let run = |messages: Vec<(i32, i64, Message)>| {
+        topic.produce(messages.into_iter().map(|(at, time, message)| message.partition(at).timestamp(start + time)));
+        replica.run_once().assert_success().stderr
+    };
+    let gone = |from, to| delete(from, None).header("__debezium.newkey", key(to));
+    let moved = |from, to| put(to, LEFT_OUT, None).header("__debezium.oldkey", key(from));
+
+    // The delete comes late, and so does the value that the insert should have had.
+    run(vec![(0, 0, put(1, "old", None)), (1, 101, moved(1, 2))]);
+    let log = run(vec![(0, 50, put(1, "a", None)), (0, 100, gone(1, 2)), (0, 110, put(1, "b", None))]);
+    assert!(log.contains("has come late"), "{log}");
+    replica.assert_read("t", &[row(1, "b"), row(2, "a")]);
+
+    // Both halves are read again for another row's sake, and then the same key changes once more.
+    let log = run(vec![(2, 99, put(9, "a", None))]);
+    assert!(log.contains("has come late"), "{log}");
+    run(vec![(0, 200, put(1, "c", None)), (1, 210, moved(1, 3)), (0, 211, gone(1, 3))]);
+    replica.assert_read("t", &[row(2, "a"), row(3, "c"), row(9, "a")]);
+}
+
+#[test]
 #[ignore = "needs Kafka"]
 fn going_back_for_a_late_record_changes_no_other_row() {
     let start = a_minute_ago();

@@ -80,6 +80,11 @@ impl RowCopy {
         Ok(values)
     }
 
+    /// Returns whether it had any.
+    pub(super) fn forget_values(&mut self) -> bool {
+        !std::mem::take(&mut self.values).is_empty()
+    }
+
     pub(super) fn size_bytes(&self) -> usize {
         size_of::<Self>() + self.label.key.len() + self.values.len()
     }

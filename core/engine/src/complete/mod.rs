@@ -30,11 +30,14 @@ use arrow_schema::{DataType, Schema, SchemaRef};
 use async_trait::async_trait;
 
 use self::{
-    resolve::{PartlyUpdated, Resolution, Resolver},
+    copy::RowCopy,
+    resolve::{DeferredCopy, PartlyUpdated, Resolution, Resolver},
     store::CopyStore,
 };
 
 const DEFAULT_MAX_COPY_BYTES: u64 = 64 << 20;
+/// Bounds the memory for the values of rows that are deleted in bulk.
+const COPIES_PER_LOOKUP: usize = 256;
 
 /// Puts the stage around a writer that `sink` has just opened. `key` has the sink's names. The copies are kept within
 /// the lane's `folder`, and without one there are none.
@@ -132,11 +135,12 @@ impl Completer {
         let filled = fill::fill(batch, &resolution.fills)?;
 
         // The writer may send the deletes at once, so the copies must be durable first.
-        let files = match &mut self.copies {
-            Some(copies) => copies.add(resolution.new_copies).await?,
-            None => Vec::new(),
+        let mut files = self.store_copies(resolution.new_copies).await?;
+        let written = async {
+            self.store_deferred_copies(batch, &keys, &resolution.deferred_copies, &mut files).await?;
+            self.write_without_former_keys(filled).await
         };
-        if let Err(error) = self.write_without_former_keys(filled).await {
+        if let Err(error) = written.await {
             // After a refusal nothing of the batch has happened, so no half of a change of key may count.
             if let Some(copies) = self.copies.as_mut().filter(|_| error.row().is_some()) {
                 copies.remove(files).await?;
@@ -171,11 +175,59 @@ impl Completer {
         }
         let rows = Vec::from_iter(first.wanted_rows);
         let columns = Vec::from_iter(first.wanted_columns);
-        let values = match self.writer.lookup() {
-            Some(lookup) => lookup.stored_values(batch, &rows, &columns).await?,
-            None => self.scan_table(batch, keys, &rows, &columns).await?,
-        };
+        let values = self.stored_values(batch, keys, &rows, &columns).await?;
         pass(self, &rows.into_iter().zip(values).collect())
+    }
+
+    /// Returns the names of the new files.
+    async fn store_copies(&mut self, new: Vec<RowCopy>) -> Result<Vec<String>> {
+        match &mut self.copies {
+            Some(copies) => copies.add(new).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Adds the names of the new files to `files`.
+    async fn store_deferred_copies(
+        &mut self,
+        batch: &ChangeBatch,
+        keys: &[String],
+        deferred: &[DeferredCopy],
+        files: &mut Vec<String>,
+    ) -> Result<()> {
+        if !self.copies.as_ref().is_some_and(CopyStore::has_room) {
+            return Ok(());
+        }
+        let columns = Vec::from_iter(self.long_columns.iter().cloned());
+        // Each scan reads the whole table, so there it is one for all.
+        let rows_at_once = if self.writer.lookup().is_some() { COPIES_PER_LOOKUP } else { usize::MAX };
+        for part in deferred.chunks(rows_at_once) {
+            let rows: Vec<_> = part.iter().map(|copy| copy.row).collect();
+            let mut new = Vec::new();
+            for (copy, values) in part.iter().zip(self.stored_values(batch, keys, &rows, &columns).await?) {
+                if resolve::is_worth_storing(&copy.label, &values) {
+                    new.push(RowCopy::new(copy.label.clone(), copy.is_second_half, values)?);
+                }
+            }
+            files.extend(self.store_copies(new).await?);
+        }
+        Ok(())
+    }
+
+    async fn stored_values(
+        &mut self,
+        batch: &ChangeBatch,
+        keys: &[String],
+        rows: &[usize],
+        columns: &[String],
+    ) -> Result<Vec<RowValues>> {
+        if columns.is_empty() {
+            return Ok(vec![RowValues::new(); rows.len()]);
+        }
+        match self.writer.lookup() {
+            Some(lookup) => lookup.stored_values(batch, rows, columns).await,
+            None => self.scan_table(batch, keys, rows, columns).await,
+        }
     }
 
     /// The look-up for a sink that has none of its own.
@@ -192,7 +244,7 @@ impl Completer {
                 .with_hint("have the source send whole rows, as PostgreSQL does with `REPLICA IDENTITY FULL`"));
         }
         if !self.has_table {
-            return Ok(Vec::new());
+            return Ok(vec![RowValues::new(); rows.len()]);
         }
         // The lane has usually committed just now. A repair has not, and its position does not move anyway.
         if self.has_uncommitted_rows {

@@ -16,6 +16,11 @@ pub(super) fn is_partial_update(batch: &ChangeBatch, row: usize) -> bool {
     batch.left_out(row).next().is_some() && batch.ops.get(row + 1) != Some(&Op::FormerKey)
 }
 
+/// A half of a change of key is stored even without values, so that the other half can be paired with it.
+pub(super) fn is_worth_storing(label: &Label, values: &RowValues) -> bool {
+    label.purpose != Purpose::Replay || !values.is_empty()
+}
+
 /// The keys that have had a partial update since the last commit. If such a row is deleted and the job then crashes,
 /// the replay of the update needs a copy of the row.
 #[derive(Default)]
@@ -59,12 +64,20 @@ pub(super) struct Resolver<'a, 'b> {
 pub(super) struct Resolution<'a> {
     pub(super) fills: Fills,
     pub(super) new_copies: Vec<RowCopy>,
+    /// The copies of rows that the batch only deletes. It needs none of their values, so those can be read in parts.
+    pub(super) deferred_copies: Vec<DeferredCopy>,
     pub(super) partly_updated: HashSet<&'a str>,
     /// The row and the column of the first value that was not found.
     pub(super) first_unknown: Option<(usize, usize)>,
     /// What was looked for in [`Resolver::stored`].
     pub(super) wanted_rows: BTreeSet<usize>,
     pub(super) wanted_columns: BTreeSet<String>,
+}
+
+pub(super) struct DeferredCopy {
+    pub(super) row: usize,
+    pub(super) label: Label,
+    pub(super) is_second_half: bool,
 }
 
 impl<'a> Resolver<'a, '_> {
@@ -74,7 +87,9 @@ impl<'a> Resolver<'a, '_> {
         for saved in self.saved.values().flatten().filter(|saved| saved.is_applied) {
             unpaired.add(&saved.copy.label);
         }
+        let others = self.keys.iter().zip(&batch.ops).filter(|(_, op)| **op != Op::Delete);
         let mut pass = Pass {
+            keys_in_use: others.map(|(key, _)| key.as_str()).collect(),
             known: self,
             last_upsert: HashMap::new(),
             deleted: HashSet::new(),
@@ -96,6 +111,8 @@ impl<'a> Resolver<'a, '_> {
 /// What the rows so far have done.
 struct Pass<'a, 'b> {
     known: Resolver<'a, 'b>,
+    /// The keys of all the batch's rows but its deletes.
+    keys_in_use: HashSet<&'a str>,
     /// An entry outlives the delete of its key, since an insert may still need that row's values.
     last_upsert: HashMap<&'a str, usize>,
     /// The keys whose last change was a delete.
@@ -177,7 +194,12 @@ impl<'a> Pass<'a, '_> {
             return Ok(());
         };
         let mut values = RowValues::new();
-        if self.saved(&label).next().is_none() {
+        if !self.is_saved(&label) {
+            if !self.keys_in_use.contains(key) {
+                let is_second_half = self.unpaired.add(&label);
+                self.result.deferred_copies.push(DeferredCopy { row, label, is_second_half });
+                return Ok(());
+            }
             for name in self.known.long_columns {
                 values.extend(self.latest(row, name).map(|value| (name.clone(), value)));
             }
@@ -185,12 +207,10 @@ impl<'a> Pass<'a, '_> {
         self.record_copy(label, values)
     }
 
-    /// The first copy for a record counts, since in a replay the key may hold a later row. A half of a change of key
-    /// is stored even without values, so that the other half can be paired with it.
+    /// The first copy for a record counts, since in a replay the key may hold a later row.
     fn record_copy(&mut self, label: Label, values: RowValues) -> Result<()> {
         let is_second_half = self.unpaired.add(&label);
-        let is_useless = values.is_empty() && label.purpose == Purpose::Replay;
-        if !is_useless && self.saved(&label).next().is_none() {
+        if !self.is_saved(&label) && is_worth_storing(&label, &values) {
             self.new_by_key.entry(label.key.clone()).or_default().push(self.result.new_copies.len());
             self.result.new_copies.push(RowCopy::new(label, is_second_half, values)?);
         }
@@ -227,6 +247,10 @@ impl<'a> Pass<'a, '_> {
 
     fn filled(&self, row: usize, column: usize) -> Option<&ArrayRef> {
         self.result.fills.get(&column)?.get(&row)
+    }
+
+    fn is_saved(&self, label: &Label) -> bool {
+        self.saved(label).next().is_some()
     }
 
     /// The copies that were made for this label before the batch.

@@ -109,10 +109,15 @@ impl CopyStore {
         Ok(found)
     }
 
+    /// A sink's setting can turn copies off.
+    pub(super) fn has_room(&self) -> bool {
+        self.max_bytes > 0
+    }
+
     /// Returns once the copies are durable, with the names of their files.
     pub(super) async fn add(&mut self, copies: Vec<RowCopy>) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        if self.max_bytes == 0 {
+        if !self.has_room() {
             return Ok(names);
         }
         let mut bytes = 0;
@@ -186,9 +191,17 @@ impl CopyStore {
             copies.retain(|RowCopy { label, .. }| {
                 !self.has_applied(&label.record) || unpaired.of(&label.key).contains(label)
             });
+            let mut has_changed = copies.len() < count;
+            // An insert that still waits for its delete may have had outdated values. If the delete comes late, the
+            // position is set back, and the insert must then look for the values again.
+            for copy in copies.iter_mut().filter(|copy| copy.label.purpose == Purpose::Arrival) {
+                if self.has_applied(&copy.label.record) {
+                    has_changed |= copy.forget_values();
+                }
+            }
             if copies.is_empty() {
                 self.remove(vec![name]).await?;
-            } else if copies.len() < count {
+            } else if has_changed {
                 self.write(&name, &copies, self.files[&name].modified).await?;
             }
         }

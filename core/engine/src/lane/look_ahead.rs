@@ -26,11 +26,11 @@ use crate::{
 
 /// A snapshot that is running keeps sending rows, so a running job gives up once the table has been quiet this long.
 const QUIET_LIMIT: Duration = Duration::from_secs(60);
-/// A table can be busy without any snapshot.
+/// A table can be busy without any snapshot, so the wait also has a limit in all.
 const WAIT_LIMIT: Duration = Duration::from_secs(3600);
 /// Bounds the memory of a search. An update that is not followed gets a search of its own, if the sink refuses it.
 const MAX_FOLLOWED: usize = 50_000;
-/// Only a load that commits once has to remember the results of many searches.
+/// Bounds the results of earlier searches. A commit clears those, so only a load that commits once gathers many.
 const MAX_SUPERSEDED: usize = 1_000_000;
 
 /// The updates that leave values out, and whose rows a later record replaces or deletes.
@@ -38,7 +38,7 @@ const MAX_SUPERSEDED: usize = 1_000_000;
 pub(super) struct Superseded(HashSet<RecordId>);
 
 impl Superseded {
-    /// A change of key still deletes the former key.
+    /// Removes those updates from a batch. If one of them changes a key, its delete of the former key stays.
     pub(super) fn remove_from(&self, batch: ChangeBatch) -> Result<ChangeBatch> {
         if self.0.is_empty() || batch.unchanged.is_empty() {
             return Ok(batch);
@@ -95,8 +95,9 @@ impl Lane {
     }
 
     async fn search(&self, from: Position, search: &mut Search<'_>) -> Result<()> {
-        let (source, refused) = (&self.run.job.source, search.refused);
-        // Among splits that run side by side, only the same one tells which record is later.
+        let source = &self.run.job.source;
+        let refused = search.refused;
+        // Where splits are read side by side, only offsets within one split tell which of two records is later.
         let only = (!source.capabilities().keys_cross_splits).then(|| Arc::new([refused.split.clone()].into()));
         let read = TableRead { only, ..TableRead::new(self.table_id, from) };
         let request = ReadRequest {
@@ -107,7 +108,8 @@ impl Lane {
             sets_aside: true,
         };
         let mut reader = open_read(source, request).await?;
-        let (began, mut last_rows) = (Instant::now(), Instant::now());
+        let began = Instant::now();
+        let mut last_rows = began;
         while !search.is_over() {
             let deadline = (last_rows + QUIET_LIMIT).min(began + WAIT_LIMIT);
             let Ok(event) = timeout_at(deadline, reader.next()).await else { break };
@@ -119,7 +121,7 @@ impl Lane {
                         last_rows = Instant::now();
                     }
                     Step::Table { change: TableChange::Truncated, .. } => search.supersede_all(),
-                    // It may be a change of key, which needs the values of any of the updates.
+                    // A record that cannot be read may be a change of key that needs the values of any of the updates.
                     Step::Bad { .. } => search.keep_only_the_refused(),
                     Step::Stop { .. } => return Ok(()),
                     _ => {}
@@ -132,7 +134,7 @@ impl Lane {
 
 /// The column whose highest value wins in the sink.
 struct OrderingColumn<'a> {
-    /// By the sink's name.
+    /// The name that the sink has for it.
     column: String,
     table: &'a TableSpec,
     codec: Option<KeyCodec>,
@@ -164,13 +166,14 @@ struct Waiting {
     highest_rank: Vec<u8>,
 }
 
-/// Follows the later updates too, since a snapshot that brings one row brings many.
+/// Looks for a record that replaces the refused update. It does the same for the updates that follow, since a snapshot
+/// that brings one row brings many.
 struct Search<'a> {
     refused: &'a RecordId,
     key: &'a [String],
     codec: Option<KeyCodec>,
     ordering: Option<OrderingColumn<'a>>,
-    /// By key.
+    /// The updates that leave values out, by their key.
     waiting: HashMap<Vec<u8>, Waiting>,
     followed: usize,
     found: HashSet<RecordId>,
@@ -206,7 +209,7 @@ impl<'a> Search<'a> {
         for (row, &op) in batch.ops.iter().enumerate() {
             let key = keys.row(row).data();
             let rank = ranks.as_ref().map(|ranks| ranks.row(row).data()).unwrap_or_default();
-            if op == Op::Upsert && batch.unchanged.iter().any(|marks| marks.rows.value(row)) {
+            if batch.left_out(row).next().is_some() {
                 let record = batch.record(row);
                 // The read may begin before the refused record.
                 if record == *self.refused || (1..MAX_FOLLOWED).contains(&self.followed) {
@@ -223,8 +226,8 @@ impl<'a> Search<'a> {
             if may_lose && op == Op::Upsert {
                 continue;
             }
-            // They may outlive a late delete, and a new key may need their values. Only of the refused one is it known
-            // that the sink has no row.
+            // The updates must still be applied if they may win against this delete, or if a new key may need their
+            // values. The refused one is the exception, since the sink is known to have no row for it.
             if may_lose || op == Op::FormerKey || batch.moved.binary_search(&row).is_ok() {
                 waiting.updates.retain(|update| update == self.refused);
             }

@@ -86,7 +86,7 @@ impl<'a> Pipeline<'a> {
         for step in steps {
             match step {
                 Step::Rows(batch) => {
-                    let batch = replay::spare_moved_rows(&mut self.output.position, batch)?;
+                    let batch = replay::spare_moved_rows(&mut self.output.position, batch, &*self.lane.target().sink)?;
                     let batch = refusals.superseded.remove_from(batch)?;
                     for piece in rate_limit::pieces(batch, rate, self.output.is_in_snapshot()) {
                         let is_between_records = self.output.is_in_snapshot() || last_offset != Some(piece.offsets[0]);
