@@ -23,12 +23,14 @@ const MAX_HEADER_VALUE_BYTES: u32 = 64 << 20;
 /// How much is searched at a time for the block after a torn one.
 const SEARCH_BYTES: u64 = 1 << 20;
 
+// The kinds of blocks.
 pub(crate) const COMMAND_BLOCK: u32 = 0;
 pub const DELETE_BLOCK: u32 = 1;
 pub(crate) const AVRO_BLOCK: u32 = 3;
 pub(crate) const PARQUET_BLOCK: u32 = 5;
 pub(crate) const CDC_BLOCK: u32 = 6;
 
+// The keys of a block's header.
 pub const INSTANT: u32 = 0;
 pub(crate) const TARGET_INSTANT: u32 = 1;
 pub(crate) const SCHEMA: u32 = 2;

@@ -61,6 +61,7 @@ impl<'a> BaseFileWriter<'a> {
         self.writer.insert(writer).write(rows)
     }
 
+    /// Stores the file.
     pub fn finish(mut self) -> Result<Written> {
         let writer = self.take_writer(&RecordBatch::new_empty(self.schema.file.clone()))?;
         Ok(Written { size: writer.finish()?.finish()?, rows: self.rows })

@@ -35,6 +35,7 @@ pub struct Slice {
 }
 
 impl Slice {
+    /// The base file, and then the logs.
     pub fn files(&self) -> impl Iterator<Item = &DataFile> {
         self.base.iter().chain(&self.logs)
     }
