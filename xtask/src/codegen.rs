@@ -13,6 +13,8 @@ use crate::process;
 
 const SCHEMA: &str = "anabranch.schema.json";
 const REFERENCE: &str = "docs/reference";
+/// The one page of the reference that is written by hand.
+const STORED_FORMATS: &str = "stored-formats.md";
 const NOTICE: &str = "<!-- Made by `cargo xtask codegen` from the config structs. Edit those instead. -->";
 
 #[derive(Args)]
@@ -53,6 +55,7 @@ fn generate(binary: &Path) -> Result<BTreeMap<PathBuf, String>> {
         index += &format!("- [{title}]({name})\n");
         files.insert(Path::new(REFERENCE).join(name), format!("{NOTICE}\n# {}\n", page.trim_end()));
     }
+    index += &format!("- [Stored formats]({STORED_FORMATS})\n");
     files.insert(Path::new(REFERENCE).join("README.md"), index);
     Ok(files)
 }
@@ -63,6 +66,7 @@ fn stale_files(root: &Path, generated: BTreeMap<PathBuf, String>) -> Result<BTre
     for entry in fs::read_dir(root.join(REFERENCE)).into_iter().flatten() {
         files.entry(Path::new(REFERENCE).join(entry?.file_name())).or_default();
     }
+    files.remove(&Path::new(REFERENCE).join(STORED_FORMATS));
     files.retain(|file, wanted| wanted.is_none() || fs::read_to_string(root.join(file)).ok() != *wanted);
     Ok(files)
 }
