@@ -11,16 +11,16 @@ use crate::support::{
     proxy::Proxy,
 };
 
-const MANUAL: &str = include_str!("../../docs/kudu.md");
+const MANUAL: &str = include_str!("../../docs/guides/kudu-standby.md");
 const PROMOTED: &str = "has been promoted";
 const WRONG_WAY: &str = "is a standby of the sink";
 
 /// Runs a command as the manual's steps have it, in a folder with `job.yaml` and `back.yaml`.
 #[track_caller]
 fn step(folder: &Job, line: &str) -> Finished {
-    let steps = MANUAL.split("\n### ").find(|section| section.starts_with("Failing over")).unwrap();
+    let steps = MANUAL.split("\n## ").find(|section| section.starts_with("Failing over")).unwrap();
     assert!(steps.contains(&format!("`{line}`")), "the steps lack {line:?}");
-    // The steps that go on until they are stopped end here when the sink is level.
+    // The steps that go on until they are stopped end here when the sink has caught up.
     let once = line.ends_with("--resync").then_some("--once");
     process::run(anabranch().current_dir(folder.path("")).args(line.split(' ').skip(1)).args(once))
 }
