@@ -64,6 +64,7 @@ fn examples() -> Vec<Example> {
     let text = job.map_while(|line| line.strip_prefix("    ")).collect::<Vec<_>>().join("\n");
     examples.push(Example { name: "config-map.yaml".into(), text });
     assert!(examples.iter().filter(|example| example.name.starts_with("configuration.md")).count() >= 3);
+    assert!(examples.iter().any(|example| example.name.starts_with("files-to-hudi.md")));
     examples
 }
 
