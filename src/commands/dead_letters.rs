@@ -40,13 +40,13 @@ enum Action {
         #[command(flatten)]
         scope: Scope,
 
-        /// How to print the letters
+        /// How to print the dead letters
         #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Human)]
         format: Format,
     },
     /// Writes the records that are good by now, unless their rows have changed since. The job must be stopped
     Replay(Scope),
-    /// Gives the letters up, so that they are no longer listed or replayed. The job must be stopped
+    /// Gives the dead letters up, so that they are no longer listed or replayed. The job must be stopped
     Discard(Scope),
 }
 
@@ -61,7 +61,7 @@ struct Scope {
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
 enum Format {
-    /// A line for each letter
+    /// A line for each dead letter
     Human,
     /// JSON lines of {sink, table, stream, partition, offset, time, cause, key, value}, the last two in base64
     Json,
@@ -149,7 +149,7 @@ impl Scope {
         let mut targets = self.selection.targets(&mut job, true).await?;
         targets.retain(|target| records.contains_key(&lane_of(target)));
         for (sink, table) in records.keys().filter(|lane| targets.iter().all(|target| lane_of(target) != **lane)) {
-            tracing::warn!("sink {sink}, table {table} is not in the job, so its letters stay");
+            tracing::warn!("sink {sink}, table {table} is not in the job, so its dead letters stay");
         }
         let replay = async |target: &Target| {
             let done = engine::replay(&job, target.lane, &**store, records[&lane_of(target)].clone()).await?;
@@ -161,7 +161,7 @@ impl Scope {
             let named: String =
                 named.map(|(record, why)| format!("\n  {}: {}", job.source.locate(record), one_line(why))).collect();
             Err(Error::failed(summary + &named)
-                .with_hint("mend the cause and replay again, or give up with `dead-letters discard`"))
+                .with_hint("fix the cause and replay again, or give up with `dead-letters discard`"))
         };
         report(&targets, replay).await
     }

@@ -128,8 +128,7 @@ fn hudi_tables_go_on_within_a_file_and_read_no_record_twice() {
 fn dead_letters_in_a_folder_are_replayed() {
     let job = STOPPED.open(&Vec::new());
     assert_eq!(sinks_with_dead_letters(&job), SINKS);
-    // A wider column needs the compaction that the release has planned to be done first.
-    job.run("compact", &["--sink=mor", "--table=t", "--planned-only"]).assert_success();
+    // The wider column makes the sink finish the compaction that the release has planned, and ask for a second attempt.
     job.run("dead-letters replay", &["--table=t", "--set=tables.t.columns.n=bigint"]).assert_success();
     assert_eq!(sinks_with_dead_letters(&job), [""; 0]);
     let expected = [row(1, 1, "first"), row(2, 1, "two"), row(4, 0, "four"), row(9, TOO_BIG, "nine")];

@@ -35,23 +35,23 @@ pub enum Status {
     Settled,
 }
 
-/// A log that is only ever added to. After a crash it may hold a letter twice.
+/// A log that is only ever added to. After a crash it may hold a dead letter twice.
 #[async_trait]
 pub trait DeadLetterStore: Send + Sync {
     /// Names the place in messages.
     fn target(&self) -> String;
 
-    /// Checks that letters can be stored. Writes nothing.
+    /// Checks that dead letters can be stored. Writes nothing.
     async fn probe(&self) -> Result<()>;
 
-    /// Returns once the letters survive a crash.
+    /// Returns once the dead letters survive a crash.
     async fn append(&self, letters: &[DeadLetter]) -> Result<()>;
 
-    /// Visits every letter. Those of one sink and table come in the order in which they were added.
+    /// Visits every dead letter. Those of one sink and table come in the order in which they were added.
     async fn read(&self, visit: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()>;
 }
 
-/// The stored form of a letter, but for its original.
+/// The stored form of a dead letter, but for its original.
 #[derive(Serialize, Deserialize)]
 pub struct Label {
     version: u32,
@@ -80,7 +80,7 @@ impl DeadLetter {
         }
     }
 
-    /// The entry that marks a letter as done with. Its cause is `replayed`, or why it never was.
+    /// The entry that marks a dead letter as done with. Its cause is `replayed`, or why it never was.
     pub fn settling(sink: &str, table: &str, record: RecordId, cause: &str) -> Self {
         let (sink, table, cause) = (sink.to_owned(), table.to_owned(), cause.to_owned());
         Self {
@@ -123,7 +123,7 @@ impl Label {
     }
 }
 
-/// Appends any number of small letters, a bounded number at a time.
+/// Appends any number of small dead letters, a bounded number at a time.
 pub async fn append_all(
     store: &dyn DeadLetterStore,
     mut letters: impl Iterator<Item = DeadLetter> + Send,
@@ -152,7 +152,7 @@ pub async fn never_written(store: &dyn DeadLetterStore, sink: &str, table: &str)
     store.read(&mut note).await.map(|()| records)
 }
 
-/// Visits each letter that is not settled, once. Holds a few words for each letter, and no originals.
+/// Visits each dead letter that is not settled, once. Holds a few words for each dead letter, and no originals.
 pub async fn for_each_pending(
     store: &dyn DeadLetterStore,
     mut visit: impl FnMut(DeadLetter) -> Result<()> + Send,

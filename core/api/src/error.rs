@@ -134,3 +134,16 @@ impl From<arrow_schema::ArrowError> for Error {
         Self::internal(cause)
     }
 }
+
+/// The first value of a column that a conversion would change.
+#[derive(Debug)]
+pub struct Misfit {
+    pub row: usize,
+    pub cause: String,
+}
+
+impl From<arrow_schema::ArrowError> for Misfit {
+    fn from(cause: arrow_schema::ArrowError) -> Self {
+        Self { row: 0, cause: cause.to_string() }
+    }
+}

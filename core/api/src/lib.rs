@@ -38,8 +38,8 @@ pub use anabranch_config_schema::{
 };
 pub use batch::{ChangeBatch, Op, Unchanged};
 pub use checkpoint::{Checkpoint, CheckpointChange, CheckpointFile, CheckpointStore};
-pub use convert::{Misfit, can_convert, column_type, convert, convert_declared, parse_value, relabel};
-pub use error::{Error, ErrorKind, Result};
+pub use convert::{can_convert, column_type, convert, convert_declared, parse_value, relabel};
+pub use error::{Error, ErrorKind, Misfit, Result};
 pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
 pub use fit::{Fit, fit};
 pub use lease_term::{DEFAULT_LEASE_TERM, LeaseTerm};

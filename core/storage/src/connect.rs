@@ -13,15 +13,11 @@ use anabranch_api::{
 };
 use anabranch_client_kerberos::Credentials;
 use object_store::{
-    RetryConfig, aws::AmazonS3Builder, azure::MicrosoftAzureBuilder, gcp::GoogleCloudStorageBuilder,
-    local::LocalFileSystem,
+    Result as StoreResult, RetryConfig, aws::AmazonS3Builder, azure::MicrosoftAzureBuilder,
+    gcp::GoogleCloudStorageBuilder, local::LocalFileSystem,
 };
 
-use crate::{
-    HdfsLogin,
-    hdfs::Hdfs,
-    store::{Store, StoreResult},
-};
+use crate::{HdfsLogin, hdfs::Hdfs, store::Store};
 
 /// How long the client retries a request. That is enough for throttling and a dropped connection, and the engine waits
 /// out longer outages. It also keeps a process that was paused during a request from repeating it after its lease has

@@ -14,8 +14,8 @@ use std::{
 use anabranch_api::Location;
 
 use crate::{
-    conditional::{POINTER, READ_ATTEMPTS, is_superseded, next_version},
     private::{create_folders, file_options},
+    version_names::{POINTER, READ_ATTEMPTS, is_superseded, next_version},
 };
 
 /// Returns the content, its version, and when that was written. A folder without a current version reads as empty

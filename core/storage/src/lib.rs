@@ -20,6 +20,7 @@ mod spool;
 mod state_file;
 mod store;
 mod upload;
+mod version_names;
 
 use std::{fmt, io, ops::Range, sync::Arc};
 

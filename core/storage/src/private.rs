@@ -11,12 +11,9 @@ use std::{
 
 use anabranch_api::{Location, Result, lock};
 use bytes::Bytes;
-use object_store::Error as StoreError;
+use object_store::{Error as StoreError, Result as StoreResult};
 
-use crate::{
-    Storage,
-    store::{Store, StoreResult},
-};
+use crate::{Storage, store::Store};
 
 pub(crate) const FOLDER_MODE: u32 = 0o700;
 pub(crate) const FILE_MODE: u32 = 0o600;

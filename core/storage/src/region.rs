@@ -11,7 +11,7 @@ use std::{
 use anabranch_api::{Error, Result};
 use bytes::{Buf, Bytes};
 
-use crate::{ParquetReader, Storage};
+use crate::Storage;
 
 /// Fetches grow from the size of a header to one that makes a request worth its latency.
 const FETCH_BYTES: Range<u64> = 4 << 10..2 << 20;
@@ -57,11 +57,6 @@ impl Region {
 
     pub fn bytes(&self) -> Result<Bytes> {
         self.fetch(self.range.clone())
-    }
-
-    /// Reads the footer.
-    pub fn open_parquet(&self) -> Result<ParquetReader> {
-        ParquetReader::open(self)
     }
 
     /// Returns the storage error that caused a library's `error`. If there was none, the error is about the file's

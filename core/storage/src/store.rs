@@ -4,11 +4,9 @@ use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
 use jiff::Timestamp;
-use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, path::Path};
+use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, Result as StoreResult, path::Path};
 
 use crate::{FileInfo, Listing, hdfs::Hdfs};
-
-pub(super) type StoreResult<T> = object_store::Result<T>;
 
 #[derive(Clone)]
 pub(super) enum Store {

@@ -17,23 +17,10 @@ use arrow_cast::cast;
 use arrow_schema::{ArrowError, DataType, Fields, TimeUnit};
 
 pub use self::declared::{column_type, convert_declared};
-use crate::types;
+use crate::{Misfit, types};
 
 /// How the parts of a nested value are converted.
 type Convert = fn(&ArrayRef, &DataType) -> Result<ArrayRef, Misfit>;
-
-/// The first value that would change.
-#[derive(Debug)]
-pub struct Misfit {
-    pub row: usize,
-    pub cause: String,
-}
-
-impl From<ArrowError> for Misfit {
-    fn from(cause: ArrowError) -> Self {
-        Self { row: 0, cause: cause.to_string() }
-    }
-}
 
 /// Whether values of one type can be converted to another, if they fit.
 pub fn can_convert(from: &DataType, to: &DataType) -> bool {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 /// The share is that of about this many records, the latest ones.
 const WINDOW_RECORDS: u64 = 10_000;
 
-/// The letters among a lane's latest records. It is kept with the position, so that restarts do not get around it.
+/// The dead letters among a lane's latest records. It is kept with the position, so that restarts do not get around it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Share {
     pub letters: u64,

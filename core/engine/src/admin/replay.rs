@@ -9,18 +9,18 @@ use anabranch_api::{
 use futures::FutureExt;
 
 use super::{scan::Scan, writer::open_for_command};
-use crate::{Job, LaneId, run::check_origin, shape::SchemaGuard};
+use crate::{Job, LaneId, retry::Retry, run::check_origin, shape::SchemaGuard};
 
 #[derive(Debug, Default)]
 pub struct Replayed {
     pub written: usize,
     /// Letters that a later change has made needless.
     pub superseded: usize,
-    /// The letters that stay, each with the reason.
+    /// The dead letters that stay, each with the reason.
     pub left: BTreeMap<RecordId, String>,
 }
 
-/// Replays the letters for `records`, and settles those that are done with.
+/// Replays the dead letters for `records`, and settles those that are done with.
 pub async fn replay(
     job: &Job,
     lane: LaneId,
@@ -29,8 +29,9 @@ pub async fn replay(
 ) -> Result<Replayed> {
     let spec = &job.tables[lane.table].spec;
     let Some(log) = job.source.capabilities().log else {
-        return Err(Error::failed("a table source keeps no records to replay")
-            .with_hint("`run --resync` writes the current rows; then clear the letters with `dead-letters discard`"));
+        return Err(Error::failed("a table source keeps no records to replay").with_hint(
+            "`run --resync` writes the current rows; then clear the dead letters with `dead-letters discard`",
+        ));
     };
     let mut opened = open_for_command(job, lane).await?;
     // The commit of a replay must not pass for the repair of a table that has lost changes.
@@ -54,12 +55,14 @@ pub async fn replay(
     });
     let never_written = never_written(store, &job.sinks[lane.sink], &spec.name).await?;
     let (held, mut left) = Scan::new(job, lane, &records, &never_written, left).run(&opened, &earliest).await?;
+    let mut retry = Retry::new(true);
     while let Err(error) = write(job, lane, &held, &mut left, opened).await {
         match error.record() {
             Some(record) if records.contains(record) && !left.contains_key(record) => {
                 left.insert(record.clone(), error.message().to_owned());
             }
-            _ => return Err(error),
+            // A sink may ask for a second attempt, as Hudi does once it has finished a compaction.
+            _ => retry.pause(&job.sinks[lane.sink], error).await?,
         }
         opened = open_for_command(job, lane).await?;
     }

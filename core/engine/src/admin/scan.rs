@@ -1,7 +1,7 @@
 //! Decides which rows a replay may write.
 //!
 //! Only the source knows whether a key has changed since. So the records are read from it once more, from the first
-//! letter up to the sink's position, and a letter's row is written only if no later record has replaced it.
+//! dead letter up to the sink's position, and a dead letter's row is written only if no later record has replaced it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -20,7 +20,7 @@ use crate::{
 pub(super) struct Scan<'a> {
     job: &'a Job,
     lane: LaneId,
-    letters: &'a BTreeSet<RecordId>,
+    dead_letters: &'a BTreeSet<RecordId>,
     /// Records that the sink has never had, so that they can be no newer version.
     never_written: &'a HashSet<RecordId>,
     key: Vec<String>,
@@ -36,7 +36,7 @@ impl<'a> Scan<'a> {
     pub(super) fn new(
         job: &'a Job,
         lane: LaneId,
-        letters: &'a BTreeSet<RecordId>,
+        dead_letters: &'a BTreeSet<RecordId>,
         never_written: &'a HashSet<RecordId>,
         left: BTreeMap<RecordId, String>,
     ) -> Self {
@@ -45,7 +45,7 @@ impl<'a> Scan<'a> {
         Self {
             job,
             lane,
-            letters,
+            dead_letters,
             never_written,
             key,
             codec: None,
@@ -56,14 +56,14 @@ impl<'a> Scan<'a> {
         }
     }
 
-    /// The rows to write, and the letters that stay. `earliest` is where the source starts now.
+    /// The rows to write, and the dead letters that stay. `earliest` is where the source starts now.
     pub(super) async fn run(
         mut self,
         opened: &Opened,
         earliest: &Position,
     ) -> Result<(Vec<ChangeBatch>, BTreeMap<RecordId, String>)> {
-        if !self.letters.is_empty() {
-            self.read_from_letters(opened, earliest).await?;
+        if !self.dead_letters.is_empty() {
+            self.read_from_dead_letters(opened, earliest).await?;
             if !self.job.source.capabilities().keys_cross_splits {
                 self.read_other_splits(opened, earliest).await?;
             }
@@ -71,15 +71,16 @@ impl<'a> Scan<'a> {
         Ok((self.held.into_iter().flatten().collect(), self.left))
     }
 
-    async fn read_from_letters(&mut self, opened: &Opened, earliest: &Position) -> Result<()> {
-        let (until, is_one_sequence) = (opened.position.position(), self.job.source.capabilities().keys_cross_splits);
+    async fn read_from_dead_letters(&mut self, opened: &Opened, earliest: &Position) -> Result<()> {
+        let until = opened.position.position();
+        let is_one_sequence = self.job.source.capabilities().keys_cross_splits;
         let mut from = if is_one_sequence { Position::default() } else { until.clone() };
         // Only records that the source still has are held, so a delete that it has dropped takes nothing back.
         from.began = Some(Timestamp::now());
-        for first in self.letters.iter().rev().filter(|_| !is_one_sequence) {
+        for first in self.dead_letters.iter().rev().filter(|_| !is_one_sequence) {
             from.cursors.insert(first.split.clone(), Cursor::at(first.offset));
         }
-        // A truncate in another split may have come after a letter.
+        // A truncate in another split may have come after a dead letter.
         for (split, start) in earliest.cursors.iter().filter(|(split, _)| until.has_passed_a_truncate(split)) {
             from.cursors.insert(split.clone(), Cursor::at(start.offset));
         }
@@ -88,7 +89,7 @@ impl<'a> Scan<'a> {
             match step {
                 Step::Rows(batch) => self.meet(&batch)?,
                 Step::Bad { offset, cause } => match (RecordId { split, offset }) {
-                    record if self.letters.contains(&record) => drop(self.left.insert(record, cause)),
+                    record if self.dead_letters.contains(&record) => drop(self.left.insert(record, cause)),
                     record => self.meet_unreadable(&record, &cause, |_| true),
                 },
                 Step::Table { change: TableChange::Truncated, .. } => self.held.fill(None),
@@ -149,8 +150,9 @@ impl<'a> Scan<'a> {
     fn leave(&mut self, rows: impl IntoIterator<Item = usize>, concerned: impl Fn(&ChangeBatch) -> bool, why: &str) {
         for index in rows {
             let record = self.held[index].take_if(|row| concerned(row)).map(|row| row.record(0));
-            self.left
-                .extend(record.filter(|record| self.letters.contains(record)).map(|record| (record, why.to_owned())));
+            self.left.extend(
+                record.filter(|record| self.dead_letters.contains(record)).map(|record| (record, why.to_owned())),
+            );
         }
     }
 
@@ -167,14 +169,16 @@ impl<'a> Scan<'a> {
     fn meet(&mut self, batch: &ChangeBatch) -> Result<()> {
         let keys = self.keys_of(batch)?;
         for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
-            let (record, key) = (batch.record(row), keys.as_ref().map(|keys| keys.row(row).data()));
-            let is_letter = self.letters.contains(&record);
-            let follows_letter = key.and_then(|key| self.held_by_key.get(key)).is_some_and(|held| !held.is_empty());
-            // A partial update needs the letter's other values under it, so both are written.
+            let record = batch.record(row);
+            let key = keys.as_ref().map(|keys| keys.row(row).data());
+            let is_dead_letter = self.dead_letters.contains(&record);
+            let follows_dead_letter =
+                key.and_then(|key| self.held_by_key.get(key)).is_some_and(|held| !held.is_empty());
+            // A partial update needs the dead letter's other values under it, so both are written.
             let is_partial = batch.ops[row] == Op::Upsert && batch.unchanged.iter().any(|marks| marks.rows.value(row));
-            if is_letter && self.held_bytes > self.job.memory_limit_bytes / 2 {
+            if is_dead_letter && self.held_bytes > self.job.memory_limit_bytes / 2 {
                 self.left.insert(record, "`memory-limit` has no room for it in this replay; run another".into());
-            } else if is_letter || (follows_letter && is_partial) {
+            } else if is_dead_letter || (follows_dead_letter && is_partial) {
                 self.hold(batch, row, key)?;
             } else if let Some(earlier) = key.and_then(|key| self.held_by_key.get_mut(key)) {
                 let is_in_order = |row: &mut ChangeBatch| {

@@ -263,6 +263,28 @@ fn through_faults_and_crashes_a_small_journal_and_snapshots_make_each_sink_equal
 }
 
 #[test]
+fn verify_compares_with_the_snapshot_and_a_repair_writes_its_rows() {
+    let slot = slot_without_faults(1, 80);
+    slot.state().has_snapshot = true;
+    for made in [40, 80] {
+        slot.state().made = made;
+        assert_eq!(run_once(job(&slot, NO_LIMIT)), "");
+    }
+    let lane = LaneId { sink: 0, table: 0 };
+    let rows = rows_after(&slot.state().changes, lane.table);
+    let intact = block_on(verify(&job(&slot, NO_LIMIT), lane)).unwrap();
+    assert_eq!((intact.equal, intact.differences()), (rows.len() as u64, 0));
+
+    let keys = Vec::from_iter(rows.into_keys());
+    let damage = [(keys[0], Op::Delete), (keys[1], Op::Upsert), (KEYS, Op::Upsert)];
+    let damage = damage.map(|(key, op)| Change { table: lane.table, key, value: -1, op });
+    slot.state().committed.get_mut(&(lane.sink, lane.table)).unwrap().changes.extend(damage);
+    let found = block_on(repair(&job(&slot, NO_LIMIT), lane)).unwrap();
+    assert_eq!([found.missing, found.differing, found.extra, found.repairable], [1, 1, 1, 3]);
+    assert_eq!(check_is_equal(&slot.state(), lane.sink), Ok(()));
+}
+
+#[test]
 fn a_bounded_run_ends_where_the_source_was_at_its_start() {
     let slot = slot_without_faults(1, 60);
     slot.state().made = 40;

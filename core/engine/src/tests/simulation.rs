@@ -82,7 +82,8 @@ fn job(world: &World) -> Job {
     }
 }
 
-/// Every record before a position has taken effect or is a letter. An atomic sink has each of those once, and no other.
+/// Every record before a position has taken effect or is a dead letter.
+/// An atomic sink has each of those once, and no other.
 ///
 /// A late record may be left out or applied again, so then only the rows in the end can tell.
 fn check_safety(state: &State) -> Result<(), String> {

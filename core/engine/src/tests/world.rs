@@ -1,4 +1,4 @@
-//! A source, sinks and a letter store whose every call may fail, and whose contents outlive a crash.
+//! A source, sinks and a dead letter store whose every call may fail, and whose contents outlive a crash.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -9,11 +9,11 @@ use anabranch_api::{Error, Result, lock};
 use anabranch_client_kerberos::Credentials;
 use futures::future::select_ok;
 use hdfs_native::{Client, ClientBuilder, HdfsError};
-use object_store::Error as StoreError;
+use object_store::{Error as StoreError, Result as StoreResult};
 use tokio::{runtime::Handle, time::timeout};
 
 use super::{greeting, relay::Relay, site::Site};
-use crate::{private::OF_OTHERS, store::StoreResult};
+use crate::private::OF_OTHERS;
 
 /// What a transfer may take beyond the limit of a call. The client waits a minute for a DataNode before it tries
 /// another.

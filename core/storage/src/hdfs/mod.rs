@@ -15,10 +15,10 @@ use std::{ops::Range, sync::Arc};
 use bytes::Bytes;
 use hdfs_native::{HdfsError, WriteOptions, client::FileStatus, file::FileWriter};
 use jiff::Timestamp;
-use object_store::Error as StoreError;
+use object_store::{Error as StoreError, Result as StoreResult};
 
 pub(super) use self::cluster::Hdfs;
-use crate::{FileInfo, Listing, store::StoreResult};
+use crate::{FileInfo, Listing};
 
 /// Reads are split into pieces of this size, so that their time limit does not depend on a file's size.
 const READ_BYTES: usize = 8 << 20;

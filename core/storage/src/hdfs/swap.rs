@@ -8,13 +8,10 @@ use std::sync::Arc;
 use anabranch_api::Error;
 use bytes::Bytes;
 use jiff::Timestamp;
-use object_store::Error as StoreError;
+use object_store::{Error as StoreError, Result as StoreResult};
 
 use super::{Hdfs, beside, cluster::failure, file_info, name_of};
-use crate::{
-    conditional::{POINTER, READ_ATTEMPTS, is_superseded, next_version},
-    store::StoreResult,
-};
+use crate::version_names::{POINTER, READ_ATTEMPTS, is_superseded, next_version};
 
 impl Hdfs {
     /// Returns the content, its version, and when that was written. A folder without a current version reads as empty

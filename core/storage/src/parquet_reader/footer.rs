@@ -50,7 +50,7 @@ pub(super) fn read(content: &Region) -> Result<Footer, Cause> {
         .with_schema(Arc::new(SchemaDescriptor::new(for_library(&schema.root_schema_ptr())?)))
         .with_column_stats_policy(ParquetStatisticsPolicy::SkipAll);
     let metadata = ParquetMetaDataReader::decode_metadata_with_options(&bytes, Some(&options))?;
-    Ok(Footer { metadata: mended(metadata, pages_end as i64)?, schema })
+    Ok(Footer { metadata: repaired(metadata, pages_end as i64)?, schema })
 }
 
 /// The footer in a form that the library can decode.
@@ -128,7 +128,7 @@ fn with_list_level(repeated: TypePtr) -> Result<TypePtr, ParquetError> {
     Ok(Arc::new(level.with_fields(vec![Arc::new(element)]).build()?))
 }
 
-fn mended(metadata: ParquetMetaData, pages_end: i64) -> Result<ParquetMetaData, Cause> {
+fn repaired(metadata: ParquetMetaData, pages_end: i64) -> Result<ParquetMetaData, Cause> {
     let file = metadata.file_metadata().clone();
     let mut groups = metadata.into_builder().take_row_groups();
     let mut chunks: Vec<_> = groups.iter_mut().flat_map(RowGroupMetaData::columns_mut).collect();

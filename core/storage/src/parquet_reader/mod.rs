@@ -32,6 +32,13 @@ pub struct ParquetReader {
     leaves: Leaves,
 }
 
+impl Region {
+    /// Reads the footer.
+    pub fn open_parquet(&self) -> Result<ParquetReader> {
+        ParquetReader::open(self)
+    }
+}
+
 impl ParquetReader {
     pub(super) fn open(content: &Region) -> Result<Self> {
         let open = || {
