@@ -75,7 +75,8 @@ fn decode<'a>(
     let options = serde_json::from_value(json!({"on-truncate": "apply"})).expect("options");
     let mut decoding = Decoding::check(format, &options, &mut Vec::new());
     decoding.registry = registry;
-    let (tables, specs) = (vec![TableRead::new(0, Position::default())], vec![Arc::new(table)]);
+    let tables = vec![TableRead::new(0, Position::default())];
+    let specs = vec![Arc::new(table)];
     let request = ReadRequest { tables, specs, until: None, memory_bytes: 0, sets_aside: true };
 
     let route = if chosen(2) { Route::ByMessage([0].into()) } else { Route::All([0].into()) };

@@ -37,7 +37,8 @@ fn mutate(input: &mut Vec<u8>, random: &mut fastrand::Rng) {
         6 => drop(input.drain(span)),
         7 => drop(input.splice(at..at, "é𝄞".bytes())),
         _ => {
-            let (copy, to) = (input[span].to_vec(), random.usize(..input.len()));
+            let copy = input[span].to_vec();
+            let to = random.usize(..input.len());
             input.splice(to..to, copy);
         }
     }

@@ -190,7 +190,8 @@ impl FanOut {
 
     /// The number of rows, if the system's own client finds exactly those that all events leave.
     pub(super) fn judge(&self, sink: Sink) -> Result<usize, String> {
-        let (rows, model) = (self.rows(sink), self.load.model());
+        let rows = self.rows(sink);
+        let model = self.load.model();
         model.check(&rows, model.end(), Promise::Exactly).map(|()| rows.len())
     }
 }

@@ -31,7 +31,8 @@ fn assert_all_equal_the_model(fan_out: &FanOut, mut running: Running) {
 #[test]
 #[ignore = "needs Kafka, HBase and Kudu"]
 fn a_sink_that_hangs_stops_no_other_and_then_catches_up_and_shares_their_read_again() {
-    let (to_broker, to_hbase) = (Proxy::start(), Proxy::start());
+    let to_broker = Proxy::start();
+    let to_hbase = Proxy::start();
     let broker = PrivateBroker::behind(&to_broker);
     to_hbase.forward_to(&hbase::Cluster::shared().start("thrift"));
     let places = Places {
@@ -44,7 +45,8 @@ fn a_sink_that_hangs_stops_no_other_and_then_catches_up_and_shares_their_read_ag
     // Sinks may part and join while they start, so it takes one round in which the events are fetched once.
     let share_one_read = |running: &mut Running| {
         (0..30).any(|_| {
-            let (before, sent_bytes) = (to_broker.reply_bytes(), fan_out.load.send(1000));
+            let before = to_broker.reply_bytes();
+            let sent_bytes = fan_out.load.send(1000);
             fan_out.catch_up(running, &Sink::ALL);
             (sent_bytes..sent_bytes * 12 / 10).contains(&(to_broker.reply_bytes() - before))
         })
@@ -73,7 +75,8 @@ fn a_sink_that_is_added_later_back_fills_at_its_rate_while_the_others_stay_curre
     fan_out.job.run_once().assert_success();
 
     fan_out.configure(&Sink::ALL);
-    let (began, limit) = (Instant::now(), format!("--set=sinks.kudu.max-rows-per-second={RATE}"));
+    let began = Instant::now();
+    let limit = format!("--set=sinks.kudu.max-rows-per-second={RATE}");
     let mut running = fan_out.job.spawn(&[SMALL_MEMORY, &limit]);
     let back_filled = || fan_out.position(Sink::Kudu).iter().sum::<u64>();
     running.wait_until("the new sink's first rows", || back_filled() >= RATE);

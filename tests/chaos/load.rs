@@ -73,7 +73,8 @@ impl Load {
 
     /// Returns the bytes of the keys and values, once the broker has them.
     pub(super) fn send(&self, count: usize) -> u64 {
-        let (mut events, mut bytes) = (self.events.lock().unwrap(), 0);
+        let mut events = self.events.lock().unwrap();
+        let mut bytes = 0;
         self.producer.lock().unwrap().send((0..count).map(|_| {
             let line = events.next().expect("more events").unwrap();
             let mut event: Value = line.split_once('\t').unwrap().1.parse().unwrap();
@@ -82,7 +83,8 @@ impl Load {
                 id += MOVED_IDS.1;
                 event["after"]["id"] = id.into();
             }
-            let (key, value) = (key_of(id), event.to_string());
+            let key = key_of(id);
+            let value = event.to_string();
             bytes += (key.len() + value.len()) as u64;
             Message::new(key, value).partition(self.model().record(&event) as i32)
         }));

@@ -28,13 +28,16 @@ fn setting(name: &str) -> Option<u64> {
 #[test]
 #[ignore = "needs Kafka, HBase, Kudu and Spark"]
 fn through_every_kind_of_fault_every_sink_ends_equal_to_the_model() {
-    let (count, seed) = (setting("FAULTS").map_or(faults::KINDS, |count| count as usize), setting("SEED").unwrap_or(1));
-    let (began, mut random) = (Instant::now(), Rng::with_seed(seed));
+    let count = setting("FAULTS").map_or(faults::KINDS, |count| count as usize);
+    let seed = setting("SEED").unwrap_or(1);
+    let began = Instant::now();
+    let mut random = Rng::with_seed(seed);
     let has_time = || setting("MINUTES").is_none_or(|minutes| began.elapsed().as_secs() < 60 * minutes);
     let stage = Stage::start();
     let fan_out = FanOut::new(stage.places(), 500_000 + 1000 * count, seed);
 
-    let (faults, mut suffered) = (faults::deal(count, &mut random), BTreeMap::<_, usize>::new());
+    let faults = faults::deal(count, &mut random);
+    let mut suffered = BTreeMap::<_, usize>::new();
     let mut victim = Victim::start(&stage, &fan_out, random);
     fan_out.load.change_keys();
     fan_out.load.during(|| {
@@ -50,7 +53,8 @@ fn through_every_kind_of_fault_every_sink_ends_equal_to_the_model() {
         let model = fan_out.load.model();
         (model.end().iter().sum::<u64>(), model.keys_written_once() as u64, model.keys_that_cross())
     };
-    let (total, seconds) = (suffered.values().sum::<usize>(), began.elapsed().as_secs());
+    let total = suffered.values().sum::<usize>();
+    let seconds = began.elapsed().as_secs();
     println!(
         "Seed {seed}: {total} faults in {seconds} s, and {events} events, of which {once} are their key's only one."
     );

@@ -33,7 +33,8 @@ pub(super) struct Model {
 impl Model {
     /// Takes a Debezium event, and returns the partition that it must go to.
     pub(super) fn record(&mut self, event: &Value) -> usize {
-        let (row, former) = (&event["after"], event["before"]["id"].as_i64());
+        let row = &event["after"];
+        let former = event["before"]["id"].as_i64();
         let id = row["id"].as_i64().or(former).expect("an id");
         let partition = java_partition(key_of(id).as_bytes(), PARTITIONS + self.added_partitions);
         let offset = self.end[partition];
@@ -81,7 +82,8 @@ impl Model {
         for (id, versions) in &self.versions {
             let last_passed = versions.iter().rposition(|(partition, offset, _)| *offset < position[*partition]);
             let (passed, later) = versions.split_at(last_passed.map_or(0, |last| last + 1));
-            let (found, due) = (found.get(id), passed.last().and_then(|(.., row)| row.as_ref()));
+            let found = found.get(id);
+            let due = passed.last().and_then(|(.., row)| row.as_ref());
             let is_ahead = promise == Promise::AtLeast && later.iter().any(|(.., row)| row.as_ref() == found);
             wrong.extend(match (found, due) {
                 _ if found == due || is_ahead => None,
@@ -113,7 +115,8 @@ fn the_model_takes_a_later_version_only_where_that_is_promised_and_never_an_earl
 
     use crate::support::rows::{delete, upsert};
 
-    let (row, mut model) = (|n: i32| json!({"id": 4, "n": n}), Model::default());
+    let row = |n: i32| json!({"id": 4, "n": n});
+    let mut model = Model::default();
     for event in [upsert(row(0)), upsert(row(1)), delete(row(1))] {
         model.record(&event);
     }

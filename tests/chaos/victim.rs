@@ -38,7 +38,8 @@ pub(super) struct Victim<'a> {
 }
 
 fn start(fan_out: &FanOut) -> Running {
-    let (job, mut bash) = (fan_out.job.command("run", &TIMEOUTS), Command::new("bash"));
+    let job = fan_out.job.command("run", &TIMEOUTS);
+    let mut bash = Command::new("bash");
     bash.args(["-c", WRAPPER, "bash"]).arg(job.get_program()).args(job.get_args()).current_dir(fan_out.job.path(""));
     job.get_envs().for_each(|(name, _)| _ = bash.env_remove(name));
     Running::spawn(&mut bash)
@@ -113,7 +114,8 @@ impl<'a> Victim<'a> {
     }
 
     fn assert_well(&mut self) {
-        let (is_running, log) = (self.running.is_running(), self.running.stderr());
+        let is_running = self.running.is_running();
+        let log = self.running.stderr();
         assert!(is_running && !NEVER_LOGGED.iter().any(|text| log.contains(text)), "the job has failed:\n{log}");
     }
 
@@ -145,7 +147,8 @@ impl<'a> Victim<'a> {
 
     /// The room is less than a Hudi commit needs, and may cut a checkpoint short or let it pass.
     fn fill_the_disk(&mut self) {
-        let (pid, usual) = (Pid::from_raw(self.running.id() as i32), getrlimit(Resource::Fsize));
+        let pid = Pid::from_raw(self.running.id() as i32);
+        let usual = getrlimit(Resource::Fsize);
         let logged = self.running.stderr().len();
         prlimit(pid, Resource::Fsize, Rlimit { current: Some(self.random.u64(..2500)), ..usual }).unwrap();
         self.running.wait_for("a write to fail", |running| running.stderr()[logged..].contains("File too large"));

@@ -13,7 +13,8 @@ cluster.group: g
 
 #[test]
 fn a_group_is_checked_against_its_source_and_sinks() {
-    let (topic, servers) = ("cluster.topic: t", "cluster.properties.bootstrap.servers: '127.0.0.1:1'");
+    let topic = "cluster.topic: t";
+    let servers = "cluster.properties.bootstrap.servers: '127.0.0.1:1'";
     let concurrent = "sinks.lake.hoodie.write.concurrency.mode: NON_BLOCKING_CONCURRENCY_CONTROL";
     for (base, more, expected) in [
         (KAFKA_JOB, vec!["cluster.group: g"], None),

@@ -102,7 +102,8 @@ fn two_jobs_with_one_target_are_found_however_it_is_spelled() {
 
 #[test]
 fn a_pattern_takes_the_target_of_every_table_that_it_may_match() {
-    let (lake, by_name) = (hudi("./lake/${table}"), |name| hbase("zookeeper.quorum: a", name));
+    let lake = hudi("./lake/${table}");
+    let by_name = |name| hbase("zookeeper.quorum: a", name);
     let moved = format!("{lake}, tables: {{orders: {{path: ./elsewhere}}}}");
     let cases = [
         (("'*': {}", &lake), ("'*': {}", &lake), "error"),
@@ -135,7 +136,8 @@ fn a_pattern_that_meets_another_job_is_an_error_only_if_both_read_one_source() {
     let kafka = |topics: &str, servers: &str| {
         format!("source: {{type: kafka, {topics}, format: debezium-json, properties.bootstrap.servers: '{servers}'}}")
     };
-    let (lake, shop) = (hudi("./lake/${table}"), kafka("topic: [shop, stock]", "a:9092,b:9092"));
+    let lake = hudi("./lake/${table}");
+    let shop = kafka("topic: [shop, stock]", "a:9092,b:9092");
     for (source, tables, expected) in [
         (kafka("topic: billing", "a:9092"), "'*': {}", "warning"),
         (kafka("topic-pattern: 'billing.*'", "a:9092"), "'*': {}", "warning"),
@@ -204,7 +206,8 @@ fn a_collision_names_both_files_and_the_way_out_in_every_format_and_shows_no_sec
 #[test]
 #[ignore = "needs HBase and Kudu"]
 fn connect_knows_one_cluster_under_addresses_that_have_nothing_in_common() {
-    let (hbase_cluster, kudu_cluster) = (hbase::Cluster::shared(), kudu::Cluster::shared());
+    let hbase_cluster = hbase::Cluster::shared();
+    let kudu_cluster = kudu::Cluster::shared();
     let site = format!("hbase-site: '{}'", hbase_cluster.site().display());
     let proxy = Proxy::start();
     proxy.forward_to(kudu_cluster.masters());

@@ -22,7 +22,8 @@ fn types_of(role: &str) -> Vec<String> {
 
 #[test]
 fn init_writes_a_valid_config_for_every_source_with_every_sink() {
-    let (sources, sinks) = (types_of("source"), types_of("sink").join(","));
+    let sources = types_of("source");
+    let sinks = types_of("sink").join(",");
     assert!(sources.contains(&"file".into()) && sinks.contains("hudi"));
     for source in sources {
         let config = run(&["init", "--source", &source, "--sink", &sinks]).assert_success().stdout;

@@ -39,7 +39,8 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 fn examples() -> Vec<Example> {
     let is_config = |format: &str| ["yaml", "yml", "toml", "json", "properties"].contains(&format);
-    let (mut examples, readme) = (Vec::new(), Some(project_path("README.md")).filter(|path| path.exists()));
+    let mut examples = Vec::new();
+    let readme = Some(project_path("README.md")).filter(|path| path.exists());
     for path in files_in(&project_path("docs")).into_iter().chain(files_in(&project_path("examples"))).chain(readme) {
         let name = path.file_name().expect("a file name").to_string_lossy().into_owned();
         let text = || fs::read_to_string(&path).expect("a text file");
@@ -120,7 +121,8 @@ fn schema(arguments: &[&str]) -> Value {
 #[test]
 #[ignore = "needs check-jsonschema"]
 fn an_independent_validator_accepts_every_example() {
-    let (job, mut examples) = (Job::new(""), examples());
+    let job = Job::new("");
+    let mut examples = examples();
     examples.retain(|example| !example.name.ends_with(".properties"));
     for source in ["kafka", "file"] {
         let text = process::run(anabranch().args(["init", "--source", source])).assert_success().stdout;
@@ -183,7 +185,8 @@ fn an_independent_validator_agrees_on_changed_configs() {
         let named = configs.iter().enumerate().map(|(index, text)| (format!("{kind}-{index}.yaml"), text));
         named.inspect(|(name, text)| job.write(name, text)).map(|(name, _)| name).collect()
     };
-    let (good, bad) = (write("good", &good), write("bad", &bad));
+    let good = write("good", &good);
+    let bad = write("bad", &bad);
     let files: Vec<_> = good.iter().chain(&bad).map(String::as_str).collect();
     assert_eq!(refused_by_schema(&job, &schema(&[]), &files), bad);
     let ours = json_list(&job.run("validate", &[&files[..], &["--each", "--format=json"]].concat()));

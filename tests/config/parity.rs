@@ -45,7 +45,8 @@ fn validate_and_run_agree_on_generated_configs() {
         select(SETTINGS).prop_flat_map(|(key, values)| select(values).prop_map(move |value| format!("{key}={value}")));
     let config =
         ProptestConfig { cases: 120, rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() };
-    let (passed, refused) = (Cell::new(0), Cell::new(0));
+    let passed = Cell::new(0);
+    let refused = Cell::new(0);
     let outcome = TestRunner::new(config).run(&(vec(setting.clone(), 0..3), vec(setting, 0..2)), |(in_file, sets)| {
         let job = Job::new(FILE_JOB);
         job.write("in/orders.jsonl", ROWS);

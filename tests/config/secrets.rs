@@ -54,7 +54,8 @@ fn a_secret_in_a_file_is_never_printed() {
         ("properties", "source.properties.sasl.password=SECRET\\uZZZZ"),
         ("conf", "source.properties.sasl.password=SECRET"),
     ] {
-        let (job, name) = (Job::new(KAFKA_JOB), format!("layer.{extension}"));
+        let job = Job::new(KAFKA_JOB);
+        let name = format!("layer.{extension}");
         job.write(&name, text.replace("SECRET", SECRET));
         assert_kept(&job, &[&name], &[]);
     }

@@ -25,7 +25,8 @@ pub(super) fn kills_leave_the_sources_rows(subject: Box<dyn Subject>) {
     const KILLS: usize = 4;
     let replica = Replica::from_files(vec![subject], "t: {key: [id], columns: {note: string}}");
     for events in orders::events(EVENTS, 3).chunks(EVENTS / KILLS) {
-        let (mut job, before) = (replica.spawn(&[]), replica.count("t"));
+        let mut job = replica.spawn(&[]);
+        let before = replica.count("t");
         // Input keeps coming until the first of it shows, so the kill finds the rest at some stage of its way.
         let mut files = events
             .chunks(100)

@@ -42,7 +42,8 @@ impl Replica {
 
     /// Reads one topic into the table `t`, which has the settings `table`.
     pub(crate) fn from_topic(subjects: Vec<Box<dyn Subject>>, topic: &Topic, format: &str, table: &str) -> Self {
-        let (name, address) = (topic.name(), topic.address());
+        let name = topic.name();
+        let address = topic.address();
         let source = format!("type: kafka, topic: {name}, format: {format}, properties.bootstrap.servers: '{address}'");
         Self::new(subjects, &source, &format!("t: {{from: {name}, {table}}}"))
     }

@@ -13,7 +13,8 @@ fn row(id: i64, text: &str) -> Value {
 
 pub(super) fn changes_to_one_key_keep_their_order_within_and_across_runs(subject: Box<dyn Subject>) {
     let replica = Replica::from_files(vec![subject], "t: {key: [id]}");
-    let (put, gone) = (|id, text| upsert(row(id, text)), |id: i64| delete(json!({"id": id})));
+    let put = |id, text| upsert(row(id, text));
+    let gone = |id: i64| delete(json!({"id": id}));
     let first =
         [put(1, "a"), gone(1), put(1, "b"), put(2, "a"), put(2, "b"), gone(2), put(3, "a"), put(4, "a"), gone(9)];
     replica.load(&first);

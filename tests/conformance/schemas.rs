@@ -15,7 +15,9 @@ pub(crate) fn stated(fields: &[(&str, &str)], row: Value) -> Value {
 
 pub(super) fn columns_come_and_go(subject: Box<dyn Subject>) {
     let replica = Replica::from_files(vec![subject], "t: {key: [id]}");
-    let (id, old, new) = (("id", "int64"), ("old", "string"), ("new", "int32"));
+    let id = ("id", "int64");
+    let old = ("old", "string");
+    let new = ("new", "int32");
     replica.load(&[1, 2, 3].map(|key| stated(&[id, old], json!({"id": key, "old": "x"}))));
     replica.load(&[
         stated(&[id, old, new], json!({"id": 2, "old": "y", "new": 7})),

@@ -86,7 +86,8 @@ impl Subject for HBase {
     }
 
     fn settings(&self) -> String {
-        let (transport, name) = (&self.transport, self.tables.get("${table}").name);
+        let transport = &self.transport;
+        let name = self.tables.get("${table}").name;
         let buffer = "sink.buffer-flush.max-rows: 100, sink.buffer-flush.interval: 50ms, commit-interval: 100ms";
         format!("type: hbase, {transport}, table-name: '{name}', family: d, create-table: true, {buffer}")
     }
@@ -116,7 +117,8 @@ impl Subject for Kudu {
     }
 
     fn settings(&self) -> String {
-        let (masters, name) = (kudu::Cluster::shared().masters().to_owned(), self.0.name("${table}"));
+        let masters = kudu::Cluster::shared().masters().to_owned();
+        let name = self.0.name("${table}");
         let buffer = "writer.maxBufferSize: 100, writer.flushInterval: 50ms, commit-interval: 100ms";
         format!("type: kudu, masters: '{masters}', table-name: '{name}', create-table: true, {buffer}")
     }

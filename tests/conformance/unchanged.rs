@@ -27,7 +27,8 @@ pub(super) fn a_value_that_is_left_out_stays(subject: Box<dyn Subject>) {
 pub(super) fn a_changed_key_takes_its_values_along_in_either_order(subject: Box<dyn Subject>) {
     let topic = Topic::create("t", 1);
     let replica = Replica::from_topic(vec![subject], &topic, "debezium-json", "key: [id]");
-    let (key, long) = (|id: i64| json!({"id": id}).to_string(), "long ".repeat(1000));
+    let key = |id: i64| json!({"id": id}).to_string();
+    let long = "long ".repeat(1000);
     let put = |id, text: &str| Message::new(key(id), json!({"after": row(id, 0, text), "op": "c"}).to_string());
     let gone =
         |id| Message::new(key(id), delete(json!({"id": id})).to_string()).header("__debezium.newkey", key(id + 10));

@@ -79,7 +79,8 @@ fn the_config_may_give_a_heading_as_it_is_written_or_in_its_plain_form() {
 
 #[test]
 fn include_and_exclude_hold_for_the_plain_form_of_a_heading_that_is_also_listed_as_written() {
-    let (without, with) = (json!({"id": 1, "v": "a"}), json!({"id": 1, "card_number": "4111"}));
+    let without = json!({"id": 1, "v": "a"});
+    let with = json!({"id": 1, "card_number": "4111"});
     for (table, expected) in [
         ("exclude: [card_*], include: [id, v, Card Number]", &without),
         ("exclude: [card_number], rename: {Card Number: cc}", &without),

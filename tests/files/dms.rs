@@ -145,7 +145,8 @@ fn a_file_that_comes_too_late_or_a_new_load_stops_the_table_until_it_is_read_aga
 #[test]
 fn a_new_load_is_noticed_although_its_file_is_the_same_or_empty() {
     let lake = lake("bare", "");
-    let (load, changes) = ("in/LOAD00000001.csv", "in/20240301-101500123.csv");
+    let load = "in/LOAD00000001.csv";
+    let changes = "in/20240301-101500123.csv";
     lake.write(load, "1,a\n2,b\n");
     lake.write(changes, "D,1,a\nU,2,c\n");
     lake.run_once().assert_success();
@@ -191,7 +192,8 @@ fn a_table_whose_folder_is_in_another_letter_case_stops_alone() {
 
 #[test]
 fn changes_that_an_earlier_load_has_left_are_not_applied_to_a_new_one() {
-    let (lake, stale) = (lake("header", ""), "in/20240301-100000000.csv");
+    let lake = lake("header", "");
+    let stale = "in/20240301-100000000.csv";
     lake.write(stale, file("header", &[("U", 1, "old")]));
     File::open(lake.path(stale)).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(1_709_287_200)).unwrap();
     lake.write("in/LOAD00000001.csv", file("header", &[("", 1, "new")]));

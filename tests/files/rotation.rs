@@ -23,7 +23,9 @@ fn expected(last: i64) -> Vec<Value> {
 
 /// Takes steps such as `mv log log.1` in the folder `t`, and returns the last version that `write` has added.
 fn play(lake: &Lake, steps: &str, path: &str) -> i64 {
-    let (mut version, mut changes, now) = (0, 0, SystemTime::now());
+    let mut version = 0;
+    let mut changes = 0;
+    let now = SystemTime::now();
     let at = |name: &str| lake.path("t").join(name);
     for step in steps.split("; ") {
         match step.split(' ').collect::<Vec<_>>()[..] {

@@ -17,7 +17,8 @@ use crate::{
 
 /// Keys and values: two schemas that share a reference, in turn, and then a tombstone.
 fn orders(topic: &Topic) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
-    let (_turn, mut command) = (registry::Turn::take(), Command::new(python::tool("python")));
+    let _turn = registry::Turn::take();
+    let mut command = Command::new(python::tool("python"));
     command.arg(project_path("tests/formats/avro_orders.py")).args([&registry::url(), topic.name()]);
     super::keys_and_values(&process::run(&mut command).assert_success().stdout)
 }
@@ -55,7 +56,8 @@ fn schemas_with_references_change_within_a_batch_and_the_key_comes_from_the_mess
 #[test]
 #[ignore = "needs Kafka and the registry"]
 fn a_header_may_name_the_schema_by_its_guid() {
-    let (topic, gate) = (Topic::create("orders", 1), Gate::open(&[]));
+    let topic = Topic::create("orders", 1);
+    let gate = Gate::open(&[]);
     let guid = |framed: &[u8]| [&[1][..], &[0; 12], &framed[1..5]].concat();
     topic.produce(orders(&topic).into_iter().map(|(key, value)| {
         let message = match value {
@@ -72,7 +74,8 @@ fn a_header_may_name_the_schema_by_its_guid() {
 #[test]
 #[ignore = "needs Kafka and the registry"]
 fn an_outage_of_the_registry_is_waited_out_and_only_an_unknown_schema_is_a_bad_record() {
-    let (topic, gate) = (filled_topic(), Gate::open(&[]));
+    let topic = filled_topic();
+    let gate = Gate::open(&[]);
     topic.produce([Message::without_key([0, 0x7f, 0, 0, 0, 2]), Message::without_key("{}")]);
     let replica = replica(one_sink(), &topic, &format!("http://{}", gate.address));
     let settings = ["--set=on-bad-record=dead-letter", "--set=dead-letters.max-percent=100", "--set=tables.t.key=id"];
@@ -95,7 +98,8 @@ fn an_outage_of_the_registry_is_waited_out_and_only_an_unknown_schema_is_a_bad_r
 #[test]
 #[ignore = "needs Kafka and the registry"]
 fn credentials_are_sent_and_never_printed_and_a_second_url_stands_in() {
-    let (topic, gate) = (filled_topic(), Gate::open(&["Basic YXBwOnMzY3IzdC1wdw==", "Bearer s3cr3t-token"]));
+    let topic = filled_topic();
+    let gate = Gate::open(&["Basic YXBwOnMzY3IzdC1wdw==", "Bearer s3cr3t-token"]);
     // Bound and closed again, so that the port is ours and nothing listens on it.
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     for (setting, is_admitted) in [
@@ -107,8 +111,8 @@ fn credentials_are_sent_and_never_printed_and_a_second_url_stands_in() {
     ] {
         let replica = replica(one_sink(), &topic, &format!("http://{closed},http://{}", gate.address));
         let setting = format!("--set=source.avro-confluent.{setting}");
-        let (run, shown) =
-            (replica.run("run", &["--once", &setting]), replica.run("show", &[&setting]).assert_success());
+        let run = replica.run("run", &["--once", &setting]);
+        let shown = replica.run("show", &[&setting]).assert_success();
         assert!(!run.stderr.contains("s3cr3t") && !shown.stdout.contains("s3cr3t"), "{}{}", run.stderr, shown.stdout);
         match is_admitted {
             true => assert!(run.assert_success().stderr.contains("5 changes")),
@@ -123,9 +127,11 @@ fn credentials_are_sent_and_never_printed_and_a_second_url_stands_in() {
 #[test]
 #[ignore = "needs Kafka and the registry"]
 fn validate_asks_the_registry_even_if_the_topic_is_empty() {
-    let (topic, gate) = (Topic::create("orders", 1), Gate::open(&["Bearer right"]));
+    let topic = Topic::create("orders", 1);
+    let gate = Gate::open(&["Bearer right"]);
     let closed = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
-    let (guarded, real) = (format!("http://{}", gate.address), registry::url());
+    let guarded = format!("http://{}", gate.address);
+    let real = registry::url();
     for (url, token, code, said) in [
         (guarded.clone(), "right", 0, "no problems"),
         (guarded, "wrong", 1, "refuses the job: 401"),
@@ -143,7 +149,8 @@ fn validate_asks_the_registry_even_if_the_topic_is_empty() {
 #[test]
 #[ignore = "needs Kafka and the registry"]
 fn a_registry_behind_tls_is_read_once_its_certificate_is_trusted() {
-    let (topic, folder) = (filled_topic(), tempfile::tempdir().unwrap());
+    let topic = filled_topic();
+    let folder = tempfile::tempdir().unwrap();
     let [its_own, another] = ["own.pem", "another.pem"].map(|name| folder.path().join(name));
     let [gate, _] = [&its_own, &another].map(|certificate| Gate::with_tls(certificate));
     let replica = replica(one_sink(), &topic, &format!("https://{}", gate.address));

@@ -67,7 +67,8 @@ fn deletes_and_tombstones_go_by_the_key_alone() {
 #[ignore = "needs Kafka and every sink's server"]
 fn offsets_order_the_changes_and_old_and_new_schemas_share_a_batch() {
     let topic = Topic::create("rows", 1);
-    let (old, new) = ([("id", "int64"), ("n", "int32")], [("id", "int64"), ("n", "int32"), ("note", "string")]);
+    let old = [("id", "int64"), ("n", "int32")];
+    let new = [("id", "int64"), ("n", "int32"), ("note", "string")];
     let at = |time: i64, mut event: Value| {
         event["payload"]["source"] = json!({"ts_ms": time, "lsn": time});
         Message::without_key(event.to_string())
@@ -88,10 +89,11 @@ fn offsets_order_the_changes_and_old_and_new_schemas_share_a_batch() {
 #[test]
 #[ignore = "needs Kafka and every sink's server"]
 fn a_truncate_stops_its_table_alone_until_a_setting_decides() {
-    let (first, row) = (Topic::create("a", 1), |id: i64| json!({"id": id, "n": id}));
+    let first = Topic::create("a", 1);
+    let row = |id: i64| json!({"id": id, "n": id});
     let second = first.sibling("b", 2);
-    let (truncate, insert) =
-        (Message::without_key(r#"{"op":"t"}"#).partition(0), |id| keyed(id, upsert(row(id))).partition(0));
+    let truncate = Message::without_key(r#"{"op":"t"}"#).partition(0);
+    let insert = |id| keyed(id, upsert(row(id))).partition(0);
     first.produce([insert(1), truncate.clone(), insert(2)]);
     second.produce([insert(1)]);
     let source = format!(

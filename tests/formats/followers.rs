@@ -67,7 +67,8 @@ fn assert_comes_to(replica: &Replica, arguments: &[&str], expected: &[(&str, Vec
 fn canal_brings_every_type_in_every_spelling() {
     let canal = Follower::start(Program::Canal);
     canal.database.execute(&(fixture("databases/mysql-types.sql") + &fixture("databases/mysql-spellings.sql")));
-    let (replica, tables) = (Replica::new(all_sinks(), &canal.source(), "'*': {}"), ["kinds", "spellings"]);
+    let replica = Replica::new(all_sinks(), &canal.source(), "'*': {}");
+    let tables = ["kinds", "spellings"];
     assert_follows(&canal, &replica, &[], &tables);
 
     // It now has the types as the server spells them.
@@ -83,7 +84,8 @@ fn canal_brings_every_type_in_every_spelling() {
 #[ignore = "needs Kafka, MySQL, Maxwell and every sink's server"]
 fn maxwell_brings_every_type_that_is_listed_from_a_bootstrap_and_from_the_binlog() {
     let maxwell = Follower::start(Program::Maxwell);
-    let (database, name) = (&maxwell.database, maxwell.database.name());
+    let database = &maxwell.database;
+    let name = maxwell.database.name();
     // Maxwell gets a time right only within one day, and writes a geometry as text. Its bootstrap swaps the bytes of bits.
     let mended = "UPDATE kinds SET span = '23:59:59.000001', bits = 257; ALTER TABLE kinds DROP wide, DROP spot";
     database.execute(&format!("{} {mended}", fixture("databases/mysql-types.sql")));
@@ -128,7 +130,8 @@ fn ddl_is_followed_or_stops_the_table(program: Program) {
     const APPLY: &[&str] = &["--set=source.on-truncate=apply"];
     const CREATE: &str = "CREATE TABLE t (id int PRIMARY KEY, n int)";
     let follower = Follower::start(program);
-    let (database, replica) = (&follower.database, Replica::new(one_sink(), &follower.source(), "t: {key: [id]}"));
+    let database = &follower.database;
+    let replica = Replica::new(one_sink(), &follower.source(), "t: {key: [id]}");
     database.execute(&format!(
         "{CREATE}; DROP TABLE t; {CREATE}; INSERT INTO t VALUES (1, 1), (2, 2);
          ALTER TABLE t CHANGE id ID int; UPDATE t SET ID = 3 WHERE ID = 1; DELETE FROM t WHERE ID = 2;

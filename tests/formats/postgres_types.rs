@@ -96,7 +96,8 @@ const IN_MICROS: &str =
 #[test]
 #[ignore = "needs Kafka, PostgreSQL, Debezium, the registry, Spark and every sink's server"]
 fn every_type_reaches_every_sink_from_json_and_from_avro_and_spark_reads_it() {
-    let (database, turn) = (database(), Turn::take());
+    let database = database();
+    let turn = Turn::take();
     let sources = [("debezium-json", json!({})), ("debezium-avro-confluent", as_avro(&turn))]
         .map(|(format, connector)| captured(&database.capture(&[connector]), format));
     let replicas = sources.map(|source| {
@@ -160,8 +161,8 @@ fn each_mode_for_times_and_decimals_reaches_every_sink_with_and_without_schemas(
     let fixed = |values: [Value; 3]| {
         Vec::from_iter((1..).zip(values).map(|(id, value)| json!({"id": id, "fixed": value})).chain([json!({"id": 4})]))
     };
-    let (exact, doubles) =
-        (fixed([0, 1, 2].map(|row| numbers()[row]["fixed"].clone())), fixed([12.5, 1e28, -1e28].map(Value::from)));
+    let exact = fixed([0, 1, 2].map(|row| numbers()[row]["fixed"].clone()));
+    let doubles = fixed([12.5, 1e28, -1e28].map(Value::from));
     let numeric = json!({"value.converter.decimal.format": "NUMERIC"});
     let cases = [
         ("microseconds", "precise", without_schemas(), times()),

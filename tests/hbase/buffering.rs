@@ -48,8 +48,8 @@ fn rows_wait_for_the_interval_a_checkpoint_or_a_signal() {
     for (id, setting, is_checkpoint) in
         [(1, "sink.buffer-flush.interval=50ms", false), (2, "commit-interval=50ms", true)]
     {
-        let (before, mut running) =
-            (job.checkpoint()["position"]["splits"].clone(), job.spawn(&[&format!("--set=sinks.s.{setting}")]));
+        let before = job.checkpoint()["position"]["splits"].clone();
+        let mut running = job.spawn(&[&format!("--set=sinks.s.{setting}")]);
         job.add(&[put(id, "a")]);
         running.wait_until("the row", || job.table.cells().len() == id as usize);
         if is_checkpoint {

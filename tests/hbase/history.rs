@@ -54,11 +54,13 @@ fn copies(job: &Serving) -> Vec<PathBuf> {
 #[test]
 #[ignore = "needs Kafka and HBase"]
 fn a_copy_waits_for_the_insert_of_its_new_key_within_the_limits_of_size_and_age() {
-    let (job, topic) = (Way::native().job(TYPED, CREATING), Topic::create("t", 1));
+    let job = Way::native().job(TYPED, CREATING);
+    let topic = Topic::create("t", 1);
     let source = format!("type: kafka, topic: {}, properties.bootstrap.servers: '{}'", topic.name(), topic.address());
     let config = fs::read_to_string(job.path(CONFIG)).unwrap();
     job.write(CONFIG, config.replace("type: file, path: ./t", &source).replace(", monitor-interval: 20ms", ""));
-    let (key, long) = (|id: i64| json!({"id": id}).to_string(), "x".repeat(2000));
+    let key = |id: i64| json!({"id": id}).to_string();
+    let long = "x".repeat(2000);
     let insert = |id, text: &str| Message::new(key(id), json!({"after": row(id, text), "op": "c"}).to_string());
     let load = |messages: Vec<Message>| {
         topic.produce(messages);

@@ -160,7 +160,8 @@ impl Serving {
 
     /// Changes the sink's part of the checkpoint.
     fn edit_record(&self, edit: impl FnOnce(&mut Value)) {
-        let (mut content, mut checksum) = (self.checkpoint(), flate2::Crc::new());
+        let mut content = self.checkpoint();
+        let mut checksum = flate2::Crc::new();
         edit(&mut content["sink"]);
         checksum.update(content.to_string().as_bytes());
         self.write(CHECKPOINT, json!({"version": 1, "crc32": checksum.sum(), "content": content}).to_string());

@@ -56,7 +56,8 @@ fn a_restore_under_an_idle_job_is_noticed_before_a_write_hides_it_and_a_repair_m
     let job = Way::native().job(TYPED, &format!("{CREATING}, commit-interval: 50ms"));
     job.load(&[put(1, "a")]);
     job.table.run("snapshot");
-    let (mut running, position) = (job.spawn(&[]), job.checkpoint()["position"].clone());
+    let mut running = job.spawn(&[]);
+    let position = job.checkpoint()["position"].clone();
     // The last three are the witnesses, and are written again.
     job.add(&[2, 3, 4, 5].map(|id| put(id, "a")));
     running.wait_until("a checkpoint", || job.checkpoint()["position"] != position);

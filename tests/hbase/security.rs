@@ -66,7 +66,8 @@ fn each_protection_is_the_one_that_the_server_sees(kdc: &Kdc, way: &Way) {
 
 fn the_site_file_gives_what_the_sink_leaves_out(kdc: &Kdc, native: &Way) {
     let by_site = |path: &Path| Way { cluster: native.cluster.clone(), transport: format!("hbase-site: {path:?}") };
-    let (way, keytab) = (by_site(&native.cluster.site()), kdc.keytab(&["cached"]));
+    let way = by_site(&native.cluster.site());
+    let keytab = kdc.keytab(&["cached"]);
     let after_kinit = kdc.variables_after_kinit(&keytab, "cached");
     assert_replicates(&job(&way, "", after_kinit.clone()));
     assert_eq!(way.cluster.protections_of("cached"), ["auth"]);
@@ -132,7 +133,8 @@ fn the_gateway_takes_kerberos(kdc: &Kdc, native: &Way) {
 #[test]
 #[ignore = "needs HBase and a KDC"]
 fn a_cluster_without_kerberos_is_refused_when_the_settings_ask_for_it() {
-    let (kdc, way) = (Kdc::start(), Way::native());
+    let kdc = Kdc::start();
+    let way = Way::native();
     let alice = login(&kdc.keytab(&["alice", "hbase/localhost", "zookeeper/127.0.0.1"]), "alice");
     assert_stops(&job(&way, &alice, kdc.variables()), "it does not offer Kerberos");
     let settings = format!("{alice}, properties.zookeeper.sasl.client: true");

@@ -50,7 +50,9 @@ fn a_checkpoint_in_the_middle_of_a_split_waits_for_the_new_regions(way: &Way) {
     job.table.run(&format!("create d {}", [100, 200, 300].map(key).join(",")));
     // A job that starts on an empty folder warns of it.
     job.add(&[put(0, "a")]);
-    let (mut running, mut rows, table) = (job.spawn(&[]), vec![row(0, "a")], &job.table);
+    let mut running = job.spawn(&[]);
+    let mut rows = vec![row(0, "a")];
+    let table = &job.table;
     std::thread::scope(|scope| {
         let splitting = scope.spawn(|| [50, 150, 250, 350].map(|id| table.run(&format!("split {}", key(id)))));
         running.wait_until("the splits", || {

@@ -34,7 +34,8 @@ fn a_refused_creation_is_explained_and_claims_no_table(way: &Way) {
 fn recorded_types_are_neither_replaced_nor_guessed_again() {
     let mut job = Way::native().job("key: [id]", CREATING);
     job.load(&[upsert(json!({"id": 1, "n": 1.5}))]);
-    let (checkpoint, table) = (job.checkpoint(), job.table.clone());
+    let checkpoint = job.checkpoint();
+    let table = job.table.clone();
     job.table = job.tables.get("u");
     job.configure("key: [id]", CREATING);
     job.assert_refused("the checkpoint is of the table");

@@ -136,7 +136,9 @@ fn wrong_settings_are_named(hdfs: &Hdfs) {
 }
 
 fn a_name_node_that_hangs_or_dies_is_replaced(hdfs: &Hdfs) {
-    let (job, proxy, first) = (job_at("hdfs://lake/failover", ""), Proxy::start(), hdfs.name_node("nn1"));
+    let job = job_at("hdfs://lake/failover", "");
+    let proxy = Proxy::start();
+    let first = hdfs.name_node("nn1");
     proxy.forward_to(&first);
     let limit = "<property><name>ipc.client.rpc-timeout.ms</name><value>5000</value></property></configuration>";
     let site = hdfs.site("hdfs-site.xml").replace(&first, &proxy.address().to_string());
@@ -233,7 +235,8 @@ fn no_connection_falls_below_the_protection_that_is_asked_for_or_forwards_a_tick
 /// Tells every client that it needs no login. For each, it reports how many bytes came after that.
 fn name_node_without_kerberos() -> (String, mpsc::Receiver<u64>) {
     const SUCCESS: &[u8] = b"\0\0\0\x0c\x08\x08\xdf\xff\xff\xff\x0f\x10\0\x02\x10\0";
-    let (listener, (sender, received)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (sender, received) = mpsc::channel();
     let address = listener.local_addr().unwrap().to_string();
     let answer = |mut client: TcpStream| {
         // The preamble, and the length of the question.

@@ -148,8 +148,8 @@ fn each_switch_works_under_each_of_its_names(metastore: &Metastore) {
             silent.address(),
             metastore.uri()
         );
-        let (lake, name) =
-            (Lake::from_files("json", "columns: {at: timestamp}", &sink), format!("{database}.my_table"));
+        let lake = Lake::from_files("json", "columns: {at: timestamp}", &sink);
+        let name = format!("{database}.my_table");
         lake.add(&[json!({"id": 1})]);
         for switch in [enabled, also_enabled] {
             lake.run_with(&[&format!("{switch}=false")]).assert_success();
@@ -217,7 +217,8 @@ fn an_outage_delays_only_the_sync(metastore: &Metastore) {
     add(&mut running, 4, "d");
     running.stop(Signal::KILL);
     drop(proxy);
-    let (silent, direct) = (Proxy::start(), format!("hive_sync.metastore.uris={}", metastore.uri()));
+    let silent = Proxy::start();
+    let direct = format!("hive_sync.metastore.uris={}", metastore.uri());
     lake.add(&[upsert(row(5, "e", 0))]);
     lake.run_with(&[&format!("hive_sync.metastore.uris=thrift://{}", silent.address())])
         .assert_error(&["the data is committed", &format!("the metastore at {}", silent.address())]);

@@ -57,7 +57,8 @@ fn the_operations_on_rows() {
 
 #[test]
 fn the_operations_and_modes_that_replace() {
-    let (input, kept) = ([row(7, "a", 1)], row(3, "b", 0));
+    let input = [row(7, "a", 1)];
+    let kept = row(3, "b", 0);
     assert_outcome(&[&format!("{OPERATION}=insert_overwrite")], &input, &[kept.clone(), input[0].clone()]);
     assert_outcome(&["write-mode=INSERT_OVERWRITE"], &input, &[kept.clone(), input[0].clone()]);
     assert_outcome(&[&format!("{OPERATION}=insert_overwrite_table")], &input, &input);

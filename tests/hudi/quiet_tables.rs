@@ -61,8 +61,10 @@ fn idle_workers_compact_what_has_reached_the_age() {
 
 #[test]
 fn each_strategy_plans_by_its_own_limits() {
-    let (many, few) = ("compaction.delta_commits=3", "compaction.delta_commits=2");
-    let (old, strategy) = ("compaction.delta_seconds=0", |name| format!("compaction.trigger.strategy={name}"));
+    let many = "compaction.delta_commits=3";
+    let few = "compaction.delta_commits=2";
+    let old = "compaction.delta_seconds=0";
+    let strategy = |name| format!("compaction.trigger.strategy={name}");
     let [by_count, by_time, by_both] = ["num_commits", "time_elapsed", "num_and_time"].map(strategy);
     let sparks = ["hoodie.compact.inline.max.delta.seconds=0", "hoodie.compact.inline.trigger.strategy=TIME_ELAPSED"];
     for (settings, is_planned) in [

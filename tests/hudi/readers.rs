@@ -37,7 +37,9 @@ struct History {
 /// Commit `n` gives the rows that it writes the value `n`.
 fn history(table: &str, sink: &str, commits: i64, settings: &[&str]) -> History {
     let lake = Lake::from_files("debezium-json", table, sink);
-    let (mut random, mut model, mut history) = (fastrand::Rng::with_seed(11), BTreeMap::new(), Vec::new());
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut model = BTreeMap::new();
+    let mut history = Vec::new();
     for number in 1..=commits {
         let changes = (0..12).map(|_| {
             let id = random.i64(0..30);
@@ -65,7 +67,8 @@ impl History {
 
     /// `base_files_at` is the commit whose rows the base files hold.
     fn checks(&self, name: &str, base_files_at: Option<usize>) -> Vec<Check> {
-        let (read, earlier) = (|| Step::read(self.lake.table()), self.commits.len() - 3);
+        let read = || Step::read(self.lake.table());
+        let earlier = self.commits.len() - 3;
         let needs_hudi_1 = self.lake.table().join(".hoodie/timeline").exists();
         let (time, rows_then) = &self.commits[earlier];
         // From version 8 on, an incremental query counts by completion, and includes its start.

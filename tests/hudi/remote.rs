@@ -40,7 +40,8 @@ pub(super) fn row(id: i64) -> String {
 /// Returns the rows that the table must have.
 pub(super) fn load_orders_through_kills(job: &Job) -> Vec<Value> {
     const EVENTS: usize = 1200;
-    let (events, expected) = (orders::events(EVENTS, 7), orders::table(EVENTS, 7));
+    let events = orders::events(EVENTS, 7);
+    let expected = orders::table(EVENTS, 7);
     let mut files = events.chunks(50).enumerate();
     let mut add_next = || {
         let text = |events: &[(String, String)]| events.iter().map(|(_, it)| format!("{it}\n")).collect::<String>();
@@ -48,7 +49,8 @@ pub(super) fn load_orders_through_kills(job: &Job) -> Vec<Value> {
     };
     for _ in 0..2 {
         // Its successor waits this out. A bounded run needs a longer term, since it gives up if a renewal is late.
-        let (mut running, before) = (job.spawn(&["--set=lease-term=4s"]), count(job));
+        let mut running = job.spawn(&["--set=lease-term=4s"]);
+        let before = count(job);
         for least in [before, before + 50] {
             std::iter::from_fn(&mut add_next).take(4).count();
             running.wait_until("new rows", || count(job) > least);

@@ -59,7 +59,8 @@ fn throttling_and_lost_replies_leave_each_row_once() {
     // With no look-up of keys, a commit that was repeated would show as duplicates.
     let sink = "table.type: COPY_ON_WRITE, hoodie.bucket.index.num.buckets: 1, commit-rows: 100, \
                 hoodie.datasource.write.operation: insert, hoodie.insert.dup.policy: NONE";
-    let (job, faults) = (job_in(&bucket, sink), FaultyS3::before(&bucket.endpoint));
+    let job = job_in(&bucket, sink);
+    let faults = FaultyS3::before(&bucket.endpoint);
     let mut command = job.command("run", &["--set=sinks.lake.commit-interval=1h"]);
     let mut running = Running::spawn(command.env("AWS_ENDPOINT", faults.endpoint()));
     let mut rows: Vec<_> = (100..300).map(|id| json!({"id": id, "note": "x"})).collect();
@@ -80,8 +81,10 @@ fn throttling_and_lost_replies_leave_each_row_once() {
 #[test]
 #[ignore = "needs an S3 server and HBase"]
 fn checkpoints_and_dead_letters_are_found_again_in_the_bucket() {
-    let (bucket, cluster) = (Bucket::new(), Cluster::shared());
-    let (job, tables) = (job_in(&bucket, ""), Tables::on(&cluster));
+    let bucket = Bucket::new();
+    let cluster = Cluster::shared();
+    let job = job_in(&bucket, "");
+    let tables = Tables::on(&cluster);
     let table = tables.get("t");
     let serving =
         format!("type: hbase, {}, table-name: '{}', family: d, create-table: true", cluster.native(), table.name);

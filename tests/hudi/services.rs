@@ -94,7 +94,8 @@ fn replaced_files_are_cleaned_before_their_commit_is_archived() {
 fn a_savepoint_keeps_its_files_and_stops_archiving() {
     let lake = one_bucket(&format!("{EAGER_SERVICES}, table.type: COPY_ON_WRITE"));
     lake.load(&change(1));
-    let (saved, files) = (lake.instants(".commit").remove(0), lake.data_files());
+    let saved = lake.instants(".commit").remove(0);
+    let files = lake.data_files();
     lake.write(&format!("table/.hoodie/{saved}.savepoint"), "");
     (2..=9).for_each(|number| drop(lake.load(&change(number))));
     assert_eq!(lake.instants(".commit").len(), 9);
@@ -151,7 +152,8 @@ fn spark_gets_the_queue_and_the_parameters_as_arguments() {
 
 /// The peak resident memory of a command, in megabytes, without what the allocator merely keeps for reuse.
 fn peak_megabytes(command: &mut std::process::Command) -> u64 {
-    let (mut job, mut peak) = (Running::spawn(command.env("MIMALLOC_PURGE_DELAY", "0")), 0);
+    let mut job = Running::spawn(command.env("MIMALLOC_PURGE_DELAY", "0"));
+    let mut peak = 0;
     let status = format!("/proc/{}/status", job.id());
     wait::until("the command to end", || {
         // Until it bears its own name, the process may still show this one's memory.

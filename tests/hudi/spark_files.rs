@@ -87,7 +87,8 @@ fn with_instant(bytes: &[u8], from: &str, to: &str) -> Vec<u8> {
 /// Puts before the last log's blocks what killed writers leave where logs are appended to: half a block of a write that
 /// failed, a piece of a header, and half a block of a task that was then run again.
 fn tear_last_log(lake: &Lake) {
-    let (path, instant) = (log_files(lake).pop().unwrap(), lake.instants(".deltacommit").pop().unwrap());
+    let path = log_files(lake).pop().unwrap();
+    let instant = lake.instants(".deltacommit").pop().unwrap();
     let whole = &lake.files()[&path];
     let half = &whole[..whole.len() / 2];
     let failed = with_instant(half, &instant, &(instant.parse::<u64>().unwrap() - 1).to_string());
@@ -208,7 +209,8 @@ fn table_with_a_write_across_a_plan() -> Lake {
 #[test]
 #[ignore = "needs Spark"]
 fn we_read_the_logs_of_hudi_1_2_and_it_indexes_our_base_files() {
-    let (event_time, archived) = (new_lake(), table_with_a_write_across_a_plan());
+    let event_time = new_lake();
+    let archived = table_with_a_write_across_a_plan();
     let archives = [
         ("hoodie.metadata.enable", "false"),
         ("hoodie.compact.inline", "false"),

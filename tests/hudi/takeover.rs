@@ -15,7 +15,8 @@ const SCHEMA: &str = "id bigint, day string, kind string, value bigint, price de
 const BUCKETS: [(&str, &str); 2] = [("hoodie.index.type", "BUCKET"), ("hoodie.bucket.index.num.buckets", "3")];
 
 fn full_row(id: i64, value: i64) -> Value {
-    let (day, point) = (["a", "b"][id as usize % 2], json!({"x": 0.5, "at": "2026-01-02T03:04:05.123456Z"}));
+    let day = ["a", "b"][id as usize % 2];
+    let point = json!({"x": 0.5, "at": "2026-01-02T03:04:05.123456Z"});
     json!({"id": id, "day": day, "kind": "k", "value": value, "price": "-1.50", "tags": ["x"], "point": point})
 }
 

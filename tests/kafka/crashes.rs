@@ -20,18 +20,23 @@ fn killing_the_job_at_random_moments_leaves_exactly_the_models_rows() {
                 compaction.delta_commits: 3, hoodie.cleaner.commits.retained: 2, hoodie.keep.min.commits: 3, \
                 hoodie.keep.max.commits: 5";
     let lake = Lake::from_topic(&topic, "debezium-json", "", sink);
-    let (mut random, mut interrupted) = (fastrand::Rng::with_seed(7), 0);
+    let mut random = fastrand::Rng::with_seed(7);
+    let mut interrupted = 0;
     let is_writing = || lake.instants(".deltacommit.requested").pop() > lake.instants(".deltacommit").pop();
     for events in orders::events(EVENTS, 7).chunks(EVENTS / KILLS) {
         topic.produce(events.to_vec());
         // A moment is a number of changes to the table's files, so that it does not depend on the machine's speed.
-        let (mut job, mut moments) = (lake.spawn(&[]), random.i32(1..8));
+        let mut job = lake.spawn(&[]);
+        let mut moments = random.i32(1..8);
         let look = || (lake.instants(".requested").pop(), lake.instants("commit").pop(), lake.data_file_count());
-        let (mut seen, mut quiet) = (look(), std::time::Instant::now());
+        let mut seen = look();
+        let mut quiet = std::time::Instant::now();
         job.wait_until("the moment to kill", || {
             let now = look();
             if now != seen {
-                (seen, quiet, moments) = (now, std::time::Instant::now(), moments - 1);
+                seen = now;
+                quiet = std::time::Instant::now();
+                moments = moments - 1;
             }
             // Until one kill has hit an open commit, chance is not left to decide.
             let is_due = if interrupted == 0 { is_writing() } else { moments <= 0 };
@@ -86,7 +91,8 @@ fn a_job_and_a_worker_go_on_after_kafka_has_listed_no_broker() {
         let lake = Lake::from_topic(&topic, "json", "", "commit-interval: 50ms");
         lake.with_variables(vec![("ANABRANCH_LOG", log.into())])
     };
-    let (job_lake, worker_lake) = (lake("info"), lake("debug"));
+    let job_lake = lake("info");
+    let worker_lake = lake("debug");
     topic.produce((0..10).map(row));
     // Without this, librdkafka finds the brokers again more often than not.
     let forgetful = "--set=source.properties.metadata.recovery.strategy=none";
@@ -99,7 +105,8 @@ fn a_job_and_a_worker_go_on_after_kafka_has_listed_no_broker() {
         "--set=source.properties.session.timeout.ms=600000",
         "--set=source.properties.group.instance.id=first",
     ];
-    let (mut job, mut worker) = (job_lake.spawn(&[forgetful]), worker_lake.spawn(&in_group));
+    let mut job = job_lake.spawn(&[forgetful]);
+    let mut worker = worker_lake.spawn(&in_group);
     await_rows(&mut job, &job_lake, 10);
     await_rows(&mut worker, &worker_lake, 10);
 

@@ -50,7 +50,8 @@ fn assert_final_rows(rows: Vec<Value>, reader: &str) {
 }
 
 fn replicate(file: &str, table: &str, sink: &str, restarts: bool) -> Lake {
-    let (topic, messages) = (Topic::create("customers", 1), fixture(&format!("debezium-postgres/{file}")));
+    let topic = Topic::create("customers", 1);
+    let messages = fixture(&format!("debezium-postgres/{file}"));
     let lake = Lake::from_topic(&topic, "debezium-json", table, sink);
     for lines in if restarts { messages.lines().collect() } else { vec![&*messages] } {
         topic.load(lines);
@@ -133,7 +134,8 @@ fn a_changed_key_takes_its_unchanged_values_along_even_across_a_compaction() {
 
 /// A row with `gold` in each of these columns, which have a default.
 fn with_defaults(id: i64, partition: i32, columns: &[&str]) -> Message {
-    let (mut fields, mut row) = (vec![json!({"field": "id", "type": "int64", "default": 0})], json!({"id": id}));
+    let mut fields = vec![json!({"field": "id", "type": "int64", "default": 0})];
+    let mut row = json!({"id": id});
     for column in columns {
         fields.push(json!({"field": column, "type": "string", "optional": true, "default": "basic"}));
         row[*column] = "gold".into();
@@ -144,7 +146,8 @@ fn with_defaults(id: i64, partition: i32, columns: &[&str]) -> Message {
 }
 
 fn source_of(topic: &Topic) -> String {
-    let (name, address) = (topic.name(), topic.address());
+    let name = topic.name();
+    let address = topic.address();
     format!("type: kafka, topic: {name}, properties.bootstrap.servers: '{address}', format: debezium-json")
 }
 

@@ -26,7 +26,8 @@ struct Site {
 impl Site {
     fn start() -> Self {
         let kdc = Kdc::start();
-        let (own, shared) = ("kafka/127.0.0.1", format!("queue/{SHARED_INSTANCE}"));
+        let own = "kafka/127.0.0.1";
+        let shared = format!("queue/{SHARED_INSTANCE}");
         let keytab = kdc.keytab(&[own, &shared]);
         let [key, certificate, key_store] =
             ["key.pem", "trust.pem", "broker.pem"].map(|file| kdc.config().with_file_name(file));

@@ -62,12 +62,15 @@ impl Site<'_> {
 /// Passes connections on, and keeps what the clients send. A broker shows no extension that it was given.
 fn tap(server: String) -> (String, Arc<Mutex<Vec<u8>>>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, sent) = (listener.local_addr().unwrap().to_string(), Arc::<Mutex<Vec<u8>>>::default());
+    let address = listener.local_addr().unwrap().to_string();
+    let sent = Arc::<Mutex<Vec<u8>>>::default();
     let kept = sent.clone();
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
-            let (mut broker, kept) = (TcpStream::connect(&server).unwrap(), kept.clone());
-            let (mut replies, mut to_client) = (broker.try_clone().unwrap(), client.try_clone().unwrap());
+            let mut broker = TcpStream::connect(&server).unwrap();
+            let kept = kept.clone();
+            let mut replies = broker.try_clone().unwrap();
+            let mut to_client = client.try_clone().unwrap();
             thread::spawn(move || io::copy(&mut replies, &mut to_client));
             thread::spawn(move || {
                 let mut buffer = [0; 1 << 14];
@@ -96,7 +99,8 @@ fn the_names_of_java_and_of_librdkafka_work(site: &Site) {
         by_properties("sasl.oauthbearer.client.credentials.client", &[extensions]),
         by_properties("sasl.oauthbearer.client", &[extensions, "method=oidc"]),
     ] {
-        let ((address, sent), issued) = (tap(site.address.clone()), site.issuer.state().issued);
+        let (address, sent) = tap(site.address.clone());
+        let issued = site.issuer.state().issued;
         let lake = job(site.topic, &address, &properties);
         let mut run = lake.command("run", &["--once", "--set=source.properties.debug=security,protocol"]);
         let log = process::run(run.env("ANABRANCH_LOG", "debug")).assert_success().stderr;
@@ -124,7 +128,8 @@ fn a_refused_secret_or_token_stops_the_job(site: &Site) {
 fn an_endpoint_with_a_private_authority_needs_its_certificate(site: &Site) {
     let folder = tempfile::tempdir().unwrap();
     let certificate = folder.path().join("issuer.pem");
-    let (url, certificate) = (site.issuer.with_tls(&certificate), certificate.display());
+    let url = site.issuer.with_tls(&certificate);
+    let certificate = certificate.display();
     let login = java(&url, Issuer::SECRET, "");
     assert_refused(&site.job(&login), &["is not trusted", "https.ca.location"]);
     assert_reads(&site.job(&[login, vec![format!("https.ca.location={certificate}")]].concat()));
@@ -133,8 +138,10 @@ fn an_endpoint_with_a_private_authority_needs_its_certificate(site: &Site) {
 
 /// The job has a reader, a client for metadata, a member of a group and a producer of dead letters.
 fn every_client_gets_new_tokens_also_after_an_outage(site: &Site) {
-    let (topic, dead) = (site.broker.create_topic("renewed", 1), site.broker.create_topic("renewed-dead", 1));
-    let (lake, issuer) = (job(&topic, &site.address, &site.login()), site.issuer);
+    let topic = site.broker.create_topic("renewed", 1);
+    let dead = site.broker.create_topic("renewed-dead", 1);
+    let lake = job(&topic, &site.address, &site.login());
+    let issuer = site.issuer;
     let read_on = |running: &mut Running, count: usize| {
         topic.produce([Message::new("{}", "not JSON"), row(count as _)]);
         await_rows(running, &lake, count);

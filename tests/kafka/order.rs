@@ -80,7 +80,9 @@ fn await_rows(running: &mut Running, replica: &Replica, sink: &str, expected: &[
 #[test]
 #[ignore = "needs Kafka"]
 fn the_last_change_wins_although_partitions_were_added_while_the_job_was_stopped_or_before_it_began() {
-    let (topic, start, ids) = (Topic::create("t", 2), a_minute_ago(), || 0..3000);
+    let topic = Topic::create("t", 2);
+    let start = a_minute_ago();
+    let ids = || 0..3000;
     let [stopped, new] = [(); 2].map(|()| Replica::from_topic(one_sink(), &topic, "debezium-json", "key: [id]"));
     send_in_order(&topic, start, ids().map(|id| (home(id, 2), put(id, "first", None))));
     stopped.run_once().assert_success();
@@ -100,7 +102,9 @@ fn the_last_change_wins_although_partitions_were_added_while_the_job_was_stopped
 #[test]
 #[ignore = "needs Kafka"]
 fn a_partition_that_runs_far_ahead_waits_for_the_others() {
-    let (topic, start, filler) = (Topic::create("t", 2), a_minute_ago(), "x".repeat(2000));
+    let topic = Topic::create("t", 2);
+    let start = a_minute_ago();
+    let filler = "x".repeat(2000);
     // The second partition alone is more than the job may hold, and all of it is later than the first.
     let old = (0..6000).map(|id| (0, put(id, &filler, None)));
     let new = (0..12_000).rev().map(|id| (1, put(id, if id < 6000 { "new" } else { &filler }, None)));
@@ -136,7 +140,8 @@ fn debezium(id: i64, former: Option<i64>, pos: i64) -> Value {
 fn a_changed_key_keeps_its_place_among_the_changes_to_the_former_key_even_within_a_millisecond() {
     for (format, changes) in [("canal-json", canal as Changes), ("maxwell-json", maxwell), ("debezium-json", debezium)]
     {
-        let (topic, time) = (Topic::create("t", 2), a_minute_ago());
+        let topic = Topic::create("t", 2);
+        let time = a_minute_ago();
         let steps = [(10, 0, 1), (20, 1, 0)].into_iter().flat_map(|(base, old, new)| {
             [(old, 1, None), (new, 2, Some(1)), (old, 3, None), (new, 4, Some(3)), (old, 3, None)]
                 .map(|(partition, id, former)| (partition, base + id, former.map(|former| base + former)))
@@ -177,7 +182,8 @@ fn changes_whose_order_nothing_tells_stop_the_table_and_the_hint_gets_past_them(
 #[test]
 #[ignore = "needs Kafka, HBase, Kudu and Python"]
 fn a_changed_key_takes_the_newest_value_along_from_another_partition() {
-    let (topic, start) = (Topic::create("t", 2), a_minute_ago());
+    let topic = Topic::create("t", 2);
+    let start = a_minute_ago();
     let replica = Replica::from_topic(all_sinks(), &topic, "debezium-json", "key: [id]");
     let moves = [(0, 1), (1, 0)].map(|(old, new)| (ids_in(old).next().unwrap(), ids_in(new).nth(1).unwrap()));
     send_in_order(&topic, start, moves.map(|(old, _)| (home(old, 2), put(old, "old", Some(1)))));
@@ -205,7 +211,8 @@ fn a_changed_key_takes_the_newest_value_along_from_another_partition() {
 #[test]
 #[ignore = "needs Kafka, HBase, Kudu and Python"]
 fn a_truncate_takes_the_rows_before_it_in_the_log_from_every_partition_also_after_it_has_stopped_the_table() {
-    let (topic, start) = (Topic::create("t", 3), a_minute_ago());
+    let topic = Topic::create("t", 3);
+    let start = a_minute_ago();
     let replica = Replica::from_topic(all_sinks(), &topic, "debezium-json", "key: [id]");
     // The times contradict the log, and the last partition stays empty.
     let first = [put(1, "a", Some(1)), truncate(3), put(4, "a", Some(5))].map(|message| (0, message));
@@ -227,7 +234,8 @@ fn a_truncate_takes_the_rows_before_it_in_the_log_from_every_partition_also_afte
 #[test]
 #[ignore = "needs Kafka"]
 fn records_that_arrive_late_leave_the_right_rows_in_a_running_job_and_across_kills() {
-    let (topic, start) = (Topic::create("t", 3), a_minute_ago());
+    let topic = Topic::create("t", 3);
+    let start = a_minute_ago();
     let replica = Replica::from_topic(one_sink(), &topic, "debezium-json", "key: [id]");
     let send = |partition, message, time: i64| send_in_order(&topic, start + time, [(partition, message)]);
     let mut running = start_job(&replica, &[]);
@@ -276,7 +284,8 @@ fn neither_an_idle_partition_nor_one_that_ends_in_a_transactions_marker_holds_up
 #[test]
 #[ignore = "needs Kafka, HBase, Kudu and Python"]
 fn workers_leave_the_right_rows_when_one_is_ahead_of_anothers_truncate_or_changed_key() {
-    let (topic, start) = (Topic::create("t", 2), a_minute_ago());
+    let topic = Topic::create("t", 2);
+    let start = a_minute_ago();
     let replica = Replica::from_topic(all_sinks(), &topic, "debezium-json", "key: [id]");
     let group = format!("--set=cluster.group={}", unique_id());
     let settings = [&*group, "--set=source.properties.heartbeat.interval.ms=300", "--set=lease-term=6s"];
@@ -285,8 +294,8 @@ fn workers_leave_the_right_rows_when_one_is_ahead_of_anothers_truncate_or_change
     let mut expect = |rows: &[Value]| {
         replica.sinks().for_each(|sink| await_rows(&mut workers[0], &replica, sink, rows));
     };
-    let ([a, b], [c, d, e]) =
-        (std::array::from_fn(|n| ids_in(0).nth(n).unwrap()), std::array::from_fn(|n| ids_in(1).nth(n).unwrap()));
+    let [a, b] = std::array::from_fn(|n| ids_in(0).nth(n).unwrap());
+    let [c, d, e] = std::array::from_fn(|n| ids_in(1).nth(n).unwrap());
     send_in_order(&topic, start, [(0, put(a, "a", Some(1))), (1, put(c, "a", Some(2)))]);
     send_in_order(&topic, start + 20, [(1, put(d, "long", Some(4)))]);
     expect(&[a, c].map(|id| row(id, "a")).into_iter().chain([row(d, "long")]).collect::<Vec<_>>());
@@ -327,7 +336,9 @@ fn verify_follows_an_unchanged_value_through_changes_of_key() {
 #[test]
 #[ignore = "needs Kafka"]
 fn a_key_that_is_written_another_way_or_to_another_topic_keeps_its_order() {
-    let (topic, start, ids) = (Topic::create("t", 3), a_minute_ago(), || 0..30);
+    let topic = Topic::create("t", 3);
+    let start = a_minute_ago();
+    let ids = || 0..30;
     let placed = |key: String, id, v| {
         (java_partition(key.as_bytes(), 3) as i32, Message::new(key, event("u", Value::Null, row(id, v), None)))
     };
@@ -346,7 +357,8 @@ fn a_key_that_is_written_another_way_or_to_another_topic_keeps_its_order() {
     {
         send_in_order(topic, start + time, [change(id, v)]);
     }
-    let (names, address) = ([first.name(), second.name()].join(";"), first.address());
+    let names = [first.name(), second.name()].join(";");
+    let address = first.address();
     let source =
         format!("type: kafka, topic: '{names}', format: maxwell-json, properties.bootstrap.servers: '{address}'");
     let replica = Replica::new(one_sink(), &source, "t: {key: [id]}");

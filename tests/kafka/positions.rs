@@ -80,7 +80,8 @@ fn a_position_from_another_cluster_or_past_the_topics_end_is_refused() {
 #[test]
 #[ignore = "needs Kafka"]
 fn tables_take_their_own_topic_or_their_share_of_a_mixed_one_and_a_new_sink_catches_up() {
-    let (own, mixed) = (Topic::create("own", 2), Topic::create("mixed", 1));
+    let own = Topic::create("own", 2);
+    let mixed = Topic::create("mixed", 1);
     let event = |table: &str, id: i64| {
         let mut event = upsert(json!({"id": id}));
         event["source"] = json!({"db": "shop", "table": table});

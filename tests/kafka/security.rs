@@ -62,7 +62,8 @@ struct Site {
 
 impl Site {
     fn start() -> Self {
-        let (stores, issuer) = (Stores::create(), Issuer::start());
+        let stores = Stores::create();
+        let issuer = Issuer::start();
         let listeners =
             "TLS:SSL ELSEWHERE:SSL MUTUAL:SSL OLD:SSL LOGIN:SASL_SSL OPEN:SASL_PLAINTEXT BRIEF:SASL_PLAINTEXT";
         let mut settings: Vec<_> = listeners.split(' ').map(|listener| format!("--listener={listener}")).collect();
@@ -124,7 +125,8 @@ fn set(property: &str) -> Vec<String> {
 }
 
 fn login(protocol: &str, mechanism: &str, password: &str) -> Vec<String> {
-    let (module, password) = (if mechanism == "PLAIN" { PLAIN } else { SCRAM }, password.replace('"', "\\\""));
+    let module = if mechanism == "PLAIN" { PLAIN } else { SCRAM };
+    let password = password.replace('"', "\\\"");
     vec![
         format!("security.protocol={protocol}"),
         format!("sasl.mechanism={mechanism}"),
@@ -171,7 +173,8 @@ fn each_kind_of_trust_store_works(site: &Site) {
 }
 
 fn a_broker_that_cannot_be_trusted_stops_the_job(site: &Site) {
-    let (tls, any_host) = (set("security.protocol=SSL"), set("ssl.endpoint.identification.algorithm="));
+    let tls = set("security.protocol=SSL");
+    let any_host = set("ssl.endpoint.identification.algorithm=");
     let stranger = site.store("truststore", "stranger.p12", Stores::PASSWORD);
     assert_refused(&site.job("TLS", &[&tls]), &["is not trusted", "issued by CN=root"]);
     assert_refused(&site.job("TLS", &[&tls, &stranger, &any_host]), &["is not trusted", "issued by CN=root"]);
@@ -246,7 +249,8 @@ fn each_mechanism_takes_only_the_right_password(site: &Site) {
 }
 
 fn dead_letters_go_the_same_way(site: &Site) {
-    let (topic, dead) = (site.broker.create_topic("mixed", 1), site.broker.create_topic("dead", 1));
+    let topic = site.broker.create_topic("mixed", 1);
+    let dead = site.broker.create_topic("dead", 1);
     topic.produce([row(0), Message::new("{}", "not JSON"), row(1)]);
     let properties = [site.trust(), login("SASL_SSL", "SCRAM-SHA-512", "long-sesame")].concat();
     let lake = job(&topic, &site.broker.listener("LOGIN"), &properties);
@@ -260,15 +264,18 @@ fn dead_letters_go_the_same_way(site: &Site) {
 /// Hangs up on its first connection at the client's first message, on the next at the second, and so on.
 fn ever_later_hang_ups(server: String) -> (String, Arc<AtomicUsize>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, hang_ups) = (listener.local_addr().unwrap().to_string(), Arc::new(AtomicUsize::new(0)));
+    let address = listener.local_addr().unwrap().to_string();
+    let hang_ups = Arc::new(AtomicUsize::new(0));
     let count = hang_ups.clone();
     thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             let (Ok(mut broker), count) = (TcpStream::connect(&server), count.clone()) else { return };
-            let (mut replies, mut to_client) = (broker.try_clone().unwrap(), client.try_clone().unwrap());
+            let mut replies = broker.try_clone().unwrap();
+            let mut to_client = client.try_clone().unwrap();
             thread::spawn(move || io::copy(&mut replies, &mut to_client));
             thread::spawn(move || {
-                let (mut buffer, mut allowed) = ([0; 1 << 14], count.load(Ordering::SeqCst));
+                let mut buffer = [0; 1 << 14];
+                let mut allowed = count.load(Ordering::SeqCst);
                 while let Ok(length @ 1..) = client.read(&mut buffer) {
                     if allowed == 0 || broker.write_all(&buffer[..length]).is_err() {
                         count.fetch_add(1, Ordering::SeqCst);

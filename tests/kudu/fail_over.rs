@@ -28,9 +28,11 @@ fn step(folder: &Job, line: &str) -> Finished {
 #[test]
 #[ignore = "needs Kudu"]
 fn clients_move_to_the_standby_and_back_by_the_manuals_steps() {
-    let (first, second) = (Cluster::private(1, &[]), Cluster::private(1, &[]));
+    let first = Cluster::private(1, &[]);
+    let second = Cluster::private(1, &[]);
     let config = |name: &str, from: &Cluster, to: &Cluster| {
-        let (from, to) = (from.masters(), to.masters());
+        let from = from.masters();
+        let to = to.masters();
         format!(
             "name: {name}\nstate: ./state\nsource: {{type: kudu, masters: '{from}', safety-margin: 0}}\n\
              tables: {{'*': {{}}}}\nsinks: {{standby: {{type: kudu, masters: '{to}', create-table: true}}}}\n"
@@ -38,7 +40,8 @@ fn clients_move_to_the_standby_and_back_by_the_manuals_steps() {
     };
     let folder = Job::new(&config("job", &first, &second));
     folder.write("back.yaml", config("back", &second, &first));
-    let (primary, standby) = (first.table("orders"), second.table("orders"));
+    let primary = first.table("orders");
+    let standby = second.table("orders");
     primary.create("id:int64:key v:string");
     primary.write(&["insert id=1..2 v=first"]);
     let before = Timestamp::now();
@@ -162,7 +165,8 @@ fn without_the_primary_the_recorded_tables_are_promoted_and_the_other_entries_ar
     let start =
         |command: &str, argument: &str| Running::spawn(&mut mirror.command(command, &[&masters, &from, &to, argument]));
     // Both wait for the masters until their time is up.
-    let (status, promote) = (start("status", "--format=json"), start("promote", "--sink=copy"));
+    let status = start("status", "--format=json");
+    let promote = start("promote", "--sink=copy");
 
     let finished = promote.wait();
     assert!(finished.stdout.ends_with(&format!("{}: promoted\n", mirror.sink.name())), "{finished:?}");

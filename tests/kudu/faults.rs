@@ -21,7 +21,8 @@ fn every_type_ends_equal_under_random_writes_and_kills_in_the_snapshot_and_in_di
     // Churn ends on time however little it has written, and the snapshot must last long enough for a kill.
     mirror.source.oracle("churn", &["5", "1", "1000"]);
     for (seed, is_snapshot) in [(2, true), (3, false), (4, false)] {
-        let (source, is_killed) = (&mirror.source, AtomicBool::new(false));
+        let source = &mirror.source;
+        let is_killed = AtomicBool::new(false);
         thread::scope(|scope| {
             let mut running = mirror.start(&SLOWLY);
             scope.spawn(|| {
@@ -67,7 +68,8 @@ fn three_replicas_that_lose_the_leading_master_and_a_tablet_server_end_equal() {
     let mut running = mirror.start(&settings);
     running.wait_until("a checkpoint within a tablet", || mirror.is_mid_tablet());
     running.signal(Signal::STOP);
-    let (master, tserver) = (cluster.leading_master(), cluster.leader_of(&mirror.sink));
+    let master = cluster.leading_master();
+    let tserver = cluster.leader_of(&mirror.sink);
     running.signal(Signal::CONT);
     cluster.kill(&tserver);
     cluster.kill(&master);

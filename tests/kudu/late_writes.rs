@@ -18,7 +18,9 @@ const ROWS: usize = 10_000;
 
 /// Only in a bucket does the lease of a single process run out.
 fn job(source: &str, table: &str, sink: &Table) -> Job {
-    let (bucket, masters, name) = (Bucket::new(), sink.cluster().masters(), sink.name());
+    let bucket = Bucket::new();
+    let masters = sink.cluster().masters();
+    let name = sink.name();
     sink.create("id:int64:key v:string hash=2");
     let config = format!(
         "state: s3://{}/state\nlease-term: 4s\nsource: {{{source}}}\ntables: {{t: {{{table}}}}}\n\
@@ -56,7 +58,8 @@ fn freeze(job: &Job, sink: &Table, settings: &[&str]) -> Running {
 #[ignore = "needs Kudu and MinIO"]
 fn a_mirror_that_wakes_after_a_takeover_is_refused_also_by_a_server_that_has_restarted() {
     let cluster = Cluster::private(1, &[]);
-    let (source, sink) = (Cluster::shared().new_table(), cluster.new_table());
+    let source = Cluster::shared().new_table();
+    let sink = cluster.new_table();
     source.create("id:int64:key v:string");
     source.write(&[&format!("insert id=1..{ROWS} v=old")]);
     let masters = source.cluster().masters();
@@ -78,7 +81,8 @@ fn a_mirror_that_wakes_after_a_takeover_is_refused_also_by_a_server_that_has_res
 #[test]
 #[ignore = "needs Kafka, Kudu and MinIO"]
 fn a_kafka_job_that_wakes_after_a_takeover_is_refused() {
-    let (topic, sink) = (Topic::create("late", 1), Cluster::shared().new_table());
+    let topic = Topic::create("late", 1);
+    let sink = Cluster::shared().new_table();
     let job = from_topic(&topic, &sink);
     produce(&topic, "old");
     let mut frozen = freeze(&job, &sink, &[]);
@@ -92,8 +96,10 @@ fn a_kafka_job_that_wakes_after_a_takeover_is_refused() {
 #[test]
 #[ignore = "needs Kafka, Kudu and MinIO"]
 fn a_worker_that_wakes_after_two_others_have_divided_its_partitions_is_refused() {
-    let (topic, sink) = (Topic::create("late", 2), Cluster::shared().new_table());
-    let (job, group) = (from_topic(&topic, &sink), format!("cluster.group={}", unique_id()));
+    let topic = Topic::create("late", 2);
+    let sink = Cluster::shared().new_table();
+    let job = from_topic(&topic, &sink);
+    let group = format!("cluster.group={}", unique_id());
     let settings = [
         &*group,
         "source.properties.session.timeout.ms=6000",

@@ -100,7 +100,8 @@ fn resync_during(from: &Cluster, to: &Cluster, on_drop: &str, change: impl Fn(&T
     mirror.source.write(&[&format!("insert id=0..1999 v={}", "x".repeat(4000)), "insert id=2000..2009"]);
     mirror.once(&[]).assert_success();
     mirror.source.write(&["delete id=0"]);
-    let (scans, on_drop) = (from.calls(TSERVER, "Scan"), format!("on-drop={on_drop}"));
+    let scans = from.calls(TSERVER, "Scan");
+    let on_drop = format!("on-drop={on_drop}");
     let stalls = ["memory-limit=16mb", "source.parallelism=1", SLOWLY[0], "sinks.copy.writer.operationTimeout=1h"];
     from.signal(TSERVER, Signal::STOP);
     let mut running = mirror.start(&[&stalls[..], &[&on_drop, "--resync", "--once"]].concat());
@@ -117,7 +118,8 @@ fn resync_during(from: &Cluster, to: &Cluster, on_drop: &str, change: impl Fn(&T
 #[test]
 #[ignore = "needs Kudu"]
 fn a_resync_deletes_no_row_of_a_tablet_that_goes_meanwhile_unless_on_drop_says_so() {
-    let (from, to) = (Cluster::private(1, &[]), Cluster::private(1, &[]));
+    let from = Cluster::private(1, &[]);
+    let to = Cluster::private(1, &[]);
     let (mirror, finished) = resync_during(&from, &to, "apply", replace_a_tablet);
     assert_fails(finished, &["was replaced, and its rows are gone"]);
     assert_eq!(mirror.sink.dump().len(), 2010);
@@ -132,8 +134,10 @@ fn a_resync_deletes_no_row_of_a_tablet_that_goes_meanwhile_unless_on_drop_says_s
 
 /// Copies each table to its name with `_copy`, on the shared cluster.
 fn job_of(tables: [&Table; 2], scan_timeout: &str) -> Job {
-    let (from, to) = (tables[0].cluster().masters(), Cluster::shared());
-    let (to, [first, second]) = (to.masters(), tables.map(Table::name));
+    let from = tables[0].cluster().masters();
+    let to = Cluster::shared();
+    let to = to.masters();
+    let [first, second] = tables.map(Table::name);
     Job::new(&format!(
         "state: ./state\n\
          source: {{type: kudu, masters: '{from}', safety-margin: 0, discovery-interval: 200ms, \
@@ -177,7 +181,8 @@ fn a_running_job_shows_one_tables_outage_in_its_status_and_recovers_from_it() {
     let held_up = new_table();
     let server = cluster.leader_of(&held_up);
     let sound = (0..50).map(|_| new_table()).find(|table| cluster.leader_of(table) != server).unwrap();
-    let (job, [held_up_copy, sound_copy]) = (job_of([&held_up, &sound], "2s"), [&held_up, &sound].map(copy_of));
+    let job = job_of([&held_up, &sound], "2s");
+    let [held_up_copy, sound_copy] = [&held_up, &sound].map(copy_of);
     job.run("run", &["--once", "--set=source.reader.scanRequestTimeout=60s"]).assert_success();
     held_up.write(&["insert id=1"]);
     cluster.kill(&server);

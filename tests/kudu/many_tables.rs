@@ -30,7 +30,8 @@ fn filled(cluster: &Cluster, name: &str) -> Table {
 #[test]
 #[ignore = "needs Kudu"]
 fn a_pattern_finds_new_tables_and_one_that_stops_leaves_the_others_running() {
-    let (from, to) = (Cluster::private(1, &[]), Cluster::private(1, &[]));
+    let from = Cluster::private(1, &[]);
+    let to = Cluster::private(1, &[]);
     let [first, listed, _] = ["shop_a", "impala::crm.people", "other"].map(|name| filled(&from, name));
     let job = job(&from, "'shop_*': {}, people: {}", &to, "${table}");
     let mut running = start(&job, &[]);
@@ -106,7 +107,8 @@ fn shards_divide_the_tables_and_keep_other_divisions_out() {
 #[test]
 #[ignore = "needs Kafka and Kudu"]
 fn a_group_divides_the_tables_of_a_kudu_source_and_takes_over_from_a_frozen_worker() {
-    let (cluster, topic) = (Cluster::private(1, &[]), Topic::create("workers", 2));
+    let cluster = Cluster::private(1, &[]);
+    let topic = Topic::create("workers", 2);
     let tables = ["t_a", "t_b", "t_c", "t_d"].map(|name| (name, filled(&cluster, name)));
     let job = job(&cluster, "'t_*': {}", &cluster, "copy_of_${table}");
     let settings = [

@@ -38,7 +38,8 @@ impl Mirror {
 
     /// Neither table exists yet.
     pub(super) fn between(from: &Cluster, to: &Cluster) -> Self {
-        let (source, sink) = (from.new_table(), to.new_table());
+        let source = from.new_table();
+        let sink = to.new_table();
         let job = Job::new(&format!(
             "state: ./state\n\
              source: {{type: kudu, masters: '{}', discovery-interval: 200ms, safety-margin: 0}}\n\
@@ -72,7 +73,8 @@ impl Mirror {
 
     #[track_caller]
     pub(super) fn assert_same_rows(&self) {
-        let (source, sink) = (self.source.dump(), self.sink.dump());
+        let source = self.source.dump();
+        let sink = self.sink.dump();
         if let Some((expected, found)) = source.iter().zip(&sink).find(|(expected, found)| expected != found) {
             panic!("the sink has\n  {found}\ninstead of\n  {expected}");
         }

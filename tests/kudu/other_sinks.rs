@@ -29,7 +29,8 @@ fn hbase_gets_the_bytes_of_each_cell_and_follows_changes_of_rows_columns_and_ran
     let mirror = Mirror::of("id:int32:key a:string n:int32 range=0..10 range=10..20");
     let cluster = hbase::Cluster::shared();
     let tables = hbase::Tables::on(&cluster);
-    let (table, transport) = (tables.get("t"), cluster.native());
+    let table = tables.get("t");
+    let transport = cluster.native();
     let sink = format!("type: hbase, {transport}, table-name: {}, family: d, create-table: true", table.name);
     mirror.write("hbase.yaml", format!("on-drop: apply\nsinks: {{serving: {{{sink}}}}}"));
     let run = |flags: &[&str]| mirror.run("run", &[&["hbase.yaml", "--once"], flags].concat()).assert_success();

@@ -136,7 +136,8 @@ fn an_older_checkpoint_does_not_leave_a_row_that_has_come_and_gone_since() {
 #[test]
 #[ignore = "needs Kudu"]
 fn a_standby_whose_history_is_too_short_to_tell_stops_the_job() {
-    let (mirror, synced) = (filled(), SystemTime::now());
+    let mirror = filled();
+    let synced = SystemTime::now();
     mirror.sink.alter("set_extra_config kudu.table.history_max_age_sec 1");
     wait::until("the window to pass out of the history", || synced.elapsed().unwrap() > Duration::from_secs(2));
     assert_fails(mirror.once(&[]), &["the rows of other writers cannot be found", "--resync"]);

@@ -29,8 +29,10 @@ fn with_flags(source: &Table, to: &Cluster, folder: &Job, flags: &str) -> Comman
 
 /// How many calls of a method a fresh copy of the table takes.
 fn calls_for(source: &Table, counted: &Cluster, method: &str, flags: &str) -> u64 {
-    let (before, suffix) = (counted.calls(TSERVER, method), format!("_{}", fastrand::u32(..)));
-    let (sink, folder) = (counted.table(&format!("{}{suffix}", source.name())), Job::new(""));
+    let before = counted.calls(TSERVER, method);
+    let suffix = format!("_{}", fastrand::u32(..));
+    let sink = counted.table(&format!("{}{suffix}", source.name()));
+    let folder = Job::new("");
     let flags = format!("--once --job.createTable true --job.tableSuffix {suffix} {flags}");
     process::run(&mut with_flags(source, counted, &folder, flags.trim())).assert_success();
     let calls = counted.calls(TSERVER, method) - before;
@@ -41,7 +43,8 @@ fn calls_for(source: &Table, counted: &Cluster, method: &str, flags: &str) -> u6
 #[test]
 #[ignore = "needs Kudu"]
 fn the_jobs_flags_create_name_and_own_the_table_and_a_restart_finds_its_checkpoint() {
-    let (cluster, folder) = (Cluster::shared(), Job::new(""));
+    let cluster = Cluster::shared();
+    let folder = Job::new("");
     let source = cluster.new_table();
     source.create("id:int64:key");
     source.alter("set_extra_config kudu.table.maintenance_priority 1");
@@ -63,7 +66,8 @@ fn the_jobs_flags_create_name_and_own_the_table_and_a_restart_finds_its_checkpoi
 #[test]
 #[ignore = "needs Kudu"]
 fn a_table_keeps_its_checkpoint_and_its_one_writer_when_a_pattern_takes_the_place_of_its_name() {
-    let (cluster, folder) = (Cluster::shared(), Job::new(""));
+    let cluster = Cluster::shared();
+    let folder = Job::new("");
     let source = cluster.table(&format!("{}_x", cluster.new_table().name()));
     let copy = cluster.table(&format!("{}_copy", source.name()));
     source.create("id:int64:key");
@@ -108,7 +112,8 @@ fn the_discovery_interval_spaces_the_diff_scans() {
     let source = cluster.new_table();
     source.create("id:int64:key");
     let [(_slow, slow, _a), (mut running, fast, _b)] = ["3600", "1"].map(|seconds| {
-        let (folder, sink) = (Job::new(""), cluster.table(&format!("{}_{seconds}", source.name())));
+        let folder = Job::new("");
+        let sink = cluster.table(&format!("{}_{seconds}", source.name()));
         let flags = format!(
             "--job.createTable true --job.tableSuffix _{seconds} --job.discoveryIntervalSeconds {seconds} \
              --job.checkpointingIntervalMillis 500"
@@ -196,7 +201,8 @@ fn only_the_background_mode_flushes_on_time_and_every_mode_at_a_checkpoint() {
 #[ignore = "needs Kudu"]
 fn the_timeouts_end_calls_to_a_server_that_hangs() {
     let hanging = Cluster::private(1, &[]);
-    let (from, to) = (Mirror::between(&hanging, &Cluster::shared()), Mirror::between(&Cluster::shared(), &hanging));
+    let from = Mirror::between(&hanging, &Cluster::shared());
+    let to = Mirror::between(&Cluster::shared(), &hanging);
     for mirror in [&from, &to] {
         mirror.source.create("id:int64:key");
         mirror.sync(&[]);
@@ -230,9 +236,11 @@ fn a_scan_that_waits_for_its_sink_is_kept_alive_and_prefetching_reads_one_batch_
     mirror.sync(&[]);
     mirror.source.write(&[&format!("insert id=1..3000 v={}", "x".repeat(4000))]);
     let scans_until_stalled = |prefetching: &str| {
-        let (scans, pings) = (from.calls(TSERVER, "Scan"), || from.calls(TSERVER, "ScannerKeepAlive"));
+        let scans = from.calls(TSERVER, "Scan");
+        let pings = || from.calls(TSERVER, "ScannerKeepAlive");
         let settings = ["memory-limit=16mb", "source.reader.keepAlivePeriodMs=100", "sinks.copy.max-rows-per-second=1"];
-        let (before, mut running) = (pings(), start(&mirror, &[&settings[..], &[prefetching]].concat()));
+        let before = pings();
+        let mut running = start(&mirror, &[&settings[..], &[prefetching]].concat());
         running.wait_until("keep-alives", || pings() >= before + 15);
         from.calls(TSERVER, "Scan") - scans
     };

@@ -79,7 +79,8 @@ fn with_debug_log(mut variables: Vec<(&'static str, String)>) -> Vec<(&'static s
 #[ignore = "needs Kudu and a KDC"]
 fn two_secured_clusters_are_each_reached_with_their_own_login() {
     let kdc = Kdc::start();
-    let (alice, bob) = (kdc.keytab(&["alice"]), kdc.keytab(&["bob"]));
+    let alice = kdc.keytab(&["alice"]);
+    let bob = kdc.keytab(&["bob"]);
     let source = Cluster::secured(&kdc, "kudu", &[&STRICT[..], &["all:--user_acl=alice"]].concat());
 
     // The token spares the tablet server's ticket, and names the user without a principal.
@@ -92,7 +93,8 @@ fn two_secured_clusters_are_each_reached_with_their_own_login() {
     running.stop(Signal::TERM).assert_success();
 
     // This tablet server's certificate is not from the master's authority, so it must not be shown a token.
-    let (key, certificate) = (job.path("key.pem"), job.path("certificate.pem"));
+    let key = job.path("key.pem");
+    let certificate = job.path("certificate.pem");
     let mut openssl = Command::new("openssl");
     openssl.args("req -x509 -newkey rsa:2048 -sha384 -nodes -subj /CN=outside -days 2".split(' '));
     process::run(openssl.arg("-keyout").arg(&key).arg("-out").arg(&certificate)).assert_success();

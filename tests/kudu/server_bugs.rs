@@ -72,7 +72,8 @@ fn where_the_flags_cannot_be_read_a_lost_delete_stops_the_table() {
 #[test]
 #[ignore = "needs Kudu"]
 fn a_restart_of_a_server_stops_only_a_table_with_a_non_unique_key() {
-    let (cluster, started) = (Cluster::private(1, &[]), SystemTime::now());
+    let cluster = Cluster::private(1, &[]);
+    let started = SystemTime::now();
     let [counted, plain] = ["non-unique-key", "key"].map(|key| {
         let mirror = Mirror::between(&cluster, &Cluster::shared());
         mirror.source.create(&format!("id:int64:{key} v:string"));
@@ -96,7 +97,8 @@ fn a_restart_of_a_server_stops_only_a_table_with_a_non_unique_key() {
 #[test]
 #[ignore = "needs Kudu"]
 fn an_old_server_is_refused_on_either_side() {
-    let (mirror, proxy) = (Mirror::of("id:int64:key"), Proxy::start());
+    let mirror = Mirror::of("id:int64:key");
+    let proxy = Proxy::start();
     proxy.forward_to(Cluster::shared().masters());
     let [source, sink] = ["source", "sinks.copy"].map(|side| format!("{side}.masters={}", proxy.address()));
     proxy.replace_in_replies("kudu 1.18.1", "kudu 1.17.0");

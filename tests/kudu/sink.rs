@@ -31,13 +31,17 @@ fn each_type_is_stored_exactly_and_reads_back() {
         ("timestamp_ltz(6)", json!("1970-01-01T00:00:00.000001Z"), "1"),
         ("timestamp(9)", json!("1970-01-01T00:00:00.000000001"), "1"),
     ];
-    let (mut columns, mut row, mut expected) = (json!({"id": "bigint"}), json!({"id": 1}), vec!["id=1".to_owned()]);
+    let mut columns = json!({"id": "bigint"});
+    let mut row = json!({"id": 1});
+    let mut expected = vec!["id=1".to_owned()];
     for (index, (data_type, value, cell)) in cases.into_iter().enumerate() {
         let name = format!("c{index:02}");
-        (columns[&name], row[&name]) = (data_type.into(), value);
+        columns[&name] = data_type.into();
+        row[&name] = value;
         expected.push(format!("{name}={cell}"));
     }
-    (columns["nested"], row["nested"]) = ("row<a array<int>>".into(), json!({"a": [1, null]}));
+    columns["nested"] = "row<a array<int>>".into();
+    row["nested"] = json!({"a": [1, null]});
     expected.push(r#"nested="{\x22a\x22:[1,null]}""#.into());
     let stream = Stream::new(&format!("columns: {columns}"), "");
     assert!(stream.run("create", &[]).assert_success().stdout.contains("created"));
@@ -133,7 +137,8 @@ fn a_row_that_cannot_be_stored_stops_the_job_with_all_before_it_written() {
 #[test]
 #[ignore = "needs Kudu"]
 fn rows_that_cannot_be_stored_become_dead_letters_and_the_others_are_written() {
-    let (stream, bad) = (strict_table(), rows_that_do_not_fit());
+    let stream = strict_table();
+    let bad = rows_that_do_not_fit();
     let good = |id| json!({"id": id, "k": "good", "n": 1});
     stream.add(&bad.iter().zip(0..).flat_map(|((row, _), id)| [row.clone(), good(id)]).map(upsert).collect::<Vec<_>>());
     start(&stream, &["on-bad-record=dead-letter", "--once"]).wait().assert_success();

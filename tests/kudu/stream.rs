@@ -45,7 +45,8 @@ impl Stream {
     }
 
     fn with_source(cluster: &Cluster, source: &str, table: &str, settings: &str) -> Self {
-        let (sink, key) = (cluster.new_table(), if table.contains("key:") { "" } else { "key: [id], " });
+        let sink = cluster.new_table();
+        let key = if table.contains("key:") { "" } else { "key: [id], " };
         let job = Job::new(&format!(
             "state: ./state\nsource: {{{source}, format: debezium-json}}\ntables: {{t: {{{key}{table}}}}}\n\
              sinks: {{copy: {{type: kudu, masters: '{}', table-name: {}, create-table: true, {settings}}}}}\n",

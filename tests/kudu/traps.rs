@@ -48,7 +48,8 @@ fn a_window_starts_exactly_where_the_last_one_ended() {
 fn a_single_run_holds_what_was_written_before_its_start_and_nothing_later() {
     let mirror = Mirror::of("id:int64:key v:string hash=4");
     mirror.source.write(&["insert id=1..20 v=before"]);
-    let (before, began) = (mirror.source.dump(), SystemTime::now());
+    let before = mirror.source.dump();
+    let began = SystemTime::now();
     let mut running = mirror.start(&["--once", "source.safety-margin=3s"]);
     running.wait_until("a first checkpoint", || mirror.checkpoint().0 > 0);
     mirror.source.write(&["upsert id=10..30 v=after"]);
@@ -122,7 +123,8 @@ fn a_table_that_was_created_again_on_either_side_stops_the_job_until_a_resync() 
 #[test]
 #[ignore = "needs Kudu"]
 fn a_checkpoint_is_bound_to_both_clusters() {
-    let (mirror, other) = (Mirror::of("id:int64:key"), Cluster::private(1, &[]));
+    let mirror = Mirror::of("id:int64:key");
+    let other = Cluster::private(1, &[]);
     mirror.sync(&[]);
     for table in [&mirror.source, &mirror.sink] {
         other.table(table.name()).create("id:int64:key");
@@ -215,7 +217,8 @@ fn writes_to_one_key_keep_their_order_with_many_calls_under_way_and_after_timeou
     let mut last = std::collections::BTreeMap::new();
     let mut events = |versions: std::ops::Range<i64>| {
         let event = |n| {
-            let (id, is_delete) = (random.i64(0..600), random.u8(..5) == 0);
+            let id = random.i64(0..600);
+            let is_delete = random.u8(..5) == 0;
             last.insert(id, (!is_delete).then_some(n));
             let again = [upsert(json!({"id": id, "n": -1})), upsert(json!({"id": id, "n": -2}))];
             again.into_iter().chain([if is_delete {

@@ -63,7 +63,8 @@ fn every_sink_has_its_figures_and_prometheus_answers_every_panel_and_alert() {
     assert!((35_000.0..36_000.0).contains(&value("headroom_seconds")) && value("buffer_bytes") > 0.0);
     served.await_metric("anabranch_readers", |readers| readers == 1.0);
 
-    let (dashboard, alerts) = (shipped("grafana-dashboard.json"), shipped("alerts.yml"));
+    let dashboard = shipped("grafana-dashboard.json");
+    let alerts = shipped("alerts.yml");
     let panels = dashboard.parse::<Value>().unwrap()["panels"].take();
     let queries = panels.as_array().unwrap().iter().map(|panel| panel["targets"][0]["expr"].as_str().unwrap());
     for query in queries.chain(metric_names(&dashboard)).chain(metric_names(&alerts)) {
@@ -73,8 +74,8 @@ fn every_sink_has_its_figures_and_prometheus_answers_every_panel_and_alert() {
         served.job.wait_until(&query, || !prometheus.query(&query).is_empty());
     }
 
-    let (exported, manual) =
-        (served.get("/metrics").1, fs::read_to_string(project_path("docs/monitoring.md")).unwrap());
+    let exported = served.get("/metrics").1;
+    let manual = fs::read_to_string(project_path("docs/monitoring.md")).unwrap();
     for family in exported.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
         assert!(manual.contains(&format!("`{family}")), "docs/monitoring.md lacks {family}");
     }
@@ -124,7 +125,8 @@ fn a_name_reaches_prometheus_as_it_is() {
     let name = "a \"quoted\\\", {name}";
     let lake = Lake::from_files("json", "", "");
     let mut served = Served::start(&lake, &[&format!("--set=name={name}")]);
-    let (prometheus, query) = (Prometheus::scraping(&served.address), "anabranch_job_info");
+    let prometheus = Prometheus::scraping(&served.address);
+    let query = "anabranch_job_info";
     served.job.wait_until("a scrape", || !prometheus.query(query).is_empty());
     assert_eq!(prometheus.query(query)[0]["metric"]["name"], name);
 }

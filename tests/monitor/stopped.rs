@@ -194,7 +194,8 @@ fn a_job_that_cannot_reach_its_source_shows_its_pattern_and_meets_an_alert() {
 fn a_table_whose_sync_to_the_metastore_fails_is_degraded_and_still_written() {
     let silent = Proxy::start();
     let sink = format!("commit-interval: 10ms, hive_sync.metastore.uris: 'thrift://{}'", silent.address());
-    let (lake, state) = (Lake::from_files("json", "", &sink), "--set=state=state");
+    let lake = Lake::from_files("json", "", &sink);
+    let state = "--set=state=state";
     lake.add(&[json!({"id": 1})]);
     let mut served = Served::start(&lake, &[state]);
     served.await_metric(&in_state("lake", "degraded"), |value| value == 1.0);

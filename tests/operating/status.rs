@@ -40,7 +40,8 @@ fn status_gives_the_position_the_lag_and_the_last_error_of_a_running_and_a_stopp
     wait::until("a second of lag", || table()["lag_seconds"].as_f64().unwrap() >= 1.0);
     let table = table();
     assert_eq!((&table["position"][0]["offset"], &table["lag_records"]), (&json!(1), &json!(2)));
-    let (lag, headroom) = (table["lag_seconds"].as_f64().unwrap(), table["headroom_seconds"].as_f64().unwrap());
+    let lag = table["lag_seconds"].as_f64().unwrap();
+    let headroom = table["headroom_seconds"].as_f64().unwrap();
     assert!(lag < 600.0 && (lag + headroom - 36_000.0).abs() < 2.0, "{table}");
     let text = lake.run("status", &[STATE]).assert_success().stdout;
     assert!(
@@ -133,7 +134,8 @@ fn the_tables_of_a_shard_that_is_missing_or_has_failed_are_not_hidden_by_one_tha
         let summary = summary(&job);
         summary["running"].is_u64() && summary["starting"].is_null()
     });
-    let (ours, theirs) = (summary(&job)["running"].take(), summary(&job)["stopped"].take());
+    let ours = summary(&job)["running"].take();
+    let theirs = summary(&job)["stopped"].take();
     assert_eq!(ours.as_u64().unwrap() + theirs.as_u64().unwrap(), 3);
     job.run("status", &["--check"]).assert_code(1);
 

@@ -138,7 +138,8 @@ fn rows_in_flight_from_a_kudu_table_raise_no_alarm() {
         // Rows change, go and come back, and others live for only a moment.
         scope.spawn(move || {
             for n in (1..).take_while(|_| ended.try_recv() == Err(TryRecvError::Empty)) {
-                let (update, passing) = (format!("update id=0..49 n={n}"), format!("id={}", 1000 + n));
+                let update = format!("update id=0..49 n={n}");
+                let passing = format!("id={}", 1000 + n);
                 table.write(&[&update, "delete id=50..99", &format!("insert {passing}")]);
                 table.write(&[&format!("insert id=50..99 n={n}"), &format!("delete {passing}")]);
             }
@@ -157,7 +158,8 @@ fn each_table_of_a_topic_that_mixes_them_is_compared_with_its_own_events() {
         let event = json!({"after": {"id": id}, "source": {"db": db, "schema": "public", "table": table}, "op": "c"});
         Message::new(json!({"id": id}).to_string(), event.to_string())
     };
-    let (name, address) = (topic.name(), kafka::address());
+    let name = topic.name();
+    let address = kafka::address();
     let job = Job::new(&format!(
         "state: ./state\n\
          source: {{type: kafka, topic: {name}, format: debezium-json, properties.bootstrap.servers: '{address}'}}\n\

@@ -52,7 +52,10 @@ fn a_type_that_cannot_be_held_stops_its_table_alone_and_a_rename_is_a_way_out() 
 fn a_frozen_schema_stops_at_the_first_value_that_it_has_no_room_for() {
     let replica = Replica::from_files(all_sinks(), "t: {key: [id]}");
     let frozen = ["--once", "--set=on-schema-change=stop"];
-    let (id, narrow, wide, new) = (("id", "int64"), ("n", "int32"), ("n", "int64"), ("more", "string"));
+    let id = ("id", "int64");
+    let narrow = ("n", "int32");
+    let wide = ("n", "int64");
+    let new = ("more", "string");
     let rows = [json!({"id": 1, "n": 1}), json!({"id": 2, "n": 2}), json!({"id": 3, "n": 3, "more": "x"})];
     replica.add("t", &[stated(&[id, narrow], rows[0].clone())]);
     replica.run("run", &frozen).assert_success();

@@ -99,7 +99,8 @@ fn a_row_that_one_sink_refuses_is_a_letter_for_that_sink_only() {
 #[test]
 #[ignore = "needs Kafka"]
 fn letters_can_live_in_a_topic_and_one_that_retention_has_passed_is_not_replayed() {
-    let (topic, dead) = (Topic::create("t", 1), Topic::create("dead", 2));
+    let topic = Topic::create("t", 1);
+    let dead = Topic::create("dead", 2);
     let lake = Lake::from_topic(&topic, "debezium-json", "columns: {n: int}", "");
     let in_topic = format!("--set=dead-letters.topic={}", dead.name());
     topic.produce([message(1, BIG), message(1, 1), message(2, BIG)]);

@@ -170,7 +170,9 @@ fn a_rename_is_seen_by_a_sink_that_remembers_no_columns_yet() {
 
 #[test]
 fn columns_that_come_and_go_beside_an_excluded_one_stop_nothing() {
-    let (id, card, note) = (("id", "int64"), ("card", "string"), ("note", "string"));
+    let id = ("id", "int64");
+    let card = ("card", "string");
+    let note = ("note", "string");
     let with_card = |id: i64| json!({"id": id, "card": PRIVATE});
     let with_note = |id: i64| json!({"id": id, "note": "n"});
     let with_both = json!({"id": 3, "card": null, "note": "n", "card_type": "visa", "cart": 1});
@@ -291,7 +293,8 @@ fn a_column_that_only_a_bad_record_has_renamed_is_neither_kept_nor_replayed() {
 #[test]
 #[ignore = "needs Kafka"]
 fn a_topic_of_letters_gets_no_excluded_value_by_a_message_key_or_by_another_table() {
-    let (topic, dead) = (Topic::create("all", 1), Topic::create("dead", 1));
+    let topic = Topic::create("all", 1);
+    let dead = Topic::create("dead", 1);
     let job = mixed_job(&topic, "users: {key: [id], exclude: [email]}, orders: {key: [id]}");
     let cut_short = format!(r#"{{"after": {{"email": "{PRIVATE}""#);
     topic.produce([

@@ -20,7 +20,8 @@ fn event(table: &str, row: &Value) -> Message {
 }
 
 fn source(topic: &Topic) -> String {
-    let (name, address) = (topic.name(), topic.address());
+    let name = topic.name();
+    let address = topic.address();
     format!("type: kafka, topic: {name}, format: debezium-json, properties.bootstrap.servers: '{address}'")
 }
 

@@ -217,7 +217,8 @@ fn follow(job: &Job, entry: &str) {
 
 #[test]
 fn two_columns_that_would_become_one_stop_the_table_until_one_is_renamed() {
-    let (first, last) = (json!({"id": 1, "a b": 1}), json!({"id": 3, "a b": 4}));
+    let first = json!({"id": 1, "a b": 1});
+    let last = json!({"id": 3, "a b": 4});
     for (second, hint, expected) in [
         (json!({"id": 2, "a b": 2, "a-b": 3}), r#"rename: {"a-b": a_b_2}"#, json!({"id": 2, "a_b": 2, "a_b_2": 3})),
         (json!({"id": 2, "a_b": 3}), "rename: {a_b: a_b_2}", json!({"id": 2, "a_b": null, "a_b_2": 3})),

@@ -14,7 +14,8 @@ use crate::support::{
 /// Each partition brings a column of its own, and gives `n` another type than the others do.
 fn send(topic: &Topic, partitions: i32, round: i32) {
     topic.produce((0..partitions).map(|partition| {
-        let (id, n) = (100 * round + partition, if partition == 0 { json!(1) } else { json!(2.0) });
+        let id = 100 * round + partition;
+        let n = if partition == 0 { json!(1) } else { json!(2.0) };
         let row = json!({"id": id, "n": n, format!("c{partition}_{round}"): "x"});
         Message::new(json!({"id": id}).to_string(), upsert(row).to_string()).partition(partition)
     }));
@@ -31,7 +32,9 @@ fn await_rows(job: &Job, worker: &mut Running, table: &str, rows: usize) {
 #[test]
 #[ignore = "needs Kafka, HBase and S3"]
 fn workers_agree_on_new_columns_partitions_and_topics() {
-    let (first, bucket, cluster) = (Topic::create("first", 2), Bucket::new(), hbase::Cluster::shared());
+    let first = Topic::create("first", 2);
+    let bucket = Bucket::new();
+    let cluster = hbase::Cluster::shared();
     let tables = hbase::Tables::on(&cluster);
     let job = Job::new(&format!(
         "state: s3://{0}/state\ncluster.group: {0}\ntables: {{'*': {{key: [id]}}}}\n\

@@ -39,8 +39,10 @@ impl Follower {
     }
 
     fn launch(&self) {
-        let (name, topic) = (self.database.name(), self.topic.name());
-        let (filter, dead_letters) = (format!("{name}\\..*"), format!("--dead_letter_topic={topic}"));
+        let name = self.database.name();
+        let topic = self.topic.name();
+        let filter = format!("{name}\\..*");
+        let dead_letters = format!("--dead_letter_topic={topic}");
         let status = self.database.execute("SHOW MASTER STATUS");
         let mut arguments = vec![self.database.port(), kafka::address(), topic];
         match self.program {
@@ -62,7 +64,9 @@ impl Follower {
 
     /// The entries of a job's `source`.
     pub(crate) fn source(&self) -> String {
-        let (topic, format, broker) = (self.topic.name(), self.program.script(), kafka::address());
+        let topic = self.topic.name();
+        let format = self.program.script();
+        let broker = kafka::address();
         format!(
             "type: kafka, topic: {topic}, format: {format}-json, properties.bootstrap.servers: '{broker}', \
              scan.topic-partition-discovery.interval: 200ms"

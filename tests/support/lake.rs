@@ -37,7 +37,8 @@ impl Lake {
     }
 
     pub(crate) fn from_topic(topic: &Topic, format: &str, table: &str, sink: &str) -> Self {
-        let (name, address) = (topic.name(), topic.address());
+        let name = topic.name();
+        let address = topic.address();
         let source = format!("type: kafka, topic: {name}, format: {format}, properties.bootstrap.servers: '{address}'");
         Self::new(&source, &format!("from: {name}, {table}"), sink)
     }
@@ -98,7 +99,8 @@ impl Lake {
 
     /// Makes the last delta commit one that crashed just before it completed, and returns its time.
     pub(crate) fn undo_last_commit(&self) -> String {
-        let (time, files) = (self.instants(".deltacommit").pop().expect("a commit"), self.files());
+        let time = self.instants(".deltacommit").pop().expect("a commit");
+        let files = self.files();
         let is_it = |path: &&String| path.contains(&format!("/{time}")) && path.ends_with(".deltacommit");
         let (path, commit) = files.get_key_value(files.keys().find(is_it).expect("its file")).expect("its content");
         let written = self.data_files().into_iter().filter(|file| String::from_utf8_lossy(commit).contains(file));

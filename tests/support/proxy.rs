@@ -113,7 +113,8 @@ impl Shared {
         connections.retain(|known| known.strong_count() > 0);
         connections.push(Arc::downgrade(&connection));
         for direction in [Direction::Request, Direction::Reply] {
-            let (shared, connection) = (self.clone(), connection.clone());
+            let shared = self.clone();
+            let connection = connection.clone();
             thread::spawn(move || {
                 shared.pump(&connection, direction);
                 connection.close();

@@ -15,7 +15,8 @@ pub(crate) fn ids(rows: Vec<Value>) -> Vec<i64> {
 /// Compares without regard to order, and shows the first difference rather than both tables.
 #[track_caller]
 pub(crate) fn assert_same(found: Vec<Value>, expected: &[Value], reader: &str) {
-    let (found, expected) = (sorted(found), sorted(expected.to_vec()));
+    let found = sorted(found);
+    let expected = sorted(expected.to_vec());
     if let Some((found, expected)) = found.iter().zip(&expected).find(|(found, expected)| found != expected) {
         panic!("{reader} has\n  {found}\ninstead of\n  {expected}");
     }

@@ -24,8 +24,8 @@ pub(crate) struct Bucket {
 
 impl Bucket {
     pub(crate) fn new() -> Self {
-        let (name, endpoint) =
-            (format!("bucket-{}", fastrand::u64(..)), format!("http://{}", servers::address("minio")));
+        let name = format!("bucket-{}", fastrand::u64(..));
+        let endpoint = format!("http://{}", servers::address("minio"));
         let bucket = Self { name, endpoint };
         bucket.python("s3.create_dir(path)", "", "");
         bucket
@@ -58,7 +58,8 @@ impl Bucket {
     }
 
     fn python(&self, code: &str, key: &str, argument: &str) {
-        let (mut command, path) = (Command::new(python::tool("python")), format!("{}/{key}", self.name));
+        let mut command = Command::new(python::tool("python"));
+        let path = format!("{}/{key}", self.name);
         command.args(["-c", &format!("{CONNECT}{code}"), path.trim_end_matches('/'), argument]);
         process::run(command.envs(self.variables())).assert_success();
     }

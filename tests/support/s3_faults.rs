@@ -23,11 +23,14 @@ pub(crate) struct FaultyS3 {
 impl FaultyS3 {
     pub(crate) fn before(endpoint: &str) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").expect("a free port");
-        let (address, counts) = (listener.local_addr().expect("its address"), Arc::<Counts>::default());
-        let (server, shared) = (endpoint.trim_start_matches("http://").to_owned(), Arc::downgrade(&counts));
+        let address = listener.local_addr().expect("its address");
+        let counts = Arc::<Counts>::default();
+        let server = endpoint.trim_start_matches("http://").to_owned();
+        let shared = Arc::downgrade(&counts);
         thread::spawn(move || {
             for client in listener.incoming().take_while(|_| shared.strong_count() > 0).flatten() {
-                let (server, shared) = (server.clone(), shared.clone());
+                let server = server.clone();
+                let shared = shared.clone();
                 thread::spawn(move || serve(&client, &server, &shared));
             }
         });
@@ -56,7 +59,8 @@ impl Drop for FaultyS3 {
 /// `head` is in lower case.
 fn kind_of(head: &str) -> &'static str {
     let mut words = head.split(' ');
-    let (method, target) = (words.next().unwrap_or_default(), words.next().unwrap_or_default());
+    let method = words.next().unwrap_or_default();
+    let target = words.next().unwrap_or_default();
     match method {
         "put" if target.contains("partnumber=") => "upload part",
         "put" if head.contains("\nif-match:") => "swap",
@@ -73,7 +77,8 @@ fn kind_of(head: &str) -> &'static str {
 
 /// One request to a connection, so that a reply ends where the server closes.
 fn serve(mut client: &TcpStream, server: &str, counts: &Weak<Counts>) -> io::Result<()> {
-    let (mut reader, mut head) = (BufReader::new(client), String::new());
+    let mut reader = BufReader::new(client);
+    let mut head = String::new();
     while reader.read_line(&mut head)? > 2 {}
     let lowercase = head.to_ascii_lowercase();
     let length = lowercase.lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok());
@@ -86,7 +91,8 @@ fn serve(mut client: &TcpStream, server: &str, counts: &Weak<Counts>) -> io::Res
         let headers = format!("Content-Length: {}\r\nConnection: close", SLOW_DOWN.len());
         return client.write_all(format!("HTTP/1.1 503 Slow Down\r\n{headers}\r\n\r\n{SLOW_DOWN}").as_bytes());
     }
-    let (mut server, mut reply) = (TcpStream::connect(server)?, Vec::new());
+    let mut server = TcpStream::connect(server)?;
+    let mut reply = Vec::new();
     server.write_all(&[head.trim_end().as_bytes(), b"\r\nConnection: close\r\n\r\n", &body].concat())?;
     server.read_to_end(&mut reply)?;
     if turn == 2 { Ok(()) } else { client.write_all(&reply) }

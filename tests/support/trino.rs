@@ -22,7 +22,8 @@ impl Trino {
     /// The rows as an array of arrays, or Trino's error message. Tables are in `hudi.default`.
     #[track_caller]
     pub(crate) fn query(&self, sql: &str) -> Result<Value, String> {
-        let (mut answer, mut rows) = (self.call("POST", "/v1/statement", sql), Vec::new());
+        let mut answer = self.call("POST", "/v1/statement", sql);
+        let mut rows = Vec::new();
         loop {
             if let Some(message) = answer["error"]["message"].as_str() {
                 return Err(message.to_owned());
@@ -36,7 +37,8 @@ impl Trino {
     #[track_caller]
     fn call(&self, method: &str, path: &str, body: &str) -> Value {
         let headers = "X-Trino-User: test\r\nX-Trino-Catalog: hudi\r\nX-Trino-Schema: default";
-        let (address, length) = (&self.0.address, body.len());
+        let address = &self.0.address;
+        let length = body.len();
         let mut stream = TcpStream::connect(address).expect("a connection");
         stream.set_read_timeout(Some(wait::LIMIT)).expect("a timeout");
         write!(

@@ -31,7 +31,8 @@ const GLIBC: &[&str] = &["ld-linux", "libc.so", "libdl.so", "libm.so", "libpthre
 pub(crate) fn run() -> Result<()> {
     let name = format!("anabranch-{}-{}-linux", env!("CARGO_PKG_VERSION"), env::consts::ARCH);
     let work = servers::cache()?.join("dist");
-    let (staged, unpacked) = (work.join(&name), work.join("unpacked"));
+    let staged = work.join(&name);
+    let unpacked = work.join("unpacked");
     for folder in [&staged, &unpacked] {
         crate::create_empty(folder)?;
     }

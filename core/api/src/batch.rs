@@ -151,7 +151,8 @@ impl ChangeBatch {
             }
             _ => "string".to_owned(),
         };
-        let (stored, incoming) = (types::name(stored), types::name(incoming));
+        let stored = types::name(stored);
+        let incoming = types::name(incoming);
         let message = format!("column `{column}` is now {incoming}, which the table's {stored} cannot hold");
         let source_names = SourceNames::of(self.rows.schema_ref());
         let source = names::in_yaml(source_names.0.get(column).map_or(column, String::as_str));

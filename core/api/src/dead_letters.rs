@@ -82,7 +82,9 @@ impl DeadLetter {
 
     /// The entry that marks a dead letter as done with. Its cause is `replayed`, or why it never was.
     pub fn settling(sink: &str, table: &str, record: RecordId, cause: &str) -> Self {
-        let (sink, table, cause) = (sink.to_owned(), table.to_owned(), cause.to_owned());
+        let sink = sink.to_owned();
+        let table = table.to_owned();
+        let cause = cause.to_owned();
         Self {
             sink,
             table,
@@ -161,7 +163,8 @@ pub async fn for_each_pending(
     let id = |letter: &DeadLetter| {
         hashers.each_ref().map(|hasher| hasher.hash_one((&letter.sink, &letter.table, &letter.record)))
     };
-    let (mut entries, mut settlements) = (HashMap::new(), HashMap::new());
+    let mut entries = HashMap::new();
+    let mut settlements = HashMap::new();
     let mut count = |letter: DeadLetter| {
         let seen = entries.entry(id(&letter)).or_insert(0u64);
         *seen += 1;

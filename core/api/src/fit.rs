@@ -41,8 +41,10 @@ fn common_type(stored: &DataType, incoming: &DataType) -> Option<DataType> {
         _ if stored.is_floating() && incoming.is_floating() => wider().clone(),
         (Float64, Int8 | Int16 | Int32) | (Int8 | Int16 | Int32, Float64) => Float64,
         (Decimal128(..), _) | (_, Decimal128(..)) => {
-            let ((a_whole, a_scale), (b_whole, b_scale)) = (digits(stored)?, digits(incoming)?);
-            let (whole, scale) = (a_whole.max(b_whole), a_scale.max(b_scale));
+            let (a_whole, a_scale) = digits(stored)?;
+            let (b_whole, b_scale) = digits(incoming)?;
+            let whole = a_whole.max(b_whole);
+            let scale = a_scale.max(b_scale);
             (whole + scale <= 38).then_some(Decimal128((whole + scale) as u8, scale as i8))?
         }
         // Nanoseconds span only 584 years, so they are not wider than the others.

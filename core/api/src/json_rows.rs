@@ -63,7 +63,8 @@ pub fn date_text(days: i64) -> String {
 /// MySQL's times can be negative or longer than a day.
 pub(crate) fn time_text(ticks: i64, unit: TimeUnit) -> String {
     let digits = types::precision(unit);
-    let (seconds, fraction) = (ticks.unsigned_abs() / 10u64.pow(digits), ticks.unsigned_abs() % 10u64.pow(digits));
+    let seconds = ticks.unsigned_abs() / 10u64.pow(digits);
+    let fraction = ticks.unsigned_abs() % 10u64.pow(digits);
     let sign = if ticks < 0 { "-" } else { "" };
     let text = format!("{sign}{:02}:{:02}:{:02}", seconds / 3600, seconds / 60 % 60, seconds % 60);
     if fraction == 0 { text } else { format!("{text}.{fraction:0width$}", width = digits as usize) }

@@ -89,7 +89,8 @@ impl Shape {
 
     /// This shape, knowing which entries of `rename` lie within the columns of a sink.
     pub fn with_nested_of(&self, stored: &Schema) -> Self {
-        let (source_names, mut shape) = (SourceNames::of(stored), self.clone());
+        let source_names = SourceNames::of(stored);
+        let mut shape = self.clone();
         for field in stored.fields().iter().filter_map(|field| source_names.in_source(field, self)) {
             shape.note_nested(field.name(), field.data_type());
         }
@@ -122,7 +123,8 @@ impl Shape {
 
     /// A sink's columns under the source's names.
     pub fn in_source(&self, schema: &SchemaRef) -> SchemaRef {
-        let (source_names, shape) = (SourceNames::of(schema), self.with_nested_of(schema));
+        let source_names = SourceNames::of(schema);
+        let shape = self.with_nested_of(schema);
         let fields = schema.fields().iter().filter_map(|field| source_names.in_source(field, &shape));
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }

@@ -199,7 +199,8 @@ fn flattened<T>(lanes: ByLane<T>) -> impl Iterator<Item = ((String, String), T)>
 }
 
 async fn is_running(folder: &Location) -> Result<bool> {
-    let (storage, path) = (Storage::new(folder)?, if folder.on_disk().is_some() { RUNNING_LOCK } else { LEASE });
+    let storage = Storage::new(folder)?;
+    let path = if folder.on_disk().is_some() { RUNNING_LOCK } else { LEASE };
     blocking(move || Lease::is_held(&storage, path)).await
 }
 

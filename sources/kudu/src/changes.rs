@@ -32,7 +32,8 @@ impl Layout {
             return None;
         }
         let before = std::mem::replace(&mut self.columns, now);
-        let (mut changes, mut renames) = (ColumnChanges::default(), Vec::new());
+        let mut changes = ColumnChanges::default();
+        let mut renames = Vec::new();
         for (id, name) in before.iter().filter(|column| !self.columns.contains(column)) {
             self.former_names.retain(|former| former != name);
             self.former_names.push(name.clone());
@@ -129,7 +130,8 @@ mod tests {
 
     #[test]
     fn a_tablet_that_is_gone_is_in_doubt_unless_its_range_is_gone_too() {
-        let (lower, upper) = (Key("a".into()), Key("b".into()));
+        let lower = Key("a".into());
+        let upper = Key("b".into());
         let range = |tablets: [&str; 2]| {
             vec![RangeMark { lower: lower.clone(), upper: upper.clone(), tablets: tablets.map(String::from).into() }]
         };

@@ -135,7 +135,8 @@ pub(crate) struct Cursors {
 impl Cursors {
     /// `None` for a window that is finished.
     pub(crate) fn at(&self, window: Option<&Window>) -> Result<Cursor> {
-        let (layout, progress) = (&self.layout, serde_json::to_string(&window).map_err(Error::internal)?);
+        let layout = &self.layout;
+        let progress = serde_json::to_string(&window).map_err(Error::internal)?;
         let resume = format!(r#"{{"version":{},"layout":{layout},"window":{progress}}}"#, ENVELOPE.version);
         Ok(Cursor { offset: self.end.0.saturating_sub(window.is_some().into()), resume: Some(resume) })
     }

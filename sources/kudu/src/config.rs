@@ -44,7 +44,8 @@ pub struct KuduSourceConfig {
 impl KuduSourceConfig {
     /// With the defaults of all other parameters.
     pub fn new(masters: OneOrMany, discovery_interval: TimeSpan, reader: ReaderOptions) -> Self {
-        let (safety_margin, parallelism) = (default_safety_margin(), default_parallelism());
+        let safety_margin = default_safety_margin();
+        let parallelism = default_parallelism();
         Self {
             masters,
             discovery_interval,

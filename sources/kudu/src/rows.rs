@@ -53,7 +53,8 @@ impl Projection {
             Some(deleted) => deleted.iter().map(|is_gone| if is_gone { Op::Delete } else { Op::Upsert }).collect(),
             None => vec![Op::Upsert; batch.len],
         };
-        let (rows, offsets) = (RecordBatch::try_new(schema, arrays)?, vec![self.offset; batch.len].into());
+        let rows = RecordBatch::try_new(schema, arrays)?;
+        let offsets = vec![self.offset; batch.len].into();
         Ok(ChangeBatch { rows, ops, unchanged: Vec::new(), moved: Vec::new(), split: self.split.clone(), offsets })
     }
 

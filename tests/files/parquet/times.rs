@@ -44,7 +44,8 @@ fn int96_reaches_every_year_at_any_depth() {
           'by': pa.array([[(last, first)], None], pa.map_(pa.timestamp('us'), pa.timestamp('us')))}",
         AS_INT96,
     );
-    let (first, last) = ("0001-01-01T00:00:00", "9999-12-31T23:59:59.999999");
+    let first = "0001-01-01T00:00:00";
+    let last = "9999-12-31T23:59:59.999999";
     assert_eq!(
         rows_of(&file, ""),
         [
@@ -113,7 +114,9 @@ fn kudu_gets_the_far_years_or_the_nanoseconds_of_int96() {
 fn the_footer_tells_which_values_are_in_the_old_calendar() {
     // The Julian 1500-06-15 is the Gregorian 1500-06-25.
     const DAY: i32 = -171_489;
-    let (old, new, version) = ("1500-06-15", "1500-06-25", "org.apache.spark.version");
+    let old = "1500-06-15";
+    let new = "1500-06-25";
+    let version = "org.apache.spark.version";
     let write = |notes: &[(&str, &str)]| {
         let fields = "required int32 id; required int32 day (DATE); required int64 at (TIMESTAMP_MILLIS); \
                       required int96 wide; required int64 clock (TIMESTAMP(MILLIS,false));";

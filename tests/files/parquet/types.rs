@@ -27,7 +27,8 @@ fn every_codec_is_read() {
 #[test]
 #[ignore = "needs Python, HBase and Kudu"]
 fn the_keys_of_a_map_reach_every_sink_as_text() {
-    let (tables, kudu) = (Tables::on(&Cluster::shared()), kudu::Cluster::shared().new_table());
+    let tables = Tables::on(&Cluster::shared());
+    let kudu = kudu::Cluster::shared().new_table();
     let hbase = tables.get("t");
     let job = Job::new(&format!(
         "state: ./state\nsource: {{type: file, path: ./in, format: parquet}}\ntables: {{t: {{key: [id]}}}}\nsinks:\n\

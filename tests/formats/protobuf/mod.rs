@@ -25,7 +25,8 @@ type Encoded = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
 /// `form` and `messages` are as `produce.py` takes them.
 fn encode(topic: &Topic, form: &str, messages: Value) -> Encoded {
-    let (_turn, mut command) = (registry::Turn::take(), Command::new(python::tool("python")));
+    let _turn = registry::Turn::take();
+    let mut command = Command::new(python::tool("python"));
     command.arg(project_path("tests/formats/protobuf/produce.py"));
     command.args([&registry::url(), topic.name(), form, &messages.to_string()]);
     super::keys_and_values(&process::run(&mut command).assert_success().stdout)
@@ -82,7 +83,8 @@ fn every_kind_of_field_reaches_every_sink_through_references_and_a_change_of_sch
 #[test]
 #[ignore = "needs Kafka and the registry"]
 fn a_header_may_name_a_compiled_schema_and_a_bad_message_is_set_aside() {
-    let (topic, gate) = (Topic::create("orders", 1), Gate::open(&[]));
+    let topic = Topic::create("orders", 1);
+    let gate = Gate::open(&[]);
     // The header has the indexes too. Their count comes first, and each of these takes one byte.
     let split = |framed: &[u8]| {
         let (indexes, content) = framed[5..].split_at(1 + usize::from(framed[5] / 2));
@@ -97,7 +99,8 @@ fn a_header_may_name_a_compiled_schema_and_a_bad_message_is_set_aside() {
         };
         message.header("__key_schema_id", key_id)
     }));
-    let (key, full) = (&orders[0].0, orders[0].1.as_ref().unwrap());
+    let key = &orders[0].0;
+    let full = orders[0].1.as_ref().unwrap();
     topic.produce([Message::new(&key[..], &full[..full.len() - 1])]);
     let url = format!("http://{}", gate.address);
 
@@ -133,7 +136,8 @@ fn debezium_events_keep_nulls_apart_from_zeros_and_carry_unchanged_values_to_a_n
         event(3, &format!("op: 'c' after {{id: 3 {UNCHANGED}}}")),
     ]);
     let mut messages = Vec::from_iter(encode(&topic, "text", events).into_iter().map(message));
-    let (inserted, deleted) = (messages.pop().unwrap(), messages.pop().unwrap());
+    let inserted = messages.pop().unwrap();
+    let deleted = messages.pop().unwrap();
     messages.push(deleted.header("__debezium.newkey", r#"{"id":3}"#));
     messages.push(inserted.header("__debezium.oldkey", r#"{"id":1}"#));
     topic.produce(messages);

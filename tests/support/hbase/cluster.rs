@@ -86,7 +86,8 @@ impl Cluster {
     #[track_caller]
     pub(crate) fn gateway(&self, role: &str) -> String {
         let protocol = if role.contains("compact") { "compact" } else { "binary" };
-        let (address, framed) = (self.start(role), role.contains("framed"));
+        let address = self.start(role);
+        let framed = role.contains("framed");
         format!("thrift.address: '{address}', thrift.framed: {framed}, thrift.protocol: {protocol}")
     }
 

@@ -19,7 +19,8 @@ impl Oracle {
         let mut command = servers::script("hbase");
         command.arg("oracle").args(cluster).env("HBASE_VERSION", version).stdin(Stdio::piped()).stdout(Stdio::piped());
         let mut process = command.stderr(Stdio::null()).spawn().expect("HBase's Java client");
-        let (output, (sender, lines)) = (BufReader::new(process.stdout.take().expect("a pipe")), mpsc::channel());
+        let output = BufReader::new(process.stdout.take().expect("a pipe"));
+        let (sender, lines) = mpsc::channel();
         thread::spawn(move || output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         Self { process, lines }
     }

@@ -92,7 +92,8 @@ impl Table {
         let mut rows = BTreeMap::<_, Map<_, _>>::new();
         for Cell { row, column, value, .. } in self.cells() {
             let key = || Map::from_iter([(columns[0].0.to_owned(), decode(&row, columns[0].1))]);
-            let (cells, (_, name)) = (rows.entry(row.clone()).or_insert_with(key), column.split_once(':').unwrap());
+            let cells = rows.entry(row.clone()).or_insert_with(key);
+            let (_, name) = column.split_once(':').unwrap();
             if !name.is_empty() {
                 let (_, data_type) = columns.iter().find(|(known, _)| *known == name).expect("a known column");
                 cells.insert(name.to_owned(), decode(&value, data_type));

@@ -64,7 +64,8 @@ impl Issuer {
     }
 
     fn serve(&self, tls: Option<Arc<ServerConfig>>) -> String {
-        let (key, state) = (self.key.clone(), self.state.clone());
+        let key = self.key.clone();
+        let state = self.state.clone();
         http::serve(tls, move |request| answer(request, &key, &mut state.lock().expect("the state")))
     }
 
@@ -74,8 +75,8 @@ impl Issuer {
 
     /// For a listener that takes these tokens, and ends a session when its token expires.
     pub(crate) fn listener_settings(&self, listener: &str) -> Vec<String> {
-        let (prefix, package) =
-            (format!("listener.name.{}", listener.to_lowercase()), "org.apache.kafka.common.security.oauthbearer");
+        let prefix = format!("listener.name.{}", listener.to_lowercase());
+        let package = "org.apache.kafka.common.security.oauthbearer";
         vec![
             format!("--listener={listener}:SASL_PLAINTEXT"),
             format!("{prefix}.sasl.enabled.mechanisms=OAUTHBEARER"),

@@ -94,7 +94,8 @@ impl Producer {
                 let headers = headers.iter().map(|(key, value)| Header { key, value: Some(value) });
                 headers.fold(OwnedHeaders::new(), OwnedHeaders::insert)
             });
-            let (key, payload) = (key.as_ref(), value.as_ref());
+            let key = key.as_ref();
+            let payload = value.as_ref();
             let record = BaseRecord { key, payload, partition, timestamp, headers, ..BaseRecord::to(&self.topic) };
             deliveries.pending.fetch_add(1, Ordering::Relaxed);
             self.client.send(record).unwrap_or_else(|(error, _)| panic!("cannot send to {}: {error}", self.topic));

@@ -22,7 +22,8 @@ impl Stores {
 
     pub(crate) fn create() -> Self {
         let stores = Self(TempDir::with_prefix("anabranch-stores-").expect("a temporary folder"));
-        let (password, key_password) = (Self::PASSWORD, Self::KEY_PASSWORD);
+        let password = Self::PASSWORD;
+        let key_password = Self::KEY_PASSWORD;
         let keytool = |arguments: String| {
             // Two days back, in case the clock is stepped.
             let validity = if arguments.starts_with("-genkeypair") { "-startdate -2d -validity 30" } else { "" };

@@ -62,7 +62,8 @@ impl Cluster {
     /// One master and one tablet server, with the Kerberos principal `SERVICE/127.0.0.1`. `kudu.sh` explains the flags.
     #[track_caller]
     pub(crate) fn secured(kdc: &Kdc, service: &str, flags: &[&str]) -> Self {
-        let (principal, admin) = (format!("{service}/127.0.0.1"), format!("{service}-admin"));
+        let principal = format!("{service}/127.0.0.1");
+        let admin = format!("{service}-admin");
         let keytab = kdc.keytab(&[&principal, &admin]);
         let mut variables = kdc.variables_after_kinit(&keytab, &admin);
         variables.push(("KUDU_SERVICE", service.into()));
@@ -152,7 +153,8 @@ impl Cluster {
     }
 
     pub(crate) fn set_flag(&self, daemon: &str, flag: &str, value: &str) {
-        let (address, (role, _)) = (self.daemon(daemon).address, daemon.split_once('-').unwrap());
+        let address = self.daemon(daemon).address;
+        let (role, _) = daemon.split_once('-').unwrap();
         self.run_tool(&[role, "set_flag", &address, flag, value, "--force"]);
     }
 
@@ -204,7 +206,8 @@ impl Cluster {
     fn daemons(&self) -> Vec<Daemon> {
         let parse = |line: &str| {
             let [name, port, web_port, pid] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
-            let (web_port, pid) = (web_port.parse().unwrap(), pid.parse().unwrap());
+            let web_port = web_port.parse().unwrap();
+            let pid = pid.parse().unwrap();
             Daemon { name: name.into(), address: format!("127.0.0.1:{port}"), web_port, pid }
         };
         self.script("daemons", &[]).lines().map(parse).collect()

@@ -93,8 +93,8 @@ fn convert_parts(array: &ArrayRef, to: &DataType, convert: Convert) -> Result<Ar
         DataType::Map(field, _) => {
             let DataType::Struct(entry) = field.data_type() else { return Err(mismatch(array, to)) };
             let map = array.as_map();
-            let ((offsets, keys), (_, values)) =
-                (own_part(map.offsets(), map.keys()), own_part(map.offsets(), map.values()));
+            let (offsets, keys) = own_part(map.offsets(), map.keys());
+            let (_, values) = own_part(map.offsets(), map.values());
             let keys = convert(&keys, &DataType::Utf8).map_err(|misfit| {
                 let cause = format!("in a key, {}; declare the map as array<row<key k, value v>>", misfit.cause);
                 outer(Misfit { cause, ..misfit }, &offsets)
@@ -125,7 +125,8 @@ fn convert_row(row: &StructArray, fields: &Fields, convert: Convert) -> Result<S
 fn convert_ticks(array: &ArrayRef, from: TimeUnit, unit: TimeUnit, to: &DataType) -> Result<ArrayRef, Misfit> {
     let mut ticks = cast(&relabel(array, &integer_of(array.data_type()))?, &DataType::Int64)?;
     if from != unit {
-        let (from_digits, to_digits) = (types::precision(from), types::precision(unit));
+        let from_digits = types::precision(from);
+        let to_digits = types::precision(unit);
         let factor = 10i64.pow(from_digits.abs_diff(to_digits));
         let rescale = |value: i64| match to_digits > from_digits {
             // The infinities, which stay what they are in any unit.
@@ -157,7 +158,8 @@ fn first_value(array: &ArrayRef) -> Option<usize> {
 
 /// A slice of a list still holds the elements of the rows around it, which must not be judged.
 fn own_part(offsets: &OffsetBuffer<i32>, elements: &ArrayRef) -> (OffsetBuffer<i32>, ArrayRef) {
-    let (start, end) = (offsets[0] as usize, offsets[offsets.len() - 1] as usize);
+    let start = offsets[0] as usize;
+    let end = offsets[offsets.len() - 1] as usize;
     (OffsetBuffer::from_lengths(offsets.lengths()), elements.slice(start, end - start))
 }
 

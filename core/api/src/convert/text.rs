@@ -34,7 +34,8 @@ pub(super) fn print(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
 
 /// Without the quotes around a date or a decimal.
 fn as_json(array: &ArrayRef) -> Result<StringArray, Misfit> {
-    let (mut texts, mut json) = (StringBuilder::new(), Vec::new());
+    let mut texts = StringBuilder::new();
+    let mut json = Vec::new();
     for row in 0..array.len() {
         json.clear();
         json_rows::write_value(&mut json, array, row).map_err(|cause| Misfit { row, cause: cause.to_string() })?;

@@ -219,7 +219,9 @@ impl Writer for Scripted {
             _ => {}
         }
         let mut stored = self.stored.lock().unwrap();
-        (stored.position, stored.rows, self.buffered_bytes) = (position.position().clone(), self.rows, 0);
+        stored.position = position.position().clone();
+        stored.rows = self.rows;
+        self.buffered_bytes = 0;
         Ok(position.confirm())
     }
 
@@ -307,7 +309,8 @@ async fn a_stalled_sink_reads_on_its_own_and_rejoins() {
 async fn a_bounded_run_finishes_the_other_sinks_and_reports_each_failure() {
     let good = Scripted::new(|_| None);
     let picky = Scripted { bad_number: Some(123_456), ..Scripted::new(|_| None) };
-    let (down, broken) = (Scripted::new(|_| Some(Fault::Refuse)), Scripted::new(|_| Some(Fault::Fail)));
+    let down = Scripted::new(|_| Some(Fault::Refuse));
+    let broken = Scripted::new(|_| Some(Fault::Fail));
     let errors = start(300_000, &[&good, &picky, &down, &broken], true).run.await.unwrap().unwrap_err();
     let mut messages: Vec<_> = errors.iter().map(Error::message).collect();
     messages.sort_unstable();
@@ -320,7 +323,8 @@ async fn a_bounded_run_finishes_the_other_sinks_and_reports_each_failure() {
 
 #[tokio::test(start_paused = true)]
 async fn a_sink_keeps_to_its_rate_commits_on_the_way_and_holds_no_other_back() {
-    let (free, paced) = (Scripted::new(|_| None), Scripted { rate: Some(100), ..Scripted::new(|_| None) });
+    let free = Scripted::new(|_| None);
+    let paced = Scripted { rate: Some(100), ..Scripted::new(|_| None) };
     let started = start(3_000_000, &[&free, &paced], false);
     sleep(Duration::from_secs(35)).await;
     started.shutdown.cancel();
@@ -345,7 +349,8 @@ async fn an_idle_source_hears_of_its_position_until_it_takes_note() {
 /// From a table source, such a read would lose the deletes of rows that came after the stop.
 #[tokio::test(start_paused = true)]
 async fn a_read_never_goes_back_to_where_a_sink_has_stopped() {
-    let (good, broken) = (Scripted::new(|_| None), Scripted::new(|_| Some(Fault::Fail)));
+    let good = Scripted::new(|_| None);
+    let broken = Scripted::new(|_| Some(Fault::Fail));
     let started = start(1_000_000, &[&good, &broken], true);
     sleep(Duration::from_secs(5)).await;
     started.source.fails_once.store(true, Relaxed);

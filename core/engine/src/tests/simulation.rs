@@ -30,11 +30,14 @@ enum Planted {
 /// The last partition is added at some point, which moves keys. In a third of the worlds, records also arrive late.
 fn world(seed: u64, planted: Planted) -> World {
     let mut random = Rng::with_seed(seed);
-    let (length, has_late_records) = (random.i64(RECORDS), random.u8(..3) == 0);
-    let (added_at, truncated_at) = (random.i64(-length..length), [(); TABLES].map(|()| random.i64(0..3 * length)));
+    let length = random.i64(RECORDS);
+    let has_late_records = random.u8(..3) == 0;
+    let added_at = random.i64(-length..length);
+    let truncated_at = [(); TABLES].map(|()| random.i64(0..3 * length));
     let mut log = vec![Vec::new(); PARTITIONS as usize];
     for time in 0..length {
-        let (table, key) = (random.usize(..TABLES), random.i64(0..KEYS));
+        let table = random.usize(..TABLES);
+        let key = random.i64(0..KEYS);
         let change = match random.u8(..12) {
             _ if time == truncated_at[table] => Change::Truncate,
             0..3 => Change::Delete,
@@ -149,7 +152,8 @@ fn model(state: &State, sink: usize, table: TableId) -> Rows {
 
 /// Returns the number of steps.
 fn simulate(seed: u64, planted: Planted) -> Result<u64, String> {
-    let (world, mut random) = (world(seed, planted), Rng::with_seed(!seed));
+    let world = world(seed, planted);
+    let mut random = Rng::with_seed(!seed);
     for _ in 0..random.u8(0..4) {
         let life = Duration::from_millis(random.u64(0..3000));
         live(job(&world), random.u8(..3) > 0, async { sleep(life).await })?;
@@ -170,7 +174,8 @@ async fn reach_the_end(world: &World) {
 
 /// Kills the first process at one step, with no other fault. Returns false if it ends in fewer steps.
 fn crash_at(step: u64, seed: u64, planted: Planted) -> Result<bool, String> {
-    let (world, reached) = (world(seed, planted), CancellationToken::new());
+    let world = world(seed, planted);
+    let reached = CancellationToken::new();
     world.state().faults.percent = 0;
     world.state().faults.crash = Some((step, reached.clone()));
     live(job(&world), true, reached.run_until_cancelled(reach_the_end(&world)).map(drop))?;

@@ -168,7 +168,9 @@ impl LogReader {
     }
 
     fn deliver(&mut self, state: &State, partition: usize, count: usize) {
-        let (log, start, split) = (&state.log[partition], self.next[partition] as usize, split(partition as u32));
+        let log = &state.log[partition];
+        let start = self.next[partition] as usize;
+        let split = split(partition as u32);
         let end = start + count;
         self.next[partition] = end as u64;
         let unread = |(partition, log): (usize, &Vec<Record>)| {

@@ -86,7 +86,9 @@ impl Digests {
 
     pub(super) fn add_stored(&mut self, rows: &RecordBatch) -> Result<()> {
         self.stored_schema.get_or_insert_with(|| rows.schema());
-        let (keys, cells, mut payload) = (self.encode_keys(rows)?, self.columns.of_stored(rows)?, Vec::new());
+        let keys = self.encode_keys(rows)?;
+        let cells = self.columns.of_stored(rows)?;
+        let mut payload = Vec::new();
         for (row, key) in keys.iter().enumerate() {
             Entry { side: Side::Stored, is_delete: false, era: 0, record: 0, rank: &[], cells: cells.row(row) }
                 .encode(&mut payload);
@@ -96,8 +98,10 @@ impl Digests {
     }
 
     pub(super) fn add_changes(&mut self, batch: &ChangeBatch, side: Side) -> Result<()> {
-        let (keys, cells) = (self.encode_keys(&batch.rows)?, self.columns.of_changes(batch, side)?);
-        let (ranks, mut payload) = (self.ranks(&batch.rows)?, Vec::new());
+        let keys = self.encode_keys(&batch.rows)?;
+        let cells = self.columns.of_changes(batch, side)?;
+        let ranks = self.ranks(&batch.rows)?;
+        let mut payload = Vec::new();
         for row in 0..batch.len() {
             let side = if batch.ops[row] == Op::FormerKey { Side::FormerKey } else { side };
             if side == Side::FormerKey && self.columns.follows_keys() && self.former_keys.len() < MOST_FORMER_KEYS {

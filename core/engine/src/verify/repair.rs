@@ -21,7 +21,9 @@ pub async fn repair(job: &Job, lane: LaneId) -> Result<Comparison> {
     let table = &job.tables[lane.table];
     let guard = SchemaGuard::new(&table.targets[lane.sink], &table.spec, opened.schema.as_deref());
     let mut repairer = Repairer { job, lane, writer: opened.writer, guard, findings: compare(job, lane, None).await? };
-    let (mut keys, mut bytes, memory_bytes) = (HashMap::new(), 0, job.memory_limit_bytes / 8);
+    let mut keys = HashMap::new();
+    let mut bytes = 0;
+    let memory_bytes = job.memory_limit_bytes / 8;
     for part in repairer.findings.repairs.parts(memory_bytes) {
         repairer.findings.repairs.read(part, |key, repair| {
             bytes += key.len() + OVERHEAD_BYTES;
@@ -56,7 +58,8 @@ struct Repairer<'a> {
 impl Repairer<'_> {
     /// Repairs these keys in one read of the baseline.
     async fn repair(&mut self, keys: HashMap<Vec<u8>, Repair>) -> Result<()> {
-        let (mut extra, mut waiting) = (Vec::new(), HashMap::new());
+        let mut extra = Vec::new();
+        let mut waiting = HashMap::new();
         for (key, repair) in keys {
             match repair {
                 Repair::Delete => extra.push(key),

@@ -43,7 +43,8 @@ fn the_task_settings_are_the_number_of_requests_at_once() {
         ("hoodie.context.flatmap.parallelism", listings),
     ] {
         for tasks in [1, 3] {
-            let (fixture, (observer, most)) = (partitioned(), overlap(is_watched, tasks));
+            let fixture = partitioned();
+            let (observer, most) = overlap(is_watched, tasks);
             for (offset, observer) in [(1, no_faults()), (2, observer)] {
                 let (mut writer, _) = fixture.open(json!({setting: tasks}), 1 << 20, observer).unwrap();
                 writer.write(batch(&rows(0..8, |id| id, 1))).unwrap();

@@ -32,8 +32,8 @@ pub(super) fn events() -> (Value, Vec<Vec<u8>>) {
         "Envelope",
         &[("before", json!(["null", row])), ("after", json!(["null", "Row"])), ("op", json!("string"))],
     );
-    let (row, unchanged) =
-        (|id: i32, text: &str| json!({"id": id, "text": text, "tags": [text]}), "__debezium_unavailable_value");
+    let row = |id: i32, text: &str| json!({"id": id, "text": text, "tags": [text]});
+    let unchanged = "__debezium_unavailable_value";
     let events = [
         json!({"before": null, "after": row(1, "a"), "op": "c"}),
         json!({"before": row(1, "a"), "after": row(1, "b"), "op": "u"}),

@@ -84,7 +84,8 @@ impl Follower {
 
     async fn find_name(&mut self) -> Result<()> {
         if self.cursor.is_some() && !self.spec.is_fed_by(&self.split.stream) {
-            let (was, now) = (&self.split.stream, &self.spec.from);
+            let was = &self.split.stream;
+            let now = &self.spec.from;
             return Err(
                 Error::failed(format!("it was filled from the Kudu table `{was}`, not `{now}`")).with_hint(RESYNC)
             );
@@ -120,7 +121,8 @@ impl Follower {
     }
 
     async fn open(&self, known: Option<&Layout>) -> Result<Table> {
-        let (name, slot) = (&self.split.stream, self.shared.opening.acquire().await);
+        let name = &self.split.stream;
+        let slot = self.shared.opening.acquire().await;
         let table = self.shared.cluster.client.open_table(name).await.map_err(|error| match error.kind() {
             kudu::ErrorKind::TableNotFound if known.is_some() => {
                 Error::failed(format!("the Kudu table `{name}` has been dropped or renamed"))
@@ -137,7 +139,8 @@ impl Follower {
         let is_same = key.len() == self.spec.key.len() && self.spec.key.iter().all(|name| key.contains(&name.as_str()));
         // A mirror follows the renaming of a key column.
         if !(is_same || self.spec.key.is_empty() || (known.is_some() && self.read.is_mirrored)) {
-            let (key, wanted) = (key.join(", "), self.spec.key.join(", "));
+            let key = key.join(", ");
+            let wanted = self.spec.key.join(", ");
             return Err(Error::failed(format!(
                 "the primary key of the Kudu table `{name}` is [{key}], not [{wanted}]"
             ))
@@ -160,7 +163,8 @@ impl Follower {
         mut window: Window,
         end: Timestamp,
     ) -> Result<Layout> {
-        let (offset, mut outcome) = (end.0.saturating_sub(1), None);
+        let offset = end.0.saturating_sub(1);
+        let mut outcome = None;
         let needs_counts = self.check_servers(&table, &mut layout, &window, end).await?;
         loop {
             let has_changed = self.follow_columns(&table, &mut layout, &mut window);
@@ -263,7 +267,9 @@ impl Follower {
         let sinks_follow = self.read.is_mirrored && self.spec.shape.is_identity() && self.spec.columns.is_empty();
         if changes.reuses_a_name || (changes.fills_a_column && !sinks_follow) {
             tracing::info!("Kudu table {}: its columns have changed, so all rows are read again", table.name());
-            (window.has_all_rows, window.begun, window.pieces) = (true, 0, Vec::new());
+            window.has_all_rows = true;
+            window.begun = 0;
+            window.pieces = Vec::new();
         }
         true
     }

@@ -69,7 +69,9 @@ impl<'a> Plan<'a> {
         let bytes = |key: Option<Key>| key.map(|key| key.0);
         let mut scan = Scan::new(self.tablet(piece.scan)?, self.projection.columns.clone(), self.end);
         scan.since = *self.starts.get(piece.scan / self.tablets.len())?;
-        (scan.start, scan.stop, scan.after) = (bytes(piece.start), bytes(piece.stop), bytes(piece.after));
+        scan.start = bytes(piece.start);
+        scan.stop = bytes(piece.stop);
+        scan.after = bytes(piece.after);
         Some(scan)
     }
 }
@@ -83,7 +85,8 @@ impl Follower {
         window: &mut Window,
         end: Timestamp,
     ) -> Result<Outcome> {
-        let (shared, cursors) = (self.shared.clone(), layout.cursors(end)?);
+        let shared = self.shared.clone();
+        let cursors = layout.cursors(end)?;
         let plan = Plan::new(projection, layout, window, end);
         let mut pieces = Pieces::new(window, plan.tablets.len() * plan.starts.len());
         let mut tasks = JoinSet::new();
@@ -110,7 +113,8 @@ impl Follower {
             };
             self.outage.end(&self.split.stream);
             pieces.advance(&running.id, last_key);
-            let (_slot, mut later) = (running.slot.clone(), None);
+            let _slot = running.slot.clone();
+            let mut later = None;
             if running.scanner.is_done() {
                 pieces.finish(&running.id);
             } else if shared.cluster.config.reader.prefetching {
@@ -130,7 +134,8 @@ impl Follower {
         pieces: &mut Pieces<'_>,
         slot: OwnedSemaphorePermit,
     ) -> Result<Option<Running>> {
-        let (table, options) = (&plan.projection.table, self.shared.options);
+        let table = &plan.projection.table;
+        let options = self.shared.options;
         if let Some(size) = self.shared.cluster.config.reader.split_size
             && let Some(&Piece { scan, stop: None, .. }) = pieces.peek()
             && let Some(tablet) = plan.tablet(scan).filter(|_| !pieces.has_split_keys(scan))
