@@ -35,7 +35,9 @@ impl Inbox {
     fn numbers(&self) -> Result<Vec<u64>> {
         let files = fs::read_dir(&self.path.0).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let files = files.map_err(|cause| Error::io(self.path.0.display(), &cause))?;
-        Ok(files.iter().filter_map(|file| file.file_name().to_str()?.parse().ok()).collect())
+        let numbers = files.iter().filter_map(|file| file.file_name().to_str()?.parse().ok());
+        // The token 0 says that nothing has been read, so the files count from 1.
+        Ok(numbers.filter(|&number| number > 0).collect())
     }
 }
 

@@ -194,7 +194,7 @@ fn a_changed_key_takes_the_newest_value_along_from_another_partition() {
             (home(old, 2), put(old, "new", Some(2))),
             (home(new, 2), put(new, LEFT_OUT, Some(3)).header("__debezium.oldkey", key(old))),
             (home(old, 2), delete(old, Some(3)).header("__debezium.newkey", key(new))),
-            (home(old, 2), Message::tombstone(key(old))),
+            (home(old, 2), Message::tombstone(key(old)).header("__debezium.newkey", key(new))),
             (home(old, 2), put(old, "another", Some(4))),
         ]
     });

@@ -80,7 +80,9 @@ pub trait Snapshot: Send + Sync {
     /// last event of each table sets [`ends_snapshot`](crate::Event::ends_snapshot), even if the table is empty.
     ///
     /// If the source also has a log, the engine notes the log's end before it opens the snapshot, and reads the log
-    /// from there afterwards. So each row may be as of any moment after this call.
+    /// from there afterwards. So each row may be as of any moment after this call. The changes in between are then
+    /// applied a second time, so the log must give whole rows: a value that it [leaves out](crate::Unchanged) would be
+    /// taken from a row that is already newer.
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
 
     /// Finds the id of the table in the source's system, if a sink could [open](crate::Opened::table_id) that table.

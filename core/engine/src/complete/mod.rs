@@ -24,7 +24,7 @@ use std::{
 
 use anabranch_api::{
     Buffered, ChangeBatch, Durable, Error, Location, Lookup, Op, OpenContext, Opened, Position, Result, RowValues,
-    Sink, TableChange, Writer, json_rows,
+    Sink, Split, TableChange, Writer, json_rows,
 };
 use arrow_schema::{DataType, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -63,6 +63,7 @@ pub async fn with_completion(
         key,
         copies,
         partly_updated: PartlyUpdated::default(),
+        just_departed: HashMap::new(),
         long_columns: BTreeSet::new(),
         last_schema: Arc::new(Schema::empty()),
         committed: position,
@@ -89,6 +90,8 @@ struct Completer {
     copies: Option<CopyStore>,
     /// Stays empty for an atomic sink, since a replay finds its table as it was at the last commit.
     partly_updated: PartlyUpdated,
+    /// For each split whose last change deleted the former key of a row: that key.
+    just_departed: HashMap<Split, String>,
     /// The columns whose values a source could leave out. A copy of a deleted row has only these.
     long_columns: BTreeSet<String>,
     last_schema: SchemaRef,
@@ -150,6 +153,10 @@ impl Completer {
         if !self.sink.commit_policy().is_atomic {
             resolution.partly_updated.into_iter().for_each(|key| self.partly_updated.add(key));
         }
+        match batch.moved.last().filter(|&&row| row + 1 == batch.len()) {
+            Some(&row) => self.just_departed.insert(batch.split.clone(), keys[row].clone()),
+            None => self.just_departed.remove(&batch.split),
+        };
         Ok(())
     }
 
@@ -159,15 +166,19 @@ impl Completer {
         let mut keepable = HashSet::new();
         if let Some(lookup) = self.writer.lookup().filter(|_| !updates.is_empty()) {
             let answers = lookup.can_keep(batch, &updates).await?;
-            keepable.extend(updates.into_iter().zip(answers).filter_map(|(row, can_keep)| can_keep.then_some(row)));
+            keepable.extend(updates.iter().copied().zip(answers).filter_map(|(row, can_keep)| can_keep.then_some(row)));
         }
-        let saved = match &mut self.copies {
+        // In a group the search costs a request, which the usual batch of updates can do without.
+        let needs_copies = keepable.len() < updates.len() || batch.ops.iter().any(|&op| op != Op::Upsert);
+        let saved = match self.copies.as_mut().filter(|_| needs_copies) {
             Some(copies) => copies.find(keys).await?,
             None => HashMap::new(),
         };
         let pass = |this: &Self, stored: &HashMap<usize, RowValues>| {
             let Self { long_columns, partly_updated, .. } = this;
-            Resolver { batch, keys, keepable: &keepable, saved: &saved, stored, long_columns, partly_updated }.run()
+            let just_departed = this.just_departed.get(&batch.split).map(String::as_str);
+            let keepable = &keepable;
+            Resolver { batch, keys, keepable, saved: &saved, stored, long_columns, partly_updated, just_departed }.run()
         };
         let first = pass(self, &HashMap::new())?;
         if first.wanted_rows.is_empty() {
@@ -239,6 +250,10 @@ impl Completer {
         columns: &[String],
     ) -> Result<Vec<RowValues>> {
         if self.sink.commit_policy().all_or_nothing {
+            // Values that are only wanted for a copy may never be needed.
+            if (0..batch.len()).all(|row| batch.left_out(row).next().is_none()) {
+                return Ok(vec![RowValues::new(); rows.len()]);
+            }
             let message = "the change needs an earlier row's values, which a load that commits once cannot read";
             return Err(Error::blocked(batch.record(rows[0]), message)
                 .with_hint("have the source send whole rows, as PostgreSQL does with `REPLICA IDENTITY FULL`"));
@@ -284,6 +299,7 @@ impl Writer for Completer {
         if self.has_work(&batch) {
             self.complete_and_write(&batch).await?;
         } else {
+            self.just_departed.remove(&batch.split);
             self.writer.write(batch).await?;
         }
         if let Some((copies, last)) = self.copies.as_mut().zip(last) {

@@ -58,6 +58,8 @@ pub(super) struct Resolver<'a, 'b> {
     pub(super) stored: &'b HashMap<usize, RowValues>,
     pub(super) long_columns: &'b BTreeSet<String>,
     pub(super) partly_updated: &'b PartlyUpdated,
+    /// The key that a row left in the split's last change before the batch, if that change was such a delete.
+    pub(super) just_departed: Option<&'b str>,
 }
 
 #[derive(Default)]
@@ -186,7 +188,7 @@ impl<'a> Pass<'a, '_> {
         let key = self.key(row);
         let was_live = self.deleted.insert(key);
         let is_partly_updated = self.result.partly_updated.contains(key) || self.known.partly_updated.contains(key);
-        let label = if self.known.batch.moved.binary_search(&row).is_ok() {
+        let label = if was_live && self.is_departure(row) {
             self.label(row, Purpose::Departure)
         } else if was_live && is_partly_updated {
             self.label(row, Purpose::Replay)
@@ -205,6 +207,29 @@ impl<'a> Pass<'a, '_> {
             }
         }
         self.record_copy(label, values)
+    }
+
+    /// Whether a delete is one half of a change of key.
+    ///
+    /// Debezium's tombstone has the headers of the delete before it. If it counted too, its copy would wait for an
+    /// insert that has come already, and give outdated values to the next change of this key.
+    fn is_departure(&self, row: usize) -> bool {
+        let batch = self.known.batch;
+        let key = self.key(row);
+        let record = batch.record(row);
+        let is_record_before = |label: &Label| {
+            label.purpose == Purpose::Departure
+                && label.record.split == record.split
+                && label.record.offset + 1 == record.offset
+        };
+        let mut saved = self.known.saved.get(key).into_iter().flatten();
+        let is_tombstone =
+            (row == 0 && self.known.just_departed == Some(key)) || saved.any(|it| is_record_before(&it.copy.label));
+        let has_both_halves = row > 0
+            && batch.ops[row - 1] == Op::FormerKey
+            && batch.offsets[row - 1] == record.offset
+            && self.key(row - 1) == key;
+        batch.moved.binary_search(&row).is_ok() && !is_tombstone && !has_both_halves
     }
 
     /// The first copy for a record counts, since in a replay the key may hold a later row.

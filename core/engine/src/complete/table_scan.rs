@@ -16,6 +16,10 @@ pub(super) async fn find(
     let mut found: HashMap<_, _> = wanted.iter().map(|&key| (key, RowValues::new())).collect();
     while let Some(rows) = table.recv().await {
         let rows = rows?;
+        // A table that has never had a row may lack the key columns.
+        if rows.num_rows() == 0 {
+            continue;
+        }
         for (row, key) in (0..).zip(json_rows::keys(&rows, key)?) {
             let Some(values) = found.get_mut(key.as_str()) else { continue };
             for name in columns {

@@ -255,6 +255,25 @@ async fn a_crash_between_the_removal_of_two_halves_does_not_harm_the_next_change
 }
 
 #[tokio::test]
+async fn a_tombstone_that_repeats_the_delete_leaves_no_copy_for_the_next_change_of_that_key() {
+    let first_change = [Record::Arrival { from: 1, to: 2 }, Record::Departure(1), Record::Departure(1)];
+    for cut in 1..=first_change.len() {
+        let rig = Rig::new();
+        rig.load(0, &[Record::Put(1, "first".into())]).await;
+        let mut writer = rig.open().await.unwrap().writer;
+        writer.write(batch(1, &first_change[..cut])).await.unwrap();
+        writer.commit(position(1 + cut)).await.unwrap();
+        writer.write(batch(1 + cut, &first_change[cut..])).await.unwrap();
+        writer.commit(position(4)).await.unwrap();
+        assert!(rig.files().is_empty(), "cut at {cut}");
+
+        rig.load(4, &[Record::Put(1, "second".into())]).await;
+        rig.load(5, &[Record::Arrival { from: 1, to: 3 }, Record::Departure(1)]).await;
+        assert_eq!(rig.rows(), [(2, "first".into()), (3, "second".into())].into(), "cut at {cut}");
+    }
+}
+
+#[tokio::test]
 async fn an_idle_writer_removes_expired_files_unless_a_replay_needs_them() {
     let rig = Rig::new();
     let records = [Record::Put(1, "one".into()), Record::Departure(1)];

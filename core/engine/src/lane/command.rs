@@ -48,7 +48,20 @@ impl Commands {
 
     /// Waits for a command and notes it. It is safe to cancel.
     pub(super) async fn receive(&mut self) {
-        match self.receiver.recv().await {
+        let command = self.receiver.recv().await;
+        self.note(command);
+    }
+
+    /// Notes the commands that have arrived while the lane was in a call to its sink.
+    pub(super) fn receive_waiting(&mut self) {
+        while let Ok(command) = self.receiver.try_recv() {
+            self.note(Some(command));
+        }
+        self.must_stop |= self.receiver.is_closed();
+    }
+
+    fn note(&mut self, command: Option<Command>) {
+        match command {
             Some(Command::Resync) => self.must_resync = true,
             Some(Command::Stop) | None => self.must_stop = true,
         }

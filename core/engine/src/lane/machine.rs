@@ -160,6 +160,8 @@ impl<'a> Machine<'a> {
             State::Recovering(error) => {
                 let lost_changes = self.lane.progress.forget_waiting();
                 self.lane.progress.update().failed += lost_changes;
+                // A lane that is stopping opens no new writer, so a refusal is its failure.
+                self.commands.receive_waiting();
                 if !self.commands.must_stop() && self.refusals.note(self.lane, &error) {
                     return Ok(State::Opening);
                 }

@@ -65,6 +65,7 @@ impl Resync {
         output.position.end_snapshot();
         output.schedule.is_resyncing = false;
         output.commit_now().await?;
+        output.dead_letters.check_any_was_good()?;
         tracing::info!("{}: equal to the source; {deleted} stale rows were deleted", output.lane.name());
         Ok(())
     }

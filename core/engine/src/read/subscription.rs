@@ -6,7 +6,7 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use anabranch_api::{
-    Error, Event, MergeRule, Op, Phase, Position, Result, Source, Split, Splits, Step, TableChange, lock,
+    Error, Event, MergeRule, Op, Phase, Position, Result, Source, Split, Splits, Step, TableChange, lock, types,
 };
 use arrow_schema::SchemaRef;
 use tokio::{
@@ -125,6 +125,15 @@ impl State {
             && !self.is_within_snapshot
             && !other.is_within_snapshot
             && (other.has_definition || !self.has_definition)
+            && self.has_the_types_of(other)
+    }
+
+    /// Two reads may infer different types for a column, and the lane's table has those of the read that it is on.
+    fn has_the_types_of(&self, other: &Self) -> bool {
+        let (Some(ours), Some(theirs)) = (&self.schema, &other.schema) else { return true };
+        ours.fields().iter().all(|field| {
+            theirs.field_with_name(field.name()).ok().is_none_or(|other| types::logical(other) == types::logical(field))
+        })
     }
 }
 

@@ -76,7 +76,9 @@ impl<'a> Pass<'a> {
         let mut reader = (decoder.new_reader)();
         for (index, message) in messages.iter().enumerate() {
             pass.message(message, &mut *reader).map_err(|fault| (index, fault))?;
-            if message.is_moved {
+            // The tombstone after a delete event has that event's headers, but the row has left its key only once.
+            let repeats_a_delete = message.value.is_none() && decoder.decoding.format.has_events();
+            if message.is_moved && !repeats_a_delete {
                 pass.rows.iter_mut().for_each(|rows| rows.mark_moved(message.offset));
             }
             pass.expected = pass.expected.saturating_sub(1);
