@@ -120,8 +120,10 @@ fn check_watching(config: &mut Config<'_>) -> Option<Watching> {
 }
 
 fn check_patterns(entries: &[Arc<TableSpec>], source: &dyn Source) -> Vec<Problem> {
-    let finds_tables = source.capabilities().discovery.is_some();
     let has_whole_tables = source.capabilities().snapshot.is_some();
+    // A log that is read once forgets a new table's first changes before the job finds it. Only a snapshot has those.
+    let keeps_first_changes = has_whole_tables || source.capabilities().read_once_log.is_none();
+    let finds_tables = source.capabilities().discovery.is_some() && keeps_first_changes;
     let problems = entries.iter().filter_map(|entry| {
         let problem = match (entry.is_pattern(), entry.from.contains('*')) {
             (true, _) if !finds_tables => {
