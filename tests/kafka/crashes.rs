@@ -36,7 +36,7 @@ fn killing_the_job_at_random_moments_leaves_exactly_the_models_rows() {
             if now != seen {
                 seen = now;
                 quiet = std::time::Instant::now();
-                moments = moments - 1;
+                moments -= 1;
             }
             // Until one kill has hit an open commit, chance is not left to decide.
             let is_due = if interrupted == 0 { is_writing() } else { moments <= 0 };

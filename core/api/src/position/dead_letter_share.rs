@@ -18,11 +18,11 @@ impl Share {
     }
 
     pub fn add(&mut self, letters: u64, records: u64) {
-        self.letters = self.letters + letters;
+        self.letters += letters;
         self.records = self.records.saturating_add(records);
         while self.records > WINDOW_RECORDS {
-            self.letters = self.letters / 2;
-            self.records = self.records / 2;
+            self.letters /= 2;
+            self.records /= 2;
         }
     }
 }
