@@ -10,6 +10,7 @@ use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::harness::{run_options, scripted_job};
 use crate::*;
 
 /// Each table gains the next number this often, up to `LAST`.
@@ -193,33 +194,13 @@ fn job(has_log: bool, tables: &[&[Checker]]) -> (Job, Counter) {
         let spec = Arc::new(TableSpec::new(&id.to_string(), &[]));
         Arc::new(JobTable { spec, targets: sinks.iter().map(target).collect(), appeared_later: false })
     };
-    let job = Job {
-        name: "job".into(),
-        state: None,
-        lease_term: DEFAULT_LEASE_TERM,
-        group: None,
-        memory_limit_bytes: 200_000,
-        source: Arc::new(source.clone()),
-        sinks: (0..tables[0].len()).map(|number| number.to_string()).collect(),
-        tables: tables.iter().enumerate().map(table).collect(),
-        journal: None,
-        wanted: None,
-        dead_letter_store: None,
-        dead_letters: None,
-    };
-    (job, source)
+    let job = scripted_job(Arc::new(source.clone()), tables[0].len(), tables.iter().enumerate().map(table).collect());
+    (Job { memory_limit_bytes: 200_000, ..job }, source)
 }
 
 /// Runs the job for this many seconds, and returns how many readers it had after each.
 async fn readers_during(seconds: usize, job: Job) -> Vec<usize> {
-    let options = RunOptions {
-        shard: None,
-        once: false,
-        resync: Vec::new(),
-        shutdown: CancellationToken::new(),
-        progress: Arc::default(),
-        mask: str::to_owned,
-    };
+    let options = run_options();
     let running = tokio::spawn(run(job, options.clone()));
     let mut readers = Vec::new();
     for _ in 0..seconds {

@@ -13,6 +13,7 @@ use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep};
 
+use super::harness::{run_options, scripted_job};
 use crate::*;
 
 const ROWS_PER_EVENT: u64 = 1000;
@@ -253,29 +254,9 @@ fn start(end: u64, sinks: &[&Scripted], once: bool) -> Started {
     });
     let table =
         JobTable { spec: Arc::new(TableSpec::new("t", &[])), targets: targets.collect(), appeared_later: false };
-    let job = Job {
-        name: "job".into(),
-        state: None,
-        lease_term: anabranch_api::DEFAULT_LEASE_TERM,
-        group: None,
-        memory_limit_bytes: 1 << 20,
-        source: source.clone(),
-        sinks: (0..sinks.len()).map(|number| number.to_string()).collect(),
-        tables: vec![Arc::new(table)],
-        journal: None,
-        wanted: None,
-        dead_letter_store: None,
-        dead_letters: None,
-    };
-    let shutdown = CancellationToken::new();
-    let options = RunOptions {
-        shard: None,
-        once,
-        resync: Vec::new(),
-        shutdown: shutdown.clone(),
-        progress: Arc::default(),
-        mask: str::to_owned,
-    };
+    let job = Job { memory_limit_bytes: 1 << 20, ..scripted_job(source.clone(), sinks.len(), vec![Arc::new(table)]) };
+    let options = RunOptions { once, ..run_options() };
+    let shutdown = options.shutdown.clone();
     Started { source, shutdown, run: tokio::spawn(run(job, options)) }
 }
 
