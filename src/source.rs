@@ -9,7 +9,7 @@ pub use anabranch_api::{
     ByteSize, ChangeBatch, Code, ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Entry, EntryStream, Error,
     ErrorKind, Event, FilePath, ForeignOption, FoundTable, Hazard, IncrementalSnapshot, KeyRange, Lag, LeftOut, Log,
     Notes, Op, Original, Originals, Phase, Position, Problem, ReadOnceLog, ReadRequest, Reader, RecordId, Result,
-    Severity, Shape, Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext, SourceKind, Split, Splits,
-    Step, StreamRequest, TableChange, TableDefinition, TableDiscovery, TableId, TableRead, TableSpec, TimeSpan,
-    Unchanged, blocking, cluster, convert_declared, dead_letters, order, types,
+    SchemaRegistry, SeekableLog, Severity, Shape, Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext,
+    SourceKind, Split, Splits, Step, StreamRequest, TableChange, TableDefinition, TableDiscovery, TableId, TableRead,
+    TableSpec, TimeSpan, Unchanged, blocking, cluster, convert_declared, dead_letters, order, types,
 };

@@ -107,7 +107,9 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
     };
     let look = async {
         job.probe().await?;
-        job.source.probe().await?;
+        if let Some(registry) = job.source.capabilities().schema_registry {
+            registry.probe().await?;
+        }
         anabranch_engine::find_tables(job, true).await
     };
     let looked = timeout_at(Instant::now() + CONNECT_TIMEOUT, look).await.map_err(timed_out).flatten();

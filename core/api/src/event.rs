@@ -28,6 +28,8 @@ pub struct Event {
     pub source_shard: Option<String>,
     /// When the source took the first of these records, if it knows. Latency counts from then, or else from the read.
     pub made_at: Option<Timestamp>,
+    /// How much of a bounded read is done with this event, from 0 to 1, for the progress bar.
+    pub fraction_done: Option<f64>,
     /// The table is held up by this, and the source retries by itself. Such an event holds nothing else.
     pub outage: Option<Error>,
     /// It stops the sinks that it harms, where they are. Such an event holds nothing else.
@@ -66,6 +68,7 @@ impl Event {
             source_table: None,
             source_shard: None,
             made_at: None,
+            fraction_done: None,
             outage: None,
             hazard: None,
             order: Order::Unknown,

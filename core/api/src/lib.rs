@@ -48,13 +48,14 @@ pub use location::Location;
 pub use position::{Buffered, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Share};
 pub use shape::Shape;
 pub use sink::{
-    ClusterIdentity, CommitPolicy, Lookup, LossyEncoding, Maintenance, MergeRule, Mirror, Naming, OpenContext, Opened,
-    ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer, row_stream,
+    ClusterIdentity, CommitPolicy, Lookup, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, Naming, OpenContext,
+    Opened, ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer,
+    row_stream,
 };
 pub use source::{
     ConsumerOffsets, DeadLetterTopics, Discovery, Entry, EntryStream, FoundTable, IncrementalSnapshot, Lag, Log,
-    ReadOnceLog, ReadRequest, Reader, Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext, SourceKind,
-    StreamRequest, TableDiscovery, TableRead,
+    ReadOnceLog, ReadRequest, Reader, SchemaRegistry, SeekableLog, Snapshot, Source, SourceCapabilities, SourceConfig,
+    SourceContext, SourceKind, StreamRequest, TableDiscovery, TableRead,
 };
 pub use split::{Cursor, RecordId, Split, Splits};
 pub use table::{TableConfig, TableId, TableSpec};

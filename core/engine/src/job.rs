@@ -3,8 +3,8 @@
 use std::{path::PathBuf, sync::Arc};
 
 use anabranch_api::{
-    Error, LeaseTerm, Location, OpenContext, Position, Result, Sink, Source, TableId, TableSpec, cluster::Group,
-    dead_letters::DeadLetterStore,
+    Error, LeaseTerm, Location, MergeRule, OpenContext, Position, Result, Sink, Source, TableId, TableSpec,
+    cluster::Group, dead_letters::DeadLetterStore,
 };
 use anabranch_storage::SegmentStore;
 use schemars::JsonSchema;
@@ -168,6 +168,13 @@ impl Target {
     pub(super) fn view_of(&self, table: &TableSpec) -> TableSpec {
         let table = table.in_sinks();
         self.sink.capabilities().naming.map(|naming| naming.fit_table(&table)).unwrap_or(table)
+    }
+
+    pub(super) async fn merge_rule(&self) -> Result<MergeRule> {
+        match self.sink.capabilities().merging {
+            Some(table) => table.merge_rule().await,
+            None => Ok(MergeRule::Last),
+        }
     }
 
     pub(super) fn on_drop(&self) -> OnDrop {

@@ -6,9 +6,9 @@ use std::{
 };
 
 use anabranch_api::{
-    Advice, Buffered, ChangeBatch, CommitPolicy, Durable, Error, ForeignOption, Maintenance, MergeRule, OpenContext,
-    Opened, Position, Problem, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Volumes,
-    Writer, blocking, lock,
+    Advice, Buffered, ChangeBatch, CommitPolicy, Durable, Error, ForeignOption, Maintenance, MergeRule, Merging,
+    OpenContext, Opened, Position, Problem, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep,
+    Volumes, Writer, blocking, lock,
 };
 use anabranch_client_hudi::table::Table;
 use anabranch_storage::Storage;
@@ -76,6 +76,7 @@ impl Sink for HudiSink {
             completes_rows: true,
             guards_table: true,
             concurrent_writers: self.settings.is_concurrent(),
+            merging: Some(self),
             upkeep: Some(self),
             ..SinkCapabilities::default()
         }
@@ -87,14 +88,6 @@ impl Sink for HudiSink {
 
     fn commit_policy(&self) -> CommitPolicy {
         self.settings.commit_policy()
-    }
-
-    async fn merge_rule(&self) -> Result<MergeRule> {
-        if let Some(rule) = lock(&self.merge_rule).clone() {
-            return Ok(rule);
-        }
-        let table = self.with_storage(|storage, settings| Table::load_or_define(storage, &settings.table_options()));
-        Ok(self.settings.merge_rule(&table.await?.definition))
     }
 
     async fn position(&self) -> Result<Position> {
@@ -138,6 +131,17 @@ impl Sink for HudiSink {
     async fn read(&self, memory_bytes: usize) -> Result<RowStream> {
         let table = self.with_storage(|storage, settings| open_table(storage, &settings)).await?;
         Ok(read::stream(table, self.settings.config.listing_tasks, memory_bytes))
+    }
+}
+
+#[async_trait]
+impl Merging for HudiSink {
+    async fn merge_rule(&self) -> Result<MergeRule> {
+        if let Some(rule) = lock(&self.merge_rule).clone() {
+            return Ok(rule);
+        }
+        let table = self.with_storage(|storage, settings| Table::load_or_define(storage, &settings.table_options()));
+        Ok(self.settings.merge_rule(&table.await?.definition))
     }
 }
 

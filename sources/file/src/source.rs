@@ -44,7 +44,13 @@ impl Source for FileSource {
     fn capabilities(&self) -> SourceCapabilities<'_> {
         let has_changes = self.settings.decoding.format.has_events() || self.settings.format.is_dms();
         let kind = if has_changes { SourceKind::ChangeStream } else { SourceKind::BatchLoad };
-        SourceCapabilities { kind, log: Some(self), keys_cross_splits: true, ..SourceCapabilities::default() }
+        SourceCapabilities {
+            kind,
+            log: Some(self),
+            keys_cross_splits: true,
+            can_share_read: Some(can_share_read),
+            ..SourceCapabilities::default()
+        }
     }
 
     /// Lists the files of a bounded read. Each is read to its end.
@@ -111,14 +117,12 @@ impl anabranch_api::Log for FileSource {
         })
         .await
     }
+}
 
-    /// A split's partition counts the files that have had its name, and a sink that was added later has missed some of
-    /// them. Two sinks can share a read only if they give the same file the same number.
-    fn can_share_read(&self, first: &Position, second: &Position) -> bool {
-        let newest =
-            |position, split: &Split| splits_of(position, &split.stream).next_back().map(|(it, _)| it.partition);
-        let is_alike =
-            |split| newest(first, split).zip(newest(second, split)).is_none_or(|(ours, theirs)| ours == theirs);
-        first.is_near(second) && first.cursors.keys().all(is_alike)
-    }
+/// A split's partition counts the files that have had its name, and a sink that was added later has missed some of
+/// them. Two sinks can share a read only if they give the same file the same number.
+fn can_share_read(first: &Position, second: &Position) -> bool {
+    let newest = |position, split: &Split| splits_of(position, &split.stream).next_back().map(|(it, _)| it.partition);
+    let is_alike = |split| newest(first, split).zip(newest(second, split)).is_none_or(|(ours, theirs)| ours == theirs);
+    first.is_near(second) && first.cursors.keys().all(is_alike)
 }

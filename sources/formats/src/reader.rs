@@ -44,7 +44,6 @@ pub fn spawn_reader(
         started: VecDeque::new(),
         ready: VecDeque::new(),
         starts: BTreeMap::new(),
-        fraction_done: None,
     }))
 }
 
@@ -124,7 +123,6 @@ struct DecodingReader {
     ready: VecDeque<Result<Event>>,
     /// Where each split's first chunk ended.
     starts: BTreeMap<Split, u64>,
-    fraction_done: Option<f64>,
 }
 
 impl DecodingReader {
@@ -168,18 +166,15 @@ impl Reader for DecodingReader {
                 Some(worker) => worker.await.map_err(Error::internal)?,
                 None => None,
             };
-            let work = match input {
+            let (work, fraction_done) = match input {
                 Input::End(end) => return end.map(|()| None),
-                Input::Work { work, fraction_done, .. } => {
-                    self.fraction_done = fraction_done;
-                    work
-                }
+                Input::Work { work, fraction_done, .. } => (work, fraction_done),
             };
             let (chunk, completion) = match work {
-                Work::Pass(event) => return Ok(Some(*event)),
+                Work::Pass(event) => return Ok(Some(Event { fraction_done, ..*event })),
                 Work::Decode(chunk, completion) => (chunk, completion),
             };
-            let decoded = match decoded {
+            let mut decoded = match decoded {
                 Some(decoded) => decoded,
                 // New columns are inferred here, in order, so that their types do not depend on a race.
                 None => {
@@ -192,11 +187,8 @@ impl Reader for DecodingReader {
                 let start = *self.starts.entry(chunk.split.clone()).or_insert(chunk.end.offset);
                 self.dispatcher.note_sorted(&chunk, start);
             }
+            decoded.iter_mut().flatten().for_each(|event| event.fraction_done = fraction_done);
             self.ready.extend(decoded);
         }
-    }
-
-    fn fraction_done(&self) -> Option<f64> {
-        self.fraction_done
     }
 }

@@ -4,8 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{
     ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Error, Lag, Log, Position, ReadRequest, Reader, RecordId,
-    Result, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking, cluster::Group,
-    dead_letters::DeadLetterStore, lock,
+    Result, SchemaRegistry, SeekableLog, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking,
+    cluster::Group, dead_letters::DeadLetterStore, lock,
 };
 use anabranch_formats::{Dispatcher, Registry, spawn_reader};
 use async_trait::async_trait;
@@ -74,10 +74,12 @@ impl Source for KafkaSource {
     fn capabilities(&self) -> SourceCapabilities<'_> {
         SourceCapabilities {
             log: Some(self),
+            seekable_log: Some(self),
             discovery: Some(self),
             consumer_offsets: Some(self),
             group: self.shared_group.as_ref(),
             dead_letter_topics: Some(self),
+            schema_registry: Some(self),
             ..SourceCapabilities::default()
         }
     }
@@ -89,10 +91,6 @@ impl Source for KafkaSource {
             Ok(Position::new(Some(format!("kafka:{}", cluster.id()?)), cursors))
         })
         .await
-    }
-
-    async fn probe(&self) -> Result<()> {
-        self.ask(|settings, _| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::probe)).await
     }
 
     async fn lag(&self, table: &TableSpec, position: &Position) -> Result<Lag> {
@@ -127,13 +125,6 @@ impl Log for KafkaSource {
         })
     }
 
-    async fn seek(&self, table: &TableSpec, current: &Position, target: &str) -> Result<Position> {
-        let table = Arc::new(table.clone());
-        let current = current.clone();
-        let target = SeekTarget::parse(target).map_err(Error::failed)?;
-        self.ask(move |settings, cluster| settings.resolve(cluster, table, &current, &target)).await
-    }
-
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
         let RecordId { split, offset } = record.clone();
         self.ask(move |settings, _| {
@@ -145,6 +136,23 @@ impl Log for KafkaSource {
             Ok(Some(Resume::new(fingerprint).cursor(offset)))
         })
         .await
+    }
+}
+
+#[async_trait]
+impl SeekableLog for KafkaSource {
+    async fn seek(&self, table: &TableSpec, current: &Position, target: &str) -> Result<Position> {
+        let table = Arc::new(table.clone());
+        let current = current.clone();
+        let target = SeekTarget::parse(target).map_err(Error::failed)?;
+        self.ask(move |settings, cluster| settings.resolve(cluster, table, &current, &target)).await
+    }
+}
+
+#[async_trait]
+impl SchemaRegistry for KafkaSource {
+    async fn probe(&self) -> Result<()> {
+        self.ask(|settings, _| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::probe)).await
     }
 }
 

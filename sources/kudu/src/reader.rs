@@ -70,9 +70,11 @@ impl Reader for KuduReader {
                 Some(ended) = self.followers.join_next() => ended.map_err(Error::internal)??,
                 next = self.events.recv() => {
                     let Some((event, fraction)) = next else { break };
-                    let known = self.fractions.as_mut().and_then(|fractions| fractions.get_mut(&event.table));
-                    known.into_iter().for_each(|known| *known = known.max(fraction));
-                    return Ok(Some(event));
+                    let fraction_done = self.fractions.as_mut().map(|fractions| {
+                        fractions.entry(event.table).and_modify(|known| *known = known.max(fraction));
+                        fractions.values().sum::<f64>() / fractions.len().max(1) as f64
+                    });
+                    return Ok(Some(Event { fraction_done, ..event }));
                 }
             }
         }
@@ -81,9 +83,5 @@ impl Reader for KuduReader {
             ended.map_err(Error::internal)??;
         }
         if self.fractions.is_some() { Ok(None) } else { std::future::pending().await }
-    }
-
-    fn fraction_done(&self) -> Option<f64> {
-        self.fractions.as_ref().map(|fractions| fractions.values().sum::<f64>() / fractions.len().max(1) as f64)
     }
 }

@@ -73,14 +73,6 @@ impl Snapshot for KuduSource {
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         Ok(Box::new(KuduReader::start(&self.0, request)))
     }
-
-    async fn table_id(&self, table: &TableSpec) -> Result<Option<String>> {
-        let Ok(name) = self.0.whole_name(table).await? else { return Ok(None) };
-        match self.0.client.open_table(&name).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => Err(from_kudu(error)),
-            opened => Ok(opened.ok().map(|table| table.id().into())),
-        }
-    }
 }
 
 #[async_trait]
@@ -111,6 +103,14 @@ impl IncrementalSnapshot for KuduSource {
 impl TableDiscovery for KuduSource {
     fn discovery_interval(&self) -> Option<Duration> {
         Some(self.interval())
+    }
+
+    async fn table_id(&self, table: &TableSpec) -> Result<Option<String>> {
+        let Ok(name) = self.0.whole_name(table).await? else { return Ok(None) };
+        match self.0.client.open_table(&name).await {
+            Err(error) if error.kind() == ErrorKind::Unavailable => Err(from_kudu(error)),
+            opened => Ok(opened.ok().map(|table| table.id().into())),
+        }
     }
 
     async fn discover(&self, wanted: &[Arc<TableSpec>], known: &[Arc<TableSpec>], _: &Position) -> Result<Discovery> {

@@ -48,7 +48,7 @@ pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<Stri
             tallies.entry(event.table).or_default().add(batch, &job.tables[event.table].spec)?;
             rows += batch.len() as u64;
         }
-        fraction = reader.fraction_done().filter(|&fraction| fraction > 0.0);
+        fraction = event.fraction_done.filter(|&fraction| fraction > 0.0);
     }
     match fraction {
         Some(fraction) => tracing::info!("sampled {rows} records, {:.1}% of the source", fraction * 100.0),

@@ -32,6 +32,7 @@ pub struct SinkCapabilities<'a> {
     pub concurrent_writers: bool,
     pub cluster: Option<&'a dyn ClusterIdentity>,
     pub lossy_encoding: Option<&'a dyn LossyEncoding>,
+    pub merging: Option<&'a dyn Merging>,
     pub mirror: Option<&'a dyn Mirror>,
     pub upkeep: Option<&'a dyn Upkeep>,
 }
@@ -64,6 +65,34 @@ pub struct ReadBack {
     pub empty_bytes_are_null: bool,
     /// The columns in which a null is stored as a value, each with an array of that one value.
     pub defaults: Vec<(String, ArrayRef)>,
+}
+
+/// A table that need not keep the last row of each key.
+#[async_trait]
+pub trait Merging: Send + Sync {
+    /// Says which of a key's rows the table keeps. The engine uses it to decide whether the order of two changes
+    /// matters, and `verify` to work out the right row. It may ask the target, if the table's own settings count.
+    async fn merge_rule(&self) -> Result<MergeRule>;
+}
+
+/// Which of a key's rows a table keeps.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum MergeRule {
+    Last,
+    First,
+    /// The last of those with the highest value in this column, since the last delete.
+    HighestOf(String),
+    /// The last in each of the table's partitions.
+    LastInPartition,
+    /// The table is not meant to equal its source, or keeps several.
+    Other,
+}
+
+impl MergeRule {
+    /// Whether the order of a key's changes matters, and one that comes again does no harm.
+    pub fn heeds_order(&self) -> bool {
+        matches!(self, Self::Last | Self::HighestOf(_) | Self::LastInPartition)
+    }
 }
 
 /// A standby in the source's own system, which follows the source's [`TableDefinition`](crate::TableDefinition).

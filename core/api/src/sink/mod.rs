@@ -14,7 +14,9 @@ use arrow_array::RecordBatch;
 use async_trait::async_trait;
 
 pub use self::{
-    capabilities::{ClusterIdentity, LossyEncoding, Maintenance, Mirror, ReadBack, SinkCapabilities, Upkeep},
+    capabilities::{
+        ClusterIdentity, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, ReadBack, SinkCapabilities, Upkeep,
+    },
     config::{SinkConfig, SinkContext},
     lookup::{Lookup, RowValues},
     naming::Naming,
@@ -44,12 +46,6 @@ pub trait Sink: Send + Sync {
     /// Says what this sink has or needs beyond the contract. It is called often, so it must be cheap and do no I/O.
     fn capabilities(&self) -> SinkCapabilities<'_> {
         SinkCapabilities::default()
-    }
-
-    /// Says which of a key's rows the table keeps. The engine uses it to decide whether the order of two changes
-    /// matters, and `verify` to work out the right row. It may have to ask the target, if the table's own settings count.
-    async fn merge_rule(&self) -> Result<MergeRule> {
-        Ok(MergeRule::Last)
     }
 
     /// Returns the position of the last commit, or the default position if there has been none.
@@ -125,25 +121,5 @@ impl CommitPolicy {
     /// By time alone, and safe for any target.
     pub fn every(interval: Duration) -> Self {
         Self { interval: Some(interval), rows: None, all_or_nothing: false, is_atomic: false }
-    }
-}
-
-/// Which of a key's rows a table keeps.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum MergeRule {
-    Last,
-    First,
-    /// The last of those with the highest value in this column, since the last delete.
-    HighestOf(String),
-    /// The last in each of the table's partitions.
-    LastInPartition,
-    /// The table is not meant to equal its source, or keeps several.
-    Other,
-}
-
-impl MergeRule {
-    /// Whether the order of a key's changes matters, and one that comes again does no harm.
-    pub fn heeds_order(&self) -> bool {
-        matches!(self, Self::Last | Self::HighestOf(_) | Self::LastInPartition)
     }
 }

@@ -137,7 +137,7 @@ pub struct Opened {
     /// The table's columns. `None` if it has none yet, and then it has no rows either.
     pub schema: Option<SchemaRef>,
     /// The table's id in its own system, if it exists. The engine refuses to write to the
-    /// [source's own table](crate::Snapshot::table_id).
+    /// [source's own table](crate::TableDiscovery::table_id).
     pub table_id: Option<String>,
 }
 

@@ -26,6 +26,16 @@ pub trait IncrementalSnapshot: Send + Sync {
     async fn dropped_ranges(&self, table: &TableSpec, position: &Position) -> Result<Vec<Arc<dyn KeyRange>>>;
 }
 
+/// A [log](super::Log) that can find other places than its start. The log of a source with a snapshot must be one.
+#[async_trait]
+pub trait SeekableLog: Send + Sync {
+    /// Finds the position that `place` stands for, as in `seek --to`. `current` is the sink's own.
+    ///
+    /// The engine itself asks for `earliest`. If the source has a snapshot it asks for `latest`, which must give a
+    /// cursor for every split. If events carry [times](crate::order::Timing), it asks for a time in RFC 3339.
+    async fn seek(&self, table: &TableSpec, current: &Position, place: &str) -> Result<Position>;
+}
+
 /// A source that finds the tables which match a pattern, and the key of a table that states none.
 #[async_trait]
 pub trait TableDiscovery: Send + Sync {
@@ -45,6 +55,11 @@ pub trait TableDiscovery: Send + Sync {
 
     /// Hears what [`discover`](Self::discover) gave in earlier runs, when this run does not ask again. It does no I/O.
     fn recall(&self, _known: &[Arc<TableSpec>], _scanned: &Position) {}
+
+    /// Finds the id of the table in the source's system, if a sink could [open](crate::Opened::table_id) that table.
+    async fn table_id(&self, _table: &TableSpec) -> Result<Option<String>> {
+        Ok(None)
+    }
 }
 
 #[derive(Debug, Clone, Default)]
@@ -100,4 +115,11 @@ pub trait ConsumerOffsets: Send + Sync {
 pub trait DeadLetterTopics: Send + Sync {
     /// Returns the store in this topic, with no I/O. The error is a sentence for a config diagnostic.
     fn dead_letter_topic(&self, job_name: &str, topic: &str) -> Result<Arc<dyn DeadLetterStore>, String>;
+}
+
+/// A source whose records can be decoded only with the help of a second server.
+#[async_trait]
+pub trait SchemaRegistry: Send + Sync {
+    /// Checks for `validate --connect` that the registry answers. It writes nothing.
+    async fn probe(&self) -> Result<()>;
 }

@@ -12,12 +12,15 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 
 pub use self::{
-    capabilities::{ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, TableDiscovery},
+    capabilities::{
+        ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, SchemaRegistry, SeekableLog,
+        TableDiscovery,
+    },
     config::{SourceConfig, SourceContext},
     read_once::{Entry, EntryStream, ReadOnceLog, StreamRequest},
     reader::{ReadRequest, Reader, TableRead},
 };
-use crate::{Cursor, Error, Position, RecordId, Result, TableSpec, cluster::Group};
+use crate::{Cursor, Position, RecordId, Result, TableSpec, cluster::Group};
 
 /// One system that holds the job's tables.
 ///
@@ -26,7 +29,7 @@ use crate::{Cursor, Error, Position, RecordId, Result, TableSpec, cluster::Group
 ///
 /// # Errors
 ///
-/// Return [`Error::unavailable`] for a failure that may pass. The engine then opens the read again with a backoff,
+/// Return [`Error::unavailable`](crate::Error::unavailable) for a failure that may pass. The engine then opens the read again with a backoff,
 /// from where its sinks are. Any other error stops the tables that the call was for.
 #[async_trait]
 pub trait Source: Send + Sync {
@@ -38,11 +41,6 @@ pub trait Source: Send + Sync {
     /// The engine compares `origin` with that of each sink's position, since offsets mean nothing in another cluster.
     /// It hands the cursors back as [`ReadRequest::until`], so that `run --once` ends there.
     async fn end(&self) -> Result<Position>;
-
-    /// Checks for `validate --connect` what a read needs beyond [`end`](Self::end), such as a schema registry.
-    async fn probe(&self) -> Result<()> {
-        Ok(())
-    }
 
     /// Names a record in messages as the system's users would, such as "topic orders, partition 2, offset 17".
     fn locate(&self, record: &RecordId) -> String;
@@ -63,12 +61,18 @@ pub struct SourceCapabilities<'a> {
     pub read_once_log: Option<&'a dyn ReadOnceLog>,
     /// The splits are parts of one sequence, as files are. Otherwise they run side by side, as partitions do.
     pub keys_cross_splits: bool,
+    /// Whether one read of the log can serve two sinks that are at these positions of one table. It would start at the
+    /// earlier one, and the other sink would wait until the read reaches it. The default is [`Position::is_near`].
+    pub can_share_read: Option<fn(&Position, &Position) -> bool>,
+    /// Without it, a sink can only be set back to the start of the log.
+    pub seekable_log: Option<&'a dyn SeekableLog>,
     pub incremental_snapshot: Option<&'a dyn IncrementalSnapshot>,
     pub discovery: Option<&'a dyn TableDiscovery>,
     pub consumer_offsets: Option<&'a dyn ConsumerOffsets>,
     /// The consumer [group](SourceContext::group) of the job, if the source's system has such groups.
     pub group: Option<&'a Arc<dyn Group>>,
     pub dead_letter_topics: Option<&'a dyn DeadLetterTopics>,
+    pub schema_registry: Option<&'a dyn SchemaRegistry>,
 }
 
 /// The rows that the tables hold. First loads, resyncs, `verify` and its repairs all read this.
@@ -84,11 +88,6 @@ pub trait Snapshot: Send + Sync {
     /// applied a second time, so the log must give whole rows: a value that it [leaves out](crate::Unchanged) would be
     /// taken from a row that is already newer.
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
-
-    /// Finds the id of the table in the source's system, if a sink could [open](crate::Opened::table_id) that table.
-    async fn table_id(&self, _table: &TableSpec) -> Result<Option<String>> {
-        Ok(None)
-    }
 }
 
 /// The changes to the tables, as records that can be read again from any position that the log has handed out.
@@ -100,27 +99,10 @@ pub trait Log: Send + Sync {
     /// [`ReadRequest::until`], the read waits for new records and never ends.
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
 
-    /// Finds the position that `place` stands for, as in `seek --to`. `current` is the sink's own.
-    ///
-    /// The engine itself asks for `earliest`. If the source has a snapshot it asks for `latest`, which must give a
-    /// cursor for every split. If events carry [times](crate::order::Timing), it asks for a time in RFC 3339.
-    async fn seek(&self, _table: &TableSpec, _current: &Position, place: &str) -> Result<Position> {
-        match place {
-            "earliest" => Ok(Position::default()),
-            _ => Err(Error::failed("this source can only be set back to `earliest`")),
-        }
-    }
-
     /// Returns the cursor at which `record` is the next one, for a sink that has to stop in the middle of an event.
     /// With `None` the sink stays at the end of the event before.
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
         Ok(Some(Cursor::at(record.offset)))
-    }
-
-    /// Says whether one read can serve two sinks that are at these positions of one table. It would start at the
-    /// earlier one, and the other sink would wait until the read reaches it.
-    fn can_share_read(&self, first: &Position, second: &Position) -> bool {
-        first.is_near(second)
     }
 }
 

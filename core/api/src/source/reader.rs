@@ -19,11 +19,6 @@ pub trait Reader: Send {
     /// is reported only after all that precedes it in its split. The engine drops the reader after any error, and
     /// after it has dropped this future, so the call need not be safe to cancel.
     async fn next(&mut self) -> Result<Option<Event>>;
-
-    /// Says how much of a bounded read is done, from 0 to 1, for the progress bar.
-    fn fraction_done(&self) -> Option<f64> {
-        None
-    }
 }
 
 /// What a [`Reader`] is to deliver.

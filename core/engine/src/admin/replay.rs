@@ -9,7 +9,7 @@ use anabranch_api::{
 use futures::FutureExt;
 
 use super::{scan::Scan, writer::open_for_command};
-use crate::{Job, LaneId, retry::Retry, run::check_origin, shape::SchemaGuard};
+use crate::{Job, LaneId, read::phases::seek_in, retry::Retry, run::check_origin, shape::SchemaGuard};
 
 #[derive(Debug, Default)]
 pub struct Replayed {
@@ -28,17 +28,17 @@ pub async fn replay(
     mut records: BTreeSet<RecordId>,
 ) -> Result<Replayed> {
     let spec = &job.tables[lane.table].spec;
-    let Some(log) = job.source.capabilities().log else {
+    if job.source.capabilities().log.is_none() {
         return Err(Error::failed("a table source keeps no records to replay").with_hint(
             "`run --resync` writes the current rows; then clear the dead letters with `dead-letters discard`",
         ));
-    };
+    }
     let mut opened = open_for_command(job, lane).await?;
     // The commit of a replay must not pass for the repair of a table that has lost changes.
     opened.writer.failure().now_or_never().map_or(Ok(()), Err)?;
     let position = opened.position.position().clone();
     check_origin(&position, &job.source.end().await?)?;
-    let earliest = log.seek(spec, &position, "earliest").await?;
+    let earliest = seek_in(&*job.source, spec, &position, "earliest").await?;
     let mut left = BTreeMap::new();
     records.retain(|record| {
         let reason = match Some(record.offset) {

@@ -14,7 +14,7 @@ use crate::{
     job::WorkUnit,
     read::{
         order::{Cause, LateRecord, Marked, Reach, Summary},
-        phases::log_of,
+        phases::seek_in,
     },
 };
 
@@ -121,7 +121,7 @@ async fn rewind(output: &mut Output<'_>, late: &LateRecord) -> Result<()> {
     let source = &*lane.run.job.source;
     let since_ms = output.position.reaching_back(late.since);
     let since = Timestamp::from_millisecond(since_ms.max(0)).map_err(Error::internal)?;
-    let cut = log_of(source)?.seek(&lane.table.spec, &output.position, &since.to_string()).await?;
+    let cut = seek_in(source, &lane.table.spec, &output.position, &since.to_string()).await?;
     if output.position.set_back(&cut, since_ms) {
         let place = source.locate(&late.record);
         tracing::info!("{}: {place} has come late, so the partitions are read again from {since}", lane.name());

@@ -66,7 +66,7 @@ impl Lane {
         {
             return Err(error);
         }
-        let ordering = match self.target().sink.merge_rule().await? {
+        let ordering = match self.target().merge_rule().await? {
             MergeRule::Last => None,
             MergeRule::HighestOf(column) => Some(OrderingColumn { column, table: &self.table.spec, codec: None }),
             // The key does not tell whether a later record replaces the row.

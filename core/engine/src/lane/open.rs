@@ -53,7 +53,7 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
         check_is_not_the_source(lane, opened.table_id.as_deref()).await?;
     }
     let schema = opened.schema.as_ref().map(|schema| lane.table.spec.shape.in_source(schema));
-    let mut pipeline = Pipeline::new(lane, opened, lane.target().sink.merge_rule().await?);
+    let mut pipeline = Pipeline::new(lane, opened, lane.target().merge_rule().await?);
     lane.report_durable(durable.clone());
 
     let output = &mut pipeline.output;
@@ -85,9 +85,9 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
 }
 
 async fn check_is_not_the_source(lane: &Lane, table_id: Option<&str>) -> Result<()> {
-    if let Some(snapshot) = lane.run.job.source.capabilities().snapshot
+    if let Some(source) = lane.run.job.source.capabilities().discovery
         && table_id.is_some()
-        && snapshot.table_id(&lane.table.spec).await?.as_deref() == table_id
+        && source.table_id(&lane.table.spec).await?.as_deref() == table_id
     {
         return Err(Error::failed("the sink's table is the source itself")
             .with_hint("write to another cluster, or under another name, as `job.tableSuffix` gives"));

@@ -25,7 +25,7 @@ use super::registry::{LEASE, lease_lane_folder};
 use crate::{
     JobTable, Target,
     open_writer::open_writer,
-    read::phases::log_of,
+    read::phases::seek_in,
     run::{Run, Work, check_origin},
 };
 
@@ -185,7 +185,7 @@ impl LaneOwnership {
         let source = &*self.run.job.source;
         let beginnings = match source.capabilities().consumer_offsets {
             Some(offsets) => offsets.beginnings(&self.table.spec, &stored).await?,
-            None => log_of(source)?.seek(&self.table.spec, &stored, "earliest").await?,
+            None => seek_in(source, &self.table.spec, &stored, "earliest").await?,
         };
         let splits =
             self.splits().cloned().unwrap_or_else(|| Splits::new(beginnings.cursors.keys().cloned().collect()));

@@ -80,7 +80,7 @@ impl Feed {
             for subscription in self.tables.get(&item.table()).cloned().unwrap_or_default() {
                 self.deliver(&subscription, &item).await?;
             }
-            if let Some(fraction) = reader.fraction_done().filter(|&fraction| fraction != shown_fraction) {
+            if let Some(fraction) = reader.fraction_done.filter(|&fraction| fraction != shown_fraction) {
                 let open = self.tables.values().flatten().filter(|it| it.is_open());
                 open.for_each(|it| it.lane.progress.update().fraction_read = fraction);
                 shown_fraction = fraction;

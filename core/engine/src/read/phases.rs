@@ -24,7 +24,7 @@ pub(crate) fn reads_snapshot(source: &dyn Source, position: &Position) -> bool {
 pub(crate) async fn begin(source: &dyn Source, table: &TableSpec, position: &mut Position) -> Result<()> {
     if position.phase == Phase::Log && reads_snapshot(source, position) {
         let log_end = match source.capabilities().log {
-            Some(log) => log.seek(table, position, "latest").await?,
+            Some(_) => seek_in(source, table, position, "latest").await?,
             None => Position::default(),
         };
         position.phase = Phase::Snapshot { log_start: log_end.cursors };
@@ -36,14 +36,28 @@ pub(crate) async fn begin(source: &dyn Source, table: &TableSpec, position: &mut
 ///
 /// A snapshot's rows have no order and no offsets, so a sink that is ahead could not pass over those that it has.
 pub(crate) fn can_share_read(source: &dyn Source, first: &Position, second: &Position) -> bool {
-    match source.capabilities().log {
-        Some(log) if first.phase == Phase::Log && second.phase == Phase::Log => log.can_share_read(first, second),
-        _ => first.phase == second.phase && first.cursors == second.cursors,
+    let parts = source.capabilities();
+    if parts.log.is_some() && first.phase == Phase::Log && second.phase == Phase::Log {
+        return parts.can_share_read.unwrap_or(Position::is_near)(first, second);
+    }
+    first.phase == second.phase && first.cursors == second.cursors
+}
+
+/// Finds the position in the source's log that `place` stands for. `current` is the sink's own.
+pub(crate) async fn seek_in(
+    source: &dyn Source,
+    table: &TableSpec,
+    current: &Position,
+    place: &str,
+) -> Result<Position> {
+    match source.capabilities().seekable_log {
+        Some(log) => log.seek(table, current, place).await,
+        None if place == "earliest" => Ok(Position::default()),
+        None => Err(Error::failed("this source can only be set back to `earliest`")),
     }
 }
 
-/// The log, for work that only records can have led to.
-pub(crate) fn log_of(source: &dyn Source) -> Result<&dyn Log> {
+fn log_of(source: &dyn Source) -> Result<&dyn Log> {
     source.capabilities().log.ok_or_else(|| Error::internal("the source has no log"))
 }
 

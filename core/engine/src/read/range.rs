@@ -41,8 +41,8 @@ impl<'a> RangeReader<'a> {
         schema: Option<&SchemaRef>,
     ) -> Result<Self> {
         let table = &job.tables[lane.table];
-        let sink = &table.targets[lane.sink].sink;
-        let rule = sink.merge_rule().await?;
+        let target = &table.targets[lane.sink];
+        let rule = target.merge_rule().await?;
         let known_schema = schema.map(|schema| table.spec.shape.in_source(schema));
         let memory_bytes = job.memory_limit_bytes / 4;
         let request = ReadRequest {
@@ -60,7 +60,7 @@ impl<'a> RangeReader<'a> {
             rule,
             reader,
             exclusions: ExclusionWatch::new(&table.spec, until, schema, job.source.capabilities().keys_cross_splits),
-            names: ColumnNames::new(sink.capabilities().naming, &table.spec, schema),
+            names: ColumnNames::new(target.sink.capabilities().naming, &table.spec, schema),
             is_snapshot: reads_snapshot(&*job.source, &from),
             reached: from,
             until: until.clone(),

@@ -96,7 +96,12 @@ impl World {
 #[async_trait]
 impl Source for World {
     fn capabilities(&self) -> SourceCapabilities<'_> {
-        SourceCapabilities { log: Some(self), ..SourceCapabilities::default() }
+        SourceCapabilities {
+            log: Some(self),
+            seekable_log: Some(self),
+            can_share_read: Some(|first, second| first.distance(second) < 8),
+            ..SourceCapabilities::default()
+        }
     }
 
     async fn end(&self) -> Result<Position> {
@@ -120,16 +125,15 @@ impl Log for World {
         (0..PARTITIONS as usize).for_each(|partition| reader.deliver(&self.state(), partition, 0));
         Ok(Box::new(reader))
     }
+}
 
+#[async_trait]
+impl SeekableLog for World {
     async fn seek(&self, _: &TableSpec, _: &Position, place: &str) -> Result<Position> {
         self.hazard().await?;
         let time = place.parse::<jiff::Timestamp>().unwrap().as_millisecond();
         let first = |log: &[Record]| Cursor::at(log.partition_point(|record| record.time < time) as u64);
         Ok(Position::new(None, (0..).map(split).zip(self.state().log.iter().map(|log| first(log)))))
-    }
-
-    fn can_share_read(&self, first: &Position, second: &Position) -> bool {
-        first.distance(second) < 8
     }
 }
 

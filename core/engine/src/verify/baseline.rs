@@ -5,7 +5,7 @@ use arrow_schema::SchemaRef;
 
 use crate::{
     Job, LaneId,
-    read::{phases::log_of, range::RangeReader},
+    read::{phases::seek_in, range::RangeReader},
 };
 
 /// A read that gives the rows which a sink should have.
@@ -28,7 +28,7 @@ impl Baseline {
             let until = if source.incremental_snapshot.is_some() { position.clone() } else { Position::default() };
             return Ok(Self { from: Position::default(), until, schema, is_snapshot: true, gaps: Vec::new() });
         }
-        let earliest = log_of(&*job.source)?.seek(&job.tables[lane.table].spec, position, "earliest").await?;
+        let earliest = seek_in(&*job.source, &job.tables[lane.table].spec, position, "earliest").await?;
         let mut gaps = Vec::new();
         for (split, cursor) in earliest.cursors.iter().filter(|(_, cursor)| cursor.offset > 0) {
             let first = job.source.locate(&RecordId { split: split.clone(), offset: cursor.offset });

@@ -41,7 +41,7 @@ pub async fn verify(job: &Job, lane: LaneId) -> Result<Comparison> {
 pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Findings> {
     let table = &job.tables[lane.table];
     let target = &table.targets[lane.sink];
-    let rule = target.sink.merge_rule().await?;
+    let rule = target.merge_rule().await?;
     let key = target.view_of(&table.spec).key;
     if key.is_empty() || matches!(rule, MergeRule::LastInPartition | MergeRule::Other) {
         return Err(Error::failed("only a table that holds one row for each of the source's keys can be verified"));

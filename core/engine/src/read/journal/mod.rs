@@ -20,8 +20,8 @@ mod writer;
 use std::sync::Arc;
 
 use anabranch_api::{
-    Cursor, Error, Lag, Location, Log, Position, ReadRequest, Reader, RecordId, Result, Source, SourceCapabilities,
-    TableSpec,
+    Cursor, Error, Lag, Location, Log, Position, ReadRequest, Reader, RecordId, Result, SeekableLog, Source,
+    SourceCapabilities, TableSpec,
 };
 use anabranch_storage::SegmentStore;
 use async_trait::async_trait;
@@ -126,7 +126,7 @@ impl Journal {
 #[async_trait]
 impl Source for Journal {
     fn capabilities(&self) -> SourceCapabilities<'_> {
-        SourceCapabilities { log: Some(self), ..self.settings.source.capabilities() }
+        SourceCapabilities { log: Some(self), seekable_log: Some(self), ..self.settings.source.capabilities() }
     }
 
     async fn end(&self) -> Result<Position> {
@@ -135,10 +135,6 @@ impl Source for Journal {
         let index = &self.state.borrow().index;
         end.cursors.extend(index.position(index.end).cursors);
         Ok(end)
-    }
-
-    async fn probe(&self) -> Result<()> {
-        self.settings.source.probe().await
     }
 
     fn locate(&self, record: &RecordId) -> String {
@@ -167,6 +163,13 @@ impl Log for Journal {
         Ok(Box::new(JournalReader::new(self, &request)))
     }
 
+    async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
+        Ok(Some(self.state.borrow().index.cursor(record.offset)))
+    }
+}
+
+#[async_trait]
+impl SeekableLog for Journal {
     async fn seek(&self, table: &TableSpec, _: &Position, place: &str) -> Result<Position> {
         self.refresh(&[&table.name]).await?;
         let index = &self.state.borrow().index;
@@ -175,9 +178,5 @@ impl Log for Journal {
             "latest" => Ok(index.position(index.end)),
             _ => Err(Error::failed("a sink of this source can only be moved to `earliest` or `latest`")),
         }
-    }
-
-    async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
-        Ok(Some(self.state.borrow().index.cursor(record.offset)))
     }
 }

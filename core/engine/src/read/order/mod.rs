@@ -44,6 +44,8 @@ pub(crate) struct OrderedReader {
     ready: VecDeque<Item>,
     held_bytes: usize,
     most_bytes: usize,
+    /// That of the last event that has arrived, which may still be held.
+    pub(crate) fraction_done: Option<f64>,
     /// How the read has ended.
     end: Option<Result<()>>,
 }
@@ -55,10 +57,11 @@ impl OrderedReader {
         let tables = tables.into_iter().map(|(id, needs)| (id, TableOrder::new(id, needs, most_keys))).collect();
         // An event keeps its undecoded records beside its rows.
         let most_bytes = 4 * lead_bytes(reader_bytes);
-        Self { reader, tables, ready: VecDeque::new(), held_bytes: 0, most_bytes, end: None }
+        Self { reader, tables, ready: VecDeque::new(), held_bytes: 0, most_bytes, fraction_done: None, end: None }
     }
 
     fn push(&mut self, mut event: Event) -> Result<()> {
+        self.fraction_done = event.fraction_done;
         let Some(table) = self.tables.get_mut(&event.table) else {
             self.ready.push_back(Item::Event(Box::new(event), None));
             return Ok(());
@@ -108,9 +111,5 @@ impl OrderedReader {
                 }
             }
         }
-    }
-
-    pub(crate) fn fraction_done(&self) -> Option<f64> {
-        self.reader.fraction_done()
     }
 }
