@@ -25,7 +25,7 @@ const TIMEOUTS: [&str; 3] = [
     "--set=sinks.kudu.writer.operationTimeout=8s",
 ];
 const BEYOND_TIMEOUTS: Duration = Duration::from_secs(9);
-/// What `docs/guarantees.md` asks for before a start from an older checkpoint of an HBase sink.
+/// What `docs/operations/operating.md` asks for before a start from an older checkpoint of an HBase sink.
 const RESTORE_DELAY: Duration = Duration::from_secs(6);
 /// The next start would hide a sink that has given up, and one that starts over would hide what it has lost.
 const NEVER_LOGGED: [&str; 4] = ["the other sinks and tables go on", "starts again", "internal error", "panicked"];

@@ -15,7 +15,7 @@ use crate::{
 
 /// The connector's settings as the manual gives them, without those that name a user's own servers and tables.
 fn documented() -> Value {
-    let manual = fs::read_to_string(project_path("docs/debezium.md")).unwrap();
+    let manual = fs::read_to_string(project_path("docs/formats/debezium.md")).unwrap();
     let block = manual.split("```").find(|block| block.contains("MySqlConnector")).unwrap();
     let is_users_own = |name| ["topic.prefix", "database.server.id", "table.include.list"].contains(&name);
     let mut settings: Value =

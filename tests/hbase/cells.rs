@@ -108,7 +108,7 @@ fn columns_go_to_their_families() {
     assert_eq!(job.table.lines(), ["6b x:note 32", "6b y:a 31", "6b y:other 33"]);
 }
 
-/// The examples of `docs/hbase.md`, which are frozen.
+/// The examples of `docs/reference/stored-formats.md`, which are frozen.
 #[test]
 #[ignore = "needs HBase"]
 fn keys_and_values_that_flink_lacks_have_their_documented_bytes() {

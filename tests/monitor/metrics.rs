@@ -75,9 +75,9 @@ fn every_sink_has_its_figures_and_prometheus_answers_every_panel_and_alert() {
     }
 
     let exported = served.get("/metrics").1;
-    let manual = fs::read_to_string(project_path("docs/monitoring.md")).unwrap();
+    let manual = fs::read_to_string(project_path("docs/operations/monitoring.md")).unwrap();
     for family in exported.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{family}")), "docs/monitoring.md lacks {family}");
+        assert!(manual.contains(&format!("`{family}")), "docs/operations/monitoring.md lacks {family}");
     }
 }
 

@@ -1,4 +1,4 @@
-//! The bytes of cells and row keys. They are frozen: `docs/hbase.md` states them for the table's readers.
+//! The bytes of cells and row keys. They are frozen: `docs/reference/stored-formats.md` states them for readers.
 
 pub(crate) mod cells;
 pub(crate) mod decode;
