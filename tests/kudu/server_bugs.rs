@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::mirror::{Mirror, assert_fails};
-use crate::support::{kudu::Cluster, proxy::Proxy, wait};
+use crate::support::{kudu::Cluster, process::Signal, proxy::Proxy, wait};
 
 const TSERVER: &str = "tserver-0";
 const REMEDY: &str = "--enable_deleted_rowset_gc=false";
@@ -28,6 +28,29 @@ fn flags_that_lose_deletes_are_refused_and_a_copy_made_under_them_needs_a_resync
     assert_fails(mirror.once(&[]), &["may have been lost", "--resync"]);
     mirror.sync(&["--resync"]);
     mirror.sync(&[]);
+}
+
+#[test]
+#[ignore = "needs Kudu"]
+fn a_deposed_leader_that_lacks_writes_is_not_scanned() {
+    let cluster = Cluster::private(3, &[]);
+    let mirror = Mirror::between(&cluster, &Cluster::shared());
+    // Each tablet's scan goes to any of its replicas, so with many tablets some meet the deposed leader.
+    mirror.source.create("id:int64:key hash=24");
+    mirror.source.write(&["insert id=1..500"]);
+    mirror.sync(&["sinks.copy.replicas=1"]);
+
+    // With these flags a server hears of no later term, neither from a new leader nor from its own followers.
+    let deposed = cluster.leader_of(&mirror.source);
+    cluster.set_flag(&deposed, "follower_reject_update_consensus_requests", "true");
+    cluster.set_flag(&deposed, "consensus_inject_latency_ms_in_notifications", "2000000000");
+    cluster.signal(&deposed, Signal::STOP);
+    let address = cluster.address_of(&deposed);
+    let leads = |line: &str| line.trim().starts_with("L ") && line.ends_with(&address);
+    wait::until("new leaders", || !cluster.tool("table", "list", &["--list_tablets"]).lines().any(leads));
+    mirror.source.write(&["delete id=1..250", "insert id=501..1000"]);
+    cluster.signal(&deposed, Signal::CONT);
+    mirror.sync(&["sinks.copy.replicas=1"]);
 }
 
 #[test]

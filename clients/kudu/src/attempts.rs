@@ -62,6 +62,12 @@ impl<'a> Attempts<'a> {
         lock(&self.table.0.token).clone()
     }
 
+    /// The servers of all of the tablet's voting replicas.
+    pub(crate) fn replicas(&self) -> Vec<Address> {
+        let replicas = lock(&self.table.0.replicas);
+        replicas.get(self.tablet_id).into_iter().flatten().map(|replica| replica.address.clone()).collect()
+    }
+
     /// The server for the next attempt. Fails when the time is up.
     pub(crate) async fn server(&mut self) -> Result<Address> {
         loop {

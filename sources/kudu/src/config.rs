@@ -20,8 +20,8 @@ pub struct KuduSourceConfig {
     #[schemars(range(min = 1))]
     pub discovery_interval: TimeSpan,
 
-    /// How far behind the cluster's clock a scan ends. A replica that has just lost its leadership can miss newer
-    /// writes, and no later scan would find them.
+    /// How far behind the cluster's clock a scan ends. It allows for clocks that differ between servers: a new
+    /// leader whose clock is behind can give a write an earlier time, and no later scan would find it.
     #[serde(rename = "safety-margin", default = "default_safety_margin")]
     #[schemars(range(max = 86_400_000))]
     pub safety_margin: TimeSpan,

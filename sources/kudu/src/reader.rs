@@ -42,6 +42,8 @@ impl KuduReader {
                 ReplicaSelection::ClosestReplica => kudu::ReplicaSelection::Closest,
                 ReplicaSelection::LeaderOnly => kudu::ReplicaSelection::Leader,
             },
+            // No later window would bring a write that a scan has missed.
+            needs_quorum: true,
         };
         let fractions = request.until.as_ref().map(|_| request.tables.iter().map(|table| (table.id, 0.0)).collect());
         let (sender, events) = mpsc::channel(1);

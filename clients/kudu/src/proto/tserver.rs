@@ -55,6 +55,8 @@ pub(crate) struct Scan {
 pub(crate) struct NewScan {
     #[prost(string, required, tag = "1")]
     pub(crate) tablet_id: String,
+    #[prost(uint64, optional, tag = "2")]
+    pub(crate) limit: Option<u64>,
     #[prost(message, repeated, tag = "4")]
     pub(crate) columns: Vec<ColumnSchema>,
     #[prost(int32, optional, tag = "5")]
@@ -127,6 +129,20 @@ pub(crate) struct ColumnSidecars {
     pub(crate) variable_data: Option<i32>,
     #[prost(int32, optional, tag = "3")]
     pub(crate) non_null: Option<i32>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Checksum {
+    #[prost(message, required, tag = "1")]
+    pub(crate) new_scan: NewScan,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub(crate) struct Checksummed {
+    #[prost(message, optional, tag = "1")]
+    pub(crate) error: Option<Failure>,
+    #[prost(fixed64, optional, tag = "5")]
+    pub(crate) timestamp: Option<u64>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -4,6 +4,7 @@ mod columnar;
 mod compare;
 mod find;
 mod keep_alive;
+mod quorum;
 mod request;
 
 use std::time::Duration;
@@ -13,7 +14,7 @@ use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 
 pub use self::compare::Original;
-use self::keep_alive::Remote;
+use self::{keep_alive::Remote, quorum::Quorum};
 use crate::{
     Error, ReplicaSelection, Result, Table, Timestamp,
     attempts::{self, Attempts, Purpose},
@@ -69,6 +70,9 @@ pub struct ScanOptions {
     /// How often to send a keep-alive for a scanner that is not being read.
     pub keep_alive_period: Duration,
     pub replica_selection: ReplicaSelection,
+    /// Scans a replica only once a majority has confirmed that it lacks no write, as a deposed leader may. The followers
+    /// can take a heartbeat to confirm a snapshot of the present.
+    pub needs_quorum: bool,
 }
 
 impl Default for ScanOptions {
@@ -78,6 +82,7 @@ impl Default for ScanOptions {
             timeout: Duration::from_secs(30),
             keep_alive_period: Duration::from_secs(15),
             replica_selection: ReplicaSelection::default(),
+            needs_quorum: false,
         }
     }
 }
@@ -177,7 +182,14 @@ impl Scanner {
                 Some(remote) => remote.next_call(options.batch_bytes),
                 None => (attempts.server().await?, request::open(&table, &self.scan, &options, &attempts)?),
             };
-            match attempts.send(&server, call).await.and_then(|reply| Ok((self.read(&reply)?, reply))) {
+            let attempt = async {
+                if options.needs_quorum && remote.is_none() {
+                    Quorum { table: &table, attempts: &attempts, snapshot: self.scan.at }.confirm(&server).await?;
+                }
+                let reply = attempts.send(&server, call).await?;
+                Ok((self.read(&reply)?, reply))
+            };
+            match attempt.await {
                 Ok((scanned, reply)) => {
                     let rows = scanned.block.as_ref().map_or(0, |block| block.rows().unsigned_abs());
                     self.remote_rows = if remote.is_some() { self.remote_rows.saturating_add(rows) } else { rows };

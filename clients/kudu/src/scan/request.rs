@@ -5,7 +5,8 @@ use bytes::Bytes;
 use super::{Scan, ScanOptions};
 use crate::{Column, Error, Result, Table, attempts::Attempts, proto, rpc::Call};
 
-const AT_SNAPSHOT: i32 = 2;
+pub(super) const AT_SNAPSHOT: i32 = 2;
+pub(super) const READ_YOUR_WRITES: i32 = 3;
 const UNORDERED: i32 = 1;
 const ORDERED: i32 = 2;
 const COLUMNAR_FORMAT: u64 = 2;
@@ -27,6 +28,7 @@ pub(super) fn open(table: &Table, scan: &Scan, options: &ScanOptions, attempts: 
     }
     let new_scan = proto::NewScan {
         tablet_id: attempts.tablet_id(),
+        limit: None,
         columns,
         read_mode: Some(AT_SNAPSHOT),
         order_mode: Some(if scan.is_ordered { ORDERED } else { UNORDERED }),
