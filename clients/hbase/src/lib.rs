@@ -13,12 +13,14 @@ mod security;
 use std::{
     collections::HashMap,
     fmt,
-    sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, LazyLock, Mutex, Weak},
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use async_trait::async_trait;
 
+pub use anabranch_client_common::Address;
 pub use anabranch_client_thrift::Protocol as ThriftProtocol;
 pub use error::{Error, ErrorKind, Result};
 pub use gateway::Gateway;
@@ -112,9 +114,4 @@ impl fmt::Display for Endpoint {
             Self::Thrift(gateway) => write!(f, "hbase+thrift://{}", gateway.address),
         }
     }
-}
-
-/// Ignores poisoning. The data behind these locks is consistent after every statement, so a panic cannot damage it.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

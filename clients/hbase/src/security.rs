@@ -1,6 +1,6 @@
 //! How a client and a secured cluster prove to each other who they are.
 
-use anabranch_client_kerberos::{Credentials, Protection, Service, Session};
+use anabranch_client_kerberos::{Credentials, Protection, Service};
 
 use crate::{Error, ErrorKind};
 
@@ -40,16 +40,6 @@ impl Kerberos {
 
 pub(crate) fn host_of(address: &str) -> &str {
     address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']'])
-}
-
-/// The session, if it has to wrap every message.
-pub(crate) fn wrapping(session: Session) -> Option<Session> {
-    session.wraps().then_some(session)
-}
-
-/// Puts the length in front of the bytes, as HBase and ZooKeeper frame their messages.
-pub(crate) fn framed(bytes: &[u8]) -> Vec<u8> {
-    [&(bytes.len() as u32).to_be_bytes(), bytes].concat()
 }
 
 impl From<anabranch_client_kerberos::Error> for Error {

@@ -12,8 +12,9 @@
 #[allow(unsafe_code, reason = "C calls these functions")]
 mod cyrus;
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
+use anabranch_client_common::lock;
 use anabranch_client_kerberos::{Credentials, Error, Handshake, Protection, Service};
 
 /// The prefix that marks a permanent Kerberos failure in librdkafka's error text.
@@ -36,7 +37,7 @@ pub struct Login {
 impl Login {
     /// The `sasl.kerberos.service.name` that makes a client use this login. librdkafka hands it back at each connection.
     pub fn register(&self) -> String {
-        let mut logins = LOGINS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut logins = lock(&LOGINS);
         let index = logins.iter().position(|login| login == self).unwrap_or_else(|| {
             logins.push(self.clone());
             logins.len() - 1
@@ -45,7 +46,7 @@ impl Login {
     }
 
     fn registered(name: &str) -> Option<Self> {
-        LOGINS.lock().unwrap_or_else(PoisonError::into_inner).get(name.parse::<usize>().ok()?).cloned()
+        lock(&LOGINS).get(name.parse::<usize>().ok()?).cloned()
     }
 }
 

@@ -29,8 +29,3 @@ pub use login::Credentials;
 pub use options::LoginOptions;
 pub use sasl::{Handshake, Protection, Session};
 pub use service::Service;
-
-/// Ignores poisoning, since no code here panics while it holds a lock.
-fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

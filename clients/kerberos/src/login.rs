@@ -12,10 +12,11 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+use anabranch_client_common::lock;
+
 use crate::{
     Error, Handshake, Protection, Result, Service,
     error::Cause,
-    lock,
     system::{self, Context, Ticket},
 };
 

@@ -2,7 +2,9 @@
 
 use std::{fmt, str::FromStr, sync::Mutex};
 
-use crate::{Error, Result, lock, system::Context};
+use anabranch_client_common::lock;
+
+use crate::{Error, Result, system::Context};
 
 /// The largest wrapped message that the protocol lets us ask for.
 const MAX_WRAPPED_BYTES: u32 = (1 << 24) - 1;

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use anabranch_client_backoff::Backoff;
+use anabranch_client_common::lock;
 use tokio::time::timeout_at;
 
 use crate::{
     Error, ErrorKind, Result, Table,
-    error::{Fault, lock},
+    error::Fault,
     locations::Replica,
     proto::{self, status},
     rpc::{Address, Call, Reply},

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use crate::{
     Error, Result, Security, Timestamp, proto,
-    rpc::{Address, Call, Pool},
+    rpc::{Address, Call, Pool, master_address},
 };
 
 /// A client of one Kudu cluster. Clones share their connections.
@@ -42,7 +42,7 @@ impl Client {
     /// Does no I/O. Each entry is `host` or `host:port`, or several of those with commas between them.
     pub fn new(masters: &[impl AsRef<str>], security: Security) -> Result<Self> {
         let entries = masters.iter().flat_map(|entry| entry.as_ref().split(','));
-        let mut masters = entries.map(|text| Address::of_master(text.trim())).collect::<Result<Vec<_>>>()?;
+        let mut masters = entries.map(|text| master_address(text.trim())).collect::<Result<Vec<_>>>()?;
         masters.sort_by_key(Address::to_string);
         masters.dedup();
         if masters.is_empty() {

@@ -131,8 +131,3 @@ impl From<prost::DecodeError> for Fault {
         Self::Final(Error::protocol(cause))
     }
 }
-
-/// Ignores poisoning, since no code here panics while it holds a lock.
-pub(crate) fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
-}

@@ -6,11 +6,12 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use tokio::time::Instant;
 
 use crate::{
     Client, Result, Table,
-    error::{Fault, lock},
+    error::Fault,
     proto,
     rpc::{Address, Call},
 };

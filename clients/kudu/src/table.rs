@@ -7,11 +7,11 @@ use std::{
 };
 
 use anabranch_client_backoff::Backoff;
+use anabranch_client_common::lock;
 use tokio::time::Instant;
 
 use crate::{
     Client, Column, Error, ErrorKind, Partitioning, Result,
-    error::lock,
     locations::{Location, Replica},
     master::MASTER_LIMIT,
     proto,

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anabranch_client_common::Address;
 use anabranch_client_kerberos::{Credentials, Protection, Service};
 use anabranch_client_thrift::{self as thrift, Options, Protocol, Struct, Value};
 
@@ -16,8 +17,8 @@ const OPTIONS: Options = Options { protocol: Protocol::Binary, is_framed: false,
 /// Where a metastore is, and how to log in to it.
 #[derive(Debug, Clone)]
 pub struct Endpoint {
-    /// Hosts and ports, in the order in which they are tried.
-    pub addresses: Vec<(String, u16)>,
+    /// In the order in which they are tried.
+    pub addresses: Vec<Address>,
     pub kerberos: Option<Kerberos>,
 }
 
@@ -32,7 +33,7 @@ pub struct Kerberos {
 
 pub(crate) struct Connection {
     pub(crate) thrift: thrift::Connection,
-    pub(crate) address: String,
+    pub(crate) address: Address,
     pub(crate) user: String,
 }
 
@@ -40,9 +41,9 @@ impl Connection {
     /// Connects to the first address that answers.
     pub(crate) fn open(endpoint: &Endpoint) -> Result<Self> {
         let mut outages = Vec::new();
-        for (host, port) in &endpoint.addresses {
-            let opened = Self::open_one(host, *port, endpoint.kerberos.as_ref());
-            match opened.map_err(|error| error.context(format_args!("the metastore at {host}:{port}"))) {
+        for address in &endpoint.addresses {
+            let opened = Self::open_one(address, endpoint.kerberos.as_ref());
+            match opened.map_err(|error| error.context(format_args!("the metastore at {address}"))) {
                 Err(error) if error.is_outage() => outages.push(error.to_string()),
                 opened => return opened,
             }
@@ -50,8 +51,9 @@ impl Connection {
         Err(Error::new(Kind::Outage, outages.join("; ")))
     }
 
-    fn open_one(host: &str, port: u16, kerberos: Option<&Kerberos>) -> Result<Self> {
-        let mut thrift = thrift::Connection::open((host, port), OPTIONS, GREETING_LIMIT)?;
+    fn open_one(address: &Address, kerberos: Option<&Kerberos>) -> Result<Self> {
+        let host = address.host.as_str();
+        let mut thrift = thrift::Connection::open((host, address.port), OPTIONS, GREETING_LIMIT)?;
         let user = user_name(kerberos);
         if let Some(Kerberos { credentials, service, protections }) = kerberos {
             let start = credentials.start_blocking(Service::principal(service, host), protections)?;
@@ -66,7 +68,7 @@ impl Connection {
             }
         }
         thrift.set_timeout(CALL_LIMIT)?;
-        Ok(Self { thrift, address: format!("{host}:{port}"), user })
+        Ok(Self { thrift, address: address.clone(), user })
     }
 }
 

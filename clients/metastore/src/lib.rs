@@ -7,6 +7,7 @@ mod connection;
 mod error;
 mod table;
 
+pub use anabranch_client_common::Address;
 pub use client::Client;
 pub use connection::{Endpoint, Kerberos};
 pub use error::{Error, Result};

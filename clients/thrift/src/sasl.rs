@@ -5,6 +5,7 @@ use std::{
     net::TcpStream,
 };
 
+use anabranch_client_common::framed;
 use anabranch_client_kerberos::{Handshake, Session};
 
 use crate::{Error, Result};
@@ -20,7 +21,7 @@ pub(crate) fn authenticate(
     mut socket: &TcpStream,
     (mut handshake, mut token): (Handshake, Vec<u8>),
 ) -> Result<Session> {
-    let step = |status: u8, body: &[u8]| [vec![status], frame(body)].concat();
+    let step = |status: u8, body: &[u8]| [vec![status], framed(body)].concat();
     socket.write_all(&step(START, b"GSSAPI"))?;
     loop {
         socket.write_all(&step(if handshake.is_complete() { COMPLETE } else { OK }, &token))?;
@@ -37,10 +38,6 @@ pub(crate) fn authenticate(
             _ => return Err(Error::Malformed("it is no step of a Kerberos exchange".into())),
         }
     }
-}
-
-fn frame(payload: &[u8]) -> Vec<u8> {
-    [&(payload.len() as u32).to_be_bytes(), payload].concat()
 }
 
 fn read_frame(socket: &mut impl Read, max_bytes: usize) -> io::Result<Vec<u8>> {
@@ -90,9 +87,9 @@ impl Read for Frames {
 /// Each write is one frame, so a caller must write a whole message at once.
 impl Write for Frames {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(session) = &self.session else { return self.socket.write_all(&frame(bytes)).map(|()| bytes.len()) };
+        let Some(session) = &self.session else { return self.socket.write_all(&framed(bytes)).map(|()| bytes.len()) };
         let piece = &bytes[..bytes.len().min(session.max_message_bytes())];
-        self.socket.write_all(&frame(&session.wrap(piece).map_err(io::Error::other)?))?;
+        self.socket.write_all(&framed(&session.wrap(piece).map_err(io::Error::other)?))?;
         Ok(piece.len())
     }
 

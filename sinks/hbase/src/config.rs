@@ -176,7 +176,7 @@ pub struct HBaseConfig {
     /// The port of a ZooKeeper server that is listed without one. Defaults to 2181.
     #[serde(rename = "properties.hbase.zookeeper.property.clientPort")]
     #[schemars(range(min = 1, max = 65_535))]
-    pub(crate) client_port: Option<u32>,
+    pub(crate) client_port: Option<u16>,
 
     /// The longest wait for one reply.
     #[serde(rename = "properties.hbase.rpc.timeout", default = "a_minute")]

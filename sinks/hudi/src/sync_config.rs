@@ -2,7 +2,7 @@
 
 use anabranch_api::{Code, OneOrMany, Problem};
 use anabranch_client_kerberos::{Credentials, Protection};
-use anabranch_client_metastore::{Endpoint, Kerberos};
+use anabranch_client_metastore::{Address, Endpoint, Kerberos};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -121,14 +121,8 @@ fn check_name(given: Option<(&str, &String)>, default: &str, problems: &mut Vec<
     given.map_or(default, |(_, name)| name).replace(|c| !is_name_part(c), "_").to_ascii_lowercase()
 }
 
-fn parse_address(uri: &str) -> Option<(String, u16)> {
-    let address = uri.strip_prefix("thrift://")?.trim_end_matches('/');
-    let (host, port) = match address.rsplit_once(':').filter(|_| !address.ends_with(']')) {
-        Some((host, port)) => (host, port.parse().ok()?),
-        None => (address, DEFAULT_PORT),
-    };
-    let is_host = !host.is_empty() && host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:[]".contains(c));
-    is_host.then(|| (host.trim_matches(['[', ']']).to_owned(), port))
+fn parse_address(uri: &str) -> Option<Address> {
+    Address::parse(uri.strip_prefix("thrift://")?.trim_end_matches('/'), DEFAULT_PORT)
 }
 
 impl SyncConfig {

@@ -5,11 +5,12 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use anabranch_client_thrift::{self as thrift, ApplicationErrorKind, Connection};
 use tokio::{sync::Semaphore, time::Instant};
 
 use super::{Gateway, socket};
-use crate::{Error, ErrorKind, Result, lock};
+use crate::{Error, ErrorKind, Result};
 
 /// A gateway serves 16 connections by default, and leaves further ones waiting until one of those closes.
 const MAX_CONNECTIONS: usize = 8;

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use anabranch_client_kerberos::Session;
 use bytes::{Buf, Bytes};
 use prost::Message;
@@ -20,7 +21,7 @@ use super::{
     proto,
     wrapping::{self, MAX_REPLY_BYTES, Reader},
 };
-use crate::{Error, Result, lock};
+use crate::{Error, Result};
 
 const QUEUED_CALLS: usize = 8;
 /// The call id with which a server reports an error of the connection as a whole.

@@ -2,6 +2,7 @@
 
 use std::{env, io, sync::Arc, time::Duration};
 
+use anabranch_client_common::framed;
 use anabranch_client_kerberos::{Handshake, Session};
 use prost::Message;
 use tokio::{
@@ -10,10 +11,7 @@ use tokio::{
 };
 
 use super::{connection::Connection, proto, wrapping};
-use crate::{
-    Error, Kerberos, Result,
-    security::{self, framed},
-};
+use crate::{Error, Kerberos, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAGIC_AND_VERSION: &[u8] = b"HBas\0";
@@ -48,7 +46,7 @@ async fn greet(address: &str, service: Service, start: Option<(Handshake, Vec<u8
     socket.write_all(&[MAGIC_AND_VERSION, &[method]].concat()).await.map_err(unreachable)?;
     // After Kerberos, a name in the header would ask to act for another user.
     let (user, session) = match start {
-        Some(start) => (None, security::wrapping(authenticate(&mut socket, start).await?).map(Arc::new)),
+        Some(start) => (None, Some(authenticate(&mut socket, start).await?).filter(Session::wraps).map(Arc::new)),
         None => (Some(simple_user()), None),
     };
     let service = match service {

@@ -1,16 +1,7 @@
 //! The fields of HBase's protobuf messages that we use. They are the same from 1.0 on.
 
+use anabranch_client_common::messages;
 use bytes::Bytes;
-
-/// Declares messages with one line a field. A field that proto2 requires is `required`, so that a zero is sent too.
-macro_rules! messages {
-    ($($name:ident { $($tag:literal $field:ident: $type:ty = ($($kind:tt)*),)* })*) => {$(
-        #[derive(Clone, PartialEq, prost::Message)]
-        pub(super) struct $name {
-            $(#[prost($($kind)*, tag = $tag)] pub(super) $field: $type,)*
-        }
-    )*};
-}
 
 pub(super) const REGION_BY_NAME: i32 = 1;
 pub(super) const APPEND: i32 = 0;

@@ -8,11 +8,12 @@ use std::{
     },
 };
 
+use anabranch_client_common::lock;
 use bytes::Bytes;
 use prost::Message;
 
 use super::{NativeClient, proto};
-use crate::{Column, Error, Result, Row, TableName, lock};
+use crate::{Column, Error, Result, Row, TableName};
 
 const META_REGION: &[u8] = b"hbase:meta,,1";
 const META_PAGE_ROWS: u32 = 2000;

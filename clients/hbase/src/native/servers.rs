@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use bytes::Bytes;
 use prost::Message;
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ use super::{
     handshake::{self, Service},
     proto,
 };
-use crate::{Result, Row, Security, lock};
+use crate::{Result, Row, Security};
 
 /// The last attempt to connect, and when it ended.
 type Slot = tokio::sync::Mutex<Option<(Instant, Result<Arc<Connection>>)>>;

@@ -3,11 +3,10 @@
 
 use std::io;
 
+use anabranch_client_common::framed;
 use anabranch_client_kerberos::Session;
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-
-use crate::security::framed;
 
 /// HBase's own limit on a request. No reply that we ask for comes near it.
 pub(super) const MAX_REPLY_BYTES: usize = 256 << 20;

@@ -2,6 +2,7 @@
 
 use std::{io, time::Duration};
 
+use anabranch_client_common::framed;
 use anabranch_client_kerberos::{Protection, Service};
 use bytes::{Buf, BufMut, Bytes};
 use futures::future::select_ok;
@@ -11,10 +12,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use crate::{
-    Error, ZooKeeperLogin,
-    security::{framed, host_of},
-};
+use crate::{Error, ZooKeeperLogin, security::host_of};
 
 /// The time limit for finding a server, and then for each reply.
 const TIMEOUT: Duration = Duration::from_secs(30);

@@ -1,115 +1,62 @@
 //! Messages that masters and tablet servers share.
 
+use anabranch_client_common::messages;
 use bytes::Bytes;
-use prost::Message;
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Empty {}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Failure {
-    #[prost(int32, required, tag = "1")]
-    pub(crate) code: i32,
-    #[prost(message, required, tag = "2")]
-    pub(crate) status: Status,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Status {
-    #[prost(int32, required, tag = "1")]
-    pub(crate) code: i32,
-    #[prost(bytes = "bytes", optional, tag = "2")]
-    pub(crate) message: Option<Bytes>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct SignedToken {
-    #[prost(bytes = "bytes", optional, tag = "1")]
-    pub(crate) data: Option<Bytes>,
-    #[prost(bytes = "bytes", optional, tag = "2")]
-    pub(crate) signature: Option<Bytes>,
-    #[prost(int64, optional, tag = "3")]
-    pub(crate) signing_key: Option<i64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Schema {
-    #[prost(message, repeated, tag = "1")]
-    pub(crate) columns: Vec<ColumnSchema>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ColumnSchema {
-    #[prost(uint32, optional, tag = "1")]
-    pub(crate) id: Option<u32>,
-    #[prost(string, required, tag = "2")]
-    pub(crate) name: String,
-    #[prost(int32, required, tag = "3")]
-    pub(crate) data_type: i32,
-    #[prost(bool, optional, tag = "4")]
-    pub(crate) is_key: Option<bool>,
-    #[prost(bool, optional, tag = "5")]
-    pub(crate) is_nullable: Option<bool>,
-    #[prost(bytes = "bytes", optional, tag = "6")]
-    pub(crate) read_default: Option<Bytes>,
-    #[prost(bytes = "bytes", optional, tag = "7")]
-    pub(crate) write_default: Option<Bytes>,
-    #[prost(int32, optional, tag = "8")]
-    pub(crate) encoding: Option<i32>,
-    #[prost(int32, optional, tag = "9")]
-    pub(crate) compression: Option<i32>,
-    #[prost(int32, optional, tag = "10")]
-    pub(crate) block_size: Option<i32>,
-    #[prost(message, optional, tag = "11")]
-    pub(crate) attributes: Option<TypeAttributes>,
-    #[prost(string, optional, tag = "12")]
-    pub(crate) comment: Option<String>,
-    #[prost(bool, optional, tag = "13")]
-    pub(crate) is_immutable: Option<bool>,
-    #[prost(bool, optional, tag = "14")]
-    pub(crate) is_auto_incrementing: Option<bool>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TypeAttributes {
-    #[prost(int32, optional, tag = "1")]
-    pub(crate) precision: Option<i32>,
-    #[prost(int32, optional, tag = "2")]
-    pub(crate) scale: Option<i32>,
-    #[prost(int32, optional, tag = "3")]
-    pub(crate) length: Option<i32>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct RowOperations {
-    #[prost(bytes = "bytes", optional, tag = "2")]
-    pub(crate) rows: Option<Bytes>,
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    pub(crate) indirect_data: Option<Bytes>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ServerClock {
-    #[prost(fixed64, optional, tag = "1")]
-    pub(crate) timestamp: Option<u64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct GetFlags {
-    #[prost(string, repeated, tag = "3")]
-    pub(crate) names: Vec<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Flags {
-    #[prost(message, repeated, tag = "1")]
-    pub(crate) flags: Vec<Flag>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Flag {
-    #[prost(string, optional, tag = "1")]
-    pub(crate) name: Option<String>,
-    #[prost(string, optional, tag = "2")]
-    pub(crate) value: Option<String>,
+messages! {
+    Empty {}
+    Failure {
+        "1" code: i32 = (int32, required),
+        "2" status: Status = (message, required),
+    }
+    Status {
+        "1" code: i32 = (int32, required),
+        "2" message: Option<Bytes> = (bytes = "bytes", optional),
+    }
+    SignedToken {
+        "1" data: Option<Bytes> = (bytes = "bytes", optional),
+        "2" signature: Option<Bytes> = (bytes = "bytes", optional),
+        "3" signing_key: Option<i64> = (int64, optional),
+    }
+    Schema {
+        "1" columns: Vec<ColumnSchema> = (message, repeated),
+    }
+    ColumnSchema {
+        "1" id: Option<u32> = (uint32, optional),
+        "2" name: String = (string, required),
+        "3" data_type: i32 = (int32, required),
+        "4" is_key: Option<bool> = (bool, optional),
+        "5" is_nullable: Option<bool> = (bool, optional),
+        "6" read_default: Option<Bytes> = (bytes = "bytes", optional),
+        "7" write_default: Option<Bytes> = (bytes = "bytes", optional),
+        "8" encoding: Option<i32> = (int32, optional),
+        "9" compression: Option<i32> = (int32, optional),
+        "10" block_size: Option<i32> = (int32, optional),
+        "11" attributes: Option<TypeAttributes> = (message, optional),
+        "12" comment: Option<String> = (string, optional),
+        "13" is_immutable: Option<bool> = (bool, optional),
+        "14" is_auto_incrementing: Option<bool> = (bool, optional),
+    }
+    TypeAttributes {
+        "1" precision: Option<i32> = (int32, optional),
+        "2" scale: Option<i32> = (int32, optional),
+        "3" length: Option<i32> = (int32, optional),
+    }
+    RowOperations {
+        "2" rows: Option<Bytes> = (bytes = "bytes", optional),
+        "3" indirect_data: Option<Bytes> = (bytes = "bytes", optional),
+    }
+    ServerClock {
+        "1" timestamp: Option<u64> = (fixed64, optional),
+    }
+    GetFlags {
+        "3" names: Vec<String> = (string, repeated),
+    }
+    Flags {
+        "1" flags: Vec<Flag> = (message, repeated),
+    }
+    Flag {
+        "1" name: Option<String> = (string, optional),
+        "2" value: Option<String> = (string, optional),
+    }
 }

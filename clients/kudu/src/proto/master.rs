@@ -2,342 +2,178 @@
 
 use std::collections::BTreeMap;
 
+use anabranch_client_common::messages;
 use bytes::Bytes;
-use prost::Message;
 
 use super::{ColumnSchema, Failure, RowOperations, Schema, SignedToken, Status};
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct MasterReply {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) error: Option<Failure>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Connected {
-    #[prost(int32, optional, tag = "2")]
-    pub(crate) role: Option<i32>,
-    /// Certificates, in DER.
-    #[prost(bytes = "bytes", repeated, tag = "3")]
-    pub(crate) authorities: Vec<Bytes>,
-    #[prost(message, optional, tag = "4")]
-    pub(crate) token: Option<SignedToken>,
-    #[prost(message, repeated, tag = "5")]
-    pub(crate) masters: Vec<HostPort>,
-    #[prost(string, optional, tag = "7")]
-    pub(crate) client_location: Option<String>,
-    #[prost(string, optional, tag = "8")]
-    pub(crate) cluster_id: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct HostPort {
-    #[prost(string, required, tag = "1")]
-    pub(crate) host: String,
-    #[prost(uint32, required, tag = "2")]
-    pub(crate) port: u32,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TableIdentifier {
-    #[prost(string, optional, tag = "1")]
-    pub(crate) id: Option<String>,
-    #[prost(string, optional, tag = "2")]
-    pub(crate) name: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AboutTable {
-    #[prost(message, required, tag = "1")]
-    pub(crate) table: TableIdentifier,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TableSchema {
-    #[prost(message, optional, tag = "2")]
-    pub(crate) schema: Option<Schema>,
-    #[prost(int32, optional, tag = "3")]
-    pub(crate) replicas: Option<i32>,
-    #[prost(string, optional, tag = "4")]
-    pub(crate) id: Option<String>,
-    #[prost(message, optional, tag = "5")]
-    pub(crate) partition_schema: Option<PartitionSchema>,
-    #[prost(string, optional, tag = "7")]
-    pub(crate) name: Option<String>,
-    #[prost(message, optional, tag = "8")]
-    pub(crate) token: Option<SignedToken>,
-    #[prost(btree_map = "string, string", tag = "9")]
-    pub(crate) configs: BTreeMap<String, String>,
-    #[prost(string, optional, tag = "10")]
-    pub(crate) owner: Option<String>,
-    #[prost(string, optional, tag = "11")]
-    pub(crate) comment: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct PartitionSchema {
-    #[prost(message, repeated, tag = "1")]
-    pub(crate) hash: Vec<HashSchema>,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) range: Option<RangeSchema>,
-    #[prost(message, repeated, tag = "5")]
-    pub(crate) custom_ranges: Vec<CustomRange>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ColumnIdentifier {
-    #[prost(int32, optional, tag = "1")]
-    pub(crate) id: Option<i32>,
-    #[prost(string, optional, tag = "2")]
-    pub(crate) name: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct HashSchema {
-    #[prost(message, repeated, tag = "1")]
-    pub(crate) columns: Vec<ColumnIdentifier>,
-    #[prost(int32, required, tag = "2")]
-    pub(crate) buckets: i32,
-    #[prost(uint32, optional, tag = "3")]
-    pub(crate) seed: Option<u32>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct RangeSchema {
-    #[prost(message, repeated, tag = "1")]
-    pub(crate) columns: Vec<ColumnIdentifier>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct CustomRange {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) bounds: Option<RowOperations>,
-    #[prost(message, repeated, tag = "2")]
-    pub(crate) hash: Vec<HashSchema>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct FindTablets {
-    #[prost(string, repeated, tag = "1")]
-    pub(crate) ids: Vec<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct FoundTablets {
-    #[prost(message, repeated, tag = "3")]
-    pub(crate) missing: Vec<MissingTablet>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct MissingTablet {
-    #[prost(message, required, tag = "2")]
-    pub(crate) status: Status,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct GetLocations {
-    #[prost(message, required, tag = "1")]
-    pub(crate) table: TableIdentifier,
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    pub(crate) start: Option<Bytes>,
-    #[prost(uint32, optional, tag = "5")]
-    pub(crate) limit: Option<u32>,
-    #[prost(bool, optional, tag = "7")]
-    pub(crate) interns_servers: Option<bool>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Locations {
-    #[prost(message, repeated, tag = "2")]
-    pub(crate) tablets: Vec<TabletLocation>,
-    #[prost(message, repeated, tag = "4")]
-    pub(crate) servers: Vec<ServerInfo>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TabletLocation {
-    #[prost(string, required, tag = "1")]
-    pub(crate) id: String,
-    #[prost(message, optional, tag = "6")]
-    pub(crate) partition: Option<Partition>,
-    #[prost(message, repeated, tag = "7")]
-    pub(crate) replicas: Vec<InternedReplica>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Partition {
-    #[prost(int32, repeated, packed = "false", tag = "1")]
-    pub(crate) buckets: Vec<i32>,
-    #[prost(bytes = "bytes", optional, tag = "2")]
-    pub(crate) start: Option<Bytes>,
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    pub(crate) end: Option<Bytes>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct InternedReplica {
-    #[prost(uint32, required, tag = "1")]
-    pub(crate) server: u32,
-    #[prost(int32, required, tag = "2")]
-    pub(crate) role: i32,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ServerInfo {
-    #[prost(string, required, tag = "1")]
-    pub(crate) id: String,
-    #[prost(message, repeated, tag = "2")]
-    pub(crate) addresses: Vec<HostPort>,
-    #[prost(string, optional, tag = "3")]
-    pub(crate) location: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TabletServers {
-    #[prost(message, repeated, tag = "2")]
-    pub(crate) servers: Vec<ListedServer>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ListedServer {
-    #[prost(message, required, tag = "1")]
-    pub(crate) instance: Instance,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) registration: Option<Registration>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Instance {
-    #[prost(string, required, tag = "1")]
-    pub(crate) id: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Registration {
-    #[prost(string, optional, tag = "3")]
-    pub(crate) version: Option<String>,
-    #[prost(uint64, optional, tag = "5")]
-    pub(crate) started_at: Option<u64>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct CreateTable {
-    #[prost(string, required, tag = "1")]
-    pub(crate) name: String,
-    #[prost(message, required, tag = "2")]
-    pub(crate) schema: Schema,
-    #[prost(int32, optional, tag = "4")]
-    pub(crate) replicas: Option<i32>,
-    #[prost(message, optional, tag = "6")]
-    pub(crate) bounds: Option<RowOperations>,
-    #[prost(message, optional, tag = "7")]
-    pub(crate) partition_schema: Option<PartitionSchema>,
-    #[prost(string, optional, tag = "8")]
-    pub(crate) owner: Option<String>,
-    #[prost(btree_map = "string, string", tag = "9")]
-    pub(crate) configs: BTreeMap<String, String>,
-    #[prost(string, optional, tag = "13")]
-    pub(crate) comment: Option<String>,
-    #[prost(bool, optional, tag = "14")]
-    pub(crate) allows_no_range: Option<bool>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Progress {
-    #[prost(bool, optional, tag = "3")]
-    pub(crate) is_done: Option<bool>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AlterTable {
-    #[prost(message, required, tag = "1")]
-    pub(crate) table: TableIdentifier,
-    #[prost(message, repeated, tag = "2")]
-    pub(crate) steps: Vec<AlterStep>,
-    #[prost(message, optional, tag = "4")]
-    pub(crate) schema: Option<Schema>,
-    #[prost(string, optional, tag = "10")]
-    pub(crate) comment: Option<String>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AlterStep {
-    #[prost(int32, optional, tag = "1")]
-    pub(crate) kind: Option<i32>,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) add_column: Option<AddColumn>,
-    #[prost(message, optional, tag = "3")]
-    pub(crate) drop_column: Option<DropColumn>,
-    #[prost(message, optional, tag = "5")]
-    pub(crate) add_range: Option<RangeStep>,
-    #[prost(message, optional, tag = "6")]
-    pub(crate) drop_range: Option<RangeStep>,
-    #[prost(message, optional, tag = "7")]
-    pub(crate) alter_column: Option<AlterColumn>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AddColumn {
-    #[prost(message, required, tag = "1")]
-    pub(crate) column: ColumnSchema,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct DropColumn {
-    #[prost(string, required, tag = "1")]
-    pub(crate) name: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AlterColumn {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) delta: Option<ColumnDelta>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ColumnDelta {
-    #[prost(string, optional, tag = "1")]
-    pub(crate) name: Option<String>,
-    #[prost(string, optional, tag = "2")]
-    pub(crate) new_name: Option<String>,
-    #[prost(bytes = "bytes", optional, tag = "4")]
-    pub(crate) write_default: Option<Bytes>,
-    #[prost(bool, optional, tag = "5")]
-    pub(crate) removes_default: Option<bool>,
-    #[prost(int32, optional, tag = "6")]
-    pub(crate) encoding: Option<i32>,
-    #[prost(int32, optional, tag = "7")]
-    pub(crate) compression: Option<i32>,
-    #[prost(int32, optional, tag = "8")]
-    pub(crate) block_size: Option<i32>,
-    #[prost(string, optional, tag = "9")]
-    pub(crate) comment: Option<String>,
-    #[prost(bool, optional, tag = "10")]
-    pub(crate) is_immutable: Option<bool>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct RangeStep {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) bounds: Option<RowOperations>,
-    #[prost(message, optional, tag = "3")]
-    pub(crate) custom_hash: Option<CustomHash>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct CustomHash {
-    #[prost(message, repeated, tag = "1")]
-    pub(crate) hash: Vec<HashSchema>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Tables {
-    #[prost(message, repeated, tag = "2")]
-    pub(crate) tables: Vec<TableInfo>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct TableInfo {
-    #[prost(string, required, tag = "2")]
-    pub(crate) name: String,
+messages! {
+    MasterReply {
+        "1" error: Option<Failure> = (message, optional),
+    }
+    Connected {
+        "2" role: Option<i32> = (int32, optional),
+        // Certificates, in DER.
+        "3" authorities: Vec<Bytes> = (bytes = "bytes", repeated),
+        "4" token: Option<SignedToken> = (message, optional),
+        "5" masters: Vec<HostPort> = (message, repeated),
+        "7" client_location: Option<String> = (string, optional),
+        "8" cluster_id: Option<String> = (string, optional),
+    }
+    HostPort {
+        "1" host: String = (string, required),
+        "2" port: u32 = (uint32, required),
+    }
+    TableIdentifier {
+        "1" id: Option<String> = (string, optional),
+        "2" name: Option<String> = (string, optional),
+    }
+    AboutTable {
+        "1" table: TableIdentifier = (message, required),
+    }
+    TableSchema {
+        "2" schema: Option<Schema> = (message, optional),
+        "3" replicas: Option<i32> = (int32, optional),
+        "4" id: Option<String> = (string, optional),
+        "5" partition_schema: Option<PartitionSchema> = (message, optional),
+        "7" name: Option<String> = (string, optional),
+        "8" token: Option<SignedToken> = (message, optional),
+        "9" configs: BTreeMap<String, String> = (btree_map = "string, string"),
+        "10" owner: Option<String> = (string, optional),
+        "11" comment: Option<String> = (string, optional),
+    }
+    PartitionSchema {
+        "1" hash: Vec<HashSchema> = (message, repeated),
+        "2" range: Option<RangeSchema> = (message, optional),
+        "5" custom_ranges: Vec<CustomRange> = (message, repeated),
+    }
+    ColumnIdentifier {
+        "1" id: Option<i32> = (int32, optional),
+        "2" name: Option<String> = (string, optional),
+    }
+    HashSchema {
+        "1" columns: Vec<ColumnIdentifier> = (message, repeated),
+        "2" buckets: i32 = (int32, required),
+        "3" seed: Option<u32> = (uint32, optional),
+    }
+    RangeSchema {
+        "1" columns: Vec<ColumnIdentifier> = (message, repeated),
+    }
+    CustomRange {
+        "1" bounds: Option<RowOperations> = (message, optional),
+        "2" hash: Vec<HashSchema> = (message, repeated),
+    }
+    FindTablets {
+        "1" ids: Vec<String> = (string, repeated),
+    }
+    FoundTablets {
+        "3" missing: Vec<MissingTablet> = (message, repeated),
+    }
+    MissingTablet {
+        "2" status: Status = (message, required),
+    }
+    GetLocations {
+        "1" table: TableIdentifier = (message, required),
+        "3" start: Option<Bytes> = (bytes = "bytes", optional),
+        "5" limit: Option<u32> = (uint32, optional),
+        "7" interns_servers: Option<bool> = (bool, optional),
+    }
+    Locations {
+        "2" tablets: Vec<TabletLocation> = (message, repeated),
+        "4" servers: Vec<ServerInfo> = (message, repeated),
+    }
+    TabletLocation {
+        "1" id: String = (string, required),
+        "6" partition: Option<Partition> = (message, optional),
+        "7" replicas: Vec<InternedReplica> = (message, repeated),
+    }
+    Partition {
+        "1" buckets: Vec<i32> = (int32, repeated, packed = "false"),
+        "2" start: Option<Bytes> = (bytes = "bytes", optional),
+        "3" end: Option<Bytes> = (bytes = "bytes", optional),
+    }
+    InternedReplica {
+        "1" server: u32 = (uint32, required),
+        "2" role: i32 = (int32, required),
+    }
+    ServerInfo {
+        "1" id: String = (string, required),
+        "2" addresses: Vec<HostPort> = (message, repeated),
+        "3" location: Option<String> = (string, optional),
+    }
+    TabletServers {
+        "2" servers: Vec<ListedServer> = (message, repeated),
+    }
+    ListedServer {
+        "1" instance: Instance = (message, required),
+        "2" registration: Option<Registration> = (message, optional),
+    }
+    Instance {
+        "1" id: String = (string, required),
+    }
+    Registration {
+        "3" version: Option<String> = (string, optional),
+        "5" started_at: Option<u64> = (uint64, optional),
+    }
+    CreateTable {
+        "1" name: String = (string, required),
+        "2" schema: Schema = (message, required),
+        "4" replicas: Option<i32> = (int32, optional),
+        "6" bounds: Option<RowOperations> = (message, optional),
+        "7" partition_schema: Option<PartitionSchema> = (message, optional),
+        "8" owner: Option<String> = (string, optional),
+        "9" configs: BTreeMap<String, String> = (btree_map = "string, string"),
+        "13" comment: Option<String> = (string, optional),
+        "14" allows_no_range: Option<bool> = (bool, optional),
+    }
+    Progress {
+        "3" is_done: Option<bool> = (bool, optional),
+    }
+    AlterTable {
+        "1" table: TableIdentifier = (message, required),
+        "2" steps: Vec<AlterStep> = (message, repeated),
+        "4" schema: Option<Schema> = (message, optional),
+        "10" comment: Option<String> = (string, optional),
+    }
+    AlterStep {
+        "1" kind: Option<i32> = (int32, optional),
+        "2" add_column: Option<AddColumn> = (message, optional),
+        "3" drop_column: Option<DropColumn> = (message, optional),
+        "5" add_range: Option<RangeStep> = (message, optional),
+        "6" drop_range: Option<RangeStep> = (message, optional),
+        "7" alter_column: Option<AlterColumn> = (message, optional),
+    }
+    AddColumn {
+        "1" column: ColumnSchema = (message, required),
+    }
+    DropColumn {
+        "1" name: String = (string, required),
+    }
+    AlterColumn {
+        "1" delta: Option<ColumnDelta> = (message, optional),
+    }
+    ColumnDelta {
+        "1" name: Option<String> = (string, optional),
+        "2" new_name: Option<String> = (string, optional),
+        "4" write_default: Option<Bytes> = (bytes = "bytes", optional),
+        "5" removes_default: Option<bool> = (bool, optional),
+        "6" encoding: Option<i32> = (int32, optional),
+        "7" compression: Option<i32> = (int32, optional),
+        "8" block_size: Option<i32> = (int32, optional),
+        "9" comment: Option<String> = (string, optional),
+        "10" is_immutable: Option<bool> = (bool, optional),
+    }
+    RangeStep {
+        "1" bounds: Option<RowOperations> = (message, optional),
+        "3" custom_hash: Option<CustomHash> = (message, optional),
+    }
+    CustomHash {
+        "1" hash: Vec<HashSchema> = (message, repeated),
+    }
+    Tables {
+        "2" tables: Vec<TableInfo> = (message, repeated),
+    }
+    TableInfo {
+        "2" name: String = (string, required),
+    }
 }

@@ -1,110 +1,61 @@
 //! The envelope of a call, and the negotiation of a connection.
 
+use anabranch_client_common::messages;
 use bytes::Bytes;
-use prost::Message;
 
 use super::{Empty, SignedToken};
 
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct RequestHeader {
-    #[prost(int32, required, tag = "3")]
-    pub(crate) call_id: i32,
-    #[prost(message, optional, tag = "6")]
-    pub(crate) method: Option<RemoteMethod>,
-    #[prost(uint32, optional, tag = "10")]
-    pub(crate) timeout_millis: Option<u32>,
-    #[prost(uint32, repeated, packed = "false", tag = "11")]
-    pub(crate) required_features: Vec<u32>,
-    #[prost(message, optional, tag = "15")]
-    pub(crate) request_id: Option<RequestId>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct RemoteMethod {
-    #[prost(string, required, tag = "1")]
-    pub(crate) service: String,
-    #[prost(string, required, tag = "2")]
-    pub(crate) name: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct RequestId {
-    #[prost(string, required, tag = "1")]
-    pub(crate) client_id: String,
-    #[prost(int64, required, tag = "2")]
-    pub(crate) sequence: i64,
-    #[prost(int64, required, tag = "3")]
-    pub(crate) first_incomplete: i64,
-    #[prost(int64, required, tag = "4")]
-    pub(crate) attempt: i64,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ResponseHeader {
-    #[prost(int32, required, tag = "1")]
-    pub(crate) call_id: i32,
-    #[prost(bool, optional, tag = "2")]
-    pub(crate) is_error: Option<bool>,
-    #[prost(uint32, repeated, packed = "false", tag = "3")]
-    pub(crate) sidecar_offsets: Vec<u32>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ErrorStatus {
-    #[prost(string, required, tag = "1")]
-    pub(crate) message: String,
-    #[prost(int32, optional, tag = "2")]
-    pub(crate) code: Option<i32>,
-    #[prost(uint32, repeated, packed = "false", tag = "3")]
-    pub(crate) unsupported_features: Vec<u32>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct Negotiate {
-    #[prost(int32, repeated, packed = "false", tag = "1")]
-    pub(crate) features: Vec<i32>,
-    #[prost(int32, required, tag = "2")]
-    pub(crate) step: i32,
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    pub(crate) token: Option<Bytes>,
-    #[prost(message, repeated, tag = "4")]
-    pub(crate) mechanisms: Vec<SaslMechanism>,
-    #[prost(bytes = "bytes", optional, tag = "5")]
-    pub(crate) tls_handshake: Option<Bytes>,
-    #[prost(bytes = "bytes", optional, tag = "6")]
-    pub(crate) channel_binding: Option<Bytes>,
-    #[prost(message, repeated, tag = "7")]
-    pub(crate) authentication_types: Vec<AuthenticationType>,
-    #[prost(message, optional, tag = "8")]
-    pub(crate) signed_token: Option<SignedToken>,
-    #[prost(bytes = "bytes", optional, tag = "9")]
-    pub(crate) nonce: Option<Bytes>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct SaslMechanism {
-    #[prost(string, required, tag = "2")]
-    pub(crate) name: String,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct AuthenticationType {
-    #[prost(message, optional, tag = "1")]
-    pub(crate) sasl: Option<Empty>,
-    #[prost(message, optional, tag = "2")]
-    pub(crate) token: Option<Empty>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct ConnectionContext {
-    #[prost(message, optional, tag = "2")]
-    pub(crate) user: Option<UserInformation>,
-    #[prost(bytes = "bytes", optional, tag = "3")]
-    pub(crate) nonce: Option<Bytes>,
-}
-
-#[derive(Clone, PartialEq, Message)]
-pub(crate) struct UserInformation {
-    #[prost(string, required, tag = "2")]
-    pub(crate) real_user: String,
+messages! {
+    RequestHeader {
+        "3" call_id: i32 = (int32, required),
+        "6" method: Option<RemoteMethod> = (message, optional),
+        "10" timeout_millis: Option<u32> = (uint32, optional),
+        "11" required_features: Vec<u32> = (uint32, repeated, packed = "false"),
+        "15" request_id: Option<RequestId> = (message, optional),
+    }
+    RemoteMethod {
+        "1" service: String = (string, required),
+        "2" name: String = (string, required),
+    }
+    RequestId {
+        "1" client_id: String = (string, required),
+        "2" sequence: i64 = (int64, required),
+        "3" first_incomplete: i64 = (int64, required),
+        "4" attempt: i64 = (int64, required),
+    }
+    ResponseHeader {
+        "1" call_id: i32 = (int32, required),
+        "2" is_error: Option<bool> = (bool, optional),
+        "3" sidecar_offsets: Vec<u32> = (uint32, repeated, packed = "false"),
+    }
+    ErrorStatus {
+        "1" message: String = (string, required),
+        "2" code: Option<i32> = (int32, optional),
+        "3" unsupported_features: Vec<u32> = (uint32, repeated, packed = "false"),
+    }
+    Negotiate {
+        "1" features: Vec<i32> = (int32, repeated, packed = "false"),
+        "2" step: i32 = (int32, required),
+        "3" token: Option<Bytes> = (bytes = "bytes", optional),
+        "4" mechanisms: Vec<SaslMechanism> = (message, repeated),
+        "5" tls_handshake: Option<Bytes> = (bytes = "bytes", optional),
+        "6" channel_binding: Option<Bytes> = (bytes = "bytes", optional),
+        "7" authentication_types: Vec<AuthenticationType> = (message, repeated),
+        "8" signed_token: Option<SignedToken> = (message, optional),
+        "9" nonce: Option<Bytes> = (bytes = "bytes", optional),
+    }
+    SaslMechanism {
+        "2" name: String = (string, required),
+    }
+    AuthenticationType {
+        "1" sasl: Option<Empty> = (message, optional),
+        "2" token: Option<Empty> = (message, optional),
+    }
+    ConnectionContext {
+        "2" user: Option<UserInformation> = (message, optional),
+        "3" nonce: Option<Bytes> = (bytes = "bytes", optional),
+    }
+    UserInformation {
+        "2" real_user: String = (string, required),
+    }
 }

@@ -8,6 +8,7 @@ use std::{
     },
 };
 
+use anabranch_client_common::lock;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     sync::{mpsc, oneshot},
@@ -19,7 +20,7 @@ use super::{
     Call, Reply,
     frame::{self, MAX_REPLY_BYTES},
 };
-use crate::error::{Fault, lock};
+use crate::error::Fault;
 
 const QUEUED_CALLS: usize = 64;
 

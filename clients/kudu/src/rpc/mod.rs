@@ -9,59 +9,32 @@ mod tls;
 
 use std::{
     collections::HashMap,
-    fmt,
-    net::IpAddr,
     sync::{Arc, Mutex},
     time::Duration,
 };
 
+pub(crate) use anabranch_client_common::Address;
+use anabranch_client_common::lock;
 use bytes::Bytes;
 use prost::Message;
 use tokio::time::{Instant, timeout_at};
 
 pub(crate) use self::frame::Reply;
 use self::{connection::Connection, negotiate::Identity};
-use crate::{
-    Error, Result, Security,
-    error::{Fault, lock},
-    proto,
-};
+use crate::{Error, Result, Security, error::Fault, proto};
 
 const MASTER_PORT: u16 = 7051;
 /// The time limit for connecting, so that a server that hangs leaves time to try another.
 const CONNECT_LIMIT: Duration = Duration::from_secs(10);
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) struct Address {
-    pub(crate) host: String,
-    pub(crate) port: u16,
-}
-
-impl Address {
-    pub(crate) fn of_master(text: &str) -> Result<Self> {
-        let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !text.ends_with(']') => (host, port.parse().ok().filter(|&port| port != 0)),
-            _ => (text, Some(MASTER_PORT)),
-        };
-        let is_name = !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || ".-_".contains(c));
-        let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-        match (bracketed.filter(|ip| ip.parse::<IpAddr>().is_ok()).or(is_name.then_some(host)), port) {
-            (Some(host), Some(port)) => Ok(Self { host: host.to_ascii_lowercase(), port }),
-            _ => Err(Error::invalid(format!("{text:?} is not a master's address, such as `kudu-1:7051`"))),
-        }
-    }
+pub(crate) fn master_address(text: &str) -> Result<Address> {
+    let invalid = || Error::invalid(format!("{text:?} is not a master's address, such as `kudu-1:7051`"));
+    Address::parse(&text.to_ascii_lowercase(), MASTER_PORT).ok_or_else(invalid)
 }
 
 impl From<&proto::HostPort> for Address {
     fn from(address: &proto::HostPort) -> Self {
         Self { host: address.host.clone(), port: address.port as u16 }
-    }
-}
-
-impl fmt::Display for Address {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { host, port } = self;
-        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
     }
 }
 
@@ -106,7 +79,7 @@ pub(crate) struct Pool {
 
 #[derive(Default)]
 struct Server {
-    /// State while connecting, so that calls share one attempt.
+    /// It is locked while connecting, so that calls share one attempt.
     connection: tokio::sync::Mutex<Option<Arc<Connection>>>,
     last_outage: Mutex<Option<(Instant, Fault)>>,
 }
@@ -166,10 +139,10 @@ mod tests {
     #[test]
     fn a_masters_port_is_optional() {
         for (text, expected) in [("Kudu-1", "kudu-1:7051"), ("10.0.0.1:7", "10.0.0.1:7"), ("[::1]", "[::1]:7051")] {
-            assert_eq!(Address::of_master(text).unwrap().to_string(), expected);
+            assert_eq!(master_address(text).unwrap().to_string(), expected);
         }
         for text in ["", ":7051", "a:", "a:0", "a:70510", "a b", "kudu://a:7051", "::1", "[a]:1"] {
-            assert!(Address::of_master(text).is_err(), "{text}");
+            assert!(master_address(text).is_err(), "{text}");
         }
     }
 }

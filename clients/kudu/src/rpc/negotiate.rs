@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use anabranch_client_kerberos::{Handshake, Protection, Service};
 use bytes::Bytes;
 use prost::Message;
@@ -21,12 +22,7 @@ use super::{
     step::{receive, send},
     tls,
 };
-use crate::{
-    Error, Result, Security,
-    error::{Fault, lock},
-    proto,
-    security::EncryptionPolicy,
-};
+use crate::{Error, Result, Security, error::Fault, proto, security::EncryptionPolicy};
 
 const PREAMBLE: &[u8] = b"hrpc\x09\0\0";
 const CONTEXT_CALL: i32 = -3;

@@ -1,5 +1,6 @@
 //! The two SASL mechanisms of a negotiation.
 
+use anabranch_client_common::framed;
 use anabranch_client_kerberos::Handshake;
 use bytes::Bytes;
 use ring::digest::{SHA256, SHA384, SHA512, digest};
@@ -43,7 +44,7 @@ pub(super) async fn kerberos(
     let binding = success.channel_binding.map(|wrapped| session.unwrap(wrapped.get(4..).unwrap_or_default()));
     check_binding(binding.transpose()?.as_deref(), certificate.map(|certificate| &certificate[..]))?;
     let nonce = success.nonce.map(|nonce| session.wrap(&nonce)).transpose()?;
-    Ok(nonce.map(|wrapped| [&(wrapped.len() as u32).to_be_bytes(), &wrapped[..]].concat().into()))
+    Ok(nonce.map(|wrapped| framed(&wrapped).into()))
 }
 
 async fn initiate(stream: &mut impl Stream, mechanism: &str, token: Bytes) -> Result<(), Fault> {

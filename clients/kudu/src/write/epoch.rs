@@ -10,7 +10,9 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-use crate::{Client, Error, ErrorKind, Result, error::lock, proto};
+use anabranch_client_common::lock;
+
+use crate::{Client, Error, ErrorKind, Result, proto};
 
 /// Servers forget a client id after an hour without a write. An epoch that is not renewed must expire well before that.
 const LIFE: Duration = Duration::from_secs(1800);

@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use tokio::sync::{Notify, Semaphore, watch};
 
 use super::{
@@ -15,7 +16,7 @@ use super::{
     batch::{KeySpan, WriteBatch},
     call::WriteCall,
 };
-use crate::{Error, Table, Timestamp, error::lock, proto};
+use crate::{Error, Table, Timestamp, proto};
 
 const CALLS_AT_ONCE: usize = 16;
 /// Roughly the memory of a waiting call's task and channel. It matters when deletes keep the batches small.

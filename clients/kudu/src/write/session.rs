@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use anabranch_client_common::lock;
 use tokio::{
     sync::watch,
     task::AbortHandle,
@@ -14,7 +15,7 @@ use tokio::{
 };
 
 use super::{Deletion, Operation, Prepared, WriteFailure, WriterEpoch, batch::WriteBatch, pipeline::Pipeline};
-use crate::{Error, Result, Table, Timestamp, error::lock};
+use crate::{Error, Result, Table, Timestamp};
 
 /// Far below what a server takes in one call.
 const BUFFER_BYTES: usize = 4 << 20;

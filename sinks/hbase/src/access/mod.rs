@@ -8,7 +8,7 @@ use std::{fmt, path::PathBuf, sync::Arc};
 
 use anabranch_api::{Code, OneOrMany, Problem};
 use anabranch_client_hbase as client;
-use anabranch_client_hbase::{Endpoint, Gateway, Quorum, ThriftProtocol, Timeouts, Transport};
+use anabranch_client_hbase::{Address, Endpoint, Gateway, Quorum, ThriftProtocol, Timeouts, Transport};
 
 use self::{deferred::Deferred, site::Site};
 use crate::{
@@ -20,8 +20,8 @@ pub(crate) const QUORUM: &str = "zookeeper.quorum";
 const ZNODE_PARENT: &str = "zookeeper.znode.parent";
 const THRIFT_ADDRESS: &str = "thrift.address";
 const SITE: &str = "hbase-site";
-const ZOOKEEPER_PORT: u32 = 2181;
-const THRIFT_PORT: u32 = 9090;
+const ZOOKEEPER_PORT: u16 = 2181;
+const THRIFT_PORT: u16 = 9090;
 
 pub(crate) enum Access {
     Known(Box<Endpoint>),
@@ -33,7 +33,7 @@ pub(crate) enum Access {
 #[derive(Clone)]
 pub(crate) struct Native {
     quorum: Option<String>,
-    client_port: Option<u32>,
+    client_port: Option<u16>,
     parent: Option<String>,
     security: SecurityOptions,
 }
@@ -139,15 +139,8 @@ fn gateway(config: &HBaseConfig, security: &SecurityOptions, text: &str) -> Resu
     })
 }
 
-fn address(text: &str, default_port: u32) -> Option<String> {
-    let text = text.trim();
-    let (host, port) = match text.rsplit_once(':').filter(|_| !text.ends_with(']')) {
-        Some((host, port)) => (host, port.parse::<u16>().ok()?),
-        None => (text, default_port.try_into().ok()?),
-    };
-    let is_name = !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "-._".contains(c));
-    let is_ipv6 = host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')?.parse::<std::net::Ipv6Addr>().ok());
-    (port > 0 && (is_name || is_ipv6.is_some())).then(|| format!("{host}:{port}"))
+fn address(text: &str, default_port: u16) -> Option<String> {
+    Address::parse(text.trim(), default_port).map(|address| address.to_string())
 }
 
 fn not_an_address(text: &str) -> String {
