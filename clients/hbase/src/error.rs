@@ -15,7 +15,8 @@ pub enum ErrorKind {
     Refused,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     pub kind: ErrorKind,
     pub message: String,
@@ -125,14 +126,6 @@ impl Error {
 fn shortened(text: &str) -> String {
     text.lines().next().unwrap_or_default().chars().take(MAX_CAUSE_CHARS).collect()
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
 
 #[cfg(test)]
 mod tests {

@@ -6,7 +6,8 @@ use anabranch_client_thrift::{self as thrift, ApplicationErrorKind};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
 pub struct Error {
     pub(crate) kind: Kind,
     message: String,
@@ -78,11 +79,3 @@ impl From<anabranch_client_kerberos::Error> for Error {
         Self::new(if cause.is_outage() { Kind::Outage } else { Kind::Refused }, cause.to_string())
     }
 }
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for Error {}
