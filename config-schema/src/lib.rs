@@ -12,6 +12,7 @@
 
 mod catalog;
 mod config;
+pub mod defaults;
 mod diagnostic;
 mod expand;
 pub mod generate;

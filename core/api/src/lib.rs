@@ -34,7 +34,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use advice::{Advice, Volumes};
 pub use alarm::{Alarm, Raised};
 pub use anabranch_config_schema::{
-    ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, nearest,
+    ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, defaults, nearest,
 };
 pub use batch::{ChangeBatch, Op, Unchanged};
 pub use checkpoint::{Checkpoint, CheckpointChange, CheckpointFile, CheckpointStore};

@@ -1,15 +1,15 @@
 //! The parameters of the HBase sink.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use anabranch_api::{ByteSize, FilePath, OneOrMany, TimeSpan};
+use anabranch_api::{ByteSize, FilePath, OneOrMany, TimeSpan, defaults};
 use anabranch_client_kerberos::LoginOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
     format::Encoding,
-    write_options::{self, HBaseWriteOptions},
+    write_options::{DEFAULT_MAX_MEGABYTES, DEFAULT_PARALLELISM, HBaseWriteOptions},
 };
 
 pub(crate) const DEFAULT_NULL_LITERAL: &str = "null";
@@ -56,7 +56,7 @@ pub struct HBaseConfig {
     pub(crate) thrift_protocol: Protocol,
 
     /// The largest frame that a framed gateway takes. Calls are cut to fit, and a larger row is a bad record.
-    #[serde(rename = "thrift.max-frame-size", default = "default_frame_size")]
+    #[serde(rename = "thrift.max-frame-size", default = "defaults::megabytes::<2>")]
     #[schemars(range(min = 1_048_576, max = 1_073_741_824))]
     pub(crate) thrift_frame_size: ByteSize,
 
@@ -117,36 +117,36 @@ pub struct HBaseConfig {
     pub(crate) split_keys: OneOrMany,
 
     /// Flushes once the buffered changes have cells of this size. 0 turns the trigger off.
-    #[serde(rename = "sink.buffer-flush.max-size", default = "default_max_size")]
+    #[serde(rename = "sink.buffer-flush.max-size", default = "defaults::megabytes::<DEFAULT_MAX_MEGABYTES>")]
     pub(crate) max_size: ByteSize,
 
     /// Flushes once this many changes are buffered, however many keys they have. 0 turns the trigger off.
-    #[serde(rename = "sink.buffer-flush.max-rows", default = "default_max_rows")]
+    #[serde(rename = "sink.buffer-flush.max-rows", default = "defaults::number::<1000>")]
     pub(crate) max_rows: u32,
 
     /// Flushes once a change has been buffered this long. 0 turns the trigger off.
-    #[serde(rename = "sink.buffer-flush.interval", default = "default_interval")]
+    #[serde(rename = "sink.buffer-flush.interval", default = "defaults::seconds::<1>")]
     pub(crate) interval: TimeSpan,
 
     /// The flushes of one table that may be under way at once. Each row key keeps its order at any value.
-    #[serde(rename = "sink.parallelism", default = "default_parallelism")]
+    #[serde(rename = "sink.parallelism", default = "defaults::number::<DEFAULT_PARALLELISM>")]
     #[schemars(range(min = 1, max = 256))]
     pub(crate) parallelism: u32,
 
     /// The longest that a change waits for a checkpoint, which flushes and then stores the position. 0 leaves only the
     /// one at the end of a run.
-    #[serde(rename = "commit-interval", default = "default_commit_interval")]
+    #[serde(rename = "commit-interval", default = "defaults::seconds::<30>")]
     pub(crate) commit_interval: TimeSpan,
 
     /// The most that the cells of one row may hold. A larger row is a bad record.
-    #[serde(rename = "sink.max-record-size", default = "default_max_record_size")]
+    #[serde(rename = "sink.max-record-size", default = "defaults::megabytes::<128>")]
     #[schemars(range(min = 1, max = 134_217_728))]
     pub(crate) max_record_size: ByteSize,
 
     /// The room under `state` for unencrypted copies of a deleted row's strings, bytes and nested values. A row is
     /// copied only if it goes on under another key, or if a replay would need a value that an update left out.
     /// 0 keeps none.
-    #[serde(rename = "deleted-values.max-size", default = "default_deleted_values_size")]
+    #[serde(rename = "deleted-values.max-size", default = "defaults::megabytes::<64>")]
     pub(crate) deleted_values_size: ByteSize,
 
     /// A newer Flink's name for `sink.buffer-flush.max-size`, which it overrides.
@@ -179,12 +179,12 @@ pub struct HBaseConfig {
     pub(crate) client_port: Option<u16>,
 
     /// The longest wait for one reply.
-    #[serde(rename = "properties.hbase.rpc.timeout", default = "a_minute")]
+    #[serde(rename = "properties.hbase.rpc.timeout", default = "defaults::seconds::<60>")]
     #[schemars(range(min = 1))]
     pub(crate) rpc_timeout: TimeSpan,
 
     /// How long a call is retried, as while a region moves. After that the sink counts as unreachable.
-    #[serde(rename = "properties.hbase.client.operation.timeout", default = "a_minute")]
+    #[serde(rename = "properties.hbase.client.operation.timeout", default = "defaults::seconds::<60>")]
     pub(crate) operation_timeout: TimeSpan,
 
     /// The largest cell, with its row key and names. A row with a larger one is a bad record. Keep it at or below the
@@ -307,42 +307,6 @@ pub(crate) enum FlinkConnector {
     V2_2,
     #[serde(rename = "hbase-2.6")]
     V2_6,
-}
-
-fn default_frame_size() -> ByteSize {
-    ByteSize(2 << 20)
-}
-
-fn default_max_size() -> ByteSize {
-    ByteSize(write_options::DEFAULT_MAX_BYTES)
-}
-
-fn default_max_rows() -> u32 {
-    1000
-}
-
-fn default_interval() -> TimeSpan {
-    TimeSpan(Duration::from_secs(1))
-}
-
-fn default_parallelism() -> u32 {
-    write_options::DEFAULT_PARALLELISM
-}
-
-fn default_commit_interval() -> TimeSpan {
-    TimeSpan(Duration::from_secs(30))
-}
-
-fn default_max_record_size() -> ByteSize {
-    ByteSize(128 << 20)
-}
-
-fn default_deleted_values_size() -> ByteSize {
-    ByteSize(64 << 20)
-}
-
-fn a_minute() -> TimeSpan {
-    TimeSpan(Duration::from_secs(60))
 }
 
 fn default_max_cell_size() -> String {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-pub(crate) const DEFAULT_MAX_BYTES: u64 = 2 << 20;
+pub(crate) const DEFAULT_MAX_MEGABYTES: u64 = 2;
 pub(crate) const DEFAULT_PARALLELISM: u32 = 4;
 const MAX_PARALLELISM: u32 = 256;
 
@@ -24,7 +24,7 @@ pub struct HBaseWriteOptionsBuilder(HBaseWriteOptions);
 
 impl HBaseWriteOptions {
     pub fn builder() -> HBaseWriteOptionsBuilder {
-        let max_bytes = DEFAULT_MAX_BYTES;
+        let max_bytes = DEFAULT_MAX_MEGABYTES << 20;
         let parallelism = DEFAULT_PARALLELISM;
         HBaseWriteOptionsBuilder(Self { max_bytes, max_rows: 0, interval: Duration::ZERO, parallelism })
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anabranch_api::{ByteSize, FilePath, OneOrMany, TimeSpan};
+use anabranch_api::{ByteSize, FilePath, OneOrMany, TimeSpan, defaults};
 use anabranch_client_hudi::options::{BucketHash, Codec, TableType};
 use anabranch_client_kerberos::LoginOptions;
 use schemars::JsonSchema;
@@ -33,7 +33,7 @@ pub struct HudiConfig {
     pub(crate) database: Option<String>,
 
     /// Whether a run creates the table if it is missing. If not, `anabranch create` does.
-    #[serde(rename = "create-table", default = "yes")]
+    #[serde(rename = "create-table", default = "defaults::yes")]
     pub(crate) create_table: bool,
 
     /// Another table's folder. While this table has no commit, it is first given that one's rows and position, on a
@@ -109,7 +109,7 @@ pub struct HudiConfig {
     pub(crate) bucket_hash: Option<BucketHash>,
 
     /// Without buckets, new keys join a file that is smaller than this. 0 always starts a new file.
-    #[serde(rename = "hoodie.parquet.small.file.limit", default = "default_small_file_limit")]
+    #[serde(rename = "hoodie.parquet.small.file.limit", default = "defaults::megabytes::<100>")]
     pub(crate) small_file_limit: ByteSize,
 
     /// The ordering column. A change with a smaller value than the stored one loses, and a tie goes to the later
@@ -120,11 +120,11 @@ pub struct HudiConfig {
 
     /// Whether a delete's own ordering value counts. One that is null, zero or empty never does. Turn it off if the
     /// source makes up other values, as PostgreSQL's default replica identity does for a column with a default.
-    #[serde(rename = "ordered-deletes", default = "yes")]
+    #[serde(rename = "ordered-deletes", default = "defaults::yes")]
     pub(crate) ordered_deletes: bool,
 
     /// Among the buffered changes to one key, keeps the one with the largest ordering value. If false, keeps the last.
-    #[serde(rename = "hoodie.combine.before.upsert", default = "yes")]
+    #[serde(rename = "hoodie.combine.before.upsert", default = "defaults::yes")]
     pub(crate) combine: bool,
 
     /// What the rows do. Defaults to `insert` for files of plain rows, and to `upsert` for all else.
@@ -153,7 +153,7 @@ pub struct HudiConfig {
     pub(crate) write_time_field: Option<String>,
 
     /// The longest that a change waits for its commit. 0 turns the trigger off.
-    #[serde(rename = "commit-interval", default = "default_commit_interval")]
+    #[serde(rename = "commit-interval", default = "defaults::seconds::<30>")]
     pub(crate) commit_interval: TimeSpan,
 
     /// Commits once this many changes wait. 0 turns the trigger off. A full buffer never commits: it only writes
@@ -162,12 +162,12 @@ pub struct HudiConfig {
     pub(crate) commit_rows: u64,
 
     /// File groups written at once during a commit. More tasks need more memory.
-    #[serde(rename = "hoodie.sink.flush.tasks", default = "one")]
+    #[serde(rename = "hoodie.sink.flush.tasks", default = "defaults::number::<1>")]
     #[schemars(range(min = 1, max = 256))]
     pub(crate) flush_tasks: u32,
 
     /// Partitions listed at once during a commit.
-    #[serde(rename = "hoodie.context.flatmap.parallelism", default = "one")]
+    #[serde(rename = "hoodie.context.flatmap.parallelism", default = "defaults::number::<1>")]
     #[schemars(range(min = 1, max = 256))]
     pub(crate) listing_tasks: u32,
 
@@ -177,7 +177,7 @@ pub struct HudiConfig {
     pub(crate) codec: Codec,
 
     /// Delta commits between compaction plans. 0 turns this trigger off, and the one by age too unless that is set.
-    #[serde(rename = "compaction.delta_commits", default = "default_delta_commits")]
+    #[serde(rename = "compaction.delta_commits", default = "defaults::number::<5>")]
     pub(crate) delta_commits: u32,
 
     /// The age, in seconds, of the oldest change not yet compacted at which a compaction is planned, also while no
@@ -206,20 +206,20 @@ pub struct HudiConfig {
 
     /// Whether a running job does asynchronous compactions itself. If false it only plans them, for
     /// `anabranch compact` in another process.
-    #[serde(rename = "compaction.async.enabled", default = "yes")]
+    #[serde(rename = "compaction.async.enabled", default = "defaults::yes")]
     pub(crate) compacts_in_background: bool,
 
     /// Cleaning keeps the files that a read as of any of this many last commits needs.
-    #[serde(rename = "hoodie.cleaner.commits.retained", default = "default_retained")]
+    #[serde(rename = "hoodie.cleaner.commits.retained", default = "defaults::number::<10>")]
     #[schemars(range(min = 1))]
     pub(crate) commits_retained: u32,
 
     /// Archiving leaves this many commits on the timeline. Must be above `hoodie.cleaner.commits.retained`.
-    #[serde(rename = "hoodie.keep.min.commits", default = "default_keep_min")]
+    #[serde(rename = "hoodie.keep.min.commits", default = "defaults::number::<20>")]
     pub(crate) keep_min: u32,
 
     /// Archiving starts above this many commits. Must be above `hoodie.keep.min.commits`.
-    #[serde(rename = "hoodie.keep.max.commits", default = "default_keep_max")]
+    #[serde(rename = "hoodie.keep.max.commits", default = "defaults::number::<30>")]
     pub(crate) keep_max: u32,
 
     /// Removes the metadata table that another writer built. While it exists, readers would miss our files, so the
@@ -357,38 +357,6 @@ pub(crate) enum CompactionMode {
     Asynchronous,
     /// Right after the commit that plans them, while writing waits.
     Synchronous,
-}
-
-fn yes() -> bool {
-    true
-}
-
-fn one() -> u32 {
-    1
-}
-
-fn default_small_file_limit() -> ByteSize {
-    ByteSize(100 << 20)
-}
-
-fn default_commit_interval() -> TimeSpan {
-    TimeSpan(std::time::Duration::from_secs(30))
-}
-
-fn default_delta_commits() -> u32 {
-    5
-}
-
-fn default_retained() -> u32 {
-    10
-}
-
-fn default_keep_min() -> u32 {
-    20
-}
-
-fn default_keep_max() -> u32 {
-    30
 }
 
 fn default_queue() -> String {

@@ -1,8 +1,6 @@
 //! The parameters of the Kudu sink.
 
-use std::time::Duration;
-
-use anabranch_api::{ByteSize, OneOrMany, TimeSpan};
+use anabranch_api::{ByteSize, OneOrMany, TimeSpan, defaults};
 use anabranch_client_kudu::{LoginOptions, SecurityOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -110,17 +108,17 @@ pub struct WriterOptions {
     pub flush_mode: FlushMode,
 
     /// The longest that one write may take, with its retries. The sink then counts as unreachable.
-    #[serde(rename = "writer.operationTimeout", default = "default_operation_timeout")]
+    #[serde(rename = "writer.operationTimeout", default = "defaults::seconds::<30>")]
     #[schemars(range(min = 1, max = 86_400_000))]
     pub operation_timeout: TimeSpan,
 
     /// The number of operations that fills a table's buffer. So do 4 MB.
-    #[serde(rename = "writer.maxBufferSize", default = "default_max_buffer_size")]
+    #[serde(rename = "writer.maxBufferSize", default = "defaults::number::<1000>")]
     #[schemars(range(min = 1))]
     pub max_buffer_size: u32,
 
     /// With `AUTO_FLUSH_BACKGROUND`, the longest that an operation waits in the buffer.
-    #[serde(rename = "writer.flushInterval", default = "default_flush_interval")]
+    #[serde(rename = "writer.flushInterval", default = "defaults::seconds::<1>")]
     #[schemars(range(max = 86_400_000))]
     pub flush_interval: TimeSpan,
 }
@@ -139,16 +137,4 @@ pub enum FlushMode {
 
 fn default_max_cell_size() -> ByteSize {
     ByteSize(64 << 10)
-}
-
-fn default_operation_timeout() -> TimeSpan {
-    TimeSpan(Duration::from_secs(30))
-}
-
-fn default_max_buffer_size() -> u32 {
-    1000
-}
-
-fn default_flush_interval() -> TimeSpan {
-    TimeSpan(Duration::from_secs(1))
 }

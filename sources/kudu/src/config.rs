@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anabranch_api::{ByteSize, OneOrMany, TimeSpan};
+use anabranch_api::{ByteSize, OneOrMany, TimeSpan, defaults};
 use anabranch_client_kudu::{LoginOptions, SecurityOptions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ pub struct KuduSourceConfig {
     pub masters: OneOrMany,
 
     /// The time from one diff scan to the next, and between searches for new tables that match a pattern.
-    #[serde(rename = "discovery-interval", default = "default_discovery_interval")]
+    #[serde(rename = "discovery-interval", default = "defaults::seconds::<600>")]
     #[schemars(range(min = 1))]
     pub discovery_interval: TimeSpan,
 
@@ -63,7 +63,7 @@ impl KuduSourceConfig {
 pub struct ReaderOptions {
     /// The most that one scan call returns. It is lowered where needed to stay within `memory-limit`, and a default
     /// server returns at most 8 MB.
-    #[serde(rename = "reader.batchSizeBytes", default = "default_batch_size")]
+    #[serde(rename = "reader.batchSizeBytes", default = "defaults::megabytes::<20>")]
     #[schemars(range(min = 1, max = 2_147_483_647))]
     pub batch_size: ByteSize,
 
@@ -74,7 +74,7 @@ pub struct ReaderOptions {
     pub split_size: Option<ByteSize>,
 
     /// The longest that one scan call may take, with its retries. The source then counts as unreachable.
-    #[serde(rename = "reader.scanRequestTimeout", default = "default_scan_timeout")]
+    #[serde(rename = "reader.scanRequestTimeout", default = "defaults::seconds::<30>")]
     #[schemars(range(min = 1, max = 86_400_000))]
     pub scan_timeout: TimeSpan,
 
@@ -84,7 +84,7 @@ pub struct ReaderOptions {
 
     /// How often a scanner that waits for the sinks tells its server to keep it. One that has expired is reopened
     /// after its last key.
-    #[serde(rename = "reader.keepAlivePeriodMs", default = "default_keep_alive_period")]
+    #[serde(rename = "reader.keepAlivePeriodMs", default = "defaults::seconds::<15>")]
     #[schemars(range(min = 1, max = 86_400_000))]
     pub keep_alive_period: TimeSpan,
 
@@ -103,26 +103,10 @@ pub enum ReplicaSelection {
     LeaderOnly,
 }
 
-fn default_discovery_interval() -> TimeSpan {
-    TimeSpan(Duration::from_secs(600))
-}
-
 fn default_safety_margin() -> TimeSpan {
     TimeSpan(Duration::from_secs(2))
 }
 
 fn default_parallelism() -> u32 {
     4
-}
-
-fn default_batch_size() -> ByteSize {
-    ByteSize(20_971_520)
-}
-
-fn default_scan_timeout() -> TimeSpan {
-    TimeSpan(Duration::from_secs(30))
-}
-
-fn default_keep_alive_period() -> TimeSpan {
-    TimeSpan(Duration::from_secs(15))
 }
