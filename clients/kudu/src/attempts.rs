@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use anabranch_client_backoff::Backoff;
 use anabranch_client_common::lock;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tokio::time::timeout_at;
 
 use crate::{
@@ -17,12 +19,14 @@ use crate::{
 /// For this long after an outage, a server is the last choice for scans.
 const AVOID_AFTER_OUTAGE: Duration = Duration::from_secs(60);
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum ReplicaSelection {
-    /// Prefers a replica on this machine, then one in this machine's location.
+    /// One on this machine, else one in this machine's location, else any.
     #[default]
-    Closest,
-    Leader,
+    ClosestReplica,
+    /// The leader.
+    LeaderOnly,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,7 +99,8 @@ impl<'a> Attempts<'a> {
             Fault::Busy(cause) => {
                 self.cause = cause;
                 // A follower that lags says that it is busy.
-                self.avoided.extend((self.purpose == Purpose::Read(ReplicaSelection::Closest)).then_some(server));
+                self.avoided
+                    .extend((self.purpose == Purpose::Read(ReplicaSelection::ClosestReplica)).then_some(server));
                 self.backoff.pause().await;
             }
             Fault::Elsewhere(cause) => {
@@ -128,8 +133,8 @@ impl<'a> Attempts<'a> {
         };
         let chosen = match self.purpose {
             Purpose::Write => left.min_by_key(|replica| !replica.is_leader),
-            Purpose::Read(ReplicaSelection::Leader) => left.into_iter().find(|replica| replica.is_leader),
-            Purpose::Read(ReplicaSelection::Closest) => left.min_by_key(|at| (had_outage(at), at.distance)),
+            Purpose::Read(ReplicaSelection::LeaderOnly) => left.into_iter().find(|replica| replica.is_leader),
+            Purpose::Read(ReplicaSelection::ClosestReplica) => left.min_by_key(|at| (had_outage(at), at.distance)),
         };
         Ok(chosen.map(|replica| replica.address.clone()))
     }

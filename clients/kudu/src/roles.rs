@@ -47,7 +47,8 @@ impl Table {
     pub async fn role(&self, timeout: Duration) -> Result<Role> {
         let Some(roles) = self.find_roles().await? else { return Ok(Role::Unrecorded) };
         let keys = self.facts(&roles, &[(PROMOTED, Operation::Skip, ""), (COPY_OF, Operation::Skip, "")])?;
-        let options = ScanOptions { timeout, replica_selection: ReplicaSelection::Leader, ..ScanOptions::default() };
+        let options =
+            ScanOptions { timeout, replica_selection: ReplicaSelection::LeaderOnly, ..ScanOptions::default() };
         let found = roles.find(&keys, &[0, 1], &[VALUE_COLUMN], self.0.client.now().await?, options).await?;
         Ok(match &found[..] {
             [Some(_), _] => Role::Promoted,
@@ -76,7 +77,8 @@ impl Table {
             None => self.create_roles().await?,
         };
         let options = SessionOptions {
-            flush_mode: FlushMode::Manual,
+            flush_mode: FlushMode::ManualFlush,
+            flush_interval: Duration::ZERO,
             buffer_operations: facts.len(),
             timeout,
             max_cell_bytes: usize::MAX,
@@ -85,7 +87,7 @@ impl Table {
         let rows = self.facts(&roles, facts)?;
         let mut session = roles.session(&WriterEpoch::alone(), options);
         let written = async {
-            session.apply(&rows, 0..facts.len(), |_| ()).await?;
+            session.apply(&rows, |_| ()).await?;
             session.flush().await
         };
         written.await.map_err(|failure| match failure {

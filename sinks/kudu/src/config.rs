@@ -1,9 +1,9 @@
 //! The parameters of the Kudu sink.
 
 use anabranch_api::{ByteSize, OneOrMany, TimeSpan, defaults};
-use anabranch_client_kudu::{LoginOptions, SecurityOptions};
+use anabranch_client_kudu::{FlushMode, LoginOptions, SecurityOptions};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// Writes Apache Kudu tables. From a Kudu source it also follows the table's definition.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -121,18 +121,6 @@ pub struct WriterOptions {
     #[serde(rename = "writer.flushInterval", default = "defaults::seconds::<1>")]
     #[schemars(range(max = 86_400_000))]
     pub flush_interval: TimeSpan,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum FlushMode {
-    /// When the buffer is full, after `writer.flushInterval` and at a checkpoint, with several calls under way.
-    #[default]
-    AutoFlushBackground,
-    /// Each in a call of its own, after the last one's reply. The slowest by far.
-    AutoFlushSync,
-    /// Only when the buffer is full and at a checkpoint, and then the job waits for the replies.
-    ManualFlush,
 }
 
 fn default_max_cell_size() -> ByteSize {

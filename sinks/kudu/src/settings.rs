@@ -11,7 +11,7 @@ use anabranch_client_kudu as kudu;
 use anabranch_client_kudu::{ScanOptions, SessionOptions, Table, TabletRemoval};
 
 use crate::{
-    FlushMode, KuduSinkConfig,
+    KuduSinkConfig,
     cluster::{Cluster, from_kudu},
     names::NAMING,
 };
@@ -128,11 +128,8 @@ impl Settings {
     pub(crate) fn session_options(&self) -> SessionOptions {
         let writer = &self.config.writer;
         SessionOptions {
-            flush_mode: match writer.flush_mode {
-                FlushMode::AutoFlushBackground => kudu::FlushMode::Background(writer.flush_interval.0),
-                FlushMode::AutoFlushSync => kudu::FlushMode::Sync,
-                FlushMode::ManualFlush => kudu::FlushMode::Manual,
-            },
+            flush_mode: writer.flush_mode,
+            flush_interval: writer.flush_interval.0,
             buffer_operations: writer.max_buffer_size.max(1) as usize,
             timeout: self.timeout(),
             max_cell_bytes: self.config.max_cell_size.0 as usize,
@@ -142,6 +139,6 @@ impl Settings {
 
     pub(crate) fn scan_options(&self) -> ScanOptions {
         let timeout = self.timeout();
-        ScanOptions { timeout, replica_selection: kudu::ReplicaSelection::Leader, ..ScanOptions::default() }
+        ScanOptions { timeout, replica_selection: kudu::ReplicaSelection::LeaderOnly, ..ScanOptions::default() }
     }
 }

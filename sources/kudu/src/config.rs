@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use anabranch_api::{ByteSize, OneOrMany, TimeSpan, defaults};
-use anabranch_client_kudu::{LoginOptions, SecurityOptions};
+use anabranch_client_kudu::{LoginOptions, ReplicaSelection, SecurityOptions};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 /// Reads Apache Kudu tables: a snapshot first, and then what has changed, by diff scans.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -91,16 +91,6 @@ pub struct ReaderOptions {
     /// Which of a tablet's replicas is scanned.
     #[serde(rename = "reader.replicaSelection", default)]
     pub replica_selection: ReplicaSelection,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum ReplicaSelection {
-    /// One on this machine, else one in this machine's location, else any.
-    #[default]
-    ClosestReplica,
-    /// The leader.
-    LeaderOnly,
 }
 
 fn default_safety_margin() -> TimeSpan {

@@ -18,4 +18,4 @@ mod schedule;
 mod shared_read;
 mod source;
 
-pub use config::{KuduSourceConfig, ReaderOptions, ReplicaSelection};
+pub use config::{KuduSourceConfig, ReaderOptions};

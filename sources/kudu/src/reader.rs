@@ -3,7 +3,6 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anabranch_api::{Error, Event, ReadRequest, Reader, Result, TableId};
-use anabranch_client_kudu as kudu;
 use anabranch_client_kudu::ScanOptions;
 use async_trait::async_trait;
 use tokio::{
@@ -13,7 +12,6 @@ use tokio::{
 
 use crate::{
     cluster::{Cluster, TABLES_OPENED_AT_ONCE},
-    config::ReplicaSelection,
     follower::Follower,
     shared_read::SharedRead,
 };
@@ -38,10 +36,7 @@ impl KuduReader {
             batch_bytes: reader.batch_size.0.min(affordable as u64).try_into().unwrap_or(u32::MAX),
             timeout: reader.scan_timeout.0,
             keep_alive_period: reader.keep_alive_period.0,
-            replica_selection: match reader.replica_selection {
-                ReplicaSelection::ClosestReplica => kudu::ReplicaSelection::Closest,
-                ReplicaSelection::LeaderOnly => kudu::ReplicaSelection::Leader,
-            },
+            replica_selection: reader.replica_selection,
             // No later window would bring a write that a scan has missed.
             needs_quorum: true,
         };

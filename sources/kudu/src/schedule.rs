@@ -1,10 +1,6 @@
 //! Chooses when windows end, by the cluster's clock.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, MutexGuard},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Mutex, time::Duration};
 
 use anabranch_api::{Result, TableId, lock};
 use anabranch_client_kudu::{Client, Timestamp};
@@ -28,7 +24,7 @@ impl Schedule {
     /// Waits until the window after `start` is due. A process's first is due at once.
     pub(crate) async fn next_end(&self, table: TableId, start: Timestamp) -> Result<Timestamp> {
         loop {
-            let latest = self.latest().get(&table).copied();
+            let latest = lock(&self.latest).get(&table).copied();
             match latest.map(|(end, chosen)| (end, chosen.checked_add(self.interval))) {
                 Some((end, due)) if end > start && due.is_none_or(|due| Instant::now() < due) => return Ok(end),
                 Some((_, Some(due))) => sleep_until(due).await,
@@ -36,7 +32,7 @@ impl Schedule {
                 None => {}
             }
             let end = self.client.now().await.map_err(from_kudu)?.saturating_sub(self.margin);
-            let mut ends = self.latest();
+            let mut ends = lock(&self.latest);
             if ends.get(&table).copied() == latest {
                 ends.insert(table, (end, Instant::now()));
                 if end > start {
@@ -59,9 +55,5 @@ impl Schedule {
     async fn time_until_safe(&self, end: Timestamp) -> Result<Duration> {
         let now = self.client.now().await.map_err(from_kudu)?;
         Ok(self.margin.saturating_sub(now.since_epoch().saturating_sub(end.since_epoch())))
-    }
-
-    fn latest(&self) -> MutexGuard<'_, HashMap<TableId, (Timestamp, Instant)>> {
-        lock(&self.latest)
     }
 }

@@ -24,7 +24,7 @@ use crate::{
 };
 
 /// What to read. Keys are [encoded](crate::encode_keys) primary keys.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Scan {
     /// An index into [`Table::tablets`].
     pub tablet: usize,
@@ -41,23 +41,13 @@ pub struct Scan {
     pub after: Option<Bytes>,
     predicates: Vec<proto::Predicate>,
     /// Without an order the server need not read keys, but the scan cannot go on after a failure.
-    is_ordered: bool,
+    is_unordered: bool,
 }
 
 impl Scan {
     /// A scan of a whole tablet.
     pub fn new(tablet: usize, columns: Vec<usize>, at: Timestamp) -> Self {
-        Self {
-            tablet,
-            columns,
-            at,
-            since: None,
-            start: None,
-            stop: None,
-            after: None,
-            predicates: Vec::new(),
-            is_ordered: true,
-        }
+        Self { tablet, columns, at, ..Self::default() }
     }
 }
 
@@ -117,7 +107,7 @@ impl Table {
 
     /// Counts the rows of a tablet in a snapshot, without reading any column.
     pub async fn count(&self, tablet: usize, at: Timestamp, options: ScanOptions) -> Result<u64> {
-        let mut scanner = self.scan(Scan { is_ordered: false, ..Scan::new(tablet, Vec::new(), at) }, options);
+        let mut scanner = self.scan(Scan { is_unordered: true, ..Scan::new(tablet, Vec::new(), at) }, options);
         while scanner.call().await?.0.has_more() {}
         Ok(scanner.remote_rows)
     }

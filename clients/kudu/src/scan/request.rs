@@ -31,7 +31,7 @@ pub(super) fn open(table: &Table, scan: &Scan, options: &ScanOptions, attempts: 
         limit: None,
         columns,
         read_mode: Some(AT_SNAPSHOT),
-        order_mode: Some(if scan.is_ordered { ORDERED } else { UNORDERED }),
+        order_mode: Some(if scan.is_unordered { UNORDERED } else { ORDERED }),
         timestamp: Some(scan.at.0),
         start_timestamp: scan.since.map(|since| since.0),
         propagated_timestamp: table.0.client.latest_write(),

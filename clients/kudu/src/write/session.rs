@@ -8,6 +8,8 @@ use std::{
 };
 
 use anabranch_client_common::lock;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use tokio::{
     sync::watch,
     task::AbortHandle,
@@ -25,20 +27,24 @@ const BYTES_UNDER_WAY: usize = 16 << 20;
 /// The epoch is not renewed before a timed flush, so the flush must happen well within its lifetime.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(600);
 
-/// In every mode a full buffer is sent, and the first row error ends the session.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum FlushMode {
-    /// Sends a buffer that is full or has waited this long, and goes on meanwhile.
-    Background(Duration),
-    /// Sends each operation alone, and waits for its reply.
-    Sync,
-    /// Sends a buffer only when it is full or flushed, and waits for the replies.
-    Manual,
+    /// When the buffer is full, after `writer.flushInterval` and at a checkpoint, with several calls under way.
+    #[default]
+    AutoFlushBackground,
+    /// Each in a call of its own, after the last one's reply. The slowest by far.
+    AutoFlushSync,
+    /// Only when the buffer is full and at a checkpoint, and then the job waits for the replies.
+    ManualFlush,
 }
 
 #[derive(Debug, Clone, Copy)]
 pub struct SessionOptions {
+    /// In every mode a full buffer is sent, and the first row error ends the session.
     pub flush_mode: FlushMode,
+    /// The longest that an operation waits in the buffer, in the background mode.
+    pub flush_interval: Duration,
     /// The operations that fill the buffer, over all tablets.
     pub buffer_operations: usize,
     /// The time limit for each call, including its retries.
@@ -77,24 +83,17 @@ impl Table {
         let (since, waiting) = watch::channel(None);
         let buffer =
             Arc::new(Mutex::new(Buffer { batches: BTreeMap::new(), operations: 0, bytes: 0, flushes: 0, since }));
-        let timer = match options.flush_mode {
-            FlushMode::Background(interval) => {
-                Some(tokio::spawn(flush_on_time(pipeline.clone(), buffer.clone(), waiting, interval)).abort_handle())
-            }
-            FlushMode::Sync | FlushMode::Manual => None,
-        };
+        let timer = matches!(options.flush_mode, FlushMode::AutoFlushBackground).then(|| {
+            tokio::spawn(flush_on_time(pipeline.clone(), buffer.clone(), waiting, options.flush_interval))
+                .abort_handle()
+        });
         Session { options, pipeline, buffer, timer }
     }
 }
 
 impl<T: Copy + Send + Sync + 'static> Session<T> {
-    /// Takes a part of the rows, unless any of them is [refused](WriteFailure::Refused).
-    pub async fn apply(
-        &mut self,
-        rows: &Prepared,
-        part: Range<usize>,
-        tag: impl Fn(usize) -> T,
-    ) -> Result<(), WriteFailure<T>> {
+    /// Takes the rows, unless any of them is [refused](WriteFailure::Refused).
+    pub async fn apply(&mut self, rows: &Prepared, tag: impl Fn(usize) -> T) -> Result<(), WriteFailure<T>> {
         if !Arc::ptr_eq(&rows.table.0, &self.pipeline.table.0) {
             return Err(WriteFailure::Call(Error::invalid("the rows were prepared for another table")));
         }
@@ -102,11 +101,11 @@ impl<T: Copy + Send + Sync + 'static> Session<T> {
             return Err(WriteFailure::Refused(refusal));
         }
         let (limit, under_way) = match self.options.flush_mode {
-            FlushMode::Background(_) => (self.options.buffer_operations, BUFFERS_UNDER_WAY),
-            FlushMode::Sync => (1, 0),
-            FlushMode::Manual => (self.options.buffer_operations, 0),
+            FlushMode::AutoFlushBackground => (self.options.buffer_operations, BUFFERS_UNDER_WAY),
+            FlushMode::AutoFlushSync => (1, 0),
+            FlushMode::ManualFlush => (self.options.buffer_operations, 0),
         };
-        let mut left = part.start..part.end.min(rows.operations.len());
+        let mut left = 0..rows.operations.len();
         while !left.is_empty() {
             self.fill(rows, &mut left, limit, &tag);
             let most = limit.saturating_mul(under_way);

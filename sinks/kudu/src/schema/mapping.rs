@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use anabranch_api::{Error, Misfit, Result, convert, json_rows, types};
+use anabranch_api::{Error, Misfit, Result, convert, json_rows, relabel, types};
 use anabranch_client_kudu::{Column, ColumnType};
 use arrow_array::{Array, ArrayRef, BinaryArray, make_array, new_null_array};
 use arrow_buffer::Buffer;
@@ -103,11 +103,6 @@ pub(crate) fn or_default(mut cells: ArrayRef, default: &[u8]) -> Result<ArrayRef
     };
     let places: Vec<_> = (0..cells.len()).map(|row| if cells.is_null(row) { (1, 0) } else { (0, row) }).collect();
     Ok(interleave(&[cells.as_ref(), default.as_ref()], &places)?)
-}
-
-/// Scanned cells as cells that [`to_cells`] could have made.
-pub(crate) fn relabel(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(make_array(array.to_data().into_builder().data_type(to.clone()).build()?))
 }
 
 /// Scanned cells in the column's logical type.

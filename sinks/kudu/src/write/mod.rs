@@ -189,7 +189,7 @@ impl KuduWriter {
         });
         self.prepare_to_write(&table).await?;
         let Some(session) = &mut self.session else { return Err(Error::internal("a table without a session")) };
-        match session.apply(&rows, 0..batch.len(), |row| (split, batch.offsets[row])).await {
+        match session.apply(&rows, |row| (split, batch.offsets[row])).await {
             Ok(()) => {
                 self.state.history.note_deletions(session.take_deletions(), self.memory_bytes);
                 Ok(None)

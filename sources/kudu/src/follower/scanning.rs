@@ -28,7 +28,7 @@ pub(crate) enum Outcome {
 struct Running {
     id: PieceId,
     scanner: Scanner,
-    /// Cluster with its last batch, which may still wait.
+    /// Shared with its last batch, which may still be waiting for the sinks.
     slot: Arc<OwnedSemaphorePermit>,
 }
 
