@@ -27,8 +27,7 @@ impl SinkConfig for HBaseConfig {
 
     fn check(self, job: &SinkContext<'_>, problems: &mut Vec<Problem>) -> Option<Arc<dyn Sink>> {
         let settings = Settings::check(self, job, problems)?;
-        let client = settings.access.client(settings.timeouts);
-        Some(Arc::new(HBaseSink::new(settings, client, Arc::new(|| jiff::Timestamp::now().as_millisecond()))))
+        Some(Arc::new(HBaseSink::new(settings, None, Arc::new(|| jiff::Timestamp::now().as_millisecond()))))
     }
 
     fn advise(&self, volumes: &Volumes) -> Vec<Advice> {
@@ -39,7 +38,7 @@ impl SinkConfig for HBaseConfig {
 pub(crate) struct HBaseSink(Arc<HBaseTable>);
 
 impl HBaseSink {
-    pub(crate) fn new(settings: Settings, client: Arc<dyn Transport>, now_ms: WallClock) -> Self {
+    pub(crate) fn new(settings: Settings, client: Option<Arc<dyn Transport>>, now_ms: WallClock) -> Self {
         Self(Arc::new(HBaseTable::new(settings, client, now_ms)))
     }
 }
@@ -80,7 +79,9 @@ impl Sink for HBaseSink {
         if inspection.info.is_none() && !settings.create_table {
             return Err(self.0.missing());
         }
-        if inspection.info.is_none() && self.0.client.lacks_namespace(&settings.name).await.map_err(engine_error)? {
+        if inspection.info.is_none()
+            && self.0.client().await?.lacks_namespace(&settings.name).await.map_err(engine_error)?
+        {
             return Err(self.0.missing_namespace());
         }
         Ok(())

@@ -1,16 +1,15 @@
 //! Finds the cluster's address and login, from the sink's settings and `hbase-site.xml`.
 
-mod deferred;
 mod security;
 mod site;
 
 use std::{fmt, path::PathBuf, sync::Arc};
 
-use anabranch_api::{Code, OneOrMany, Problem};
+use anabranch_api::{Code, Error, OneOrMany, Problem, Result, blocking};
 use anabranch_client_hbase as client;
 use anabranch_client_hbase::{Address, Endpoint, Gateway, Quorum, ThriftProtocol, Timeouts, Transport};
 
-use self::{deferred::Deferred, site::Site};
+use self::site::Site;
 use crate::{
     HBaseConfig,
     config::{Protocol, SecurityOptions},
@@ -30,7 +29,6 @@ pub(crate) enum Access {
 }
 
 /// The sink's own settings for native RPC. Each overrides `hbase-site.xml`.
-#[derive(Clone)]
 pub(crate) struct Native {
     quorum: Option<String>,
     client_port: Option<u16>,
@@ -77,11 +75,20 @@ impl Access {
         if let Endpoint::Thrift(gateway) = &**endpoint { Some(gateway) } else { None }
     }
 
-    /// Does no I/O.
-    pub(crate) fn client(&self, timeouts: Timeouts) -> Arc<dyn Transport> {
+    /// Reads `hbase-site.xml` if there is one, but does not connect yet.
+    pub(crate) async fn client(&self, timeouts: Timeouts) -> Result<Arc<dyn Transport>> {
         match self {
-            Self::Known(endpoint) => client::client(endpoint, timeouts),
-            Self::InSite(path, native) => Arc::new(Deferred::new(path.clone(), (**native).clone(), timeouts)),
+            Self::Known(endpoint) => Ok(client::client(endpoint, timeouts)),
+            Self::InSite(path, native) => {
+                let file = path.clone();
+                let site = blocking(move || Ok(Site::read(&file))).await?;
+                let endpoint =
+                    site.and_then(|site| native.resolve(&site)).map_err(|Problem { key, message, .. }| {
+                        let cause = if key.is_empty() { message } else { format!("`{key}`: {message}") };
+                        Error::failed(cause).context(path.display())
+                    })?;
+                Ok(client::client(&endpoint, timeouts))
+            }
         }
     }
 }

@@ -50,7 +50,7 @@ impl Lookups {
 impl HBaseTable {
     /// Gets the rows with the keys that [`Lookups::take`] gave, and learns their size.
     pub(crate) async fn look_up(&self, keys: &[&[u8]], columns: &[Column]) -> Result<Vec<Row>> {
-        let rows = self.client.get(&self.settings.name, keys, columns).await;
+        let rows = self.client().await?.get(&self.settings.name, keys, columns).await;
         let rows = rows.inspect_err(|_| self.lookups.failed(keys.len())).map_err(engine_error)?;
         self.lookups.returned(&rows);
         Ok(rows)

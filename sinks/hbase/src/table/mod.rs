@@ -10,8 +10,8 @@ pub(crate) mod truncation;
 use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{Checkpoint, Error, Result, cluster::Ownership};
-use anabranch_client_hbase::{self as client, NewTable, TableInfo, Transport};
-use tokio::sync::Mutex;
+use anabranch_client_hbase::{self as client, Mutation, NewTable, TableInfo, Transport};
+use tokio::sync::{Mutex, OnceCell};
 
 use self::lookups::Lookups;
 use crate::{
@@ -42,7 +42,8 @@ pub(crate) type WallClock = Arc<dyn Fn() -> i64 + Send + Sync>;
 /// One table and its checkpoint.
 pub(crate) struct HBaseTable {
     pub(crate) settings: Settings,
-    pub(crate) client: Arc<dyn Transport>,
+    /// It is made at the first call, since the check of a config may not read `hbase-site.xml`.
+    client: OnceCell<Arc<dyn Transport>>,
     pub(crate) now_ms: WallClock,
     /// It outlives a writer, so that the next one does not repeat a look-up whose reply was too large.
     pub(crate) lookups: Lookups,
@@ -52,8 +53,14 @@ pub(crate) struct HBaseTable {
 }
 
 impl HBaseTable {
-    pub(crate) fn new(settings: Settings, client: Arc<dyn Transport>, now_ms: WallClock) -> Self {
+    /// Without a `client`, it uses the one that the settings lead to.
+    pub(crate) fn new(settings: Settings, client: Option<Arc<dyn Transport>>, now_ms: WallClock) -> Self {
+        let client = OnceCell::new_with(client);
         Self { settings, client, now_ms, lookups: Lookups::default(), saving: Arc::default() }
+    }
+
+    pub(crate) async fn client(&self) -> Result<&Arc<dyn Transport>> {
+        self.client.get_or_try_init(|| self.settings.access.client(self.settings.timeouts)).await
     }
 
     pub(crate) async fn load(&self) -> Result<Option<State>> {
@@ -75,11 +82,15 @@ impl HBaseTable {
     }
 
     pub(crate) async fn describe(&self) -> Result<Option<TableInfo>> {
-        self.client.describe(&self.settings.name).await.map_err(engine_error)
+        self.client().await?.describe(&self.settings.name).await.map_err(engine_error)
     }
 
     pub(crate) async fn cluster_id(&self) -> Result<Option<String>> {
-        self.client.cluster_id().await.map_err(engine_error)
+        self.client().await?.cluster_id().await.map_err(engine_error)
+    }
+
+    pub(crate) async fn apply(&self, mutations: &[Mutation<'_>]) -> Result<()> {
+        self.client().await?.apply(&self.settings.name, mutations, self.settings.cell_ttl).await.map_err(engine_error)
     }
 
     pub(crate) async fn create(self: &Arc<Self>, state: &mut State) -> Result<TableInfo> {
@@ -98,7 +109,8 @@ impl HBaseTable {
         // A gateway cannot mark the table, so after a crash only the checkpoint tells that it is ours.
         state.record.is_own = self.settings.access.gateway().is_some();
         self.save(state).await?;
-        let created = self.client.create(&NewTable { name: name.clone(), families, split_keys, attributes }).await;
+        let created =
+            self.client().await?.create(&NewTable { name: name.clone(), families, split_keys, attributes }).await;
         if created.as_ref().is_err_and(|error| error.kind == client::ErrorKind::Refused) {
             state.record.is_own = false;
             self.save(state).await?;

@@ -40,7 +40,7 @@ impl<'a> Pages<'a> {
     /// Returns the next page that has rows, or `None` at the end.
     pub(crate) async fn next(&mut self) -> Result<Option<Vec<Row>>> {
         while let Some(scan) = self.scan.take() {
-            let page = self.table.client.scan(&self.table.settings.name, &scan).await.map_err(engine_error)?;
+            let page = self.table.client().await?.scan(&self.table.settings.name, &scan).await.map_err(engine_error)?;
             // A Thrift gateway limits a page only by its number of rows, so that number is fitted to the size of the
             // last rows.
             let cells = page.rows.iter().flat_map(|row| &row.cells);

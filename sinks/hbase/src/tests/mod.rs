@@ -103,7 +103,7 @@ impl Rig {
             Arc::new(move || START_MS + began.elapsed().as_millis() as i64 + step.load(Ordering::Relaxed))
         };
         let hbase = Arc::new(FakeHBase::new(seed, clock(server_step_ms.clone())));
-        let sink = Arc::new(HBaseSink::new(settings, hbase.clone(), clock(clock_step_ms.clone())));
+        let sink = Arc::new(HBaseSink::new(settings, Some(hbase.clone()), clock(clock_step_ms.clone())));
         Self { sink, key: table.key.clone(), hbase, clock_step_ms, server_step_ms, state }
     }
 

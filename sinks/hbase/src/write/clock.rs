@@ -63,7 +63,7 @@ impl Clock {
     /// Follows the server's clock from now on. If the two are far apart, either may be the wrong one, so it refuses.
     pub(super) async fn set(&mut self, table: &HBaseTable, family: &str) -> Result<()> {
         let asked = Instant::now();
-        let stamp_ms = table.client.clock_ms(&table.settings.name, family).await.map_err(engine_error)?;
+        let stamp_ms = table.client().await?.clock_ms(&table.settings.name, family).await.map_err(engine_error)?;
         let at = Instant::now();
         let wall_ms = (self.wall_ms)();
         // The server read its clock at some moment of the call. Where our own fits that, it is the more precise.

@@ -4,10 +4,7 @@ use anabranch_api::{Error, Result};
 use anabranch_client_hbase::{Cell, Mutation, MutationKind, Row};
 
 use super::pipeline::Pipeline;
-use crate::{
-    format::layout::Slot,
-    table::{engine_error, pages::Pages},
-};
+use crate::{format::layout::Slot, table::pages::Pages};
 
 const PAGE_BYTES: usize = 1 << 20;
 
@@ -44,7 +41,7 @@ impl Pipeline {
                     .into_iter()
                     .map(|(row, kind, cells)| Mutation { row: &row.key, kind, timestamp, cells })
                     .collect();
-                table.client.apply(&table.settings.name, &step, table.settings.cell_ttl).await.map_err(engine_error)?;
+                table.apply(&step).await?;
             }
         }
         self.update(|record, _| record.layout.slots.retain(|slot| slot.column != name)).await

@@ -8,12 +8,7 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use super::buffer::{Buffer, Outcome};
-use crate::{
-    checkpoint::Record,
-    config::DeleteScope,
-    settings::Settings,
-    table::{HBaseTable, engine_error},
-};
+use crate::{checkpoint::Record, config::DeleteScope, settings::Settings, table::HBaseTable};
 
 /// The slot of the cell that a row gets if it has no other.
 pub(super) const PLACEHOLDER: u32 = u32::MAX;
@@ -122,9 +117,8 @@ impl Flush {
         let mut mutations = Vec::with_capacity(rows.len());
         let mut rest = &cells[..];
         for outcome in rows {
-            let (row, cells);
-            row = outcome.key();
-            (cells, rest) = rest.split_at(outcome.cells().len());
+            let row = outcome.key();
+            let cells = rest.split_off(..outcome.cells().len()).unwrap_or_default();
             if !cells.is_empty() {
                 mutations.push(Mutation { row, kind: MutationKind::Put, timestamp: self.timestamp, cells });
             }
@@ -137,7 +131,6 @@ impl Flush {
                 });
             }
         }
-        let settings = &self.table.settings;
-        self.table.client.apply(&settings.name, &mutations, settings.cell_ttl).await.map_err(engine_error)
+        self.table.apply(&mutations).await
     }
 }

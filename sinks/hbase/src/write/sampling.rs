@@ -81,7 +81,7 @@ impl Pipeline {
         let record = &self.state.record;
         let samples = [&record.sampled_writes[..], &self.new_samples].concat();
         let answers = table.look_up_samples(&samples, record, self.family_ttl).await?;
-        let region_ids = table.client.region_ids(&table.settings.name).await.map_err(engine_error)?;
+        let region_ids = table.client().await?.region_ids(&table.settings.name).await.map_err(engine_error)?;
         let (stored_answers, new_answers) = answers.split_at(record.sampled_writes.len());
         let proof_ms = self.first_flush_ms.filter(|_| !record.has_rows).unwrap_or(record.proof_ms());
         let integrity = table
