@@ -28,7 +28,7 @@ pub(crate) struct State {
     pub(crate) ownership: Ownership,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Record {
     pub(crate) version: u32,
     pub(crate) table: String,
@@ -92,23 +92,8 @@ impl Record {
         Self {
             version: ENVELOPE.version,
             table: settings.name.to_string(),
-            cluster_id: None,
-            region_ids: Vec::new(),
-            region_count: 0,
-            is_own: false,
-            has_rows: false,
-            sampled_writes: Vec::new(),
-            workers_deleted_ms: 0,
-            is_behind: false,
-            has_inherited_rows: false,
-            committed_ms: 0,
-            ceiling_ms: 0,
-            crashes_ms: Vec::new(),
-            splits: BTreeMap::new(),
-            newest_committed_ms: 0,
             format: settings.format.clone(),
-            layout: Layout::default(),
-            changes: 0,
+            ..Self::default()
         }
     }
 

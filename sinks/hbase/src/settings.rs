@@ -115,12 +115,8 @@ impl Settings {
             deleted_values_bytes: config.deleted_values_size.0,
         };
         if !job.key_is_pending {
-            problems.extend(
-                Layout::default()
-                    .with_declared(&settings.table, &settings.mapping)
-                    .err()
-                    .map(|why| Problem::error("", why.to_string())),
-            );
+            let unmapped = Layout::default().with_declared(&settings.table, &settings.mapping).err();
+            problems.extend(unmapped.map(|why| Problem::error("", why)));
             let first_key = job.table.key.first().and_then(|name| job.table.columns.get(name));
             let bad_split = first_key.and_then(|data_type| settings.split_keys(Some(data_type)).err());
             problems.extend(bad_split.map(|message| invalid(SPLIT_KEYS, message)));

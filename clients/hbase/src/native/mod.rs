@@ -100,7 +100,7 @@ impl Transport for NativeClient {
 
     async fn apply(&self, table: &TableName, mutations: &[Mutation<'_>], ttl: Option<Duration>) -> Result<()> {
         let ttl = ttl.map(multi::ttl_attribute);
-        let writes: Vec<_> = mutations.iter().map(|mutation| multi::Write { mutation, ttl: ttl.as_ref() }).collect();
+        let writes: Vec<_> = mutations.iter().map(|mutation| multi::Write::durable(mutation, ttl.as_ref())).collect();
         self.multi(table, &writes).await.map(drop)
     }
 

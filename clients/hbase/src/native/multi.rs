@@ -24,9 +24,22 @@ pub(super) trait Action: Sync {
     fn encode(&self, index: u32, cells: &mut Vec<u8>) -> proto::Action;
 }
 
+/// A put, a delete or an append. `kind` and `durability` are the protocol's numbers.
 pub(super) struct Write<'a> {
     pub(super) mutation: &'a Mutation<'a>,
+    pub(super) kind: i32,
+    pub(super) durability: i32,
     pub(super) ttl: Option<&'a proto::Pair>,
+}
+
+impl<'a> Write<'a> {
+    /// It overrides the table's own durability. Under a weaker one, a reply would not justify a checkpoint.
+    pub(super) fn durable(mutation: &'a Mutation<'a>, ttl: Option<&'a proto::Pair>) -> Self {
+        match mutation.kind {
+            MutationKind::Put => Self { mutation, kind: proto::PUT, durability: proto::SYNC_WAL, ttl },
+            MutationKind::Delete => Self { mutation, kind: proto::DELETE, durability: proto::SYNC_WAL, ttl: None },
+        }
+    }
 }
 
 pub(super) fn ttl_attribute(ttl: Duration) -> proto::Pair {
@@ -44,13 +57,11 @@ impl Action for Write<'_> {
 
     fn encode(&self, index: u32, cells: &mut Vec<u8>) -> proto::Action {
         key_value::encode_mutation(cells, self.mutation);
-        let is_put = self.mutation.kind == MutationKind::Put;
         let mutation = proto::Mutation {
-            kind: if is_put { proto::PUT } else { proto::DELETE },
+            kind: self.kind,
             timestamp: self.mutation.timestamp,
-            attributes: self.ttl.filter(|_| is_put).into_iter().cloned().collect(),
-            // This overrides the table's own durability. Under a weaker one, a reply would not justify a checkpoint.
-            durability: proto::SYNC_WAL,
+            attributes: self.ttl.into_iter().cloned().collect(),
+            durability: self.durability,
             cell_count: self.mutation.cells.len() as i32,
         };
         proto::Action { index, mutation: Some(mutation), get: None }

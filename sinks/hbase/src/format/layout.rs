@@ -1,9 +1,8 @@
 //! Maps each column to a cell and a type. HBase stores no types, so the checkpoint holds this layout.
+//!
+//! An error that is a `String` says why a column has no place in the table.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::{Error, Fit, TableSpec, fit, types};
 use anabranch_client_hbase::Column;
@@ -42,7 +41,7 @@ impl Mapping {
     }
 
     /// The family of a column, or of a field of one that is a family.
-    pub(crate) fn family_of<'a>(&'a self, column: &'a str, field: Option<&str>) -> Result<&'a str, Unmapped> {
+    pub(crate) fn family_of<'a>(&'a self, column: &'a str, field: Option<&str>) -> Result<&'a str, String> {
         let family = match field {
             Some(_) => Some(column).filter(|_| self.is_by_rows()),
             None => self.listed.get(column).or(self.others.as_ref()).map(String::as_str),
@@ -51,18 +50,8 @@ impl Mapping {
             true => "set `family`, as in `family: d`; without it, each column but the key must be a `row<...>`",
             false => "list it under `families`, set `family` for all that are not listed, or `exclude` it",
         };
-        let family = family.ok_or_else(|| Unmapped(format!("column `{column}` has no family; {way_out}")))?;
-        Self::fault_of_family(family).map_or(Ok(family), |fault| Err(Unmapped(fault)))
-    }
-}
-
-/// Why a column has no place in the table.
-#[derive(Debug)]
-pub(crate) struct Unmapped(String);
-
-impl fmt::Display for Unmapped {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        let family = family.ok_or_else(|| format!("column `{column}` has no family; {way_out}"))?;
+        Self::fault_of_family(family).map_or(Ok(family), Err)
     }
 }
 
@@ -102,9 +91,9 @@ impl Slot {
         column: &str,
         field: Option<&str>,
         data_type: &DataType,
-    ) -> Result<Self, Unmapped> {
+    ) -> Result<Self, String> {
         if field.unwrap_or(column).is_empty() {
-            return Err(Unmapped("a column without a name cannot be a cell".into()));
+            return Err("a column without a name cannot be a cell".into());
         }
         let family = mapping.family_of(column, field)?.to_owned();
         let data_type = storable(column, data_type)?;
@@ -122,14 +111,14 @@ impl Slot {
 }
 
 /// The type under which a column is recorded.
-pub(crate) fn storable(column: &str, data_type: &DataType) -> Result<DataType, Unmapped> {
+pub(crate) fn storable(column: &str, data_type: &DataType) -> Result<DataType, String> {
     let name = types::name(data_type);
-    types::parse(&name).map_err(|_| Unmapped(format!("column `{column}` is {name}, which has no encoding in HBase")))
+    types::parse(&name).map_err(|_| format!("column `{column}` is {name}, which has no encoding in HBase"))
 }
 
 impl Layout {
     /// Adds what `columns` lists and the layout lacks, so that a read or a delete knows it before any row brings it.
-    pub(crate) fn with_declared(mut self, table: &TableSpec, mapping: &Mapping) -> Result<Self, Unmapped> {
+    pub(crate) fn with_declared(mut self, table: &TableSpec, mapping: &Mapping) -> Result<Self, String> {
         if self.key.is_empty() {
             let part = |column: &String| {
                 Some(KeyPart { column: column.clone(), data_type: table.columns.get(column)?.clone() })
@@ -161,10 +150,10 @@ impl Layout {
     }
 
     /// Gives the placeholder a family, unless the table has none at all.
-    pub(crate) fn add_placeholder(&mut self, mapping: &Mapping) -> Result<(), Unmapped> {
+    pub(crate) fn add_placeholder(&mut self, mapping: &Mapping) -> Result<(), String> {
         let mut families = self.slots.iter().map(|slot| &slot.family).chain(mapping.families());
-        let none = || Unmapped("a row that has only its key needs a family; set `family`, as in `family: d`".into());
-        self.placeholder_family = Some(self.placeholder_family.as_ref().or(families.next()).ok_or_else(none)?.clone());
+        let none = "a row that has only its key needs a family; set `family`, as in `family: d`";
+        self.placeholder_family = Some(self.placeholder_family.as_ref().or(families.next()).ok_or(none)?.clone());
         Ok(())
     }
 
@@ -176,6 +165,11 @@ impl Layout {
     /// The families that the table must have.
     pub(crate) fn families<'a>(&'a self, mapping: &'a Mapping) -> BTreeSet<&'a String> {
         self.slots.iter().map(|slot| &slot.family).chain(&self.placeholder_family).chain(mapping.families()).collect()
+    }
+
+    /// Those families, as a scan or a delete names them.
+    pub(crate) fn whole_families(&self, mapping: &Mapping) -> Vec<Column> {
+        self.families(mapping).into_iter().map(|name| Column::new(name, None)).collect()
     }
 
     /// The columns other than the key, each with the indexes of its slots.
@@ -203,9 +197,7 @@ impl Layout {
         let key = self.key.iter().map(|part| Field::new(&part.column, part.data_type.clone(), true));
         Schema::new(key.chain(self.columns().into_iter().map(column)).collect::<Vec<_>>())
     }
-}
 
-impl Layout {
     /// Merges another worker's layout into this stored one. The type that was stored first wins. A worker with a
     /// conflicting type gets an outage and reopens, before it has sent any cell of that type.
     pub(crate) fn merge(&mut self, ours: &Self, encoding: Encoding) -> Result<(), Error> {

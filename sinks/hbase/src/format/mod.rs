@@ -23,7 +23,7 @@ pub(crate) enum Encoding {
 }
 
 /// The settings that decide a table's bytes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Format {
     pub(crate) encoding: Encoding,
     pub(crate) null_literal: String,

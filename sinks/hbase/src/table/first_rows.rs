@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anabranch_api::{Error, Result};
-use anabranch_client_hbase::{CLOCK_QUALIFIER, Column, Row, StoredCell};
+use anabranch_client_hbase::{CLOCK_QUALIFIER, Row, StoredCell};
 
 use super::{HBaseTable, pages::Pages};
 use crate::{
@@ -23,17 +23,13 @@ impl HBaseTable {
     /// Returns `None` if the scan takes too long. It asks for whole families, since a server would search a whole
     /// region for a column that the rows of other programs lack.
     pub(crate) async fn first_rows(&self, layout: &Layout) -> Result<Option<Vec<Row>>> {
-        let mut pages = Pages::new(self, self.whole_families(layout), PAGE_BYTES);
+        let mut pages = Pages::new(self, layout.whole_families(&self.settings.mapping), PAGE_BYTES);
         let Ok(page) = tokio::time::timeout(self.check_timeout(), pages.next()).await else {
             let name = &self.settings.name;
             tracing::warn!("the first rows of the table `{name}` take too long to find, so they are not checked");
             return Ok(None);
         };
         Ok(Some(page?.unwrap_or_default()))
-    }
-
-    pub(crate) fn whole_families(&self, layout: &Layout) -> Vec<Column> {
-        layout.families(&self.settings.mapping).into_iter().map(|name| Column::new(name, None)).collect()
     }
 }
 

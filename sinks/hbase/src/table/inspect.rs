@@ -184,7 +184,7 @@ impl HBaseTable {
     /// skips the files that have none, so this is quick.
     async fn search_future(&self, layout: &Layout, ceiling_ms: i64) -> Result<i64> {
         let known_ms = ceiling_ms.max((self.now_ms)());
-        let mut pages = Pages::new(self, self.whole_families(layout), PAGE_BYTES).hiding(known_ms);
+        let mut pages = Pages::new(self, layout.whole_families(&self.settings.mapping), PAGE_BYTES).hiding(known_ms);
         let mut newest_ms = 0;
         let search = async {
             while let Some(rows) = pages.next().await? {

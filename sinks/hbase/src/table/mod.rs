@@ -147,7 +147,7 @@ impl HBaseTable {
     }
 
     pub(crate) fn with_declared(&self, layout: Layout) -> Result<Layout> {
-        layout.with_declared(&self.settings.table, &self.settings.mapping).map_err(|why| Error::failed(why.to_string()))
+        layout.with_declared(&self.settings.table, &self.settings.mapping).map_err(Error::failed)
     }
 
     pub(crate) fn missing(&self) -> Error {

@@ -8,7 +8,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field};
 
 use crate::{
-    format::layout::{KeyPart, Layout, Slot, Unmapped, storable},
+    format::layout::{KeyPart, Layout, Slot, storable},
     settings::Settings,
 };
 
@@ -160,14 +160,14 @@ impl<'a> Admission<'a> {
         ))
     }
 
-    fn unmapped(&self, why: impl ToString) -> Error {
-        Error::blocked(self.batch.record(0), why.to_string())
+    fn unmapped(&self, why: String) -> Error {
+        Error::blocked(self.batch.record(0), why)
     }
 }
 
 impl Admitted<'_> {
     /// Gives the layout a cell for rows that have no other.
-    pub(super) fn add_placeholder(&mut self, settings: &Settings) -> Result<(), Unmapped> {
+    pub(super) fn add_placeholder(&mut self, settings: &Settings) -> Result<(), String> {
         match self.layout.placeholder_family {
             Some(_) => Ok(()),
             None => self.layout.to_mut().add_placeholder(&settings.mapping),

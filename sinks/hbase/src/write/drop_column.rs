@@ -27,7 +27,7 @@ impl Pipeline {
             let would_vanish = |row: &Row| count_dropped(row) == row.cells.len();
             if self.state.record.layout.placeholder_family.is_none() && rows.iter().any(would_vanish) {
                 let mut layout = layout.clone();
-                layout.add_placeholder(&table.settings.mapping).map_err(|why| Error::failed(why.to_string()))?;
+                layout.add_placeholder(&table.settings.mapping).map_err(Error::failed)?;
                 self.update(|record, _| record.layout = layout).await?;
             }
             let timestamp = self.next_timestamp().await?;

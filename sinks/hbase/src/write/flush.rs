@@ -28,9 +28,7 @@ impl Columns {
             settings.delete_scope.unwrap_or(if record.is_own { DeleteScope::Families } else { DeleteScope::Columns });
         let deleted = match scope {
             DeleteScope::Columns => layout.cells(),
-            DeleteScope::Families => {
-                layout.families(&settings.mapping).into_iter().map(|name| Column::new(name, None)).collect()
-            }
+            DeleteScope::Families => layout.whole_families(&settings.mapping),
         };
         Self {
             slots: layout.slots.iter().map(|slot| slot.cell()).collect(),

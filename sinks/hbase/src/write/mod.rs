@@ -152,7 +152,7 @@ impl HBaseWriter {
             ));
         }
         if let Some(row) = (0..batch.len()).find(|&row| batch.ops[row] == Op::Upsert && encoded.is_bare(row)) {
-            admitted.add_placeholder(settings).map_err(|why| Error::blocked(batch.record(row), why.to_string()))?;
+            admitted.add_placeholder(settings).map_err(|why| Error::blocked(batch.record(row), why))?;
         }
         let (layout, columns) = match admitted.layout {
             Cow::Borrowed(_) => (None, Cow::Borrowed(&pipeline.columns.slots)),
