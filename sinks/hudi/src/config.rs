@@ -14,6 +14,7 @@ use crate::sync_config::SyncConfig;
 pub(crate) const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
 pub(crate) const ORDERING: &str = "hoodie.datasource.write.precombine.field";
 pub(crate) const PARTITION_FIELDS: &str = "hoodie.datasource.write.partitionpath.field";
+pub(crate) const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
 
 /// Writes an Apache Hudi table, exactly once. A setting that shapes the table and is left out takes the value that
 /// an existing table has; one that differs from it is refused.

@@ -13,9 +13,8 @@ pub fn check_absent(properties: &Properties) -> Result<()> {
     if METADATA_PARTITIONS.iter().all(|key| properties.get(key).is_none()) {
         return Ok(());
     }
-    Err(Error::failed("the table has a metadata table, through which readers would miss our files").with_hint(
-        "set `drop-metadata-table: true` on the sink, and give other writers `hoodie.metadata.enable=false`",
-    ))
+    Err(Error::failed("the table has a metadata table, through which readers would miss our files")
+        .with_hint("give other writers `hoodie.metadata.enable=false`, and start the job again"))
 }
 
 /// Removes the metadata table, if there is one. Readers go by the properties, so those are changed first.

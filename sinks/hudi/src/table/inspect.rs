@@ -61,7 +61,9 @@ fn find_obstacles(
     let definition = match &properties {
         Some(properties) => {
             if !settings.config.drop_metadata_table {
-                obstacles.note(metadata_table::check_absent(properties))?;
+                let hint = "set `drop-metadata-table: true` on the sink, and give other writers \
+                            `hoodie.metadata.enable=false`";
+                obstacles.note(metadata_table::check_absent(properties).map_err(|error| error.with_hint(hint)))?;
             }
             Definition::parse(properties, &settings.table_options())?
         }

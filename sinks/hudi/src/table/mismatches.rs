@@ -10,9 +10,11 @@ use anabranch_client_hudi::{
 };
 
 use crate::{
-    config::{BUCKETS, IndexType, KeyScope, ORDERING, PARTITION_FIELDS},
+    config::{BUCKETS, IndexType, KeyScope, ORDERING, PARTITION_FIELDS, URL_ENCODE},
     settings::Settings,
 };
+
+const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
 
 /// An error for each setting that asks for another table than this one.
 pub(super) fn mismatches(table: &Definition, settings: &Settings) -> Vec<Error> {
@@ -28,18 +30,8 @@ pub(super) fn mismatches(table: &Definition, settings: &Settings) -> Vec<Error> 
         let per_partition = config.key_scope.map(|scope| scope == KeyScope::Partition);
         let scope_name = |per_partition| if per_partition { "partition" } else { "table" };
         found.extend(differs("key-scope", per_partition, table.key_per_partition, scope_name));
-        found.extend(differs(
-            "hoodie.datasource.write.hive_style_partitioning",
-            config.hive_style,
-            *hive_style,
-            identity,
-        ));
-        found.extend(differs(
-            "hoodie.datasource.write.partitionpath.urlencode",
-            config.url_encode,
-            *url_encode,
-            identity,
-        ));
+        found.extend(differs(HIVE_STYLE, config.hive_style, *hive_style, identity));
+        found.extend(differs(URL_ENCODE, config.url_encode, *url_encode, identity));
     }
     let ordering = config.ordering.as_deref().map(Some);
     found.extend(differs(ORDERING, ordering, table.ordering.as_deref(), |name| format!("[{}]", name.unwrap_or(""))));

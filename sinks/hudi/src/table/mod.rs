@@ -12,10 +12,13 @@ mod takeover;
 pub(crate) mod tombstones;
 
 use anabranch_api::{Error, Result};
-use anabranch_client_hudi::{format::names::FileName, table::Table};
+use anabranch_client_hudi::{
+    format::names::FileName,
+    table::{Table, partition},
+};
 use anabranch_storage::{Storage, join};
 
-use crate::settings::Settings;
+use crate::{config::URL_ENCODE, settings::Settings};
 
 /// Opens a table that must exist.
 pub(crate) fn open_table(storage: Storage, settings: &Settings) -> Result<Table> {
@@ -23,6 +26,14 @@ pub(crate) fn open_table(storage: Storage, settings: &Settings) -> Result<Table>
         Error::failed(format!("there is no Hudi table at {}", storage.location()))
             .with_hint("a run creates it with its first change")
     })
+}
+
+pub(crate) fn create_partition(table: &Table, path: &str, instant: &str, settings: &Settings) -> Result<()> {
+    if partition::create(table, path, instant, settings.is_concurrent())? {
+        return Ok(());
+    }
+    let message = format!("the partition {path:?} would be inside or around another, and readers would miss one");
+    Err(Error::failed(message).with_hint(format!("write to a new table, with `{URL_ENCODE}: true`")))
 }
 
 /// Removes the files with `obsolete` instants from a folder of our own.

@@ -10,7 +10,7 @@ use anabranch_client_hudi::{
     format::rank::is_late,
     options::TableType,
     parallel,
-    table::{block, definition::UniqueKeys, log_file, meta_columns::MetaColumns, partition, view::DataFile},
+    table::{block, definition::UniqueKeys, log_file, meta_columns::MetaColumns, view::DataFile},
     transaction::Transaction,
 };
 use anabranch_storage::join;
@@ -28,7 +28,10 @@ use super::{
     settle::Outcome,
     stored::StoredKeys,
 };
-use crate::{settings::Action, table::tombstones::Tombstones};
+use crate::{
+    settings::Action,
+    table::{create_partition, tombstones::Tombstones},
+};
 
 impl TableWriter {
     pub(crate) fn flush(&mut self) -> Result<()> {
@@ -256,7 +259,7 @@ impl<'a> Flush<'a> {
         for (index, ..) in &tasks {
             let partition = &mut groups.partitions[groups.groups[*index].partition as usize];
             if !std::mem::replace(&mut partition.has_marker, true) {
-                partition::create(self.table, &partition.path, self.files.instant, self.settings.is_concurrent())?;
+                create_partition(self.table, &partition.path, self.files.instant, self.settings)?;
             }
         }
 
