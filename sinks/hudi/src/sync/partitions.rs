@@ -10,6 +10,7 @@ use anabranch_client_hudi::{
 use anabranch_client_metastore as metastore;
 use anabranch_client_metastore::{Client, Partition};
 use anabranch_storage::join;
+use percent_encoding::percent_decode_str;
 
 use super::error::explain;
 
@@ -98,15 +99,6 @@ fn values_of_name(name: &str) -> Vec<String> {
     name.split('/').map(|level| unescape(level.split_once('=').map_or(level, |(_, value)| value))).collect()
 }
 
-/// Hive and Hudi escape only ASCII characters.
 fn unescape(text: &str) -> String {
-    let mut pieces = text.split('%');
-    let mut plain = pieces.next().unwrap_or_default().to_owned();
-    for piece in pieces {
-        match piece.split_at_checked(2).and_then(|(code, rest)| Some((u8::from_str_radix(code, 16).ok()?, rest))) {
-            Some((code, rest)) => plain.extend([char::from(code)].into_iter().chain(rest.chars())),
-            None => plain.extend(["%", piece]),
-        }
-    }
-    plain
+    percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
