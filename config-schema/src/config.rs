@@ -6,7 +6,7 @@ use jiff::ZonedDateTime;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Catalog, Code, Diagnostic, Inputs, Origin, Problem, Purpose, Scope, Secrets, Section, Setting,
+    Catalog, Code, Diagnostic, Inputs, Origin, Problem, Purpose, Secrets, Section, Setting,
     catalog::{SINKS, TYPE},
     diagnostic::{Document, Finding, Report, Span},
     expand::Expander,
@@ -169,13 +169,10 @@ impl<'a> Config<'a> {
     pub fn report(&mut self, section: &Section<'_>, problems: impl IntoIterator<Item = Problem>) {
         let mut tables = BTreeMap::new();
         for problem in problems {
-            let table = match &problem.scope {
-                Scope::Table(name) => {
-                    let read = || self.read(&[Owner::Table(name.clone())], Some(name), true);
-                    tables.entry(name.clone()).or_insert_with(read).as_ref()
-                }
-                Scope::Connector => None,
-            };
+            let table = problem.table.as_ref().and_then(|name| {
+                let read = || self.read(&[Owner::Table(name.clone())], Some(name), true);
+                tables.entry(name.clone()).or_insert_with(read).as_ref()
+            });
             let holder = table.unwrap_or(section);
             if !holder.is_unreliable(&problem.key) && !self.may_be_about_stand_in(section, &problem) {
                 let (key, span) = holder.place(&problem.key);

@@ -33,7 +33,7 @@ pub use config::Config;
 pub use diagnostic::{Code, Diagnostic, Origin, Secrets, Severity, render};
 pub use inputs::{Inputs, Purpose};
 pub use pattern::{NAME_RULE, is_valid_name, matches_pattern};
-pub use problem::{Problem, Scope};
+pub use problem::Problem;
 pub use section::{Section, Setting};
 pub use suggest::nearest;
 pub use values::{ByteSize, FilePath, OneOrMany, TimeSpan};

@@ -2,21 +2,13 @@
 
 use crate::{Code, Severity};
 
-/// Where the key of a [`Problem`] starts.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Scope {
-    /// The settings of the connector that reports it.
-    Connector,
-    /// This entry of the top-level `tables`.
-    Table(String),
-}
-
 /// A broken rule, tied to the parameter that should change.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
     pub severity: Severity,
     pub code: Code,
-    pub scope: Scope,
+    /// The entry of the top-level `tables` that holds the key. `None` if the key is the connector's own.
+    pub table: Option<String>,
     /// The parameter in its flat form. Empty for the section as a whole.
     pub key: String,
     pub message: String,
@@ -26,7 +18,7 @@ impl Problem {
     pub fn error(key: impl Into<String>, message: impl Into<String>) -> Self {
         let key = key.into();
         let message = message.into();
-        Self { severity: Severity::Error, code: Code::BrokenRule, scope: Scope::Connector, key, message }
+        Self { severity: Severity::Error, code: Code::BrokenRule, table: None, key, message }
     }
 
     pub fn warning(key: impl Into<String>, message: impl Into<String>) -> Self {
@@ -44,6 +36,6 @@ impl Problem {
 
     /// Moves the problem to an entry of the top-level `tables`.
     pub fn in_table(self, table: &str) -> Self {
-        Self { scope: Scope::Table(table.to_owned()), ..self }
+        Self { table: Some(table.to_owned()), ..self }
     }
 }

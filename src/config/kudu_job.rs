@@ -6,7 +6,7 @@ use anabranch_api::{
     ByteSize, Error, FilePath, LeaseTerm, Location, OneOrMany, Result, SinkConfig, SinkContext, SourceConfig,
     SourceContext, SourceKind, TableSpec, TimeSpan,
 };
-use anabranch_config_schema::{Code, Config, Problem, Scope, Section, matches_pattern};
+use anabranch_config_schema::{Code, Config, Problem, Section, matches_pattern};
 use anabranch_engine::{Job, LaneConfig, Planner, Target, lane_folder};
 use anabranch_sink_kudu::{KuduSinkConfig, LoginOptions, SecurityOptions, WriterOptions};
 use anabranch_source_kudu::{KuduSourceConfig, ReaderOptions};
@@ -212,7 +212,7 @@ fn under_our_key(problem: Problem, masters: &'static str) -> Problem {
     let message = keys
         .iter()
         .fold(problem.message, |text, (theirs, ours)| text.replace(&format!("`{theirs}`"), &format!("`{ours}`")));
-    Problem { key, message, scope: Scope::Connector, ..problem }
+    Problem { key, message, table: None, ..problem }
 }
 
 struct KuduPlanner {

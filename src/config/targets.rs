@@ -8,9 +8,7 @@ use std::{
 use anabranch_api::{
     DEFAULT_LEASE_TERM, Error, FilePath, LeaseTerm, Location, Result, SinkContext, Source, SourceKind, TableSpec, lock,
 };
-use anabranch_config_schema::{
-    Code, Config, NAME_RULE, Problem, Scope, Section, Severity, is_valid_name, matches_pattern,
-};
+use anabranch_config_schema::{Code, Config, NAME_RULE, Problem, Section, Severity, is_valid_name, matches_pattern};
 use anabranch_engine::{LaneConfig, Planner, Target, lane_folder};
 use anabranch_storage::checkpoint_file;
 
@@ -180,9 +178,9 @@ impl Targets {
             let message = format!("`{entry}` is loaded in one commit at the source's end, so `run` needs `--once`");
             problems.push(Problem { severity, ..Problem::error("", message).with_code(Code::NeedsOnce) });
         }
-        let of_entry = |problem: Problem| match problem.scope {
-            Scope::Table(_) => problem.in_table(entry),
-            Scope::Connector => problem,
+        let of_entry = |problem: Problem| match problem.table {
+            Some(_) => problem.in_table(entry),
+            None => problem,
         };
         config.report(section, problems.into_iter().map(of_entry));
         target

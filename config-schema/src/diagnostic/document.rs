@@ -30,7 +30,8 @@ pub(crate) struct Document {
     pub(crate) folder: PathBuf,
     pub(crate) text: String,
     line_starts: Vec<usize>,
-    hidden: Vec<Range<usize>>,
+    /// The ranges that excerpts mask. One may be listed for several reasons.
+    pub(super) hidden: Vec<Range<usize>>,
 }
 
 impl Document {
@@ -44,16 +45,6 @@ impl Document {
     pub(crate) fn assignment(origin: Origin, text: String) -> Self {
         let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
         Self { origin, folder: PathBuf::new(), text, line_starts, hidden: Vec::new() }
-    }
-
-    pub(crate) fn hide(&mut self, range: Range<usize>) {
-        self.hidden.push(range);
-    }
-
-    pub(crate) fn reveal(&mut self, range: &Range<usize>) {
-        if let Some(index) = self.hidden.iter().position(|hidden| hidden == range) {
-            self.hidden.swap_remove(index);
-        }
     }
 
     /// Masks all values if the text seems to hold a secret. In a file that cannot be parsed, any value may be part of

@@ -51,19 +51,22 @@ impl Report {
 
     /// Keeps the text at `span` out of excerpts.
     pub(crate) fn hide(&mut self, span: Span) {
-        self.documents[span.document].hide(span.start..span.end);
+        self.documents[span.document].hidden.push(span.start..span.end);
     }
 
     /// Undoes one call to [`Report::hide`].
     pub(crate) fn reveal(&mut self, span: Span) {
-        self.documents[span.document].reveal(&(span.start..span.end));
+        let hidden = &mut self.documents[span.document].hidden;
+        if let Some(index) = hidden.iter().position(|range| *range == (span.start..span.end)) {
+            hidden.swap_remove(index);
+        }
     }
 
     /// Keeps passwords within the text at `span` out of excerpts.
     pub(crate) fn hide_embedded(&mut self, span: Span) {
         let document = &mut self.documents[span.document];
         for range in embedded_secrets(document.text.get(span.start..span.end).unwrap_or_default()) {
-            document.hide(span.start + range.start..span.start + range.end);
+            document.hidden.push(span.start + range.start..span.start + range.end);
         }
     }
 

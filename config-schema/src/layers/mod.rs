@@ -19,7 +19,7 @@ use crate::{
     catalog::{BLOCKS, Catalog, Group, PROFILES},
     diagnostic::{Document, Finding, Report, Span},
     suggest::expected_one_of,
-    syntax::{Format, read_text},
+    syntax::{self, read_text},
 };
 
 /// The prefix ends in two underscores, because Kubernetes sets variables such as `ANABRANCH_PORT` by itself.
@@ -81,7 +81,7 @@ impl Layers {
         let text =
             text.map_err(|(code, cause)| error(code, 0..0, format!("cannot read `{}`: {cause}", path.display())))?;
         let mut recovered = Vec::new();
-        let parsed = Format::of(path).parse(&text, &mut recovered);
+        let parsed = syntax::parse(path, &text, &mut recovered);
         if parsed.is_err() || !recovered.is_empty() {
             report.documents[document].hide_values_if_any_is_secret();
         }

@@ -56,32 +56,13 @@ impl SyntaxError {
     }
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Format {
-    Yaml,
-    Toml,
-    Json,
-    Properties,
-}
-
-impl Format {
-    /// YAML is the fallback, so that a pipe can hold YAML or JSON.
-    pub(crate) fn of(path: &Path) -> Self {
-        match path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase).as_deref() {
-            Some("toml") => Self::Toml,
-            Some("json" | "jsonc") => Self::Json,
-            Some("properties") => Self::Properties,
-            _ => Self::Yaml,
-        }
-    }
-
-    /// Errors that leave the rest of the tree sound go to `recovered`.
-    pub(crate) fn parse(self, text: &str, recovered: &mut Vec<SyntaxError>) -> Result<Node, SyntaxError> {
-        match self {
-            Self::Yaml => yaml::parse(text),
-            Self::Toml => toml::parse(text, recovered),
-            Self::Json => json::parse(text),
-            Self::Properties => properties::parse(text),
-        }
+/// Parses a file in the format that its name says. YAML is the fallback, so that a pipe can hold YAML or JSON. Errors
+/// that leave the rest of the tree sound go to `recovered`.
+pub(crate) fn parse(path: &Path, text: &str, recovered: &mut Vec<SyntaxError>) -> Result<Node, SyntaxError> {
+    match path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase).as_deref() {
+        Some("toml") => toml::parse(text, recovered),
+        Some("json" | "jsonc") => json::parse(text),
+        Some("properties") => properties::parse(text),
+        _ => yaml::parse(text),
     }
 }
