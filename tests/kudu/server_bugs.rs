@@ -55,6 +55,18 @@ fn a_deposed_leader_that_lacks_writes_is_not_scanned() {
 
 #[test]
 #[ignore = "needs Kudu"]
+fn replicas_whose_last_write_is_older_than_their_history_are_confirmed_for_an_ordinary_user() {
+    let cluster = Cluster::private(3, &["--tablet_history_max_age_sec=10", "--superuser_acl=nobody"]);
+    let mirror = Mirror::between(&cluster, &Cluster::shared());
+    mirror.source.create("id:int64:key");
+    mirror.source.write(&["insert id=1..10"]);
+    let written = SystemTime::now();
+    wait::until("the write to pass out of the history", || written.elapsed().unwrap() > Duration::from_secs(11));
+    mirror.sync(&["sinks.copy.replicas=1"]);
+}
+
+#[test]
+#[ignore = "needs Kudu"]
 fn where_the_flags_cannot_be_read_a_lost_delete_stops_the_table() {
     let flags = [
         "--superuser_acl=nobody",
