@@ -4,46 +4,26 @@ use std::pin::pin;
 
 use tokio::sync::mpsc;
 
-/// A lane takes no command while it is in a call to its sink, so the channel holds a few.
-const MAX_QUEUED_COMMANDS: usize = 8;
-
 pub(crate) enum Command {
-    /// Write the source's snapshot over the table, delete the other rows, and then go on with the log.
+    /// Write the source's snapshot over the table, delete the other rows, and then go on with the log. It takes effect
+    /// when the lane opens its next writer.
     Resync,
     /// Write what has been read, commit it, and end.
     Stop,
 }
 
-/// The supervisor's end of the channel. A lane also stops when this is dropped.
-pub(crate) struct Commander(mpsc::Sender<Command>);
-
-impl Commander {
-    /// Waits only if the channel is full. A lane that has ended ignores the command.
-    pub(crate) async fn send(&self, command: Command) {
-        let _ = self.0.send(command).await;
-    }
-}
-
-/// The lane's end of the channel. It remembers each command until the lane is in a state that can act on it.
+/// The lane's end of the channel. It remembers each command until the lane is in a state that can act on it. Closing the
+/// channel counts as [`Command::Stop`].
 pub(super) struct Commands {
     receiver: mpsc::Receiver<Command>,
-    must_stop: bool,
-    must_resync: bool,
-}
-
-pub(super) fn channel() -> (Commander, Commands) {
-    let (sender, receiver) = mpsc::channel(MAX_QUEUED_COMMANDS);
-    (Commander(sender), Commands { receiver, must_stop: false, must_resync: false })
+    pub(super) must_stop: bool,
+    /// Each new writer begins the resync again until one has finished it.
+    pub(super) must_resync: bool,
 }
 
 impl Commands {
-    pub(super) fn must_stop(&self) -> bool {
-        self.must_stop
-    }
-
-    /// Whether a resync has been asked for since the last call.
-    pub(super) fn take_resync(&mut self) -> bool {
-        std::mem::take(&mut self.must_resync)
+    pub(super) fn new(receiver: mpsc::Receiver<Command>) -> Self {
+        Self { receiver, must_stop: false, must_resync: false }
     }
 
     /// Waits for a command and notes it. It is safe to cancel.

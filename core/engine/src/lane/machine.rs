@@ -11,10 +11,13 @@
 //! ```
 
 use anabranch_api::{Error, ErrorKind, Phase, Result};
-use tokio::time::{Instant, sleep_until};
+use tokio::{
+    sync::mpsc,
+    time::{Instant, sleep_until},
+};
 
 use super::{
-    command::{self, Commander, Commands},
+    command::{Command, Commands},
     context::Lane,
     late_records::LateRecords,
     open,
@@ -50,20 +53,12 @@ enum State<'a> {
     Failed(Side, Error),
 }
 
-/// Returns the channel for the lane's commands, and the future that runs the lane to its end.
-pub(crate) fn start(lane: Lane) -> (Commander, impl Future<Output = Result<()>>) {
-    let (commander, commands) = command::channel();
-    (commander, async move { Machine::new(&lane, commands).run().await })
-}
-
 /// Holds what a lane must remember from one writer to the next.
 struct Machine<'a> {
     lane: &'a Lane,
     commands: Commands,
     refusals: Refusals,
     late_records: LateRecords,
-    /// Each new writer begins the resync again until one has finished it.
-    needs_resync: bool,
     retry: Retry,
     /// The last writer opened and then failed, so only a commit of the next one shows that the sink works again.
     owes_a_commit: bool,
@@ -71,43 +66,40 @@ struct Machine<'a> {
     proven_at: Option<Instant>,
 }
 
+/// Runs a lane to its end.
+pub(crate) async fn run(lane: Lane, commands: mpsc::Receiver<Command>) -> Result<()> {
+    let mut machine = Machine {
+        lane: &lane,
+        commands: Commands::new(commands),
+        refusals: Refusals::default(),
+        late_records: LateRecords::default(),
+        retry: Retry::new(lane.run.options.once),
+        owes_a_commit: false,
+        proven_at: None,
+    };
+    let mut state = State::Opening;
+    loop {
+        state = match state {
+            State::Ended => {
+                lane.progress.record_end(None);
+                return Ok(());
+            }
+            // The source's error is the same for all lanes. It names no lane, so that it is reported once.
+            State::Failed(Side::Source, error) => {
+                lane.progress.record_end(Some(&error));
+                return Err(error);
+            }
+            State::Failed(Side::Sink, error) => {
+                let error = lane.run.job.located(error);
+                lane.progress.record_end(Some(&error));
+                return Err(error.context(lane.name()));
+            }
+            state => machine.transition(state).await.unwrap_or_else(State::Recovering),
+        };
+    }
+}
+
 impl<'a> Machine<'a> {
-    fn new(lane: &'a Lane, commands: Commands) -> Self {
-        Self {
-            lane,
-            commands,
-            refusals: Refusals::default(),
-            late_records: LateRecords::default(),
-            needs_resync: false,
-            retry: Retry::new(lane.run.options.once),
-            owes_a_commit: false,
-            proven_at: None,
-        }
-    }
-
-    async fn run(mut self) -> Result<()> {
-        let mut state = State::Opening;
-        loop {
-            state = match state {
-                State::Ended => {
-                    self.lane.progress.record_end(None);
-                    return Ok(());
-                }
-                // The source's error is the same for all lanes. It names no lane, so that it is reported once.
-                State::Failed(Side::Source, error) => {
-                    self.lane.progress.record_end(Some(&error));
-                    return Err(error);
-                }
-                State::Failed(Side::Sink, error) => {
-                    let error = self.lane.run.job.located(error);
-                    self.lane.progress.record_end(Some(&error));
-                    return Err(error.context(self.lane.name()));
-                }
-                state => self.transition(state).await.unwrap_or_else(State::Recovering),
-            };
-        }
-    }
-
     /// Does the work of one state, and returns the next. An error drops the writer and leads to `Recovering`.
     async fn transition(&mut self, state: State<'a>) -> Result<State<'a>> {
         Ok(match state {
@@ -120,7 +112,7 @@ impl<'a> Machine<'a> {
                 Some(finish) => State::Closing(pipeline, finish),
                 None if pipeline.is_resyncing() => State::Resyncing(pipeline, queue),
                 None => {
-                    self.needs_resync = false;
+                    self.commands.must_resync = false;
                     State::Streaming(pipeline, queue)
                 }
             },
@@ -137,16 +129,12 @@ impl<'a> Machine<'a> {
                         if self.lane.run.job.source.capabilities().snapshot.is_some() =>
                     {
                         tracing::warn!("{}; taking a new snapshot", cause.message());
-                        self.needs_resync = true;
+                        self.commands.must_resync = true;
                         State::Opening
                     }
                     Finish::Source(End::FellBehind(error) | End::Failed(error)) => State::Failed(Side::Source, error),
                     Finish::Blocked(error) => State::Blocked(error),
                     Finish::Reopen => State::Opening,
-                    Finish::NeedsResync => {
-                        self.needs_resync = true;
-                        State::Opening
-                    }
                     Finish::NeedsWholeTable => {
                         self.lane.ownership.request_whole_table();
                         State::Opening
@@ -162,7 +150,7 @@ impl<'a> Machine<'a> {
                 self.lane.progress.update().failed += lost_changes;
                 // A lane that is stopping opens no new writer, so a refusal is its failure.
                 self.commands.receive_waiting();
-                if !self.commands.must_stop() && self.refusals.note(self.lane, &error) {
+                if !self.commands.must_stop && self.refusals.note(self.lane, &error) {
                     return Ok(State::Opening);
                 }
                 match self.look_ahead(error).await {
@@ -189,11 +177,11 @@ impl<'a> Machine<'a> {
     async fn open(&mut self) -> Result<Option<(Box<Pipeline<'a>>, Queue)>> {
         let opened = self.commands.unless_stopped(open::open_writer(self.lane)).await;
         let Some(opened) = opened.transpose()? else { return Ok(None) };
-        self.needs_resync |= self.commands.take_resync();
         // With a journal the job begins a resync by itself, so it must also take up one that was interrupted.
-        self.needs_resync |= self.lane.run.job.journal.is_some() && opened.position.position().phase == Phase::Resync;
+        self.commands.must_resync |=
+            self.lane.run.job.journal.is_some() && opened.position.position().phase == Phase::Resync;
         self.refusals.forget_before(opened.position.position());
-        let (pipeline, queue) = open::subscribe(self.lane, opened, self.needs_resync).await?;
+        let (pipeline, queue) = open::subscribe(self.lane, opened, self.commands.must_resync).await?;
         if !std::mem::replace(&mut self.owes_a_commit, true) {
             self.record_recovery();
         }
@@ -211,11 +199,9 @@ impl<'a> Machine<'a> {
                 return Ok(Some(Finish::Reopen));
             }
         }
-        if self.commands.must_stop() {
+        if self.commands.must_stop {
             // What is in the queue is still delivered.
             queue.close();
-        } else if self.commands.take_resync() {
-            return Ok(Some(Finish::NeedsResync));
         }
         let tick_at = output.writer.tick().await?.map(Instant::from_std);
         let commit_at = output.commit_deadline();
@@ -228,7 +214,7 @@ impl<'a> Machine<'a> {
                 return Ok(None);
             }
             () = output.buffer.pressure() => return output.spill_if_needed().await.map(|()| None),
-            () = self.commands.receive(), if !self.commands.must_stop() => return Ok(None),
+            () = self.commands.receive(), if !self.commands.must_stop => return Ok(None),
             delivery = queue.recv() => delivery,
             () = wait_until(tick_at) => return Ok(None),
             error = output.writer.failure() => return Err(error),

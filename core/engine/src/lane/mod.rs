@@ -6,7 +6,6 @@
 mod command;
 mod context;
 mod dead_letters;
-
 mod late_records;
 mod look_ahead;
 mod machine;
@@ -20,7 +19,7 @@ mod resync;
 mod table_changes;
 
 pub(crate) use self::{
-    command::{Command, Commander},
+    command::Command,
     context::{Lane, SinkResources},
-    machine::start,
+    machine::run,
 };

@@ -21,8 +21,6 @@ pub(super) enum Finish {
     Reopen,
     /// The same, with all of the table's splits.
     NeedsWholeTable,
-    /// A new writer is to start again from the source's snapshot.
-    NeedsResync,
 }
 
 pub(super) struct Output<'a> {

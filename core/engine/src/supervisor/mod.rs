@@ -24,7 +24,7 @@ use self::{acknowledge::Acknowledger, search::log_partial_failure};
 use crate::{
     discovery::{Finder, Found},
     job::{Job, JobTable, LaneId},
-    lane::{self, Command, Commander, Lane, SinkResources},
+    lane::{self, Command, Lane, SinkResources},
     progress::LaneProgress,
     read::{Feeds, journal::Journal},
     run::{Run, RunOptions, Work},
@@ -33,6 +33,8 @@ use crate::{
 const REVIEW_PERIOD: Duration = Duration::from_millis(250);
 /// How long the first read waits for lanes that are slow to open, so that they can all share it.
 const OPENING_GRACE: Duration = Duration::from_secs(1);
+/// A lane takes no command while it is in a call to its sink, so its channel holds a few.
+const MAX_QUEUED_COMMANDS: usize = 8;
 const SHUTDOWN_LIMIT: Duration = Duration::from_secs(120);
 
 /// Replicates the tables that `work` gives to this process. Each distinct failure is returned once.
@@ -75,7 +77,7 @@ struct Supervisor {
 }
 
 struct LaneHandle {
-    commander: Commander,
+    commands: mpsc::Sender<Command>,
     progress: Arc<LaneProgress>,
     task: task::Id,
 }
@@ -149,7 +151,8 @@ impl Supervisor {
     async fn stop(&mut self) {
         self.feeds.stop().await;
         for lane in self.lanes.values() {
-            lane.commander.send(Command::Stop).await;
+            // A lane that has ended has closed its channel.
+            let _ = lane.commands.send(Command::Stop).await;
         }
         while let Some(ended) = self.tasks.join_next().await {
             self.note_end(ended);
@@ -160,13 +163,14 @@ impl Supervisor {
         let Run { job, options, work, .. } = &*self.run;
         for (sink, splits) in work.lanes(job, table) {
             let id = LaneId { sink, table: table_id };
-            let (commander, lane) = lane::start(Lane::new(&self.run, id, table, splits, &self.sinks[sink]));
+            let (commands, receiver) = mpsc::channel(MAX_QUEUED_COMMANDS);
+            let lane = lane::run(Lane::new(&self.run, id, table, splits, &self.sinks[sink]), receiver);
             let progress = options.progress.lane(job, table, sink);
             // The command is sent before the lane runs, so that it never writes on from its old position.
             if options.resync.iter().any(|(sink, table)| *sink == progress.sink && *table == progress.table) {
-                commander.send(Command::Resync).await;
+                let _ = commands.send(Command::Resync).await;
             }
-            self.lanes.insert(id, LaneHandle { commander, progress, task: self.tasks.spawn(lane).id() });
+            self.lanes.insert(id, LaneHandle { commands, progress, task: self.tasks.spawn(lane).id() });
         }
     }
 
