@@ -1,13 +1,18 @@
 //! The last stages of the pipeline: gives rows to the writer, and commits them together with their position.
 
 use anabranch_api::{
-    Buffered, ChangeBatch, CommitPolicy, Error, Op, Opened, Phase, Position, RecordId, Result, Writer,
+    Buffered, ChangeBatch, CommitPolicy, Durable, Error, Op, Opened, Phase, Position, RecordId, Result, Writer,
 };
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::{context::Lane, dead_letters::DeadLetterBuffer};
-use crate::{complete, memory::BufferShare, read::End, shape::SchemaGuard};
+use crate::{
+    complete,
+    memory::BufferShare,
+    read::End,
+    shape::{ExclusionWatch, SchemaGuard},
+};
 
 /// Why a writer that has not failed is closed.
 pub(super) enum Finish {
@@ -31,51 +36,34 @@ pub(super) struct Output<'a> {
     pub(super) guard: SchemaGuard,
     pub(super) buffer: BufferShare,
     pub(super) dead_letters: DeadLetterBuffer<'a>,
-    pub(super) schedule: CommitSchedule,
-    /// When the source took the records of the current event, from which their latency is counted.
-    pub(super) made_at: Option<Timestamp>,
-}
-
-/// Decides when the next commit is due.
-pub(super) struct CommitSchedule {
-    policy: CommitPolicy,
+    /// The columns that it has seen are committed with the position.
+    pub(super) exclusions: ExclusionWatch,
+    pub(super) policy: CommitPolicy,
     /// When something first happened that the last commit does not hold.
     changed_at: Option<Instant>,
-    is_urgent: bool,
-    /// No position describes the table in the middle of a resync, so no commit falls due then.
-    pub(super) is_resyncing: bool,
-}
-
-impl CommitSchedule {
-    pub(super) fn note_change(&mut self) {
-        self.changed_at.get_or_insert_with(Instant::now);
-    }
-
-    /// Makes the next commit due as soon as there is anything to commit.
-    pub(super) fn hurry(&mut self) {
-        self.is_urgent = true;
-    }
-
-    /// Follows an event that [must be committed](anabranch_api::Event::is_barrier) before any later rows show.
-    pub(super) fn note_barrier(&mut self) {
-        self.is_urgent |= !self.policy.is_atomic;
-    }
+    /// The next commit is due as soon as there is anything to commit.
+    pub(super) is_urgent: bool,
+    /// When the source took the records of the current event, from which their latency is counted.
+    pub(super) made_at: Option<Timestamp>,
 }
 
 impl<'a> Output<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened) -> Self {
         let guard = SchemaGuard::new(lane.target(), &lane.table.spec, opened.schema.as_deref());
         let mut position = opened.position.position().clone();
+        let is_one_sequence = lane.run.job.source.capabilities().keys_cross_splits;
         position.notes.defaults.awaits_rows |= position.is_unset() && guard.has_table();
-        let policy = lane.target().sink.commit_policy();
         Self {
             lane,
             writer: opened.writer,
             guard,
             buffer: BufferShare::new(&lane.resources.memory),
             dead_letters: DeadLetterBuffer::new(lane, position.notes.dead_letters),
+            exclusions: ExclusionWatch::new(&lane.table.spec, &position, opened.schema.as_ref(), is_one_sequence),
             position,
-            schedule: CommitSchedule { policy, changed_at: None, is_urgent: false, is_resyncing: false },
+            policy: lane.target().sink.commit_policy(),
+            changed_at: None,
+            is_urgent: false,
             made_at: None,
         }
     }
@@ -105,7 +93,7 @@ impl<'a> Output<'a> {
             self.guard.learn(&schema);
             self.position.notes.defaults.awaits_rows = false;
         }
-        self.schedule.note_change();
+        self.note_change();
         self.lane.progress.record_write(changes, bytes, self.made_at);
         if self.is_in_snapshot() {
             self.dead_letters.count_good(changes);
@@ -120,7 +108,7 @@ impl<'a> Output<'a> {
             && let Some(cursor) = log.cursor_before(record).await?
             && self.position.advance(&record.split, &cursor)
         {
-            self.schedule.note_change();
+            self.note_change();
         }
         Ok(())
     }
@@ -141,17 +129,22 @@ impl<'a> Output<'a> {
         self.lane.progress.update().buffered_bytes = bytes;
     }
 
+    pub(super) fn note_change(&mut self) {
+        self.changed_at.get_or_insert_with(Instant::now);
+    }
+
+    /// No position describes the table in the middle of a resync, so that too commits only at its end.
     pub(super) fn commits_only_at_the_end(&self) -> bool {
-        self.schedule.policy.all_or_nothing || self.schedule.is_resyncing
+        let is_resyncing = |durable: &Durable| durable.position().phase == Phase::Resync;
+        self.policy.all_or_nothing || self.lane.progress.durable().as_ref().is_some_and(is_resyncing)
     }
 
     pub(super) fn commit_deadline(&self) -> Option<Instant> {
-        let CommitSchedule { policy, changed_at, is_urgent, .. } = &self.schedule;
-        let since = changed_at.filter(|_| !self.commits_only_at_the_end())?;
-        if *is_urgent || policy.rows.is_some_and(|rows| self.lane.progress.waiting() >= rows) {
+        let since = self.changed_at.filter(|_| !self.commits_only_at_the_end())?;
+        if self.is_urgent || self.policy.rows.is_some_and(|rows| self.lane.progress.waiting() >= rows) {
             return Some(since);
         }
-        since.checked_add(policy.interval?)
+        since.checked_add(self.policy.interval?)
     }
 
     pub(super) fn is_commit_due(&self) -> bool {
@@ -160,11 +153,12 @@ impl<'a> Output<'a> {
 
     /// Commits, unless nothing has changed since the last commit.
     pub(super) async fn commit(&mut self) -> Result<()> {
-        if self.schedule.changed_at.is_some() { self.commit_now().await } else { Ok(()) }
+        if self.changed_at.is_some() { self.commit_now().await } else { Ok(()) }
     }
 
     pub(super) async fn commit_now(&mut self) -> Result<()> {
         self.position.notes.dead_letters = self.dead_letters.recent();
+        self.position.notes.seen_columns.clone_from(&self.exclusions.seen);
         self.commit_at(self.position.clone()).await
     }
 
@@ -172,8 +166,8 @@ impl<'a> Output<'a> {
     pub(super) async fn commit_at(&mut self, position: Position) -> Result<()> {
         self.dead_letters.store().await?;
         let position = self.writer.commit(Buffered::new(position)).await?;
-        self.schedule.changed_at = None;
-        self.schedule.is_urgent = false;
+        self.changed_at = None;
+        self.is_urgent = false;
         self.measure_buffer();
         self.lane.progress.record_commit(self.dead_letters.take_uncommitted());
         self.lane.report_durable(position);

@@ -20,12 +20,11 @@ use super::{
     table_changes,
 };
 use crate::{
-    keys,
     read::{
         End,
         order::{self, Marked, Summary},
     },
-    shape::{ColumnNames, ExclusionWatch, defaults},
+    shape::{ColumnNames, defaults},
 };
 
 /// It lives as long as one writer.
@@ -34,7 +33,6 @@ pub(super) struct Pipeline<'a> {
     pub(super) rule: MergeRule,
     /// The split of the last changes, if the splits follow one another.
     last_split: Option<Split>,
-    exclusions: ExclusionWatch,
     names: ColumnNames,
     pub(super) resync: Option<Resync>,
     pub(super) output: Output<'a>,
@@ -48,14 +46,9 @@ enum Piece {
 
 impl<'a> Pipeline<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened, rule: MergeRule) -> Self {
-        let table = &lane.table.spec;
-        let is_one_sequence = lane.run.job.source.capabilities().keys_cross_splits;
-        let exclusions =
-            ExclusionWatch::new(table, opened.position.position(), opened.schema.as_ref(), is_one_sequence);
-        let names = ColumnNames::new(lane.target().sink.capabilities().naming, table, opened.schema.as_ref());
-        let mut output = Output::new(lane, opened);
-        exclusions.save_in(&mut output.position);
-        Self { lane, rule, last_split: None, exclusions, names, resync: None, output }
+        let names =
+            ColumnNames::new(lane.target().sink.capabilities().naming, &lane.table.spec, opened.schema.as_ref());
+        Self { lane, rule, last_split: None, names, resync: None, output: Output::new(lane, opened) }
     }
 
     pub(super) fn is_resyncing(&self) -> bool {
@@ -106,7 +99,7 @@ impl<'a> Pipeline<'a> {
                     table_changes::apply(&mut self.output, &record(offset), change).await?;
                 }
                 Step::Bad { offset, cause } => {
-                    let original = originals.and_then(|all| self.exclusions.for_dead_letter(all, offset));
+                    let original = originals.and_then(|all| self.output.exclusions.for_dead_letter(all, offset));
                     self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
                 }
                 Step::StopUnlessNew { .. } if !self.output.guard.has_table() => {}
@@ -147,8 +140,7 @@ impl<'a> Pipeline<'a> {
 
     /// Returns the steps before the offset `until`, with the columns and the names that the sink gets.
     fn shape(&mut self, split: &Split, steps: Vec<Step>, until: Option<u64>) -> Result<Vec<Step>> {
-        let mut steps = self.exclusions.screen(split, steps)?;
-        self.exclusions.save_in(&mut self.output.position);
+        let mut steps = self.output.exclusions.screen(split, steps)?;
         if let Some(until) = until {
             steps = steps.iter().filter_map(|step| step.between(0, until)).collect();
         }
@@ -192,7 +184,8 @@ impl<'a> Pipeline<'a> {
                     pieces.push(Piece::Rows(batch.slice(0, refused.start)));
                 }
                 Piece::Refused(rows, error) => {
-                    let original = originals.and_then(|all| self.exclusions.for_dead_letter(all, rows.offsets[0]));
+                    let original =
+                        originals.and_then(|all| self.output.exclusions.for_dead_letter(all, rows.offsets[0]));
                     let original = original.map_or_else(|| as_json(&rows), Ok)?;
                     self.set_aside(rows.record(0), error.message().to_owned(), original).await?;
                 }
@@ -205,7 +198,7 @@ impl<'a> Pipeline<'a> {
     async fn offer(&mut self, batch: &ChangeBatch, refusals: &Refusals) -> Result<Option<(Error, Range<usize>)>> {
         if let Some(refused) = refusals.skip_in(batch) {
             // Otherwise each further refusal would start again from the same commit.
-            self.output.schedule.hurry();
+            self.output.is_urgent = true;
             return Ok(Some(refused));
         }
         let Err(error) = self.output.write(batch.clone()).await else { return Ok(None) };
@@ -240,19 +233,17 @@ impl<'a> Pipeline<'a> {
         self.count_good_until(event.end.offset);
         let output = &mut self.output;
         if output.position.advance(&event.split, &event.end) {
-            output.schedule.note_change();
+            output.note_change();
         }
         if event.ends_snapshot {
             if let Some(resync) = self.resync.take() {
                 resync.finish(output, &RecordId { split: event.split.clone(), offset: event.end.offset }).await?;
             } else if output.position.end_snapshot() {
-                output.schedule.note_change();
-                output.schedule.hurry();
+                output.note_change();
+                output.is_urgent = true;
             }
         }
-        if event.is_barrier {
-            output.schedule.note_barrier();
-        }
+        output.is_urgent |= event.is_barrier && !output.policy.is_atomic;
         if output.is_commit_due() { Ok(()) } else { output.spill_if_needed().await }
     }
 
@@ -266,9 +257,8 @@ impl<'a> Pipeline<'a> {
 
 /// Adds the row's key to an error, since nothing else tells a snapshot's rows apart.
 fn with_key(error: Error, batch: &ChangeBatch, row: usize, key: &[String]) -> Error {
-    let mut text = Vec::new();
-    match keys::project(&batch.rows.slice(row, 1), key).map(|key| json_rows::write(&mut text, &key)) {
-        Ok(Ok(())) => error.context(format!("key {}", String::from_utf8_lossy(text.trim_ascii_end()))),
+    match json_rows::keys(&batch.rows.slice(row, 1), key).as_deref() {
+        Ok([key]) => error.context(format!("key {key}")),
         _ => error,
     }
 }

@@ -40,11 +40,10 @@ impl Resync {
             .with_hint("copy them elsewhere if you need them, then resync with `--set on-drop=apply`"));
         }
         output.position = Position::default();
-        if output.commits_only_at_the_end() {
+        if output.policy.all_or_nothing {
             return Ok(None);
         }
         let keys = Spool::new(&lane.run.job.scratch_folder())?;
-        output.schedule.is_resyncing = true;
         output.commit_at(under_way()).await?;
         Ok(Some(Self { key: lane.key().clone(), codec: None, keys, spared: Vec::new() }))
     }
@@ -63,7 +62,6 @@ impl Resync {
             table_changes::apply(output, at, TableChange::LeftoversDropped).await?;
         }
         output.position.end_snapshot();
-        output.schedule.is_resyncing = false;
         output.commit_now().await?;
         output.dead_letters.check_any_was_good()?;
         tracing::info!("{}: equal to the source; {deleted} stale rows were deleted", output.lane.name());

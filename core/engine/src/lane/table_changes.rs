@@ -9,7 +9,7 @@ use crate::{job::OnDrop, keys, read::order::Marked, shape::ColumnNames};
 
 pub(super) async fn apply(output: &mut Output<'_>, at: &RecordId, change: TableChange) -> Result<()> {
     let lane = output.lane;
-    output.schedule.note_change();
+    output.note_change();
     match &change {
         TableChange::Truncated => {
             output.position.move_rows_again();

@@ -21,7 +21,7 @@ use super::{
 
 pub(crate) struct ExclusionWatch {
     table: Arc<TableSpec>,
-    seen: SeenColumns,
+    pub(crate) seen: SeenColumns,
     /// The columns that have been judged under the present config, and may pass.
     cleared: HashSet<String>,
     /// The split that last had each excluded column. Another may lack it because it is still at an older schema.
@@ -113,13 +113,6 @@ impl ExclusionWatch {
 
     fn shape(&self) -> &Shape {
         &self.table.shape
-    }
-
-    /// Puts the columns that have been seen into the position, so that they are committed with it.
-    pub(crate) fn save_in(&self, position: &mut Position) {
-        if position.notes.seen_columns != self.seen {
-            position.notes.seen_columns.clone_from(&self.seen);
-        }
     }
 
     /// Checks the steps of an event, which have the source's names, and ends them with a stop before a suspect column.
