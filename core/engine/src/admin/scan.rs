@@ -23,8 +23,7 @@ pub(super) struct Scan<'a> {
     dead_letters: &'a BTreeSet<RecordId>,
     /// Records that the sink has never had, so that they can be no newer version.
     never_written: &'a HashSet<RecordId>,
-    key: Vec<String>,
-    codec: Option<KeyCodec>,
+    codec: KeyCodec,
     /// The rows to write, in order, each as a batch of its own. One that has been replaced is `None`.
     held: Vec<Option<ChangeBatch>>,
     held_bytes: usize,
@@ -47,8 +46,7 @@ impl<'a> Scan<'a> {
             lane,
             dead_letters,
             never_written,
-            key,
-            codec: None,
+            codec: KeyCodec::new(key),
             held: Vec::new(),
             held_bytes: 0,
             held_by_key: HashMap::new(),
@@ -109,7 +107,7 @@ impl<'a> Scan<'a> {
                 from.cursors.insert(split.clone(), Cursor::at(start.offset));
             }
         }
-        if from == *until || self.key.is_empty() {
+        if from == *until || self.codec.columns.is_empty() {
             return Ok(());
         }
         from.began = Some(Timestamp::now());
@@ -158,12 +156,7 @@ impl<'a> Scan<'a> {
 
     /// `None` in a table without a key.
     fn keys_of(&mut self, batch: &ChangeBatch) -> Result<Option<Rows>> {
-        let codec = match &mut self.codec {
-            _ if self.key.is_empty() => return Ok(None),
-            Some(codec) => codec,
-            slot => slot.insert(KeyCodec::new(&self.key, batch.rows.schema_ref())?),
-        };
-        codec.encode(&batch.rows).map(Some)
+        (!self.codec.columns.is_empty()).then(|| self.codec.encode(&batch.rows)).transpose()
     }
 
     fn meet(&mut self, batch: &ChangeBatch) -> Result<()> {

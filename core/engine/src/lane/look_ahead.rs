@@ -150,11 +150,7 @@ impl OrderingColumn<'_> {
         else {
             return Ok(None);
         };
-        let codec = match &mut self.codec {
-            Some(codec) => codec,
-            slot => slot.insert(KeyCodec::new(std::slice::from_ref(name), rows.schema_ref())?),
-        };
-        codec.encode(rows).map(Some)
+        self.codec.get_or_insert_with(|| KeyCodec::new(vec![name.clone()])).encode(rows).map(Some)
     }
 }
 
@@ -170,8 +166,7 @@ struct Waiting {
 /// that brings one row brings many.
 struct Search<'a> {
     refused: &'a RecordId,
-    key: &'a [String],
-    codec: Option<KeyCodec>,
+    codec: KeyCodec,
     ordering: Option<OrderingColumn<'a>>,
     /// The updates that leave values out, by their key.
     waiting: HashMap<Vec<u8>, Waiting>,
@@ -180,8 +175,9 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn new(refused: &'a RecordId, key: &'a [String], ordering: Option<OrderingColumn<'a>>) -> Self {
-        Self { refused, key, codec: None, ordering, waiting: HashMap::new(), followed: 0, found: HashSet::new() }
+    fn new(refused: &'a RecordId, key: &[String], ordering: Option<OrderingColumn<'a>>) -> Self {
+        let codec = KeyCodec::new(key.to_vec());
+        Self { refused, codec, ordering, waiting: HashMap::new(), followed: 0, found: HashSet::new() }
     }
 
     fn is_over(&self) -> bool {
@@ -200,11 +196,7 @@ impl<'a> Search<'a> {
     }
 
     fn meet(&mut self, batch: &ChangeBatch) -> Result<()> {
-        let codec = match &mut self.codec {
-            Some(codec) => codec,
-            slot => slot.insert(KeyCodec::new(self.key, batch.rows.schema_ref())?),
-        };
-        let keys = codec.encode(&batch.rows)?;
+        let keys = self.codec.encode(&batch.rows)?;
         let ranks = self.ordering.as_mut().map(|ordering| ordering.ranks(&batch.rows)).transpose()?.flatten();
         for (row, &op) in batch.ops.iter().enumerate() {
             let key = keys.row(row).data();

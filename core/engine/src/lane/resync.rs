@@ -20,9 +20,7 @@ const MIN_MEMORY_BYTES: usize = 1 << 20;
 const KEYS_PER_DELETE: usize = 4096;
 
 pub(super) struct Resync {
-    key: Vec<String>,
-    /// With the types of the first rows.
-    codec: Option<KeyCodec>,
+    codec: KeyCodec,
     keys: Spool,
     /// The ranges that the source has dropped meanwhile. `on-drop` decides on their rows, not the resync.
     spared: Vec<Arc<dyn KeyRange>>,
@@ -45,7 +43,7 @@ impl Resync {
         }
         let keys = Spool::new(&lane.run.job.scratch_folder())?;
         output.commit_at(under_way()).await?;
-        Ok(Some(Self { key: lane.key().clone(), codec: None, keys, spared: Vec::new() }))
+        Ok(Some(Self { codec: KeyCodec::new(lane.key().clone()), keys, spared: Vec::new() }))
     }
 
     /// Keeps the rows of a range that the source has dropped from counting as stale, unless drops are applied.
@@ -104,9 +102,8 @@ impl Resync {
             };
             let stale;
             (self, stale) = blocking(find_stale).await?;
-            let Some(codec) = &self.codec else { continue };
             for keys in stale.chunks(KEYS_PER_DELETE) {
-                table_changes::delete_keys(output, at, codec.decode(keys.iter().map(Vec::as_slice))?).await?;
+                table_changes::delete_keys(output, at, self.codec.decode(keys.iter().map(Vec::as_slice))?).await?;
             }
             deleted += stale.len();
         }
@@ -118,21 +115,14 @@ impl Resync {
     }
 
     fn note_stored_rows(&mut self, rows: &RecordBatch) -> Result<()> {
-        let key = keys::project(rows, &self.key)?;
+        let key = keys::project(rows, &self.codec.columns)?;
         let spared = self.spared.iter().map(|range| range.contains(key.columns())).collect::<Result<Vec<_>>>()?;
         self.note(rows, IN_SINK, |row| !spared.iter().any(|range| range.value(row)))
     }
 
     fn note(&mut self, rows: &RecordBatch, side: &[u8], counts: impl Fn(usize) -> bool) -> Result<()> {
-        let codec = match &mut self.codec {
-            Some(codec) => codec,
-            slot => slot.insert(KeyCodec::new(&self.key, rows.schema_ref())?),
-        };
-        let keys = codec.encode(rows)?;
-        keys.iter()
-            .enumerate()
-            .filter(|(row, _)| counts(*row))
-            .try_for_each(|(_, key)| self.keys.push(key.data(), side))
+        let keys = self.codec.encode(rows)?;
+        (0..keys.num_rows()).filter(|&row| counts(row)).try_for_each(|row| self.keys.push(keys.row(row).data(), side))
     }
 }
 

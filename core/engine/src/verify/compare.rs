@@ -60,7 +60,7 @@ pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) ->
     let read_sink = add_stored_rows(digests, job, lane);
     let (mut digests, passed) = windows::passed_during(read_sink, &*target.sink, &*job.source, &position).await?;
 
-    let baseline = Baseline::new(job, lane, &position, digests.stored_schema()).await?;
+    let baseline = Baseline::new(job, lane, &position, digests.stored_schema.clone()).await?;
     let mut flaw = None;
     if !position.cursors.is_empty() {
         let mut range = baseline.open(job, lane).await?;

@@ -62,7 +62,7 @@ impl Comparison {
         *count += 1;
         if *count <= MAX_SAMPLES_OF_A_KIND as u64 {
             let mut text = Vec::new();
-            json_rows::write(&mut text, &digests.keys([key].into_iter())?).map_err(Error::internal)?;
+            json_rows::write(&mut text, &digests.codec.decode([key].into_iter())?).map_err(Error::internal)?;
             let columns = columns.into_iter().map(|column| digests.columns.name(column).to_owned()).collect();
             self.samples.push(Sample { kind, key: serde_json::from_slice(&text).map_err(Error::internal)?, columns });
         }

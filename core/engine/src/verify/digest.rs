@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, hash::BuildHasher};
 
-use anabranch_api::{ChangeBatch, Error, MergeRule, Op, RecordId, Result};
+use anabranch_api::{ChangeBatch, MergeRule, Op, RecordId, Result};
 use anabranch_storage::Spool;
 use arrow_array::RecordBatch;
 use arrow_row::{RowConverter, SortField};
@@ -19,12 +19,11 @@ use crate::keys::KeyCodec;
 const MOST_FORMER_KEYS: usize = 100_000;
 
 pub(super) struct Digests {
-    key: Vec<String>,
-    codec: Option<KeyCodec>,
+    pub(super) codec: KeyCodec,
     pub(super) rule: MergeRule,
     pub(super) spool: Spool,
     hasher: RandomState,
-    stored_schema: Option<SchemaRef>,
+    pub(super) stored_schema: Option<SchemaRef>,
     pub(super) columns: Columns,
     /// The number of truncates before the sink's position, and in all.
     pub(super) settled_era: u32,
@@ -36,8 +35,7 @@ pub(super) struct Digests {
 impl Digests {
     pub(super) fn new(key: Vec<String>, rule: MergeRule, columns: Columns, spool: Spool) -> Self {
         Self {
-            key,
-            codec: None,
+            codec: KeyCodec::new(key),
             rule,
             spool,
             hasher: RandomState::default(),
@@ -48,21 +46,6 @@ impl Digests {
             has_suspects: false,
             former_keys: HashSet::new(),
         }
-    }
-
-    pub(super) fn stored_schema(&self) -> Option<SchemaRef> {
-        self.stored_schema.clone()
-    }
-
-    pub(super) fn encode_keys(&mut self, rows: &RecordBatch) -> Result<arrow_row::Rows> {
-        match &mut self.codec {
-            Some(codec) => codec.encode(rows),
-            slot => slot.insert(KeyCodec::new(&self.key, rows.schema_ref())?).encode(rows),
-        }
-    }
-
-    pub(super) fn keys<'a>(&self, keys: impl Iterator<Item = &'a [u8]>) -> Result<RecordBatch> {
-        self.codec.as_ref().ok_or_else(|| Error::internal("a key without a row"))?.decode(keys)
     }
 
     pub(super) fn hash_of(&self, record: &RecordId) -> u64 {
@@ -86,7 +69,7 @@ impl Digests {
 
     pub(super) fn add_stored(&mut self, rows: &RecordBatch) -> Result<()> {
         self.stored_schema.get_or_insert_with(|| rows.schema());
-        let keys = self.encode_keys(rows)?;
+        let keys = self.codec.encode(rows)?;
         let cells = self.columns.of_stored(rows)?;
         let mut payload = Vec::new();
         for (row, key) in keys.iter().enumerate() {
@@ -98,7 +81,7 @@ impl Digests {
     }
 
     pub(super) fn add_changes(&mut self, batch: &ChangeBatch, side: Side) -> Result<()> {
-        let keys = self.encode_keys(&batch.rows)?;
+        let keys = self.codec.encode(&batch.rows)?;
         let cells = self.columns.of_changes(batch, side)?;
         let ranks = self.ranks(&batch.rows)?;
         let mut payload = Vec::new();

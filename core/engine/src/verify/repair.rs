@@ -71,7 +71,7 @@ impl Repairer<'_> {
             }
         }
         for keys in extra.chunks(KEYS_PER_DELETE) {
-            let keys = self.findings.digests.keys(keys.iter().map(Vec::as_slice))?;
+            let keys = self.findings.digests.codec.decode(keys.iter().map(Vec::as_slice))?;
             self.write(ChangeBatch::deleting(keys, Split { stream: "repair".into(), partition: 0 }, 0)).await?;
         }
         if waiting.is_empty() {
@@ -80,7 +80,7 @@ impl Repairer<'_> {
         let mut range = self.findings.baseline.open(self.job, self.lane).await?;
         while let Some((_, step)) = range.next().await? {
             let Step::Rows(batch) = step else { continue };
-            let keys = self.findings.digests.encode_keys(&batch.rows)?;
+            let keys = self.findings.digests.codec.encode(&batch.rows)?;
             let is_wanted = |row: usize| {
                 let Some(first) = waiting.get_mut(keys.row(row).data()).filter(|_| batch.ops[row] == Op::Upsert) else {
                     return false;

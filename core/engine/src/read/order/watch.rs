@@ -54,9 +54,8 @@ pub(super) struct Arrival {
 
 #[derive(Default)]
 pub(super) struct Watch {
-    /// Empty if no sink goes by the order of a key's changes.
-    key: Vec<String>,
-    codec: Option<KeyCodec>,
+    /// It has no columns if no sink goes by the order of a key's changes.
+    codec: KeyCodec,
     may_leave_out: bool,
     splits: Vec<Waiting>,
     /// The changes that wait, by key and split.
@@ -70,7 +69,7 @@ pub(super) struct Watch {
 
 impl Watch {
     pub(super) fn new(key: Vec<String>, may_leave_out: bool) -> Self {
-        Self { key, may_leave_out, ..Self::default() }
+        Self { codec: KeyCodec::new(key), may_leave_out, ..Self::default() }
     }
 
     pub(super) fn remembered_keys(&self) -> usize {
@@ -151,10 +150,7 @@ impl Watch {
 
     /// Returns nothing if the rows have no key, which the sinks report if they need one.
     fn hash_keys(&mut self, batch: &ChangeBatch) -> Vec<u64> {
-        if self.codec.is_none() && !self.key.is_empty() {
-            self.codec = KeyCodec::new(&self.key, batch.rows.schema_ref()).ok();
-        }
-        let keys = self.codec.as_ref().and_then(|codec| codec.encode(&batch.rows).ok());
+        let keys = if self.codec.columns.is_empty() { None } else { self.codec.encode(&batch.rows).ok() };
         keys.iter().flatten().map(|key| FixedState::default().hash_one(key.data())).collect()
     }
 
