@@ -178,21 +178,18 @@ impl Target {
     }
 
     pub(super) fn on_drop(&self) -> OnDrop {
-        self.config.on_drop.unwrap_or(if self.sink.capabilities().mirror.is_some() {
-            OnDrop::Apply
-        } else {
-            OnDrop::Keep
-        })
+        self.on_drop_or(OnDrop::Keep)
     }
 
     /// Keeping a dropped range leaves rows that the source lacks, and deleting it may destroy a lake's history. So by
     /// default the table stops, and the user chooses.
     pub(super) fn on_range_drop(&self) -> OnDrop {
-        self.config.on_drop.unwrap_or(if self.sink.capabilities().mirror.is_some() {
-            OnDrop::Apply
-        } else {
-            OnDrop::Stop
-        })
+        self.on_drop_or(OnDrop::Stop)
+    }
+
+    fn on_drop_or(&self, default: OnDrop) -> OnDrop {
+        let is_mirror = self.sink.capabilities().mirror.is_some();
+        self.config.on_drop.unwrap_or(if is_mirror { OnDrop::Apply } else { default })
     }
 }
 
@@ -200,6 +197,10 @@ impl Job {
     /// Leaves these entries of `tables` to be completed by the source.
     pub fn wanting(self, entries: Vec<Arc<TableSpec>>, planner: impl Planner + 'static) -> Self {
         Self { wanted: Some(Wanted { entries, planner: Arc::new(planner) }), ..self }
+    }
+
+    pub(crate) fn target(&self, lane: LaneId) -> &Target {
+        &self.tables[lane.table].targets[lane.sink]
     }
 
     /// Returns what the writer of one sink and table is given.

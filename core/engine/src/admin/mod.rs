@@ -6,7 +6,7 @@ mod scan;
 mod seek;
 mod writer;
 
-pub(crate) use self::writer::open_for_command;
+pub(crate) use self::writer::CommandWriter;
 pub use self::{
     exclusion_check::check_exclusions,
     replay::{Replayed, replay},

@@ -3,18 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Error, Opened, RecordId, Result,
+    ChangeBatch, Error, RecordId, Result,
     dead_letters::{DeadLetter, DeadLetterStore, REPLAYED, append_all, never_written},
 };
 use futures::FutureExt;
 
-use super::{scan::Scan, writer::open_for_command};
-use crate::{Job, LaneId, read::phases::seek_in, retry::Retry, run::check_origin, shape::SchemaGuard};
+use super::{scan::rows_to_replay, writer::CommandWriter};
+use crate::{Job, LaneId, read::phases::seek_in, retry::Retry, run::check_origin};
 
 #[derive(Debug, Default)]
 pub struct Replayed {
     pub written: usize,
-    /// Letters that a later change has made needless.
+    /// The dead letters that a later change has made needless.
     pub superseded: usize,
     /// The dead letters that stay, each with the reason.
     pub left: BTreeMap<RecordId, String>,
@@ -33,12 +33,12 @@ pub async fn replay(
             "`run --resync` writes the current rows; then clear the dead letters with `dead-letters discard`",
         ));
     }
-    let mut opened = open_for_command(job, lane).await?;
+    let mut opened = CommandWriter::open(job, lane).await?;
     // The commit of a replay must not pass for the repair of a table that has lost changes.
-    opened.writer.failure().now_or_never().map_or(Ok(()), Err)?;
-    let position = opened.position.position().clone();
-    check_origin(&position, &job.source.end().await?)?;
-    let earliest = seek_in(&*job.source, spec, &position, "earliest").await?;
+    opened.inner.failure().now_or_never().map_or(Ok(()), Err)?;
+    let position = &opened.position;
+    check_origin(position, &job.source.end().await?)?;
+    let earliest = seek_in(&*job.source, spec, position, "earliest").await?;
     let mut left = BTreeMap::new();
     records.retain(|record| {
         let reason = match Some(record.offset) {
@@ -54,9 +54,9 @@ pub async fn replay(
         false
     });
     let never_written = never_written(store, &job.sinks[lane.sink], &spec.name).await?;
-    let (held, mut left) = Scan::new(job, lane, &records, &never_written, left).run(&opened, &earliest).await?;
+    let held = rows_to_replay(job, lane, &opened, &earliest, &records, &never_written, &mut left).await?;
     let mut retry = Retry::new(true);
-    while let Err(error) = write(job, lane, &held, &mut left, opened).await {
+    while let Err(error) = write(opened, &held, &mut left).await {
         match error.record() {
             Some(record) if records.contains(record) && !left.contains_key(record) => {
                 left.insert(record.clone(), error.message().to_owned());
@@ -64,7 +64,7 @@ pub async fn replay(
             // A sink may ask for a second attempt, as Hudi does once it has finished a compaction.
             _ => retry.pause(&job.sinks[lane.sink], error).await?,
         }
-        opened = open_for_command(job, lane).await?;
+        opened = CommandWriter::open(job, lane).await?;
     }
 
     records.retain(|record| !left.contains_key(record));
@@ -78,28 +78,13 @@ pub async fn replay(
 }
 
 /// Writes the rows whose records are not `left`, and commits at the same position.
-async fn write(
-    job: &Job,
-    lane: LaneId,
-    rows: &[ChangeBatch],
-    left: &mut BTreeMap<RecordId, String>,
-    opened: Opened,
-) -> Result<()> {
-    let Opened { mut writer, position, schema, .. } = opened;
-    let table = &job.tables[lane.table];
-    let guard = SchemaGuard::new(&table.targets[lane.sink], &table.spec, schema.as_deref());
+async fn write(mut writer: CommandWriter, rows: &[ChangeBatch], left: &mut BTreeMap<RecordId, String>) -> Result<()> {
     for row in rows {
-        if left.contains_key(&row.record(0)) {
-            continue;
-        }
-        match async { writer.write(guard.admit(row.clone())?).await }.await {
-            Err(error) if error.row().is_some() => drop(left.insert(row.record(0), error.message().to_owned())),
-            written => written?,
-        }
-        if writer.buffered_bytes() > job.memory_limit_bytes / 4 {
-            writer.spill().await?;
+        if !left.contains_key(&row.record(0))
+            && let Some(refusal) = writer.offer(row.clone()).await?
+        {
+            left.insert(row.record(0), refusal.message().to_owned());
         }
     }
-    writer.commit(Buffered::new(position.position().clone())).await?;
-    writer.close().await
+    writer.commit().await
 }

@@ -5,19 +5,20 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use anabranch_api::{ChangeBatch, Cursor, Error, Op, Opened, Position, RecordId, Result, Step, TableChange};
+use anabranch_api::{ChangeBatch, Cursor, Error, Op, Position, RecordId, Result, Step, TableChange};
 use arrow_array::UInt32Array;
 use arrow_row::Rows;
 use arrow_select::take::take_record_batch;
 use jiff::Timestamp;
 
+use super::writer::CommandWriter;
 use crate::{
     Job, LaneId,
     keys::KeyCodec,
     read::{order::Marked, range::RangeReader},
 };
 
-pub(super) struct Scan<'a> {
+struct Scan<'a> {
     job: &'a Job,
     lane: LaneId,
     dead_letters: &'a BTreeSet<RecordId>,
@@ -28,49 +29,35 @@ pub(super) struct Scan<'a> {
     held: Vec<Option<ChangeBatch>>,
     held_bytes: usize,
     held_by_key: HashMap<Vec<u8>, Vec<usize>>,
-    left: BTreeMap<RecordId, String>,
+    left: &'a mut BTreeMap<RecordId, String>,
 }
 
-impl<'a> Scan<'a> {
-    pub(super) fn new(
-        job: &'a Job,
-        lane: LaneId,
-        dead_letters: &'a BTreeSet<RecordId>,
-        never_written: &'a HashSet<RecordId>,
-        left: BTreeMap<RecordId, String>,
-    ) -> Self {
-        let table = &job.tables[lane.table];
-        let key = table.targets[lane.sink].view_of(&table.spec).key;
-        Self {
-            job,
-            lane,
-            dead_letters,
-            never_written,
-            codec: KeyCodec::new(key),
-            held: Vec::new(),
-            held_bytes: 0,
-            held_by_key: HashMap::new(),
-            left,
+/// Returns the rows to write, and adds the dead letters that stay to `left`. `earliest` is where the source starts now.
+pub(super) async fn rows_to_replay(
+    job: &Job,
+    lane: LaneId,
+    opened: &CommandWriter,
+    earliest: &Position,
+    dead_letters: &BTreeSet<RecordId>,
+    never_written: &HashSet<RecordId>,
+    left: &mut BTreeMap<RecordId, String>,
+) -> Result<Vec<ChangeBatch>> {
+    let codec = KeyCodec::new(job.target(lane).view_of(&job.tables[lane.table].spec).key);
+    let held_by_key = HashMap::new();
+    let mut scan =
+        Scan { job, lane, dead_letters, never_written, codec, held: Vec::new(), held_bytes: 0, held_by_key, left };
+    if !dead_letters.is_empty() {
+        scan.read_from_dead_letters(opened, earliest).await?;
+        if !job.source.capabilities().keys_cross_splits {
+            scan.read_other_splits(opened, earliest).await?;
         }
     }
+    Ok(scan.held.into_iter().flatten().collect())
+}
 
-    /// The rows to write, and the dead letters that stay. `earliest` is where the source starts now.
-    pub(super) async fn run(
-        mut self,
-        opened: &Opened,
-        earliest: &Position,
-    ) -> Result<(Vec<ChangeBatch>, BTreeMap<RecordId, String>)> {
-        if !self.dead_letters.is_empty() {
-            self.read_from_dead_letters(opened, earliest).await?;
-            if !self.job.source.capabilities().keys_cross_splits {
-                self.read_other_splits(opened, earliest).await?;
-            }
-        }
-        Ok((self.held.into_iter().flatten().collect(), self.left))
-    }
-
-    async fn read_from_dead_letters(&mut self, opened: &Opened, earliest: &Position) -> Result<()> {
-        let until = opened.position.position();
+impl Scan<'_> {
+    async fn read_from_dead_letters(&mut self, opened: &CommandWriter, earliest: &Position) -> Result<()> {
+        let until = &opened.position;
         let is_one_sequence = self.job.source.capabilities().keys_cross_splits;
         let mut from = if is_one_sequence { Position::default() } else { until.clone() };
         // Only records that the source still has are held, so a delete that it has dropped takes nothing back.
@@ -98,8 +85,8 @@ impl<'a> Scan<'a> {
     }
 
     /// A key can be in two splits, as after partitions were added. Nothing tells then which version is newer.
-    async fn read_other_splits(&mut self, opened: &Opened, earliest: &Position) -> Result<()> {
-        let until = opened.position.position();
+    async fn read_other_splits(&mut self, opened: &CommandWriter, earliest: &Position) -> Result<()> {
+        let until = &opened.position;
         let holding: BTreeSet<_> = self.held.iter().flatten().map(|row| row.split.clone()).collect();
         let mut from = until.clone();
         for (split, start) in &earliest.cursors {
@@ -120,11 +107,8 @@ impl<'a> Scan<'a> {
                     for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
                         let Some(rivals) = self.held_by_key.get(keys.row(row).data()).cloned() else { continue };
                         let place = self.job.source.locate(&batch.record(row));
-                        self.leave(
-                            rivals,
-                            is_elsewhere,
-                            &format!("{place} has the same key, and may be a newer version"),
-                        );
+                        let why = format!("{place} has the same key, and may be a newer version");
+                        self.leave(rivals, is_elsewhere, &why);
                     }
                 }
                 Step::Bad { offset, cause } => {
@@ -168,7 +152,7 @@ impl<'a> Scan<'a> {
             let follows_dead_letter =
                 key.and_then(|key| self.held_by_key.get(key)).is_some_and(|held| !held.is_empty());
             // A partial update needs the dead letter's other values under it, so both are written.
-            let is_partial = batch.ops[row] == Op::Upsert && batch.unchanged.iter().any(|marks| marks.rows.value(row));
+            let is_partial = batch.left_out(row).next().is_some();
             if is_dead_letter && self.held_bytes > self.job.memory_limit_bytes / 2 {
                 self.left.insert(record, "`memory-limit` has no room for it in this replay; run another".into());
             } else if is_dead_letter || (follows_dead_letter && is_partial) {

@@ -1,8 +1,8 @@
 //! Moves a position on purpose.
 
-use anabranch_api::{Buffered, Error, Position, Result};
+use anabranch_api::{Error, Position, Result};
 
-use super::writer::open_for_command;
+use super::writer::CommandWriter;
 use crate::{
     Job, LaneId,
     read::{order::Marked, phases::seek_in},
@@ -10,7 +10,6 @@ use crate::{
 
 /// Returns the old position and the new one. A dry run changes nothing, and needs no lease.
 pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result<[Position; 2]> {
-    let table = &job.tables[lane.table];
     if job.source.capabilities().log.is_none() {
         return Err(
             Error::failed("a table source has no places to move to").with_hint("`run --resync` copies the table again")
@@ -21,7 +20,8 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
         // Offsets of another cluster must not be carried over for the partitions that `place` leaves out.
         let is_foreign = old.origin.is_some() && origin.is_some() && old.origin != origin;
         let kept = if is_foreign { &Position::default() } else { old };
-        let Position { cursors: moved, began, .. } = seek_in(&*job.source, &table.spec, kept, place).await?;
+        let Position { cursors: moved, began, .. } =
+            seek_in(&*job.source, &job.tables[lane.table].spec, kept, place).await?;
         // Those of the table's other jobs stay. No cursor at all means the start.
         let others = kept.cursors.clone().into_iter().filter(|_| !moved.is_empty()).collect::<Vec<_>>();
         let mut new = Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) };
@@ -29,16 +29,16 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
         Ok::<_, Error>(new)
     };
     if dry_run {
-        let old = table.targets[lane.sink].sink.position().await?;
+        let old = job.target(lane).sink.position().await?;
         return resolve(&old).await.map(|new| [old, new]);
     }
-    let mut opened = open_for_command(job, lane).await?;
-    let old = opened.position.position().clone();
+    let mut opened = CommandWriter::open(job, lane).await?;
+    let old = opened.position.clone();
     let mut new = resolve(&old).await?;
     // Otherwise a move past a renamed column would let it in.
     new.notes.seen_columns.clone_from(&old.notes.seen_columns);
     new.notes.defaults.awaits_rows = old.notes.defaults.awaits_rows || (old.is_unset() && opened.schema.is_some());
-    opened.writer.commit(Buffered::new(new.clone())).await?;
-    opened.writer.close().await?;
+    opened.position = new.clone();
+    opened.commit().await?;
     Ok([old, new])
 }

@@ -12,7 +12,7 @@ use std::{
 use anabranch_api::{LeaseTerm, Location, Result, blocking};
 use anabranch_storage::{Lease, Storage, lease::in_use};
 
-use crate::{Job, RunOptions, Target};
+use crate::{Job, RunOptions};
 
 pub(crate) const LEASE: &str = "lease";
 const WORKERS: &str = "workers";
@@ -57,13 +57,7 @@ pub(crate) async fn take_lease_as(job: &Job, worker: Option<String>) -> Result<O
     blocking(move || registry.register(worker.as_deref()).map(Some)).await
 }
 
-/// Keeps other jobs away from a lane while a command writes to it, if the job's lease does not.
-pub(crate) async fn lease_shared_folder(job: &Job, target: &Target) -> Result<Option<Lease>> {
-    let Some(folder) = &target.shared_folder else { return Ok(None) };
-    lease_lane_folder(job, folder).await.map(Some)
-}
-
-pub(super) async fn lease_lane_folder(job: &Job, folder: &Location) -> Result<Lease> {
+pub(crate) async fn lease_lane_folder(job: &Job, folder: &Location) -> Result<Lease> {
     let storage = Storage::new(folder)?;
     let what = format!("the checkpoint in {folder}");
     let term = job.lease_term;

@@ -26,12 +26,11 @@ pub(super) struct Findings {
 
 /// Compares one table of one sink with the source. It changes nothing, and works while the job runs.
 pub async fn verify(job: &Job, lane: LaneId) -> Result<Comparison> {
-    let sink = &job.tables[lane.table].targets[lane.sink].sink;
     let first = compare(job, lane, None).await?;
     // A running job may have written a row that came and went between the snapshots that we read. Such a row is gone
     // at a second look, while one that is really extra stays.
     let may_be_transient = first.comparison.extra > 0 && first.baseline.is_snapshot;
-    if may_be_transient && sink.position().await? != first.position {
+    if may_be_transient && job.target(lane).sink.position().await? != first.position {
         return Ok(compare(job, lane, Some(first.repairs)).await?.comparison);
     }
     Ok(first.comparison)
@@ -98,8 +97,7 @@ pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) ->
 }
 
 async fn add_stored_rows(mut digests: Digests, job: &Job, lane: LaneId) -> Result<Digests> {
-    let sink = &job.tables[lane.table].targets[lane.sink].sink;
-    let mut stored = sink.read(job.memory_limit_bytes / 4).await?;
+    let mut stored = job.target(lane).sink.read(job.memory_limit_bytes / 4).await?;
     while let Some(rows) = stored.recv().await {
         digests = blocking(move || digests.add_stored(&rows?).map(|()| digests)).await?;
     }

@@ -2,14 +2,14 @@
 
 use std::collections::HashMap;
 
-use anabranch_api::{Buffered, ChangeBatch, Error, MergeRule, Op, Result, Split, Step, Writer};
+use anabranch_api::{ChangeBatch, MergeRule, Op, Result, Split, Step};
 
 use super::{
     compare::{Findings, compare},
     comparison::Comparison,
     judge::Repair,
 };
-use crate::{Job, LaneId, admin::open_for_command, shape::SchemaGuard};
+use crate::{Job, LaneId, admin::CommandWriter};
 
 /// What a hash table adds to a key that it holds.
 const OVERHEAD_BYTES: usize = 80;
@@ -17,10 +17,8 @@ const KEYS_PER_DELETE: usize = 4096;
 
 /// Returns the comparison from before the repair. The caller holds the job's lease.
 pub async fn repair(job: &Job, lane: LaneId) -> Result<Comparison> {
-    let opened = open_for_command(job, lane).await?;
-    let table = &job.tables[lane.table];
-    let guard = SchemaGuard::new(&table.targets[lane.sink], &table.spec, opened.schema.as_deref());
-    let mut repairer = Repairer { job, lane, writer: opened.writer, guard, findings: compare(job, lane, None).await? };
+    let writer = CommandWriter::open(job, lane).await?;
+    let mut repairer = Repairer { job, lane, writer, findings: compare(job, lane, None).await? };
     let mut keys = HashMap::new();
     let mut bytes = 0;
     let memory_bytes = job.memory_limit_bytes / 8;
@@ -37,21 +35,17 @@ pub async fn repair(job: &Job, lane: LaneId) -> Result<Comparison> {
     }
     repairer.repair(keys).await?;
     if repairer.findings.comparison.repairable > 0 {
-        repairer
-            .writer
-            .commit(Buffered::new(opened.position.position().clone()))
-            .await
-            .map_err(|error| job.located(error))?;
+        repairer.writer.commit().await.map_err(|error| job.located(error))?;
+    } else {
+        repairer.writer.inner.close().await?;
     }
-    repairer.writer.close().await?;
     Ok(repairer.findings.comparison)
 }
 
 struct Repairer<'a> {
     job: &'a Job,
     lane: LaneId,
-    writer: Box<dyn Writer>,
-    guard: SchemaGuard,
+    writer: CommandWriter,
     findings: Findings,
 }
 
@@ -98,16 +92,12 @@ impl Repairer<'_> {
 
     /// A row that the sink refuses stays as it is.
     async fn write(&mut self, mut batch: ChangeBatch) -> Result<()> {
-        while !batch.is_empty() {
-            let written = async { self.writer.write(self.guard.admit(batch.clone())?).await }.await;
-            let Err(error) = written else { break };
-            let Some(refused) = error.row() else { return Err(self.job.located(error)) };
-            tracing::warn!("not repaired: {}", self.job.located(error).message());
+        while !batch.is_empty()
+            && let Some(refusal) = self.writer.offer(batch.clone()).await.map_err(|error| self.job.located(error))?
+        {
+            batch = batch.filter(&(0..batch.len()).map(|row| Some(row) != refusal.row()).collect::<Vec<_>>())?;
+            tracing::warn!("not repaired: {}", self.job.located(refusal).message());
             self.findings.comparison.repairable = self.findings.comparison.repairable.saturating_sub(1);
-            batch = batch.filter(&(0..batch.len()).map(|row| row != refused).collect::<Vec<_>>())?;
-        }
-        if self.writer.buffered_bytes() > self.job.memory_limit_bytes / 4 {
-            self.writer.spill().await.map_err(|error: Error| self.job.located(error))?;
         }
         Ok(())
     }
