@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use anabranch_api::{LeaseTerm, Location, Result, blocking};
+use anabranch_api::{LeaseTerm, Location, Result};
 use anabranch_storage::{Lease, StateFile, Storage};
 use serde::{Deserialize, Serialize};
 
@@ -199,9 +199,8 @@ fn flattened<T>(lanes: ByLane<T>) -> impl Iterator<Item = ((String, String), T)>
 }
 
 async fn is_running(folder: &Location) -> Result<bool> {
-    let storage = Storage::new(folder)?;
     let path = if folder.on_disk().is_some() { RUNNING_LOCK } else { LEASE };
-    blocking(move || Lease::is_held(&storage, path)).await
+    Storage::run(folder, move |storage| Lease::is_held(&storage, path)).await
 }
 
 /// The folders of the processes that run the job, or that ran it last.

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anabranch_api::{
-    Error, Location, Original, Result, blocking,
+    Error, Location, Original, Result,
     dead_letters::{DeadLetter, DeadLetterStore, Label},
 };
 use async_trait::async_trait;
@@ -43,8 +43,7 @@ impl DeadLetterFolder {
 
     /// The numbers and names of the files, in order.
     async fn files(&self) -> Result<Vec<(u64, String)>> {
-        let storage = Storage::new(&self.location)?;
-        let listed = blocking(move || storage.list("")).await?.files.into_iter();
+        let listed = Storage::run(&self.location, move |storage| storage.list("")).await?.files.into_iter();
         let numbered = listed.filter_map(|file| Some((file.name.strip_suffix(EXTENSION)?.parse().ok()?, file.name)));
         let mut files: Vec<_> = numbered.collect();
         files.sort_unstable();
@@ -59,8 +58,7 @@ impl DeadLetterStore for DeadLetterFolder {
     }
 
     async fn probe(&self) -> Result<()> {
-        let storage = Storage::new(&self.location)?;
-        blocking(move || storage.check_writable()).await
+        Storage::run(&self.location, move |storage| storage.check_writable()).await
     }
 
     async fn append(&self, letters: &[DeadLetter]) -> Result<()> {
@@ -72,21 +70,22 @@ impl DeadLetterStore for DeadLetterFolder {
             bytes.push(b'\n');
         }
         let first = async || {
-            let storage = Storage::new(&self.location)?;
-            blocking(move || storage.delete_unfinished("", |name| name.ends_with(EXTENSION))).await?;
+            Storage::run(&self.location, move |storage| {
+                storage.delete_unfinished("", |name| name.ends_with(EXTENSION))
+            })
+            .await?;
             self.first_free_number().await.map(AtomicU64::new)
         };
         let next_number = self.next_number.get_or_try_init(first).await?;
         let bytes = Bytes::from(bytes);
         for _ in 0..ATTEMPTS {
-            let storage = Storage::new(&self.location)?;
             let bytes = bytes.clone();
             let name = format!("{:012}{EXTENSION}", next_number.fetch_add(1, Relaxed));
-            let put = move || match storage.put_new(&name, bytes) {
+            let put = move |storage: Storage| match storage.put_new(&name, bytes) {
                 Err(_) if storage.head(&name)?.is_some() => Ok(false),
                 put => put.map(|_| true),
             };
-            if blocking(put).await? {
+            if Storage::run(&self.location, put).await? {
                 return Ok(());
             }
             next_number.fetch_max(self.first_free_number().await?, Relaxed);
@@ -96,9 +95,8 @@ impl DeadLetterStore for DeadLetterFolder {
 
     async fn read(&self, visit: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()> {
         for (_, name) in self.files().await? {
-            let storage = Storage::new(&self.location)?;
-            let path = storage.full_path(&name);
-            let bytes = blocking(move || storage.get(&name)).await?;
+            let path = self.location.child(&name);
+            let bytes = Storage::run(&self.location, move |storage| storage.get(&name)).await?;
             for (index, line) in bytes.split(|&byte| byte == b'\n').enumerate().filter(|(_, line)| !line.is_empty()) {
                 visit(parse(line).map_err(|error| error.context(format!("{path}, line {}", index + 1)))?)?;
             }

@@ -24,7 +24,7 @@ mod version_names;
 
 use std::{fmt, io, ops::Range, sync::Arc};
 
-use anabranch_api::{Error, Location, Result, location::Service};
+use anabranch_api::{Error, Location, Result, blocking, location::Service};
 use bytes::Bytes;
 use jiff::Timestamp;
 use object_store::path::Path;
@@ -81,6 +81,15 @@ impl Storage {
         Ok(Self { location: location.clone(), store: connect::store(location)?, runtime, observer: None })
     }
 
+    /// Calls `work` with the storage at `location` on a blocking thread, for a caller in async code.
+    pub async fn run<T: Send + 'static>(
+        location: &Location,
+        work: impl FnOnce(Self) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let storage = Self::new(location)?;
+        blocking(move || work(storage)).await
+    }
+
     /// For tests that count requests or inject faults.
     pub fn observed_by(self, observer: Observer) -> Self {
         Self { observer: Some(observer), ..self }
@@ -99,10 +108,6 @@ impl Storage {
     #[doc(hidden)]
     pub fn seen_as(&self, bucket: &str) -> Self {
         Self { location: Location::of_bucket(bucket), ..self.clone() }
-    }
-
-    pub(crate) fn runtime(&self) -> &Handle {
-        &self.runtime
     }
 
     pub fn location(&self) -> &Location {
@@ -145,10 +150,6 @@ impl Storage {
         bytes.filter(|bytes| bytes.len() as u64 == range.end - range.start).ok_or_else(|| self.vanished(path))
     }
 
-    pub fn region(&self, path: &str, range: Range<u64>) -> Region {
-        Region::new(self.clone(), path, range)
-    }
-
     /// Creates or replaces a file.
     pub fn put(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
         let put = self.request("write", path, async |at| self.write(&at, bytes.into(), true).await)?;
@@ -168,11 +169,6 @@ impl Storage {
             put => put.map(|()| true),
         });
         put?.ok_or_else(|| self.vanished(path))
-    }
-
-    /// Starts a file that need not fit in memory.
-    pub fn upload(&self, path: &str) -> Upload {
-        Upload::new(self.clone(), path)
     }
 
     /// Removes a file, if it exists.

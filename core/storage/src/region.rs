@@ -36,19 +36,27 @@ pub struct Region {
     failure: Arc<OnceLock<Error>>,
 }
 
-impl Region {
-    pub(super) fn new(storage: Storage, path: &str, range: Range<u64>) -> Self {
-        Self::of(Origin::Stored(storage), path, range)
+impl Storage {
+    pub fn region(&self, path: &str, range: Range<u64>) -> Region {
+        Region::of(Origin::Stored(self.clone()), path, range)
     }
+}
 
+impl Region {
     /// Part of an open file on the local disk, which messages call `path`.
     pub fn of_file(file: File, path: &str, range: Range<u64>) -> Self {
         Self::of(Origin::Open(Arc::new(file)), path, range)
     }
 
     fn of(origin: Origin, path: &str, range: Range<u64>) -> Self {
-        let (fetched, failure) = Default::default();
-        Self { origin, path: path.into(), range, fetched, fetch_bytes: FETCH_BYTES.start, failure }
+        Self {
+            origin,
+            path: path.into(),
+            range,
+            fetched: Bytes::new(),
+            fetch_bytes: FETCH_BYTES.start,
+            failure: Arc::default(),
+        }
     }
 
     pub fn remaining(&self) -> u64 {
@@ -62,15 +70,11 @@ impl Region {
     /// Returns the storage error that caused a library's `error`. If there was none, the error is about the file's
     /// content.
     pub fn explain(&self, error: impl std::fmt::Display) -> Error {
-        let damaged = || Error::failed(format!("cannot read {}: {error}", self.full_path()));
-        self.failure.get().cloned().unwrap_or_else(damaged)
-    }
-
-    fn full_path(&self) -> String {
-        match &self.origin {
-            Origin::Stored(storage) => storage.full_path(&self.path),
-            Origin::Open(_) => self.path.to_string(),
-        }
+        let path = match &self.origin {
+            Origin::Stored(storage) => &storage.full_path(&self.path),
+            Origin::Open(_) => &*self.path,
+        };
+        self.failure.get().cloned().unwrap_or_else(|| Error::failed(format!("cannot read {path}: {error}")))
     }
 
     fn fetch(&self, range: Range<u64>) -> Result<Bytes> {

@@ -55,8 +55,7 @@ impl SegmentStore for Location {
     }
 
     async fn list(&self) -> Result<Vec<Segment>> {
-        let storage = Storage::new(self)?;
-        let files = blocking(move || storage.list("")).await?.files;
+        let files = Storage::run(self, move |storage| storage.list("")).await?.files;
         let segments = files.iter().filter_map(|file| {
             let first = file.name.strip_suffix(SUFFIX)?.parse().ok()?;
             Some(Segment { first, bytes: file.size })
@@ -65,13 +64,11 @@ impl SegmentStore for Location {
     }
 
     async fn read(&self, first: u64, range: Range<u64>) -> Result<Vec<u8>> {
-        let storage = Storage::new(self)?;
-        blocking(move || storage.get_range(&name(first), range).map(Vec::from)).await
+        Storage::run(self, move |storage| storage.get_range(&name(first), range).map(Vec::from)).await
     }
 
     async fn create(&self, first: u64, bytes: Vec<u8>) -> Result<()> {
-        let storage = Storage::new(self)?;
-        blocking(move || storage.put_new(&name(first), bytes).map(drop)).await
+        Storage::run(self, move |storage| storage.put_new(&name(first), bytes).map(drop)).await
     }
 
     async fn append(&self, segment: Segment, bytes: Vec<u8>) -> Result<()> {
@@ -80,8 +77,7 @@ impl SegmentStore for Location {
     }
 
     async fn take_over(&self, first: u64, bytes: Vec<u8>) -> Result<()> {
-        let storage = Storage::new(self)?;
-        blocking(move || {
+        Storage::run(self, move |storage| {
             storage.delete_unfinished("", |name| name.ends_with(SUFFIX))?;
             let Some(folder) = storage.location().on_disk() else { return Ok(()) };
             // After a failed sync Linux takes the pages for clean, so a second sync alone would not write them.
@@ -92,8 +88,7 @@ impl SegmentStore for Location {
     }
 
     async fn delete(&self, first: u64) -> Result<()> {
-        let storage = Storage::new(self)?;
-        blocking(move || storage.delete(&name(first))).await
+        Storage::run(self, move |storage| storage.delete(&name(first))).await
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use anabranch_api::{Error, Location, Result, blocking, envelope::STATE_FILE};
+use anabranch_api::{Error, Location, Result, envelope::STATE_FILE};
 use serde::{Serialize, de::DeserializeOwned};
-
 use tokio::sync::Semaphore;
 
 use crate::{Storage, Version};
@@ -67,10 +66,9 @@ impl StateFile {
     ) -> Result<T> {
         // Hundreds of tables may save at the same moment, and each request takes a thread with memory of its own.
         static PERMITS: Semaphore = Semaphore::const_new(16);
-        let storage = Storage::new(&self.folder)?;
         let name = self.name;
         let _permit = PERMITS.acquire().await.map_err(Error::internal)?;
-        blocking(move || request(&storage, name)).await
+        Storage::run(&self.folder, move |storage| request(&storage, name)).await
     }
 }
 

@@ -37,11 +37,14 @@ enum Parts {
     Private(PrivateFile),
 }
 
-impl Upload {
-    pub(super) fn new(storage: Storage, path: &str) -> Self {
-        Self { storage, path: path.to_owned(), part: Vec::new(), parts: None, sent_parts: 0, size: 0 }
+impl Storage {
+    /// Starts a file that need not fit in memory.
+    pub fn upload(&self, path: &str) -> Upload {
+        Upload { storage: self.clone(), path: path.to_owned(), part: Vec::new(), parts: None, sent_parts: 0, size: 0 }
     }
+}
 
+impl Upload {
     /// The size of the next part. A disk and HDFS take any number of parts.
     fn part_bytes(&self) -> usize {
         let is_bucket = self.storage.location.on_disk().is_none() && matches!(self.storage.store, Store::Objects(_));

@@ -14,7 +14,7 @@ use std::{
 };
 
 use anabranch_api::{
-    Error, Location, OpenContext, Opened, Position, Result, SourceKind, Splits, blocking,
+    Error, Location, OpenContext, Opened, Position, Result, SourceKind, Splits,
     cluster::{OwnedSplits, Ownership},
     lock,
 };
@@ -156,9 +156,8 @@ impl LaneOwnership {
         }
         let lane = format!("sink {}, table {}", self.run.job.sinks[self.sink], self.table.spec.name);
         let what = format!("the table of {lane}");
-        let storage = Storage::new(folder)?;
         let term = self.run.job.lease_term;
-        let lease = blocking(move || Lease::try_acquire(&storage, LEASE, &what, term)).await?.ok();
+        let lease = Storage::run(folder, move |storage| Lease::try_acquire(&storage, LEASE, &what, term)).await?.ok();
         if lease.is_some() {
             tracing::info!("{lane}: keys cross partitions, so this worker writes the whole table");
         }
@@ -168,8 +167,7 @@ impl LaneOwnership {
     /// The lane must not hold the lease itself.
     async fn is_leased_by_another(&self) -> Result<bool> {
         let Some(folder) = self.folder() else { return Ok(false) };
-        let storage = Storage::new(&folder)?;
-        blocking(move || Lease::is_renewed(&storage, LEASE)).await
+        Storage::run(&folder, move |storage| Lease::is_renewed(&storage, LEASE)).await
     }
 
     /// Returns `None` if no other worker can commit to the table beside this one.

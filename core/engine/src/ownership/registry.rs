@@ -40,8 +40,7 @@ pub(crate) fn worker_folder(state: &Location, worker: &str) -> Location {
 
 /// The folders of the workers that run the job, or that ran it last.
 pub(crate) async fn worker_folders(state: &Location) -> Result<Vec<Location>> {
-    let storage = Storage::new(state)?;
-    let names = blocking(move || storage.list(WORKERS)).await?.folders;
+    let names = Storage::run(state, move |storage| storage.list(WORKERS)).await?.folders;
     Ok(names.iter().map(|name| worker_folder(state, name)).collect())
 }
 
@@ -58,10 +57,9 @@ pub(crate) async fn take_lease_as(job: &Job, worker: Option<String>) -> Result<O
 }
 
 pub(crate) async fn lease_lane_folder(job: &Job, folder: &Location) -> Result<Lease> {
-    let storage = Storage::new(folder)?;
     let what = format!("the checkpoint in {folder}");
     let term = job.lease_term;
-    blocking(move || Lease::acquire(&storage, LEASE, &what, term)).await
+    Storage::run(folder, move |storage| Lease::acquire(&storage, LEASE, &what, term)).await
 }
 
 struct Registry {

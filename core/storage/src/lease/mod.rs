@@ -9,7 +9,7 @@ mod object;
 #[cfg(test)]
 mod tests;
 
-use anabranch_api::{Error, LeaseTerm, Result};
+use anabranch_api::{Error, LeaseTerm, Result, fence::Fence};
 
 use self::{file::FileLease, object::ObjectLease};
 use crate::Storage;
@@ -80,7 +80,7 @@ impl Lease {
     pub fn verify(&self) -> Result<()> {
         match &self.0 {
             Kind::File(lease) => lease.verify(),
-            Kind::Object { lease, .. } => lease.verify(),
+            Kind::Object { lease, .. } => lease.held.check(),
         }
     }
 
@@ -88,7 +88,7 @@ impl Lease {
     pub async fn lost(&self) -> Error {
         match &self.0 {
             Kind::File(_) => std::future::pending().await,
-            Kind::Object { lease, .. } => lease.lost().await,
+            Kind::Object { lease, .. } => lease.held.lost().await,
         }
     }
 
@@ -104,7 +104,7 @@ impl Lease {
     pub fn promise(&self, note: &str) -> Result<()> {
         match &self.0 {
             Kind::File(lease) => lease.verify(),
-            Kind::Object { lease, .. } => lease.promise(note),
+            Kind::Object { lease, .. } => lease.held.promise(note),
         }
     }
 
@@ -113,7 +113,7 @@ impl Lease {
     pub fn note(&self) -> Option<String> {
         match &self.0 {
             Kind::File(_) => None,
-            Kind::Object { lease, .. } => lease.note(),
+            Kind::Object { lease, .. } => lease.held.note(),
         }
     }
 }

@@ -18,7 +18,7 @@ use anabranch_api::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::{runtime::Handle, task::AbortHandle};
+use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
 use crate::{Storage, Version};
@@ -51,13 +51,12 @@ struct Record {
 
 #[derive(Debug)]
 pub(super) struct ObjectLease {
-    held: Arc<Held>,
+    pub(super) held: Arc<Held>,
     renewals: AbortHandle,
-    runtime: Handle,
 }
 
 #[derive(Debug)]
-struct Held {
+pub(super) struct Held {
     storage: Storage,
     path: String,
     what: String,
@@ -158,25 +157,7 @@ impl ObjectLease {
             lost: CancellationToken::new(),
         });
         storage.location().fences().add(held.clone());
-        let runtime = storage.runtime().clone();
-        Ok(Ok(Self { renewals: runtime.spawn(renew(held.clone(), term)).abort_handle(), held, runtime }))
-    }
-
-    pub(super) fn verify(&self) -> Result<()> {
-        self.held.check()
-    }
-
-    pub(super) async fn lost(&self) -> Error {
-        self.held.lost.cancelled().await;
-        self.held.loss()
-    }
-
-    pub(super) fn promise(&self, note: &str) -> Result<()> {
-        self.held.rewrite(|record| record.note = Some(note.into()))
-    }
-
-    pub(super) fn note(&self) -> Option<String> {
-        lock(&self.held.stored).0.note.clone()
+        Ok(Ok(Self { renewals: storage.runtime.spawn(renew(held.clone())).abort_handle(), held }))
     }
 }
 
@@ -187,12 +168,25 @@ impl Drop for ObjectLease {
         self.held.storage.location().fences().remove(self.held.token);
         let held = self.held.clone();
         let (sender, released) = mpsc::channel();
-        self.runtime.spawn_blocking(move || sender.send(held.rewrite(|record| record.holder = None)));
+        self.held.storage.runtime.spawn_blocking(move || sender.send(held.rewrite(|record| record.holder = None)));
         tokio::task::block_in_place(|| drop(released.recv_timeout(RELEASE_LIMIT)));
     }
 }
 
 impl Held {
+    pub(super) async fn lost(&self) -> Error {
+        self.lost.cancelled().await;
+        self.loss()
+    }
+
+    pub(super) fn promise(&self, note: &str) -> Result<()> {
+        self.rewrite(|record| record.note = Some(note.into()))
+    }
+
+    pub(super) fn note(&self) -> Option<String> {
+        lock(&self.stored).0.note.clone()
+    }
+
     fn rewrite(&self, change: impl FnOnce(&mut Record)) -> Result<()> {
         let (record, version) = &mut *lock(&self.stored);
         if self.lost.is_cancelled() {
@@ -234,7 +228,8 @@ impl Fence for Held {
     }
 }
 
-async fn renew(held: Arc<Held>, term: Duration) {
+async fn renew(held: Arc<Held>) {
+    let term = held.term;
     let mut pause = term.mul_f64(RENEWAL);
     while !held.lost.is_cancelled() {
         tokio::time::sleep(pause).await;

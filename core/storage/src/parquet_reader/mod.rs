@@ -35,23 +35,19 @@ pub struct ParquetReader {
 impl Region {
     /// Reads the footer.
     pub fn open_parquet(&self) -> Result<ParquetReader> {
-        ParquetReader::open(self)
-    }
-}
-
-impl ParquetReader {
-    pub(super) fn open(content: &Region) -> Result<Self> {
         let open = || {
-            let Footer { metadata, schema } = footer::read(content)?;
+            let Footer { metadata, schema } = footer::read(self)?;
             let calendars = Calendars::of(metadata.file_metadata());
             // Without the writer's Arrow schema, dictionaries and large or view types come as plain ones.
             let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
             let metadata = ArrowReaderMetadata::try_new(Arc::new(metadata), options)?;
-            Ok(Self { content: content.clone(), metadata, leaves: Leaves { schema, calendars } })
+            Ok(ParquetReader { content: self.clone(), metadata, leaves: Leaves { schema, calendars } })
         };
-        without_panic(open).map_err(|cause| content.explain(cause))
+        without_panic(open).map_err(|cause| self.explain(cause))
     }
+}
 
+impl ParquetReader {
     /// The rows of all row groups.
     pub fn rows(&self) -> usize {
         self.metadata.metadata().file_metadata().num_rows() as usize
