@@ -82,15 +82,12 @@ impl DeadLetter {
 
     /// The entry that marks a dead letter as done with. Its cause is `replayed`, or why it never was.
     pub fn settling(sink: &str, table: &str, record: RecordId, cause: &str) -> Self {
-        let sink = sink.to_owned();
-        let table = table.to_owned();
-        let cause = cause.to_owned();
         Self {
-            sink,
-            table,
+            sink: sink.to_owned(),
+            table: table.to_owned(),
             record,
             status: Status::Settled,
-            cause,
+            cause: cause.to_owned(),
             time: Timestamp::now(),
             original: Original::default(),
         }

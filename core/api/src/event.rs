@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use crate::{ChangeBatch, Cursor, Error, Position, Result, Split, TableId, order::Order};
 
 /// A range of one split, for one table.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Event {
     pub table: TableId,
     pub split: Split,
@@ -57,26 +57,11 @@ impl Hazard for Error {
 
 impl Event {
     pub fn new(table: TableId, split: Split, steps: Vec<Step>, end: Cursor) -> Self {
-        Self {
-            table,
-            split,
-            steps,
-            end,
-            is_barrier: false,
-            ends_snapshot: false,
-            originals: None,
-            source_table: None,
-            source_shard: None,
-            made_at: None,
-            fraction_done: None,
-            outage: None,
-            hazard: None,
-            order: Order::Unknown,
-        }
+        Self { table, split, steps, end, ..Self::default() }
     }
 
     pub fn of_hazard(table: TableId, split: Split, hazard: Arc<dyn Hazard>) -> Self {
-        Self { hazard: Some(hazard), ..Self::new(table, split, Vec::new(), Cursor::default()) }
+        Self { table, split, hazard: Some(hazard), ..Self::default() }
     }
 
     pub fn batches(&self) -> impl DoubleEndedIterator<Item = &ChangeBatch> {

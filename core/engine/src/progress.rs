@@ -292,10 +292,6 @@ impl LaneProgress {
         lock(&self.figures)
     }
 
-    pub(super) fn waiting(&self) -> u64 {
-        self.update().waiting
-    }
-
     /// `None` until the sink has been opened.
     pub(super) fn durable(&self) -> MutexGuard<'_, Option<Durable>> {
         lock(&self.durable)

@@ -1,10 +1,11 @@
 //! The options of a run, and what its tasks share.
 
-use std::sync::{Arc, PoisonError, RwLock, atomic::AtomicBool};
+use std::sync::{Arc, Mutex, atomic::AtomicBool};
 
 use anabranch_api::{
-    Error, Position, Result,
+    Error, Position, Result, TableSpec,
     cluster::{Assignment, Shard},
+    lock,
 };
 use tokio_util::sync::CancellationToken;
 
@@ -50,23 +51,27 @@ pub(crate) struct Run {
     pub(crate) shares: Shares,
     /// A lane has a durable position that the supervisor has not yet acknowledged to the source.
     pub(crate) has_new_commits: AtomicBool,
-    tables: RwLock<Vec<Arc<JobTable>>>,
+    tables: Mutex<Vec<Arc<JobTable>>>,
 }
 
 impl Run {
     pub(crate) fn new(job: Job, options: RunOptions, work: Work, end: Position) -> Self {
-        let tables = RwLock::new(job.tables.clone());
+        let tables = Mutex::new(job.tables.clone());
         Self { shares: job.memory_shares(), job, options, work, end, has_new_commits: AtomicBool::new(false), tables }
     }
 
     /// Returns the job's tables, with those that were found since the start.
     pub(crate) fn tables(&self) -> Vec<Arc<JobTable>> {
-        self.tables.read().unwrap_or_else(PoisonError::into_inner).clone()
+        lock(&self.tables).clone()
+    }
+
+    pub(crate) fn specs(&self) -> Vec<Arc<TableSpec>> {
+        lock(&self.tables).iter().map(|table| table.spec.clone()).collect()
     }
 
     /// Returns the table's id.
     pub(crate) fn add_table(&self, table: Arc<JobTable>) -> usize {
-        let mut tables = self.tables.write().unwrap_or_else(PoisonError::into_inner);
+        let mut tables = lock(&self.tables);
         tables.push(table);
         tables.len() - 1
     }

@@ -144,7 +144,8 @@ impl LastRun {
     pub async fn load(job: &Job) -> Result<Option<Self>> {
         let Some(state) = &job.state else { return Ok(None) };
         let mut run = Self::default();
-        for folder in records(state).await? {
+        let workers = worker_folders(state).await?;
+        for folder in if workers.is_empty() { vec![state.clone()] } else { workers } {
             run.add_process(&folder).await?;
         }
         if job.wanted.is_some() {
@@ -201,10 +202,4 @@ fn flattened<T>(lanes: ByLane<T>) -> impl Iterator<Item = ((String, String), T)>
 async fn is_running(folder: &Location) -> Result<bool> {
     let path = if folder.on_disk().is_some() { RUNNING_LOCK } else { LEASE };
     Storage::run(folder, move |storage| Lease::is_held(&storage, path)).await
-}
-
-/// The folders of the processes that run the job, or that ran it last.
-async fn records(state: &Location) -> Result<Vec<Location>> {
-    let workers = worker_folders(state).await?;
-    Ok(if workers.is_empty() { vec![state.clone()] } else { workers })
 }

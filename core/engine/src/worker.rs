@@ -46,11 +46,8 @@ async fn follow(member: &mut dyn Member, job: &Job, options: &RunOptions) -> Res
 /// Returns once the assignment is revoked, or at a shutdown.
 async fn work(generation: Generation, job: &Job, options: &RunOptions) -> Result<(), Vec<Error>> {
     let splits = generation.assignment.all();
-    tracing::info!(
-        "the group has assigned {} of {} partitions",
-        splits.values().filter(|is| **is).count(),
-        splits.len()
-    );
+    let ours = splits.values().filter(|is_ours| **is_ours).count();
+    tracing::info!("the group has assigned {ours} of {} partitions", splits.len());
     let ended = options.shutdown.child_token();
     let options_until_revoked = RunOptions { shutdown: ended.clone(), ..options.clone() };
     let mut replicating =
@@ -60,20 +57,18 @@ async fn work(generation: Generation, job: &Job, options: &RunOptions) -> Result
         () = generation.revoked.cancelled() => {
             tracing::info!("the group is rebalancing; committing");
             ended.cancel();
-            let outcome = replicating.await;
-            outcome.as_ref().err().into_iter().flatten().for_each(|error| tracing::warn!("{}; the next assignment goes on from the last commit", error.message()));
+            for error in replicating.await.err().unwrap_or_default() {
+                tracing::warn!("{}; the next assignment goes on from the last commit", error.message());
+            }
             return Ok(());
         }
     };
     // A worker whose table has stopped stays in the group. Leaving would hand the table to the next worker, and stop
     // that one too.
     if !ended.is_cancelled() && (outcome.is_ok() || options.progress.has_started()) {
-        outcome
-            .as_ref()
-            .err()
-            .into_iter()
-            .flatten()
-            .for_each(|error| tracing::error!("{error}\n  the other workers go on"));
+        for error in outcome.as_ref().err().into_iter().flatten() {
+            tracing::error!("{error}\n  the other workers go on");
+        }
         ended.run_until_cancelled(generation.revoked.cancelled()).await;
     }
     outcome

@@ -3,8 +3,7 @@
 use std::{fmt::LowerExp, str::FromStr, sync::Arc};
 
 use arrow_array::{
-    Array, ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, StringArray, builder::StringBuilder,
-    cast::AsArray,
+    Array, ArrayRef, BooleanArray, Decimal128Array, Float32Array, Float64Array, StringArray, cast::AsArray,
 };
 use arrow_cast::cast;
 use arrow_schema::DataType;
@@ -26,23 +25,13 @@ pub(super) fn print(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
         DataType::FixedSizeBinary(_) => {
             array.as_fixed_size_binary().iter().map(|bytes| Some(Uuid::from_slice(bytes?).ok()?.to_string())).collect()
         }
-        nested if nested.is_nested() => as_json(array)?,
-        _ => as_json(array)?,
+        _ => {
+            let json = json_rows::print_column(array)?;
+            let unquoted = |json| String::from_utf8_lossy(json).trim_matches('"').to_owned();
+            json.as_binary::<i32>().iter().map(|json| json.map(unquoted)).collect()
+        }
     };
     Ok(Arc::new(texts))
-}
-
-/// Without the quotes around a date or a decimal.
-fn as_json(array: &ArrayRef) -> Result<StringArray, Misfit> {
-    let mut texts = StringBuilder::new();
-    let mut json = Vec::new();
-    for row in 0..array.len() {
-        json.clear();
-        json_rows::write_value(&mut json, array, row).map_err(|cause| Misfit { row, cause: cause.to_string() })?;
-        let text = String::from_utf8_lossy(&json);
-        texts.append_option(array.is_valid(row).then(|| text.trim_matches('"')));
-    }
-    Ok(texts.finish())
 }
 
 /// From strings to booleans, numbers, dates or times.

@@ -19,8 +19,8 @@ use crate::{Cursor, Error, Result, Split, Splits, envelope::Envelope};
 const ENVELOPE: Envelope = Envelope::new(1);
 /// The stored form of [`Phase::Resync`] has this in place of the origin.
 const RESYNC_ORIGIN: &str = "resync";
-/// Sinks this many offsets apart count as level: the one ahead waits only a moment for the other.
-const LEVEL_DISTANCE: u64 = 20_000;
+/// Sinks this many offsets apart count as near, since the one ahead waits only a moment for the other.
+const NEAR_DISTANCE: u64 = 20_000;
 
 /// What a sink is reading. A table is first filled from its source's snapshot, if there is one, and then follows the log.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -204,7 +204,7 @@ impl Position {
 
     /// Whether a sink at one of the two would wait only a moment for a sink at the other.
     pub fn is_near(&self, other: &Self) -> bool {
-        self.distance(other) <= LEVEL_DISTANCE
+        self.distance(other) <= NEAR_DISTANCE
     }
 
     /// The stored form: versioned JSON.

@@ -85,7 +85,7 @@ pub struct Entry {
 impl Entry {
     /// Adds whole rows of a table, each of which is a record. `ops` has one item for each row.
     pub fn push_rows(&mut self, table: TableId, rows: RecordBatch, ops: Vec<Op>) {
-        let split = Split { stream: "".into(), partition: 0 };
+        let split = Split::default();
         let offsets = (0..ops.len() as u64).collect();
         let batch = ChangeBatch { rows, ops, unchanged: Vec::new(), moved: Vec::new(), split, offsets };
         self.steps.push((table, Step::Rows(batch)));

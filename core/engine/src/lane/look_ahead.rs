@@ -102,7 +102,7 @@ impl Lane {
         let read = TableRead { only, ..TableRead::new(self.table_id, from) };
         let request = ReadRequest {
             tables: vec![read.clone()],
-            specs: self.run.tables().iter().map(|table| table.spec.clone()).collect(),
+            specs: self.run.specs(),
             until: self.run.options.once.then(|| self.run.end.clone()),
             memory_bytes: self.run.shares.cache_bytes_per_sink,
             sets_aside: true,

@@ -141,7 +141,7 @@ impl<'a> Output<'a> {
 
     pub(super) fn commit_deadline(&self) -> Option<Instant> {
         let since = self.changed_at.filter(|_| !self.commits_only_at_the_end())?;
-        if self.is_urgent || self.policy.rows.is_some_and(|rows| self.lane.progress.waiting() >= rows) {
+        if self.is_urgent || self.policy.rows.is_some_and(|rows| self.lane.progress.update().waiting >= rows) {
             return Some(since);
         }
         since.checked_add(self.policy.interval?)

@@ -104,7 +104,7 @@ impl Feed {
     fn request(&self) -> ReadRequest {
         ReadRequest {
             tables: self.tables.values().filter_map(|subscriptions| table_read(subscriptions)).collect(),
-            specs: self.run.tables().iter().map(|table| table.spec.clone()).collect(),
+            specs: self.run.specs(),
             until: self.run.options.once.then(|| self.run.end.clone()),
             memory_bytes: self.memory_bytes,
             sets_aside: self.run.job.dead_letters.is_some(),

@@ -65,7 +65,7 @@ impl Writer {
     /// The life of one stream. It starts from the files, since a write that failed may have taken effect.
     async fn follow(&self, log: &dyn ReadOnceLog, retry: &mut Retry) -> Result<Finish> {
         let torn_bytes = self.recover().await?;
-        let tables: Vec<_> = self.run.tables().iter().map(|table| table.spec.clone()).collect();
+        let tables = self.run.specs();
         let request = StreamRequest {
             after: self.journal.state.borrow().index.resume_token.clone(),
             tables: tables.clone(),

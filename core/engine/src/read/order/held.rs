@@ -1,7 +1,7 @@
 //! An event that is held until the other splits have caught up with it. It may be released in parts.
 
 use anabranch_api::{
-    ChangeBatch, Cursor, Event, Op, Step, TableChange,
+    ChangeBatch, Cursor, Event, Op, Result, Step, TableChange,
     order::{Stamp, Timing},
 };
 
@@ -58,6 +58,11 @@ impl Held {
         self.rare.binary_search_by_key(&offset, |(offset, _)| *offset).is_ok()
     }
 
+    /// Whether none of its records has been released.
+    pub(super) fn is_whole(&self) -> bool {
+        self.first_from(0).is_none_or(|first| first == self.from)
+    }
+
     /// The offset of its first record from `offset` on.
     pub(super) fn first_from(&self, offset: u64) -> Option<u64> {
         let times = &self.timing.as_ref()?.times;
@@ -86,7 +91,7 @@ impl Held {
         until: u64,
         left_out: &[RowIndex],
         resume: Option<&String>,
-    ) -> anabranch_api::Result<(Event, Summary)> {
+    ) -> Result<(Event, Summary)> {
         let from = std::mem::replace(&mut self.from, until);
         let mut steps = Vec::new();
         for (index, step) in self.event.steps.iter().enumerate() {

@@ -36,6 +36,7 @@ impl OrderNeeds {
 }
 
 /// The held events of one split.
+#[derive(Default)]
 struct Queue {
     split: Split,
     events: VecDeque<Held>,
@@ -122,12 +123,8 @@ impl TableOrder {
             out.extend(arrival.too_late.map(|(offset, since)| self.late(index, offset, Cause::Keys, since, None)));
         }
         let queue = &mut self.queues[index];
-        let stop = held
-            .event
-            .steps
-            .iter()
-            .find_map(|step| if let Step::Stop { offset, .. } = step { Some(*offset) } else { None });
-        queue.stop = queue.stop.or(stop);
+        let stop_at = |step: &Step| if let Step::Stop { offset, .. } = step { Some(*offset) } else { None };
+        queue.stop = queue.stop.or(held.event.steps.iter().find_map(stop_at));
         queue.arrived = queue.arrived.max(held.event.end.offset);
         queue.latest = held.latest;
         self.held_bytes += held.bytes;
@@ -152,14 +149,7 @@ impl TableOrder {
             return index;
         }
         self.indices.insert(split.clone(), self.queues.len());
-        self.queues.push(Queue {
-            split: split.clone(),
-            events: VecDeque::new(),
-            arrived: 0,
-            latest: i64::MIN,
-            stop: None,
-            resume: None,
-        });
+        self.queues.push(Queue { split: split.clone(), latest: i64::MIN, ..Queue::default() });
         self.queues.len() - 1
     }
 
@@ -181,9 +171,7 @@ impl TableOrder {
             self.passed_before = [self.passed.clone(), self.passed.clone()];
         } else if self.watch.is_some() && self.records_since_stray > 2 * self.most_keys {
             let mut held = self.queues.iter().flat_map(|queue| &queue.events);
-            let is_calm = held.all(|held| {
-                !held.is_stray() && !held.is_unchecked && held.first_from(0).is_none_or(|first| first == held.from)
-            });
+            let is_calm = held.all(|held| !held.is_stray() && !held.is_unchecked && held.is_whole());
             self.watch.take_if(|_| is_calm);
         }
     }
@@ -275,8 +263,7 @@ impl TableOrder {
             }
             let Queue { events, resume, .. } = &mut self.queues[index];
             let Some(mut held) = events.pop_front() else { break };
-            let is_uncut =
-                until.is_none() && left_out.is_empty() && held.first_from(0).is_none_or(|first| first == held.from);
+            let is_uncut = until.is_none() && left_out.is_empty() && held.is_whole();
             self.held_bytes -= if until.is_none() { held.bytes } else { 0 };
             let (event, summary) = if is_uncut {
                 held.into_whole()
