@@ -6,7 +6,8 @@ use std::{
 };
 
 use anabranch_api::*;
-use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow_array::{ArrayRef, Decimal128Array, Int64Array, RecordBatch};
+use arrow_schema::DataType;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -25,11 +26,19 @@ fn split(table: TableId) -> Split {
 
 /// Counts up in every table: as a log, or as incremental snapshots whose cursor moves only at their ends.
 #[derive(Clone)]
-struct Counter {
+pub(super) struct Counter {
     began: Instant,
     has_log: bool,
     /// The tables of each read that was opened.
     opens: Arc<Mutex<Vec<Vec<TableId>>>>,
+    /// Each read but the first takes the numbers for decimals, as one that infers types from other records may.
+    infers_types: bool,
+}
+
+impl Counter {
+    pub(super) fn new(has_log: bool) -> Self {
+        Self { began: Instant::now(), has_log, opens: Arc::default(), infers_types: false }
+    }
 }
 
 #[async_trait]
@@ -57,7 +66,8 @@ impl Log for Counter {
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         self.opens.lock().unwrap().push(request.tables.iter().map(|table| table.id).collect());
         let next = request.tables.iter().map(|table| (table.from.offset(&split(table.id)).unwrap_or(0), table.id));
-        Ok(Box::new(CounterReader { source: self.clone(), next: next.collect() }))
+        let has_decimals = self.infers_types && self.opens.lock().unwrap().len() > 1;
+        Ok(Box::new(CounterReader { source: self.clone(), next: next.collect(), has_decimals }))
     }
 }
 
@@ -85,6 +95,7 @@ impl TableDiscovery for Counter {
 struct CounterReader {
     source: Counter,
     next: Vec<(u64, TableId)>,
+    has_decimals: bool,
 }
 
 #[async_trait]
@@ -98,7 +109,10 @@ impl Reader for CounterReader {
         // An incremental snapshot takes only the first half of its interval.
         let haste = if self.source.has_log { Duration::ZERO } else { PERIOD / 2 * (number % WINDOW + 1) as u32 };
         sleep_until(self.source.began + PERIOD * *next as u32 - haste).await;
-        let column: ArrayRef = Arc::new(UInt64Array::from(vec![number]));
+        let column: ArrayRef = match self.has_decimals {
+            true => Arc::new(Decimal128Array::from(vec![number as i128])),
+            false => Arc::new(Int64Array::from(vec![number as i64])),
+        };
         let batch = ChangeBatch {
             rows: RecordBatch::try_from_iter([("n", column)])?,
             ops: vec![Op::Upsert],
@@ -121,6 +135,8 @@ type Fault = (u64, Option<Duration>);
 struct Checker {
     position: Arc<Mutex<Position>>,
     faults: Arc<Mutex<Vec<Fault>>>,
+    /// The type of the numbers in each write.
+    types: Arc<Mutex<Vec<DataType>>>,
     next: u64,
 }
 
@@ -167,6 +183,7 @@ impl Writer for Checker {
             Some((_, None)) => return Err(Error::unavailable("a scripted fault")),
             None => {}
         }
+        self.types.lock().unwrap().push(batch.rows.column(0).data_type().clone());
         self.next += 1;
         Ok(())
     }
@@ -189,7 +206,7 @@ impl Planner for Checker {
 
 /// `tables` has the sinks of each table.
 fn job(has_log: bool, tables: &[&[Checker]]) -> (Job, Counter) {
-    let source = Counter { began: Instant::now(), has_log, opens: Arc::default() };
+    let source = Counter::new(has_log);
     let table = |(id, sinks): (usize, &&[Checker])| {
         let spec = Arc::new(TableSpec::new(&id.to_string(), &[]));
         Arc::new(JobTable { spec, targets: sinks.iter().map(target).collect(), appeared_later: false })
@@ -234,6 +251,16 @@ async fn a_lane_rejoins_an_incremental_snapshot_only_at_its_start() {
     assert_eq!(source.opens.lock().unwrap().len(), 2);
     assert_eq!(readers[12], 1);
     assert_eq!(sinks.each_ref().map(Checker::offset), [LAST; 2]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lane_does_not_rejoin_a_read_that_has_inferred_other_types() {
+    let sinks = [Checker::default(), Checker::with(&[(15, None)])];
+    let (job, source) = job(true, &[&sinks]);
+    let readers = readers_during(20, Job { source: Arc::new(Counter { infers_types: true, ..source }), ..job }).await;
+    assert_eq!(readers[19], 2);
+    let changes_of_type = |sink: &Checker| sink.types.lock().unwrap().windows(2).filter(|two| two[0] != two[1]).count();
+    assert_eq!(sinks.each_ref().map(changes_of_type), [0, 1]);
 }
 
 #[tokio::test(start_paused = true)]

@@ -3,6 +3,7 @@
 mod feeds;
 mod harness;
 mod journal;
+mod refusals;
 mod sharing;
 mod simulation;
 mod slot;
