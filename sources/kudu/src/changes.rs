@@ -2,14 +2,14 @@
 
 use anabranch_client_kudu::Column;
 
-use crate::checkpoint::{Change, Layout, RangeMark};
+use crate::checkpoint::{Change, Layout, TabletRange};
 
 /// Bounds the cursor of a table whose columns come and go.
 const FORMER_NAMES: usize = 1000;
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct ColumnChanges {
-    /// In an order in which each finds its new name free.
+    /// They are ordered so that each rename finds its new name free.
     pub(crate) steps: Vec<Change>,
     /// A name has passed to another column, so what a sink has or was just sent under it may be wrong.
     pub(crate) reuses_a_name: bool,
@@ -21,11 +21,11 @@ pub(crate) struct ColumnChanges {
 pub(crate) struct RangeChanges {
     pub(crate) drops: Vec<Change>,
     /// Tablets that are gone although their range is there. It was dropped and added again, or they were replaced.
-    pub(crate) in_doubt: Vec<String>,
+    pub(crate) maybe_replaced: Vec<String>,
 }
 
 impl Layout {
-    /// Takes on the table's columns. `None` if they are the same.
+    /// Updates the layout to the table's columns, and returns what has changed. Returns `None` if nothing has.
     pub(crate) fn follow_columns(&mut self, columns: &[Column]) -> Option<ColumnChanges> {
         let now: Vec<_> = columns.iter().map(|column| (column.id, column.name.clone())).collect();
         if now == self.columns {
@@ -54,7 +54,7 @@ impl Layout {
                     let (_, from, to) = renames.remove(free);
                     changes.steps.push(Change::Rename { from, to });
                 }
-                // The names go round in a circle.
+                // The renames form a cycle, which a temporary name breaks.
                 None => {
                     let (id, name, _) = &mut renames[0];
                     let to = format!("anabranch_renaming_{id}");
@@ -65,8 +65,8 @@ impl Layout {
         Some(changes)
     }
 
-    /// Takes on the table's ranges.
-    pub(crate) fn follow_ranges(&mut self, ranges: Vec<RangeMark>) -> RangeChanges {
+    /// Updates the layout to the table's ranges, and returns what has changed.
+    pub(crate) fn follow_ranges(&mut self, ranges: Vec<TabletRange>) -> RangeChanges {
         let mut changes = RangeChanges::default();
         for old in &self.ranges {
             let same_bounds = ranges.iter().find(|new| (&new.lower, &new.upper) == (&old.lower, &old.upper));
@@ -76,7 +76,7 @@ impl Layout {
                 changes.drops.push(Change::DropRange { lower: old.lower.clone(), upper: old.upper.clone() });
             }
             if same_bounds.is_some() {
-                changes.in_doubt.extend(gone);
+                changes.maybe_replaced.extend(gone);
             }
         }
         self.ranges = ranges;
@@ -129,17 +129,17 @@ mod tests {
     }
 
     #[test]
-    fn a_tablet_that_is_gone_is_in_doubt_unless_its_range_is_gone_too() {
+    fn a_tablet_that_is_gone_may_be_replaced_unless_its_range_is_gone_too() {
         let lower = Key("a".into());
         let upper = Key("b".into());
         let range = |tablets: [&str; 2]| {
-            vec![RangeMark { lower: lower.clone(), upper: upper.clone(), tablets: tablets.map(String::from).into() }]
+            vec![TabletRange { lower: lower.clone(), upper: upper.clone(), tablets: tablets.map(String::from).into() }]
         };
         let follow = |now| Layout { ranges: range(["1", "2"]), ..Layout::default() }.follow_ranges(now);
         let drops = vec![Change::DropRange { lower: lower.clone(), upper: upper.clone() }];
         assert_eq!(follow(range(["1", "2"])), RangeChanges::default());
-        assert_eq!(follow(Vec::new()), RangeChanges { drops, in_doubt: Vec::new() });
-        assert_eq!(follow(range(["3", "4"])).in_doubt, ["1", "2"]);
-        assert_eq!(follow(range(["1", "4"])).in_doubt, ["2"]);
+        assert_eq!(follow(Vec::new()), RangeChanges { drops, maybe_replaced: Vec::new() });
+        assert_eq!(follow(range(["3", "4"])).maybe_replaced, ["1", "2"]);
+        assert_eq!(follow(range(["1", "4"])).maybe_replaced, ["2"]);
     }
 }

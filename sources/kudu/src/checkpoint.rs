@@ -26,14 +26,15 @@ pub(crate) struct Layout {
     pub(crate) columns: Vec<(u32, String)>,
     /// Names that columns had before. A sink may still hold the old values under them.
     pub(crate) former_names: Vec<String>,
-    pub(crate) ranges: Vec<RangeMark>,
+    pub(crate) ranges: Vec<TabletRange>,
     /// For a table with a non-unique key: when the last of its servers had started, in seconds since 1970.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) servers_started_by: Option<u64>,
     /// Its servers have run with flags under which deletes get lost.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) may_lack_deletes: bool,
-    /// Taken at the end of the last window and of the open one, where the servers' flags cannot be read.
+    /// The counts at the end of the last window and of the open one. They are taken only where the servers' flags
+    /// cannot be read.
     #[serde(rename = "tallies", default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) row_counts: Vec<RowCounts>,
 }
@@ -47,7 +48,7 @@ pub(crate) struct RowCounts {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct RangeMark {
+pub(crate) struct TabletRange {
     pub(crate) lower: Key,
     pub(crate) upper: Key,
     pub(crate) tablets: Vec<String>,
@@ -108,7 +109,7 @@ impl Layout {
     pub(crate) fn of(table: &Table) -> Self {
         let definition = table.definition();
         let by_range = table.tablets().chunk_by(|a, b| a.range == b.range).zip(&definition.partitioning.ranges);
-        let ranges = by_range.map(|(tablets, range)| RangeMark {
+        let ranges = by_range.map(|(tablets, range)| TabletRange {
             lower: Key(range.bounds.lower.clone().into()),
             upper: Key(range.bounds.upper.clone().into()),
             tablets: tablets.iter().map(|tablet| tablet.id.clone()).collect(),
@@ -121,7 +122,7 @@ impl Layout {
         }
     }
 
-    /// Makes cursors without encoding the layout again for each.
+    /// Encodes the layout once, for all the cursors of a window.
     pub(crate) fn cursors(&self, end: Timestamp) -> Result<Cursors> {
         Ok(Cursors { layout: serde_json::to_string(self).map_err(Error::internal)?, end })
     }
@@ -133,7 +134,7 @@ pub(crate) struct Cursors {
 }
 
 impl Cursors {
-    /// `None` for a window that is finished.
+    /// The cursor within an open window, or with `None` after its end.
     pub(crate) fn at(&self, window: Option<&Window>) -> Result<Cursor> {
         let layout = &self.layout;
         let progress = serde_json::to_string(&window).map_err(Error::internal)?;
@@ -147,7 +148,7 @@ impl Cursors {
 pub(crate) struct Checkpoint {
     pub(crate) layout: Layout,
     pub(crate) window: Option<Window>,
-    /// Of the open window, or else of the last one.
+    /// The end of the open window, or else of the last one.
     #[serde(skip)]
     pub(crate) end: Timestamp,
 }

@@ -41,7 +41,7 @@ impl Cluster {
     /// Gives the layout the table's ranges, and returns the drops. Fails if a tablet is gone for another reason.
     pub(crate) async fn follow_ranges(&self, layout: &mut Layout, table: &Table) -> Result<Vec<Change>> {
         let changes = layout.follow_ranges(Layout::of(table).ranges);
-        for tablet in &changes.in_doubt {
+        for tablet in &changes.maybe_replaced {
             let what = match self.client.removal_of(tablet).await.map_err(from_kudu)? {
                 TabletRemoval::Dropped => continue,
                 TabletRemoval::Replaced => "was replaced",

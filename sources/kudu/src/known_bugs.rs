@@ -22,13 +22,13 @@ pub(crate) const COLLECTS_DELETED: &str = "enable_deleted_rowset_gc";
 pub(crate) enum Deletes {
     AreKept,
     /// The server does not tell its flags.
-    AreInDoubt,
+    Unknown,
     CanBeLost,
 }
 
 #[derive(Default)]
 pub(crate) struct KnownBugs {
-    /// By address: when the server started, and what holds until it starts again.
+    /// A cache by server address: when the server started, and a verdict that holds until it restarts.
     settled: Mutex<HashMap<String, (u64, Deletes)>>,
 }
 
@@ -65,7 +65,7 @@ impl KnownBugs {
                 format!("deletes from the Kudu table `{name}` may have been lost while --{THREADS} allowed it");
             return Err(Error::failed(message).with_hint(RESYNC));
         }
-        Ok(deletes.contains(&Deletes::AreInDoubt))
+        Ok(deletes.contains(&Deletes::Unknown))
     }
 
     async fn deletes_of(&self, client: &Client, server: &TabletServer) -> Deletes {
@@ -74,8 +74,8 @@ impl KnownBugs {
             return deletes;
         }
         let deletes = match client.flags_of(server, &[THREADS, COLLECTS_DELETED]).await {
-            Err(error) if error.kind() == ErrorKind::Unavailable => return Deletes::AreInDoubt,
-            Err(_) => Deletes::AreInDoubt,
+            Err(error) if error.kind() == ErrorKind::Unavailable => return Deletes::Unknown,
+            Err(_) => Deletes::Unknown,
             Ok(flags) if flags.get(THREADS).is_some_and(|count| count == "1") => Deletes::AreKept,
             // This flag can change while the server runs.
             Ok(flags) if flags.get(COLLECTS_DELETED).is_some_and(|is_on| is_on == "true") => return Deletes::CanBeLost,

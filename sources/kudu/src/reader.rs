@@ -23,15 +23,15 @@ const MIN_BATCH_BYTES: usize = 64 << 10;
 pub(crate) struct KuduReader {
     events: mpsc::Receiver<(Event, f64)>,
     followers: JoinSet<Result<()>>,
-    /// For a bounded read.
+    /// How much of each table has been read. Only a bounded read has this.
     fractions: Option<BTreeMap<TableId, f64>>,
 }
 
 impl KuduReader {
     pub(crate) fn start(cluster: &Arc<Cluster>, request: ReadRequest) -> Self {
         let reader = &cluster.config.reader;
-        let slots = cluster.config.parallelism.max(1) as usize;
-        let affordable = (request.memory_bytes / slots / BATCHES_PER_SCAN).max(MIN_BATCH_BYTES);
+        let parallelism = cluster.config.parallelism.max(1) as usize;
+        let affordable = (request.memory_bytes / parallelism / BATCHES_PER_SCAN).max(MIN_BATCH_BYTES);
         let options = ScanOptions {
             batch_bytes: reader.batch_size.0.min(affordable as u64).try_into().unwrap_or(u32::MAX),
             timeout: reader.scan_timeout.0,
@@ -42,12 +42,11 @@ impl KuduReader {
         };
         let fractions = request.until.as_ref().map(|_| request.tables.iter().map(|table| (table.id, 0.0)).collect());
         let (sender, events) = mpsc::channel(1);
-        let slots = Arc::new(Semaphore::new(slots));
         let shared = Arc::new(SharedRead {
             cluster: cluster.clone(),
             until: request.until,
             options,
-            slots,
+            scans: Arc::new(Semaphore::new(parallelism)),
             opening: Semaphore::new(TABLES_OPENED_AT_ONCE),
             working_tables: request.tables.len().into(),
             events: sender,

@@ -98,7 +98,7 @@ pub(crate) fn table_change(change: Change, table: &Table, spec: &TableSpec) -> T
 #[derive(Debug)]
 struct DroppedRange {
     range: ColumnBounds,
-    /// Of the range columns in the table's key.
+    /// The index of each range column in the table's key.
     places: Vec<usize>,
 }
 

@@ -21,7 +21,7 @@ impl Schedule {
         Self { client, interval, margin, latest: Mutex::default() }
     }
 
-    /// Waits until the window after `start` is due. A process's first is due at once.
+    /// Waits until the window after `start` is due, and returns its end. The first window of a process is due at once.
     pub(crate) async fn next_end(&self, table: TableId, start: Timestamp) -> Result<Timestamp> {
         loop {
             let latest = lock(&self.latest).get(&table).copied();
@@ -42,7 +42,7 @@ impl Schedule {
         }
     }
 
-    /// The latest time that can be read without a wait, if `end` cannot.
+    /// If `end` is still within the safety margin, returns an earlier time that can be read without waiting.
     pub(crate) async fn safe_time_before(&self, end: Timestamp) -> Result<Option<Timestamp>> {
         Ok((!self.time_until_safe(end).await?.is_zero()).then(|| end.saturating_sub(self.margin)))
     }

@@ -12,9 +12,10 @@ pub(crate) struct SharedRead {
     pub(crate) cluster: Arc<Cluster>,
     pub(crate) until: Option<Position>,
     pub(crate) options: ScanOptions,
-    /// A scan keeps its slot until its last batch is handed on, which bounds the memory.
-    pub(crate) slots: Arc<Semaphore>,
-    /// Apart from `slots`, so that a table need not wait for another's scans to learn its definition.
+    /// A scan keeps its permit until its last batch is handed on, which bounds the memory.
+    pub(crate) scans: Arc<Semaphore>,
+    /// Limits the tables that are opened at once. It is separate from `scans`, so that a table need not wait for
+    /// another's scans to learn its definition.
     pub(crate) opening: Semaphore,
     /// The number of tables whose scans are not failing.
     pub(crate) working_tables: AtomicUsize,

@@ -50,7 +50,7 @@ impl Follower {
         }
     }
 
-    /// Only an outage of the masters, or of every table, concerns the other tables.
+    /// Fails only at an outage of the masters or of every table. Any other error stops just this table.
     pub(crate) async fn run(mut self) -> Result<()> {
         match self.follow().await {
             Err(error) if *error.kind() != ErrorKind::Unavailable => {
@@ -98,7 +98,8 @@ impl Follower {
         Ok(())
     }
 
-    /// `None` at the end of a bounded read.
+    /// Waits until the window after `start` may be read, and returns its end. Returns `None` at the end of a bounded
+    /// read.
     async fn next_end(&self, start: Option<Timestamp>) -> Result<Option<Timestamp>> {
         let schedule = &self.shared.cluster.schedule;
         let Some(until) = &self.shared.until else {
@@ -122,14 +123,14 @@ impl Follower {
 
     async fn open(&self, known: Option<&Layout>) -> Result<Table> {
         let name = &self.split.stream;
-        let slot = self.shared.opening.acquire().await;
+        let permit = self.shared.opening.acquire().await;
         let table = self.shared.cluster.client.open_table(name).await.map_err(|error| match error.kind() {
             kudu::ErrorKind::TableNotFound if known.is_some() => {
                 Error::failed(format!("the Kudu table `{name}` has been dropped or renamed"))
             }
             _ => from_kudu(error),
         })?;
-        drop(slot);
+        drop(permit);
         if known.is_some_and(|layout| layout.table_id != table.id()) {
             let message = format!("the Kudu table `{name}` was dropped and created again, which no diff scan shows");
             let hint = format!("{RESYNC}; if its key or a column's type has changed, drop the sinks' tables first");
@@ -209,7 +210,7 @@ impl Follower {
         }
     }
 
-    /// Fails if the servers lose changes. Returns whether only a [`RowCounts`] can tell.
+    /// Fails if the servers are known to lose changes. Returns whether [`RowCounts`] are needed to find that out.
     async fn check_servers(
         &mut self,
         table: &Table,

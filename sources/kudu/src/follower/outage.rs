@@ -17,7 +17,8 @@ impl Outage {
         Self { shared: shared.clone(), has_begun: false }
     }
 
-    /// Fails unless the table is to try again. A bounded read does so once. If no table works, the engine takes over.
+    /// Records a failed scan, and fails unless the table is to try again. A bounded read tries again only once. If no
+    /// table works, the error goes to the engine, which retries the whole read.
     pub(crate) fn note(&mut self, table: &str, error: &Error) -> Result<()> {
         if !std::mem::replace(&mut self.has_begun, true) {
             if self.shared.working_tables.fetch_sub(1, Relaxed) == 1 {

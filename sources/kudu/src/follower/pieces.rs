@@ -6,14 +6,15 @@ use bytes::Bytes;
 
 use crate::checkpoint::{Key, Piece, Window};
 
-/// Names a piece for as long as it lives.
+/// Identifies a piece by its scan and its first key, neither of which changes.
 pub(crate) type PieceId = (usize, Option<Key>);
 
 pub(crate) struct Pieces<'a> {
     pub(crate) window: &'a mut Window,
     scans: usize,
     running: BTreeSet<PieceId>,
-    /// Where the last piece of one scan will be divided. A cursor holds only the pieces that are begun.
+    /// The keys at which the rest of one scan will be divided. They are not stored, since a cursor holds only the
+    /// pieces that have begun.
     split_keys: Option<(usize, VecDeque<Key>)>,
 }
 

@@ -15,7 +15,7 @@ impl RowCounts {
         let count = |(index, tablet): (usize, &kudu::Tablet)| {
             let id = tablet.id.clone();
             async move {
-                let _slot = shared.slots.acquire().await;
+                let _permit = shared.scans.acquire().await;
                 match table.count(index, at, shared.options).await {
                     Err(error) if error.kind() == ErrorKind::TabletGone => Ok(None),
                     rows => rows.map(|rows| Some((id, rows))),
@@ -26,7 +26,7 @@ impl RowCounts {
         Ok(Self { at: at.0, rows: counts.into_iter().flatten().collect() })
     }
 
-    /// What is wrong, if a later count of the same snapshot differs.
+    /// Returns an error if a later count of the same snapshot differs.
     pub(crate) fn contradiction(&self, later: &Self, table: &Table) -> Option<Error> {
         let differs = |(tablet, then)| Some((tablet, then, later.rows.get(tablet).filter(|&now| now != then)?));
         let (tablet, then, now) = self.rows.iter().find_map(differs)?;

@@ -29,7 +29,7 @@ struct Running {
     id: PieceId,
     scanner: Scanner,
     /// Shared with its last batch, which may still be waiting for the sinks.
-    slot: Arc<OwnedSemaphorePermit>,
+    permit: Arc<OwnedSemaphorePermit>,
 }
 
 /// The rows and their last key.
@@ -46,7 +46,7 @@ impl Running {
 /// The scans of a window: each tablet of its layout, once for the diff and once for the snapshot.
 struct Plan<'a> {
     projection: &'a Projection,
-    /// Where the opened table has each tablet. A dropped one is `None`.
+    /// The index of each of the layout's tablets in the opened table, or `None` if it has been dropped.
     tablets: Vec<Option<usize>>,
     starts: Vec<Option<Timestamp>>,
     end: Timestamp,
@@ -94,8 +94,8 @@ impl Follower {
             let has_waiting = pieces.peek().is_some();
             let (running, fetched) = tokio::select! {
                 biased;
-                Ok(slot) = shared.slots.clone().acquire_owned(), if has_waiting => {
-                    if let Some(running) = self.start(&plan, &mut pieces, slot).await? {
+                Ok(permit) = shared.scans.clone().acquire_owned(), if has_waiting => {
+                    if let Some(running) = self.start(&plan, &mut pieces, permit).await? {
                         tasks.spawn(running.fetch(projection.clone()));
                     }
                     continue;
@@ -113,7 +113,7 @@ impl Follower {
             };
             self.outage.end(&self.split.stream);
             pieces.advance(&running.id, last_key);
-            let _slot = running.slot.clone();
+            let _permit = running.permit.clone();
             let mut later = None;
             if running.scanner.is_done() {
                 pieces.finish(&running.id);
@@ -132,7 +132,7 @@ impl Follower {
         &self,
         plan: &Plan<'_>,
         pieces: &mut Pieces<'_>,
-        slot: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> Result<Option<Running>> {
         let table = &plan.projection.table;
         let options = self.shared.options;
@@ -142,7 +142,7 @@ impl Follower {
         {
             match table.split_keys(tablet, size.0, options).await {
                 Err(error) if error.kind() == ErrorKind::Unavailable => return Err(from_kudu(error)),
-                // Whatever else is wrong, the scan meets it too.
+                // Any other error is left for the scan, which will meet it too.
                 keys => pieces.set_split_keys(scan, keys.unwrap_or_default()),
             }
         }
@@ -152,7 +152,7 @@ impl Follower {
             pieces.finish(&id);
             return Ok(None);
         };
-        Ok(Some(Running { id, scanner: table.scan(scan, options), slot: Arc::new(slot) }))
+        Ok(Some(Running { id, scanner: table.scan(scan, options), permit: Arc::new(permit) }))
     }
 
     pub(crate) fn interruption(&self, error: kudu::Error) -> Result<Outcome> {
