@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use crate::{
     Chunk, Decoding, Message, Route, codecs,
     decoder::{Decoder, Inference, Routed},
-    fault::{Fault, Kind},
+    fault::Fault,
     originals::Messages,
     routing::Sorter,
 };
@@ -143,9 +143,9 @@ impl Dispatcher {
                         if first == name {
                             routed.push(message);
                         } else {
-                            let fault = Fault::new(format!("both `{first}` and `{name}` match this table"))
-                                .with_hint("say which with the table's `from`");
-                            routed.refuse(message, fault.with_kind(Kind::Blocking).into_error(record()));
+                            let cause = format!("both `{first}` and `{name}` match this table");
+                            let fault = Fault::blocking(cause, "say which with the table's `from`");
+                            routed.refuse(message, fault.into_error(record()));
                         }
                     }
                 }

@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use anabranch_api::{Problem, TableSpec, nearest};
 
-use crate::{
-    Format,
-    fault::{Fault, Kind},
-};
+use crate::{Format, fault::Fault};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Fact {
@@ -73,8 +70,8 @@ pub(crate) fn check_name(column: &str, table: &TableSpec) -> Result<(), Fault> {
     if !table.metadata.contains_key(column) {
         return Ok(());
     }
-    let fault = Fault::new("the message has it, and so has the table's `metadata`").in_column(column);
-    Err(fault.with_hint("give the metadata column another name").with_kind(Kind::Blocking))
+    let cause = "the message has it, and so has the table's `metadata`";
+    Err(Fault::blocking(cause, "give the metadata column another name").in_column(column))
 }
 
 /// Whether a part of the table's key is a fact that only a change event states.

@@ -39,6 +39,12 @@ impl Fault {
         Self(Box::new(Detail { cause: cause.into(), ..Detail::default() }))
     }
 
+    /// A fault that stops the table, with the way out.
+    #[cold]
+    pub(crate) fn blocking(cause: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(cause).with_hint(hint).with_kind(Kind::Blocking)
+    }
+
     #[cold]
     pub(crate) fn new_column() -> Self {
         Self::new("a column has no type").with_kind(Kind::NewColumn)

@@ -28,17 +28,6 @@ pub(crate) enum Encoding {
     TextFields,
 }
 
-/// How a format writes the values of columns.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Spelling {
-    /// A number differs from the string of its digits.
-    Typed,
-    /// Every value is text, which is parsed into whatever type its column has.
-    Text,
-    /// The same, and bytes are the characters of ISO 8859-1.
-    Latin1Text,
-}
-
 impl Format {
     pub const DEBEZIUM_JSON: Self = Self::new(Content::DebeziumEvents, Encoding::ConnectJson);
     pub const JSON_VERSIONS: Self = Self::new(Content::Versions, Encoding::ConnectJson);
@@ -79,11 +68,8 @@ impl Format {
         matches!(self.encoding, Encoding::Avro | Encoding::Protobuf)
     }
 
-    pub(crate) fn spelling(self) -> Spelling {
-        match self.encoding {
-            Encoding::Canal => Spelling::Latin1Text,
-            Encoding::TextFields => Spelling::Text,
-            _ => Spelling::Typed,
-        }
+    /// Whether every value is text, which is parsed into whatever type its column has.
+    pub(crate) fn has_only_text(self) -> bool {
+        matches!(self.encoding, Encoding::Canal | Encoding::TextFields)
     }
 }

@@ -6,12 +6,12 @@ use std::{
     thread,
 };
 
-use anabranch_api::{Error, Event, Reader, Result, Split, blocking};
+use anabranch_api::{Error, Event, Hazard, Reader, Result, Split, TableId, blocking};
 use async_trait::async_trait;
 use tokio::{
     runtime::Handle,
     sync::{OwnedSemaphorePermit, Semaphore, mpsc},
-    task::JoinHandle,
+    task::{JoinHandle, spawn_blocking},
 };
 
 use crate::{Chunk, Dispatcher};
@@ -30,15 +30,14 @@ pub fn spawn_reader(
 ) -> Result<Box<dyn Reader>> {
     let room_bytes = memory_bytes.clamp(1, u32::MAX as usize);
     let (sender, input) = mpsc::channel(QUEUED_CHUNKS);
-    let feeder = Feeder { sender, room: Arc::new(Semaphore::new(room_bytes)), room_bytes, runtime: Handle::current() };
+    let room = Arc::new(Semaphore::new(room_bytes));
+    let feeder = Feeder { dispatcher: Arc::new(dispatcher), sender, room, room_bytes, runtime: Handle::current() };
     let spawned = thread::Builder::new().name("fetch".into()).spawn(move || {
         let _runtime = feeder.runtime.enter();
-        let end = fetch(&feeder);
-        let _ = feeder.sender.blocking_send(Input::End(end));
+        feeder.enqueue(0, Work::End(fetch(&feeder)), None);
     });
     spawned.map_err(|cause| Error::io("cannot start a thread", &cause))?;
     Ok(Box::new(DecodingReader {
-        dispatcher: Arc::new(dispatcher),
         input,
         workers: 2 * thread::available_parallelism().map_or(1, usize::from),
         started: VecDeque::new(),
@@ -56,6 +55,7 @@ pub struct Completion {
 
 /// The fetching thread's end of a reader.
 pub struct Feeder {
+    dispatcher: Arc<Dispatcher>,
     sender: mpsc::Sender<Input>,
     room: Arc<Semaphore>,
     room_bytes: usize,
@@ -79,7 +79,9 @@ impl Feeder {
 
     /// As [`Self::send`], with a completion for the chunk's events once they are decoded.
     pub fn send_incomplete(&self, chunk: Chunk, completion: Option<Completion>, fraction_done: Option<f64>) {
-        self.enqueue(chunk.size_bytes(), Work::Decode(Arc::new(chunk), completion.map(Arc::new)), fraction_done);
+        let dispatcher = completion.as_ref().and_then(|it| it.dispatcher.as_ref()).unwrap_or(&self.dispatcher).clone();
+        let undecoded = Arc::new(Undecoded { chunk: Arc::new(chunk), dispatcher, completion });
+        self.enqueue(undecoded.chunk.size_bytes(), Work::Decode(undecoded), fraction_done);
     }
 
     /// Sends rows that need no decoding, in order with the chunks.
@@ -87,36 +89,50 @@ impl Feeder {
         self.enqueue(event.size_bytes(), Work::Pass(Box::new(event)), fraction_done);
     }
 
+    /// Sends a hazard for one table, in order with the chunks.
+    pub fn send_hazard(&self, table: TableId, split: &Split, hazard: impl Hazard + 'static) {
+        self.send_decoded(Event::of_hazard(table, split.clone(), Arc::new(hazard)), None);
+    }
+
     fn enqueue(&self, bytes: usize, work: Work, fraction_done: Option<f64>) {
         let room = self.room.clone().acquire_many_owned(bytes.min(self.room_bytes) as u32);
         if let Ok(room) = self.runtime.block_on(room) {
-            let _ = self.sender.blocking_send(Input::Work { work, fraction_done, _room: room });
+            let _ = self.sender.blocking_send(Input { work, fraction_done, _room: room });
         }
     }
 }
 
-enum Work {
-    Decode(Arc<Chunk>, Option<Arc<Completion>>),
-    Pass(Box<Event>),
+struct Input {
+    work: Work,
+    fraction_done: Option<f64>,
+    _room: OwnedSemaphorePermit,
 }
 
-enum Input {
-    Work { work: Work, fraction_done: Option<f64>, _room: OwnedSemaphorePermit },
+enum Work {
+    Decode(Arc<Undecoded>),
+    Pass(Box<Event>),
     End(Result<()>),
+}
+
+struct Undecoded {
+    chunk: Arc<Chunk>,
+    dispatcher: Arc<Dispatcher>,
+    completion: Option<Completion>,
 }
 
 /// The events of one chunk, then its error if it has one.
 type Decoded = Vec<Result<Event>>;
 
-fn completed(mut decoded: Decoded, completion: Option<&Completion>) -> Decoded {
-    if let Some(completion) = completion {
-        decoded.iter_mut().flatten().for_each(&completion.complete);
+impl Undecoded {
+    fn complete(&self, mut decoded: Decoded) -> Decoded {
+        if let Some(completion) = &self.completion {
+            decoded.iter_mut().flatten().for_each(&completion.complete);
+        }
+        decoded
     }
-    decoded
 }
 
 struct DecodingReader {
-    dispatcher: Arc<Dispatcher>,
     input: mpsc::Receiver<Input>,
     workers: usize,
     started: VecDeque<(Input, Option<JoinHandle<Option<Decoded>>>)>,
@@ -126,18 +142,11 @@ struct DecodingReader {
 }
 
 impl DecodingReader {
-    fn dispatcher_for(&self, completion: Option<&Completion>) -> Arc<Dispatcher> {
-        completion.and_then(|completion| completion.dispatcher.clone()).unwrap_or_else(|| self.dispatcher.clone())
-    }
-
     fn start(&mut self, input: Input) {
-        let worker = match &input {
-            Input::Work { work: Work::Decode(chunk, completion), .. } => {
-                let dispatcher = self.dispatcher_for(completion.as_deref());
-                let chunk = chunk.clone();
-                let completion = completion.clone();
-                let decode = move || Some(completed(dispatcher.decode_ahead(&chunk)?, completion.as_deref()));
-                Some(tokio::task::spawn_blocking(decode))
+        let worker = match &input.work {
+            Work::Decode(work) => {
+                let work = work.clone();
+                Some(spawn_blocking(move || Some(work.complete(work.dispatcher.decode_ahead(&work.chunk)?))))
             }
             _ => None,
         };
@@ -166,26 +175,23 @@ impl Reader for DecodingReader {
                 Some(worker) => worker.await.map_err(Error::internal)?,
                 None => None,
             };
-            let (work, fraction_done) = match input {
-                Input::End(end) => return end.map(|()| None),
-                Input::Work { work, fraction_done, .. } => (work, fraction_done),
-            };
-            let (chunk, completion) = match work {
+            let fraction_done = input.fraction_done;
+            let work = match input.work {
+                Work::End(end) => return end.map(|()| None),
                 Work::Pass(event) => return Ok(Some(Event { fraction_done, ..*event })),
-                Work::Decode(chunk, completion) => (chunk, completion),
+                Work::Decode(work) => work,
             };
             let mut decoded = match decoded {
                 Some(decoded) => decoded,
                 // New columns are inferred here, in order, so that their types do not depend on a race.
                 None => {
-                    let dispatcher = self.dispatcher_for(completion.as_deref());
-                    let chunk = chunk.clone();
-                    blocking(move || Ok(completed(dispatcher.decode(&chunk), completion.as_deref()))).await?
+                    let work = work.clone();
+                    blocking(move || Ok(work.complete(work.dispatcher.decode(&work.chunk)))).await?
                 }
             };
             if decoded.iter().all(Result::is_ok) {
-                let start = *self.starts.entry(chunk.split.clone()).or_insert(chunk.end.offset);
-                self.dispatcher.note_sorted(&chunk, start);
+                let start = *self.starts.entry(work.chunk.split.clone()).or_insert(work.chunk.end.offset);
+                work.dispatcher.note_sorted(&work.chunk, start);
             }
             decoded.iter_mut().flatten().for_each(|event| event.fraction_done = fraction_done);
             self.ready.extend(decoded);

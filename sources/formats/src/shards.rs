@@ -34,12 +34,12 @@ pub(crate) fn merge_in_topic(format: Format, key: &[String], first: &str, second
     let marks = stated
         .map(|(&[column, fact, field], _)| if format.has_events() { (column, Some(fact)) } else { (field, None) });
     let cause = merge_cause([first, &second.table().unwrap_or_default()]);
-    Fault::new(cause).with_hint(merge_hint(key, &Vec::from_iter(marks)))
+    Fault::blocking(cause, merge_hint(key, &Vec::from_iter(marks)))
 }
 
 /// The error for a second value of [`ROUTER_MARK`].
 pub(crate) fn merge_of_marks(key: &[String], marks: [&str; 2]) -> Fault {
-    Fault::new(merge_cause(marks)).with_hint(merge_hint(key, &[(ROUTER_MARK, None)]))
+    Fault::blocking(merge_cause(marks), merge_hint(key, &[(ROUTER_MARK, None)]))
 }
 
 fn merge_cause([first, second]: [&str; 2]) -> String {

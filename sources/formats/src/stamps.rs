@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use anabranch_api::order::{Act, Place, Stamp, Stamps};
 
-use crate::{Chunk, Decoding, Message, fault::Fault};
+use crate::{Chunk, Decoding, Message};
 
 /// The stamps of a chunk's messages.
 pub(crate) enum ChunkStamps {
@@ -51,13 +51,10 @@ impl Stamps for ChunkStamps {
 
 /// A malformed message gets a stamp with only its time. Its decoder reports the error.
 fn stamp_of(decoding: &Decoding, message: &Message<'_>) -> (Stamp, Act) {
-    let (stamp, act) = stated(decoding, message).unwrap_or_default();
+    let read = |value| decoding.codec.stamp(decoding, value);
+    let (stamp, act) =
+        message.check().and_then(|()| message.value.map_or(Ok(of_tombstone()), read)).unwrap_or_default();
     (Stamp { time: message.time(), ..stamp }, act)
-}
-
-fn stated(decoding: &Decoding, message: &Message<'_>) -> Result<(Stamp, Act), Fault> {
-    message.check()?;
-    message.value.map_or(Ok(of_tombstone()), |value| decoding.codec.stamp(decoding, value))
 }
 
 pub(crate) fn of_tombstone() -> (Stamp, Act) {

@@ -13,7 +13,7 @@ use crate::{
     avro::{Fields, Input, NodeId, Schema, Shape},
     columns::{DELETED, Layout, Node, Rows, marked_op},
     decoder::{Pass, Reader},
-    decoding::{Codec, Contents, Framed, Heading, Key, KeySchema, RegisteredKey},
+    decoding::{Codec, Framed, Heading, Key, KeySchema, RegisteredKey},
     fault::Fault,
     registry::unframe,
     stamps,
@@ -26,25 +26,18 @@ pub(super) struct Avro;
 
 impl Codec for Avro {
     fn heading(&self, decoding: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
-        outline(decoding, value, |fields| match decoding.format.has_events() {
-            true => debezium::event_heading(fields),
-            false => Ok(debezium::row_heading(fields)),
-        })
+        outline(decoding, value, |fields| debezium::heading(fields, decoding.format.has_events()))
     }
 
     fn stamp(&self, decoding: &Decoding, value: &[u8]) -> Result<(Stamp, Act), Fault> {
         if !decoding.format.has_events() {
             return Ok(Default::default());
         }
-        Ok(outline(decoding, value, debezium::event_stamp)?.unwrap_or_else(stamps::of_tombstone))
-    }
-
-    fn contents<'a>(&self, _: &'a [u8]) -> Result<Contents<'a>, Fault> {
-        Ok(Contents { has_schema: true, ..Contents::default() })
+        Ok(outline(decoding, value, |event| debezium::stamp(event, true))?.unwrap_or_else(stamps::of_tombstone))
     }
 
     fn column_names(&self, decoding: &Decoding, value: &[u8]) -> Result<Vec<String>, Fault> {
-        let schema = schema(decoding, unframe(value)?.0)?;
+        let schema = decoding.registry()?.avro(unframe(value)?.0)?;
         let root = schema.describe_row(schema.root)?;
         let row = if decoding.format.has_events() { root.into_row() } else { root };
         Ok(row.fields.into_iter().map(|column| column.field).collect())
@@ -58,7 +51,7 @@ impl Codec for Avro {
 impl Framed for Avro {
     fn key<'a>(&self, decoding: &Decoding, key: &'a [u8]) -> Result<Key<'a>, Fault> {
         let (id, datum) = unframe(key)?;
-        let schema = schema(decoding, id)?;
+        let schema = decoding.registry()?.avro(id)?;
         let mut input = Input::new(datum);
         let value = schema.value(schema.root, &mut input, 0)?.detached();
         input.finish()?;
@@ -81,10 +74,6 @@ impl RegisteredKey for Schema {
     }
 }
 
-fn schema(decoding: &Decoding, id: &[u8]) -> Result<Arc<Schema>, Fault> {
-    decoding.registry()?.avro(id)
-}
-
 /// Calls `read` with the fields of a message, of which `before` and `after` are emptied. `None` for a null.
 fn outline<T>(
     decoding: &Decoding,
@@ -92,7 +81,7 @@ fn outline<T>(
     read: impl FnOnce(&Record<'_>) -> Result<T, Fault>,
 ) -> Result<Option<T>, Fault> {
     let (id, datum) = unframe(message)?;
-    let schema = schema(decoding, id)?;
+    let schema = decoding.registry()?.avro(id)?;
     let mut input = Input::new(datum);
     let Some(fields) = schema.record(schema.root, &mut input)? else { return Ok(None) };
     let mut outline = Record::default();
@@ -150,7 +139,7 @@ impl Reader for AvroReader {
 
 impl Plan {
     fn open(pass: &mut Pass<'_>, message: &Message<'_>, id: &[u8], is_event: bool) -> Result<Self, Fault> {
-        let schema = schema(pass.decoding(), id)?;
+        let schema = pass.decoding().registry()?.avro(id)?;
         let record = |node| match schema.optional(node).map(|node| (node, &schema.nodes[node].shape)) {
             Some((node, Shape::Record(fields))) => Ok((node, fields)),
             _ => Err(Fault::new("its Avro schema is not that of a record")),
@@ -255,13 +244,10 @@ impl Plan {
                 && former_key.iter().all(|(key, span)| datum[span.clone()] == datum[rows.row_key[*key].clone()])
         };
         match (op, before, after) {
-            (Some(b'u'), Some((old, mut before)), Some((new, mut after))) if !keeps_key(rows) => decoding
-                .follow_update(
-                    rows,
-                    message,
-                    &schema.members(old, &mut before, 0)?,
-                    schema.members(new, &mut after, 0)?,
-                ),
+            (Some(b'u'), Some((old, mut before)), Some((new, mut after))) if !keeps_key(rows) => {
+                let before = schema.members(old, &mut before, 0)?;
+                decoding.follow_update(rows, message, &before, schema.members(new, &mut after, 0)?)
+            }
             _ => pass.end_event(message, op, after.is_some(), || match before {
                 Some((old, mut before)) => schema.members(old, &mut before, 0),
                 None => Ok(Record::default()),

@@ -8,7 +8,7 @@ use crate::{
     columns::Node,
     decoder::Pass,
     decoding::{Codec, Contents, Heading},
-    fault::{Fault, Kind, quote},
+    fault::{Fault, quote},
     json::{elements, field, fields, integer, text},
     mysql::ddl::{self, Effect},
     value::{Record, Value},
@@ -109,7 +109,7 @@ fn rolled_back(value: &[u8]) -> Fault {
     );
     let hint = "find its rows with `mysqlbinlog -v`; in the source, write those that it changed once more, and insert and \
                 delete those that it added; then move past this record with `anabranch seek`";
-    Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking)
+    Fault::blocking(cause, hint)
 }
 
 /// The operation as one of Debezium's letters. `None` for a message that holds no row.

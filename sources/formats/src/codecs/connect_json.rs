@@ -43,9 +43,7 @@ impl Codec for ConnectJson {
         if document.is_null() {
             return Ok(None);
         }
-        let fields = Record::of_json(document.payload)?;
-        let is_event = self.is_event(document.payload);
-        Ok(Some(if is_event { debezium::event_heading(&fields)? } else { debezium::row_heading(&fields) }))
+        debezium::heading(&Record::of_json(document.payload)?, self.is_event(document.payload)).map(Some)
     }
 
     fn stamp(&self, _: &Decoding, value: &[u8]) -> Result<(Stamp, Act), Fault> {
@@ -57,8 +55,7 @@ impl Codec for ConnectJson {
         if document.is_null() {
             return Ok(stamps::of_tombstone());
         }
-        let fields = Record::of_json(document.payload)?;
-        if self.is_event(document.payload) { debezium::event_stamp(&fields) } else { Ok(debezium::row_stamp(&fields)) }
+        debezium::stamp(&Record::of_json(document.payload)?, self.is_event(document.payload))
     }
 
     fn contents<'a>(&self, value: &'a [u8]) -> Result<Contents<'a>, Fault> {

@@ -21,7 +21,15 @@ fn letter_in(record: &Record<'_>, field: &str) -> Option<u8> {
     record.text(field).bytes().next()
 }
 
-pub(crate) fn event_heading(event: &Record<'_>) -> Result<Heading, Fault> {
+pub(crate) fn heading(fields: &Record<'_>, is_event: bool) -> Result<Heading, Fault> {
+    if is_event { event_heading(fields) } else { Ok(row_heading(fields)) }
+}
+
+pub(crate) fn stamp(fields: &Record<'_>, is_event: bool) -> Result<(Stamp, Act), Fault> {
+    if is_event { event_stamp(fields) } else { Ok(row_stamp(fields)) }
+}
+
+fn event_heading(event: &Record<'_>) -> Result<Heading, Fault> {
     let op = letter_in(event, "op");
     let source = event.record("source")?;
     // Debezium's own topics, which a pattern easily matches: schema changes, transactions, notifications and heartbeats.
@@ -39,7 +47,7 @@ pub(crate) fn event_heading(event: &Record<'_>) -> Result<Heading, Fault> {
 }
 
 /// The heading of a flattened row, from the fields that Debezium's transform adds on request.
-pub(crate) fn row_heading(row: &Record<'_>) -> Heading {
+fn row_heading(row: &Record<'_>) -> Heading {
     Heading {
         names: ["__db", "__schema", "__table"].map(|name| row.text(name)),
         time_ms: row.integer("__source_ts_ms"),
@@ -71,7 +79,7 @@ pub(crate) fn act_of(op: Option<u8>) -> Act {
     }
 }
 
-pub(crate) fn event_stamp(event: &Record<'_>) -> Result<(Stamp, Act), Fault> {
+fn event_stamp(event: &Record<'_>) -> Result<(Stamp, Act), Fault> {
     let op = letter_in(event, "op");
     let source = event.record("source")?.unwrap_or_default();
     let [name, server] = ["name", "server_id"].map(|field| source.get(field).map(Value::to_json).unwrap_or_default());
@@ -89,7 +97,7 @@ pub(crate) fn event_stamp(event: &Record<'_>) -> Result<(Stamp, Act), Fault> {
 }
 
 /// The stamp of a flattened row, from the fields that Debezium's transform adds on request.
-pub(crate) fn row_stamp(row: &Record<'_>) -> (Stamp, Act) {
+fn row_stamp(row: &Record<'_>) -> (Stamp, Act) {
     let op = letter_in(row, "__op");
     let is_streamed = op.is_some_and(|op| op != b'r');
     let lsn = row.count("__lsn").or(row.count("__source_lsn"));

@@ -12,8 +12,8 @@ use crate::{
     Decoding, Message,
     columns::{DELETED, Layout, Node, Placeholder, Rows, marked_op},
     decoder::{Pass, Reader},
-    decoding::{Codec, Contents, Framed, Heading, Key, KeySchema, RegisteredKey},
-    fault::{self, Fault},
+    decoding::{Codec, Framed, Heading, Key, KeySchema, RegisteredKey},
+    fault::Fault,
     protobuf::{Budget, Field, Fields, Kind, MessageId, Raw, Schema, split_indexes},
     registry::unframe,
     value::{Record, Value},
@@ -25,21 +25,11 @@ pub(super) struct Protobuf;
 
 impl Codec for Protobuf {
     fn heading(&self, decoding: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault> {
-        outline(decoding, value, |fields| match decoding.format.has_events() {
-            true => debezium::event_heading(fields).map(Some),
-            false => Ok(Some(debezium::row_heading(fields))),
-        })
+        outline(decoding, value, |fields| debezium::heading(fields, decoding.format.has_events())).map(Some)
     }
 
     fn stamp(&self, decoding: &Decoding, value: &[u8]) -> Result<(Stamp, Act), Fault> {
-        outline(decoding, value, |fields| match decoding.format.has_events() {
-            true => debezium::event_stamp(fields),
-            false => Ok(debezium::row_stamp(fields)),
-        })
-    }
-
-    fn contents<'a>(&self, _: &'a [u8]) -> Result<Contents<'a>, Fault> {
-        Ok(Contents { has_schema: true, ..Contents::default() })
+        outline(decoding, value, |fields| debezium::stamp(fields, decoding.format.has_events()))
     }
 
     fn column_names(&self, decoding: &Decoding, value: &[u8]) -> Result<Vec<String>, Fault> {
@@ -229,8 +219,8 @@ impl Plan {
         let schema = &*self.root.schema;
         let mut op = Op::Upsert;
         rows.begin_row();
-        for (position, (field, column)) in schema.messages[fields.message].fields.iter().zip(&self.columns).enumerate()
-        {
+        let declared = &schema.messages[fields.message].fields;
+        for (position, (field, column)) in declared.iter().zip(&self.columns).enumerate() {
             let raws = fields.at(position);
             match *column {
                 Some(index) => {
@@ -266,7 +256,7 @@ impl Plan {
             rows.mark_unchanged(index);
             return Ok(());
         }
-        rows.columns[index].push_field(&value).map_err(|fault| match field.kind {
+        rows.columns[index].push_value(&value).map_err(|fault| match field.kind {
             Kind::Message(_) => fault.with_hint(
                 "state another type in `columns`, with a new table if this one exists: `timestamp_ltz(9)` keeps \
                  nanoseconds, as `bigint` does in Hudi, and `string` keeps any value",
@@ -335,10 +325,9 @@ fn is_placeholder(placeholder: &Placeholder, value: &Value<'_>) -> bool {
 
 #[cold]
 fn null_or_zero() -> Fault {
-    Fault::new("the message leaves it out, which Debezium's converter does both for a null and for 0, false or \"\"")
-        .with_hint(
-            "set `value.converter.optional.for.nullables=true` on the connector, and have it send a new snapshot to a new \
-             topic; or, if the source has no nulls, set `debezium-protobuf-confluent.read-default-values: true`",
-        )
-        .with_kind(fault::Kind::Blocking)
+    Fault::blocking(
+        "the message leaves it out, which Debezium's converter does both for a null and for 0, false or \"\"",
+        "set `value.converter.optional.for.nullables=true` on the connector, and have it send a new snapshot to a new \
+         topic; or, if the source has no nulls, set `debezium-protobuf-confluent.read-default-values: true`",
+    )
 }

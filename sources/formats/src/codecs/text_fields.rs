@@ -5,7 +5,7 @@ use anabranch_api::Op;
 use super::DecimalMarks;
 use crate::{
     Decoding, Message,
-    columns::{Node, Rows},
+    columns::{Column, Node, Rows, Stray, is_wanted},
     decoder::Pass,
     decoding::{Codec, Contents, Heading},
     fault::Fault,
@@ -37,17 +37,17 @@ impl<'a> TextFields<'a> {
     }
 }
 
-/// Reads what [`TextFields`] has written.
-pub(super) fn parse(message: &[u8]) -> Result<Record<'_>, Fault> {
-    let text = |bytes| str::from_utf8(bytes).map_err(|_| malformed());
-    let fields = message.get(1..).ok_or_else(malformed)?;
-    let mut parts = fields.split(|&byte| byte == END);
-    let mut row = Record::default();
-    while let (Some(name), Some(value)) = (parts.next(), parts.next()) {
-        let value = if value == [NULL] { Value::Null } else { Value::Text(text(value)?.into()) };
-        row.fields.push((text(name)?.into(), value));
-    }
-    Ok(row)
+/// The names and values that [`TextFields`] has written after its first byte.
+fn fields(message: &[u8]) -> impl Iterator<Item = (&[u8], &[u8])> {
+    let mut parts = message.get(1..).unwrap_or_default().split(|&byte| byte == END);
+    std::iter::from_fn(move || parts.next().zip(parts.next()))
+}
+
+fn parse<'a>(message: &'a [u8]) -> Result<Record<'a>, Fault> {
+    let value = |field: &'a [u8]| {
+        if field == [NULL] { Ok(Value::Null) } else { text(field).map(|text| Value::Text(text.into())) }
+    };
+    fields(message).map(|(name, field)| Ok((text(name)?, value(field)?))).collect()
 }
 
 #[derive(Debug)]
@@ -65,29 +65,55 @@ impl Codec for Fields {
 
 pub(super) fn decode(pass: &mut Pass<'_>, message: &Message<'_>, value: &[u8]) -> Result<(), Fault> {
     pass.open(message, None, Node::parse)?;
-    let mut row = parse(value)?;
-    make_numbers_plain(&mut row, value, pass.rows())?;
-    pass.rows().fill(&row)?;
+    let marks = DecimalMarks::ALL.into_iter().find(|marks| value.first() == Some(&(*marks as u8)));
+    let marks = marks.ok_or_else(malformed)?;
+    let rows = pass.rows();
+    let row = rows.begin_row();
+    let mut expected = 0;
+    for (name, field) in fields(value) {
+        let index = match rows.layout.columns.get(expected) {
+            Some(column) if column.name.as_bytes() == name => Some(expected),
+            _ => find_column(rows, text(name)?, field == [NULL], value)?,
+        };
+        let Some(index) = index else { continue };
+        let column = &mut rows.columns[index];
+        if column.len() > row {
+            return Err(Fault::appears_twice(text(name)?));
+        }
+        push(column, field, marks).map_err(|fault| fault.in_column(&String::from_utf8_lossy(name)))?;
+        expected = index + 1;
+    }
     pass.end_lone_row(Op::Upsert, message)
 }
 
-/// Rewrites such values as `1.234,5` in the fields of `message` that go into a column of numbers.
-pub(super) fn make_numbers_plain(row: &mut Record<'_>, message: &[u8], rows: &Rows<'_>) -> Result<(), Fault> {
-    let marks = DecimalMarks::ALL.into_iter().find(|marks| message.first() == Some(&(*marks as u8)));
-    let marks = marks.ok_or_else(malformed)?;
-    let mut expected = 0;
-    for (name, value) in &mut row.fields {
-        let Some(index) = rows.layout.find(name, expected) else { continue };
-        expected = index + 1;
-        let column = &rows.columns[index];
-        if let (Value::Text(text), true) = (&*value, column.data_type.is_numeric()) {
-            let plain = marks.plain(text).map_err(|why| column.mismatch(&value.to_json(), why).in_column(name))?;
-            if let Some(plain) = plain {
-                *value = Value::Text(plain.into());
-            }
-        }
+/// The column that takes a field of `message`, or `None` if the field is not decoded.
+fn find_column(rows: &mut Rows<'_>, name: &str, is_null: bool, message: &[u8]) -> Result<Option<usize>, Fault> {
+    let layout = &*rows.layout;
+    if let Some(index) = layout.find(name, 0) {
+        return Ok(Some(index));
     }
-    Ok(())
+    let is_new = match Stray::meet(name, layout, rows.settings, &mut rows.left_out)? {
+        Stray::LikeKey(key) if parse(message)?.spelling_of(&layout.columns[key].name) == name => return Ok(Some(key)),
+        Stray::LikeKey(_) => is_wanted(name, &layout.table, rows.settings.format),
+        stray => stray == Stray::NewColumn,
+    };
+    if is_new && !is_null { Err(Fault::new_column()) } else { Ok(None) }
+}
+
+/// Appends a value. For a column of numbers, one such as `1.234,5` is first rewritten in plain digits.
+#[inline]
+fn push(column: &mut Column, field: &[u8], marks: DecimalMarks) -> Result<(), Fault> {
+    if field == [NULL] {
+        return column.push_value(&Value::Null);
+    }
+    let text = text(field)?;
+    let plain = if column.data_type.is_numeric() { marks.plain(text) } else { Ok(None) };
+    let plain = plain.map_err(|why| column.mismatch(&Value::Text(text.into()).to_json(), why))?;
+    column.push_value(&Value::Text(plain.as_deref().unwrap_or(text).into()))
+}
+
+fn text(bytes: &[u8]) -> Result<&str, Fault> {
+    str::from_utf8(bytes).map_err(|_| malformed())
 }
 
 fn malformed() -> Fault {

@@ -35,7 +35,7 @@ impl DecimalMarks {
     pub(super) fn plain(self, text: &str) -> Result<Option<String>, &'static str> {
         let point_may_group = matches!(self, Self::Comma | Self::LikelyComma);
         if !text.bytes().any(|byte| matches!(byte, b',' | b' ' | b'\'' | 0x80..) || (byte == b'.' && point_may_group))
-            && text.matches('.').nth(1).is_none()
+            && text.bytes().filter(|&byte| byte == b'.').count() < 2
         {
             return Ok(None);
         }

@@ -123,10 +123,8 @@ impl Column {
                 self.push_null();
                 return Ok(());
             }
-            (Values::Text(values), Peek::String)
-                if !matches!(self.reading.wire, Wire::Decimal { .. } | Wire::Binlog(_)) =>
-            {
-                values.append_value(parser.known_str()?);
+            (Values::Text(values), Peek::String) if self.reading.wire.keeps_text() => {
+                values.append_value(parser.known_str()?)
             }
             (Values::List { .. }, Peek::Array) | (Values::Map { .. } | Values::Row { .. }, Peek::Object) => {
                 self.push_nested(parser)?;

@@ -8,11 +8,7 @@ use arrow_schema::{DataType, TimeUnit};
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::layout::{ColumnSpec, MAX_COLUMNS, Wire, is_wanted};
-use crate::{
-    Format,
-    fault::{Fault, Kind},
-    format::Spelling,
-};
+use crate::{Format, fault::Fault};
 
 /// The limit for a schema that is translated into nodes. Named types can make a short schema stand for a huge one.
 pub(crate) const MAX_NODES: usize = 100_000;
@@ -97,16 +93,15 @@ fn column(node: &Node, declared: Option<&DataType>, format: Format) -> Result<Co
     {
         let stated = types::name(&stated);
         let declared = types::name(declared);
-        return Err(Fault::new(format!("the message has {stated}, which cannot be read as {declared}"))
-            .with_hint("change or remove the column's entry in `columns`")
-            .with_kind(Kind::Blocking));
+        let cause = format!("the message has {stated}, which cannot be read as {declared}");
+        return Err(Fault::blocking(cause, "change or remove the column's entry in `columns`"));
     }
     let data_type = declared.unwrap_or(&stated).clone();
     Ok(ColumnSpec {
         name: node.field.clone(),
         wire: with_encoded_bytes(wire, &stated, &data_type),
         data_type,
-        parses_text: declared.is_some() || format.spelling() != Spelling::Typed,
+        parses_text: declared.is_some() || format.has_only_text(),
     })
 }
 

@@ -17,6 +17,7 @@ use crate::{
 };
 
 impl Column {
+    #[inline]
     pub(crate) fn push_value(&mut self, value: &Value<'_>) -> Result<(), Fault> {
         let row = self.len();
         match (&mut self.values, value) {
@@ -25,6 +26,11 @@ impl Column {
                 return Ok(());
             }
             (_, Value::Json(json)) => return self.push_json(json),
+            (Values::Text(values), Value::Text(text)) if self.reading.wire.keeps_text() => values.append_value(text),
+            (Values::Integer(values), Value::Integer(number)) => match self.reading.count(*number, &self.data_type) {
+                Ok(number) => values.push(number),
+                Err(why) => return Err(self.mismatch(&value.to_json(), why)),
+            },
             (Values::Float(values), Value::Float(value)) => values.push(*value),
             (Values::Double(values), Value::Double(value)) => values.push(*value),
             (Values::Binary { values, .. }, Value::Bytes(bytes)) => values.append_value(bytes),

@@ -40,6 +40,12 @@ pub(crate) enum Wire {
 }
 
 impl Wire {
+    /// Whether a string goes into a column of strings as it is.
+    #[inline]
+    pub(crate) fn keeps_text(&self) -> bool {
+        !matches!(self, Self::Decimal { .. } | Self::Binlog(_))
+    }
+
     pub(crate) fn element(&self) -> &Self {
         match self {
             Self::Each(element) => element,

@@ -6,7 +6,7 @@ use hashbrown::HashMap;
 use super::MAX_COLUMNS;
 use crate::Format;
 
-pub(super) struct LeftOutRows {
+pub(crate) struct LeftOutRows {
     /// For each column, the first and the last row of each run of rows that had it.
     runs: HashMap<String, Vec<[usize; 2]>>,
     /// The last two rows that were filled. Deletes, which may have only a key, do not end a run.

@@ -24,7 +24,7 @@ pub(crate) use self::{
     decimal::{Decimal, bytes_to_text},
     layout::{ColumnSpec, DELETED, Layout, MAX_COLUMNS, Wire, is_wanted, respelled_key},
     placeholder::Placeholder,
-    rows::{Rows, marked_op},
+    rows::{Rows, Stray, marked_op},
     scalar::{Reading, survives_a_double},
     settings::{BinaryMode, DateOrder, DecimalMode, Settings, TimeMode},
     temporal::from_nanoseconds,

@@ -10,6 +10,7 @@ use super::decode_hex;
 use crate::value::{Record, Value};
 
 /// The placeholder in every form that Debezium may give it. The default value matches nothing.
+#[derive(Default)]
 pub(crate) struct Placeholder {
     /// The placeholder as bytes, as each string encoding of those bytes, and as the JSON text of an hstore.
     raw: Vec<Vec<u8>>,
@@ -18,20 +19,8 @@ pub(crate) struct Placeholder {
     /// The strings, and in the next field the arrays and maps, as JSON text.
     json_strings: Vec<Vec<u8>>,
     json_nested: Vec<Vec<u8>>,
-    /// The first byte of each string form, which rules out most values with one look-up.
-    initials: [bool; 256],
-}
-
-impl Default for Placeholder {
-    fn default() -> Self {
-        Self {
-            raw: Vec::new(),
-            nested: Vec::new(),
-            json_strings: Vec::new(),
-            json_nested: Vec::new(),
-            initials: [false; 256],
-        }
-    }
+    /// For each byte, whether a string form starts with it. That rules out most values with one look-up.
+    initials: Vec<bool>,
 }
 
 impl Placeholder {
@@ -61,7 +50,7 @@ impl Placeholder {
         strings.push(hstore);
         let json_strings = Vec::from_iter(strings.iter().map(|text| Value::Text(text.into()).to_json().into_owned()));
         let json_nested = nested.iter().map(|value| value.to_json().into_owned()).collect();
-        let mut initials = [false; 256];
+        let mut initials = vec![false; 256];
         json_strings.iter().for_each(|spelling| initials[usize::from(spelling[1])] = true);
         let raw = [bytes].into_iter().chain(strings.into_iter().map(String::into_bytes)).collect();
         Ok(Self { raw, nested, json_strings, json_nested, initials })
@@ -83,7 +72,8 @@ impl Placeholder {
     pub(crate) fn starts(&self, json: &[u8]) -> bool {
         match json {
             [b'"', initial, ..] => {
-                self.initials[usize::from(*initial)] && self.json_strings.iter().any(|string| json.starts_with(string))
+                self.initials.get(usize::from(*initial)) == Some(&true)
+                    && self.json_strings.iter().any(|string| json.starts_with(string))
             }
             [b'[' | b'{', ..] => self.json_nested.iter().any(|spelling| starts_despite_spacing(json, spelling)),
             _ => false,

@@ -35,12 +35,12 @@ pub(crate) struct Rows<'a> {
     moved: Vec<usize>,
     /// Where the last call to [`Rows::scan_key`] found the key columns.
     pub(super) scanned_key: KeySpans,
-    pub(super) left_out: LeftOutRows,
+    pub(crate) left_out: LeftOutRows,
 }
 
 /// A field of a row that is none of the layout's columns.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Stray {
+pub(crate) enum Stray {
     /// It becomes a column with its first value.
     NewColumn,
     /// Another spelling of this key column, unless the row has that too.
@@ -50,7 +50,7 @@ pub(super) enum Stray {
 }
 
 impl Stray {
-    pub(super) fn meet(
+    pub(crate) fn meet(
         name: &str,
         layout: &Layout,
         settings: &Settings,
@@ -96,43 +96,6 @@ impl<'a> Rows<'a> {
         self.layout.keys.iter().for_each(|&key| self.row_key[key] = 0..0);
         self.left_out.begin_row(self.ops.len());
         self.ops.len()
-    }
-
-    /// Begins a row with these values. Returns what its `__deleted` says.
-    pub(crate) fn fill(&mut self, fields: &Record<'_>) -> Result<Op, Fault> {
-        let row = self.begin_row();
-        let mut expected = 0;
-        let mut op = Op::Upsert;
-        for (name, value) in fields.iter() {
-            let Some(index) = self.layout.find(name, expected) else {
-                match Stray::meet(name, &self.layout, self.settings, &mut self.left_out)? {
-                    Stray::NewColumn if *value != Value::Null => return Err(Fault::new_column()),
-                    Stray::LikeKey(key) if fields.spelling_of(&self.layout.columns[key].name) == name => {
-                        if self.columns[key].len() > row {
-                            return Err(Fault::appears_twice(name));
-                        }
-                        self.columns[key].push_value(value).map_err(|fault| fault.in_column(name))?;
-                    }
-                    Stray::LikeKey(_)
-                        if *value != Value::Null && is_wanted(name, &self.layout.table, self.settings.format) =>
-                    {
-                        return Err(Fault::new_column());
-                    }
-                    Stray::DeletedMark => op = marked_op(value)?,
-                    _ => {}
-                }
-                continue;
-            };
-            if self.columns[index].len() > row {
-                return Err(Fault::appears_twice(name));
-            } else if self.settings.placeholder.is_value(value) {
-                self.mark_unchanged(index);
-            } else {
-                self.columns[index].push_value(value).map_err(|fault| fault.in_column(name))?;
-            }
-            expected = index + 1;
-        }
-        Ok(op)
     }
 
     pub(crate) fn mark_unchanged(&mut self, column: usize) {

@@ -59,6 +59,8 @@ fn date(text: &str, order: Option<DateOrder>) -> Option<Converted<String>> {
     }
     parts.retain(|part| !matches!(*part, "st" | "nd" | "rd" | "th"));
     let &[first, second, third] = &parts[..] else { return None };
+    // No country writes the month first with dots.
+    let order = order.or(text.contains('.').then_some(DateOrder::DayFirst));
     let named = |part| position_of(part, &MONTHS).map(|index| index + 1);
     let number = |part: &str| part.parse::<usize>().ok().filter(|_| part.len() <= 2);
     let (year, month, day) = match (named(first), named(second)) {
@@ -68,12 +70,7 @@ fn date(text: &str, order: Option<DateOrder>) -> Option<Converted<String>> {
         (Some(month), _) => (third, month, number(second)?),
         (_, Some(month)) => (third, month, number(first)?),
         _ if third.len() == 2 => (third, number(first)?, number(second)?),
-        // No country writes the month first with dots.
-        _ => match month_and_day(
-            number(first)?,
-            number(second)?,
-            order.or(text.contains('.').then_some(DateOrder::DayFirst)),
-        ) {
+        _ => match month_and_day(number(first)?, number(second)?, order) {
             Ok((month, day)) => (third, month, day),
             Err(why) => return Some(Err(why)),
         },

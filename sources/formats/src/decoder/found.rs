@@ -48,7 +48,7 @@ pub(super) struct Found {
     former_topics: Vec<Arc<str>>,
     /// The single value that the router's field may have in topics that mix tables, where the key leaves that field
     /// out.
-    shard: OnceLock<String>,
+    pub(super) shard: OnceLock<String>,
     has_met_first: AtomicBool,
 }
 
@@ -147,10 +147,6 @@ impl Found {
         !self.key.is_empty() && !self.has_shards()
     }
 
-    pub(super) fn shard(&self) -> Option<&String> {
-        self.shard.get()
-    }
-
     /// Whether the router's field may have only one value. In a topic that mixes tables, it distinguishes tables rather
     /// than rows.
     pub(super) fn takes_one_shard(&self, chunk: &Chunk) -> bool {
@@ -205,7 +201,7 @@ impl Found {
                 let hint =
                     "give each table a topic of its own, or list the tables in place of the pattern, with `from`";
                 let cause = format!("the event is of `{whole}`, but the topic was taken for one table's own");
-                return Err(Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking));
+                return Err(Fault::blocking(cause, hint));
             }
             if self.takes_one_table() {
                 self.check_is_first(decoding, topic, message, &heading, &whole)?;
@@ -236,7 +232,7 @@ impl Found {
         if first == whole {
             return Ok(());
         }
-        Err(merge_in_topic(decoding.format, &self.key, first, heading).with_kind(Kind::Blocking))
+        Err(merge_in_topic(decoding.format, &self.key, first, heading))
     }
 
     fn check_key(
@@ -270,7 +266,7 @@ impl Found {
         } else if !key.is_empty() && (message.value.is_none() || matches!(decoding.sight(message)?, Ok(Some(_)))) {
             let cause = format!("the message has the key {key:?}, but earlier ones gave the table {:?}", self.key);
             let hint = "write to a new table with the new `key`, or state the old `key` if it still tells rows apart";
-            return Err(Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking));
+            return Err(Fault::blocking(cause, hint));
         }
         Ok(())
     }
@@ -280,7 +276,7 @@ impl Found {
         let Some(shard) = decoding.router_mark(key)? else { return Ok(None) };
         let first = self.shard.get_or_init(|| shard.clone());
         if *first != shard {
-            return Err(merge_of_marks(&self.key, [first, &shard]).with_kind(Kind::Blocking));
+            return Err(merge_of_marks(&self.key, [first, &shard]));
         }
         let framed = decoding.codec.framed().filter(|_| schema_id(key).is_some());
         Ok(Some(Name::new(MARK_FIELD, &shard, key, framed)))
@@ -296,7 +292,7 @@ fn unmarked_table(key: &[String]) -> Fault {
         "if no key is in two shards, state `key: [{key}]` in the table's entry; else rows have replaced each other, so \
          write to a new table with `key: [{key}, {ROUTER_MARK}]`"
     );
-    Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking)
+    Fault::blocking(cause, hint)
 }
 
 impl Checked {

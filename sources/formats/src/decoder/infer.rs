@@ -13,7 +13,7 @@ use crate::{
     decoding::Contents,
     facts,
     fault::{Fault, Kind},
-    format::Spelling,
+    format::Encoding,
     value::{Record, Value},
 };
 
@@ -33,12 +33,11 @@ pub(super) fn known_layout(table: &Arc<TableSpec>, format: Format, known: Option
 
 fn column(table: &TableSpec, format: Format, name: &str, otherwise: &DataType) -> ColumnSpec {
     let declared = table.columns.get(name);
-    let spelling = format.spelling();
     ColumnSpec {
         name: name.to_owned(),
         data_type: declared.unwrap_or(otherwise).clone(),
-        wire: if spelling == Spelling::Latin1Text { Wire::Latin1 } else { Wire::Unstated },
-        parses_text: declared.is_some() || spelling != Spelling::Typed,
+        wire: if format.encoding == Encoding::Canal { Wire::Latin1 } else { Wire::Unstated },
+        parses_text: declared.is_some() || format.has_only_text(),
     }
 }
 
@@ -158,7 +157,7 @@ impl NewColumns {
         };
         for (name, guess) in fields.iter().filter(|(name, _)| is_new(name, known, format)).cloned() {
             facts::check_name(&name, table)?;
-            let guess = if format.spelling() == Spelling::Text { Some(Guess::Text) } else { guess };
+            let guess = if format.encoding == Encoding::TextFields { Some(Guess::Text) } else { guess };
             match new.index_of.get(&name).copied() {
                 Some(index) if Guess::yields(new.found[index].1, guess, table.key.contains(&name)) => {
                     new.to_mut().found[index].1 = guess;

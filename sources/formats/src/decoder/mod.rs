@@ -8,7 +8,7 @@ mod metadata;
 mod pass;
 mod statements;
 
-use std::sync::{Arc, Mutex, MutexGuard, Once, OnceLock};
+use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use anabranch_api::{
     Error, ErrorKind, Position, ReadRequest, RecordId, Split, Step, TableRead, TableSpec, lock, order::Timing,
@@ -142,7 +142,7 @@ impl Decoder {
 
     /// The one shard of [`Self::source_table`] that it takes, if the messages mark theirs.
     pub(crate) fn source_shard(&self) -> Option<String> {
-        self.found.shard().cloned()
+        self.found.shard.get().cloned()
     }
 
     pub(crate) fn start(&self, split: &Split) -> u64 {
@@ -159,7 +159,7 @@ impl Decoder {
     ) -> Option<(Vec<Step>, Option<Error>)> {
         let mut steps = Vec::new();
         let mut rest = &routed.messages[..];
-        let mut inferred = self.layouts().inferred.clone();
+        let mut inferred = lock(&self.layouts).inferred.clone();
         if inference == Inference::Forbidden
             && (self.awaits_key_types(rest, &inferred) || self.found.awaits_first(chunk, rest))
         {
@@ -223,19 +223,15 @@ impl Decoder {
     /// chunk has no rows, or if no row has supplied the types yet.
     fn awaits_key_types(&self, messages: &[Message<'_>], inferred: &Layout) -> bool {
         let is_tombstone = |message: &Message<'_>| message.value.is_none();
-        self.layouts().stated.is_empty()
+        lock(&self.layouts).stated.is_empty()
             && match inferred.missing_key {
                 Some(_) => messages.iter().any(is_tombstone),
                 None => !messages.is_empty() && messages.iter().all(is_tombstone),
             }
     }
 
-    fn layouts(&self) -> MutexGuard<'_, Layouts> {
-        lock(&self.layouts)
-    }
-
     fn remember(&self, inferred: Arc<Layout>) -> Arc<Layout> {
-        self.layouts().inferred = inferred.clone();
+        lock(&self.layouts).inferred = inferred.clone();
         inferred
     }
 
@@ -244,13 +240,13 @@ impl Decoder {
         schema: &[u8],
         build: impl FnOnce() -> Result<Layout, Fault>,
     ) -> Result<Arc<Layout>, Fault> {
-        if let Some(layout) = self.layouts().stated.iter().find(|layout| layout.stated_schema() == Some(schema)) {
+        if let Some(layout) = lock(&self.layouts).stated.iter().find(|layout| layout.stated_schema() == Some(schema)) {
             return Ok(layout.clone());
         }
         let layout = Arc::new(build()?);
         // A layout that lacks a key column is not cached, since the key of another message may supply it.
         if layout.missing_key.is_none() {
-            let stated = &mut self.layouts().stated;
+            let stated = &mut lock(&self.layouts).stated;
             stated.truncate(CACHED_SCHEMAS - 1);
             stated.insert(0, layout.clone());
         }
@@ -259,7 +255,7 @@ impl Decoder {
 
     /// The key columns of the newest stated schema.
     fn stated_key(&self) -> Option<Arc<Layout>> {
-        let newest = self.layouts().stated.first()?.clone();
+        let newest = lock(&self.layouts).stated.first()?.clone();
         let columns = newest.keys.iter().map(|&key| newest.columns[key].clone());
         Some(Arc::new(Layout::new(columns.collect(), &self.table, Some(KEY_ALONE))))
     }

@@ -6,17 +6,13 @@ use super::Pass;
 use crate::{
     Message, Route,
     decoding::OnTruncate,
-    fault::{Fault, Kind},
+    fault::Fault,
     is_named_after,
     mysql::ddl::{Effect, EffectKind},
 };
 
 const APPLY_OR_SKIP: &str =
     "on the source, set `on-truncate: apply` to delete the sinks' rows, or `on-truncate: skip` to keep them";
-
-fn stop(cause: impl Into<String>, hint: impl Into<String>) -> Fault {
-    Fault::new(cause).with_hint(hint).with_kind(Kind::Blocking)
-}
 
 /// With `lower_case_table_names`, rows have a name in lower case, and statements have it as it was typed.
 fn spellings(name: &str) -> [String; 2] {
@@ -29,14 +25,14 @@ impl Pass<'_> {
         self.finish_batch()?;
         match self.decoding().on_truncate {
             OnTruncate::Apply if self.merges_tables() => {
-                return Err(stop(
+                return Err(Fault::blocking(
                     "one of the source tables that the table merges was truncated",
                     "write to a new table from a fresh snapshot, or set `on-truncate: skip` and keep the sinks' rows",
                 ));
             }
             OnTruncate::Skip => self.skipped.push("a truncate event".into()),
             OnTruncate::Apply => self.delete_all(message),
-            OnTruncate::Stop => return Err(stop("the source table was truncated", APPLY_OR_SKIP)),
+            OnTruncate::Stop => return Err(Fault::blocking("the source table was truncated", APPLY_OR_SKIP)),
         }
         Ok(())
     }
@@ -76,7 +72,7 @@ impl Pass<'_> {
             let cause = format!("{}, and no change brings the values of the older rows", causes.join("; "));
             let hint = "to go on with nulls in those rows, list the column with its type in `columns` of the table's own \
                         entry, and have the rows sent again; or leave it out with `exclude`";
-            self.stop_unless_new(message, stop(cause, hint));
+            self.stop_unless_new(message, Fault::blocking(cause, hint));
         }
         Ok(())
     }
@@ -122,7 +118,7 @@ impl Pass<'_> {
         let cause = format!("the source table {how}");
         match self.decoding().on_truncate {
             OnTruncate::Skip => return self.skipped.push(format!("the statement by which {cause}")),
-            OnTruncate::Stop => self.stop_unless_new(message, stop(cause, APPLY_OR_SKIP)),
+            OnTruncate::Stop => self.stop_unless_new(message, Fault::blocking(cause, APPLY_OR_SKIP)),
             OnTruncate::Apply => {}
         }
         // For a sink that has nothing yet, this puts the statement in order with the rows of other partitions.
@@ -136,7 +132,7 @@ impl Pass<'_> {
         }
         let hint = "to go on with the rows that the sinks have, set `on-truncate: skip` on the source; else write to a \
                     new table, move it on with `anabranch seek --to latest`, and then have all rows sent again";
-        Err(stop(format!("{cause}, and no change brings that to the sinks"), hint))
+        Err(Fault::blocking(format!("{cause}, and no change brings that to the sinks"), hint))
     }
 
     fn delete_all(&mut self, message: &Message<'_>) {

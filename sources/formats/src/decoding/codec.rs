@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use anabranch_api::order::{Act, Stamp};
 
-use super::{Decoding, heading::Heading, key::Key};
+use super::{Decoding, key::Key};
 use crate::{Message, fault::Fault, value::Record};
 
 /// Inspects the messages of one format. Each `value` is that of a message which is not a tombstone.
@@ -20,8 +20,10 @@ pub(crate) trait Codec: Debug + Sync {
         Ok(Default::default())
     }
 
-    /// The rows, as far as they can be read without asking a registry.
-    fn contents<'a>(&self, value: &'a [u8]) -> Result<Contents<'a>, Fault>;
+    /// The rows, as far as they can be read without asking a registry. By default all of them need one.
+    fn contents<'a>(&self, _value: &'a [u8]) -> Result<Contents<'a>, Fault> {
+        Ok(Contents { has_schema: true, ..Contents::default() })
+    }
 
     /// The names of the row's columns.
     fn column_names(&self, _decoding: &Decoding, value: &[u8]) -> Result<Vec<String>, Fault> {
@@ -58,6 +60,30 @@ pub(crate) trait Framed {
 
     /// A string with its length, as it stands in a message, so that one can be searched for it.
     fn string_datum(&self, text: &str) -> Vec<u8>;
+}
+
+/// What a message says about itself, apart from its row.
+#[derive(Debug, Default)]
+pub(crate) struct Heading {
+    /// The names of the database, the schema and the table. Each is empty if the message does not state it.
+    pub(crate) names: [String; 3],
+    /// When the database made the change.
+    pub(crate) time_ms: Option<i64>,
+    /// The operation, as one of Debezium's letters.
+    pub(crate) op: Option<u8>,
+    /// False for DDL, heartbeats and the like.
+    pub(crate) concerns_rows: bool,
+    /// Whether the message is a statement that may change the rows of any table. Each table decides whether it is
+    /// affected.
+    pub(crate) is_for_all_tables: bool,
+}
+
+impl Heading {
+    /// The stated names, joined by dots. `None` without a table.
+    pub(crate) fn table(&self) -> Option<String> {
+        let stated = self.names.iter().map(String::as_str).filter(|name| !name.is_empty());
+        (!self.names[2].is_empty()).then(|| stated.collect::<Vec<_>>().join("."))
+    }
 }
 
 /// The rows of one message.

@@ -1,7 +1,6 @@
 //! How the messages of a source are read, and what can be learnt from one without decoding it into columns.
 
 mod codec;
-mod heading;
 mod key;
 
 use anabranch_api::Cursor;
@@ -12,8 +11,7 @@ use serde::Deserialize;
 
 pub use self::key::KeyFormat;
 pub(crate) use self::{
-    codec::{Codec, Contents, Framed},
-    heading::Heading,
+    codec::{Codec, Contents, Framed, Heading},
     key::{Key, KeySchema, RegisteredKey},
 };
 use crate::{
@@ -64,6 +62,12 @@ impl Decoding {
         reading.format = Format::TEXT_FIELDS;
         let mut column = Column::new(data_type, reading, 1);
         column.push_value(&Value::Text(text.into())).and_then(|()| column.finish()).map_err(Fault::into_cause)
+    }
+
+    /// `None` for a tombstone.
+    pub(crate) fn heading(&self, message: &Message<'_>) -> Result<Option<Heading>, Fault> {
+        message.check()?;
+        message.value.map_or(Ok(None), |value| self.codec.heading(self, value))
     }
 
     pub(crate) fn registry(&self) -> Result<&Registry, Fault> {

@@ -91,7 +91,7 @@ fn undated(name: &str) -> Option<&str> {
 /// The effects of a statement. `database` is that of its first table, since a message does not give the session's
 /// current database.
 pub(crate) fn effects(statement: &str, database: &str) -> Vec<Effect> {
-    let tokens = sql::tokens(statement);
+    let tokens = sql::tokens(statement, true);
     let database = Some(database).filter(|name| !name.is_empty());
     Parser { rest: &tokens, database, has_met_name: false }.statement().unwrap_or_default()
 }

@@ -24,16 +24,8 @@ impl Token {
     }
 }
 
-pub(super) fn tokens(sql: &str) -> Vec<Token> {
-    split(sql, true)
-}
-
-/// For the types that Canal prints, in whose strings a backslash stands for itself.
-pub(super) fn tokens_without_escapes(sql: &str) -> Vec<Token> {
-    split(sql, false)
-}
-
-fn split(mut rest: &str, has_escapes: bool) -> Vec<Token> {
+/// Without `has_escapes`, a backslash in a string stands for itself, as in the types that Canal prints.
+pub(super) fn tokens(mut rest: &str, has_escapes: bool) -> Vec<Token> {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
     let mut tokens = Vec::new();
     while let Some(first) = rest.chars().next() {

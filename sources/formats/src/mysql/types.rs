@@ -75,7 +75,7 @@ impl Column<'_> {
 
     fn labelled(&self, form: fn(Labels) -> BinlogForm) -> Wire {
         let are_sent = self.is_in_snapshot || self.is_sent_as_text();
-        let names = sql::tokens_without_escapes(self.definition).into_iter().filter_map(|token| match token {
+        let names = sql::tokens(self.definition, false).into_iter().filter_map(|token| match token {
             // MySQL drops the spaces at the end of a label.
             Token::Text(label) => Some(label.trim_end_matches(' ').to_owned()),
             _ => None,

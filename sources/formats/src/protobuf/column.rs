@@ -9,12 +9,11 @@ use super::{
 use crate::{
     columns::{Column, Decimal, Values, from_nanoseconds},
     fault::Fault,
-    value::Value,
 };
 
 impl Column {
-    /// The fast path for the usual times and decimals, which a [`Value`] would hold as text. Returns false, with the
-    /// column unchanged, for any other field and for a value that does not fit.
+    /// The fast path for the usual times and decimals, which would otherwise be converted by way of text. Returns
+    /// false, with the column unchanged, for any other field and for a value that does not fit.
     #[inline]
     pub(crate) fn push_well_known(&mut self, schema: &Schema, field: &Field, raws: &[Raw<'_>]) -> Result<bool, Fault> {
         let (Kind::Message(message), Count::Single, [_]) = (field.kind, field.count, raws) else { return Ok(false) };
@@ -43,20 +42,5 @@ impl Column {
         }
         self.nulls.append_non_null();
         Ok(true)
-    }
-
-    /// As [`Self::push_value`], with a fast path for the commonest values.
-    #[inline]
-    pub(crate) fn push_field(&mut self, value: &Value<'_>) -> Result<(), Fault> {
-        match (&mut self.values, value) {
-            (Values::Text(values), Value::Text(text)) => values.append_value(text),
-            (Values::Integer(values), &Value::Integer(number)) => match self.reading.count(number, &self.data_type) {
-                Ok(number) => values.push(number),
-                Err(_) => return self.push_value(value),
-            },
-            _ => return self.push_value(value),
-        }
-        self.nulls.append_non_null();
-        Ok(())
     }
 }

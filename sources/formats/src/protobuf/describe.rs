@@ -95,8 +95,8 @@ fn describe_scalar(field: &Field, scalar: Scalar) -> Node {
         Scalar::Float => "float",
         Scalar::Double => "double",
         Scalar::Bool => "boolean",
-        Scalar::String => "string",
         Scalar::Bytes => "bytes",
+        _ => "string",
     };
     Node {
         name: parameter("connect.name").map(str::to_owned),

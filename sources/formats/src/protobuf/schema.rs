@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use hashbrown::HashMap;
 use prost_reflect::{
     Cardinality, DynamicMessage, EnumDescriptor, ExtensionDescriptor, FieldDescriptor, MessageDescriptor, Syntax,
+    prost_types::FieldDescriptorProto,
 };
 
 use super::{
@@ -196,10 +197,11 @@ impl Builder {
 
     fn field(&mut self, field: &FieldDescriptor) -> Field {
         let stated = field.field_descriptor_proto();
-        let kind = self.kind(field.kind());
+        let kind = self.kind(field.kind(), stated);
         let is_in_oneof = field.containing_oneof().is_some();
         let has_default = stated.default_value.is_some() && field.parent_file().syntax() == Syntax::Proto2;
-        let is_never_null = !field.supports_presence() || field.parent_message().is_map_entry() || has_default;
+        let is_never_null =
+            !is_in_oneof && (!field.supports_presence() || field.parent_message().is_map_entry() || has_default);
         let count = match field.cardinality() {
             Cardinality::Repeated if field.is_map() => Count::Map,
             Cardinality::Repeated => Count::List,
@@ -211,17 +213,13 @@ impl Builder {
             kind,
             count,
             oneof: stated.oneof_index.filter(|_| !stated.proto3_optional()).map(|index| index as usize),
-            absent: if is_never_null && !is_in_oneof {
-                self.constant(field.default_value(), kind)
-            } else {
-                Value::Null
-            },
+            absent: if is_never_null { self.constant(field.default_value(), kind) } else { Value::Null },
             parameters: parameters(&field.options()).unwrap_or_default(),
         }
     }
 
     fn extension(&mut self, extension: &ExtensionDescriptor) -> Field {
-        let kind = self.kind(extension.kind());
+        let kind = self.kind(extension.kind(), extension.field_descriptor_proto());
         let has_default = extension.field_descriptor_proto().default_value.is_some();
         Field {
             name: extension.full_name().to_owned(),
@@ -234,27 +232,12 @@ impl Builder {
         }
     }
 
-    fn kind(&mut self, kind: prost_reflect::Kind) -> Kind {
-        use prost_reflect::Kind as Stated;
-        Kind::Scalar(match kind {
-            Stated::Message(message) => return Kind::Message(self.message_id(message)),
-            Stated::Enum(symbols) => return Kind::Enum(self.enum_id(&symbols)),
-            Stated::Double => Scalar::Double,
-            Stated::Float => Scalar::Float,
-            Stated::Int32 => Scalar::Int32,
-            Stated::Int64 => Scalar::Int64,
-            Stated::Uint32 => Scalar::Uint32,
-            Stated::Uint64 => Scalar::Uint64,
-            Stated::Sint32 => Scalar::Sint32,
-            Stated::Sint64 => Scalar::Sint64,
-            Stated::Fixed32 => Scalar::Fixed32,
-            Stated::Fixed64 => Scalar::Fixed64,
-            Stated::Sfixed32 => Scalar::Sfixed32,
-            Stated::Sfixed64 => Scalar::Sfixed64,
-            Stated::Bool => Scalar::Bool,
-            Stated::String => Scalar::String,
-            Stated::Bytes => Scalar::Bytes,
-        })
+    fn kind(&mut self, resolved: prost_reflect::Kind, stated: &FieldDescriptorProto) -> Kind {
+        match resolved {
+            prost_reflect::Kind::Message(message) => Kind::Message(self.message_id(message)),
+            prost_reflect::Kind::Enum(symbols) => Kind::Enum(self.enum_id(&symbols)),
+            _ => Kind::Scalar(stated.r#type()),
+        }
     }
 
     /// Null for what is not a single scalar or symbol.

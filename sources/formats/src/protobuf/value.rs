@@ -143,7 +143,7 @@ impl Schema {
     fn single<'v>(&'v self, kind: Kind, raws: &[Raw<'v>], budget: &mut Budget) -> Result<Value<'v>, Fault> {
         let value = match (kind, raws.last()) {
             (Kind::Message(message), _) => return self.message(message, raws, budget),
-            (Kind::Scalar(scalar), Some(&raw)) => scalar.read(raw)?,
+            (Kind::Scalar(scalar), Some(&raw)) => wire::read(scalar, raw)?,
             (Kind::Enum(symbols), Some(&Raw::Varint(number))) => {
                 let number = number as i32;
                 Value::Text(self.enums[symbols].get(&number).map_or_else(|| number.to_string().into(), Cow::from))
@@ -184,9 +184,9 @@ impl Schema {
     /// A writer may pack numbers or not, whatever the schema says.
     fn list<'v>(&'v self, kind: Kind, raws: &[Raw<'v>], budget: &mut Budget) -> Result<Value<'v>, Fault> {
         let packed = match kind {
-            Kind::Scalar(scalar) => Some(scalar).filter(|scalar| scalar.can_be_packed()),
+            Kind::Scalar(Scalar::String | Scalar::Bytes) | Kind::Message(_) => None,
+            Kind::Scalar(scalar) => Some(scalar),
             Kind::Enum(_) => Some(Scalar::Int32),
-            Kind::Message(_) => None,
         };
         let mut items = Vec::with_capacity(raws.len());
         for &raw in raws {
@@ -195,7 +195,7 @@ impl Schema {
                 continue;
             };
             while !run.is_empty() {
-                items.push(self.single(kind, &[scalar.unpack(&mut run)?], budget)?);
+                items.push(self.single(kind, &[wire::unpack(scalar, &mut run)?], budget)?);
             }
         }
         budget.keep(Value::List(items))

@@ -5,7 +5,7 @@ use jiff::{SignedDuration, civil};
 use super::{
     schema::{Field, Kind, Schema, WellKnown},
     value::{Budget, Fields},
-    wire::{Raw, Scalar, malformed},
+    wire::{self, Raw, Scalar, malformed},
 };
 use crate::{columns::bytes_to_text, fault::Fault, value::Value};
 
@@ -86,7 +86,7 @@ impl WellKnown {
         let bytes = match fields.at(unscaled).last() {
             None | Some(Raw::Bytes([])) => &[0],
             Some(&Raw::Bytes(bytes)) => bytes,
-            Some(_) => return Err(super::wire::of_another_type()),
+            Some(_) => return Err(wire::of_another_type()),
         };
         Ok(Some((bytes, number(fields, scale, Scalar::Int32)? as i32)))
     }
@@ -94,7 +94,7 @@ impl WellKnown {
 
 #[inline]
 fn number(fields: &Fields<'_>, position: usize, scalar: Scalar) -> Result<i64, Fault> {
-    fields.at(position).last().map_or(Ok(0), |&raw| Ok(scalar.read(raw)?.integer().unwrap_or_default()))
+    fields.at(position).last().map_or(Ok(0), |&raw| Ok(wire::read(scalar, raw)?.integer().unwrap_or_default()))
 }
 
 fn small_numbers<const N: usize>(fields: &Fields<'_>) -> Result<[i64; N], Fault> {

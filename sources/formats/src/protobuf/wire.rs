@@ -1,5 +1,7 @@
 //! Protobuf's binary encoding, and the indexes that Confluent's framing puts in front of it.
 
+pub(super) use prost_reflect::prost_types::field_descriptor_proto::Type as Scalar;
+
 use crate::{
     fault::Fault,
     value::Value,
@@ -17,25 +19,6 @@ pub(crate) enum Raw<'a> {
     Eight([u8; 8]),
     /// A string, bytes, packed numbers, or the fields of a message or a group.
     Bytes(&'a [u8]),
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Scalar {
-    Double,
-    Float,
-    Int32,
-    Int64,
-    Uint32,
-    Uint64,
-    Sint32,
-    Sint64,
-    Fixed32,
-    Fixed64,
-    Sfixed32,
-    Sfixed64,
-    Bool,
-    String,
-    Bytes,
 }
 
 /// The lowest three bits of a tag.
@@ -121,47 +104,40 @@ pub(super) fn unsigned(value: u64) -> Value<'static> {
     i64::try_from(value).map_or_else(|_| Value::Digits(value.to_string()), Value::Integer)
 }
 
-impl Scalar {
-    /// As in every reader of Protobuf, a type of 32 bits takes the lower half of a varint.
-    #[inline]
-    pub(super) fn read(self, raw: Raw<'_>) -> Result<Value<'_>, Fault> {
-        Ok(match (self, raw) {
-            (Self::Int64, Raw::Varint(value)) => Value::Integer(value as i64),
-            (Self::Int32, Raw::Varint(value)) => Value::Integer((value as i32).into()),
-            (Self::Uint32, Raw::Varint(value)) => Value::Integer((value as u32).into()),
-            (Self::Uint64, Raw::Varint(value)) => unsigned(value),
-            (Self::Sint32, Raw::Varint(value)) => Value::Integer(zigzag((value as u32).into())),
-            (Self::Sint64, Raw::Varint(value)) => Value::Integer(zigzag(value)),
-            (Self::Bool, Raw::Varint(value)) => Value::Boolean(value != 0),
-            (Self::Fixed32, Raw::Four(bytes)) => Value::Integer(u32::from_le_bytes(bytes).into()),
-            (Self::Sfixed32, Raw::Four(bytes)) => Value::Integer(i32::from_le_bytes(bytes).into()),
-            (Self::Float, Raw::Four(bytes)) => Value::Float(f32::from_le_bytes(bytes)),
-            (Self::Fixed64, Raw::Eight(bytes)) => unsigned(u64::from_le_bytes(bytes)),
-            (Self::Sfixed64, Raw::Eight(bytes)) => Value::Integer(i64::from_le_bytes(bytes)),
-            (Self::Double, Raw::Eight(bytes)) => Value::Double(f64::from_le_bytes(bytes)),
-            (Self::Bytes, Raw::Bytes(bytes)) => Value::Bytes(bytes.into()),
-            (Self::String, Raw::Bytes(bytes)) => {
-                Value::Text(str::from_utf8(bytes).map_err(|_| malformed("a string is not UTF-8"))?.into())
-            }
-            _ => return Err(of_another_type()),
-        })
-    }
+/// As in every reader of Protobuf, a type of 32 bits takes the lower half of a varint.
+#[inline]
+pub(super) fn read(scalar: Scalar, raw: Raw<'_>) -> Result<Value<'_>, Fault> {
+    Ok(match (scalar, raw) {
+        (Scalar::Int64, Raw::Varint(value)) => Value::Integer(value as i64),
+        (Scalar::Int32, Raw::Varint(value)) => Value::Integer((value as i32).into()),
+        (Scalar::Uint32, Raw::Varint(value)) => Value::Integer((value as u32).into()),
+        (Scalar::Uint64, Raw::Varint(value)) => unsigned(value),
+        (Scalar::Sint32, Raw::Varint(value)) => Value::Integer(zigzag((value as u32).into())),
+        (Scalar::Sint64, Raw::Varint(value)) => Value::Integer(zigzag(value)),
+        (Scalar::Bool, Raw::Varint(value)) => Value::Boolean(value != 0),
+        (Scalar::Fixed32, Raw::Four(bytes)) => Value::Integer(u32::from_le_bytes(bytes).into()),
+        (Scalar::Sfixed32, Raw::Four(bytes)) => Value::Integer(i32::from_le_bytes(bytes).into()),
+        (Scalar::Float, Raw::Four(bytes)) => Value::Float(f32::from_le_bytes(bytes)),
+        (Scalar::Fixed64, Raw::Eight(bytes)) => unsigned(u64::from_le_bytes(bytes)),
+        (Scalar::Sfixed64, Raw::Eight(bytes)) => Value::Integer(i64::from_le_bytes(bytes)),
+        (Scalar::Double, Raw::Eight(bytes)) => Value::Double(f64::from_le_bytes(bytes)),
+        (Scalar::Bytes, Raw::Bytes(bytes)) => Value::Bytes(bytes.into()),
+        (Scalar::String, Raw::Bytes(bytes)) => {
+            Value::Text(str::from_utf8(bytes).map_err(|_| malformed("a string is not UTF-8"))?.into())
+        }
+        _ => return Err(of_another_type()),
+    })
+}
 
-    /// Whether a list of them may be one run of values without tags.
-    pub(super) fn can_be_packed(self) -> bool {
-        !matches!(self, Self::String | Self::Bytes)
-    }
-
-    /// The next value of such a run.
-    #[inline]
-    pub(super) fn unpack<'a>(self, run: &mut &'a [u8]) -> Result<Raw<'a>, Fault> {
-        let kind = match self {
-            Self::Fixed32 | Self::Sfixed32 | Self::Float => wire_type::FOUR,
-            Self::Fixed64 | Self::Sfixed64 | Self::Double => wire_type::EIGHT,
-            _ => wire_type::VARINT,
-        };
-        raw(run, kind)
-    }
+/// The next value of a packed list, which is one run of values without tags.
+#[inline]
+pub(super) fn unpack<'a>(scalar: Scalar, run: &mut &'a [u8]) -> Result<Raw<'a>, Fault> {
+    let kind = match scalar {
+        Scalar::Fixed32 | Scalar::Sfixed32 | Scalar::Float => wire_type::FOUR,
+        Scalar::Fixed64 | Scalar::Sfixed64 | Scalar::Double => wire_type::EIGHT,
+        _ => wire_type::VARINT,
+    };
+    raw(run, kind)
 }
 
 /// Splits what follows a schema's id into the indexes of the message's type, and its fields.
