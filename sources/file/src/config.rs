@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anabranch_api::{
-    FilePath, ForeignOption, Location, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan,
+    FilePath, ForeignOption, Location, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan, defaults,
 };
 use anabranch_client_kerberos::LoginOptions;
 use anabranch_formats::{DecimalMarks, Decoding, Format, FormatOptions, check_metadata};
@@ -55,7 +55,7 @@ pub struct FileConfig {
 
     /// Whether a running job waits for the line end of the last row in a CSV file, whose writer may only have paused.
     /// Turn it off if files appear whole, as by a rename, and may lack that line end.
-    #[serde(rename = "csv.wait-for-line-end", default = "default_awaits_line_end")]
+    #[serde(rename = "csv.wait-for-line-end", default = "defaults::yes")]
     awaits_line_end: bool,
 
     /// For `dms-csv` files without a header: each table's columns in the order of the files, with DMS's timestamp
@@ -65,7 +65,7 @@ pub struct FileConfig {
     dms_columns: BTreeMap<String, OneOrMany>,
 
     /// How often a running job looks for new and changed files.
-    #[serde(rename = "monitor-interval", default = "default_monitor_interval")]
+    #[serde(rename = "monitor-interval", default = "defaults::seconds::<1>")]
     monitor_interval: TimeSpan,
 
     #[serde(flatten)]
@@ -80,14 +80,6 @@ enum DecimalSeparator {
     /// As in `1.234,5`.
     #[serde(rename = ",")]
     Comma,
-}
-
-fn default_awaits_line_end() -> bool {
-    true
-}
-
-fn default_monitor_interval() -> TimeSpan {
-    TimeSpan(Duration::from_secs(1))
 }
 
 impl FileConfig {
@@ -157,7 +149,7 @@ impl SourceConfig for FileConfig {
         problems.extend(path.as_ref().and_then(|path| path.unused_login("path")));
         check_metadata(job.tables, format, false, problems);
         let decoding = Arc::new(Decoding::check(format, &self.format_options, problems));
-        Some(Arc::new(FileSource::new(Settings {
+        let settings = Settings {
             path: path?,
             format: self.format,
             encoding: encoding.filter(|&encoding| encoding != encoding_rs::UTF_8),
@@ -172,6 +164,7 @@ impl SourceConfig for FileConfig {
             monitor_interval: self.monitor_interval.0,
             decoding,
             tables: job.tables.to_vec(),
-        })))
+        };
+        Some(Arc::new(FileSource { settings: Arc::new(settings), opened: Arc::default() }))
     }
 }

@@ -5,25 +5,23 @@ use anabranch_storage::FileInfo;
 use jiff::Timestamp;
 
 /// A running checksum of the records that have been read.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Fingerprint(u32);
+#[derive(Clone, Default)]
+pub(crate) struct Fingerprint(crc32fast::Hasher);
 
 impl Fingerprint {
     pub(crate) fn add(&mut self, record_checksum: u32) {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
-        hasher.update(&record_checksum.to_le_bytes());
-        self.0 = hasher.finalize();
+        self.0.update(&record_checksum.to_le_bytes());
     }
 
     /// `finished` is the file, if all of it has been read. It need not be opened again until it changes.
-    pub(crate) fn cursor(self, offset: u64, finished: Option<&FileInfo>) -> Cursor {
+    pub(crate) fn cursor(&self, offset: u64, finished: Option<&FileInfo>) -> Cursor {
         let version = finished.map(version).unwrap_or_default();
-        Cursor { offset, resume: Some(format!("{:08x}{version}", self.0)) }
+        Cursor { offset, resume: Some(format!("{:08x}{version}", self.0.clone().finalize())) }
     }
 
     /// Whether the records before `cursor` are still the ones that were read.
-    pub(crate) fn agrees_with(self, cursor: &Cursor) -> bool {
-        cursor.resume.as_ref().is_none_or(|resume| resume.starts_with(&format!("{:08x}", self.0)))
+    pub(crate) fn agrees_with(&self, cursor: &Cursor) -> bool {
+        cursor.resume.as_ref().is_none_or(|resume| resume.starts_with(&format!("{:08x}", self.0.clone().finalize())))
     }
 }
 

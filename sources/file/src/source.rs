@@ -21,14 +21,8 @@ use crate::{
 
 #[derive(Clone)]
 pub(crate) struct FileSource {
-    settings: Arc<Settings>,
-    opened: Arc<OpenedFiles>,
-}
-
-impl FileSource {
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), opened: Arc::default() }
-    }
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) opened: Arc<OpenedFiles>,
 }
 
 /// The files of a log that a sink at `position` has not read to their end.

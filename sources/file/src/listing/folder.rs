@@ -108,11 +108,8 @@ impl Entry {
         }
         let modified = Timestamp::new(metadata.mtime(), metadata.mtime_nsec() as i32).unwrap_or_default();
         let info = FileInfo { name: text_of(path.file_name().unwrap_or_default()), size: metadata.len(), modified };
-        Ok(Some(Self::File(InputFile {
-            path: full_path.into(),
-            place: Place::Disk { path, inode: metadata.ino() },
-            info,
-        })))
+        let place = Place::Disk { path, inode: metadata.ino() };
+        Ok(Some(Self::File(InputFile { path: full_path.into(), place, info })))
     }
 }
 

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Event, ReadRequest, Result, Split, TableRead, TableSpec};
+use anabranch_api::{ReadRequest, Result, Split, TableRead, TableSpec};
 use anabranch_formats::{Dispatcher, Feeder, Route};
 
 use self::{complete::Completer, own_column::OwnColumn};
@@ -88,10 +88,7 @@ impl<'a> Loader<'a> {
                 }
                 Task::Read(start) => self.load_text(start, index + 1 == tasks.len())?,
                 Task::Stop { split, route, error } => {
-                    for &table in route.tables() {
-                        let hazard = Arc::new(error.clone());
-                        self.feeder.send_decoded(Event::of_hazard(table, split.clone(), hazard), None);
-                    }
+                    route.tables().iter().for_each(|&table| self.feeder.send_hazard(table, split, error.clone()));
                 }
             }
             self.bytes.0 += size(task);

@@ -37,8 +37,7 @@ impl Loader<'_> {
             for (&read, table) in reads.iter().zip(&tables).filter(|_| first == start.offset) {
                 let conflict = self.time_units.conflict(self.settings, (read, table), file, &stored.schema())?;
                 if let Some(error) = conflict {
-                    let stop = Event::of_hazard(read.id, start.split.clone(), Arc::new(error));
-                    self.feeder.send_decoded(stop, None);
+                    self.feeder.send_hazard(read.id, &start.split, error);
                 }
             }
             let mut rows = stored.clone();
@@ -97,11 +96,8 @@ fn take_ops(rows: &mut RecordBatch, first: u64, kind: Kind, path: &str) -> Resul
         Ok(index) => index,
         Err(_) if kind == Kind::Load => return Ok(ops),
         Err(_) => {
-            return Err(Error::failed(format!(
-                "{path} has no column `{}`, and its name does not start with LOAD",
-                dms::OP
-            ))
-            .with_hint("for files that DMS has not written, set `format: parquet`"));
+            let cause = format!("{path} has no column `{}`, and its name does not start with LOAD", dms::OP);
+            return Err(Error::failed(cause).with_hint("for files that DMS has not written, set `format: parquet`"));
         }
     };
     let values = arrow_cast::cast(&rows.remove_column(index), &arrow_schema::DataType::Utf8)?;

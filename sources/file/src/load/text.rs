@@ -99,7 +99,10 @@ impl Loader<'_> {
             reached = record.offset + 1;
             if chunk.len() >= MAX_CHUNK_RECORDS || chunk.size_bytes() >= self.feeder.chunk_bytes() {
                 chunk.end = fingerprint.cursor(chunk.end.offset, None);
-                let next = new_chunk(chunk.end.offset);
+                let mut next = new_chunk(chunk.end.offset);
+                // The next chunk is likely to be of about this size, and growing it would copy its records again.
+                let usual_bytes = chunk.size_bytes().min(self.feeder.chunk_bytes());
+                next.reserve(chunk.len(), usual_bytes + usual_bytes / 8);
                 self.send(start, std::mem::replace(&mut chunk, next), std::mem::take(&mut deletes), bytes_read.get());
                 if self.feeder.is_closed() {
                     return None;

@@ -56,7 +56,7 @@ impl<'a> Checksums<'a> {
         while found.len() < offsets.len()
             && let Some(record) = pass.next()?
         {
-            found.resize(offsets.partition_point(|&offset| offset <= record.offset), fingerprint);
+            found.resize(offsets.partition_point(|&offset| offset <= record.offset), fingerprint.clone());
             fingerprint.add(record.checksum);
             end = record.offset + 1;
         }

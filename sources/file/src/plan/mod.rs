@@ -219,11 +219,8 @@ impl<'a> Planner<'a> {
                     // Splits under the log's name are for files that once had that name. An increment to a base file
                     // never had it, so it gets a split under its own name.
                     let follows_base = index > 0 && log.generations[0].age == Age::Current;
-                    let split = if is_dated || is_late || follows_base {
-                        self.next_split(&file.path)
-                    } else {
-                        next_of_log.clone()
-                    };
+                    let has_own_name = is_dated || is_late || follows_base;
+                    let split = if has_own_name { self.next_split(&file.path) } else { next_of_log.clone() };
                     next_of_log.partition += u32::from(split == next_of_log);
                     (split, renamed_from)
                 }

@@ -176,14 +176,8 @@ impl CsvRecords {
                 Some("give one of the two columns another name with `rename`, which takes its heading as written");
             return Err(Fault::Malformed { offset: dialect.header_line, cause, hint });
         }
-        Ok(Self {
-            reader,
-            names,
-            header,
-            row: Row::default(),
-            null_literal: settings.null_literal.clone().unwrap_or_default(),
-            marks,
-        })
+        let null_literal = settings.null_literal.clone().unwrap_or_default();
+        Ok(Self { reader, names, header, row: Row::default(), null_literal, marks })
     }
 
     fn check_shape(&self, offset: u64) -> Result<(), Fault> {
@@ -201,10 +195,6 @@ impl CsvRecords {
 }
 
 impl Records for CsvRecords {
-    fn unit(&self) -> &'static str {
-        "line"
-    }
-
     fn read(&mut self, record: &mut Record) -> Result<bool, Fault> {
         let offset = loop {
             match self.reader.read(&mut self.row)? {

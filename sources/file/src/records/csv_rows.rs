@@ -114,10 +114,8 @@ impl<R: BufRead> RowReader<R> {
                         state = State::Quoted;
                     }
                     (State::AfterQuote, _) => {
-                        return Err(Fault::malformed(
-                            offset,
-                            "text follows a closing quote; write a quote within a field as \"\"",
-                        ));
+                        let cause = "text follows a closing quote; write a quote within a field as \"\"";
+                        return Err(Fault::malformed(offset, cause));
                     }
                     (State::FieldStart | State::Bare, _) => {
                         row.bytes.push(byte);

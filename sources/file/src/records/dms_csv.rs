@@ -108,10 +108,8 @@ impl DmsRecords {
             (Some(1), Kind::Load | Kind::Changes) => Ok((1, effect()?)),
             _ => {
                 let origin = if self.header_has_op.is_some() { "the header" } else { "`dms.columns`" };
-                Err(format!(
-                    "{origin} has {columns} columns, which do not fit the {} fields of this row",
-                    self.row.len()
-                ))
+                let fields = self.row.len();
+                Err(format!("{origin} has {columns} columns, which do not fit the {fields} fields of this row"))
             }
         }
     }
@@ -149,10 +147,6 @@ impl DmsRecords {
 }
 
 impl Records for DmsRecords {
-    fn unit(&self) -> &'static str {
-        "line"
-    }
-
     fn read(&mut self, record: &mut Record) -> Result<bool, Fault> {
         record.offset = loop {
             match self.reader.read(&mut self.row)? {

@@ -21,10 +21,6 @@ impl LineRecords {
 }
 
 impl Records for LineRecords {
-    fn unit(&self) -> &'static str {
-        "line"
-    }
-
     fn read(&mut self, record: &mut Record) -> Result<bool, Fault> {
         loop {
             let offset = self.next_line;

@@ -113,7 +113,9 @@ pub(crate) trait Records {
     fn read(&mut self, record: &mut Record) -> Result<bool, Fault>;
 
     /// What offsets count.
-    fn unit(&self) -> &'static str;
+    fn unit(&self) -> &'static str {
+        "line"
+    }
 }
 
 #[derive(Default)]
@@ -133,11 +135,8 @@ pub(crate) fn open(
     let mut text = text_of(content, settings, &mode)?;
     let start = text.fill_buf()?;
     if start.starts_with(b"PAR1") {
-        return Err(Fault::Malformed {
-            offset: 0,
-            cause: "this is a Parquet file".into(),
-            hint: Some(if settings.format.is_dms() { "set `format: dms-parquet`" } else { "set `format: parquet`" }),
-        });
+        let hint = Some(if settings.format.is_dms() { "set `format: dms-parquet`" } else { "set `format: parquet`" });
+        return Err(Fault::Malformed { offset: 0, cause: "this is a Parquet file".into(), hint });
     }
     Ok(if settings.format.is_dms() {
         Box::new(dms_csv::DmsRecords::new(text, settings, names, mode))
@@ -165,10 +164,8 @@ fn text_of(content: impl Read + 'static, settings: &Settings, mode: &Mode) -> io
     let mut start = Vec::new();
     text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start)?;
     let text = io::Cursor::new(start).chain(text);
-    Ok(BufReader::with_capacity(
-        BUFFER_BYTES,
-        if awaits_line_end { Box::new(WholeLines::new(text)) } else { Box::new(text) },
-    ))
+    let text: Box<dyn Read> = if awaits_line_end { Box::new(WholeLines::new(text)) } else { Box::new(text) };
+    Ok(BufReader::with_capacity(BUFFER_BYTES, text))
 }
 
 pub(crate) fn is_compressed(file: &InputFile) -> anabranch_api::Result<bool> {
@@ -183,6 +180,7 @@ pub(crate) fn starts_with_object(file: &InputFile) -> anabranch_api::Result<bool
 /// Whether a DMS file that mixes tables has a row of this table. A malformed file counts as having one.
 pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: TableId) -> anabranch_api::Result<bool> {
     let dms_table = Some(DmsTable { spec: settings.tables[table].clone(), kind: dms::Kind::Mixed });
+    let mode = Mode { dms_table, ..Mode::default() };
     let content = file.content()?;
     let mut record = Record::default();
     let search = |mut records: Box<dyn Records>| {
@@ -193,9 +191,7 @@ pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: Table
         }
         Ok(false)
     };
-    match open(content.clone(), settings, &ColumnNames::default(), Mode { dms_table, ..Mode::default() })
-        .and_then(search)
-    {
+    match open(content.clone(), settings, &ColumnNames::default(), mode).and_then(search) {
         Err(Fault::Io(cause)) => Err(content.explain(cause)),
         found => Ok(found.unwrap_or(true)),
     }
