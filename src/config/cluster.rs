@@ -40,7 +40,7 @@ impl ClusterConfig {
             problems.push(Problem::error(key, format!("is only for a Kudu source, together with `{GROUP}`")));
         }
         let name = self.group.as_deref()?;
-        let lack = match (&self.topic, source.capabilities().group.cloned()) {
+        let lack = match (&self.topic, source.capabilities().group) {
             _ if source.capabilities().read_once_log.is_some() => {
                 "this source can be read only once, so a single process must run the whole job"
             }
@@ -81,6 +81,6 @@ impl ClusterConfig {
         let source = config.check(&SourceContext { job_name: name, group: Some(name), tables: &tables }, &mut found);
         problems
             .extend(found.into_iter().map(|problem| Problem { key: format!("cluster.{}", problem.key), ..problem }));
-        source?.capabilities().group.cloned()
+        source?.capabilities().group
     }
 }

@@ -14,7 +14,7 @@ use anabranch_api::{Error, Position, Result, Split, lock};
 use rdkafka::{
     ClientConfig, ClientContext, Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, OwnedResourceSpecifier, ResourceSpecifier},
-    config::RDKafkaLogLevel,
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
     consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext},
     error::{KafkaError, RDKafkaErrorCode},
     metadata::{Metadata, MetadataTopic},
@@ -25,8 +25,8 @@ use crate::{
     contact,
     policy::Policy,
     properties::ClientSettings,
-    security::{LoggedIn, Refusal},
-    topics::Topics,
+    security::{Holder, Refusal},
+    topics::{Topics, place},
 };
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -106,22 +106,19 @@ impl Context {
     }
 }
 
-pub(crate) type Client = LoggedIn<BaseConsumer<Context>>;
+pub(crate) type Client = BaseConsumer<Context>;
 
-pub(crate) fn connect(settings: &ClientSettings, config: &ClientConfig) -> Result<Client> {
-    connect_with(settings, config)
-}
-
-pub(crate) fn connect_with<C: ConsumerContext + Default + 'static>(
+/// A separate client that reads one partition from `offset`, and reports when it is at the end.
+pub(crate) fn read_partition<C: ConsumerContext + Default + 'static>(
     settings: &ClientSettings,
-    config: &ClientConfig,
-) -> Result<LoggedIn<BaseConsumer<C>>> {
-    let client = config.create_with_context(C::default()).map_err(|error| match error {
-        // This error repeats the value, which may be a password.
-        KafkaError::ClientConfig(_, _, key, _) => Error::failed(format!("the Kafka client refuses `{key}`")),
-        cause => Error::failed(format!("cannot start the Kafka client: {cause}")),
-    });
-    settings.log_in(client?)
+    mut config: ClientConfig,
+    split: &Split,
+    offset: Offset,
+) -> Result<Arc<BaseConsumer<C>>> {
+    config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+    let client: Arc<BaseConsumer<C>> = settings.connect(&config)?;
+    client.assign(&partition_list([(split, offset)])?).map_err(Error::internal)?;
+    Ok(client)
 }
 
 /// Whether a retry would fail in the same way. For a handshake, only [`Context::refusal`] can tell.
@@ -151,8 +148,14 @@ pub(crate) fn unreachable(settings: &ClientSettings, reason: &str) -> Error {
 
 pub(crate) struct Cluster {
     client: Mutex<Option<Arc<Client>>>,
-    admin: Mutex<Option<Arc<LoggedIn<AdminClient<Context>>>>>,
+    admin: Mutex<Option<Arc<AdminClient<Context>>>>,
     settings: ClientSettings,
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.disconnect();
+    }
 }
 
 impl Cluster {
@@ -162,27 +165,21 @@ impl Cluster {
     }
 
     pub(crate) fn client(&self) -> Result<Arc<Client>> {
-        match &mut *lock(&self.client) {
-            Some(client) => Ok(client.clone()),
-            slot => Ok(slot.insert(Arc::new(connect(&self.settings, &self.settings.for_metadata()?)?)).clone()),
-        }
+        self.connected(&self.client)
     }
 
-    fn admin(&self) -> Result<Arc<LoggedIn<AdminClient<Context>>>> {
-        match &mut *lock(&self.admin) {
-            Some(admin) => Ok(admin.clone()),
-            slot => {
-                // The client's own error may repeat a password.
-                let admin = self.settings.for_metadata()?.create_with_context(Context::default());
-                let admin =
-                    admin.map_err(|_| Error::failed("cannot start a Kafka admin client with these properties"))?;
-                Ok(slot.insert(Arc::new(self.settings.log_in(admin)?)).clone())
-            }
+    fn connected<H: Holder + FromClientConfigAndContext<Context>>(
+        &self,
+        slot: &Mutex<Option<Arc<H>>>,
+    ) -> Result<Arc<H>> {
+        match &mut *lock(slot) {
+            Some(client) => Ok(client.clone()),
+            slot => Ok(slot.insert(self.settings.connect(&self.settings.for_metadata()?)?).clone()),
         }
     }
 
     /// Closes the clients without waiting for their brokers. The next call gets a new one.
-    pub(crate) fn disconnect(&self) {
+    fn disconnect(&self) {
         let clients = (lock(&self.client).take(), lock(&self.admin).take());
         if clients.0.is_some() || clients.1.is_some() {
             let _ = std::thread::Builder::new().spawn(move || drop(clients));
@@ -199,15 +196,12 @@ impl Cluster {
             return Ok(policies);
         }
         let wanted = Vec::from_iter(policies.keys().map(|topic| ResourceSpecifier::Topic(topic)));
-        let admin = self.admin()?;
+        let admin = self.connected(&self.admin)?;
         let options = AdminOptions::new().request_timeout(Some(TIMEOUT));
         let described = Handle::current().block_on(admin.describe_configs(&wanted, &options)).map_err(|cause| {
             self.disconnect();
-            admin
-                .inner()
-                .context()
-                .refusal(&self.settings)
-                .unwrap_or_else(|| unreachable(&self.settings, &cause.to_string()))
+            let refusal = admin.inner().context().refusal(&self.settings);
+            refusal.unwrap_or_else(|| unreachable(&self.settings, &cause.to_string()))
         })?;
         for settings in described.into_iter().flatten() {
             if let OwnedResourceSpecifier::Topic(topic) = &settings.specifier {
@@ -318,9 +312,7 @@ impl Cluster {
         let end = self.list_offsets(splits, Offset::End)?;
         let range = |split: &Split| match (first.get(split), end.get(split)) {
             (Some(&first), Some(&end)) => Ok((split.clone(), first..end)),
-            _ => {
-                Err(Error::unavailable(format!("topic {}, partition {} has no leader", split.stream, split.partition)))
-            }
+            _ => Err(Error::unavailable(format!("{} has no leader", place(split)))),
         };
         splits.iter().map(range).collect()
     }
@@ -346,9 +338,9 @@ impl Cluster {
         }
         let client = self.client()?;
         let answer = request(&client, partition_list(splits.iter().map(|split| (split, offset)))?);
-        let answer =
-            answer.and_then(|list| list.elements().iter().try_for_each(|entry| entry.error()).map(|()| list.clone()));
-        Ok(offsets_in(&answer.map_err(|error| self.failure(&client, &error))?).collect())
+        let answer = answer.map_err(|error| self.failure(&client, &error))?;
+        answer.elements().iter().try_for_each(|entry| entry.error()).map_err(|error| self.failure(&client, &error))?;
+        Ok(offsets_in(&answer).collect())
     }
 
     pub(crate) fn commit_group_offsets(&self, position: &Position) -> Result<()> {

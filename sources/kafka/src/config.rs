@@ -1,8 +1,10 @@
 //! The parameters of the Kafka source.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_api::{ByteSize, Code, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan};
+use anabranch_api::{
+    ByteSize, Code, ForeignOption, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan, defaults,
+};
 use anabranch_client_kerberos::LoginOptions;
 use anabranch_formats::{
     AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, Decoding, Format, FormatOptions, KeyFormat,
@@ -12,9 +14,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
+    cluster::Cluster,
     properties::ClientSettings,
     resume::Resume,
-    security::{BrokerNames, KerberosOptions, Protocol, SaslOptions, Security, TlsOptions},
+    security::{BrokerNames, KerberosOptions, OAuthOptions, Protocol, SaslOptions, Security, TlsOptions},
     seek_target::{Reset, SeekTarget},
     settings::{Learned, Settings},
     source::KafkaSource,
@@ -88,15 +91,15 @@ pub struct KafkaConfig {
 
     /// The most that one fetch response holds. It is lowered where needed to stay within `memory-limit`. A single
     /// larger batch of messages is still fetched.
-    #[serde(rename = "properties.fetch.max.bytes", default = "default_fetch_max_bytes")]
+    #[serde(rename = "properties.fetch.max.bytes", default = "defaults::megabytes::<55>")]
     fetch_max_bytes: ByteSize,
 
     /// The most that one fetch response holds for one partition. A single larger batch of messages is still fetched.
-    #[serde(rename = "properties.max.partition.fetch.bytes", default = "default_partition_fetch_bytes")]
+    #[serde(rename = "properties.max.partition.fetch.bytes", default = "defaults::megabytes::<1>")]
     partition_fetch_bytes: ByteSize,
 
     /// The most messages that are taken and decoded together. `commit-rows` is checked after each such poll.
-    #[serde(rename = "properties.max.poll.records", default = "default_max_poll_records")]
+    #[serde(rename = "properties.max.poll.records", default = "defaults::number::<500>")]
     #[schemars(range(min = 1, max = 1_000_000))]
     max_poll_records: u32,
 
@@ -112,6 +115,9 @@ pub struct KafkaConfig {
     sasl: SaslOptions,
 
     #[serde(flatten)]
+    oauth: OAuthOptions,
+
+    #[serde(flatten)]
     kerberos_login: LoginOptions,
 
     #[serde(flatten)]
@@ -123,7 +129,7 @@ pub struct KafkaConfig {
     properties: BTreeMap<String, String>,
 
     /// How often a running job looks for new topics, partitions and tables, which it reads from their start. 0 turns that off.
-    #[serde(rename = "scan.topic-partition-discovery.interval", default = "default_discovery_interval")]
+    #[serde(rename = "scan.topic-partition-discovery.interval", default = "defaults::seconds::<30>")]
     discovery_interval: TimeSpan,
 }
 
@@ -165,22 +171,6 @@ enum StartupMode {
     SpecificOffsets,
 }
 
-fn default_fetch_max_bytes() -> ByteSize {
-    ByteSize(57_671_680)
-}
-
-fn default_partition_fetch_bytes() -> ByteSize {
-    ByteSize(1_048_576)
-}
-
-fn default_max_poll_records() -> u32 {
-    500
-}
-
-fn default_discovery_interval() -> TimeSpan {
-    TimeSpan(Duration::from_secs(30))
-}
-
 impl SourceConfig for KafkaConfig {
     const TYPE: &'static str = "kafka";
     const FOREIGN_OPTIONS: &'static [ForeignOption] = crate::foreign_options::FOREIGN_OPTIONS;
@@ -216,7 +206,8 @@ impl SourceConfig for KafkaConfig {
         decoding.key_format = self.key_format;
         decoding.cursor_at = Resume::cursor_at;
         let kerberos = KerberosOptions { login: self.kerberos_login, brokers: self.broker_names };
-        let security = Security::check(self.protocol, self.tls, self.sasl, kerberos, &mut self.properties, problems);
+        let security =
+            Security::check(self.protocol, self.tls, self.sasl, self.oauth, kerberos, &mut self.properties, problems);
         let client = ClientSettings::check(
             &job.group.map_or_else(|| format!("anabranch-{}", job.job_name), Into::into),
             &self.bootstrap_servers.0.join(","),
@@ -226,6 +217,7 @@ impl SourceConfig for KafkaConfig {
             problems,
         );
         let settings = Settings {
+            cluster: Arc::new(Cluster::new(&client)),
             client,
             router,
             decoding: Arc::new(decoding),
@@ -281,15 +273,12 @@ impl KafkaConfig {
             }
             (StartupMode::SpecificOffsets, Some(text)) => {
                 let has_one_topic = matches!(topics, Topics::Listed(names) if names.len() <= 1);
-                let target = SeekTarget::parse_offsets(text).and_then(|target| match &target {
-                    SeekTarget::Offsets(offsets)
-                        if !has_one_topic && offsets.iter().any(|stated| stated.topic.is_none()) =>
-                    {
-                        Err("with several topics, each entry must start with `topic:NAME,`".to_owned())
-                    }
-                    _ => Ok(target),
-                });
-                target.map_err(|cause| problems.push(Problem::error(OFFSETS, cause))).unwrap_or(SeekTarget::Earliest)
+                let mut offsets = SeekTarget::parse_offsets(text);
+                if !has_one_topic && offsets.iter().flatten().any(|stated| stated.topic.is_none()) {
+                    offsets = Err("with several topics, each entry must start with `topic:NAME,`".to_owned());
+                }
+                let offsets = offsets.map_err(|cause| problems.push(Problem::error(OFFSETS, cause)));
+                offsets.map_or(SeekTarget::Earliest, SeekTarget::Offsets)
             }
             _ => SeekTarget::Earliest,
         }

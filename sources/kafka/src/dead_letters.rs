@@ -23,7 +23,6 @@ use tokio::sync::mpsc;
 use crate::{
     cluster::{self, Cluster, Context},
     properties::ClientSettings,
-    security::LoggedIn,
     topics::Topics,
 };
 
@@ -35,14 +34,13 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_PERIOD: Duration = Duration::from_millis(100);
 const READ_BYTES: usize = 8 << 20;
 
-pub(crate) struct DeadLetterTopic(Arc<Shared>);
-
-struct Shared {
+#[derive(Clone)]
+pub(crate) struct DeadLetterTopic {
     client: ClientSettings,
     job: String,
     split: Split,
     /// Connected at the first dead letter. An append holds the lock, so every delivery report that it sees is its own.
-    producer: Mutex<Option<LoggedIn<BaseProducer<Reports>>>>,
+    producer: Arc<Mutex<Option<Arc<BaseProducer<Reports>>>>>,
 }
 
 #[derive(Default)]
@@ -67,34 +65,27 @@ impl ProducerContext for Reports {
     }
 }
 
-impl DeadLetterTopic {
-    pub(crate) fn new(client: &ClientSettings, job: &str, topic: &str) -> Self {
-        let split = Split { stream: topic.into(), partition: PARTITION };
-        Self(Arc::new(Shared { client: client.clone(), job: job.to_owned(), split, producer: Mutex::default() }))
-    }
-}
-
 #[async_trait]
 impl DeadLetterStore for DeadLetterTopic {
     fn target(&self) -> String {
-        format!("the topic {}", self.0.split.stream)
+        format!("the topic {}", self.split.stream)
     }
 
     async fn probe(&self) -> Result<()> {
-        let shared = self.0.clone();
-        blocking(move || shared.held_offsets().map(drop)).await
+        let topic = self.clone();
+        blocking(move || topic.held_offsets().map(drop)).await
     }
 
     async fn append(&self, dead_letters: &[DeadLetter]) -> Result<()> {
-        let shared = self.0.clone();
+        let topic = self.clone();
         let dead_letters = dead_letters.to_vec();
-        blocking(move || shared.produce(&dead_letters)).await
+        blocking(move || topic.produce(&dead_letters)).await
     }
 
     async fn read(&self, visit: &mut (dyn FnMut(DeadLetter) -> Result<()> + Send)) -> Result<()> {
-        let shared = self.0.clone();
+        let topic = self.clone();
         let (sender, mut dead_letters) = mpsc::channel(4);
-        let consuming = tokio::task::spawn_blocking(move || shared.consume(&sender));
+        let consuming = tokio::task::spawn_blocking(move || topic.consume(&sender));
         while let Some(dead_letter) = dead_letters.recv().await {
             visit(dead_letter)?;
         }
@@ -102,7 +93,12 @@ impl DeadLetterStore for DeadLetterTopic {
     }
 }
 
-impl Shared {
+impl DeadLetterTopic {
+    pub(crate) fn new(client: &ClientSettings, job: &str, topic: &str) -> Self {
+        let split = Split { stream: topic.into(), partition: PARTITION };
+        Self { client: client.clone(), job: job.to_owned(), split, producer: Arc::default() }
+    }
+
     fn held_offsets(&self) -> Result<std::ops::Range<u64>> {
         let cluster = Cluster::new(&self.client);
         cluster
@@ -141,7 +137,7 @@ impl Shared {
         Ok(())
     }
 
-    fn connect(&self) -> Result<LoggedIn<BaseProducer<Reports>>> {
+    fn connect(&self) -> Result<Arc<BaseProducer<Reports>>> {
         let mut config = self.client.for_metadata()?;
         config
             .set("acks", "all")
@@ -151,9 +147,7 @@ impl Shared {
             // The topic's own limit decides.
             .set("message.max.bytes", "1000000000")
             .set("batch.size", "65536");
-        // Other errors may repeat a property's value.
-        let producer = config.create_with_context(Reports::default());
-        self.client.log_in(producer.map_err(|_| Error::failed("cannot start a Kafka producer with these properties"))?)
+        self.client.connect(&config)
     }
 
     fn failure(&self, error: &KafkaError) -> Error {
@@ -175,11 +169,8 @@ impl Shared {
         if held.is_empty() {
             return Ok(());
         }
-        let mut config = self.client.for_fetching(READ_BYTES)?;
-        let consumer = cluster::connect(&self.client, config.set("enable.partition.eof", "true"))?;
-        consumer
-            .assign(&cluster::partition_list([(&self.split, Offset::Beginning)])?)
-            .map_err(|error| self.failure(&error))?;
+        let config = self.client.for_fetching(READ_BYTES)?;
+        let consumer = cluster::read_partition::<Context>(&self.client, config, &self.split, Offset::Beginning)?;
         let mut heard_at = Instant::now();
         while heard_at.elapsed() < TIMEOUT {
             match consumer.poll(POLL_PERIOD) {

@@ -15,10 +15,10 @@ use anabranch_formats::{Chunk, Message, Route, Sighting, is_named_after};
 
 use crate::{
     arrivals,
-    cluster::{Cluster, splits_of},
-    poll::{Concern, Partition, Poller},
+    cluster::splits_of,
+    poll::{Partition, Poller},
     settings::Settings,
-    topics::last_part,
+    topics::{last_part, place},
 };
 
 const MEMORY_BYTES: usize = 8 << 20;
@@ -93,11 +93,11 @@ impl<'a> Search<'a> {
         }
     }
 
-    pub(crate) fn run(mut self, cluster: &Cluster) -> Result<Discovery> {
-        let mut topics = self.settings.partitions(cluster)?;
+    pub(crate) fn run(mut self) -> Result<Discovery> {
+        let mut topics = self.settings.partitions()?;
         topics.retain(|topic, _| self.needs_messages(topic));
         let mut unread = Vec::new();
-        for (split, held) in cluster.offsets(&splits_of(&topics).collect::<Vec<_>>())? {
+        for (split, held) in self.settings.cluster.offsets(&splits_of(&topics).collect::<Vec<_>>())? {
             // A position outside the partition is for the tables' own reads to report.
             let mut start =
                 self.scanned.offset(&split).filter(|at| (held.start..=held.end).contains(at)).unwrap_or(held.start);
@@ -204,13 +204,13 @@ impl<'a> Search<'a> {
         let mut poller = Poller::new(self.settings, &config, MEMORY_BYTES / 8)?;
         poller.assign(unread)?;
         while poller.unread > 0 && !self.has_found_all() {
-            let (chunks, concern) = poller.poll(true);
+            let (chunks, may_be_gone) = poller.poll(true);
             for chunk in &chunks {
                 if self.look_through(chunk)? {
                     poller.give_up(&chunk.split.stream)?;
                 }
             }
-            if let Some(Concern::Metadata | Concern::OutOfRange(_)) = concern? {
+            if may_be_gone? {
                 return Err(Error::unavailable("a broker or a topic went away during the search for tables"));
             }
         }
@@ -231,9 +231,7 @@ impl<'a> Search<'a> {
                 return Ok(true);
             }
             if let Err(cause) = self.look_at(topic, &message)? {
-                let partition = chunk.split.partition;
-                let offset = message.offset;
-                let first = || (format!("topic {topic}, partition {partition}, offset {offset}: {cause}"), 0);
+                let first = || (format!("{}, offset {}: {cause}", place(&chunk.split), message.offset), 0);
                 self.bad_records.entry(topic.clone()).or_insert_with(first).1 += 1;
             }
         }

@@ -11,10 +11,10 @@ use anabranch_api::{Cursor, Error, Event, ReadRequest, Result, Split, Step, Tabl
 use anabranch_formats::{Chunk, Feeder, Route};
 
 use crate::{
-    cluster::{Cluster, Partitions, splits_of},
+    cluster::{Partitions, splits_of},
     fingerprint::recreated,
     loss_detector::LossDetector,
-    poll::{Concern, Partition, Poller},
+    poll::{Partition, Poller},
     resume::Resume,
     settings::Settings,
     watermarks::Watermarks,
@@ -25,7 +25,6 @@ const MARKER_PERIOD: Duration = Duration::from_millis(50);
 
 pub(crate) struct Fetcher<'a> {
     settings: &'a Settings,
-    cluster: &'a Cluster,
     request: &'a ReadRequest,
     feeder: &'a Feeder,
     poller: Poller<'a>,
@@ -42,29 +41,23 @@ pub(crate) struct Fetcher<'a> {
 impl<'a> Fetcher<'a> {
     pub(crate) fn new(
         settings: &'a Settings,
-        cluster: &'a Arc<Cluster>,
         request: &'a ReadRequest,
         memory_bytes: usize,
         feeder: &'a Feeder,
     ) -> Result<Self> {
         let lead_bytes = lead_bytes(request.memory_bytes);
         // One fetch must not bring more of some partitions than they may run ahead of the rest.
-        let widest = settings.partitions(cluster)?.into_values().max().unwrap_or(1).max(1);
+        let widest = settings.partitions()?.into_values().max().unwrap_or(1).max(1);
         let config = settings.client.for_following(memory_bytes, lead_bytes / 2 / widest as usize)?;
-        let watermarks = Watermarks::new(cluster, request.until.is_some(), lead_bytes);
-        let poller = Poller::new(settings, &config, feeder.chunk_bytes())?;
-        let reads = request.tables.iter().map(|read| (read.id, read)).collect();
-        let loss_detector = LossDetector::new(settings, cluster, request, feeder);
         Ok(Self {
             settings,
-            cluster,
             request,
             feeder,
-            poller,
-            loss_detector,
-            watermarks,
+            poller: Poller::new(settings, &config, feeder.chunk_bytes())?,
+            loss_detector: LossDetector::new(settings, request, feeder),
+            watermarks: Watermarks::new(&settings.cluster, request.until.is_some(), lead_bytes),
             passed_markers: Instant::now(),
-            reads,
+            reads: request.tables.iter().map(|read| (read.id, read)).collect(),
             routes: BTreeMap::new(),
             topics: None,
         })
@@ -75,22 +68,15 @@ impl<'a> Fetcher<'a> {
         let is_bounded = self.request.until.is_some();
         let mut checked = Instant::now();
         while !self.feeder.is_closed() && (!is_bounded || self.poller.unread > 0) {
-            let (chunks, concern) = self.poller.poll(is_bounded);
+            let (chunks, may_be_gone) = self.poller.poll(is_bounded);
             let fraction = is_bounded
                 .then(|| self.poller.read as f64 / self.poller.read.saturating_add(self.poller.unread) as f64);
             for chunk in chunks {
                 self.send(chunk, fraction)?;
             }
             self.loss_detector.refresh().into_iter().for_each(|chunk| self.feeder.send(chunk, fraction));
-            match concern? {
-                Some(Concern::OutOfRange(reason)) => {
-                    // The next read finds out from the sinks' positions whether anything is lost.
-                    return Err(Error::unavailable(format!(
-                        "Kafka no longer has an offset that was being read: {reason}"
-                    )));
-                }
-                Some(Concern::Metadata) => self.check_topics(&self.settings.partitions(self.cluster)?)?,
-                None => {}
+            if may_be_gone? {
+                self.check_topics(&self.settings.partitions()?)?;
             }
             self.align_partitions(fraction)?;
             if !is_bounded && self.settings.discovery_interval.is_some_and(|interval| checked.elapsed() >= interval) {
@@ -128,7 +114,7 @@ impl<'a> Fetcher<'a> {
     }
 
     fn assign_new_partitions(&mut self) -> Result<()> {
-        let topics = self.settings.partitions(self.cluster)?;
+        let topics = self.settings.partitions()?;
         if self.topics.as_ref() == Some(&topics) {
             return Ok(());
         }
@@ -145,24 +131,22 @@ impl<'a> Fetcher<'a> {
                 && !self.poller.partitions.contains_key(split)
                 && until.is_none_or(|until| until.cursors.contains_key(split))
         };
+        let new = splits_of(&topics).filter(is_new).filter_map(|split| Some((split.clone(), self.route_of(&split)?)));
+        let new = new.collect();
         let mut assigned = Vec::new();
         let mut unread = Vec::new();
-        let new = splits_of(&topics)
-            .filter(is_new)
-            .filter_map(|split| Some((split.clone(), self.route_of(&split)?)))
-            .collect();
+        let mut first_chunks = Vec::new();
         for (split, held) in self.loss_detector.watch(&topics, new)? {
             let end = until.and_then(|until| until.offset(&split)).unwrap_or(u64::MAX);
             let (partition, start) = self.begin(&split, &held, end)?;
             unread.push((split.clone(), partition.route.tables().to_vec(), start..end.min(held.end)));
-            assigned.push(((partition, start), split));
+            // Even an empty partition gets a cursor, so that a later loss to retention is noticed.
+            first_chunks.push(partition.empty_chunk(&split, start));
+            assigned.push((split, partition));
         }
-        self.watermarks.add(unread.into_iter());
-        // Even an empty partition gets a cursor, so that a later loss to retention is noticed.
-        for ((partition, start), split) in &assigned {
-            self.send(partition.empty_chunk(split, *start), None)?;
-        }
-        self.poller.assign(assigned.into_iter().map(|((partition, _), split)| (split, partition)).collect())?;
+        self.watermarks.add(unread);
+        first_chunks.into_iter().try_for_each(|chunk| self.send(chunk, None))?;
+        self.poller.assign(assigned)?;
         let merged = self.merged_topics();
         for (split, partition) in &mut self.poller.partitions {
             partition.partitions = topics.get(&split.stream).copied().unwrap_or(1);
@@ -189,9 +173,8 @@ impl<'a> Fetcher<'a> {
     }
 
     fn route(&mut self, topics: &Partitions) {
-        let names = Vec::from_iter(topics.keys().cloned());
         let specs = &self.request.specs;
-        let routes = self.settings.router.routes(&names, specs);
+        let routes = self.settings.router.routes(topics.keys(), specs);
         for (table, [first, second]) in routes.contested.into_iter().filter(|(table, _)| self.reads.contains_key(table))
         {
             let error = Error::failed(format!("both `{first}` and `{second}` match this table"))
@@ -233,7 +216,10 @@ impl<'a> Fetcher<'a> {
             from.into_iter().chain(furthest).try_for_each(|cursor| Resume::check_version(split, cursor))?;
             // The loss detector has stopped the sinks that need an offset which the partition no longer holds.
             let wanted = from.map_or(0, |cursor| cursor.offset).max(held.start);
-            check_held(split, furthest.map_or(wanted, |furthest| furthest.offset), held)?;
+            let stored = furthest.map_or(wanted, |furthest| furthest.offset);
+            if stored > held.end {
+                return Err(recreated(split, &format!("the stored position is {stored}, but it ends at {}", held.end)));
+            }
             if wanted < start {
                 start = wanted;
                 fingerprint = from.and_then(|cursor| Resume::in_cursor(cursor).fingerprint);
@@ -247,11 +233,4 @@ impl<'a> Fetcher<'a> {
         let next = expected.first().map_or(before, |first| first.offset.min(before));
         Ok((Partition { fingerprint, expected, ..Partition::new(route, next, end) }, start))
     }
-}
-
-fn check_held(split: &Split, wanted: u64, held: &Range<u64>) -> Result<()> {
-    if wanted > held.end {
-        return Err(recreated(split, &format!("the stored position is {wanted}, but it ends at {}", held.end)));
-    }
-    Ok(())
 }

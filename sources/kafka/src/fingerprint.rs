@@ -3,8 +3,12 @@
 //! The client does not give a topic's id. So a cursor holds the offset and the checksum of a message near it, and a
 //! read fetches that message again and compares. This also detects a log that was truncated and written anew.
 
-use anabranch_api::{Error, Split};
+use std::{collections::BTreeSet, sync::Arc};
+
+use anabranch_api::{Error, Result, Split};
 use anabranch_formats::Message;
+
+use crate::{cluster::Cluster, topics::place};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Fingerprint {
@@ -22,7 +26,46 @@ impl Fingerprint {
     }
 }
 
-pub(crate) fn recreated(Split { stream, partition }: &Split, evidence: &str) -> Error {
-    Error::failed(format!("topic {stream}, partition {partition} was recreated or truncated: {evidence}"))
+/// Decides what it means that a fingerprinted message is gone: compaction removed it, or the topic was recreated.
+#[derive(Default)]
+pub(crate) struct Compaction {
+    /// The topics that are known to be compacted, in which a fingerprinted message may be missing.
+    compacted: BTreeSet<Arc<str>>,
+}
+
+impl Compaction {
+    /// Forgets the fingerprints before `offset`, which a read has reached without finding their messages. That is an
+    /// error unless the topic is compacted. May block.
+    pub(crate) fn pass(
+        &mut self,
+        cluster: &Cluster,
+        split: &Split,
+        expected: &mut BTreeSet<Fingerprint>,
+        offset: u64,
+    ) -> Result<()> {
+        let Some(gone) = expected.first().filter(|first| first.offset < offset) else { return Ok(()) };
+        let topic = &split.stream;
+        if !self.compacted.contains(topic) {
+            let policy = cluster.policies([topic])?[topic];
+            let evidence = format!("offset {} holds no message now", gone.offset);
+            if policy.is_withheld {
+                let evidence = format!("{evidence}, and the job may not see whether the topic is compacted");
+                return Err(recreated(split, &evidence).with_hint(
+                    "if it is compacted, allow the job `DescribeConfigs` on the topic; else write to a new table, or \
+                     move the position with `anabranch seek`",
+                ));
+            }
+            if policy.tombstone_life.is_none() {
+                return Err(recreated(split, &evidence));
+            }
+            self.compacted.insert(topic.clone());
+        }
+        expected.retain(|fingerprint| fingerprint.offset >= offset);
+        Ok(())
+    }
+}
+
+pub(crate) fn recreated(split: &Split, evidence: &str) -> Error {
+    Error::failed(format!("{} was recreated or truncated: {evidence}", place(split)))
         .with_hint("the position means nothing in it; write to a new table, or move the position with `anabranch seek`")
 }

@@ -17,10 +17,7 @@ use rdkafka::{
     consumer::{Consumer, ConsumerContext},
 };
 
-use crate::{
-    cluster::{connect_with, partition_list},
-    properties::ClientSettings,
-};
+use crate::{cluster::read_partition, properties::ClientSettings};
 
 const MEMORY_BYTES: usize = 4 << 20;
 const POLL_WAIT: Duration = Duration::from_millis(20);
@@ -49,10 +46,8 @@ impl GapCheck {
 
 fn read(client: &ClientSettings, split: &Split, gap: &Range<u64>) -> Result<GapCheck> {
     let mut config = client.for_fetching(MEMORY_BYTES)?;
-    config.set("isolation.level", "read_uncommitted").set("enable.partition.eof", "true");
-    config.set("fetch.wait.max.ms", "10").set("debug", "fetch").set_log_level(RDKafkaLogLevel::Debug);
-    let consumer = connect_with::<Responses>(client, &config)?;
-    consumer.assign(&partition_list([(split, Offset::Offset(gap.start as i64))])?).map_err(Error::internal)?;
+    config.set("isolation.level", "read_uncommitted").set("debug", "fetch").set_log_level(RDKafkaLogLevel::Debug);
+    let consumer = read_partition::<Responses>(client, config, split, Offset::Offset(gap.start as i64))?;
     let mut whole = gap.start..gap.start;
     let mut progressed = Instant::now();
     while whole.end < gap.end + AHEAD {

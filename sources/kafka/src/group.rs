@@ -22,9 +22,8 @@ use rdkafka::{
 use tokio::sync::mpsc;
 
 use crate::{
-    cluster::{self, Cluster, Partitions, splits_of},
+    cluster::{self, Partitions, splits_of},
     contact::Contact,
-    security::LoggedIn,
     settings::Settings,
 };
 
@@ -42,7 +41,7 @@ pub(crate) struct ConsumerGroup {
     name: String,
     settings: Arc<Settings>,
     /// While this process is a member.
-    client: Arc<Mutex<Option<Arc<LoggedIn<Client>>>>>,
+    client: Arc<Mutex<Option<Arc<Client>>>>,
 }
 
 impl ConsumerGroup {
@@ -57,7 +56,7 @@ impl ConsumerGroup {
         Some(cluster::commit(&client, position).map_err(|error| Error::unavailable(error.to_string())))
     }
 
-    fn connect(&self) -> Result<LoggedIn<Client>> {
+    fn connect(&self) -> Result<Arc<Client>> {
         let mut config = self.settings.client.for_metadata()?;
         // Unlike `range`, it also spreads topics that have one partition each.
         config.set("group.id", &self.name).set("partition.assignment.strategy", "roundrobin").remove("group.protocol");
@@ -66,21 +65,20 @@ impl ConsumerGroup {
         if let Some(interval) = self.settings.discovery_interval {
             config.set("topic.metadata.refresh.interval.ms", interval.as_millis().clamp(1000, 3_600_000).to_string());
         }
-        cluster::connect_with(&self.settings.client, &config)
+        self.settings.client.connect(&config)
     }
 
     /// Stays in the group until nobody listens, or until an error.
     fn take_part(&self, generations: &mpsc::Sender<Result<Generation>>) -> Result<()> {
-        let cluster = Cluster::new(&self.settings.client);
-        let client = Arc::new(self.connect()?);
+        let client = self.connect()?;
         *lock(&self.client) = Some(client.clone());
-        let outcome = self.follow(&cluster, &client, generations);
+        let outcome = self.follow(&client, generations);
         client.context().revoke();
         *lock(&self.client) = None;
         outcome
     }
 
-    fn follow(&self, cluster: &Cluster, client: &Client, generations: &mpsc::Sender<Result<Generation>>) -> Result<()> {
+    fn follow(&self, client: &Client, generations: &mpsc::Sender<Result<Generation>>) -> Result<()> {
         let rebalances = client.context();
         let mut subscribed = Vec::new();
         let mut checked = None::<Instant>;
@@ -89,7 +87,7 @@ impl ConsumerGroup {
             let has_work = lock(&rebalances.revoker).is_some();
             let period = if has_work { self.settings.discovery_interval } else { Some(IDLE_CHECK_PERIOD) };
             if checked.is_none_or(|checked| period.is_some_and(|period| checked.elapsed() >= period)) {
-                match self.settings.partitions(cluster) {
+                match self.settings.partitions() {
                     Ok(topics) if !topics.keys().eq(&subscribed) => {
                         subscribed = topics.into_keys().collect();
                         subscribe(client, &subscribed)?;
@@ -104,7 +102,7 @@ impl ConsumerGroup {
                 self.check(&error)?;
             }
             if subscribed.first().is_some_and(|topic| contact.is_lost(client, topic)) {
-                match self.settings.partitions(cluster) {
+                match self.settings.partitions() {
                     Ok(_) => return Err(Error::unavailable(format!("lost touch with the group `{}`", self.name))),
                     // While Kafka itself is away, a new member would do no better.
                     Err(error) => tracing::debug!("group {}: {}", self.name, error.message()),
@@ -112,7 +110,7 @@ impl ConsumerGroup {
             }
             let assigned = lock(&rebalances.assigned).take();
             if let Some(ours) = assigned {
-                let mut topics = self.settings.partitions(cluster)?;
+                let mut topics = self.settings.partitions()?;
                 for split in &ours {
                     let count = topics.entry(split.stream.clone()).or_default();
                     *count = (split.partition + 1).max(*count);
@@ -175,9 +173,8 @@ impl Member for GroupMember {
                     let _is_in = is_in;
                     group.take_part(&sender).or_else(|error| sender.blocking_send(Err(error)).map_err(drop))
                 };
-                std::thread::Builder::new()
-                    .spawn(take_part)
-                    .map_err(|cause| Error::io("cannot start a thread", &cause))?;
+                let spawned = std::thread::Builder::new().spawn(take_part);
+                spawned.map_err(|cause| Error::io("cannot start a thread", &cause))?;
                 none.insert((generations, has_left))
             }
         };
@@ -242,23 +239,15 @@ struct Assigned {
     ours: BTreeSet<Split>,
 }
 
-impl Assigned {
-    fn of_topics(&self, topics: &Partitions) -> BTreeMap<Split, bool> {
-        splits_of(topics).map(|split| (split.clone(), self.ours.contains(&split))).collect()
-    }
-}
-
 impl Assignment for Assigned {
     fn all(&self) -> BTreeMap<Split, bool> {
-        self.of_topics(&self.topics)
+        splits_of(&self.topics).map(|split| (split.clone(), self.ours.contains(&split))).collect()
     }
 
     fn of_table(&self, table: &TableSpec) -> BTreeMap<Split, bool> {
         // The other tables are left out of the routing, since each worker discovers them at a different time.
-        let names = Vec::from_iter(self.topics.keys().cloned());
-        let mut topics = self.topics.clone();
-        let routes = self.settings.router.routes(&names, &[Arc::new(table.clone())]).by_topic;
-        topics.retain(|topic, _| routes.get(topic).is_some_and(|route| !route.tables().is_empty()));
-        self.of_topics(&topics)
+        let routes = self.settings.router.routes(self.topics.keys(), &[Arc::new(table.clone())]).by_topic;
+        let feeds_table = |split: &Split| routes.get(&split.stream).is_some_and(|route| !route.tables().is_empty());
+        splits_of(&self.topics).filter(feeds_table).map(|split| (split.clone(), self.ours.contains(&split))).collect()
     }
 }

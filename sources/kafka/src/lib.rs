@@ -6,7 +6,6 @@
 
 mod arrivals;
 mod cluster;
-mod compaction;
 mod config;
 mod contact;
 mod dead_letters;

@@ -6,17 +6,16 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
-    sync::Arc,
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Cursor, Event, Hazard, ReadRequest, Result, Split, TableId, TableRead};
+use anabranch_api::{Cursor, ReadRequest, Result, Split, TableRead};
 use anabranch_formats::{Chunk, Feeder, Route, entry_of, unkeyed_merge};
 use jiff::Timestamp;
 use rdkafka::Offset;
 
 use crate::{
-    cluster::{Cluster, Partitions, splits_of},
+    cluster::{Partitions, splits_of},
     losses::{DeletedStart, DeletedTopic, follows, refusal_of_new_sinks},
     policy::Policy,
     resume::Resume,
@@ -31,7 +30,6 @@ const LEAST_PERIOD: Duration = Duration::from_secs(1);
 
 pub(crate) struct LossDetector<'a> {
     settings: &'a Settings,
-    cluster: &'a Cluster,
     request: &'a ReadRequest,
     feeder: &'a Feeder,
     partitions: BTreeMap<Split, WatchedPartition>,
@@ -50,15 +48,10 @@ struct WatchedPartition {
 }
 
 impl<'a> LossDetector<'a> {
-    pub(crate) fn new(
-        settings: &'a Settings,
-        cluster: &'a Cluster,
-        request: &'a ReadRequest,
-        feeder: &'a Feeder,
-    ) -> Self {
+    pub(crate) fn new(settings: &'a Settings, request: &'a ReadRequest, feeder: &'a Feeder) -> Self {
         let partitions = BTreeMap::new();
         let now = Instant::now();
-        Self { settings, cluster, request, feeder, partitions, policies_due: now + POLICY_PERIOD, ends_due: now }
+        Self { settings, request, feeder, partitions, policies_due: now + POLICY_PERIOD, ends_due: now }
     }
 
     /// Starts to watch more partitions, and returns the offsets that each holds. Call it before their first chunk.
@@ -68,9 +61,9 @@ impl<'a> LossDetector<'a> {
         new: BTreeMap<Split, Route>,
     ) -> Result<BTreeMap<Split, Range<u64>>> {
         self.request.tables.iter().for_each(|read| self.check_topics(topics, read));
-        let policies = self.cluster.policies(new.keys().map(|split| &split.stream))?;
+        let policies = self.settings.cluster.policies(new.keys().map(|split| &split.stream))?;
         let asked_at = Timestamp::now();
-        let offsets = self.cluster.offsets(&Vec::from_iter(new.keys().cloned()))?;
+        let offsets = self.settings.cluster.offsets(&Vec::from_iter(new.keys().cloned()))?;
         for (split, route) in new {
             let held = &offsets[&split];
             let policy = policies[&split.stream];
@@ -92,7 +85,11 @@ impl<'a> LossDetector<'a> {
                 true => None,
                 false => refusal_of_new_sinks(self.settings, &self.request.specs[read.id], split, held, policy)?,
             };
-            self.send_hazard(read.id, split, DeletedStart { split: split.clone(), start: held.start, for_new_sinks });
+            self.feeder.send_hazard(
+                read.id,
+                split,
+                DeletedStart { split: split.clone(), start: held.start, for_new_sinks },
+            );
         }
         Ok(())
     }
@@ -103,7 +100,7 @@ impl<'a> LossDetector<'a> {
         let table = &self.request.specs[read.id];
         let read_before = read.furthest.cursors.keys().filter(|split| router.topics.contains(&split.stream));
         for split in read_before.clone().filter(|split| !topics.contains_key(&split.stream)) {
-            self.send_hazard(read.id, split, DeletedTopic(split.stream.clone()));
+            self.feeder.send_hazard(read.id, split, DeletedTopic(split.stream.clone()));
         }
         if !table.from.contains('*') || entry_of(&router.entries, table).is_none_or(|entry| !entry.key.is_empty()) {
             return;
@@ -114,13 +111,9 @@ impl<'a> LossDetector<'a> {
             && let Some(error) = unkeyed_merge(router.format, &table.key, [first, second].map(|topic| &***topic))
         {
             for split in splits_of(topics).filter(|split| owned.contains(&split.stream)) {
-                self.send_hazard(read.id, &split, error.clone());
+                self.feeder.send_hazard(read.id, &split, error.clone());
             }
         }
-    }
-
-    fn send_hazard(&self, table: TableId, split: &Split, hazard: impl Hazard + 'static) {
-        self.feeder.send_decoded(Event::of_hazard(table, split.clone(), Arc::new(hazard)), None);
     }
 
     /// Whether cursors record their partition's end, which later shows if a deleted topic had unread messages. Only a
@@ -135,8 +128,7 @@ impl<'a> LossDetector<'a> {
         let Some(watched) = self.partitions.get_mut(&chunk.split) else { return Ok(chunk) };
         let next = watched.cursor.as_ref().map_or(chunk.end.offset, |cursor| cursor.offset);
         if let Some(tombstones) = &mut watched.tombstones {
-            let hazards = tombstones.check(self.settings, self.request, &chunk, next)?;
-            hazards.into_iter().for_each(|hazard| self.feeder.send_decoded(hazard, None));
+            tombstones.check(self.settings, self.request, self.feeder, &chunk, next)?;
         }
         // A read starts at its fingerprinted message, so a chunk may end before the position that was already reported.
         if chunk.end.offset >= next {
@@ -172,7 +164,7 @@ impl<'a> LossDetector<'a> {
     fn ask(&mut self) -> Result<()> {
         if Instant::now() >= self.policies_due {
             self.policies_due = Instant::now() + POLICY_PERIOD;
-            let policies = self.cluster.policies(self.partitions.keys().map(|split| &split.stream))?;
+            let policies = self.settings.cluster.policies(self.partitions.keys().map(|split| &split.stream))?;
             for (split, watched) in &mut self.partitions {
                 watched.set_policy(split, policies[&split.stream], self.request);
             }
@@ -180,7 +172,7 @@ impl<'a> LossDetector<'a> {
         let wanted = self.partitions.iter().filter(|(_, watched)| self.notes_ends() || watched.tombstones.is_some());
         let splits = Vec::from_iter(wanted.map(|(split, _)| split.clone()));
         let asked_at = Timestamp::now();
-        for (split, end) in self.cluster.list_offsets(&splits, Offset::End)? {
+        for (split, end) in self.settings.cluster.list_offsets(&splits, Offset::End)? {
             self.partitions.entry(split).and_modify(|watched| watched.sample(end, asked_at));
         }
         Ok(())
@@ -198,7 +190,7 @@ impl WatchedPartition {
     fn set_policy(&mut self, split: &Split, policy: Policy, request: &ReadRequest) {
         match &mut self.tombstones {
             _ if policy.tombstone_life.is_none() => self.tombstones = None,
-            Some(tombstones) => tombstones.set_policy(policy),
+            Some(tombstones) => tombstones.policy = policy,
             None => self.tombstones = Some(Tombstones::new(split, policy, &request.tables)),
         }
     }

@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use anabranch_api::{Cursor, Error, Hazard, Position, Result, Split, TableSpec, lock};
 use anabranch_formats::{Sighting, is_named_after};
 
-use crate::{arrivals, cluster::Cluster, discover, headers, policy::Policy, poll, resume::Resume, settings::Settings};
+use crate::{arrivals, discover, headers, policy::Policy, poll, resume::Resume, settings::Settings, topics::place};
 
 const PEEK_WAIT: Duration = Duration::from_secs(5);
 const MAX_PEEKED_MESSAGES: usize = 100;
@@ -22,23 +22,18 @@ pub(crate) struct DeletedStart {
 
 impl Hazard for DeletedStart {
     fn harm(&self, position: &Position) -> Option<Error> {
-        let Split { stream, partition } = &self.split;
         let wanted = match position.offset(&self.split) {
             Some(offset) => offset,
             // A partition that was added to a topic that the table follows must be read whole.
-            None if follows(position, stream) => 0,
+            None if follows(position, &self.split.stream) => 0,
             None => return self.for_new_sinks.clone(),
         };
-        (wanted < self.start).then(|| {
-            Error::failed(format!(
-                "topic {stream}, partition {partition}: offsets {wanted} to {} were deleted before they were read",
-                self.start - 1
-            ))
-            .with_hint(
-                "Kafka's retention has passed the sink's position; load a new table from a fresh snapshot, or go on \
-                 without those changes with `anabranch seek --to earliest`",
-            )
-        })
+        let last = self.start.checked_sub(1).filter(|last| wanted <= *last)?;
+        let cause = format!("{}: offsets {wanted} to {last} were deleted before they were read", place(&self.split));
+        Some(Error::failed(cause).with_hint(
+            "Kafka's retention has passed the sink's position; load a new table from a fresh snapshot, or go on without \
+             those changes with `anabranch seek --to earliest`",
+        ))
     }
 }
 
@@ -49,14 +44,13 @@ pub(crate) fn follows(position: &Position, topic: &str) -> bool {
 /// Fails if a sink at `current` may not start at `earliest` on the topics that it has not read yet. May block.
 pub(crate) fn check_beginnings(
     settings: &Settings,
-    cluster: &Cluster,
     table: &TableSpec,
     current: &Position,
     earliest: &Position,
 ) -> Result<()> {
     let late = earliest.cursors.iter().filter(|(split, first)| first.offset > 0 && !follows(current, &split.stream));
-    let offsets = cluster.offsets(&Vec::from_iter(late.map(|(split, _)| split.clone())))?;
-    let policies = cluster.policies(offsets.keys().map(|split| &split.stream))?;
+    let offsets = settings.cluster.offsets(&Vec::from_iter(late.map(|(split, _)| split.clone())))?;
+    let policies = settings.cluster.policies(offsets.keys().map(|split| &split.stream))?;
     offsets.iter().try_for_each(|(split, held)| {
         refusal_of_new_sinks(settings, table, split, held, policies[&split.stream])?.map_or(Ok(()), Err)
     })
@@ -81,10 +75,9 @@ pub(crate) fn refusal_of_new_sinks(
             return Ok(None);
         }
     }
-    let Split { stream, partition } = split;
+    let place = place(split);
     let error = Error::failed(format!(
-        "topic {stream}, partition {partition}: the sink would lack the changes at offsets 0 to {}, which retention \
-         deleted before it started",
+        "{place}: the sink would lack the changes at offsets 0 to {}, which retention deleted before it started",
         held.start - 1
     ));
     let if_compacted = match policy.is_withheld {

@@ -17,9 +17,8 @@ use rdkafka::{
 
 use crate::{
     cluster::{self, Client, offsets_in, partition_list},
-    compaction::Compaction,
     contact::Contact,
-    fingerprint::{Fingerprint, recreated},
+    fingerprint::{Compaction, Fingerprint, recreated},
     headers,
     resume::Resume,
     settings::Settings,
@@ -68,14 +67,6 @@ impl Partition {
     }
 }
 
-/// What a poll asks of its caller, once that has dealt with the chunks.
-pub(crate) enum Concern {
-    /// Brokers or topics may be gone.
-    Metadata,
-    /// An offset is no longer in its partition.
-    OutOfRange(String),
-}
-
 pub(crate) struct Poller<'a> {
     settings: &'a Settings,
     client: Option<Arc<Client>>,
@@ -107,7 +98,7 @@ impl<'a> Poller<'a> {
     pub(crate) fn new(settings: &'a Settings, config: &ClientConfig, chunk_bytes: usize) -> Result<Self> {
         Ok(Self {
             settings,
-            client: Some(Arc::new(cluster::connect(&settings.client, config)?)),
+            client: Some(settings.client.connect(config)?),
             contact: Contact::new(),
             chunk_bytes,
             partitions: BTreeMap::new(),
@@ -155,8 +146,9 @@ impl<'a> Poller<'a> {
         self.client()?.pause(&list).map_err(Error::internal)
     }
 
-    /// Waits a moment for messages. The caller must handle the chunks first, and only then the error.
-    pub(crate) fn poll(&mut self, is_bounded: bool) -> (Vec<Chunk>, Result<Option<Concern>>) {
+    /// Waits a moment for messages. The caller must handle the chunks first, and only then the outcome, which is
+    /// true if brokers or topics may be gone.
+    pub(crate) fn poll(&mut self, is_bounded: bool) -> (Vec<Chunk>, Result<bool>) {
         let outcome = self.fill(is_bounded);
         let closed = self.close_chunk();
         (self.take_chunks(), closed.and(outcome))
@@ -166,7 +158,7 @@ impl<'a> Poller<'a> {
         std::mem::take(&mut self.filled)
     }
 
-    fn fill(&mut self, is_bounded: bool) -> Result<Option<Concern>> {
+    fn fill(&mut self, is_bounded: bool) -> Result<bool> {
         let client = self.client()?;
         let began = Instant::now();
         let mut bytes = 0;
@@ -180,8 +172,8 @@ impl<'a> Poller<'a> {
                     self.take(&record)?;
                     bytes += record.key_len() + record.payload_len();
                 }
-                Some(Err(error)) => return concern(self.settings, &client, &error),
-                None if taken == 0 => return self.idle(&client, is_bounded).map(|()| None),
+                Some(Err(error)) => return may_be_gone(self.settings, &client, &error),
+                None if taken == 0 => return self.idle(&client, is_bounded).map(|()| false),
                 None => break,
             }
             if bytes >= self.chunk_bytes {
@@ -190,7 +182,7 @@ impl<'a> Poller<'a> {
         }
         self.progressed = began;
         self.contact = Contact::new();
-        Ok(None)
+        Ok(false)
     }
 
     fn idle(&mut self, client: &Client, is_bounded: bool) -> Result<()> {
@@ -233,7 +225,7 @@ impl<'a> Poller<'a> {
             if expected.iter().any(|fingerprint| fingerprint.offset == found.offset && *fingerprint != found) {
                 return Err(recreated(&chunk.split, &format!("offset {} holds another message now", found.offset)));
             }
-            self.compaction.pass(&self.settings.client, &chunk.split, expected, found.offset)?;
+            self.compaction.pass(&self.settings.cluster, &chunk.split, expected, found.offset)?;
             expected.retain(|fingerprint| fingerprint.offset > found.offset);
             *fingerprint_offset = expected.first().map_or(u64::MAX, |first| first.offset);
         }
@@ -276,7 +268,7 @@ impl<'a> Poller<'a> {
             return Ok(());
         };
         let chunk = partition.empty_chunk(split, offset.min(partition.end));
-        self.compaction.pass(&self.settings.client, split, &mut partition.expected, chunk.end.offset)?;
+        self.compaction.pass(&self.settings.cluster, split, &mut partition.expected, chunk.end.offset)?;
         self.deliver(chunk)
     }
 
@@ -302,16 +294,12 @@ impl<'a> Poller<'a> {
 }
 
 /// A separate client that reads one partition from `offset`.
-pub(crate) fn probe(settings: &Settings, split: &Split, offset: u64) -> Result<Client> {
-    let mut config = settings.client.for_metadata()?;
-    config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
-    let probe = cluster::connect(&settings.client, &config)?;
-    probe.assign(&partition_list([(split, Offset::Offset(offset as i64))])?).map_err(Error::internal)?;
-    Ok(probe)
+pub(crate) fn probe(settings: &Settings, split: &Split, offset: u64) -> Result<Arc<Client>> {
+    cluster::read_partition(&settings.client, settings.client.for_metadata()?, split, Offset::Offset(offset as i64))
 }
 
-/// The client retries most errors by itself.
-fn concern(settings: &Settings, client: &Client, error: &KafkaError) -> Result<Option<Concern>> {
+/// Whether an error says that brokers or topics may be gone. The client retries most errors by itself.
+fn may_be_gone(settings: &Settings, client: &Client, error: &KafkaError) -> Result<bool> {
     use RDKafkaErrorCode::*;
     if let Some(refused) = client.context().refusal(&settings.client) {
         return Err(refused);
@@ -320,14 +308,17 @@ fn concern(settings: &Settings, client: &Client, error: &KafkaError) -> Result<O
     if cluster::is_permanent(error) {
         return Err(Error::failed(format!("cannot read from Kafka: {reason}")));
     }
-    Ok(match error.rdkafka_error_code() {
-        Some(AutoOffsetReset | OffsetOutOfRange | LogTruncation) => Some(Concern::OutOfRange(reason)),
-        Some(AllBrokersDown | UnknownTopicOrPartition | UnknownTopic | UnknownPartition) => Some(Concern::Metadata),
+    match error.rdkafka_error_code() {
+        // The next read finds out from the sinks' positions whether anything is lost.
+        Some(AutoOffsetReset | OffsetOutOfRange | LogTruncation) => {
+            Err(Error::unavailable(format!("Kafka no longer has an offset that was being read: {reason}")))
+        }
+        Some(AllBrokersDown | UnknownTopicOrPartition | UnknownTopic | UnknownPartition) => Ok(true),
         // Connections that are already open would hide this outage from a request for metadata.
-        Some(Authentication) => return Err(Error::unavailable(format!("cannot log in to Kafka: {reason}"))),
+        Some(Authentication) => Err(Error::unavailable(format!("cannot log in to Kafka: {reason}"))),
         _ => {
             tracing::debug!("Kafka: {reason}");
-            None
+            Ok(false)
         }
-    })
+    }
 }

@@ -3,11 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc, time::Instant};
 
 use anabranch_api::{ByteSize, Code, Error, Problem, Result, nearest};
-use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
+use rdkafka::{
+    ClientConfig, ClientContext,
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
+    error::KafkaError,
+    types::RDKafkaConfRes,
+};
 
 use crate::{
     property_names,
-    security::{Holder, LoggedIn, Refusal, Security},
+    security::{Holder, Refusal, Security, ignored},
 };
 
 /// The bounds of both fetch sizes in librdkafka.
@@ -84,6 +89,8 @@ impl ClientSettings {
         // The client insists that a whole response fits under this limit.
         let receivable = base.get("receive.message.max.bytes").and_then(|text| text.parse::<u64>().ok());
         let fetch_max_bytes = fetch_max_bytes.0.min(receivable.map_or(u64::MAX, |bytes| bytes.saturating_sub(512)));
+        let log_level =
+            if properties.contains_key("debug") { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning };
         base.set("bootstrap.servers", servers)
             // This matters only to members of a consumer group, but the client requires it to be at least
             // `session.timeout.ms`.
@@ -93,11 +100,7 @@ impl ClientSettings {
             .set("enable.auto.offset.store", "false")
             // Any other value would silently skip records that retention has deleted.
             .set("auto.offset.reset", "error")
-            .set_log_level(if properties.contains_key("debug") {
-                RDKafkaLogLevel::Debug
-            } else {
-                RDKafkaLogLevel::Warning
-            });
+            .set_log_level(log_level);
         Self { servers: servers.to_owned(), base, security: Arc::new(security), fetch_max_bytes }
     }
 
@@ -110,14 +113,27 @@ impl ClientSettings {
         self.security.has_handshake()
     }
 
-    /// Gives a new client its OAuth tokens, if it needs any, so every new client must pass through here. May block.
-    pub(crate) fn log_in<H: Holder>(&self, client: H) -> Result<LoggedIn<H>> {
-        self.security.log_in(client)
+    /// Starts a client of any kind, and gives it OAuth tokens if it needs them. May wait for a token.
+    pub(crate) fn connect<C, H>(&self, config: &ClientConfig) -> Result<Arc<H>>
+    where
+        C: ClientContext + Default,
+        H: Holder + FromClientConfigAndContext<C>,
+    {
+        let client = config.create_with_context(C::default()).map_err(|error| match error {
+            // This error repeats the value, which may be a password.
+            KafkaError::ClientConfig(_, _, key, _) => Error::failed(format!("the Kafka client refuses `{key}`")),
+            cause => Error::failed(format!("cannot start the Kafka client: {cause}")),
+        });
+        let client: Arc<H> = Arc::new(client?);
+        if let Some(tokens) = self.security.tokens() {
+            tokens.supply(client.clone())?;
+        }
+        Ok(client)
     }
 
     /// The error for a refused handshake. `since` is when the refused client was created. May block.
     pub(crate) fn explain(&self, refusal: &Refusal, since: Instant) -> Error {
-        if let Some(cause) = self.security.lapse(since) {
+        if let Some(cause) = self.security.tokens().and_then(|tokens| tokens.lapse(since)) {
             return cause;
         }
         self.for_metadata().map_or_else(|error| error, |config| refusal.explain(&config))
@@ -162,7 +178,7 @@ impl ClientSettings {
 fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Problem> {
     let key = format!("properties.{name}");
     if let Some(why) = why_ignored(name) {
-        return Err(Problem::notice(key, format!("has no effect: {why}")).with_code(Code::IgnoredOption));
+        return Err(ignored(&key, why));
     }
     let (name, value) = match (name, value) {
         ("auto.offset.reset", "earliest" | "none") => {
@@ -170,10 +186,8 @@ fn translate<'a>(name: &'a str, value: &'a str) -> Result<(&'a str, &'a str), Pr
                 .with_code(Code::IgnoredOption));
         }
         ("auto.offset.reset", _) => {
-            return Err(Problem::error(
-                key,
-                "`scan.startup.mode` says where a new job starts, and a job never skips records",
-            ));
+            let message = "`scan.startup.mode` says where a new job starts, and a job never skips records";
+            return Err(Problem::error(key, message));
         }
         ("group.id", "") => return Err(Problem::error(key, "cannot be empty")),
         ("receive.message.max.bytes", bytes) if !bytes.parse().is_ok_and(|bytes: u64| bytes >= 2_000) => {
@@ -209,7 +223,7 @@ mod tests {
     use serde_json::{Value, from_value};
 
     use super::*;
-    use crate::security::KerberosOptions;
+    use crate::{cluster::Client, security::KerberosOptions};
 
     /// Splits the properties as a config does.
     fn check(properties: &[(&str, &str)]) -> (ClientSettings, Vec<Problem>) {
@@ -227,10 +241,11 @@ mod tests {
         let protocol = from_value(own["properties.security.protocol"].clone()).unwrap_or_default();
         let tls = from_value(own.clone()).unwrap();
         let sasl = from_value(own.clone()).unwrap();
+        let oauth = from_value(own.clone()).unwrap();
         let kerberos = KerberosOptions { login: Default::default(), brokers: from_value(own).unwrap() };
         let sizes = [ByteSize(57_671_680), ByteSize(1 << 20)];
         let mut problems = Vec::new();
-        let security = Security::check(protocol, tls, sasl, kerberos, &mut others, &mut problems);
+        let security = Security::check(protocol, tls, sasl, oauth, kerberos, &mut others, &mut problems);
         (ClientSettings::check("job", "127.0.0.1:9092", sizes, &others, security, &mut problems), problems)
     }
 
@@ -262,8 +277,8 @@ mod tests {
             &[("receive.message.max.bytes", "2000")],
         ] {
             let (settings, problems) = check(properties);
-            let started =
-                crate::cluster::connect(&settings, settings.for_fetching(1 << 28).unwrap().remove("bootstrap.servers"));
+            let started: Result<Arc<Client>> =
+                settings.connect(settings.for_fetching(1 << 28).unwrap().remove("bootstrap.servers"));
             assert!(problems.is_empty() && started.is_ok(), "{properties:?}");
         }
         assert_eq!(check(&[sasl, plain, jaas]).0.for_metadata().unwrap().get("sasl.password"), Some("p\"w"));

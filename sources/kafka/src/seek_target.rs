@@ -9,6 +9,7 @@ use rdkafka::Offset;
 use crate::{
     cluster::{Cluster, Partitions},
     resume::Resume,
+    topics::place,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -42,7 +43,9 @@ impl SeekTarget {
             "earliest" | "earliest-offset" => Ok(Self::Earliest),
             "latest" | "latest-offset" => Ok(Self::Latest),
             "group-offsets" => Ok(Self::GroupOffsets),
-            _ if text.contains("offset:") || text.contains("partition:") => Self::parse_offsets(text),
+            _ if text.contains("offset:") || text.contains("partition:") => {
+                Self::parse_offsets(text).map(Self::Offsets)
+            }
             _ => {
                 let in_utc =
                     || text.parse::<jiff::civil::DateTime>().and_then(|time| jiff::tz::Offset::UTC.to_timestamp(time));
@@ -58,7 +61,7 @@ impl SeekTarget {
     }
 
     /// Flink's `partition:0,offset:42;partition:1,offset:300`. An entry may start with `topic:NAME,`.
-    pub(crate) fn parse_offsets(text: &str) -> Result<Self, String> {
+    pub(crate) fn parse_offsets(text: &str) -> Result<Vec<StatedOffset>, String> {
         let mut offsets: Vec<StatedOffset> = Vec::new();
         for entry in text.trim().trim_end_matches(';').split(';') {
             let pairs: Option<Vec<_>> = entry.split(',').map(|pair| pair.trim().split_once(':')).collect();
@@ -79,7 +82,7 @@ impl SeekTarget {
             }
             offsets.push(StatedOffset { topic, partition, offset });
         }
-        Ok(Self::Offsets(offsets))
+        Ok(offsets)
     }
 
     /// Logs where a sink without a position starts, since it gets nothing from before there.
@@ -146,18 +149,17 @@ impl SeekTarget {
             Self::Offsets(offsets) => stated_offsets(offsets, splits)?,
         };
         let cursors = held.into_iter().map(|(split, Range { start, end })| {
-            let place = || format!("topic {}, partition {}", split.stream, split.partition);
+            let place = place(&split);
             let cursor = match (self, found.get(&split), reset) {
                 (Self::Time(_), offset, _) => Cursor::at(offset.map_or(end, |offset| end.min(*offset))),
                 (_, Some(offset), _) if (start..=end).contains(offset) => Cursor::at(*offset),
                 (_, Some(offset), _) => {
                     return Err(Error::failed(format!(
-                        "{}: offset {offset} is not in the range {start} to {end}",
-                        place()
+                        "{place}: offset {offset} is not in the range {start} to {end}"
                     )));
                 }
                 (Self::GroupOffsets, None, Reset::Refuse) => {
-                    return Err(Error::failed(format!("{}: the consumer group has no offset", place())).with_hint(
+                    return Err(Error::failed(format!("{place}: the consumer group has no offset")).with_hint(
                         "check `properties.group.id`, or set `properties.auto.offset.reset` to earliest or latest",
                     ));
                 }

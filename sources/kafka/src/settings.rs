@@ -18,6 +18,7 @@ use crate::{
 
 pub(crate) struct Settings {
     pub(crate) client: ClientSettings,
+    pub(crate) cluster: Arc<Cluster>,
     pub(crate) router: Router,
     pub(crate) decoding: Arc<Decoding>,
     pub(crate) max_poll_records: usize,
@@ -35,7 +36,7 @@ pub(crate) struct Learned {
     /// The job's dead-letter topic, which must not be read even if the pattern matches it.
     pub(crate) dead_letter_topic: OnceLock<String>,
     /// The tables that discovery has found, by their names in the source.
-    pub(crate) found_tables: Mutex<BTreeMap<String, Arc<TableSpec>>>,
+    found_tables: Mutex<BTreeMap<String, Arc<TableSpec>>>,
     unfed_tables: Mutex<BTreeSet<String>>,
     /// The position that the last round of table discovery reached, with its notes.
     pub(crate) scanned: Mutex<Arc<Position>>,
@@ -43,10 +44,14 @@ pub(crate) struct Learned {
 
 impl Settings {
     /// The topics that the job may read.
-    pub(crate) fn partitions(&self, cluster: &Cluster) -> Result<Partitions> {
-        let mut topics = cluster.partitions(&self.router.topics)?;
+    pub(crate) fn partitions(&self) -> Result<Partitions> {
+        let mut topics = self.cluster.partitions(&self.router.topics)?;
         topics.retain(|topic, _| self.learned.dead_letter_topic.get().is_none_or(|own| **topic != **own));
         Ok(topics)
+    }
+
+    pub(crate) fn note_found(&self, tables: impl Iterator<Item = Arc<TableSpec>>) {
+        lock(&self.learned.found_tables).extend(tables.map(|table| (table.from.clone(), table)));
     }
 
     pub(crate) fn warn_of_unfed(&self, TableSpec { name, from, .. }: &TableSpec) {
@@ -55,17 +60,11 @@ impl Settings {
         }
     }
 
-    pub(crate) fn resolve(
-        &self,
-        cluster: &Cluster,
-        table: Arc<TableSpec>,
-        current: &Position,
-        target: &SeekTarget,
-    ) -> Result<Position> {
-        let topics = self.partitions(cluster)?;
+    pub(crate) fn resolve(&self, table: Arc<TableSpec>, current: &Position, target: &SeekTarget) -> Result<Position> {
+        let topics = self.partitions()?;
         let in_deleted = target.in_deleted_topics(&topics, current)?;
         let splits: Vec<_> = splits_of(&self.feeding(topics, table, current)).collect();
-        let mut position = target.resolve(cluster, &splits, current, self.reset)?;
+        let mut position = target.resolve(&self.cluster, &splits, current, self.reset)?;
         position.cursors.extend(in_deleted);
         Ok(Position { began: target.began(current), ..position })
     }
@@ -74,7 +73,7 @@ impl Settings {
     pub(crate) fn feeding(&self, mut topics: Partitions, table: Arc<TableSpec>, current: &Position) -> Partitions {
         let found = lock(&self.learned.found_tables).clone().into_values();
         let tables: Vec<_> = [table].into_iter().chain(self.router.entries.iter().cloned()).chain(found).collect();
-        let routes = self.router.routes(&Vec::from_iter(topics.keys().cloned()), &tables).by_topic;
+        let routes = self.router.routes(topics.keys(), &tables).by_topic;
         topics.retain(|topic, _| {
             routes.get(topic).is_some_and(|route| route.tables().contains(&0))
                 || current.cursors.keys().any(|split| split.stream == *topic)

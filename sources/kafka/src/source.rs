@@ -3,15 +3,15 @@
 use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{
-    ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Error, Lag, Log, Position, ReadRequest, Reader, RecordId,
-    Result, SchemaRegistry, SeekableLog, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking,
-    cluster::Group, dead_letters::DeadLetterStore, lock,
+    ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Error, FoundTable, Lag, Log, Position, ReadRequest, Reader,
+    RecordId, Result, SchemaRegistry, SeekableLog, Source, SourceCapabilities, TableDiscovery, TableSpec, blocking,
+    dead_letters::DeadLetterStore,
 };
 use anabranch_formats::{Dispatcher, Registry, spawn_reader};
 use async_trait::async_trait;
 
 use crate::{
-    cluster::{Cluster, splits_of},
+    cluster::splits_of,
     dead_letters::DeadLetterTopic,
     discover::{Search, recall_kinds},
     fetch::Fetcher,
@@ -23,7 +23,7 @@ use crate::{
     resume::Resume,
     seek_target::SeekTarget,
     settings::Settings,
-    topics::Topics,
+    topics::{Topics, place},
 };
 
 /// The job can go on without a committed group offset or a fingerprint, so it waits no longer than this for either.
@@ -31,41 +31,21 @@ const SHORT_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct KafkaSource {
     settings: Arc<Settings>,
-    cluster: Arc<Cluster>,
-    group: Option<ConsumerGroup>,
-    /// The same group, as the engine takes it.
-    shared_group: Option<Arc<dyn Group>>,
+    group: Option<Arc<ConsumerGroup>>,
     offset_commits: Arc<OffsetCommits>,
 }
 
 impl KafkaSource {
     pub(crate) fn new(settings: Settings, group: Option<&str>) -> Self {
         let settings = Arc::new(settings);
-        let group = group.map(|name| ConsumerGroup::new(name, &settings));
-        Self {
-            shared_group: group.clone().map(|group| Arc::new(group) as _),
-            group,
-            cluster: Arc::new(Cluster::new(&settings.client)),
-            settings,
-            offset_commits: Arc::default(),
-        }
+        let group = group.map(|name| Arc::new(ConsumerGroup::new(name, &settings)));
+        Self { settings, group, offset_commits: Arc::default() }
     }
 
     /// Runs a call that blocks.
-    async fn ask<T: Send + 'static>(
-        &self,
-        call: impl FnOnce(&Settings, &Cluster) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let cluster = self.cluster.clone();
+    async fn ask<T: Send + 'static>(&self, call: impl FnOnce(&Settings) -> Result<T> + Send + 'static) -> Result<T> {
         let settings = self.settings.clone();
-        blocking(move || call(&settings, &cluster)).await
-    }
-}
-
-impl Drop for KafkaSource {
-    fn drop(&mut self) {
-        // The end of a run should not wait for the brokers.
-        self.cluster.disconnect();
+        blocking(move || call(&settings)).await
     }
 }
 
@@ -77,7 +57,7 @@ impl Source for KafkaSource {
             seekable_log: Some(self),
             discovery: Some(self),
             consumer_offsets: Some(self),
-            group: self.shared_group.as_ref(),
+            group: self.group.clone().map(|group| group as _),
             dead_letter_topics: Some(self),
             schema_registry: Some(self),
             ..SourceCapabilities::default()
@@ -85,10 +65,10 @@ impl Source for KafkaSource {
     }
 
     async fn end(&self) -> Result<Position> {
-        self.ask(|settings, cluster| {
-            let offsets = cluster.offsets(&splits_of(&settings.partitions(cluster)?).collect::<Vec<_>>())?;
+        self.ask(|settings| {
+            let offsets = settings.cluster.offsets(&splits_of(&settings.partitions()?).collect::<Vec<_>>())?;
             let cursors = offsets.into_iter().map(|(split, held)| (split, Cursor::at(held.end)));
-            Ok(Position::new(Some(format!("kafka:{}", cluster.id()?)), cursors))
+            Ok(Position::new(Some(format!("kafka:{}", settings.cluster.id()?)), cursors))
         })
         .await
     }
@@ -96,15 +76,15 @@ impl Source for KafkaSource {
     async fn lag(&self, table: &TableSpec, position: &Position) -> Result<Lag> {
         let table = Arc::new(table.clone());
         let position = position.clone();
-        let behind = move |settings: &Settings, cluster: &Cluster| {
-            let topics = settings.feeding(settings.partitions(cluster)?, table, &position);
-            lag::behind(cluster, &position, &Vec::from_iter(splits_of(&topics)))
+        let behind = move |settings: &Settings| {
+            let topics = settings.feeding(settings.partitions()?, table, &position);
+            lag::behind(&settings.cluster, &position, &Vec::from_iter(splits_of(&topics)))
         };
         self.ask(behind).await
     }
 
     fn locate(&self, RecordId { split, offset }: &RecordId) -> String {
-        format!("topic {}, partition {}, offset {offset}", split.stream, split.partition)
+        format!("{}, offset {offset}", place(split))
     }
 }
 
@@ -113,21 +93,20 @@ impl Log for KafkaSource {
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>> {
         // If the schema registry has failed, the read stays closed until the registry answers again, even if Kafka
         // does.
-        self.ask(|settings, _| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::recover)).await?;
-        let cluster = self.cluster.clone();
+        self.ask(|settings| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::recover)).await?;
         let settings = self.settings.clone();
         let dispatcher = Dispatcher::new(&settings.decoding, &request, &settings.router.entries);
         let decoding_bytes = request.memory_bytes / 4;
         // The last quarter is for the partitions that run ahead.
         let client_bytes = request.memory_bytes / 2;
         spawn_reader(dispatcher, decoding_bytes, move |feeder| {
-            Fetcher::new(&settings, &cluster, &request, client_bytes, feeder)?.run()
+            Fetcher::new(&settings, &request, client_bytes, feeder)?.run()
         })
     }
 
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
         let RecordId { split, offset } = record.clone();
-        self.ask(move |settings, _| {
+        self.ask(move |settings| {
             let probe = poll::probe(settings, &split, offset)?;
             let record = probe.poll(SHORT_WAIT).and_then(Result::ok);
             let fingerprint = record.map(|record| {
@@ -145,14 +124,14 @@ impl SeekableLog for KafkaSource {
         let table = Arc::new(table.clone());
         let current = current.clone();
         let target = SeekTarget::parse(target).map_err(Error::failed)?;
-        self.ask(move |settings, cluster| settings.resolve(cluster, table, &current, &target)).await
+        self.ask(move |settings| settings.resolve(table, &current, &target)).await
     }
 }
 
 #[async_trait]
 impl SchemaRegistry for KafkaSource {
     async fn probe(&self) -> Result<()> {
-        self.ask(|settings, _| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::probe)).await
+        self.ask(|settings| settings.decoding.registry.as_ref().map_or(Ok(()), Registry::probe)).await
     }
 }
 
@@ -171,14 +150,10 @@ impl TableDiscovery for KafkaSource {
         let wanted = wanted.to_vec();
         let known = known.to_vec();
         let scanned = scanned.clone();
-        self.ask(move |settings, cluster| {
-            let discovery = Search::new(settings, &wanted, &known, scanned).run(cluster)?;
-            let new = discovery
-                .tables
-                .iter()
-                .map(|table| TableSpec { from: table.from.clone(), ..TableSpec::new(&table.name, &[]) });
-            let tables = known.iter().cloned().chain(new.map(Arc::new));
-            lock(&settings.learned.found_tables).extend(tables.map(|table| (table.from.clone(), table)));
+        self.ask(move |settings| {
+            let discovery = Search::new(settings, &wanted, &known, scanned).run()?;
+            let spec = |table: &FoundTable| TableSpec { from: table.from.clone(), ..TableSpec::new(&table.name, &[]) };
+            settings.note_found(known.into_iter().chain(discovery.tables.iter().map(spec).map(Arc::new)));
             Ok(discovery)
         })
         .await
@@ -186,7 +161,7 @@ impl TableDiscovery for KafkaSource {
 
     fn recall(&self, known: &[Arc<TableSpec>], scanned: &Position) {
         recall_kinds(&self.settings, scanned);
-        lock(&self.settings.learned.found_tables).extend(known.iter().map(|table| (table.from.clone(), table.clone())));
+        self.settings.note_found(known.iter().cloned());
     }
 }
 
@@ -198,14 +173,13 @@ impl ConsumerOffsets for KafkaSource {
         if position.cursors.is_empty() {
             return true;
         }
-        let cluster = self.cluster.clone();
+        let cluster = self.settings.cluster.clone();
         let group = self.group.clone();
         let sent = self.offset_commits.send(move || {
             let as_member = group.and_then(|group| group.commit_offsets(&position));
             let outcome = as_member.unwrap_or_else(|| cluster.commit_group_offsets(&position));
-            outcome
-                .inspect_err(|error| tracing::debug!("the group's offsets were not updated: {}", error.message()))
-                .is_ok()
+            let log = |error: &Error| tracing::debug!("the group's offsets were not updated: {}", error.message());
+            outcome.inspect_err(log).is_ok()
         });
         let Some(sent) = sent else { return false };
         matches!(tokio::time::timeout(SHORT_WAIT, sent).await, Ok(Ok(true)))
@@ -216,9 +190,7 @@ impl ConsumerOffsets for KafkaSource {
             return Ok(Position::default());
         }
         let spec = Arc::new(table.clone());
-        let resolve = |settings: &Settings, cluster: &Cluster| {
-            settings.resolve(cluster, spec, &Position::default(), &settings.startup)
-        };
+        let resolve = |settings: &Settings| settings.resolve(spec, &Position::default(), &settings.startup);
         let start = self.ask(resolve).await?;
         self.settings.startup.announce(&table.name, &start);
         Ok(start)
@@ -231,9 +203,9 @@ impl ConsumerOffsets for KafkaSource {
     async fn beginnings(&self, table: &TableSpec, current: &Position) -> Result<Position> {
         let table = Arc::new(table.clone());
         let current = current.clone();
-        self.ask(move |settings, cluster| {
-            let earliest = settings.resolve(cluster, table.clone(), &current, &SeekTarget::Earliest)?;
-            losses::check_beginnings(settings, cluster, &table, &current, &earliest).map(|()| earliest)
+        self.ask(move |settings| {
+            let earliest = settings.resolve(table.clone(), &current, &SeekTarget::Earliest)?;
+            losses::check_beginnings(settings, &table, &current, &earliest).map(|()| earliest)
         })
         .await
     }

@@ -4,13 +4,13 @@
 //! that it deletes. So a gap in the offsets cannot harm a sink that was caught up with the partition within that time.
 //! Nor can it harm a sink that began within that time: if it has read the row, the tombstone is still there.
 
-use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
-use anabranch_api::{Error, Event, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
-use anabranch_formats::{Chunk, Message, Route};
+use anabranch_api::{Error, Hazard, Position, ReadRequest, Result, Split, TableRead, TableSpec};
+use anabranch_formats::{Chunk, Feeder, Message, Route};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{gaps::GapCheck, policy::Policy, resume::Resume, settings::Settings};
+use crate::{gaps::GapCheck, policy::Policy, resume::Resume, settings::Settings, topics::place};
 
 /// A new sink has at least this long for its first read. It is the default pause between two rounds of a broker's
 /// cleaner, which needs two to remove a tombstone.
@@ -21,7 +21,7 @@ const MAX_SAMPLES: usize = 256;
 
 /// Follows one partition of a compacted topic through a read.
 pub(crate) struct Tombstones {
-    policy: Policy,
+    pub(crate) policy: Policy,
     /// The [`Resume::caught_up_at`] of the offset that the read has reached.
     caught_up_at: Option<Timestamp>,
     /// The same time for offsets that the read has yet to reach.
@@ -46,10 +46,6 @@ impl Tombstones {
             }
         }
         new
-    }
-
-    pub(crate) fn set_policy(&mut self, policy: Policy) {
-        self.policy = policy;
     }
 
     fn life(&self) -> Duration {
@@ -90,14 +86,15 @@ impl Tombstones {
         self.caught_up_at = self.caught_up_at.max(made_at.filter(|time| *time <= now));
     }
 
-    /// The hazards of a chunk, whose new messages start at the offset `next`. May block.
+    /// Sends the hazards of a chunk, whose new messages start at the offset `next`. May block.
     pub(crate) fn check(
         &mut self,
         settings: &Settings,
         request: &ReadRequest,
+        feeder: &Feeder,
         chunk: &Chunk,
         mut next: u64,
-    ) -> Result<Vec<Event>> {
+    ) -> Result<()> {
         let now = Timestamp::now();
         let mut gaps = Vec::new();
         for message in chunk.messages() {
@@ -111,7 +108,6 @@ impl Tombstones {
         if chunk.end.offset > next {
             gaps.push((next..chunk.end.offset, self.reach(next), None));
         }
-        let mut hazards = Vec::new();
         let reads = request.tables.iter().filter(|read| !gaps.is_empty() && chunk.route.tables().contains(&read.id));
         for read in reads.filter(|read| takes_deletes(&request.specs[read.id], read)) {
             let mut removals = Vec::new();
@@ -130,10 +126,10 @@ impl Tombstones {
             }
             if !removals.is_empty() {
                 let hazard = LostDeletes { split: chunk.split.clone(), policy: self.policy, now, removals };
-                hazards.push(Event::of_hazard(read.id, chunk.split.clone(), Arc::new(hazard)));
+                feeder.send_hazard(read.id, &chunk.split, hazard);
             }
         }
-        Ok(hazards)
+        Ok(())
     }
 }
 
@@ -183,7 +179,7 @@ impl Hazard for LostDeletes {
     fn harm(&self, position: &Position) -> Option<Error> {
         let life = self.policy.tombstone_life.unwrap_or_default();
         let removal = self.removals.iter().find(|removal| removal.harms(position, &self.split, life, self.now))?;
-        let Split { stream, partition } = &self.split;
+        let place = place(&self.split);
         let Range { start, end } = &removal.offsets;
         let cause = if removal.took_delete_event {
             format!("the tombstone at {end} does not name its row without the delete event that was among them")
@@ -193,30 +189,26 @@ impl Hazard for LostDeletes {
             format!("the sink has been behind for longer than `delete.retention.ms`{assumed} {life:#}")
         };
         let error = Error::failed(format!(
-            "topic {stream}, partition {partition}: deletes may be lost, since compaction removed offsets {start} to {} \
-             before they were read, and {cause}",
+            "{place}: deletes may be lost, since compaction removed offsets {start} to {} before they were read, \
+             and {cause}",
             end - 1
         ));
         let repair = "for this sink and table, run `anabranch seek --to earliest`, `anabranch run --once` and then \
                     `anabranch verify --repair`, which deletes the rows that the topic no longer has";
         // If the first load outlasted the tombstones, a second one would too, so their retention must be raised first.
-        let first = match (removal.caught_up_at < position.began, self.policy.is_withheld) {
-            (false, _) => "",
-            (true, false) => {
-                "first raise the topic's `delete.retention.ms` above the time that a whole read takes; then, "
-            }
-            (true, true) => {
-                "first raise the topic's `delete.retention.ms` above the time that a whole read takes, and allow the \
-                 job `DescribeConfigs`; then, "
-            }
+        let first = if removal.caught_up_at < position.began {
+            let allow = if self.policy.is_withheld { ", and allow the job `DescribeConfigs`" } else { "" };
+            format!(
+                "first raise the topic's `delete.retention.ms` above the time that a whole read takes{allow}; then, "
+            )
+        } else {
+            String::new()
         };
-        let repair = format!("{first}{repair}");
-        Some(error.with_hint(match self.policy.deletes {
-            true => {
-                format!("{repair}; if retention has deleted the topic's start, load a new table from a fresh snapshot")
-            }
-            false => repair,
-        }))
+        let last = match self.policy.deletes {
+            true => "; if retention has deleted the topic's start, load a new table from a fresh snapshot",
+            false => "",
+        };
+        Some(error.with_hint(format!("{first}{repair}{last}")))
     }
 }
 

@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use anabranch_api::{Code, Problem, TableId, TableSpec, lock, nearest};
+use anabranch_api::{Code, Problem, Split, TableId, TableSpec, lock, nearest};
 use anabranch_formats::{Format, Route, entry_of};
 use regex::Regex;
 
@@ -57,6 +57,11 @@ impl Topics {
     }
 }
 
+/// A partition, as messages name it.
+pub(crate) fn place(Split { stream, partition }: &Split) -> String {
+    format!("topic {stream}, partition {partition}")
+}
+
 pub(crate) fn last_part(topic: &str) -> &str {
     topic.rsplit('.').next().unwrap_or(topic)
 }
@@ -104,11 +109,15 @@ impl Router {
             }
     }
 
-    pub(crate) fn routes(&self, topics: &[Arc<str>], tables: &[Arc<TableSpec>]) -> Routes {
+    pub(crate) fn routes<'t>(
+        &self,
+        topics: impl Iterator<Item = &'t Arc<str>> + Clone,
+        tables: &[Arc<TableSpec>],
+    ) -> Routes {
         let mut routes = Routes::default();
         let mut owners = BTreeMap::<_, Vec<_>>::new();
         for (id, table) in tables.iter().enumerate().filter(|(_, table)| !table.is_pattern()) {
-            let mut owned: Vec<_> = topics.iter().filter(|topic| self.owns(table, topic)).collect();
+            let mut owned: Vec<_> = topics.clone().filter(|topic| self.owns(table, topic)).collect();
             if let Some(&exact) = owned.iter().find(|topic| table.from.contains('.') && ****topic == *table.from) {
                 owned = vec![exact];
             }
@@ -138,7 +147,7 @@ impl Router {
     /// Reports the listed topics and the tables that cannot find each other.
     pub(crate) fn check(&self, problems: &mut Vec<Problem>) {
         let (Topics::Listed(topics), tables) = (&self.topics, &self.entries) else { return };
-        let routes = self.routes(topics, tables);
+        let routes = self.routes(topics.iter(), tables);
         for (id, [first, second]) in &routes.contested {
             let message = format!("both `{first}` and `{second}` match this table; say which with `from`");
             problems.push(Problem::error("from", message).in_table(&tables[*id].name));

@@ -6,6 +6,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    ops::Range,
     sync::Arc,
     thread::{self, JoinHandle},
     time::{Duration, Instant},
@@ -31,6 +32,7 @@ const ANSWERS_UNTIL_STUCK: u32 = 4;
 
 type Ends = BTreeMap<Split, u64>;
 
+#[derive(Default)]
 struct AlignedPartition {
     tables: Vec<TableId>,
     /// An index into [`Watermarks::groups`].
@@ -89,20 +91,10 @@ impl Watermarks {
     }
 
     /// Adds partitions, each with its tables and the offsets that are unread at present.
-    pub(crate) fn add(&mut self, partitions: impl Iterator<Item = (Split, Vec<TableId>, std::ops::Range<u64>)>) {
-        for (split, tables, unread) in partitions {
-            let partition = AlignedPartition {
-                tables,
-                group: 0,
-                next: unread.start,
-                time: i64::MIN,
-                end: unread.end,
-                earlier_end: unread.end,
-                lead: VecDeque::new(),
-                lead_bytes: 0,
-                is_paused: false,
-                unmoved_answers: 0,
-            };
+    pub(crate) fn add(&mut self, partitions: Vec<(Split, Vec<TableId>, Range<u64>)>) {
+        for (split, tables, Range { start, end }) in partitions {
+            let partition =
+                AlignedPartition { tables, next: start, time: i64::MIN, end, earlier_end: end, ..Default::default() };
             self.partitions.insert(split, partition);
         }
         self.form_groups();
@@ -197,14 +189,11 @@ impl Watermarks {
             }
         } else if self.request.is_none() && self.answered.elapsed() >= GRACE && self.is_unsettled {
             let cluster = self.cluster.clone();
-            let splits = self.aligned_splits().cloned().collect::<Vec<_>>();
+            let aligned = self.groups.iter().filter(|group| group.splits.len() > 1);
+            let splits = Vec::from_iter(aligned.flat_map(|group| group.splits.clone()));
             self.request = thread::Builder::new().spawn(move || cluster.list_offsets(&splits, Offset::End)).ok();
         }
         Vec::new()
-    }
-
-    fn aligned_splits(&self) -> impl Iterator<Item = &Split> {
-        self.groups.iter().filter(|group| group.splits.len() > 1).flat_map(|group| &group.splits)
     }
 
     fn apply_ends(&mut self, ends: &Ends) -> Vec<Event> {

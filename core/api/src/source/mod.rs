@@ -70,7 +70,7 @@ pub struct SourceCapabilities<'a> {
     pub discovery: Option<&'a dyn TableDiscovery>,
     pub consumer_offsets: Option<&'a dyn ConsumerOffsets>,
     /// The consumer [group](SourceContext::group) of the job, if the source's system has such groups.
-    pub group: Option<&'a Arc<dyn Group>>,
+    pub group: Option<Arc<dyn Group>>,
     pub dead_letter_topics: Option<&'a dyn DeadLetterTopics>,
     pub schema_registry: Option<&'a dyn SchemaRegistry>,
 }

@@ -26,10 +26,13 @@ fn settings() -> Settings {
     let properties = &mut Default::default();
     let problems = &mut Vec::new();
     let kerberos = KerberosOptions { login: Default::default(), brokers: defaults() };
-    let security = Security::check(Default::default(), defaults(), defaults(), kerberos, properties, problems);
+    let security =
+        Security::check(Default::default(), defaults(), defaults(), defaults(), kerberos, properties, problems);
     let topics = Topics::Listed(vec!["t".into()]);
+    let client = ClientSettings::check("job", "", [ByteSize(1 << 20); 2], properties, security, problems);
     Settings {
-        client: ClientSettings::check("job", "", [ByteSize(1 << 20); 2], properties, security, problems),
+        cluster: Arc::new(Cluster::new(&client)),
+        client,
         router: Router { topics, format, entries: Vec::new(), mixed: Default::default() },
         decoding: Arc::new(Decoding::check(format, &defaults(), problems)),
         max_poll_records: 1,
@@ -61,9 +64,9 @@ fn a_read_without_any_broker_ends_as_an_outage() {
 #[test]
 fn a_client_for_metadata_that_finds_no_broker_is_replaced() {
     let settings = settings();
-    let cluster = Cluster::new(&settings.client);
+    let cluster = &settings.cluster;
     let first = cluster.client().unwrap();
     assert!(Arc::ptr_eq(&first, &cluster.client().unwrap()));
-    assert_eq!(*settings.partitions(&cluster).unwrap_err().kind(), ErrorKind::Unavailable);
+    assert_eq!(*settings.partitions().unwrap_err().kind(), ErrorKind::Unavailable);
     assert!(!Arc::ptr_eq(&first, &cluster.client().unwrap()));
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, iter::Peekable, str::Chars};
 
-pub(super) struct Entry {
+pub(crate) struct Entry {
     /// Without its package, which Flink and others rename.
     pub(super) module: String,
     options: BTreeMap<String, String>,

@@ -1,8 +1,6 @@
 //! The properties of the mechanism GSSAPI.
 
-use std::collections::BTreeMap;
-
-use anabranch_api::{Code, Problem};
+use anabranch_api::Problem;
 use anabranch_client_kafka_gssapi::Login;
 use anabranch_client_kerberos::{Credentials, LoginOptions};
 use schemars::JsonSchema;
@@ -10,7 +8,7 @@ use serde::Deserialize;
 
 use super::{
     jaas::Entry,
-    keys::{JAAS, MECHANISM, first_stated},
+    keys::{JAAS, MECHANISM, first_stated, ignored},
 };
 
 const SERVICE: &str = "properties.sasl.kerberos.service.name";
@@ -62,10 +60,8 @@ impl KerberosOptions {
                 (stated, _) => (SERVICE, stated.unwrap_or("kafka")),
             };
         if service.is_empty() || service.contains(['/', '@', '\\']) {
-            return Err(Problem::error(
-                key,
-                "the service's name is only the first part of a principal, such as `kafka`",
-            ));
+            let message = "the service's name is only the first part of a principal, such as `kafka`";
+            return Err(Problem::error(key, message));
         }
         Ok(Login { credentials, service: service.to_owned(), instance: self.brokers.instance })
     }
@@ -88,18 +84,15 @@ fn credentials_in(entry: &Entry) -> Result<Credentials, Problem> {
     Err(Problem::error(JAAS, message))
 }
 
-/// Takes out the properties with which other clients get and renew tickets.
-pub(super) fn take_renewal_properties(others: &mut BTreeMap<String, String>, problems: &mut Vec<Problem>) {
-    others.retain(|name, _| {
-        let key = format!("properties.{name}");
-        problems.push(match name.strip_prefix("sasl.kerberos.") {
-            Some("keytab") => Problem::error(key, format!("use `{}`", LoginOptions::KEYTAB)),
-            Some("principal") => Problem::error(key, format!("use `{}`", LoginOptions::PRINCIPAL)),
-            Some("kinit.cmd" | "min.time.before.relogin" | "ticket.renew.jitter" | "ticket.renew.window.factor") => {
-                Problem::notice(key, "has no effect: the job renews its tickets itself").with_code(Code::IgnoredOption)
-            }
-            _ => return true,
-        });
-        false
-    });
+/// Refuses the properties with which other clients get and renew tickets.
+pub(super) fn check_other(name: &str) -> Result<(), Problem> {
+    let key = format!("properties.{name}");
+    match name.strip_prefix("sasl.kerberos.") {
+        Some("keytab") => Err(Problem::error(key, format!("use `{}`", LoginOptions::KEYTAB))),
+        Some("principal") => Err(Problem::error(key, format!("use `{}`", LoginOptions::PRINCIPAL))),
+        Some("kinit.cmd" | "min.time.before.relogin" | "ticket.renew.jitter" | "ticket.renew.window.factor") => {
+            Err(ignored(&key, "the job renews its tickets itself"))
+        }
+        _ => Ok(()),
+    }
 }

@@ -14,12 +14,13 @@ mod tls;
 use std::{
     collections::BTreeMap,
     sync::{Arc, OnceLock},
-    time::Instant,
 };
 
-use anabranch_api::{Code, Error, Problem, Result};
+use anabranch_api::{Problem, Result};
 pub(crate) use kerberos::{BrokerNames, KerberosOptions};
-pub(crate) use oauth::{Holder, LoggedIn};
+pub(crate) use keys::ignored;
+use keys::unused;
+pub(crate) use oauth::{Holder, OAuthOptions};
 use rdkafka::ClientConfig;
 pub(crate) use refusal::Refusal;
 pub(crate) use sasl::SaslOptions;
@@ -58,56 +59,45 @@ impl Security {
         protocol: Protocol,
         tls: TlsOptions,
         sasl: SaslOptions,
+        mut oauth: OAuthOptions,
         kerberos: KerberosOptions,
         others: &mut BTreeMap<String, String>,
         problems: &mut Vec<Problem>,
     ) -> Self {
         let uses_tls = matches!(protocol, Protocol::Ssl | Protocol::SaslSsl);
         let uses_sasl = matches!(protocol, Protocol::SaslPlaintext | Protocol::SaslSsl);
-        let mut sasl = sasl.with_alias(others, problems);
-        let oauth = sasl.take_oauth(others);
-        if let Some(key) = oauth.first_stated().filter(|_| !sasl.is_oauth()) {
-            let message = format!("has no effect unless `{}` is OAUTHBEARER", keys::MECHANISM);
-            problems.push(Problem::warning(key, message).with_code(Code::IgnoredOption));
+        let sasl = sasl.with_alias(others, problems);
+        oauth.take_own(others);
+        if !sasl.is_oauth() {
+            problems.extend(oauth.first_stated().map(|key| unused(&key, keys::MECHANISM, "OAUTHBEARER")));
         }
-        for (is_used, stated, protocols) in [
-            (uses_tls, tls.first_stated(), "SSL or SASL_SSL"),
-            (uses_sasl, sasl.first_stated().or(kerberos.first_stated()), "SASL_SSL or SASL_PLAINTEXT"),
-        ] {
-            if let Some(key) = stated.filter(|_| !is_used) {
-                let message = format!("has no effect unless `{PROTOCOL}` is {protocols}");
-                problems.push(Problem::warning(key, message).with_code(Code::IgnoredOption));
-            }
+        if !uses_tls {
+            problems.extend(tls.first_stated().map(|key| unused(key, PROTOCOL, "SSL or SASL_SSL")));
         }
-        tls.check(others, problems);
-        kerberos::take_renewal_properties(others, problems);
-        Self {
-            tls: uses_tls.then_some(tls),
-            sasl: uses_sasl.then(|| sasl.check(kerberos, oauth, problems)),
-            loaded: OnceLock::new(),
+        if !uses_sasl {
+            let stated = sasl.first_stated().or(kerberos.first_stated());
+            problems.extend(stated.map(|key| unused(key, PROTOCOL, "SASL_SSL or SASL_PLAINTEXT")));
         }
+        tls.check(problems);
+        others.retain(|name, value| {
+            let checked = tls::check_other(name, value).and_then(|()| kerberos::check_other(name));
+            checked.map_err(|problem| problems.push(problem)).is_ok()
+        });
+        let login = uses_sasl.then(|| sasl.check(kerberos, oauth, problems)).transpose();
+        let sasl = login.map_err(|problem| problems.push(problem)).unwrap_or_default();
+        Self { tls: uses_tls.then_some(tls), sasl, loaded: OnceLock::new() }
     }
 
     pub(crate) fn has_handshake(&self) -> bool {
         self.tls.is_some() || self.sasl.is_some()
     }
 
-    fn tokens(&self) -> Option<&Arc<oauth::Tokens>> {
+    /// `None` unless the login is OAUTHBEARER.
+    pub(crate) fn tokens(&self) -> Option<&Arc<oauth::Tokens>> {
         match &self.sasl {
             Some(sasl::Login::OAuth(tokens)) => Some(tokens),
             _ => None,
         }
-    }
-
-    /// Gives a new client its OAuth tokens, if it needs any. May wait for a token.
-    pub(crate) fn log_in<H: Holder>(&self, client: H) -> Result<LoggedIn<H>> {
-        LoggedIn::new(client, self.tokens())
-    }
-
-    /// If a client that was created at `since` may have been refused only for an expired token, returns why the token
-    /// was not renewed. May block.
-    pub(crate) fn lapse(&self, since: Instant) -> Option<Error> {
-        self.tokens()?.lapse(since)
     }
 
     /// Adds the security properties to a client's config. The first call reads the key and trust stores.

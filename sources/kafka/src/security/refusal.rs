@@ -67,44 +67,33 @@ impl Refusal {
     pub(crate) fn explain(&self, config: &ClientConfig) -> Error {
         let (broker, cause) = self.split();
         let has_certificate = config.get("ssl.certificate.pem").is_some();
-        let (message, hint) = match self.kind {
+        let mechanism = config.get("sasl.mechanism");
+        let (what, hint) = match self.kind {
             Kind::Kerberos => {
                 let cause = cause.split_once(gssapi::FAULT).map_or(cause, |(_, cause)| cause);
                 return Error::failed(format!("Kafka at {broker}: {cause}"));
             }
-            Kind::Login if config.get("sasl.mechanism") == Some("GSSAPI") => (
-                format!("Kafka at {broker} refuses the job's login: {cause}"),
+            Kind::BrokerCertificate => return explain_certificate(broker, cause, config),
+            Kind::Login if mechanism == Some("GSSAPI") => (
+                "refuses the job's login",
                 "check `properties.sasl.mechanism` and `properties.sasl.kerberos.service.name`; the broker's log has the cause",
             ),
-            Kind::Login if config.get("sasl.mechanism") == Some("OAUTHBEARER") => (
-                format!("Kafka at {broker} refuses the job's token: {cause}"),
+            Kind::Login if mechanism == Some("OAUTHBEARER") => (
+                "refuses the job's token",
                 "check the scope, the extensions, and which issuer and audience the broker expects; its log has the cause",
             ),
-            Kind::Login => (
-                format!("Kafka at {broker} refuses the job's login: {cause}"),
-                "check `properties.sasl.mechanism` and the credentials",
-            ),
+            Kind::Login => ("refuses the job's login", "check `properties.sasl.mechanism` and the credentials"),
             Kind::ClientCertificate if has_certificate => (
-                format!("Kafka at {broker} refuses the job's client certificate: {cause}"),
+                "refuses the job's client certificate",
                 "it must be valid today, and from an authority that the broker trusts",
             ),
-            Kind::ClientCertificate => (
-                format!("Kafka at {broker} requires a client certificate: {cause}"),
-                "set `properties.ssl.keystore.location`",
-            ),
+            Kind::ClientCertificate => ("requires a client certificate", "set `properties.ssl.keystore.location`"),
             Kind::TlsMismatch => (
-                format!("Kafka at {broker} and the job cannot agree on TLS: {cause}"),
+                "and the job cannot agree on TLS",
                 "the broker may require a client certificate, or have no version or cipher suite in common with the job",
             ),
-            Kind::BrokerCertificate => match look_at_certificate(broker, config) {
-                Some((verdict, certificate)) => describe(broker, verdict, certificate.as_deref()),
-                None => (
-                    format!("the certificate of Kafka at {broker} is not trusted: {cause}"),
-                    "check the trust store, and that the certificate names this host",
-                ),
-            },
         };
-        Error::failed(message).with_hint(hint)
+        Error::failed(format!("Kafka at {broker} {what}: {cause}")).with_hint(hint)
     }
 
     /// The broker's `host:port`, and the rest. It is named as `ssl://host:port/1`, or `GroupCoordinator: host:port`.
@@ -158,21 +147,22 @@ fn look_at_certificate(broker: &str, config: &ClientConfig) -> Option<(X509Verif
     Some((failed.ssl().verify_result(), certificate)).filter(|(verdict, _)| *verdict != X509VerifyResult::OK)
 }
 
-fn describe(broker: &str, verdict: X509VerifyResult, certificate: Option<&X509Ref>) -> (String, &'static str) {
+fn explain_certificate(broker: &str, cause: &str, config: &ClientConfig) -> Error {
+    let error = |what: String| Error::failed(format!("the certificate of Kafka at {broker} {what}"));
+    let Some((verdict, certificate)) = look_at_certificate(broker, config) else {
+        let hint = "check the trust store, and that the certificate names this host";
+        return error(format!("is not trusted: {cause}")).with_hint(hint);
+    };
     if WRONG_HOST.contains(&verdict.as_raw()) {
-        let hosts = certificate.map(|certificate| format!(": it names {}", hosts_in(certificate))).unwrap_or_default();
-        return (
-            format!("the certificate of Kafka at {broker} is for another host{hosts}"),
-            "`properties.bootstrap.servers` and the broker's advertised listener must use a name that it holds",
-        );
+        let hosts = certificate.map(|certificate| format!(": it names {}", hosts_in(&certificate))).unwrap_or_default();
+        let hint = "`properties.bootstrap.servers` and the broker's advertised listener must use a name that it holds";
+        return error(format!("is for another host{hosts}")).with_hint(hint);
     }
     let details = certificate.map(|certificate| {
         format!(" (issued by {}, valid until {})", name_text(certificate.issuer_name()), certificate.not_after())
     });
-    (
-        format!("the certificate of Kafka at {broker} is not trusted: {verdict}{}", details.unwrap_or_default()),
-        "it must be valid today, and `properties.ssl.truststore.location` must hold its root authority",
-    )
+    let hint = "it must be valid today, and `properties.ssl.truststore.location` must hold its root authority";
+    error(format!("is not trusted: {verdict}{}", details.unwrap_or_default())).with_hint(hint)
 }
 
 fn hosts_in(certificate: &X509Ref) -> String {

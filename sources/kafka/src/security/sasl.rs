@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_api::{Code, FilePath, Problem};
+use anabranch_api::{Code, Problem};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{
     jaas::Entry,
     kerberos::KerberosOptions,
-    keys::{JAAS, MECHANISM, Native, first_stated},
+    keys::{JAAS, MECHANISM, Native, first_stated, unused},
     oauth::{OAuthOptions, Tokens},
 };
 
@@ -36,34 +36,6 @@ pub(crate) struct SaslOptions {
     #[serde(rename = "properties.sasl.password")]
     #[schemars(example = "${env:KAFKA_PASSWORD}")]
     password: Option<String>,
-
-    /// For OAUTHBEARER: where the job gets tokens for its client id and secret.
-    #[serde(rename = "properties.sasl.oauthbearer.token.endpoint.url")]
-    #[schemars(example = "https://login.example.com/oauth2/token")]
-    token_url: Option<String>,
-
-    /// The client's id at the token endpoint. By default it is `clientId` in `sasl.jaas.config`.
-    #[serde(rename = "properties.sasl.oauthbearer.client.credentials.client.id")]
-    client_id: Option<String>,
-
-    /// The client's secret. By default it is `clientSecret` in `sasl.jaas.config`.
-    #[serde(rename = "properties.sasl.oauthbearer.client.credentials.client.secret")]
-    #[schemars(example = "${env:KAFKA_CLIENT_SECRET}")]
-    client_secret: Option<String>,
-
-    /// The scope to ask for. By default it is `scope` in `sasl.jaas.config`, or else none.
-    #[serde(rename = "properties.sasl.oauthbearer.scope")]
-    scope: Option<String>,
-
-    /// In place of `extension_NAME` in `sasl.jaas.config`, by librdkafka's name: what the brokers get beside the token.
-    #[serde(rename = "properties.sasl.oauthbearer.extensions")]
-    #[schemars(example = "logicalCluster=lkc-abc123,identityPoolId=pool-xyz")]
-    extensions: Option<String>,
-
-    /// A PEM file with the authorities that sign the token endpoint's certificate. By default it is
-    /// `ssl.truststore.location` in `sasl.jaas.config`, or else the system's are trusted.
-    #[serde(rename = "properties.https.ca.location")]
-    token_ca_file: Option<FilePath>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -121,21 +93,6 @@ impl SaslOptions {
         self
     }
 
-    /// Takes the properties of OAUTHBEARER, also those in `others`.
-    pub(super) fn take_oauth(&mut self, others: &mut BTreeMap<String, String>) -> OAuthOptions {
-        let (own, rest) = std::mem::take(others).into_iter().partition(|(name, _)| OAuthOptions::owns(name));
-        *others = rest;
-        OAuthOptions {
-            url: self.token_url.take(),
-            client_id: self.client_id.take(),
-            secret: self.client_secret.take(),
-            scope: self.scope.take(),
-            extensions: self.extensions.take(),
-            ca_file: self.token_ca_file.take(),
-            others: own,
-        }
-    }
-
     pub(super) fn is_oauth(&self) -> bool {
         self.mechanism == Some(Mechanism::OAuthBearer)
     }
@@ -144,15 +101,7 @@ impl SaslOptions {
         first_stated([(JAAS, self.jaas.is_some()), (USER, self.user.is_some()), (MECHANISM, self.mechanism.is_some())])
     }
 
-    /// With a problem, the login is a stand-in.
-    pub(super) fn check(self, kerberos: KerberosOptions, oauth: OAuthOptions, problems: &mut Vec<Problem>) -> Login {
-        self.login(kerberos, oauth, problems).unwrap_or_else(|problem| {
-            problems.push(problem);
-            Login::Password { mechanism: "PLAIN", user: String::new(), password: String::new() }
-        })
-    }
-
-    fn login(
+    pub(super) fn check(
         self,
         kerberos: KerberosOptions,
         oauth: OAuthOptions,
@@ -161,10 +110,7 @@ impl SaslOptions {
         let entry = self.jaas.as_deref().map(Entry::parse).transpose().map_err(|cause| Problem::error(JAAS, cause))?;
         let password_key = first_stated([(USER, self.user.is_some()), (PASSWORD, self.password.is_some())]);
         if let Some(mechanism) = self.mechanism.filter(|mechanism| *mechanism != Mechanism::Gssapi) {
-            if let Some(key) = kerberos.first_stated() {
-                let message = format!("has no effect unless `{MECHANISM}` is GSSAPI");
-                problems.push(Problem::warning(key, message).with_code(Code::IgnoredOption));
-            }
+            problems.extend(kerberos.first_stated().map(|key| unused(key, MECHANISM, "GSSAPI")));
             return match (mechanism, password_key) {
                 (Mechanism::OAuthBearer, Some(key)) => Err(Problem::error(key, "is only for PLAIN and SCRAM")),
                 (Mechanism::OAuthBearer, None) => oauth.check(entry.as_ref(), problems).map(Arc::new).map(Login::OAuth),

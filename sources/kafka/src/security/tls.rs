@@ -1,7 +1,5 @@
 //! The `ssl.*` properties: whom the job trusts, and which certificate it shows.
 
-use std::collections::BTreeMap;
-
 use anabranch_api::{Code, Error, FilePath, Problem, Result};
 use rdkafka::ClientConfig;
 use schemars::JsonSchema;
@@ -9,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     contents::{Contents, Fault},
-    keys::{Native, first_stated},
+    keys::{Native, first_stated, ignored},
     store,
 };
 
@@ -107,7 +105,7 @@ impl TlsOptions {
         }
     }
 
-    pub(super) fn check(&self, others: &mut BTreeMap<String, String>, problems: &mut Vec<Problem>) {
+    pub(super) fn check(&self, problems: &mut Vec<Problem>) {
         for keys in [self.trust_keys(), self.identity_keys()] {
             let mut stated = keys.into_iter().filter_map(|(key, is_set)| is_set.then_some(key));
             if let Some((first, second)) = stated.next().zip(stated.next()) {
@@ -129,13 +127,6 @@ impl TlsOptions {
         if self.checks_host().is_none() {
             problems.push(Problem::error(HOST_CHECK, "must be `https`, or empty to accept any host name"));
         }
-        others.retain(|name, value| match check_other(name, value) {
-            Ok(()) => true,
-            Err(problem) => {
-                problems.push(problem);
-                false
-            }
-        });
     }
 
     /// Reads the stores. `config` has the properties that went to librdkafka as they are.
@@ -166,9 +157,7 @@ impl TlsOptions {
                 return Ok(path.map(|path| ("ssl.ca.location", path.to_string_lossy().into_owned())));
             }
         };
-        let contents = input.read(self.trust_store_password.as_deref(), None);
-        let pem = contents.and_then(|contents| contents.certificates_as_pem());
-        Ok(Some(("ssl.ca.pem", pem.map_err(|fault| input.error(fault, TRUST_STORE_PASSWORD))?)))
+        Ok(Some(("ssl.ca.pem", input.authorities(self.trust_store_password.as_deref(), TRUST_STORE_PASSWORD)?)))
     }
 
     fn load_identity(&self) -> Result<Option<[String; 2]>> {
@@ -192,20 +181,19 @@ impl TlsOptions {
     }
 }
 
-/// The certificates of a trust store that is not the brokers', as PEM text. `key` is how the user named it.
-pub(super) fn authorities_in(key: &'static str, store: &FilePath, password: Option<&str>) -> Result<String> {
-    let input = Input::File(key, store);
-    let pem = input.read(password, None).and_then(|contents| contents.certificates_as_pem());
-    pem.map_err(|fault| input.error(fault, "ssl.truststore.password"))
-}
-
 /// A store, with the key that names it.
-enum Input<'a> {
+pub(super) enum Input<'a> {
     File(&'static str, &'a FilePath),
     Text(&'static str, &'a str),
 }
 
 impl Input<'_> {
+    /// The certificates of a trust store, as PEM text. `password_key` is where the user gives its password.
+    pub(super) fn authorities(&self, password: Option<&str>, password_key: &str) -> Result<String> {
+        let pem = self.read(password, None).and_then(|contents| contents.certificates_as_pem());
+        pem.map_err(|fault| self.error(fault, password_key))
+    }
+
     fn read(&self, password: Option<&str>, key_password: Option<&str>) -> Result<Contents, Fault> {
         match self {
             Self::File(_, path) => store::parse(&store::read_file(&path.0)?, password, key_password),
@@ -229,20 +217,19 @@ impl Input<'_> {
 }
 
 /// Rewrites a value for librdkafka. With a problem, the property is not passed on.
-fn check_other(name: &str, value: &mut String) -> Result<(), Problem> {
+pub(super) fn check_other(name: &str, value: &mut String) -> Result<(), Problem> {
     let key = format!("properties.{name}");
-    let ignored = |why| Err(Problem::notice(&key, format!("has no effect: {why}")).with_code(Code::IgnoredOption));
     let has = |wanted: &[&str]| value.split(',').any(|item| wanted.contains(&item.trim().to_uppercase().as_str()));
     match name {
         "ssl.truststore.type" | "ssl.keystore.type" if has(&["JKS", "PKCS12", "PEM"]) => {
-            ignored("a store's content tells its type")
+            Err(ignored(&key, "a store's content tells its type"))
         }
         "ssl.truststore.type" | "ssl.keystore.type" => {
             Err(Problem::error(&key, "must be JKS, PKCS12 or PEM; `keytool -importkeystore` converts others"))
         }
         // Java's `ssl.protocol` is only the newest version to offer.
         "ssl.protocol" | "ssl.enabled.protocols" if name == "ssl.protocol" || has(&["TLSV1.2"]) => {
-            ignored("the job offers TLS 1.2 and 1.3")
+            Err(ignored(&key, "the job offers TLS 1.2 and 1.3"))
         }
         "ssl.enabled.protocols" => {
             Err(Problem::error(&key, "must include TLSv1.2: the job offers 1.2 and 1.3, and the broker chooses"))
@@ -250,7 +237,7 @@ fn check_other(name: &str, value: &mut String) -> Result<(), Problem> {
         "ssl.provider"
         | "ssl.keymanager.algorithm"
         | "ssl.trustmanager.algorithm"
-        | "ssl.secure.random.implementation" => ignored("it chooses a part of Java's TLS"),
+        | "ssl.secure.random.implementation" => Err(ignored(&key, "it chooses a part of Java's TLS")),
         "ssl.cipher.suites" if value.trim_start().starts_with("TLS_") => {
             *value = openssl_suites(value).map_err(|message| Problem::error(&key, message))?;
             Ok(())

@@ -46,7 +46,7 @@ pub(super) struct Trust {
     pub(super) password: Option<String>,
 }
 
-pub(super) struct Token {
+pub(crate) struct Token {
     pub(super) text: String,
     pub(super) received: Instant,
     pub(super) life: Duration,
@@ -87,7 +87,7 @@ impl Endpoint {
         let unusable = |cause| Error::failed(format!("cannot start a client for {}: {cause}", self.name()));
         let mut builder = http::builder(TIMEOUT, self.url.scheme() == "https");
         if let Some(Trust { key, store, password }) = &self.trust {
-            let pem = tls::authorities_in(key, store, password.as_deref())?;
+            let pem = tls::Input::File(key, store).authorities(password.as_deref(), "ssl.truststore.password")?;
             builder = builder.tls_certs_only(Certificate::from_pem_bundle(pem.as_bytes()).map_err(unusable)?);
         }
         builder.build().map_err(unusable)

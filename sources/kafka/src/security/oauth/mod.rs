@@ -4,6 +4,5 @@ mod endpoint;
 mod options;
 mod tokens;
 
-pub(super) use options::OAuthOptions;
-pub(super) use tokens::Tokens;
-pub(crate) use tokens::{Holder, LoggedIn};
+pub(crate) use options::OAuthOptions;
+pub(crate) use tokens::{Holder, Tokens};

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use anabranch_api::{Code, FilePath, Problem};
 use reqwest::Url;
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use super::{
     Tokens,
@@ -11,7 +13,7 @@ use super::{
 };
 use crate::security::{
     jaas::Entry,
-    keys::{JAAS, MECHANISM, TOKEN_CA_FILE, TOKEN_URL, first_stated},
+    keys::{JAAS, MECHANISM, TOKEN_CA_FILE, TOKEN_URL, first_stated, ignored},
 };
 
 const CLIENT_ID: &str = "properties.sasl.oauthbearer.client.credentials.client.id";
@@ -19,25 +21,49 @@ const SECRET: &str = "properties.sasl.oauthbearer.client.credentials.client.secr
 const SCOPE: &str = "properties.sasl.oauthbearer.scope";
 const EXTENSIONS: &str = "properties.sasl.oauthbearer.extensions";
 
-/// The parameters of the same names.
-pub(in crate::security) struct OAuthOptions {
-    pub(in crate::security) url: Option<String>,
-    pub(in crate::security) client_id: Option<String>,
-    pub(in crate::security) secret: Option<String>,
-    pub(in crate::security) scope: Option<String>,
-    pub(in crate::security) extensions: Option<String>,
-    pub(in crate::security) ca_file: Option<FilePath>,
-    /// Those that have no parameter of their own.
-    pub(in crate::security) others: BTreeMap<String, String>,
+#[derive(Clone, Deserialize, JsonSchema)]
+pub(crate) struct OAuthOptions {
+    /// For OAUTHBEARER: where the job gets tokens for its client id and secret.
+    #[serde(rename = "properties.sasl.oauthbearer.token.endpoint.url")]
+    #[schemars(example = "https://login.example.com/oauth2/token")]
+    url: Option<String>,
+
+    /// The client's id at the token endpoint. By default it is `clientId` in `sasl.jaas.config`.
+    #[serde(rename = "properties.sasl.oauthbearer.client.credentials.client.id")]
+    client_id: Option<String>,
+
+    /// The client's secret. By default it is `clientSecret` in `sasl.jaas.config`.
+    #[serde(rename = "properties.sasl.oauthbearer.client.credentials.client.secret")]
+    #[schemars(example = "${env:KAFKA_CLIENT_SECRET}")]
+    secret: Option<String>,
+
+    /// The scope to ask for. By default it is `scope` in `sasl.jaas.config`, or else none.
+    #[serde(rename = "properties.sasl.oauthbearer.scope")]
+    scope: Option<String>,
+
+    /// In place of `extension_NAME` in `sasl.jaas.config`, by librdkafka's name: what the brokers get beside the token.
+    #[serde(rename = "properties.sasl.oauthbearer.extensions")]
+    #[schemars(example = "logicalCluster=lkc-abc123,identityPoolId=pool-xyz")]
+    extensions: Option<String>,
+
+    /// A PEM file with the authorities that sign the token endpoint's certificate. By default it is
+    /// `ssl.truststore.location` in `sasl.jaas.config`, or else the system's are trusted.
+    #[serde(rename = "properties.https.ca.location")]
+    ca_file: Option<FilePath>,
+
+    /// The properties of this mechanism that have no parameter of their own.
+    #[serde(skip)]
+    others: BTreeMap<String, String>,
 }
 
 impl OAuthOptions {
-    /// Whether a property concerns only this mechanism.
-    pub(in crate::security) fn owns(name: &str) -> bool {
-        name.starts_with("sasl.oauthbearer.") || name.starts_with("sasl.login.")
+    /// Takes the properties that concern only this mechanism out of `others`.
+    pub(crate) fn take_own(&mut self, others: &mut BTreeMap<String, String>) {
+        let is_own = |(name, _): &(String, _)| name.starts_with("sasl.oauthbearer.") || name.starts_with("sasl.login.");
+        (self.others, *others) = std::mem::take(others).into_iter().partition(is_own);
     }
 
-    pub(in crate::security) fn first_stated(&self) -> Option<String> {
+    pub(crate) fn first_stated(&self) -> Option<String> {
         let declared = first_stated([
             (TOKEN_URL, self.url.is_some()),
             (CLIENT_ID, self.client_id.is_some()),
@@ -49,11 +75,7 @@ impl OAuthOptions {
         declared.map(str::to_owned).or_else(|| self.others.keys().next().map(|name| format!("properties.{name}")))
     }
 
-    pub(in crate::security) fn check(
-        mut self,
-        entry: Option<&Entry>,
-        problems: &mut Vec<Problem>,
-    ) -> Result<Tokens, Problem> {
+    pub(crate) fn check(mut self, entry: Option<&Entry>, problems: &mut Vec<Problem>) -> Result<Tokens, Problem> {
         let client_id = self.others.remove("sasl.oauthbearer.client.id");
         let secret = self.others.remove("sasl.oauthbearer.client.secret");
         let encodes = self.others.remove("sasl.oauthbearer.header.urlencode");
@@ -135,7 +157,6 @@ fn extensions(listed: Option<&str>, entry: Option<&Entry>) -> Result<Vec<(String
 /// Checks a property that has no parameter of its own. It passes only if it asks for what the job does anyway.
 fn check_other(name: &str, value: &str) -> Result<(), Problem> {
     let key = format!("properties.{name}");
-    let ignored = |why| Err(Problem::notice(&key, format!("has no effect: {why}")).with_code(Code::IgnoredOption));
     // Flink and others rename the packages.
     let class = value.rsplit('.').next().unwrap_or(value);
     let (is_met, wanted) = match name.strip_prefix("sasl.oauthbearer.").unwrap_or(name) {
@@ -153,9 +174,9 @@ fn check_other(name: &str, value: &str) -> Result<(), Problem> {
         | "clock.skew.seconds"
         | "expected.audience"
         | "expected.issuer"
-        | "jwks.endpoint.url" => return ignored("only the brokers check a token"),
+        | "jwks.endpoint.url" => return Err(ignored(&key, "only the brokers check a token")),
         other if other.starts_with("sasl.login.") && other != "sasl.login.class" => {
-            return ignored("the job times its requests for tokens itself");
+            return Err(ignored(&key, "the job times its requests for tokens itself"));
         }
         _ => return Err(Problem::error(&key, "is not supported: tokens come only for a client id and a secret")),
     };

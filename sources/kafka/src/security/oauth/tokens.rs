@@ -1,7 +1,6 @@
 //! Keeps all of a source's clients supplied with one token, which a thread renews at half its life.
 
 use std::{
-    ops::Deref,
     sync::{
         Arc, Mutex, Weak,
         mpsc::{self, RecvTimeoutError},
@@ -32,82 +31,32 @@ type Extensions = [(String, String)];
 
 /// A Kafka client of any kind.
 pub(crate) trait Holder: Send + Sync + 'static {
-    type Context: ClientContext;
-
-    fn native(&self) -> &Client<Self::Context>;
+    fn receive(&self, token: &Token, extensions: &Extensions) -> Result<()>;
 }
 
 impl<C: ConsumerContext + 'static> Holder for BaseConsumer<C> {
-    type Context = C;
-
-    fn native(&self) -> &Client<C> {
-        self.client()
+    fn receive(&self, token: &Token, extensions: &Extensions) -> Result<()> {
+        hand_over(self.client(), token, extensions)
     }
 }
 
 impl<C: ProducerContext + 'static> Holder for BaseProducer<C> {
-    type Context = C;
-
-    fn native(&self) -> &Client<C> {
-        self.client()
+    fn receive(&self, token: &Token, extensions: &Extensions) -> Result<()> {
+        hand_over(self.client(), token, extensions)
     }
 }
 
 impl<C: ClientContext + 'static> Holder for AdminClient<C> {
-    type Context = C;
-
-    fn native(&self) -> &Client<C> {
-        self.inner()
-    }
-}
-
-/// A [`Holder`] without its type.
-trait Recipient: Send + Sync {
-    fn receive(&self, token: &Token, extensions: &Extensions) -> Result<()>;
-}
-
-impl<H: Holder> Recipient for H {
     fn receive(&self, token: &Token, extensions: &Extensions) -> Result<()> {
-        let expiry = SystemTime::now() + token.life.saturating_sub(token.received.elapsed());
-        let expires_ms = expiry.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
-        set_token(self.native(), &token.text, expires_ms, extensions)
-            .map_err(|code| Error::unavailable(format!("the Kafka client does not take the token: {code}")))
+        hand_over(self.inner(), token, extensions)
     }
 }
 
-/// A client that is given each new token, if its login needs any.
-pub(crate) struct LoggedIn<H> {
-    client: Arc<H>,
-    tokens: Option<Arc<Tokens>>,
-}
-
-impl<H: Holder> LoggedIn<H> {
-    /// May wait for the token endpoint.
-    pub(in crate::security) fn new(client: H, tokens: Option<&Arc<Tokens>>) -> Result<Self> {
-        let client = Arc::new(client);
-        if let Some(tokens) = tokens {
-            tokens.supply(client.clone())?;
-        }
-        Ok(Self { client, tokens: tokens.cloned() })
-    }
-}
-
-impl<H> Deref for LoggedIn<H> {
-    type Target = H;
-
-    #[inline]
-    fn deref(&self) -> &H {
-        &self.client
-    }
-}
-
-impl<H> Drop for LoggedIn<H> {
-    fn drop(&mut self) {
-        if let Some(tokens) = &self.tokens {
-            let is_this = |other: &Arc<dyn Recipient>| std::ptr::addr_eq(Arc::as_ptr(other), Arc::as_ptr(&self.client));
-            lock(&tokens.state).clients.retain(|other| !is_this(other));
-        }
-    }
+fn hand_over(client: &Client<impl ClientContext>, token: &Token, extensions: &Extensions) -> Result<()> {
+    let expiry = SystemTime::now() + token.life.saturating_sub(token.received.elapsed());
+    let expires_ms = expiry.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_millis() as i64;
+    set_token(client, &token.text, expires_ms, extensions)
+        .map_err(|code| Error::unavailable(format!("the Kafka client does not take the token: {code}")))
 }
 
 pub(crate) struct Tokens {
@@ -121,7 +70,7 @@ pub(crate) struct Tokens {
 #[derive(Default)]
 struct State {
     token: Option<Token>,
-    clients: Vec<Arc<dyn Recipient>>,
+    clients: Vec<Weak<dyn Holder>>,
     /// When the last request ended, and its error, if it failed.
     failure: Option<(Instant, Error)>,
     /// When a token was last replaced only after it had gone stale.
@@ -153,7 +102,8 @@ impl Tokens {
         has_lapsed.then(|| Error::unavailable(format!("a token ran out before {} renewed it", self.endpoint.name())))
     }
 
-    fn supply(self: &Arc<Self>, client: Arc<dyn Recipient>) -> Result<()> {
+    /// Gives a client the present token, and each later one for as long as it lives. May wait for the token endpoint.
+    pub(crate) fn supply(self: &Arc<Self>, client: Arc<dyn Holder>) -> Result<()> {
         self.renew_at(STALE)?;
         let mut state = lock(&self.state);
         if state.renewer.is_none() {
@@ -164,7 +114,8 @@ impl Tokens {
             state.renewer = Some(renewer);
         }
         state.token.iter().try_for_each(|token| client.receive(token, &self.extensions))?;
-        state.clients.push(client);
+        state.clients.retain(|other| other.strong_count() > 0);
+        state.clients.push(Arc::downgrade(&client));
         Ok(())
     }
 
@@ -190,8 +141,11 @@ impl Tokens {
         if state.token.is_some() && state.time_until(STALE).is_zero() {
             state.stale_until = Some(Instant::now());
         }
-        state.clients.iter().try_for_each(|client| client.receive(&token, &self.extensions))?;
+        let clients = Vec::from_iter(state.clients.iter().filter_map(Weak::upgrade));
+        clients.iter().try_for_each(|client| client.receive(&token, &self.extensions))?;
         state.token = Some(token);
+        // This may now be the last owner of a client, and closing one waits for its brokers.
+        drop(state);
         Ok(())
     }
 }
