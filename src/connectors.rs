@@ -9,49 +9,49 @@ use serde::Deserialize;
 
 use crate::failure::{Failure, Outcome};
 
-const SOURCES: &[SourceConnector] = &[
-    SourceConnector::of::<anabranch_source_kafka::KafkaConfig>(),
-    SourceConnector::of::<anabranch_source_file::FileConfig>(),
-    SourceConnector::of::<anabranch_source_kudu::KuduSourceConfig>(),
-];
-
-const SINKS: &[SinkConnector] = &[
-    SinkConnector::of::<anabranch_sink_hudi::HudiConfig>(),
-    SinkConnector::of::<anabranch_sink_hbase::HBaseConfig>(),
-    SinkConnector::of::<anabranch_sink_kudu::KuduSinkConfig>(),
-];
-
 /// Set before the command line is read.
-static ADDED: OnceLock<Added> = OnceLock::new();
+static ALL: OnceLock<Connectors> = OnceLock::new();
 
-pub(crate) fn source_parameters() -> Vec<Group> {
-    sources().map(|source| (source.group)()).collect()
+pub(crate) fn all() -> &'static Connectors {
+    ALL.get_or_init(Connectors::default)
 }
 
-pub(crate) fn sink_parameters() -> Vec<Group> {
-    sinks().map(|sink| (sink.group)()).collect()
-}
-
-fn sources() -> impl Iterator<Item = &'static SourceConnector> {
-    SOURCES.iter().chain(ADDED.get().into_iter().flat_map(|added| &added.sources))
-}
-
-fn sinks() -> impl Iterator<Item = &'static SinkConnector> {
-    SINKS.iter().chain(ADDED.get().into_iter().flat_map(|added| &added.sinks))
-}
-
-/// The connectors of a program that uses this crate as a library.
-#[derive(Default)]
-pub(crate) struct Added {
+/// The built-in connectors, and those of a program that uses this crate as a library.
+pub(crate) struct Connectors {
     pub(crate) sources: Vec<SourceConnector>,
     pub(crate) sinks: Vec<SinkConnector>,
 }
 
-impl Added {
+impl Default for Connectors {
+    fn default() -> Self {
+        Self {
+            sources: vec![
+                SourceConnector::of::<anabranch_source_kafka::KafkaConfig>(),
+                SourceConnector::of::<anabranch_source_file::FileConfig>(),
+                SourceConnector::of::<anabranch_source_kudu::KuduSourceConfig>(),
+            ],
+            sinks: vec![
+                SinkConnector::of::<anabranch_sink_hudi::HudiConfig>(),
+                SinkConnector::of::<anabranch_sink_hbase::HBaseConfig>(),
+                SinkConnector::of::<anabranch_sink_kudu::KuduSinkConfig>(),
+            ],
+        }
+    }
+}
+
+impl Connectors {
     pub(crate) fn register(self) -> Outcome {
-        ADDED.get_or_init(|| self);
-        check_distinct("sources", sources().map(|source| source.name).collect())?;
-        check_distinct("sinks", sinks().map(|sink| sink.name).collect())
+        let all = ALL.get_or_init(|| self);
+        check_distinct("sources", all.sources.iter().map(|source| source.name).collect())?;
+        check_distinct("sinks", all.sinks.iter().map(|sink| sink.name).collect())
+    }
+
+    pub(crate) fn source(&self, name: &str) -> Option<&SourceConnector> {
+        self.sources.iter().find(|source| source.name == name)
+    }
+
+    pub(crate) fn sink(&self, name: &str) -> Option<&SinkConnector> {
+        self.sinks.iter().find(|sink| sink.name == name)
     }
 }
 
@@ -77,34 +77,30 @@ struct SinkSection<C> {
 /// A [`SourceConfig`] with its type erased.
 pub(crate) struct SourceConnector {
     name: &'static str,
-    group: fn() -> Group,
+    pub(crate) group: fn() -> Group,
     pub(crate) check: CheckSource,
 }
 
 /// A [`SinkConfig`] with its type erased.
 pub(crate) struct SinkConnector {
     name: &'static str,
-    group: fn() -> Group,
+    pub(crate) group: fn() -> Group,
     pub(crate) check: CheckSink,
     pub(crate) advise: fn(&mut Config<'_>, &Section<'_>, &Volumes) -> Option<Vec<Advice>>,
 }
 
 impl SourceConnector {
-    pub(crate) const fn of<C: SourceConfig>() -> Self {
+    pub(crate) fn of<C: SourceConfig>() -> Self {
         Self {
             name: C::TYPE,
             group: || Group::connector::<C>(C::TYPE, "source").with_foreign_options(C::FOREIGN_OPTIONS),
             check: |config, section, job, problems| config.parse::<C>(section)?.check(job, problems),
         }
     }
-
-    pub(crate) fn named(name: &str) -> Option<&'static Self> {
-        sources().find(|source| source.name == name)
-    }
 }
 
 impl SinkConnector {
-    pub(crate) const fn of<C: SinkConfig>() -> Self {
+    pub(crate) fn of<C: SinkConfig>() -> Self {
         Self {
             name: C::TYPE,
             group: || {
@@ -120,9 +116,5 @@ impl SinkConnector {
             },
             advise: |config, section, volumes| Some(config.parse::<SinkSection<C>>(section)?.sink.advise(volumes)),
         }
-    }
-
-    pub(crate) fn named(name: &str) -> Option<&'static Self> {
-        sinks().find(|sink| sink.name == name)
     }
 }

@@ -41,7 +41,7 @@ use clap::Parser;
 
 use self::{
     commands::Cli,
-    connectors::{Added, SinkConnector, SourceConnector},
+    connectors::{Connectors, SinkConnector, SourceConnector},
     sink::SinkConfig,
     source::SourceConfig,
 };
@@ -54,7 +54,7 @@ pub fn main() -> ! {
 /// The `anabranch` command, with sources and sinks of your own.
 #[derive(Default)]
 pub struct Program {
-    added: Added,
+    connectors: Connectors,
 }
 
 impl Program {
@@ -65,21 +65,21 @@ impl Program {
     /// Every command then knows the source: `run` and `status` as well as `validate`, `schema` and `explain`.
     #[must_use]
     pub fn with_source<C: SourceConfig>(mut self) -> Self {
-        self.added.sources.push(SourceConnector::of::<C>());
+        self.connectors.sources.push(SourceConnector::of::<C>());
         self
     }
 
     /// Every command then knows the sink: `run` and `verify` as well as `validate`, `schema` and `explain`.
     #[must_use]
     pub fn with_sink<C: SinkConfig>(mut self) -> Self {
-        self.added.sinks.push(SinkConnector::of::<C>());
+        self.connectors.sinks.push(SinkConnector::of::<C>());
         self
     }
 
     /// Runs the command that this process's arguments name, and ends the process.
     pub fn main(self) -> ! {
         let run = || Cli::parse_from(config::kudu_job::flags_as_sets(std::env::args_os())).run();
-        let outcome = log::start().and_then(|()| self.added.register()).and_then(|()| run());
+        let outcome = log::start().and_then(|()| self.connectors.register()).and_then(|()| run());
         let code = outcome.map_or_else(console::report, |()| 0);
         let _ = std::io::stdout().flush();
         // Kafka clients may still be closing. The exit handlers of OpenSSL and Kerberos would crash their threads.

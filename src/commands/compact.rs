@@ -4,17 +4,11 @@ use anabranch_api::Maintenance;
 use clap::ValueEnum;
 
 use super::selection::{Selection, Target, report};
-use crate::{
-    config::{ConfigArgs, Purpose},
-    failure::Outcome,
-};
+use crate::failure::Outcome;
 
 /// Compacts the logs of Hudi tables, then cleans and archives. Works while the job runs
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    #[command(flatten)]
-    config: ConfigArgs,
-
     #[command(flatten)]
     selection: Selection,
 
@@ -44,24 +38,21 @@ enum Engine {
 }
 
 impl Args {
-    pub(super) fn run(self) -> Outcome {
-        let mut job = self.config.job(Purpose::BoundedRun)?;
-        // A merge holds this much for its keys, and as much again for the file that it writes.
-        let memory_bytes = job.memory_limit_bytes / 3;
+    pub(super) async fn run(self) -> Outcome {
+        let mut job = self.selection.job()?;
         let request = Maintenance {
             delegate: self.engine == Engine::Spark,
             dry_run: self.dry_run,
             catches_up: !self.planned_only,
             adopts: self.adopt,
-            memory_bytes,
+            // A merge holds this much for its keys, and as much again for the file that it writes.
+            memory_bytes: job.memory_limit_bytes / 3,
         };
-        super::block_on(async {
-            let targets = self.selection.targets(&mut job, false).await?;
-            let maintain = async |target: &Target| match target.sink.capabilities().upkeep {
-                Some(upkeep) => upkeep.maintain(request).await,
-                None => Ok(Vec::new()),
-            };
-            report(&targets, maintain).await
-        })?
+        let targets = self.selection.targets(&mut job, false).await?;
+        let maintain = async |target: &Target| match target.sink.capabilities().upkeep {
+            Some(upkeep) => upkeep.maintain(request).await,
+            None => Ok(Vec::new()),
+        };
+        report(&targets, maintain).await
     }
 }

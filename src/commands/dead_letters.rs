@@ -10,15 +10,13 @@ use anabranch_api::{
     Error, RecordId, Source,
     dead_letters::{self, DeadLetter, DeadLetterStore},
 };
-use anabranch_engine as engine;
-use anabranch_engine::Job;
+use anabranch_engine::{self as engine, Job};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use clap::ValueEnum;
 use serde_json::json;
 
 use super::selection::{Selection, Target, report};
 use crate::{
-    config::{ConfigArgs, Purpose},
     console::{self, counted, one_line},
     failure::{Failure, Outcome},
 };
@@ -38,25 +36,16 @@ enum Action {
     /// Prints each dead letter with its place and cause. Works while the job runs
     List {
         #[command(flatten)]
-        scope: Scope,
+        selection: Selection,
 
         /// How to print the dead letters
         #[arg(long, value_enum, ignore_case = true, default_value_t = Format::Human)]
         format: Format,
     },
     /// Writes the records that are good by now, unless their rows have changed since. The job must be stopped
-    Replay(Scope),
+    Replay(Selection),
     /// Gives the dead letters up, so that they are no longer listed or replayed. The job must be stopped
-    Discard(Scope),
-}
-
-#[derive(Debug, clap::Args)]
-struct Scope {
-    #[command(flatten)]
-    config: ConfigArgs,
-
-    #[command(flatten)]
-    selection: Selection,
+    Discard(Selection),
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
@@ -70,119 +59,116 @@ enum Format {
 /// By sink and table.
 type Records = BTreeMap<(String, String), BTreeSet<RecordId>>;
 
+/// The dead letters that the command line has chosen.
+struct Pending<'a> {
+    selection: &'a Selection,
+    job: Job,
+    store: Arc<dyn DeadLetterStore>,
+}
+
 impl Args {
-    pub(super) fn run(self) -> Outcome {
-        let (Action::List { scope, .. } | Action::Replay(scope) | Action::Discard(scope)) = &self.action;
-        let job = scope.config.job(Purpose::BoundedRun)?;
-        let no_place =
-            || Failure::Usage("the job has no place for dead letters: neither `state` nor `dead-letters.topic`".into());
-        let store = job.dead_letter_store.clone().ok_or_else(no_place)?;
-        super::block_on(async {
-            match &self.action {
-                Action::List { format, .. } => scope.list(job, &store, *format).await,
-                Action::Replay(_) => scope.replay(job, &store).await,
-                Action::Discard(_) => scope.discard(job, &store).await,
-            }
-        })?
+    pub(super) async fn run(self) -> Outcome {
+        let (Action::List { selection, .. } | Action::Replay(selection) | Action::Discard(selection)) = &self.action;
+        let job = selection.job()?;
+        let no_place = "the job has no place for dead letters: neither `state` nor `dead-letters.topic`";
+        let store = job.dead_letter_store.clone().ok_or_else(|| Failure::Usage(no_place.into()))?;
+        let pending = Pending { selection, job, store };
+        match self.action {
+            Action::List { format, .. } => pending.list(format).await,
+            Action::Replay(_) => pending.replay().await,
+            Action::Discard(_) => pending.discard().await,
+        }
     }
 }
 
-impl Scope {
+impl Pending<'_> {
     /// Dead letters outlive their tables. So a sink or table that the config lacks is an error only if no dead letter
     /// has it either.
-    async fn visit(
-        &self,
-        job: &mut Job,
-        store: &Arc<dyn DeadLetterStore>,
-        mut visit: impl FnMut(DeadLetter) -> Result<(), Error> + Send,
-    ) -> Outcome<u64> {
-        let Selection { sink, table } = &self.selection;
+    async fn visit(&mut self, mut visit: impl FnMut(DeadLetter) -> Result<(), Error> + Send) -> Outcome<u64> {
+        let selection = self.selection;
         let mut count = 0;
-        let choose = |letter: DeadLetter| {
-            let is_chosen = sink.as_ref().is_none_or(|name| *name == letter.sink)
-                && table.as_ref().is_none_or(|name| *name == letter.table);
+        let choose = |dead_letter: DeadLetter| {
+            let is_chosen = selection.includes(&dead_letter.sink, &dead_letter.table);
             count += u64::from(is_chosen);
-            if is_chosen { visit(letter) } else { Ok(()) }
+            if is_chosen { visit(dead_letter) } else { Ok(()) }
         };
-        dead_letters::for_each_pending(&**store, choose).await?;
-        if count == 0 && (sink.is_some() || table.is_some()) {
-            self.selection.targets(job, false).await?;
+        dead_letters::for_each_pending(&*self.store, choose).await?;
+        if count == 0 && (selection.sink.is_some() || selection.table.is_some()) {
+            selection.targets(&mut self.job, false).await?;
         }
         Ok(count)
     }
 
-    async fn records(&self, job: &mut Job, store: &Arc<dyn DeadLetterStore>) -> Outcome<Records> {
+    async fn records(&mut self) -> Outcome<Records> {
         let mut records = Records::new();
         let collect = |DeadLetter { sink, table, record, .. }| {
             records.entry((sink, table)).or_default().insert(record);
             Ok(())
         };
-        if self.visit(job, store, collect).await? == 0 {
-            console::eprint(&format!("No dead letters in {}.\n", store.target()));
+        if self.visit(collect).await? == 0 {
+            console::eprint(&format!("No dead letters in {}.\n", self.store.target()));
         }
         Ok(records)
     }
 
-    async fn list(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>, format: Format) -> Outcome {
+    async fn list(mut self, format: Format) -> Outcome {
         let mut out = BufWriter::new(io::stdout());
-        let source = job.source.clone();
+        let source = self.job.source.clone();
         let mut written = Ok(());
-        let print = |letter: DeadLetter| {
+        let print = |dead_letter: DeadLetter| {
             if written.is_ok() {
-                written = writeln!(out, "{}", line(&letter, &*source, format));
+                written = writeln!(out, "{}", line(&dead_letter, &*source, format));
             }
             Ok(())
         };
-        let count = self.visit(&mut job, store, print).await?;
+        let count = self.visit(print).await?;
         console::stdout_outcome(written.and_then(|()| out.flush()))?;
-        console::eprint(&format!("{} in {}.\n", counted(count, "dead letter"), store.target()));
+        console::eprint(&format!("{} in {}.\n", counted(count, "dead letter"), self.store.target()));
         Ok(())
     }
 
-    async fn replay(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>) -> Outcome {
-        let _lease = engine::take_lease(&job).await?;
-        let records = self.records(&mut job, store).await?;
+    async fn replay(mut self) -> Outcome {
+        let _lease = engine::take_lease(&self.job).await?;
+        let records = self.records().await?;
         if records.is_empty() {
             return Ok(());
         }
         let lane_of = |target: &Target| (target.sink_name.clone(), target.table_name.clone());
-        let mut targets = self.selection.targets(&mut job, true).await?;
+        let mut targets = self.selection.targets(&mut self.job, true).await?;
         targets.retain(|target| records.contains_key(&lane_of(target)));
         for (sink, table) in records.keys().filter(|lane| targets.iter().all(|target| lane_of(target) != **lane)) {
             tracing::warn!("sink {sink}, table {table} is not in the job, so its dead letters stay");
         }
         let replay = async |target: &Target| {
-            let done = engine::replay(&job, target.lane, &**store, records[&lane_of(target)].clone()).await?;
+            let done = engine::replay(&self.job, target.lane, &*self.store, records[&lane_of(target)].clone()).await?;
             let summary = format!("{} written, {} superseded, {} left", done.written, done.superseded, done.left.len());
             if done.left.is_empty() {
                 return Ok(vec![format!("{target}: {summary}")]);
             }
             let named = done.left.iter().take(MAX_NAMED);
-            let named: String =
-                named.map(|(record, why)| format!("\n  {}: {}", job.source.locate(record), one_line(why))).collect();
+            let named: String = named
+                .map(|(record, why)| format!("\n  {}: {}", self.job.source.locate(record), one_line(why)))
+                .collect();
             Err(Error::failed(summary + &named)
                 .with_hint("fix the cause and replay again, or give up with `dead-letters discard`"))
         };
         report(&targets, replay).await
     }
 
-    async fn discard(&self, mut job: Job, store: &Arc<dyn DeadLetterStore>) -> Outcome {
-        let _lease = engine::take_lease(&job).await?;
-        for ((sink, table), records) in self.records(&mut job, store).await? {
+    async fn discard(mut self) -> Outcome {
+        let _lease = engine::take_lease(&self.job).await?;
+        for ((sink, table), records) in self.records().await? {
             let count = records.len();
             let settle = |record| DeadLetter::settling(&sink, &table, record, "discarded");
-            dead_letters::append_all(&**store, records.into_iter().map(settle)).await?;
+            dead_letters::append_all(&*self.store, records.into_iter().map(settle)).await?;
             console::print(format!("sink {sink}, table {table}: {count} discarded\n"))?;
         }
         Ok(())
     }
 }
 
-fn line(
-    DeadLetter { sink, table, record, cause, time, original, .. }: &DeadLetter,
-    source: &dyn Source,
-    format: Format,
-) -> String {
+fn line(dead_letter: &DeadLetter, source: &dyn Source, format: Format) -> String {
+    let DeadLetter { sink, table, record, cause, time, original, .. } = dead_letter;
     let cause = console::masked(cause);
     match format {
         Format::Human => one_line(&format!("{time:.0} sink {sink}, table {table}: {}: {cause}", source.locate(record))),

@@ -52,26 +52,17 @@ fn index_in(groups: &'static [Group]) -> impl TypedValueParser<Value = usize> {
 
 impl Args {
     pub(super) fn run(self) -> Outcome {
-        let sinks: Vec<_> = CATALOG
-            .sinks
-            .iter()
-            .enumerate()
-            .filter(|(index, _)| self.sink.contains(index))
-            .map(|(_, sink)| sink)
-            .collect();
+        let chosen = (0..CATALOG.sinks.len()).filter(|index| self.sink.contains(index));
+        let sinks: Vec<_> = chosen.map(|index| &CATALOG.sinks[index]).collect();
         let mut config =
             HEADER.to_owned() + &starter_config(&CATALOG, &CATALOG.sources[self.source], &sinks, USUAL_KEYS);
         if config.contains(SOURCE_MASTERS) {
             config = config.replace(SINK_MASTERS, OTHER_MASTERS);
         }
         let Some(path) = self.output else { return console::print(config) };
-        if path
-            .extension()
-            .is_some_and(|extension| ["toml", "json", "properties"].iter().any(|other| extension == *other))
-        {
-            return Err(Failure::Usage(
-                "the starter config is YAML, so give its file a name that ends in `.yaml`".into(),
-            ));
+        if ["toml", "json", "properties"].iter().any(|other| path.extension() == Some(other.as_ref())) {
+            let message = "the starter config is YAML, so give its file a name that ends in `.yaml`";
+            return Err(Failure::Usage(message.into()));
         }
         let written = File::create_new(&path).and_then(|mut file| file.write_all(config.as_bytes()));
         Ok(written.map_err(|cause| Error::io(format!("cannot create {}", path.display()), &cause))?)

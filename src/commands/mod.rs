@@ -19,7 +19,7 @@ mod status;
 mod validate;
 mod verify;
 
-use std::{future::Future, time::Duration};
+use std::time::Duration;
 
 use anabranch_api::Error;
 use clap::{Parser, Subcommand};
@@ -64,17 +64,17 @@ impl Cli {
     pub(crate) fn run(self) -> Outcome {
         match self.command {
             Command::Run(args) => args.run(),
-            Command::Read(args) => args.run(),
-            Command::Status(args) => args.run(),
-            Command::Verify(args) => args.run(),
-            Command::Create(args) => args.run(),
-            Command::Compact(args) => args.run(),
-            Command::DeadLetters(args) => args.run(),
-            Command::Seek(args) => args.run(),
-            Command::Promote(args) => args.run(),
+            Command::Read(args) => block_on(args.run()),
+            Command::Status(args) => block_on(args.run()),
+            Command::Verify(args) => block_on(args.run()),
+            Command::Create(args) => block_on(args.run()),
+            Command::Compact(args) => block_on(args.run()),
+            Command::DeadLetters(args) => block_on(args.run()),
+            Command::Seek(args) => block_on(args.run()),
+            Command::Promote(args) => block_on(args.run()),
             Command::Validate(args) => args.run(),
             Command::Show(args) => args.run(),
-            Command::Advise(args) => args.run(),
+            Command::Advise(args) => block_on(args.run()),
             Command::Explain(args) => args.run(),
             Command::Schema(args) => args.run(),
             Command::Init(args) => args.run(),
@@ -85,7 +85,7 @@ impl Cli {
 }
 
 /// Runs the async part of a command. Commands that need none start no threads.
-fn block_on<T>(work: impl Future<Output = T>) -> Outcome<T> {
+fn block_on<T>(work: impl Future<Output = Outcome<T>>) -> Outcome<T> {
     // Each blocking thread keeps memory of its own, and work is spread over all idle ones, which keeps them alive. So
     // the extra threads from a burst must end quickly.
     const IDLE_THREAD_LIFE: Duration = Duration::from_millis(20);
@@ -94,5 +94,5 @@ fn block_on<T>(work: impl Future<Output = T>) -> Outcome<T> {
     let result = runtime.block_on(work);
     // A blocking call that was given up on, such as one to a dead broker, must not hold up the exit.
     runtime.shutdown_background();
-    Ok(result)
+    result
 }

@@ -6,7 +6,6 @@ use anabranch_api::json_rows;
 
 use super::selection::Selection;
 use crate::{
-    config::{ConfigArgs, Purpose},
     console,
     failure::{Failure, Outcome},
 };
@@ -15,33 +14,28 @@ use crate::{
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
-    config: ConfigArgs,
-
-    #[command(flatten)]
     selection: Selection,
 }
 
 impl Args {
-    pub(super) fn run(self) -> Outcome {
-        let mut job = self.config.job(Purpose::BoundedRun)?;
-        super::block_on(async {
-            let [target] = &self.selection.targets(&mut job, false).await?[..] else {
-                let (flag, names) = match self.selection.sink {
-                    None if job.sinks.len() > 1 => ("--sink", job.sinks.clone()),
-                    _ => ("--table", job.tables.iter().map(|table| table.spec.name.clone()).collect()),
-                };
-                let names = names.join(", ");
-                return Err(Failure::Usage(format!("the job has several to read; choose one with {flag}: {names}")));
+    pub(super) async fn run(self) -> Outcome {
+        let mut job = self.selection.job()?;
+        let [target] = &self.selection.targets(&mut job, false).await?[..] else {
+            let (flag, names) = match self.selection.sink {
+                None if job.sinks.len() > 1 => ("--sink", job.sinks.clone()),
+                _ => ("--table", job.tables.iter().map(|table| table.spec.name.clone()).collect()),
             };
-            let mut rows = target.sink.read(job.memory_limit_bytes).await?;
-            let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
-            let mut written = Ok(());
-            while written.is_ok()
-                && let Some(batch) = rows.recv().await
-            {
-                written = json_rows::write(&mut out, &batch?);
-            }
-            console::stdout_outcome(written.and_then(|()| out.flush()))
-        })?
+            let names = names.join(", ");
+            return Err(Failure::Usage(format!("the job has several to read; choose one with {flag}: {names}")));
+        };
+        let mut rows = target.sink.read(job.memory_limit_bytes).await?;
+        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let mut written = Ok(());
+        while written.is_ok()
+            && let Some(batch) = rows.recv().await
+        {
+            written = json_rows::write(&mut out, &batch?);
+        }
+        console::stdout_outcome(written.and_then(|()| out.flush()))
     }
 }

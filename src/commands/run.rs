@@ -7,13 +7,14 @@ use std::{
 };
 
 use anabranch_api::{Error, cluster::Shard};
-use anabranch_engine as engine;
-use anabranch_engine::{CancellationToken, Figures, Job, LaneProgress, LaneState, Progress, RunOptions};
+use anabranch_engine::{
+    self as engine, CancellationToken, Figures, Job, LaneProgress, LaneState, Progress, RunOptions,
+};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::selection::Selection;
 use crate::{
-    config::{ConfigArgs, Purpose, Watching},
+    config::{Checked, ConfigArgs, Purpose},
     console::{self, counted},
     failure::{Failure, Outcome},
     memory,
@@ -49,8 +50,9 @@ pub(super) struct Args {
 
 impl Args {
     pub(super) fn run(self) -> Outcome {
-        let (job, Watching { http_address, source_type }) =
-            self.config.watched_job(if self.once { Purpose::BoundedRun } else { Purpose::EndlessRun })?;
+        let purpose = if self.once { Purpose::BoundedRun } else { Purpose::EndlessRun };
+        let Checked { job, http_address, source_type, .. } = self.config.checked(purpose);
+        let job = job.ok_or(Failure::BadConfig)?;
         if self.resync && job.source.capabilities().snapshot.is_none() {
             return Err(Failure::Usage("--resync needs a source that holds whole tables, as Kudu does".into()));
         }
@@ -75,7 +77,7 @@ impl Args {
                 result = self.replicate(job, &progress) => result,
                 () = terminal::show(&monitor, bar.as_ref()) => Ok(()),
             }
-        })?;
+        });
         console::end_progress();
         let has_done = |figures: Figures| figures.commits + figures.set_aside > 0;
         let committed: Vec<_> = progress.lanes().into_iter().filter(|lane| has_done(lane.figures())).collect();
@@ -95,9 +97,9 @@ impl Args {
         tracing::info!("job {}: starting", job.name);
         let mut resync = Vec::new();
         if self.resync {
-            let chosen = Selection { sink: self.sink.clone(), table: self.table.clone() }
-                .targets(&mut job.clone(), true)
-                .await?;
+            let selection =
+                Selection { config: self.config.clone(), sink: self.sink.clone(), table: self.table.clone() };
+            let chosen = selection.targets(&mut job.clone(), true).await?;
             resync.extend(chosen.into_iter().map(|target| (target.sink_name, target.table_name)));
         }
         let shutdown = CancellationToken::new();

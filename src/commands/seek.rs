@@ -6,17 +6,11 @@ use anabranch_api::{Position, RecordId, Source};
 use anabranch_engine as engine;
 
 use super::selection::{Selection, Target, report};
-use crate::{
-    config::{ConfigArgs, Purpose},
-    failure::{Failure, Outcome},
-};
+use crate::failure::{Failure, Outcome};
 
 /// Moves one sink's position, to read changes again or to skip them. The job must be stopped
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    #[command(flatten)]
-    config: ConfigArgs,
-
     #[command(flatten)]
     selection: Selection,
 
@@ -31,29 +25,25 @@ pub(super) struct Args {
 }
 
 impl Args {
-    pub(super) fn run(self) -> Outcome {
-        let mut job = self.config.job(Purpose::BoundedRun)?;
-        if self.selection.sink.is_none() && job.sinks.len() > 1 {
-            return Err(Failure::Usage("the job has several sinks; choose one with --sink".into()));
+    pub(super) async fn run(self) -> Outcome {
+        let mut job = self.selection.job()?;
+        self.selection.check_one_sink(&job)?;
+        let _lease = if self.dry_run { None } else { engine::take_lease(&job).await? };
+        let targets = self.selection.targets(&mut job, true).await?;
+        if targets.len() > 1 && self.to.contains("offset:") && !self.to.contains("topic:") {
+            return Err(Failure::Usage("offsets belong to one topic; choose a table with --table".into()));
         }
-        super::block_on(async {
-            let _lease = if self.dry_run { None } else { engine::take_lease(&job).await? };
-            let targets = self.selection.targets(&mut job, true).await?;
-            if targets.len() > 1 && self.to.contains("offset:") && !self.to.contains("topic:") {
-                return Err(Failure::Usage("offsets belong to one topic; choose a table with --table".into()));
-            }
-            let seek = async |target: &Target| {
-                let [old, new] = engine::seek(&job, target.lane, &self.to, self.dry_run).await?;
-                let moves = moves(&*job.source, &old, &new);
-                let verb = match self.dry_run {
-                    _ if moves.is_empty() => "is there already",
-                    true => "would move",
-                    false => "moved",
-                };
-                Ok([format!("{target}: {verb}")].into_iter().chain(moves).collect())
+        let seek = async |target: &Target| {
+            let [old, new] = engine::seek(&job, target.lane, &self.to, self.dry_run).await?;
+            let moves = moves(&*job.source, &old, &new);
+            let verb = match self.dry_run {
+                _ if moves.is_empty() => "is there already",
+                true => "would move",
+                false => "moved",
             };
-            report(&targets, seek).await
-        })?
+            Ok([format!("{target}: {verb}")].into_iter().chain(moves).collect())
+        };
+        report(&targets, seek).await
     }
 }
 

@@ -1,4 +1,4 @@
-//! Narrows a command to one sink or one table.
+//! The job that a command works on, narrowed to one sink or one table.
 
 use std::{fmt, sync::Arc};
 
@@ -6,12 +6,16 @@ use anabranch_api::{Error, Sink};
 use anabranch_engine::{Job, LaneId, RefusedTable};
 
 use crate::{
+    config::{ConfigArgs, Purpose},
     console,
     failure::{Failure, Outcome},
 };
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Selection {
+    #[command(flatten)]
+    pub(super) config: ConfigArgs,
+
     /// Only this sink
     #[arg(long, value_name = "NAME")]
     pub(super) sink: Option<String>,
@@ -53,6 +57,18 @@ impl Chosen {
 }
 
 impl Selection {
+    pub(super) fn job(&self) -> Outcome<Job> {
+        self.config.checked(Purpose::BoundedRun).job.ok_or(Failure::BadConfig)
+    }
+
+    /// For a command that must not act on several sinks at once.
+    pub(super) fn check_one_sink(&self, job: &Job) -> Outcome {
+        if self.sink.is_none() && job.sinks.len() > 1 {
+            return Err(Failure::Usage("the job has several sinks; choose one with --sink".into()));
+        }
+        Ok(())
+    }
+
     /// For a command that can do without the tables that the job refuses, as long as there are others.
     pub(super) async fn targets(&self, job: &mut Job, afresh: bool) -> Outcome<Vec<Target>> {
         self.choose(job, afresh).await?.into_targets()

@@ -32,8 +32,7 @@ enum Format {
 impl Args {
     /// Prints the values of a bad config too, since that is when their origins are needed most.
     pub(super) fn run(self) -> Outcome {
-        let mut checked = self.config.check(&self.config.files, Purpose::Check);
-        checked.print_diagnostics();
+        let mut checked = self.config.checked(Purpose::Check);
         let settings = checked.config.settings();
         console::print(match self.format {
             Format::Human => yaml(&settings),

@@ -12,7 +12,6 @@ use tokio::time::timeout;
 
 use super::selection::{Chosen, Selection, Target};
 use crate::{
-    config::{ConfigArgs, Purpose},
     console::{self, counted},
     failure::{Failure, Outcome},
 };
@@ -25,9 +24,6 @@ const MAX_SPLITS_SHOWN: usize = 8;
 /// Prints the state, position, lag and last error of each sink and table, whether or not the job runs
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    #[command(flatten)]
-    config: ConfigArgs,
-
     #[command(flatten)]
     selection: Selection,
 
@@ -66,26 +62,23 @@ struct Lane {
 }
 
 impl Args {
-    pub(super) fn run(self) -> Outcome {
-        let mut job = self.config.job(Purpose::BoundedRun)?;
+    pub(super) async fn run(self) -> Outcome {
+        let mut job = self.selection.job()?;
         if self.check && job.state.is_none() {
-            return Err(Failure::Usage(
-                "--check needs a job with `state`, where a run records how its tables are".into(),
-            ));
+            let message = "--check needs a job with `state`, where a run records how its tables are";
+            return Err(Failure::Usage(message.into()));
         }
-        super::block_on(async {
-            let chosen = self.selection.choose(&mut job, false).await?;
-            let run = LastRun::load(&job).await?;
-            let lanes = self.lanes(&job, &chosen, run.as_ref()).await;
-            let processes = run.map(|run| run.processes);
-            console::print(console::masked(&match self.format {
-                Format::Human => as_text(&job, processes, &lanes),
-                Format::Json => format!("{:#}\n", as_json(&job, processes, &lanes)),
-            }))?;
-            let fails_check = self.check && !lanes.iter().all(Lane::is_well);
-            let failures: Vec<_> = lanes.into_iter().filter_map(|lane| lane.failure).collect();
-            if failures.is_empty() && !fails_check { Ok(()) } else { Err(Failure::Work(failures)) }
-        })?
+        let chosen = self.selection.choose(&mut job, false).await?;
+        let run = LastRun::load(&job).await?;
+        let lanes = self.lanes(&job, &chosen, run.as_ref()).await;
+        let processes = run.map(|run| run.processes);
+        console::print(console::masked(&match self.format {
+            Format::Human => as_text(&job, processes, &lanes),
+            Format::Json => format!("{:#}\n", as_json(&job, processes, &lanes)),
+        }))?;
+        let fails_check = self.check && !lanes.iter().all(Lane::is_well);
+        let failures: Vec<_> = lanes.into_iter().filter_map(|lane| lane.failure).collect();
+        if failures.is_empty() && !fails_check { Ok(()) } else { Err(Failure::Work(failures)) }
     }
 
     /// The job's tables, those that it refuses, and whatever else its processes report as not well.

@@ -3,7 +3,7 @@
 use std::{io, path::PathBuf, time::Duration};
 
 use anabranch_api::{Error, Sink};
-use anabranch_config_schema::{Code, Config, Diagnostic, Problem, Severity, render};
+use anabranch_config_schema::{Code, Config, Diagnostic, Problem, Section, Severity, render};
 use anabranch_engine::{Job, LaneError, LaneState, LastRun};
 use clap::ValueEnum;
 use tokio::time::{Instant, timeout, timeout_at};
@@ -71,7 +71,8 @@ impl Args {
             let claims = match checked.job.filter(|_| self.connect) {
                 Some(mut job) => super::block_on(async {
                     connect(&mut job, &mut checked.config).await;
-                    Some(footprint?.claims_as_connected(&job, cluster_id).await)
+                    let Some(footprint) = footprint else { return Ok(None) };
+                    Ok(Some(footprint.claims_as_connected(&job, cluster_id).await))
                 })?,
                 None => footprint.map(Footprint::claims),
             };
@@ -129,25 +130,21 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
             let name = &table.spec.name;
             let target = &table.targets[index];
             let probed = timeout_at(deadline, target.sink.probe()).await.map_err(timed_out).flatten();
-            if let Err(error) = probed
-                && let Some(section) = config.sink(sink, name).or_else(|| config.job())
-            {
-                config.report(&section, [problem(error.context(format!("table `{name}`")))]);
+            if let Err(error) = probed {
+                let section = config.sink(sink, name);
+                report(config, section, problem(error.context(format!("table `{name}`"))));
             }
         }
     }
     for (table, error) in anabranch_engine::check_exclusions(job).await {
         let spec = &job.tables[table].spec;
         let section = if config.table_names().contains(&spec.name) { config.table(&spec.name) } else { None };
-        if let Some(section) = section.or_else(|| config.job()) {
-            config.report(&section, [problem(error.context(format!("table `{}`", spec.name)))]);
-        }
+        report(config, section, problem(error.context(format!("table `{}`", spec.name))));
     }
     match timeout(CONNECT_TIMEOUT, LastRun::load(job)).await.map_err(timed_out).flatten() {
         Ok(run) => run.iter().for_each(|run| report_stopped_tables(job, run, &refused, config)),
         Err(error) => {
-            let problem = Problem { severity: Severity::Warning, ..problem(error.context("the last run")) };
-            config.job().inspect(|section| config.report(section, [problem]));
+            report(config, None, Problem { severity: Severity::Warning, ..problem(error.context("the last run")) })
         }
     }
 }
@@ -171,9 +168,14 @@ fn report_stopped_tables(job: &Job, run: &LastRun, refused: &[String], config: &
         let hint = hint.as_ref().map(|hint| format!("; {hint}")).unwrap_or_default();
         let problem = Problem::error("", format!("sink {sink}, table {table} {what}: {time}: {message}{hint}"));
         let section = if is_in_config { config.sink(sink, table) } else { None };
-        if let Some(section) = section.or_else(|| config.job()) {
-            config.report(&section, [Problem { severity, ..problem.with_code(Code::ConnectionCheck) }]);
-        }
+        report(config, section, Problem { severity, ..problem.with_code(Code::ConnectionCheck) });
+    }
+}
+
+/// Reports a problem in `section`, or else in the job as a whole.
+fn report<'a>(config: &mut Config<'a>, section: Option<Section<'a>>, problem: Problem) {
+    if let Some(section) = section.or_else(|| config.job()) {
+        config.report(&section, [problem]);
     }
 }
 

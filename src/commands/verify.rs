@@ -3,15 +3,13 @@
 use std::time::Duration;
 
 use anabranch_api::{Error, Phase, Result};
-use anabranch_engine as engine;
-use anabranch_engine::{Comparison, Job, Kind, LaneRecord, LaneState, LastRun};
+use anabranch_engine::{self as engine, Comparison, Job, Kind, LaneError, LaneRecord, LaneState, LastRun};
 use clap::ValueEnum;
 use indicatif::HumanCount;
 use serde_json::{Value, json};
 
 use super::selection::{Chosen, Selection, Target};
 use crate::{
-    config::{ConfigArgs, Purpose},
     console::{self, counted},
     failure::{Failure, Outcome},
 };
@@ -19,9 +17,6 @@ use crate::{
 /// Compares each sink with the source as of the sink's position, row by row. Works while the job runs
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
-    #[command(flatten)]
-    config: ConfigArgs,
-
     #[command(flatten)]
     selection: Selection,
 
@@ -47,39 +42,37 @@ enum Format {
 }
 
 impl Args {
-    pub(super) fn run(self) -> Outcome {
-        let mut job = self.config.job(Purpose::BoundedRun)?;
+    pub(super) async fn run(self) -> Outcome {
+        let mut job = self.selection.job()?;
         let repairs = self.repair && !self.dry_run;
-        super::block_on(async {
-            let _lease = if repairs { engine::take_lease(&job).await? } else { None };
-            let Chosen { targets, refused } = self.selection.choose(&mut job, false).await?;
-            let mut errors: Vec<_> = refused.into_iter().map(|table| table.cause.context("not replicated")).collect();
-            // The last run only adds notes, so a failure to read it is ignored.
-            let last_run = LastRun::load(&job).await.ok().flatten();
-            let mut entries = Vec::new();
-            let mut differences = 0;
-            for target in targets {
-                let compared = compare(&job, &target, repairs).await;
-                let Ok(mut comparison) = compared.map_err(|error| errors.push(error.context(&target))) else {
-                    continue;
-                };
-                comparison.limits.extend(last_run.as_ref().and_then(|run| note_of_failure(run, &target)));
-                let repaired = if repairs { comparison.repairable } else { 0 };
-                differences += comparison.differences() - repaired;
-                match self.format {
-                    Format::Human => console::print(self.describe(&target, &comparison))?,
-                    Format::Json => entries.push(entry(&target, &comparison, repaired)),
-                }
+        let _lease = if repairs { engine::take_lease(&job).await? } else { None };
+        let Chosen { targets, refused } = self.selection.choose(&mut job, false).await?;
+        let mut errors: Vec<_> = refused.into_iter().map(|table| table.cause.context("not replicated")).collect();
+        // The last run only adds notes, so a failure to read it is ignored.
+        let last_run = LastRun::load(&job).await.ok().flatten();
+        let mut entries = Vec::new();
+        let mut differences = 0;
+        for target in targets {
+            let compared = compare(&job, &target, repairs).await;
+            let Ok(mut comparison) = compared.map_err(|error| errors.push(error.context(&target))) else {
+                continue;
+            };
+            comparison.limits.extend(last_run.as_ref().and_then(|run| note_of_failure(run, &target)));
+            let repaired = if repairs { comparison.repairable } else { 0 };
+            differences += comparison.differences() - repaired;
+            match self.format {
+                Format::Human => console::print(self.describe(&target, &comparison))?,
+                Format::Json => entries.push(entry(&target, &comparison, repaired)),
             }
-            if self.format == Format::Json {
-                console::print(format!("{:#}\n", Value::from(entries)))?;
-            }
-            match differences {
-                _ if !errors.is_empty() => Err(errors.into()),
-                0 => Ok(()),
-                _ => Err(Failure::Differences),
-            }
-        })?
+        }
+        if self.format == Format::Json {
+            console::print(format!("{:#}\n", Value::from(entries)))?;
+        }
+        match differences {
+            _ if !errors.is_empty() => Err(errors.into()),
+            0 => Ok(()),
+            _ => Err(Failure::Differences),
+        }
     }
 
     fn describe(&self, target: &Target, comparison: &Comparison) -> String {
@@ -103,11 +96,8 @@ impl Args {
         limits.iter().for_each(|limit| text += &format!("  note: {}\n", console::masked(limit)));
         if comparison.differences() > 0 {
             let verb = if self.repair && !self.dry_run { "repaired" } else { "--repair would fix" };
-            text += &format!(
-                "  {verb} {} of {}\n",
-                HumanCount(*repairable),
-                counted(comparison.differences(), "difference")
-            );
+            let differences = counted(comparison.differences(), "difference");
+            text += &format!("  {verb} {} of {differences}\n", HumanCount(*repairable));
         }
         text
     }
@@ -140,11 +130,8 @@ async fn check_has_position(job: &Job, target: &Target) -> Result<()> {
 /// so the result alone would mislead.
 fn note_of_failure(run: &LastRun, target: &Target) -> Option<String> {
     let LaneRecord { state, last_error, .. } = run.lane(&target.sink_name, &target.table_name);
-    let error = last_error.filter(|_| state == LaneState::Failed)?;
-    Some(console::one_line(&format!(
-        "the table failed at {}, and lacks the changes since: {}",
-        error.time, error.message
-    )))
+    let LaneError { time, message, .. } = last_error.filter(|_| state == LaneState::Failed)?;
+    Some(console::one_line(&format!("the table failed at {time}, and lacks the changes since: {message}")))
 }
 
 fn entry(target: &Target, comparison: &Comparison, repaired: u64) -> Value {

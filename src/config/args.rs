@@ -3,26 +3,19 @@
 use std::{collections::BTreeMap, env, io, path::PathBuf, sync::LazyLock};
 
 use anabranch_config_schema::{Inputs, Purpose, render};
-use anabranch_engine::Job;
 use clap::{Args, ValueHint};
 use jiff::Timestamp;
 use tracing::Level;
 
-use super::{
-    check::{Checked, Watching},
-    clock::Now,
-};
-use crate::{
-    console,
-    failure::{Failure, Outcome},
-};
+use super::{check::Checked, clock::Now};
+use crate::console;
 
 /// A variable that is not Unicode counts as unset, rather than as some other text.
 static VARIABLES: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
     env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))).collect()
 });
 
-#[derive(Debug, Args)]
+#[derive(Debug, Clone, Args)]
 pub(crate) struct ConfigArgs {
     /// Config files in YAML, TOML, JSON or .properties. A later file overrides an earlier one. The flags of Kudu's own
     /// job, such as --job.tableName orders, can take their place
@@ -44,15 +37,12 @@ pub(crate) struct ConfigArgs {
 
 impl ConfigArgs {
     /// Checks the config as `validate` does, and prints its diagnostics to stderr.
-    pub(crate) fn job(&self, purpose: Purpose) -> Outcome<Job> {
-        self.watched_job(purpose).map(|(job, _)| job)
-    }
-
-    /// As [`Self::job`], and also returns what the monitor needs to show the job.
-    pub(crate) fn watched_job(&self, purpose: Purpose) -> Outcome<(Job, Watching)> {
+    pub(crate) fn checked(&self, purpose: Purpose) -> Checked {
         let checked = self.check(&self.files, purpose);
-        checked.print_diagnostics();
-        checked.job.map(|job| (job, checked.watching)).ok_or(Failure::BadConfig)
+        let has_colour = console::wants_colour(&io::stderr()) && !console::is_json();
+        let level = if checked.config.has_errors() { Level::ERROR } else { Level::WARN };
+        console::eprint_masked(level, &render::human(&checked.config.diagnostics(), has_colour));
+        checked
     }
 
     /// Checks `files`, which are some or all of the arguments' own, under the other layers.
@@ -62,13 +52,5 @@ impl ConfigArgs {
         let checked = Checked::new(inputs, self.now.unwrap_or_else(|| Now::Instant(Timestamp::now())));
         console::keep_secret(checked.config.secrets());
         checked
-    }
-}
-
-impl Checked {
-    pub(crate) fn print_diagnostics(&self) {
-        let has_colour = console::wants_colour(&io::stderr()) && !console::is_json();
-        let level = if self.config.has_errors() { Level::ERROR } else { Level::WARN };
-        console::eprint_masked(level, &render::human(&self.config.diagnostics(), has_colour));
     }
 }

@@ -15,6 +15,6 @@ pub(crate) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| Catalog {
     job: Group::of::<JobConfig>("job"),
     flat_job: Some(Group::of::<KuduJobConfig>("kudu-job").titled("Kudu job").with_some_of::<JobConfig>(SHARED_KEYS)),
     table: Group::of::<TableConfig>("table"),
-    sources: connectors::source_parameters(),
-    sinks: connectors::sink_parameters(),
+    sources: connectors::all().sources.iter().map(|source| (source.group)()).collect(),
+    sinks: connectors::all().sinks.iter().map(|sink| (sink.group)()).collect(),
 });

@@ -11,26 +11,21 @@ use anabranch_storage::HdfsLogin;
 
 use super::{
     clock::Now,
-    footprint::{Feed, Footprint},
+    footprint::{Footprint, Upstream},
     job::JobConfig,
     kudu_job,
     targets::{LatePlanner, Targets},
 };
-use crate::{config::catalog::CATALOG, connectors::SourceConnector};
+use crate::{config::catalog::CATALOG, connectors};
 
 pub(crate) struct Checked {
     pub(crate) config: Config<'static>,
     /// Absent if there is an error, or if a connector cannot do without a reference that is unresolved.
     pub(crate) job: Option<Job>,
-    pub(super) watching: Watching,
-    /// What the job claims, as far as that is known even without `job`. It is meaningless if the config has an error.
-    pub(crate) footprint: Footprint,
-}
-
-#[derive(Default)]
-pub(crate) struct Watching {
     pub(crate) http_address: Option<String>,
     pub(crate) source_type: &'static str,
+    /// What the job claims, as far as that is known even without `job`. It is meaningless if the config has an error.
+    pub(crate) footprint: Footprint,
 }
 
 impl Checked {
@@ -38,8 +33,12 @@ impl Checked {
         let mut config = Config::load(&CATALOG, inputs);
         let mut footprint = Footprint::default();
         let job = check_job(&mut config, now, &mut footprint);
-        let watching = check_watching(&mut config).unwrap_or_default();
-        Self { job: job.filter(|_| !config.has_errors()), watching, config, footprint }
+        let http_address = check_http_address(&mut config);
+        let source_type = match config.is_flat_job() {
+            true => KuduSourceConfig::TYPE,
+            false => job.as_ref().and_then(|_| config.source()).map_or("", |source| source.connector()),
+        };
+        Self { job: job.filter(|_| !config.has_errors()), http_address, source_type, config, footprint }
     }
 }
 
@@ -49,7 +48,7 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     let section = config.job()?;
     if config.is_flat_job() {
         return kudu_job::check(config, &section)
-            .inspect(|job| *footprint = Footprint::of_flat_job(job, Feed::of(&section)));
+            .inspect(|job| *footprint = Footprint::of_flat_job(job, Upstream::of(&section)));
     }
     let settings = config.parse::<JobConfig>(&section);
     let state = settings.as_ref().and_then(|settings| settings.state.as_ref()).map(Location::parse).transpose();
@@ -92,31 +91,35 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     if entries.is_empty() {
         config.sink_names().iter().for_each(|sink| drop(config.sink(sink, "table")));
     }
-    let feed = Arc::new(config.source().map(|source| Feed::of(&source)).unwrap_or_default());
-    *footprint = Footprint { state: state.clone().ok().flatten(), feed, writers: targets.take_writers() };
+    let upstream = Arc::new(config.source().map(|source| Upstream::of(&source)).unwrap_or_default());
+    *footprint =
+        Footprint { state: state.clone().ok().flatten(), upstream, writers: std::mem::take(&mut targets.writers) };
 
     let source = source?;
     let mut problems = check_patterns(&entries, &*source);
     let job = settings?.job(source, state.ok()?, &mut problems);
     config.report(&section, problems);
     let job = Job { sinks: config.sink_names(), tables: tables.into_iter().collect::<Option<_>>()?, ..job };
-    Some(if wanted.is_empty() { job } else { job.wanting(wanted, LatePlanner::new(config, targets)) })
+    Some(if wanted.is_empty() {
+        job
+    } else {
+        job.wanting(wanted, LatePlanner { config: config.clone(), targets: targets.into() })
+    })
 }
 
-fn check_watching(config: &mut Config<'_>) -> Option<Watching> {
+fn check_http_address(config: &mut Config<'_>) -> Option<String> {
     let section = config.job()?;
-    let http_address = config.parse::<JobConfig>(&section)?.http_address;
+    let http_address = config.parse::<JobConfig>(&section)?.http_address?;
     let is_address = |text: &str| {
         let is_name = |host: &str| !host.is_empty() && host.chars().all(|c| c.is_alphanumeric() || "._-".contains(c));
         text.parse::<SocketAddr>().is_ok()
             || text.rsplit_once(':').is_some_and(|(host, port)| is_name(host) && port.parse::<u16>().is_ok())
     };
-    if !section.has_stand_ins() && http_address.as_deref().is_some_and(|address| !is_address(address)) {
+    if !section.has_stand_ins() && !is_address(&http_address) {
         let message = "expected `host:port`, such as `127.0.0.1:9464`, or `0.0.0.0:9464` for every interface";
         config.report(&section, [Problem::error("http.address", message).with_code(Code::InvalidValue)]);
     }
-    let source_type = if config.is_flat_job() { KuduSourceConfig::TYPE } else { config.source()?.connector() };
-    Some(Watching { http_address, source_type })
+    Some(http_address)
 }
 
 fn check_patterns(entries: &[Arc<TableSpec>], source: &dyn Source) -> Vec<Problem> {
@@ -168,7 +171,7 @@ fn check_source(config: &mut Config<'_>, job: &SourceContext<'_>) -> Option<Arc<
     if job.tables.is_empty() {
         return None;
     }
-    let source = (SourceConnector::named(section.connector())?.check)(config, &section, job, &mut problems);
+    let source = (connectors::all().source(section.connector())?.check)(config, &section, job, &mut problems);
     config.report(&section, problems);
     source
 }

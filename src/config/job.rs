@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anabranch_api::{
     ByteSize, Code, DEFAULT_LEASE_TERM, FilePath, LeaseTerm, Location, Problem, Source, TimeSpan,
-    dead_letters::DeadLetterStore,
+    dead_letters::DeadLetterStore, defaults,
 };
 use anabranch_client_kerberos::LoginOptions;
 use anabranch_engine::{DeadLetterPolicy, Job, LaneConfig, with_journal};
@@ -35,19 +35,19 @@ pub(crate) struct JobConfig {
 
     /// How long a lease in a remote store outlives a process that has died, and so how long a restart may wait. A process that
     /// cannot renew it for three quarters of this stops writing. On a disk, a lease ends with its process, unless it
-    /// is_transferable between the workers of a `cluster.group`.
+    /// passes between the workers of a `cluster.group`.
     #[serde(rename = "lease-term", default = "default_lease_term")]
     #[schemars(range(min = 1000, max = 3_600_000))]
     lease_term: TimeSpan,
 
     /// The memory that the process keeps to. What the program and its tables leave goes to the sinks in equal shares.
-    #[serde(rename = "memory-limit", default = "default_memory_limit")]
+    #[serde(rename = "memory-limit", default = "defaults::megabytes::<256>")]
     #[schemars(range(min = 16 << 20))]
     pub(super) memory_limit: ByteSize,
 
     /// For a source that can be read only once: the most that is kept under `state` for sinks that are behind. A sink
     /// that needs more takes a new snapshot, or stops if the source has none.
-    #[serde(rename = "journal.max-size", default = "default_journal_size")]
+    #[serde(rename = "journal.max-size", default = "defaults::megabytes::<10_240>")]
     #[schemars(range(min = 64 << 10))]
     journal_size: ByteSize,
 
@@ -58,13 +58,13 @@ pub(crate) struct JobConfig {
     /// A topic in the source's Kafka cluster for dead letters. Without it they are files under `state`.
     #[serde(rename = "dead-letters.topic")]
     #[schemars(length(min = 1, max = 249), example = &"shop.dead-letters")]
-    pub(super) letter_topic: Option<String>,
+    pub(super) dead_letter_topic: Option<String>,
 
     /// The largest share of a table's last 10,000 or so records that may be set aside. Past it, the table stops.
     /// The first 100 dead letters always pass.
     #[serde(rename = "dead-letters.max-percent", default = "default_max_percent")]
     #[schemars(range(max = 100))]
-    pub(super) max_letter_percent: u8,
+    pub(super) max_dead_letter_percent: u8,
 
     #[serde(flatten)]
     pub(super) lanes: LaneConfig,
@@ -99,7 +99,8 @@ impl JobConfig {
     /// A job with no sinks and no tables yet. `state` is its own folder.
     pub(super) fn job(&self, source: Arc<dyn Source>, state: Option<Location>, problems: &mut Vec<Problem>) -> Job {
         let dead_letter_store = self.dead_letter_store(&*source, state.as_ref(), problems);
-        let policy = |store| DeadLetterPolicy { store, max_percent: self.max_letter_percent };
+        let sets_aside = self.on_bad_record == OnBadRecord::DeadLetter;
+        let policy = |store| DeadLetterPolicy { store, max_percent: self.max_dead_letter_percent };
         let job = Job {
             name: self.name.clone(),
             lease_term: self.lease_term(),
@@ -109,18 +110,11 @@ impl JobConfig {
             tables: Vec::new(),
             journal: None,
             wanted: None,
-            dead_letters: dead_letter_store
-                .clone()
-                .filter(|_| self.on_bad_record == OnBadRecord::DeadLetter)
-                .map(policy),
+            dead_letters: dead_letter_store.clone().filter(|_| sets_aside).map(policy),
             dead_letter_store,
             state,
             source,
         };
-        self.add_journal(job, problems)
-    }
-
-    fn add_journal(&self, job: Job, problems: &mut Vec<Problem>) -> Job {
         if job.source.capabilities().read_once_log.is_none() {
             return job;
         }
@@ -138,16 +132,14 @@ impl JobConfig {
         state: Option<&Location>,
         problems: &mut Vec<Problem>,
     ) -> Option<Arc<dyn DeadLetterStore>> {
-        if let Some(topic) = &self.letter_topic {
+        if let Some(topic) = &self.dead_letter_topic {
             let topics = source.capabilities().dead_letter_topics.ok_or_else(|| "needs a Kafka source".to_owned());
             let store = topics.and_then(|topics| topics.dead_letter_topic(&self.name, topic));
             return store.map_err(|why| problems.push(Problem::error("dead-letters.topic", why))).ok();
         }
         if state.is_none() && self.on_bad_record == OnBadRecord::DeadLetter {
-            problems.push(Problem::error(
-                "on-bad-record",
-                "dead letters need a place; set `state` or `dead-letters.topic`",
-            ));
+            let message = "dead letters need a place; set `state` or `dead-letters.topic`";
+            problems.push(Problem::error("on-bad-record", message));
         }
         Some(Arc::new(DeadLetterFolder::new(state?.child("dead-letters"))))
     }
@@ -157,20 +149,12 @@ fn default_max_percent() -> u8 {
     50
 }
 
-fn default_journal_size() -> ByteSize {
-    ByteSize(10 << 30)
-}
-
 fn default_lease_term() -> TimeSpan {
     TimeSpan(DEFAULT_LEASE_TERM.length)
 }
 
 fn default_name() -> String {
     "anabranch".into()
-}
-
-fn default_memory_limit() -> ByteSize {
-    ByteSize(256 << 20)
 }
 
 fn default_time_zone() -> String {

@@ -4,7 +4,7 @@ use std::{ffi::OsString, sync::Arc, time::Duration};
 
 use anabranch_api::{
     ByteSize, Error, FilePath, LeaseTerm, Location, OneOrMany, Result, SinkConfig, SinkContext, SourceConfig,
-    SourceContext, SourceKind, TableSpec, TimeSpan,
+    SourceContext, SourceKind, TableSpec, TimeSpan, defaults,
 };
 use anabranch_config_schema::{Code, Config, Problem, Section, matches_pattern};
 use anabranch_engine::{Job, LaneConfig, Planner, Target, lane_folder};
@@ -56,13 +56,13 @@ pub(crate) struct KuduJobConfig {
     checkpoints: FilePath,
 
     /// The seconds from one diff scan to the next. Must be strictly more than `job.checkpointingIntervalMillis`.
-    #[serde(rename = "job.discoveryIntervalSeconds", default = "default_discovery_seconds")]
+    #[serde(rename = "job.discoveryIntervalSeconds", default = "defaults::number::<600>")]
     #[schemars(range(min = 1))]
     discovery_seconds: u32,
 
     /// The most milliseconds between checkpoints during a scan. Must be strictly less than
     /// `job.discoveryIntervalSeconds`. The start and the end of a scan are always checkpoints.
-    #[serde(rename = "job.checkpointingIntervalMillis", default = "default_checkpoint_millis")]
+    #[serde(rename = "job.checkpointingIntervalMillis", default = "defaults::number::<60_000>")]
     #[schemars(range(min = 1))]
     checkpoint_millis: u32,
 
@@ -111,14 +111,6 @@ pub(crate) struct KuduJobConfig {
     security: SecurityOptions,
 }
 
-fn default_discovery_seconds() -> u32 {
-    600
-}
-
-fn default_checkpoint_millis() -> u32 {
-    60_000
-}
-
 pub(super) fn check(config: &mut Config<'_>, section: &Section<'_>) -> Option<Job> {
     let kudu = config.parse::<KuduJobConfig>(section)?;
     let shared = config.parse::<JobConfig>(section)?;
@@ -140,12 +132,8 @@ pub(super) fn check(config: &mut Config<'_>, section: &Section<'_>) -> Option<Jo
     let source = source
         .check(&SourceContext { job_name: &name, group: None, tables: std::slice::from_ref(&entry) }, &mut of_source);
     problems.extend(of_source.into_iter().map(|problem| under_our_key(problem, "job.sourceMasterAddresses")));
-    let planner = state.ok().map(|checkpoints| KuduPlanner {
-        checkpoints,
-        lanes: shared.lanes,
-        lease_term: shared.lease_term(),
-        kudu,
-    });
+    let lease_term = shared.lease_term();
+    let planner = state.ok().map(|checkpoints| KuduPlanner { checkpoints, lanes: shared.lanes, lease_term, kudu });
     planner.as_ref().inspect(|planner| drop(planner.target(&entry, &mut problems)));
 
     let job = source.zip(planner).map(|(source, planner)| Job {
@@ -230,7 +218,6 @@ impl KuduPlanner {
         let state = lane_folder(&self.checkpoints.child(&name), SINK_NAME, &table.name);
         let mut sink = KuduSinkConfig {
             table_name: Some(name),
-
             create_table: kudu.create_table,
             restore_owner: kudu.restore_owner,
             login: kudu.login.clone(),
@@ -279,10 +266,8 @@ pub(crate) fn flags_as_sets(arguments: impl Iterator<Item = OsString>) -> Vec<Os
             Some(flag) if FLAG_GROUPS.iter().any(|group| flag.starts_with(group)) => {
                 let mut set = OsString::from(format!("--set={flag}"));
                 if !flag.contains('=') {
-                    set.push("=");
-                    set.push(
-                        arguments.next_if(|next| !next.as_encoded_bytes().starts_with(b"--")).unwrap_or("true".into()),
-                    );
+                    let value = arguments.next_if(|next| !next.as_encoded_bytes().starts_with(b"--"));
+                    set.extend(["=".into(), value.unwrap_or(OsString::from("true"))]);
                 }
                 translated.push(set);
             }

@@ -15,6 +15,6 @@ pub(crate) use anabranch_config_schema::Purpose;
 pub(crate) use self::{
     args::ConfigArgs,
     catalog::CATALOG,
-    check::Watching,
+    check::Checked,
     footprint::{Footprint, Taken},
 };

@@ -16,7 +16,7 @@ use super::{
     footprint::{ANY_TABLE, Names, Writer},
     job::JobConfig,
 };
-use crate::connectors::SinkConnector;
+use crate::connectors;
 
 #[derive(Clone)]
 pub(super) struct Targets {
@@ -28,7 +28,7 @@ pub(super) struct Targets {
     /// The sink and the table that write to each target.
     owners: HashMap<String, (String, String)>,
     /// For the job's footprint.
-    writers: Vec<Writer>,
+    pub(super) writers: Vec<Writer>,
 }
 
 impl Targets {
@@ -40,12 +40,10 @@ impl Targets {
         // An invalid `state` has been reported already. A placeholder keeps each sink from reporting that it is
         // missing.
         let state = state.unwrap_or_else(|_| Location::parse(&FilePath("/".into())).ok());
-        let (lanes, lease_term) =
-            job.map_or((LaneConfig::default(), DEFAULT_LEASE_TERM), |job| (job.lanes, job.lease_term()));
         Self {
             state,
-            lanes,
-            lease_term,
+            lanes: job.map(|job| job.lanes).unwrap_or_default(),
+            lease_term: job.map_or(DEFAULT_LEASE_TERM, JobConfig::lease_term),
             source_kind: source.map(|source| source.capabilities().kind),
             owners: HashMap::new(),
             writers: Vec::new(),
@@ -86,18 +84,10 @@ impl Targets {
             for (name, table, names) in tables {
                 let spec = TableSpec { name, ..entry.clone() };
                 let target = trial.check(&mut config, &sink_name, &entry.name, &spec, key_is_pending);
-                self.writers.extend(target.map(|Target { sink, .. }| Writer {
-                    sink_name: sink_name.clone(),
-                    table,
-                    names,
-                    sink,
-                }));
+                let writer = |Target { sink, .. }| Writer { sink_name: sink_name.clone(), table, names, sink };
+                self.writers.extend(target.map(writer));
             }
         }
-    }
-
-    pub(super) fn take_writers(&mut self) -> Vec<Writer> {
-        std::mem::take(&mut self.writers)
     }
 
     /// Checks what can be checked of an entry whose tables, or whose key, the source has yet to give.
@@ -154,18 +144,15 @@ impl Targets {
         entry: &str,
         job: SinkContext<'_>,
     ) -> Option<Target> {
-        let connector = SinkConnector::named(section.connector())?;
+        let connector = connectors::all().sink(section.connector())?;
         let mut check = |job| {
             let mut problems = Vec::new();
             ((connector.check)(config, section, &job, &mut problems), problems)
         };
         let (target, mut problems) = check(job);
         if self.source_kind.is_none() {
-            let (_, as_stream) = check(SinkContext {
-                source_kind: SourceKind::ChangeStream,
-                key_is_pending: job.table.key.is_empty(),
-                ..job
-            });
+            let key_is_pending = job.table.key.is_empty();
+            let (_, as_stream) = check(SinkContext { source_kind: SourceKind::ChangeStream, key_is_pending, ..job });
             problems.retain(|problem| as_stream.contains(problem));
         }
         let needs_state = target.as_ref().is_some_and(|target| !target.sink.capabilities().guards_table);
@@ -202,14 +189,8 @@ fn same_target(target: &str, entry: &str, first: &(String, String), second: &(St
 /// Plans the tables that a run discovers. It keeps the config as it was read, so a later change to a file has no
 /// effect.
 pub(super) struct LatePlanner {
-    config: Config<'static>,
-    targets: Mutex<Targets>,
-}
-
-impl LatePlanner {
-    pub(super) fn new(config: &Config<'static>, targets: Targets) -> Self {
-        Self { config: config.clone(), targets: Mutex::new(targets) }
-    }
+    pub(super) config: Config<'static>,
+    pub(super) targets: Mutex<Targets>,
 }
 
 impl Planner for LatePlanner {

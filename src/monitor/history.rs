@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::{Mutex, MutexGuard},
+    sync::Mutex,
     time::Duration,
 };
 
@@ -18,10 +18,10 @@ const PERIOD: Duration = Duration::from_secs(2);
 /// Enough points for 15 minutes.
 const MAX_POINTS: usize = 450;
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub(super) struct History(Mutex<BTreeMap<String, Series>>);
 
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Series {
     written: u64,
     points: VecDeque<Point>,
@@ -57,22 +57,18 @@ impl History {
             let time = Timestamp::now().as_second();
             let seconds = began.elapsed().as_secs_f64();
             for sink in overview::of_sinks(progress) {
-                self.series().entry(sink.name).or_default().add(time, seconds, sink.written, sink.lag_seconds);
+                lock(&self.0).entry(sink.name).or_default().add(time, seconds, sink.written, sink.lag_seconds);
             }
         }
     }
 
     /// Oldest first.
     pub(super) fn points(&self, sink: &str) -> Vec<Point> {
-        self.series().get(sink).map(|series| series.points.iter().copied().collect()).unwrap_or_default()
+        lock(&self.0).get(sink).map(|series| series.points.iter().copied().collect()).unwrap_or_default()
     }
 
     pub(super) fn rate(&self, sink: &str) -> Option<u64> {
-        Some(self.series().get(sink)?.points.back()?.rate)
-    }
-
-    fn series(&self) -> MutexGuard<'_, BTreeMap<String, Series>> {
-        lock(&self.0)
+        Some(lock(&self.0).get(sink)?.points.back()?.rate)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use anabranch_engine::{Figures, LATENCY_BOUNDS, LaneState, Progress};
+use anabranch_engine::{Figures, LATENCY_BOUNDS, LaneState};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, NoLabelSet, text},
@@ -40,54 +40,35 @@ const GAUGES: &[OfLane<Option<f64>>] = &[
     }),
 ];
 
-pub(super) fn render(monitor: &Monitor) -> Result<String, fmt::Error> {
+pub(super) fn render(monitor: &Arc<Monitor>) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
+    registry.register_collector(Box::new(monitor.clone()));
     let mut text = String::new();
-    let job = monitor.job.clone();
-    let source = monitor.source;
-    let progress = monitor.progress.clone();
-    registry.register_collector(Box::new(JobMetrics { job, source, progress }));
     text::encode(&mut text, &registry).map(|()| text)
 }
 
-#[derive(Debug)]
-struct JobMetrics {
-    job: String,
-    source: &'static str,
-    progress: Arc<Progress>,
-}
-
-impl Collector for JobMetrics {
+impl Collector for Monitor {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        self.of_job(&mut out)?;
-        self.of_lanes(&mut out)?;
-        of_process(&mut out)
+        self.job_metrics(&mut out)?;
+        self.lane_metrics(&mut out)?;
+        process_metrics(&mut out)
     }
 }
 
-impl JobMetrics {
-    fn of_job(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+impl Monitor {
+    fn job_metrics(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let labels = [("name", &*self.job), ("source", self.source), ("version", env!("CARGO_PKG_VERSION"))];
         let mut info = out.encode_descriptor("anabranch_job_info", "Always 1.", None, MetricType::Gauge)?;
         info.encode_family(&labels)?.encode_gauge(&1_i64)?;
-        let has_started = f64::from(u8::from(self.progress.has_started()));
-        gauge(
-            out,
-            "anabranch_started",
-            "1 once the process has reached its source and knows its tables.",
-            has_started,
-        )?;
-        gauge(
-            out,
-            "anabranch_readers",
-            "Reads of the source. Sinks at about the same position share one.",
-            self.progress.readers() as f64,
-        )?;
+        let help = "1 once the process has reached its source and knows its tables.";
+        gauge(out, "anabranch_started", help, f64::from(u8::from(self.progress.has_started())))?;
+        let help = "Reads of the source. Sinks at about the same position share one.";
+        gauge(out, "anabranch_readers", help, self.progress.readers() as f64)?;
         let limit = self.progress.buffer_limit_bytes() as f64;
         gauge(out, "anabranch_buffer_limit_bytes", "What the writers of one sink may buffer together.", limit)
     }
 
-    fn of_lanes(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+    fn lane_metrics(&self, out: &mut DescriptorEncoder<'_>) -> fmt::Result {
         let lanes = self.progress.lanes().into_iter();
         let lanes: Vec<_> = lanes
             .map(|lane| (vec![("sink", lane.sink.clone()), ("table", lane.table.clone())], lane.figures()))
@@ -127,7 +108,7 @@ impl JobMetrics {
 }
 
 /// The metrics of the process, under Prometheus's standard names.
-fn of_process(out: &mut DescriptorEncoder<'_>) -> fmt::Result {
+fn process_metrics(out: &mut DescriptorEncoder<'_>) -> fmt::Result {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
     let seconds = time.tv_sec as f64 + time.tv_nsec as f64 / 1e9;
     out.encode_descriptor("process_cpu_seconds", "User and system CPU time.", None, MetricType::Counter)?

@@ -16,6 +16,7 @@ use tokio::task::JoinSet;
 use self::history::History;
 
 /// What the views are made from.
+#[derive(Debug)]
 pub(crate) struct Monitor {
     job: String,
     /// The `type` of the job's source.

@@ -1,5 +1,7 @@
 //! What each path answers. Nothing here changes the job.
 
+use std::sync::Arc;
+
 use anabranch_engine::{LaneError, LaneProgress};
 use hyper::{
     Method, Response, StatusCode,
@@ -18,7 +20,7 @@ const TEXT: &str = "text/plain; charset=utf-8";
 /// The page can load nothing from elsewhere, and no text that gets into it can run.
 const CONTENT_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; frame-ancestors 'none'";
 
-pub(super) fn answer(monitor: &Monitor, method: &Method, path: &str) -> Response<String> {
+pub(super) fn answer(monitor: &Arc<Monitor>, method: &Method, path: &str) -> Response<String> {
     let found = |content_type, body: &str| (StatusCode::OK, content_type, body.to_owned());
     let (status, content_type, body) = match path {
         _ if ![Method::GET, Method::HEAD].contains(method) => {

@@ -26,13 +26,7 @@ pub(crate) fn start_bar(once: bool) -> Option<ProgressBar> {
 
 /// Updates the bar, or logs the progress if there is none. Never returns.
 pub(crate) async fn show(monitor: &Monitor, bar: Option<&ProgressBar>) {
-    match bar {
-        Some(bar) => draw(monitor, bar).await,
-        None => log(monitor).await,
-    }
-}
-
-async fn draw(monitor: &Monitor, bar: &ProgressBar) {
+    let Some(bar) = bar else { return log(monitor).await };
     loop {
         let sinks = overview::of_sinks(&monitor.progress);
         let width = sinks.iter().map(|sink| sink.name.chars().count()).max().unwrap_or(0);

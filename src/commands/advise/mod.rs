@@ -9,8 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{
     config::{ConfigArgs, Purpose},
-    connectors::SinkConnector,
-    console,
+    connectors, console,
     failure::{Failure, Outcome},
 };
 
@@ -76,27 +75,23 @@ enum Format {
     Json,
 }
 
-/// The advice for one table of one sink, each with the value that is set now.
+/// The advice for one table of one sink, each after the value that is set now.
 struct Sheet<'a> {
     sink: String,
     table: &'a str,
-    advice: Vec<(Advice, Option<Setting>)>,
+    advice: Vec<(Option<Setting>, Advice)>,
 }
 
 impl Args {
-    pub(super) fn run(self) -> Outcome {
+    pub(super) async fn run(self) -> Outcome {
         let samples = self.sample || self.stated.over(Volumes::default()) == Volumes::default();
-        let mut checked =
-            self.config.check(&self.config.files, if samples { Purpose::BoundedRun } else { Purpose::Check });
-        checked.print_diagnostics();
+        let mut checked = self.config.checked(if samples { Purpose::BoundedRun } else { Purpose::Check });
         if checked.config.has_errors() {
             return Err(Failure::BadConfig);
         }
         let mut tables = checked.config.table_names();
         if let Some(job) = checked.job.as_mut().filter(|job| samples && job.wanted.is_some()) {
-            super::block_on(anabranch_engine::find_tables(job, true))??
-                .iter()
-                .for_each(|error| tracing::warn!("{error}"));
+            anabranch_engine::find_tables(job, true).await?.iter().for_each(|error| tracing::warn!("{error}"));
             tables = job.tables.iter().map(|table| table.spec.name.clone()).collect();
         }
         if let Some(name) = &self.table {
@@ -106,7 +101,7 @@ impl Args {
             tables = vec![name.clone()];
         }
         let mut sampled = match checked.job.as_ref().filter(|_| samples) {
-            Some(job) => super::block_on(sample::measure(job, &tables))??,
+            Some(job) => sample::measure(job, &tables).await?,
             None => Default::default(),
         };
         let volumes =
@@ -116,14 +111,10 @@ impl Args {
         for sink in checked.config.sink_names() {
             for (table, volumes) in &volumes {
                 let Some(section) = checked.config.sink(&sink, table) else { continue };
-                let Some(connector) = SinkConnector::named(section.connector()) else { continue };
+                let Some(connector) = connectors::all().sink(section.connector()) else { continue };
                 let advice = (connector.advise)(&mut checked.config, &section, volumes).into_iter().flatten();
-                let advice = advice.map(|advice| (section.setting(advice.key).cloned(), advice));
-                sheets.push(Sheet {
-                    sink: sink.clone(),
-                    table,
-                    advice: advice.map(|(now, advice)| (advice, now)).collect(),
-                });
+                let advice = advice.map(|advice| (section.setting(advice.key).cloned(), advice)).collect();
+                sheets.push(Sheet { sink: sink.clone(), table, advice });
             }
         }
         console::print(match self.format {
@@ -152,7 +143,7 @@ impl Stated {
 
 impl Sheet<'_> {
     fn entries(&self) -> impl Iterator<Item = Value> {
-        self.advice.iter().map(|(Advice { key, value, rule }, now)| {
+        self.advice.iter().map(|(now, Advice { key, value, rule })| {
             let value = value.as_deref().map(|text| text.parse::<u64>().map_or(text.into(), Value::from));
             let current = now.as_ref().map(|setting| &setting.value);
             json!({ "sink": self.sink, "table": self.table, "key": key, "value": value, "current": current, "rule": rule })
@@ -182,7 +173,7 @@ fn layer(sheets: &[Sheet<'_>]) -> String {
         text += &format!("  {}:\n    tables:\n", yaml_value(&sheets[0].sink.as_str().into()));
         for sheet in sheets {
             text += &format!("      {}:\n", yaml_value(&sheet.table.into()));
-            for (Advice { key, value, rule }, now) in &sheet.advice {
+            for (now, Advice { key, value, rule }) in &sheet.advice {
                 let rule = console::one_line(rule);
                 let now =
                     now.as_ref().map(|setting| format!("  # now {}", yaml_value(&setting.value))).unwrap_or_default();

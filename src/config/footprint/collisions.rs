@@ -147,7 +147,7 @@ fn describe(overlap: &Overlap, (file, ours): (&str, &Claim), (other_file, theirs
             Severity::Warning,
             format!("{jobs} would both write to {target} if they had the tables `{theirs}` and `{ours}`; {way_out}"),
         ),
-        (Sameness::Same, Overlap::Name(_) | Overlap::Patterns) if !ours.feed.meets(&theirs.feed) => (
+        (Sameness::Same, Overlap::Name(_) | Overlap::Patterns) if !ours.upstream.meets(&theirs.upstream) => (
             Severity::Warning,
             format!("{jobs} would both write to {target} if both of their sources had such a table; {way_out}"),
         ),

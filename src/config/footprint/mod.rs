@@ -1,9 +1,9 @@
 //! What a job takes for itself: its state folder and its targets. No two jobs may share either.
 
 mod collisions;
-mod feed;
 mod names;
 mod place;
+mod upstream;
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use anabranch_engine::Job;
 
 pub(crate) use self::collisions::Taken;
 use self::place::{Cluster, Place};
-pub(super) use self::{feed::Feed, names::Names};
+pub(super) use self::{names::Names, upstream::Upstream};
 
 /// Stands for `${table}` in the target of a pattern. Every sink accepts it as a name.
 pub(super) const ANY_TABLE: &str = "anytable5f3c9e";
@@ -20,7 +20,7 @@ pub(super) const ANY_TABLE: &str = "anytable5f3c9e";
 #[derive(Default)]
 pub(crate) struct Footprint {
     pub(super) state: Option<Location>,
-    pub(super) feed: Arc<Feed>,
+    pub(super) upstream: Arc<Upstream>,
     pub(super) writers: Vec<Writer>,
 }
 
@@ -43,7 +43,7 @@ struct Claim {
     /// As the config spells it.
     target: String,
     place: Place,
-    feed: Arc<Feed>,
+    upstream: Arc<Upstream>,
     /// Whether a pattern found this table. Against other jobs' patterns it is not compared, since its own pattern's
     /// claim covers it.
     is_of_pattern: bool,
@@ -57,7 +57,7 @@ pub(crate) struct Claims {
 
 impl Footprint {
     /// The footprint of a job in the form of Kudu's own replication job, which has one entry and one sink.
-    pub(super) fn of_flat_job(job: &Job, feed: Feed) -> Self {
+    pub(super) fn of_flat_job(job: &Job, upstream: Upstream) -> Self {
         let writers = job.wanted.iter().flat_map(|wanted| {
             wanted.entries.iter().filter_map(|entry| {
                 let name = if entry.is_pattern() { ANY_TABLE } else { &entry.name };
@@ -68,15 +68,13 @@ impl Footprint {
                 Some(Writer { sink_name: job.sinks.first()?.clone(), table: entry.name.clone(), names, sink })
             })
         });
-        Self { state: job.state.clone(), feed: Arc::new(feed), writers: writers.collect() }
+        Self { state: job.state.clone(), upstream: Arc::new(upstream), writers: writers.collect() }
     }
 
     /// The claims as far as the config and the symbolic links on this machine show them.
     pub(crate) fn claims(self) -> Claims {
-        Claims {
-            state: self.state,
-            targets: self.writers.iter().map(|writer| Claim::new(writer, &self.feed)).collect(),
-        }
+        let targets = self.writers.iter().map(|writer| Claim::new(writer, &self.upstream)).collect();
+        Claims { state: self.state, targets }
     }
 
     /// As [`Self::claims`], but also with the tables that `job` has discovered, and with the id of each cluster.
@@ -85,13 +83,13 @@ impl Footprint {
         job: &Job,
         ask: impl AsyncFn(&dyn Sink) -> Option<String>,
     ) -> Claims {
-        let mut targets: Vec<_> = self.writers.iter().map(|writer| Claim::new(writer, &self.feed)).collect();
+        let mut targets: Vec<_> = self.writers.iter().map(|writer| Claim::new(writer, &self.upstream)).collect();
         for table in &job.tables {
             for (sink_name, target) in job.sinks.iter().zip(&table.targets) {
                 let sink_name = sink_name.clone();
                 let sink = target.sink.clone();
                 let writer = Writer { sink_name, table: table.spec.name.clone(), names: None, sink };
-                let mut claim = Claim::new(&writer, &self.feed);
+                let mut claim = Claim::new(&writer, &self.upstream);
                 if targets.iter().all(|known| known.place != claim.place) {
                     claim.is_of_pattern = targets.iter().any(|known| known.matches(&claim.place));
                     targets.push(claim);
@@ -117,7 +115,7 @@ impl Footprint {
 }
 
 impl Claim {
-    fn new(Writer { sink_name, table, names, sink }: &Writer, feed: &Arc<Feed>) -> Self {
+    fn new(Writer { sink_name, table, names, sink }: &Writer, upstream: &Arc<Upstream>) -> Self {
         let target = sink.target();
         let place = Place::parse(&target);
         Self {
@@ -126,7 +124,7 @@ impl Claim {
             names: names.clone(),
             target,
             place,
-            feed: feed.clone(),
+            upstream: upstream.clone(),
             is_of_pattern: false,
         }
     }

@@ -10,14 +10,14 @@ const SERVERS: [(&str, u16); 3] =
     [("properties.bootstrap.servers", 9092), ("masters", 7051), ("job.sourceMasterAddresses", 7051)];
 
 #[derive(Default)]
-pub(crate) struct Feed {
+pub(crate) struct Upstream {
     /// Empty for files.
     servers: Vec<String>,
     /// Topics, a pattern of them, or a path. Empty for Kudu, where any job can read any table.
     streams: Vec<String>,
 }
 
-impl Feed {
+impl Upstream {
     /// `section` is a source, or a job in the form of Kudu's own.
     pub(crate) fn of(section: &Section<'_>) -> Self {
         let texts = |key: &str| match section.setting(key).map(|setting| &setting.value) {
