@@ -67,10 +67,10 @@ impl Lane {
             return Err(error);
         }
         let ordering = match self.target().merge_rule().await? {
-            MergeRule::Last => None,
+            MergeRule::Last if !self.table.spec.key.is_empty() => None,
             MergeRule::HighestOf(column) => Some(OrderingColumn { column, table: &self.table.spec, codec: None }),
-            // The key does not tell whether a later record replaces the row.
-            MergeRule::First | MergeRule::LastInPartition | MergeRule::Other => {
+            // No key tells whether a later record replaces the row.
+            _ => {
                 return Err(error.with_hint(
                     "set the update aside with `on-bad-record: dead-letter`, and have the connector send the table \
                      again with an incremental snapshot",

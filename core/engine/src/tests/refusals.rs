@@ -50,7 +50,7 @@ impl Sink for Refuser {
 impl Writer for Refuser {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         if !self.waits_for_commit {
-            return Err(batch.refuse(0, "refused at once"));
+            return Err(batch.refuse_unchanged(0, "refused at once"));
         }
         self.first_accepted.get_or_insert(batch.record(0));
         Ok(())
@@ -84,10 +84,10 @@ impl DeadLetterStore for Refuser {
     }
 }
 
-fn job(source: Counter, sink: &Refuser) -> Job {
+fn job(source: Counter, sink: &Refuser, key: &[&str]) -> Job {
     let target = Target { sink: Arc::new(sink.clone()), config: LaneConfig::default(), shared_folder: None };
     let table =
-        JobTable { spec: Arc::new(TableSpec::new("numbers", &["n"])), targets: vec![target], appeared_later: false };
+        JobTable { spec: Arc::new(TableSpec::new("numbers", key)), targets: vec![target], appeared_later: false };
     scripted_job(Arc::new(source), 1, vec![Arc::new(table)])
 }
 
@@ -96,7 +96,7 @@ fn job(source: Counter, sink: &Refuser) -> Job {
 async fn a_record_that_is_refused_during_a_shutdown_fails_the_run() {
     let sink = Refuser { waits_for_commit: true, ..Refuser::default() };
     let options = run_options();
-    let running = tokio::spawn(run(job(Counter::new(true), &sink), options.clone()));
+    let running = tokio::spawn(run(job(Counter::new(true), &sink, &["n"]), options.clone()));
     sleep(Duration::from_secs(2)).await;
     assert!(!running.is_finished());
     options.shutdown.cancel();
@@ -110,9 +110,16 @@ async fn a_record_that_is_refused_during_a_shutdown_fails_the_run() {
 async fn a_resync_that_sets_all_rows_aside_fails_an_endless_run() {
     let sink = Refuser::default();
     let dead_letters = Some(DeadLetterPolicy { store: Arc::new(sink.clone()), max_percent: 50 });
-    let job = Job { dead_letters, ..job(Counter::new(false), &sink) };
+    let job = Job { dead_letters, ..job(Counter::new(false), &sink, &["n"]) };
     let options = RunOptions { resync: vec![("0".into(), "numbers".into())], ..run_options() };
     let failures = timeout(Duration::from_secs(60), run(job, options)).await.unwrap().unwrap_err();
     assert!(failures[0].message().ends_with("all 30 records were set aside"), "{failures:?}");
     assert_eq!(sink.dead_letters.lock().unwrap().len(), 30);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unknown_value_stops_a_table_without_a_key_with_its_cause() {
+    let failures = run(job(Counter::new(true), &Refuser::default(), &[]), run_options()).await.unwrap_err();
+    assert!(failures[0].message().ends_with("refused at once"), "{failures:?}");
+    assert!(failures[0].hint().unwrap().contains("on-bad-record: dead-letter"), "{failures:?}");
 }
