@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{Error, lock};
 
-/// For work beside the writing that is tried again by itself, such as a sync to a catalog.
+/// Reports the failures of background work that retries by itself, such as a sync to a catalog.
 ///
 /// While the alarm is raised, monitoring and `status` show the table as `degraded`, with the cause. It outlives the
 /// writer, so the next one must clear it once that work has succeeded.

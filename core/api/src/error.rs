@@ -26,7 +26,7 @@ pub struct Error {
     kind: ErrorKind,
     message: String,
     hint: Option<String>,
-    /// Within the batch that a writer was just given.
+    /// The refused row's index in the batch that a writer was just given.
     row: Option<usize>,
     /// The record leaves values out, and the sink has no row to take them from.
     awaits_whole_row: bool,

@@ -145,7 +145,7 @@ pub struct TableDefinition {
     pub native: Arc<dyn Any + Send + Sync>,
 }
 
-/// Its text names it in messages.
+/// A range of keys that a source has dropped. It displays as its name in messages.
 pub trait KeyRange: fmt::Debug + fmt::Display + Send + Sync {
     /// Which keys lie in the range. `key` holds the source table's key columns in order, in a sink's types.
     fn contains(&self, key: &[ArrayRef]) -> Result<BooleanArray>;

@@ -69,7 +69,7 @@ fn common_type(stored: &DataType, incoming: &DataType) -> Option<DataType> {
     })
 }
 
-/// Before and after the decimal point.
+/// Returns how many digits a type holds before and after the decimal point.
 fn digits(data_type: &DataType) -> Option<(i16, i16)> {
     Some(match data_type {
         DataType::Int8 => (3, 0),

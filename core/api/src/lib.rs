@@ -65,7 +65,7 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }
 
-/// Also after a panic in another holder, which is reported as an error of its own.
+/// Locks a mutex even if another holder has panicked, since that panic is reported as an error of its own.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -167,7 +167,7 @@ impl Location {
         self.remote.is_none().then_some(&self.path)
     }
 
-    /// On the disk, or within the remote store.
+    /// The absolute path on the disk, or within the remote store.
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -82,7 +82,7 @@ pub fn columns_with_defaults(schema: &Schema) -> impl Iterator<Item = &str> {
     schema.metadata().get(DEFAULTS).into_iter().flat_map(|columns| columns.split('\0'))
 }
 
-/// Otherwise its types may be guesses from the first values.
+/// Whether the source has [`stated`] the schema. Otherwise its types may be guesses from the first values.
 pub fn is_stated(schema: &Schema) -> bool {
     schema.metadata().contains_key(STATED)
 }
@@ -220,7 +220,7 @@ impl<'a> Parser<'a> {
         }
     }
 
-    /// After the opening backtick. Two backticks stand for one.
+    /// Reads the name that follows an opening backtick. Two backticks stand for one.
     fn quoted_name(&mut self) -> Result<String, String> {
         let mut name = String::new();
         loop {

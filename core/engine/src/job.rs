@@ -22,7 +22,7 @@ pub struct Job {
     pub group: Option<Arc<dyn Group>>,
     pub memory_limit_bytes: usize,
     pub source: Arc<dyn Source>,
-    /// For a source that can be read only once. The log of `source` is then the journal.
+    /// It is set if the source can be read only once. The log of `source` is then the journal.
     pub journal: Option<JournalSettings>,
     /// The names of the sinks.
     pub sinks: Vec<String>,

@@ -102,7 +102,7 @@ pub enum LaneState {
 /// For each commit, the time from the source's taking its oldest change until it was durable.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Latencies {
-    /// By [`LATENCY_BOUNDS`], and then those above the last.
+    /// A count for each of [`LATENCY_BOUNDS`], and a last one for all longer times.
     pub counts: [u64; LATENCY_BOUNDS.len() + 1],
     pub total: Duration,
 }

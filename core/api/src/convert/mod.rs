@@ -80,7 +80,7 @@ fn cast_exactly(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     }
 }
 
-/// Between two nested types of one kind.
+/// Converts the fields, elements or entries of a nested value to a type of the same kind.
 fn convert_parts(array: &ArrayRef, to: &DataType, convert: Convert) -> Result<ArrayRef, Misfit> {
     match to {
         DataType::Struct(fields) => Ok(Arc::new(convert_row(array.as_struct(), fields, convert)?)),
@@ -121,7 +121,7 @@ fn convert_row(row: &StructArray, fields: &Fields, convert: Convert) -> Result<S
     Ok(StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, row.nulls().cloned())?)
 }
 
-/// By hand, since Arrow's cast would shift values between time zones and cut digits off.
+/// Changes the unit of times. Arrow's cast does not do, since it would shift values between time zones and cut digits off.
 fn convert_ticks(array: &ArrayRef, from: TimeUnit, unit: TimeUnit, to: &DataType) -> Result<ArrayRef, Misfit> {
     let mut ticks = cast(&relabel(array, &integer_of(array.data_type()))?, &DataType::Int64)?;
     if from != unit {
@@ -163,7 +163,7 @@ fn own_part(offsets: &OffsetBuffer<i32>, elements: &ArrayRef) -> (OffsetBuffer<i
     (OffsetBuffer::from_lengths(offsets.lengths()), elements.slice(start, end - start))
 }
 
-/// From an element to the row that holds it.
+/// Points an error at the row that holds the element which it points at.
 fn outer(misfit: Misfit, offsets: &[i32]) -> Misfit {
     let row = offsets.partition_point(|&offset| offset as usize <= misfit.row).saturating_sub(1);
     Misfit { row: row.min(offsets.len().saturating_sub(2)), ..misfit }

@@ -28,7 +28,7 @@ impl Moment {
         Self { days: days + nanos.div_euclid(DAY_NANOS), nanos: nanos.rem_euclid(DAY_NANOS) }
     }
 
-    /// With nine digits of a second only if six do not suffice.
+    /// Prints six digits of a second, or nine if six do not suffice.
     pub(crate) fn text(self) -> String {
         let time = match self.nanos % 1000 {
             0 => json_rows::time_text(self.nanos / 1000, TimeUnit::Microsecond),
@@ -37,7 +37,7 @@ impl Moment {
         format!("{}T{time}", json_rows::date_text(self.days))
     }
 
-    /// In ticks of `tick_nanos`, if it is a whole number of them.
+    /// Counts the ticks of `tick_nanos` since 1970, if that is a whole number.
     pub(crate) fn ticks(self, tick_nanos: i64) -> Option<i64> {
         let ticks = i128::from(self.days) * i128::from(DAY_NANOS / tick_nanos) + i128::from(self.nanos / tick_nanos);
         ticks.try_into().ok().filter(|_| self.nanos % tick_nanos == 0)
@@ -74,7 +74,7 @@ pub(crate) fn of(array: &ArrayRef) -> Result<Vec<Option<Moment>>, Misfit> {
     Ok(int96.iter().map(|value| value.map(|value| Moment::new(value.days.into(), value.nanoseconds))).collect())
 }
 
-/// From dates, timestamps or [`types::INT96`] to dates or timestamps.
+/// Converts dates, timestamps or [`types::INT96`] to dates or timestamps.
 pub(crate) fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     let tick_nanos = tick_nanos(to);
     let ticks = of(array)?.into_iter().enumerate().map(|(row, moment)| {

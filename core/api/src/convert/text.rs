@@ -34,7 +34,7 @@ pub(super) fn print(array: &ArrayRef) -> Result<ArrayRef, Misfit> {
     Ok(Arc::new(texts))
 }
 
-/// From strings to booleans, numbers, dates or times.
+/// Parses strings as booleans, numbers, dates or times.
 pub(crate) fn parse(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, Misfit> {
     let texts = array.as_string::<i32>();
     let misfit = |row| changed(row, &DataType::Utf8, to);

@@ -69,7 +69,7 @@ impl Horizon {
 /// What a source whose splits run side by side adds to an event, so that the engine can put it in order.
 #[derive(Debug, Clone)]
 pub struct Timing {
-    /// With this event.
+    /// How far the reader has come once it has delivered this event.
     pub horizon: Horizon,
     /// The offset and the time of each of the table's records.
     pub times: Vec<(u64, i64)>,

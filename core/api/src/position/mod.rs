@@ -185,7 +185,7 @@ impl Position {
         self.source_shard = other.source_shard.clone().or(self.source_shard.take());
     }
 
-    /// With `None`, all of it.
+    /// Returns the part of the position that concerns `splits`, or with `None` all of it.
     pub fn within(&self, splits: Option<&Splits>) -> Self {
         let Some(splits) = splits else { return self.clone() };
         let mut part = Self::default();

@@ -20,7 +20,7 @@ pub enum Seen {
     Presumed,
 }
 
-/// By the source's names.
+/// What has become of each column, by the source's name for it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SeenColumns(BTreeMap<String, Seen>);
 

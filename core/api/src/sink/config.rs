@@ -36,7 +36,7 @@ pub trait SinkConfig: DeserializeOwned + JsonSchema {
 /// What a sink may know of its job.
 #[derive(Debug, Clone, Copy)]
 pub struct SinkContext<'a> {
-    /// With the column names that the sink sees.
+    /// The table, with the column names that the sink sees.
     pub table: &'a Arc<TableSpec>,
     pub source_kind: SourceKind,
     /// The source will supply the key, so rules about it must wait. The sink is checked again before it is used.
@@ -46,7 +46,7 @@ pub struct SinkContext<'a> {
     /// The checkpoint in that folder.
     #[doc(hidden)]
     pub checkpoint: Option<&'a CheckpointFile>,
-    /// For a lease of the sink's own.
+    /// The term to use if the sink takes a lease of its own.
     pub lease_term: LeaseTerm,
 }
 

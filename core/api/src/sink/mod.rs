@@ -108,7 +108,7 @@ pub fn row_stream(rows: RecordBatch) -> RowStream {
 /// When the engine commits: as soon as either limit is reached, and at the end of a run.
 #[derive(Debug, Clone, Copy)]
 pub struct CommitPolicy {
-    /// Counted from the oldest change that waits.
+    /// The longest that a change may wait for its commit.
     pub interval: Option<Duration>,
     pub rows: Option<u64>,
     /// Commit only when a bounded run reaches its end, so that a stopped or failed load leaves the table as it was.
@@ -118,7 +118,7 @@ pub struct CommitPolicy {
 }
 
 impl CommitPolicy {
-    /// By time alone, and safe for any target.
+    /// Commits by time alone, and assumes nothing about the target.
     pub fn every(interval: Duration) -> Self {
         Self { interval: Some(interval), rows: None, all_or_nothing: false, is_atomic: false }
     }

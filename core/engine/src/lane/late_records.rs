@@ -30,7 +30,7 @@ const END_OF_A_SERIES: Duration = Duration::from_secs(3600);
 /// The late records that a lane has met in this run.
 #[derive(Default)]
 pub(super) struct LateRecords {
-    /// Those for which it has gone back, the latest first.
+    /// The records for which it has gone back, the latest first.
     rewinds: Vec<RecordId>,
     /// The length of the series of suspicions, and the time of its last.
     suspicions: Option<(u32, Instant)>,

@@ -87,7 +87,7 @@ pub async fn open_read(source: &Arc<dyn Source>, request: ReadRequest) -> Result
 struct SnapshotThenLog {
     source: Arc<dyn Source>,
     reader: Box<dyn Reader>,
-    /// That of the snapshot, until it has ended.
+    /// The request for the snapshot. It is taken when the log is opened.
     request: Option<ReadRequest>,
     /// The tables whose snapshot is complete. The source has stopped the others.
     loaded: BTreeSet<TableId>,

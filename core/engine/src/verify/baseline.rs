@@ -12,7 +12,7 @@ use crate::{
 pub(super) struct Baseline {
     from: Position,
     until: Position,
-    /// That of the sink's table, for formats whose records carry no types.
+    /// The columns of the sink's table, for formats whose records carry no types.
     pub(super) schema: Option<SchemaRef>,
     /// It gives one version of each row, and no history.
     pub(super) is_snapshot: bool,

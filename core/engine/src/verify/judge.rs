@@ -17,7 +17,7 @@ pub(super) struct Rules {
     /// What was read is what the sink was given, and in that order.
     pub(super) is_history_true: bool,
     pub(super) deletes_extra_rows: bool,
-    /// Otherwise the source gives only a row's last version, and the sink may hold one in between.
+    /// It is false if the source gives only a row's last version. The sink may then hold one in between.
     pub(super) knows_every_version: bool,
     /// A value or a row that the sink lacks may have expired.
     pub(super) expires: bool,

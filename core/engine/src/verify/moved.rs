@@ -12,8 +12,8 @@ use super::{
 /// Each pass follows a row through one more change of key. After the last, its values are not judged.
 const MOST_PASSES: usize = 8;
 
-/// By the hash of the record that gave a row its new key: the cells that it had under the former one, if the
-/// source still has those.
+/// The cells that each moved row had under its former key, if the source still has those. The map's key is the hash of
+/// the record that moved the row.
 pub(super) type Moved = HashMap<u64, Option<Vec<Cell>>>;
 
 pub(super) fn find(digests: &Digests) -> Result<Moved> {

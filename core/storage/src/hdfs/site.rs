@@ -68,7 +68,7 @@ impl Site {
         authority.map(str::to_owned).ok_or_else(|| self.problem("there is no `fs.defaultFS` with `hdfs://`"))
     }
 
-    /// Each as `host:port`.
+    /// Returns the NameNodes of a nameservice or an address, each as `host:port`.
     pub(super) fn name_nodes(&self, authority: &str) -> Result<Vec<String>> {
         if authority.contains(':') {
             return Ok(vec![authority.to_owned()]);
@@ -91,13 +91,13 @@ impl Site {
         self.get(key).is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
-    /// Strongest first.
+    /// Returns the protections that a setting lists, the strongest first.
     fn protections(&self, key: &str) -> Result<Vec<Protection>> {
         let named: Vec<Protection> = self.parsed(key, "a list of protections", |name| name.parse().ok())?;
         Ok(Protection::ANY.into_iter().filter(|protection| named.contains(protection)).collect())
     }
 
-    /// Those that a NameNode may choose from.
+    /// Returns the protections that a NameNode may choose from.
     pub(super) fn rpc_protections(&self) -> Result<Vec<Protection>> {
         let named = self.protections("hadoop.rpc.protection")?;
         Ok(if named.is_empty() { Protection::ANY.into() } else { named })

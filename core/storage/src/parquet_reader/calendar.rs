@@ -20,7 +20,7 @@ const FIRST_AGREED_SECOND: i64 = -2_208_988_800;
 /// Which of a file's values are in the old calendar.
 pub(super) struct Calendars {
     pub(super) has_old_dates: bool,
-    /// Those that are not INT96.
+    /// This covers the timestamps that are not INT96.
     pub(super) has_old_timestamps: bool,
     pub(super) has_old_int96: bool,
     /// The zone in which the writer counted days, or its name if we do not know it.

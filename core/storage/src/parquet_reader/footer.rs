@@ -25,7 +25,7 @@ const ELEMENT_CHILDREN: &[i16] = &[2, 5];
 const BLOOM_FILTER_LENGTH: &[i16] = &[4, 1, 3, 15];
 
 pub(super) struct Footer {
-    /// For the library, with the schema of [`for_library`].
+    /// What the library is given, with the schema of [`for_library`].
     pub(super) metadata: ParquetMetaData,
     /// The schema as the file states it.
     pub(super) schema: SchemaDescPtr,

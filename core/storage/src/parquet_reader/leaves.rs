@@ -115,7 +115,7 @@ impl Leaves {
         Ok(cast(array, &wider)?)
     }
 
-    /// As [`types::INT96`].
+    /// Decodes the twelve bytes of each value into a [`types::INT96`].
     fn int96(&self, array: &ArrayRef) -> Result<ArrayRef, Cause> {
         let array = array.as_fixed_size_binary();
         let mut values = Vec::with_capacity(array.len());
@@ -144,7 +144,7 @@ impl Leaves {
     }
 }
 
-/// In ISO 8601, since no sink has a type for months, days and milliseconds.
+/// Prints intervals in ISO 8601, since no sink has a type for months, days and milliseconds.
 fn intervals(array: &ArrayRef) -> ArrayRef {
     let text = |bytes: &[u8]| {
         let [months, days, millis] = [0, 1, 2].map(|part| u32::from_le_bytes(bytes.as_chunks().0[part]));

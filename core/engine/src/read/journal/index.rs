@@ -18,7 +18,7 @@ pub(super) struct Index {
     /// The offset that the next frame begins at.
     pub(super) end: u64,
     pub(super) manifest: Manifest,
-    /// That of the last frame.
+    /// The source's place after the last frame.
     pub(super) resume_token: Option<String>,
 }
 

@@ -17,7 +17,7 @@ use super::{Journal, State, WriterState, frame, index::damaged, steps::split};
 pub(super) struct JournalReader {
     store: Arc<dyn SegmentStore>,
     state: watch::Receiver<State>,
-    /// By name.
+    /// The tables to deliver, by their names.
     tables: BTreeMap<String, TableId>,
     /// The next record to read.
     offset: u64,

@@ -30,7 +30,7 @@ pub(super) fn split() -> Split {
 pub(super) struct StoredStep {
     /// The table's name, since its id may differ in the next run.
     pub(super) table: String,
-    /// That of its first record.
+    /// The offset of its first record.
     offset: u64,
     change: Change,
 }

@@ -44,7 +44,7 @@ pub(crate) struct OrderedReader {
     ready: VecDeque<Item>,
     held_bytes: usize,
     most_bytes: usize,
-    /// That of the last event that has arrived, which may still be held.
+    /// How much of a bounded read is done, counting the events that are still held.
     pub(crate) fraction_done: Option<f64>,
     /// How the read has ended.
     end: Option<Result<()>>,

@@ -47,7 +47,7 @@ struct Address {
 
 #[derive(Message)]
 struct Block {
-    /// Only under erasure coding.
+    /// It is empty unless the block is erasure-coded.
     #[prost(bytes, tag = 9)]
     stripes: Vec<u8>,
 }

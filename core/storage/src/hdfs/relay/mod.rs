@@ -34,7 +34,7 @@ pub(super) struct Relay {
     call_limit: Duration,
     /// The least protection that a DataNode must give, if that is more than plain authentication.
     transfer_protection: Option<Protection>,
-    /// By the server's address. A NameNode's port stays open as long as the process lives.
+    /// The relay's port for each server's address. A NameNode's stays open as long as the process lives.
     name_nodes: Mutex<HashMap<String, SocketAddr>>,
     data_nodes: Mutex<HashMap<String, data_node::Port>>,
     /// The library sees only a closed connection, so the last cause of each kind is kept, with its time.
