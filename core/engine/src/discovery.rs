@@ -277,13 +277,8 @@ impl Finder {
     }
 
     /// Adds the table to `outcome`. If it is refused, that is remembered under `name`.
-    fn add(
-        &mut self,
-        entry: &TableSpec,
-        name: &str,
-        Registered { found, appeared_later, .. }: &Registered,
-        outcome: &mut Found,
-    ) {
+    fn add(&mut self, entry: &TableSpec, name: &str, table: &Registered, outcome: &mut Found) {
+        let Registered { found, appeared_later, .. } = table;
         match self.plan(entry, found) {
             Ok((_, targets)) if targets.is_empty() => drop(self.refused.insert(found.from.clone())),
             Ok((spec, targets)) => {
@@ -367,11 +362,12 @@ pub(super) async fn gone_tables(state: &Location) -> Result<BTreeSet<String>> {
 }
 
 fn entry_names(wanted: &Wanted) -> Vec<String> {
-    let names = |entry: &TableSpec| {
-        let except = entry.except.iter().map(|name| format!("{} except {name}", entry.from));
-        Vec::from_iter([entry.from.clone()].into_iter().chain(except))
-    };
-    wanted.entries.iter().flat_map(|entry| names(entry)).collect()
+    let mut names = Vec::new();
+    for entry in &wanted.entries {
+        names.push(entry.from.clone());
+        names.extend(entry.except.iter().map(|name| format!("{} except {name}", entry.from)));
+    }
+    names
 }
 
 /// Adds the tables that only the source knows, for a command that does not replicate. Writes nothing.

@@ -15,13 +15,13 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
             Error::failed("a table source has no places to move to").with_hint("`run --resync` copies the table again")
         );
     }
+    let table = &job.tables[lane.table].spec;
     let origin = job.source.end().await?.origin;
     let resolve = async |old: &Position| {
         // Offsets of another cluster must not be carried over for the partitions that `place` leaves out.
         let is_foreign = old.origin.is_some() && origin.is_some() && old.origin != origin;
         let kept = if is_foreign { &Position::default() } else { old };
-        let Position { cursors: moved, began, .. } =
-            seek_in(&*job.source, &job.tables[lane.table].spec, kept, place).await?;
+        let Position { cursors: moved, began, .. } = seek_in(&*job.source, table, kept, place).await?;
         // Those of the table's other jobs stay. No cursor at all means the start.
         let others = kept.cursors.clone().into_iter().filter(|_| !moved.is_empty()).collect::<Vec<_>>();
         let mut new = Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) };

@@ -178,8 +178,8 @@ impl<'a> Machine<'a> {
         let opened = self.commands.unless_stopped(open::open_writer(self.lane)).await;
         let Some(opened) = opened.transpose()? else { return Ok(None) };
         // With a journal the job begins a resync by itself, so it must also take up one that was interrupted.
-        self.commands.must_resync |=
-            self.lane.run.job.journal.is_some() && opened.position.position().phase == Phase::Resync;
+        let is_interrupted = opened.position.position().phase == Phase::Resync;
+        self.commands.must_resync |= is_interrupted && self.lane.run.job.journal.is_some();
         self.refusals.forget_before(opened.position.position());
         let (pipeline, queue) = open::subscribe(self.lane, opened, self.commands.must_resync).await?;
         if !std::mem::replace(&mut self.owes_a_commit, true) {

@@ -46,8 +46,8 @@ enum Piece {
 
 impl<'a> Pipeline<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened, rule: MergeRule) -> Self {
-        let names =
-            ColumnNames::new(lane.target().sink.capabilities().naming, &lane.table.spec, opened.schema.as_ref());
+        let naming = lane.target().sink.capabilities().naming;
+        let names = ColumnNames::new(naming, &lane.table.spec, opened.schema.as_ref());
         Self { lane, rule, last_split: None, names, resync: None, output: Output::new(lane, opened) }
     }
 

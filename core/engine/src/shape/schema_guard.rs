@@ -102,11 +102,9 @@ impl SchemaGuard {
             }
             let marks = batch.unchanged.iter().filter(|marks| marks.column == index);
             unchanged.extend(marks.map(|marks| Unchanged { column: columns.len(), rows: marks.rows.clone() }));
-            let is_as_it_was = column.data_type() == field.data_type();
-            kept_fields.push(if is_as_it_was {
-                field.clone()
-            } else {
-                Arc::new(Field::new(name, column.data_type().clone(), true))
+            kept_fields.push(match column.data_type() {
+                same if same == field.data_type() => field.clone(),
+                other => Arc::new(Field::new(name, other.clone(), true)),
             });
             columns.push(column);
         }

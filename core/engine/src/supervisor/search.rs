@@ -24,11 +24,10 @@ pub(super) async fn at_start(
     failures: &mut Vec<Error>,
 ) -> Result<(Position, Option<Finder>)> {
     let mut retry = Retry::new(options.once);
-    let lanes = job
-        .tables
-        .iter()
-        .flat_map(|table| work.lanes(job, table).into_keys().map(|sink| options.progress.lane(job, table, sink)));
-    let mut lanes: Vec<_> = lanes.collect();
+    let mut lanes = Vec::new();
+    for table in &job.tables {
+        lanes.extend(work.lanes(job, table).into_keys().map(|sink| options.progress.lane(job, table, sink)));
+    }
     lanes.extend(job.wanted.iter().flat_map(|wanted| options.progress.search(job, &wanted.entries)));
     let show_outage = |error: Error| {
         lanes.iter().for_each(|lane| lane.record_outage(Side::Source, &error));

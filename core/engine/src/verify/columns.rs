@@ -74,12 +74,8 @@ impl Columns {
             let null = default.map(|(_, value)| self.hash(name, value, 0, None, &mut Vec::new())).transpose()?;
             Ok(Compared { column, null: null.unwrap_or(NULL) })
         };
-        self.all
-            .iter()
-            .enumerate()
-            .filter(|(_, column)| column.is_in_source && !is_dropped(column))
-            .map(compare)
-            .collect()
+        let columns = self.all.iter().enumerate();
+        columns.filter(|(_, column)| column.is_in_source && !is_dropped(column)).map(compare).collect()
     }
 
     pub(super) fn of_stored(&mut self, rows: &RecordBatch) -> Result<Cells> {

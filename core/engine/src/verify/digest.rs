@@ -61,10 +61,10 @@ impl Digests {
         let mut payload = Vec::new();
         Entry { side: Side::Suspect, is_delete: false, era: 0, record: 0, rank: &[], cells: &[] }.encode(&mut payload);
         self.has_suspects = true;
-        suspects
-            .parts(usize::MAX)
-            .into_iter()
-            .try_for_each(|part| suspects.read(part, |key, _| self.spool.push(key, &payload)))
+        for part in suspects.parts(usize::MAX) {
+            suspects.read(part, |key, _| self.spool.push(key, &payload))?;
+        }
+        Ok(())
     }
 
     pub(super) fn add_stored(&mut self, rows: &RecordBatch) -> Result<()> {

@@ -147,11 +147,9 @@ impl Marked for Position {
                 has_moved = true;
             }
             let before = |time: Option<i64>| time.map(|time| time.min(since.saturating_sub(1)));
+            let before_since = before(mark.last.map(|last| last.time)).map(Stamp::at);
             *mark = Mark {
-                last: mark
-                    .last
-                    .filter(|last| last.time < since)
-                    .or(before(mark.last.map(|last| last.time)).map(Stamp::at)),
+                last: mark.last.filter(|last| last.time < since).or(before_since),
                 truncate: mark.truncate.filter(|truncate| truncate.time < since),
                 crossing: before(mark.crossing),
                 displaced: before(mark.displaced),

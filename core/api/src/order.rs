@@ -1,10 +1,29 @@
-//! What a record tells about its place among the records of other splits.
+//! What orders the records of splits that run side by side, as Kafka's partitions do.
 
 use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-/// All times are milliseconds since 1970.
+/// How many bytes of undecoded records a reader may let its splits run ahead of the slowest, given its own memory.
+///
+/// Producers write batches of up to a megabyte, so with less than some of those each would be fetched many times.
+pub fn lead_bytes(reader_bytes: usize) -> usize {
+    (reader_bytes / 4).max(8 << 20)
+}
+
+/// Where an event stands among those of the table's other splits.
+#[derive(Debug, Clone, Default)]
+pub enum Order {
+    /// The source's splits do not run side by side.
+    #[default]
+    Unknown,
+    /// The event has records, with their times.
+    Timed(Box<Timing>),
+    /// The reader has come this far with no new record. Such an event holds nothing else.
+    Reached(Horizon),
+}
+
+/// What a record tells about its place among those of other splits. All times are milliseconds since 1970.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     /// When the stream took the record.
