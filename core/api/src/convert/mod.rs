@@ -121,7 +121,7 @@ fn convert_row(row: &StructArray, fields: &Fields, convert: Convert) -> Result<S
     Ok(StructArray::try_new(fields.clone(), columns.collect::<Result<_, _>>()?, row.nulls().cloned())?)
 }
 
-/// Changes the unit of times. Arrow's cast does not do, since it would shift values between time zones and cut digits off.
+/// Changes the unit of times. Arrow's cast would shift values between time zones and cut digits off.
 fn convert_ticks(array: &ArrayRef, from: TimeUnit, unit: TimeUnit, to: &DataType) -> Result<ArrayRef, Misfit> {
     let mut ticks = cast(&relabel(array, &integer_of(array.data_type()))?, &DataType::Int64)?;
     if from != unit {
