@@ -69,6 +69,7 @@ macro_rules! conformance {
             schemas::a_changed_type_never_changes_a_value
             unchanged::a_value_that_is_left_out_stays
             unchanged::a_changed_key_takes_its_values_along_in_either_order
+            unchanged::half_of_a_changed_key_is_not_paired_with_a_later_change
             unchanged::an_update_ahead_of_its_snapshot_is_passed_over_once_the_row_has_come
             unchanged::a_refused_row_stops_the_job_or_is_set_aside_alone
             crashes::kills_leave_the_sources_rows

@@ -54,6 +54,28 @@ pub(super) fn a_changed_key_takes_its_values_along_in_either_order(subject: Box<
     replica.assert_rows("t", COLUMNS, &expected.collect::<Vec<_>>());
 }
 
+/// One half of a change of key can be lost, as to a dead letter or to `seek`. The other must not give its values to the
+/// next change of that key.
+pub(super) fn half_of_a_changed_key_is_not_paired_with_a_later_change(subject: Box<dyn Subject>) {
+    let topic = Topic::create("t", 1);
+    let replica = Replica::from_topic(vec![subject], &topic, "debezium-json", "key: [id]");
+    let key = |id: i64| json!({"id": id}).to_string();
+    let put = |id, text: &str| Message::new(key(id), json!({"after": row(id, 0, text), "op": "c"}).to_string());
+    let gone = |from, to| {
+        Message::new(key(from), delete(json!({"id": from})).to_string()).header("__debezium.newkey", key(to))
+    };
+    let moved = |from, to| put(to, LEFT_OUT).header("__debezium.oldkey", key(from));
+    for messages in [
+        vec![put(1, "stale"), gone(1, 10), put(2, "stale"), gone(2, 20)],
+        vec![put(1, "one"), put(2, "two"), moved(2, 21), gone(2, 21)],
+        vec![moved(1, 11), gone(1, 11)],
+    ] {
+        topic.produce(messages);
+        replica.run_once().assert_success();
+    }
+    replica.assert_rows("t", COLUMNS, &[row(11, 0, "one"), row(21, 0, "two")]);
+}
+
 pub(super) fn a_refused_row_stops_the_job_or_is_set_aside_alone(subject: Box<dyn Subject>) {
     let replica = Replica::from_files(vec![subject], "t: {key: [id]}");
     replica.add("t", &[row(1, 0, "a"), row(2, 0, LEFT_OUT), row(3, 0, "c")].map(upsert));

@@ -1,5 +1,7 @@
 //! The unit that travels from a source to a sink.
 
+use std::{collections::BTreeMap, sync::Arc};
+
 use arrow_array::RecordBatch;
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::DataType;
@@ -41,23 +43,24 @@ pub struct ChangeBatch {
     /// The deletes whose row goes on under another key, in rising order. Only their values can be asked for later,
     /// by an [`Op::FormerKey`].
     pub moved: Vec<usize>,
+    /// Where a change of key takes two records: the new key as text, by the offset of either record, if the source
+    /// knows it. A key can be used and changed again, so the former key alone does not tell which two belong together.
+    pub new_keys: Arc<BTreeMap<u64, String>>,
     pub split: Split,
     /// The offset of the record that each row came from. One record may give several rows.
     pub offsets: ScalarBuffer<u64>,
 }
 
 impl ChangeBatch {
+    /// Whole rows and plain deletes, with an operation and an offset for each.
+    pub fn new(rows: RecordBatch, ops: Vec<Op>, split: Split, offsets: ScalarBuffer<u64>) -> Self {
+        Self { rows, ops, unchanged: Vec::new(), moved: Vec::new(), new_keys: Arc::default(), split, offsets }
+    }
+
     /// Deletes these keys, on behalf of the record at `offset`.
     pub fn deleting(keys: RecordBatch, split: Split, offset: u64) -> Self {
         let count = keys.num_rows();
-        Self {
-            rows: keys,
-            ops: vec![Op::Delete; count],
-            unchanged: Vec::new(),
-            moved: Vec::new(),
-            split,
-            offsets: vec![offset; count].into(),
-        }
+        Self::new(keys, vec![Op::Delete; count], split, vec![offset; count].into())
     }
 
     pub fn len(&self) -> usize {
@@ -82,6 +85,7 @@ impl ChangeBatch {
             ops: self.ops[start..start + len].to_vec(),
             unchanged: self.unchanged.iter().map(slice).collect(),
             moved: self.moved.iter().filter_map(|row| row.checked_sub(start)).filter(|&row| row < len).collect(),
+            new_keys: self.new_keys.clone(),
             split: self.split.clone(),
             offsets: self.offsets.slice(start, len),
         }
@@ -100,6 +104,7 @@ impl ChangeBatch {
             ops: kept().map(|row| self.ops[row]).collect(),
             unchanged: self.unchanged.iter().map(filter).collect(),
             moved: is_moved.enumerate().filter_map(|(row, is_moved)| is_moved.then_some(row)).collect(),
+            new_keys: self.new_keys.clone(),
             split: self.split.clone(),
             offsets: kept().map(|row| self.offsets[row]).collect(),
         })

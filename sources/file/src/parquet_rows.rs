@@ -86,8 +86,7 @@ pub(crate) fn changes(
             Ok(rows) => {
                 let ops = vec![Op::Upsert; length];
                 let offsets = (first..).take(length).collect();
-                let (unchanged, moved) = Default::default();
-                steps.push(Step::Rows(ChangeBatch { rows, ops, offsets, unchanged, moved, split: split.clone() }));
+                steps.push(Step::Rows(ChangeBatch::new(rows, ops, split.clone(), offsets)));
                 start += length;
                 window = 2 * length;
             }

@@ -9,7 +9,7 @@ use crate::fault::Fault;
 /// A message or a file's record that is longer is a bad record.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
 
-const PARTS: usize = 5;
+const PARTS: usize = 6;
 const ABSENT: u32 = u32::MAX;
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -22,9 +22,9 @@ pub struct Message<'a> {
     pub value: Option<&'a [u8]>,
     /// The message key that the row had before its primary key changed.
     pub former_key: Option<&'a [u8]>,
-    /// Whether the message deletes a row whose primary key has changed. Another message inserts that row under its new
-    /// key.
-    pub is_moved: bool,
+    /// The message key under which the deleted row goes on, if its primary key has changed. Another message inserts
+    /// that row.
+    pub new_key: Option<&'a [u8]>,
     /// The record as the source has it, if `value` is a translation.
     pub original: Option<&'a [u8]>,
     /// Why the source could not make a message of the record, as text.
@@ -80,7 +80,6 @@ struct Entry {
     offset: u64,
     timestamp: Option<i64>,
     start: usize,
-    is_moved: bool,
     lengths: [u32; PARTS],
 }
 
@@ -124,14 +123,14 @@ impl Chunk {
     /// Copies a message in, and moves `end` past it.
     pub fn push(&mut self, message: Message<'_>) {
         let start = self.bytes.len();
-        let lengths = [message.key, message.value, message.former_key, message.original, message.refusal].map(|part| {
+        let Message { offset, timestamp, key, value, former_key, new_key, original, refusal } = message;
+        let lengths = [key, value, former_key, new_key, original, refusal].map(|part| {
             part.map_or(ABSENT, |part| {
                 self.bytes.extend_from_slice(part);
                 part.len() as u32
             })
         });
-        let Message { offset, timestamp, is_moved, .. } = message;
-        self.entries.push(Entry { offset, timestamp, start, is_moved, lengths });
+        self.entries.push(Entry { offset, timestamp, start, lengths });
         self.end.offset = message.offset + 1;
     }
 
@@ -167,9 +166,9 @@ impl Chunk {
 
     fn message(&self, entry: &Entry) -> Message<'_> {
         let mut rest = &self.bytes[entry.start..];
-        let [key, value, former_key, original, refusal] =
+        let [key, value, former_key, new_key, original, refusal] =
             entry.lengths.map(|length| if length == ABSENT { None } else { rest.split_off(..length as usize) });
-        let Entry { offset, timestamp, is_moved, .. } = *entry;
-        Message { offset, timestamp, key, value, former_key, is_moved, original, refusal }
+        let Entry { offset, timestamp, .. } = *entry;
+        Message { offset, timestamp, key, value, former_key, new_key, original, refusal }
     }
 }

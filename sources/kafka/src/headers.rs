@@ -25,7 +25,7 @@ pub(crate) fn message<'a>(
     let mut parts = [record.key(), record.payload()];
     let mut former_key = None;
     let mut ids = [None; 2];
-    let mut is_moved = false;
+    let mut new_key = None;
     if let Some(headers) = format.may_be_debezium().then(|| record.headers()).flatten() {
         // The client panics at a header name that is not UTF-8, and has no other way to read one.
         let header = |index| catch_unwind(AssertUnwindSafe(|| headers.try_get(index))).ok().flatten();
@@ -33,7 +33,8 @@ pub(crate) fn message<'a>(
             match SCHEMA_IDS.iter().position(|name| *name == header.key) {
                 Some(part) if format.uses_registry() => ids[part] = header.value,
                 _ if header.key == FORMER_KEY => former_key = header.value,
-                _ => is_moved |= header.key == NEW_KEY,
+                _ if header.key == NEW_KEY => new_key = Some(header.value.unwrap_or_default()),
+                _ => {}
             }
         }
         for ((part, id), space) in parts.iter_mut().zip(ids).zip(framed) {
@@ -47,5 +48,5 @@ pub(crate) fn message<'a>(
     let [key, value] = parts;
     let offset = record.offset() as u64;
     let timestamp = record.timestamp().to_millis();
-    Message { offset, timestamp, key, value, former_key, is_moved, ..Message::default() }
+    Message { offset, timestamp, key, value, former_key, new_key, ..Message::default() }
 }

@@ -55,7 +55,7 @@ impl Projection {
         };
         let rows = RecordBatch::try_new(schema, arrays)?;
         let offsets = vec![self.offset; batch.len].into();
-        Ok(ChangeBatch { rows, ops, unchanged: Vec::new(), moved: Vec::new(), split: self.split.clone(), offsets })
+        Ok(ChangeBatch::new(rows, ops, self.split.clone(), offsets))
     }
 
     fn typed(&self, field: &FieldRef, array: &ArrayRef) -> Result<(FieldRef, ArrayRef)> {

@@ -87,7 +87,7 @@ impl Entry {
     pub fn push_rows(&mut self, table: TableId, rows: RecordBatch, ops: Vec<Op>) {
         let split = Split::default();
         let offsets = (0..ops.len() as u64).collect();
-        let batch = ChangeBatch { rows, ops, unchanged: Vec::new(), moved: Vec::new(), split, offsets };
+        let batch = ChangeBatch::new(rows, ops, split, offsets);
         self.steps.push((table, Step::Rows(batch)));
     }
 }

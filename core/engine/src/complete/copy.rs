@@ -33,8 +33,20 @@ pub(super) enum Purpose {
 pub(super) struct Label {
     /// The key that had the values. In a change of key, that is the former key.
     pub(super) key: String,
+    /// The key under which the row goes on, if the source has told it.
+    pub(super) new_key: Option<String>,
     pub(super) record: RecordId,
     pub(super) purpose: Purpose,
+}
+
+impl Label {
+    /// Whether this label and `other`, which has the same former key, can be the two halves of one change of key.
+    pub(super) fn pairs_with(&self, other: &Self) -> bool {
+        let is_same_change = self.new_key.as_ref().zip(other.new_key.as_ref()).is_none_or(|(own, other)| own == other);
+        let purposes = (self.purpose, other.purpose);
+        is_same_change
+            && matches!(purposes, (Purpose::Departure, Purpose::Arrival) | (Purpose::Arrival, Purpose::Departure))
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -49,6 +61,7 @@ pub(super) struct RowCopy {
 #[derive(Serialize, Deserialize)]
 struct Header {
     key: String,
+    new_key: Option<String>,
     stream: String,
     partition: u32,
     offset: u64,
@@ -95,6 +108,7 @@ pub(super) fn encode_file(copies: &[RowCopy]) -> Result<Vec<u8>> {
     for RowCopy { label, is_second_half, values } in copies {
         let header = Header {
             key: label.key.clone(),
+            new_key: label.new_key.clone(),
             stream: label.record.split.stream.to_string(),
             partition: label.record.split.partition,
             offset: label.record.offset,
@@ -119,11 +133,11 @@ fn decode_body(mut body: &[u8]) -> Option<Vec<RowCopy>> {
     while !body.is_empty() {
         let mut line = String::new();
         body.read_line(&mut line).ok()?;
-        let Header { key, stream, partition, offset, purpose, is_second_half, bytes } =
+        let Header { key, new_key, stream, partition, offset, purpose, is_second_half, bytes } =
             serde_json::from_str(&line).ok()?;
         let record = RecordId { split: Split { stream: stream.into(), partition }, offset };
         let values = body.split_off(..bytes)?.to_vec();
-        copies.push(RowCopy { label: Label { key, record, purpose }, is_second_half, values });
+        copies.push(RowCopy { label: Label { key, new_key, record, purpose }, is_second_half, values });
     }
     Some(copies)
 }
@@ -135,17 +149,15 @@ pub(super) struct Unpaired(HashMap<String, Vec<Label>>);
 impl Unpaired {
     /// Takes the records in the order in which they were applied, and returns whether this one completes a pair.
     ///
-    /// A half closes all that wait for it under its key, so that one whose partner was lost is not taken for a part of
-    /// a later change.
+    /// A half closes all that it pairs with, since the source may have sent the other half twice.
     pub(super) fn add(&mut self, label: &Label) -> bool {
         if label.purpose == Purpose::Replay {
             return false;
         }
-        let is_second_half = self.of(&label.key).iter().any(|waiting| waiting.purpose != label.purpose);
-        if is_second_half {
-            self.0.remove(&label.key);
-        } else {
-            self.0.entry(label.key.clone()).or_default().push(label.clone());
+        let waiting = self.0.entry(label.key.clone()).or_default();
+        let is_second_half = waiting.extract_if(.., |other| label.pairs_with(other)).count() > 0;
+        if !is_second_half {
+            waiting.push(label.clone());
         }
         is_second_half
     }

@@ -169,10 +169,8 @@ impl<'a> Pass<'a, '_> {
 
         // Copies come before the table, since the former key may be in use again.
         let mut copies: Vec<_> = self.saved(&label).collect();
-        if !is_one_record {
-            copies.extend(self.open_departures(key));
-            copies.extend(self.copies_ahead(key).filter(|copy| copy.label.purpose == Purpose::Departure));
-        }
+        let departures = self.open_departures(key).chain(self.copies_ahead(key));
+        copies.extend(departures.filter(|copy| label.pairs_with(&copy.label)));
         let mut copied = merge(copies.into_iter())?;
         let mut values = RowValues::new();
         for column in batch.left_out(row) {
@@ -301,7 +299,9 @@ impl<'a> Pass<'a, '_> {
     }
 
     fn label(&self, row: usize, purpose: Purpose) -> Label {
-        Label { key: self.key(row).to_owned(), record: self.known.batch.record(row), purpose }
+        let record = self.known.batch.record(row);
+        let new_key = self.known.batch.new_keys.get(&record.offset).cloned();
+        Label { key: self.key(row).to_owned(), new_key, record, purpose }
     }
 
     fn key(&self, row: usize) -> &'a str {

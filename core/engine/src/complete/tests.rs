@@ -118,6 +118,7 @@ fn batch(first: usize, records: &[Record]) -> ChangeBatch {
         ops: rows.iter().map(|row| row.0).collect(),
         unchanged: vec![Unchanged { column: 1, rows: left_out }],
         moved,
+        new_keys: Default::default(),
         split: split(),
         offsets: rows.iter().map(|row| row.3).collect(),
     }

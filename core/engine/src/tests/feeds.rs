@@ -118,6 +118,7 @@ impl Reader for CounterReader {
             ops: vec![Op::Upsert],
             unchanged: Vec::new(),
             moved: Vec::new(),
+            new_keys: Default::default(),
             split: split(*table),
             offsets: vec![number].into(),
         };

@@ -101,6 +101,7 @@ impl Reader for NumberReader {
             rows,
             unchanged: vec![],
             moved: vec![],
+            new_keys: Default::default(),
             split: split(),
             offsets: numbers.collect(),
         };

@@ -208,6 +208,7 @@ impl Reader for Scan {
             ops: vec![Op::Upsert; rows.num_rows()],
             unchanged: Vec::new(),
             moved: Vec::new(),
+            new_keys: Default::default(),
             split: split.clone(),
             offsets: vec![0; rows.num_rows()].into(),
             rows,

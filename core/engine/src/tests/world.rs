@@ -229,6 +229,7 @@ fn steps(records: &[(u64, Record)], split: &Split) -> Vec<Step> {
                 ops,
                 unchanged: Vec::new(),
                 moved: Vec::new(),
+                new_keys: Default::default(),
                 split: split.clone(),
                 offsets: offsets.into(),
             })

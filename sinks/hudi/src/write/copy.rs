@@ -71,14 +71,7 @@ impl TableWriter {
         let split = Split { stream: original.storage.location().to_string().into(), partition: 0 };
         read::all_rows(original, self.settings.config.listing_tasks, self.memory_bytes, |rows| {
             let count = rows.num_rows();
-            self.write(ChangeBatch {
-                rows,
-                ops: vec![Op::Upsert; count],
-                unchanged: Vec::new(),
-                moved: Vec::new(),
-                split: split.clone(),
-                offsets: vec![0; count].into(),
-            })?;
+            self.write(ChangeBatch::new(rows, vec![Op::Upsert; count], split.clone(), vec![0; count].into()))?;
             if self.buffered_bytes > self.memory_bytes { self.flush() } else { Ok(()) }
         })
         .and_then(|()| self.flush())

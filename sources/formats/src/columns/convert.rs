@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use arrow_array::ArrayRef;
 use base64::{Engine, prelude::BASE64_STANDARD};
 
 use super::{
@@ -60,12 +61,14 @@ impl Column {
 
     /// Whether two values are one value of this column, such as `1.0` and `1`.
     pub(crate) fn reads_alike(&self, first: &Value<'_>, second: &Value<'_>) -> bool {
-        let read = |value| {
-            let mut column = Self::new(&self.data_type, self.reading.clone(), 1);
-            column.push_value(value).ok()?;
-            column.finish().ok()
-        };
-        first == second || read(first) == read(second)
+        first == second || self.read(first) == self.read(second)
+    }
+
+    /// The value as this column would hold it, in an array of its own. `None` if it does not fit.
+    pub(crate) fn read(&self, value: &Value<'_>) -> Option<ArrayRef> {
+        let mut column = Self::new(&self.data_type, self.reading.clone(), 1);
+        column.push_value(value).ok()?;
+        column.finish().ok()
     }
 
     /// Converts a value to the column's type. A number is converted by way of its digits, so the result is exact or an

@@ -1,9 +1,9 @@
 //! Builds one change batch from messages that share a layout.
 
-use std::{ops::Range, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use anabranch_api::{ChangeBatch, Op, Split, Unchanged};
-use arrow_array::{RecordBatch, RecordBatchOptions};
+use anabranch_api::{ChangeBatch, Op, Split, Unchanged, json_rows};
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, cast::AsArray};
 use arrow_buffer::BooleanBufferBuilder;
 
 use super::{
@@ -33,6 +33,9 @@ pub(crate) struct Rows<'a> {
     /// The column and the row of each value that the source left out because it was unchanged.
     pub(super) unchanged: Vec<(usize, usize)>,
     moved: Vec<usize>,
+    /// The inserts whose former keys other records delete.
+    arrivals: Vec<usize>,
+    new_keys: BTreeMap<u64, String>,
     /// Where the last call to [`Rows::scan_key`] found the key columns.
     pub(super) scanned_key: KeySpans,
     pub(crate) left_out: LeftOutRows,
@@ -83,6 +86,8 @@ impl<'a> Rows<'a> {
             offsets: Vec::with_capacity(capacity),
             unchanged: Vec::new(),
             moved: Vec::new(),
+            arrivals: Vec::new(),
+            new_keys: BTreeMap::new(),
             row_key: vec![0..0; layout.columns.len()],
             scanned_key: vec![0..0; layout.columns.len()],
             left_out: LeftOutRows::new(settings.format),
@@ -166,10 +171,18 @@ impl<'a> Rows<'a> {
     }
 
     /// Notes that the row which the record at `offset` has just deleted goes on under another key.
-    pub(crate) fn mark_moved(&mut self, offset: u64) {
+    pub(crate) fn mark_moved(&mut self, offset: u64, new_key: Option<&Record<'_>>) {
         if self.ops.last() == Some(&Op::Delete) && self.offsets.last() == Some(&offset) {
             self.moved.push(self.ops.len() - 1);
+            let value_of = |key: usize| self.columns[key].read(new_key?.column(&self.layout.columns[key].name)?);
+            self.new_keys.extend(key_text(&self.layout, value_of).map(|text| (offset, text)));
         }
+    }
+
+    /// Notes that the row which the record at `offset` has just inserted had `key` until now.
+    pub(crate) fn push_former_key(&mut self, offset: u64, key: &Record<'_>) -> Result<(), Fault> {
+        self.arrivals.extend(self.ops.len().checked_sub(1));
+        self.push_key(Op::FormerKey, offset, key)
     }
 
     fn last_row_has_unchanged(&self) -> bool {
@@ -208,7 +221,12 @@ impl<'a> Rows<'a> {
             cells.iter().for_each(|&(_, row)| rows.set_bit(row, true));
             Unchanged { column: cells[0].0, rows: rows.finish() }
         });
-        let columns = self.columns.into_iter().map(Column::finish).collect::<Result<_, _>>()?;
+        let columns: Vec<_> = self.columns.into_iter().map(Column::finish).collect::<Result<_, _>>()?;
+        let mut new_keys = self.new_keys;
+        for row in self.arrivals {
+            let text = key_text(&self.layout, |key| Some(columns[key].slice(row, 1)));
+            new_keys.extend(text.map(|text| (self.offsets[row], text)));
+        }
         let options = RecordBatchOptions::new().with_row_count(Some(len));
         let schema = match self.left_out.finish(&self.offsets) {
             Some(left_out) => Arc::new(left_out.attach(self.layout.schema.as_ref().clone())),
@@ -219,10 +237,22 @@ impl<'a> Rows<'a> {
             ops: self.ops,
             unchanged: unchanged.collect(),
             moved: self.moved,
+            new_keys: Arc::new(new_keys),
             split: split.clone(),
             offsets: self.offsets.into(),
         }))
     }
+}
+
+/// A key as text that is the same whether its values come from a header or from a row. `value_of` gets the index of
+/// each key column.
+fn key_text(layout: &Layout, value_of: impl Fn(usize) -> Option<ArrayRef>) -> Option<String> {
+    let mut parts = Vec::new();
+    for &key in &layout.keys {
+        let json = json_rows::print_column(&value_of(key)?).ok()?;
+        parts.push(String::from_utf8_lossy(json.as_binary::<i32>().iter().next()??).into_owned());
+    }
+    Some(parts.join(","))
 }
 
 /// The operation of a row whose `__deleted` field has this value.

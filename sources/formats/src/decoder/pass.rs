@@ -78,8 +78,8 @@ impl<'a> Pass<'a> {
             pass.message(message, &mut *reader).map_err(|fault| (index, fault))?;
             // The tombstone after a delete event has that event's headers, but the row has left its key only once.
             let repeats_a_delete = message.value.is_none() && decoder.decoding.format.has_events();
-            if message.is_moved && !repeats_a_delete {
-                pass.rows.iter_mut().for_each(|rows| rows.mark_moved(message.offset));
+            if message.new_key.is_some() && !repeats_a_delete {
+                pass.note_new_key(message);
             }
             pass.expected = pass.expected.saturating_sub(1);
         }
@@ -211,11 +211,18 @@ impl<'a> Pass<'a> {
     #[inline]
     fn note_former_key(&mut self, message: &Message<'_>) -> Result<(), Fault> {
         if message.former_key.is_some()
-            && let Some(key) = self.decoding().former_key(message, &self.decoder.table)?
+            && let Some(key) = self.decoding().key_in_header(message.former_key, message, &self.decoder.table)?
         {
-            self.rows().push_key(Op::FormerKey, message.offset, &key)?;
+            self.rows().push_former_key(message.offset, &key)?;
         }
         Ok(())
+    }
+
+    /// Records that the row which the message has deleted goes on under another key. A header that cannot be read still
+    /// says that much, and the delete is right without it.
+    fn note_new_key(&mut self, message: &Message<'_>) {
+        let key = self.decoding().key_in_header(message.new_key, message, &self.decoder.table).ok().flatten();
+        self.rows.iter_mut().for_each(|rows| rows.mark_moved(message.offset, key.as_ref()));
     }
 
     /// Deletes the row that a tombstone's key names. Topic compaction may have removed the delete event before it.

@@ -159,15 +159,20 @@ impl Decoding {
         }
     }
 
-    /// The key that a row had before its primary key changed. Debezium's topic router does not add its field to that
-    /// header.
-    pub(crate) fn former_key<'a>(&self, message: &Message<'a>, table: &TableSpec) -> Result<Option<Record<'a>>, Fault> {
-        let Some(header) = message.former_key.filter(|_| !table.key.is_empty()) else { return Ok(None) };
+    /// The former or the new key in a `header` of a change of key. Debezium's topic router does not add its field to
+    /// those headers.
+    pub(crate) fn key_in_header<'a>(
+        &self,
+        header: Option<&'a [u8]>,
+        message: &Message<'a>,
+        table: &TableSpec,
+    ) -> Result<Option<Record<'a>>, Fault> {
+        let Some(header) = header.filter(|_| !table.key.is_empty()) else { return Ok(None) };
         // Kafka Connect has a separate converter for headers, which writes JSON even beside Avro or Protobuf keys.
         let format = self.key_format.filter(|format| matches!(format, KeyFormat::Raw | KeyFormat::Json));
-        let former = self.key_in(format, header)?.and_then(|key| self.fields_of(key, table));
-        let former = former.filter(|former| table.key.iter().any(|column| former.fields.column(column).is_some()));
-        let whole = former.map(|former| self.with_whole_key(former.fields, message, table)).transpose()?;
+        let key = self.key_in(format, header)?.and_then(|key| self.fields_of(key, table));
+        let key = key.filter(|key| table.key.iter().any(|column| key.fields.column(column).is_some()));
+        let whole = key.map(|key| self.with_whole_key(key.fields, message, table)).transpose()?;
         Ok(whole.filter(|whole| has_key(whole, table)))
     }
 

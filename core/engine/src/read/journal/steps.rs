@@ -205,6 +205,7 @@ fn as_changes(stored: &RecordBatch, unchanged: &[usize]) -> Option<ChangeBatch> 
         ops: ops.iter().map(as_op).collect::<Option<_>>()?,
         unchanged: unchanged.iter().zip(masks).map(as_marks).collect::<Option<_>>()?,
         moved: (0..ops.len()).filter(|&row| ops[row] == MOVED).collect(),
+        new_keys: Default::default(),
         split: split(),
         offsets: offsets.as_primitive_opt::<UInt64Type>()?.values().clone(),
     })
@@ -235,6 +236,7 @@ mod tests {
             ops: vec![Op::Upsert, Op::Upsert, Op::FormerKey, Op::Delete, Op::Delete],
             unchanged: unchanged.iter().map(marks).collect(),
             moved: vec![3],
+            new_keys: Default::default(),
             split: split(),
             offsets: offsets.to_vec().into(),
         }
