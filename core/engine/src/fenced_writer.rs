@@ -4,7 +4,7 @@
 use std::time::Instant;
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Durable, Error, Location, Lookup, OpenContext, Opened, Result, TableChange, Writer,
+    Buffered, ChangeBatch, Durable, Error, Location, Lookup, OpenContext, Opened, Result, RowValues, TableChange, Writer,
 };
 use anabranch_storage::Lease;
 use async_trait::async_trait;
@@ -38,6 +38,10 @@ impl FencedWriter {
         self.folders.iter().try_for_each(Location::check_fences)?;
         Ok(&mut *self.writer)
     }
+
+    fn checked_lookup(&mut self) -> Result<&mut dyn Lookup> {
+        self.checked()?.lookup().ok_or_else(|| Error::internal("a writer has lost its look-up"))
+    }
 }
 
 #[async_trait]
@@ -47,7 +51,7 @@ impl Writer for FencedWriter {
     }
 
     fn lookup(&mut self) -> Option<&mut dyn Lookup> {
-        self.writer.lookup()
+        self.writer.lookup().is_some().then_some(self)
     }
 
     async fn alter(&mut self, change: &TableChange) -> Result<bool> {
@@ -79,12 +83,31 @@ impl Writer for FencedWriter {
     }
 }
 
+/// A look-up may first send the writer's buffer to the target.
+#[async_trait]
+impl Lookup for FencedWriter {
+    async fn stored_values(
+        &mut self,
+        batch: &ChangeBatch,
+        rows: &[usize],
+        columns: &[String],
+    ) -> Result<Vec<RowValues>> {
+        self.checked_lookup()?.stored_values(batch, rows, columns).await
+    }
+
+    async fn can_keep(&mut self, batch: &ChangeBatch, rows: &[usize]) -> Result<Vec<bool>> {
+        self.checked_lookup()?.can_keep(batch, rows).await
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::time::Duration;
 
-    use anabranch_api::{LeaseTerm, Position, blocking};
+    use anabranch_api::{LeaseTerm, Position, Split, blocking};
     use anabranch_storage::Storage;
+    use arrow_array::RecordBatch;
+    use arrow_schema::Schema;
 
     use super::*;
 
@@ -99,6 +122,17 @@ mod tests {
         async fn commit(&mut self, position: Buffered) -> Result<Durable> {
             Ok(position.confirm())
         }
+
+        fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+            Some(self)
+        }
+    }
+
+    #[async_trait]
+    impl Lookup for Willing {
+        async fn stored_values(&mut self, _: &ChangeBatch, _: &[usize], _: &[String]) -> Result<Vec<RowValues>> {
+            Ok(Vec::new())
+        }
     }
 
     #[tokio::test(flavor = "multi_thread")]
@@ -106,7 +140,10 @@ mod tests {
         let storage = Storage::in_memory("fenced");
         let mut writer =
             FencedWriter { writer: Box::new(Willing), folders: vec![storage.location().clone()], _lease: None };
+        let no_rows = RecordBatch::new_empty(Schema::empty().into());
+        let batch = ChangeBatch::deleting(no_rows, Split { stream: "s".into(), partition: 0 }, 0);
         writer.spill().await.unwrap();
+        writer.lookup().unwrap().stored_values(&batch, &[], &[]).await.unwrap();
         let _lease =
             blocking(move || Lease::acquire(&storage, "lease", "the job", LeaseTerm::of(Duration::from_nanos(1))))
                 .await
@@ -116,6 +153,8 @@ mod tests {
             writer.alter(&TableChange::Truncated).await.is_err()
                 && writer.alter(&TableChange::LeftoversDropped).await.is_err()
         );
+        assert!(writer.lookup().unwrap().stored_values(&batch, &[], &[]).await.is_err());
+        assert!(writer.lookup().unwrap().can_keep(&batch, &[]).await.is_err());
         assert!(writer.commit(Buffered::new(Position::default())).await.is_err());
     }
 }
