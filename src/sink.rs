@@ -6,11 +6,11 @@
 #[doc(inline)]
 pub use anabranch_api::{
     Advice, Alarm, Buffered, ByteSize, ChangeBatch, Checkpoint, CheckpointFile, ClusterIdentity, Code, CommitPolicy,
-    Durable, Error, ErrorKind, FilePath, Fit, ForeignOption, KeyRange, LeaseTerm, Location, Lookup, LossyEncoding,
-    Maintenance, MergeRule, Merging, Mirror, Misfit, Naming, Op, OpenContext, Opened, Position, Preset, Problem,
-    ReadBack, RecordId, Result, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, SourceKind,
-    Split, TableChange, TableDefinition, TableSpec, TimeSpan, Unchanged, Upkeep, Volumes, Writer, convert, fit,
-    row_stream,
+    DeletedRows, Durable, Error, ErrorKind, FilePath, Fit, ForeignOption, KeyRange, LeaseTerm, Location, Lookup,
+    LossyEncoding, Maintenance, MergeRule, Merging, Mirror, Misfit, Naming, Op, OpenContext, Opened, Position, Preset,
+    Problem, ReadBack, RecordId, Result, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext,
+    SourceKind, Split, TableChange, TableDefinition, TableSpec, TimeSpan, Unchanged, Upkeep, Volumes, Writer, convert,
+    fit, row_stream,
 };
 use anabranch_storage::Storage;
 

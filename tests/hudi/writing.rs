@@ -134,6 +134,18 @@ fn a_partition_value_stays_one_folder_inside_the_table() {
 }
 
 #[test]
+fn a_changed_key_stays_within_its_partition_if_keys_are_per_partition() {
+    let options = format!("{BY_DAY}, key-scope: partition, table.type: COPY_ON_WRITE");
+    let lake = Lake::from_files("debezium-json", "", &options);
+    let row = |id: i64, day: &str, text: &str| json!({"id": id, "day": day, "text": text});
+    let left_out = "__debezium_unavailable_value";
+    let moved = |from, to| json!({"before": row(from, "a", left_out), "after": row(to, "a", left_out), "op": "u"});
+    lake.load(&[row(1, "a", "one"), row(1, "b", "other")].map(upsert));
+    lake.load(&[upsert(row(2, "a", "two")), upsert(row(2, "b", "other")), moved(1, 3), moved(2, 4)]);
+    assert_eq!(lake.rows(), [row(1, "b", "other"), row(2, "b", "other"), row(3, "a", "one"), row(4, "a", "two")]);
+}
+
+#[test]
 fn a_value_that_cannot_be_recovered_or_stored_is_refused_after_the_rows_before_it() {
     for (bad, cause) in [
         (json!({"id": 7, "text": "__debezium_unavailable_value"}), "no earlier row has it"),

@@ -21,7 +21,7 @@ pub enum Op {
     /// The row with this key is gone. Only the key columns are true; the others are null or a hint at best.
     Delete,
     /// Changes nothing. The row just before had this key until now, so its [`Unchanged`] values are found here.
-    /// A writer gets it only if its sink [completes rows](crate::SinkCapabilities::completes_rows) by itself.
+    /// The engine resolves it, so a writer meets it only in a [`Lookup`](crate::Lookup).
     FormerKey,
 }
 
@@ -141,8 +141,9 @@ impl ChangeBatch {
 
     /// The same for a row with an [`Unchanged`] value that no earlier row has. The engine goes on if a later record
     /// brings the whole row.
-    pub fn refuse_unchanged(&self, row: usize, message: impl Into<String>) -> Error {
-        self.refuse(row, message)
+    pub fn refuse_unchanged(&self, row: usize, column: usize) -> Error {
+        let name = self.rows.schema_ref().field(column).name();
+        self.refuse(row, format!("column `{name}` is left out as unchanged, but no earlier row has its value"))
             .awaiting_whole_row()
             .with_hint("have the connector send the table again with an incremental snapshot, and then run again")
     }

@@ -48,9 +48,9 @@ pub use location::Location;
 pub use position::{Buffered, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Share};
 pub use shape::Shape;
 pub use sink::{
-    ClusterIdentity, CommitPolicy, Lookup, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, Naming, OpenContext,
-    Opened, ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep, Writer,
-    row_stream,
+    ClusterIdentity, CommitPolicy, DeletedRows, Lookup, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, Naming,
+    OpenContext, Opened, ReadBack, RowStream, RowValues, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep,
+    Writer, row_stream,
 };
 pub use source::{
     ConsumerOffsets, DeadLetterTopics, Discovery, Entry, EntryStream, FoundTable, IncrementalSnapshot, Lag, Log,

@@ -4,7 +4,8 @@
 use std::time::Instant;
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Durable, Error, Location, Lookup, OpenContext, Opened, Result, RowValues, TableChange, Writer,
+    Buffered, ChangeBatch, Durable, Error, Location, Lookup, OpenContext, Opened, Result, RowValues, TableChange,
+    Writer,
 };
 use anabranch_storage::Lease;
 use async_trait::async_trait;

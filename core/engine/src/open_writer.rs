@@ -38,5 +38,5 @@ pub(crate) async fn open_writer(
     if let Some(folder) = folder.as_ref().filter(|_| !target.sink.capabilities().guards_table) {
         check_key(folder, &key, opened.schema.is_some()).await?;
     }
-    with_completion(target.sink.clone(), opened, context, key, folder.as_ref()).await
+    with_completion(target.sink.clone(), opened, context, key, &table.spec.shape, folder.as_ref()).await
 }

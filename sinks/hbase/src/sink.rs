@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use anabranch_api::{
-    Advice, ClusterIdentity, CommitPolicy, ForeignOption, LossyEncoding, OpenContext, Opened, Position, Preset,
-    Problem, ReadBack, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Volumes, cluster::Ownership,
+    Advice, ClusterIdentity, CommitPolicy, DeletedRows, ForeignOption, LossyEncoding, OpenContext, Opened, Position,
+    Preset, Problem, ReadBack, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Volumes,
+    cluster::Ownership,
 };
 use anabranch_client_hbase::Transport;
 use async_trait::async_trait;
@@ -49,6 +50,7 @@ impl Sink for HBaseSink {
         SinkCapabilities {
             naming: Some(NAMING),
             takes_raw_text: true,
+            deleted_rows: DeletedRows::Copied { max_bytes: self.0.settings.deleted_values_bytes },
             guards_table: true,
             concurrent_writers: true,
             cluster: Some(self),

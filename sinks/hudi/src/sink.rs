@@ -6,9 +6,9 @@ use std::{
 };
 
 use anabranch_api::{
-    Advice, Buffered, ChangeBatch, CommitPolicy, Durable, Error, ForeignOption, Maintenance, MergeRule, Merging,
-    OpenContext, Opened, Position, Problem, Result, RowStream, Sink, SinkCapabilities, SinkConfig, SinkContext, Upkeep,
-    Volumes, Writer, blocking, lock,
+    Advice, Buffered, ChangeBatch, CommitPolicy, DeletedRows, Durable, Error, ForeignOption, Lookup, Maintenance,
+    MergeRule, Merging, OpenContext, Opened, Position, Problem, Result, RowStream, RowValues, Sink, SinkCapabilities,
+    SinkConfig, SinkContext, Upkeep, Volumes, Writer, blocking, lock,
 };
 use anabranch_client_hudi::table::Table;
 use anabranch_storage::Storage;
@@ -73,7 +73,7 @@ impl Sink for HudiSink {
         SinkCapabilities {
             ignores_key: self.settings.action == Action::NamePartition,
             naming: Some(NAMING),
-            completes_rows: true,
+            deleted_rows: DeletedRows::KeptByWriter,
             guards_table: true,
             concurrent_writers: self.settings.is_concurrent(),
             merging: Some(self),
@@ -116,7 +116,9 @@ impl Sink for HudiSink {
             permits::run_writer(move || TableWriter::open(storage, settings, &context)).await?;
         *lock(&self.merge_rule) = Some(writer.merge_rule());
         let syncer = synced.map(|storage| Syncer::start(storage, self.settings.clone(), alarm, is_bounded));
-        Ok(Opened::new(HudiWriter { writer: Some(Box::new(writer)), syncer }, position, schema))
+        let key_scope = writer.key_scope();
+        let writer = HudiWriter { writer: Some(Box::new(writer)), syncer };
+        Ok(Opened { key_scope, ..Opened::new(writer, position, schema) })
     }
 
     async fn create(&self, context: &OpenContext) -> Result<bool> {
@@ -172,10 +174,34 @@ impl HudiWriter {
         self.writer.as_ref()?.next_tick()
     }
 
-    async fn with_writer(&mut self, work: impl FnOnce(&mut TableWriter) -> Result<()> + Send + 'static) -> Result<()> {
+    async fn with_writer<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut TableWriter) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let mut writer = self.writer.take().ok_or_else(Self::gone)?;
-        self.writer = Some(permits::run_writer(move || work(&mut writer).map(|()| writer)).await?);
-        Ok(())
+        let (result, writer) = permits::run_writer(move || Ok((work(&mut writer)?, writer))).await?;
+        self.writer = Some(writer);
+        Ok(result)
+    }
+}
+
+#[async_trait]
+impl Lookup for HudiWriter {
+    async fn stored_values(
+        &mut self,
+        batch: &ChangeBatch,
+        rows: &[usize],
+        columns: &[String],
+    ) -> Result<Vec<RowValues>> {
+        let keys = self.writer.as_mut().ok_or_else(Self::gone)?.wanted_keys(batch, rows)?;
+        let columns = columns.to_vec();
+        self.with_writer(move |writer| writer.last_values(keys, &columns)).await
+    }
+
+    /// A flush merges each partial update with its row, in one read for the whole buffer. It refuses the record then if
+    /// there is no such row.
+    async fn can_keep(&mut self, _batch: &ChangeBatch, rows: &[usize]) -> Result<Vec<bool>> {
+        Ok(vec![true; rows.len()])
     }
 }
 
@@ -183,6 +209,10 @@ impl HudiWriter {
 impl Writer for HudiWriter {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.writer.as_mut().ok_or_else(Self::gone)?.write(batch)
+    }
+
+    fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+        Some(self)
     }
 
     async fn tick(&mut self) -> Result<Option<Instant>> {

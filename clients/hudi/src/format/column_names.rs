@@ -3,11 +3,11 @@
 use unicode_general_category::{GeneralCategory, get_general_category};
 
 pub const RECORD_KEY: &str = "_hoodie_record_key";
+pub const PARTITION_PATH: &str = "_hoodie_partition_path";
 pub const SEQUENCE_NUMBER: &str = "_hoodie_commit_seqno";
 pub(crate) const FILE_NAME: &str = "_hoodie_file_name";
 /// The columns that Hudi puts in front of a table's own, in their order.
-pub const META_COLUMNS: [&str; 5] =
-    ["_hoodie_commit_time", SEQUENCE_NUMBER, RECORD_KEY, "_hoodie_partition_path", FILE_NAME];
+pub const META_COLUMNS: [&str; 5] = ["_hoodie_commit_time", SEQUENCE_NUMBER, RECORD_KEY, PARTITION_PATH, FILE_NAME];
 /// A sixth meta column, in the tables that Flink writes in its changelog mode. Readers hide a column of this name.
 pub const OPERATION: &str = "_hoodie_operation";
 /// Hudi's readers hide a row in which this column is true.

@@ -16,9 +16,7 @@ pub struct SinkCapabilities<'a> {
     /// The writer stores [raw text](crate::types::raw_text) as it is. Otherwise the engine turns that into strings,
     /// and refuses a row that is not UTF-8.
     pub takes_raw_text: bool,
-    /// The writer gets batches as the source sends them, and finds the values that they [leave out](crate::Unchanged)
-    /// by itself, also after a change of key and in a replay. Otherwise the engine fills them in.
-    pub completes_rows: bool,
+    pub deleted_rows: DeletedRows,
     /// The sink sees to it by itself that its table has one writer, and that the table's key does not change.
     /// Otherwise the engine does both, for which the job needs `state`.
     pub guards_table: bool,
@@ -35,6 +33,24 @@ pub struct SinkCapabilities<'a> {
     pub merging: Option<&'a dyn Merging>,
     pub mirror: Option<&'a dyn Mirror>,
     pub upkeep: Option<&'a dyn Upkeep>,
+}
+
+/// Who keeps the long values of a deleted row, while a change that [leaves them out](crate::Unchanged) may still come.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DeletedRows {
+    /// The engine asks for the row before it passes the delete on, and stores a copy under `state`. Copies that nothing
+    /// asks for may take `max_bytes`.
+    Copied { max_bytes: u64 },
+    /// The writer keeps the row of each delete in [`ChangeBatch::moved`](crate::ChangeBatch::moved), and its
+    /// [`Lookup`](super::Lookup) answers with that. It suits a target in which reading a row costs much more than
+    /// writing one. The sink must be [atomic](super::CommitPolicy::is_atomic), since a replay gets no copies.
+    KeptByWriter,
+}
+
+impl Default for DeletedRows {
+    fn default() -> Self {
+        Self::Copied { max_bytes: 64 << 20 }
+    }
 }
 
 /// A target in a cluster that has several addresses. `validate --connect` uses it to find two sinks on one table.

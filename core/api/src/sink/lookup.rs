@@ -15,8 +15,8 @@ pub type RowValues = BTreeMap<String, ArrayRef>;
 /// A source may leave out a long value that has not changed, also when the row gets another key. The engine fills such
 /// values in before the writer gets the batch. Without this trait it has to commit and read the whole table for that.
 ///
-/// The methods get the batch that is about to be written, and the indexes of the rows whose keys are asked for. They
-/// must see every batch that the writer has accepted, whether or not it is committed. They may refuse a row as
+/// The methods get the batch that is about to be written, and the rising indexes of the rows whose keys are asked for.
+/// They must see every batch that the writer has accepted, whether or not it is committed. They may refuse a row as
 /// [`Writer::write`](super::Writer::write) does.
 #[async_trait]
 pub trait Lookup: Send {
@@ -36,10 +36,5 @@ pub trait Lookup: Send {
     /// reading and writing the long values.
     async fn can_keep(&mut self, _batch: &ChangeBatch, rows: &[usize]) -> Result<Vec<bool>> {
         Ok(vec![false; rows.len()])
-    }
-
-    /// The room under `state` for the engine's copies of deleted rows, if the sink has a setting for it.
-    fn max_copy_bytes(&self) -> Option<u64> {
-        None
     }
 }

@@ -15,7 +15,8 @@ use async_trait::async_trait;
 
 pub use self::{
     capabilities::{
-        ClusterIdentity, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, ReadBack, SinkCapabilities, Upkeep,
+        ClusterIdentity, DeletedRows, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, ReadBack,
+        SinkCapabilities, Upkeep,
     },
     config::{SinkConfig, SinkContext},
     lookup::{Lookup, RowValues},

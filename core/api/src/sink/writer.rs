@@ -43,7 +43,7 @@ pub trait Writer: Send {
     /// then have accepted nothing of the batch, and stays in use: the engine writes the other rows again.
     ///
     /// The batch has only deletes and whole rows, since the engine has filled in the values that the source left out.
-    /// A sink can ask for more with [`Lookup::can_keep`] or [`completes_rows`](super::SinkCapabilities::completes_rows).
+    /// A sink can ask for more with [`Lookup::can_keep`].
     async fn write(&mut self, batch: ChangeBatch) -> Result<()>;
 
     /// Returns the writer's own way to read rows by their keys, if it has one. The answer must never change.
@@ -139,11 +139,19 @@ pub struct Opened {
     /// The table's id in its own system, if it exists. The engine refuses to write to the
     /// [source's own table](crate::TableDiscovery::table_id).
     pub table_id: Option<String>,
+    /// If the table can have several rows with one key, the other columns that tell them apart.
+    pub key_scope: Vec<String>,
 }
 
 impl Opened {
     /// `position` is the last one that was committed to the target.
     pub fn new(writer: impl Writer + 'static, position: Position, schema: Option<SchemaRef>) -> Self {
-        Self { writer: Box::new(writer), position: Durable::recovered(position), schema, table_id: None }
+        Self {
+            writer: Box::new(writer),
+            position: Durable::recovered(position),
+            schema,
+            table_id: None,
+            key_scope: Vec::new(),
+        }
     }
 }

@@ -3,7 +3,8 @@
 //! PostgreSQL does not log a long (TOAST) value that an update has not changed. The value is then in the sink's row,
 //! under the former key if the update has changed the key. Debezium sends a change of key as a delete and an insert, in
 //! any two partitions, so that row may be deleted already. And in a replay after a crash, the sink may hold later
-//! versions of a row, or none. So this stage keeps [copies](copy) of the values that the table is about to lose.
+//! versions of a row, or none. So this stage keeps [copies](copy) of the values that the table is about to lose,
+//! unless the [writer keeps them](DeletedRows::KeptByWriter).
 //!
 //! For each batch it [resolves](resolve) where each value is, stores the new copies, [fills](fill) the values in, and
 //! passes the batch on without its [`Op::FormerKey`] rows.
@@ -17,16 +18,16 @@ mod table_scan;
 mod tests;
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
     time::Instant,
 };
 
 use anabranch_api::{
-    Buffered, ChangeBatch, Durable, Error, Location, Lookup, Op, OpenContext, Opened, Position, Result, RowValues,
-    Sink, Split, TableChange, Writer, json_rows,
+    Buffered, ChangeBatch, DeletedRows, Durable, Error, Location, Lookup, Op, OpenContext, Opened, Position, Result,
+    RowValues, Shape, Sink, Split, TableChange, Writer, json_rows, names,
 };
-use arrow_schema::{DataType, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 
 use self::{
@@ -35,7 +36,6 @@ use self::{
     store::CopyStore,
 };
 
-const DEFAULT_MAX_COPY_BYTES: u64 = 64 << 20;
 /// Bounds the memory for the values of rows that are deleted in bulk.
 const COPIES_PER_LOOKUP: usize = 256;
 
@@ -43,25 +43,27 @@ const COPIES_PER_LOOKUP: usize = 256;
 /// the lane's `folder`, and without one there are none.
 pub async fn with_completion(
     sink: Arc<dyn Sink>,
-    mut opened: Opened,
+    opened: Opened,
     context: &OpenContext,
     key: Vec<String>,
+    shape: &Shape,
     folder: Option<&Location>,
 ) -> Result<Opened> {
-    if sink.capabilities().completes_rows {
-        return Ok(opened);
-    }
     let position = opened.position.position().clone();
-    let max_bytes = opened.writer.lookup().and_then(|it| it.max_copy_bytes()).unwrap_or(DEFAULT_MAX_COPY_BYTES);
-    let copies = match folder {
-        Some(folder) => Some(CopyStore::open(folder, &position, max_bytes, context.ownership.splits.is_some()).await?),
-        None => None,
+    let deleted_rows = sink.capabilities().deleted_rows;
+    let copies = match (folder, deleted_rows) {
+        (Some(folder), DeletedRows::Copied { max_bytes }) => {
+            Some(CopyStore::open(folder, &position, max_bytes, context.ownership.splits.is_some()).await?)
+        }
+        _ => None,
     };
     let mut completer = Completer {
         sink,
         writer: opened.writer,
         key,
+        key_scope: opened.key_scope.clone(),
         copies,
+        keeps_deleted_rows: deleted_rows == DeletedRows::KeptByWriter,
         partly_updated: PartlyUpdated::default(),
         just_departed: HashMap::new(),
         long_columns: BTreeSet::new(),
@@ -71,23 +73,33 @@ pub async fn with_completion(
         has_uncommitted_rows: false,
         memory_bytes: context.memory_bytes,
     };
-    if let Some(schema) = &opened.schema {
-        completer.note_columns(schema);
+    // The table may still hold a column that the config leaves out by now. Its values must not reach `state`.
+    for field in opened.schema.iter().flat_map(|schema| schema.fields()).filter(|field| is_fed(field.name(), shape)) {
+        completer.note_column(field);
     }
     Ok(Opened { writer: Box::new(completer), ..opened })
 }
 
+/// Whether a source column passes `shape` under the name that the sink has made `column` of.
+fn is_fed(column: &str, shape: &Shape) -> bool {
+    let mut listed = shape.listed().filter_map(|name| shape.sink_name(name));
+    shape.source_name(column).is_some() || listed.any(|name| names::stands_for(name, column))
+}
+
 /// Whether completing `batch` may need [`Sink::read`], which shows only committed rows. The lane then commits first.
-pub(crate) fn may_scan_table(sink: &dyn Sink, writer: &mut dyn Writer, batch: &ChangeBatch) -> bool {
+pub(crate) fn may_scan_table(writer: &mut dyn Writer, batch: &ChangeBatch) -> bool {
     let needs_values = !batch.moved.is_empty() || batch.unchanged.iter().any(|marks| marks.rows.count_set_bits() > 0);
-    needs_values && !sink.capabilities().completes_rows && writer.lookup().is_none()
+    needs_values && writer.lookup().is_none()
 }
 
 struct Completer {
     sink: Arc<dyn Sink>,
     writer: Box<dyn Writer>,
     key: Vec<String>,
+    key_scope: Vec<String>,
     copies: Option<CopyStore>,
+    /// The writer does, so no copies are made.
+    keeps_deleted_rows: bool,
     /// Stays empty for an atomic sink, since a replay finds its table as it was at the last commit.
     partly_updated: PartlyUpdated,
     /// For each split whose last change deleted the former key of a row: that key.
@@ -103,17 +115,18 @@ struct Completer {
 
 impl Completer {
     fn note_columns(&mut self, schema: &SchemaRef) {
-        if Arc::ptr_eq(schema, &self.last_schema) {
-            return;
+        if !Arc::ptr_eq(schema, &self.last_schema) {
+            schema.fields().iter().for_each(|field| self.note_column(field));
+            self.last_schema = schema.clone();
         }
-        for field in schema.fields() {
-            let data_type = field.data_type();
-            let may_be_long = data_type.is_nested() || matches!(data_type, DataType::Utf8 | DataType::Binary);
-            if may_be_long && !self.key.contains(field.name()) && !self.long_columns.contains(field.name()) {
-                self.long_columns.insert(field.name().clone());
-            }
+    }
+
+    fn note_column(&mut self, field: &Field) {
+        let data_type = field.data_type();
+        let may_be_long = data_type.is_nested() || matches!(data_type, DataType::Utf8 | DataType::Binary);
+        if may_be_long && !self.key.contains(field.name()) {
+            self.long_columns.insert(field.name().clone());
         }
-        self.last_schema = schema.clone();
     }
 
     fn has_work(&self, batch: &ChangeBatch) -> bool {
@@ -124,16 +137,20 @@ impl Completer {
     }
 
     async fn complete_and_write(&mut self, batch: &ChangeBatch) -> Result<()> {
+        let updates_to_fill = self.updates_to_fill(batch).await?;
+        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !batch.ops.contains(&Op::FormerKey) {
+            return self.writer.write(batch.clone()).await;
+        }
         // In a table without a key, no stored row can be told to be the earlier version.
         if self.key.is_empty()
             && let Some((row, column)) = (0..batch.len()).find_map(|row| Some((row, batch.left_out(row).next()?)))
         {
-            return Err(unknown_value(batch, row, column));
+            return Err(batch.refuse_unchanged(row, column));
         }
-        let keys = json_rows::keys(&batch.rows, &self.key)?;
-        let resolution = self.resolve(batch, &keys).await?;
+        let keys = json_rows::keys(&batch.rows, &self.identity_in(batch))?;
+        let resolution = self.resolve(batch, &keys, &updates_to_fill).await?;
         if let Some((row, column)) = resolution.first_unknown {
-            return Err(unknown_value(batch, row, column));
+            return Err(batch.refuse_unchanged(row, column));
         }
         let filled = fill::fill(batch, &resolution.fills)?;
 
@@ -160,25 +177,46 @@ impl Completer {
         Ok(())
     }
 
-    /// Goes through the batch once to learn what the sink must be asked, and again with the answers.
-    async fn resolve<'a>(&mut self, batch: &'a ChangeBatch, keys: &'a [String]) -> Result<Resolution<'a>> {
+    /// The columns of the batch that tell its rows apart in the table.
+    fn identity_in(&self, batch: &ChangeBatch) -> Vec<String> {
+        let scope = self.key_scope.iter().filter(|name| batch.rows.column_by_name(name).is_some());
+        self.key.iter().chain(scope).cloned().collect()
+    }
+
+    /// Returns the partial updates that the writer cannot apply as they are, in rising order.
+    async fn updates_to_fill(&mut self, batch: &ChangeBatch) -> Result<Vec<usize>> {
         let updates: Vec<_> = (0..batch.len()).filter(|&row| resolve::is_partial_update(batch, row)).collect();
-        let mut keepable = HashSet::new();
-        if let Some(lookup) = self.writer.lookup().filter(|_| !updates.is_empty()) {
-            let answers = lookup.can_keep(batch, &updates).await?;
-            keepable.extend(updates.iter().copied().zip(answers).filter_map(|(row, can_keep)| can_keep.then_some(row)));
-        }
+        let Some(lookup) = self.writer.lookup().filter(|_| !updates.is_empty()) else { return Ok(updates) };
+        let answers = lookup.can_keep(batch, &updates).await?;
+        Ok(updates.into_iter().zip(answers).filter_map(|(row, can_keep)| (!can_keep).then_some(row)).collect())
+    }
+
+    /// Goes through the batch once to learn what the sink must be asked, and again with the answers.
+    async fn resolve<'a>(
+        &mut self,
+        batch: &'a ChangeBatch,
+        keys: &'a [String],
+        updates_to_fill: &[usize],
+    ) -> Result<Resolution<'a>> {
         // In a group the search costs a request, which the usual batch of updates can do without.
-        let needs_copies = keepable.len() < updates.len() || batch.ops.iter().any(|&op| op != Op::Upsert);
+        let needs_copies = !updates_to_fill.is_empty() || batch.ops.iter().any(|&op| op != Op::Upsert);
         let saved = match self.copies.as_mut().filter(|_| needs_copies) {
             Some(copies) => copies.find(keys).await?,
             None => HashMap::new(),
         };
         let pass = |this: &Self, stored: &HashMap<usize, RowValues>| {
-            let Self { long_columns, partly_updated, .. } = this;
-            let just_departed = this.just_departed.get(&batch.split).map(String::as_str);
-            let keepable = &keepable;
-            Resolver { batch, keys, keepable, saved: &saved, stored, long_columns, partly_updated, just_departed }.run()
+            let resolver = Resolver {
+                batch,
+                keys,
+                updates_to_fill,
+                saved: &saved,
+                stored,
+                long_columns: &this.long_columns,
+                partly_updated: &this.partly_updated,
+                just_departed: this.just_departed.get(&batch.split).map(String::as_str),
+                keeps_deleted_rows: this.keeps_deleted_rows,
+            };
+            resolver.run()
         };
         let first = pass(self, &HashMap::new())?;
         if first.wanted_rows.is_empty() {
@@ -225,6 +263,7 @@ impl Completer {
         Ok(())
     }
 
+    /// Asks the writer, or reads the whole table if that has no look-up.
     async fn stored_values(
         &mut self,
         batch: &ChangeBatch,
@@ -232,34 +271,22 @@ impl Completer {
         rows: &[usize],
         columns: &[String],
     ) -> Result<Vec<RowValues>> {
+        let unknown = vec![RowValues::new(); rows.len()];
         if columns.is_empty() {
-            return Ok(vec![RowValues::new(); rows.len()]);
+            return Ok(unknown);
         }
-        match self.writer.lookup() {
-            Some(lookup) => lookup.stored_values(batch, rows, columns).await,
-            None => self.scan_table(batch, keys, rows, columns).await,
+        if let Some(lookup) = self.writer.lookup() {
+            return lookup.stored_values(batch, rows, columns).await;
         }
-    }
-
-    /// The look-up for a sink that has none of its own.
-    async fn scan_table(
-        &mut self,
-        batch: &ChangeBatch,
-        keys: &[String],
-        rows: &[usize],
-        columns: &[String],
-    ) -> Result<Vec<RowValues>> {
-        if self.sink.commit_policy().all_or_nothing {
-            // Values that are only wanted for a copy may never be needed.
-            if (0..batch.len()).all(|row| batch.left_out(row).next().is_none()) {
-                return Ok(vec![RowValues::new(); rows.len()]);
-            }
+        // Values that are only wanted for a copy may never be needed.
+        let commits_once = self.sink.commit_policy().all_or_nothing;
+        if commits_once && (0..batch.len()).any(|row| batch.left_out(row).next().is_some()) {
             let message = "the change needs an earlier row's values, which a load that commits once cannot read";
             return Err(Error::blocked(batch.record(rows[0]), message)
                 .with_hint("have the source send whole rows, as PostgreSQL does with `REPLICA IDENTITY FULL`"));
         }
-        if !self.has_table {
-            return Ok(vec![RowValues::new(); rows.len()]);
+        if commits_once || !self.has_table {
+            return Ok(unknown);
         }
         // The lane has usually committed just now. A repair has not, and its position does not move anyway.
         if self.has_uncommitted_rows {
@@ -268,7 +295,7 @@ impl Completer {
         }
         let table = self.sink.read(self.memory_bytes).await?;
         let wanted: Vec<_> = rows.iter().map(|&row| keys[row].as_str()).collect();
-        table_scan::find(table, &self.key, &wanted, columns).await
+        table_scan::find(table, &self.identity_in(batch), &wanted, columns).await
     }
 
     async fn write_without_former_keys(&mut self, batch: ChangeBatch) -> Result<()> {
@@ -286,15 +313,11 @@ impl Completer {
     }
 }
 
-fn unknown_value(batch: &ChangeBatch, row: usize, column: usize) -> Error {
-    let name = batch.rows.schema_ref().field(column).name();
-    batch.refuse_unchanged(row, format!("column `{name}` is left out as unchanged, but no earlier row has its value"))
-}
-
 #[async_trait]
 impl Writer for Completer {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.note_columns(batch.rows.schema_ref());
+        let batch = fill::fill_key_scope(batch, &self.key_scope)?;
         let last = batch.len().checked_sub(1).map(|row| batch.record(row));
         if self.has_work(&batch) {
             self.complete_and_write(&batch).await?;

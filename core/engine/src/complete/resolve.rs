@@ -50,8 +50,8 @@ pub(super) struct Resolver<'a, 'b> {
     pub(super) batch: &'a ChangeBatch,
     /// The key of each row.
     pub(super) keys: &'a [String],
-    /// The partial updates that the writer can apply as they are.
-    pub(super) keepable: &'b HashSet<usize>,
+    /// The partial updates that the writer cannot apply as they are, in rising order.
+    pub(super) updates_to_fill: &'b [usize],
     /// The stored copies by their key, the oldest first.
     pub(super) saved: &'b HashMap<String, Vec<SavedCopy>>,
     /// What the table has under the keys of some rows, by the index of the row.
@@ -60,6 +60,8 @@ pub(super) struct Resolver<'a, 'b> {
     pub(super) partly_updated: &'b PartlyUpdated,
     /// The key that a row left in the split's last change before the batch, if that change was such a delete.
     pub(super) just_departed: Option<&'b str>,
+    /// The writer does, so a delete takes no values away.
+    pub(super) keeps_deleted_rows: bool,
 }
 
 #[derive(Default)]
@@ -93,7 +95,7 @@ impl<'a> Resolver<'a, '_> {
         let mut pass = Pass {
             keys_in_use: others.map(|(key, _)| key.as_str()).collect(),
             known: self,
-            last_upsert: HashMap::new(),
+            upserts: HashMap::new(),
             deleted: HashSet::new(),
             unpaired,
             new_by_key: HashMap::new(),
@@ -102,8 +104,8 @@ impl<'a> Resolver<'a, '_> {
         for (row, op) in batch.ops.iter().enumerate() {
             match op {
                 Op::Upsert => pass.upsert(row)?,
-                Op::Delete => pass.delete(row)?,
-                Op::FormerKey => {}
+                Op::Delete if !pass.known.keeps_deleted_rows => pass.delete(row)?,
+                Op::Delete | Op::FormerKey => {}
             }
         }
         Ok(pass.result)
@@ -115,8 +117,8 @@ struct Pass<'a, 'b> {
     known: Resolver<'a, 'b>,
     /// The keys of all the batch's rows but its deletes.
     keys_in_use: HashSet<&'a str>,
-    /// An entry outlives the delete of its key, since an insert may still need that row's values.
-    last_upsert: HashMap<&'a str, usize>,
+    /// By key. They outlive the delete of their key, since an insert may still need that row's values.
+    upserts: HashMap<&'a str, Vec<usize>>,
     /// The keys whose last change was a delete.
     deleted: HashSet<&'a str>,
     unpaired: Unpaired,
@@ -133,7 +135,7 @@ impl<'a> Pass<'a, '_> {
         } else if is_partial_update(batch, row) {
             self.partial_update(row)?;
         }
-        self.last_upsert.insert(self.key(row), row);
+        self.upserts.entry(self.key(row)).or_default().push(row);
         self.deleted.remove(self.key(row));
         Ok(())
     }
@@ -142,12 +144,11 @@ impl<'a> Pass<'a, '_> {
     fn partial_update(&mut self, row: usize) -> Result<()> {
         let key = self.key(row);
         self.result.partly_updated.insert(key);
-        let can_keep = self.known.keepable.contains(&row) && !self.deleted.contains(key);
+        if self.known.updates_to_fill.binary_search(&row).is_err() && !self.deleted.contains(key) {
+            return Ok(());
+        }
         for column in self.known.batch.left_out(row) {
             let name = self.name(column);
-            if can_keep && self.upsert_with(key, name).is_none() {
-                continue;
-            }
             let value = match self.latest(row, name) {
                 Some(value) => Some(value),
                 None => merge(self.copies_ahead(key).chain(self.open_departures(key)))?.remove(name),
@@ -261,11 +262,13 @@ impl<'a> Pass<'a, '_> {
         self.known.stored.get(&row)?.get(name).cloned()
     }
 
-    /// The last upsert of `key` so far, unless it has left the column to the table.
+    /// The last upsert of `key` so far that has a value for the column.
     fn upsert_with(&self, key: &str, name: &str) -> Option<usize> {
-        let upsert = *self.last_upsert.get(key)?;
-        let is_left = |column| self.name(column) == name && self.filled(upsert, column).is_none();
-        (!self.known.batch.left_out(upsert).any(is_left)).then_some(upsert)
+        let has_value = |&upsert: &usize| {
+            let mut left_out = self.known.batch.left_out(upsert);
+            !left_out.any(|column| self.name(column) == name && self.filled(upsert, column).is_none())
+        };
+        self.upserts.get(key)?.iter().copied().rfind(has_value)
     }
 
     fn filled(&self, row: usize, column: usize) -> Option<&ArrayRef> {

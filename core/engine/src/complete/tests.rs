@@ -10,7 +10,7 @@ use std::{
 
 use anabranch_api::{
     Buffered, ChangeBatch, CommitPolicy, Cursor, Durable, FilePath, Location, Op, OpenContext, Opened, Position,
-    Result, RowStream, Sink, Split, Unchanged, Writer, json_rows, lock, row_stream,
+    Result, RowStream, Shape, Sink, Split, Unchanged, Writer, json_rows, lock, row_stream,
 };
 use arrow_array::{
     ArrayRef, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
@@ -130,20 +130,22 @@ fn position(offset: usize) -> Buffered {
 
 struct Rig {
     table: Table,
+    shape: Shape,
     state: TempDir,
 }
 
 impl Rig {
     fn new() -> Self {
         let empty = (RecordBatch::new_empty(Arc::new(Schema::empty())), Position::default());
-        Self { table: Table(Arc::new(Mutex::new(empty))), state: TempDir::new().unwrap() }
+        Self { table: Table(Arc::new(Mutex::new(empty))), shape: Shape::default(), state: TempDir::new().unwrap() }
     }
 
     async fn open(&self) -> Result<Opened> {
         let context = OpenContext::new(1 << 20, false);
         let folder = Location::parse(&FilePath(self.state.path().into())).unwrap();
         let opened = self.table.open(&context).await?;
-        with_completion(Arc::new(self.table.clone()), opened, &context, vec!["id".into()], Some(&folder)).await
+        with_completion(Arc::new(self.table.clone()), opened, &context, vec!["id".into()], &self.shape, Some(&folder))
+            .await
     }
 
     /// Writes the records with a new writer, and commits them.
@@ -272,6 +274,18 @@ async fn a_tombstone_that_repeats_the_delete_leaves_no_copy_for_the_next_change_
         rig.load(5, &[Record::Arrival { from: 1, to: 3 }, Record::Departure(1)]).await;
         assert_eq!(rig.rows(), [(2, "first".into()), (3, "second".into())].into(), "cut at {cut}");
     }
+}
+
+#[tokio::test]
+async fn a_column_that_is_excluded_by_now_is_not_copied_with_its_row() {
+    let mut rig = Rig::new();
+    rig.load(0, &[Record::Put(1, "private".into())]).await;
+    rig.shape.exclude = vec!["text".into()];
+    let departure = batch(1, &[Record::Departure(1)]);
+    let rows = departure.rows.project(&[0]).unwrap();
+    let mut writer = rig.open().await.unwrap().writer;
+    writer.write(ChangeBatch { rows, unchanged: Vec::new(), ..departure }).await.unwrap();
+    assert!(!String::from_utf8_lossy(&fs::read(&rig.files()[0]).unwrap()).contains("private"));
 }
 
 #[tokio::test]

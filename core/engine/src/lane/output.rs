@@ -77,9 +77,7 @@ impl<'a> Output<'a> {
     pub(super) async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         let batch = self.guard.admit(batch)?;
         // Filling in unchanged values may take a scan of the table, which sees only committed rows.
-        if complete::may_scan_table(&*self.lane.target().sink, &mut *self.writer, &batch)
-            && !self.commits_only_at_the_end()
-        {
+        if complete::may_scan_table(&mut *self.writer, &batch) && !self.commits_only_at_the_end() {
             self.advance_to_before(&batch.record(0)).await?;
             self.commit().await?;
         }

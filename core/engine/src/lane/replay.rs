@@ -5,7 +5,7 @@
 //! came before a truncate that is applied again, or before a delete that has come late. In those cases the position
 //! says that rows move again.
 
-use anabranch_api::{ChangeBatch, Op, Position, Result, Sink};
+use anabranch_api::{ChangeBatch, DeletedRows, Op, Position, Result, Sink};
 
 use crate::read::order::Marked;
 
@@ -25,8 +25,8 @@ pub(super) fn spare_moved_rows(
         return Ok(batch);
     }
     // The engine would copy the row for an insert that never asks for it, and a later change of key could get that copy.
-    // It still has the first copy if the insert is yet to come. A sink that completes rows by itself may not.
-    if !sink.capabilities().completes_rows {
+    // It still has the first copy if the insert is yet to come. A writer that keeps such rows by itself may not.
+    if sink.capabilities().deleted_rows != DeletedRows::KeptByWriter {
         batch.moved = batch.moved.iter().copied().filter(|&row| !position.is_replayed(&batch.record(row))).collect();
     }
     let stays = |row: usize| batch.ops[row] != Op::FormerKey || !position.is_replayed(&batch.record(row));

@@ -50,7 +50,7 @@ impl Sink for Refuser {
 impl Writer for Refuser {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         if !self.waits_for_commit {
-            return Err(batch.refuse_unchanged(0, "refused at once"));
+            return Err(batch.refuse_unchanged(0, 0));
         }
         self.first_accepted.get_or_insert(batch.record(0));
         Ok(())

@@ -112,7 +112,9 @@ impl Rig {
         let context = OpenContext::new(1 << 20, false);
         let folder = Location::parse(&FilePath(self.state.path().into())).unwrap();
         let opened = self.sink.open(&context).await.unwrap();
-        with_completion(self.sink.clone(), opened, &context, self.key.clone(), Some(&folder)).await.unwrap()
+        with_completion(self.sink.clone(), opened, &context, self.key.clone(), &Default::default(), Some(&folder))
+            .await
+            .unwrap()
     }
 }
 

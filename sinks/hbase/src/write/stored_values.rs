@@ -74,10 +74,6 @@ impl Lookup for HBaseWriter {
         };
         Ok(rows.iter().map(has_cells).collect())
     }
-
-    fn max_copy_bytes(&self) -> Option<u64> {
-        Some(self.table.settings.deleted_values_bytes)
-    }
 }
 
 impl HBaseWriter {

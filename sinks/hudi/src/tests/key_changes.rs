@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use anabranch_api::{ChangeBatch, Op};
 use anabranch_storage::join;
+use arrow_array::cast::AsArray;
 use fastrand::Rng;
 use serde_json::json;
 
@@ -28,9 +29,13 @@ fn a_new_key_gets_the_last_values_of_its_deleted_row() {
             let row = Row { id, day, rank: step, text: Some(format!("text {step}")) };
             let changes = match (random.u8(0..3), deleted.remove(&id)) {
                 (0 | 1, Some(old)) => {
-                    let new = Row { id: 100 + step, text: None, ..row.clone() };
-                    live.insert(new.id, Row { text: old.text, ..new.clone() });
-                    vec![(Op::Upsert, new), (Op::FormerKey, row)]
+                    let keys = writer.wanted_keys(&batch(&[(Op::FormerKey, row.clone())]), &[0]).unwrap();
+                    let found = writer.last_values(keys, &["text".into()]).unwrap();
+                    let text = found[0].get("text").map(|text| text.as_string::<i32>().value(0).to_owned());
+                    assert_eq!(text, old.text, "seed {seed}, step {step}, {}", fixture.config);
+                    let new = Row { id: 100 + step, text, ..row };
+                    live.insert(new.id, new.clone());
+                    vec![(Op::Upsert, new)]
                 }
                 (0, None) => {
                     deleted.extend(live.remove_entry(&id));

@@ -1,9 +1,6 @@
 //! Empties the buffer into files of the open commit.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::atomic::Ordering::Relaxed,
-};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed};
 
 use anabranch_api::Result;
 use anabranch_client_hudi::{
@@ -21,9 +18,8 @@ use super::{
     flush_context::Flush,
     gather::Gatherer,
     group_writer::{Changes, CommitFiles, Form},
-    history::History,
     key_summary::KeySummary,
-    key_table::{KeyId, KeyTable, RowId},
+    key_table::{KeyId, RowId},
     locate::Hits,
     settle::Outcome,
     stored::StoredKeys,
@@ -56,23 +52,9 @@ impl TableWriter {
         let table = &self.table;
         let groups = &mut self.groups;
         let instant = commit.transaction.instant().to_owned();
-        let flush = Flush {
-            settings,
-            table,
-            files: CommitFiles::new(
-                settings,
-                table,
-                &self.snapshot,
-                &self.admitter.schema,
-                &instant,
-                self.memory_bytes,
-            ),
-            keys: KeyTable::new(&buffer, settings.action == Action::Append, table.definition.key_per_partition),
-            is_ordered: settings.action != Action::Append && buffer.iter().any(|batch| !batch.ranks.is_empty()),
-            partition_can_change: !table.definition.partition_identifies(),
-            number: self.flushes,
-        };
-        groups.load(flush.needed_partitions().as_deref(), table, &self.snapshot, settings.config.listing_tasks)?;
+        let schema = &self.admitter.schema;
+        let files = CommitFiles::new(settings, table, &self.snapshot, schema, &instant, self.memory_bytes);
+        let flush = Flush::new(settings, files, &buffer, self.flushes);
         let hits = flush.locate(groups, self.memory_bytes / 2)?;
         let mut stored = flush.read_stored(groups, &hits)?;
         if flush.uses_tombstones() && self.tombstones.is_none() {
@@ -81,7 +63,7 @@ impl TableWriter {
         }
         let mut tombstones = self.tombstones.as_mut().filter(|_| flush.uses_tombstones());
         tombstones.iter().try_for_each(|tombstones| flush.recall_deletes(tombstones, groups, &mut stored))?;
-        let (outcomes, patches) = flush.settle(&stored, History::new(&flush, groups))?;
+        let (outcomes, patches) = flush.settle(&stored)?;
         tombstones
             .iter_mut()
             .try_for_each(|tombstones| flush.remember_deletes(tombstones, groups, &outcomes, &stored))?;
@@ -135,15 +117,6 @@ impl<'a> Flush<'a> {
             && self.settings.replaces.is_none()
             // Appended rows with the same key would collapse into one in a log.
             && self.settings.action != Action::Append
-    }
-
-    /// The partitions that this flush has to know, or `None` if it needs all of them.
-    fn needed_partitions(&self) -> Option<Vec<PartitionId>> {
-        if self.settings.action != Action::Append && self.keys.keys.iter().any(|key| self.may_be_elsewhere(key)) {
-            return None;
-        }
-        let runs = self.keys.buffer.iter().flat_map(|batch| batch.places.chunk_by(|a, b| a.partition == b.partition));
-        Some(runs.filter_map(|run| run[0].partition).collect::<BTreeSet<_>>().into_iter().collect())
     }
 
     /// Sends each winning row to its group, and a delete to every other group that may hold its key.

@@ -118,45 +118,47 @@ impl Gatherer<'_> {
             }
             let mut picks = picks.clone();
             buffered.into_iter().flatten().for_each(|(index, pick)| picks[index] = pick);
-            let fetched = self.fetch(column, stored.unwrap_or_default(), arrays.len(), &mut picks)?;
-            arrays.extend(fetched.iter().map(|array| array.as_ref()));
+            let fetched = read_column(self.schema, column, stored.unwrap_or_default())?;
+            for (places, values) in &fetched {
+                places.iter().for_each(|&(index, place)| picks[index] = (arrays.len(), place));
+                arrays.push(values);
+            }
             columns.push(interleave(&arrays, &picks)?);
         }
         Ok(RecordBatch::try_new(self.schema.file.clone(), columns)?)
     }
+}
 
-    /// Reads one column of stored rows, an array per block, and points `picks` at them.
-    fn fetch(
-        &self,
-        column: usize,
-        mut wanted: Vec<(usize, &StoredRow)>,
-        first_source: usize,
-        picks: &mut [(usize, usize)],
-    ) -> Result<Vec<ArrayRef>> {
-        let projection = Arc::new(self.schema.stored.project(&[column])?);
-        wanted.sort_by_key(|(_, stored)| Arc::as_ptr(&stored.block));
-        let mut arrays = Vec::new();
-        for wanted in wanted.chunk_by(|a, b| Arc::ptr_eq(&a.1.block, &b.1.block)) {
-            let rows = Vec::from_iter(wanted.iter().map(|(_, stored)| stored.row).collect::<BTreeSet<_>>());
-            let mut selection = BooleanBufferBuilder::new(0);
-            for &row in &rows {
-                selection.resize(row);
-                selection.append(true);
-            }
-            let mut parts = Vec::new();
-            wanted[0].1.block.scan(&projection, Some(&selection.finish()), &mut |batch| {
-                parts.push(batch.column(0).clone());
-                Ok(())
-            })?;
-            let values = concat(&parts.iter().map(|part| part.as_ref()).collect::<Vec<_>>())?;
-            if values.len() != rows.len() {
-                return Err(Error::internal("a stored row has gone"));
-            }
-            for (index, stored) in wanted {
-                picks[*index] = (first_source + arrays.len(), rows.partition_point(|&row| row < stored.row));
-            }
-            arrays.push(values);
+/// The values of some rows of one block, and for each row its tag and the index of its value.
+pub(super) type BlockValues = (Vec<(usize, usize)>, ArrayRef);
+
+/// Reads one column of stored rows, each of which comes with a tag.
+pub(super) fn read_column(
+    schema: &TableSchema,
+    column: usize,
+    mut wanted: Vec<(usize, &StoredRow)>,
+) -> Result<Vec<BlockValues>> {
+    let projection = Arc::new(schema.stored.project(&[column])?);
+    wanted.sort_by_key(|(_, stored)| Arc::as_ptr(&stored.block));
+    let mut found = Vec::new();
+    for wanted in wanted.chunk_by(|a, b| Arc::ptr_eq(&a.1.block, &b.1.block)) {
+        let rows = Vec::from_iter(wanted.iter().map(|(_, stored)| stored.row).collect::<BTreeSet<_>>());
+        let mut selection = BooleanBufferBuilder::new(0);
+        for &row in &rows {
+            selection.resize(row);
+            selection.append(true);
         }
-        Ok(arrays)
+        let mut parts = Vec::new();
+        wanted[0].1.block.scan(&projection, Some(&selection.finish()), &mut |batch| {
+            parts.push(batch.column(0).clone());
+            Ok(())
+        })?;
+        let values = concat(&parts.iter().map(|part| part.as_ref()).collect::<Vec<_>>())?;
+        if values.len() != rows.len() {
+            return Err(Error::internal("a stored row has gone"));
+        }
+        let places = wanted.iter().map(|(tag, stored)| (*tag, rows.partition_point(|&row| row < stored.row)));
+        found.push((places.collect(), values));
     }
+    Ok(found)
 }

@@ -9,7 +9,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use anabranch_api::Result;
 use anabranch_client_hudi::{
     format::{
-        column_names::{RECORD_KEY, SEQUENCE_NUMBER},
+        column_names::{PARTITION_PATH, RECORD_KEY, SEQUENCE_NUMBER},
         keys::KeyRange,
         names,
     },
@@ -29,84 +29,66 @@ use super::{
 };
 use crate::table::{deleted_rows, key_hash};
 
-/// Searches the table once, for all the former keys of a flush, when the first is asked for.
-pub(super) struct History<'a> {
-    flush: &'a Flush<'a>,
-    groups: &'a FileGroups,
-    rows: Option<HashMap<&'a str, Option<Found>>>,
-}
-
-struct Found {
-    /// The instant and the task that wrote it.
-    written: (String, u64),
-    row: StoredRow,
-}
-
-impl<'a> History<'a> {
-    pub(super) fn new(flush: &'a Flush<'a>, groups: &'a FileGroups) -> Self {
-        Self { flush, groups, rows: None }
+/// The last row that each of `keys` has had.
+pub(super) fn last_rows(flush: &Flush<'_>, groups: &FileGroups, keys: &[KeyId]) -> Result<HashMap<KeyId, StoredRow>> {
+    let mut rows = HashMap::new();
+    if keys.is_empty() {
+        return Ok(rows);
     }
-
-    pub(super) fn last_row(&mut self, former_key: KeyId) -> Result<Option<StoredRow>> {
-        if self.rows.is_none() {
-            self.rows = Some(self.search()?);
+    let ordinals: BTreeSet<_> = keys.iter().map(|&key| KeyRange::ordinal(flush.keys.text(key))).collect();
+    let buckets = keys.iter().map(|&key| flush.keys.keys[key as usize].place.bucket).collect();
+    let partition_ids: HashMap<_, _> = groups.partitions.iter().map(|it| it.path.as_str()).zip(0..).collect();
+    let mut last_written: HashMap<_, _> = keys.iter().map(|&key| (key, None)).collect();
+    let columns = [RECORD_KEY, PARTITION_PATH, SEQUENCE_NUMBER].map(|name| Field::new(name, DataType::Utf8, true));
+    let columns = Arc::new(Schema::new(columns.to_vec()));
+    for block in blocks(flush, groups, &buckets)?.into_iter().map(Arc::new) {
+        if matches!(block.content, Content::Deletes) {
+            continue;
         }
-        let found = self.rows.as_ref().and_then(|rows| rows.get(self.flush.keys.text(former_key))?.as_ref());
-        Ok(found.map(|found| found.row.clone()))
-    }
-
-    fn search(&self) -> Result<HashMap<&'a str, Option<Found>>> {
-        let keys = &self.flush.keys;
-        let former = || (0..).zip(&keys.keys).filter(|(_, key)| key.is_former);
-        let ordinals: BTreeSet<_> = former().map(|(id, _)| KeyRange::ordinal(keys.text(id))).collect();
-        let mut rows: HashMap<_, Option<Found>> = former().map(|(id, _)| (keys.text(id), None)).collect();
-        let columns = [RECORD_KEY, SEQUENCE_NUMBER].map(|name| Field::new(name, DataType::Utf8, true));
-        let columns = Arc::new(Schema::new(columns.to_vec()));
-        let blocks = self.blocks(&former().map(|(_, key)| key.place.bucket).collect())?;
-        for block in blocks.into_iter().filter(|block| !matches!(block.content, Content::Deletes)).map(Arc::new) {
-            let range = block.key_range()?;
-            if ordinals.range(range.first..).next().is_none_or(|&ordinal| ordinal > range.last) {
-                continue;
-            }
-            let mut rows_before = 0;
-            block.scan(&columns, None, &mut |batch| {
-                let [keys, numbers] = [0, 1].map(|column| batch.column(column).as_string::<i32>());
-                for (index, key) in keys.iter().enumerate() {
-                    let Some(latest) = key.and_then(|key| rows.get_mut(key)) else { continue };
-                    let written = instant_and_task(numbers.value(index));
-                    if latest.as_ref().is_none_or(|latest| latest.written <= written) {
-                        let row = StoredRow { block: block.clone(), row: rows_before + index };
-                        *latest = Some(Found { written, row });
-                    }
+        let range = block.key_range()?;
+        if ordinals.range(range.first..).next().is_none_or(|&ordinal| ordinal > range.last) {
+            continue;
+        }
+        let mut rows_before = 0;
+        block.scan(&columns, None, &mut |batch| {
+            let [keys, paths, numbers] = [0, 1, 2].map(|column| batch.column(column).as_string::<i32>());
+            for index in 0..batch.num_rows() {
+                let partition = partition_ids.get(paths.value(index)).copied();
+                let Some(key) = flush.keys.find(keys.value(index), partition) else { continue };
+                let Some(last) = last_written.get_mut(&key) else { continue };
+                let written = Some(instant_and_task(numbers.value(index)));
+                if *last <= written {
+                    *last = written;
+                    rows.insert(key, StoredRow { block: block.clone(), row: rows_before + index });
                 }
-                rows_before += batch.num_rows();
-                Ok(())
-            })?;
-        }
-        Ok(rows)
+            }
+            rows_before += batch.num_rows();
+            Ok(())
+        })?;
     }
+    Ok(rows)
+}
 
-    /// All that these buckets have held since the last cleaning, in any partition.
-    fn blocks(&self, buckets: &HashSet<u32>) -> Result<Vec<Block>> {
-        let Flush { table, files, settings, .. } = self.flush;
-        let timeline = &files.snapshot.timeline;
-        let is_wanted = |id: &str| {
-            table.definition.buckets.is_none() || names::bucket_of(id).is_some_and(|bucket| buckets.contains(&bucket))
-        };
-        let mut blocks = deleted_rows::blocks(table, timeline, is_wanted)?;
-        for group in view::all_groups(table, files.snapshot, settings.config.listing_tasks)? {
-            for slice in group.slices.iter().filter(|_| is_wanted(&group.id)) {
-                blocks.extend(block::of_files(table, timeline, &group.partition, slice, None)?);
-            }
+/// All that these buckets have held since the last cleaning, in any partition.
+fn blocks(flush: &Flush<'_>, groups: &FileGroups, buckets: &HashSet<u32>) -> Result<Vec<Block>> {
+    let Flush { table, files, settings, .. } = flush;
+    let timeline = &files.snapshot.timeline;
+    let is_wanted = |id: &str| {
+        table.definition.buckets.is_none() || names::bucket_of(id).is_some_and(|bucket| buckets.contains(&bucket))
+    };
+    let mut blocks = deleted_rows::blocks(table, timeline, is_wanted)?;
+    for group in view::all_groups(table, files.snapshot, settings.config.listing_tasks)? {
+        for slice in group.slices.iter().filter(|_| is_wanted(&group.id)) {
+            blocks.extend(block::of_files(table, timeline, &group.partition, slice, None)?);
         }
-        for group in self.groups.groups.iter().filter(|group| is_wanted(&group.id)) {
-            if !group.open.published.is_empty() || !group.open.staged.is_empty() {
-                let all = files.blocks(self.groups, group)?;
-                blocks.extend(all.into_iter().filter(|block| block.instant == files.instant));
-            }
-        }
-        Ok(blocks)
     }
+    for group in groups.groups.iter().filter(|group| is_wanted(&group.id)) {
+        if !group.open.published.is_empty() || !group.open.staged.is_empty() {
+            let all = files.blocks(groups, group)?;
+            blocks.extend(all.into_iter().filter(|block| block.instant == files.instant));
+        }
+    }
+    Ok(blocks)
 }
 
 /// Says when a row was written. A row keeps its sequence number through every rewrite, and tasks are numbered in the

@@ -26,10 +26,8 @@ pub(super) struct Key {
     pub(super) place: Place,
     pub(super) has_delete: bool,
     pub(super) ends_deleted: bool,
-    /// A change takes unchanged values from this key's row.
+    /// A change takes unchanged values from this key's row, or a look-up asks for it.
     pub(super) wants_row: bool,
-    /// A row that has moved to another key takes unchanged values from this key's row.
-    pub(super) is_former: bool,
 }
 
 pub(super) struct KeyTable<'a> {
@@ -73,15 +71,7 @@ impl<'a> KeyTable<'a> {
                 }
                 if id as usize == keys.len() {
                     let first_row = RowId { batch: batch as u32, row: row as u32 };
-                    keys.push(Key {
-                        first_row,
-                        hash,
-                        place,
-                        has_delete: false,
-                        ends_deleted: false,
-                        wants_row: false,
-                        is_former: false,
-                    });
+                    keys.push(Key { first_row, hash, place, has_delete: false, ends_deleted: false, wants_row: false });
                 }
                 let key = &mut keys[id as usize];
                 if op != Op::FormerKey {
@@ -89,7 +79,6 @@ impl<'a> KeyTable<'a> {
                     key.ends_deleted = op == Op::Delete;
                     key.has_delete |= key.ends_deleted;
                 }
-                key.is_former |= op == Op::FormerKey;
                 key.wants_row |=
                     op == Op::FormerKey || admitted.changes.unchanged.iter().any(|marks| marks.rows.value(row));
                 key_of_row.push(id);
@@ -103,8 +92,8 @@ impl<'a> KeyTable<'a> {
     }
 
     /// The key that a row stored in `partition` has.
-    pub(super) fn find(&self, key: &str, partition: PartitionId) -> Option<KeyId> {
-        let is_in_scope = |id: KeyId| !self.per_partition || self.keys[id as usize].place.partition == Some(partition);
+    pub(super) fn find(&self, key: &str, partition: Option<PartitionId>) -> Option<KeyId> {
+        let is_in_scope = |id: KeyId| !self.per_partition || self.keys[id as usize].place.partition == partition;
         self.by_hash.find(key_hash::of(key), |&id| self.text(id) == key && is_in_scope(id)).copied()
     }
 

@@ -4,12 +4,14 @@
 //! delete. Key ranges rule out most file groups without reading them. For the rest the keys are read, and their hashes
 //! cached.
 
+use std::collections::BTreeSet;
+
 use anabranch_api::Result;
 use anabranch_client_hudi::{format::keys::KeyRange, table::block};
 use hashbrown::{HashMap, HashSet};
 
 use super::{
-    file_groups::FileGroups,
+    file_groups::{FileGroups, PartitionId},
     flush_context::Flush,
     key_summary::KeySummary,
     key_table::{Key, KeyId},
@@ -27,7 +29,7 @@ impl Flush<'_> {
     }
 
     /// Whether a key may be stored in another partition than that of its last change.
-    pub(super) fn may_be_elsewhere(&self, key: &Key) -> bool {
+    fn may_be_elsewhere(&self, key: &Key) -> bool {
         let looks_up = self.settings.config.partition_changes == PartitionChanges::Lookup;
         self.partition_can_change && (looks_up || key.has_delete || key.place.partition.is_none())
     }
@@ -46,7 +48,18 @@ impl Flush<'_> {
         }
     }
 
+    /// The partitions that this flush has to know, or `None` if it needs all of them.
+    fn needed_partitions(&self) -> Option<Vec<PartitionId>> {
+        if self.settings.action != Action::Append && self.keys.keys.iter().any(|key| self.may_be_elsewhere(key)) {
+            return None;
+        }
+        let runs = self.keys.buffer.iter().flat_map(|batch| batch.places.chunk_by(|a, b| a.partition == b.partition));
+        Some(runs.filter_map(|run| run[0].partition).collect::<BTreeSet<_>>().into_iter().collect())
+    }
+
     pub(super) fn locate(&self, groups: &mut FileGroups, memory_bytes: usize) -> Result<Hits> {
+        let partitions = self.needed_partitions();
+        groups.load(partitions.as_deref(), self.table, self.files.snapshot, self.settings.config.listing_tasks)?;
         let keys = &self.keys.keys;
         let mut by_bucket: HashMap<u32, Vec<(u128, KeyId)>> = HashMap::new();
         for (id, key) in (0..).zip(keys).filter(|(_, key)| !groups.groups.is_empty() && self.is_searched(key)) {
@@ -142,7 +155,7 @@ impl Flush<'_> {
             block.versions(&key_column, |key, _| {
                 range.add(key);
                 hashes.take_if(|hashes| hashes.insert(key_hash::of(key)) && hashes.len() > room);
-                self.keys.find(key, groups.groups[index].partition).into_iter().for_each(&mut found);
+                self.keys.find(key, Some(groups.groups[index].partition)).into_iter().for_each(&mut found);
             })?;
         }
         groups.groups[index].keys = KeySummary { range: Some(range), hashes, last_used: self.number };

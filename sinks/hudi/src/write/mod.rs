@@ -19,6 +19,7 @@ mod key_summary;
 mod key_table;
 mod late_changes;
 mod locate;
+mod lookup;
 pub(crate) mod open;
 mod open_commit;
 mod overwrite;
@@ -51,7 +52,8 @@ use crate::{
     table::{recovery, tombstones::Tombstones},
 };
 
-/// The writer of a table, or of a part of it. All but [`TableWriter::write`] blocks.
+/// The writer of a table, or of a part of it. All but [`TableWriter::write`] and
+/// [`TableWriter::wanted_keys`] blocks.
 pub(crate) struct TableWriter {
     settings: Arc<Settings>,
     table: Table,
@@ -98,6 +100,14 @@ impl Planner {
 
 impl TableWriter {
     pub(crate) fn write(&mut self, batch: ChangeBatch) -> Result<()> {
+        let admitted = self.admit(batch)?;
+        self.buffered_bytes += admitted.size_bytes();
+        self.buffer.push(admitted);
+        Ok(())
+    }
+
+    /// Gives the table's schema, and the buffer, the types that the batch needs.
+    fn admit(&mut self, batch: ChangeBatch) -> Result<Admitted> {
         let before = self.admitter.schema.clone();
         let admitted = self.admitter.admit(batch, &self.settings, &self.table.definition, &mut self.groups)?;
         let schema = &self.admitter.schema;
@@ -105,13 +115,17 @@ impl TableWriter {
             self.buffer.iter_mut().try_for_each(|earlier| earlier.widen(schema))?;
             self.rewrite = self.rewrite.max(Rewrite::after(&before, schema, &self.table.definition));
         }
-        self.buffered_bytes += admitted.size_bytes();
-        self.buffer.push(admitted);
-        Ok(())
+        Ok(admitted)
     }
 
     pub(crate) fn merge_rule(&self) -> MergeRule {
         self.settings.merge_rule(&self.table.definition)
+    }
+
+    /// The columns that tell rows with the same key apart.
+    pub(crate) fn key_scope(&self) -> Vec<String> {
+        let definition = &self.table.definition;
+        if definition.key_per_partition { definition.partitioning.fields.clone() } else { Vec::new() }
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {

@@ -9,8 +9,7 @@ use anabranch_client_hudi::format::rank::{Rank, is_late};
 use super::{
     flush_context::Flush,
     gather::{Origin, Patches},
-    history::History,
-    key_table::{KeyId, RowId},
+    key_table::RowId,
     stored::StoredKeys,
 };
 use crate::{config::Duplicates, settings::Action};
@@ -33,7 +32,7 @@ impl Flush<'_> {
     }
 
     /// An outcome for each key.
-    pub(super) fn settle(&self, stored: &StoredKeys, mut history: History<'_>) -> Result<(Vec<Outcome>, Patches)> {
+    pub(super) fn settle(&self, stored: &StoredKeys) -> Result<(Vec<Outcome>, Patches)> {
         let mut outcomes = vec![Outcome::default(); self.keys.keys.len()];
         let mut patches = Patches::new();
         let config = &self.settings.config;
@@ -49,9 +48,6 @@ impl Flush<'_> {
                 let id = RowId { batch, row: row as u32 };
                 index += 1;
                 let winner = outcomes[key as usize].winner;
-                if op == Op::FormerKey {
-                    continue;
-                }
                 if inserts && (winner.is_some() || stored.get(&key).is_some_and(|stored| stored.is_live)) {
                     if config.duplicates == Duplicates::Fail {
                         return Err(changes
@@ -82,23 +78,10 @@ impl Flush<'_> {
                         continue;
                     }
                 }
-                let unchanged = changes.unchanged.iter().filter(|marks| op == Op::Upsert && marks.rows.value(row));
-                for column in unchanged.map(|marks| marks.column) {
-                    let from = if changes.ops.get(row + 1) == Some(&Op::FormerKey) {
-                        self.keys.key_of_row[index]
-                    } else {
-                        key
-                    };
-                    let origin = match buffered_origin(&outcomes[from as usize], column, &patches) {
-                        None => self.stored_origin(from, key, stored, &mut history)?,
-                        found => found,
-                    };
-                    let origin = origin.ok_or_else(|| {
-                        let name = changes.rows.schema_ref().field(column).name();
-                        let cause =
-                            format!("column `{name}`: the source left it out as unchanged, but no earlier row has it");
-                        changes.refuse_unchanged(row, cause)
-                    })?;
+                for column in changes.left_out(row) {
+                    let stored_origin = || stored.get(&key)?.row.clone().map(Origin::Stored);
+                    let origin = buffered_origin(&outcomes[key as usize], column, &patches).or_else(stored_origin);
+                    let origin = origin.ok_or_else(|| changes.refuse_unchanged(row, column))?;
                     patches.entry(id).or_default().push((column, origin));
                 }
                 let last_upsert = if op == Op::Upsert { Some(id) } else { outcomes[key as usize].last_upsert };
@@ -124,24 +107,6 @@ impl Flush<'_> {
             tracing::info!("table {table}: dropped {dropped_inserts} rows whose keys exist");
         }
         Ok((outcomes, patches))
-    }
-
-    /// The last row that the table has had for the key `from`.
-    fn stored_origin(
-        &self,
-        from: KeyId,
-        to: KeyId,
-        stored: &StoredKeys,
-        history: &mut History<'_>,
-    ) -> Result<Option<Origin>> {
-        // The copy of a deleted row that was found may be outdated: the row may have moved to another partition since,
-        // whose files have been rewritten. The history is then asked instead.
-        let current = stored.get(&from).filter(|stored| from == to || stored.is_live || !self.partition_can_change);
-        let row = match current.and_then(|stored| stored.row.clone()) {
-            None if from != to => history.last_row(from)?,
-            row => row,
-        };
-        Ok(row.map(Origin::Stored))
     }
 }
 

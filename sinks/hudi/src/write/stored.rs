@@ -85,7 +85,7 @@ impl Flush<'_> {
             let blocks = self.files.blocks(groups, &groups.groups[index])?;
             let is_hit = |&key: &KeyId| is_wanted(key) && hits.0.binary_search(&(key, index)).is_ok();
             for (key, found) in
-                self.fold(blocks, |text| self.keys.find(text, groups.groups[index].partition).filter(is_hit))?
+                self.fold(blocks, |text| self.keys.find(text, Some(groups.groups[index].partition)).filter(is_hit))?
             {
                 stored.entry(key).or_default().combine(found);
             }
