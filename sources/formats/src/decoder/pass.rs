@@ -191,7 +191,11 @@ impl<'a> Pass<'a> {
         match (op, has_after) {
             (Some(b'c' | b'r' | b'u'), true) => self.note_former_key(message),
             (Some(b'd'), false) => {
-                let row = self.decoding().deleted_row(before()?, message, &self.decoder.table)?;
+                let decoding = self.decoding();
+                let table = self.table();
+                let before = before()?;
+                decoding.check_deleted_key(&before, message, table, &self.rows().layout.schema)?;
+                let row = decoding.deleted_row(before, message, table)?;
                 self.rows().push_key(Op::Delete, message.offset, &row)
             }
             (Some(b'm'), false) => Ok(()),

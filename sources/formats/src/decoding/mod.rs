@@ -2,6 +2,7 @@
 
 mod codec;
 mod key;
+mod made_up;
 
 use anabranch_api::Cursor;
 use arrow_array::ArrayRef;

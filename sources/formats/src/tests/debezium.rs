@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Setup, decode, unkeyed, values::assert_outcome};
+use super::{Setup, decode, decode_messages, keyed, unkeyed, values::assert_outcome};
 use crate::Format;
 
 #[test]
@@ -61,4 +61,20 @@ fn a_placeholder_in_hexadecimal_needs_no_setting() {
     let decoded = decode(&Setup::plain(Format::DEBEZIUM_JSON).start(), &[event.to_string()]);
     assert_eq!(decoded.batches().next().unwrap().unchanged.len(), 2);
     assert_eq!(decoded.rows()[0]["real"], "5f5f");
+}
+
+#[test]
+fn a_delete_with_a_made_up_value_in_the_key_is_refused() {
+    let problem = |key: Value, before: Value| {
+        let event = json!({"before": before, "op": "d"}).to_string();
+        let setup = Setup::new(Format::DEBEZIUM_JSON, json!({"key": key}), json!({}));
+        decode_messages(&setup.start(), [keyed(r#"{"id":2}"#, Some(&event))]).problem()
+    };
+    for zero in [json!(0), json!(""), json!(false), json!("1970-01-01T00:00:00.000000Z")] {
+        let key_only = json!({"id": 2, "day": zero, "name": "", "note": null});
+        assert!(problem(json!(["id", "day"]), key_only.clone()).unwrap().contains("column `day`: it is in `key`"));
+        assert_eq!(problem(json!(["id"]), key_only), None);
+        assert_eq!(problem(json!(["id", "day"]), json!({"id": 2, "day": zero, "name": "real"})), None);
+    }
+    assert_eq!(problem(json!(["id", "day"]), json!({"id": 2, "day": 20_000, "note": null})), None);
 }
