@@ -527,5 +527,5 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
         ],
         "the table records it by itself",
     ),
-    refused(&["write.rate.limit"], "writing is not throttled"),
+    refused(&["write.rate.limit"], "use `max-rows-per-second`"),
 ];
