@@ -1,12 +1,15 @@
 //! One parameter: its type, its bounds and its documentation.
 
-use std::sync::OnceLock;
+use std::collections::HashSet;
 
-use jsonschema::{Validator, error::ValidationErrorKind};
+use regex::Regex;
 use serde_json::{Value, json};
 
 use super::{Kind, description_of};
 use crate::{Code, diagnostic::is_secret_name, values::plain_text};
+
+/// A broken constraint: the diagnostic's code, and what was expected.
+type Violation = (Code, String);
 
 /// One field of a config struct.
 pub struct Parameter {
@@ -21,8 +24,6 @@ pub struct Parameter {
     /// for those declared with `#[schemars(extend("x-credentials" = true))]`. It must not hold for `columns`, where a
     /// column named `password` has a type like any other.
     pub(super) may_hold_credentials: bool,
-    /// Compiled on first use, since a config sets few of the parameters.
-    validator: OnceLock<Result<Validator, String>>,
 }
 
 impl Parameter {
@@ -46,7 +47,6 @@ impl Parameter {
             kind,
             may_hold_credentials: schema["x-credentials"] == true,
             schema,
-            validator: OnceLock::new(),
         }
     }
 
@@ -96,27 +96,42 @@ impl Parameter {
         plain_text(&self.kind.display(value))
     }
 
-    /// Checks a typed value against the schema. The error completes "expected ...", and never holds the value.
-    pub(crate) fn check(&self, value: &Value) -> Result<(), (Code, String)> {
+    /// Checks a typed value against the schema's constraints. The error completes "expected ...", and never holds the
+    /// value.
+    pub(crate) fn check(&self, value: &Value) -> Result<(), Violation> {
         let schema = if self.is_map() { &self.schema["additionalProperties"] } else { &self.schema };
-        let compile = || jsonschema::draft202012::new(schema).map_err(|cause| cause.to_string());
-        let validator = self.validator.get_or_init(compile).as_ref();
-        let validator = validator.map_err(|cause| (Code::InvalidValue, format!("a sound schema (a bug: {cause})")))?;
-        let Err(error) = validator.validate(value) else { return Ok(()) };
-        let range = |side: &str, limit| {
-            let bounds = self.bounds().filter(|bounds| bounds.starts_with("from"));
-            (Code::OutOfRange, format!("a value {}", bounds.unwrap_or(format!("of {side} {}", self.show(limit)))))
-        };
-        Err(match error.kind() {
-            ValidationErrorKind::Minimum { limit } => range("at least", limit),
-            ValidationErrorKind::Maximum { limit } => range("at most", limit),
-            ValidationErrorKind::MinLength { limit: 1 } | ValidationErrorKind::MinItems { limit: 1 } => {
-                (Code::InvalidValue, "a value that is not empty".into())
+        self.check_against(schema, value)
+    }
+
+    /// [`Kind::read`] has already checked the type and the choices.
+    fn check_against(&self, schema: &Value, value: &Value) -> Result<(), Violation> {
+        match value {
+            Value::Number(_) => self.check_range(schema, value),
+            Value::String(text) => {
+                check_length(text.chars().count(), &schema["minLength"], &schema["maxLength"], "characters")?;
+                schema["pattern"].as_str().map_or(Ok(()), |pattern| check_pattern(text, pattern))
             }
-            ValidationErrorKind::MaxLength { limit } => (Code::OutOfRange, format!("at most {limit} characters")),
-            ValidationErrorKind::Pattern { pattern } => (Code::InvalidValue, format!("text that matches `{pattern}`")),
-            _ => (Code::InvalidValue, format!("{}, but {}", self.kind.expectation(), error.masked_with("the value"))),
-        })
+            Value::Array(items) => {
+                check_length(items.len(), &schema["minItems"], &schema["maxItems"], "items")?;
+                if schema["uniqueItems"] == true && items.iter().collect::<HashSet<_>>().len() < items.len() {
+                    return Err((Code::InvalidValue, "a list that holds no value twice".into()));
+                }
+                items.iter().try_for_each(|item| self.check_against(&schema["items"], item))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn check_range(&self, schema: &Value, number: &Value) -> Result<(), Violation> {
+        let one_side = if is_less(number, &schema["minimum"]) {
+            format!("of at least {}", self.show(&schema["minimum"]))
+        } else if is_less(&schema["maximum"], number) {
+            format!("of at most {}", self.show(&schema["maximum"]))
+        } else {
+            return Ok(());
+        };
+        let both_sides = self.bounds().filter(|bounds| bounds.starts_with("from"));
+        Err((Code::OutOfRange, format!("a value {}", both_sides.unwrap_or(one_side))))
     }
 
     /// A legal value, which lets the other parameters be checked when this one is wrong or not known yet.
@@ -132,6 +147,32 @@ impl Parameter {
     }
 }
 
+/// False unless both are numbers. Whole numbers are compared exactly, since a float cannot tell large ones apart.
+fn is_less(left: &Value, right: &Value) -> bool {
+    let (Some(left), Some(right)) = (left.as_number(), right.as_number()) else { return false };
+    match (left.as_i128(), right.as_i128()) {
+        (Some(left), Some(right)) => left < right,
+        _ => left.as_f64() < right.as_f64(),
+    }
+}
+
+fn check_length(length: usize, minimum: &Value, maximum: &Value, unit: &str) -> Result<(), Violation> {
+    match (minimum.as_u64(), maximum.as_u64()) {
+        (Some(1), _) if length == 0 => Err((Code::InvalidValue, "a value that is not empty".into())),
+        (Some(limit), _) if (length as u64) < limit => Err((Code::InvalidValue, format!("at least {limit} {unit}"))),
+        (_, Some(limit)) if length as u64 > limit => Err((Code::OutOfRange, format!("at most {limit} {unit}"))),
+        _ => Ok(()),
+    }
+}
+
+fn check_pattern(text: &str, pattern: &str) -> Result<(), Violation> {
+    match Regex::new(pattern) {
+        Ok(regex) if regex.is_match(text) => Ok(()),
+        Ok(_) => Err((Code::InvalidValue, format!("text that matches `{pattern}`"))),
+        Err(cause) => Err((Code::InvalidValue, format!("a sound schema (a bug: {cause})"))),
+    }
+}
+
 /// The schema of `T`, given that of `Option<T>` or of `T`.
 fn without_null(schema: &Value) -> Value {
     let mut keywords = schema.as_object().cloned().unwrap_or_default();
@@ -144,4 +185,33 @@ fn without_null(schema: &Value) -> Value {
         }
     }
     keywords.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn constraints_mean_what_they_mean_to_a_json_schema_validator() {
+        let schemas = [
+            json!({ "minimum": -1, "maximum": u64::MAX - 1 }),
+            json!({ "minimum": 0.5, "maximum": 2 }),
+            json!({ "minLength": 1, "maxLength": 2 }),
+            json!({ "minLength": 3 }),
+            json!({ "pattern": r"^[^/@\s]+$" }),
+            json!({ "minItems": 1, "maxItems": 2 }),
+            json!({ "uniqueItems": true }),
+            json!({ "items": { "maximum": 1, "minLength": 1 } }),
+        ];
+        let numbers = json!([-2, -1, 0, 0.5, 2, 2.5, u64::MAX - 1, u64::MAX]);
+        let texts = json!(["", "a", "éé", "abc", "a b", "a@"]);
+        let lists = json!([[], [1], [1, 1], [1, 2], [0, 1, 2], [""], ["a"]]);
+        for schema in &schemas {
+            let parameter = Parameter::new("key", schema, false);
+            let validator = jsonschema::draft202012::new(schema).unwrap();
+            for value in [&numbers, &texts, &lists].into_iter().flat_map(|values| values.as_array().unwrap()) {
+                assert_eq!(parameter.check(value).is_ok(), validator.is_valid(value), "{value} against {schema}");
+            }
+        }
+    }
 }
