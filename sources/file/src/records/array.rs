@@ -74,7 +74,7 @@ impl Records for ArrayRecords {
         if self.is_closed && record.payload.trim_ascii().is_empty() {
             return self.expect_end().map(|()| false);
         }
-        record.flaw = str::from_utf8(&record.payload).is_err().then(|| Fault::not_utf8(self.next_index));
+        record.flaw = simdutf8::basic::from_utf8(&record.payload).is_err().then(|| Fault::not_utf8(self.next_index));
         record.offset = self.next_index;
         record.checksum = crc32fast::hash(record.payload.trim_ascii());
         self.next_index += 1;

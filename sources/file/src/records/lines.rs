@@ -48,7 +48,7 @@ impl Records for LineRecords {
             if !is_ended && !is_complete_json(&record.payload) {
                 return Err(Fault::CutShort { offset });
             }
-            record.flaw = str::from_utf8(&record.payload).is_err().then(|| Fault::not_utf8(offset));
+            record.flaw = simdutf8::basic::from_utf8(&record.payload).is_err().then(|| Fault::not_utf8(offset));
             record.offset = offset;
             record.checksum = crc32fast::hash(&record.payload);
             return Ok(true);
