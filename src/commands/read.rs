@@ -1,6 +1,6 @@
 //! `anabranch read`.
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use anabranch_api::json_rows;
 
@@ -29,12 +29,14 @@ impl Args {
             return Err(Failure::Usage(format!("the job has several to read; choose one with {flag}: {names}")));
         };
         let mut rows = target.sink.read(job.memory_limit_bytes).await?;
-        let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+        let mut out = io::stdout().lock();
+        let mut lines = Vec::new();
         let mut written = Ok(());
         while written.is_ok()
             && let Some(batch) = rows.recv().await
         {
-            written = json_rows::write(&mut out, &batch?);
+            lines.clear();
+            written = json_rows::write(&mut lines, &batch?).and_then(|()| out.write_all(&lines));
         }
         console::stdout_outcome(written.and_then(|()| out.flush()))
     }

@@ -1,6 +1,8 @@
 //! Prints rows as JSON lines, the same way for every sink.
 //!
 //! Decimals are strings, dates and times are ISO 8601, and binary is base64.
+//!
+//! The output is a `Vec` rather than any writer, so that this code is compiled once, at this crate's optimisation level.
 
 use std::{
     io::{self, Write},
@@ -14,7 +16,7 @@ use jiff::{SignedDuration, civil};
 
 use crate::{Error, Misfit, Result, types};
 
-pub fn write(out: &mut impl Write, rows: &RecordBatch) -> io::Result<()> {
+pub fn write(out: &mut Vec<u8>, rows: &RecordBatch) -> io::Result<()> {
     for row in 0..rows.num_rows() {
         write_object(out, rows.schema_ref().fields(), rows.columns(), row)?;
         out.write_all(b"\n")?;
@@ -76,7 +78,7 @@ fn timestamp_text(ticks: i64, unit: TimeUnit, utc: bool) -> String {
     format!("{}T{}{zone}", date_text(ticks.div_euclid(day)), time_text(ticks.rem_euclid(day), unit))
 }
 
-fn write_object(out: &mut impl Write, fields: &Fields, columns: &[impl Array], row: usize) -> io::Result<()> {
+fn write_object(out: &mut Vec<u8>, fields: &Fields, columns: &[impl Array], row: usize) -> io::Result<()> {
     out.write_all(b"{")?;
     for (index, (field, column)) in fields.iter().zip(columns).enumerate() {
         write_key(out, index, field.name())?;
@@ -89,20 +91,20 @@ fn write_object(out: &mut impl Write, fields: &Fields, columns: &[impl Array], r
 }
 
 /// A JSON string cannot hold bytes that are not UTF-8.
-fn write_raw_text(out: &mut impl Write, bytes: &[u8]) -> io::Result<()> {
+fn write_raw_text(out: &mut Vec<u8>, bytes: &[u8]) -> io::Result<()> {
     match std::str::from_utf8(bytes) {
         Ok(text) => Ok(serde_json::to_writer(out, text)?),
         Err(_) => write!(out, r#"{{"base64":"{}"}}"#, BASE64_STANDARD.encode(bytes)),
     }
 }
 
-fn write_key(out: &mut impl Write, index: usize, name: &str) -> io::Result<()> {
+fn write_key(out: &mut Vec<u8>, index: usize, name: &str) -> io::Result<()> {
     out.write_all(if index == 0 { b"" } else { b"," })?;
     serde_json::to_writer(&mut *out, name)?;
     out.write_all(b":")
 }
 
-fn write_float(out: &mut impl Write, value: impl Into<f64> + Copy + serde::Serialize) -> io::Result<()> {
+fn write_float(out: &mut Vec<u8>, value: impl Into<f64> + Copy + serde::Serialize) -> io::Result<()> {
     match value.into() {
         f64::INFINITY => out.write_all(b"\"Infinity\""),
         f64::NEG_INFINITY => out.write_all(b"\"-Infinity\""),
@@ -112,7 +114,7 @@ fn write_float(out: &mut impl Write, value: impl Into<f64> + Copy + serde::Seria
 }
 
 /// One cell.
-pub fn write_value(out: &mut impl Write, array: &dyn Array, row: usize) -> io::Result<()> {
+pub fn write_value(out: &mut Vec<u8>, array: &dyn Array, row: usize) -> io::Result<()> {
     macro_rules! value {
         ($type:ty) => {
             array.as_primitive::<$type>().value(row)
@@ -123,10 +125,10 @@ pub fn write_value(out: &mut impl Write, array: &dyn Array, row: usize) -> io::R
     }
     let text = match array.data_type() {
         DataType::Boolean => return write!(out, "{}", array.as_boolean().value(row)),
-        DataType::Int8 => return write!(out, "{}", value!(Int8Type)),
-        DataType::Int16 => return write!(out, "{}", value!(Int16Type)),
-        DataType::Int32 => return write!(out, "{}", value!(Int32Type)),
-        DataType::Int64 => return write!(out, "{}", value!(Int64Type)),
+        DataType::Int8 => return Ok(serde_json::to_writer(out, &value!(Int8Type))?),
+        DataType::Int16 => return Ok(serde_json::to_writer(out, &value!(Int16Type))?),
+        DataType::Int32 => return Ok(serde_json::to_writer(out, &value!(Int32Type))?),
+        DataType::Int64 => return Ok(serde_json::to_writer(out, &value!(Int64Type))?),
         DataType::Float32 => return write_float(out, value!(Float32Type)),
         DataType::Float64 => return write_float(out, value!(Float64Type)),
         DataType::Utf8 => return Ok(serde_json::to_writer(out, array.as_string::<i32>().value(row))?),
