@@ -88,6 +88,10 @@ impl Storage {
     /// Removes the temporary files that killed writers have left in a folder on a disk or on HDFS, if they were to get
     /// a `wanted` name. Listings do not show such files.
     pub fn delete_unfinished(&self, folder: &str, wanted: impl Fn(&str) -> bool) -> Result<()> {
+        self.delete_unfinished_dyn(folder, &wanted)
+    }
+
+    fn delete_unfinished_dyn(&self, folder: &str, wanted: &dyn Fn(&str) -> bool) -> Result<()> {
         if let Store::Hdfs(hdfs) = &self.store {
             let delete = async |at| hdfs.delete_unfinished(&absolute(&at), wanted).await;
             return self.request("delete", folder, delete).map(drop);

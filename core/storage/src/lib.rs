@@ -152,7 +152,11 @@ impl Storage {
 
     /// Creates or replaces a file.
     pub fn put(&self, path: &str, bytes: impl Into<Bytes>) -> Result<()> {
-        let put = self.request("write", path, async |at| self.write(&at, bytes.into(), true).await)?;
+        self.put_bytes(path, bytes.into())
+    }
+
+    fn put_bytes(&self, path: &str, bytes: Bytes) -> Result<()> {
+        let put = self.request("write", path, async |at| self.write(&at, bytes, true).await)?;
         put.ok_or_else(|| self.vanished(path))
     }
 
@@ -161,7 +165,10 @@ impl Storage {
     /// Where leases can expire, a file that already has exactly these bytes is no error, and the result is false. It
     /// may come from a request of ours whose reply was lost, or from the former holder of the lease.
     pub fn put_new(&self, path: &str, bytes: impl Into<Bytes>) -> Result<bool> {
-        let bytes = bytes.into();
+        self.put_new_bytes(path, bytes.into())
+    }
+
+    fn put_new_bytes(&self, path: &str, bytes: Bytes) -> Result<bool> {
         let put = self.request("write", path, async |at| match self.write(&at, bytes.clone(), false).await {
             Err(exists @ object_store::Error::AlreadyExists { .. }) if self.leases_can_expire() => {
                 if self.store.get(&at, None).await? == bytes { Ok(false) } else { Err(exists) }
@@ -202,6 +209,9 @@ impl Storage {
 
     /// Makes one request, and returns `None` if the file does not exist. A write or a delete is refused if a lease that
     /// guards this folder may have expired.
+    ///
+    /// Do not call it from a generic public function: each crate that used that function would compile the HDFS client
+    /// again.
     fn request<T>(
         &self,
         verb: &str,
