@@ -78,10 +78,12 @@ fn timestamp_text(ticks: i64, unit: TimeUnit, utc: bool) -> String {
     format!("{}T{}{zone}", date_text(ticks.div_euclid(day)), time_text(ticks.rem_euclid(day), unit))
 }
 
-fn write_object(out: &mut Vec<u8>, fields: &Fields, columns: &[impl Array], row: usize) -> io::Result<()> {
+fn write_object(out: &mut Vec<u8>, fields: &Fields, columns: &[ArrayRef], row: usize) -> io::Result<()> {
     out.write_all(b"{")?;
     for (index, (field, column)) in fields.iter().zip(columns).enumerate() {
         write_key(out, index, field.name())?;
+        // An `Arc<dyn Array>` is an array too, but through it each call is dispatched twice.
+        let column: &dyn Array = column.as_ref();
         match column.as_any().downcast_ref::<BinaryArray>().filter(|_| *types::logical(field) == DataType::Utf8) {
             Some(raw) if raw.is_valid(row) => write_raw_text(out, raw.value(row))?,
             _ => write_value(out, column, row)?,

@@ -178,7 +178,7 @@ impl Columns {
             DataType::Binary => values.as_binary::<i32>().value(row),
             _ => {
                 text.clear();
-                json_rows::write_value(&mut *text, values, row)
+                json_rows::write_value(text, values.as_ref(), row)
                     .map_err(|cause| Error::io(format_args!("column `{name}`"), &cause))?;
                 &text[..]
             }
