@@ -71,6 +71,8 @@ messages! {
     }
     Checksum {
         "1" new_scan: NewScan = (message, required),
+        "4" batch_bytes: u32 = (uint32, required),
+        "5" closes: bool = (bool, required),
     }
     Checksummed {
         "1" error: Option<Failure> = (message, optional),

@@ -43,7 +43,10 @@ impl Quorum<'_> {
                 Some(Ok(theirs)) if theirs <= own => needed -= 1,
                 Some(Ok(_)) => return Err(Fault::Elsewhere(format!("{server}: its replica is behind another"))),
                 Some(Err(fault)) => cause = fault.into_error().to_string(),
-                None => return Err(Fault::Busy(format!("no majority of its replicas can serve the scan: {cause}"))),
+                // The replicas may have moved, and this fault makes the next attempt ask the masters.
+                None => {
+                    return Err(Fault::Elsewhere(format!("no majority of its replicas can serve the scan: {cause}")));
+                }
             }
         }
         Ok(())
@@ -59,7 +62,7 @@ impl Quorum<'_> {
         }
     }
 
-    /// Asks for the checksum of one row, and returns the time at which the server has read it.
+    /// Asks for the checksum of a few rows, and returns the time at which the server has read it.
     async fn probe(&self, server: &Address, read_mode: i32, at: Option<Timestamp>) -> Result<Timestamp, Fault> {
         let new_scan = proto::NewScan {
             tablet_id: self.attempts.tablet_id(),
@@ -68,10 +71,12 @@ impl Quorum<'_> {
             columns: self.table.definition().key().iter().map(Column::projected).collect(),
             read_mode: Some(read_mode),
             timestamp: at.map(|at| at.0),
+            caches_blocks: Some(false),
             token: self.attempts.token(),
             ..Default::default()
         };
-        let call = Call::to_tablet_server("Checksum", &proto::Checksum { new_scan });
+        // A checksum ignores the limit on rows. The smallest batch ends it after one block, and 0 would leave it open.
+        let call = Call::to_tablet_server("Checksum", &proto::Checksum { new_scan, batch_bytes: 1, closes: true });
         let checksummed: proto::Checksummed = self.attempts.send(server, call).await?.decode()?;
         attempts::check(&checksummed.error)?;
         Ok(Timestamp(checksummed.timestamp()))
