@@ -194,7 +194,7 @@ impl<'a> Pass<'a> {
                 let decoding = self.decoding();
                 let table = self.table();
                 let before = before()?;
-                decoding.check_deleted_key(&before, message, table, &self.rows().layout.schema)?;
+                decoding.check_deleted_key(&before, message, table)?;
                 let row = decoding.deleted_row(before, message, table)?;
                 self.rows().push_key(Op::Delete, message.offset, &row)
             }

@@ -76,5 +76,7 @@ fn a_delete_with_a_made_up_value_in_the_key_is_refused() {
         assert_eq!(problem(json!(["id"]), key_only), None);
         assert_eq!(problem(json!(["id", "day"]), json!({"id": 2, "day": zero, "name": "real"})), None);
     }
-    assert_eq!(problem(json!(["id", "day"]), json!({"id": 2, "day": 20_000, "note": null})), None);
+    for real in [json!(20_000), json!("T"), json!("-")] {
+        assert_eq!(problem(json!(["id", "day"]), json!({"id": 2, "day": real, "note": null})), None);
+    }
 }
