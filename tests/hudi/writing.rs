@@ -134,15 +134,31 @@ fn a_partition_value_stays_one_folder_inside_the_table() {
 }
 
 #[test]
-fn a_changed_key_stays_within_its_partition_if_keys_are_per_partition() {
-    let options = format!("{BY_DAY}, key-scope: partition, table.type: COPY_ON_WRITE");
-    let lake = Lake::from_files("debezium-json", "", &options);
-    let row = |id: i64, day: &str, text: &str| json!({"id": id, "day": day, "text": text});
+fn a_changed_key_gets_the_values_of_the_row_that_has_won_whenever_the_buffer_is_flushed() {
+    let row = |id: i64, rank: i64, text: &str| json!({"id": id, "rank": rank, "text": text});
     let left_out = "__debezium_unavailable_value";
-    let moved = |from, to| json!({"before": row(from, "a", left_out), "after": row(to, "a", left_out), "op": "u"});
-    lake.load(&[row(1, "a", "one"), row(1, "b", "other")].map(upsert));
-    lake.load(&[upsert(row(2, "a", "two")), upsert(row(2, "b", "other")), moved(1, 3), moved(2, 4)]);
-    assert_eq!(lake.rows(), [row(1, "b", "other"), row(2, "b", "other"), row(3, "a", "one"), row(4, "a", "two")]);
+    let moved = |from, to| json!({"before": row(from, 9, left_out), "after": row(to, 9, left_out), "op": "u"});
+    let changes = [upsert(row(1, 5, "new")), upsert(row(1, 2, "late")), moved(1, 2), moved(2, 3)];
+    for cut in 1..=changes.len() {
+        let lake = Lake::from_files("debezium-json", "", "hoodie.datasource.write.precombine.field: rank");
+        lake.load(&changes[..cut]);
+        lake.load(&changes[cut..]);
+        assert_eq!(lake.rows(), [row(3, 9, "new")], "cut at {cut}");
+    }
+}
+
+#[test]
+fn many_changed_keys_take_their_values_along_and_one_without_a_row_is_set_aside_alone() {
+    let row = |id: i64, text: &str| json!({"id": id, "text": text});
+    let left_out = "__debezium_unavailable_value";
+    let moved = |id| json!({"before": row(id, left_out), "after": row(id + 1000, left_out), "op": "u"});
+    let stored = || (0..500).filter(|&id| id != 400);
+    let lake = Lake::from_files("debezium-json", "", "");
+    lake.load(&Vec::from_iter(stored().map(|id| upsert(row(id, &id.to_string())))));
+    lake.add(&Vec::from_iter((0..500).map(moved)));
+    lake.run_once().assert_error(&["line 401", "no earlier row has it"]);
+    lake.run("run", &["--once", "--set=on-bad-record=dead-letter", "--set=state=./state"]).assert_success();
+    assert_eq!(lake.rows(), Vec::from_iter(stored().map(|id| row(id + 1000, &id.to_string()))));
 }
 
 #[test]

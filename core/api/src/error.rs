@@ -60,6 +60,12 @@ impl Error {
         Self { row: Some(row), ..self }
     }
 
+    /// Makes the refusal of a row one of a record that the writer has accepted earlier.
+    #[doc(hidden)]
+    pub fn without_row(self) -> Self {
+        Self { row: None, ..self }
+    }
+
     pub fn row(&self) -> Option<usize> {
         self.row
     }

@@ -116,9 +116,7 @@ impl Sink for HudiSink {
             permits::run_writer(move || TableWriter::open(storage, settings, &context)).await?;
         *lock(&self.merge_rule) = Some(writer.merge_rule());
         let syncer = synced.map(|storage| Syncer::start(storage, self.settings.clone(), alarm, is_bounded));
-        let key_scope = writer.key_scope();
-        let writer = HudiWriter { writer: Some(Box::new(writer)), syncer };
-        Ok(Opened { key_scope, ..Opened::new(writer, position, schema) })
+        Ok(Opened::new(HudiWriter { writer: Some(Box::new(writer)), syncer }, position, schema))
     }
 
     async fn create(&self, context: &OpenContext) -> Result<bool> {
@@ -194,6 +192,7 @@ impl Lookup for HudiWriter {
         columns: &[String],
     ) -> Result<Vec<RowValues>> {
         let keys = self.writer.as_mut().ok_or_else(Self::gone)?.wanted_keys(batch, rows)?;
+        let Some(keys) = keys else { return Ok(vec![RowValues::new(); rows.len()]) };
         let columns = columns.to_vec();
         self.with_writer(move |writer| writer.last_values(keys, &columns)).await
     }

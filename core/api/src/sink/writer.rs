@@ -139,19 +139,11 @@ pub struct Opened {
     /// The table's id in its own system, if it exists. The engine refuses to write to the
     /// [source's own table](crate::TableDiscovery::table_id).
     pub table_id: Option<String>,
-    /// If the table can have several rows with one key, the other columns that tell them apart.
-    pub key_scope: Vec<String>,
 }
 
 impl Opened {
     /// `position` is the last one that was committed to the target.
     pub fn new(writer: impl Writer + 'static, position: Position, schema: Option<SchemaRef>) -> Self {
-        Self {
-            writer: Box::new(writer),
-            position: Durable::recovered(position),
-            schema,
-            table_id: None,
-            key_scope: Vec::new(),
-        }
+        Self { writer: Box::new(writer), position: Durable::recovered(position), schema, table_id: None }
     }
 }

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anabranch_api::{ChangeBatch, Fit, Op, Result, Unchanged, convert, fit, json_rows, types};
-use arrow_array::{ArrayRef, RecordBatch, UInt64Array};
+use arrow_array::{ArrayRef, RecordBatch};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field, Schema};
-use arrow_select::{interleave::interleave, take::take};
+use arrow_select::interleave::interleave;
 
 /// Arrays of one value, by the index of their column and then of their row.
 pub(super) type Fills = BTreeMap<usize, BTreeMap<usize, ArrayRef>>;
@@ -33,24 +33,6 @@ pub(super) fn fill(batch: &ChangeBatch, fills: &Fills) -> Result<ChangeBatch> {
         }
     }
     Ok(ChangeBatch { rows, unchanged, ..batch.clone() })
-}
-
-/// A source names a former key by its key columns alone. Where those do not identify a row, the `scope` columns are
-/// taken from the row under the new key.
-pub(super) fn fill_key_scope(mut batch: ChangeBatch, scope: &[String]) -> Result<ChangeBatch> {
-    for name in scope {
-        let Ok(index) = batch.rows.schema_ref().index_of(name) else { continue };
-        let mut columns = batch.rows.columns().to_vec();
-        let origin = |row: usize| {
-            let upsert = (0..row).rfind(|&earlier| batch.ops[earlier] != Op::FormerKey)?;
-            let follows_upsert = batch.ops[upsert] == Op::Upsert && batch.offsets[upsert] == batch.offsets[row];
-            (follows_upsert && batch.ops[row] != Op::Upsert && columns[index].is_null(row)).then_some(upsert)
-        };
-        let origins = UInt64Array::from_iter_values((0..batch.len()).map(|row| origin(row).unwrap_or(row) as u64));
-        columns[index] = take(&columns[index], &origins, None)?;
-        batch.rows = RecordBatch::try_new(batch.rows.schema(), columns)?;
-    }
-    Ok(batch)
 }
 
 /// The column keeps its type if the values fit it. They come in the sink's type, which may be wider, and then the whole

@@ -11,6 +11,7 @@
 
 mod copy;
 mod fill;
+mod parts;
 mod resolve;
 mod store;
 mod table_scan;
@@ -32,6 +33,7 @@ use async_trait::async_trait;
 
 use self::{
     copy::RowCopy,
+    parts::Cutter,
     resolve::{DeferredCopy, PartlyUpdated, Resolution, Resolver},
     store::CopyStore,
 };
@@ -61,9 +63,9 @@ pub async fn with_completion(
         sink,
         writer: opened.writer,
         key,
-        key_scope: opened.key_scope.clone(),
         copies,
         keeps_deleted_rows: deleted_rows == DeletedRows::KeptByWriter,
+        cutter: Cutter::new(context.memory_bytes / 2),
         partly_updated: PartlyUpdated::default(),
         just_departed: HashMap::new(),
         long_columns: BTreeSet::new(),
@@ -96,10 +98,10 @@ struct Completer {
     sink: Arc<dyn Sink>,
     writer: Box<dyn Writer>,
     key: Vec<String>,
-    key_scope: Vec<String>,
     copies: Option<CopyStore>,
     /// The writer does, so no copies are made.
     keeps_deleted_rows: bool,
+    cutter: Cutter,
     /// Stays empty for an atomic sink, since a replay finds its table as it was at the last commit.
     partly_updated: PartlyUpdated,
     /// For each split whose last change deleted the former key of a row: that key.
@@ -136,10 +138,29 @@ impl Completer {
             || (!self.partly_updated.is_empty() && batch.ops.contains(&Op::Delete))
     }
 
+    /// Only the first part can refuse a row as the contract has it. A later one refuses its record, which makes the lane
+    /// replay with a new writer.
+    async fn write_in_parts(&mut self, batch: &ChangeBatch) -> Result<()> {
+        let keys = json_rows::keys(&batch.rows, &self.key)?;
+        let mut start = 0;
+        while start < batch.len() {
+            let part = self.cutter.part_at(batch, &keys, start);
+            if start > 0 && self.writer.buffered_bytes() > self.memory_bytes {
+                self.writer.spill().await.map_err(Error::without_row)?;
+            }
+            let bytes_before = self.writer.buffered_bytes();
+            let written = self.complete_and_write(&batch.slice(start, part.rows.len())).await;
+            written.map_err(|error| if start == 0 { error } else { error.without_row() })?;
+            self.cutter.learn(&part, self.writer.buffered_bytes().saturating_sub(bytes_before));
+            start = part.rows.end;
+        }
+        Ok(())
+    }
+
     async fn complete_and_write(&mut self, batch: &ChangeBatch) -> Result<()> {
         let updates_to_fill = self.updates_to_fill(batch).await?;
-        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !batch.ops.contains(&Op::FormerKey) {
-            return self.writer.write(batch.clone()).await;
+        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !needs_former_rows(batch) {
+            return self.write_without_former_keys(batch.clone()).await;
         }
         // In a table without a key, no stored row can be told to be the earlier version.
         if self.key.is_empty()
@@ -147,7 +168,7 @@ impl Completer {
         {
             return Err(batch.refuse_unchanged(row, column));
         }
-        let keys = json_rows::keys(&batch.rows, &self.identity_in(batch))?;
+        let keys = json_rows::keys(&batch.rows, &self.key)?;
         let resolution = self.resolve(batch, &keys, &updates_to_fill).await?;
         if let Some((row, column)) = resolution.first_unknown {
             return Err(batch.refuse_unchanged(row, column));
@@ -175,12 +196,6 @@ impl Completer {
             None => self.just_departed.remove(&batch.split),
         };
         Ok(())
-    }
-
-    /// The columns of the batch that tell its rows apart in the table.
-    fn identity_in(&self, batch: &ChangeBatch) -> Vec<String> {
-        let scope = self.key_scope.iter().filter(|name| batch.rows.column_by_name(name).is_some());
-        self.key.iter().chain(scope).cloned().collect()
     }
 
     /// Returns the partial updates that the writer cannot apply as they are, in rising order.
@@ -295,7 +310,7 @@ impl Completer {
         }
         let table = self.sink.read(self.memory_bytes).await?;
         let wanted: Vec<_> = rows.iter().map(|&row| keys[row].as_str()).collect();
-        table_scan::find(table, &self.identity_in(batch), &wanted, columns).await
+        table_scan::find(table, &self.key, &wanted, columns).await
     }
 
     async fn write_without_former_keys(&mut self, batch: ChangeBatch) -> Result<()> {
@@ -313,13 +328,18 @@ impl Completer {
     }
 }
 
+fn needs_former_rows(batch: &ChangeBatch) -> bool {
+    !batch.unchanged.is_empty() && (0..batch.len()).any(|row| parts::needs_former_row(batch, row))
+}
+
 #[async_trait]
 impl Writer for Completer {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.note_columns(batch.rows.schema_ref());
-        let batch = fill::fill_key_scope(batch, &self.key_scope)?;
         let last = batch.len().checked_sub(1).map(|row| batch.record(row));
-        if self.has_work(&batch) {
+        if self.keeps_deleted_rows && needs_former_rows(&batch) {
+            self.write_in_parts(&batch).await?;
+        } else if self.has_work(&batch) {
             self.complete_and_write(&batch).await?;
         } else {
             self.just_departed.remove(&batch.split);

@@ -180,7 +180,7 @@ impl<'a> Pass<'a, '_> {
             values.extend(value.clone().map(|value| (name.to_owned(), value)));
             self.fill(row, column, value);
         }
-        self.record_copy(label, values)
+        if self.known.keeps_deleted_rows { Ok(()) } else { self.record_copy(label, values) }
     }
 
     fn delete(&mut self, row: usize) -> Result<()> {

@@ -4,7 +4,7 @@
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    hash::{BuildHasher, Hash},
+    hash::BuildHasher,
     time::{Duration, Instant},
 };
 
@@ -13,7 +13,7 @@ use anabranch_storage::Storage;
 use foldhash::quality::FixedState;
 use jiff::Timestamp;
 
-use super::copy::{Purpose, RowCopy, Unpaired, decode_file, encode_file};
+use super::copy::{Label, Purpose, RowCopy, Unpaired, decode_file, encode_file};
 
 const FOLDER: &str = "deleted";
 /// A name is a rising number and this suffix. A bare number names a file that the HBase sink of version 0.1.0 wrote.
@@ -24,7 +24,7 @@ const FILE_BYTES: usize = 4 << 20;
 const MAX_AGE: Duration = Duration::from_secs(24 * 3600);
 const MAX_FILES: usize = 10_000;
 
-pub(super) fn key_hash(key: impl Hash) -> u64 {
+pub(super) fn key_hash(key: &str) -> u64 {
     FixedState::default().hash_one(key)
 }
 
@@ -97,7 +97,7 @@ impl CopyStore {
         if self.files.is_empty() {
             return Ok(found);
         }
-        let hashes: HashSet<_> = keys.iter().map(key_hash).collect();
+        let hashes: HashSet<_> = keys.iter().map(|key| key_hash(key)).collect();
         for (name, _) in self.files.iter().filter(|(_, file)| !file.key_hashes.is_disjoint(&hashes)) {
             for copy in self.read(name).await? {
                 if hashes.contains(&key_hash(&copy.label.key)) {
@@ -175,12 +175,13 @@ impl CopyStore {
     async fn remove_spent(&mut self) -> Result<()> {
         let names: Vec<_> = self.files.keys().filter(|name| name.ends_with(SUFFIX)).cloned().collect();
         let mut unpaired = Unpaired::default();
-        let mut changes_seen = HashSet::new();
+        let mut seen = HashMap::<_, Vec<Label>>::new();
         for name in &names {
             for copy in self.read(name).await?.iter().filter(|copy| copy.label.purpose != Purpose::Replay) {
                 // The oldest files are removed first, so a crash on the way may leave a second half without its first.
-                let is_orphan =
-                    changes_seen.insert(key_hash((&copy.label.key, &copy.label.new_key))) && copy.is_second_half;
+                let earlier = seen.entry(key_hash(&copy.label.key)).or_default();
+                let is_orphan = copy.is_second_half && !earlier.iter().any(|label| label.pairs_with(&copy.label));
+                earlier.push(copy.label.clone());
                 if self.has_applied(&copy.label.record) && !is_orphan {
                     unpaired.add(&copy.label);
                 }

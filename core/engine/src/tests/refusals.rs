@@ -120,6 +120,6 @@ async fn a_resync_that_sets_all_rows_aside_fails_an_endless_run() {
 #[tokio::test(start_paused = true)]
 async fn an_unknown_value_stops_a_table_without_a_key_with_its_cause() {
     let failures = run(job(Counter::new(true), &Refuser::default(), &[]), run_options()).await.unwrap_err();
-    assert!(failures[0].message().ends_with("refused at once"), "{failures:?}");
+    assert!(failures[0].message().ends_with("no earlier row has its value"), "{failures:?}");
     assert!(failures[0].hint().unwrap().contains("on-bad-record: dead-letter"), "{failures:?}");
 }

@@ -172,13 +172,7 @@ impl Sink for Scripted {
     async fn open(&self, _: &OpenContext) -> Result<Opened> {
         let stored = self.stored.lock().unwrap();
         let writer = Box::new(Self { rows: stored.rows, ..self.clone() });
-        Ok(Opened {
-            writer,
-            position: Durable::recovered(stored.position.clone()),
-            schema: None,
-            table_id: None,
-            key_scope: Vec::new(),
-        })
+        Ok(Opened { writer, position: Durable::recovered(stored.position.clone()), schema: None, table_id: None })
     }
 
     async fn create(&self, _: &OpenContext) -> Result<bool> {

@@ -338,7 +338,6 @@ impl Sink for FlakySink {
             position: Durable::recovered(self.position().await?),
             schema: None,
             table_id: None,
-            key_scope: Vec::new(),
         })
     }
 

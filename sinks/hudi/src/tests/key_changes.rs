@@ -30,7 +30,7 @@ fn a_new_key_gets_the_last_values_of_its_deleted_row() {
             let changes = match (random.u8(0..3), deleted.remove(&id)) {
                 (0 | 1, Some(old)) => {
                     let keys = writer.wanted_keys(&batch(&[(Op::FormerKey, row.clone())]), &[0]).unwrap();
-                    let found = writer.last_values(keys, &["text".into()]).unwrap();
+                    let found = writer.last_values(keys.unwrap(), &["text".into()]).unwrap();
                     let text = found[0].get("text").map(|text| text.as_string::<i32>().value(0).to_owned());
                     assert_eq!(text, old.text, "seed {seed}, step {step}, {}", fixture.config);
                     let new = Row { id: 100 + step, text, ..row };

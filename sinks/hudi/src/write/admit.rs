@@ -80,7 +80,7 @@ impl Admitted {
         Self {
             changes: ChangeBatch { moved: Vec::new(), ..self.changes.slice(row, 1) },
             keys: self.keys.slice(row, 1),
-            ambiguous_rows: Vec::new(),
+            ambiguous_rows: Vec::from_iter(self.ambiguous_rows.binary_search(&row).is_ok().then_some(0)),
             places: vec![self.places[row]],
             row_bytes: self.row_bytes,
             ranks: Vec::from_iter(self.ranks.get(row).cloned()),
@@ -143,7 +143,8 @@ impl Admitter {
         admitted
     }
 
-    fn place(
+    /// Gives the batch the columns that the table has now.
+    pub(super) fn place(
         &mut self,
         batch: ChangeBatch,
         settings: &Settings,

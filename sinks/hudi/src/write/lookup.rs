@@ -1,8 +1,8 @@
 //! Tells the engine the last values that a key has had, for a row that leaves them out under its new key.
 //!
-//! The buffer is searched where it is, since a flush for each look-up would leave many small files.
+//! The buffer is searched where it is if possible, since a flush for each look-up would leave many small files.
 
-use anabranch_api::{ChangeBatch, Error, Op, Result, RowValues, convert};
+use anabranch_api::{ChangeBatch, Error, Op, Result, RowValues, convert, shape};
 use arrow_array::{ArrayRef, new_null_array};
 use hashbrown::HashMap;
 
@@ -14,20 +14,32 @@ use super::{
     gather::{self, StoredRow},
     group_writer::CommitFiles,
     history,
+    partition::with_partition_values,
 };
 
 /// The keys that are asked for, as a batch whose rows change nothing.
 pub(crate) struct WantedKeys(Admitted);
 
 impl TableWriter {
-    /// Takes the keys of `rows`, which are in rising order. A refusal leaves the writer in use.
-    pub(crate) fn wanted_keys(&mut self, batch: &ChangeBatch, rows: &[usize]) -> Result<WantedKeys> {
+    /// Takes the keys of `rows`, which are in rising order. It changes nothing, so a refusal leaves the writer in use.
+    /// Returns `None` if the table has never had a row.
+    pub(crate) fn wanted_keys(&mut self, batch: &ChangeBatch, rows: &[usize]) -> Result<Option<WantedKeys>> {
+        let table = &self.table.definition;
+        if table.key.iter().any(|name| self.admitter.schema.index_of(name).is_none()) {
+            return Ok(None);
+        }
         let is_wanted: Vec<_> = (0..batch.len()).map(|row| rows.binary_search(&row).is_ok()).collect();
         let keys = ChangeBatch { ops: vec![Op::FormerKey; rows.len()], ..batch.filter(&is_wanted)? };
-        self.admit(keys).map(WantedKeys).map_err(|error| match error.row() {
-            Some(refused) => error.at_row(rows[refused]),
-            None => error,
-        })
+        // The other columns may have types that the table does not take yet.
+        let is_needed = |name| table.key.contains(name) || table.partitioning.fields.contains(name);
+        let fields = keys.rows.schema();
+        let needed = fields.fields().iter().enumerate().filter(|(_, field)| is_needed(field.name()));
+        let keys = shape::select(keys, needed.map(|(index, field)| (index, field.clone())).collect())?;
+        let keys = with_partition_values(keys, &self.settings, &self.admitter.schema)?;
+        match self.admitter.place(keys, &self.settings, table, &mut self.groups) {
+            Ok(keys) => Ok(Some(WantedKeys(keys))),
+            Err(error) => Err(error.row().map_or(error.clone(), |refused| error.at_row(rows[refused]))),
+        }
     }
 
     /// For each key, the values in `columns` of its last row, even if that has been deleted.
@@ -35,11 +47,17 @@ impl TableWriter {
         let schema = self.admitter.schema.clone();
         let columns: Vec<_> = columns.iter().filter_map(|name| schema.index_of(name)).collect();
         let mut found = self.buffered_values(&wanted, &columns);
-        if self.exists && found.iter().any(|values| values.len() < columns.len()) {
-            let stored = self.stored_rows(wanted)?;
+        // Under an ordering column a buffered row may lose, and only a flush decides that.
+        if self.table.definition.ordering.is_some() && found.iter().any(|values| !values.is_empty()) {
+            self.flush().map_err(Error::without_row)?;
+            found.iter_mut().for_each(HashMap::clear);
+        }
+        let lacking: Vec<_> = (0..found.len()).filter(|&key| found[key].len() < columns.len()).collect();
+        if self.exists && !lacking.is_empty() {
+            let stored = self.stored_rows(lacking.iter().map(|&key| wanted.row(key)).collect())?;
             for &column in &columns {
-                let lacking = (0..found.len()).filter(|&key| !found[key].contains_key(&column));
-                let rows = lacking.filter_map(|key| Some((key, stored[key].as_ref()?))).collect();
+                let rows = lacking.iter().zip(&stored).filter_map(|(&key, row)| Some((key, row.as_ref()?)));
+                let rows = rows.filter(|&(key, _)| !found[key].contains_key(&column)).collect();
                 for (keys, values) in gather::read_column(&schema, column, rows)? {
                     keys.into_iter().for_each(|(key, index)| drop(found[key].insert(column, values.slice(index, 1))));
                 }
@@ -59,6 +77,9 @@ impl TableWriter {
         let keys = || (0..wanted.changes.len()).map(|row| identity(wanted, row, per_partition));
         let mut by_key: HashMap<_, _> = keys().map(|key| (key, HashMap::new())).collect();
         for batch in self.buffer.iter().rev() {
+            if by_key.values().all(|values| values.len() == columns.len()) {
+                break;
+            }
             let changes = &batch.changes;
             for row in (0..changes.len()).rev().filter(|&row| changes.ops[row] == Op::Upsert) {
                 let Some(values) = by_key.get_mut(&identity(batch, row, per_partition)) else { continue };
@@ -74,10 +95,9 @@ impl TableWriter {
         keys().map(|key| by_key[&key].clone()).collect()
     }
 
-    /// For each key, the last row that the files have had.
-    fn stored_rows(&mut self, wanted: Admitted) -> Result<Vec<Option<StoredRow>>> {
-        let count = wanted.changes.len();
-        let mut buffer = vec![wanted];
+    /// For each batch of one key, the last row that the files have had.
+    fn stored_rows(&mut self, mut buffer: Vec<Admitted>) -> Result<Vec<Option<StoredRow>>> {
+        let count = buffer.len();
         self.follow_stored_keys(&mut buffer)?;
         // Opening the commit brings the view of the files up to date.
         let commit = self.take_open_commit()?;

@@ -100,14 +100,6 @@ impl Planner {
 
 impl TableWriter {
     pub(crate) fn write(&mut self, batch: ChangeBatch) -> Result<()> {
-        let admitted = self.admit(batch)?;
-        self.buffered_bytes += admitted.size_bytes();
-        self.buffer.push(admitted);
-        Ok(())
-    }
-
-    /// Gives the table's schema, and the buffer, the types that the batch needs.
-    fn admit(&mut self, batch: ChangeBatch) -> Result<Admitted> {
         let before = self.admitter.schema.clone();
         let admitted = self.admitter.admit(batch, &self.settings, &self.table.definition, &mut self.groups)?;
         let schema = &self.admitter.schema;
@@ -115,17 +107,13 @@ impl TableWriter {
             self.buffer.iter_mut().try_for_each(|earlier| earlier.widen(schema))?;
             self.rewrite = self.rewrite.max(Rewrite::after(&before, schema, &self.table.definition));
         }
-        Ok(admitted)
+        self.buffered_bytes += admitted.size_bytes();
+        self.buffer.push(admitted);
+        Ok(())
     }
 
     pub(crate) fn merge_rule(&self) -> MergeRule {
         self.settings.merge_rule(&self.table.definition)
-    }
-
-    /// The columns that tell rows with the same key apart.
-    pub(crate) fn key_scope(&self) -> Vec<String> {
-        let definition = &self.table.definition;
-        if definition.key_per_partition { definition.partitioning.fields.clone() } else { Vec::new() }
     }
 
     pub(crate) fn buffered_bytes(&self) -> usize {
