@@ -9,7 +9,7 @@ pub(crate) mod truncation;
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_api::{Checkpoint, Error, Result, cluster::Ownership};
+use anabranch_api::{Checkpoint, Error, Result, cluster::Ownership, envelope::Envelope};
 use anabranch_client_hbase::{self as client, Mutation, NewTable, TableInfo, Transport};
 use tokio::sync::{Mutex, OnceCell};
 
@@ -30,6 +30,7 @@ const OWN_TABLE_ATTRIBUTE: &str = "anabranch.format.version";
 /// Its value in a table that has only Flink's bytes, and in one that escapes the values that look like null.
 const FLINK_VERSION: &str = "1";
 const ESCAPING_VERSION: &str = "2";
+const ENVELOPE: Envelope = Envelope::new(2);
 
 /// The value of our attribute. It is `None` if we did not create the table, or if a Thrift gateway hides attributes.
 fn own_version(info: &TableInfo) -> Option<&str> {
@@ -81,8 +82,14 @@ impl HBaseTable {
         tokio::spawn(save).await.map_err(Error::internal)?
     }
 
+    /// Refuses a table whose cells have a format that this release does not know.
     pub(crate) async fn describe(&self) -> Result<Option<TableInfo>> {
-        self.client().await?.describe(&self.settings.name).await.map_err(engine_error)
+        let name = &self.settings.name;
+        let info = self.client().await?.describe(name).await.map_err(engine_error)?;
+        if let Some(version) = info.as_ref().and_then(own_version) {
+            ENVELOPE.check_version(format!("the table `{name}`"), version)?;
+        }
+        Ok(info)
     }
 
     pub(crate) async fn cluster_id(&self) -> Result<Option<String>> {

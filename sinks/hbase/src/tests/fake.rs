@@ -28,6 +28,7 @@ pub(super) struct FakeHBase(Mutex<Inner>, WallClock);
 pub(super) struct Inner {
     random: fastrand::Rng,
     exists: bool,
+    pub(super) attributes: Vec<(String, String)>,
     /// In the order of their arrival.
     entries: Vec<Entry>,
     /// What calls that never ended may still bring.
@@ -125,7 +126,8 @@ impl Inner {
 impl Transport for FakeHBase {
     async fn describe(&self, _: &TableName) -> Result<Option<TableInfo>> {
         let families = vec![Family { name: "d".into(), ttl: None, has_new_version_behavior: false }];
-        Ok(self.inner().exists.then(|| TableInfo { families, region_ids: vec![1], ..TableInfo::default() }))
+        let attributes = self.inner().attributes.clone();
+        Ok(self.inner().exists.then(|| TableInfo { families, attributes, region_ids: vec![1], ..TableInfo::default() }))
     }
 
     async fn region_ids(&self, _: &TableName) -> Result<Vec<u64>> {

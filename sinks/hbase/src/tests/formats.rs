@@ -1,13 +1,15 @@
-//! Every value reads back from its bytes, in both encodings.
+//! Every value reads back from its bytes, in both encodings, and a table in an unknown format is refused.
 
 use std::{collections::HashSet, sync::Arc};
 
-use anabranch_api::{convert, types};
+use anabranch_api::{OpenContext, Sink, convert, types};
 use anabranch_client_hbase::{Row, StoredCell};
 use arrow_array::{Array, ArrayRef, BinaryArray, make_array};
 use arrow_buffer::Buffer;
 use arrow_schema::DataType;
+use serde_json::json;
 
+use super::{Change, Rig, batch, position};
 use crate::format::{
     Encoding, Format, cells, decode,
     layout::{KeyPart, Layout, Slot},
@@ -158,4 +160,15 @@ fn with_escapes_every_string_and_bytes_value_reads_back_and_none_as_null() {
             assert!(cell == value || !value.contains(&b'x'));
         }
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_table_that_a_newer_release_made_is_not_written() {
+    let rig = Rig::new(0, json!({}));
+    let mut writer = rig.open().await.writer;
+    writer.write(batch(&[Change::put(1, "a", Some("b"))])).await.unwrap();
+    writer.commit(position(1)).await.unwrap();
+    rig.hbase.inner().attributes = vec![("anabranch.format.version".into(), "3".into())];
+    let error = rig.sink.open(&OpenContext::new(1 << 20, false)).await.err().unwrap();
+    assert!(error.message().contains("has format version 3, which is unknown"), "{error}");
 }
