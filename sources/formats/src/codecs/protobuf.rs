@@ -293,7 +293,7 @@ impl Plan {
         match (op, &before, &after) {
             (Some(b'u'), Some(before), Some(after)) if !self.keeps_key(before, after) => {
                 let is_key = |name: &str| rows.layout.find(name, 0).is_some_and(|column| rows.layout.is_key[column]);
-                let before = schema.record(before, budget, is_key)?;
+                let before = schema.record(before, budget, |name| rows.layout.find(name, 0).is_some())?;
                 let after = schema.record(after, budget, is_key)?;
                 decoding.follow_update(rows, message, &before, after)
             }

@@ -92,14 +92,18 @@ impl Rows<'_> {
         self.push_key(Op::Delete, offset, &Record::of_json(object)?)
     }
 
-    /// Deletes the former key of the row that was just appended, if the object `old` has another.
+    /// Deletes the former key of the row that was just appended, if the object `old` has another. That lists only the
+    /// columns that have changed.
     pub(crate) fn follow_json_update(&mut self, offset: u64, new: &[u8], old: &[u8]) -> Result<(), Fault> {
-        let old = Record::of_json(old)?;
+        let mut old = Record::of_json(old)?;
         // Most updates leave the key alone, and then the row is not parsed again.
         if !self.layout.table.key.iter().any(|column| old.column(column).is_some()) {
             return Ok(());
         }
-        self.delete_former_key(offset, &Record::of_json(new)?, &old)
+        let new = Record::of_json(new)?;
+        let unchanged = Vec::from_iter(new.fields.iter().filter(|(name, _)| old.find(name).is_none()).cloned());
+        old.fields.extend(unchanged);
+        self.delete_former_key(offset, &new, &old)
     }
 
     /// Skips the object at which `parser` stands, and notes where its key columns are. Returns whether it has them all.

@@ -144,7 +144,7 @@ impl<'a> Rows<'a> {
         Ok(())
     }
 
-    /// Deletes the row's former key, if the upsert just before has changed it. `old` may list only what changed.
+    /// Deletes the row's former key, if the upsert just before has changed it. A key column that `old` lacks is unchanged.
     pub(crate) fn delete_former_key(&mut self, offset: u64, new: &Record<'_>, old: &Record<'_>) -> Result<(), Fault> {
         let layout = self.layout.clone();
         let mut former = Record::default();
@@ -164,6 +164,9 @@ impl<'a> Rows<'a> {
         if !differs {
             return Ok(());
         }
+        // As in any other delete, the former values are hints. A sink may need one to find the row's partition.
+        let is_key = |name: &str| layout.table.key.iter().any(|key| old.spelling_of(key) == name);
+        former.fields.extend(old.fields.iter().filter(|(name, _)| !is_key(name)).cloned());
         if self.last_row_has_unchanged() {
             self.push_key(Op::FormerKey, offset, &former)?;
         }
