@@ -144,15 +144,13 @@ impl Completer {
         let keys = json_rows::keys(&batch.rows, &self.key)?;
         let mut start = 0;
         while start < batch.len() {
-            let part = self.cutter.part_at(batch, &keys, start);
+            let end = self.cutter.end_of_part(batch, &keys, start);
             if start > 0 && self.writer.buffered_bytes() > self.memory_bytes {
                 self.writer.spill().await.map_err(Error::without_row)?;
             }
-            let bytes_before = self.writer.buffered_bytes();
-            let written = self.complete_and_write(&batch.slice(start, part.rows.len())).await;
+            let written = self.complete_and_write(&batch.slice(start, end - start)).await;
             written.map_err(|error| if start == 0 { error } else { error.without_row() })?;
-            self.cutter.learn(&part, self.writer.buffered_bytes().saturating_sub(bytes_before));
-            start = part.rows.end;
+            start = end;
         }
         Ok(())
     }
@@ -174,6 +172,7 @@ impl Completer {
             return Err(batch.refuse_unchanged(row, column));
         }
         let filled = fill::fill(batch, &resolution.fills)?;
+        self.cutter.learn(batch, &filled);
 
         // The writer may send the deletes at once, so the copies must be durable first.
         let mut files = self.store_copies(resolution.new_copies).await?;

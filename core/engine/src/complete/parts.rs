@@ -4,21 +4,17 @@
 //! key had. A part therefore ends before a change of key whose former key it has written. Parts also bound the memory,
 //! since the records are small and the values that they leave out are long.
 
-use std::{collections::HashSet, ops::Range};
+use std::collections::HashSet;
 
 use anabranch_api::{ChangeBatch, Op};
 
 const FIRST_ARRIVALS: usize = 64;
+/// The next values may be much longer than the last ones, so parts stay this small however short those were.
+const MOST_ARRIVALS: usize = 1024;
 
 /// Whether a row leaves out values that are stored under its former key.
 pub(super) fn needs_former_row(batch: &ChangeBatch, row: usize) -> bool {
     batch.ops.get(row + 1) == Some(&Op::FormerKey) && batch.left_out(row).next().is_some()
-}
-
-pub(super) struct Part {
-    pub(super) rows: Range<usize>,
-    /// It has as many rows that need a former row as a part may have.
-    is_full: bool,
 }
 
 /// Learns how many rows that need a former row fit in one part. Each part costs a look-up, so they should be large.
@@ -32,28 +28,70 @@ impl Cutter {
         Self { max_arrivals: FIRST_ARRIVALS, target_bytes }
     }
 
-    /// The part that begins at the row `start`. `keys` has the key of each row.
-    pub(super) fn part_at(&self, batch: &ChangeBatch, keys: &[String], start: usize) -> Part {
+    /// The row before which the part that begins at the row `start` ends. `keys` has the key of each row.
+    pub(super) fn end_of_part(&self, batch: &ChangeBatch, keys: &[String], start: usize) -> usize {
         let mut written = HashSet::new();
         let mut arrivals = 0;
         for row in (start..batch.len()).filter(|&row| batch.ops[row] == Op::Upsert) {
             if needs_former_row(batch, row) {
-                let is_full = arrivals == self.max_arrivals;
-                if is_full || written.contains(&keys[row + 1]) {
-                    return Part { rows: start..row, is_full };
+                if arrivals == self.max_arrivals || written.contains(&keys[row + 1]) {
+                    return row;
                 }
                 arrivals += 1;
             }
             written.insert(&keys[row]);
         }
-        Part { rows: start..batch.len(), is_full: false }
+        batch.len()
     }
 
-    /// Takes note of the memory that a part has taken once it was filled in.
-    pub(super) fn learn(&mut self, part: &Part, bytes: usize) {
-        if part.is_full {
-            let fitting = self.max_arrivals.saturating_mul(self.target_bytes) / bytes.max(1);
-            self.max_arrivals = fitting.clamp(1, 4 * self.max_arrivals);
+    /// Takes note of how much a part has grown when it was filled in.
+    pub(super) fn learn(&mut self, part: &ChangeBatch, filled: &ChangeBatch) {
+        let arrivals = (0..part.len()).filter(|&row| needs_former_row(part, row)).count();
+        if arrivals == 0 {
+            return;
         }
+        let added_bytes = filled.data_bytes().saturating_sub(part.data_bytes());
+        let fitting = arrivals.saturating_mul(self.target_bytes) / added_bytes.max(1);
+        // A few short values say little, so the limit rises only when many have been seen.
+        let most = self.max_arrivals.max(4 * arrivals).min(MOST_ARRIVALS);
+        self.max_arrivals = fitting.clamp(1, most);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use anabranch_api::{Split, Unchanged};
+    use arrow_array::{ArrayRef, RecordBatch, StringArray};
+
+    use super::*;
+
+    /// Changes of key whose values have this length.
+    fn arrivals(count: usize, value_bytes: usize) -> ChangeBatch {
+        let value = "x".repeat(value_bytes);
+        let values: ArrayRef = Arc::new(StringArray::from([&*value, ""].repeat(count)));
+        let rows = RecordBatch::try_from_iter([("text", values)]).unwrap();
+        let split = Split { stream: "s".into(), partition: 0 };
+        let mut batch =
+            ChangeBatch::new(rows, [Op::Upsert, Op::FormerKey].repeat(count), split, vec![0; 2 * count].into());
+        batch.unchanged.push(Unchanged { column: 0, rows: batch.ops.iter().map(|&op| op == Op::Upsert).collect() });
+        batch
+    }
+
+    #[test]
+    fn parts_grow_with_short_values_and_shrink_with_the_first_long_ones() {
+        let many = arrivals(2000, 0);
+        let keys = Vec::from_iter((0..many.len()).map(|row| row.to_string()));
+        let mut cutter = Cutter::new(1_000_000);
+        let mut limit_after = |count, value_bytes| {
+            cutter.learn(&arrivals(count, 0), &arrivals(count, value_bytes));
+            cutter.end_of_part(&many, &keys, 0) / 2
+        };
+        assert_eq!(limit_after(1, 10), FIRST_ARRIVALS);
+        assert_eq!(limit_after(64, 10), 256);
+        assert_eq!(limit_after(256, 10), MOST_ARRIVALS);
+        assert_eq!(limit_after(1024, 10), MOST_ARRIVALS);
+        assert_eq!(limit_after(3, 100_000), 10);
     }
 }
