@@ -148,6 +148,41 @@ fn a_changed_key_gets_the_values_of_the_row_that_has_won_whenever_the_buffer_is_
 }
 
 #[test]
+fn a_changed_key_leaves_its_former_partition_if_keys_are_per_partition() {
+    let options = format!("{BY_DAY}, key-scope: partition");
+    let row = |id: i64, day: &str, text: &str| json!({"id": id, "day": day, "text": text});
+    let stored = [row(1, "a", "one"), row(1, "b", "other"), row(2, "a", "two"), row(2, "b", "other")];
+    let expected = [row(1, "b", "other"), row(2, "b", "other"), row(3, "a", "one"), row(4, "b", "two")];
+
+    let lake = Lake::from_files("debezium-json", "", &options);
+    let left_out = "__debezium_unavailable_value";
+    let moved = |from, to, day| json!({"before": row(from, "a", left_out), "after": row(to, day, left_out), "op": "u"});
+    lake.load(&stored.clone().map(upsert));
+    lake.load(&[moved(1, 3, "a"), moved(2, 4, "b")]);
+    assert_eq!(lake.rows(), expected);
+
+    // Maxwell names only the former values that have changed.
+    let lake = Lake::from_files("maxwell-json", "", &options);
+    lake.load(&stored.map(|row| json!({"type": "insert", "data": row})));
+    lake.load(&[
+        json!({"type": "update", "data": row(3, "a", "one"), "old": {"id": 1}}),
+        json!({"type": "update", "data": row(4, "b", "two"), "old": {"id": 2, "day": "a"}}),
+    ]);
+    assert_eq!(lake.rows(), expected);
+}
+
+#[test]
+fn a_change_of_key_that_is_set_aside_leaves_the_former_row_for_its_replay() {
+    let row = |id: i64, rank: Option<i64>, text: &str| json!({"id": id, "rank": rank, "text": text});
+    let left_out = "__debezium_unavailable_value";
+    let lake = Lake::from_files("debezium-json", "", "hoodie.datasource.write.precombine.field: rank");
+    lake.load(&[upsert(row(1, Some(1), "long"))]);
+    lake.add(&[json!({"before": row(1, Some(1), left_out), "after": row(2, None, left_out), "op": "u"})]);
+    lake.run("run", &["--once", "--set=on-bad-record=dead-letter", "--set=state=./state"]).assert_success();
+    assert_eq!(lake.rows(), [row(1, Some(1), "long")]);
+}
+
+#[test]
 fn many_changed_keys_take_their_values_along_and_one_without_a_row_is_set_aside_alone() {
     let row = |id: i64, text: &str| json!({"id": id, "text": text});
     let left_out = "__debezium_unavailable_value";

@@ -263,10 +263,16 @@ fn with_key(error: Error, batch: &ChangeBatch, row: usize, key: &[String]) -> Er
     }
 }
 
-/// Returns the range of a row together with the one that gives its former key.
+/// Returns the range of a row together with the one that gives its former key. If the same record deletes that key, the
+/// delete is included, since a replay of the dead letter needs the former row's values.
 fn rows_with(batch: &ChangeBatch, row: usize) -> Range<usize> {
     let start = if batch.ops[row] == Op::FormerKey { row.saturating_sub(1) } else { row };
-    start..row + 1 + usize::from(batch.ops.get(row + 1) == Some(&Op::FormerKey))
+    let same_record = batch.offsets[start..].iter().take_while(|&&offset| offset == batch.offsets[row]).count();
+    match batch.ops[start..start + same_record] {
+        [Op::Upsert, Op::FormerKey, Op::Delete, ..] => start..start + 3,
+        [Op::Upsert, Op::FormerKey, ..] => start..start + 2,
+        _ => row..row + 1,
+    }
 }
 
 /// Stands in for the original of a record, if the source has no bytes for it.
