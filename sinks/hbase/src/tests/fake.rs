@@ -127,7 +127,7 @@ impl Transport for FakeHBase {
     async fn describe(&self, _: &TableName) -> Result<Option<TableInfo>> {
         let families = vec![Family { name: "d".into(), ttl: None, has_new_version_behavior: false }];
         let attributes = self.inner().attributes.clone();
-        Ok(self.inner().exists.then(|| TableInfo { families, attributes, region_ids: vec![1], ..TableInfo::default() }))
+        Ok(self.inner().exists.then(|| TableInfo { families, attributes, region_ids: vec![1] }))
     }
 
     async fn region_ids(&self, _: &TableName) -> Result<Vec<u64>> {
