@@ -9,10 +9,10 @@ use crate::{
     support::{
         job::{CONFIG, Job, anabranch},
         json_lines,
-        kafka::{Message, Topic},
+        kafka::{Message, Topic, java_partition},
         lake::Lake,
         process::{self, Finished},
-        rows::{delete, upsert},
+        rows::{delete, sorted, upsert},
     },
 };
 
@@ -64,21 +64,47 @@ fn a_replay_writes_what_is_good_by_now_and_never_overwrites_a_newer_version() {
     );
     assert!(letters(&replica, "list", &[]).stdout.contains("partition 0, offset 0: column `n`: "));
 
-    let unmended = letters(&replica, "replay", &[]).assert_code(1);
-    assert!(unmended.stderr.contains("0 written, 0 superseded, 5 left"), "{}", unmended.stderr);
-    let mended = letters(&replica, "replay", &["--set=source.decimal.handling.mode=string"]).assert_code(1);
-    assert_eq!(
-        mended.stderr.matches("2 written, 2 superseded, 1 left").count(),
-        all_sinks().len(),
-        "{}",
-        mended.stderr
-    );
+    let unfixed = letters(&replica, "replay", &[]).assert_code(1);
+    assert!(unfixed.stderr.contains("0 written, 0 superseded, 5 left"), "{}", unfixed.stderr);
+    let fixed = letters(&replica, "replay", &["--set=source.decimal.handling.mode=string"]).assert_code(1);
+    assert_eq!(fixed.stderr.matches("2 written, 2 superseded, 1 left").count(), all_sinks().len(), "{}", fixed.stderr);
     replica.assert_read("t", &[row(1, unclear), row(2, "22"), row(4, unclear)]);
     assert_eq!(offsets(&listed(&replica, &[])), vec![3; all_sinks().len()]);
 
     letters(&replica, "discard", &["--sink=hudi"]).assert_success();
     assert_eq!(listed(&replica, &[]).len(), all_sinks().len() - 1);
     assert!(replica.run_once().assert_success().stderr.contains("nothing new"));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_replayed_change_of_key_never_takes_the_values_of_another_row() {
+    let row = |id: i64, day: &str, text: &str| json!({"id": id, "day": day, "text": text});
+    let key = |id: i64| json!({"id": id}).to_string();
+    let put = |id, day, text| Message::new(key(id), upsert(row(id, day, text)).to_string());
+    let ids_in = |partition| (0..).filter(move |&id| java_partition(key(id).as_bytes(), 2) == partition);
+    for new_partition in [0, 1] {
+        let topic = Topic::create("t", 2);
+        let lake = Lake::from_topic(&topic, "debezium-json", "", "hoodie.datasource.write.partitionpath.field: day");
+        let moves = Vec::from_iter(ids_in(0).zip(ids_in(new_partition).skip(2)).take(2));
+        for &(old, new) in &moves {
+            let gone = Message::new(key(old), delete(json!({"id": old})).to_string());
+            // The sink refuses the empty partition value.
+            let moved = put(new, "", "__debezium_unavailable_value").header("__debezium.oldkey", key(old));
+            topic
+                .produce([put(old, "a", "long").partition(0), gone.header("__debezium.newkey", key(new)).partition(0)]);
+            topic.produce([moved.partition(new_partition as i32)]);
+        }
+        lake.run("run", &SET_ASIDE).assert_success();
+        let [(reused, _), (_, replayed)] = moves[..] else { panic!("expected two moves") };
+        topic.produce([put(reused, "a", "other").partition(0)]);
+        lake.run("run", &SET_ASIDE).assert_success();
+
+        let replay = letters(&lake, "replay", &["--set=sinks.lake.allow-empty-partition-values=true"]).assert_code(1);
+        assert!(replay.stderr.contains("1 written, 0 superseded, 1 left"), "{}", replay.stderr);
+        assert!(replay.stderr.contains("needs values of its former key"), "{}", replay.stderr);
+        assert_eq!(lake.rows(), sorted(vec![row(reused, "a", "other"), row(replayed, "", "long")]));
+    }
 }
 
 #[test]

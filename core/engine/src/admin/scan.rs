@@ -29,6 +29,10 @@ struct Scan<'a> {
     held: Vec<Option<ChangeBatch>>,
     held_bytes: usize,
     held_by_key: HashMap<Vec<u8>, Vec<usize>>,
+    /// The held rows that leave out values which the sink has under their former key.
+    held_by_former_key: HashMap<Vec<u8>, Vec<usize>>,
+    /// For each of those whose former key has had another row since: the record that wrote it.
+    reused_by: BTreeMap<usize, RecordId>,
     left: &'a mut BTreeMap<RecordId, String>,
 }
 
@@ -43,14 +47,29 @@ pub(super) async fn rows_to_replay(
     left: &mut BTreeMap<RecordId, String>,
 ) -> Result<Vec<ChangeBatch>> {
     let codec = KeyCodec::new(job.target(lane).view_of(&job.tables[lane.table].spec).key);
-    let held_by_key = HashMap::new();
-    let mut scan =
-        Scan { job, lane, dead_letters, never_written, codec, held: Vec::new(), held_bytes: 0, held_by_key, left };
+    let mut scan = Scan {
+        job,
+        lane,
+        dead_letters,
+        never_written,
+        codec,
+        held: Vec::new(),
+        held_bytes: 0,
+        held_by_key: HashMap::new(),
+        held_by_former_key: HashMap::new(),
+        reused_by: BTreeMap::new(),
+        left,
+    };
     if !dead_letters.is_empty() {
         scan.read_from_dead_letters(opened, earliest).await?;
         if !job.source.capabilities().keys_cross_splits {
             scan.read_other_splits(opened, earliest).await?;
         }
+    }
+    // This comes last, since a dead letter that a later record has replaced needs no values.
+    for (index, record) in std::mem::take(&mut scan.reused_by) {
+        let place = job.source.locate(&record);
+        scan.leave([index], |_| true, &format!("it needs values of its former key, which {place} has used again"));
     }
     Ok(scan.held.into_iter().flatten().collect())
 }
@@ -99,13 +118,21 @@ impl Scan<'_> {
         }
         from.began = Some(Timestamp::now());
         let mut range = RangeReader::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
+        let mut deleted_former_keys = HashSet::new();
         while let Some((split, step)) = range.next().await? {
             let is_elsewhere = |row: &ChangeBatch| row.split != split;
             match step {
                 Step::Rows(batch) => {
                     let Some(keys) = self.keys_of(&batch)? else { continue };
                     for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
-                        let Some(rivals) = self.held_by_key.get(keys.row(row).data()).cloned() else { continue };
+                        let key = keys.row(row).data();
+                        // Until its delete, a former key has the very row that a held one needs.
+                        if batch.ops[row] == Op::Delete && self.held_by_former_key.contains_key(key) {
+                            deleted_former_keys.insert(key.to_vec());
+                        } else if deleted_former_keys.contains(key) {
+                            self.note_reuse(key, batch.record(row), is_elsewhere);
+                        }
+                        let Some(rivals) = self.held_by_key.get(key).cloned() else { continue };
                         let place = self.job.source.locate(&batch.record(row));
                         let why = format!("{place} has the same key, and may be a newer version");
                         self.leave(rivals, is_elsewhere, &why);
@@ -138,6 +165,18 @@ impl Scan<'_> {
         }
     }
 
+    /// Notes that `record` has written a row under `key`, for the `concerned` held rows that had this key before.
+    fn note_reuse(&mut self, key: &[u8], record: RecordId, concerned: impl Fn(&ChangeBatch) -> bool) {
+        if self.never_written.contains(&record) {
+            return;
+        }
+        for &index in self.held_by_former_key.get(key).into_iter().flatten() {
+            if self.held[index].as_ref().is_some_and(&concerned) {
+                self.reused_by.entry(index).or_insert_with(|| record.clone());
+            }
+        }
+    }
+
     /// `None` in a table without a key.
     fn keys_of(&mut self, batch: &ChangeBatch) -> Result<Option<Rows>> {
         (!self.codec.columns.is_empty()).then(|| self.codec.encode(&batch.rows)).transpose()
@@ -145,37 +184,45 @@ impl Scan<'_> {
 
     fn meet(&mut self, batch: &ChangeBatch) -> Result<()> {
         let keys = self.keys_of(batch)?;
+        let is_one_sequence = self.job.source.capabilities().keys_cross_splits;
+        let is_in_order = |row: &ChangeBatch| row.split == batch.split || is_one_sequence;
         for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
             let record = batch.record(row);
             let key = keys.as_ref().map(|keys| keys.row(row).data());
+            if let Some(key) = key.filter(|_| batch.ops[row] == Op::Upsert) {
+                self.note_reuse(key, record.clone(), is_in_order);
+            }
             let is_dead_letter = self.dead_letters.contains(&record);
             let follows_dead_letter =
                 key.and_then(|key| self.held_by_key.get(key)).is_some_and(|held| !held.is_empty());
-            // A partial update needs the dead letter's other values under it, so both are written.
-            let is_partial = batch.left_out(row).next().is_some();
+            // A partial update needs the dead letter's other values under it, so both are written. A row that comes from
+            // another key has brought its values along.
+            let is_partial = batch.left_out(row).next().is_some() && batch.ops.get(row + 1) != Some(&Op::FormerKey);
             if is_dead_letter && self.held_bytes > self.job.memory_limit_bytes / 2 {
                 self.left.insert(record, "`memory-limit` has no room for it in this replay; run another".into());
             } else if is_dead_letter || (follows_dead_letter && is_partial) {
-                self.hold(batch, row, key)?;
+                self.hold(batch, row, keys.as_ref())?;
             } else if let Some(earlier) = key.and_then(|key| self.held_by_key.get_mut(key)) {
-                let is_in_order = |row: &mut ChangeBatch| {
-                    row.split == batch.split || self.job.source.capabilities().keys_cross_splits
-                };
-                earlier.iter().for_each(|&index| drop(self.held[index].take_if(is_in_order)));
+                earlier.iter().for_each(|&index| drop(self.held[index].take_if(|row| is_in_order(row))));
                 earlier.retain(|&index| self.held[index].is_some());
             }
         }
         Ok(())
     }
 
-    fn hold(&mut self, batch: &ChangeBatch, row: usize, key: Option<&[u8]>) -> Result<()> {
+    fn hold(&mut self, batch: &ChangeBatch, row: usize, keys: Option<&Rows>) -> Result<()> {
         let count = 1 + usize::from(batch.ops.get(row + 1) == Some(&Op::FormerKey));
         let slice = batch.slice(row, count);
         // A copy, since a slice would keep the whole batch in memory.
         let rows = take_record_batch(&slice.rows, &UInt32Array::from_iter_values(0..count as u32))?;
         let copy = ChangeBatch { rows, offsets: slice.offsets.to_vec().into(), ..slice };
         self.held_bytes += copy.size_bytes();
-        key.into_iter().for_each(|key| self.held_by_key.entry(key.to_vec()).or_default().push(self.held.len()));
+        if let Some(keys) = keys {
+            self.held_by_key.entry(keys.row(row).data().to_vec()).or_default().push(self.held.len());
+            if count == 2 && batch.left_out(row).next().is_some() {
+                self.held_by_former_key.entry(keys.row(row + 1).data().to_vec()).or_default().push(self.held.len());
+            }
+        }
         self.held.push(Some(copy));
         Ok(())
     }
