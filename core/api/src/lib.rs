@@ -57,8 +57,8 @@ pub use source::{
     ReadOnceLog, ReadRequest, Reader, SchemaRegistry, SeekableLog, Snapshot, Source, SourceCapabilities, SourceConfig,
     SourceContext, SourceKind, StreamRequest, TableDiscovery, TableRead,
 };
-pub use split::{Cursor, RecordId, Split, Splits};
-pub use table::{TableConfig, TableId, TableSpec};
+pub use split::{Cursor, RecordId, Split, Splits, TableId};
+pub use table::{TableConfig, TableSpec};
 
 /// Runs CPU-heavy or blocking work off the async threads. A panic in it becomes an error.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

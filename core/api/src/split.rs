@@ -2,6 +2,9 @@
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
+/// The index of a table among the tables of its job.
+pub type TableId = usize;
+
 /// An ordered part of a source: a Kafka partition, or a file.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Split {

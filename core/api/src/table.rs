@@ -9,9 +9,6 @@ use serde::Deserialize;
 
 use crate::{OneOrMany, Problem, Shape, names, types};
 
-/// The index of a table among the tables of its job.
-pub type TableId = usize;
-
 /// One entry of `tables`. In a name, `*` stands for any characters, and the entry then serves every source table
 /// that matches and has no entry of its own. Columns have the source's names here, and their new names in a sink.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]

@@ -11,6 +11,7 @@ mod folders;
 mod hdfs;
 pub mod lease;
 mod login;
+mod modes;
 mod parquet_reader;
 mod private;
 mod refusal;

@@ -13,28 +13,14 @@ use anabranch_api::{Location, Result, lock};
 use bytes::Bytes;
 use object_store::{Error as StoreError, Result as StoreResult};
 
-use crate::{Storage, store::Store};
-
-pub(crate) const FOLDER_MODE: u32 = 0o700;
-pub(crate) const FILE_MODE: u32 = 0o600;
-/// The permissions of the group and of everyone else.
-pub(super) const OF_OTHERS: u32 = 0o077;
-
-/// What a job stores directly in its folder.
-const OWN_NAMES: [&str; 8] =
-    ["sinks", "workers", "dead-letters", "lease", "running", "tables.json", "errors.json", "states.json"];
+use crate::{
+    Storage,
+    modes::{FILE_MODE, FOLDER_MODE, OF_OTHERS, is_own},
+    store::Store,
+};
 
 /// The folders of jobs whose permissions this process has already checked.
 static RESTRICTED: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
-
-/// Whether the job itself stores something under this name. A table may lie in the job's folder too, and its readers
-/// must keep their access.
-pub(super) fn is_own(name: &str) -> bool {
-    OWN_NAMES.iter().any(|own| {
-        let rest = name.trim_start_matches('.').strip_prefix(own);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '#', '%']))
-    })
-}
 
 impl Storage {
     /// For a private location, removes other users' permissions from what is already in the job's folder.

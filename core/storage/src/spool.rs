@@ -11,7 +11,7 @@ use std::{
 use anabranch_api::{Error, Result};
 use foldhash::quality::FixedState;
 
-use crate::private::{FILE_MODE, FOLDER_MODE};
+use crate::modes::{FILE_MODE, FOLDER_MODE};
 
 const PARTITIONS: usize = 128;
 const CHUNK_BYTES: usize = 8 << 10;

@@ -13,7 +13,7 @@ use object_store::{Error as StoreError, Result as StoreResult};
 use tokio::{runtime::Handle, time::timeout};
 
 use super::{greeting, relay::Relay, site::Site};
-use crate::private::OF_OTHERS;
+use crate::modes::OF_OTHERS;
 
 /// What a transfer may take beyond the limit of a call. The client waits a minute for a DataNode before it tries
 /// another.

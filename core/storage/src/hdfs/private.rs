@@ -5,7 +5,7 @@ use std::path::Path;
 use object_store::{Error as StoreError, Result as StoreResult};
 
 use super::{Hdfs, name_of};
-use crate::private::{FOLDER_MODE, OF_OTHERS, is_own};
+use crate::modes::{FOLDER_MODE, OF_OTHERS, is_own};
 
 impl Hdfs {
     /// Creates the folder if it is missing, so that those which HDFS makes within it inherit its mode. Returns the
