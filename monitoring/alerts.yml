@@ -23,7 +23,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Sink {{ $labels.sink }}, table {{ $labels.table }} has stopped for good."
-          description: "The job's page and `anabranch status` give the cause. Mend it, and restart the job."
+          description: "The job's page and `anabranch status` give the cause. Fix it, and restart the job."
 
       - alert: AnabranchTableDegraded
         expr: anabranch_table_state{state="degraded"} == 1

@@ -42,7 +42,7 @@ metadata:
 spec:
   serviceName: anabranch
   replicas: 1
-  # Otherwise a pod that is not ready holds up the update that would mend it.
+  # Otherwise a pod that is not ready holds up the update that would fix it.
   podManagementPolicy: Parallel
   selector:
     matchLabels: {app.kubernetes.io/name: anabranch}

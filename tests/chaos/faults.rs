@@ -22,9 +22,9 @@ pub(super) enum Fault {
     FullDisk,
     /// The topic gains one, while the job runs or after a kill.
     AddPartition,
-    /// Mended with a copy that was taken just before.
+    /// Repaired with a copy that was taken just before.
     DamageAndRestore(Sink),
-    /// Mended by deleting it.
+    /// Repaired by deleting it.
     DamageAndDelete(Sink),
 }
 

@@ -47,13 +47,13 @@ fn a_file_is_loaded_once_unless_it_grows_or_is_replaced() {
 
 #[test]
 fn a_mended_file_goes_on_at_its_bad_record_unless_earlier_ones_changed() {
-    for (mended, expected) in
+    for (fixed, expected) in
         [("{\"id\":1}\n{\"id\":2}\n{\"id\":3}\n", &[1, 2, 3][..]), ("{\"id\":2}\n{\"id\":3}\n", &[1, 2, 3])]
     {
         let lake = Lake::from_files("json", "", "hoodie.insert.dup.policy: NONE");
         lake.write("t/data.jsonl", "{\"id\":1}\n{\"id\":\"x\"}\n{\"id\":3}\n");
         lake.run_once().assert_error(&["data.jsonl, line 2", "column `id`"]);
-        lake.write("t/data.jsonl", mended);
+        lake.write("t/data.jsonl", fixed);
         lake.run_once().assert_success();
         assert_eq!(lake.ids(), expected);
     }

@@ -167,14 +167,14 @@ fn sinks_that_have_seen_different_rotations_each_go_on_at_their_own_place() {
 
 #[test]
 fn names_and_times_that_disagree_stop_the_table() {
-    for (steps, mend) in [
+    for (steps, fix) in [
         ("write a.log.1; write a.log; age a.log 20", "age a.log 0; age a.log.1 0"),
         ("write a.log; age a.log 20; write a.log.1", "mv a.log part-1; mv a.log.1 part-2"),
     ] {
         let lake = Lake::from_files("debezium-json", "", "");
         play(&lake, steps, "t");
         lake.run_once().assert_error(&["a.log.1 comes before", "a.log by its name", "`touch`", "`part-1`"]);
-        play(&lake, mend, "t");
+        play(&lake, fix, "t");
         lake.run_once().assert_success();
         assert_eq!(lake.rows(), expected(2));
     }

@@ -17,7 +17,7 @@ use crate::{
 
 /// Keys and values: two schemas that share a reference, in turn, and then a tombstone.
 fn orders(topic: &Topic) -> Vec<(Vec<u8>, Option<Vec<u8>>)> {
-    let _turn = registry::Turn::take();
+    let _permit = registry::Permit::take();
     let mut command = Command::new(python::tool("python"));
     command.arg(project_path("tests/formats/avro_orders.py")).args([&registry::url(), topic.name()]);
     super::keys_and_values(&process::run(&mut command).assert_success().stdout)

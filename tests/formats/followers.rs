@@ -87,8 +87,8 @@ fn maxwell_brings_every_type_that_is_listed_from_a_bootstrap_and_from_the_binlog
     let database = &maxwell.database;
     let name = maxwell.database.name();
     // Maxwell gets a time right only within one day, and writes a geometry as text. Its bootstrap swaps the bytes of bits.
-    let mended = "UPDATE kinds SET span = '23:59:59.000001', bits = 257; ALTER TABLE kinds DROP wide, DROP spot";
-    database.execute(&format!("{} {mended}", fixture("databases/mysql-types.sql")));
+    let fixed = "UPDATE kinds SET span = '23:59:59.000001', bits = 257; ALTER TABLE kinds DROP wide, DROP spot";
+    database.execute(&format!("{} {fixed}", fixture("databases/mysql-types.sql")));
     let columns = "huge: 'decimal(20,0)', fixed: 'decimal(38,10)', one_bit: boolean, raw: bytes, day: date, span: time(6), \
                    stamp0: timestamp(6), stamp6: timestamp(6), instant: timestamp(6), choices: array<string>";
     let table = format!("kinds: {{exclude: [wide, spot], columns: {{{columns}}}}}");

@@ -9,7 +9,7 @@ use crate::{
         databases::{Postgres, as_avro},
         json_lines,
         process::{Running, Signal},
-        registry::Turn,
+        registry::Permit,
         rows::sorted,
     },
 };
@@ -113,10 +113,10 @@ fn unchanged_values_stay_under_another_placeholder_and_a_truncate_is_applied() {
 #[test]
 #[ignore = "needs Kafka, PostgreSQL, Debezium, the registry and every sink's server"]
 fn avro_events_give_the_same_rows() {
-    let turn = Turn::take();
+    let permit = Permit::take();
     follow_notes(
         "debezium-avro-confluent",
-        &[as_avro(&turn), json!({"skipped.operations": "none"})],
+        &[as_avro(&permit), json!({"skipped.operations": "none"})],
         ", on-truncate: apply",
     );
 }

@@ -11,7 +11,7 @@ use crate::{
         databases::{Postgres, as_avro, without_schemas},
         fixture, json_lines,
         process::Signal,
-        registry::Turn,
+        registry::Permit,
         rows,
         spark::{self, Hudi, Step},
     },
@@ -97,8 +97,8 @@ const IN_MICROS: &str =
 #[ignore = "needs Kafka, PostgreSQL, Debezium, the registry, Spark and every sink's server"]
 fn every_type_reaches_every_sink_from_json_and_from_avro_and_spark_reads_it() {
     let database = database();
-    let turn = Turn::take();
-    let sources = [("debezium-json", json!({})), ("debezium-avro-confluent", as_avro(&turn))]
+    let permit = Permit::take();
+    let sources = [("debezium-json", json!({})), ("debezium-avro-confluent", as_avro(&permit))]
         .map(|(format, connector)| captured(&database.capture(&[connector]), format));
     let replicas = sources.map(|source| {
         let replica = Replica::new(all_sinks(), &source, &format!("numbers: {{}}, {IN_MICROS}"));
@@ -110,7 +110,7 @@ fn every_type_reaches_every_sink_from_json_and_from_avro_and_spark_reads_it() {
         [replica, others_only]
     });
 
-    drop(turn);
+    drop(permit);
 
     // Spark prints six digits and a zone for every timestamp, and has no times of day.
     let mut in_spark = changed(

@@ -1,4 +1,4 @@
-//! What no retry can mend is an error at once. With retries, these runs would not end: they have no time limit.
+//! What no retry can fix is an error at once. With retries, these runs would not end: they have no time limit.
 
 use std::net::TcpListener;
 

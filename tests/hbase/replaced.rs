@@ -58,7 +58,7 @@ fn a_restore_under_an_idle_job_is_noticed_before_a_write_hides_it_and_a_repair_m
     job.table.run("snapshot");
     let mut running = job.spawn(&[]);
     let position = job.checkpoint()["position"].clone();
-    // The last three are the witnesses, and are written again.
+    // The last three are the sampled writes, and are written again.
     job.add(&[2, 3, 4, 5].map(|id| put(id, "a")));
     running.wait_until("a checkpoint", || job.checkpoint()["position"] != position);
     job.table.run("restore");
@@ -99,7 +99,7 @@ fn a_split_is_not_taken_for_a_truncate(way: &Way) {
 
 #[test]
 #[ignore = "needs HBase"]
-fn a_checkpoint_without_witnesses_opens_and_stops_where_only_a_guess_could_go_on() {
+fn a_checkpoint_without_sampled_writes_opens_and_stops_where_only_a_guess_could_go_on() {
     let job = Way::native().job(TYPED, "family: d");
     job.table.run("create d");
     job.load(&[put(1, "a")]);

@@ -29,7 +29,7 @@ fn a_sink_stops_only_where_compaction_may_have_taken_a_delete_from_it() {
     a_stopped_and_a_frozen_job_miss_a_delete_and_a_new_sink_does_not(&broker);
     a_short_stop_on_an_idle_topic_is_harmless_unless_the_delete_event_is_needed(&broker);
     transactions_are_no_compaction(&broker);
-    a_witness_that_is_gone_needs_the_topics_settings(&broker);
+    a_fingerprinted_message_that_is_gone_needs_the_topics_settings(&broker);
 }
 
 fn compacted(broker: &PrivateBroker, tombstone_life_ms: &str) -> Topic {
@@ -127,7 +127,7 @@ fn transactions_are_no_compaction(broker: &PrivateBroker) {
     assert_eq!(lake.ids(), [1, 2, 5]);
 }
 
-fn a_witness_that_is_gone_needs_the_topics_settings(broker: &PrivateBroker) {
+fn a_fingerprinted_message_that_is_gone_needs_the_topics_settings(broker: &PrivateBroker) {
     let topic = compacted(broker, HOUR_MS);
     broker.allow_everyone(&topic, &["Read", "Write"]);
     let lake = Lake::from_topic(&topic, "debezium-json", "", "");

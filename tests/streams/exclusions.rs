@@ -88,9 +88,9 @@ fn a_name_that_nearly_matches_stops_the_table_in_every_format() {
         lake.run_once().assert_error(&["nearly matches the column `email`", r#"add "email" to `exclude`"#]);
         assert_eq!(stored(&lake), "", "{format}");
 
-        let mended = format!("--set=tables.t.exclude=[{slip}, email]");
-        lake.run("validate", &["--connect", "--strict", &mended]).assert_success();
-        once(&lake, &[&mended]).assert_success();
+        let fixed = format!("--set=tables.t.exclude=[{slip}, email]");
+        lake.run("validate", &["--connect", "--strict", &fixed]).assert_success();
+        once(&lake, &[&fixed]).assert_success();
         assert_eq!(lake.rows(), [json!({"id": 1, "town": "Bonn"})], "{format}");
     }
 }

@@ -25,15 +25,15 @@ pub(crate) struct Follower {
     program: Program,
     topic: Topic,
     /// An XA statement names no database, so it would reach the followers of other tests.
-    _turn: MutexGuard<'static, ()>,
+    _permit: MutexGuard<'static, ()>,
 }
 
 impl Follower {
     /// Follows a new, empty database.
     pub(crate) fn start(program: Program) -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
-        let follower = Self { database: MySql::create_in_8_0(), program, topic: Topic::create("binlog", 1), _turn };
+        static LOCK: Mutex<()> = Mutex::new(());
+        let _permit = LOCK.lock().unwrap_or_else(PoisonError::into_inner);
+        let follower = Self { database: MySql::create_in_8_0(), program, topic: Topic::create("binlog", 1), _permit };
         follower.launch();
         follower
     }

@@ -65,7 +65,7 @@ fn connect(connectors: &Connectors, settings: &[Value]) -> String {
 }
 
 /// Connector settings for Avro in Confluent's framing, by Apicurio's converter. It registers schemas as it meets tables.
-pub(crate) fn as_avro(_: &registry::Turn) -> Value {
+pub(crate) fn as_avro(_: &registry::Permit) -> Value {
     let settings = [
         ("", "io.apicurio.registry.utils.converter.AvroConverter".to_owned()),
         (".apicurio.registry.url", format!("http://{}/apis/registry/v2", registry::address())),

@@ -28,14 +28,14 @@ pub(crate) fn url() -> String {
 }
 
 /// The right to register schemas. Apicurio fails requests that do so at the same time.
-pub(crate) struct Turn {
+pub(crate) struct Permit {
     _held: MutexGuard<'static, ()>,
 }
 
-impl Turn {
+impl Permit {
     pub(crate) fn take() -> Self {
-        static TURNS: Mutex<()> = Mutex::new(());
-        Self { _held: TURNS.lock().unwrap_or_else(PoisonError::into_inner) }
+        static LOCK: Mutex<()> = Mutex::new(());
+        Self { _held: LOCK.lock().unwrap_or_else(PoisonError::into_inner) }
     }
 }
 

@@ -85,7 +85,7 @@ pub(crate) fn check_origin(stored: &Position, source: &Position) -> Result<()> {
         ))
         .with_hint(
             "a position means nothing in another cluster; use the first one, write to a new table, or move on with \
-             `anabranch seek` (Kafka) or `run --resync` (Kudu)",
+             `anabranch seek` in a log, or `run --resync` from a table",
         )),
         _ => Ok(()),
     }

@@ -25,7 +25,7 @@ type Encoded = Vec<(Vec<u8>, Option<Vec<u8>>)>;
 
 /// `form` and `messages` are as `produce.py` takes them.
 fn encode(topic: &Topic, form: &str, messages: Value) -> Encoded {
-    let _turn = registry::Turn::take();
+    let _permit = registry::Permit::take();
     let mut command = Command::new(python::tool("python"));
     command.arg(project_path("tests/formats/protobuf/produce.py"));
     command.args([&registry::url(), topic.name(), form, &messages.to_string()]);

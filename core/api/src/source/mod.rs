@@ -106,7 +106,8 @@ pub trait Log: Send + Sync {
     }
 }
 
-/// What the data of a source means, which sets the defaults of sinks.
+/// What the data of a source means. It sets the defaults of sinks. Only in a change stream does the engine watch for
+/// dropped columns, and divide a table among workers, since there a replay overwrites what a former owner wrote.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum SourceKind {
     /// Later records replace earlier ones with the same key.

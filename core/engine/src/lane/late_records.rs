@@ -73,7 +73,8 @@ impl LateRecords {
             return Ok(Some(block(lane, record, message)));
         }
         if !may_rewind {
-            let message = "it belongs before records of other partitions that Kafka's timestamps put far ahead of it";
+            let message =
+                "it belongs before records of other partitions that the source's timestamps put far ahead of it";
             return Ok(Some(block(lane, record, message.into())));
         }
         rewind(output, late).await?;

@@ -31,7 +31,8 @@ impl Flush<'_> {
         stored: &mut StoredKeys,
     ) -> Result<()> {
         let Some(highest) = tombstones.highest() else { return Ok(()) };
-        let (mut wanted, mut lowest): (HashMap<String, KeyId>, &Rank) = (HashMap::new(), highest);
+        let mut wanted: HashMap<String, KeyId> = HashMap::new();
+        let mut lowest: &Rank = highest;
         let ranks = self.keys.buffer.iter().flat_map(|batch| (0..batch.changes.len()).map(|row| batch.rank(row)));
         for (rank, &key) in ranks.zip(&self.keys.key_of_row) {
             if is_late(rank, Some(highest)) && !stored.get(&key).is_some_and(|stored| stored.is_live) {

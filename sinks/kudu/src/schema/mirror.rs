@@ -126,7 +126,8 @@ pub(crate) fn new_ranges(stored: &Definition, wanted: &Definition) -> Vec<Altera
     if !are_same(&stored.range_columns(), &wanted.range_columns()) {
         return Vec::new();
     }
-    let (own, theirs): (&Partitioning, _) = (&stored.partitioning, &wanted.partitioning);
+    let own: &Partitioning = &stored.partitioning;
+    let theirs = &wanted.partitioning;
     let hashes_alike =
         own.hash == theirs.hash && are_same(&Vec::from_iter(stored.key()), &Vec::from_iter(wanted.key()));
     let add_gaps = |range: &Range| {
