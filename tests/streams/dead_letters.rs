@@ -83,7 +83,7 @@ fn a_replayed_change_of_key_never_takes_the_values_of_another_row() {
     let key = |id: i64| json!({"id": id}).to_string();
     let put = |id, day, text| Message::new(key(id), upsert(row(id, day, text)).to_string());
     let ids_in = |partition| (0..).filter(move |&id| java_partition(key(id).as_bytes(), 2) == partition);
-    for new_partition in [0, 1] {
+    for (new_partition, expires) in [(0, false), (1, false), (1, true)] {
         let topic = Topic::create("t", 2);
         let lake = Lake::from_topic(&topic, "debezium-json", "", "hoodie.datasource.write.partitionpath.field: day");
         let moves = Vec::from_iter(ids_in(0).zip(ids_in(new_partition).skip(2)).take(2));
@@ -91,6 +91,8 @@ fn a_replayed_change_of_key_never_takes_the_values_of_another_row() {
             let gone = Message::new(key(old), delete(json!({"id": old})).to_string());
             // The sink refuses the empty partition value.
             let moved = put(new, "", "__debezium_unavailable_value").header("__debezium.oldkey", key(old));
+            let earlier_delete = Message::new(key(old), delete(json!({"id": old})).to_string());
+            topic.produce([put(old, "a", "earlier").partition(0), earlier_delete.partition(0)]);
             topic
                 .produce([put(old, "a", "long").partition(0), gone.header("__debezium.newkey", key(new)).partition(0)]);
             topic.produce([moved.partition(new_partition as i32)]);
@@ -99,6 +101,10 @@ fn a_replayed_change_of_key_never_takes_the_values_of_another_row() {
         let [(reused, _), (_, replayed)] = moves[..] else { panic!("expected two moves") };
         topic.produce([put(reused, "a", "other").partition(0)]);
         lake.run("run", &SET_ASIDE).assert_success();
+        if expires {
+            // The first change of key loses its delete.
+            topic.delete_records_before(0, 4);
+        }
 
         let replay = letters(&lake, "replay", &["--set=sinks.lake.allow-empty-partition-values=true"]).assert_code(1);
         assert!(replay.stderr.contains("1 written, 0 superseded, 1 left"), "{}", replay.stderr);

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use anabranch_api::{ChangeBatch, Cursor, Error, Op, Position, RecordId, Result, Step, TableChange};
+use anabranch_api::{ChangeBatch, Cursor, Error, Op, Position, RecordId, Result, Split, Step, TableChange};
 use arrow_array::UInt32Array;
 use arrow_row::Rows;
 use arrow_select::take::take_record_batch;
@@ -31,8 +31,8 @@ struct Scan<'a> {
     held_by_key: HashMap<Vec<u8>, Vec<usize>>,
     /// The held rows that leave out values which the sink has under their former key.
     held_by_former_key: HashMap<Vec<u8>, Vec<usize>>,
-    /// For each of those whose former key has had another row since: the record that wrote it.
-    reused_by: BTreeMap<usize, RecordId>,
+    /// For each of those, and each split: the first record that may have written another row under the former key since.
+    reused_by: BTreeMap<(usize, Split), RecordId>,
     left: &'a mut BTreeMap<RecordId, String>,
 }
 
@@ -67,9 +67,9 @@ pub(super) async fn rows_to_replay(
         }
     }
     // This comes last, since a dead letter that a later record has replaced needs no values.
-    for (index, record) in std::mem::take(&mut scan.reused_by) {
+    for ((index, _), record) in std::mem::take(&mut scan.reused_by) {
         let place = job.source.locate(&record);
-        scan.leave([index], |_| true, &format!("it needs values of its former key, which {place} has used again"));
+        scan.leave([index], |_| true, &format!("it needs values of its former key, which {place} may have reused"));
     }
     Ok(scan.held.into_iter().flatten().collect())
 }
@@ -118,7 +118,6 @@ impl Scan<'_> {
         }
         from.began = Some(Timestamp::now());
         let mut range = RangeReader::open(self.job, self.lane, from, until, opened.schema.as_ref()).await?;
-        let mut deleted_former_keys = HashSet::new();
         while let Some((split, step)) = range.next().await? {
             let is_elsewhere = |row: &ChangeBatch| row.split != split;
             match step {
@@ -126,11 +125,10 @@ impl Scan<'_> {
                     let Some(keys) = self.keys_of(&batch)? else { continue };
                     for row in (0..batch.len()).filter(|&row| batch.ops[row] != Op::FormerKey) {
                         let key = keys.row(row).data();
-                        // Until its delete, a former key has the very row that a held one needs.
-                        if batch.ops[row] == Op::Delete && self.held_by_former_key.contains_key(key) {
-                            deleted_former_keys.insert(key.to_vec());
-                        } else if deleted_former_keys.contains(key) {
+                        if batch.ops[row] == Op::Upsert {
                             self.note_reuse(key, batch.record(row), is_elsewhere);
+                        } else if let Some(new_key) = batch.new_keys.get(&batch.offsets[row]) {
+                            self.note_departure(key, new_key, &split);
                         }
                         let Some(rivals) = self.held_by_key.get(key).cloned() else { continue };
                         let place = self.job.source.locate(&batch.record(row));
@@ -172,7 +170,19 @@ impl Scan<'_> {
         }
         for &index in self.held_by_former_key.get(key).into_iter().flatten() {
             if self.held[index].as_ref().is_some_and(&concerned) {
-                self.reused_by.entry(index).or_insert_with(|| record.clone());
+                self.reused_by.entry((index, record.split.clone())).or_insert_with(|| record.clone());
+            }
+        }
+    }
+
+    /// Notes that a delete in `split` has moved the row of `key` to `new_key`. What that split wrote under `key` until
+    /// then came before this change of key, and so was no reuse.
+    fn note_departure(&mut self, key: &[u8], new_key: &String, split: &Split) {
+        let is_other_half =
+            |row: &ChangeBatch| row.split != *split && row.new_keys.get(&row.offsets[0]) == Some(new_key);
+        for &index in self.held_by_former_key.get(key).into_iter().flatten() {
+            if self.held[index].as_ref().is_some_and(is_other_half) {
+                self.reused_by.remove(&(index, split.clone()));
             }
         }
     }
