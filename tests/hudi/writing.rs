@@ -172,6 +172,17 @@ fn a_changed_key_leaves_its_former_partition_if_keys_are_per_partition() {
 }
 
 #[test]
+fn a_row_can_take_the_former_key_of_one_with_a_larger_ordering_value() {
+    let row = |id: i64, rank: i64| json!({"id": id, "rank": rank});
+    let moved = |from, rank| json!({"before": row(from, rank), "after": row(from - 1, rank), "op": "u"});
+    let lake = Lake::from_files("debezium-json", "", "hoodie.datasource.write.precombine.field: rank");
+    lake.load(&[upsert(row(1, 100)), upsert(row(2, 50))]);
+    lake.load(&[moved(1, 100), moved(2, 50)]);
+    lake.load(&[upsert(row(2, 10))]);
+    assert_eq!(lake.rows(), [row(0, 100), row(1, 50), row(2, 10)]);
+}
+
+#[test]
 fn a_change_of_key_that_is_set_aside_leaves_the_former_row_for_its_replay() {
     let row = |id: i64, rank: Option<i64>, text: &str| json!({"id": id, "rank": rank, "text": text});
     let left_out = "__debezium_unavailable_value";

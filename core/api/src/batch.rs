@@ -129,6 +129,13 @@ impl ChangeBatch {
         self.unchanged.iter().filter(is_left_out).map(|marks| marks.column)
     }
 
+    /// Whether the next row names or deletes the former key of this one, on behalf of the same record.
+    pub fn changes_key(&self, row: usize) -> bool {
+        self.ops[row] != Op::Delete
+            && self.ops.get(row + 1).is_some_and(|&op| op != Op::Upsert)
+            && self.offsets[row + 1] == self.offsets[row]
+    }
+
     /// The record that a row came from.
     pub fn record(&self, row: usize) -> RecordId {
         RecordId { split: self.split.clone(), offset: self.offsets[row] }

@@ -260,6 +260,9 @@ impl Admitter {
                 Err(batch.refuse(row, format!("column `{name}`: the ordering value is null or missing")))
             }
             (Op::Upsert, rank) => Ok(rank),
+            // The row has only moved, and has taken its ordering value along. That value must not keep out the next row
+            // that takes the former key.
+            (_, _) if row > 0 && batch.changes_key(row - 1) => Ok(None),
             (_, rank) => Ok(rank.filter(|rank| settings.config.ordered_deletes && !rank.is_made_up())),
         };
         let ranks = batch.ops.iter().enumerate().map(rank).collect::<Result<_>>()?;

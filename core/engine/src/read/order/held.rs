@@ -7,7 +7,7 @@ use anabranch_api::{
 
 use super::{
     item::{Reach, Summary},
-    watch::{RowIndex, changes_key},
+    watch::RowIndex,
 };
 
 pub(super) struct Held {
@@ -157,7 +157,7 @@ fn rare_records(event: &Event) -> Vec<(u64, Reach)> {
 
 fn key_changes(batch: &ChangeBatch) -> impl Iterator<Item = (u64, Reach)> {
     let moved = batch.moved.iter().map(|&row| (batch.offsets[row], Reach::Paired));
-    let changed = (0..batch.len()).filter(|&row| changes_key(batch, row) && batch.ops[row] != Op::Delete).map(|row| {
+    let changed = (0..batch.len()).filter(|&row| batch.changes_key(row)).map(|row| {
         let reach = if batch.ops[row + 1] == Op::Delete { Reach::Crossing } else { Reach::Paired };
         (batch.offsets[row], reach)
     });

@@ -282,13 +282,8 @@ fn effect_of(batch: &ChangeBatch, row: usize, act: Act) -> Effect {
         (Op::Delete, _) => Effect::Delete,
         (Op::FormerKey, _) => Effect::FormerKey,
         (Op::Upsert, Act::Insert) => Effect::Insert,
-        (Op::Upsert, Act::Update) if changes_key(batch, row) => Effect::Insert,
+        (Op::Upsert, Act::Update) if batch.changes_key(row) => Effect::Insert,
         (Op::Upsert, Act::Update) => Effect::Update,
         (Op::Upsert, _) => Effect::Write,
     }
-}
-
-/// Whether the upsert in `row` is followed by something that its record does to the row's former key.
-pub(super) fn changes_key(batch: &ChangeBatch, row: usize) -> bool {
-    batch.ops.get(row + 1).is_some_and(|op| *op != Op::Upsert) && batch.offsets[row + 1] == batch.offsets[row]
 }
