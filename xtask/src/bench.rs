@@ -26,7 +26,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
     let needs_no_build = |argument: &String| ["--binary", "--help", "-h"].iter().any(|flag| argument.starts_with(flag));
     if !options.arguments.iter().any(needs_no_build) {
-        python.arg("--binary").arg(build_release()?);
+        python.arg("--binary").arg(build()?);
     }
     process::run(&mut python)
 }
@@ -42,11 +42,12 @@ impl Binary {
     pub(crate) fn path(&self) -> Result<PathBuf> {
         match &self.binary {
             Some(binary) => Ok(path::absolute(binary)?),
-            None => build_release(),
+            None => build(),
         }
     }
 }
 
-fn build_release() -> Result<PathBuf> {
-    process::built_binary(process::cargo().args(["build", "--release", "--bin=anabranch", process::AS_JSON]))
+/// Builds the binary with the profile that is shipped.
+fn build() -> Result<PathBuf> {
+    process::built_binary(process::cargo().args(["build", "--profile=dist", "--bin=anabranch", process::AS_JSON]))
 }

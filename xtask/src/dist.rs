@@ -53,7 +53,7 @@ fn build(work: &Path) -> Result<PathBuf> {
     // Rust always asks for libgcc_s. The linker finds this script first, and takes the static unwinder.
     fs::write(work.join("libgcc_s.so"), "INPUT(-lgcc_eh -lgcc)\n")?;
     let mut build = process::cargo();
-    build.args(["rustc", "--release", "--locked", "--features=vendored", "--bin=anabranch", process::AS_JSON]);
+    build.args(["rustc", "--profile=dist", "--locked", "--features=vendored", "--bin=anabranch", process::AS_JSON]);
     process::built_binary(build.args(["--", "-L"]).arg(work))
 }
 
