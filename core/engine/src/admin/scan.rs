@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use super::writer::CommandWriter;
 use crate::{
     Job, LaneId,
+    complete::{parts::needs_former_row, resolve::is_partial_update},
     keys::KeyCodec,
     read::{order::Marked, range::RangeReader},
 };
@@ -207,7 +208,7 @@ impl Scan<'_> {
                 key.and_then(|key| self.held_by_key.get(key)).is_some_and(|held| !held.is_empty());
             // A partial update needs the dead letter's other values under it, so both are written. A row that comes from
             // another key has brought its values along.
-            let is_partial = batch.left_out(row).next().is_some() && batch.ops.get(row + 1) != Some(&Op::FormerKey);
+            let is_partial = is_partial_update(batch, row);
             if is_dead_letter && self.held_bytes > self.job.memory_limit_bytes / 2 {
                 self.left.insert(record, "`memory-limit` has no room for it in this replay; run another".into());
             } else if is_dead_letter || (follows_dead_letter && is_partial) {
@@ -229,7 +230,7 @@ impl Scan<'_> {
         self.held_bytes += copy.size_bytes();
         if let Some(keys) = keys {
             self.held_by_key.entry(keys.row(row).data().to_vec()).or_default().push(self.held.len());
-            if count == 2 && batch.left_out(row).next().is_some() {
+            if needs_former_row(batch, row) {
                 self.held_by_former_key.entry(keys.row(row + 1).data().to_vec()).or_default().push(self.held.len());
             }
         }

@@ -11,8 +11,8 @@
 
 mod copy;
 mod fill;
-mod parts;
-mod resolve;
+pub(crate) mod parts;
+pub(crate) mod resolve;
 mod store;
 mod table_scan;
 #[cfg(test)]

@@ -13,7 +13,7 @@ const FIRST_ARRIVALS: usize = 64;
 const MOST_ARRIVALS: usize = 1024;
 
 /// Whether a row leaves out values that are stored under its former key.
-pub(super) fn needs_former_row(batch: &ChangeBatch, row: usize) -> bool {
+pub(crate) fn needs_former_row(batch: &ChangeBatch, row: usize) -> bool {
     batch.ops.get(row + 1) == Some(&Op::FormerKey) && batch.left_out(row).next().is_some()
 }
 

@@ -12,7 +12,7 @@ use super::{
 };
 
 /// Whether a row leaves out values that are stored under its own key.
-pub(super) fn is_partial_update(batch: &ChangeBatch, row: usize) -> bool {
+pub(crate) fn is_partial_update(batch: &ChangeBatch, row: usize) -> bool {
     batch.left_out(row).next().is_some() && batch.ops.get(row + 1) != Some(&Op::FormerKey)
 }
 
