@@ -13,6 +13,7 @@ pub mod lease;
 mod login;
 mod modes;
 mod parquet_reader;
+mod position_layers;
 mod private;
 mod refusal;
 mod region;
@@ -37,6 +38,7 @@ pub use self::{
     lease::Lease,
     login::HdfsLogin,
     parquet_reader::ParquetReader,
+    position_layers::PositionLayers,
     region::Region,
     segments::{Segment, SegmentStore},
     spool::Spool,

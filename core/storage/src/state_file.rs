@@ -60,7 +60,7 @@ impl StateFile {
     }
 
     /// Calls `request` with the file's folder and name, on a blocking thread.
-    async fn request<T: Send + 'static>(
+    pub(crate) async fn request<T: Send + 'static>(
         &self,
         request: impl FnOnce(&Storage, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {

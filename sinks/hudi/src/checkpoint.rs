@@ -10,7 +10,7 @@ use anabranch_client_hudi::{
     format::{metadata, timeline::Timeline},
     table::Table,
 };
-use anabranch_storage::Storage;
+use anabranch_storage::{PositionLayers, Storage};
 use serde::{Deserialize, Serialize};
 
 use crate::settings::Settings;
@@ -19,6 +19,7 @@ pub(crate) const POSITION_KEY: &str = "anabranch.position";
 /// A copy of the last position, in case another writer archives the commit that holds it. A position that moves without
 /// a change to the table is stored only here, so that an idle table gets no commits.
 const COPY_PATH: &str = ".hoodie/.anabranch/position.json";
+const LAYERS_FOLDER: &str = ".hoodie/.anabranch/positions";
 /// The copy has no version of its own, since the position in it has one.
 const COPY_ENVELOPE: Envelope =
     Envelope::new(1).with_repair_hint("delete it to go on from the position in the table's last commit");
@@ -54,6 +55,7 @@ impl PositionCopy {
 #[derive(Debug, Default)]
 pub(crate) struct Checkpoint {
     pub(crate) position: Position,
+    layers: PositionLayers,
     /// The last commit with a position, if any.
     instant: String,
     pub(crate) has_later_foreign_write: bool,
@@ -71,16 +73,17 @@ impl Checkpoint {
             let streamer =
                 [STREAMER_KEY_V2, STREAMER_KEY].iter().find_map(|key| extra.get(*key).filter(|text| !text.is_empty()));
             let moved_on = copy.as_ref().filter(|copy| copy.instant == instant.time).map(|copy| &copy.position);
-            let position = match (moved_on.or(extra.get(POSITION_KEY)), streamer) {
-                (Some(ours), _) => Position::decode(ours),
-                (None, Some(theirs)) => from_streamer(theirs),
+            let decoded = match (moved_on.or(extra.get(POSITION_KEY)), streamer) {
+                (Some(ours), _) => PositionLayers::decode(storage, LAYERS_FOLDER, ours),
+                (None, Some(theirs)) => from_streamer(theirs).map(|position| (position, PositionLayers::default())),
                 (None, None) => continue,
             };
-            let position = position.map_err(|error| error.context(timeline.describe(instant)))?;
+            let (position, layers) = decoded.map_err(|error| error.context(timeline.describe(instant)))?;
             let uses_streamer_v2 = extra.contains_key(STREAMER_KEY_V2);
             extra.retain(|key, _| STREAMER_RESET_KEYS.contains(&key.as_str()));
             return Ok(Self {
                 position,
+                layers,
                 instant: instant.time.clone(),
                 has_later_foreign_write,
                 uses_streamer_v2,
@@ -88,12 +91,12 @@ impl Checkpoint {
             });
         }
         // A commit that is gone and was not archived has been undone, and its position with it.
-        let (position, instant) =
+        let ((position, layers), instant) =
             match copy.filter(|copy| copy.instant.is_empty() || timeline.is_committed(&copy.instant)) {
-                Some(copy) => (Position::decode(&copy.position)?, copy.instant),
+                Some(copy) => (PositionLayers::decode(storage, LAYERS_FOLDER, &copy.position)?, copy.instant),
                 None => Default::default(),
             };
-        Ok(Self { position, instant, has_later_foreign_write, ..Self::default() })
+        Ok(Self { position, layers, instant, has_later_foreign_write, ..Self::default() })
     }
 
     /// The position to store after an overwrite has read up to `new`. The cursors of other streams are kept, so that
@@ -110,14 +113,21 @@ impl Checkpoint {
     }
 
     /// The entries of a commit's `extraMetadata`.
-    pub(crate) fn entries(&self, position: &Position) -> Result<BTreeMap<String, String>> {
+    pub(crate) fn entries(&mut self, storage: &Storage, position: &Position) -> Result<BTreeMap<String, String>> {
         let mut entries = self.carried.clone();
-        entries.insert(POSITION_KEY.to_owned(), position.encode()?);
+        entries.insert(POSITION_KEY.to_owned(), self.layers.encode(storage, LAYERS_FOLDER, position)?);
         if let Some(text) = to_streamer(position) {
             entries.extend(self.uses_streamer_v2.then(|| (STREAMER_KEY_V2.to_owned(), text.clone())));
             entries.insert(STREAMER_KEY.to_owned(), text);
         }
         Ok(entries)
+    }
+
+    /// Each commit on the timeline keeps the layers of its position, since the table may be restored to it.
+    pub(crate) fn remove_unused_layers(&mut self, storage: &Storage, timeline: &Timeline) {
+        let position_in = |instant| Ok(metadata::commit(timeline, instant)?.extra_metadata.remove(POSITION_KEY));
+        let oldest = || timeline.newest_first().into_iter().rev().map(position_in).find_map(Result::transpose);
+        self.layers.remove_unused(storage, LAYERS_FOLDER, || oldest().transpose());
     }
 
     pub(crate) fn remove_unfinished_copy(storage: &Storage) -> Result<()> {
@@ -128,7 +138,7 @@ impl Checkpoint {
     /// Stores the copy of the position. It goes with the commit `instant`, or with `None` with the last commit.
     pub(crate) fn keep_copy(&mut self, storage: &Storage, instant: Option<&str>, position: &Position) -> Result<()> {
         instant.inspect(|instant| self.instant = (*instant).to_owned());
-        let copy = PositionCopy::new(self.instant.clone(), position.encode()?);
+        let copy = PositionCopy::new(self.instant.clone(), self.layers.encode(storage, LAYERS_FOLDER, position)?);
         storage.put(COPY_PATH, serde_json::to_vec(&copy).map_err(Error::internal)?)
     }
 }

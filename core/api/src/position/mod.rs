@@ -2,6 +2,7 @@
 
 mod dead_letter_share;
 mod mark;
+mod parts;
 mod seen;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -209,7 +210,11 @@ impl Position {
 
     /// The stored form: versioned JSON.
     pub fn encode(&self) -> Result<String> {
-        let splits = self.cursors.iter().map(|(split, cursor)| StoredSplit {
+        self.encode_with(self.cursors.iter())
+    }
+
+    fn encode_with<'a>(&self, cursors: impl Iterator<Item = (&'a Split, &'a Cursor)>) -> Result<String> {
+        let splits = cursors.map(|(split, cursor)| StoredSplit {
             columns: self.notes.columns.get(split).cloned(),
             has_defaults: self.notes.with_defaults.contains(split),
             turns: self.notes.file_order.get(split).copied(),

@@ -22,7 +22,7 @@ use super::{
 use crate::{
     read::{
         End,
-        order::{self, Marked, Summary},
+        order::{FileOrder, Marked, Summary},
     },
     shape::{ColumnNames, defaults},
 };
@@ -31,8 +31,7 @@ use crate::{
 pub(super) struct Pipeline<'a> {
     lane: &'a Lane,
     pub(super) rule: MergeRule,
-    /// The split of the last changes, if the splits follow one another.
-    last_split: Option<Split>,
+    file_order: FileOrder,
     names: ColumnNames,
     pub(super) resync: Option<Resync>,
     pub(super) output: Output<'a>,
@@ -48,7 +47,8 @@ impl<'a> Pipeline<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened, rule: MergeRule) -> Self {
         let naming = lane.target().sink.capabilities().naming;
         let names = ColumnNames::new(naming, &lane.table.spec, opened.schema.as_ref());
-        Self { lane, rule, last_split: None, names, resync: None, output: Output::new(lane, opened) }
+        let file_order = FileOrder::after(opened.position.position());
+        Self { lane, rule, file_order, names, resync: None, output: Output::new(lane, opened) }
     }
 
     pub(super) fn is_resyncing(&self) -> bool {
@@ -125,9 +125,8 @@ impl<'a> Pipeline<'a> {
             position.note_event(&event.split, summary, self.lane.splits().is_some());
         }
         let is_one_sequence = self.lane.run.job.source.capabilities().keys_cross_splits;
-        if is_one_sequence && !event.steps.is_empty() && self.last_split.as_ref() != Some(&event.split) {
-            order::note_split(position, &event.split);
-            self.last_split = Some(event.split.clone());
+        if is_one_sequence && !event.steps.is_empty() {
+            self.file_order.note(position, &event.split);
         }
         if event.source_table.is_some() {
             position.source_table.clone_from(&event.source_table);

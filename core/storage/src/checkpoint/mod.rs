@@ -26,12 +26,14 @@ use anabranch_api::{
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::sync::Mutex;
 
-use crate::StateFile;
+use crate::{PositionLayers, StateFile, Storage};
 
 /// The key of a claim on every split, including those that are yet to appear.
 const WHOLE_TABLE: &str = "*";
 const SWAP_ATTEMPTS: u64 = 30;
+const LAYERS_FOLDER: &str = "positions";
 
 /// The fencing token of the writer that owns each split, by the split's name.
 type Claims = BTreeMap<String, FencingToken>;
@@ -44,8 +46,23 @@ struct Stored {
     claims: Claims,
 }
 
+impl Stored {
+    fn new(position: &str, sink: Value, claims: Claims) -> Result<Self> {
+        Ok(Self { position: serde_json::from_str(position).map_err(Error::internal)?, sink, claims })
+    }
+}
+
+/// The position that was last loaded or saved.
+#[derive(Debug, Default)]
+struct Last {
+    text: Option<String>,
+    layers: PositionLayers,
+}
+
 #[derive(Debug)]
 struct Store {
+    /// It is locked throughout a load or an overwrite, so that it always describes the file.
+    last: Mutex<Last>,
     sole: StateFile,
     shared: StateFile,
     /// Whether the last load found the shared file.
@@ -86,6 +103,7 @@ fn claim_keys(writer: &Ownership) -> Vec<String> {
 #[async_trait]
 impl CheckpointStore for Store {
     async fn load(&self) -> Result<Option<Checkpoint<Value>>> {
+        let mut last = self.last.lock().await;
         // Either file is written before the other is removed, so reading in this order cannot miss both.
         let sole = self.sole.load().await;
         let shared = self.shared.load_versioned().await?;
@@ -95,7 +113,14 @@ impl CheckpointStore for Store {
             (None, Ok(None)) => self.sole.load().await?,
             (None, sole) => sole?,
         };
-        stored.map(|stored| Ok(self.decode(stored)?.0)).transpose()
+        let Some(Stored { position, sink, .. }) = stored else {
+            *last = Last::default();
+            return Ok(None);
+        };
+        let text = position.to_string();
+        let (position, layers) = self.decode(text.clone()).await?;
+        *last = Last { text: Some(text), layers };
+        Ok(Some(Checkpoint { position, sink }))
     }
 
     async fn update(&self, writer: &Ownership, change: &CheckpointChange<'_>) -> Result<()> {
@@ -117,6 +142,7 @@ impl CheckpointStore for Store {
 impl Store {
     fn new(folder: &Location) -> Self {
         Self {
+            last: Mutex::default(),
             sole: StateFile::new(folder, "checkpoint.json"),
             shared: StateFile::new(folder, "checkpoint.shared"),
             is_shared: AtomicBool::new(false),
@@ -126,7 +152,18 @@ impl Store {
     async fn overwrite(&self, change: &CheckpointChange<'_>) -> Result<()> {
         let mut checkpoint = Checkpoint::default();
         change(&mut checkpoint)?;
-        self.sole.save(&encode(checkpoint, Claims::new())?).await?;
+        let Checkpoint { position, sink } = checkpoint;
+        let mut last = self.last.lock().await;
+        let Last { text: former, mut layers } = std::mem::take(&mut *last);
+        let encode = move |storage: &Storage, _: &str| {
+            let text = layers.encode(storage, LAYERS_FOLDER, &position)?;
+            // The former position's layers stay, for a crash before the save and for a command that is reading it.
+            layers.remove_unused(storage, LAYERS_FOLDER, || Ok(former));
+            Ok((text, layers))
+        };
+        let (text, layers) = self.sole.request(encode).await?;
+        self.sole.save(&Stored::new(&text, sink, Claims::new())?).await?;
+        *last = Last { text: Some(text), layers };
         if self.is_shared.load(Relaxed) {
             self.shared.delete_versioned().await?;
             self.is_shared.store(false, Relaxed);
@@ -140,9 +177,15 @@ impl Store {
             if stored.is_none() {
                 stored = self.sole.load().await?;
             }
-            let (mut checkpoint, mut claims) = stored.map(|it| self.decode(it)).transpose()?.unwrap_or_default();
+            let (mut checkpoint, mut claims) = match stored {
+                Some(Stored { position, sink, claims }) => {
+                    (Checkpoint { position: self.decode(position.to_string()).await?.0, sink }, claims)
+                }
+                None => Default::default(),
+            };
             change(&mut checkpoint, &mut claims)?;
-            if self.shared.swap(&encode(checkpoint, claims)?, version).await? {
+            let changed = Stored::new(&checkpoint.position.encode()?, checkpoint.sink, claims)?;
+            if self.shared.swap(&changed, version).await? {
                 return Ok(());
             }
             // A random pause keeps the workers from colliding again.
@@ -151,15 +194,10 @@ impl Store {
         Err(Error::unavailable(format!("{} keeps changing", self.shared)))
     }
 
-    fn decode(&self, Stored { position, sink, claims }: Stored) -> Result<(Checkpoint<Value>, Claims)> {
-        let position = Position::decode(&position.to_string()).map_err(|error| error.context(self))?;
-        Ok((Checkpoint { position, sink }, claims))
+    async fn decode(&self, text: String) -> Result<(Position, PositionLayers)> {
+        let decoded = self.sole.request(move |storage, _| PositionLayers::decode(storage, LAYERS_FOLDER, &text)).await;
+        decoded.map_err(|error| error.context(self))
     }
-}
-
-fn encode(Checkpoint { position, sink }: Checkpoint<Value>, claims: Claims) -> Result<Stored> {
-    let position = serde_json::from_str(&position.encode()?).map_err(Error::internal)?;
-    Ok(Stored { position, sink, claims })
 }
 
 impl fmt::Display for Store {

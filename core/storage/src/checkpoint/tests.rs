@@ -66,3 +66,16 @@ async fn a_checkpoint_passes_from_one_process_to_a_group_and_back() {
     assert_eq!((stored(&file).await, files()), (at(&[8, 1]), vec!["checkpoint.json".into()]));
     assert!(save(&file, &worker, &[9, 9]).await.is_err());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_checkpoint_of_many_files_stays_small_and_so_does_its_folder() {
+    let (folder, location, file) = file();
+    let mut position = Position::default();
+    for round in 0..30 {
+        position.cursors.extend((round * 100..(round + 1) * 100).map(|number| (split(number), Cursor::at(1))));
+        file.save(&position, &Value::Null).await.unwrap();
+    }
+    assert_eq!(stored(&checkpoint_file(&location)).await, position);
+    assert!(std::fs::metadata(folder.path().join("checkpoint.json")).unwrap().len() < 1000);
+    assert!(std::fs::read_dir(folder.path().join("positions")).unwrap().count() < 10);
+}

@@ -114,11 +114,12 @@ impl TableWriter {
             transaction.replace(self.replaced_groups(which)?);
         }
         let instant = transaction.instant().to_owned();
-        let entries = self.checkpoint.entries(position)?;
+        let entries = self.checkpoint.entries(&self.table.storage, position)?;
         transaction.commit(held(&self.lease)?, &mut self.snapshot.timeline, schema, entries)?;
         tracing::debug!("table {}: committed {instant}", self.settings.table.name);
         self.checkpoint.keep_copy(&self.table.storage, Some(&instant), position)?;
         self.checkpoint.position.clone_from(position);
+        self.checkpoint.remove_unused_layers(&self.table.storage, &self.snapshot.timeline);
         self.tombstones.iter_mut().try_for_each(|tombstones| tombstones.after_commit(&self.table.storage))?;
         Ok(is_changed && self.snapshot.timeline.commits().any(|other| other.time > instant))
     }

@@ -4,13 +4,25 @@
 
 use anabranch_api::{Position, Split};
 
-/// Notes that the next changes come from `split`.
-pub(crate) fn note_split(position: &mut Position, split: &Split) {
-    let order = &mut position.notes.file_order;
-    let last = order.values().map(|[_, last]| *last).max();
-    if last.is_none() || order.get(split).map(|[_, last]| *last) != last {
-        let next = last.map_or(0, |last| last + 1);
-        order.entry(split.clone()).or_insert([next, next])[1] = next;
+/// Gives each change of split its number.
+pub(crate) struct FileOrder {
+    /// The highest number so far. It is kept here, since finding it in the position takes a look at every file.
+    last: Option<u64>,
+}
+
+impl FileOrder {
+    pub(crate) fn after(position: &Position) -> Self {
+        Self { last: position.notes.file_order.values().map(|[_, last]| *last).max() }
+    }
+
+    /// Notes that the next changes come from `split`.
+    pub(crate) fn note(&mut self, position: &mut Position, split: &Split) {
+        let order = &mut position.notes.file_order;
+        if order.get(split).is_none_or(|[_, last]| Some(*last) != self.last) {
+            let next = self.last.map_or(0, |last| last + 1);
+            order.entry(split.clone()).or_insert([next, next])[1] = next;
+            self.last = Some(next);
+        }
     }
 }
 

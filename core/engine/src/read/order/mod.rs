@@ -27,7 +27,7 @@ use anabranch_api::{
 
 use self::table::TableOrder;
 pub(crate) use self::{
-    file_order::{came_in_order, note_split},
+    file_order::{FileOrder, came_in_order},
     item::{Cause, Item, LateRecord, Reach, Summary},
     marks::Marked,
     table::OrderNeeds,
