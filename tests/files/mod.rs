@@ -5,6 +5,7 @@ mod csv;
 mod dms;
 mod folder_columns;
 mod formats;
+mod growth;
 mod names;
 mod parquet;
 mod positions;

@@ -97,7 +97,7 @@ impl Region {
     }
 
     /// `None` if it would reach past the end. This region must not have been read from.
-    pub(super) fn part(&self, start: u64, length: u64) -> Option<Self> {
+    pub fn part(&self, start: u64, length: u64) -> Option<Self> {
         let start = self.range.start.checked_add(start)?;
         let end = start.checked_add(length).filter(|&end| end <= self.range.end)?;
         Some(Self { range: start..end, ..self.clone() })

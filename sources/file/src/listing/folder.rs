@@ -17,6 +17,8 @@ use anabranch_api::{Error, Location, Result};
 use anabranch_storage::{FileInfo, Region, Storage, join};
 use jiff::Timestamp;
 
+use super::watch::FolderTime;
+
 #[derive(Clone)]
 pub(crate) struct InputFile {
     place: Place,
@@ -47,6 +49,14 @@ impl InputFile {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cannot_read(path, &cause)),
             _ => Err(Error::unavailable(format!("{} was moved just before it was read", self.path))),
         }
+    }
+
+    pub(super) fn on_disk(&self) -> Option<&Path> {
+        if let Place::Disk { path, .. } = &self.place { Some(path) } else { None }
+    }
+
+    pub(crate) fn inode(&self) -> Option<u64> {
+        if let Place::Disk { inode, .. } = self.place { Some(inode) } else { None }
     }
 
     /// An object appears whole. A file on a disk or on HDFS shows while it is written.
@@ -106,7 +116,7 @@ impl Entry {
         if !metadata.is_file() {
             return Ok(Some(Self::Special(not_a_file(&full_path, &metadata))));
         }
-        let modified = Timestamp::new(metadata.mtime(), metadata.mtime_nsec() as i32).unwrap_or_default();
+        let modified = time_of(&metadata);
         let info = FileInfo { name: text_of(path.file_name().unwrap_or_default()), size: metadata.len(), modified };
         let place = Place::Disk { path, inode: metadata.ino() };
         Ok(Some(Self::File(InputFile { path: full_path.into(), place, info })))
@@ -119,6 +129,12 @@ impl Folder {
             Self::Disk(path) => text_of(path.as_os_str()),
             Self::Store { storage, path } => storage.full_path(path),
         }
+    }
+
+    /// `None` unless it is on a disk. A folder that is gone has a time that none will have again.
+    pub(super) fn time(&self) -> Option<FolderTime> {
+        let Self::Disk(path) = self else { return None };
+        Some((path.clone(), fs::metadata(path).map_or(Timestamp::MIN, |metadata| time_of(&metadata))))
     }
 
     /// The entries whose names are `wanted`, with those names. A folder that is gone has none.
@@ -151,6 +167,10 @@ impl Folder {
         }
         Ok(entries)
     }
+}
+
+pub(super) fn time_of(metadata: &Metadata) -> Timestamp {
+    Timestamp::new(metadata.mtime(), metadata.mtime_nsec() as i32).unwrap_or_default()
 }
 
 /// A byte that is not UTF-8 is written as `\xe9`, so that two such names stay apart in a position.

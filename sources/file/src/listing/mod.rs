@@ -4,8 +4,9 @@ mod folder;
 mod log;
 mod order;
 mod rotation;
+mod watch;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Instant};
 
 use anabranch_api::{Error, Location, Result};
 use anabranch_storage::join;
@@ -17,10 +18,12 @@ pub(crate) use self::{
     log::{Age, Generation, Log},
     order::is_contradicted,
     rotation::without_extensions,
+    watch::Watch,
 };
 use self::{
     folder::{Entry, Folder},
     rotation::Member,
+    watch::FolderTime,
 };
 use crate::{dms, folder_columns, natural_order::natural_order, settings::Settings};
 
@@ -33,6 +36,20 @@ pub(crate) fn missing(path: &Location) -> Error {
 
 /// The logs in the order in which they are read, or `None` if the path, or the folder of its glob, is missing.
 pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
+    list_with_folders(settings, &mut Vec::new())
+}
+
+/// As [`list`], for a job that follows the files. A path that is missing has no logs.
+pub(crate) fn list_and_watch(settings: &Settings) -> Result<(Vec<Log>, Option<Watch>)> {
+    let began = Timestamp::now();
+    let timer = Instant::now();
+    let mut folders = Vec::new();
+    let logs = list_with_folders(settings, &mut folders)?.unwrap_or_default();
+    let watch = Watch::new(&logs, folders, began, timer.elapsed());
+    Ok((logs, watch))
+}
+
+fn list_with_folders(settings: &Settings, folders: &mut Vec<FolderTime>) -> Result<Option<Vec<Log>>> {
     let path = &settings.path;
     let mut base = path.clone();
     let mut pattern = String::new();
@@ -56,7 +73,7 @@ pub(crate) fn list(settings: &Settings) -> Result<Option<Vec<Log>>> {
         glob.map_err(|cause| Error::failed(format!("{path} does not exist, and is no glob: {}", cause.kind())))?;
     let depth = if glob.glob().contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
     let base = folder_columns::counted_part(&folder.full_path()).to_owned();
-    let mut walk = Walk { settings, base, glob: glob.compile_matcher(), logs: Vec::new() };
+    let mut walk = Walk { settings, base, glob: glob.compile_matcher(), logs: Vec::new(), folders };
     walk.visit(&folder, "", depth, &|_| None)?;
     let order = if settings.format.is_dms() { dms::order } else { natural_order };
     walk.logs.sort_by(|a, b| order(&a.path, &b.path));
@@ -92,6 +109,7 @@ struct Walk<'a> {
     base: String,
     glob: GlobMatcher,
     logs: Vec<Log>,
+    folders: &'a mut Vec<FolderTime>,
 }
 
 impl Walk<'_> {
@@ -106,6 +124,7 @@ impl Walk<'_> {
         depth: usize,
         time_above: &dyn Fn(&str) -> Option<Timestamp>,
     ) -> Result<Vec<Member>> {
+        self.folders.extend(folder.time());
         let (files, folders) = self.contents(folder, path)?;
         let times = BTreeMap::from_iter(files.iter().map(|file| (file.info.name.clone(), file.info.modified)));
         let time_of = |name: &str| times.get(name).copied().or_else(|| time_above(name));

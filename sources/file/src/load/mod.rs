@@ -17,7 +17,7 @@ use anabranch_formats::{Dispatcher, Feeder, Route};
 use self::{complete::Completer, own_column::OwnColumn};
 use crate::{
     folder_columns::key_in_file,
-    listing::{self, Log},
+    listing::{self, Log, Watch},
     opened::OpenedFiles,
     plan::{Planner, Start, Task},
     settings::Settings,
@@ -63,13 +63,23 @@ impl<'a> Loader<'a> {
         }
         while !self.feeder.is_closed() {
             // A file is absent for a moment while it is rotated.
-            self.load_all(&listing::list(settings)?.unwrap_or_default())?;
-            let scanned = Instant::now();
-            while !self.feeder.is_closed() && scanned.elapsed() < settings.monitor_interval {
-                std::thread::sleep(CLOSE_CHECK.min(settings.monitor_interval));
+            let (logs, watch) = listing::list_and_watch(settings)?;
+            self.load_all(&logs)?;
+            drop(logs);
+            self.pause();
+            while !self.feeder.is_closed() && self.planner.is_idle() && watch.as_ref().is_some_and(Watch::is_quiet) {
+                self.pause();
             }
         }
         Ok(())
+    }
+
+    fn pause(&self) {
+        let interval = self.settings.monitor_interval;
+        let began = Instant::now();
+        while !self.feeder.is_closed() && began.elapsed() < interval {
+            std::thread::sleep(CLOSE_CHECK.min(interval));
+        }
     }
 
     fn load_all(&mut self, logs: &[Log]) -> Result<()> {

@@ -9,9 +9,11 @@ use std::{
 
 use anabranch_api::{Cursor, Error, ReadRequest, RecordId, Result, TableSpec};
 use anabranch_formats::{Chunk, Completion, Dispatcher};
+use anabranch_storage::Region;
 
 use super::{Loader, own_column::OwnColumn};
 use crate::{
+    bookmark::{self, Bookmark},
     dms,
     fingerprint::Fingerprint,
     folder_columns::key_in_file,
@@ -20,6 +22,14 @@ use crate::{
 };
 
 const MAX_CHUNK_RECORDS: usize = 2048;
+
+struct LastRecord {
+    /// Its [`Record::start`].
+    byte: u64,
+    line: u64,
+    /// Of the records before it.
+    before: Fingerprint,
+}
 
 impl Loader<'_> {
     /// `is_last` says that this scan reads no other file after this one.
@@ -38,12 +48,16 @@ impl Loader<'_> {
             awaits_line_end,
         };
         let bytes_read = Rc::new(Cell::new(0));
-        let counted = Counted(content.clone(), bytes_read.clone());
+        let names = self.column_names(start);
         self.opened.note(start, "line");
-        let fault = match records::open(counted, settings, &self.column_names(start), mode) {
+        let opened = match &start.bookmark {
+            Some(bookmark) => records::open_at(&content, bookmark, settings, &names, mode),
+            None => records::open(Counted(content.clone(), bytes_read.clone()), settings, &names, mode),
+        };
+        let fault = match opened {
             Ok(mut records) => {
                 self.opened.note(start, records.unit());
-                self.send_records(start, &mut *records, &bytes_read, &explain)
+                self.send_records(start, &content, &mut *records, &bytes_read, &explain)
             }
             Err(fault) => Some(fault),
         };
@@ -60,6 +74,7 @@ impl Loader<'_> {
     fn send_records(
         &mut self,
         start: &Start<'_>,
+        content: &Region,
         records: &mut dyn records::Records,
         bytes_read: &Cell<u64>,
         explain: &dyn Fn(Fault) -> Error,
@@ -67,7 +82,8 @@ impl Loader<'_> {
         let new_chunk = |offset| Chunk::new(start.split.clone(), start.route.clone(), Cursor::at(offset));
         let mut chunk = new_chunk(start.offset);
         let mut record = Record::default();
-        let mut fingerprint = Fingerprint::default();
+        let mut fingerprint = start.bookmark.as_ref().map(|it| it.fingerprint.clone()).unwrap_or_default();
+        let mut last_record = None;
         let mut is_at_end = false;
         let mut reached = 0;
         let mut deletes = Vec::new();
@@ -95,6 +111,8 @@ impl Loader<'_> {
                 }
                 deletes.extend((record.effect == Effect::Delete).then_some(record.offset));
             }
+            last_record =
+                record.start.map(|byte| LastRecord { byte, line: record.offset, before: fingerprint.clone() });
             fingerprint.add(record.checksum);
             reached = record.offset + 1;
             if chunk.len() >= MAX_CHUNK_RECORDS || chunk.size_bytes() >= self.feeder.chunk_bytes() {
@@ -112,10 +130,29 @@ impl Loader<'_> {
         let info = &start.file.info;
         // The planner is told that this version of the file is done, so that it is not read again. But the stored
         // position may call a file finished only if its last line is whole.
-        self.planner.note_sent(&start.split, &fingerprint.cursor(chunk.end.offset, Some(info)));
+        let mut sent = fingerprint.cursor(chunk.end.offset, Some(info));
         chunk.end = fingerprint.cursor(chunk.end.offset, is_at_end.then_some(info));
+        // The old bookmark stays right if the file was truncated just now, and it says whether a check is owed.
+        let bookmark = last_record.and_then(|last| self.bookmark(start, content, last)).or(start.bookmark.clone());
+        if let Some(bookmark) = bookmark {
+            bookmark.add_to(&mut sent);
+            bookmark.add_to(&mut chunk.end);
+        }
+        self.planner.note_sent(&start.split, &sent);
         self.send(start, chunk, deletes, info.size);
         fault
+    }
+
+    /// `None` for a file that has to be read from its start, or may as well be.
+    fn bookmark(&self, start: &Start<'_>, content: &Region, last: LastRecord) -> Option<Bookmark> {
+        let (first_byte, is_unchecked) = match &start.bookmark {
+            Some(old) => (old.byte, old.is_unchecked),
+            None if last.byte < bookmark::MIN_BYTES || !start.file.may_be_unfinished() => return None,
+            None => (records::text_start(content, self.settings)?, false),
+        };
+        let byte = first_byte + last.byte;
+        let samples = bookmark::sample(start.file, content, byte).ok()?;
+        Some(Bookmark { byte, line: last.line, fingerprint: last.before, samples, is_unchecked })
     }
 
     fn send(&mut self, start: &Start<'_>, chunk: Chunk, deletes: Vec<u64>, bytes_read: u64) {

@@ -5,6 +5,7 @@ use anabranch_formats::Route;
 use anabranch_storage::Region;
 
 use crate::{
+    bookmark::Bookmark,
     fingerprint::{self, Fingerprint},
     folder_columns::{FolderColumn, key_in_file},
     listing::InputFile,
@@ -36,12 +37,7 @@ impl<'a> Checksums<'a> {
     }
 
     fn open(&self, content: Region) -> Result<Pass> {
-        let mut pass = Pass { records: None, content: content.clone(), record: Record::default() };
-        match records::open(content, self.settings, &self.names, records::Mode::default()) {
-            Ok(records) => pass.records = Some(records),
-            Err(fault) => pass.end_at(fault)?,
-        }
-        Ok(pass)
+        Pass::new(records::open(content.clone(), self.settings, &self.names, records::Mode::default()), content)
     }
 
     /// The fingerprint of the records before each of the rising `offsets`, and the offset after the last record read.
@@ -78,6 +74,22 @@ impl<'a> Checksums<'a> {
         Ok(self.held(file.content()?, &[cursor])?.furthest.is_some())
     }
 
+    /// As [`Self::holds`], but takes the records before the cursor's bookmark on their samples.
+    pub(super) fn seems_to_hold(&self, file: &InputFile, cursor: &Cursor) -> Result<bool> {
+        let Some(bookmark) = Bookmark::in_cursor(cursor) else { return Ok(false) };
+        if !bookmark.fits(file)? {
+            return Ok(false);
+        }
+        let content = file.content()?;
+        let opened = records::open_at(&content, &bookmark, self.settings, &self.names, records::Mode::default());
+        let mut pass = Pass::new(opened, content)?;
+        let mut fingerprint = bookmark.fingerprint;
+        while let Some(record) = pass.next()?.filter(|record| record.offset < cursor.offset) {
+            fingerprint.add(record.checksum);
+        }
+        Ok(fingerprint.agrees_with(cursor))
+    }
+
     /// For a file that does not hold `cursor`: whether that is only because its last record went on afterwards.
     pub(super) fn was_cut_at(&self, file: &InputFile, cursor: &Cursor) -> Result<bool> {
         match fingerprint::size_in(cursor).filter(|&size| self.settings.format.is_csv() && size < file.info.size) {
@@ -109,6 +121,15 @@ struct Pass {
 }
 
 impl Pass {
+    fn new(opened: Result<Box<dyn Records>, Fault>, content: Region) -> Result<Self> {
+        let mut pass = Self { records: None, content, record: Record::default() };
+        match opened {
+            Ok(records) => pass.records = Some(records),
+            Err(fault) => pass.end_at(fault)?,
+        }
+        Ok(pass)
+    }
+
     fn next(&mut self) -> Result<Option<&Record>> {
         match self.records.as_mut().map(|records| records.read(&mut self.record)) {
             Some(Ok(true)) => Ok(Some(&self.record)),

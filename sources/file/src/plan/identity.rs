@@ -12,7 +12,7 @@ use jiff::SignedDuration;
 
 use super::content::Checksums;
 use crate::{
-    fingerprint,
+    bookmark, fingerprint,
     listing::{Age, Generation, Log},
 };
 
@@ -34,6 +34,8 @@ pub(crate) fn splits_of<'a>(
 pub(super) enum Identity<'a> {
     /// It starts with the records before this cursor.
     Read(Known<'a>),
+    /// It has grown, and its samples say that it starts with those records.
+    Grown(Known<'a>),
     /// It would start with those records, but the last of them was read before it was completely written.
     Cut(Known<'a>),
     /// The next file starts with all of it, as after a copy that no truncation has followed yet.
@@ -53,12 +55,14 @@ pub(super) struct Matcher<'a> {
 }
 
 impl<'a> Matcher<'a> {
-    /// Matches the files that still have the size and time that they had when they were read to their end.
+    /// Matches the files that still have the size and time that they had when they were read to their end,
+    /// unless a full check of them is owed.
     pub(super) fn new(log: &'a Log, read: &'a Position) -> Self {
         let free = Vec::from_iter(log.streams().iter().flat_map(|stream| splits_of(read, stream)));
         let versions = Vec::from_iter(log.generations.iter().map(|it| fingerprint::version(&it.file.info)));
         let mut by_version = BTreeMap::<&str, (Vec<Known<'a>>, usize)>::new();
-        free.iter().for_each(|&known| by_version.entry(fingerprint::version_in(known.1)).or_default().0.push(known));
+        let checked = free.iter().filter(|(_, cursor)| !bookmark::is_unchecked(cursor));
+        checked.for_each(|&known| by_version.entry(fingerprint::version_in(known.1)).or_default().0.push(known));
         versions.iter().for_each(|version| by_version.entry(version).or_default().1 += 1);
         let mut matcher = Self { log, read, free, identities: Vec::new() };
         for (generation, version) in log.generations.iter().zip(&versions) {
@@ -78,15 +82,15 @@ impl<'a> Matcher<'a> {
         matcher
     }
 
-    /// Matches the remaining files by the checksums of their records.
-    pub(super) fn finish(mut self, checksums: &Checksums<'_>) -> Result<Vec<Identity<'a>>> {
+    /// Matches the remaining files by the checksums of their records. Samples will do for the one at the index `grown`.
+    pub(super) fn finish(mut self, checksums: &Checksums<'_>, grown: Option<usize>) -> Result<Vec<Identity<'a>>> {
         let mut identities = Vec::new();
         for index in 0..self.identities.len() {
             let identity = match self.identities[index] {
                 Some(identity) => identity,
-                None => self.by_content(index, checksums)?,
+                None => self.by_content(index, checksums, grown == Some(index))?,
             };
-            if let Identity::Read((split, _)) = identity {
+            if let Identity::Read((split, _)) | Identity::Grown((split, _)) = identity {
                 // Older splits are no longer candidates, since a newer file that repeats an older one's records is
                 // still another file. The current file is the exception: it comes before others only by its time, which
                 // a copy changes.
@@ -99,7 +103,7 @@ impl<'a> Matcher<'a> {
         Ok(identities)
     }
 
-    fn by_content(&self, index: usize, checksums: &Checksums<'_>) -> Result<Identity<'a>> {
+    fn by_content(&self, index: usize, checksums: &Checksums<'_>, has_grown: bool) -> Result<Identity<'a>> {
         let generation @ Generation { file, age, is_named } = &self.log.generations[index];
         let is_possible = |&(split, cursor): &Known<'_>| {
             let is_too_old =
@@ -128,6 +132,11 @@ impl<'a> Matcher<'a> {
             return Ok(Identity::Copy);
         }
         let Some(&last) = candidates.last() else { return Ok(Identity::New) };
+        for &known in candidates.iter().rev().filter(|_| has_grown) {
+            if checksums.seems_to_hold(file, known.1)? {
+                return Ok(Identity::Grown(known));
+            }
+        }
         let held = checksums.held(file.content()?, &Vec::from_iter(candidates.iter().map(|(_, cursor)| *cursor)))?;
         Ok(match held.furthest {
             Some(index) => Identity::Read(candidates[index]),

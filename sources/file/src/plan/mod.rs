@@ -1,5 +1,6 @@
 //! Decides, at each scan of the input, which files are to be read, under which split and from which offset.
 
+mod checks;
 mod content;
 mod dms_guard;
 mod identity;
@@ -12,18 +13,20 @@ use anabranch_api::{Cursor, Error, Position, ReadRequest, Result, Split, TableRe
 use anabranch_formats::Route;
 use anabranch_storage::FileInfo;
 
-pub(crate) use self::{
-    content::Checksums,
-    identity::splits_of,
-    task::{Start, Task},
-};
 use self::{
+    checks::FullChecks,
     dms_guard::DmsGuard,
     identity::{Identity, Known, Matcher},
     renames::Renames,
     task::READ_AGAIN,
 };
+pub(crate) use self::{
+    content::Checksums,
+    identity::splits_of,
+    task::{Start, Task},
+};
 use crate::{
+    bookmark::{self, Bookmark},
     fingerprint::is_finished,
     listing::{Age, Generation, InputFile, Log, is_contradicted},
     records,
@@ -52,6 +55,9 @@ pub(crate) struct Planner<'a> {
     seen: BTreeMap<Arc<str>, FileInfo>,
     /// The files of each log as they were when it was last planned.
     planned: BTreeMap<Arc<str>, Vec<FileInfo>>,
+    /// Whether the last scan has left a log for a later one.
+    has_put_off: bool,
+    full_checks: FullChecks,
     /// The files whose last row waits for its line end. It may be whole, so no other file of their tables may pass it.
     waiting: Vec<Waiting>,
     dms: Option<DmsGuard<'a>>,
@@ -65,9 +71,14 @@ impl<'a> Planner<'a> {
         for (split, cursor) in request.tables.iter().map(|t| &t.furthest).chain(until).flat_map(|it| &it.cursors) {
             furthest.advance(split, cursor);
         }
-        let (sent, seen, planned, waiting) = Default::default();
+        let (sent, seen, planned, full_checks, waiting) = Default::default();
         let dms = (settings.format.is_dms() && until.is_none()).then(|| DmsGuard::new(settings, request));
-        Self { settings, request, until, furthest, sent, seen, planned, waiting, dms }
+        Self { settings, request, until, furthest, sent, seen, planned, has_put_off: false, full_checks, waiting, dms }
+    }
+
+    /// Whether another scan would find nothing to do, as long as the files stay as they are.
+    pub(crate) fn is_idle(&self) -> bool {
+        !self.has_put_off && !self.full_checks.is_any_due()
     }
 
     pub(crate) fn note_sent(&mut self, split: &Split, cursor: &Cursor) {
@@ -86,6 +97,7 @@ impl<'a> Planner<'a> {
     pub(crate) fn admit(&mut self, start: &Start<'_>) -> bool {
         if self.must_wait(&start.route) {
             self.planned.remove(start.log_path);
+            self.has_put_off = true;
             return false;
         }
         if let Some(guard) = &mut self.dms {
@@ -109,28 +121,35 @@ impl<'a> Planner<'a> {
     /// Returns the tasks for the logs as they are now, in the order in which they must be done.
     pub(crate) fn scan<'l>(&mut self, logs: &'l [Log]) -> Result<Vec<Task<'l>>> {
         let mut tasks = Vec::new();
-        let mut planned = BTreeMap::new();
         let renames = OnceCell::new();
         let mut is_held_up = false;
         self.end_waits(logs);
+        self.has_put_off = false;
+        let mut planned_before = std::mem::take(&mut self.planned);
+        let mut planned = Vec::with_capacity(logs.len());
         for log in logs {
             let files = Vec::from_iter(log.generations.iter().map(|generation| generation.file.info.clone()));
-            if self.planned.get(&log.path) != Some(&files) {
-                if !self.waiting.is_empty() && self.must_wait(&route(self.settings, &log.path)?) {
-                    continue;
-                }
-                // Later files wait for one that is still changing, to keep the order.
+            let before = planned_before.remove(&log.path);
+            let is_due = self.full_checks.is_due(&log.path);
+            if before.as_ref() != Some(&files) || is_due {
+                let grown = before.as_ref().filter(|_| !is_due).and_then(|before| checks::only_grown(before, &files));
                 let renames = || renames.get_or_init(|| Renames::new(logs, &self.furthest));
-                let of_log = if is_held_up { None } else { self.plan(log, renames)? };
+                let waits = !self.waiting.is_empty() && self.must_wait(&route(self.settings, &log.path)?);
+                let of_log = if waits || is_held_up { None } else { self.plan(log, grown, renames)? };
                 let Some(of_log) = of_log else {
-                    is_held_up = true;
+                    // Later files wait for one that is still changing, to keep the order.
+                    is_held_up |= !waits;
+                    self.has_put_off = true;
+                    planned.extend(before.map(|before| (log.path.clone(), before)));
                     continue;
                 };
+                self.full_checks.note_plan(&log.path, &of_log);
                 tasks.extend(of_log);
             }
-            planned.insert(log.path.clone(), files);
+            planned.push((log.path.clone(), files));
         }
-        self.planned = planned;
+        planned_before.keys().for_each(|gone| self.full_checks.cancel(gone));
+        self.planned = BTreeMap::from_iter(planned);
         let files = logs.iter().flat_map(|log| &log.generations).map(|generation| &generation.file);
         self.seen = files.map(|file| (file.path.clone(), file.info.clone())).collect();
         if let Some(guard) = &mut self.dms {
@@ -141,10 +160,12 @@ impl<'a> Planner<'a> {
         Ok(tasks)
     }
 
-    /// The tasks for one log, or `None` if one of its files has to stop changing first.
+    /// The tasks for one log, or `None` if one of its files has to stop changing first. `grown` is the index of a file
+    /// that may be taken on its samples.
     fn plan<'l, 'r, 'k: 'r>(
         &self,
         log: &'l Log,
+        grown: Option<usize>,
         renames: impl Fn() -> &'r Renames<'k>,
     ) -> Result<Option<Vec<Task<'l>>>> {
         let route = route(self.settings, &log.path)?;
@@ -159,8 +180,8 @@ impl<'a> Planner<'a> {
                 return Ok(None);
             }
         }
-        let identities = matcher.finish(&checksums)?;
-        let is_read = |identity: &Identity<'_>| matches!(identity, Identity::Read(_));
+        let identities = matcher.finish(&checksums, grown)?;
+        let is_read = |identity: &Identity<'_>| matches!(identity, Identity::Read(_) | Identity::Grown(_));
         let first_read = identities.iter().position(is_read);
         let last_read = identities.iter().rposition(is_read);
         let mut tasks = Vec::new();
@@ -180,7 +201,7 @@ impl<'a> Planner<'a> {
                     }
                     continue;
                 }
-                Identity::Read((split, _)) => (split.clone(), None),
+                Identity::Read((split, _)) | Identity::Grown((split, _)) => (split.clone(), None),
                 // A file that was corrected in place still counts as the one that the sink has read.
                 _ if self.until.is_some() && log.generations.len() == 1 && next_of_log.partition == 1 => {
                     (Split { stream: log.path.clone(), partition: 0 }, None)
@@ -225,7 +246,10 @@ impl<'a> Planner<'a> {
                     (split, renamed_from)
                 }
             };
-            let start = self.start(file, log, split, &route, renamed_from)?;
+            let mut start = self.start(file, log, split, &route, renamed_from)?;
+            if let Some(start) = &mut start {
+                start.bookmark = bookmark_for(start, identity)?;
+            }
             if let Some(start) = &start
                 && matches!(identity, Identity::Shorter | Identity::New)
                 && start.split.partition > 0
@@ -251,7 +275,9 @@ impl<'a> Planner<'a> {
         let tables = || self.request.tables.iter().filter(|table| route.tables().contains(&table.id));
         let sent = self.sent.cursors.get(&split);
         let needed = Vec::from_iter(tables().map(|table| sent.or(table.from.cursors.get(&split))));
-        if needed.iter().all(|cursor| cursor.is_some_and(|cursor| is_finished(cursor, &file.info))) {
+        // A file that has now been checked is opened once more, so that its cursor says so.
+        let is_done = |cursor: &Cursor| is_finished(cursor, &file.info) && !bookmark::is_unchecked(cursor);
+        if needed.iter().all(|cursor| cursor.is_some_and(is_done)) {
             return Ok(None);
         }
         let mut offset = needed.iter().map(|cursor| cursor.map_or(0, |cursor| cursor.offset)).min().unwrap_or(0);
@@ -271,6 +297,7 @@ impl<'a> Planner<'a> {
             split,
             route: route.clone(),
             offset,
+            bookmark: None,
             limit,
             is_renamed: renamed_from.is_some(),
         }))
@@ -298,6 +325,16 @@ impl<'a> Planner<'a> {
     fn may_grow(&self, file: &InputFile) -> Result<bool> {
         Ok(self.settings.format.is_json() && records::starts_with_object(file)?)
     }
+}
+
+/// The bookmark of a file that has been read before, if every sink is past it.
+fn bookmark_for(start: &Start<'_>, identity: Identity<'_>) -> Result<Option<Bookmark>> {
+    let (Identity::Read((_, cursor)) | Identity::Grown((_, cursor))) = identity else { return Ok(None) };
+    let Some(bookmark) = Bookmark::in_cursor(cursor).filter(|bookmark| bookmark.line < start.offset) else {
+        return Ok(None);
+    };
+    let is_unchecked = matches!(identity, Identity::Grown(_));
+    Ok((is_unchecked || bookmark.fits(start.file)?).then_some(Bookmark { is_unchecked, ..bookmark }))
 }
 
 fn unclear_file(log: &Log, file: &InputFile) -> Error {

@@ -1,48 +1,55 @@
 //! Recognises a file that was read under another name than its log's, as when its folder has moved.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 
 use anabranch_api::{Cursor, Position, Result};
 
-use super::{content::Checksums, identity::Known};
+use super::{
+    content::Checksums,
+    identity::{Known, splits_of},
+};
 use crate::{
     fingerprint::{self, is_finished},
     folder_columns,
     listing::{InputFile, Log},
 };
 
-/// The cursors of the files that have been read, indexed by what a rename may keep: the start of the path, and the size
-/// and time.
+/// Finds the cursors of the files that have been read by what a rename may keep: the start of the path, or the size and
+/// time.
 pub(super) struct Renames<'a> {
     /// The logs that are there, by their paths and those of their files.
-    present: BTreeMap<&'a str, &'a Log>,
-    by_path: BTreeMap<&'a str, Vec<Known<'a>>>,
-    by_version: BTreeMap<&'a str, Vec<Known<'a>>>,
+    present: HashMap<&'a str, &'a Log>,
+    read: &'a Position,
+    /// Only for the sizes and times of files that are there, since far more may have been read.
+    by_version: HashMap<String, Vec<Known<'a>>>,
 }
 
 impl<'a> Renames<'a> {
     pub(super) fn new(logs: &'a [Log], read: &'a Position) -> Self {
-        let mut by_path = BTreeMap::<_, Vec<_>>::new();
-        let mut by_version = BTreeMap::<_, Vec<_>>::new();
-        for known @ (split, cursor) in read.cursors.iter().filter(|(_, cursor)| cursor.offset > 0) {
-            by_path.entry(&*split.stream).or_default().push(known);
-            by_version.entry(fingerprint::version_in(cursor)).or_default().push(known);
-        }
-        let mut present = BTreeMap::new();
+        let mut present = HashMap::new();
+        let mut by_version = HashMap::new();
         for log in logs {
             present.insert(&*log.path, log);
-            present.extend(log.generations.iter().map(|generation| (&*generation.file.path, log)));
+            for file in log.generations.iter().map(|generation| &generation.file) {
+                present.insert(&*file.path, log);
+                by_version.insert(fingerprint::version(&file.info), Vec::new());
+            }
         }
-        Self { present, by_path, by_version }
+        for known @ (_, cursor) in read.cursors.iter().filter(|(_, cursor)| cursor.offset > 0) {
+            if let Some(same_version) = by_version.get_mut(fingerprint::version_in(cursor)) {
+                same_version.push(known);
+            }
+        }
+        Self { present, read, by_version }
     }
 
     /// The split and the cursor under which `file` was read before it was renamed. Equal content alone is not enough,
     /// since the file may be a new load.
     pub(super) fn find(&self, log: &Log, file: &InputFile, checksums: &Checksums<'_>) -> Result<Option<Known<'a>>> {
-        let shorter_names =
-            file.path.match_indices(['.', '-', '_']).filter_map(|(at, _)| self.by_path.get(&file.path[..at]));
+        let shorter_names = file.path.match_indices(['.', '-', '_']).map(|(at, _)| file.path[..at].into());
+        let under_shorter_name = shorter_names.flat_map(|path| splits_of(self.read, &path));
         let same_version = self.by_version.get(fingerprint::version(&file.info).as_str());
-        for &(split, cursor) in same_version.into_iter().chain(shorter_names).flatten() {
+        for (split, cursor) in same_version.into_iter().flatten().copied().chain(under_shorter_name) {
             let old = self.present.get(&*split.stream).map_or(&[][..], |log| &log.generations);
             let old_files = || old.iter().map(|generation| &generation.file);
             let is_unmoved = split.stream == log.path || old_files().any(|old| is_finished(cursor, &old.info));

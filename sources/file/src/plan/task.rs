@@ -5,7 +5,7 @@ use std::sync::Arc;
 use anabranch_api::{Error, Split};
 use anabranch_formats::Route;
 
-use crate::{folder_columns::FolderColumns, listing::InputFile};
+use crate::{bookmark::Bookmark, folder_columns::FolderColumns, listing::InputFile};
 
 /// The way out for a table that has had records in the wrong order, or in part.
 pub(crate) const READ_AGAIN: &str = "with sinks that upsert, run `anabranch seek --to earliest` for the table, then \
@@ -21,6 +21,8 @@ pub(crate) struct Start<'a> {
     pub(crate) split: Split,
     pub(crate) route: Route,
     pub(crate) offset: u64,
+    /// Where it is opened, if not at its start. That is before `offset`.
+    pub(crate) bookmark: Option<Bookmark>,
     /// Where a bounded read of it ends.
     pub(crate) limit: u64,
     pub(crate) is_renamed: bool,

@@ -180,6 +180,11 @@ impl CsvRecords {
         Ok(Self { reader, names, header, row: Row::default(), null_literal, marks })
     }
 
+    /// Goes on in another `text` of the same file, which starts with the row on `line`.
+    pub(super) fn jump(&mut self, text: Text, line: u64) {
+        self.reader.jump(text, line);
+    }
+
     fn check_shape(&self, offset: u64) -> Result<(), Fault> {
         let named = self.names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
         let is_unnamed = |index: usize| self.names.get(index).is_none_or(String::is_empty);
@@ -215,6 +220,7 @@ impl Records for CsvRecords {
             fields.push(name, (value != self.null_literal).then_some(value));
         }
         record.offset = offset;
+        record.start = Some(self.reader.row_start);
         record.checksum = checksum.finalize();
         Ok(true)
     }

@@ -56,19 +56,40 @@ pub(super) struct RowReader<R> {
     pub(super) skips_padding: bool,
     /// If set, it gets the text of each row as it was read.
     pub(super) original: Option<Vec<u8>>,
+    /// The bytes of `text` before the last row.
+    pub(super) row_start: u64,
+    bytes_read: u64,
     line: u64,
     last_byte: u8,
 }
 
 impl<R: BufRead> RowReader<R> {
     pub(super) fn new(text: R, delimiter: u8) -> Self {
-        Self { text, delimiter, skips_padding: false, original: None, line: 0, last_byte: 0 }
+        Self {
+            text,
+            delimiter,
+            skips_padding: false,
+            original: None,
+            row_start: 0,
+            bytes_read: 0,
+            line: 0,
+            last_byte: 0,
+        }
+    }
+
+    /// Goes on in another `text`, which starts with the row on `line`.
+    pub(super) fn jump(&mut self, text: R, line: u64) {
+        self.text = text;
+        self.bytes_read = 0;
+        self.line = line;
+        self.last_byte = 0;
     }
 
     /// Fills `row`, and returns the line on which it starts, from 0.
     pub(super) fn read(&mut self, row: &mut Row) -> Result<Option<u64>, Fault> {
         let offset = self.line;
         let mut state = State::FieldStart;
+        self.row_start = self.bytes_read;
         row.bytes.clear();
         row.ends.clear();
         row.quoted.clear();
@@ -95,7 +116,7 @@ impl<R: BufRead> RowReader<R> {
                 match (state, byte) {
                     (State::Quoted, b'"') => state = State::AfterQuote,
                     (State::Quoted, _) => row.bytes.push(byte),
-                    _ if completes_crlf => {}
+                    _ if completes_crlf => self.row_start += 1,
                     (_, b'\r' | b'\n') => {
                         is_ended = true;
                         break;
@@ -129,6 +150,7 @@ impl<R: BufRead> RowReader<R> {
                 original.extend_from_slice(&bytes[start..used]);
             }
             self.text.consume(used);
+            self.bytes_read += used as u64;
             if row.bytes.len() + size_of_val(&row.ends[..]) > MAX_RECORD_BYTES {
                 return Err(Fault::too_long(offset));
             }

@@ -12,11 +12,12 @@ const KEPT_OF_LONG_LINE: usize = 64 << 10;
 pub(super) struct LineRecords {
     text: Text,
     next_line: u64,
+    bytes_read: u64,
 }
 
 impl LineRecords {
-    pub(super) fn new(text: Text) -> Self {
-        Self { text, next_line: 0 }
+    pub(super) fn new(text: Text, first_line: u64) -> Self {
+        Self { text, next_line: first_line, bytes_read: 0 }
     }
 }
 
@@ -26,11 +27,14 @@ impl Records for LineRecords {
             let offset = self.next_line;
             self.next_line += 1;
             record.payload.clear();
-            match self.text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut record.payload)? {
+            record.start = Some(self.bytes_read);
+            let length = self.text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut record.payload)?;
+            self.bytes_read += length as u64;
+            match length {
                 0 => return Ok(false),
                 length if length > MAX_RECORD_BYTES => {
                     if !record.payload.ends_with(b"\n") {
-                        self.text.skip_until(b'\n')?;
+                        self.bytes_read += self.text.skip_until(b'\n')? as u64;
                     }
                     record.payload.truncate(KEPT_OF_LONG_LINE);
                     record.offset = offset;

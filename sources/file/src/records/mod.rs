@@ -18,11 +18,13 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 
 use self::whole_lines::WholeLines;
 pub(crate) use self::{csv::ColumnNames, dms_csv::DmsTable};
-use crate::{dms, listing::InputFile, settings::Settings};
+use crate::{bookmark::Bookmark, dms, listing::InputFile, settings::Settings};
 
 const BUFFER_BYTES: usize = 256 << 10;
 const GZIP: &[u8] = &[0x1f, 0x8b];
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+const UTF8_MARK: &[u8] = &[0xef, 0xbb, 0xbf];
+const UTF16_MARKS: [&[u8]; 2] = [&[0xff, 0xfe], &[0xfe, 0xff]];
 
 type Text = BufReader<Box<dyn Read>>;
 
@@ -30,6 +32,8 @@ type Text = BufReader<Box<dyn Read>>;
 pub(crate) struct Record {
     /// Counts from 0, in the [`Records::unit`].
     pub(crate) offset: u64,
+    /// The bytes of text before it, since the reader began. `None` in a format that can be read only from its start.
+    pub(crate) start: Option<u64>,
     /// What the decoder gets: the record's JSON, or the named fields of a CSV row.
     pub(crate) payload: Vec<u8>,
     pub(crate) checksum: u32,
@@ -145,8 +149,37 @@ pub(crate) fn open(
     } else if start.trim_ascii_start().starts_with(b"[") {
         Box::new(array::ArrayRecords::new(text)?)
     } else {
-        Box::new(lines::LineRecords::new(text))
+        Box::new(lines::LineRecords::new(text, 0))
     })
+}
+
+/// As [`open`], from the record at a bookmark on.
+pub(crate) fn open_at(
+    content: &Region,
+    bookmark: &Bookmark,
+    settings: &Settings,
+    names: &ColumnNames,
+    mode: Mode,
+) -> Result<Box<dyn Records>, Fault> {
+    let length = content.remaining().saturating_sub(bookmark.byte);
+    let rest = content.part(bookmark.byte, length).ok_or_else(|| io::Error::from(io::ErrorKind::UnexpectedEof))?;
+    let rest = buffered(rest, mode.awaits_line_end);
+    if !settings.format.is_csv() {
+        return Ok(Box::new(lines::LineRecords::new(rest, bookmark.line)));
+    }
+    let text = text_of(content.clone(), settings, &mode)?;
+    let mut records = csv::CsvRecords::new(text, settings, names, mode.keeps_originals)?;
+    records.jump(rest, bookmark.line);
+    Ok(Box::new(records))
+}
+
+/// The byte at which a file's text starts. `None` if the text is not the file's own bytes, but decompressed or
+/// converted from them.
+pub(crate) fn text_start(content: &Region, settings: &Settings) -> Option<u64> {
+    let start = Region::bytes(&content.part(0, ZSTD.len() as u64)?).ok()?;
+    let is_converted = [GZIP, ZSTD].iter().chain(&UTF16_MARKS).any(|mark| start.starts_with(mark));
+    let length = if start.starts_with(UTF8_MARK) { UTF8_MARK.len() } else { 0 };
+    (!is_converted && settings.encoding.is_none()).then_some(length as u64)
 }
 
 /// Undoes compression, which the first bytes tell, and converts to UTF-8.
@@ -163,9 +196,12 @@ fn text_of(content: impl Read + 'static, settings: &Settings, mode: &Mode) -> io
     // One large first read, since the decoder hands out its first few bytes alone and the format is told by more.
     let mut start = Vec::new();
     text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start)?;
-    let text = io::Cursor::new(start).chain(text);
+    Ok(buffered(io::Cursor::new(start).chain(text), awaits_line_end))
+}
+
+fn buffered(text: impl Read + 'static, awaits_line_end: bool) -> Text {
     let text: Box<dyn Read> = if awaits_line_end { Box::new(WholeLines::new(text)) } else { Box::new(text) };
-    Ok(BufReader::with_capacity(BUFFER_BYTES, text))
+    BufReader::with_capacity(BUFFER_BYTES, text)
 }
 
 pub(crate) fn is_compressed(file: &InputFile) -> anabranch_api::Result<bool> {
