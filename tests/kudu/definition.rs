@@ -1,7 +1,12 @@
 //! A source table's definition, and its changes.
 
-use super::mirror::{Mirror, assert_fails};
-use crate::support::process::Signal;
+use serde_json::json;
+
+use super::{
+    mirror::{Mirror, assert_fails},
+    stream::Stream,
+};
+use crate::support::{kudu::Table, process::Signal, rows::upsert};
 
 const KEEP: &str = "sinks.copy.on-drop=keep";
 
@@ -201,4 +206,39 @@ fn a_key_other_than_the_primary_key_is_refused_on_both_sides() {
     assert_fails(mirror.once(&["tables.t.key=v"]), &["is [id], not [v]"]);
     mirror.sink.create("v:string:key id:int64");
     assert_fails(mirror.once(&[]), &["is [v], but the source's is [id]"]);
+}
+
+fn block_sizes(table: &Table) -> Vec<String> {
+    let columns = table.describe().into_iter().filter(|line| line.starts_with("column "));
+    columns.map(|line| line.rsplit(' ').next().unwrap().to_owned()).collect()
+}
+
+#[test]
+#[ignore = "needs Kudu"]
+fn a_new_table_with_one_key_column_gets_small_blocks_for_it() {
+    for (key, expected) in [("key: [id]", ["4096", "0"]), ("key: [id, v]", ["0", "0"])] {
+        let stream = Stream::new(key, "");
+        stream.load(&[upsert(json!({"id": 1, "v": "x"}))]).assert_success();
+        assert_eq!(block_sizes(&stream.sink), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Kudu"]
+fn a_mirror_keeps_its_own_key_blocks_until_the_source_chooses_a_size() {
+    let mirror = Mirror::of("id:string:key v:string");
+    mirror.source.write(&["insert id=a v=x"]);
+    mirror.sync(&[]);
+    mirror.source.alter("column_set_encoding id PREFIX_ENCODING");
+    mirror.sync(&[]);
+    mirror.assert_same_definition();
+    assert_eq!(block_sizes(&mirror.sink), ["4096", "0"]);
+    mirror.run("verify", &[]).assert_success();
+
+    mirror.sink.alter("column_set_block_size id 16384");
+    mirror.sync(&[]);
+    assert_eq!(block_sizes(&mirror.sink), ["16384", "0"]);
+    mirror.source.alter("column_set_block_size id 65536");
+    mirror.sync(&[]);
+    assert_eq!(block_sizes(&mirror.sink), ["65536", "0"]);
 }

@@ -81,11 +81,11 @@ impl Mirror {
         assert_eq!(sink.len(), source.len(), "the number of rows in the sink");
     }
 
-    /// Apart from the owner.
+    /// Apart from the owner, and the block size that a sink gives its key.
     #[track_caller]
     pub(super) fn assert_same_definition(&self) {
         let [source, sink] = [&self.source, &self.sink].map(|table| table.describe().split_last().unwrap().1.to_vec());
-        assert_eq!(sink, source);
+        assert_eq!(without_small_key_blocks(sink), without_small_key_blocks(source));
     }
 
     #[track_caller]
@@ -108,6 +108,14 @@ impl Mirror {
             .as_array()
             .is_some_and(|pieces| pieces.iter().any(|piece| piece["after"].is_string()))
     }
+}
+
+/// A table's description as it would be if its key had the default block size in place of a sink's.
+pub(super) fn without_small_key_blocks(mut description: Vec<String>) -> Vec<String> {
+    if let Some(start) = description[0].strip_suffix(" 4096") {
+        description[0] = format!("{start} 0");
+    }
+    description
 }
 
 pub(super) fn start(job: &Job, settings: &[&str]) -> Running {

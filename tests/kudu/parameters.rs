@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::json;
 
 use super::{
-    mirror::{Mirror, assert_fails, start},
+    mirror::{Mirror, assert_fails, start, without_small_key_blocks},
     stream::Stream,
 };
 use crate::support::{
@@ -59,7 +59,7 @@ fn the_jobs_flags_create_name_and_own_the_table_and_a_restart_finds_its_checkpoi
 
     run(&Job::new(""), "--once --job.tableSuffix _owned --job.createTable true --job.restoreOwner true")
         .assert_success();
-    assert_eq!(owned.describe(), source.describe());
+    assert_eq!(without_small_key_blocks(owned.describe()), source.describe());
     assert_ne!(copy.describe().last(), source.describe().last());
 }
 

@@ -4,7 +4,7 @@ use anabranch_api::{Error, Problem, Result, SinkContext, parse_value, types};
 use anabranch_client_kudu::{Bounds, Column, Definition, HashDimension, Partitioning, Range, encode_keys};
 use arrow_schema::{DataType, Schema};
 
-use super::mapping;
+use super::{key_blocks::with_small_blocks, mapping};
 use crate::{LayoutOptions, cluster::from_kudu, settings::Settings};
 
 const HASH_BUCKETS: u32 = 4;
@@ -114,6 +114,7 @@ impl Settings {
                 columns.push(mapping::new_column(name, data_type, false)?);
             }
         }
-        Ok(Definition { columns, partitioning, replicas: self.config.layout.replicas, ..Definition::default() })
+        let replicas = self.config.layout.replicas;
+        Ok(with_small_blocks(Definition { columns, partitioning, replicas, ..Definition::default() }))
     }
 }

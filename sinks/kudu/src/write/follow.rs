@@ -4,7 +4,11 @@ use anabranch_api::{Error, Result, TableChange, TableDefinition};
 use anabranch_client_kudu::{Alteration, ColumnBounds, Definition, Table};
 
 use super::KuduWriter;
-use crate::{cluster::from_kudu, schema::mirror, settings::Settings};
+use crate::{
+    cluster::from_kudu,
+    schema::{key_blocks, mirror},
+    settings::Settings,
+};
 
 impl KuduWriter {
     /// Creates or alters the table to match a Kudu source. Returns false for a source of another kind.
@@ -31,12 +35,12 @@ impl KuduWriter {
             let mut alterations = mirror::new_columns(stored, &wanted);
             alterations.extend(mirror::defaults_for_kept(stored, &wanted, &self.state.mirrored_columns));
             if settings.config.create_table {
-                alterations.extend(mirror::new_attributes(stored, &wanted));
+                alterations.extend(mirror::new_attributes(stored, &key_blocks::with_blocks_of(wanted.clone(), stored)));
             }
             alterations.extend(mirror::new_ranges(stored, &wanted));
             self.alter_table(table, &alterations).await?;
         } else {
-            let table = self.create(&wanted).await?;
+            let table = self.create(&key_blocks::with_small_blocks(wanted.clone())).await?;
             self.state.mirrored_columns = wanted.columns.iter().map(|column| column.name.clone()).collect();
             self.check_direction(&table, source).await?;
         }
