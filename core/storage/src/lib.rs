@@ -37,7 +37,7 @@ pub use self::{
     dead_letters::DeadLetterFolder,
     lease::Lease,
     login::HdfsLogin,
-    parquet_reader::ParquetReader,
+    parquet_reader::{ParquetReader, Selection},
     position_layers::PositionLayers,
     region::Region,
     segments::{Segment, SegmentStore},

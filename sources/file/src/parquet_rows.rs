@@ -6,10 +6,9 @@ use anabranch_api::{
     ChangeBatch, Error, LeftOut, Misfit, Op, Original, Originals, RecordId, Result, Split, Step, TableSpec,
     column_type, convert_declared, json_rows, types,
 };
-use anabranch_storage::{ParquetReader, Region};
+use anabranch_storage::{ParquetReader, Region, Selection};
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
-use parquet::arrow::arrow_reader::RowSelection;
 
 use crate::fingerprint::Fingerprint;
 
@@ -60,8 +59,7 @@ impl ParquetFile {
             tables.iter().any(|table| table.shape.sink_name(name).is_some() || is_key(table))
         };
         let rows = rows.start.min(rows.end) as usize..rows.end as usize;
-        let total = self.reader.rows();
-        let selection = (rows != (0..total)).then(|| RowSelection::from_consecutive_ranges([rows].into_iter(), total));
+        let selection = if rows == (0..self.reader.rows()) { Selection::All } else { Selection::Range(rows) };
         self.reader.batches(is_wanted, selection, batch_bytes)
     }
 }

@@ -13,6 +13,8 @@ use super::schema::TableSchema;
 
 const BATCH_ROWS: usize = 1024;
 const BATCH_BYTES: usize = 4 << 20;
+/// What a decoded value takes with the name of its field, even if it is a null of one byte.
+const VALUE_BYTES: usize = 160;
 
 /// Visits the `wanted` columns of the selected rows.
 pub(crate) fn scan(
@@ -49,8 +51,9 @@ pub(crate) fn scan(
         datum.clear();
         content.by_ref().take(length as u64).read_to_end(&mut datum).map_err(|cause| place.explain(cause))?;
         if selection.is_none_or(|selection| row < selection.len() && selection.value(row)) {
-            records.push(reader.read_value(&mut &datum[..]).map_err(|cause| place.explain(cause))?);
-            bytes += length;
+            let record = reader.read_value(&mut &datum[..]).map_err(|cause| place.explain(cause))?;
+            bytes += length + count_values(&record) * VALUE_BYTES;
+            records.push(record);
         }
         if records.len() >= BATCH_ROWS || bytes >= BATCH_BYTES || (row + 1 == count && !records.is_empty()) {
             let columns = columns(&records.iter().map(Some).collect::<Vec<_>>(), &as_written);
@@ -65,6 +68,16 @@ pub(crate) fn scan(
         }
     }
     Ok(())
+}
+
+fn count_values(value: &Value) -> usize {
+    match value {
+        Value::Union(_, inner) => count_values(inner),
+        Value::Record(fields) => fields.iter().map(|(_, value)| count_values(value)).sum(),
+        Value::Array(items) => 1 + items.iter().map(count_values).sum::<usize>(),
+        Value::Map(entries) => 1 + entries.values().map(count_values).sum::<usize>(),
+        _ => 1,
+    }
 }
 
 fn plain(value: &Value) -> Option<&Value> {

@@ -4,13 +4,13 @@ use std::{io::Write, sync::Arc};
 
 use anabranch_api::{Error, Result, convert};
 use anabranch_storage as storage;
-use anabranch_storage::Region;
-use arrow_array::{Array, BooleanArray, RecordBatch, cast::AsArray, new_null_array};
+use anabranch_storage::{Region, Selection};
+use arrow_array::{Array, RecordBatch, cast::AsArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
 use hashbrown::HashSet;
 use parquet::{
-    arrow::{ArrowSchemaConverter, ArrowWriter, arrow_reader::RowSelection, arrow_writer::ArrowWriterOptions},
+    arrow::{ArrowSchemaConverter, ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::{Compression, ConvertedType, Type as Physical},
     errors::ParquetError,
     file::{
@@ -31,6 +31,8 @@ use crate::options::Codec;
 
 const KEY_RANGE: &str = "anabranch.key.range";
 const BATCH_BYTES: usize = 1 << 20;
+/// About what a null takes in a column that a file lacks.
+const NULL_BYTES: usize = 8;
 /// Enough values to tell whether a dictionary would pay.
 const SAMPLE_ROWS: usize = 256;
 
@@ -176,19 +178,25 @@ pub(crate) fn scan(
 ) -> Result<()> {
     let file = content.open_parquet()?;
     let rows = file.rows();
-    let selection = selection.map(|selection| selection.slice(0, selection.len().min(rows)));
-    let selection = selection.filter(|selection| selection.count_set_bits() < rows).map(|selection| {
-        let rest = BooleanBuffer::new_unset(rows - selection.len());
-        RowSelection::from_filters(&[selection, rest].map(|bits| BooleanArray::new(bits, None)))
-    });
-    for rows in file.batches(|name| wanted.fields().find(name).is_some(), selection, BATCH_BYTES)? {
-        let rows = rows?;
+    let selection = match selection.map(|mask| mask.slice(0, mask.len().min(rows))) {
+        Some(mask) if mask.count_set_bits() < rows => Selection::Mask(mask),
+        _ => Selection::All,
+    };
+    let lacking = wanted.fields().iter().filter(|field| file.column_names().all(|name| name != field.name())).count();
+    let most_rows = BATCH_BYTES.div_ceil((lacking * NULL_BYTES).max(1));
+    let mut conform = |rows: RecordBatch| {
         let columns = wanted.fields().iter().map(|field| match rows.column_by_name(field.name()) {
             Some(column) => convert(column, field.data_type())
                 .map_err(|error| content.explain(format_args!("column `{}`: {}", field.name(), error.cause))),
             None => Ok(new_null_array(field.data_type(), rows.num_rows())),
         });
-        visit(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_>>()?)?)?;
+        visit(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_>>()?)?)
+    };
+    for rows in file.batches(|name| wanted.fields().find(name).is_some(), selection, BATCH_BYTES)? {
+        let rows = rows?;
+        for start in (0..rows.num_rows()).step_by(most_rows) {
+            conform(rows.slice(start, most_rows.min(rows.num_rows() - start)))?;
+        }
     }
     Ok(())
 }

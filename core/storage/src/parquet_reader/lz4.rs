@@ -4,16 +4,11 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parquet::{
-    arrow::{
-        ProjectionMask,
-        arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection},
-        parquet_to_arrow_field_levels,
-    },
     basic::Compression,
-    column::page::{Page, PageIterator, PageMetadata, PageReader},
+    column::page::{Page, PageMetadata, PageReader},
     errors::{ParquetError, Result},
     file::{
-        metadata::{ParquetMetaData, RowGroupMetaData},
+        metadata::{ColumnChunkMetaData, FileMetaData},
         serialized_reader::SerializedPageReader,
     },
 };
@@ -24,78 +19,14 @@ use super::pages::Pages;
 const MAX_RATIO: usize = 255;
 
 /// Other writers frame this codec in other ways, which the library tells apart.
-pub(super) fn is_used(metadata: &ParquetMetaData) -> bool {
-    let is_from_java = metadata.file_metadata().created_by().is_some_and(|writer| writer.starts_with("parquet-mr"));
-    let mut chunks = metadata.row_groups().iter().flat_map(RowGroupMetaData::columns);
-    is_from_java && chunks.any(|chunk| chunk.compression() == Compression::LZ4)
+pub(super) fn is_used(file: &FileMetaData, chunk: &ColumnChunkMetaData) -> bool {
+    chunk.compression() == Compression::LZ4 && file.created_by().is_some_and(|writer| writer.starts_with("parquet-mr"))
 }
 
-pub(super) fn reader(
-    pages: Pages,
-    metadata: Arc<ParquetMetaData>,
-    projection: ProjectionMask,
-    batch_rows: usize,
-    selection: Option<RowSelection>,
-) -> Result<ParquetRecordBatchReader> {
-    let levels = parquet_to_arrow_field_levels(metadata.file_metadata().schema_descr(), projection, None)?;
-    let file = File { pages: Arc::new(pages), metadata };
-    ParquetRecordBatchReader::try_new_with_row_groups(&levels, &file, batch_rows, selection)
-}
-
-#[derive(Clone)]
-struct File {
-    pages: Arc<Pages>,
-    metadata: Arc<ParquetMetaData>,
-}
-
-impl File {
-    fn chunk(&self, group: &RowGroupMetaData, leaf: usize) -> Result<Box<dyn PageReader>> {
-        let chunk = group.column(leaf);
-        let rows = group.num_rows() as usize;
-        if chunk.compression() != Compression::LZ4 {
-            return Ok(Box::new(SerializedPageReader::new(self.pages.clone(), chunk, rows, None)?));
-        }
-        // The chunk is declared uncompressed, so that the library checks each page's checksum and leaves its bytes
-        // alone.
-        let chunk = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
-        Ok(Box::new(Chunk(SerializedPageReader::new(self.pages.clone(), &chunk, rows, None)?)))
-    }
-}
-
-impl RowGroups for File {
-    fn num_rows(&self) -> usize {
-        self.metadata.file_metadata().num_rows() as usize
-    }
-
-    fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>> {
-        Ok(Box::new(Column { file: self.clone(), leaf, next_group: 0 }))
-    }
-
-    fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(self.metadata.row_groups().iter())
-    }
-
-    fn metadata(&self) -> &ParquetMetaData {
-        &self.metadata
-    }
-}
-
-struct Column {
-    file: File,
-    leaf: usize,
-    next_group: usize,
-}
-
-impl PageIterator for Column {}
-
-impl Iterator for Column {
-    type Item = Result<Box<dyn PageReader>>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        let group = self.file.metadata.row_groups().get(self.next_group)?;
-        self.next_group += 1;
-        Some(self.file.chunk(group, self.leaf))
-    }
+pub(super) fn pages(content: Arc<Pages>, chunk: &ColumnChunkMetaData, rows: usize) -> Result<Box<dyn PageReader>> {
+    // The chunk is declared uncompressed, so that the library checks each page's checksum and leaves its bytes alone.
+    let chunk = chunk.clone().into_builder().set_compression(Compression::UNCOMPRESSED).build()?;
+    Ok(Box::new(Chunk(SerializedPageReader::new(content, &chunk, rows, None)?)))
 }
 
 struct Chunk(SerializedPageReader<Pages>);
