@@ -4,7 +4,7 @@ use anabranch_api::Maintenance;
 use clap::ValueEnum;
 
 use super::selection::{Selection, Target, report};
-use crate::failure::Outcome;
+use crate::{failure::Outcome, memory};
 
 /// Compacts the logs of Hudi tables, then cleans and archives. Works while the job runs
 #[derive(Debug, clap::Args)]
@@ -40,13 +40,14 @@ enum Engine {
 impl Args {
     pub(super) async fn run(self) -> Outcome {
         let mut job = self.selection.job()?;
+        tokio::spawn(memory::give_back_near(job.memory_limit_bytes));
         let request = Maintenance {
             delegate: self.engine == Engine::Spark,
             dry_run: self.dry_run,
             catches_up: !self.planned_only,
             adopts: self.adopt,
             // A merge holds this much for its keys, and as much again for the file that it writes.
-            memory_bytes: job.memory_limit_bytes / 3,
+            memory_bytes: job.memory_limit_bytes / 4,
         };
         let targets = self.selection.targets(&mut job, false).await?;
         let maintain = async |target: &Target| match target.sink.capabilities().upkeep {

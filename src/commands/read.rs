@@ -8,6 +8,7 @@ use super::selection::Selection;
 use crate::{
     console,
     failure::{Failure, Outcome},
+    memory,
 };
 
 /// Prints a sink's current rows as JSON lines. Works while the job runs
@@ -20,6 +21,7 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn run(self) -> Outcome {
         let mut job = self.selection.job()?;
+        tokio::spawn(memory::give_back_near(job.memory_limit_bytes));
         let [target] = &self.selection.targets(&mut job, false).await?[..] else {
             let (flag, names) = match self.selection.sink {
                 None if job.sinks.len() > 1 => ("--sink", job.sinks.clone()),

@@ -16,6 +16,7 @@ mod services;
 mod spark_files;
 mod takeover;
 mod trino;
+mod waiting_logs;
 mod widening;
 mod writing;
 

@@ -92,7 +92,7 @@ fn the_default_age_is_an_hour_unless_plans_are_turned_off() {
     for (minutes, commits, plans) in [(55, 5, 0), (65, 0, 0), (65, 5, 1)] {
         let lake = table_with_a_log("");
         let then = std::time::SystemTime::now() - std::time::Duration::from_secs(60 * minutes);
-        for path in lake.files().keys().filter(|path| path.contains(".deltacommit")) {
+        for path in lake.files().keys().filter(|path| path.contains(".deltacommit") || path.contains(".log.")) {
             std::fs::File::open(lake.table().join(path)).unwrap().set_modified(then).unwrap();
         }
         lake.run_with(&[&format!("compaction.delta_commits={commits}")]).assert_success();

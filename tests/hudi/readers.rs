@@ -9,6 +9,7 @@ use super::{
     operations::table_with_changed_duplicates,
     ordering::{table_rewritten_under_a_plan, table_with_late_changes, table_with_late_changes_under_a_plan},
     row,
+    waiting_logs::table_with_archived_logs,
 };
 use crate::streams::composite_keys::table_with_odd_names_and_keys;
 use crate::support::{
@@ -175,6 +176,8 @@ fn every_reader_gives_the_models_rows() {
         ("short-lived rows under copy-on-write", short_lived_rows("table.type: COPY_ON_WRITE")),
         ("a rewrite under a plan", table_rewritten_under_a_plan()),
         ("late changes under a plan", table_with_late_changes_under_a_plan()),
+        ("archived logs", table_with_archived_logs("")),
+        ("archived logs in version 9", table_with_archived_logs("hoodie.write.table.version: 9")),
         ("changed duplicates", table_with_changed_duplicates()),
         ("odd names and keys", table_with_odd_names_and_keys()),
         ("an overwrite", (overwritten, vec![row(2, "b", 0), row(3, "a", 1)])),

@@ -58,6 +58,39 @@ fn a_bounded_run_only_plans_and_compact_does_the_rest() {
 }
 
 #[test]
+fn bounded_runs_do_the_services_that_nobody_has_done_for_ten_commits_unless_they_may_not() {
+    // Without plans, only the length of the timeline shows that the services are overdue.
+    for (settings, last_without) in [(&[][..], 13), (&["compaction.delta_commits=0"], 16)] {
+        let lake = one_bucket(EAGER_SERVICES);
+        let is_archived = || lake.files().keys().any(|path| path.contains(".commits_.archive"));
+        let run = |number, more: &[&str]| {
+            lake.add(&change(number));
+            lake.run_with(&[settings, more].concat()).assert_success()
+        };
+        (1..=last_without).for_each(|number| drop(run(number, &[])));
+        run(last_without + 1, &["compaction.async.enabled=false"]);
+        assert!(lake.instants(".commit").is_empty() && !is_archived());
+        let log = run(last_without + 2, &[]).stderr;
+        assert!(log.contains("compacted") == settings.is_empty() && is_archived(), "{log}");
+        assert_rows_after(&lake, last_without + 2);
+    }
+}
+
+#[test]
+fn a_bounded_run_compacts_a_plan_that_has_waited_for_an_hour() {
+    let lake = one_bucket("compaction.delta_commits: 2");
+    (1..=2).for_each(|number| drop(lake.load(&change(number))));
+    let plan = format!("table/.hoodie/{}.compaction.requested", lake.instants(".compaction.requested")[0]);
+    for (minutes, compactions) in [(55, 0), (65, 1)] {
+        let then = std::time::SystemTime::now() - std::time::Duration::from_secs(60 * minutes);
+        std::fs::File::open(lake.path(&plan)).unwrap().set_modified(then).unwrap();
+        lake.run_once().assert_success();
+        assert_eq!(lake.instants(".commit").len(), compactions);
+    }
+    assert_rows_after(&lake, 2);
+}
+
+#[test]
 fn a_running_job_compacts_in_the_background_or_leaves_it_to_another_process() {
     for in_background in [true, false] {
         let lake = one_bucket(&format!("{EAGER_SERVICES}, commit-rows: 1, compaction.async.enabled: {in_background}"));
@@ -186,6 +219,30 @@ fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
         assert!(sizes.max() > Some(160) && peaks.iter().all(|&peak| peak < 130), "{table_type}: {peaks:?} MB");
         assert_eq!(lake.run("read", &[LIMIT]).assert_success().stdout.lines().count(), 11_000);
     }
+}
+
+#[test]
+fn a_run_of_large_rows_among_small_ones_is_loaded_updated_compacted_and_read_without_being_held() {
+    const LIMIT: &str = "--set=memory-limit=16mb";
+    const ROWS: usize = 20_000;
+    let large = "x".repeat(100_000);
+    let text = |id| if (15_000..16_000).contains(&id) { format!("{id}{large}") } else { "x".into() };
+    let changes = |text: &dyn Fn(usize) -> String| {
+        String::from_iter(
+            (0..ROWS).map(|id| format!(r#"{{"op":"u","after":{{"id":{id},"text":"{}"}}}}"#, text(id)) + "\n"),
+        )
+    };
+    let lake = one_bucket("commit-interval: 1h");
+    let peak = |command, flags: &[&str]| peak_megabytes(&mut lake.command(command, &[flags, &[LIMIT]].concat()));
+    lake.write("t/1.jsonl", changes(&text));
+    let load = peak("run", &["--once"]);
+    let compact = peak("compact", &[]);
+    // These updates are small, but each takes its text from the table.
+    lake.write("t/2.jsonl", changes(&|_| "__debezium_unavailable_value".into()));
+    let peaks = [load, compact, peak("run", &["--once"]), peak("compact", &[]), peak("read", &[])];
+    assert!(peaks.iter().all(|&peak| peak < 130), "{peaks:?} MB");
+    let read = lake.run("read", &[]).assert_success().stdout;
+    assert!(read.lines().count() == ROWS && read.len() > 1_000 * large.len());
 }
 
 #[test]

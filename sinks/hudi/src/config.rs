@@ -177,7 +177,9 @@ pub struct HudiConfig {
     #[schemars(extend("default" = "snappy"))]
     pub(crate) codec: Codec,
 
-    /// Delta commits between compaction plans. 0 turns this trigger off, and the one by age too unless that is set.
+    /// Delta commits between compaction plans. Such a plan takes the file groups whose logs are large or many, and
+    /// leaves the others to `compaction.delta_seconds`. With 1, or with the strategy `num_commits`, it takes all that
+    /// have logs. 0 turns this trigger off, and the one by age too unless that is set.
     #[serde(rename = "compaction.delta_commits", default = "defaults::number::<5>")]
     pub(crate) delta_commits: u32,
 
@@ -206,7 +208,7 @@ pub struct HudiConfig {
     pub(crate) compaction_mode: CompactionMode,
 
     /// Whether a running job does asynchronous compactions itself. If false it only plans them, for
-    /// `anabranch compact` in another process.
+    /// `anabranch compact` in another process, however long they wait.
     #[serde(rename = "compaction.async.enabled", default = "defaults::yes")]
     pub(crate) compacts_in_background: bool,
 
@@ -353,7 +355,8 @@ pub(crate) enum TriggerStrategy {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum CompactionMode {
-    /// Beside the writing. A run with `--once` only plans, for `anabranch compact`.
+    /// Beside the writing. A run with `--once` only plans, for `anabranch compact`, unless nobody has run the plans
+    /// for an hour or for 10 commits.
     #[default]
     Asynchronous,
     /// Right after the commit that plans them, while writing waits.

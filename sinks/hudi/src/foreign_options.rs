@@ -430,7 +430,7 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
             "compaction.target_io",
             "hoodie.compaction.logfile.*",
         ],
-        "a compaction takes every file group that has logs",
+        "a compaction takes file groups by the share and the age of their logs",
     ),
     refused(
         &[

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use anabranch_api::{CommitPolicy, Location, MergeRule, Problem, SinkContext, SourceKind, TableSpec, types};
 use anabranch_client_hudi::{
     format::{column_names, keys, rank, schema},
-    options::{TableOptions, TableType},
+    options::{Retention, TableOptions, TableType},
     services::trigger::Trigger,
     table::definition::Definition,
 };
@@ -70,6 +70,11 @@ impl Settings {
             all_or_nothing: self.replaces.is_some() || self.config.operation == Some(Operation::BulkInsert),
             is_atomic: true,
         }
+    }
+
+    pub(crate) fn retention(&self) -> Retention {
+        let HudiConfig { commits_retained, keep_min, keep_max, .. } = self.config;
+        Retention { commits_retained, keep_min, keep_max }
     }
 
     pub(crate) fn table_options(&self) -> TableOptions {

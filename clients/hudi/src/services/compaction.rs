@@ -20,9 +20,6 @@ use crate::{
     transaction::markers,
 };
 
-/// The least memory for each of several tasks: the less a merge has, the more often it reads its keys.
-const TASK_BYTES: usize = 4 << 20;
-
 /// What a compaction may use.
 #[derive(Debug, Clone, Copy)]
 pub struct CompactionOptions {
@@ -58,7 +55,7 @@ pub fn run(
     let paths: Vec<_> = operations.iter().map(|op| join(&op.partition_path, &name_of(op))).collect();
     markers::write(storage, table.definition.version, &plan.time, 0, &paths)?;
 
-    let tasks = options.max_tasks.min(operations.len()).min(options.memory_bytes / TASK_BYTES).max(1);
+    let tasks = base_file::merges_at_once(options.max_tasks.min(operations.len()), options.memory_bytes);
     let codec = options.codec;
     let memory_bytes = options.memory_bytes / tasks;
     let stats = parallel::map(operations.iter().zip(&paths).collect(), tasks as u32, |(operation, path)| {
@@ -107,6 +104,7 @@ fn files_of(table: &Table, operation: &CompactionOperation) -> Result<Slice> {
         instant: operation.base_instant_time.clone(),
         base: operation.data_file_path.as_ref().map(file).transpose()?,
         logs: operation.delta_file_paths.iter().map(file).collect::<Result<_>>()?,
+        logged_since: None,
     })
 }
 

@@ -20,6 +20,8 @@ use crate::{
 /// Hudi's own limit for a row group.
 const MAX_ROW_GROUP_BYTES: usize = 120 << 20;
 const MIN_ROW_GROUP_BYTES: usize = 1 << 20;
+/// The least memory for each of several merges: the less one has, the more often it reads its keys.
+const MIN_MERGE_BYTES: usize = 4 << 20;
 
 /// The size in bytes of a finished file, and the number of its rows.
 pub struct Written {
@@ -68,7 +70,13 @@ impl<'a> BaseFileWriter<'a> {
     }
 }
 
-/// Merges blocks into a new base file. `proceed` is asked before each batch, and its error ends the work.
+/// How many of the `wanted` merges may share this memory at once.
+pub fn merges_at_once(wanted: usize, memory_bytes: usize) -> usize {
+    wanted.min(memory_bytes / MIN_MERGE_BYTES).max(1)
+}
+
+/// Merges blocks into a new base file. It holds `memory_bytes` for the keys, and then for a row group. `proceed` is
+/// asked before each batch, and its error ends the work.
 pub fn merge(
     table: &Table,
     schema: &TableSchema,

@@ -17,7 +17,7 @@ use super::{
     block::{self, Block, KeyColumns, Role},
     merge_mode::{MergeMode, Version},
 };
-use crate::format::schema::TableSchema;
+use crate::format::{rank::Rank, schema::TableSchema};
 
 const MIN_MEMORY_BYTES: usize = 64 << 10;
 
@@ -105,8 +105,9 @@ impl Merge<'_> {
                 if !in_share(hash) {
                     return;
                 }
+                let rank_bytes = if let Some(Rank::Text(text)) = &version.rank { text.len() } else { 0 };
                 // The factor leaves room for the hash table to double.
-                let bytes = 2 * (key.len() + size_of::<Latest>());
+                let bytes = 2 * (key.len() + size_of::<Latest>()) + rank_bytes;
                 if used_bytes > *memory_bytes && latest.len() > 1 {
                     return lacking_bytes += bytes;
                 }

@@ -26,7 +26,7 @@ pub fn all_rows(
     let groups = view::live_groups(table, &snapshot, listing_tasks)?;
     for group in groups.iter().filter(|_| !schema.is_empty()) {
         let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
-        merge::scan(table, &schema, &blocks, &schema.stored, memory_bytes / 2, &mut |rows| {
+        merge::scan(table, &schema, &blocks, &schema.stored, memory_bytes / 3, &mut |rows| {
             // Another writer may have stored a value that the source's type cannot hold.
             let columns = schema.logical.fields().iter().zip(rows.columns());
             let columns = columns

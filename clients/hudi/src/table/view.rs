@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use anabranch_api::{Error, Result};
 use anabranch_storage::{FileInfo, join};
+use jiff::Timestamp;
 
 use super::{Snapshot, Table};
 use crate::{
+    clock,
     format::names::{FileName, PARTITION_MARKER},
     parallel,
 };
@@ -32,9 +34,16 @@ pub struct Slice {
     pub instant: String,
     pub base: Option<DataFile>,
     pub logs: Vec<DataFile>,
+    /// When the oldest of the logs was written.
+    pub logged_since: Option<Timestamp>,
 }
 
 impl Slice {
+    /// The slice that the write at `instant` begins with this base file.
+    pub fn of_base(instant: &str, base: DataFile) -> Self {
+        Self { instant: instant.to_owned(), base: Some(base), ..Self::default() }
+    }
+
     /// The base file, and then the logs.
     pub fn files(&self) -> impl Iterator<Item = &DataFile> {
         self.base.iter().chain(&self.logs)
@@ -60,6 +69,7 @@ impl FileGroup {
             instant: slices.last().map(|slice| slice.instant.clone()).unwrap_or_default(),
             base: slices.first().and_then(|slice| slice.base.clone()),
             logs: slices.iter().flat_map(|slice| slice.logs.iter().cloned()).collect(),
+            logged_since: slices.iter().filter_map(|slice| slice.logged_since).min(),
         }
     }
 }
@@ -148,12 +158,16 @@ fn slices_of(
         true => HashMap::new(),
         false => completions(table, snapshot, logs.iter().map(|(name, _)| name.instant), slices.keys().next_back())?,
     };
+    let now = clock::now_unasked(table.storage.location());
     for (name, file) in logs {
         // From version 8 on, a log belongs to the last slice that had begun when its write completed.
         let completion = completions.get(name.instant);
         let begun = completion.and_then(|completion| slices.range::<String, _>(..=completion).next_back());
         let instant = begun.map_or(name.instant, |(instant, _)| instant).to_owned();
-        slices.entry(instant).or_default().logs.push(data_file(file));
+        let slice = slices.entry(instant).or_default();
+        slice.logs.push(data_file(file));
+        // A time from a clock that was ahead counts as the present.
+        slice.logged_since = Some(slice.logged_since.unwrap_or(now).min(file.modified));
     }
     Ok(slices.into_iter().map(|(instant, slice)| Slice { instant, ..slice }).collect())
 }

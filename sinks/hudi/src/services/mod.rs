@@ -12,7 +12,6 @@ use std::sync::{
 use anabranch_api::{Error, Result};
 use anabranch_client_hudi::{
     format::timeline::Instant,
-    options::Retention,
     services::{
         self, archive,
         clean::{Cleaner, Horizon},
@@ -23,7 +22,7 @@ use anabranch_client_hudi::{
 };
 use anabranch_storage::Lease;
 
-use crate::{config::HudiConfig, lease::lease_path, permits, settings::Settings, table::deleted_rows};
+use crate::{lease::lease_path, permits, settings::Settings, table::deleted_rows};
 
 pub(crate) struct Services {
     table: Table,
@@ -90,8 +89,7 @@ impl Services {
     }
 
     pub(crate) fn clean_and_archive(&mut self) -> Result<Vec<String>> {
-        let HudiConfig { commits_retained, keep_min, keep_max, .. } = self.settings.config;
-        let retention = Retention { commits_retained, keep_min, keep_max };
+        let retention = self.settings.retention();
         let proceed = || check_not_cancelled(&self.cancelled);
         proceed()?;
         let mut done = Vec::new();
@@ -102,7 +100,7 @@ impl Services {
         let timeline = &snapshot.timeline;
         // These files go after the slices, or an older version of a row would pass for its last.
         if let Some(horizon) =
-            Horizon::of(timeline, commits_retained).filter(|_| timeline.savepoints().next().is_none())
+            Horizon::of(timeline, retention.commits_retained).filter(|_| timeline.savepoints().next().is_none())
         {
             deleted_rows::remove(&self.table.storage, |instant| horizon.has_passed(instant))?;
         }

@@ -1,4 +1,5 @@
-//! Runs a writer's table services when its settings say: after each commit, in the background, or not at all.
+//! Runs a writer's table services when its settings say: after each commit, in the background, at the end of
+//! a run, or not at all.
 
 use std::{
     sync::{
@@ -10,7 +11,9 @@ use std::{
 };
 
 use anabranch_api::{Error, OpenContext, Result};
-use anabranch_client_hudi::{format::timeline::Timeline, options::TableType, table::Table, transaction::other_writers};
+use anabranch_client_hudi::{
+    format::timeline::Timeline, options::TableType, services, table::Table, transaction::other_writers,
+};
 
 use super::Services;
 use crate::{
@@ -29,6 +32,10 @@ pub(crate) struct Scheduler {
 enum When {
     Inline,
     Background,
+    /// They are left to `anabranch compact`, unless that has not come for long.
+    IfOverdue,
+    /// They were overdue when this run began. Its own changes still come first.
+    AtTheEnd,
     /// They are left to `anabranch compact`.
     Never,
 }
@@ -45,7 +52,8 @@ impl Scheduler {
         let config = &settings.config;
         let when = match (table.definition.table_type, config.compaction_mode) {
             (TableType::CopyOnWrite, _) | (_, CompactionMode::Synchronous) => When::Inline,
-            _ if context.bounded || !config.compacts_in_background => When::Never,
+            _ if !config.compacts_in_background => When::Never,
+            _ if context.bounded => When::IfOverdue,
             _ => When::Background,
         };
         // The services get half of this memory, since the writer's key cache takes the other half.
@@ -54,14 +62,26 @@ impl Scheduler {
 
     /// Takes up the plans that an earlier run left.
     pub(crate) fn at_open(&mut self, timeline: &Timeline) -> Result<()> {
+        let Services { table, settings, .. } = &self.services;
+        if self.when == When::IfOverdue && services::are_overdue(table, timeline, settings.retention()) {
+            self.when = When::AtTheEnd;
+        }
         if timeline.pending("compaction").next().is_none() {
             return Ok(());
         }
-        let settings = &self.services.settings;
         if settings.replaces.is_none() && settings.action != Action::Append {
             return self.after_commit(timeline);
         }
         self.finish_plans()
+    }
+
+    /// Call it when a bounded run has committed everything.
+    pub(crate) fn at_the_end(&mut self) -> Result<()> {
+        if self.when != When::AtTheEnd {
+            return Ok(());
+        }
+        let _permit = permits::for_upkeep(|| self.services.proceed())?;
+        run_if_free(&mut self.services)
     }
 
     /// Runs all pending plans now, since a file group that is in one can be neither replaced nor rewritten.
@@ -85,7 +105,8 @@ impl Scheduler {
     /// Tries our pending plans again while no commits arrive. They may have failed, or found the lease of the services
     /// taken.
     pub(crate) fn retry(&mut self, timeline: &Timeline) -> Result<()> {
-        if self.when == When::Never || other_writers::our_pending(timeline, "compaction", false)?.is_empty() {
+        let runs_now = matches!(self.when, When::Inline | When::Background);
+        if !runs_now || other_writers::our_pending(timeline, "compaction", false)?.is_empty() {
             return Ok(());
         }
         self.after_commit(timeline)
@@ -102,7 +123,8 @@ impl Scheduler {
                 let _ = self.background.insert(background).wake.try_send(());
                 Ok(())
             }
-            When::Never => {
+            When::AtTheEnd => Ok(()),
+            When::IfOverdue | When::Never => {
                 if timeline.writes().next_back().is_some_and(|last| last.is_compaction() && !last.is_completed()) {
                     let table = &self.services.settings.table.name;
                     tracing::info!("table {table}: a compaction is planned; `anabranch compact` runs it");

@@ -27,6 +27,7 @@ use super::{
     evolve::{Evolution, WRITE_TIME, evolve, log_changes},
     file_groups::{FileGroups, PartitionId},
     partition::{Partitioner, with_partition_values},
+    row_sizes,
 };
 use crate::settings::{Action, Settings};
 
@@ -40,8 +41,8 @@ pub(super) struct Admitted {
     /// The rows whose plain record key another key may have too.
     pub(super) ambiguous_rows: Vec<usize>,
     pub(super) places: Vec<Place>,
-    /// The average size of a row.
-    pub(super) row_bytes: usize,
+    /// The size of each row.
+    pub(super) row_bytes: Vec<u32>,
     /// Empty without an ordering column.
     pub(super) ranks: Vec<Option<Rank>>,
 }
@@ -57,7 +58,7 @@ pub(super) struct Place {
 
 impl Admitted {
     pub(super) fn size_bytes(&self) -> usize {
-        let per_row = size_of::<Place>() + FLUSH_BYTES_PER_ROW;
+        let per_row = size_of::<Place>() + size_of::<u32>() + FLUSH_BYTES_PER_ROW;
         self.changes.size_bytes()
             + self.keys.get_array_memory_size()
             + self.places.len() * per_row
@@ -82,7 +83,7 @@ impl Admitted {
             keys: self.keys.slice(row, 1),
             ambiguous_rows: Vec::from_iter(self.ambiguous_rows.binary_search(&row).is_ok().then_some(0)),
             places: vec![self.places[row]],
-            row_bytes: self.row_bytes,
+            row_bytes: vec![self.row_bytes[row]],
             ranks: Vec::from_iter(self.ranks.get(row).cloned()),
         }
     }
@@ -161,7 +162,7 @@ impl Admitter {
         let bucket_of = |row| table.buckets.as_ref().map_or(0, |buckets| buckets.of(keys.value(row)));
         let places =
             partitions.into_iter().enumerate().map(|(row, partition)| Place { partition, bucket: bucket_of(row) });
-        let row_bytes = changes.size_bytes() / changes.len().max(1);
+        let row_bytes = row_sizes::of(&changes.rows);
         Ok(Admitted { places: places.collect(), row_bytes, changes, keys, ambiguous_rows, ranks })
     }
 

@@ -169,7 +169,10 @@ impl TableWriter {
         let tasks: Vec<_> = staged.map(|(index, group)| (index, files.next_name(group, Form::Base))).collect();
         let path_of = |(index, name): &(usize, String)| join(groups.path_of(&groups.groups[*index]), name);
         commit.transaction.announce(tasks.iter().map(path_of).collect())?;
-        let written = parallel::map(tasks, self.settings.config.flush_tasks, |task| {
+        let wanted = tasks.len().min(self.settings.config.flush_tasks as usize);
+        let at_once = base_file::merges_at_once(wanted, self.memory_bytes);
+        let files = CommitFiles { memory_bytes: self.memory_bytes / at_once, ..files };
+        let written = parallel::map(tasks, at_once as u32, |task| {
             let group = &groups.groups[task.0];
             let blocks = files.blocks(groups, group)?;
             files.keep_moved_rows(&blocks, &commit.moved, &task.1)?;
@@ -198,7 +201,7 @@ impl TableWriter {
         commit.transaction.confirm()?;
         for ((index, name), size, stat) in written? {
             let group = &mut self.groups.groups[index];
-            group.files = Slice { instant: instant.clone(), base: Some(DataFile { name, size }), logs: Vec::new() };
+            group.files = Slice::of_base(&instant, DataFile { name, size });
             group.open = OpenFiles { published: vec![stat], ..OpenFiles::default() };
         }
         Ok(())

@@ -237,6 +237,8 @@ impl<'a> Flush<'a> {
         }
 
         let first_task = transaction.reserve_tasks(tasks.len());
+        let at_once = tasks.len().min(self.settings.config.flush_tasks as usize);
+        let files = CommitFiles { memory_bytes: self.files.memory_bytes / at_once, ..self.files };
         let sizes = parallel::map((0..tasks.len()).collect(), self.settings.config.flush_tasks, |task| {
             let (index, form, changes) = &tasks[task];
             let group = &groups.groups[*index];
@@ -247,7 +249,7 @@ impl<'a> Flush<'a> {
                 partition: groups.path_of(group),
                 file_name,
             };
-            self.files.write(gatherer, &meta, (&paths[task], copy_paths[task].as_deref()), *form, changes)
+            files.write(gatherer, &meta, (&paths[task], copy_paths[task].as_deref()), *form, changes)
         });
         transaction.confirm()?;
         for ((((index, form, changes), name), copy), size) in tasks.iter().zip(names).zip(copy_names).zip(sizes?) {

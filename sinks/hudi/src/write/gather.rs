@@ -19,6 +19,8 @@ const TARGET_BYTES: usize = 1 << 20;
 /// The first batch with filled-in values has only this many rows. Stored values may be large, and their size shows only
 /// once they are read.
 const FIRST_ROWS_WITH_PATCHES: usize = 16;
+/// A batch whose stored values turn out to be larger than this is given up, and assembled again with fewer rows.
+const MAX_STORED_BYTES: usize = 8 * TARGET_BYTES;
 
 /// A row of the table, by its place in a block.
 #[derive(Clone)]
@@ -55,17 +57,19 @@ impl Gatherer<'_> {
         meta: &MetaColumns<'_>,
         mut visit: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
-        let row_bytes = |row: &RowId| self.buffer[row.batch as usize].row_bytes;
         let mut done = 0;
         let mut most = if self.patches.is_empty() { MAX_ROWS } else { FIRST_ROWS_WITH_PATCHES };
         while done < rows.len() {
             let mut bytes = 0;
             let fitting = rows[done..].iter().take(most).take_while(|row| {
-                bytes += row_bytes(row);
+                bytes += self.buffered_bytes(**row);
                 bytes <= TARGET_BYTES
             });
             let count = fitting.count().max(1);
-            let batch = self.batch(&rows[done..done + count], done, meta)?;
+            let Some(batch) = self.batch(&rows[done..done + count], done, meta)? else {
+                most = count.div_ceil(8);
+                continue;
+            };
             if !self.patches.is_empty() {
                 most = (count * TARGET_BYTES / batch.get_array_memory_size().max(1)).clamp(1, MAX_ROWS.min(4 * count));
             }
@@ -75,7 +79,19 @@ impl Gatherer<'_> {
         Ok(())
     }
 
-    fn batch(&self, rows: &[RowId], rows_before: usize, meta: &MetaColumns<'_>) -> Result<RecordBatch> {
+    /// The most that a row takes with its key and with the values that other buffered rows fill in.
+    fn buffered_bytes(&self, row: RowId) -> usize {
+        let size = |row: RowId| self.buffer[row.batch as usize].row_bytes[row.row as usize] as usize;
+        let filled_in = self.patches.get(&row).into_iter().flatten().map(|(_, origin)| match origin {
+            Origin::Buffer(other) => size(*other),
+            Origin::Stored(_) => 0,
+        });
+        self.key(row).len() + size(row) + filled_in.sum::<usize>()
+    }
+
+    /// Returns `None` if the stored values of several rows are too large for one batch.
+    fn batch(&self, rows: &[RowId], rows_before: usize, meta: &MetaColumns<'_>) -> Result<Option<RecordBatch>> {
+        let mut room_bytes = if rows.len() > 1 { MAX_STORED_BYTES } else { usize::MAX };
         // `interleave` looks at every array that it is given, so it gets only those that are used.
         let mut sources = Vec::new();
         let mut source_of = HashMap::new();
@@ -118,14 +134,16 @@ impl Gatherer<'_> {
             }
             let mut picks = picks.clone();
             buffered.into_iter().flatten().for_each(|(index, pick)| picks[index] = pick);
-            let fetched = read_column(self.schema, column, stored.unwrap_or_default())?;
+            let Some(fetched) = read_within(self.schema, column, stored.unwrap_or_default(), &mut room_bytes)? else {
+                return Ok(None);
+            };
             for (places, values) in &fetched {
                 places.iter().for_each(|&(index, place)| picks[index] = (arrays.len(), place));
                 arrays.push(values);
             }
             columns.push(interleave(&arrays, &picks)?);
         }
-        Ok(RecordBatch::try_new(self.schema.file.clone(), columns)?)
+        Ok(Some(RecordBatch::try_new(self.schema.file.clone(), columns)?))
     }
 }
 
@@ -136,8 +154,19 @@ pub(super) type BlockValues = (Vec<(usize, usize)>, ArrayRef);
 pub(super) fn read_column(
     schema: &TableSchema,
     column: usize,
-    mut wanted: Vec<(usize, &StoredRow)>,
+    wanted: Vec<(usize, &StoredRow)>,
 ) -> Result<Vec<BlockValues>> {
+    let mut room_bytes = usize::MAX;
+    read_within(schema, column, wanted, &mut room_bytes).map(Option::unwrap_or_default)
+}
+
+/// The same, but it takes what it reads out of `room_bytes`, and returns `None` as soon as that is used up.
+fn read_within(
+    schema: &TableSchema,
+    column: usize,
+    mut wanted: Vec<(usize, &StoredRow)>,
+    room_bytes: &mut usize,
+) -> Result<Option<Vec<BlockValues>>> {
     let projection = Arc::new(schema.stored.project(&[column])?);
     wanted.sort_by_key(|(_, stored)| Arc::as_ptr(&stored.block));
     let mut found = Vec::new();
@@ -149,10 +178,16 @@ pub(super) fn read_column(
             selection.append(true);
         }
         let mut parts = Vec::new();
-        wanted[0].1.block.scan(&projection, Some(&selection.finish()), &mut |batch| {
+        let scanned = wanted[0].1.block.scan(&projection, Some(&selection.finish()), &mut |batch| {
+            *room_bytes = room_bytes.saturating_sub(batch.get_array_memory_size());
             parts.push(batch.column(0).clone());
-            Ok(())
-        })?;
+            // Only an error ends a scan early.
+            if *room_bytes == 0 { Err(Error::internal("no room")) } else { Ok(()) }
+        });
+        if *room_bytes == 0 {
+            return Ok(None);
+        }
+        scanned?;
         let values = concat(&parts.iter().map(|part| part.as_ref()).collect::<Vec<_>>())?;
         if values.len() != rows.len() {
             return Err(Error::internal("a stored row has gone"));
@@ -160,5 +195,5 @@ pub(super) fn read_column(
         let places = wanted.iter().map(|(tag, stored)| (*tag, rows.partition_point(|&row| row < stored.row)));
         found.push((places.collect(), values));
     }
-    Ok(found)
+    Ok(Some(found))
 }

@@ -2,6 +2,7 @@
 
 use anabranch_api::Result;
 use anabranch_client_hudi::{
+    clock,
     format::{metadata::WriteStat, names, rank::Rank, schema::TableSchema},
     options::Codec,
     table::{
@@ -144,12 +145,13 @@ impl<'a> CommitFiles<'a> {
             Form::Base => {
                 let stat = WriteStat::new(partition, &file.name, file.size, rows);
                 group.open.published.push(WriteStat { num_inserts: rows, ..stat });
-                group.files = Slice { instant: self.instant.to_owned(), base: Some(file), logs: Vec::new() };
+                group.files = Slice::of_base(self.instant, file);
             }
             Form::Log => {
                 let stat = log_file::write_stat(self.table, partition, &group.files, &file, rows, deletes);
                 group.open.published.push(stat);
                 group.files.logs.push(file);
+                group.files.logged_since.get_or_insert_with(|| clock::now_unasked(self.table.storage.location()));
             }
             Form::Staged => {
                 group.open.staged.push(file);

@@ -25,6 +25,7 @@ mod open_commit;
 mod overwrite;
 mod partition;
 pub(crate) mod plan;
+mod row_sizes;
 mod settle;
 mod sharing;
 mod stored;
@@ -38,6 +39,7 @@ use std::{
 use anabranch_api::{ChangeBatch, Error, MergeRule, Result, cluster::OwnedSplits};
 use anabranch_client_hudi::table::{Snapshot, Table};
 use anabranch_storage::Lease;
+use jiff::Timestamp;
 
 use self::{
     admit::{Admitted, Admitter},
@@ -90,11 +92,19 @@ struct Planner {
     is_requested: bool,
     /// No file group had logs at the last attempt, and nothing has been committed since.
     found_no_logs: bool,
+    /// When the oldest log was written that the last attempt left for later.
+    waiting_since: Option<Timestamp>,
 }
 
 impl Planner {
     fn new() -> Self {
-        Self { next_tick: None, next_reload: Instant::now(), is_requested: false, found_no_logs: false }
+        Self {
+            next_tick: None,
+            next_reload: Instant::now(),
+            is_requested: false,
+            found_no_logs: false,
+            waiting_since: None,
+        }
     }
 }
 
@@ -125,6 +135,7 @@ impl TableWriter {
             self.with_lease(|this| recovery::remove_uncommitted_files(&this.table, &commit.transaction.abort()?))?;
         } else if self.is_bounded {
             self.plan_at_the_end()?;
+            self.services.at_the_end()?;
         }
         self.services.stop();
         Ok(())

@@ -35,7 +35,8 @@ impl TableWriter {
     }
 
     fn is_plan_due(&self) -> bool {
-        let is_triggered = self.settings.trigger.is_due(&self.table, &self.snapshot.timeline);
+        let is_triggered =
+            self.settings.trigger.is_due(&self.table, &self.snapshot.timeline, self.planner.waiting_since);
         self.may_plan() && (self.planner.is_requested || (is_triggered && !self.planner.found_no_logs))
     }
 
@@ -105,6 +106,15 @@ impl TableWriter {
         let mut planned: Vec<_> = with_logs.map(|group| (id_of(group), group)).collect();
         self.planner.found_no_logs = planned.is_empty();
         planned.retain(|(id, _)| !self.snapshot.compacting.contains_key(id));
+        self.planner.waiting_since = None;
+        // `anabranch compact` asks for all of them.
+        if !self.planner.is_requested {
+            let files: Vec<_> = planned.iter().map(|(_, group)| &group.files).collect();
+            let is_taken = self.settings.trigger.choose(&self.table, &self.snapshot.timeline, &files);
+            let left_out = files.iter().zip(&is_taken).filter(|(_, is_taken)| !**is_taken);
+            self.planner.waiting_since = left_out.filter_map(|(files, _)| files.logged_since).min();
+            planned = planned.into_iter().zip(is_taken).filter_map(|(it, is_taken)| is_taken.then_some(it)).collect();
+        }
         if planned.is_empty() {
             return Ok(false);
         }
