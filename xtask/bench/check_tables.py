@@ -1,14 +1,12 @@
 """Compares Hudi tables, as Spark reads them, with the rows that the `orders` workload leaves.
 
-    check_tables.py EVENTS TABLE_PATH...
+    check_tables.py EVENTS rising|uuid TABLE_PATH...
 
 Prints a JSON list with an entry for each table: null if it is right, else what is wrong.
 """
 
-import hashlib
 import json
 import sys
-from collections.abc import Iterable
 
 import orders
 from pyspark.sql import SparkSession, functions
@@ -21,28 +19,19 @@ NOT_IN_THE_SOURCE = [
 ]
 
 
-def digest(rows: Iterable[orders.Row]) -> str:
-    """The same for any order of rows and columns."""
-    count = total = 0
-    for row in rows:
-        total += int.from_bytes(hashlib.md5(repr(sorted(row.items())).encode()).digest())
-        count += 1
-    return f"{count} rows with digest {total % 2**128:032x}"
-
-
 def problem(spark: SparkSession, path: str, expected: str) -> str | None:
     try:
         table = spark.read.format("hudi").load(path).drop(*NOT_IN_THE_SOURCE)
         lines = table.select(functions.to_json(functions.struct("*"), {"ignoreNullFields": "false"}))
-        found = digest(json.loads(line) for (line,) in lines.toLocalIterator(prefetchPartitions=True))
+        found = orders.digest(json.loads(line) for (line,) in lines.toLocalIterator(prefetchPartitions=True))
     except Exception as error:
         return "Spark cannot read the table: " + "\n".join(str(error).splitlines()[:3])
     return None if found == expected else f"the table has {found}; the model has {expected}"
 
 
 def main() -> None:
-    events, *paths = sys.argv[1:]
-    expected = digest(orders.final_table(int(events), orders.DEFAULT_SEED).values())
+    events, keys, *paths = sys.argv[1:]
+    expected = orders.digest(orders.final_table(int(events), orders.DEFAULT_SEED, keys == "uuid").values())
     spark = SparkSession.builder.getOrCreate()
     print(json.dumps([problem(spark, path, expected) for path in paths]))
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from measure import Figures, cost, measured
-from report import Outcome, medians
+from report import Outcome
 from servers import started
 from steady_job import Job, Load, Sinks, hbase_and_kudu
 
@@ -33,4 +33,4 @@ def compare(binary: str, events: int, runs: int) -> Outcome:
         for _ in range(runs):
             apart.append(cost(events, *(measure(binary, load, {name: sinks[name]}) for name in sinks)))
             together.append(cost(events, measure(binary, load, sinks)))
-    return Outcome(events, medians(together), medians(apart))
+    return Outcome(events, together, apart)

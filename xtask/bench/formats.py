@@ -15,7 +15,7 @@ from confluent_kafka.schema_registry import SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 from measure import Figures, cost, measured
-from report import Outcome, medians
+from report import Outcome
 from servers import started
 
 FORMATS = {"plain": "debezium-json", "schemas": "debezium-json", "avro": "debezium-avro-confluent"}
@@ -100,5 +100,5 @@ def compare(binary: str, events: int, runs: int) -> tuple[Outcome, Outcome]:
             if name == "avro":
                 source[f"{kind}.url"] = registry_url
             results[name].append(cost(events, measure(binary, source, expected)))
-    plain, schemas, avro = map(medians, results.values())
+    plain, schemas, avro = results.values()
     return Outcome(events, schemas, plain), Outcome(events, avro, plain)

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 import files
+import flink
 import hbase_model
 import servers
 import topics
@@ -25,19 +26,6 @@ PRESETS = ["low-latency", "balanced", "high-throughput"]
 REGIONS = 4
 WARM_UP_S = 12
 QUIET = os.environ | {"ANABRANCH_LOG": "warn"}
-COLUMNS = {
-    "customer_id": "bigint",
-    "sku": "string",
-    "quantity": "int",
-    "price": "double",
-    "status": "string",
-    "country": "string",
-    "express": "boolean",
-    "token": "string",
-    "note": "string",
-    "day": "string",
-    "updated_ms": "bigint",
-}
 
 
 @dataclass
@@ -69,23 +57,16 @@ class Task:
     def run_flink(self, buffers: str) -> Figures:
         """Flink is known to leave deleted rows readable, so those are only counted."""
         print(f"Flink, {buffers} buffers", file=sys.stderr)
-        typed = ", ".join(f"`{name}` {kind}" for name, kind in COLUMNS.items())
-        names = ", ".join(f"`{name}`" for name in COLUMNS)
+        names = ", ".join(f"`{name}`" for name in flink.COLUMNS)
         flush = ", ".join(f"'sink.buffer-flush.{key}' = '{value}'" for key, value in BUFFERS[buffers].items())
         folder = Path(mkdtemp(dir=self.folder))
-        (folder / "job.sql").write_text(f"""\
-CREATE TABLE changes (id BIGINT, {typed}, PRIMARY KEY (id) NOT ENFORCED) WITH (
-  'connector' = 'kafka', 'topic' = 'orders', 'format' = 'debezium-json',
-  'properties.bootstrap.servers' = '{self.broker}', 'properties.group.id' = 'flink',
-  'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset');
-CREATE TABLE orders (id BIGINT, cf ROW<{typed}>, PRIMARY KEY (id) NOT ENFORCED) WITH (
+        statements = f"""\
+CREATE TABLE orders (id BIGINT, cf ROW<{flink.TYPED_COLUMNS}>, PRIMARY KEY (id) NOT ENFORCED) WITH (
   'connector' = 'hbase-2.2', 'table-name' = 'orders', 'zookeeper.quorum' = '{self.zookeeper}', {flush});
 INSERT INTO orders SELECT id, ROW({names}) FROM changes;
-""")
-        # Anabranch uses every core, so Flink gets them too.
-        figures = self._measure([servers.script("flink-hbase"), "java", "FlinkSql", str(CORES)], folder)
-        # The job's own time leaves out the start of the JVM and planning.
-        return figures | {"events_per_s": self.events / float((folder / "job.seconds").read_text())}
+"""
+        figures = self._measure(flink.prepare("hbase", folder, self.broker, "id", statements), folder)
+        return figures | flink.rate(folder, self.events)
 
     def latency(self, preset: str, seconds: int) -> Figures:
         """From Kafka to a readable row, at 1,000 events a second. The preset also names the topic."""
@@ -95,7 +76,7 @@ INSERT INTO orders SELECT id, ROW({names}) FROM changes;
         command = self._anabranch(preset, {"preset": preset})
         with self._table(preset, last_id=seconds * 1000), subprocess.Popen(command, env=QUIET) as job:
             try:
-                figures: Figures = json.loads(servers.call("flink-hbase", "java", *probe))
+                figures: Figures = json.loads(servers.call("flink", "java", "hbase", *probe))
             finally:
                 job.kill()
         return figures
@@ -107,7 +88,7 @@ INSERT INTO orders SELECT id, ROW({names}) FROM changes;
         config = {
             "state": "./state",
             "source": source | {"properties.bootstrap.servers": self.broker},
-            "tables": {"orders": {"from": topic, "key": ["id"], "columns": {"id": "bigint"} | COLUMNS}},
+            "tables": {"orders": {"from": topic, "key": ["id"], "columns": {"id": "bigint"} | flink.COLUMNS}},
             "sinks": {"serving": {**sink, "commit-interval": "10s", **more}},
         }
         job = Path(mkdtemp(dir=self.folder), "job.json")
@@ -121,7 +102,8 @@ INSERT INTO orders SELECT id, ROW({names}) FROM changes;
             before = cpu_s_so_far(region_server)
             figures = cost(self.events, measured(*command, folder=folder))
             figures["hbase_cpu_s"] = cpu_s_so_far(region_server) - before
-            rows: Figures = json.loads(servers.call("flink-hbase", "java", "Check", self.zookeeper, "orders", model))
+            check = ["Check", self.zookeeper, "orders", model]
+            rows: Figures = json.loads(servers.call("flink", "java", "hbase", *check))
         if not rows["right"] or rows["missing"] or rows["different"]:
             sys.exit(f"the table differs from the model: {rows}")
         return figures | rows
@@ -146,7 +128,7 @@ INSERT INTO orders SELECT id, ROW({names}) FROM changes;
 
 @contextmanager
 def prepared(binary: str, events: int, settings: Sequence[str]) -> Iterator[Task]:
-    servers.call("flink-hbase", "install")
+    servers.call("flink", "install", "hbase")
     with (
         servers.started("kafka") as broker,
         servers.started("hbase", "--heap=4g") as zookeeper,
@@ -166,7 +148,7 @@ def compare(binary: str, events: int, runs: int) -> Outcome:
             # Whoever comes second finds the server warmer, and that is to be Flink.
             ours.append(task.run_anabranch("default"))
             peer.append(task.run_flink("default"))
-    return Outcome(events, medians(ours), medians(peer), events * CORES / medians(ours)["hbase_cpu_s"])
+    return Outcome(events, ours, peer, events * CORES / medians(ours)["hbase_cpu_s"])
 
 
 def run(

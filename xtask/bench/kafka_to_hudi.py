@@ -5,17 +5,20 @@ import math
 import shutil
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import servers
 import topics
 from files import work_folder
 from measure import CORES, Figures, cost, measured
-from report import Outcome, Report, medians, print_report, ratios
+from report import Outcome, Report, medians, print_report, ratio_rows
 
 COMMITS = 10
 COMMITS_PER_COMPACTION = 5
+# Those of Spark that keep a key unique across partitions, as Anabranch does. The first is the default.
+GLOBAL_INDEXES = ["global-simple", "record"]
 
 
 @dataclass
@@ -23,15 +26,26 @@ class Task:
     """The work that both sides do."""
 
     broker: str
+    folder: Path
     events: int
     # Commits between compactions, or 0 for none.
     compact_every: int
+    # The keys are UUIDs, and updates are spread over the whole table.
+    has_uuids: bool
+    tables: list[Path] = field(default_factory=list)
 
     @property
     def commit_rows(self) -> int:
         return math.ceil(self.events / COMMITS)
 
-    def run_anabranch(self, binary: str, settings: Sequence[str], table: Path) -> Figures:
+    def new_table(self, side: str) -> Path:
+        self.tables.append(self.folder / f"{side.lower()}-{len(self.tables) + 1}")
+        print(f"{side}, into {self.tables[-1].name}", file=sys.stderr)
+        return self.tables[-1]
+
+    def run_anabranch(self, binary: str, settings: Sequence[str] = (), before: Sequence[str] = ()) -> Figures:
+        """`before` is a command that starts the job."""
+        table = self.new_table("Anabranch")
         source = {"type": "kafka", "topic": "orders", "format": "debezium-json"}
         sink = {
             "type": "hudi",
@@ -51,13 +65,15 @@ class Task:
         }
         job = table.with_suffix(".json")
         job.write_text(json.dumps(config))
-        figures = measured(binary, "run", job, "--once", *(f"--set={s}" for s in settings), folder=table.parent)
+        figures = measured(*before, binary, "run", job, "--once", *(f"--set={s}" for s in settings), folder=self.folder)
         return cost(self.events, figures) | {"bytes_on_disk": bytes_on_disk(table)}
 
-    def run_spark(self, table: Path) -> Figures:
+    def run_spark(self, global_index: str) -> Figures:
+        table = self.new_table("Spark")
         places = ["--broker", self.broker, "--table", table, "--checkpoint", table.with_suffix(".checkpoint")]
         sizes = ["--commit-rows", self.commit_rows, "--compact-every", self.compact_every]
-        figures = json.loads(servers.spark("spark_job.py", *places, *sizes))
+        index, id_type = (global_index, "string") if self.has_uuids else ("bucket", "long")
+        figures = json.loads(servers.spark("spark_job.py", *places, *sizes, "--index", index, "--id-type", id_type))
         more = {"bytes_on_disk": bytes_on_disk(table), "warm_events_per_s": figures["warm_events_per_s"]}
         return cost(self.events, figures) | more
 
@@ -68,11 +84,12 @@ class Task:
         queue = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000"]
         return {"events_per_s": self.events / measured(*fetch, *queue)["wall_s"]}
 
-    def problems(self, tables: list[Path]) -> Iterator[str]:
+    def problems(self) -> Iterator[str]:
         """Every way in which a run did other work than the task asks."""
         compactions = COMMITS // self.compact_every if self.compact_every else 0
-        verdicts = json.loads(servers.spark("check_tables.py", self.events, *tables))
-        for table, wrong_rows in zip(tables, verdicts, strict=True):
+        keys = "uuid" if self.has_uuids else "rising"
+        verdicts = json.loads(servers.spark("check_tables.py", self.events, keys, *self.tables))
+        for table, wrong_rows in zip(self.tables, verdicts, strict=True):
             if wrong_rows:
                 yield f"{table}: {wrong_rows}"
             for action, what, expected in [("deltacommit", "commits", COMMITS), ("commit", "compactions", compactions)]:
@@ -92,44 +109,59 @@ def bytes_on_disk(table: Path) -> int:
     return sum(path.stat().st_size for path in table.rglob("*") if path.is_file() and path.suffix != ".crc")
 
 
-def measure(binary: str, events: int, runs: int, compact: bool, with_peer: bool, settings: Sequence[str]) -> Report:
+@contextmanager
+def prepared(events: int, compact: bool = False, has_uuids: bool = False) -> Iterator[Task]:
+    """Loads the topic. At the end, checks every table that the task has written."""
     if not shutil.which("kcat"):
         sys.exit("the floor needs kcat")
-    results: dict[str, list[Figures]] = {"Anabranch": [], "Spark": [], "Fetching alone": []}
-    tables = []
     with work_folder() as folder:
         with servers.started("kafka") as broker:
-            topics.load_orders(broker, events)
-            task = Task(broker, events, COMMITS_PER_COMPACTION if compact else 0)
-            for number in range(1, runs + 1):
-                results["Fetching alone"].append(task.fetch_only())
-                print(f"Run {number} of {runs}: Anabranch", file=sys.stderr)
-                tables.append(folder / f"anabranch-{number}")
-                results["Anabranch"].append(task.run_anabranch(binary, settings, tables[-1]))
-                if with_peer:
-                    print(f"Run {number} of {runs}: Spark", file=sys.stderr)
-                    tables.append(folder / f"spark-{number}")
-                    results["Spark"].append(task.run_spark(tables[-1]))
+            topics.load_orders(broker, events, has_uuids)
+            task = Task(broker, folder, events, COMMITS_PER_COMPACTION if compact else 0, has_uuids)
+            yield task
         print("Checking the tables with Spark", file=sys.stderr)
-        if problems := list(task.problems(tables)):
+        if problems := list(task.problems()):
             sys.exit("\n".join(problems))
-    return {side: medians(figures) for side, figures in results.items() if figures}
 
 
-def compare(binary: str, events: int, runs: int, compact: bool) -> Outcome:
+def compare(binary: str, events: int, runs: int, compact: bool = False, has_uuids: bool = False) -> Outcome:
     """Anabranch's rate stands against Spark's warm rate."""
-    report = measure(binary, events, runs, compact, with_peer=True, settings=[])
-    warm_spark = report["Spark"] | {"events_per_s": report["Spark"]["warm_events_per_s"]}
-    return Outcome(events, report["Anabranch"], warm_spark, report["Fetching alone"]["events_per_s"])
+    fetches, ours, spark = [], [], []
+    with prepared(events, compact, has_uuids) as task:
+        for _ in range(runs):
+            fetches.append(task.fetch_only())
+            ours.append(task.run_anabranch(binary))
+            spark.append(task.run_spark(GLOBAL_INDEXES[0]))
+    warm_spark = [figures | {"events_per_s": figures["warm_events_per_s"]} for figures in spark]
+    return Outcome(events, ours, warm_spark, medians(fetches)["events_per_s"])
 
 
-def run(binary: str, events: int, runs: int, compact: bool, no_peer: bool, settings: list[str], as_json: bool) -> None:
+def run(
+    binary: str,
+    events: int,
+    runs: int,
+    compact: bool,
+    uuid: bool,
+    global_index: str,
+    no_peer: bool,
+    settings: list[str],
+    as_json: bool,
+) -> None:
     """Replicates the `orders` workload from Kafka into Hudi, with Anabranch and with Spark."""
-    report = measure(binary, events, runs, compact, not no_peer, settings)
+    fetches, ours, spark = [], [], []
+    with prepared(events, compact, uuid) as task:
+        for _ in range(runs):
+            fetches.append(task.fetch_only())
+            ours.append(task.run_anabranch(binary, settings))
+            if not no_peer:
+                spark.append(task.run_spark(global_index))
+    sides = {"Anabranch": ours, "Spark": spark, "Fetching alone": fetches}
+    report: Report = {side: medians(figures) for side, figures in sides.items() if figures}
     if not no_peer:
         # Anabranch's one rate stands against both of Spark's.
-        ours = report["Anabranch"] | {"warm_events_per_s": report["Anabranch"]["events_per_s"]}
-        report["Anabranch / Spark"] = ratios(ours, report["Spark"])
-    work = f"{events} events, {COMMITS} commits, {'with' if compact else 'no'} compaction, {CORES} cores"
+        with_both_rates = [figures | {"warm_events_per_s": figures["events_per_s"]} for figures in ours]
+        report |= ratio_rows("Anabranch / Spark", with_both_rates, spark)
+    keys = "UUID" if uuid else "rising"
+    work = f"{events} events, {keys} keys, {COMMITS} commits, {'with' if compact else 'no'} compaction, {CORES} cores"
     checked = "Every table has the model's rows and the expected commits."
     print_report(f"{work}, medians of {runs} run(s).\n{checked}", report, as_json)

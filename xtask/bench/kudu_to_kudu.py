@@ -15,13 +15,16 @@ from tempfile import mkdtemp
 import servers
 from files import work_folder
 from measure import CORES, Figures, cost, cpu_s_so_far, measured
-from report import Outcome, Report, medians, print_report, ratios
+from report import Outcome, Report, medians, print_report, ratio_rows
 
 TABLE = "orders"
 FLAGS = ["1", "--memory_limit_hard_bytes=4294967296", "--block_cache_capacity_mb=512"]
 # Buffers this large, of updates to rows on disk, can take a server longer than the default timeout.
 TUNED = ["sinks.copy.writer.maxBufferSize=10000", "sinks.copy.writer.operationTimeout=10min", "source.safety-margin=0"]
 CLI = [servers.script("kudu"), "cli"]
+
+# The figures of each run, by the program and its settings.
+Runs = dict[str, list[Figures]]
 
 
 @dataclass
@@ -65,24 +68,23 @@ def cluster(role: str) -> Iterator[Cluster]:
 
 
 class Copy:
-    """An empty table on a new cluster, and a job without a checkpoint that copies the source's table into it."""
+    """A new cluster, and a job without a checkpoint. Whoever copies the source's table creates it there first."""
 
     def __init__(self, source: Cluster, sink: Cluster, folder: Path) -> None:
         self.source = source
         self.sink = sink
         self.peer = [*CLI, "table", "copy", source.masters, TABLE, sink.masters]
-        subprocess.run([*self.peer, "--write_type="], capture_output=True, check=True)
         config = {
             "state": "./state",
             "source": {"type": "kudu", "masters": source.masters},
             "tables": {TABLE: {}},
-            "sinks": {"copy": {"type": "kudu", "masters": sink.masters}},
+            "sinks": {"copy": {"type": "kudu", "masters": sink.masters, "create-table": True}},
         }
         self.job = Path(mkdtemp(dir=folder), "job.json")
         self.job.write_text(json.dumps(config))
 
     def with_peer(self, rows: int, threads: int) -> Figures:
-        return self._measure(rows, *self.peer, "--nocreate_table", "--write_type=upsert", f"--num_threads={threads}")
+        return self._measure(rows, *self.peer, "--write_type=upsert", f"--num_threads={threads}")
 
     def with_anabranch(self, rows: int, binary: str, settings: Sequence[str]) -> Figures:
         return self._measure(rows, binary, "run", self.job, "--once", *(f"--set={setting}" for setting in settings))
@@ -107,8 +109,11 @@ def diff_cycles(copy: Copy, binary: str, rows: int, settings: Sequence[str]) -> 
         yield f"Diff cycle, {percent}% changed", copy.with_anabranch(rows * percent // 100, binary, settings)
 
 
-def measure(binary: str, rows: int, runs: int, threads: list[int], with_diffs: bool, settings: list[str]) -> Report:
-    results: dict[str, list[Figures]] = defaultdict(list)
+def measure(
+    binary: str, rows: int, runs: int, threads: list[int], with_diffs: bool, settings: list[str]
+) -> tuple[Runs, Report]:
+    """Returns the snapshots and the diff cycles."""
+    results: Runs = defaultdict(list)
     diffs: Report = {}
     with cluster("source") as source, work_folder() as folder:
         servers.call("kudu", "oracle", "create-orders", source.masters, TABLE, rows)
@@ -126,26 +131,29 @@ def measure(binary: str, rows: int, runs: int, threads: list[int], with_diffs: b
                 # The diff cycles go on from the last run's sink and checkpoint.
                 if with_diffs and number == runs:
                     diffs = dict(diff_cycles(copy, binary, rows, TUNED + settings))
-    return {name: medians(figures) for name, figures in results.items()} | diffs
+    return results, diffs
 
 
-def fastest_peer(report: Report) -> Figures:
-    return min((figures for name, figures in report.items() if name.startswith("kudu")), key=lambda run: run["wall_s"])
+def fastest_peer(snapshots: Runs) -> list[Figures]:
+    peers = (runs for name, runs in snapshots.items() if name.startswith("kudu"))
+    return min(peers, key=lambda runs: medians(runs)["wall_s"])
 
 
 def compare(binary: str, rows: int, runs: int) -> Outcome:
     """With the default settings. The floor is the rate at which the two clusters alone would fill the cores."""
-    report = measure(binary, rows, runs, threads=[2, 4], with_diffs=False, settings=[])
-    ours = report["Anabranch, default"]
-    return Outcome(rows, ours, fastest_peer(report), rows * CORES / (ours["source_cpu_s"] + ours["sink_cpu_s"]))
+    snapshots, _ = measure(binary, rows, runs, threads=[2, 4], with_diffs=False, settings=[])
+    ours = snapshots["Anabranch, default"]
+    servers_cpu_s = medians(ours)["source_cpu_s"] + medians(ours)["sink_cpu_s"]
+    return Outcome(rows, ours, fastest_peer(snapshots), rows * CORES / servers_cpu_s)
 
 
 def run(
     binary: str, rows: int, runs: int, threads: list[int], no_diffs: bool, settings: list[str], as_json: bool
 ) -> None:
     """Copies a Kudu table to another cluster, with Anabranch and with `kudu table copy`."""
-    report = measure(binary, rows, runs, threads, not no_diffs, settings)
+    snapshots, diffs = measure(binary, rows, runs, threads, not no_diffs, settings)
+    report = {name: medians(figures) for name, figures in snapshots.items()} | diffs
     for name in ["Anabranch, default", "Anabranch, tuned"]:
-        report[f"{name} / the fastest peer"] = ratios(report[name], fastest_peer(report))
+        report |= ratio_rows(f"{name} / the fastest peer", snapshots[name], fastest_peer(snapshots))
     checked = "After every run, the checksums of both clusters agreed."
     print_report(f"Medians of {runs} run(s) for snapshots, and one run of each diff cycle.\n{checked}", report, as_json)

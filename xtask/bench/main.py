@@ -63,8 +63,8 @@ def parsers() -> dict[str, Parser]:
         return named.setdefault(name, Parser(name, benchmark))
 
     options = add("", suite.run)
-    options.number("--events", 2_000_000, 100_000, "Change events, or rows for Kudu. The last two jobs get a quarter.")
-    options.number("--runs", 3, 1, "Runs of each side. The figures are medians.")
+    options.number("--events", 2_000_000, 50_000, "Change events, or rows for Kudu. The last two jobs get a quarter.")
+    options.number("--runs", 3, 1, "Runs of each side. The figures are medians, and each ratio has its spread.")
     options.some_of("--only", suite.JOBS, "The jobs to run.")
     options.json()
 
@@ -72,6 +72,9 @@ def parsers() -> dict[str, Parser]:
     options.number("--events", 2_000_000, 1000, "Change events in the topic.")
     options.number("--runs", 1, 1, "Runs of each side. The figures are medians.")
     options.switch("--compact", "Both sides compact every 5 commits.")
+    options.switch("--uuid", "The keys are UUIDs, and updates are spread over the whole table.")
+    indexes = kafka_to_hudi.GLOBAL_INDEXES
+    options.add_argument("--global-index", choices=indexes, default=indexes[0], help="Spark's index, with --uuid.")
     options.switch("--no-peer", "Leaves out the Spark job. Spark still checks the table.")
     options.settings("Passed on to `anabranch run`. May be repeated.")
     options.json()

@@ -3,16 +3,19 @@
 
     orders.py events 2000000 > orders.tsv      # one `key<TAB>value` a line, for a Kafka producer
     orders.py values 2000000 > orders.jsonl    # the values alone
-    orders.py table  2000000 > expected.jsonl  # the rows that are left, by id
+    orders.py table  2000000 > expected.jsonl  # the rows that are left, the oldest first
 
 70% of the events insert, 25% update and 5% delete. Updates and deletes favour recent rows. Rows fall into 8 days.
+With --uuid the keys are UUIDs, and updates and deletes are spread evenly over the whole table.
 """
 
 import argparse
+import hashlib
 import json
 import random
 import sys
-from collections.abc import Iterator
+import uuid
+from collections.abc import Iterable, Iterator
 
 START_MS = 1_767_225_600_000  # 2026-01-01T00:00:00Z
 DAYS = 8
@@ -26,9 +29,13 @@ Row = dict[str, object]
 encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode
 
 
-def new_row(rng: random.Random, row_id: int, now_ms: int) -> Row:
+def key_of(row_id: int, has_uuids: bool) -> int | str:
+    return str(uuid.UUID(bytes=hashlib.md5(row_id.to_bytes(8)).digest(), version=4)) if has_uuids else row_id
+
+
+def new_row(rng: random.Random, key: int | str, now_ms: int) -> Row:
     return {
-        "id": row_id,
+        "id": key,
         "customer_id": rng.randrange(1_000_000),
         "sku": f"SKU-{rng.randrange(50_000):05d}",
         "quantity": rng.randint(1, 9),
@@ -43,19 +50,19 @@ def new_row(rng: random.Random, row_id: int, now_ms: int) -> Row:
     }
 
 
-def changes(count: int, seed: int, table: dict[int, Row]) -> Iterator[tuple[int, Row]]:
-    """Yields (id, envelope), and keeps `table` equal to the source table."""
+def changes(count: int, seed: int, table: dict[int, Row], has_uuids: bool = False) -> Iterator[tuple[int, Row]]:
+    """Yields (the row's number, envelope), and keeps `table` equal to the source table."""
     rng = random.Random(seed)
     step_ms = DAYS * 86_400_000 // (count + 1)
     next_id = 1
     for position in range(count):
         now_ms = START_MS + position * step_ms
         draw = rng.random()
-        row_id = next_id - 1 - int(rng.expovariate(10 / next_id))
+        row_id = rng.randrange(next_id) if has_uuids else next_id - 1 - int(rng.expovariate(10 / next_id))
         before = table.get(row_id) if draw >= 0.7 else None
         after: Row | None
         if before is None:
-            op, row_id, after = "c", next_id, new_row(rng, next_id, now_ms)
+            op, row_id, after = "c", next_id, new_row(rng, key_of(next_id, has_uuids), now_ms)
             next_id += 1
         elif draw < 0.95:
             op, after = "u", before | {"status": rng.choice(STATUSES[1:]), "updated_ms": now_ms}
@@ -78,16 +85,25 @@ def changes(count: int, seed: int, table: dict[int, Row]) -> Iterator[tuple[int,
         )
 
 
-def final_table(count: int, seed: int) -> dict[int, Row]:
+def final_table(count: int, seed: int, has_uuids: bool = False) -> dict[int, Row]:
     table: dict[int, Row] = {}
-    for _ in changes(count, seed, table):
+    for _ in changes(count, seed, table, has_uuids):
         pass
     return table
 
 
-def lines(count: int, seed: int, with_keys: bool) -> Iterator[str]:
-    for row_id, envelope in changes(count, seed, {}):
-        key = f'{{"id":{row_id}}}\t' if with_keys else ""
+def digest(rows: Iterable[Row]) -> str:
+    """The same for any order of rows and columns."""
+    count = total = 0
+    for row in rows:
+        total += int.from_bytes(hashlib.md5(repr(sorted(row.items())).encode()).digest())
+        count += 1
+    return f"{count} rows with digest {total % 2**128:032x}"
+
+
+def lines(count: int, seed: int, with_keys: bool, has_uuids: bool) -> Iterator[str]:
+    for row_id, envelope in changes(count, seed, {}, has_uuids):
+        key = encode({"id": key_of(row_id, has_uuids)}) + "\t" if with_keys else ""
         yield f"{key}{encode(envelope)}\n"
 
 
@@ -96,12 +112,13 @@ def main() -> None:
     parser.add_argument("output", choices=["events", "values", "table"])
     parser.add_argument("count", type=int)
     parser.add_argument("--seed", type=int, default=DEFAULT_SEED)
+    parser.add_argument("--uuid", action="store_true")
     args = parser.parse_args()
     if args.output == "table":
-        table = final_table(args.count, args.seed)
+        table = final_table(args.count, args.seed, args.uuid)
         sys.stdout.writelines(encode(table[row_id]) + "\n" for row_id in sorted(table))
     else:
-        sys.stdout.writelines(lines(args.count, args.seed, with_keys=args.output == "events"))
+        sys.stdout.writelines(lines(args.count, args.seed, with_keys=args.output == "events", has_uuids=args.uuid))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ from measure import Figures
 
 # A table: the figures of each row, by its label.
 Report = dict[str, Figures]
+# The lowest and the highest value of each ratio.
+Spreads = dict[str, tuple[float, float]]
 
 
 @dataclass
@@ -15,8 +17,9 @@ class Outcome:
     """What one job cost beside its peer, with every result checked."""
 
     events: int
-    ours: Figures
-    peer: Figures
+    # The figures of each run. The two sides took turns.
+    ours: list[Figures]
+    peer: list[Figures]
     # The most events in a second that the servers allow.
     floor: float | None = None
 
@@ -33,12 +36,38 @@ def ratios(ours: Figures, peer: Figures) -> Figures:
     return {name: figure / peer[name] for name, figure in ours.items() if peer.get(name)}
 
 
-def verdicts(ratios: Figures, targets: Figures) -> list[str]:
+def spreads(ours: list[Figures], peer: list[Figures]) -> Spreads:
+    """The lowest and the highest ratio of a run to the peer's run beside it. A single run shows no spread.
+
+    >>> spreads([{"cpu_s": 2}, {"cpu_s": 9}, {"cpu_s": 4}], [{"cpu_s": 4}, {"cpu_s": 6}, {"cpu_s": 16}])
+    {'cpu_s': (0.25, 1.5)}
+    >>> spreads([{"cpu_s": 2}], [{"cpu_s": 4}])
+    {}
+    """
+    of_runs = [ratios(*pair) for pair in zip(ours, peer, strict=True)]
+    by_name = {name: [run[name] for run in of_runs if name in run] for name in of_runs[0]}
+    return {name: (min(found), max(found)) for name, found in by_name.items() if len(found) > 1}
+
+
+def ratio_rows(label: str, ours: list[Figures], peer: list[Figures]) -> Report:
+    """The ratios of the medians, and their spread."""
+    rows = {label: ratios(medians(ours), medians(peer))}
+    for name, (lowest, highest) in spreads(ours, peer).items():
+        rows.setdefault(f"{label}, lowest", {})[name] = lowest
+        rows.setdefault(f"{label}, highest", {})[name] = highest
+    return rows
+
+
+def verdicts(ratios: Figures, spreads: Spreads, targets: Figures) -> list[str]:
     """A rate has to be above its target, and a cost below.
 
-    >>> verdicts({"events_per_s": 3, "cpu_s": 0.5, "peak_rss_mb": 1}, {"events_per_s": 2, "cpu_s": 0.25})
-    ['3.000, meets 2.000', '0.500, MISSES 0.250', '1.000']
+    >>> found = {"events_per_s": 3, "cpu_s": 0.5, "peak_rss_mb": 1}
+    >>> verdicts(found, {"events_per_s": (2.5, 4)}, {"events_per_s": 2, "cpu_s": 0.25})
+    ['3.000 (2.500 to 4.000), meets 2.000', '0.500, MISSES 0.250', '1.000']
     """
+
+    def spread(name: str) -> str:
+        return " ({:.3f} to {:.3f})".format(*spreads[name]) if name in spreads else ""
 
     def verdict(name: str) -> str:
         if name not in targets:
@@ -46,7 +75,7 @@ def verdicts(ratios: Figures, targets: Figures) -> list[str]:
         is_met = ratios[name] >= targets[name] if name == "events_per_s" else ratios[name] < targets[name]
         return f", {'meets' if is_met else 'MISSES'} {targets[name]:.3f}"
 
-    return [f"{ratio:.3f}{verdict(name)}" for name, ratio in ratios.items()]
+    return [f"{ratio:.3f}{spread(name)}{verdict(name)}" for name, ratio in ratios.items()]
 
 
 def cell(figure: float | None) -> str:

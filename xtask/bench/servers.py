@@ -36,6 +36,11 @@ def started(server: str, *settings: str, instance: str = INSTANCE) -> Iterator[s
         call(server, "down", instance)
 
 
+def pid(server: str) -> int:
+    """Of this run's instance of a server that is one process."""
+    return int(Path(os.environ["ANABRANCH_CACHE"], "run", server, INSTANCE, "pid").read_text())
+
+
 def spark(program: str, *arguments: object) -> str:
     """Returns what a program of this folder prints in Spark, with the newest Hudi and a JVM set up for long work."""
     call("spark", "install")

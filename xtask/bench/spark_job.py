@@ -22,9 +22,6 @@ COLUMNS = {
     "day": "string",
     "updated_ms": "long",
 }
-# Only the fields that the job uses are parsed.
-AFTER = ",".join(f"{name}:{kind}" for name, kind in COLUMNS.items())
-ENVELOPE = f"before struct<id:long,day:string>, after struct<{AFTER}>, source struct<lsn:long>, op string"
 
 HUDI_OPTIONS = {
     "hoodie.table.name": "orders",
@@ -33,8 +30,6 @@ HUDI_OPTIONS = {
     "hoodie.datasource.write.recordkey.field": "id",
     "hoodie.datasource.write.partitionpath.field": "day",
     "hoodie.table.ordering.fields": "lsn",
-    "hoodie.index.type": "BUCKET",
-    "hoodie.bucket.index.num.buckets": "4",
     "hoodie.metadata.enable": "false",
     "hoodie.upsert.shuffle.parallelism": "2",
     "hoodie.write.markers.type": "DIRECT",
@@ -47,9 +42,28 @@ HUDI_OPTIONS = {
     "hoodie.datasource.compaction.async.enable": "false",
     "hoodie.datasource.write.streaming.retry.count": "1",
 }
+# The last two find a key in any partition, and move its row if the partition has changed.
+INDEXES = {
+    "bucket": {"hoodie.index.type": "BUCKET", "hoodie.bucket.index.num.buckets": "4"},
+    "global-simple": {
+        "hoodie.index.type": "GLOBAL_SIMPLE",
+        "hoodie.simple.index.update.partition.path": "true",
+    },
+    "record": {
+        "hoodie.index.type": "RECORD_INDEX",
+        "hoodie.record.index.update.partition.path": "true",
+        "hoodie.metadata.enable": "true",
+        "hoodie.metadata.record.index.enable": "true",
+        "hoodie.metadata.record.index.min.filegroup.count": "2",
+        "hoodie.metadata.index.column.stats.enable": "false",
+    },
+}
 
 
-def changes(spark: SparkSession, broker: str, events_per_commit: int) -> DataFrame:
+def changes(spark: SparkSession, broker: str, events_per_commit: int, id_type: str) -> DataFrame:
+    # Only the fields that the job uses are parsed.
+    after = ",".join(f"{name}:{kind}" for name, kind in (COLUMNS | {"id": id_type}).items())
+    envelope = f"before struct<id:{id_type},day:string>, after struct<{after}>, source struct<lsn:long>, op string"
     return (
         spark.readStream.format("kafka")
         .options(subscribe="orders", startingOffsets="earliest")
@@ -59,7 +73,7 @@ def changes(spark: SparkSession, broker: str, events_per_commit: int) -> DataFra
         .option("kafka.max.partition.fetch.bytes", 8 << 20)
         .option("kafka.receive.buffer.bytes", 1 << 20)
         .load()
-        .selectExpr(f"from_json(cast(value as string), '{ENVELOPE}') e")
+        .selectExpr(f"from_json(cast(value as string), '{envelope}') e")
         .selectExpr(
             *(
                 f"coalesce(e.after.{c}, e.before.{c}) {c}" if c in ("id", "day") else f"e.after.{c} {c}"
@@ -78,15 +92,18 @@ def main() -> None:
     parser.add_argument("--checkpoint", required=True, help="a path for Spark's own checkpoint")
     parser.add_argument("--commit-rows", type=int, required=True)
     parser.add_argument("--compact-every", type=int, required=True, metavar="COMMITS", help="0 for never")
+    parser.add_argument("--index", choices=INDEXES, required=True)
+    parser.add_argument("--id-type", required=True)
     args = parser.parse_args()
-    options = HUDI_OPTIONS | {"checkpointLocation": args.checkpoint, "hoodie.compact.inline": "false"}
+    options = HUDI_OPTIONS | INDEXES[args.index]
+    options |= {"checkpointLocation": args.checkpoint, "hoodie.compact.inline": "false"}
     if args.compact_every:
         options["hoodie.compact.inline"] = "true"
         options["hoodie.compact.inline.max.delta.commits"] = str(args.compact_every)
 
     start = time.monotonic()
     spark = SparkSession.builder.config("spark.locality.wait", "0").getOrCreate()
-    writer = changes(spark, args.broker, args.commit_rows).writeStream.format("hudi").options(**options)
+    writer = changes(spark, args.broker, args.commit_rows, args.id_type).writeStream.format("hudi").options(**options)
     query = writer.trigger(availableNow=True).start(args.table)
     query.awaitTermination()
     wall_s = time.monotonic() - start

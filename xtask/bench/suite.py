@@ -5,15 +5,17 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+import cores
 import fan_out
 import formats
 import kafka_to_hbase
 import kafka_to_hudi
+import kafka_to_iceberg
 import kudu_to_kudu
 from measure import Figures
-from report import Outcome, cell, print_table, ratios, verdicts
+from report import Outcome, Spreads, cell, medians, print_table, ratios, spreads, verdicts
 
-JOBS = ["hudi", "compaction", "hbase", "kudu", "fan-out", "formats"]
+JOBS = ["hudi", "compaction", "uuid", "iceberg", "cores", "hbase", "kudu", "fan-out", "formats"]
 FIGURES = {"events_per_s": "Events/s", "cpu_s": "CPU s", "peak_rss_mb": "Peak MB"}
 
 
@@ -25,36 +27,49 @@ class Comparison:
     anabranch: Figures
     peer: Figures
     floor_events_per_s: float | None
-    # Anabranch's figures divided by the peer's.
+    # Anabranch's medians divided by the peer's.
     ratio: Figures
+    spread: Spreads
     targets: Figures
 
     def cells(self) -> list[str]:
         figures = [cell(side[name]) for name in FIGURES for side in [self.anabranch, self.peer]]
-        judged = verdicts(self.ratio, self.targets)
+        judged = verdicts(self.ratio, self.spread, self.targets)
         return [self.job, self.peer_name, cell(self.events), cell(self.floor_events_per_s), *figures, *judged]
 
 
 def judge(job: str, peer_name: str, outcome: Outcome, **targets: float) -> Comparison:
     """The targets are the least ratio of the rates, and the greatest of CPU time and of memory."""
-    ours, peer = ({name: side[name] for name in FIGURES} for side in [outcome.ours, outcome.peer])
-    return Comparison(job, peer_name, outcome.events, ours, peer, outcome.floor, ratios(ours, peer), targets)
+    runs = [[{name: run[name] for name in FIGURES} for run in side] for side in [outcome.ours, outcome.peer]]
+    ours, peer = map(medians, runs)
+    ratio = ratios(ours, peer)
+    return Comparison(job, peer_name, outcome.events, ours, peer, outcome.floor, ratio, spreads(*runs), targets)
 
 
 def compare(job: str, binary: str, events: int, runs: int) -> Iterator[Comparison]:
     match job:
         case "hudi":
-            outcome = kafka_to_hudi.compare(binary, events, runs, compact=False)
-            yield judge("Kafka to Hudi", "Spark", outcome, events_per_s=10, cpu_s=1 / 15, peak_rss_mb=1 / 8)
+            outcome = kafka_to_hudi.compare(binary, events, runs)
+            yield judge("Kafka to Hudi", "Spark", outcome, events_per_s=14, cpu_s=1 / 22, peak_rss_mb=1 / 12)
         case "compaction":
             outcome = kafka_to_hudi.compare(binary, events, runs, compact=True)
             yield judge("Hudi with compaction", "Spark", outcome, events_per_s=8)
+        case "uuid":
+            outcome = kafka_to_hudi.compare(binary, events, runs, has_uuids=True)
+            yield judge("Hudi with UUID keys", "Spark, global index", outcome, events_per_s=10)
+        case "iceberg":
+            outcome = kafka_to_iceberg.compare(binary, events, runs)
+            yield judge("Hudi beside Iceberg", "Flink, a stand-in", outcome, events_per_s=4, cpu_s=1 / 6)
+        case "cores":
+            alone, with_broker = cores.compare(binary, events, runs)
+            yield judge("Hudi on two cores", "One core", alone, events_per_s=1.8)
+            yield judge("Hudi on two cores", "One core, with the broker", with_broker)
         case "hbase":
             outcome = kafka_to_hbase.compare(binary, events, runs)
-            yield judge("Kafka to HBase", "Flink", outcome, events_per_s=1.6, cpu_s=1 / 6, peak_rss_mb=1 / 4)
+            yield judge("Kafka to HBase", "Flink", outcome, events_per_s=1.8, cpu_s=1 / 7, peak_rss_mb=1 / 4)
         case "kudu":
             outcome = kudu_to_kudu.compare(binary, events, runs)
-            yield judge("Kudu to Kudu", "kudu table copy", outcome, events_per_s=1.5, cpu_s=1 / 3)
+            yield judge("Kudu to Kudu", "kudu table copy", outcome, events_per_s=1.7, cpu_s=1 / 3)
         case "fan-out":
             yield judge("Three sinks", "Three jobs", fan_out.compare(binary, events // 4, runs), cpu_s=0.8)
         case "formats":

@@ -1,0 +1,39 @@
+"""Runs a Flink SQL job on the topic `orders`."""
+
+from pathlib import Path
+
+import servers
+from measure import CORES, Figures
+
+# The columns beside `id`, with types that Flink and Anabranch both know.
+COLUMNS = {
+    "customer_id": "bigint",
+    "sku": "string",
+    "quantity": "int",
+    "price": "double",
+    "status": "string",
+    "country": "string",
+    "express": "boolean",
+    "token": "string",
+    "note": "string",
+    "day": "string",
+    "updated_ms": "bigint",
+}
+TYPED_COLUMNS = ", ".join(f"`{name}` {kind}" for name, kind in COLUMNS.items())
+
+
+def prepare(sink: str, folder: Path, broker: str, key: str, statements: str) -> list[str]:
+    """Returns the command that runs `statements` in `folder`. They read the table `changes`, which has this `key`."""
+    (folder / "job.sql").write_text(f"""\
+CREATE TABLE changes (id BIGINT, {TYPED_COLUMNS}, PRIMARY KEY ({key}) NOT ENFORCED) WITH (
+  'connector' = 'kafka', 'topic' = 'orders', 'format' = 'debezium-json',
+  'properties.bootstrap.servers' = '{broker}', 'properties.group.id' = 'flink',
+  'scan.startup.mode' = 'earliest-offset', 'scan.bounded.mode' = 'latest-offset');
+{statements}""")
+    # Anabranch uses every core, so Flink gets them too.
+    return [servers.script("flink"), "java", sink, "FlinkSql", str(CORES)]
+
+
+def rate(folder: Path, events: int) -> Figures:
+    """By the job's own time, which leaves out the start of the JVM and planning."""
+    return {"events_per_s": events / float((folder / "job.seconds").read_text())}
