@@ -30,7 +30,7 @@ pub(crate) struct InputFile {
 #[derive(Clone)]
 enum Place {
     Disk { path: PathBuf, inode: u64 },
-    Store { storage: Storage, path: String },
+    Store { storage: Arc<Storage>, path: String },
 }
 
 impl InputFile {
@@ -74,7 +74,7 @@ pub(super) enum Entry {
 
 pub(super) enum Folder {
     Disk(PathBuf),
-    Store { storage: Storage, path: String },
+    Store { storage: Arc<Storage>, path: String },
 }
 
 impl Entry {
@@ -83,7 +83,7 @@ impl Entry {
         if let Some(path) = location.on_disk() {
             return Self::on_disk(path.to_owned());
         }
-        let storage = Storage::new(location)?;
+        let storage = Arc::new(Storage::new(location)?);
         let path = String::new();
         if may_be_file && let Some(info) = storage.head("")? {
             return Ok(Some(Self::in_store(&storage, path, info)));
@@ -91,7 +91,7 @@ impl Entry {
         Ok(storage.is_folder("")?.then_some(Self::Folder(Folder::Store { storage, path })))
     }
 
-    fn in_store(storage: &Storage, path: String, info: FileInfo) -> Self {
+    fn in_store(storage: &Arc<Storage>, path: String, info: FileInfo) -> Self {
         let full_path = storage.full_path(&path).into();
         Self::File(InputFile { path: full_path, place: Place::Store { storage: storage.clone(), path }, info })
     }

@@ -41,8 +41,12 @@ pub(super) fn group(
 ) -> Vec<Log> {
     let mut logs = BTreeMap::new();
     for (name, generation) in members.into_iter().filter(|(name, generation)| generation.is_named || is_named(name)) {
-        let new =
-            |name: &String| Log { path: join(folder, name).into(), columns: columns.clone(), generations: Vec::new() };
+        // Most logs have one file, and room for more would take much of a listing's memory.
+        let new = |name: &String| Log {
+            path: join(folder, name).into(),
+            columns: columns.clone(),
+            generations: Vec::with_capacity(1),
+        };
         logs.entry(name).or_insert_with_key(new).generations.push(generation);
     }
     logs.values_mut().for_each(|log| order::sort(&mut log.generations));

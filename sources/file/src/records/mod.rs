@@ -163,7 +163,7 @@ pub(crate) fn open_at(
 ) -> Result<Box<dyn Records>, Fault> {
     let length = content.remaining().saturating_sub(bookmark.byte);
     let rest = content.part(bookmark.byte, length).ok_or_else(|| io::Error::from(io::ErrorKind::UnexpectedEof))?;
-    let rest = buffered(rest, mode.awaits_line_end);
+    let rest = buffered(rest, length, mode.awaits_line_end);
     if !settings.format.is_csv() {
         return Ok(Box::new(lines::LineRecords::new(rest, bookmark.line)));
     }
@@ -196,12 +196,14 @@ fn text_of(content: impl Read + 'static, settings: &Settings, mode: &Mode) -> io
     // One large first read, since the decoder hands out its first few bytes alone and the format is told by more.
     let mut start = Vec::new();
     text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start)?;
-    Ok(buffered(io::Cursor::new(start).chain(text), awaits_line_end))
+    let length = start.len() as u64;
+    Ok(buffered(io::Cursor::new(start).chain(text), length, awaits_line_end))
 }
 
-fn buffered(text: impl Read + 'static, awaits_line_end: bool) -> Text {
+/// The buffer has to be cleared before its first use, so it is no longer than the text, which has at least `length` bytes.
+fn buffered(text: impl Read + 'static, length: u64, awaits_line_end: bool) -> Text {
     let text: Box<dyn Read> = if awaits_line_end { Box::new(WholeLines::new(text)) } else { Box::new(text) };
-    BufReader::with_capacity(BUFFER_BYTES, text)
+    BufReader::with_capacity(length.clamp(1, BUFFER_BYTES as u64) as usize, text)
 }
 
 pub(crate) fn is_compressed(file: &InputFile) -> anabranch_api::Result<bool> {
