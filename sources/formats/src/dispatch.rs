@@ -54,8 +54,10 @@ impl Dispatcher {
 
     /// Tells discovery that the chunk's split holds no new table from `start` to the chunk's end.
     pub(crate) fn note_sorted(&self, chunk: &Chunk, start: u64) {
-        if matches!(chunk.route, Route::ByMessage(_)) && self.sorter.rules_out_new_tables() {
-            self.decoding.sorted.add(&chunk.split, start..chunk.end.offset);
+        let start = start.max(self.sorter.clear_from(&chunk.split));
+        if matches!(chunk.route, Route::ByMessage(_)) && self.sorter.rules_out_new_tables() && start <= chunk.end.offset
+        {
+            self.decoding.sorted.add(&chunk.split, start, &chunk.end);
         }
     }
 
@@ -116,7 +118,7 @@ impl Dispatcher {
         let start = sorted.values().map(|(_, routed)| routed.from).min().unwrap_or(u64::MAX);
         for message in chunk.messages().filter(|message| message.offset >= start) {
             let record = || RecordId { split: chunk.split.clone(), offset: message.offset };
-            match self.sorter.tables_of(&self.decoding, &message) {
+            match self.sorter.tables_of(&self.decoding, &chunk.split, &message) {
                 Ok(fed) if fed.is_statement => {
                     for (decoder, routed) in sorted.values_mut() {
                         // What it means depends on the source table, which an earlier chunk may yet choose.

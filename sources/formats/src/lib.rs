@@ -46,4 +46,4 @@ pub use registry::{AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, Pr
 pub use routing::{entry_of, is_named_after};
 pub use shards::unkeyed_merge;
 pub use sorted::SortedOffsets;
-pub use survey::Sighting;
+pub use survey::{Mention, Sighting};

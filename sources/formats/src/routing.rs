@@ -8,7 +8,7 @@ use std::{
     },
 };
 
-use anabranch_api::{TableId, TableSpec, lock};
+use anabranch_api::{Split, TableId, TableSpec, lock};
 
 use crate::{Decoding, Message, fault::Fault};
 
@@ -44,6 +44,9 @@ pub(crate) struct Sorter {
     awaited: Vec<Arc<TableSpec>>,
     seen: Mutex<BTreeMap<String, Arc<Fed>>>,
     has_met_awaited: AtomicBool,
+    /// For each split, the offset after the last statement or bad record. Those may concern a table that is yet to be
+    /// found, so discovery must see them.
+    clear_from: Mutex<BTreeMap<Split, u64>>,
 }
 
 impl Sorter {
@@ -54,6 +57,7 @@ impl Sorter {
             awaited: awaited.cloned().collect(),
             seen: Mutex::default(),
             has_met_awaited: false.into(),
+            clear_from: Mutex::default(),
         }
     }
 
@@ -62,12 +66,31 @@ impl Sorter {
         !self.awaited.is_empty() && !self.has_met_awaited.load(SeqCst)
     }
 
+    pub(crate) fn clear_from(&self, split: &Split) -> u64 {
+        lock(&self.clear_from).get(split).copied().unwrap_or(0)
+    }
+
     fn fed_by(&self, name: &str) -> Vec<TableId> {
         (0..self.tables.len()).filter(|&table| self.tables[table].is_fed_by(name)).collect()
     }
 
     /// The tables of the job that a message feeds.
-    pub(crate) fn tables_of(&self, decoding: &Decoding, message: &Message<'_>) -> Result<Arc<Fed>, Fault> {
+    pub(crate) fn tables_of(
+        &self,
+        decoding: &Decoding,
+        split: &Split,
+        message: &Message<'_>,
+    ) -> Result<Arc<Fed>, Fault> {
+        let fed = self.fed_by_message(decoding, message);
+        if !fed.as_ref().is_ok_and(|fed| !fed.is_statement) {
+            let mut splits = lock(&self.clear_from);
+            let clear_from = splits.entry(split.clone()).or_default();
+            *clear_from = (message.offset + 1).max(*clear_from);
+        }
+        fed
+    }
+
+    fn fed_by_message(&self, decoding: &Decoding, message: &Message<'_>) -> Result<Arc<Fed>, Fault> {
         let only = |tables| Ok(Arc::new(Fed { tables, name: None, is_statement: false }));
         let Some(heading) = decoding.heading(message)? else {
             // A tombstone that names no table may belong to any. It is skipped, since the delete event before it

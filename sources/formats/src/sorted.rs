@@ -1,27 +1,35 @@
 //! What the readers have seen of streams that mix tables, so that discovery need not fetch it again.
 
-use std::{collections::BTreeMap, ops::Range, sync::Mutex};
+use std::{collections::BTreeMap, sync::Mutex};
 
-use anabranch_api::{Split, lock};
+use anabranch_api::{Cursor, Split, lock};
 
-/// For each split, the latest run of offsets in which a reader met no table that the job has yet to find.
+/// For each split, the latest run of offsets in which a reader met nothing for a table that the job has yet to find.
 #[derive(Default)]
-pub struct SortedOffsets(Mutex<BTreeMap<Split, Range<u64>>>);
+pub struct SortedOffsets(Mutex<BTreeMap<Split, Run>>);
+
+struct Run {
+    start: u64,
+    end: Cursor,
+}
 
 impl SortedOffsets {
-    pub(crate) fn add(&self, split: &Split, new: Range<u64>) {
+    pub(crate) fn add(&self, split: &Split, start: u64, end: &Cursor) {
         let mut runs = lock(&self.0);
-        let run = runs.entry(split.clone()).or_insert(new.clone());
-        if new.start > run.end {
-            *run = new;
-        } else if new.end >= run.start {
-            *run = run.start.min(new.start)..run.end.max(new.end);
+        let run = runs.entry(split.clone()).or_insert_with(|| Run { start, end: end.clone() });
+        if start > run.end.offset {
+            run.start = start;
+        } else if end.offset >= run.start {
+            run.start = run.start.min(start);
+        }
+        if end.offset > run.end.offset {
+            run.end.clone_from(end);
         }
     }
 
-    /// The first offset from `offset` on that may hold a new table.
-    pub fn skip(&self, split: &Split, offset: u64) -> u64 {
+    /// The end of the run that holds `offset`, if one does.
+    pub fn skip(&self, split: &Split, offset: u64) -> Option<Cursor> {
         let runs = lock(&self.0);
-        runs.get(split).filter(|run| run.contains(&offset)).map_or(offset, |run| run.end)
+        runs.get(split).filter(|run| (run.start..run.end.offset).contains(&offset)).map(|run| run.end.clone())
     }
 }

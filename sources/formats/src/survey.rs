@@ -16,6 +16,17 @@ pub struct Sighting {
     pub table: Option<(String, String)>,
 }
 
+/// The tables that a message without a row concerns.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Mention {
+    Nothing,
+    /// A truncate or a tombstone, with its table's whole name.
+    Table(String),
+    /// A statement that changes rows, with the last name part of each of its tables.
+    Statement(Vec<String>),
+    AnyTable,
+}
+
 impl Decoding {
     /// `Ok(Ok(None))` for a message without a row, and `Ok(Err(cause))` for one that is bad.
     pub fn sight(&self, message: &Message<'_>) -> Result<Result<Option<Sighting>, String>> {
@@ -25,6 +36,23 @@ impl Decoding {
             let table = heading.table().filter(|_| self.format.has_events());
             Some(Sighting { table: table.map(|whole| (whole, heading.names[2].clone())) })
         }))
+    }
+
+    /// For a message in which [`Self::sight`] has found no row.
+    pub fn mention(&self, message: &Message<'_>) -> Result<Mention> {
+        let mention = || {
+            Ok(match self.heading(message)? {
+                None => self.key(message.key)?.and_then(|key| key.table()).map_or(Mention::Nothing, Mention::Table),
+                Some(heading) if heading.is_for_all_tables => {
+                    let effects = self.codec.effects(message.value.unwrap_or_default())?;
+                    let tables: Option<Vec<_>> = effects.into_iter().map(|effect| effect.table).collect();
+                    tables.filter(|tables| !tables.is_empty()).map_or(Mention::AnyTable, Mention::Statement)
+                }
+                Some(heading) if heading.concerns_rows => heading.table().map_or(Mention::AnyTable, Mention::Table),
+                Some(_) => Mention::Nothing,
+            })
+        };
+        Ok(sort_fault(mention())?.unwrap_or(Mention::AnyTable))
     }
 
     /// The key columns that a message with a row names. Empty if it names none.

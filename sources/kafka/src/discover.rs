@@ -7,15 +7,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     sync::Arc,
 };
 
 use anabranch_api::{Cursor, Discovery, Error, FoundTable, Position, Result, Split, TableSpec, lock};
-use anabranch_formats::{Chunk, Message, Route, Sighting, is_named_after};
+use anabranch_formats::{Chunk, Mention, Message, Route, Sighting, is_named_after};
 
 use crate::{
-    arrivals,
+    arrivals::{self, ANY_TABLE},
     cluster::splits_of,
+    fingerprint::Fingerprint,
     poll::{Partition, Poller},
     settings::Settings,
     topics::{last_part, place},
@@ -70,6 +72,13 @@ pub(crate) fn is_own(scanned: &Position, topic: &Arc<str>) -> bool {
     first.is_some_and(|cursor| cursor.resume.as_deref() == Some(OWN))
 }
 
+fn check_is_there(may_be_gone: Result<bool>) -> Result<()> {
+    match may_be_gone? {
+        true => Err(Error::unavailable("a broker or a topic went away during the search for tables")),
+        false => Ok(()),
+    }
+}
+
 impl<'a> Search<'a> {
     pub(crate) fn new(
         settings: &'a Settings,
@@ -96,29 +105,11 @@ impl<'a> Search<'a> {
     pub(crate) fn run(mut self) -> Result<Discovery> {
         let mut topics = self.settings.partitions()?;
         topics.retain(|topic, _| self.needs_messages(topic));
+        let offsets = self.settings.cluster.offsets(&splits_of(&topics).collect::<Vec<_>>())?;
+        let unconfirmed = self.unconfirmed(&offsets)?;
         let mut unread = Vec::new();
-        for (split, held) in self.settings.cluster.offsets(&splits_of(&topics).collect::<Vec<_>>())? {
-            // A position outside the partition is for the tables' own reads to report.
-            let mut start =
-                self.scanned.offset(&split).filter(|at| (held.start..=held.end).contains(at)).unwrap_or(held.start);
-            let looked_until = self.scanned.offset(&split).unwrap_or(0);
-            let sorted = self.settings.decoding.sorted.skip(&split, start).min(held.end);
-            if sorted > start && self.kinds.get(&split.stream) == Some(&MIXED) {
-                tracing::debug!("topic {}: the search for tables passes over {} offsets", split.stream, sorted - start);
-                self.scanned.cursors.insert(split.clone(), Cursor::at(sorted));
-                start = sorted;
-            }
-            if self.settings.router.format.has_events() {
-                // Retention may have deleted messages since the last round. They are missed unless the job's readers
-                // saw them.
-                if self.settings.decoding.sorted.skip(&split, looked_until) < held.start {
-                    arrivals::note_missed(&mut self.scanned, &split);
-                }
-                if held.start > 0 {
-                    arrivals::forget_before(&mut self.scanned, &split, held.start);
-                }
-                self.starts.insert(split.clone(), start);
-            }
+        for (split, held) in offsets {
+            let start = self.begin(&split, &held, unconfirmed.contains(&split));
             if start < held.end {
                 unread.push((split, Partition::new(Route::All([].into()), start, held.end)));
             }
@@ -138,11 +129,88 @@ impl<'a> Search<'a> {
             let first = self.scanned.cursors.entry(Split { stream: topic.clone(), partition: 0 }).or_default();
             first.resume = Some((*kind).to_owned());
         }
-        *lock(&self.settings.learned.scanned) = Arc::new(self.scanned.clone());
+        arrivals::forget_unmixed(&mut self.scanned, |topic| self.kinds.get(topic) == Some(&OWN));
+        if self.kinds.values().any(|kind| *kind == MIXED) {
+            // Nothing has noted where their messages began, and a later config may leave them to a pattern.
+            let merges = self.wanted.iter().filter(|entry| !entry.is_pattern() && entry.from.contains('*'));
+            for table in self.known.iter().chain(merges) {
+                arrivals::note_met(&mut self.scanned, &table.from);
+            }
+        }
+        let scanned = Arc::new(self.scanned.clone());
+        *lock(&self.settings.learned.scanned) = scanned.clone();
+        *lock(&self.settings.learned.confirmed) = scanned;
         let looked_at = self.scanned.cursors.keys().filter(|split| !arrivals::is_note(split));
         let looked_at = looked_at.map(|split| split.stream.clone());
         let left_out = looked_at.filter(|topic| !self.settings.router.topics.contains(topic)).collect();
         Ok(Discovery { is_complete: false, tables: self.found, scanned: self.scanned, left_out, unreadable })
+    }
+
+    /// Finds the partitions that may not be those which earlier rounds have searched, as after a topic was recreated.
+    fn unconfirmed(&self, offsets: &BTreeMap<Split, Range<u64>>) -> Result<BTreeSet<Split>> {
+        let confirmed = lock(&self.settings.learned.confirmed).clone();
+        let mut unconfirmed = BTreeSet::new();
+        let mut witnesses = Vec::new();
+        for (split, held) in offsets.iter().filter(|_| self.settings.router.format.has_events()) {
+            let is_unchanged = confirmed.offset(split) == Some(held.end);
+            if is_unchanged || self.scanned.offset(split).unwrap_or(0) <= held.start {
+                continue;
+            }
+            unconfirmed.insert(split.clone());
+            if let Some(Fingerprint { offset, .. }) = arrivals::witness(&self.scanned, split)
+                && held.contains(&offset)
+            {
+                witnesses.push((split.clone(), Partition::new(Route::All([].into()), offset, offset + 1)));
+            }
+        }
+        if witnesses.is_empty() {
+            return Ok(unconfirmed);
+        }
+        let mut poller = self.poller(witnesses)?;
+        while poller.unread > 0 {
+            let (chunks, may_be_gone) = poller.poll(true);
+            for chunk in &chunks {
+                let witness = arrivals::witness(&self.scanned, &chunk.split);
+                if chunk.messages().any(|message| Some(Fingerprint::of(&message)) == witness) {
+                    unconfirmed.remove(&chunk.split);
+                }
+            }
+            check_is_there(may_be_gone)?;
+        }
+        Ok(unconfirmed)
+    }
+
+    /// Returns where this round starts in a partition, and brings the partition's notes up to date.
+    fn begin(&mut self, split: &Split, held: &Range<u64>, is_unconfirmed: bool) -> u64 {
+        let sorted = &self.settings.decoding.sorted;
+        let looked_until = self.scanned.offset(split).unwrap_or(0);
+        // A position outside the partition is for the tables' own reads to report.
+        let mut start = if (held.start..=held.end).contains(&looked_until) { looked_until } else { held.start };
+        if let Some(end) = sorted.skip(split, start)
+            && start < held.end
+            && self.kinds.get(&split.stream) == Some(&MIXED)
+        {
+            let until = end.offset.min(held.end);
+            tracing::debug!("topic {}: the search for tables passes over {} offsets", split.stream, until - start);
+            self.scanned.cursors.insert(split.clone(), Cursor::at(until));
+            arrivals::note_witness(&mut self.scanned, split, &end);
+            start = until;
+        }
+        if self.settings.router.format.has_events() {
+            // Retention may have deleted messages since the last round. They are missed unless the job's readers saw
+            // them.
+            if sorted.skip(split, looked_until).map_or(looked_until, |end| end.offset) < held.start {
+                arrivals::note_missed(&mut self.scanned, split);
+            }
+            if is_unconfirmed {
+                arrivals::note_doubt(&mut self.scanned, split, ANY_TABLE, 0..start.max(looked_until));
+            }
+            if held.start > 0 {
+                arrivals::forget_before(&mut self.scanned, split, held.start);
+            }
+            self.starts.insert(split.clone(), start);
+        }
+        start
     }
 
     /// Returns the tables whose topics had only bad records, and warns of the other bad records.
@@ -198,11 +266,16 @@ impl<'a> Search<'a> {
         !matching.is_empty()
     }
 
-    fn scan(&mut self, unread: Vec<(Split, Partition)>) -> Result<()> {
+    fn poller(&self, partitions: Vec<(Split, Partition)>) -> Result<Poller<'a>> {
         let mut config = self.settings.client.for_fetching(MEMORY_BYTES)?;
         config.set("max.partition.fetch.bytes", PARTITION_FETCH_BYTES).set("fetch.wait.max.ms", "10");
         let mut poller = Poller::new(self.settings, &config, MEMORY_BYTES / 8)?;
-        poller.assign(unread)?;
+        poller.assign(partitions)?;
+        Ok(poller)
+    }
+
+    fn scan(&mut self, unread: Vec<(Split, Partition)>) -> Result<()> {
+        let mut poller = self.poller(unread)?;
         while poller.unread > 0 && !self.has_found_all() {
             let (chunks, may_be_gone) = poller.poll(true);
             for chunk in &chunks {
@@ -210,9 +283,7 @@ impl<'a> Search<'a> {
                     poller.give_up(&chunk.split.stream)?;
                 }
             }
-            if may_be_gone? {
-                return Err(Error::unavailable("a broker or a topic went away during the search for tables"));
-            }
+            check_is_there(may_be_gone)?;
         }
         Ok(())
     }
@@ -230,12 +301,16 @@ impl<'a> Search<'a> {
             if self.kinds.get(topic) == Some(&OWN) {
                 return Ok(true);
             }
-            if let Err(cause) = self.look_at(topic, &message)? {
+            if let Err(cause) = self.look_at(&chunk.split, &message)? {
+                self.note_mention(&chunk.split, &message, Mention::AnyTable);
                 let first = || (format!("{}, offset {}: {cause}", place(&chunk.split), message.offset), 0);
                 self.bad_records.entry(topic.clone()).or_insert_with(first).1 += 1;
             }
         }
         self.scanned.cursors.insert(chunk.split.clone(), Cursor::at(chunk.end.offset));
+        if self.settings.router.format.has_events() {
+            arrivals::note_witness(&mut self.scanned, &chunk.split, &chunk.end);
+        }
         let has_many_bad = self.bad_records.get(topic).is_some_and(|(_, count)| *count > MAX_BAD_RECORDS);
         Ok(self.kinds.get(topic) == Some(&OWN)
             || self.keyless_topics.get(topic) > Some(&MAX_KEYLESS_ROWS)
@@ -243,10 +318,15 @@ impl<'a> Search<'a> {
     }
 
     /// The inner error is the cause of a bad record.
-    fn look_at(&mut self, topic: &Arc<str>, message: &Message<'_>) -> Result<Result<(), String>> {
+    fn look_at(&mut self, split: &Split, message: &Message<'_>) -> Result<Result<(), String>> {
+        let topic = &split.stream;
         let Settings { decoding, router, .. } = self.settings;
         let table = match decoding.sight(message)? {
             Ok(Some(Sighting { table })) => table,
+            Ok(None) if router.format.has_events() => {
+                self.note_mention(split, message, decoding.mention(message)?);
+                return Ok(Ok(()));
+            }
             other => return Ok(other.map(drop)),
         };
         // An entry may know a table only by the name that its events give it.
@@ -265,7 +345,9 @@ impl<'a> Search<'a> {
         if is_own {
             match decoding.key_columns(message)? {
                 Ok(key) if key.is_empty() && lacks_key(topic) => {
-                    *self.keyless_topics.entry(topic.clone()).or_default() += 1
+                    *self.keyless_topics.entry(topic.clone()).or_default() += 1;
+                    // The topic may yet turn out to mix tables.
+                    self.note_mention(split, message, Mention::AnyTable);
                 }
                 Ok(key) => self.add_own(topic, &key),
                 Err(cause) => return Ok(Err(cause)),
@@ -275,12 +357,15 @@ impl<'a> Search<'a> {
         if self.kinds.insert(topic.clone(), MIXED).is_none() {
             lock(&router.mixed).insert(topic.clone());
         }
-        let Some((from, name)) = table.filter(|(from, _)| !self.met.contains(from)) else { return Ok(Ok(())) };
-        let feeds = |tables: &[Arc<TableSpec>], patterns| {
-            tables.iter().any(|t| t.is_pattern() == patterns && t.is_fed_by(&from))
+        let Some((from, name)) = table else {
+            self.note_mention(split, message, Mention::AnyTable);
+            return Ok(Ok(()));
         };
-        if feeds(self.wanted, false) || (feeds(self.wanted, true) && !feeds(self.known, false)) {
-            arrivals::note_arrival(&mut self.scanned, self.starts.iter().map(|(split, start)| (split, *start)), &from);
+        if self.met.contains(&from) {
+            return Ok(Ok(()));
+        }
+        if self.is_awaited(&from) {
+            self.note_arrival(&from);
             match decoding.unmarked_key_columns(message)? {
                 Ok(key) if key.is_empty() && lacks_key(&from) => {
                     self.keyless_tables.insert(from, name);
@@ -292,6 +377,34 @@ impl<'a> Search<'a> {
         }
         self.met.insert(from);
         Ok(Ok(()))
+    }
+
+    /// Whether a source table is one that the job has yet to find.
+    fn is_awaited(&self, from: &str) -> bool {
+        let feeds = |tables: &[Arc<TableSpec>], patterns| {
+            tables.iter().any(|table| table.is_pattern() == patterns && table.is_fed_by(from))
+        };
+        feeds(self.wanted, false) || (feeds(self.wanted, true) && !feeds(self.known, false))
+    }
+
+    fn note_arrival(&mut self, from: &str) {
+        arrivals::note_arrival(&mut self.scanned, self.starts.iter().map(|(split, start)| (split, *start)), from);
+    }
+
+    /// Makes sure that a table which is found later reads a message that concerns it, although that is not its row.
+    fn note_mention(&mut self, split: &Split, message: &Message<'_>, mention: Mention) {
+        let tables = match mention {
+            _ if !self.settings.router.format.has_events() => return,
+            Mention::Table(from) if !self.met.contains(&from) && self.is_awaited(&from) => {
+                return self.note_arrival(&from);
+            }
+            Mention::Table(_) | Mention::Nothing => return,
+            Mention::Statement(tables) => tables,
+            Mention::AnyTable => vec![ANY_TABLE.to_owned()],
+        };
+        for table in tables {
+            arrivals::note_doubt(&mut self.scanned, split, &table, message.offset..message.offset + 1);
+        }
     }
 
     fn add_own(&mut self, topic: &Arc<str>, key: &[String]) {

@@ -205,6 +205,15 @@ impl<'a> Fetcher<'a> {
         Some(self.routes.get(&split.stream)?.narrowed(|table| self.reads[&table].wants(split)))
     }
 
+    /// Where a table may begin that has read no message of the partition yet.
+    fn late_start(&self, read: &TableRead, split: &Split, route: &Route) -> u64 {
+        let has_read = read.from.cursors.get(split).is_some_and(|at| Resume::in_cursor(at).fingerprint.is_some());
+        match route {
+            Route::ByMessage(_) if !has_read => self.settings.first_needed(&self.request.specs[read.id], split),
+            _ => 0,
+        }
+    }
+
     /// Returns the state in which the partition is polled, and the first offset that any table of its route needs.
     fn begin(&self, split: &Split, held: &Range<u64>, end: u64) -> Result<(Partition, u64)> {
         let route = self.route_of(split).ok_or_else(|| Error::internal("a partition has no route"))?;
@@ -216,6 +225,7 @@ impl<'a> Fetcher<'a> {
             from.into_iter().chain(furthest).try_for_each(|cursor| Resume::check_version(split, cursor))?;
             // The loss detector has stopped the sinks that need an offset which the partition no longer holds.
             let wanted = from.map_or(0, |cursor| cursor.offset).max(held.start);
+            let wanted = wanted.max(self.late_start(read, split, &route).min(held.end).min(end));
             let stored = furthest.map_or(wanted, |furthest| furthest.offset);
             if stored > held.end {
                 return Err(recreated(split, &format!("the stored position is {stored}, but it ends at {}", held.end)));

@@ -6,10 +6,11 @@ use std::{
     time::Duration,
 };
 
-use anabranch_api::{Position, Result, TableSpec, lock};
+use anabranch_api::{Position, Result, Split, TableSpec, lock};
 use anabranch_formats::Decoding;
 
 use crate::{
+    arrivals,
     cluster::{Cluster, Partitions, splits_of},
     properties::ClientSettings,
     seek_target::{Reset, SeekTarget},
@@ -40,6 +41,8 @@ pub(crate) struct Learned {
     unfed_tables: Mutex<BTreeSet<String>>,
     /// The position that the last round of table discovery reached, with its notes.
     pub(crate) scanned: Mutex<Arc<Position>>,
+    /// The same, if that round was in this process, which has then made sure that the notes fit the topics.
+    pub(crate) confirmed: Mutex<Arc<Position>>,
 }
 
 impl Settings {
@@ -52,6 +55,11 @@ impl Settings {
 
     pub(crate) fn note_found(&self, tables: impl Iterator<Item = Arc<TableSpec>>) {
         lock(&self.learned.found_tables).extend(tables.map(|table| (table.from.clone(), table)));
+    }
+
+    /// The offset before which a partition that mixes tables is known to hold nothing for this one.
+    pub(crate) fn first_needed(&self, table: &TableSpec, split: &Split) -> u64 {
+        arrivals::first_needed(&lock(&self.learned.confirmed), split, &table.from)
     }
 
     pub(crate) fn warn_of_unfed(&self, TableSpec { name, from, .. }: &TableSpec) {

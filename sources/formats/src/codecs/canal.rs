@@ -34,6 +34,10 @@ impl Codec for Canal {
         }))
     }
 
+    fn effects(&self, value: &[u8]) -> Result<Vec<Effect>, Fault> {
+        effects(value)
+    }
+
     /// A flat message has no position in the binlog, only the number of the batch that it was sent in.
     fn stamp(&self, _: &Decoding, value: &[u8]) -> Result<(Stamp, Act), Fault> {
         let message = Record::of_json(value)?;

@@ -33,6 +33,10 @@ impl Codec for Maxwell {
         }))
     }
 
+    fn effects(&self, value: &[u8]) -> Result<Vec<Effect>, Fault> {
+        effects(value)
+    }
+
     fn stamp(&self, _: &Decoding, value: &[u8]) -> Result<(Stamp, Act), Fault> {
         let message = Record::of_json(value)?;
         let [kind, server, transaction, commit] =

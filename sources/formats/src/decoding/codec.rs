@@ -15,6 +15,11 @@ pub(crate) trait Codec: Debug + Sync {
     /// What the message says about itself. `None` for a null, which counts as a tombstone.
     fn heading(&self, decoding: &Decoding, value: &[u8]) -> Result<Option<Heading>, Fault>;
 
+    /// What a statement does to the rows of tables.
+    fn effects(&self, _value: &[u8]) -> Result<Vec<crate::mysql::ddl::Effect>, Fault> {
+        Ok(Vec::new())
+    }
+
     /// When, and where in the database's log, the change was made.
     fn stamp(&self, _decoding: &Decoding, _value: &[u8]) -> Result<(Stamp, Act), Fault> {
         Ok(Default::default())
