@@ -65,6 +65,7 @@ impl Args {
             let message = "`cluster.group` divides the work, so --shard cannot be used, and --resync needs --once";
             return Err(Failure::Usage(message.into()));
         }
+        memory::check_limit(job.memory_limit_bytes, 0)?;
         let bar = terminal::start_bar(self.once);
         let began = Instant::now();
         let is_watched = http_address.is_some() || (bar.is_some() && !self.once);
@@ -110,6 +111,7 @@ impl Args {
             shutdown: shutdown.clone(),
             progress: progress.clone(),
             mask: console::masked,
+            check_memory: memory::check_limit,
         };
         let mut run = std::pin::pin!(engine::run(job, options));
         loop {

@@ -213,7 +213,7 @@ fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
         );
         let lake = Lake::from_files("json", "", &sink);
         lake.write("t/1.jsonl", rows(0..11_000).chain(rows(0..500)).collect::<String>());
-        let peaks = [lake.command("run", &["--once", LIMIT]), lake.command("compact", &[LIMIT])]
+        let peaks = [lake.command("run", &["--once", "--set=memory-limit=26mb"]), lake.command("compact", &[LIMIT])]
             .map(|mut c| peak_megabytes(&mut c));
         let sizes = lake.data_files().into_iter().map(|file| lake.table().join(file).metadata().unwrap().len() >> 20);
         assert!(sizes.max() > Some(160) && peaks.iter().all(|&peak| peak < 130), "{table_type}: {peaks:?} MB");

@@ -138,6 +138,61 @@ fn an_idle_table_gets_no_commits_and_its_position_still_outruns_retention() {
     await_group_offsets(&job, &topic, "anabranch-anabranch", &[(0, 4)]);
 }
 
+fn first_rows(tables: std::ops::Range<usize>) -> impl Iterator<Item = Message> {
+    tables.map(|table| event(&format!("public.t{table}"), &row(1, 1)))
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+#[ignore = "needs Kafka"]
+fn threads_and_open_files_do_not_grow_with_the_tables() {
+    const TABLES: usize = 120;
+    let topic = Topic::create("all", 1);
+    topic.produce(first_rows(0..1));
+    let job = hudi_job(&topic, "'*': {}", "commit-interval: 100ms");
+    let mut running = job.spawn(&["--set=source.scan.topic-partition-discovery.interval=300ms"]);
+    let has_commit = |table: usize| {
+        let timeline = std::fs::read_dir(job.path(format!("lake/t{table}/.hoodie"))).into_iter().flatten().flatten();
+        timeline.map(|entry| entry.path()).any(|path| path.extension().is_some_and(|it| it == "deltacommit"))
+    };
+    running.wait_until("the first table", || has_commit(0));
+    topic.produce(first_rows(1..TABLES));
+    running.wait_until("all tables", || (0..TABLES).all(has_commit));
+    let process = running.id();
+    let count = |what: &str| std::fs::read_dir(format!("/proc/{process}/{what}")).unwrap().count();
+    let cores = std::thread::available_parallelism().unwrap().get();
+    running.wait_until("few threads and open files", || count("task") < 60 + cores && count("fd") < 100);
+
+    let rival = hudi_job(&topic, &format!("t{}: {{key: id}}", TABLES - 1), "");
+    let same_lake = format!("--set=sinks.lake.path={}/${{table}}", job.path("lake").display());
+    rival.run("run", &["--once", &same_lake]).assert_error(&[&format!("is in use by process {process}")]);
+    running.stop(Signal::TERM).assert_success();
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn tables_that_cannot_fit_into_memory_are_refused_with_a_limit_that_works() {
+    let topic = Topic::create("all", 1);
+    topic.produce(first_rows(0..1));
+    let job = hudi_job(&topic, "'*': {}", "commit-interval: 100ms");
+    job.run("run", &["--once", "--set=memory-limit=16mb"]).assert_error(&["the program itself", "at least 24mb"]);
+
+    let small = "--set=memory-limit=24mb";
+    let mut running = job.spawn(&[small, "--set=source.scan.topic-partition-discovery.interval=100ms"]);
+    let count = |table| job.run("read", &["--table", table]).stdout.lines().count();
+    running.wait_until("the first table", || count("t0") == 1);
+    topic.produce(first_rows(1..60));
+    running.wait_for_log("`memory-limit` is too small");
+    topic.produce([event("public.t0", &row(2, 2))]);
+    running.wait_until("the first table to go on", || count("t0") == 2);
+    running.stop(Signal::TERM).assert_code(1);
+
+    let log = job.run("run", &["--once", small]).assert_code(1).stderr;
+    let needed = log.split("at least ").nth(1).and_then(|rest| rest.split_whitespace().next()).expect(&log);
+    job.run("run", &["--once", &format!("--set=memory-limit={needed}")]).assert_success();
+    assert_eq!(count("t59"), 1);
+}
+
 #[test]
 fn a_pattern_needs_a_target_for_each_table_and_a_source_that_can_find_them() {
     let config = |source: &str, path: &str| {

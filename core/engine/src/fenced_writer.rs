@@ -71,6 +71,10 @@ impl Writer for FencedWriter {
         self.writer.buffered_bytes()
     }
 
+    fn limit_memory(&mut self, memory_bytes: usize) {
+        self.writer.limit_memory(memory_bytes);
+    }
+
     async fn spill(&mut self) -> Result<()> {
         self.checked()?.spill().await
     }

@@ -208,12 +208,9 @@ impl Job {
         self.open_context_among(self.tables.len(), bounded)
     }
 
+    /// The same, while this many of the sink's tables have a writer.
     pub(super) fn open_context_among(&self, tables: usize, bounded: bool) -> OpenContext {
-        OpenContext::new(self.memory_shares().cache_bytes_per_sink / tables.max(1), bounded)
-    }
-
-    pub(crate) fn memory_shares(&self) -> Shares {
-        Shares::new(self.memory_limit_bytes, self.tables.len(), self.sinks.len())
+        OpenContext::new(Shares::new(self.memory_limit_bytes, tables, self.sinks.len()).cache_bytes_per_lane, bounded)
     }
 
     /// Finds the source's end, and checks the place for dead letters.

@@ -6,14 +6,15 @@ use std::sync::{
 };
 
 use anabranch_api::{Error, Result};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
 
-/// What is set aside for the program, its threads and its connections, but never more than three eighths of the limit.
+/// What is set aside for the program, its threads and its connections.
 const PROGRAM_BYTES: usize = 96 << 20;
 /// What one table of one sink holds beside its rows: schemas, a writer and a position.
 const LANE_BYTES: usize = 192 << 10;
 
-/// Shares are fixed, so that a stalled sink cannot take memory from the others. An eighth is left to the allocator.
+/// Sinks have equal shares, so that a stalled one cannot take memory from the others. An eighth is left to the
+/// allocator.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Shares {
     /// An eighth for readers. While lanes catch up on feeds of their own, those take up to the allocator's eighth too.
@@ -24,6 +25,8 @@ pub(super) struct Shares {
     pub(super) buffer_bytes_per_sink: usize,
     /// An eighth for caches and table services.
     pub(super) cache_bytes_per_sink: usize,
+    /// One writer's part of that.
+    pub(super) cache_bytes_per_lane: usize,
 }
 
 impl Shares {
@@ -34,24 +37,35 @@ impl Shares {
             queue_bytes_per_sink: 2 * eighth,
             buffer_bytes_per_sink: 3 * eighth,
             cache_bytes_per_sink: eighth,
+            cache_bytes_per_lane: eighth / tables.max(1),
         }
     }
 }
 
 /// Rows get at least three eighths of the limit. With less, a job would crawl and still not keep to its limit.
 fn bytes_for_rows(limit_bytes: usize, lanes: usize) -> usize {
-    let fixed = PROGRAM_BYTES.min(limit_bytes / 8 * 3) + lanes * LANE_BYTES;
+    let fixed = PROGRAM_BYTES + lanes * LANE_BYTES;
     limit_bytes.saturating_sub(fixed).max(limit_bytes / 8 * 3)
+}
+
+/// The smallest `memory-limit` at which the shares for rows take nothing from the program or its lanes.
+pub fn ample_memory_bytes(lanes: usize) -> usize {
+    (PROGRAM_BYTES + lanes * LANE_BYTES) / 5 * 8
 }
 
 /// The queue and buffer space that the lanes of one sink share.
 pub(super) struct SinkMemory {
     queue: Arc<Semaphore>,
-    queue_bytes: usize,
+    reserving: Mutex<()>,
+    /// The permits that exist, free or not.
+    queue_bytes: AtomicUsize,
+    /// What the queue is to shrink to, as its permits come back.
+    queue_limit_bytes: AtomicUsize,
     buffered_bytes: AtomicUsize,
-    buffer_bytes: usize,
+    buffer_bytes: AtomicUsize,
+    cache_bytes_per_lane: AtomicUsize,
     lanes: AtomicUsize,
-    /// Wakes idle lanes when the buffers are full, since they may be the ones that hold the memory.
+    /// Wakes idle lanes when the buffers are full or the shares shrink, since they may hold the memory.
     pressure: watch::Sender<()>,
 }
 
@@ -60,26 +74,53 @@ impl SinkMemory {
         let queue_bytes = shares.queue_bytes_per_sink.clamp(1, u32::MAX as usize);
         Arc::new(Self {
             queue: Arc::new(Semaphore::new(queue_bytes)),
-            queue_bytes,
+            reserving: Mutex::default(),
+            queue_bytes: queue_bytes.into(),
+            queue_limit_bytes: queue_bytes.into(),
             buffered_bytes: AtomicUsize::new(0),
-            buffer_bytes: shares.buffer_bytes_per_sink,
+            buffer_bytes: shares.buffer_bytes_per_sink.into(),
+            cache_bytes_per_lane: shares.cache_bytes_per_lane.into(),
             lanes: AtomicUsize::new(0),
             pressure: watch::Sender::new(()),
         })
     }
 
+    /// Takes on the smaller shares of a job that has found more tables.
+    pub(super) fn shrink(&self, shares: Shares) {
+        self.queue_limit_bytes.fetch_min(shares.queue_bytes_per_sink.max(1), Relaxed);
+        self.buffer_bytes.store(shares.buffer_bytes_per_sink, Relaxed);
+        self.cache_bytes_per_lane.store(shares.cache_bytes_per_lane, Relaxed);
+        self.pressure.send_replace(());
+    }
+
+    pub(super) fn cache_bytes_per_lane(&self) -> usize {
+        self.cache_bytes_per_lane.load(Relaxed)
+    }
+
     /// Waits for room in the queue. Something larger than the whole queue travels alone.
     pub(super) async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
-        self.queue.clone().acquire_many_owned(bytes.min(self.queue_bytes) as u32).await.map_err(Error::internal)
+        // Calls take turns, so that none waits for more permits than another leaves.
+        let _turn = self.reserving.lock().await;
+        let limit = self.queue_limit_bytes.load(Relaxed);
+        let excess = self.queue_bytes.load(Relaxed) - limit;
+        if excess > 0 {
+            self.acquire(excess).await?.forget();
+            self.queue_bytes.store(limit, Relaxed);
+        }
+        self.acquire(bytes.min(limit)).await
+    }
+
+    async fn acquire(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
+        self.queue.clone().acquire_many_owned(bytes as u32).await.map_err(Error::internal)
     }
 
     pub(super) fn queue_is_empty(&self) -> bool {
-        self.queue.available_permits() == self.queue_bytes
+        self.queue.available_permits() == self.queue_bytes.load(Relaxed)
     }
 
     /// Whether the queue is more than half full, which shows that the sink does not keep up.
     pub(super) fn queue_is_congested(&self) -> bool {
-        self.queue.available_permits() < self.queue_bytes / 2
+        self.queue.available_permits() < self.queue_bytes.load(Relaxed) / 2
     }
 }
 
@@ -99,7 +140,7 @@ impl BufferShare {
     pub(super) fn set(&mut self, bytes: usize) {
         let total = self.sink.buffered_bytes.fetch_add(bytes, Relaxed) + bytes - self.bytes;
         self.sink.buffered_bytes.fetch_sub(self.bytes, Relaxed);
-        if bytes > self.bytes && total > self.sink.buffer_bytes {
+        if bytes > self.bytes && total > self.sink.buffer_bytes.load(Relaxed) {
             self.sink.pressure.send_replace(());
         }
         self.bytes = bytes;
@@ -107,11 +148,12 @@ impl BufferShare {
 
     /// Whether the sink's buffers are full and this lane holds more than an equal part, as at least one then does.
     pub(super) fn must_spill(&self) -> bool {
-        self.sink.buffered_bytes.load(Relaxed) > self.sink.buffer_bytes
-            && self.bytes > self.sink.buffer_bytes / self.sink.lanes.load(Relaxed)
+        let buffer_bytes = self.sink.buffer_bytes.load(Relaxed);
+        self.sink.buffered_bytes.load(Relaxed) > buffer_bytes
+            && self.bytes > buffer_bytes / self.sink.lanes.load(Relaxed)
     }
 
-    /// Waits until some lane has filled the sink's buffers.
+    /// Waits until some lane has filled the sink's buffers, or the shares have shrunk.
     pub(super) async fn pressure(&mut self) {
         // The sender lives in `self.sink`, so this cannot fail.
         let _ = self.pressure.changed().await;
@@ -127,6 +169,8 @@ impl Drop for BufferShare {
 
 #[cfg(test)]
 mod tests {
+    use futures::FutureExt;
+
     use super::*;
 
     #[test]
@@ -134,5 +178,22 @@ mod tests {
         let megabytes = |limit: usize, lanes| bytes_for_rows(limit << 20, lanes) >> 20;
         assert_eq!([megabytes(256, 1), megabytes(1024, 1), megabytes(1024, 600)], [159, 927, 815]);
         assert_eq!([megabytes(256, 600), megabytes(16, 10_000)], [96, 6]);
+    }
+
+    #[tokio::test]
+    async fn queues_and_buffers_shrink_while_they_are_in_use() {
+        let [few, many] = [1, 1000].map(|tables| Shares::new(256 << 20, tables, 1));
+        let memory = SinkMemory::new(few);
+        let mut buffer = BufferShare::new(&memory);
+        buffer.set(few.buffer_bytes_per_sink);
+        let queued = memory.reserve(many.queue_bytes_per_sink).await.unwrap();
+        assert!(!buffer.must_spill() && memory.reserve(1).now_or_never().is_some());
+
+        memory.shrink(many);
+        assert!(buffer.pressure().now_or_never().is_some() && buffer.must_spill());
+        assert!(memory.reserve(1).now_or_never().is_none());
+        drop(queued);
+        assert!(memory.queue_is_empty());
+        assert_eq!(memory.reserve(usize::MAX).await.unwrap().num_permits(), many.queue_bytes_per_sink);
     }
 }

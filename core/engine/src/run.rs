@@ -28,6 +28,8 @@ pub struct RunOptions {
     pub progress: Arc<Progress>,
     /// Takes the secrets out of a message that is to be stored.
     pub mask: fn(&str) -> String,
+    /// Fails if the process cannot keep to a `memory-limit` of these bytes with this many lanes.
+    pub check_memory: fn(usize, usize) -> Result<()>,
 }
 
 /// The part of a job that one process runs.
@@ -48,7 +50,7 @@ pub(crate) struct Run {
     pub(crate) work: Work,
     /// The source's identity, and its end as of the start.
     pub(crate) end: Position,
-    pub(crate) shares: Shares,
+    shares: Mutex<Shares>,
     /// A lane has a durable position that the supervisor has not yet acknowledged to the source.
     pub(crate) has_new_commits: AtomicBool,
     tables: Mutex<Vec<Arc<JobTable>>>,
@@ -57,7 +59,13 @@ pub(crate) struct Run {
 impl Run {
     pub(crate) fn new(job: Job, options: RunOptions, work: Work, end: Position) -> Self {
         let tables = Mutex::new(job.tables.clone());
-        Self { shares: job.memory_shares(), job, options, work, end, has_new_commits: AtomicBool::new(false), tables }
+        let shares = Mutex::new(work.shares(&job, &job.tables));
+        Self { shares, job, options, work, end, has_new_commits: AtomicBool::new(false), tables }
+    }
+
+    /// They shrink as tables are found.
+    pub(crate) fn shares(&self) -> Shares {
+        *lock(&self.shares)
     }
 
     /// Returns the job's tables, with those that were found since the start.
@@ -69,11 +77,12 @@ impl Run {
         lock(&self.tables).iter().map(|table| table.spec.clone()).collect()
     }
 
-    /// Returns the table's id.
-    pub(crate) fn add_table(&self, table: Arc<JobTable>) -> usize {
+    /// Adds tables and divides the memory anew. Returns the id of the first, which the others follow.
+    pub(crate) fn add_tables(&self, found: &[Arc<JobTable>]) -> usize {
         let mut tables = lock(&self.tables);
-        tables.push(table);
-        tables.len() - 1
+        tables.extend_from_slice(found);
+        *lock(&self.shares) = self.work.shares(&self.job, &tables);
+        tables.len() - found.len()
     }
 }
 

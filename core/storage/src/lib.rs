@@ -21,12 +21,13 @@ mod segments;
 mod spool;
 mod state_file;
 mod store;
+mod thread_limit;
 mod upload;
 mod version_names;
 
 use std::{fmt, io, ops::Range, sync::Arc};
 
-use anabranch_api::{Error, Location, Result, blocking, location::Service};
+use anabranch_api::{Error, Location, Result, location::Service};
 use bytes::Bytes;
 use jiff::Timestamp;
 use object_store::path::Path;
@@ -43,6 +44,7 @@ pub use self::{
     segments::{Segment, SegmentStore},
     spool::Spool,
     state_file::StateFile,
+    thread_limit::ThreadLimit,
     upload::Upload,
 };
 use self::{conditional::Version, store::Store};
@@ -89,8 +91,9 @@ impl Storage {
         location: &Location,
         work: impl FnOnce(Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        static THREADS: ThreadLimit = ThreadLimit::new(16);
         let storage = Self::new(location)?;
-        blocking(move || work(storage)).await
+        THREADS.run(location, move || work(storage)).await
     }
 
     /// For tests that count requests or inject faults.

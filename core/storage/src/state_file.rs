@@ -2,9 +2,8 @@
 
 use std::fmt;
 
-use anabranch_api::{Error, Location, Result, envelope::STATE_FILE};
+use anabranch_api::{Location, Result, envelope::STATE_FILE};
 use serde::{Serialize, de::DeserializeOwned};
-use tokio::sync::Semaphore;
 
 use crate::{Storage, Version};
 
@@ -64,10 +63,7 @@ impl StateFile {
         &self,
         request: impl FnOnce(&Storage, &str) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        // Hundreds of tables may save at the same moment, and each request takes a thread with memory of its own.
-        static PERMITS: Semaphore = Semaphore::const_new(16);
         let name = self.name;
-        let _permit = PERMITS.acquire().await.map_err(Error::internal)?;
         Storage::run(&self.folder, move |storage| request(&storage, name)).await
     }
 }

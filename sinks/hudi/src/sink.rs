@@ -6,12 +6,12 @@ use std::{
 };
 
 use anabranch_api::{
-    Advice, Buffered, ChangeBatch, CommitPolicy, DeletedRows, Durable, Error, ForeignOption, Lookup, Maintenance,
-    MergeRule, Merging, OpenContext, Opened, Position, Problem, Result, RowStream, RowValues, Sink, SinkCapabilities,
-    SinkConfig, SinkContext, Upkeep, Volumes, Writer, blocking, lock,
+    Advice, Buffered, ChangeBatch, CommitPolicy, DeletedRows, Durable, Error, ForeignOption, Location, Lookup,
+    Maintenance, MergeRule, Merging, OpenContext, Opened, Position, Problem, Result, RowStream, RowValues, Sink,
+    SinkCapabilities, SinkConfig, SinkContext, Upkeep, Volumes, Writer, lock,
 };
 use anabranch_client_hudi::table::Table;
-use anabranch_storage::Storage;
+use anabranch_storage::{Storage, ThreadLimit};
 use async_trait::async_trait;
 
 use crate::{
@@ -53,9 +53,10 @@ impl HudiSink {
         &self,
         work: impl FnOnce(Storage, Arc<Settings>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
+        static THREADS: ThreadLimit = ThreadLimit::new(16);
         let storage = Storage::new(&self.settings.location)?;
         let settings = self.settings.clone();
-        blocking(move || work(storage, settings)).await
+        THREADS.run(&self.settings.location, move || work(storage, settings)).await
     }
 
     /// Returns whether `copy-from` has filled the table just now.
@@ -113,10 +114,15 @@ impl Sink for HudiSink {
         let is_bounded = context.bounded;
         let alarm = context.alarm.clone();
         let (writer, position, schema) =
-            permits::run_writer(move || TableWriter::open(storage, settings, &context)).await?;
+            permits::run_writer(&self.settings.location, move || TableWriter::open(storage, settings, &context))
+                .await?;
         *lock(&self.merge_rule) = Some(writer.merge_rule());
         let syncer = synced.map(|storage| Syncer::start(storage, self.settings.clone(), alarm, is_bounded));
-        Ok(Opened::new(HudiWriter { writer: Some(Box::new(writer)), syncer }, position, schema))
+        Ok(Opened::new(
+            HudiWriter { writer: Some(Box::new(writer)), location: self.settings.location.clone(), syncer },
+            position,
+            schema,
+        ))
     }
 
     async fn create(&self, context: &OpenContext) -> Result<bool> {
@@ -160,6 +166,7 @@ impl Upkeep for HudiSink {
 struct HudiWriter {
     /// `None` while a blocking thread has it, and after that has failed.
     writer: Option<Box<TableWriter>>,
+    location: Location,
     syncer: Option<Syncer>,
 }
 
@@ -177,7 +184,7 @@ impl HudiWriter {
         work: impl FnOnce(&mut TableWriter) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let mut writer = self.writer.take().ok_or_else(Self::gone)?;
-        let (result, writer) = permits::run_writer(move || Ok((work(&mut writer)?, writer))).await?;
+        let (result, writer) = permits::run_writer(&self.location, move || Ok((work(&mut writer)?, writer))).await?;
         self.writer = Some(writer);
         Ok(result)
     }
@@ -225,6 +232,10 @@ impl Writer for HudiWriter {
         self.writer.as_ref().map_or(0, |writer| writer.buffered_bytes())
     }
 
+    fn limit_memory(&mut self, memory_bytes: usize) {
+        self.writer.iter_mut().for_each(|writer| writer.limit_memory(memory_bytes));
+    }
+
     async fn spill(&mut self) -> Result<()> {
         self.with_writer(TableWriter::flush).await
     }
@@ -238,7 +249,7 @@ impl Writer for HudiWriter {
 
     async fn close(self: Box<Self>) -> Result<()> {
         let writer = self.writer.ok_or_else(Self::gone)?;
-        blocking(move || writer.close()).await?;
+        permits::run_writer(&self.location, move || writer.close()).await?;
         match self.syncer {
             Some(syncer) => syncer.finish().await,
             None => Ok(()),

@@ -76,6 +76,9 @@ pub trait Writer: Send {
         Ok(())
     }
 
+    /// Lowers [`OpenContext::memory_bytes`], since more tables share the memory now. It must not block.
+    fn limit_memory(&mut self, _memory_bytes: usize) {}
+
     /// Does the work that falls due with time, if any is due, and returns when to be called again at the latest.
     ///
     /// It is also called after each event, so it must be cheap when nothing is due. Some rows may be uncommitted.

@@ -25,8 +25,8 @@ use std::{
 };
 
 use anabranch_api::{
-    Buffered, ChangeBatch, DeletedRows, Durable, Error, Location, Lookup, Op, OpenContext, Opened, Position, Result,
-    RowValues, Shape, Sink, Split, TableChange, Writer, json_rows, names,
+    Buffered, ChangeBatch, DeletedRows, Durable, Error, Location, Lookup, Op, OpenContext, Opened, Position, RecordId,
+    Result, RowValues, Shape, Sink, Split, TableChange, Writer, json_rows, names,
 };
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -65,7 +65,7 @@ pub async fn with_completion(
         key,
         copies,
         keeps_deleted_rows: deleted_rows == DeletedRows::KeptByWriter,
-        cutter: Cutter::new(context.memory_bytes / 2),
+        cutter: Cutter::new(context.memory_bytes / 2, deleted_rows == DeletedRows::KeptByWriter),
         partly_updated: PartlyUpdated::default(),
         just_departed: HashMap::new(),
         long_columns: BTreeSet::new(),
@@ -150,14 +150,23 @@ impl Completer {
             }
             let written = self.complete_and_write(&batch.slice(start, end - start)).await;
             written.map_err(|error| if start == 0 { error } else { error.without_row() })?;
+            self.note_written(Some(batch.record(end - 1)));
             start = end;
         }
         Ok(())
     }
 
+    fn note_written(&mut self, last: Option<RecordId>) {
+        if let Some((copies, last)) = self.copies.as_mut().zip(last) {
+            copies.advance_past(&last);
+        }
+        self.has_table = true;
+        self.has_uncommitted_rows = true;
+    }
+
     async fn complete_and_write(&mut self, batch: &ChangeBatch) -> Result<()> {
         let updates_to_fill = self.updates_to_fill(batch).await?;
-        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !needs_former_rows(batch) {
+        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !self.cutter.may_fill_any(batch) {
             return self.write_without_former_keys(batch.clone()).await;
         }
         // In a table without a key, no stored row can be told to be the earlier version.
@@ -327,16 +336,13 @@ impl Completer {
     }
 }
 
-fn needs_former_rows(batch: &ChangeBatch) -> bool {
-    !batch.unchanged.is_empty() && (0..batch.len()).any(|row| parts::needs_former_row(batch, row))
-}
-
 #[async_trait]
 impl Writer for Completer {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.note_columns(batch.rows.schema_ref());
         let last = batch.len().checked_sub(1).map(|row| batch.record(row));
-        if self.keeps_deleted_rows && needs_former_rows(&batch) {
+        // Without a look-up, each part would cost a scan of the table.
+        if self.cutter.may_fill_any(&batch) && (self.keeps_deleted_rows || self.writer.lookup().is_some()) {
             self.write_in_parts(&batch).await?;
         } else if self.has_work(&batch) {
             self.complete_and_write(&batch).await?;
@@ -344,11 +350,7 @@ impl Writer for Completer {
             self.just_departed.remove(&batch.split);
             self.writer.write(batch).await?;
         }
-        if let Some((copies, last)) = self.copies.as_mut().zip(last) {
-            copies.advance_past(&last);
-        }
-        self.has_table = true;
-        self.has_uncommitted_rows = true;
+        self.note_written(last);
         Ok(())
     }
 
@@ -374,6 +376,12 @@ impl Writer for Completer {
 
     fn buffered_bytes(&self) -> usize {
         self.writer.buffered_bytes()
+    }
+
+    fn limit_memory(&mut self, memory_bytes: usize) {
+        self.memory_bytes = memory_bytes;
+        self.cutter.target_bytes = memory_bytes / 2;
+        self.writer.limit_memory(memory_bytes);
     }
 
     async fn spill(&mut self) -> Result<()> {

@@ -1,43 +1,61 @@
-//! Cuts a batch with changed keys into parts, for a writer that keeps deleted rows by itself.
+//! Cuts a batch into parts, which bounds the memory: records are small, and the values that they leave out are long.
 //!
-//! Such a table may not keep a key's last row, as under an ordering column, so only its writer can say what a former
-//! key had. A part therefore ends before a change of key whose former key it has written. Parts also bound the memory,
-//! since the records are small and the values that they leave out are long.
+//! A writer that keeps deleted rows by itself may not keep a key's last row, as under an ordering column, so only it
+//! can say what a former key had. For it, a part also ends before a change of key whose former key it has written.
 
 use std::collections::HashSet;
 
 use anabranch_api::{ChangeBatch, Op};
 
-const FIRST_ARRIVALS: usize = 64;
+const FIRST_FILLS: usize = 64;
 /// The next values may be much longer than the last ones, so parts stay this small however short those were.
-const MOST_ARRIVALS: usize = 1024;
+const MOST_FILLS: usize = 1024;
 
 /// Whether a row leaves out values that are stored under its former key.
 pub(crate) fn needs_former_row(batch: &ChangeBatch, row: usize) -> bool {
     batch.ops.get(row + 1) == Some(&Op::FormerKey) && batch.left_out(row).next().is_some()
 }
 
-/// Learns how many rows that need a former row fit in one part. Each part costs a look-up, so they should be large.
+/// Learns how many rows that may need values fit in one part. Each part costs a look-up, so they should be large.
 pub(super) struct Cutter {
-    max_arrivals: usize,
-    target_bytes: usize,
+    max_fills: usize,
+    pub(super) target_bytes: usize,
+    /// The writer does. It then also applies partial updates by itself.
+    keeps_deleted_rows: bool,
 }
 
 impl Cutter {
-    pub(super) fn new(target_bytes: usize) -> Self {
-        Self { max_arrivals: FIRST_ARRIVALS, target_bytes }
+    pub(super) fn new(target_bytes: usize, keeps_deleted_rows: bool) -> Self {
+        Self { max_fills: FIRST_FILLS, target_bytes, keeps_deleted_rows }
+    }
+
+    pub(super) fn may_fill_any(&self, batch: &ChangeBatch) -> bool {
+        !batch.unchanged.is_empty() && (0..batch.len()).any(|row| self.may_fill(batch, row))
+    }
+
+    fn may_fill(&self, batch: &ChangeBatch, row: usize) -> bool {
+        match self.keeps_deleted_rows {
+            true => needs_former_row(batch, row),
+            false => batch.left_out(row).next().is_some(),
+        }
     }
 
     /// The row before which the part that begins at the row `start` ends. `keys` has the key of each row.
     pub(super) fn end_of_part(&self, batch: &ChangeBatch, keys: &[String], start: usize) -> usize {
         let mut written = HashSet::new();
-        let mut arrivals = 0;
+        let mut fills = 0;
         for row in (start..batch.len()).filter(|&row| batch.ops[row] == Op::Upsert) {
-            if needs_former_row(batch, row) {
-                if arrivals == self.max_arrivals || written.contains(&keys[row + 1]) {
+            if self.may_fill(batch, row) {
+                let is_full = fills >= self.max_fills;
+                let ends_here = match self.keeps_deleted_rows {
+                    true => is_full || written.contains(&keys[row + 1]),
+                    // Copies are labelled by their records, so a record stays whole.
+                    false => is_full && batch.offsets[row - 1] != batch.offsets[row],
+                };
+                if ends_here {
                     return row;
                 }
-                arrivals += 1;
+                fills += 1;
             }
             written.insert(&keys[row]);
         }
@@ -46,15 +64,15 @@ impl Cutter {
 
     /// Takes note of how much a part has grown when it was filled in.
     pub(super) fn learn(&mut self, part: &ChangeBatch, filled: &ChangeBatch) {
-        let arrivals = (0..part.len()).filter(|&row| needs_former_row(part, row)).count();
-        if arrivals == 0 {
+        let fills = (0..part.len()).filter(|&row| self.may_fill(part, row)).count();
+        if fills == 0 {
             return;
         }
         let added_bytes = filled.data_bytes().saturating_sub(part.data_bytes());
-        let fitting = arrivals.saturating_mul(self.target_bytes) / added_bytes.max(1);
+        let fitting = fills.saturating_mul(self.target_bytes) / added_bytes.max(1);
         // A few short values say little, so the limit rises only when many have been seen.
-        let most = self.max_arrivals.max(4 * arrivals).min(MOST_ARRIVALS);
-        self.max_arrivals = fitting.clamp(1, most);
+        let most = self.max_fills.max(4 * fills).min(MOST_FILLS);
+        self.max_fills = fitting.clamp(1, most);
     }
 }
 
@@ -83,15 +101,15 @@ mod tests {
     fn parts_grow_with_short_values_and_shrink_with_the_first_long_ones() {
         let many = arrivals(2000, 0);
         let keys = Vec::from_iter((0..many.len()).map(|row| row.to_string()));
-        let mut cutter = Cutter::new(1_000_000);
+        let mut cutter = Cutter::new(1_000_000, true);
         let mut limit_after = |count, value_bytes| {
             cutter.learn(&arrivals(count, 0), &arrivals(count, value_bytes));
             cutter.end_of_part(&many, &keys, 0) / 2
         };
-        assert_eq!(limit_after(1, 10), FIRST_ARRIVALS);
+        assert_eq!(limit_after(1, 10), FIRST_FILLS);
         assert_eq!(limit_after(64, 10), 256);
-        assert_eq!(limit_after(256, 10), MOST_ARRIVALS);
-        assert_eq!(limit_after(1024, 10), MOST_ARRIVALS);
+        assert_eq!(limit_after(256, 10), MOST_FILLS);
+        assert_eq!(limit_after(1024, 10), MOST_FILLS);
         assert_eq!(limit_after(3, 100_000), 10);
     }
 }

@@ -9,8 +9,8 @@ use std::{
 };
 
 use anabranch_api::{
-    Buffered, ChangeBatch, CommitPolicy, Cursor, Durable, FilePath, Location, Op, OpenContext, Opened, Position,
-    Result, RowStream, Shape, Sink, Split, Unchanged, Writer, json_rows, lock, row_stream,
+    Buffered, ChangeBatch, CommitPolicy, Cursor, Durable, FilePath, Location, Lookup, Op, OpenContext, Opened,
+    Position, Result, RowStream, RowValues, Shape, Sink, Split, Unchanged, Writer, json_rows, lock, row_stream,
 };
 use arrow_array::{
     ArrayRef, Int32Array, Int64Array, ListArray, RecordBatch, StringArray,
@@ -21,7 +21,7 @@ use arrow_schema::Schema;
 use async_trait::async_trait;
 use tempfile::TempDir;
 
-use super::{fill::fill, with_completion};
+use super::{fill::fill, table_scan, with_completion};
 
 /// The sink refuses a row with this key.
 const REFUSED: i64 = 666;
@@ -335,4 +335,66 @@ fn a_column_takes_the_sinks_type_if_a_stored_value_needs_it() {
     assert_eq!(filled(ints, Arc::new(Int64Array::from(vec![1 << 40]))), r#"{"v":1}{"v":1099511627776}"#);
     let lists = Arc::new(ListArray::from_iter_primitive::<Int32Type, _, _>([Some([Some(1)]), None]));
     assert_eq!(filled(lists, Arc::new(StringArray::from(vec!["[2]"]))), r#"{"v":"[1]"}{"v":"[2]"}"#);
+}
+
+/// A writer with a look-up, which notes the size of each batch that it gets.
+struct Indexed(Table, Arc<Mutex<Vec<usize>>>);
+
+#[async_trait]
+impl Writer for Indexed {
+    async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
+        lock(&self.1).push(batch.data_bytes());
+        self.0.write(batch).await
+    }
+
+    fn lookup(&mut self) -> Option<&mut dyn Lookup> {
+        Some(self)
+    }
+
+    async fn commit(&mut self, position: Buffered) -> Result<Durable> {
+        self.0.commit(position).await
+    }
+}
+
+#[async_trait]
+impl Lookup for Indexed {
+    async fn stored_values(
+        &mut self,
+        batch: &ChangeBatch,
+        rows: &[usize],
+        columns: &[String],
+    ) -> Result<Vec<RowValues>> {
+        let key = ["id".to_owned()];
+        let keys = json_rows::keys(&batch.rows, &key)?;
+        let wanted = Vec::from_iter(rows.iter().map(|&row| keys[row].as_str()));
+        table_scan::find(self.0.read(0).await?, &key, &wanted, columns).await
+    }
+}
+
+#[tokio::test]
+async fn long_values_are_filled_in_a_part_at_a_time() {
+    const MEMORY_BYTES: usize = 200_000;
+    let text = |id: i64| format!("{id:02000}");
+    let ids = 1000..1400;
+    let rig = Rig::new();
+    rig.load(0, &Vec::from_iter(ids.clone().map(|id| Record::Put(id, text(id))))).await;
+
+    let context = OpenContext::new(MEMORY_BYTES, false);
+    let sizes = Arc::new(Mutex::new(Vec::new()));
+    let opened = rig.table.open(&context).await.unwrap();
+    let opened = Opened { writer: Box::new(Indexed(rig.table.clone(), sizes.clone())), ..opened };
+    let folder = Location::parse(&FilePath(rig.state.path().into())).unwrap();
+    let sink = Arc::new(rig.table.clone());
+    let mut writer =
+        with_completion(sink, opened, &context, vec!["id".into()], &rig.shape, Some(&folder)).await.unwrap().writer;
+    let changes = ids.clone().flat_map(|from| match from % 3 {
+        0 => vec![Record::PartialUpdate(from), Record::Move { from, to: -from }],
+        1 => vec![Record::Departure(from), Record::Arrival { from, to: -from }],
+        _ => vec![Record::Arrival { from, to: -from }, Record::Departure(from)],
+    });
+    writer.write(batch(400, &Vec::from_iter(changes))).await.unwrap();
+    writer.commit(position(1200)).await.unwrap();
+    assert_eq!(rig.rows(), ids.map(|id| (-id, text(id))).collect());
+    assert!(lock(&sizes).iter().all(|&bytes| bytes < MEMORY_BYTES), "{sizes:?}");
+    assert!(rig.files().is_empty());
 }

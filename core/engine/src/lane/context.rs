@@ -17,7 +17,7 @@ use crate::{
 
 /// What the lanes of one sink share.
 pub(crate) struct SinkResources {
-    pub(super) memory: Arc<SinkMemory>,
+    pub(crate) memory: Arc<SinkMemory>,
     pub(super) rate_limit: RateLimit,
     /// Leads to the feeds.
     pub(super) subscriptions: mpsc::Sender<Subscription>,

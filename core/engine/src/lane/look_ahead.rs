@@ -104,7 +104,7 @@ impl Lane {
             tables: vec![read.clone()],
             specs: self.run.specs(),
             until: self.run.options.once.then(|| self.run.end.clone()),
-            memory_bytes: self.run.shares.cache_bytes_per_sink,
+            memory_bytes: self.run.shares().cache_bytes_per_sink,
             sets_aside: true,
         };
         let mut reader = open_read(source, request).await?;

@@ -1,6 +1,6 @@
 //! Opens a lane's writer, checks that it may go on from its position, and subscribes to the source there.
 
-use anabranch_api::{Durable, Error, Opened, Position, Result, SourceKind};
+use anabranch_api::{Durable, Error, OpenContext, Opened, Position, Result, SourceKind};
 use jiff::Timestamp;
 
 use super::{
@@ -17,8 +17,7 @@ use crate::{
 
 /// It is safe to cancel. The position that it returns has only the lane's own splits.
 pub(super) async fn open_writer(lane: &Lane) -> Result<Opened> {
-    let job = &lane.run.job;
-    let mut context = job.open_context_among(lane.run.tables().len(), lane.run.options.once);
+    let mut context = OpenContext::new(lane.resources.memory.cache_bytes_per_lane(), lane.run.options.once);
     context.alarm = lane.progress.alarm.clone();
     context.flushes = lane.progress.flushes.clone();
     stand_by(lane).await?;

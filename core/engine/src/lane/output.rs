@@ -35,6 +35,8 @@ pub(super) struct Output<'a> {
     pub(super) position: Position,
     pub(super) guard: SchemaGuard,
     pub(super) buffer: BufferShare,
+    /// The memory for caches that the writer was last told of.
+    cache_bytes: Option<usize>,
     pub(super) dead_letters: DeadLetterBuffer<'a>,
     /// The columns that it has seen are committed with the position.
     pub(super) exclusions: ExclusionWatch,
@@ -58,6 +60,7 @@ impl<'a> Output<'a> {
             writer: opened.writer,
             guard,
             buffer: BufferShare::new(&lane.resources.memory),
+            cache_bytes: None,
             dead_letters: DeadLetterBuffer::new(lane, position.notes.dead_letters),
             exclusions: ExclusionWatch::new(&lane.table.spec, &position, opened.schema.as_ref(), is_one_sequence),
             position,
@@ -113,12 +116,21 @@ impl<'a> Output<'a> {
 
     /// Has the writer empty its buffer, if the sink's buffers are full and this one holds more than its part.
     pub(super) async fn spill_if_needed(&mut self) -> Result<()> {
+        self.follow_cache_share();
         self.measure_buffer();
         if self.buffer.must_spill() {
             self.writer.spill().await?;
             self.measure_buffer();
         }
         Ok(())
+    }
+
+    /// The share shrinks as the job finds more tables.
+    fn follow_cache_share(&mut self) {
+        let bytes = self.lane.resources.memory.cache_bytes_per_lane();
+        if self.cache_bytes.replace(bytes) != Some(bytes) {
+            self.writer.limit_memory(bytes);
+        }
     }
 
     fn measure_buffer(&mut self) {

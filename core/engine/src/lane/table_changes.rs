@@ -117,7 +117,7 @@ async fn delete_stored(output: &mut Output<'_>, at: &RecordId, range: Option<&dy
     output.commit_now().await?;
     if output.guard.has_table() {
         let lane = output.lane;
-        let mut stored = lane.target().sink.read(lane.run.shares.cache_bytes_per_sink).await?;
+        let mut stored = lane.target().sink.read(lane.run.shares().cache_bytes_per_sink).await?;
         while let Some(rows) = stored.recv().await {
             let mut keys = keys::project(&rows?, &lane.key())?;
             if let Some(range) = range {

@@ -10,7 +10,7 @@ use anabranch_api::{
     cluster::{Assignment, Shard, place_of},
 };
 
-use crate::{Job, JobTable, OnDrop, Target, WorkUnit, run::Work};
+use crate::{Job, JobTable, OnDrop, Target, WorkUnit, memory::Shares, run::Work};
 
 impl Work {
     /// The sinks for which this process writes a table. Each comes with the splits that the process writes to it, or
@@ -21,6 +21,16 @@ impl Work {
             Self::All | Self::Shard(_) => (0..table.targets.len()).map(|sink| (sink, None)).collect(),
             Self::Assigned(assignment) => assigned_lanes(&**assignment, job, table),
         }
+    }
+
+    /// Divides the memory among those of `tables` that this process writes.
+    pub(crate) fn shares(&self, job: &Job, tables: &[Arc<JobTable>]) -> Shares {
+        let ours = tables.iter().filter(|table| !self.lanes(job, table).is_empty());
+        Shares::new(job.memory_limit_bytes, ours.count(), job.sinks.len())
+    }
+
+    pub(crate) fn count_lanes(&self, job: &Job, tables: &[Arc<JobTable>]) -> usize {
+        tables.iter().map(|table| self.lanes(job, table).len()).sum()
     }
 }
 

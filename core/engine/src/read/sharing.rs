@@ -157,22 +157,21 @@ impl Feeds {
 
     /// Finds the smallest further feed of a sink that needs one more and may not have it.
     fn feed_to_replace(&self, subscriptions: &[Arc<Subscription>]) -> Option<usize> {
-        let feeds_of = |sink| self.feeds.iter().enumerate().filter(move |(_, feed)| feed.memory.contains_key(&sink));
+        let feeds_of = |sink| self.feeds.iter().enumerate().filter(move |(_, feed)| feed.is_main.contains_key(&sink));
         let mut sinks = subscriptions.iter().map(|it| it.lane.id.sink);
         let full = sinks.find(|&sink| feeds_of(sink).count() >= MAX_FEEDS_PER_SINK)?;
-        let is_main = |feed: &RunningFeed| feed.memory.get(&full) == Some(&self.run.shares.reader_bytes_per_sink);
+        let is_main = |feed: &RunningFeed| feed.is_main.get(&full) == Some(&true);
         feeds_of(full).min_by_key(|(_, feed)| (is_main(feed), feed.open().count())).map(|(index, _)| index)
     }
 
     fn spawn(&mut self, subscriptions: Subscriptions) {
-        let whole = self.run.shares.reader_bytes_per_sink;
-        let share_of = |sink| {
-            let is_taken = self.feeds.iter().any(|feed| feed.memory.get(&sink) == Some(&whole));
-            (sink, if is_taken { whole / 2 } else { whole })
-        };
-        let memory: BTreeMap<_, _> = subscriptions.iter().map(|it| share_of(it.lane.id.sink)).collect();
-        let task = tokio::spawn(feed::serve(self.run.clone(), subscriptions.clone(), memory.values().sum()));
-        self.feeds.push(RunningFeed { subscriptions, memory, task, started: Instant::now(), rejoin_until: None });
+        let has_main = |sink| self.feeds.iter().any(|feed| feed.is_main.get(&sink) == Some(&true));
+        let sinks = group_by(&subscriptions, |it| it.lane.id.sink).into_keys();
+        let is_main: BTreeMap<_, _> = sinks.map(|sink| (sink, !has_main(sink))).collect();
+        let whole = self.run.shares().reader_bytes_per_sink;
+        let memory_bytes = is_main.values().map(|&is_main| if is_main { whole } else { whole / 2 }).sum();
+        let task = tokio::spawn(feed::serve(self.run.clone(), subscriptions.clone(), memory_bytes));
+        self.feeds.push(RunningFeed { subscriptions, is_main, task, started: Instant::now(), rejoin_until: None });
     }
 }
 
@@ -190,8 +189,8 @@ fn can_share(source: &dyn Source, first: &[Arc<Subscription>], second: &[Arc<Sub
 
 struct RunningFeed {
     subscriptions: Subscriptions,
-    /// The reader memory that it has from each of its sinks.
-    memory: BTreeMap<usize, usize>,
+    /// For each of its sinks, whether it has that sink's whole share of reader memory.
+    is_main: BTreeMap<usize, bool>,
     task: JoinHandle<()>,
     started: Instant,
     /// It is set once the feed has come close to one that its lanes can rejoin.

@@ -24,6 +24,9 @@ use crate::{
     progress::{LaneProgress, Side},
 };
 
+/// What a queued event takes beside its steps. In a stream that mixes many tables, most events have nothing else.
+const ENVELOPE_BYTES: usize = size_of::<Delivery>() + size_of::<Event>() + size_of::<Summary>();
+
 /// The sink's queue memory bounds it, rather than a count.
 pub(crate) type Queue = mpsc::UnboundedReceiver<Delivery>;
 
@@ -225,7 +228,7 @@ impl Subscription {
         }
         let mut event = Box::new(event.clone());
         event.steps = event.steps.iter().filter_map(|step| step.between(from, u64::MAX)).collect();
-        let room = self.reserve(event.size_bytes()).await?;
+        let room = self.reserve(event.size_bytes() + ENVELOPE_BYTES).await?;
         let mut state = self.state();
         if let Some(summary) = summary {
             state.delivered.note_event(&event.split, summary, self.lane.splits.is_some());

@@ -22,7 +22,7 @@ use tokio::{
 
 use self::{acknowledge::Acknowledger, search::log_partial_failure};
 use crate::{
-    discovery::{Finder, Found},
+    discovery::{Finder, Found, RefusedTable},
     job::{Job, JobTable, LaneId},
     lane::{self, Command, Lane, SinkResources},
     progress::LaneProgress,
@@ -44,6 +44,8 @@ pub(crate) async fn replicate(mut job: Job, options: RunOptions, work: Work) -> 
     let Some(found) = options.shutdown.run_until_cancelled(found).await else { return Ok(()) };
     let fail_all = |error: &Error| options.progress.lanes().iter().for_each(|lane| lane.record_end(Some(error)));
     let (mut end, finder) = found.inspect_err(fail_all).map_err(|error| vec![error])?;
+    let fits = (options.check_memory)(job.memory_limit_bytes, work.count_lanes(&job, &job.tables));
+    fits.inspect_err(fail_all).map_err(|error| vec![error])?;
     let journal = Journal::for_writing(&mut job, &mut end);
     let run = Arc::new(Run::new(job, options.clone(), work.clone(), end));
     let lanes = Supervisor::new(run.clone()).run(finder.filter(|_| !options.once));
@@ -84,10 +86,10 @@ struct LaneHandle {
 
 impl Supervisor {
     fn new(run: Arc<Run>) -> Self {
-        run.options.progress.buffer_limit_bytes.store(run.shares.buffer_bytes_per_sink, Relaxed);
+        run.options.progress.buffer_limit_bytes.store(run.shares().buffer_bytes_per_sink, Relaxed);
         let feeds = Feeds::new(run.clone());
         Self {
-            sinks: run.job.sinks.iter().map(|_| SinkResources::new(run.shares, feeds.subscriptions())).collect(),
+            sinks: run.job.sinks.iter().map(|_| SinkResources::new(run.shares(), feeds.subscriptions())).collect(),
             feeds,
             lanes: BTreeMap::new(),
             tasks: JoinSet::new(),
@@ -174,14 +176,32 @@ impl Supervisor {
         }
     }
 
-    async fn add(&mut self, found: Found) {
+    async fn add(&mut self, mut found: Found) {
+        self.refuse_beyond_memory(&mut found);
         for table in found.refused {
             self.run.options.progress.record_refusal(&self.run.job, &table);
             self.fail(table.cause);
         }
-        for table in found.tables {
+        if found.tables.is_empty() {
+            return;
+        }
+        let first_id = self.run.add_tables(&found.tables);
+        let shares = self.run.shares();
+        self.sinks.iter().for_each(|sink| sink.memory.shrink(shares));
+        self.run.options.progress.buffer_limit_bytes.store(shares.buffer_bytes_per_sink, Relaxed);
+        for (id, table) in (first_id..).zip(&found.tables) {
             tracing::info!("table {}: found, with the key {}", table.spec.name, table.spec.key.join(", "));
-            self.start_lanes(self.run.add_table(table.clone()), &table).await;
+            self.start_lanes(id, table).await;
+        }
+    }
+
+    /// Refuses the new tables if they do not all fit into `memory-limit`. Those that already run go on.
+    fn refuse_beyond_memory(&self, found: &mut Found) {
+        let Run { job, options, work, .. } = &*self.run;
+        let lanes = self.lanes.len() + work.count_lanes(job, &found.tables);
+        if let Err(cause) = (options.check_memory)(job.memory_limit_bytes, lanes) {
+            let refuse = |table: Arc<JobTable>| RefusedTable { name: table.spec.name.clone(), cause: cause.clone() };
+            found.refused.extend(found.tables.drain(..).map(refuse));
         }
     }
 

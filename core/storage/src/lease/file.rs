@@ -9,12 +9,15 @@ use std::{
 
 use anabranch_api::{Error, Location, Result};
 
+use super::file_lock::FileLock;
 use crate::private::{create_folders, file_options};
 
 /// A lock on a file. The kernel releases it when its holder dies, so a restart takes over at once.
 #[derive(Debug)]
 pub(super) struct FileLease {
-    file: File,
+    _lock: FileLock,
+    /// The device and the inode of the locked file.
+    identity: (u64, u64),
     path: PathBuf,
 }
 
@@ -27,7 +30,8 @@ impl FileLease {
         is_shared: bool,
     ) -> Result<Result<Self, String>> {
         let io = |cause| Error::io(format_args!("cannot write to {what}"), &cause);
-        path.parent().map_or(Ok(()), |folder| create_folders(within, folder)).map_err(io)?;
+        let folder = path.parent().unwrap_or(path);
+        create_folders(within, folder).map_err(io)?;
         let mut file =
             file_options(within).read(true).write(true).create(true).truncate(false).open(path).map_err(io)?;
         match if is_shared { file.try_lock_shared() } else { file.try_lock() } {
@@ -42,24 +46,21 @@ impl FileLease {
         // The file's text only serves the message above. The lock alone decides who holds the lease.
         let holder = super::holder() + "\n";
         file.set_len(0).and_then(|()| file.write_all(holder.as_bytes())).map_err(io)?;
-        Ok(Ok(Self { file, path: path.to_owned() }))
+        let identity @ (device, _) = file.metadata().map(identity).map_err(io)?;
+        Ok(Ok(Self { _lock: FileLock::keep(file, folder, device), identity, path: path.to_owned() }))
     }
 
     /// Fails if the file was removed or replaced, after which the lock keeps nobody out.
     pub(super) fn verify(&self) -> Result<()> {
-        let identity = |metadata: fs::Metadata| (metadata.dev(), metadata.ino());
-        match (self.file.metadata().map(identity), fs::metadata(&self.path).map(identity)) {
-            (Ok(held), Ok(present)) if held == present => Ok(()),
+        match fs::metadata(&self.path).map(identity) {
+            Ok(present) if present == self.identity => Ok(()),
             _ => Err(Error::failed(format!("the lease {} was removed while it was held", self.path.display()))),
         }
     }
 }
 
-impl Drop for FileLease {
-    fn drop(&mut self) {
-        // Closing is not enough while a child process that is being spawned still shares the descriptor.
-        let _ = self.file.unlock();
-    }
+fn identity(metadata: fs::Metadata) -> (u64, u64) {
+    (metadata.dev(), metadata.ino())
 }
 
 pub(super) fn is_held(path: &Path) -> Result<bool> {

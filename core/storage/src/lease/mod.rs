@@ -5,6 +5,7 @@
 //! lease with a term, that lease [fences](anabranch_api::fence) its writes below the lease's folder.
 
 mod file;
+mod file_lock;
 mod object;
 #[cfg(test)]
 mod tests;

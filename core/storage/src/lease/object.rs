@@ -11,7 +11,7 @@ use std::{
 };
 
 use anabranch_api::{
-    Error, LeaseTerm, Result, blocking,
+    Error, LeaseTerm, Result,
     envelope::Envelope,
     fence::{Fence, FencingToken},
     lock,
@@ -21,7 +21,7 @@ use serde::{Deserialize, Serialize};
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
-use crate::{Storage, Version};
+use crate::{Storage, ThreadLimit, Version};
 
 const ENVELOPE: Envelope = Envelope::new(1).with_repair_hint("stop every job that uses it, and delete it");
 /// The fractions of a term after which the holder renews the lease, and after which it stops writing if that has
@@ -35,6 +35,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const CLOCK_STEP: Duration = Duration::from_secs(1);
 const LONGEST_TERM: Duration = Duration::from_secs(3600);
 const RELEASE_LIMIT: Duration = Duration::from_secs(5);
+
+/// Renewals have threads of their own, so that they never wait for other work.
+static RENEWALS: ThreadLimit = ThreadLimit::new(32);
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 struct Record {
@@ -233,9 +236,9 @@ async fn renew(held: Arc<Held>) {
     let mut pause = term.mul_f64(RENEWAL);
     while !held.lost.is_cancelled() {
         tokio::time::sleep(pause).await;
-        let held = held.clone();
+        let renewed = held.clone();
         // A failure need not be reported here: the writes that the lease then fences off report an outage.
-        let is_renewed = blocking(move || held.rewrite(|_| {})).await.is_ok();
+        let is_renewed = RENEWALS.run(held.storage.location(), move || renewed.rewrite(|_| {})).await.is_ok();
         pause = if is_renewed { term.mul_f64(RENEWAL) } else { term / POLLS_PER_TERM };
     }
 }

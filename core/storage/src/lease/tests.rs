@@ -123,3 +123,24 @@ async fn format_version_1_stays_readable_and_another_is_refused() {
     })
     .await;
 }
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn many_leases_on_a_disk_take_few_descriptors_and_are_plain_file_locks() {
+    let folder = tempfile::tempdir().unwrap();
+    let storage = Storage::new(&Location::parse(&FilePath(folder.path().into())).unwrap()).unwrap();
+    let names = Vec::from_iter((0..200).map(|number| format!("lease-{number}")));
+    let take = |name: &String| Lease::acquire(&storage, name, "the table", LeaseTerm::of(LONG)).unwrap();
+    let leases = Vec::from_iter(names.iter().map(take));
+    let open_files = fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
+    assert!(open_files.filter(|path| path.starts_with(folder.path())).count() <= 16);
+
+    // This is how every release takes the lease.
+    let is_free = |name: &String| fs::File::open(folder.path().join(name)).unwrap().try_lock().is_ok();
+    assert!(!names.iter().any(is_free));
+    assert!(leases.iter().all(|lease| lease.verify().is_ok()));
+    fs::remove_file(folder.path().join(&names[199])).unwrap();
+    assert!(leases[199].verify().is_err());
+    drop(leases);
+    assert!(names[..199].iter().all(is_free));
+}

@@ -1,13 +1,9 @@
 //! Runs a writer's table services when its settings say: after each commit, in the background, at the end of
 //! a run, or not at all.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-        mpsc::{self, SyncSender},
-    },
-    thread::{self, JoinHandle},
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
 };
 
 use anabranch_api::{Error, OpenContext, Result};
@@ -18,7 +14,7 @@ use anabranch_client_hudi::{
 use super::Services;
 use crate::{
     config::CompactionMode,
-    permits,
+    permits::BackgroundWork,
     settings::{Action, Settings},
 };
 
@@ -41,10 +37,8 @@ enum When {
 }
 
 struct Background {
-    /// Holds at most one request, since one run serves all that came before it.
-    wake: SyncSender<()>,
+    work: BackgroundWork,
     cancelled: Arc<AtomicBool>,
-    thread: JoinHandle<()>,
 }
 
 impl Scheduler {
@@ -120,7 +114,7 @@ impl Scheduler {
                     Some(background) => background,
                     None => self.start_background()?,
                 };
-                let _ = self.background.insert(background).wake.try_send(());
+                self.background.insert(background).work.wake();
                 Ok(())
             }
             When::AtTheEnd => Ok(()),
@@ -139,28 +133,23 @@ impl Scheduler {
         // The other cores are left to the writing.
         let mut services = Services { cores: 1, ..Services::new(table.clone(), settings.clone(), *memory_bytes) };
         let cancelled = services.cancelled.clone();
-        let (wake, requests) = mpsc::sync_channel(1);
-        let thread = thread::Builder::new().name("table-services".into()).spawn(move || {
-            for () in requests {
-                // A failure here loses nothing, so the writing goes on.
-                if let Err(error) =
-                    permits::for_upkeep(|| services.proceed()).and_then(|_permit| run_if_free(&mut services))
-                    && services.proceed().is_ok()
-                {
-                    let table = &services.settings.table.name;
-                    tracing::warn!("table {table}: upkeep failed, and is tried again later: {error}");
-                }
+        let work = BackgroundWork::new(move || {
+            // A failure here loses nothing, so the writing goes on.
+            if let Err(error) = run_if_free(&mut services)
+                && services.proceed().is_ok()
+            {
+                let table = &services.settings.table.name;
+                tracing::warn!("table {table}: upkeep failed, and is tried again later: {error}");
             }
-        });
-        Ok(Background { wake, cancelled, thread: thread.map_err(|cause| Error::io("cannot start a thread", &cause))? })
+        })?;
+        Ok(Background { work, cancelled })
     }
 
     /// Ends background work at its next batch. An unfinished compaction keeps its plan.
     pub(crate) fn stop(&mut self) {
-        if let Some(Background { wake, cancelled, thread }) = self.background.take() {
+        if let Some(Background { work, cancelled }) = self.background.take() {
             cancelled.store(true, Relaxed);
-            drop(wake);
-            let _ = thread.join();
+            work.stop();
         }
     }
 }

@@ -165,7 +165,7 @@ impl Flush<'_> {
 
 /// Drops the cached hashes that do not fit, oldest first, and those that recent flushes have not used. Returns the
 /// bytes that the rest take.
-fn make_room(groups: &mut FileGroups, memory_bytes: usize, flush: u64) -> usize {
+pub(super) fn make_room(groups: &mut FileGroups, memory_bytes: usize, flush: u64) -> usize {
     const IDLE_FLUSHES: u64 = 16;
     let mut cached: Vec<_> =
         groups.groups.iter_mut().map(|group| &mut group.keys).filter(|k| k.hashes.is_some()).collect();

@@ -130,6 +130,11 @@ impl TableWriter {
         self.buffered_bytes
     }
 
+    pub(crate) fn limit_memory(&mut self, memory_bytes: usize) {
+        self.memory_bytes = memory_bytes;
+        locate::make_room(&mut self.groups, memory_bytes / 2, self.flushes);
+    }
+
     pub(crate) fn close(mut self) -> Result<()> {
         if let Some(commit) = self.open_commit.take() {
             self.with_lease(|this| recovery::remove_uncommitted_files(&this.table, &commit.transaction.abort()?))?;

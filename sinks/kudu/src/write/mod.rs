@@ -284,6 +284,10 @@ impl Writer for KuduWriter {
         self.session.as_ref().map_or(0, Session::buffered_bytes)
     }
 
+    fn limit_memory(&mut self, memory_bytes: usize) {
+        self.memory_bytes = memory_bytes;
+    }
+
     async fn spill(&mut self) -> Result<()> {
         self.flush().await
     }
