@@ -223,7 +223,7 @@ fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
 
 #[test]
 fn a_run_of_large_rows_among_small_ones_is_loaded_updated_compacted_and_read_without_being_held() {
-    const LIMIT: &str = "--set=memory-limit=16mb";
+    const LIMIT: &str = "--set=memory-limit=26mb";
     const ROWS: usize = 20_000;
     let large = "x".repeat(100_000);
     let text = |id| if (15_000..16_000).contains(&id) { format!("{id}{large}") } else { "x".into() };

@@ -14,7 +14,7 @@ use anabranch_client_hudi::{
 use super::Services;
 use crate::{
     config::CompactionMode,
-    permits::BackgroundWork,
+    permits::{self, BackgroundWork},
     settings::{Action, Settings},
 };
 
