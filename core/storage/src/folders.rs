@@ -1,8 +1,9 @@
 //! Folders, which a disk and HDFS have, and an object store only implies.
 
-use std::{fs, io};
+use std::{collections::BTreeMap, fs, io};
 
 use anabranch_api::{Result, location::Service};
+use object_store::path::Path;
 
 use crate::{
     FileInfo, Listing, Storage, join,
@@ -19,6 +20,22 @@ impl Storage {
         let Listing { mut files, folders } = self.list_with_markers(folder)?;
         files.retain(|file| !is_marker(file, &folders));
         Ok(Listing { files, folders })
+    }
+
+    /// The files of all folders at any depth, by their paths, from the top-level folder `first` on in the order of
+    /// names. An object store gives a thousand for each request, however many folders they are in. Returns `None` for a
+    /// disk and HDFS, which have no such listing.
+    pub fn list_from(&self, first: &str) -> Result<Option<BTreeMap<String, Vec<FileInfo>>>> {
+        let (Store::Objects(store), None) = (&self.store, self.location.on_disk()) else { return Ok(None) };
+        let list = async |root: Path| {
+            let start = Path::parse(join(root.as_ref(), first))?;
+            Store::list_objects(store.as_ref(), &root, &start).await
+        };
+        let mut folders = BTreeMap::<_, Vec<_>>::new();
+        for (folder, file) in self.request("list", "", list)?.unwrap_or_default() {
+            folders.entry(folder).or_default().push(file);
+        }
+        Ok(Some(folders))
     }
 
     fn list_with_markers(&self, folder: &str) -> Result<Listing> {

@@ -3,6 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
+use futures::TryStreamExt;
 use jiff::Timestamp;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode, Result as StoreResult, path::Path};
 
@@ -38,6 +39,20 @@ impl Store {
             false => file_info(object),
         });
         Ok(Listing { folders: folders.collect(), files: files.collect() })
+    }
+
+    /// The files at any depth whose paths sort after `start`, each with its folder's path from `folder`.
+    pub(super) async fn list_objects(
+        store: &dyn ObjectStore,
+        folder: &Path,
+        start: &Path,
+    ) -> StoreResult<Vec<(String, FileInfo)>> {
+        let with_folder = |object: ObjectMeta| {
+            let mut parts: Vec<_> = object.location.prefix_match(folder).into_iter().flatten().collect();
+            parts.pop();
+            (parts.iter().map(AsRef::as_ref).collect::<Vec<&str>>().join("/"), file_info(&object))
+        };
+        store.list_with_offset(Some(folder), start).map_ok(with_folder).try_collect().await
     }
 
     pub(super) async fn head(&self, path: &Path) -> StoreResult<FileInfo> {

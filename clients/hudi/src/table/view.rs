@@ -14,6 +14,7 @@ use crate::{
 };
 
 const MAX_PARTITION_DEPTH: usize = 64;
+const META_FOLDER: &str = ".hoodie";
 
 /// A base file or a log, by its name within its partition.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -76,16 +77,50 @@ impl FileGroup {
 
 /// The partitions, and the files in each. Like Hudi, it does not look for partitions inside one.
 pub fn list_partitions(table: &Table, tasks: u32) -> Result<Vec<(String, Vec<FileInfo>)>> {
+    let top = table.storage.list("")?;
+    if is_partition(&top.files) {
+        return Ok(vec![(String::new(), top.files)]);
+    }
+    let folders: Vec<_> = top.folders.into_iter().filter(|name| name != META_FOLDER).collect();
+    let Some(first) = folders.iter().min() else { return Ok(Vec::new()) };
+    // A store that sorts names in another way may leave folders out.
+    let is_complete = |all: &BTreeMap<String, _>| {
+        let seen: BTreeSet<_> = all.keys().filter_map(|path| path.split('/').next()).collect();
+        folders.iter().all(|name| seen.contains(name.as_str()))
+    };
+    match table.storage.list_from(first)?.filter(is_complete) {
+        Some(all) => Ok(partitions_among(all)),
+        None => walk(table, folders, tasks),
+    }
+}
+
+fn is_partition(files: &[FileInfo]) -> bool {
+    files.iter().any(|file| file.name.starts_with(PARTITION_MARKER))
+}
+
+fn partitions_among(folders: BTreeMap<String, Vec<FileInfo>>) -> Vec<(String, Vec<FileInfo>)> {
+    let mut partitions = BTreeMap::new();
+    // A folder sorts before those inside it.
+    for (path, files) in folders {
+        let is_nested = path.match_indices('/').any(|(end, _)| partitions.contains_key(&path[..end]));
+        if is_partition(&files) && !is_nested && !path.split('/').any(|name| name == META_FOLDER) {
+            partitions.insert(path, files);
+        }
+    }
+    partitions.into_iter().collect()
+}
+
+/// Finds the partitions among and below the folders of `level`, with a listing for each folder.
+fn walk(table: &Table, mut level: Vec<String>, tasks: u32) -> Result<Vec<(String, Vec<FileInfo>)>> {
     let mut partitions = Vec::new();
-    let mut level = vec![String::new()];
-    for _ in 0..MAX_PARTITION_DEPTH {
+    for _ in 1..MAX_PARTITION_DEPTH {
         let listed = parallel::map(level, tasks, |path| Ok((table.storage.list(&path)?, path)))?;
         level = Vec::new();
         for (listing, path) in listed {
-            if listing.files.iter().any(|file| file.name.starts_with(PARTITION_MARKER)) {
+            if is_partition(&listing.files) {
                 partitions.push((path, listing.files));
             } else {
-                level.extend(listing.folders.iter().filter(|name| *name != ".hoodie").map(|name| join(&path, name)));
+                level.extend(listing.folders.iter().filter(|name| *name != META_FOLDER).map(|name| join(&path, name)));
             }
         }
         if level.is_empty() {
