@@ -113,9 +113,16 @@ fn the_objects_that_mark_folders_are_taken_for_neither_input_nor_features() {
     for folder in [".schema", ".temp/20200101000000000", ".bucket_index/consistent_hashing_metadata"] {
         bucket.create_folder(&format!("lake/t/.hoodie/{folder}"));
     }
+    // A table's folders are examined only after another program's commit.
+    let foreign_commit = || {
+        let now = jiff::Timestamp::now().strftime("%Y%m%d%H%M%S%3f");
+        bucket.put(&format!("lake/t/.hoodie/{now}.deltacommit"), "{}");
+    };
+    foreign_commit();
     bucket.put("in/2.jsonl", &row(2));
     job.run("run", &["--once", &source]).assert_success();
     assert_eq!(count(&job), 2);
     bucket.put("lake/t/.hoodie/.schema/20200101000000000.schemacommit", "{}");
+    foreign_commit();
     job.run("run", &["--once", &source]).assert_error(&["schema-on-read history"]);
 }

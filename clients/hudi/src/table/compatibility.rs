@@ -46,13 +46,19 @@ pub fn unsupported(what: String) -> Error {
         .with_hint("write to a new path, or have Spark copy the table into one without that")
 }
 
-/// An error for each such feature that shows only in the schema or in the table's folders.
-pub fn unsupported_state(table: &Table, schema: &TableSchema) -> Result<Vec<Error>> {
+/// An error for each such feature that shows only with the schema.
+pub fn unsupported_state(table: &Table, schema: &TableSchema) -> Vec<Error> {
     let mut found = Vec::new();
     if table.definition.key.is_empty() {
         found.push("no record key".into());
     }
     found.extend(table.definition.compared_column().and_then(|field| merge_mode::ordering_obstacle(field, schema)));
+    found.into_iter().map(unsupported).collect()
+}
+
+/// An error for each such feature that shows only in the table's folders, where another program's write has left it.
+pub fn unsupported_folders(table: &Table) -> Result<Vec<Error>> {
+    let mut found = Vec::new();
     for (folder, what) in [
         (".hoodie/.bucket_index/consistent_hashing_metadata", "consistent hashing"),
         (".hoodie/.bucket_index/partition_bucket_index_meta/configs", "bucket counts by partition"),

@@ -85,10 +85,14 @@ fn find_obstacles(
     let schema = table.schema(&snapshot.timeline)?;
     let checkpoint = Checkpoint::recover(storage, &snapshot.timeline)?;
     if properties.is_some() {
-        let unsupported = compatibility::unsupported_state(&table, &schema)?;
+        let is_takeover = !table.definition.is_recorded || checkpoint.has_later_foreign_write;
+        let mut unsupported = compatibility::unsupported_state(&table, &schema);
+        if is_takeover {
+            unsupported.extend(compatibility::unsupported_folders(&table)?);
+        }
         let has_usual_rows = has_usual_rows && unsupported.is_empty();
         obstacles.extend(unsupported);
-        if has_usual_rows && (!table.definition.is_recorded || checkpoint.has_later_foreign_write) {
+        if has_usual_rows && is_takeover {
             let groups = view::live_groups(&table, &snapshot, settings.config.listing_tasks)?;
             let has_right_index = obstacles.note(takeover::check_index(&table.definition, &groups))?;
             obstacles.note(takeover::check_rows(&mut table, &snapshot, &schema, &groups, has_right_index))?;
