@@ -13,7 +13,7 @@ use anabranch_client_hudi::{
 use anabranch_storage::{PositionLayers, Storage};
 use serde::{Deserialize, Serialize};
 
-use crate::settings::Settings;
+use crate::{settings::Settings, table::key_index::MANIFEST_KEY};
 
 pub(crate) const POSITION_KEY: &str = "anabranch.position";
 /// A copy of the last position, in case another writer archives the commit that holds it. A position that moves without
@@ -59,6 +59,8 @@ pub(crate) struct Checkpoint {
     /// The last commit with a position, if any.
     instant: String,
     pub(crate) has_later_foreign_write: bool,
+    /// What that commit says of the key index.
+    pub(crate) key_index: Option<String>,
     uses_streamer_v2: bool,
     carried: BTreeMap<String, String>,
 }
@@ -80,12 +82,14 @@ impl Checkpoint {
             };
             let (position, layers) = decoded.map_err(|error| error.context(timeline.describe(instant)))?;
             let uses_streamer_v2 = extra.contains_key(STREAMER_KEY_V2);
+            let key_index = extra.remove(MANIFEST_KEY);
             extra.retain(|key, _| STREAMER_RESET_KEYS.contains(&key.as_str()));
             return Ok(Self {
                 position,
                 layers,
                 instant: instant.time.clone(),
                 has_later_foreign_write,
+                key_index,
                 uses_streamer_v2,
                 carried: extra,
             });

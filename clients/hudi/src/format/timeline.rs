@@ -161,6 +161,13 @@ impl Timeline {
         commits
     }
 
+    /// Whether the commit at this time is the last that is no compaction, also by the times of the files. Its instant
+    /// alone does not show that, since another program may have begun earlier, or have a clock that is behind.
+    pub fn is_last_commit(&self, time: &str) -> bool {
+        let commits = self.newest_first();
+        commits.first().is_some_and(|last| last.time == time && commits.iter().all(|it| it.written <= last.written))
+    }
+
     /// The oldest write that a worker may have open while others commit.
     pub(crate) fn first_open_write(&self) -> Option<&Instant> {
         self.pending("deltacommit").next().filter(|_| self.version >= 8)

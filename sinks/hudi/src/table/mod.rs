@@ -4,6 +4,7 @@ pub(crate) mod deleted_rows;
 pub(crate) mod duplicates;
 pub(crate) mod inspect;
 pub(crate) mod key_hash;
+pub(crate) mod key_index;
 mod key_scope;
 mod mismatches;
 mod obstacles;

@@ -2,6 +2,7 @@
 
 mod bounds;
 mod key_changes;
+mod key_index;
 mod late_changes;
 mod model;
 mod object_store;

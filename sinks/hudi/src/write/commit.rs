@@ -20,7 +20,10 @@ use super::{
     held,
     open_commit::OpenCommit,
 };
-use crate::checkpoint::POSITION_KEY;
+use crate::{
+    checkpoint::POSITION_KEY,
+    table::key_index::{KeyIndex, MANIFEST_KEY},
+};
 
 impl TableWriter {
     /// The open commit, after opening one if there is none.
@@ -114,13 +117,17 @@ impl TableWriter {
             transaction.replace(self.replaced_groups(which)?);
         }
         let instant = transaction.instant().to_owned();
-        let entries = self.checkpoint.entries(&self.table.storage, position)?;
+        let mut entries = self.checkpoint.entries(&self.table.storage, position)?;
+        if let Some(index) = &mut self.key_index {
+            entries.insert(MANIFEST_KEY.to_owned(), index.prepare_commit(&instant)?);
+        }
         transaction.commit(held(&self.lease)?, &mut self.snapshot.timeline, schema, entries)?;
         tracing::debug!("table {}: committed {instant}", self.settings.table.name);
         self.checkpoint.keep_copy(&self.table.storage, Some(&instant), position)?;
         self.checkpoint.position.clone_from(position);
         self.checkpoint.remove_unused_layers(&self.table.storage, &self.snapshot.timeline);
         self.tombstones.iter_mut().try_for_each(|tombstones| tombstones.after_commit(&self.table.storage))?;
+        self.key_index.iter_mut().try_for_each(KeyIndex::after_commit)?;
         Ok(is_changed && self.snapshot.timeline.commits().any(|other| other.time > instant))
     }
 

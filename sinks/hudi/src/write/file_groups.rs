@@ -105,10 +105,6 @@ impl FileGroups {
         self.by_path.contains_key(path)
     }
 
-    pub(super) fn is_current(&self, partition: PartitionId) -> bool {
-        self.partitions[partition as usize].is_current
-    }
-
     pub(super) fn path_of(&self, group: &FileGroupState) -> &str {
         &self.partitions[group.partition as usize].path
     }

@@ -55,7 +55,7 @@ impl TableWriter {
         let schema = &self.admitter.schema;
         let files = CommitFiles::new(settings, table, &self.snapshot, schema, &instant, self.memory_bytes);
         let flush = Flush::new(settings, files, &buffer, self.flushes);
-        let hits = flush.locate(groups, self.memory_bytes / 2)?;
+        let hits = flush.locate(groups, &mut self.key_index)?;
         let mut stored = flush.read_stored(groups, &hits)?;
         if flush.uses_tombstones() && self.tombstones.is_none() {
             let columns = block::key_columns(flush.files.schema, table.definition.ordering.as_deref());
@@ -71,6 +71,7 @@ impl TableWriter {
             commit.moved.add(flush.keys.text(key), self.memory_bytes);
         }
         let mut changes = flush.assign(groups, &outcomes, &hits, &stored);
+        self.key_index.iter_mut().try_for_each(|index| flush.tell_index(index, groups, &changes))?;
         if flush.writes_logs() && table.definition.unique_keys == UniqueKeys::Unknown {
             for (&index, changes) in &mut changes {
                 let is_rewritten = changes.needs_rewrite || !groups.groups[index].open.staged.is_empty();
@@ -255,11 +256,7 @@ impl<'a> Flush<'a> {
         for ((((index, form, changes), name), copy), size) in tasks.iter().zip(names).zip(copy_names).zip(sizes?) {
             let group = &mut groups.groups[*index];
             group.files.logs.extend(copy.map(|name| DataFile { name, size }));
-            let upserts =
-                changes.upserts.iter().map(|row| self.keys.buffer[row.batch as usize].keys.value(row.row as usize));
-            group
-                .keys
-                .add(upserts.chain(changes.deletes.iter().filter(|(_, rank)| rank.is_some()).map(|(key, _)| *key)));
+            group.keys.add(changes.kept_keys(self.keys.buffer));
             self.files.record(
                 group,
                 &groups.partitions[group.partition as usize].path,

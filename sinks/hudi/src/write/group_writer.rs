@@ -19,6 +19,7 @@ use anabranch_client_hudi::{
 use anabranch_storage::join;
 
 use super::{
+    admit::Admitted,
     file_groups::{FileGroupState, FileGroups},
     gather::Gatherer,
     key_table::RowId,
@@ -44,6 +45,15 @@ pub(super) struct Changes<'a> {
     pub(super) last_rows: Vec<RowId>,
     pub(super) deletes: Vec<(&'a str, Option<&'a Rank>)>,
     pub(super) needs_rewrite: bool,
+}
+
+impl Changes<'_> {
+    /// The keys of which the group keeps something that a later change may depend on: a row, or the rank of a delete.
+    pub(super) fn kept_keys<'k>(&'k self, buffer: &'k [Admitted]) -> impl Iterator<Item = &'k str> + Clone {
+        let rows = self.upserts.iter().chain(&self.last_rows);
+        let ranked = self.deletes.iter().filter(|(_, rank)| rank.is_some());
+        rows.map(|row| buffer[row.batch as usize].keys.value(row.row as usize)).chain(ranked.map(|(key, _)| *key))
+    }
 }
 
 /// What is needed to name, write and read the files of the open commit.

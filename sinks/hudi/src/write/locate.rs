@@ -1,10 +1,9 @@
 //! Finds the file groups that may hold each buffered key.
 //!
 //! A file group that holds a key is never missed. One may be named that no longer holds it, which costs only a needless
-//! delete. Key ranges rule out most file groups without reading them. For the rest the keys are read, and their hashes
-//! cached.
-
-use std::collections::BTreeSet;
+//! delete. Where a row can change its partition, the key index names the partitions, and buckets then give the file
+//! groups. Otherwise the file groups are searched: key ranges rule out most of them, and for the rest the keys are read
+//! and their hashes cached.
 
 use anabranch_api::Result;
 use anabranch_client_hudi::{format::keys::KeyRange, table::block};
@@ -13,10 +12,15 @@ use hashbrown::{HashMap, HashSet};
 use super::{
     file_groups::{FileGroups, PartitionId},
     flush_context::Flush,
+    indexing,
     key_summary::KeySummary,
     key_table::{Key, KeyId},
 };
-use crate::{config::PartitionChanges, settings::Action, table::key_hash};
+use crate::{
+    config::PartitionChanges,
+    settings::Action,
+    table::{key_hash, key_index::KeyIndex},
+};
 
 /// Pairs of a key and the index of a file group that may hold it, sorted.
 #[derive(Default)]
@@ -29,12 +33,12 @@ impl Flush<'_> {
     }
 
     /// Whether a key may be stored in another partition than that of its last change.
-    fn may_be_elsewhere(&self, key: &Key) -> bool {
+    pub(super) fn may_be_elsewhere(&self, key: &Key) -> bool {
         let looks_up = self.settings.config.partition_changes == PartitionChanges::Lookup;
         self.partition_can_change && (looks_up || key.has_delete || key.place.partition.is_none())
     }
 
-    fn is_searched(&self, key: &Key) -> bool {
+    pub(super) fn is_searched(&self, key: &Key) -> bool {
         self.settings.action != Action::Append
             && (self.table.definition.buckets.is_none() || self.needs_state(key) || self.may_be_elsewhere(key))
     }
@@ -48,18 +52,52 @@ impl Flush<'_> {
         }
     }
 
-    /// The partitions that this flush has to know, or `None` if it needs all of them.
-    fn needed_partitions(&self) -> Option<Vec<PartitionId>> {
-        if self.settings.action != Action::Append && self.keys.keys.iter().any(|key| self.may_be_elsewhere(key)) {
-            return None;
+    /// Also makes sure that `groups` knows the partitions which the flush writes to.
+    pub(super) fn locate(&self, groups: &mut FileGroups, index: &mut Option<KeyIndex>) -> Result<Hits> {
+        let definition = &self.table.definition;
+        let keeps_index = indexing::is_kept(definition, self.settings, groups.is_shared);
+        let looks_elsewhere =
+            self.settings.action != Action::Append && self.keys.keys.iter().any(|key| self.may_be_elsewhere(key));
+        if keeps_index && looks_elsewhere && index.is_none() {
+            *index = Some(self.build_index(groups)?);
         }
-        let runs = self.keys.buffer.iter().flat_map(|batch| batch.places.chunk_by(|a, b| a.partition == b.partition));
-        Some(runs.filter_map(|run| run[0].partition).collect::<BTreeSet<_>>().into_iter().collect())
+        let places = index.as_mut().map(|index| self.ask_index(index, groups)).transpose()?;
+        let partitions = match &places {
+            None if looks_elsewhere => None,
+            places => Some(self.partitions_with(places.as_deref().unwrap_or_default(), groups)),
+        };
+        groups.load(partitions.as_deref(), self.table, self.files.snapshot, self.settings.config.listing_tasks)?;
+        let mut hits = match places.filter(|_| definition.buckets.is_some()) {
+            Some(places) => {
+                let group_of =
+                    |key: KeyId, partition| groups.in_bucket(partition, self.keys.keys[key as usize].place.bucket);
+                places.into_iter().filter_map(|(key, partition)| Some((key, group_of(key, partition)?))).collect()
+            }
+            None => {
+                let for_index = if keeps_index { indexing::share_of(self.files.memory_bytes) } else { 0 };
+                self.search(groups, partitions.as_deref(), self.files.memory_bytes / 2 - for_index)?
+            }
+        };
+        hits.sort_unstable();
+        hits.dedup();
+        Ok(Hits(hits))
     }
 
-    pub(super) fn locate(&self, groups: &mut FileGroups, memory_bytes: usize) -> Result<Hits> {
-        let partitions = self.needed_partitions();
-        groups.load(partitions.as_deref(), self.table, self.files.snapshot, self.settings.config.listing_tasks)?;
+    /// The partitions of the buffer's rows and those in `places`, sorted.
+    fn partitions_with(&self, places: &[(KeyId, PartitionId)], groups: &FileGroups) -> Vec<PartitionId> {
+        let mut is_needed = vec![false; groups.partitions.len()];
+        let own = self.keys.buffer.iter().flat_map(|batch| &batch.places).filter_map(|place| place.partition);
+        own.chain(places.iter().map(|place| place.1)).for_each(|partition| is_needed[partition as usize] = true);
+        (0..).zip(is_needed).filter_map(|(partition, is_needed)| is_needed.then_some(partition)).collect()
+    }
+
+    /// Searches the file groups of these partitions, or with `None` those of the whole table.
+    fn search(
+        &self,
+        groups: &mut FileGroups,
+        partitions: Option<&[PartitionId]>,
+        memory_bytes: usize,
+    ) -> Result<Vec<(KeyId, usize)>> {
         let keys = &self.keys.keys;
         let mut by_bucket: HashMap<u32, Vec<(u128, KeyId)>> = HashMap::new();
         for (id, key) in (0..).zip(keys).filter(|(_, key)| !groups.groups.is_empty() && self.is_searched(key)) {
@@ -76,7 +114,7 @@ impl Flush<'_> {
             let Some((sorted, edges)) = by_bucket.get(&group.bucket).zip(range_edges.get_mut(&group.bucket)) else {
                 continue;
             };
-            if !groups.is_current(group.partition) {
+            if partitions.is_some_and(|partitions| partitions.binary_search(&group.partition).is_err()) {
                 continue;
             }
             let range = self.range_of(groups, index)?;
@@ -127,9 +165,7 @@ impl Flush<'_> {
                 }
             }
         }
-        hits.sort_unstable();
-        hits.dedup();
-        Ok(Hits(hits))
+        Ok(hits)
     }
 
     fn range_of(&self, groups: &mut FileGroups, index: usize) -> Result<KeyRange> {

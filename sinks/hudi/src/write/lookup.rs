@@ -105,7 +105,7 @@ impl TableWriter {
         let schema = &self.admitter.schema;
         let files = CommitFiles::new(&self.settings, &self.table, &self.snapshot, schema, instant, self.memory_bytes);
         let search = Flush::new(&self.settings, files, &buffer, self.flushes);
-        let hits = search.locate(&mut self.groups, self.memory_bytes / 2)?;
+        let hits = search.locate(&mut self.groups, &mut self.key_index)?;
         let mut stored = search.read_stored(&self.groups, &hits)?;
         // A deleted row that was found may be outdated: the row may have moved to another partition before its delete,
         // whose files have been rewritten. The history is then asked instead.

@@ -1,8 +1,8 @@
 //! Turns changes into commits.
 //!
 //! Each batch is checked and added to a buffer (`admit`). A flush finds the buffer's distinct keys (`key_table`) and
-//! the file groups that hold them (`locate`), decides which change to each key wins (`settle`), and writes the winners
-//! into the open commit. The commit publishes the files together with the source position.
+//! the file groups that hold them (`locate`, `indexing`), decides which change to each key wins (`settle`), and writes
+//! the winners into the open commit. The commit publishes the files together with the source position.
 
 mod admit;
 mod commit;
@@ -15,6 +15,7 @@ mod flush_context;
 mod gather;
 mod group_writer;
 mod history;
+mod indexing;
 mod key_summary;
 mod key_table;
 mod late_changes;
@@ -51,7 +52,7 @@ use crate::{
     checkpoint::Checkpoint,
     services::scheduler::Scheduler,
     settings::Settings,
-    table::{recovery, tombstones::Tombstones},
+    table::{key_index::KeyIndex, recovery, tombstones::Tombstones},
 };
 
 /// The writer of a table, or of a part of it. All but [`TableWriter::write`] and
@@ -71,6 +72,8 @@ pub(crate) struct TableWriter {
     buffer: Vec<Admitted>,
     buffered_bytes: usize,
     groups: FileGroups,
+    /// `None` until a look-up needs one, and where none is kept.
+    key_index: Option<KeyIndex>,
     /// Read when they are first needed.
     tombstones: Option<Tombstones>,
     open_commit: Option<OpenCommit>,

@@ -20,7 +20,7 @@ use anabranch_client_hudi::{
 use anabranch_storage::Storage;
 use arrow_schema::SchemaRef;
 
-use super::{Planner, TableWriter, admit::Admitter, file_groups::FileGroups};
+use super::{Planner, TableWriter, admit::Admitter, file_groups::FileGroups, indexing};
 use crate::{
     checkpoint::Checkpoint,
     lease::{lease_path, take_lease, wait_for_lease},
@@ -28,6 +28,7 @@ use crate::{
     settings::{Action, Settings},
     table::{
         inspect::{Inspection, inspect, inspect_for_writing},
+        key_index::KeyIndex,
         open_table, recovery,
     },
 };
@@ -126,12 +127,21 @@ impl TableWriter {
             services.at_open(&snapshot.timeline)?;
             snapshot = table.snapshot()?;
         }
+        let index_bytes = indexing::share_of(context.memory_bytes);
+        let key_index = match indexing::is_kept(&table.definition, &settings, part.is_some()) {
+            true if exists => {
+                KeyIndex::open(&storage, &snapshot.timeline, checkpoint.key_index.as_deref(), index_bytes)?
+            }
+            true => Some(KeyIndex::empty(&storage, index_bytes)),
+            false => None,
+        };
         let known_schema = (!schema.is_empty()).then(|| schema.logical.clone());
         let mut writer = Self {
             admitter: Admitter::new(schema),
             groups: FileGroups::new(settings.replaces.is_some() || !exists, part.is_some(), &snapshot),
             buffer: Vec::new(),
             buffered_bytes: 0,
+            key_index,
             tombstones: None,
             open_commit: None,
             rewrite: Default::default(),

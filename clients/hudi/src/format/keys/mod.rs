@@ -206,7 +206,12 @@ impl KeyRange {
     }
 
     #[inline]
-    pub(crate) fn merge(&mut self, other: Self) {
+    pub fn contains(self, ordinal: u128) -> bool {
+        self.first <= ordinal && ordinal <= self.last
+    }
+
+    #[inline]
+    pub fn merge(&mut self, other: Self) {
         *self = Self { first: self.first.min(other.first), last: self.last.max(other.last) };
     }
 
