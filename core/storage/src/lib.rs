@@ -152,8 +152,19 @@ impl Storage {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
-        let bytes = self.request("read", path, async |at| self.store.get(&at, Some(range.clone())).await)?;
+        let bytes = self.request("read", path, async |at| match self.read_from_disk(path, &range) {
+            Some(bytes) => Ok(bytes),
+            None => self.store.get(&at, Some(range.clone())).await,
+        })?;
         bytes.filter(|bytes| bytes.len() as u64 == range.end - range.start).ok_or_else(|| self.vanished(path))
+    }
+
+    /// Reads on this thread, since the store's turn to another costs more than a small read does. A failure is left for
+    /// the store to meet and explain.
+    fn read_from_disk(&self, path: &str, range: &Range<u64>) -> Option<Bytes> {
+        let file = std::fs::File::open(self.location.on_disk()?.join(path)).ok()?;
+        let is_within = file.metadata().ok()?.len() >= range.end;
+        is_within.then(|| Region::of_file(file, path, range.clone()).bytes().ok())?
     }
 
     /// Creates or replaces a file.
