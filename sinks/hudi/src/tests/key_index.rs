@@ -153,6 +153,14 @@ fn rows_move_rightly_among_more_keys_than_the_memory_holds() {
 }
 
 #[test]
+fn a_flush_that_overfills_the_buffer_leaves_evenly_filled_pages() {
+    let fixture = by_day("even", json!({}));
+    fixture.upsert(&rows(0..20_000, |id| id % 2, 1));
+    let bytes: u64 = fixture.runs().iter().map(|run| run.size).sum();
+    assert!(bytes < 190_000, "{bytes}");
+}
+
+#[test]
 fn the_entries_of_keys_that_have_gone_are_dropped() {
     let fixture = by_day("churn", json!({"table.type": "COPY_ON_WRITE"}));
     let mut most_bytes = 0;

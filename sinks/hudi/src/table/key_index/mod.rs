@@ -187,13 +187,11 @@ impl KeyIndex {
         }
         entries.sort_unstable();
         let mut found = std::mem::take(&mut self.found).into_iter().peekable();
-        for entry in entries {
+        entries.retain(|&entry| {
             while found.next_if(|&known| known < entry).is_some() {}
-            if found.peek() != Some(&entry) {
-                self.push(entry, instant)?;
-            }
-        }
-        Ok(())
+            found.peek() != Some(&entry)
+        });
+        self.append(entries, instant)
     }
 
     /// Hashes a partition. `read_keys` must visit each key that its files have, those of the open commit too.
@@ -206,28 +204,32 @@ impl KeyIndex {
         let number = self.next_number();
         self.partitions[slot as usize].restart(Some(number));
         let mut range = KeyRange::EMPTY;
+        let mut entries = Vec::new();
         let mut outcome = Ok(());
         read_keys(&mut |key| {
             range.add(key);
             if outcome.is_ok() {
-                outcome = self.push(Entry::new(Hash::of(key), slot), instant);
+                entries.push(Entry::new(Hash::of(key), slot));
+            }
+            if entries.len() == LEAST_BUFFERED_ENTRIES {
+                outcome = self.append(std::mem::take(&mut entries), instant);
             }
         })?;
+        outcome?;
         self.partitions[slot as usize].set_range(range);
-        outcome
+        self.append(entries, instant)
     }
 
-    fn push(&mut self, entry: Entry, instant: &str) -> Result<()> {
-        let partition = &mut self.partitions[entry.slot() as usize];
-        partition.entries += 1;
-        partition.stored_in = None;
-        let room = (self.memory_bytes / 2 / size_of::<Entry>()).max(LEAST_BUFFERED_ENTRIES);
-        // Doubling must not take the buffer past its room.
-        if self.buffer.len() == self.buffer.capacity() {
-            let left = room.saturating_sub(self.buffer.len());
-            self.buffer.reserve_exact(self.buffer.len().max(page::CAPACITY).min(left));
+    /// The entries all go into one run. A part of sorted entries would crowd into a part of a run's pages.
+    fn append(&mut self, mut entries: Vec<Entry>, instant: &str) -> Result<()> {
+        for entry in &entries {
+            let partition = &mut self.partitions[entry.slot() as usize];
+            partition.entries += 1;
+            partition.stored_in = None;
         }
-        self.buffer.push(entry);
+        self.buffer.reserve_exact(entries.len());
+        self.buffer.append(&mut entries);
+        let room = (self.memory_bytes / 2 / size_of::<Entry>()).max(LEAST_BUFFERED_ENTRIES);
         if self.buffer.len() < room { Ok(()) } else { self.write_run(instant) }
     }
 
