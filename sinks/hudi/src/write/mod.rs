@@ -135,6 +135,7 @@ impl TableWriter {
 
     pub(crate) fn limit_memory(&mut self, memory_bytes: usize) {
         self.memory_bytes = memory_bytes;
+        self.key_index.iter_mut().for_each(|index| index.limit_memory(indexing::share_of(memory_bytes)));
         locate::make_room(&mut self.groups, memory_bytes / 2, self.flushes);
     }
 

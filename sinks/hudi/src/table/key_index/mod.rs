@@ -118,6 +118,10 @@ impl KeyIndex {
         Ok(Some(self))
     }
 
+    pub(crate) fn limit_memory(&mut self, memory_bytes: usize) {
+        self.memory_bytes = memory_bytes;
+    }
+
     /// By their slots.
     pub(crate) fn partitions(&self) -> &[Partition] {
         &self.partitions
