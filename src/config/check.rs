@@ -71,7 +71,9 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
 
     let entries: Vec<_> = config.table_names().iter().filter_map(|name| check_table(config, name)).collect();
     let group = settings.as_ref().and_then(|settings| settings.cluster.group.as_deref());
-    let source = check_source(config, &SourceContext { job_name, group, tables: &entries });
+    let memory_limit_bytes = settings.as_ref().map_or(usize::MAX, JobConfig::memory_limit_bytes);
+    let sinks = config.sink_names().len();
+    let source = check_source(config, &SourceContext { job_name, group, tables: &entries, memory_limit_bytes, sinks });
     let mut targets = Targets::new(state.clone(), settings.as_ref(), source.as_deref());
     let mut tables = Vec::new();
     let mut wanted = Vec::new();

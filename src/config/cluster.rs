@@ -78,7 +78,9 @@ impl ClusterConfig {
         };
         let tables = [Arc::new(TableSpec::new(topic, &[]))];
         let mut found = Vec::new();
-        let source = config.check(&SourceContext { job_name: name, group: Some(name), tables: &tables }, &mut found);
+        // A group reads no records.
+        let job = SourceContext { job_name: name, group: Some(name), tables: &tables, memory_limit_bytes: 0, sinks: 0 };
+        let source = config.check(&job, &mut found);
         problems
             .extend(found.into_iter().map(|problem| Problem { key: format!("cluster.{}", problem.key), ..problem }));
         source?.capabilities().group

@@ -96,6 +96,10 @@ impl JobConfig {
         LeaseTerm { length: self.lease_term.0, is_transferable: self.cluster.group.is_some() }
     }
 
+    pub(super) fn memory_limit_bytes(&self) -> usize {
+        self.memory_limit.0.try_into().unwrap_or(usize::MAX)
+    }
+
     /// A job with no sinks and no tables yet. `state` is its own folder.
     pub(super) fn job(&self, source: Arc<dyn Source>, state: Option<Location>, problems: &mut Vec<Problem>) -> Job {
         let dead_letter_store = self.dead_letter_store(&*source, state.as_ref(), problems);
@@ -105,7 +109,7 @@ impl JobConfig {
             name: self.name.clone(),
             lease_term: self.lease_term(),
             group: self.cluster.check(&*source, problems),
-            memory_limit_bytes: self.memory_limit.0.try_into().unwrap_or(usize::MAX),
+            memory_limit_bytes: self.memory_limit_bytes(),
             sinks: Vec::new(),
             tables: Vec::new(),
             journal: None,

@@ -129,8 +129,10 @@ pub(super) fn check(config: &mut Config<'_>, section: &Section<'_>) -> Option<Jo
     source.safety_margin = kudu.safety_margin.unwrap_or(source.safety_margin);
     source.login = kudu.login.clone();
     source.security = kudu.security.clone();
-    let source = source
-        .check(&SourceContext { job_name: &name, group: None, tables: std::slice::from_ref(&entry) }, &mut of_source);
+    let tables = std::slice::from_ref(&entry);
+    let memory_limit_bytes = shared.memory_limit_bytes();
+    let context = SourceContext { job_name: &name, group: None, tables, memory_limit_bytes, sinks: 1 };
+    let source = source.check(&context, &mut of_source);
     problems.extend(of_source.into_iter().map(|problem| under_our_key(problem, "job.sourceMasterAddresses")));
     let lease_term = shared.lease_term();
     let planner = state.ok().map(|checkpoints| KuduPlanner { checkpoints, lanes: shared.lanes, lease_term, kudu });

@@ -1,7 +1,11 @@
-//! Codecs, and the parameters that size a fetch.
+//! Codecs, the parameters that size a fetch, and what messages may cost in memory.
 
 use super::row;
-use crate::support::{kafka::Topic, lake::Lake};
+use crate::support::{
+    kafka::{Message, Topic},
+    lake::Lake,
+    process::peak_megabytes,
+};
 
 #[test]
 #[ignore = "needs Kafka"]
@@ -13,6 +17,54 @@ fn every_compression_codec_is_read() {
     let lake = Lake::from_topic(&topic, "json", "", "");
     lake.run_once().assert_success();
     assert_eq!(lake.ids(), Vec::from_iter(0..1000));
+}
+
+/// A broker compresses with Java's libraries, whose frames differ from librdkafka's.
+#[test]
+#[ignore = "needs Kafka"]
+fn every_codec_is_read_as_java_writes_it() {
+    for codec in ["gzip", "snappy", "lz4", "zstd"] {
+        let topic = Topic::create_with("rows", 1, &[("compression.type", codec)]);
+        topic.produce_with(&[("linger.ms", "50")], (0..3000).map(row));
+        let lake = Lake::from_topic(&topic, "json", "", "");
+        lake.run_once().assert_success();
+        assert_eq!(lake.ids(), Vec::from_iter(0..3000), "{codec}");
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_response_that_grows_a_thousandfold_is_not_held_decompressed() {
+    let topic = Topic::create("rows", 1);
+    // Padding in a header has to be decompressed like any other, but costs a debug build no time to decode.
+    let padding = vec![b' '; 400_000];
+    let padded = (0..1000).map(|id| row(id).header("padding", padding.clone()));
+    topic.produce_with(&[("compression.codec", "zstd")], padded);
+    let lake = Lake::from_topic(&topic, "json", "", "");
+    let peak = peak_megabytes(&mut lake.command("run", &["--once"]));
+    assert!(peak < 200, "{peak} MB");
+    assert_eq!(lake.ids(), Vec::from_iter(0..1000));
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_message_too_long_for_the_memory_limit_stops_its_table_with_a_limit_that_works() {
+    const SMALL_LIMIT: &str = "--set=memory-limit=96mb";
+    for codec in ["none", "zstd"] {
+        let topic = Topic::create_with("rows", 1, &[("max.message.bytes", "20000000")]);
+        let long = Message::new(r#"{"id": 2}"#, format!(r#"{{"id": 2, "text": "{}"}}"#, "x".repeat(12 << 20)));
+        let settings = [("message.max.bytes", "20000000"), ("compression.codec", codec)];
+        topic.produce_with(&settings, [row(1), long, row(3)]);
+        let lake = Lake::from_topic(&topic, "json", "", "");
+        let stopped =
+            lake.run("run", &["--once", SMALL_LIMIT, "--set=on-bad-record=dead-letter", "--set=state=./state"]);
+        let needed = stopped.stderr.split("set `memory-limit` to ").nth(1).and_then(|rest| rest.split(' ').next());
+        let raised = format!("--set=memory-limit={}", needed.expect(&stopped.stderr));
+        stopped.assert_error(&["offset 1", "the record has 13 MB"]);
+        assert_eq!(lake.ids(), [1]);
+        lake.run("run", &["--once", &raised]).assert_success();
+        assert_eq!(lake.ids(), [1, 2, 3]);
+    }
 }
 
 /// The size of the largest fetch response, from the client's own log.

@@ -143,3 +143,21 @@ impl Drop for Running {
 fn text_of(file: &NamedTempFile) -> String {
     String::from_utf8_lossy(&fs::read(file.path()).expect("captured output")).into_owned()
 }
+
+/// The peak resident memory of a command, in megabytes, without what the allocator merely keeps for reuse.
+pub(crate) fn peak_megabytes(command: &mut Command) -> u64 {
+    let mut job = Running::spawn(command.env("MIMALLOC_PURGE_DELAY", "0"));
+    let mut peak = 0;
+    let status = format!("/proc/{}/status", job.id());
+    wait::until("the command to end", || {
+        // Until it bears its own name, the process may still show this one's memory.
+        let text = fs::read_to_string(&status).ok().filter(|text| text.starts_with("Name:\tanabranch\n"));
+        let text = text.unwrap_or_default();
+        let kilobytes = text.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()?.parse().ok());
+        peak = peak.max(kilobytes.unwrap_or(0) / 1024);
+        !job.is_running()
+    });
+    job.wait().assert_success();
+    assert!(peak > 0, "the memory was never read");
+    peak
+}

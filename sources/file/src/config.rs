@@ -6,7 +6,7 @@ use anabranch_api::{
     FilePath, ForeignOption, Location, OneOrMany, Problem, Source, SourceConfig, SourceContext, TimeSpan, defaults,
 };
 use anabranch_client_kerberos::LoginOptions;
-use anabranch_formats::{DecimalMarks, Decoding, Format, FormatOptions, check_metadata};
+use anabranch_formats::{DecimalMarks, Decoding, Format, FormatOptions, RecordLimit, check_metadata};
 use anabranch_storage::HdfsLogin;
 use arrow_schema::DataType;
 use encoding_rs::Encoding;
@@ -148,7 +148,9 @@ impl SourceConfig for FileConfig {
         let path = path.map(|path| path.with_login(&self.login, problems));
         problems.extend(path.as_ref().and_then(|path| path.unused_login("path")));
         check_metadata(job.tables, format, false, problems);
-        let decoding = Arc::new(Decoding::check(format, &self.format_options, problems));
+        let mut decoding = Decoding::check(format, &self.format_options, problems);
+        decoding.record_limit = RecordLimit::of(job);
+        let decoding = Arc::new(decoding);
         let settings = Settings {
             path: path?,
             format: self.format,

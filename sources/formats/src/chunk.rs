@@ -4,10 +4,7 @@ use std::sync::Arc;
 
 use anabranch_api::{Cursor, Split, TableId, order::Horizon};
 
-use crate::fault::Fault;
-
-/// A message or a file's record that is longer is a bad record.
-pub const MAX_RECORD_BYTES: usize = 64 << 20;
+use crate::{Oversize, fault::Fault};
 
 const PARTS: usize = 6;
 const ABSENT: u32 = u32::MAX;
@@ -29,6 +26,8 @@ pub struct Message<'a> {
     pub original: Option<&'a [u8]>,
     /// Why the source could not make a message of the record, as text.
     pub refusal: Option<&'a [u8]>,
+    /// Set if this only stands for a record that is too long to be held.
+    pub oversize: Option<Oversize>,
 }
 
 impl Message<'_> {
@@ -43,10 +42,7 @@ impl Message<'_> {
         if let Some(cause) = self.refusal {
             return Err(Fault::new(String::from_utf8_lossy(cause)));
         }
-        if self.key.unwrap_or_default().len() + self.value.unwrap_or_default().len() > MAX_RECORD_BYTES {
-            return Err(Fault::new(format!("the message is longer than {} MB", MAX_RECORD_BYTES >> 20)));
-        }
-        Ok(())
+        self.oversize.map_or(Ok(()), |oversize| Err(oversize.fault()))
     }
 }
 
@@ -81,6 +77,7 @@ struct Entry {
     timestamp: Option<i64>,
     start: usize,
     lengths: [u32; PARTS],
+    oversize: Option<Oversize>,
 }
 
 #[derive(Debug)]
@@ -123,14 +120,14 @@ impl Chunk {
     /// Copies a message in, and moves `end` past it.
     pub fn push(&mut self, message: Message<'_>) {
         let start = self.bytes.len();
-        let Message { offset, timestamp, key, value, former_key, new_key, original, refusal } = message;
+        let Message { offset, timestamp, key, value, former_key, new_key, original, refusal, oversize } = message;
         let lengths = [key, value, former_key, new_key, original, refusal].map(|part| {
             part.map_or(ABSENT, |part| {
                 self.bytes.extend_from_slice(part);
                 part.len() as u32
             })
         });
-        self.entries.push(Entry { offset, timestamp, start, lengths });
+        self.entries.push(Entry { offset, timestamp, start, lengths, oversize });
         self.end.offset = message.offset + 1;
     }
 
@@ -168,7 +165,7 @@ impl Chunk {
         let mut rest = &self.bytes[entry.start..];
         let [key, value, former_key, new_key, original, refusal] =
             entry.lengths.map(|length| if length == ABSENT { None } else { rest.split_off(..length as usize) });
-        let Entry { offset, timestamp, .. } = *entry;
-        Message { offset, timestamp, key, value, former_key, new_key, original, refusal }
+        let Entry { offset, timestamp, oversize, .. } = *entry;
+        Message { offset, timestamp, key, value, former_key, new_key, original, refusal, oversize }
     }
 }

@@ -93,6 +93,12 @@ impl Fault {
         }
     }
 
+    /// The error of a fault that stops its table, for a caller that has no table yet.
+    pub(crate) fn into_failure(mut self) -> Option<Error> {
+        let hint = self.0.hint.take().filter(|_| matches!(self.0.kind, Kind::Blocking))?;
+        Some(Error::failed(self.into_cause()).with_hint(hint))
+    }
+
     pub(crate) fn into_error(mut self, record: RecordId) -> Error {
         let hint = self.0.hint.take();
         let error = match std::mem::take(&mut self.0.kind) {

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
-    Decoding, Format, SortedOffsets, codecs,
+    Decoding, Format, RecordLimit, SortedOffsets, codecs,
     columns::{BinaryMode, DateOrder, DecimalMode, Placeholder, Settings, TimeMode},
     decoding::OnTruncate,
 };
@@ -71,6 +71,7 @@ impl Decoding {
             reads_default_values: false,
             cursor_at: |message| Cursor::at(message.offset),
             sorted: SortedOffsets::default(),
+            record_limit: RecordLimit::default(),
             codec,
             settings,
             on_truncate: options.on_truncate,

@@ -42,7 +42,8 @@ impl Messages {
     }
 
     fn at(&self, offset: u64) -> Option<Message<'_>> {
-        self.chunk.message_at(offset).filter(|_| self.withheld.binary_search(&offset).is_err())
+        let message = self.chunk.message_at(offset).filter(|message| message.oversize.is_none());
+        message.filter(|_| self.withheld.binary_search(&offset).is_err())
     }
 }
 

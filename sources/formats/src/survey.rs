@@ -30,6 +30,10 @@ pub enum Mention {
 impl Decoding {
     /// `Ok(Ok(None))` for a message without a row, and `Ok(Err(cause))` for one that is bad.
     pub fn sight(&self, message: &Message<'_>) -> Result<Result<Option<Sighting>, String>> {
+        // Passing over a message that a higher `memory-limit` would fit could leave its table without it.
+        if let Some(error) = message.oversize.and_then(|oversize| oversize.fault().into_failure()) {
+            return Err(error);
+        }
         let heading = self.heading(message);
         sort_fault(heading.map(|heading| {
             let heading = heading.filter(|heading| heading.concerns_rows && heading.op != Some(b't'))?;

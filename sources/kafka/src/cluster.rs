@@ -3,16 +3,13 @@
 use std::{
     collections::BTreeMap,
     ops::Range,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 
 use anabranch_api::{Error, Position, Result, Split, lock};
 use rdkafka::{
-    ClientConfig, ClientContext, Offset, TopicPartitionList,
+    ClientContext, Offset, TopicPartitionList,
     admin::{AdminClient, AdminOptions, OwnedResourceSpecifier, ResourceSpecifier},
     config::{FromClientConfigAndContext, RDKafkaLogLevel},
     consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext},
@@ -49,27 +46,17 @@ pub(crate) struct Context {
     last_error: Mutex<Option<String>>,
     /// A refused handshake. It is kept until a request succeeds, since the client reports it only once.
     refusal: Mutex<Option<Refusal>>,
-    has_seen_new_topic_id: AtomicBool,
 }
 
 impl Default for Context {
     fn default() -> Self {
-        Self {
-            began: Instant::now(),
-            last_error: Mutex::default(),
-            refusal: Mutex::default(),
-            has_seen_new_topic_id: AtomicBool::default(),
-        }
+        Self { began: Instant::now(), last_error: Mutex::default(), refusal: Mutex::default() }
     }
 }
 
 impl ClientContext for Context {
     fn log(&self, _level: RDKafkaLogLevel, facility: &str, message: &str) {
         tracing::debug!("librdkafka: {facility} {message}");
-        // The client would go on in a recreated topic, and this line is its only sign. A topic's first id replaces zeros.
-        if message.split_once(" changed id from ").is_some_and(|(_, ids)| !ids.starts_with("AAAAAAAAAAAAAAAAAAAAAA")) {
-            self.has_seen_new_topic_id.store(true, Ordering::Relaxed);
-        }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
@@ -90,11 +77,6 @@ impl ClientContext for Context {
 impl ConsumerContext for Context {}
 
 impl Context {
-    #[inline]
-    pub(crate) fn has_seen_new_topic_id(&self) -> bool {
-        self.has_seen_new_topic_id.load(Ordering::Relaxed)
-    }
-
     pub(crate) fn explain(&self, error: &KafkaError) -> String {
         lock(&self.last_error).clone().unwrap_or_else(|| error.to_string())
     }
@@ -108,16 +90,12 @@ impl Context {
 
 pub(crate) type Client = BaseConsumer<Context>;
 
-/// A separate client that reads one partition from `offset`, and reports when it is at the end.
-pub(crate) fn read_partition<C: ConsumerContext + Default + 'static>(
-    settings: &ClientSettings,
-    mut config: ClientConfig,
-    split: &Split,
-    offset: Offset,
-) -> Result<Arc<BaseConsumer<C>>> {
+/// A separate client that reads one partition from its start, and reports when it is at the end.
+pub(crate) fn read_partition(settings: &ClientSettings, memory_bytes: usize, split: &Split) -> Result<Arc<Client>> {
+    let mut config = settings.for_fetching(memory_bytes)?;
     config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
-    let client: Arc<BaseConsumer<C>> = settings.connect(&config)?;
-    client.assign(&partition_list([(split, offset)])?).map_err(Error::internal)?;
+    let client: Arc<Client> = settings.connect(&config)?;
+    client.assign(&partition_list([(split, Offset::Beginning)])?).map_err(Error::internal)?;
     Ok(client)
 }
 

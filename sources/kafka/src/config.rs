@@ -8,7 +8,7 @@ use anabranch_api::{
 use anabranch_client_kerberos::LoginOptions;
 use anabranch_formats::{
     AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, Decoding, Format, FormatOptions, KeyFormat,
-    ProtobufOptions, check_metadata,
+    ProtobufOptions, RecordLimit, check_metadata,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -205,6 +205,7 @@ impl SourceConfig for KafkaConfig {
         decoding.reads_default_values = self.reads_default_values;
         decoding.key_format = self.key_format;
         decoding.cursor_at = Resume::cursor_at;
+        decoding.record_limit = RecordLimit::of(job);
         let kerberos = KerberosOptions { login: self.kerberos_login, brokers: self.broker_names };
         let security =
             Security::check(self.protocol, self.tls, self.sasl, self.oauth, kerberos, &mut self.properties, problems);

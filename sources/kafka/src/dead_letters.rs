@@ -12,7 +12,7 @@ use anabranch_api::{
 };
 use async_trait::async_trait;
 use rdkafka::{
-    ClientContext, Message, Offset,
+    ClientContext, Message,
     consumer::Consumer,
     error::{KafkaError, RDKafkaErrorCode},
     message::{BorrowedMessage, DeliveryResult, Header, Headers, OwnedHeaders},
@@ -169,8 +169,7 @@ impl DeadLetterTopic {
         if held.is_empty() {
             return Ok(());
         }
-        let config = self.client.for_fetching(READ_BYTES)?;
-        let consumer = cluster::read_partition::<Context>(&self.client, config, &self.split, Offset::Beginning)?;
+        let consumer = cluster::read_partition(&self.client, READ_BYTES, &self.split)?;
         let mut heard_at = Instant::now();
         while heard_at.elapsed() < TIMEOUT {
             match consumer.poll(POLL_PERIOD) {

@@ -18,14 +18,14 @@ use crate::{
     arrivals::{self, ANY_TABLE},
     cluster::splits_of,
     fingerprint::Fingerprint,
-    poll::{Partition, Poller},
+    poll::{Partition, Polled, Poller},
     settings::Settings,
     topics::{last_part, place},
 };
 
 const MEMORY_BYTES: usize = 8 << 20;
 /// So that one response holds the start of many topics.
-const PARTITION_FETCH_BYTES: &str = "131072";
+const PARTITION_FETCH_BYTES: usize = 128 << 10;
 /// One round reads about this many rows of a table's own topic in search of a key.
 const MAX_KEYLESS_ROWS: usize = 10_000;
 /// A table's own topic that begins with about this many bad records is not read further.
@@ -72,10 +72,11 @@ pub(crate) fn is_own(scanned: &Position, topic: &Arc<str>) -> bool {
     first.is_some_and(|cursor| cursor.resume.as_deref() == Some(OWN))
 }
 
-fn check_is_there(may_be_gone: Result<bool>) -> Result<()> {
-    match may_be_gone? {
-        true => Err(Error::unavailable("a broker or a topic went away during the search for tables")),
-        false => Ok(()),
+fn next_chunk(poller: &mut Poller<'_>) -> Result<Option<Chunk>> {
+    match poller.poll(true)? {
+        Polled::Chunk(chunk, _) => Ok(Some(chunk)),
+        Polled::Nothing => Ok(None),
+        Polled::Doubt => Err(Error::unavailable("a broker or a topic went away during the search for tables")),
     }
 }
 
@@ -168,14 +169,11 @@ impl<'a> Search<'a> {
         }
         let mut poller = self.poller(witnesses)?;
         while poller.unread > 0 {
-            let (chunks, may_be_gone) = poller.poll(true);
-            for chunk in &chunks {
-                let witness = arrivals::witness(&self.scanned, &chunk.split);
-                if chunk.messages().any(|message| Some(Fingerprint::of(&message)) == witness) {
-                    unconfirmed.remove(&chunk.split);
-                }
+            let Some(chunk) = next_chunk(&mut poller)? else { continue };
+            let witness = arrivals::witness(&self.scanned, &chunk.split);
+            if chunk.messages().any(|message| Fingerprint::of(&message) == witness) {
+                unconfirmed.remove(&chunk.split);
             }
-            check_is_there(may_be_gone)?;
         }
         Ok(unconfirmed)
     }
@@ -267,23 +265,20 @@ impl<'a> Search<'a> {
     }
 
     fn poller(&self, partitions: Vec<(Split, Partition)>) -> Result<Poller<'a>> {
-        let mut config = self.settings.client.for_fetching(MEMORY_BYTES)?;
-        config.set("max.partition.fetch.bytes", PARTITION_FETCH_BYTES).set("fetch.wait.max.ms", "10");
-        let mut poller = Poller::new(self.settings, &config, MEMORY_BYTES / 8)?;
-        poller.assign(partitions)?;
+        let fetch_settings = self.settings.fetch_settings(MEMORY_BYTES, PARTITION_FETCH_BYTES)?;
+        let mut poller = Poller::new(self.settings, fetch_settings, MEMORY_BYTES / 8)?;
+        poller.assign(partitions);
         Ok(poller)
     }
 
     fn scan(&mut self, unread: Vec<(Split, Partition)>) -> Result<()> {
         let mut poller = self.poller(unread)?;
         while poller.unread > 0 && !self.has_found_all() {
-            let (chunks, may_be_gone) = poller.poll(true);
-            for chunk in &chunks {
-                if self.look_through(chunk)? {
-                    poller.give_up(&chunk.split.stream)?;
-                }
+            if let Some(chunk) = next_chunk(&mut poller)?
+                && self.look_through(&chunk)?
+            {
+                poller.give_up(&chunk.split.stream);
             }
-            check_is_there(may_be_gone)?;
         }
         Ok(())
     }

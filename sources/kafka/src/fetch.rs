@@ -4,7 +4,7 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Range,
     sync::Arc,
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use anabranch_api::{Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, order::lead_bytes};
@@ -14,14 +14,11 @@ use crate::{
     cluster::{Partitions, splits_of},
     fingerprint::recreated,
     loss_detector::LossDetector,
-    poll::{Partition, Poller},
+    poll::{Partition, Polled, Poller},
     resume::Resume,
     settings::Settings,
     watermarks::Watermarks,
 };
-
-/// How soon a partition that only has a transaction's marker left stops holding up the others.
-const MARKER_PERIOD: Duration = Duration::from_millis(50);
 
 pub(crate) struct Fetcher<'a> {
     settings: &'a Settings,
@@ -30,7 +27,6 @@ pub(crate) struct Fetcher<'a> {
     poller: Poller<'a>,
     loss_detector: LossDetector<'a>,
     watermarks: Watermarks,
-    passed_markers: Instant,
     reads: BTreeMap<TableId, &'a TableRead>,
     /// A topic keeps its route for as long as the read lasts.
     routes: BTreeMap<Arc<str>, Route>,
@@ -48,15 +44,14 @@ impl<'a> Fetcher<'a> {
         let lead_bytes = lead_bytes(request.memory_bytes);
         // One fetch must not bring more of some partitions than they may run ahead of the rest.
         let widest = settings.partitions()?.into_values().max().unwrap_or(1).max(1);
-        let config = settings.client.for_following(memory_bytes, lead_bytes / 2 / widest as usize)?;
+        let fetch_settings = settings.fetch_settings(memory_bytes, lead_bytes / 2 / widest as usize)?;
         Ok(Self {
             settings,
             request,
             feeder,
-            poller: Poller::new(settings, &config, feeder.chunk_bytes())?,
+            poller: Poller::new(settings, fetch_settings, feeder.chunk_bytes())?,
             loss_detector: LossDetector::new(settings, request, feeder),
             watermarks: Watermarks::new(&settings.cluster, request.until.is_some(), lead_bytes),
-            passed_markers: Instant::now(),
             reads: request.tables.iter().map(|read| (read.id, read)).collect(),
             routes: BTreeMap::new(),
             topics: None,
@@ -68,17 +63,16 @@ impl<'a> Fetcher<'a> {
         let is_bounded = self.request.until.is_some();
         let mut checked = Instant::now();
         while !self.feeder.is_closed() && (!is_bounded || self.poller.unread > 0) {
-            let (chunks, may_be_gone) = self.poller.poll(is_bounded);
+            let polled = self.poller.poll(is_bounded)?;
             let fraction = is_bounded
                 .then(|| self.poller.read as f64 / self.poller.read.saturating_add(self.poller.unread) as f64);
-            for chunk in chunks {
-                self.send(chunk, fraction)?;
+            match polled {
+                Polled::Chunk(chunk, removed) => self.send(chunk, &removed, fraction)?,
+                Polled::Doubt => self.check_topics(&self.settings.partitions()?)?,
+                Polled::Nothing => {}
             }
             self.loss_detector.refresh().into_iter().for_each(|chunk| self.feeder.send(chunk, fraction));
-            if may_be_gone? {
-                self.check_topics(&self.settings.partitions()?)?;
-            }
-            self.align_partitions(fraction)?;
+            self.align_partitions(fraction);
             if !is_bounded && self.settings.discovery_interval.is_some_and(|interval| checked.elapsed() >= interval) {
                 self.assign_new_partitions()?;
                 checked = Instant::now();
@@ -87,22 +81,16 @@ impl<'a> Fetcher<'a> {
         Ok(())
     }
 
-    fn send(&mut self, chunk: Chunk, fraction_done: Option<f64>) -> Result<()> {
-        self.feeder.send(self.watermarks.stamp(self.loss_detector.inspect(chunk)?), fraction_done);
+    fn send(&mut self, chunk: Chunk, removed: &[Range<u64>], fraction_done: Option<f64>) -> Result<()> {
+        self.feeder.send(self.watermarks.stamp(self.loss_detector.inspect(chunk, removed)?), fraction_done);
         Ok(())
     }
 
-    fn align_partitions(&mut self, fraction_done: Option<f64>) -> Result<()> {
+    fn align_partitions(&mut self, fraction_done: Option<f64>) {
         self.watermarks.refresh().into_iter().for_each(|horizon| self.feeder.send_decoded(horizon, fraction_done));
         for (split, is_paused) in self.watermarks.take_pauses() {
-            self.poller.set_paused(&split, is_paused)?;
+            self.poller.set_paused(&split, is_paused);
         }
-        if self.watermarks.is_held_up() && self.passed_markers.elapsed() >= MARKER_PERIOD {
-            self.passed_markers = Instant::now();
-            self.poller.pass_markers()?;
-            self.poller.pass_compacted_tails(self.watermarks.take_stuck())?;
-        }
-        self.poller.take_chunks().into_iter().try_for_each(|chunk| self.send(chunk, fraction_done))
     }
 
     /// Fails if a topic that matched the pattern is gone. A listed topic that is gone has caused an error already.
@@ -145,8 +133,8 @@ impl<'a> Fetcher<'a> {
             assigned.push((split, partition));
         }
         self.watermarks.add(unread);
-        first_chunks.into_iter().try_for_each(|chunk| self.send(chunk, None))?;
-        self.poller.assign(assigned)?;
+        first_chunks.into_iter().try_for_each(|chunk| self.send(chunk, &[], None))?;
+        self.poller.assign(assigned);
         let merged = self.merged_topics();
         for (split, partition) in &mut self.poller.partitions {
             partition.partitions = topics.get(&split.stream).copied().unwrap_or(1);

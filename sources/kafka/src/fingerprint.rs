@@ -1,6 +1,6 @@
 //! Detects a topic that was recreated and has grown past a stored position.
 //!
-//! The client does not give a topic's id. So a cursor holds the offset and the checksum of a message near it, and a
+//! Not every broker gives a topic an id. So a cursor holds the offset and the checksum of a message near it, and a
 //! read fetches that message again and compares. This also detects a log that was truncated and written anew.
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -17,12 +17,13 @@ pub(crate) struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub(crate) fn of(message: &Message<'_>) -> Self {
+    /// `None` for a message that was too long to be held.
+    pub(crate) fn of(message: &Message<'_>) -> Option<Self> {
         let mut hasher = crc32fast::Hasher::new();
         hasher.update(&message.timestamp.unwrap_or(-1).to_le_bytes());
         hasher.update(message.key.unwrap_or_default());
         hasher.update(message.value.unwrap_or_default());
-        Self { offset: message.offset, checksum: hasher.finalize() }
+        message.oversize.is_none().then(|| Self { offset: message.offset, checksum: hasher.finalize() })
     }
 }
 

@@ -13,7 +13,6 @@ mod discover;
 mod fetch;
 mod fingerprint;
 mod foreign_options;
-mod gaps;
 mod group;
 mod headers;
 mod lag;

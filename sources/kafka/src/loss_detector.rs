@@ -123,12 +123,13 @@ impl<'a> LossDetector<'a> {
     }
 
     /// Sends the hazards that a chunk shows, and completes its cursor. A partition's chunks must come in order.
-    pub(crate) fn inspect(&mut self, mut chunk: Chunk) -> Result<Chunk> {
+    /// `removed` are the offsets before the chunk's end that compaction has removed.
+    pub(crate) fn inspect(&mut self, mut chunk: Chunk, removed: &[Range<u64>]) -> Result<Chunk> {
         let notes_ends = self.notes_ends();
         let Some(watched) = self.partitions.get_mut(&chunk.split) else { return Ok(chunk) };
         let next = watched.cursor.as_ref().map_or(chunk.end.offset, |cursor| cursor.offset);
         if let Some(tombstones) = &mut watched.tombstones {
-            tombstones.check(self.settings, self.request, self.feeder, &chunk, next)?;
+            tombstones.check(self.settings, self.request, self.feeder, &chunk, removed, next)?;
         }
         // A read starts at its fingerprinted message, so a chunk may end before the position that was already reported.
         if chunk.end.offset >= next {

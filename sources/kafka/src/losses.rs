@@ -5,7 +5,7 @@ use std::{ops::Range, sync::Arc, time::Duration};
 use anabranch_api::{Cursor, Error, Hazard, Position, Result, Split, TableSpec, lock};
 use anabranch_formats::{Sighting, is_named_after};
 
-use crate::{arrivals, discover, headers, policy::Policy, poll, resume::Resume, settings::Settings, topics::place};
+use crate::{arrivals, discover, policy::Policy, poll, resume::Resume, settings::Settings, topics::place};
 
 const PEEK_WAIT: Duration = Duration::from_secs(5);
 const MAX_PEEKED_MESSAGES: usize = 100;
@@ -98,17 +98,21 @@ fn is_anothers(settings: &Settings, table: &TableSpec, split: &Split, held: &Ran
     if !decoding.format.is_debezium() || held.is_empty() || lock(&settings.router.mixed).contains(topic) {
         return Ok(false);
     }
-    let probe = poll::probe(settings, split, held.start)?;
     let mut has_notices = false;
-    for record in std::iter::from_fn(|| probe.poll(PEEK_WAIT)?.ok()).take(MAX_PEEKED_MESSAGES) {
-        let mut framed = Default::default();
-        let message = headers::message(&record, decoding.format, &mut framed);
-        match decoding.sight(&message)? {
-            Ok(Some(Sighting { table: Some((whole, name)) })) => {
-                return Ok(is_named_after(topic, &name) && !table.is_fed_by(&whole));
+    let mut left = MAX_PEEKED_MESSAGES;
+    for chunk in poll::peek(settings, split.clone(), held.clone(), PEEK_WAIT)? {
+        for message in chunk.messages().take(left) {
+            match decoding.sight(&message)? {
+                Ok(Some(Sighting { table: Some((whole, name)) })) => {
+                    return Ok(is_named_after(topic, &name) && !table.is_fed_by(&whole));
+                }
+                Ok(None) => has_notices |= message.value.is_some(),
+                _ => return Ok(false),
             }
-            Ok(None) => has_notices |= message.value.is_some(),
-            _ => return Ok(false),
+        }
+        left = left.saturating_sub(chunk.len());
+        if left == 0 {
+            break;
         }
     }
     Ok(has_notices)

@@ -1,8 +1,13 @@
 //! Turns the consumer properties that users know from Java into librdkafka's.
 
-use std::{collections::BTreeMap, sync::Arc, time::Instant};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anabranch_api::{ByteSize, Code, Error, Problem, Result, nearest};
+use anabranch_client_kafka::FetchSettings;
 use rdkafka::{
     ClientConfig, ClientContext,
     config::{FromClientConfigAndContext, RDKafkaLogLevel},
@@ -143,21 +148,35 @@ impl ClientSettings {
         self.for_fetching(0)
     }
 
-    /// The config of a client that serves a read. Only its debug log shows that a topic has a new id, so that is turned
-    /// on.
-    pub(crate) fn for_following(&self, memory_bytes: usize, most_partition_bytes: usize) -> Result<ClientConfig> {
-        const PARTITION_BYTES: &str = "max.partition.fetch.bytes";
+    /// What the properties say about fetching, within `memory_bytes` and `most_partition_bytes`.
+    pub(crate) fn fetch_settings(
+        &self,
+        memory_bytes: usize,
+        most_partition_bytes: usize,
+        max_record_bytes: usize,
+    ) -> Result<FetchSettings> {
         // The size of a batch from Kafka's Java producer.
         const LEAST_PARTITION_BYTES: usize = 16 << 10;
-        let mut config = self.for_fetching(memory_bytes)?;
-        let stated = config.get(PARTITION_BYTES).and_then(|bytes| bytes.parse().ok()).unwrap_or(usize::MAX);
-        config.set(PARTITION_BYTES, stated.min(most_partition_bytes.max(LEAST_PARTITION_BYTES)).to_string());
-        let contexts = config.get("debug").map_or("metadata".to_owned(), |others| format!("{others},metadata"));
-        config.set("debug", contexts).set_log_level(RDKafkaLogLevel::Debug);
-        Ok(config)
+        // This has the defaults too, and one spelling for each value.
+        let native = self.base.create_native_config().map_err(|_| Error::internal("a checked property is refused"))?;
+        let text = |name| native.get(name).map_err(Error::internal);
+        let number = |name| text(name)?.parse::<i32>().map_err(Error::internal);
+        let stated_partition_bytes = number("max.partition.fetch.bytes")? as usize;
+        Ok(FetchSettings {
+            memory_bytes,
+            max_response_bytes: self.fetch_max_bytes as usize,
+            max_partition_bytes: stated_partition_bytes.min(most_partition_bytes.max(LEAST_PARTITION_BYTES)),
+            max_record_bytes,
+            min_bytes: number("fetch.min.bytes")?,
+            max_wait_ms: number("fetch.wait.max.ms")?,
+            backoff: Duration::from_millis(number("fetch.error.backoff.ms")? as u64),
+            reads_committed: text("isolation.level")? == "read_committed",
+            checks_crcs: text("check.crcs")? == "true",
+            rack: self.base.get("client.rack").unwrap_or_default().to_owned(),
+        })
     }
 
-    /// The prefetch queue and the response that refills it each get half of `memory_bytes`.
+    /// For librdkafka's own consumer. The prefetch queue and the response that refills it each get half of `memory_bytes`.
     pub(crate) fn for_fetching(&self, memory_bytes: usize) -> Result<ClientConfig> {
         // What the client allocates for a message beside its bytes.
         const BYTES_PER_QUEUED_MESSAGE: u64 = 512;
@@ -252,11 +271,12 @@ mod tests {
     #[test]
     fn java_names_become_native_ones() {
         let (settings, problems) = check(&[("fetch.max.wait.ms", "20"), ("receive.buffer.bytes", "-1")]);
-        let native = settings.for_fetching(1 << 30).unwrap().create_native_config().unwrap();
+        let native = settings.for_metadata().unwrap().create_native_config().unwrap();
+        let fetch = settings.fetch_settings(1 << 30, 1 << 30, 1).unwrap();
         assert_eq!(problems, []);
-        assert_eq!(native.get("fetch.wait.max.ms").unwrap(), "20");
+        assert_eq!((fetch.max_wait_ms, fetch.max_response_bytes, fetch.max_partition_bytes), (20, 57_671_680, 1 << 20));
         assert_eq!(native.get("socket.receive.buffer.bytes").unwrap(), "0");
-        assert_eq!(native.get("fetch.max.bytes").unwrap(), "57671680");
+        assert!(fetch.reads_committed && fetch.checks_crcs);
     }
 
     #[test]

@@ -50,7 +50,7 @@ impl Resume {
 
     /// The cursor at which `message` is the next one.
     pub(crate) fn cursor_at(message: &Message<'_>) -> Cursor {
-        Self::new(Some(Fingerprint::of(message))).cursor(message.offset)
+        Self::new(Fingerprint::of(message)).cursor(message.offset)
     }
 
     pub(crate) fn cursor(self, offset: u64) -> Cursor {
@@ -74,7 +74,7 @@ mod tests {
         let message = Message { offset: 7, timestamp: Some(0), value: Some(b"v"), ..Message::default() };
         let cursor = Cursor { offset: 7, resume: Some("1 7 5f6fc0a7".into()) };
         assert_eq!(Resume::cursor_at(&message), cursor);
-        assert_eq!(Resume::in_cursor(&cursor).fingerprint, Some(Fingerprint::of(&message)));
+        assert_eq!(Resume::in_cursor(&cursor).fingerprint, Fingerprint::of(&message));
     }
 
     #[test]

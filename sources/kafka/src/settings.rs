@@ -7,6 +7,7 @@ use std::{
 };
 
 use anabranch_api::{Position, Result, Split, TableSpec, lock};
+use anabranch_client_kafka::FetchSettings;
 use anabranch_formats::Decoding;
 
 use crate::{
@@ -51,6 +52,10 @@ impl Settings {
         let mut topics = self.cluster.partitions(&self.router.topics)?;
         topics.retain(|topic, _| self.learned.dead_letter_topic.get().is_none_or(|own| **topic != **own));
         Ok(topics)
+    }
+
+    pub(crate) fn fetch_settings(&self, memory_bytes: usize, most_partition_bytes: usize) -> Result<FetchSettings> {
+        self.client.fetch_settings(memory_bytes, most_partition_bytes, self.decoding.record_limit.max_bytes)
     }
 
     pub(crate) fn note_found(&self, tables: impl Iterator<Item = Arc<TableSpec>>) {

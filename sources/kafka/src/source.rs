@@ -17,7 +17,7 @@ use crate::{
     fetch::Fetcher,
     fingerprint::Fingerprint,
     group::ConsumerGroup,
-    headers, lag, losses,
+    lag, losses,
     offset_commits::OffsetCommits,
     poll,
     resume::Resume,
@@ -107,11 +107,8 @@ impl Log for KafkaSource {
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
         let RecordId { split, offset } = record.clone();
         self.ask(move |settings| {
-            let probe = poll::probe(settings, &split, offset)?;
-            let record = probe.poll(SHORT_WAIT).and_then(Result::ok);
-            let fingerprint = record.map(|record| {
-                Fingerprint::of(&headers::message(&record, settings.decoding.format, &mut Default::default()))
-            });
+            let first = poll::peek(settings, split, offset..u64::MAX, SHORT_WAIT)?.next();
+            let fingerprint = first.and_then(|chunk| Fingerprint::of(&chunk.messages().next()?));
             Ok(Some(Resume::new(fingerprint).cursor(offset)))
         })
         .await

@@ -10,7 +10,7 @@ use anabranch_api::{Error, Hazard, Position, ReadRequest, Result, Split, TableRe
 use anabranch_formats::{Chunk, Feeder, Message, Route};
 use jiff::{SignedDuration, Timestamp};
 
-use crate::{gaps::GapCheck, policy::Policy, resume::Resume, settings::Settings, topics::place};
+use crate::{policy::Policy, resume::Resume, settings::Settings, topics::place};
 
 /// A new sink has at least this long for its first read. It is the default pause between two rounds of a broker's
 /// cleaner, which needs two to remove a tombstone.
@@ -27,18 +27,11 @@ pub(crate) struct Tombstones {
     /// The same time for offsets that the read has yet to reach.
     ahead: BTreeMap<u64, Timestamp>,
     sampled_at: Option<Timestamp>,
-    gap_check: GapCheck,
 }
 
 impl Tombstones {
     pub(crate) fn new(split: &Split, policy: Policy, reads: &[TableRead]) -> Self {
-        let mut new = Self {
-            policy,
-            caught_up_at: None,
-            ahead: BTreeMap::new(),
-            sampled_at: None,
-            gap_check: GapCheck::default(),
-        };
+        let mut new = Self { policy, caught_up_at: None, ahead: BTreeMap::new(), sampled_at: None };
         let positions = reads.iter().flat_map(|read| [&read.from, &read.furthest]);
         for cursor in positions.filter_map(|position| position.cursors.get(split)) {
             if let Some(time) = Resume::in_cursor(cursor).caught_up_at {
@@ -93,6 +86,7 @@ impl Tombstones {
         request: &ReadRequest,
         feeder: &Feeder,
         chunk: &Chunk,
+        removed: &[Range<u64>],
         mut next: u64,
     ) -> Result<()> {
         let now = Timestamp::now();
@@ -108,6 +102,11 @@ impl Tombstones {
         if chunk.end.offset > next {
             gaps.push((next..chunk.end.offset, self.reach(next), None));
         }
+        // Other gaps hold only transaction markers and aborted messages.
+        gaps.retain(|(gap, ..)| {
+            let first_after_start = removed.get(removed.partition_point(|offsets| offsets.end <= gap.start));
+            first_after_start.is_some_and(|offsets| offsets.start < gap.end)
+        });
         let reads = request.tables.iter().filter(|read| !gaps.is_empty() && chunk.route.tables().contains(&read.id));
         for read in reads.filter(|read| takes_deletes(&request.specs[read.id], read)) {
             let mut removals = Vec::new();
@@ -118,9 +117,7 @@ impl Tombstones {
                 let took_delete_event = tombstone.as_ref().map_or(Ok(false), is_orphan)?;
                 let removal = Removal { offsets: offsets.clone(), caught_up_at: *caught_up_at, took_delete_event };
                 // The read starts where its slowest sink is, so what does not harm that start harms no sink.
-                if removal.harms(&read.from, &chunk.split, self.life(), now)
-                    && self.gap_check.finds_removal(&settings.client, &chunk.split, offsets)?
-                {
+                if removal.harms(&read.from, &chunk.split, self.life(), now) {
                     removals.push(removal);
                 }
             }

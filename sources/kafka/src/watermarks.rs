@@ -27,8 +27,6 @@ use crate::cluster::Cluster;
 const GRACE: Duration = Duration::from_millis(500);
 /// A message this young shows that the read is at the end, so it need not wait for the next request.
 const FRESH_MS: i64 = 1000;
-/// A partition that has unread offsets but has not moved for this many answers may have only a gap left.
-const ANSWERS_UNTIL_STUCK: u32 = 4;
 
 type Ends = BTreeMap<Split, u64>;
 
@@ -47,7 +45,6 @@ struct AlignedPartition {
     lead: VecDeque<(i64, usize)>,
     lead_bytes: usize,
     is_paused: bool,
-    unmoved_answers: u32,
 }
 
 /// Partitions that share a watermark, because they feed the same tables, directly or through one another.
@@ -129,10 +126,7 @@ impl Watermarks {
     pub(crate) fn stamp(&mut self, mut chunk: Chunk) -> Chunk {
         let Some(partition) = self.partitions.get_mut(&chunk.split) else { return chunk };
         let group = &mut self.groups[partition.group];
-        if chunk.end.offset > partition.next {
-            partition.next = chunk.end.offset;
-            partition.unmoved_answers = 0;
-        }
+        partition.next = partition.next.max(chunk.end.offset);
         if group.splits.len() == 1 {
             chunk.horizon = Some(Horizon::END);
             return chunk;
@@ -209,7 +203,6 @@ impl Watermarks {
                 let Some(partition) = self.partitions.get_mut(split) else { continue };
                 partition.earlier_end = partition.end;
                 partition.end = ends.get(split).map_or(partition.end, |end| partition.end.max(*end));
-                partition.unmoved_answers += u32::from(partition.next < partition.earlier_end && !partition.is_paused);
                 *settling = partition.time.saturating_add(1).max(*settling);
                 self.is_unsettled |= partition.next < partition.end || at_end.settled < *settling;
                 tables.extend(partition.tables.iter().copied());
@@ -222,23 +215,6 @@ impl Watermarks {
             events.extend(tables.into_iter().map(event));
         }
         events
-    }
-
-    /// Whether any partition waits for another.
-    pub(crate) fn is_held_up(&self) -> bool {
-        self.lead_bytes > 0
-    }
-
-    /// The partitions that make no progress, each with the end offset that it has not reached. A partition is returned
-    /// again only after further answers without progress.
-    pub(crate) fn take_stuck(&mut self) -> Vec<(Split, u64)> {
-        let stuck =
-            self.partitions.iter_mut().filter(|(_, partition)| partition.unmoved_answers >= ANSWERS_UNTIL_STUCK);
-        let take = |(split, partition): (&Split, &mut AlignedPartition)| {
-            partition.unmoved_answers = 0;
-            (split.clone(), partition.earlier_end)
-        };
-        stuck.map(take).collect()
     }
 
     /// The partitions whose state changes: `true` pauses one that is too far ahead, and `false` resumes one.
@@ -254,7 +230,7 @@ impl Watermarks {
             let horizon = self.advance(group);
             for split in &self.groups[group].splits {
                 let Some(partition) = self.partitions.get_mut(split) else { continue };
-                // A pause throws away what was fetched ahead, so one that has begun lasts for a while.
+                // A pause may throw away what was fetched ahead, so one that has begun lasts for a while.
                 let is_far = if partition.is_paused {
                     partition.lead_bytes > share / 2
                 } else {

@@ -29,4 +29,7 @@ pub struct SourceContext<'a> {
     /// The entries of `tables`, patterns included. Unless the source [discovers](super::TableDiscovery) tables, these
     /// are the job's tables, indexed by [`TableId`](crate::TableId).
     pub tables: &'a [Arc<TableSpec>],
+    /// The value of `memory-limit`, which a record has to fit on its way to all of the job's `sinks`.
+    pub memory_limit_bytes: usize,
+    pub sinks: usize,
 }

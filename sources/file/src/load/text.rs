@@ -107,7 +107,11 @@ impl Loader<'_> {
                 match flaw {
                     Some(flaw) if !self.request.sets_aside => break Some(flaw),
                     None if record.effect == Effect::Nothing => chunk.end.offset = record.offset + 1,
-                    flaw => chunk.push(record.message(flaw.map(explain).as_ref().map(Error::message))),
+                    flaw => {
+                        let flaw = flaw.map(explain);
+                        let message = record.message(flaw.as_ref().map(Error::message));
+                        chunk.push(self.settings.decoding.record_limit.admit(message));
+                    }
                 }
                 deletes.extend((record.effect == Effect::Delete).then_some(record.offset));
             }

@@ -16,7 +16,7 @@ pub(crate) use self::{
     key::{Key, KeySchema, RegisteredKey},
 };
 use crate::{
-    Format, Message, Registry, SortedOffsets,
+    Format, Message, RecordLimit, Registry, SortedOffsets,
     columns::{Column, Reading, Settings, Wire},
     fault::Fault,
     value::Value,
@@ -33,6 +33,7 @@ pub struct Decoding {
     /// Gives the cursor from which a read starts with this message.
     pub cursor_at: fn(&Message<'_>) -> Cursor,
     pub sorted: SortedOffsets,
+    pub record_limit: RecordLimit,
     pub(crate) codec: &'static dyn Codec,
     pub(crate) settings: Settings,
     pub(crate) on_truncate: OnTruncate,

@@ -23,7 +23,7 @@ use anabranch_api::{
 };
 use serde_json::{Value, json};
 
-use crate::{Chunk, Decoding, Dispatcher, Format, Message, Registry, Route};
+use crate::{Chunk, Decoding, Dispatcher, Format, Message, RecordLimit, Registry, Route};
 
 /// The decoding of one table, `t`.
 struct Setup {
@@ -70,7 +70,9 @@ fn split() -> Split {
 /// Gives the messages the offsets from 0 on.
 fn chunk<'a>(route: Route, messages: impl IntoIterator<Item = Message<'a>>) -> Chunk {
     let mut chunk = Chunk::new(split(), route, Cursor::at(0));
-    (0..).zip(messages).for_each(|(offset, message)| chunk.push(Message { offset, ..message }));
+    (0..)
+        .zip(messages)
+        .for_each(|(offset, message)| chunk.push(RecordLimit::default().admit(Message { offset, ..message })));
     chunk
 }
 

@@ -47,13 +47,13 @@ fn settings() -> Settings {
 #[test]
 fn a_read_without_any_broker_ends_as_an_outage() {
     let settings = settings();
-    let mut poller = Poller::new(&settings, &settings.client.for_metadata().unwrap(), 1).unwrap();
+    let mut poller = Poller::new(&settings, settings.fetch_settings(1, 1).unwrap(), 1).unwrap();
     let partition = Partition::new(Route::All([0].into()), 0, u64::MAX);
-    poller.assign(vec![(Split { stream: "t".into(), partition: 0 }, partition)]).unwrap();
+    poller.assign(vec![(Split { stream: "t".into(), partition: 0 }, partition)]);
     let began = Instant::now();
     let error = loop {
         assert!(began.elapsed() < 10 * MAX_DISCONNECTED_TIME, "the read goes on as if the topic were quiet");
-        if let (_, Err(error)) = poller.poll(false) {
+        if let Err(error) = poller.poll(false) {
             break error;
         }
     };

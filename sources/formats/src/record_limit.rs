@@ -1,0 +1,67 @@
+//! How long one record may be.
+
+use anabranch_api::SourceContext;
+
+use crate::{Message, fault::Fault};
+
+/// A message or a file's record that is longer is a bad record.
+pub const MAX_RECORD_BYTES: usize = 64 << 20;
+/// Above Kafka's default limit, and small beside the program itself.
+const ALWAYS_ALLOWED_BYTES: usize = 2 << 20;
+/// In a run of long records, each stage holds one: fetching, decoding and the queue.
+const COPIES_IN_SOURCE: usize = 6;
+/// A writer buffers a record, gathers it, encodes it, compresses it and sends it.
+const COPIES_IN_SINK: usize = 6;
+
+/// The longest record that fits a job's `memory-limit`.
+#[derive(Debug, Clone, Copy)]
+pub struct RecordLimit {
+    pub max_bytes: usize,
+    copies: usize,
+}
+
+impl Default for RecordLimit {
+    fn default() -> Self {
+        Self { max_bytes: MAX_RECORD_BYTES, copies: 1 }
+    }
+}
+
+impl RecordLimit {
+    pub fn of(job: &SourceContext<'_>) -> Self {
+        let copies = COPIES_IN_SOURCE + job.sinks * COPIES_IN_SINK;
+        Self { max_bytes: (job.memory_limit_bytes / copies).clamp(ALWAYS_ALLOWED_BYTES, MAX_RECORD_BYTES), copies }
+    }
+
+    /// The message, or what stands for it if it is too long.
+    #[inline]
+    pub fn admit<'a>(&self, message: Message<'a>) -> Message<'a> {
+        let bytes = message.key.unwrap_or_default().len() + message.value.unwrap_or_default().len();
+        if bytes <= self.max_bytes { message } else { self.stand_in(message.offset, message.timestamp, bytes) }
+    }
+
+    /// Takes the place of a record of `bytes` that is not held, so that its table stops there.
+    #[cold]
+    pub fn stand_in(&self, offset: u64, timestamp: Option<i64>, bytes: usize) -> Message<'static> {
+        let mb = bytes.div_ceil(1 << 20);
+        let oversize = Oversize { mb: mb as u16, needed_mb: (mb * self.copies) as u32 };
+        Message { offset, timestamp, value: Some(b""), oversize: Some(oversize), ..Message::default() }
+    }
+}
+
+/// The size of a record that is too long, and the `memory-limit` that it would fit.
+#[derive(Debug, Clone, Copy)]
+pub struct Oversize {
+    mb: u16,
+    needed_mb: u32,
+}
+
+impl Oversize {
+    pub(crate) fn fault(self) -> Fault {
+        let Self { mb, needed_mb } = self;
+        if usize::from(mb) > MAX_RECORD_BYTES >> 20 {
+            return Fault::new(format!("the message is longer than {} MB", MAX_RECORD_BYTES >> 20));
+        }
+        let cause = format!("the record has {mb} MB, which does not fit `memory-limit`");
+        Fault::blocking(cause, format!("set `memory-limit` to {needed_mb}mb or more"))
+    }
+}
