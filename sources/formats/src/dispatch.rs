@@ -1,6 +1,12 @@
 //! Turns a chunk into an event for each table of its route.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use anabranch_api::{Error, Event, ReadRequest, RecordId, Result, Step, TableId, TableSpec, order::Order};
 use jiff::Timestamp;
@@ -23,6 +29,8 @@ pub struct Dispatcher {
     sets_aside: bool,
     /// Whether any table of the job excludes columns.
     leaves_out_columns: bool,
+    /// The most columns that any table is known to have.
+    widest: AtomicUsize,
 }
 
 impl Dispatcher {
@@ -32,13 +40,20 @@ impl Dispatcher {
         let (_, new_reader) = codecs::of(decoding.format);
         let decoder = |read| Decoder::new(decoding, new_reader, request, read, entries);
         let decoders = request.tables.iter().map(|read| (read.id, decoder(read)));
+        let known_schemas = request.tables.iter().filter_map(|read| read.known_schema.as_ref());
         Self {
             decoding: decoding.clone(),
             decoders: decoders.collect(),
             sorter: Sorter::new(&request.specs, entries),
             sets_aside: request.sets_aside,
             leaves_out_columns: request.specs.iter().chain(entries).any(|table| table.shape.leaves_out_columns()),
+            widest: known_schemas.map(|schema| schema.fields().len()).fold(1, usize::max).into(),
         }
+    }
+
+    /// What a decoded row takes at least, however short its message. A column holds a place even for a null.
+    pub(crate) fn least_row_bytes(&self) -> usize {
+        self.widest.load(Relaxed) * size_of::<i64>()
     }
 
     /// The events of the next chunk, then its error if it has one. May block, to ask a schema registry.
@@ -73,6 +88,7 @@ impl Dispatcher {
             let (steps, error) = decoder.decode(chunk, &routed, inference)?;
             first_error = first_error.into_iter().chain(error).min_by_key(|error: &Error| error.record().cloned());
             let mut event = Event::new(table, chunk.split.clone(), steps, chunk.end.clone());
+            self.widest.fetch_max(event.batches().map(|batch| batch.rows.num_columns()).fold(0, usize::max), Relaxed);
             event.made_at = made_at;
             event.order = decoder.timing(chunk, &routed.messages).map_or(Order::Unknown, |it| Order::Timed(it.into()));
             event.source_table = decoder.source_table.get().cloned();

@@ -13,6 +13,8 @@ pub(crate) struct Fault(Box<Detail>);
 struct Detail {
     column: Option<String>,
     cause: String,
+    /// Where malformed JSON goes wrong.
+    byte: Option<usize>,
     hint: Option<String>,
     kind: Kind,
 }
@@ -86,11 +88,18 @@ impl Fault {
         self
     }
 
+    /// For a fault from a parser that began this far into the document.
+    #[cold]
+    pub(crate) fn after_bytes(mut self, bytes: usize) -> Self {
+        self.0.byte = self.0.byte.map(|byte| byte + bytes);
+        self
+    }
+
     pub(crate) fn into_cause(self) -> String {
-        match self.0.column {
-            Some(column) => format!("column `{}`: {}", column.escape_debug(), self.0.cause),
-            None => self.0.cause,
-        }
+        let Detail { column, cause, byte, .. } = *self.0;
+        let column = column.map(|column| format!("column `{}`: ", column.escape_debug())).unwrap_or_default();
+        let byte = byte.map(|byte| format!(" at byte {byte}")).unwrap_or_default();
+        format!("{column}{cause}{byte}")
     }
 
     /// The error of a fault that stops its table, for a caller that has no table yet.
@@ -119,7 +128,9 @@ impl From<Error> for Fault {
 impl From<jiter::JiterError> for Fault {
     #[cold]
     fn from(cause: jiter::JiterError) -> Self {
-        Self::new(format!("malformed JSON: {} at byte {}", cause.error_type, cause.index))
+        let mut fault = Self::new(format!("malformed JSON: {}", cause.error_type));
+        fault.0.byte = Some(cause.index);
+        fault
     }
 }
 

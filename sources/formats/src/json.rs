@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use jiter::{Jiter, Peek};
 
-use crate::fault::Fault;
+use crate::{fault::Fault, scanner::Scanner};
 
 /// A parser that also accepts the bare `NaN`, `Infinity` and `-Infinity` that Python writes.
 #[inline]
@@ -62,24 +62,14 @@ impl<'a> Document<'a> {
 
 /// Visits the name and the JSON text of each field of an object.
 pub(crate) fn each_field<'a>(object: &'a [u8], mut visit: impl FnMut(Cow<'a, str>, &'a [u8])) -> Result<(), Fault> {
-    let mut parser = parser(object);
-    expect_object(&mut parser, object)?;
-    let mut next = parser.known_object()?;
-    while let Some(key) = next {
-        let name = within(object, key).map_or_else(|| Cow::Owned(key.to_owned()), Cow::Borrowed);
-        let peek = parser.peek()?;
-        let start = parser.current_index();
-        parser.known_skip(peek)?;
-        visit(name, parser.slice_to_current(start));
-        next = parser.next_key()?;
+    let mut scanner = Scanner::of_object(object)?;
+    let mut has_field = scanner.first_field()?;
+    while has_field {
+        let name = scanner.name()?;
+        visit(name, scanner.skip()?);
+        has_field = scanner.next_field()?;
     }
-    Ok(parser.finish()?)
-}
-
-/// Borrows `text` from `document`, if it lies there. The parser gives a copy only for a string that has escapes.
-fn within<'a>(document: &'a [u8], text: &str) -> Option<&'a str> {
-    let start = text.as_ptr().addr().checked_sub(document.as_ptr().addr())?;
-    str::from_utf8(document.get(start..)?.get(..text.len())?).ok()
+    scanner.finish()
 }
 
 /// The JSON text of a field that is not null.
@@ -126,11 +116,11 @@ pub(crate) fn write_string(out: &mut Vec<u8>, text: &str) {
     let _ = serde_json::to_writer(out, text);
 }
 
-/// Fails unless an object comes next. The error does not quote the document, which may hold excluded values.
-pub(crate) fn expect_object(parser: &mut Jiter<'_>, document: &[u8]) -> Result<(), Fault> {
-    let found = match parser.peek() {
-        Ok(Peek::Object) => return Ok(()),
-        Err(_) => return Err(Fault::new("malformed message: it is empty")),
+/// The fault does not quote the document, which may hold excluded values.
+#[cold]
+pub(crate) fn not_an_object(document: &[u8]) -> Fault {
+    let found = match parser(document).peek() {
+        Err(_) => return Fault::new("malformed message: it is empty"),
         Ok(_) if document.starts_with(b"\0") => {
             "bytes that start with 0, as Avro or Protobuf for a schema registry does"
         }
@@ -141,7 +131,7 @@ pub(crate) fn expect_object(parser: &mut Jiter<'_>, document: &[u8]) -> Result<(
         Ok(Peek::True | Peek::False) => "a boolean",
         Ok(_) => "a number",
     };
-    Err(Fault::new(format!("malformed message: expected a JSON object, found {found}")))
+    Fault::new(format!("malformed message: expected a JSON object, found {found}"))
 }
 
 /// Whether `text` is one whole JSON value, as opposed to a line that is still being written.

@@ -25,6 +25,7 @@ mod reader;
 mod record_limit;
 mod registry;
 mod routing;
+mod scanner;
 mod shards;
 mod sorted;
 mod stamps;

@@ -19,6 +19,9 @@ use crate::{Chunk, Dispatcher};
 const QUEUED_CHUNKS: usize = 16;
 /// Small enough to be decoded from the cache that it was copied into.
 const MAX_CHUNK_BYTES: usize = 1 << 20;
+/// A batch costs memory and time for each of its columns, which a smaller one would not be worth.
+const MIN_CHUNK_RECORDS: usize = 64;
+const MAX_CHUNK_RECORDS: usize = 2048;
 
 /// Runs `fetch` on a thread of its own, and decodes what it sends. `memory_bytes` bounds the chunks in between.
 ///
@@ -40,6 +43,7 @@ pub fn spawn_reader(
     Ok(Box::new(DecodingReader {
         input,
         workers: 2 * thread::available_parallelism().map_or(1, usize::from),
+        room_bytes,
         started: VecDeque::new(),
         ready: VecDeque::new(),
         starts: BTreeMap::new(),
@@ -66,6 +70,11 @@ impl Feeder {
     /// The size at which a chunk should be sent.
     pub fn chunk_bytes(&self) -> usize {
         (self.room_bytes / 8).min(MAX_CHUNK_BYTES)
+    }
+
+    /// The number of records at which a chunk should be sent, since short records may make wide rows.
+    pub fn chunk_records(&self) -> usize {
+        (self.room_bytes / self.dispatcher.least_row_bytes()).clamp(MIN_CHUNK_RECORDS, MAX_CHUNK_RECORDS)
     }
 
     pub fn is_closed(&self) -> bool {
@@ -135,6 +144,7 @@ impl Undecoded {
 struct DecodingReader {
     input: mpsc::Receiver<Input>,
     workers: usize,
+    room_bytes: usize,
     started: VecDeque<(Input, Option<JoinHandle<Option<Decoded>>>)>,
     ready: VecDeque<Result<Event>>,
     /// Where each split's first chunk ended.
@@ -142,6 +152,15 @@ struct DecodingReader {
 }
 
 impl DecodingReader {
+    /// Whether another chunk may be decoded ahead.
+    fn has_room(&self) -> bool {
+        let least_bytes = |(input, _): &(Input, _)| match &input.work {
+            Work::Decode(work) => work.chunk.len() * work.dispatcher.least_row_bytes(),
+            _ => 0,
+        };
+        self.started.len() < self.workers && self.started.iter().map(least_bytes).sum::<usize>() <= self.room_bytes
+    }
+
     fn start(&mut self, input: Input) {
         let worker = match &input.work {
             Work::Decode(work) => {
@@ -158,7 +177,7 @@ impl DecodingReader {
 impl Reader for DecodingReader {
     async fn next(&mut self) -> Result<Option<Event>> {
         loop {
-            while self.started.len() < self.workers
+            while self.has_room()
                 && let Ok(input) = self.input.try_recv()
             {
                 self.start(input);

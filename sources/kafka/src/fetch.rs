@@ -63,6 +63,7 @@ impl<'a> Fetcher<'a> {
         let is_bounded = self.request.until.is_some();
         let mut checked = Instant::now();
         while !self.feeder.is_closed() && (!is_bounded || self.poller.unread > 0) {
+            self.poller.chunk_records = self.settings.max_poll_records.min(self.feeder.chunk_records());
             let polled = self.poller.poll(is_bounded)?;
             let fraction = is_bounded
                 .then(|| self.poller.read as f64 / self.poller.read.saturating_add(self.poller.unread) as f64);

@@ -99,6 +99,7 @@ pub(crate) struct Poller<'a> {
     consumer: Consumer,
     contact: Contact,
     chunk_bytes: usize,
+    pub(crate) chunk_records: usize,
     pub(crate) partitions: BTreeMap<Split, Partition>,
     /// An error that waits until the messages before it have been handled.
     failure: Option<anabranch_client_kafka::Error>,
@@ -131,6 +132,7 @@ impl<'a> Poller<'a> {
             consumer: Consumer::new(fetch_settings),
             contact: Contact::new(),
             chunk_bytes,
+            chunk_records: settings.max_poll_records,
             partitions: BTreeMap::new(),
             failure: None,
             framed: Default::default(),
@@ -209,7 +211,7 @@ impl<'a> Poller<'a> {
                 return ControlFlow::Break(());
             }
             chunk.push(message);
-            let is_full = chunk.len() >= settings.max_poll_records || chunk.size_bytes() >= self.chunk_bytes;
+            let is_full = chunk.len() >= self.chunk_records || chunk.size_bytes() >= self.chunk_bytes;
             if is_full { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         compared?;

@@ -21,8 +21,6 @@ use crate::{
     records::{self, ColumnNames, DmsTable, Effect, Fault, Mode, Record},
 };
 
-const MAX_CHUNK_RECORDS: usize = 2048;
-
 struct LastRecord {
     /// Its [`Record::start`].
     byte: u64,
@@ -119,7 +117,7 @@ impl Loader<'_> {
                 record.start.map(|byte| LastRecord { byte, line: record.offset, before: fingerprint.clone() });
             fingerprint.add(record.checksum);
             reached = record.offset + 1;
-            if chunk.len() >= MAX_CHUNK_RECORDS || chunk.size_bytes() >= self.feeder.chunk_bytes() {
+            if chunk.len() >= self.feeder.chunk_records() || chunk.size_bytes() >= self.feeder.chunk_bytes() {
                 chunk.end = fingerprint.cursor(chunk.end.offset, None);
                 let mut next = new_chunk(chunk.end.offset);
                 // The next chunk is likely to be of about this size, and growing it would copy its records again.

@@ -4,7 +4,6 @@ use anabranch_api::{
     Op,
     order::{Act, Stamp},
 };
-use jiter::{Jiter, Peek};
 use memchr::memmem;
 
 use super::debezium::{self, op_letter};
@@ -14,7 +13,8 @@ use crate::{
     decoder::{Pass, Reader},
     decoding::{Codec, Contents, Heading},
     fault::Fault,
-    json::{self, Document, expect_object, field, fields},
+    json::{Document, field, fields},
+    scanner::Scanner,
     stamps,
     value::Record,
 };
@@ -92,24 +92,18 @@ impl Reader for ConnectJson {
         }
         let describe = |text: &[u8]| Node::parse(text).map(|root| if is_event { root.into_row() } else { root });
         pass.open(message, schema, describe)?;
-        let mut parser = json::parser(payload);
-        expect_object(&mut parser, payload)?;
+        let mut scanner = Scanner::of_object(payload)?;
         if is_event {
-            return event(pass, message, &mut parser, payload);
+            return event(pass, message, &mut scanner);
         }
-        let op = pass.rows().fill_json(&mut parser, payload)?;
-        parser.finish()?;
+        let op = pass.rows().fill_json(&mut scanner)?;
+        scanner.finish()?;
         pass.end_lone_row(op, message)
     }
 }
 
-fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, event: &[u8]) -> Result<(), Fault> {
-    enum Part {
-        Before,
-        After,
-        Op,
-        Other,
-    }
+fn event(pass: &mut Pass<'_>, message: &Message<'_>, scanner: &mut Scanner<'_>) -> Result<(), Fault> {
+    let event = scanner.document();
     let decoding = pass.decoding();
     let rows = pass.rows();
     let mut before_has_key = false;
@@ -117,32 +111,26 @@ fn event(pass: &mut Pass<'_>, message: &Message<'_>, parser: &mut Jiter<'_>, eve
     let mut op = None;
     let mut before = &b"{}"[..];
     let mut omits_key = false;
-    let mut next = parser.known_object()?;
-    while let Some(name) = next {
-        let part = match name {
-            "before" => Part::Before,
-            "after" if has_after => return Err(Fault::new("the event has `after` twice")),
-            "after" => Part::After,
-            "op" => Part::Op,
-            _ => Part::Other,
-        };
-        match (part, parser.peek()?) {
-            (Part::Before, Peek::Object) => {
-                let start = parser.current_index();
-                before_has_key = rows.scan_key(parser)?;
-                before = parser.slice_to_current(start);
+    let mut has_field = scanner.first_field()?;
+    while has_field {
+        match (&*scanner.name()?, scanner.peek()) {
+            ("before", b'{') => {
+                let start = scanner.position();
+                before_has_key = rows.scan_key(scanner)?;
+                before = &event[start..scanner.position()];
             }
-            (Part::After, Peek::Object) => {
-                rows.fill_json(parser, event)?;
+            ("after", _) if has_after => return Err(Fault::new("the event has `after` twice")),
+            ("after", b'{') => {
+                rows.fill_json(scanner)?;
                 omits_key = decoding.end_keyed_row(rows, Op::Upsert, message)?;
                 has_after = true;
             }
-            (Part::Op, Peek::String) => op = Some(op_letter(parser.known_str()?.as_bytes())?),
-            (_, peek) => parser.known_skip(peek)?,
+            ("op", b'"') => op = Some(op_letter(scanner.string()?.as_bytes())?),
+            _ => drop(scanner.skip()?),
         }
-        next = parser.next_key()?;
+        has_field = scanner.next_field()?;
     }
-    parser.finish()?;
+    scanner.finish()?;
     // Where the table's key is not the primary key, it can change within an update.
     let key_may_differ = || if omits_key { before != b"{}" } else { before_has_key && !rows.keeps_scanned_key(event) };
     if op == Some(b'u') && has_after && key_may_differ() {

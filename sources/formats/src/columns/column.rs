@@ -17,7 +17,12 @@ use super::{
     layout::Wire,
     scalar::{Reading, Token},
 };
-use crate::{fault::Fault, json, value::Value};
+use crate::{
+    fault::Fault,
+    json,
+    scanner::{Plain, Scanner},
+    value::Value,
+};
 
 /// A guess that saves the first few reallocations.
 const TEXT_BYTES_PER_VALUE: usize = 16;
@@ -114,9 +119,37 @@ impl Column {
         }
     }
 
+    /// Consumes the value at which `scanner` stands.
+    #[inline(always)]
+    pub(super) fn push_scanned(&mut self, scanner: &mut Scanner<'_>) -> Result<(), Fault> {
+        let start = scanner.position();
+        let Some(plain) = scanner.plain() else { return scanner.parse(|parser, peek| self.push(parser, peek)) };
+        let pushed = match (&mut self.values, plain) {
+            (_, Plain::Null) => {
+                self.push_null();
+                Ok(())
+            }
+            (Values::Text(values), Plain::Text(text)) if self.reading.wire.keeps_text() => {
+                values.append_value(text);
+                self.nulls.append_non_null();
+                Ok(())
+            }
+            (Values::Integer(values), Plain::Number(digits)) => {
+                let value = self.reading.integer(Token::Number(digits), &self.data_type);
+                value.map(|value| {
+                    values.push(value);
+                    self.nulls.append_non_null();
+                })
+            }
+            (_, Plain::Number(digits)) => self.push_token(Token::Number(digits)),
+            (_, Plain::Text(text)) => self.push_token(Token::Text(text)),
+            (_, Plain::Boolean(value)) => self.push_token(Token::Boolean(value)),
+        };
+        pushed.map_err(|why| self.mismatch(&scanner.document()[start..scanner.position()], why))
+    }
+
     /// Consumes the value that starts with `peek`.
-    #[inline]
-    pub(crate) fn push(&mut self, parser: &mut Jiter<'_>, peek: Peek) -> Result<(), Fault> {
+    fn push(&mut self, parser: &mut Jiter<'_>, peek: Peek) -> Result<(), Fault> {
         match (&mut self.values, peek) {
             (_, Peek::Null) => {
                 parser.known_null()?;

@@ -1,7 +1,6 @@
 //! Fills rows straight from a JSON parser, which is the path that most messages take.
 
 use anabranch_api::Op;
-use jiter::{Jiter, Peek};
 
 use super::{
     layout::is_wanted,
@@ -10,69 +9,75 @@ use super::{
 };
 use crate::{
     fault::{Fault, Kind},
-    json,
+    scanner::Scanner,
     value::{Record, Value},
 };
 
 impl Rows<'_> {
     /// Appends a document that is nothing but the row.
     pub(crate) fn upsert_object(&mut self, offset: u64, object: &[u8]) -> Result<(), Fault> {
-        let mut parser = json::parser(object);
-        json::expect_object(&mut parser, object)?;
-        self.fill_json(&mut parser, object)?;
+        self.fill_json(&mut Scanner::of_object(object)?)?;
         self.end_row(Op::Upsert, offset)
     }
 
-    /// Begins a row with the object at which `parser` stands in `document`. Returns what its `__deleted` says.
-    pub(crate) fn fill_json(&mut self, parser: &mut Jiter<'_>, document: &[u8]) -> Result<Op, Fault> {
+    /// Begins a row with the object at which `scanner` stands. Returns what its `__deleted` says.
+    pub(crate) fn fill_json(&mut self, scanner: &mut Scanner<'_>) -> Result<Op, Fault> {
         let row = self.begin_row();
         let layout = &*self.layout;
         let settings = self.settings;
+        let document = scanner.document();
         let mut expected = 0;
         let mut op = Op::Upsert;
         let mut like_keys = Vec::new();
-        let mut next = parser.known_object()?;
-        while let Some(name) = next {
-            let Some(index) = layout.find_in(name, expected, settings.format) else {
-                let stray = Stray::meet(name, layout, settings, &mut self.left_out)?;
-                let may_be_column =
-                    matches!(stray, Stray::LikeKey(_)) && is_wanted(name, &layout.table, settings.format);
-                let peek = parser.peek()?;
-                if stray == Stray::NewColumn && peek != Peek::Null {
-                    return Err(Fault::new_column());
-                }
-                let start = parser.current_index();
-                parser.known_skip(peek)?;
-                match stray {
-                    Stray::DeletedMark => op = marked_op(&Value::of_json(parser.slice_to_current(start)))?,
-                    Stray::LikeKey(key) if peek != Peek::Null => {
-                        like_keys.push((key, start..parser.current_index(), may_be_column));
+        let mut has_field = scanner.first_field()?;
+        while has_field {
+            let index = if layout.takes_name(scanner, expected) {
+                expected
+            } else {
+                let name = scanner.name()?;
+                let Some(index) = layout.find_in(&name, expected, settings.format) else {
+                    let stray = Stray::meet(&name, layout, settings, &mut self.left_out)?;
+                    let is_null = scanner.peek() == b'n';
+                    if stray == Stray::NewColumn && !is_null {
+                        return Err(Fault::new_column());
                     }
-                    _ => {}
-                }
-                next = parser.next_key()?;
-                continue;
+                    let start = scanner.position();
+                    let value = scanner.skip()?;
+                    match stray {
+                        Stray::DeletedMark => op = marked_op(&Value::of_json(value))?,
+                        Stray::LikeKey(key) if !is_null => {
+                            let may_be_column = is_wanted(&name, &layout.table, settings.format);
+                            like_keys.push((key, start..scanner.position(), may_be_column));
+                        }
+                        _ => {}
+                    }
+                    has_field = scanner.next_field()?;
+                    continue;
+                };
+                index
             };
             let column = &mut self.columns[index];
             if column.len() > row {
-                return Err(Fault::appears_twice(name));
+                return Err(Fault::appears_twice(&layout.columns[index].name));
             }
-            let peek = parser.peek()?;
-            let start = parser.current_index();
+            scanner.peek();
+            let start = scanner.position();
             if settings.placeholder.starts(&document[start..]) {
-                parser.known_skip(peek)?;
+                scanner.skip()?;
                 column.push_null();
                 self.unchanged.push((index, row));
-            } else if let Err(fault) = column.push(parser, peek) {
-                return Err(match wider_type(layout, index, parser.slice_to_current(start)) {
-                    Some(wider) => fault.with_kind(Kind::Outgrown { column: index, wider }),
-                    None => fault.in_column(&layout.columns[index].name),
-                });
+            } else if let Err(fault) = column.push_scanned(scanner) {
+                return Err(
+                    match wider_type(layout, index, document.get(start..scanner.position()).unwrap_or_default()) {
+                        Some(wider) => fault.with_kind(Kind::Outgrown { column: index, wider }),
+                        None => fault.in_column(&layout.columns[index].name),
+                    },
+                );
             } else if layout.is_key[index] {
-                self.row_key[index] = start..parser.current_index();
+                self.row_key[index] = start..scanner.position();
             }
             expected = index + 1;
-            next = parser.next_key()?;
+            has_field = scanner.next_field()?;
         }
         // Only now is it known whether the row has the key column's own spelling too.
         for (key, span, may_be_column) in like_keys {
@@ -106,26 +111,27 @@ impl Rows<'_> {
         self.delete_former_key(offset, &new, &old)
     }
 
-    /// Skips the object at which `parser` stands, and notes where its key columns are. Returns whether it has them all.
-    pub(crate) fn scan_key(&mut self, parser: &mut Jiter<'_>) -> Result<bool, Fault> {
+    /// Skips the object at which `scanner` stands, and notes where its key columns are. Returns whether it has them all.
+    pub(crate) fn scan_key(&mut self, scanner: &mut Scanner<'_>) -> Result<bool, Fault> {
         let layout = &*self.layout;
         layout.keys.iter().for_each(|&key| self.scanned_key[key] = 0..0);
         let mut expected = 0;
         let mut missing = layout.keys.len();
-        let mut next = parser.known_object()?;
-        while let Some(name) = next {
-            let index = if missing == 0 { None } else { layout.find(name, expected) };
-            let peek = parser.peek()?;
-            let start = parser.current_index();
-            parser.known_skip(peek)?;
+        let mut has_field = scanner.first_field()?;
+        while has_field {
+            let index = match layout.takes_name(scanner, expected) {
+                true => Some(expected),
+                false => layout.find(&scanner.name()?, expected),
+            };
+            let value = scanner.skip()?;
             if let Some(index) = index {
-                if layout.is_key[index] && peek != Peek::Null && self.scanned_key[index].is_empty() {
-                    self.scanned_key[index] = start..parser.current_index();
+                if layout.is_key[index] && value != b"null" && self.scanned_key[index].is_empty() {
+                    self.scanned_key[index] = scanner.position() - value.len()..scanner.position();
                     missing -= 1;
                 }
                 expected = index + 1;
             }
-            next = parser.next_key()?;
+            has_field = scanner.next_field()?;
         }
         Ok(missing == 0 && layout.missing_key.is_none())
     }

@@ -7,7 +7,10 @@ use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use hashbrown::HashMap;
 
 use super::BinlogForm;
-use crate::Format;
+use crate::{
+    Format,
+    scanner::{FieldName, Scanner},
+};
 
 pub(crate) const MAX_COLUMNS: usize = 4096;
 /// Debezium's flattening transform adds this field. It says what happened to the row, and is no column.
@@ -100,6 +103,7 @@ pub(crate) struct Layout {
     /// The first key column that this layout lacks.
     pub(crate) missing_key: Option<String>,
     pub(crate) table: Arc<TableSpec>,
+    json_names: Vec<FieldName>,
     by_name: HashMap<String, usize>,
     stated_schema: Option<Box<[u8]>>,
 }
@@ -126,6 +130,7 @@ impl Layout {
             missing_key: table.key.iter().find(|name| !by_name.contains_key(*name)).cloned(),
             stated_schema: stated_schema.map(Box::from),
             table: table.clone(),
+            json_names: columns.iter().map(|column| FieldName::new(&column.name)).collect(),
             by_name,
             columns,
         }
@@ -140,6 +145,12 @@ impl Layout {
     /// The text or the id of the schema that this layout came from.
     pub(crate) fn stated_schema(&self) -> Option<&[u8]> {
         self.stated_schema.as_deref()
+    }
+
+    /// Passes over a field's name if it is that of the `expected` column.
+    #[inline(always)]
+    pub(super) fn takes_name(&self, scanner: &mut Scanner<'_>, expected: usize) -> bool {
+        self.json_names.get(expected).is_some_and(|name| scanner.takes_name(name))
     }
 
     /// As [`Self::find`], and also finds a key column that the message has respelled.

@@ -83,7 +83,7 @@ impl Reading {
     }
 
     /// Converts to any type that is stored as an integer: integers, dates, times and timestamps.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn integer(&self, token: Token<'_>, data_type: &DataType) -> Converted<i64> {
         match token {
             Token::Text(text) if data_type.is_temporal() => {
@@ -95,7 +95,7 @@ impl Reading {
     }
 
     /// Converts a whole number to such a type. For a date or a time, it counts days or ticks.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn count(&self, value: i64, data_type: &DataType) -> Converted<i64> {
         let fits = match data_type {
             DataType::Int8 => i8::try_from(value).is_ok(),
@@ -110,13 +110,15 @@ impl Reading {
         if fits { Ok(value) } else { Err(OUT_OF_RANGE) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn whole_number(&self, token: Token<'_>) -> Converted<i64> {
-        if let Token::Number(digits) = token
-            && let Some(value) = short_integer(digits)
-        {
-            return Ok(value);
+        match token {
+            Token::Number(digits) => short_integer(digits).map_or_else(|| self.unusual_whole_number(token), Ok),
+            _ => self.unusual_whole_number(token),
         }
+    }
+
+    fn unusual_whole_number(&self, token: Token<'_>) -> Converted<i64> {
         if matches!(token, Token::Text(_)) && !self.parses_text {
             return Err(IS_TEXT);
         }

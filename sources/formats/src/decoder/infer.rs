@@ -1,6 +1,6 @@
 //! Finds the columns of messages that carry no schema.
 
-use std::{borrow::Cow, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::{TableSpec, names, types};
 use arrow_schema::{DataType, Schema};
@@ -109,21 +109,25 @@ pub(super) fn extend(
     let mut new = NewColumns::default();
     for (position, message) in messages.iter().enumerate() {
         let changed = fields_of(message, table, decoding).and_then(|fields| {
-            let changed = new.with(fields, known, decoding.format)?;
+            let changed = new.after(&fields, known, decoding.format)?;
             if position == 0 && changed.iter().flat_map(|new| &new.found).all(|(_, guess)| guess.is_none()) {
                 return Err(Fault::null_key(known.missing_key.as_deref().unwrap_or_default()));
             }
             let Some(changed) = changed else { return Ok(None) };
-            wide_enough(Arc::new(changed.added_to(known, decoding.format)), message, rehearse)?;
+            // The trial needs only the columns that the message has, which in a sparse table are a tiny part.
+            let named = fields.iter().filter_map(|(name, _)| known.find(name, 0));
+            let own = BTreeSet::from_iter(named.chain(known.keys.iter().copied()));
+            let own = own.into_iter().map(|index| known.columns[index].clone()).collect();
+            wide_enough(Arc::new(changed.added_to(own, known, decoding.format)), message, rehearse)?;
             Ok(Some(changed))
         });
         match changed {
-            Ok(Some(changed)) => new = changed,
+            Ok(Some(changed)) => new.absorb(changed),
             Err(fault) if position == 0 || matches!(fault.kind(), Kind::Outside(_)) => return Err(fault),
             _ => {}
         }
     }
-    let layout = new.added_to(known, decoding.format);
+    let layout = new.added_to(known.columns.clone(), known, decoding.format);
     let inferred = layout.columns[known.columns.len()..].iter().filter(|new| !table.columns.contains_key(&new.name));
     let inferred: Vec<_> =
         inferred.map(|new| format!("{} {}", new.name.escape_debug(), types::name(&new.data_type))).collect();
@@ -136,7 +140,7 @@ pub(super) fn extend(
 type Fields = Vec<(String, Option<Guess>)>;
 
 /// The fields that a layout lacks, in the order in which they were met.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct NewColumns {
     found: Fields,
     index_of: HashMap<String, usize>,
@@ -145,40 +149,61 @@ struct NewColumns {
 }
 
 impl NewColumns {
-    /// The new columns after a message with these fields. `None` if it changes nothing.
-    fn with(&self, fields: Fields, known: &Layout, format: Format) -> Result<Option<Self>, Fault> {
+    /// Those of a message's fields that are new columns, as they are after it. `None` if it changes nothing.
+    fn after(&self, fields: &Fields, known: &Layout, format: Format) -> Result<Option<Self>, Fault> {
         let table = &known.table;
-        let mut new = Cow::Borrowed(self);
         let like = |name: &str| {
             let others = known.columns.iter().map(|column| &column.name).chain(table.columns.keys());
             let mut others = others.filter(|other| names::stands_for(name, other));
             let is_own = table.columns.contains_key(name) || table.shape.sets_apart(name);
             others.find(|&other| !is_own && fields.iter().all(|(field, _)| field != other)).cloned()
         };
-        for (name, guess) in fields.iter().filter(|(name, _)| is_new(name, known, format)).cloned() {
-            facts::check_name(&name, table)?;
-            let guess = if format.encoding == Encoding::TextFields { Some(Guess::Text) } else { guess };
-            match new.index_of.get(&name).copied() {
-                Some(index) if Guess::yields(new.found[index].1, guess, table.key.contains(&name)) => {
-                    new.to_mut().found[index].1 = guess;
-                }
-                Some(_) => {}
-                None if known.columns.len() + new.found.len() >= MAX_COLUMNS => return Err(too_many_columns()),
-                None => {
-                    let Self { found, index_of, like: likes } = new.to_mut();
-                    likes.extend(like(&name).map(|other| (name.clone(), other)));
-                    index_of.insert(name.clone(), found.len());
-                    found.push((name, guess));
-                }
+        let mut own = Self::default();
+        let mut columns = known.columns.len() + self.found.len();
+        let mut has_changed = false;
+        for (name, guess) in fields.iter().filter(|(name, _)| is_new(name, known, format)) {
+            facts::check_name(name, table)?;
+            let guess = if format.encoding == Encoding::TextFields { Some(Guess::Text) } else { *guess };
+            if let Some(earlier) = own.guess(name).or(self.guess(name)) {
+                let yields = Guess::yields(earlier, guess, table.key.contains(name));
+                has_changed |= yields;
+                own.set(name, if yields { guess } else { earlier }, self.like.get(name).cloned());
+            } else if columns < MAX_COLUMNS {
+                columns += 1;
+                has_changed = true;
+                own.set(name, guess, like(name));
+            } else {
+                return Err(too_many_columns());
             }
         }
-        Ok(if let Cow::Owned(new) = new { Some(new) } else { None })
+        Ok(has_changed.then_some(own))
     }
 
-    /// The `known` layout with these columns added, and with the declared columns that no message has had.
-    fn added_to(&self, known: &Layout, format: Format) -> Layout {
+    /// `None` unless the field has been met.
+    fn guess(&self, name: &str) -> Option<Option<Guess>> {
+        self.index_of.get(name).map(|&index| self.found[index].1)
+    }
+
+    fn set(&mut self, name: &str, guess: Option<Guess>, like: Option<String>) {
+        self.like.extend(like.map(|other| (name.to_owned(), other)));
+        match self.index_of.get(name) {
+            Some(&index) => self.found[index].1 = guess,
+            None => {
+                self.index_of.insert(name.to_owned(), self.found.len());
+                self.found.push((name.to_owned(), guess));
+            }
+        }
+    }
+
+    fn absorb(&mut self, mut changed: Self) {
+        for (name, guess) in changed.found {
+            self.set(&name, guess, changed.like.remove(&name));
+        }
+    }
+
+    /// The layout of some `columns` of `known`, then these, and then the declared columns that no message has had.
+    fn added_to(&self, mut columns: Vec<ColumnSpec>, known: &Layout, format: Format) -> Layout {
         let table = &known.table;
-        let mut columns = known.columns.clone();
         let unseen =
             table.columns.keys().filter(|name| is_new(name, known, format) && !self.index_of.contains_key(*name));
         let found = self.found.iter().map(|(name, guess)| (name, *guess));

@@ -133,3 +133,15 @@ fn a_sinks_float_takes_a_number_only_while_that_keeps_its_digits() {
         }
     }
 }
+
+#[test]
+fn sparse_rows_give_their_columns_in_order_and_make_the_next_chunks_short() {
+    let mut values = Vec::from_iter((0..300).map(|id| json!({"id": id, format!("c{id}"): id}).to_string()));
+    values.extend([r#"{"id":"bad","junk":1}"#.to_owned(), r#"{"id":300,"c0":0.5,"last":true}"#.to_owned()]);
+    let dispatcher = Setup::plain(Format::JSON).setting_aside().start();
+    let before = dispatcher.least_row_bytes();
+    let columns = decode(&dispatcher, &values).columns();
+    assert_eq!(columns[..3], ["id bigint", "c0 double", "c1 bigint"]);
+    assert_eq!(columns[300..], ["c299 bigint", "last boolean"]);
+    assert_eq!([before, dispatcher.least_row_bytes()], [8, 302 * 8]);
+}
