@@ -16,9 +16,10 @@ use rdkafka::{ClientContext, client::Client, error::RDKafkaErrorCode};
 
 use crate::{
     Cause, Error, FetchSettings, Record,
+    assignment::Assignment,
     batch::{BatchReader, Batches, Position},
     fetch::{Answer, Request, Version, Wanted},
-    link::{self, Body, Leader, Topics},
+    link::{self, Body, Topics},
 };
 
 /// A broker cannot be asked for a resumed partition while it holds a request, so it gets only this long to answer one.
@@ -31,8 +32,6 @@ const CONNECTING_LIMIT: Duration = Duration::from_secs(1);
 const METADATA_WAITS: Range<Duration> = Duration::from_millis(250)..Duration::from_secs(10);
 /// For more topics than this, one request for all of the cluster's is cheaper.
 const FEW_TOPICS: usize = 8;
-/// How long a follower is read before the leader is asked again. Kafka's own consumer has the same default.
-const FOLLOWER_TERM: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TopicPartition {
@@ -47,40 +46,6 @@ pub struct Progress {
     pub next_offset: u64,
     /// Whether the partition had nothing more, or nothing more that was assigned.
     pub is_at_end: bool,
-}
-
-struct Assignment {
-    /// Where the next fetch starts.
-    from: Position,
-    until: u64,
-    is_paused: bool,
-    /// `None` until the brokers have been asked, and again after an error.
-    leader: Option<Leader>,
-    /// The follower that the leader has named, and when it did.
-    follower: Option<(i32, Instant)>,
-    topic_id: u128,
-    /// Whether the leader may have changed since the last fetch, so that its log has to be compared with what was read.
-    is_in_doubt: bool,
-    /// The number of the last response that had something for it.
-    served: u64,
-}
-
-impl Assignment {
-    fn is_unfinished(&self) -> bool {
-        self.from.offset < self.until
-    }
-
-    fn broker(&self) -> Option<i32> {
-        let leader = self.leader.filter(|_| self.is_unfinished())?;
-        let follower = self.follower.filter(|(_, since)| since.elapsed() < FOLLOWER_TERM);
-        Some(follower.map_or(leader.broker, |(broker, _)| broker))
-    }
-
-    fn forget_leader(&mut self) {
-        self.leader = None;
-        self.follower = None;
-        self.is_in_doubt = true;
-    }
 }
 
 struct Fetched {
@@ -128,13 +93,16 @@ pub struct Consumer {
     /// The brokers that are needed but not connected, and since when.
     connecting: BTreeMap<i32, Instant>,
     /// When to look for the leaders that are not known.
-    leaders_due: Option<Instant>,
+    search_due: Option<Instant>,
+    /// When to look up all leaders, since one that is cut off from its cluster does not know that it was replaced.
+    refresh_due: Instant,
     metadata_wait: Duration,
 }
 
 impl Consumer {
     pub fn new(settings: FetchSettings) -> Self {
         Self {
+            refresh_due: Instant::now() + settings.metadata_age,
             settings,
             assignments: BTreeMap::new(),
             fetched: VecDeque::new(),
@@ -145,25 +113,15 @@ impl Consumer {
             responses: 0,
             last_state: (0, 0),
             connecting: BTreeMap::new(),
-            leaders_due: None,
+            search_due: None,
             metadata_wait: METADATA_WAITS.start,
         }
     }
 
     /// Records after `offsets` may be delivered too, as far as they were fetched together with those before.
     pub fn assign(&mut self, partition: TopicPartition, offsets: Range<u64>) {
-        let assignment = Assignment {
-            from: Position { offset: offsets.start, epoch: None },
-            until: offsets.end,
-            is_paused: false,
-            leader: None,
-            follower: None,
-            topic_id: 0,
-            is_in_doubt: false,
-            served: 0,
-        };
-        self.assignments.insert(partition, assignment);
-        self.leaders_due = Some(Instant::now());
+        self.assignments.insert(partition, Assignment::new(offsets));
+        self.search_due = Some(Instant::now());
     }
 
     pub fn unassign(&mut self, partition: &TopicPartition) {
@@ -182,7 +140,7 @@ impl Consumer {
     }
 
     /// Waits until a partition has something to [read](Self::read), and returns it. A search for leaders can take
-    /// longer than `timeout`. After an error the call may be repeated, and the partition is then tried again.
+    /// longer than `timeout`. After an error the call may be repeated.
     pub fn wait<C: ClientContext>(
         &mut self,
         client: &Client<C>,
@@ -193,7 +151,7 @@ impl Consumer {
             while let Ok(reply) = self.replies.1.try_recv() {
                 self.receive(reply)?;
             }
-            if self.leaders_due.is_some_and(|due| due <= Instant::now()) {
+            if self.search_due.unwrap_or(self.refresh_due) <= Instant::now() {
                 self.find_leaders(client)?;
             }
             let ready = self.put_ready_first();
@@ -296,7 +254,7 @@ impl Consumer {
     }
 
     fn look_for_leaders_soon(&mut self) {
-        self.leaders_due.get_or_insert(Instant::now() + self.settings.backoff);
+        self.search_due.get_or_insert(Instant::now() + self.settings.backoff);
     }
 
     fn send_request<C: ClientContext>(
@@ -354,10 +312,21 @@ impl Consumer {
         self.responses += 1;
         let mut outcome = Ok(());
         for (wanted, answer) in request.partitions.into_iter().zip(answers) {
-            let accepted = answer.map_or(Ok(()), |answer| self.accept(&wanted, answer));
-            outcome = outcome.and(accepted.map_err(|cause| Error { partition: wanted.partition, cause }));
+            if let Some(Err(cause)) = answer.map(|answer| self.accept(&wanted, answer)) {
+                outcome = outcome.and(self.fail_once_read(wanted.partition, cause));
+            }
         }
         outcome
+    }
+
+    /// An error must not overtake the records before it. While any are unread, the partition is only tried again later.
+    fn fail_once_read(&mut self, partition: TopicPartition, cause: Cause) -> Result<(), Error> {
+        if self.fetched.iter().all(|fetched| fetched.partition != partition) {
+            return Err(Error { partition, cause });
+        }
+        self.assignments.entry(partition).and_modify(|assignment| assignment.leader = None);
+        self.look_for_leaders_soon();
+        Ok(())
     }
 
     fn accept(&mut self, wanted: &Wanted, answer: Answer) -> Result<(), Cause> {
@@ -366,12 +335,16 @@ impl Consumer {
         let assignment = self.assignments.get_mut(&wanted.partition);
         let Some(assignment) = assignment.filter(|it| it.from.offset == wanted.from.offset) else { return Ok(()) };
         if answer.error != NoError {
+            let is_refusal =
+                matches!(answer.error, TopicAuthorizationFailed | ClusterAuthorizationFailed | UnsupportedVersion);
+            let is_about_log = matches!(answer.error, OffsetOutOfRange | InvalidMessage | MessageSizeTooLarge);
             // A follower may only be behind, so the leader has the last word.
-            let is_final = assignment.follower.is_none()
-                && matches!(answer.error, OffsetOutOfRange | TopicAuthorizationFailed | InvalidMessage);
+            let is_final = is_refusal || (is_about_log && assignment.follower.is_none());
             tracing::debug!("Kafka: {:?}: {}", wanted.partition, answer.error);
-            assignment.forget_leader();
-            self.look_for_leaders_soon();
+            if !is_final {
+                assignment.forget_leader();
+                self.look_for_leaders_soon();
+            }
             return if is_final { Err(Cause::Broker(answer.error)) } else { Ok(()) };
         }
         if answer.has_diverged {
@@ -393,34 +366,33 @@ impl Consumer {
     }
 
     fn find_leaders<C: ClientContext>(&mut self, client: &Client<C>) -> Result<(), Error> {
+        let refreshes = self.refresh_due <= Instant::now();
         let lacks_leader = |assignment: &Assignment| assignment.leader.is_none() && assignment.is_unfinished();
-        let lacking = self.assignments.iter().filter(|(_, assignment)| lacks_leader(assignment));
-        let names = BTreeSet::from_iter(lacking.map(|(partition, _)| &*partition.topic));
+        let is_due = |assignment: &Assignment| lacks_leader(assignment) || (refreshes && assignment.is_unfinished());
+        let due = self.assignments.iter().filter(|(_, assignment)| is_due(assignment));
+        let names = BTreeSet::from_iter(due.map(|(partition, _)| &*partition.topic));
+        // A broker answers the requests of one connection in order, so this one may have to wait for a fetch.
+        let fetch_wait_ms = self.in_flight.values().map(|request| request.max_wait_ms).max().unwrap_or(0);
+        let wait = self.metadata_wait + Duration::from_millis(fetch_wait_ms as u64);
         let mut topics = Topics::new();
-        let mut ask = |name| link::add_leaders(client, name, self.metadata_wait, &mut topics);
+        let mut ask = |name| link::add_leaders(client, name, wait, &mut topics);
         let asked = if names.len() > FEW_TOPICS { ask(None) } else { names.into_iter().map(Some).try_for_each(ask) };
         if let Err(error) = asked {
             tracing::debug!("Kafka: the leaders are unknown: {error}");
             self.metadata_wait = METADATA_WAITS.end.min(2 * self.metadata_wait);
-            self.leaders_due = Some(Instant::now() + self.settings.backoff);
+            self.search_due = Some(Instant::now() + self.settings.backoff);
             return Ok(());
         }
         self.metadata_wait = METADATA_WAITS.start;
         let mut outcome = Ok(());
-        for (partition, assignment) in self.assignments.iter_mut().filter(|(_, assignment)| lacks_leader(assignment)) {
-            let fail = |cause| Err(Error { partition: partition.clone(), cause });
-            outcome = outcome.and(match topics.get(&*partition.topic) {
-                None => fail(Cause::Broker(RDKafkaErrorCode::UnknownTopicOrPartition)),
-                Some(topic) if topic.error != RDKafkaErrorCode::NoError => fail(Cause::Broker(topic.error)),
-                Some(topic) if ![0, topic.id].contains(&assignment.topic_id) => fail(Cause::NewTopicId),
-                Some(topic) => {
-                    assignment.topic_id = topic.id;
-                    assignment.leader = topic.leaders.get(&partition.number).copied();
-                    Ok(())
-                }
-            });
+        for (partition, assignment) in self.assignments.iter_mut().filter(|(_, assignment)| is_due(assignment)) {
+            let followed = assignment.follow(topics.get(&*partition.topic), partition.number);
+            outcome = outcome.and(followed.map_err(|cause| Error { partition: partition.clone(), cause }));
         }
-        self.leaders_due = self.assignments.values().any(lacks_leader).then(|| Instant::now() + self.settings.backoff);
+        if refreshes {
+            self.refresh_due = Instant::now() + self.settings.metadata_age;
+        }
+        self.search_due = self.assignments.values().any(lacks_leader).then(|| Instant::now() + self.settings.backoff);
         outcome
     }
 }

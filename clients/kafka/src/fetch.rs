@@ -1,5 +1,7 @@
 //! The fetch request and its response, in versions 4 to 13.
 
+use std::{collections::HashMap, time::Duration};
+
 use bytes::{BufMut, Bytes};
 use rdkafka::error::RDKafkaErrorCode;
 
@@ -28,7 +30,9 @@ pub struct FetchSettings {
     pub min_bytes: i32,
     pub max_wait_ms: i32,
     /// The pause before partitions are asked for again after an error.
-    pub backoff: std::time::Duration,
+    pub backoff: Duration,
+    /// How often all leaders are looked up again.
+    pub metadata_age: Duration,
     pub reads_committed: bool,
     pub checks_crcs: bool,
     /// With a rack, a leader may send the reader to a follower in it.
@@ -185,7 +189,7 @@ impl Request {
             let topic = if version >= Version::NEWEST { id } else { partition.topic.as_bytes() };
             (topic, partition.number)
         });
-        let index_of: std::collections::HashMap<_, _> = keys.zip(0..).collect();
+        let index_of: HashMap<_, _> = keys.zip(0..).collect();
         let mut answers = Vec::from_iter(self.partitions.iter().map(|_| None));
         for _ in 0..version.length(&mut input)? {
             let topic = if version >= Version::NEWEST { input.take(16)? } else { version.string(&mut input)? };
@@ -203,14 +207,12 @@ impl Request {
 
 impl Wanted {
     fn encode(&self, out: &mut Vec<u8>, version: Version, max_bytes: i32) {
-        let compares_logs = version >= Version::WITH_DIVERGENCE;
         out.put_u32(self.partition.number);
         if version.0 >= 9 {
-            // Older brokers may give out stale epochs, and would then refuse every fetch.
-            out.put_i32(if compares_logs { self.leader_epoch } else { UNSTATED });
+            out.put_i32(self.leader_epoch);
         }
         out.put_u64(self.from.offset);
-        if compares_logs {
+        if version >= Version::WITH_DIVERGENCE {
             out.put_i32(self.from.epoch.unwrap_or(UNSTATED));
         }
         if version.0 >= 5 {

@@ -4,6 +4,7 @@
 //! allocates for each message, and hides the offsets that hold none. This consumer keeps responses as they came, and
 //! decompresses one record at a time. Its requests still go over librdkafka's connections, which handle TLS and SASL.
 
+mod assignment;
 mod batch;
 mod consumer;
 mod decompress;

@@ -56,6 +56,8 @@ void anabranch_kafka_fetch(rd_kafka_t *client, int32_t id, int16_t version, bool
     rd_kafka_buf_write(request, body, length);
     rd_kafka_buf_ApiVersion_set(request, version, 0);
     rd_kafka_buf_set_timeout(request, client->rk_conf.socket_timeout_ms + wait_ms, 0);
+    /* Other requests then prefer a connection that is not waiting for messages. */
+    request->rkbuf_flags |= RD_KAFKA_OP_F_BLOCKING;
     request->rkbuf_max_retries = RD_KAFKA_REQUEST_NO_RETRIES;
     rd_kafka_broker_buf_enq_replyq(broker, request, RD_KAFKA_NO_REPLYQ, on_reply, recipient);
     rd_kafka_broker_destroy(broker);

@@ -157,11 +157,14 @@ impl ClientSettings {
     ) -> Result<FetchSettings> {
         // The size of a batch from Kafka's Java producer.
         const LEAST_PARTITION_BYTES: usize = 16 << 10;
+        // The most that the property may state. It stands in for "never".
+        const LONGEST_METADATA_AGE_MS: u64 = 3_600_000;
         // This has the defaults too, and one spelling for each value.
         let native = self.base.create_native_config().map_err(|_| Error::internal("a checked property is refused"))?;
         let text = |name| native.get(name).map_err(Error::internal);
         let number = |name| text(name)?.parse::<i32>().map_err(Error::internal);
         let stated_partition_bytes = number("max.partition.fetch.bytes")? as usize;
+        let metadata_age_ms = u64::try_from(number("topic.metadata.refresh.interval.ms")?).ok().filter(|ms| *ms > 0);
         Ok(FetchSettings {
             memory_bytes,
             max_response_bytes: self.fetch_max_bytes as usize,
@@ -170,6 +173,7 @@ impl ClientSettings {
             min_bytes: number("fetch.min.bytes")?,
             max_wait_ms: number("fetch.wait.max.ms")?,
             backoff: Duration::from_millis(number("fetch.error.backoff.ms")? as u64),
+            metadata_age: Duration::from_millis(metadata_age_ms.unwrap_or(LONGEST_METADATA_AGE_MS)),
             reads_committed: text("isolation.level")? == "read_committed",
             checks_crcs: text("check.crcs")? == "true",
             rack: self.base.get("client.rack").unwrap_or_default().to_owned(),

@@ -45,7 +45,12 @@ impl World {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", cluster.bootstrap_servers());
         let client = config.create().unwrap();
-        let producer = config.set("batch.num.messages", "5").set("enable.idempotence", "true").create().unwrap();
+        let producer = config
+            .set("batch.num.messages", "5")
+            .set("linger.ms", "1000")
+            .set("enable.idempotence", "true")
+            .create()
+            .unwrap();
         Self { client, producer, consumer, read: Default::default(), cluster }
     }
 
@@ -117,6 +122,35 @@ fn a_read_stays_with_the_follower_that_the_leader_names() {
     world.produce(0..1, 10);
     world.cluster.broker_down(1).unwrap();
     world.read_until([20, 0, 0]).unwrap();
+}
+
+#[test]
+fn leaders_are_looked_up_again_although_no_fetch_fails() {
+    let mut world = World::new(FetchSettings { metadata_age: Duration::from_millis(20), ..settings() }, 13);
+    world.produce(0..3, 10);
+    world.read_until([10; 3]).unwrap();
+    (0..3).for_each(|number| world.consumer.set_paused(&partition(number), true));
+    world.cluster.topic_error("t", RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART).unwrap();
+    let error = world.read_until([11; 3]).unwrap_err();
+    assert!(error.cause.to_string().contains("UnknownTopicOrPartition"), "{error:?}");
+}
+
+#[test]
+fn an_error_waits_for_the_records_before_it() {
+    let mut world = World::new(settings(), 13);
+    (1..3).for_each(|number| world.consumer.unassign(&partition(number)));
+    world.produce(0..1, 5);
+    world.read_until([1, 0, 0]).unwrap();
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_TOPIC_AUTHORIZATION_FAILED; 1000];
+    world.cluster.request_errors(RDKafkaApiKey::Fetch, &refusals);
+    // These round trips give the next fetches time to be refused.
+    for _ in 0..20 {
+        world.client.fetch_watermarks("t", 0, LIMIT).unwrap();
+        world.consumer.wait(world.client.client(), Duration::ZERO).unwrap();
+    }
+    let error = world.read_until([100, 0, 0]).unwrap_err();
+    assert!(error.cause.to_string().contains("TopicAuthorizationFailed"), "{error:?}");
+    assert_eq!(world.read[0], [0, 1, 2, 3, 4]);
 }
 
 #[test]

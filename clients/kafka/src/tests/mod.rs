@@ -16,6 +16,7 @@ fn settings() -> FetchSettings {
         min_bytes: 1,
         max_wait_ms: 10,
         backoff: Duration::from_millis(1),
+        metadata_age: Duration::from_secs(300),
         reads_committed: true,
         checks_crcs: true,
         rack: String::new(),
