@@ -1,5 +1,6 @@
 //! Creating a table, the lease, commits and partitions.
 
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use serde_json::json;
 
 use super::{BY_DAY, row};
@@ -394,4 +395,18 @@ fn an_empty_log_is_an_error_only_if_its_write_was_committed() {
         lake.undo_last_commit();
         assert_eq!(lake.rows(), [row(1, "a", 0)]);
     }
+}
+
+#[test]
+fn a_wide_table_has_large_row_groups_and_dictionaries_for_its_fullest_columns() {
+    let lake = Lake::from_files("json", "", "hoodie.bucket.index.num.buckets: 1");
+    let sparse = |id: i64| json!({"id": id, format!("c{}", id % 600): 1, format!("z{}", id / 600): "same"});
+    lake.load(&Vec::from_iter((0..1200).map(sparse)));
+    let files = lake.data_files();
+    let base = files.iter().find(|name| name.ends_with(".parquet")).unwrap();
+    let reader = SerializedFileReader::new(std::fs::File::open(lake.table().join(base)).unwrap()).unwrap();
+    let [group] = reader.metadata().row_groups() else { panic!("{} row groups", reader.num_row_groups()) };
+    let with_dictionary = group.columns().iter().filter(|column| column.dictionary_page_offset().is_some());
+    let names = Vec::from_iter(with_dictionary.map(|column| column.column_descr().name()));
+    assert!(group.num_rows() == 1200 && names.len() == 128 && names.contains(&"z0"), "{names:?}");
 }

@@ -5,10 +5,9 @@ use std::{io::Write, sync::Arc};
 use anabranch_api::{Error, Result, convert};
 use anabranch_storage as storage;
 use anabranch_storage::{Region, Selection};
-use arrow_array::{Array, RecordBatch, cast::AsArray, new_null_array};
+use arrow_array::{RecordBatch, cast::AsArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::SchemaRef;
-use hashbrown::HashSet;
 use parquet::{
     arrow::{ArrowSchemaConverter, ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::{Compression, ConvertedType, Type as Physical},
@@ -23,8 +22,9 @@ use parquet::{
 use super::{
     changelog,
     column_names::{META_COLUMNS, RECORD_KEY},
+    dictionaries::{self, EMPTY_DICTIONARY_BYTES},
     float_order::{self, Footer},
-    keys::{self, KeyRange},
+    keys::KeyRange,
     schema::{self, TableSchema},
 };
 use crate::options::Codec;
@@ -33,8 +33,6 @@ const KEY_RANGE: &str = "anabranch.key.range";
 const BATCH_BYTES: usize = 1 << 20;
 /// About what a null takes in a column that a file lacks.
 const NULL_BYTES: usize = 8;
-/// Enough values to tell whether a dictionary would pay.
-const SAMPLE_ROWS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(crate) struct FileOptions {
@@ -52,6 +50,8 @@ pub(crate) struct ParquetWriter<W: Write + Send> {
     with_operation: Option<SchemaRef>,
     keys: KeyRange,
     row_group_bytes: usize,
+    /// What a row group takes before it has any rows.
+    empty_bytes: usize,
 }
 
 fn explain(error: ParquetError) -> Error {
@@ -76,29 +76,33 @@ impl<W: Write + Send> ParquetWriter<W> {
         let mut properties = WriterProperties::builder()
             .set_key_value_metadata(Some(footer.into()))
             .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_dictionary_enabled(false)
             .set_compression(match codec {
                 Codec::Snappy => Compression::SNAPPY,
                 Codec::Zstd => Compression::ZSTD(Default::default()),
                 Codec::Gzip => Compression::GZIP(Default::default()),
                 Codec::Uncompressed => Compression::UNCOMPRESSED,
             });
-        for (field, column) in schema.file.fields().iter().zip(sample.columns()) {
-            let path = || ColumnPath::new(vec![field.name().clone()]);
-            if is_mostly_distinct(column) {
-                properties = properties.set_column_dictionary_enabled(path(), false);
-            }
-            // Hudi's column index skips a base file that lacks statistics. For a log it works them out from the rows.
-            if !is_base_file && META_COLUMNS[1..].contains(&field.name().as_str()) {
-                properties = properties.set_column_statistics_enabled(path(), EnabledStatistics::None);
-            }
+        // Hudi's column index skips a base file that lacks statistics. For a log it works them out from the rows.
+        for name in META_COLUMNS[1..].iter().filter(|_| !is_base_file) {
+            properties = properties.set_column_statistics_enabled(ColumnPath::from(*name), EnabledStatistics::None);
         }
         let converted = ArrowSchemaConverter::new().convert(file).map_err(explain)?;
+        let chosen =
+            Vec::from_iter(dictionaries::choose(sample).into_iter().map(|index| schema.file.field(index).name()));
+        let paths =
+            converted.columns().iter().map(|leaf| leaf.path()).filter(|path| chosen.contains(&&path.parts()[0]));
+        let mut empty_bytes = 0;
+        for path in paths {
+            properties = properties.set_column_dictionary_enabled(path.clone(), true);
+            empty_bytes += EMPTY_DICTIONARY_BYTES;
+        }
         let options = ArrowWriterOptions::new()
             .with_properties(properties.build())
             .with_skip_arrow_metadata(true)
             .with_parquet_schema(SchemaDescriptor::new(fix_decimals(&converted.root_schema_ptr()).map_err(explain)?));
         let writer = ArrowWriter::try_new_with_options(Footer::new(out), file.clone(), options).map_err(explain)?;
-        Ok(Self { writer, with_operation, keys: KeyRange::EMPTY, row_group_bytes })
+        Ok(Self { writer, with_operation, keys: KeyRange::EMPTY, row_group_bytes, empty_bytes })
     }
 
     pub(crate) fn write(&mut self, rows: &RecordBatch) -> Result<()> {
@@ -106,14 +110,19 @@ impl<W: Write + Send> ParquetWriter<W> {
         keys.flatten().for_each(|key| self.keys.add(key));
         let extended = self.with_operation.as_ref().map(|file| changelog::rows_with_operation(rows, file));
         self.writer.write(extended.transpose()?.as_ref().unwrap_or(rows)).map_err(explain)?;
-        if self.writer.memory_size() >= self.row_group_bytes {
+        if self.buffered_bytes() >= self.row_group_bytes {
             self.writer.flush().map_err(explain)?;
         }
         Ok(())
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
-        self.writer.bytes_written() + self.writer.memory_size()
+        self.writer.bytes_written() + self.buffered_bytes()
+    }
+
+    /// A column that has outgrown its dictionary has dropped it, so the encoded size is the least that counts.
+    fn buffered_bytes(&self) -> usize {
+        self.writer.memory_size().saturating_sub(self.empty_bytes).max(self.writer.in_progress_size())
     }
 
     pub(crate) fn finish(mut self) -> Result<W> {
@@ -124,19 +133,6 @@ impl<W: Write + Send> ParquetWriter<W> {
         let footer = self.writer.into_inner().map_err(explain)?;
         footer.finish(&floats).map_err(|error| explain(error.into()))
     }
-}
-
-/// Building a dictionary of such a column costs time and saves no space.
-fn is_mostly_distinct(column: &dyn Array) -> bool {
-    if column.len() < SAMPLE_ROWS {
-        return false;
-    }
-    let texts = (0..SAMPLE_ROWS).map(|row| {
-        let mut text = String::new();
-        keys::push_text(&mut text, column, row);
-        text
-    });
-    texts.collect::<HashSet<_>>().len() * 2 > SAMPLE_ROWS
 }
 
 /// Arrow stores short decimals as integers, but Java's Avro reader takes only the fixed bytes of the Avro schema.
