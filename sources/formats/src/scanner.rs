@@ -291,8 +291,10 @@ impl<'a> Scanner<'a> {
 mod tests {
     use super::*;
 
-    /// Each field's name, its text, and its value if that is plain.
-    fn scan(json: &[u8]) -> Result<Vec<(String, &[u8], Option<Plain<'_>>)>, Fault> {
+    /// A field's name, its text, and its value if that is plain.
+    type Field<'a> = (String, &'a [u8], Option<Plain<'a>>);
+
+    fn scan(json: &[u8]) -> Result<Vec<Field<'_>>, Fault> {
         let mut scanner = Scanner::of_object(json)?;
         let mut fields = Vec::new();
         let mut has_field = scanner.first_field()?;
