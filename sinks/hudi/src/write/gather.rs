@@ -16,6 +16,8 @@ use super::{admit::Admitted, key_table::RowId};
 
 const MAX_ROWS: usize = 8192;
 const TARGET_BYTES: usize = 1 << 20;
+/// Each column of a batch costs time of its own, so a very wide table gets larger batches.
+const TARGET_BYTES_PER_COLUMN: usize = 1 << 10;
 /// The first batch with filled-in values has only this many rows. Stored values may be large, and their size shows only
 /// once they are read.
 const FIRST_ROWS_WITH_PATCHES: usize = 16;
@@ -57,13 +59,14 @@ impl Gatherer<'_> {
         meta: &MetaColumns<'_>,
         mut visit: impl FnMut(RecordBatch) -> Result<()>,
     ) -> Result<()> {
+        let target_bytes = TARGET_BYTES.max(self.schema.stored.fields().len() * TARGET_BYTES_PER_COLUMN);
         let mut done = 0;
         let mut most = if self.patches.is_empty() { MAX_ROWS } else { FIRST_ROWS_WITH_PATCHES };
         while done < rows.len() {
             let mut bytes = 0;
             let fitting = rows[done..].iter().take(most).take_while(|row| {
                 bytes += self.buffered_bytes(**row);
-                bytes <= TARGET_BYTES
+                bytes <= target_bytes
             });
             let count = fitting.count().max(1);
             let Some(batch) = self.batch(&rows[done..done + count], done, meta)? else {
