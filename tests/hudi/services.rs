@@ -3,9 +3,8 @@
 use super::{EAGER_SERVICES, row};
 use crate::support::{
     lake::Lake,
-    process::{Running, Signal},
+    process::{Signal, peak_megabytes},
     rows::upsert,
-    wait,
 };
 
 /// A commit that updates one row and adds another.
@@ -181,24 +180,6 @@ fn spark_gets_the_queue_and_the_parameters_as_arguments() {
     lake.run("compact", &["--engine=spark"]).assert_error(&["cannot run", "spark.submit"]);
     lake.run("compact", &["--engine=spark", "--set=sinks.lake.spark.submit=/bin/true"])
         .assert_error(&["Spark did not complete"]);
-}
-
-/// The peak resident memory of a command, in megabytes, without what the allocator merely keeps for reuse.
-fn peak_megabytes(command: &mut std::process::Command) -> u64 {
-    let mut job = Running::spawn(command.env("MIMALLOC_PURGE_DELAY", "0"));
-    let mut peak = 0;
-    let status = format!("/proc/{}/status", job.id());
-    wait::until("the command to end", || {
-        // Until it bears its own name, the process may still show this one's memory.
-        let text = std::fs::read_to_string(&status).ok().filter(|text| text.starts_with("Name:\tanabranch\n"));
-        let text = text.unwrap_or_default();
-        let kilobytes = text.split("VmHWM:").nth(1).and_then(|rest| rest.split_whitespace().next()?.parse().ok());
-        peak = peak.max(kilobytes.unwrap_or(0) / 1024);
-        !job.is_running()
-    });
-    job.wait().assert_success();
-    assert!(peak > 0, "the memory was never read");
-    peak
 }
 
 #[test]
