@@ -27,6 +27,10 @@ impl SortedOffsets {
         }
     }
 
+    pub fn clear(&self) {
+        lock(&self.0).clear();
+    }
+
     /// The end of the run that holds `offset`, if one does.
     pub fn skip(&self, split: &Split, offset: u64) -> Option<Cursor> {
         let runs = lock(&self.0);

@@ -83,15 +83,19 @@ fn doubted(scanned: &Position, split: &Split, table: &str) -> Option<Range<u64>>
     Some(resume.as_ref().and_then(|first| first.parse().ok()).unwrap_or(0)..*offset)
 }
 
-/// Makes the message that `cursor` has a fingerprint of the partition's witness.
+/// Makes the message that `cursor` has a fingerprint of the witness of all that has been searched in the partition.
 pub(crate) fn note_witness(scanned: &mut Position, split: &Split, cursor: &Cursor) {
-    if let Some(fingerprint) = Resume::in_cursor(cursor).fingerprint {
-        scanned.cursors.insert(witness_note(split), Resume::new(Some(fingerprint)).cursor(fingerprint.offset));
+    let earlier = scanned.cursors.get(&witness_note(split));
+    let fingerprint = [cursor].into_iter().chain(earlier).find_map(|cursor| Resume::in_cursor(cursor).fingerprint);
+    if let Some(searched) = scanned.offset(split).filter(|_| fingerprint.is_some()) {
+        scanned.cursors.insert(witness_note(split), Resume::new(fingerprint).cursor(searched));
     }
 }
 
+/// `None` if a release that takes no such notes has searched on since.
 pub(crate) fn witness(scanned: &Position, split: &Split) -> Option<Fingerprint> {
-    Resume::in_cursor(scanned.cursors.get(&witness_note(split))?).fingerprint
+    let note = scanned.cursors.get(&witness_note(split)).filter(|note| Some(note.offset) == scanned.offset(split))?;
+    Resume::in_cursor(note).fingerprint
 }
 
 /// Forgets the doubts and the witnesses of the topics that have turned out not to mix tables.
@@ -166,6 +170,18 @@ mod tests {
             forget_before(&mut scanned, &split(), start);
             assert_eq!(first_needed(&scanned, &split(), "db.renamed"), needed);
         }
+    }
+
+    #[test]
+    fn a_witness_vouches_only_for_what_was_searched_with_it() {
+        let fingerprint = Some(Fingerprint { offset: 4, checksum: 1 });
+        let mut scanned = Position::new(None, [(split(), Cursor::at(5))]);
+        note_witness(&mut scanned, &split(), &Resume::new(fingerprint).cursor(5));
+        assert_eq!(witness(&scanned, &split()), fingerprint);
+        scanned.cursors.insert(split(), Cursor::at(6));
+        assert_eq!(witness(&scanned, &split()), None);
+        note_witness(&mut scanned, &split(), &Cursor::at(6));
+        assert_eq!(witness(&scanned, &split()), fingerprint);
     }
 
     #[test]

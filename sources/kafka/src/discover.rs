@@ -87,6 +87,10 @@ impl<'a> Search<'a> {
         known: &'a [Arc<TableSpec>],
         scanned: Position,
     ) -> Self {
+        // What the readers have passed holds no table that this process lacked. Another's search may lack more.
+        if **lock(&settings.learned.confirmed) != scanned {
+            settings.decoding.sorted.clear();
+        }
         let kinds = recall_kinds(settings, &scanned);
         Self {
             settings,

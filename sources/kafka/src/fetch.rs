@@ -7,14 +7,17 @@ use std::{
     time::Instant,
 };
 
-use anabranch_api::{Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, order::lead_bytes};
+use anabranch_api::{
+    Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, lock, order::lead_bytes,
+};
 use anabranch_formats::{Chunk, Feeder, Route};
 
 use crate::{
+    arrivals,
     cluster::{Partitions, splits_of},
     fingerprint::recreated,
     loss_detector::LossDetector,
-    poll::{Partition, Polled, Poller},
+    poll::{self, Partition, Polled, Poller},
     resume::Resume,
     settings::Settings,
     watermarks::Watermarks,
@@ -194,18 +197,28 @@ impl<'a> Fetcher<'a> {
         Some(self.routes.get(&split.stream)?.narrowed(|table| self.reads[&table].wants(split)))
     }
 
-    /// Where a table may begin that has read no message of the partition yet.
-    fn late_start(&self, read: &TableRead, split: &Split, route: &Route) -> u64 {
-        let has_read = read.from.cursors.get(split).is_some_and(|at| Resume::in_cursor(at).fingerprint.is_some());
-        match route {
-            Route::ByMessage(_) if !has_read => self.settings.first_needed(&self.request.specs[read.id], split),
-            _ => 0,
-        }
+    /// Where the tables that have read no message of a mixed partition yet may begin, if that is past its start.
+    fn late_starts(&self, split: &Split, route: &Route) -> Result<BTreeMap<TableId, u64>> {
+        let Route::ByMessage(tables) = route else { return Ok(BTreeMap::new()) };
+        let notes = lock(&self.settings.learned.confirmed).clone();
+        let has_read = |table: &TableId| {
+            self.reads[table].from.cursors.get(split).is_some_and(|at| Resume::in_cursor(at).fingerprint.is_some())
+        };
+        let start = |&table: &TableId| (table, arrivals::first_needed(&notes, split, &self.request.specs[table].from));
+        let starts = tables.iter().filter(|table| !has_read(table)).map(start).filter(|(_, start)| *start > 0);
+        let starts = BTreeMap::from_iter(starts);
+        let Some(witness) = arrivals::witness(&notes, split).filter(|_| !starts.is_empty()) else {
+            return Ok(BTreeMap::new());
+        };
+        // The topic may have been recreated since the last search.
+        let is_same_topic = poll::fingerprint_from(self.settings, split.clone(), witness.offset)? == Some(witness);
+        Ok(if is_same_topic { starts } else { BTreeMap::new() })
     }
 
     /// Returns the state in which the partition is polled, and the first offset that any table of its route needs.
     fn begin(&self, split: &Split, held: &Range<u64>, end: u64) -> Result<(Partition, u64)> {
         let route = self.route_of(split).ok_or_else(|| Error::internal("a partition has no route"))?;
+        let late_starts = self.late_starts(split, &route)?;
         let mut start = u64::MAX;
         let mut fingerprint = None;
         let mut expected = BTreeSet::new();
@@ -214,7 +227,7 @@ impl<'a> Fetcher<'a> {
             from.into_iter().chain(furthest).try_for_each(|cursor| Resume::check_version(split, cursor))?;
             // The loss detector has stopped the sinks that need an offset which the partition no longer holds.
             let wanted = from.map_or(0, |cursor| cursor.offset).max(held.start);
-            let wanted = wanted.max(self.late_start(read, split, &route).min(held.end).min(end));
+            let wanted = wanted.max(late_starts.get(&read.id).map_or(0, |&late| late.min(held.end).min(end)));
             let stored = furthest.map_or(wanted, |furthest| furthest.offset);
             if stored > held.end {
                 return Err(recreated(split, &format!("the stored position is {stored}, but it ends at {}", held.end)));

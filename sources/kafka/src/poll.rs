@@ -296,6 +296,13 @@ pub(crate) fn peek(
     }))
 }
 
+/// The fingerprint of the first message from `offset` on, if that can be had quickly.
+pub(crate) fn fingerprint_from(settings: &Settings, split: Split, offset: u64) -> Result<Option<Fingerprint>> {
+    const WAIT: Duration = Duration::from_secs(2);
+    let first = peek(settings, split, offset..u64::MAX, WAIT)?.next();
+    Ok(first.and_then(|chunk| Fingerprint::of(&chunk.messages().next()?)))
+}
+
 /// Whether an error says that brokers or topics may be gone. The client retries most errors by itself.
 fn may_be_gone(settings: &Settings, client: &Client, error: &KafkaError) -> Result<bool> {
     use RDKafkaErrorCode::*;

@@ -6,12 +6,11 @@ use std::{
     time::Duration,
 };
 
-use anabranch_api::{Position, Result, Split, TableSpec, lock};
+use anabranch_api::{Position, Result, TableSpec, lock};
 use anabranch_client_kafka::FetchSettings;
 use anabranch_formats::Decoding;
 
 use crate::{
-    arrivals,
     cluster::{Cluster, Partitions, splits_of},
     properties::ClientSettings,
     seek_target::{Reset, SeekTarget},
@@ -60,11 +59,6 @@ impl Settings {
 
     pub(crate) fn note_found(&self, tables: impl Iterator<Item = Arc<TableSpec>>) {
         lock(&self.learned.found_tables).extend(tables.map(|table| (table.from.clone(), table)));
-    }
-
-    /// The offset before which a partition that mixes tables is known to hold nothing for this one.
-    pub(crate) fn first_needed(&self, table: &TableSpec, split: &Split) -> u64 {
-        arrivals::first_needed(&lock(&self.learned.confirmed), split, &table.from)
     }
 
     pub(crate) fn warn_of_unfed(&self, TableSpec { name, from, .. }: &TableSpec) {

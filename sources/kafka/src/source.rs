@@ -15,7 +15,6 @@ use crate::{
     dead_letters::DeadLetterTopic,
     discover::{Search, recall_kinds},
     fetch::Fetcher,
-    fingerprint::Fingerprint,
     group::ConsumerGroup,
     lag, losses,
     offset_commits::OffsetCommits,
@@ -26,7 +25,7 @@ use crate::{
     topics::{Topics, place},
 };
 
-/// The job can go on without a committed group offset or a fingerprint, so it waits no longer than this for either.
+/// The job can go on without a committed group offset, so it waits no longer than this for one.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
 
 pub(crate) struct KafkaSource {
@@ -107,8 +106,7 @@ impl Log for KafkaSource {
     async fn cursor_before(&self, record: &RecordId) -> Result<Option<Cursor>> {
         let RecordId { split, offset } = record.clone();
         self.ask(move |settings| {
-            let first = poll::peek(settings, split, offset..u64::MAX, SHORT_WAIT)?.next();
-            let fingerprint = first.and_then(|chunk| Fingerprint::of(&chunk.messages().next()?));
+            let fingerprint = poll::fingerprint_from(settings, split, offset)?;
             Ok(Some(Resume::new(fingerprint).cursor(offset)))
         })
         .await
