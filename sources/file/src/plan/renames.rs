@@ -48,6 +48,8 @@ impl<'a> Renames<'a> {
     pub(super) fn find(&self, log: &Log, file: &InputFile, checksums: &Checksums<'_>) -> Result<Option<Known<'a>>> {
         let shorter_names = file.path.match_indices(['.', '-', '_']).map(|(at, _)| file.path[..at].into());
         let under_shorter_name = shorter_names.flat_map(|path| splits_of(self.read, &path));
+        // Every file would match the fingerprint of no records.
+        let under_shorter_name = under_shorter_name.filter(|(_, cursor)| cursor.offset > 0);
         let same_version = self.by_version.get(fingerprint::version(&file.info).as_str());
         for (split, cursor) in same_version.into_iter().flatten().copied().chain(under_shorter_name) {
             let old = self.present.get(&*split.stream).map_or(&[][..], |log| &log.generations);
