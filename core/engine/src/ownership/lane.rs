@@ -18,10 +18,10 @@ use anabranch_api::{
     cluster::{OwnedSplits, Ownership},
     lock,
 };
-use anabranch_storage::{Lease, Storage, claim_checkpoint};
+use anabranch_storage::{Lease, claim_checkpoint};
 use jiff::Timestamp;
 
-use super::registry::{LEASE, lease_lane_folder};
+use super::registry::{LEASE, lease_lane_folder, wait_for_lease};
 use crate::{
     JobTable, Target,
     open_writer::open_writer,
@@ -157,7 +157,7 @@ impl LaneOwnership {
         let lane = format!("sink {}, table {}", self.run.job.sinks[self.sink], self.table.spec.name);
         let what = format!("the table of {lane}");
         let term = self.run.job.lease_term;
-        let lease = Storage::run(folder, move |storage| Lease::try_acquire(&storage, LEASE, &what, term)).await?.ok();
+        let lease = wait_for_lease(folder, move |storage| Lease::try_acquire(&storage, LEASE, &what, term)).await?.ok();
         if lease.is_some() {
             tracing::info!("{lane}: keys cross partitions, so this worker writes the whole table");
         }
@@ -167,7 +167,7 @@ impl LaneOwnership {
     /// The lane must not hold the lease itself.
     async fn is_leased_by_another(&self) -> Result<bool> {
         let Some(folder) = self.folder() else { return Ok(false) };
-        Storage::run(&folder, move |storage| Lease::is_renewed(&storage, LEASE)).await
+        wait_for_lease(&folder, move |storage| Lease::is_renewed(&storage, LEASE)).await
     }
 
     /// Returns `None` if no other worker can commit to the table beside this one.

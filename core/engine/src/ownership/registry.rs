@@ -10,7 +10,7 @@ use std::{
 };
 
 use anabranch_api::{LeaseTerm, Location, Result, blocking};
-use anabranch_storage::{Lease, Storage, lease::in_use};
+use anabranch_storage::{Lease, Storage, ThreadLimit, lease::in_use};
 
 use crate::{Job, RunOptions};
 
@@ -59,7 +59,17 @@ pub(crate) async fn take_lease_as(job: &Job, worker: Option<String>) -> Result<O
 pub(crate) async fn lease_lane_folder(job: &Job, folder: &Location) -> Result<Lease> {
     let what = format!("the checkpoint in {folder}");
     let term = job.lease_term;
-    Storage::run(folder, move |storage| Lease::acquire(&storage, LEASE, &what, term)).await
+    wait_for_lease(folder, move |storage| Lease::acquire(&storage, LEASE, &what, term)).await
+}
+
+/// As [`Storage::run`], on other threads. Waiting for a dead holder takes up to a term, and must hold up no checkpoint.
+pub(super) async fn wait_for_lease<T: Send + 'static>(
+    folder: &Location,
+    wait: impl FnOnce(Storage) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    static THREADS: ThreadLimit = ThreadLimit::new(16);
+    let storage = Storage::new(folder)?;
+    THREADS.run(folder, move || wait(storage)).await
 }
 
 struct Registry {

@@ -15,7 +15,7 @@ use crate::private::{create_folders, file_options};
 /// A lock on a file. The kernel releases it when its holder dies, so a restart takes over at once.
 #[derive(Debug)]
 pub(super) struct FileLease {
-    _lock: FileLock,
+    lock: FileLock,
     /// The device and the inode of the locked file.
     identity: (u64, u64),
     path: PathBuf,
@@ -47,13 +47,13 @@ impl FileLease {
         let holder = super::holder() + "\n";
         file.set_len(0).and_then(|()| file.write_all(holder.as_bytes())).map_err(io)?;
         let identity @ (device, _) = file.metadata().map(identity).map_err(io)?;
-        Ok(Ok(Self { _lock: FileLock::keep(file, folder, device), identity, path: path.to_owned() }))
+        Ok(Ok(Self { lock: FileLock::keep(file, folder, device), identity, path: path.to_owned() }))
     }
 
     /// Fails if the file was removed or replaced, after which the lock keeps nobody out.
     pub(super) fn verify(&self) -> Result<()> {
         match fs::metadata(&self.path).map(identity) {
-            Ok(present) if present == self.identity => Ok(()),
+            Ok(present) if present == self.identity && !self.lock.is_stale() => Ok(()),
             _ => Err(Error::failed(format!("the lease {} was removed while it was held", self.path.display()))),
         }
     }

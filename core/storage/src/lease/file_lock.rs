@@ -39,6 +39,11 @@ impl FileLock {
         }
         Self::Open { file, _permit: permit }
     }
+
+    /// Whether a network disk has dropped the file, whose inode it may then give to another.
+    pub(super) fn is_stale(&self) -> bool {
+        matches!(self, Self::Open { file, .. } if file.metadata().is_err())
+    }
 }
 
 impl Drop for FileLock {
