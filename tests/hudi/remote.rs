@@ -60,7 +60,8 @@ pub(super) fn load_orders_through_kills(job: &Job) -> Vec<Value> {
     }
     while add_next().is_some() {}
     // So that there is a plan, however many commits the kills have left.
-    job.run("run", &["--once", "--set=sinks.lake.compaction.delta_commits=1"]).assert_success();
+    let only_plan = ["--set=sinks.lake.compaction.delta_commits=1", "--set=sinks.lake.compaction.async.enabled=false"];
+    job.run("run", &["--once", only_plan[0], only_plan[1]]).assert_success();
     assert!(job.run("compact", &[]).assert_success().stdout.contains("compacted"));
     assert_same(job.read("lake", "t"), &expected, "read");
     job.run("verify", &[]).assert_success();

@@ -68,6 +68,7 @@ fn bounded_runs_do_the_services_that_nobody_has_done_for_ten_commits_unless_they
         };
         (1..=last_without).for_each(|number| drop(run(number, &[])));
         run(last_without + 1, &["compaction.async.enabled=false"]);
+        lake.run("verify", &["--repair"]).assert_success();
         assert!(lake.instants(".commit").is_empty() && !is_archived());
         let log = run(last_without + 2, &[]).stderr;
         assert!(log.contains("compacted") == settings.is_empty() && is_archived(), "{log}");

@@ -83,6 +83,10 @@ impl Writer for FencedWriter {
         self.checked()?.commit(position).await
     }
 
+    async fn finish(&mut self) {
+        self.writer.finish().await;
+    }
+
     async fn close(self: Box<Self>) -> Result<()> {
         self.writer.close().await
     }

@@ -14,7 +14,7 @@ use anabranch_api::{Error, Location, Result, blocking, lock};
 use anabranch_storage::ThreadLimit;
 use tokio::{
     runtime::Handle,
-    sync::{Semaphore, SemaphorePermit, mpsc},
+    sync::{Semaphore, mpsc},
     time::timeout,
 };
 
@@ -23,7 +23,6 @@ use tokio::{
 const LONGEST_HOLD: Duration = Duration::from_secs(2);
 /// How many writers of one store may go on like that.
 const SLOW_WRITERS: usize = 12;
-const UPKEEP_POLL: Duration = Duration::from_millis(100);
 
 /// A commit also waits for the disk, so there are more permits than cores.
 static WRITERS: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(2 * cores()));
@@ -50,17 +49,6 @@ pub(crate) async fn run_writer<T: Send + 'static>(
     match early {
         Ok(done) => done,
         Err(_) => work.await,
-    }
-}
-
-/// Blocks until services may run on the caller's thread, or until `proceed` fails.
-pub(crate) fn for_upkeep(proceed: impl Fn() -> Result<()>) -> Result<SemaphorePermit<'static>> {
-    loop {
-        proceed()?;
-        match UPKEEP.try_acquire() {
-            Ok(permit) => return Ok(permit),
-            Err(_) => thread::sleep(UPKEEP_POLL),
-        }
     }
 }
 

@@ -247,6 +247,12 @@ impl Writer for HudiWriter {
         Ok(position.confirm())
     }
 
+    async fn finish(&mut self) {
+        if let Some(ran) = self.writer.as_mut().and_then(|writer| writer.start_overdue_services()) {
+            ran.notified().await;
+        }
+    }
+
     async fn close(self: Box<Self>) -> Result<()> {
         let writer = self.writer.ok_or_else(Self::gone)?;
         permits::run_writer(&self.location, move || writer.close()).await?;

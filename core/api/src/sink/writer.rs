@@ -95,6 +95,10 @@ pub trait Writer: Send {
         std::future::pending().await
     }
 
+    /// Does upkeep that must not wait for the next run. It is called once a bounded run has committed everything, and
+    /// cancelled if the job is stopped meanwhile. [`close`](Self::close) follows either way.
+    async fn finish(&mut self) {}
+
     /// Ends background work and gives up the target. It is not called after an error, so nothing may depend on it.
     async fn close(self: Box<Self>) -> Result<()> {
         Ok(())

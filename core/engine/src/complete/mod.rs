@@ -400,6 +400,10 @@ impl Writer for Completer {
         self.writer.failure().await
     }
 
+    async fn finish(&mut self) {
+        self.writer.finish().await;
+    }
+
     async fn close(self: Box<Self>) -> Result<()> {
         self.writer.close().await
     }

@@ -121,7 +121,7 @@ impl<'a> Machine<'a> {
                 None => State::Streaming(pipeline, queue),
             },
             State::Closing(pipeline, finish) => {
-                pipeline.close(&finish).await?;
+                pipeline.close(&finish, &mut self.commands).await?;
                 self.owes_a_commit = false;
                 match finish {
                     Finish::Stopped | Finish::Source(End::Exhausted) => State::Ended,

@@ -6,7 +6,7 @@ use anabranch_api::{
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{context::Lane, dead_letters::DeadLetterBuffer};
+use super::{command::Commands, context::Lane, dead_letters::DeadLetterBuffer};
 use crate::{
     complete,
     memory::BufferShare,
@@ -184,7 +184,7 @@ impl<'a> Output<'a> {
         Ok(())
     }
 
-    pub(super) async fn close(mut self, finish: &Finish) -> Result<()> {
+    pub(super) async fn close(mut self, finish: &Finish, commands: &mut Commands) -> Result<()> {
         let is_complete = matches!(finish, Finish::Source(End::Exhausted));
         if is_complete || !self.commits_only_at_the_end() {
             if let Finish::Source(End::Failed(error)) = finish
@@ -196,6 +196,9 @@ impl<'a> Output<'a> {
             self.commit().await?;
         } else {
             self.lane.progress.forget_waiting();
+        }
+        if is_complete {
+            commands.unless_stopped(self.writer.finish()).await;
         }
         self.writer.close().await?;
         if is_complete { self.dead_letters.check_any_was_good() } else { Ok(()) }

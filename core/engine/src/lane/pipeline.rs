@@ -246,11 +246,11 @@ impl<'a> Pipeline<'a> {
         if output.is_commit_due() { Ok(()) } else { output.spill_if_needed().await }
     }
 
-    pub(super) async fn close(self, finish: &Finish) -> Result<()> {
+    pub(super) async fn close(self, finish: &Finish, commands: &mut Commands) -> Result<()> {
         if self.is_resyncing() && matches!(finish, Finish::Source(End::Exhausted)) {
             return Err(Error::failed(format!("the source gave no snapshot of `{}`", self.lane.table.spec.from)));
         }
-        self.output.close(finish).await
+        self.output.close(finish, commands).await
     }
 }
 

@@ -10,6 +10,7 @@ use anabranch_api::{Error, OpenContext, Result};
 use anabranch_client_hudi::{
     format::timeline::Timeline, options::TableType, services, table::Table, transaction::other_writers,
 };
+use tokio::sync::Notify;
 
 use super::Services;
 use crate::{
@@ -39,6 +40,7 @@ enum When {
 struct Background {
     work: BackgroundWork,
     cancelled: Arc<AtomicBool>,
+    ran: Arc<Notify>,
 }
 
 impl Scheduler {
@@ -69,13 +71,16 @@ impl Scheduler {
         self.finish_plans()
     }
 
-    /// Call it when a bounded run has committed everything.
-    pub(crate) fn at_the_end(&mut self) -> Result<()> {
+    /// Call it when a bounded run has committed everything. If the services are overdue, it starts them in the
+    /// background, and returns what tells of their end.
+    pub(crate) fn start_at_the_end(&mut self) -> Option<Arc<Notify>> {
         if self.when != When::AtTheEnd {
-            return Ok(());
+            return None;
         }
-        let _permit = permits::for_upkeep(|| self.services.proceed())?;
-        run_if_free(&mut self.services)
+        self.when = When::IfOverdue;
+        let background = self.start_background(permits::cores()).ok()?;
+        background.work.wake();
+        Some(self.background.insert(background).ran.clone())
     }
 
     /// Runs all pending plans now, since a file group that is in one can be neither replaced nor rewritten.
@@ -112,7 +117,8 @@ impl Scheduler {
             When::Background => {
                 let background = match self.background.take() {
                     Some(background) => background,
-                    None => self.start_background()?,
+                    // The other cores are left to the writing.
+                    None => self.start_background(1)?,
                 };
                 self.background.insert(background).work.wake();
                 Ok(())
@@ -128,11 +134,12 @@ impl Scheduler {
         }
     }
 
-    fn start_background(&self) -> Result<Background> {
+    fn start_background(&self, cores: usize) -> Result<Background> {
         let Services { table, settings, memory_bytes, .. } = &self.services;
-        // The other cores are left to the writing.
-        let mut services = Services { cores: 1, ..Services::new(table.clone(), settings.clone(), *memory_bytes) };
+        let mut services = Services { cores, ..Services::new(table.clone(), settings.clone(), *memory_bytes) };
         let cancelled = services.cancelled.clone();
+        let ran = Arc::new(Notify::new());
+        let at_its_end = ran.clone();
         let work = BackgroundWork::new(move || {
             // A failure here loses nothing, so the writing goes on.
             if let Err(error) = run_if_free(&mut services)
@@ -141,13 +148,14 @@ impl Scheduler {
                 let table = &services.settings.table.name;
                 tracing::warn!("table {table}: upkeep failed, and is tried again later: {error}");
             }
+            at_its_end.notify_one();
         })?;
-        Ok(Background { work, cancelled })
+        Ok(Background { work, cancelled, ran })
     }
 
     /// Ends background work at its next batch. An unfinished compaction keeps its plan.
     pub(crate) fn stop(&mut self) {
-        if let Some(Background { work, cancelled }) = self.background.take() {
+        if let Some(Background { work, cancelled, .. }) = self.background.take() {
             cancelled.store(true, Relaxed);
             work.stop();
         }

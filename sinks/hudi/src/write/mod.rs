@@ -41,6 +41,7 @@ use anabranch_api::{ChangeBatch, Error, MergeRule, Result, cluster::OwnedSplits}
 use anabranch_client_hudi::table::{Snapshot, Table};
 use anabranch_storage::Lease;
 use jiff::Timestamp;
+use tokio::sync::Notify;
 
 use self::{
     admit::{Admitted, Admitter},
@@ -139,14 +140,18 @@ impl TableWriter {
         locate::make_room(&mut self.groups, memory_bytes / 2, self.flushes);
     }
 
+    /// See [`Scheduler::start_at_the_end`].
+    pub(crate) fn start_overdue_services(&mut self) -> Option<Arc<Notify>> {
+        self.services.start_at_the_end()
+    }
+
     pub(crate) fn close(mut self) -> Result<()> {
+        self.services.stop();
         if let Some(commit) = self.open_commit.take() {
             self.with_lease(|this| recovery::remove_uncommitted_files(&this.table, &commit.transaction.abort()?))?;
         } else if self.is_bounded {
             self.plan_at_the_end()?;
-            self.services.at_the_end()?;
         }
-        self.services.stop();
         Ok(())
     }
 }
