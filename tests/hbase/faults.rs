@@ -1,10 +1,10 @@
 //! Clusters of their own: one that is shaken under load, and an old one.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
 use serde_json::Value;
 
-use super::{TYPED, Way, cells, errors, key, order, tables};
+use super::{CHECKPOINT, TYPED, Way, cells, errors, key, order, tables};
 use crate::{
     conformance::ORDERS,
     support::{
@@ -49,7 +49,12 @@ fn shake(ways: &[Way], faults: &[Fault<'_>]) {
     let expected = orders::table(EVENTS, 5);
     for (job, mut running) in jobs.iter().zip(running) {
         let last = job.files.get().to_string() + ".jsonl";
-        running.wait_until("the last file", || job.checkpoint()["position"].to_string().contains(&last));
+        let has_last = || {
+            let layers = fs::read_dir(job.path(CHECKPOINT).with_file_name("positions")).into_iter().flatten().flatten();
+            let mut layers = layers.filter_map(|layer| fs::read_to_string(layer.path()).ok());
+            job.checkpoint()["position"].to_string().contains(&last) || layers.any(|layer| layer.contains(&last))
+        };
+        running.wait_until("the last file", has_last);
         let log = running.stop(Signal::TERM).assert_success().stderr;
         assert!(!log.contains("starts again"), "{log}");
         job.run_once().assert_success();
