@@ -66,6 +66,11 @@ pub(crate) struct Checkpoint {
 }
 
 impl Checkpoint {
+    /// False also if another program has committed since, under an earlier time.
+    pub(crate) fn is_of_last_commit(&self, timeline: &Timeline) -> bool {
+        timeline.is_last_commit(&self.instant)
+    }
+
     pub(crate) fn recover(storage: &Storage, timeline: &Timeline) -> Result<Self> {
         let copy = PositionCopy::load(storage)?;
         let mut has_later_foreign_write = false;

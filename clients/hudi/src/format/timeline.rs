@@ -34,7 +34,7 @@ pub struct Instant {
     /// It was added through this `Timeline`, so it is known to be ours without reading its files.
     pub(crate) is_begun_here: bool,
     /// When the last of its files was written, by the store's clock.
-    written: Timestamp,
+    pub(crate) written: Timestamp,
     /// Further files for the completed state, which a process may add just after it has lost its lease.
     doubles: Vec<String>,
 }

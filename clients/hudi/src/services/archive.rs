@@ -45,6 +45,7 @@ fn first_kept<'a>(table: &Table, timeline: &'a Timeline, retention: Retention, t
     let horizon =
         Horizon::of(timeline, retention.commits_retained).filter(|_| commits.len() > retention.keep_max as usize)?;
     let first_pending = timeline.instants.iter().find(|instant| !instant.is_completed());
+    let last = timeline.newest_first().first().copied();
     let limits = [
         commits.iter().nth_back((retention.keep_min as usize).saturating_sub(1)).copied(),
         // Readers take files that are older than the timeline for committed, so the timeline must start before every
@@ -57,7 +58,10 @@ fn first_kept<'a>(table: &Table, timeline: &'a Timeline, retention: Retention, t
         commits.iter().find(|commit| !horizon.has_passed(&commit.time)).copied(),
         trigger.oldest_needed(table, timeline),
         // The last commit holds the writer's checkpoint.
-        timeline.newest_first().first().copied(),
+        last,
+        // Another program with a clock that is behind has written this one later. Until the writer commits again, that
+        // is the only sign that what it knows of the table is outdated.
+        commits.iter().copied().find(|it| !it.is_compaction() && last.is_some_and(|last| it.written > last.written)),
         first_across_a_plan(timeline, &horizon).filter(|_| table.definition.version >= 8),
     ];
     limits.into_iter().flatten().map(|instant| instant.time.as_str()).min()

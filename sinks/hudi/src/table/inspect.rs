@@ -87,7 +87,7 @@ fn find_obstacles(
     if properties.is_some() {
         let is_takeover = !table.definition.is_recorded || checkpoint.has_later_foreign_write;
         let mut unsupported = compatibility::unsupported_state(&table, &schema);
-        if is_takeover {
+        if is_takeover || !checkpoint.is_of_last_commit(&snapshot.timeline) {
             unsupported.extend(compatibility::unsupported_folders(&table)?);
         }
         let has_usual_rows = has_usual_rows && unsupported.is_empty();

@@ -212,6 +212,21 @@ fn a_later_commit_with_an_earlier_instant_ends_the_index() {
 }
 
 #[test]
+fn archiving_keeps_a_later_commit_with_an_earlier_instant_until_the_writer_has_seen_it() {
+    const FOREIGN: &str = ".hoodie/20200101000000000.deltacommit";
+    let retention =
+        json!({"hoodie.cleaner.commits.retained": 1, "hoodie.keep.min.commits": 2, "hoodie.keep.max.commits": 3});
+    let fixture = by_day("archived", retention);
+    let storage = fixture.storage(no_faults());
+    (1..6).for_each(|version| drop(fixture.upsert(&rows(10..20, |id| id % 2, version))));
+    storage.put(FOREIGN, "{}").unwrap();
+    fixture.maintain(no_faults()).unwrap();
+    assert!(data_reads(&fixture.upsert(&rows(16..17, |_| 1, 6))) > 0);
+    fixture.maintain(no_faults()).unwrap();
+    assert!(storage.get_if_present(FOREIGN).unwrap().is_none());
+}
+
+#[test]
 fn a_missing_or_damaged_run_is_made_again() {
     let damages: [fn(&mut Vec<u8>); 4] =
         [Vec::clear, |bytes| bytes.truncate(bytes.len() - 1), |bytes| bytes[20] ^= 1, |bytes| bytes[..4096].fill(0)];
