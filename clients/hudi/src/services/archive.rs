@@ -1,10 +1,12 @@
 //! Moves old instants off the active timeline, so that it stays short.
 
 use anabranch_api::Result;
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
 use super::{archive_history, clean::Horizon, trigger::Trigger};
 use crate::{
+    clock,
     format::{
         log, metadata, records,
         timeline::{Instant, State, Timeline},
@@ -59,12 +61,21 @@ fn first_kept<'a>(table: &Table, timeline: &'a Timeline, retention: Retention, t
         trigger.oldest_needed(table, timeline),
         // The last commit holds the writer's checkpoint.
         last,
-        // Another program with a clock that is behind has written this one later. Until the writer commits again, that
-        // is the only sign that what it knows of the table is outdated.
-        commits.iter().copied().find(|it| !it.is_compaction() && last.is_some_and(|last| it.written > last.written)),
+        last.and_then(|last| first_written_after(table, &commits, last)),
         first_across_a_plan(timeline, &horizon).filter(|_| table.definition.version >= 8),
     ];
     limits.into_iter().flatten().map(|instant| instant.time.as_str()).min()
+}
+
+/// The first commit that another program, whose clock is behind, has written after the `last` one.
+///
+/// Until the writer commits again, that is the only sign that what it knows of the table is outdated.
+fn first_written_after<'a>(table: &Table, commits: &[&'a Instant], last: &Instant) -> Option<&'a Instant> {
+    // A file from the far future only shows a wrong clock, and must not hold up archiving until then.
+    const MOST_SKEW: SignedDuration = SignedDuration::from_mins(10);
+    let now = clock::now_unasked(table.storage.location());
+    let is_later = |commit: &Instant| commit.written > last.written && commit.written.duration_since(now) < MOST_SKEW;
+    commits.iter().copied().find(|commit| !commit.is_compaction() && is_later(commit))
 }
 
 /// The first write that began before a compaction was planned and completed after that.
