@@ -66,7 +66,7 @@ fn the_sample_gives_the_final_rows_in_one_run_and_with_a_restart_after_every_mes
     let with_schema = "customers.with-schema.tsv";
     let lakes = [
         replicate(with_schema, "", "", false),
-        replicate(with_schema, "", "compaction.delta_commits: 0", true),
+        replicate(with_schema, "", "compaction.delta_commits: 0, compaction.async.enabled: false", true),
         // Rows change their partition, and deletes do not say theirs.
         replicate(
             with_schema,
