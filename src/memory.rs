@@ -16,23 +16,22 @@ const LEAST_LANE_BYTES: usize = 64 << 10;
 const GROWTH_PER_MS: usize = 1 << 20;
 const LONGEST_PAUSE_MS: u64 = 200;
 
-/// Refuses a limit that the process would pass by more than a quarter even without any rows.
+/// Refuses a limit that the process would pass by more than a quarter even without any rows. One table fits the
+/// smallest limit that a config can state.
 pub(crate) fn check_limit(limit_bytes: usize, lanes: usize) -> Result<()> {
     let least_bytes = LEAST_PROGRAM_BYTES + lanes.saturating_sub(1) * LEAST_LANE_BYTES;
     if least_bytes <= limit_bytes.saturating_add(limit_bytes / 4) {
         return Ok(());
     }
-    let (what, other_way) = match lanes {
-        0 | 1 => ("the program itself".to_owned(), ""),
-        _ => (
-            format!("{}, counting each sink's", counted(lanes as u64, "table")),
-            ", or divide the tables among processes with `--shard`",
-        ),
-    };
     let enough = anabranch_engine::ample_memory_bytes(lanes).div_ceil(1 << 20);
     let least = (least_bytes / 5 * 4).div_ceil(1 << 20);
-    let error = Error::failed(format!("`memory-limit` is too small for {what}: it must be at least {least}mb"));
-    Err(error.with_hint(format!("set `memory-limit: {enough}mb`, which also leaves room for rows{other_way}")))
+    let tables = counted(lanes as u64, "table");
+    let message =
+        format!("`memory-limit` is too small for {tables}, counting each sink's: it must be at least {least}mb");
+    Err(Error::failed(message).with_hint(format!(
+        "set `memory-limit: {enough}mb`, which also leaves room for rows, or divide the tables among processes with \
+         `--shard`"
+    )))
 }
 
 /// `None` where there is no `/proc`.

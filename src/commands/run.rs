@@ -65,7 +65,6 @@ impl Args {
             let message = "`cluster.group` divides the work, so --shard cannot be used, and --resync needs --once";
             return Err(Failure::Usage(message.into()));
         }
-        memory::check_limit(job.memory_limit_bytes, 0)?;
         let bar = terminal::start_bar(self.once);
         let began = Instant::now();
         let is_watched = http_address.is_some() || (bar.is_some() && !self.once);

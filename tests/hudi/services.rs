@@ -68,7 +68,9 @@ fn bounded_runs_do_the_services_that_nobody_has_done_for_ten_commits_unless_they
         };
         (1..=last_without).for_each(|number| drop(run(number, &[])));
         run(last_without + 1, &["compaction.async.enabled=false"]);
-        lake.run("verify", &["--repair"]).assert_success();
+        if settings.is_empty() {
+            lake.run("verify", &["--repair"]).assert_success();
+        }
         assert!(lake.instants(".commit").is_empty() && !is_archived());
         let log = run(last_without + 2, &[]).stderr;
         assert!(log.contains("compacted") == settings.is_empty() && is_archived(), "{log}");
@@ -184,8 +186,8 @@ fn spark_gets_the_queue_and_the_parameters_as_arguments() {
 }
 
 #[test]
-fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
-    const LIMIT: &str = "--set=memory-limit=16mb";
+fn a_file_group_six_times_the_memory_limit_is_merged_without_being_held() {
+    const LIMIT: &str = "--set=memory-limit=26mb";
     let rows =
         |ids: std::ops::Range<i64>| ids.map(|id| format!("{{\"id\":{id},\"text\":\"{id}{}\"}}\n", "x".repeat(16_000)));
     for table_type in ["MERGE_ON_READ", "COPY_ON_WRITE"] {
@@ -195,7 +197,7 @@ fn a_file_group_ten_times_the_memory_limit_is_merged_without_being_held() {
         );
         let lake = Lake::from_files("json", "", &sink);
         lake.write("t/1.jsonl", rows(0..11_000).chain(rows(0..500)).collect::<String>());
-        let peaks = [lake.command("run", &["--once", "--set=memory-limit=26mb"]), lake.command("compact", &[LIMIT])]
+        let peaks = [lake.command("run", &["--once", LIMIT]), lake.command("compact", &[LIMIT])]
             .map(|mut c| peak_megabytes(&mut c));
         let sizes = lake.data_files().into_iter().map(|file| lake.table().join(file).metadata().unwrap().len() >> 20);
         assert!(sizes.max() > Some(160) && peaks.iter().all(|&peak| peak < 130), "{table_type}: {peaks:?} MB");

@@ -175,8 +175,6 @@ fn tables_that_cannot_fit_into_memory_are_refused_with_a_limit_that_works() {
     let topic = Topic::create("all", 1);
     topic.produce(first_rows(0..1));
     let job = hudi_job(&topic, "'*': {}", "commit-interval: 100ms");
-    job.run("run", &["--once", "--set=memory-limit=16mb"]).assert_error(&["the program itself", "at least 24mb"]);
-
     let small = "--set=memory-limit=24mb";
     let mut running = job.spawn(&[small, "--set=source.scan.topic-partition-discovery.interval=100ms"]);
     let count = |table| job.run("read", &["--table", table]).stdout.lines().count();
