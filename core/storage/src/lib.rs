@@ -92,8 +92,7 @@ impl Storage {
         work: impl FnOnce(Self) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         static THREADS: ThreadLimit = ThreadLimit::new(16);
-        let storage = Self::new(location)?;
-        THREADS.run(location, move || work(storage)).await
+        THREADS.with_storage(location, work).await
     }
 
     /// For tests that count requests or inject faults.

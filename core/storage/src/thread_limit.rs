@@ -9,6 +9,8 @@ use std::{
 use anabranch_api::{Error, Location, Result, blocking, location::Remote, lock};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use crate::Storage;
+
 /// How many threads one kind of work may take in each store. A store that hangs thus holds up no other.
 pub struct ThreadLimit {
     threads: usize,
@@ -38,7 +40,7 @@ impl ThreadLimit {
     }
 
     /// Runs `work` on a blocking thread. That counts until it ends, even if the caller gives up on it.
-    pub async fn run<T: Send + 'static>(
+    pub(crate) async fn run<T: Send + 'static>(
         &self,
         location: &Location,
         work: impl FnOnce() -> Result<T> + Send + 'static,
@@ -49,6 +51,16 @@ impl ThreadLimit {
             work()
         })
         .await
+    }
+
+    /// Calls `work` with the storage at `location`, on one of these threads.
+    pub async fn with_storage<T: Send + 'static>(
+        &self,
+        location: &Location,
+        work: impl FnOnce(Storage) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let storage = Storage::new(location)?;
+        self.run(location, move || work(storage)).await
     }
 }
 

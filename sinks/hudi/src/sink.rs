@@ -54,9 +54,8 @@ impl HudiSink {
         work: impl FnOnce(Storage, Arc<Settings>) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         static THREADS: ThreadLimit = ThreadLimit::new(16);
-        let storage = Storage::new(&self.settings.location)?;
         let settings = self.settings.clone();
-        THREADS.run(&self.settings.location, move || work(storage, settings)).await
+        THREADS.with_storage(&self.settings.location, move |storage| work(storage, settings)).await
     }
 
     /// Returns whether `copy-from` has filled the table just now.

@@ -68,8 +68,7 @@ pub(super) async fn wait_for_lease<T: Send + 'static>(
     wait: impl FnOnce(Storage) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     static THREADS: ThreadLimit = ThreadLimit::new(16);
-    let storage = Storage::new(folder)?;
-    THREADS.run(folder, move || wait(storage)).await
+    THREADS.with_storage(folder, wait).await
 }
 
 struct Registry {
