@@ -2,24 +2,11 @@
 
 from pathlib import Path
 
+import orders
 import servers
 from measure import CORES, Figures
 
-# The columns beside `id`, with types that Flink and Anabranch both know.
-COLUMNS = {
-    "customer_id": "bigint",
-    "sku": "string",
-    "quantity": "int",
-    "price": "double",
-    "status": "string",
-    "country": "string",
-    "express": "boolean",
-    "token": "string",
-    "note": "string",
-    "day": "string",
-    "updated_ms": "bigint",
-}
-TYPED_COLUMNS = ", ".join(f"`{name}` {kind}" for name, kind in COLUMNS.items())
+TYPED_COLUMNS = ", ".join(f"`{name}` {kind}" for name, kind in orders.COLUMNS.items())
 
 
 def prepare(sink: str, folder: Path, broker: str, key: str, statements: str) -> list[str]:

@@ -13,6 +13,7 @@ from tempfile import mkdtemp
 import files
 import flink
 import hbase_model
+import orders
 import servers
 import topics
 from measure import CORES, Figures, cost, cpu_s_so_far, measured
@@ -57,7 +58,7 @@ class Task:
     def run_flink(self, buffers: str) -> Figures:
         """Flink is known to leave deleted rows readable, so those are only counted."""
         print(f"Flink, {buffers} buffers", file=sys.stderr)
-        names = ", ".join(f"`{name}`" for name in flink.COLUMNS)
+        names = ", ".join(f"`{name}`" for name in orders.COLUMNS)
         flush = ", ".join(f"'sink.buffer-flush.{key}' = '{value}'" for key, value in BUFFERS[buffers].items())
         folder = Path(mkdtemp(dir=self.folder))
         statements = f"""\
@@ -88,7 +89,7 @@ INSERT INTO orders SELECT id, ROW({names}) FROM changes;
         config = {
             "state": "./state",
             "source": source | {"properties.bootstrap.servers": self.broker},
-            "tables": {"orders": {"from": topic, "key": ["id"], "columns": {"id": "bigint"} | flink.COLUMNS}},
+            "tables": {"orders": {"from": topic, "key": ["id"], "columns": {"id": "bigint"} | orders.COLUMNS}},
             "sinks": {"serving": {**sink, "commit-interval": "10s", **more}},
         }
         job = Path(mkdtemp(dir=self.folder), "job.json")

@@ -84,6 +84,18 @@ class Task:
         queue = ["-X", "queued.min.messages=10000000", "-X", "queued.max.messages.kbytes=2000000"]
         return {"events_per_s": self.events / measured(*fetch, *queue)["wall_s"]}
 
+    def take_turns(
+        self, binary: str, runs: int, global_index: str | None, settings: Sequence[str] = ()
+    ) -> tuple[list[Figures], list[Figures], list[Figures]]:
+        """The figures of the floor, of Anabranch and of Spark, which runs only with a `global_index`."""
+        fetches, ours, spark = [], [], []
+        for _ in range(runs):
+            fetches.append(self.fetch_only())
+            ours.append(self.run_anabranch(binary, settings))
+            if global_index:
+                spark.append(self.run_spark(global_index))
+        return fetches, ours, spark
+
     def problems(self) -> Iterator[str]:
         """Every way in which a run did other work than the task asks."""
         compactions = COMMITS // self.compact_every if self.compact_every else 0
@@ -126,12 +138,8 @@ def prepared(events: int, compact: bool = False, has_uuids: bool = False) -> Ite
 
 def compare(binary: str, events: int, runs: int, compact: bool = False, has_uuids: bool = False) -> Outcome:
     """Anabranch's rate stands against Spark's warm rate."""
-    fetches, ours, spark = [], [], []
     with prepared(events, compact, has_uuids) as task:
-        for _ in range(runs):
-            fetches.append(task.fetch_only())
-            ours.append(task.run_anabranch(binary))
-            spark.append(task.run_spark(GLOBAL_INDEXES[0]))
+        fetches, ours, spark = task.take_turns(binary, runs, GLOBAL_INDEXES[0])
     warm_spark = [figures | {"events_per_s": figures["warm_events_per_s"]} for figures in spark]
     return Outcome(events, ours, warm_spark, medians(fetches)["events_per_s"])
 
@@ -148,13 +156,8 @@ def run(
     as_json: bool,
 ) -> None:
     """Replicates the `orders` workload from Kafka into Hudi, with Anabranch and with Spark."""
-    fetches, ours, spark = [], [], []
     with prepared(events, compact, uuid) as task:
-        for _ in range(runs):
-            fetches.append(task.fetch_only())
-            ours.append(task.run_anabranch(binary, settings))
-            if not no_peer:
-                spark.append(task.run_spark(global_index))
+        fetches, ours, spark = task.take_turns(binary, runs, None if no_peer else global_index, settings)
     sides = {"Anabranch": ours, "Spark": spark, "Fetching alone": fetches}
     report: Report = {side: medians(figures) for side, figures in sides.items() if figures}
     if not no_peer:

@@ -24,6 +24,21 @@ STATUSES = ["created", "paid", "packed", "shipped", "delivered", "returned"]
 COUNTRIES = ["DE", "US", "CN", "IN", "BR", "JP", "FR", "NG", "MX", "ID"]
 WORDS = "please leave at the front door call before delivery gift wrap fragile ring twice 谢谢 größe".split()  # noqa: SIM905
 
+# The columns beside `id`, with types that Anabranch, Flink and Spark all know.
+COLUMNS = {
+    "customer_id": "bigint",
+    "sku": "string",
+    "quantity": "int",
+    "price": "double",
+    "status": "string",
+    "country": "string",
+    "express": "boolean",
+    "token": "string",
+    "note": "string",
+    "day": "string",
+    "updated_ms": "bigint",
+}
+
 Row = dict[str, object]
 
 encode = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False).encode

@@ -6,22 +6,8 @@ import os
 import time
 from pathlib import Path
 
+import orders
 from pyspark.sql import DataFrame, SparkSession
-
-COLUMNS = {
-    "id": "long",
-    "customer_id": "long",
-    "sku": "string",
-    "quantity": "int",
-    "price": "double",
-    "status": "string",
-    "country": "string",
-    "express": "boolean",
-    "token": "string",
-    "note": "string",
-    "day": "string",
-    "updated_ms": "long",
-}
 
 HUDI_OPTIONS = {
     "hoodie.table.name": "orders",
@@ -61,8 +47,9 @@ INDEXES = {
 
 
 def changes(spark: SparkSession, broker: str, events_per_commit: int, id_type: str) -> DataFrame:
+    columns = {"id": id_type} | orders.COLUMNS
     # Only the fields that the job uses are parsed.
-    after = ",".join(f"{name}:{kind}" for name, kind in (COLUMNS | {"id": id_type}).items())
+    after = ",".join(f"{name}:{kind}" for name, kind in columns.items())
     envelope = f"before struct<id:{id_type},day:string>, after struct<{after}>, source struct<lsn:long>, op string"
     return (
         spark.readStream.format("kafka")
@@ -77,7 +64,7 @@ def changes(spark: SparkSession, broker: str, events_per_commit: int, id_type: s
         .selectExpr(
             *(
                 f"coalesce(e.after.{c}, e.before.{c}) {c}" if c in ("id", "day") else f"e.after.{c} {c}"
-                for c in COLUMNS
+                for c in columns
             ),
             "e.source.lsn lsn",
             "e.op = 'd' _hoodie_is_deleted",
