@@ -9,6 +9,7 @@ use anabranch_api::{
 use anabranch_client_hudi::{
     format::{metadata, timeline::Timeline},
     table::Table,
+    transaction::other_writers,
 };
 use anabranch_storage::{PositionLayers, Storage};
 use serde::{Deserialize, Serialize};
@@ -67,8 +68,8 @@ pub(crate) struct Checkpoint {
 
 impl Checkpoint {
     /// False also if another program has committed since, under an earlier time.
-    pub(crate) fn is_of_last_commit(&self, timeline: &Timeline) -> bool {
-        timeline.is_last_commit(&self.instant)
+    pub(crate) fn is_of_last_commit(&self, table: &Table, timeline: &Timeline) -> Result<bool> {
+        other_writers::none_since(table, timeline, &self.instant)
     }
 
     pub(crate) fn recover(storage: &Storage, timeline: &Timeline) -> Result<Self> {

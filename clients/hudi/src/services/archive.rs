@@ -12,7 +12,7 @@ use crate::{
         timeline::{Instant, State, Timeline},
     },
     options::Retention,
-    table::{OLD_ARCHIVE_FOLDER, Table},
+    table::{OLD_ARCHIVE_FOLDER, OUR_ARCHIVE_SUFFIX, Table},
     transaction::rollback,
 };
 
@@ -104,7 +104,7 @@ fn append_to_archive(table: &Table, timeline: &Timeline, instants: &[&Instant]) 
         .into_iter()
         .filter_map(|file| Some((number_of(&file.name)?, file)))
         .max_by_key(|last| last.0);
-    let name_of = |number| format!("{FILE_PREFIX}{number}_0-0-0");
+    let name_of = |number| format!("{FILE_PREFIX}{number}{OUR_ARCHIVE_SUFFIX}");
     let extended =
         last.as_ref().filter(|(number, file)| file.name == name_of(*number) && file.size < EXTENDED_BELOW_BYTES);
     let path = format!(

@@ -33,6 +33,8 @@ use crate::{
 
 /// Where table version 6 keeps its archived timeline.
 pub(crate) const OLD_ARCHIVE_FOLDER: &str = ".hoodie/archived";
+/// Ends the name of each file that we write there. Hudi's own end with `_1-0-1`.
+pub(crate) const OUR_ARCHIVE_SUFFIX: &str = "_0-0-0";
 
 /// Identifies a file group, by its partition and its file id.
 pub type GroupId = (String, String);

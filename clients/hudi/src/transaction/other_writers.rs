@@ -1,6 +1,6 @@
 //! Tells our unfinished instants from those of other programs, which may still be running and are never touched.
 
-use anabranch_api::{Error, Result};
+use anabranch_api::{Error, Result, location::Service};
 use anabranch_storage::join;
 
 use super::markers;
@@ -12,11 +12,27 @@ use crate::{
         records,
         timeline::{Instant, State, Timeline},
     },
-    table::{Table, view},
+    table::{OLD_ARCHIVE_FOLDER, OUR_ARCHIVE_SUFFIX, Table, view},
 };
 
 /// A key in the `extraMetadata` of the writes that we begin.
 pub(crate) const OUR_MARK: &str = "anabranch.writer";
+
+/// Whether no program can have written rows since the commit at this time.
+///
+/// In table version 6, a commit from a clock that is behind counts as the oldest, so its program may archive it at once.
+/// Only the time of the archive's file then shows it.
+pub fn none_since(table: &Table, timeline: &Timeline, time: &str) -> Result<bool> {
+    let Some(last) = timeline.write_at(time).filter(|_| timeline.is_last_commit(time)) else { return Ok(false) };
+    if table.definition.version >= 8 {
+        return Ok(true);
+    }
+    // On HDFS, Hudi may append to a file of ours.
+    let has_appends = table.storage.location().remote().is_some_and(|remote| remote.service == Service::Hdfs);
+    let files = table.storage.list(OLD_ARCHIVE_FOLDER)?.files;
+    let mut foreign = files.iter().filter(|file| has_appends || !file.name.ends_with(OUR_ARCHIVE_SUFFIX));
+    Ok(foreign.all(|file| file.modified < last.written))
+}
 
 /// Whether a pending instant was provably begun by this program, in any process.
 pub fn is_ours(timeline: &Timeline, instant: &Instant) -> Result<bool> {

@@ -83,11 +83,15 @@ fn find_obstacles(
         obstacles.extend(other_writers::obstacles(&table, &snapshot.timeline)?);
     }
     let schema = table.schema(&snapshot.timeline)?;
-    let checkpoint = Checkpoint::recover(storage, &snapshot.timeline)?;
+    let mut checkpoint = Checkpoint::recover(storage, &snapshot.timeline)?;
     if properties.is_some() {
         let is_takeover = !table.definition.is_recorded || checkpoint.has_later_foreign_write;
         let mut unsupported = compatibility::unsupported_state(&table, &schema);
-        if is_takeover || !checkpoint.is_of_last_commit(&snapshot.timeline) {
+        let is_unchanged = checkpoint.is_of_last_commit(&table, &snapshot.timeline)?;
+        if !is_unchanged {
+            checkpoint.key_index = None;
+        }
+        if is_takeover || !is_unchanged {
             unsupported.extend(compatibility::unsupported_folders(&table)?);
         }
         let has_usual_rows = has_usual_rows && unsupported.is_empty();

@@ -227,6 +227,34 @@ fn archiving_keeps_a_later_commit_with_an_earlier_instant_until_the_writer_has_s
 }
 
 #[test]
+fn a_commit_that_another_program_has_archived_at_once_ends_the_index() {
+    let fixture = by_day("hidden", json!({}));
+    let storage = fixture.storage(no_faults());
+    let archive = |name| storage.put(&format!(".hoodie/archived/.commits_.archive.{name}"), "").unwrap();
+    fixture.upsert(&rows(10..20, |id| id % 2, 1));
+    archive("1_0-0-0");
+    assert_eq!(data_reads(&fixture.upsert(&rows(14..15, |_| 1, 2))), 0);
+
+    // The last commit names an index that lacks the key 20, as if that row had come from the other program.
+    let run = fixture.runs().remove(0).name;
+    let bytes = storage.get(&join(FOLDER, &run)).unwrap();
+    let runs = serde_json::from_str::<Value>(fixture.edit_last_commit(|_| {})[MANIFEST_KEY].as_str().unwrap());
+    let runs = runs.unwrap()["runs"].take();
+    fixture.upsert(&rows(20..21, |_| 0, 1));
+    storage.put(&join(FOLDER, &run), bytes).unwrap();
+    fixture.edit_last_commit(|extra| {
+        let mut manifest: Value = serde_json::from_str(extra[MANIFEST_KEY].as_str().unwrap()).unwrap();
+        manifest["runs"] = runs;
+        extra[MANIFEST_KEY] = manifest.to_string().into();
+    });
+    archive("2_1-0-1");
+
+    fixture.upsert(&rows(20..21, |_| 1, 2));
+    assert_eq!(fixture.days_of(20), ["day1"]);
+    assert_eq!(data_reads(&fixture.upsert(&rows(16..17, |_| 1, 2))), 0);
+}
+
+#[test]
 fn a_missing_or_damaged_run_is_made_again() {
     let damages: [fn(&mut Vec<u8>); 4] =
         [Vec::clear, |bytes| bytes.truncate(bytes.len() - 1), |bytes| bytes[20] ^= 1, |bytes| bytes[..4096].fill(0)];
