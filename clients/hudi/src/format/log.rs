@@ -2,14 +2,14 @@
 
 use std::{
     collections::BTreeMap,
-    io::{self, ErrorKind, Read},
+    io::{self, BufReader, ErrorKind, Read},
     ops::Range,
 };
 
 use anabranch_api::{Error, Result};
 use anabranch_storage::{Region, Storage, Upload};
 use arrow_schema::DataType;
-use bytes::{Buf, BufMut};
+use bytes::BufMut;
 
 use super::rank::Rank;
 
@@ -240,15 +240,16 @@ pub fn delete_content(deletes: &[(&str, Option<&Rank>)], partition: &str, orderi
     [&CONTENT_VERSION.to_be_bytes()[..], &(datum.len() as u32).to_be_bytes(), &datum].concat()
 }
 
-/// Visits the key and ordering value of each delete.
-pub(crate) fn read_deletes(mut content: &[u8], mut visit: impl FnMut(&str, Option<Rank>)) -> Result<()> {
-    if content.try_get_u32().is_ok_and(|version| version != CONTENT_VERSION) {
+/// Visits the key and ordering value of each delete. Another writer's block may have any size, so it is streamed.
+pub(crate) fn read_deletes(content: impl Read, mut visit: impl FnMut(&str, Option<Rank>)) -> Result<()> {
+    let input = &mut BufReader::new(content);
+    if take(input).is_ok_and(|version| u32::from_be_bytes(version) != CONTENT_VERSION) {
         return Err(Error::failed("it has a delete block from before Hudi 0.14")
             .with_hint("compact the table with Spark first"));
     }
+    let [key, other] = &mut [Vec::new(), Vec::new()];
     let mut read = || {
-        content.try_get_u32().ok()?;
-        let input = &mut content;
+        let _length: [u8; 4] = take(input).ok()?;
         loop {
             let count = get_long(input)?;
             if count == 0 {
@@ -257,19 +258,19 @@ pub(crate) fn read_deletes(mut content: &[u8], mut visit: impl FnMut(&str, Optio
                 get_long(input)?;
             }
             for _ in 0..count.unsigned_abs() {
-                let [key, _partition] =
-                    [(); 2].map(|()| if get_long(input)? == 0 { Some("") } else { get_text(input) });
-                visit(key?, get_rank(input)?);
+                let key = get_nullable_text(input, key)?;
+                let _partition = get_nullable_text(input, other)?;
+                visit(key, get_rank(input, other)?);
             }
         }
     };
     read().ok_or_else(|| Error::failed("a delete block is damaged, or has an ordering value of an unsupported type"))
 }
 
-fn get_long(input: &mut &[u8]) -> Option<i64> {
+fn get_long(input: &mut impl Read) -> Option<i64> {
     let mut value = 0u64;
     for shift in (0..64).step_by(7) {
-        let byte = input.try_get_u8().ok()?;
+        let [byte] = take(input).ok()?;
         value |= u64::from(byte & 0x7f) << shift;
         if byte < 0x80 {
             return Some((value >> 1) as i64 ^ -((value & 1) as i64));
@@ -278,29 +279,66 @@ fn get_long(input: &mut &[u8]) -> Option<i64> {
     None
 }
 
-fn get_bytes<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
-    let length = usize::try_from(get_long(input)?).ok()?;
-    input.split_off(..length)
+/// `buffer` grows only as bytes arrive, since a damaged length may be far too large.
+fn get_bytes<'a>(input: &mut impl Read, buffer: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+    let length = u64::try_from(get_long(input)?).ok()?;
+    buffer.clear();
+    let read = input.take(length).read_to_end(buffer).ok()?;
+    (read as u64 == length).then_some(buffer)
 }
 
-fn get_text<'a>(input: &mut &'a [u8]) -> Option<&'a str> {
-    str::from_utf8(get_bytes(input)?).ok()
+fn get_text<'a>(input: &mut impl Read, buffer: &'a mut Vec<u8>) -> Option<&'a str> {
+    str::from_utf8(get_bytes(input, buffer)?).ok()
 }
 
-fn get_rank(input: &mut &[u8]) -> Option<Option<Rank>> {
+/// A null is the empty text.
+fn get_nullable_text<'a>(input: &mut impl Read, buffer: &'a mut Vec<u8>) -> Option<&'a str> {
+    if get_long(input)? == branch::NULL { Some("") } else { get_text(input, buffer) }
+}
+
+fn get_rank(input: &mut impl Read, buffer: &mut Vec<u8>) -> Option<Option<Rank>> {
     Some(match get_long(input)? {
         branch::NULL => None,
         branch::INT => Some(get_long(input)?).filter(|&value| value != 0).map(Rank::Integer),
         branch::LONG | branch::DATE | branch::LOCAL_DATE | branch::TIME | branch::TIMESTAMP => {
             Some(Rank::Integer(get_long(input)?))
         }
-        branch::FLOAT => Some(Rank::Float(input.try_get_f32_le().ok()?.into())),
-        branch::DOUBLE => Some(Rank::Float(input.try_get_f64_le().ok()?)),
-        branch::STRING => Some(Rank::Text(get_text(input)?.into())),
+        branch::FLOAT => Some(Rank::Float(f32::from_le_bytes(take(input).ok()?).into())),
+        branch::DOUBLE => Some(Rank::Float(f64::from_le_bytes(take(input).ok()?))),
+        branch::STRING => Some(Rank::Text(get_text(input, buffer)?.into())),
         // A table that is ordered by one of these types is refused. A table in commit order may still have such values
         // in its deletes, where they do not count.
-        branch::BOOLEAN => input.try_get_u8().ok().map(|_| None)?,
-        branch::BYTES | branch::DECIMAL => get_bytes(input).map(|_| None)?,
+        branch::BOOLEAN => take::<1>(input).ok().map(|_| None)?,
+        branch::BYTES | branch::DECIMAL => get_bytes(input, buffer).map(|_| None)?,
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    struct Counted<'a>(&'a [u8], &'a Cell<usize>);
+
+    impl Read for Counted<'_> {
+        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+            self.0.read(out).inspect(|bytes| self.1.update(|total| total + bytes))
+        }
+    }
+
+    #[test]
+    fn a_delete_block_is_never_held_whole() {
+        let keys = Vec::from_iter((0..20_000).map(|key| format!("{key:040}")));
+        let content = delete_content(&Vec::from_iter(keys.iter().map(|key| (&**key, None))), "", None);
+        let read_bytes = Cell::new(0);
+        let mut seen = Vec::new();
+        read_deletes(Counted(&content, &read_bytes), |key, _| {
+            assert!(read_bytes.get() < seen.len() * content.len() / keys.len() + (16 << 10));
+            seen.push(key.to_owned());
+        })
+        .unwrap();
+        assert!(seen == keys);
+    }
 }

@@ -219,9 +219,7 @@ impl Block {
             let visit = |key: &str, rank: Option<Rank>| {
                 visit(key, Version { row: None, rank: rank.filter(|_| is_ordered), is_in_delete_block: true });
             };
-            return log::read_deletes(&self.region.bytes()?, visit)
-                .map(|()| 0)
-                .map_err(|error| self.region.explain(error));
+            return self.deletes(visit).map(|()| 0);
         }
         let marks = self.delete_marks.iter().filter(|mark| !operation_is_data || mark.name() != OPERATION);
         let columns = key_columns.fields().iter().map(|field| (**field).clone()).chain(marks.cloned());
@@ -241,13 +239,17 @@ impl Block {
         Ok(rows_before)
     }
 
+    fn deletes(&self, visit: impl FnMut(&str, Option<Rank>)) -> Result<()> {
+        log::read_deletes(self.region.clone(), visit).map_err(|error| self.region.explain(error))
+    }
+
     /// Bounds on its keys. For a block that another program wrote, they may cover every key.
     pub fn key_range(&self) -> Result<KeyRange> {
         let mut range = KeyRange::EMPTY;
         match self.content {
             Content::Parquet => range = parquet_file::key_range(&self.region)?,
             Content::Avro { .. } => range = KeyRange::ALL,
-            Content::Deletes => log::read_deletes(&self.region.bytes()?, |key, _| range.add(key))?,
+            Content::Deletes => self.deletes(|key, _| range.add(key))?,
         }
         Ok(range)
     }
