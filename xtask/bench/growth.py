@@ -96,8 +96,9 @@ def cases(new_table: Callable[[], Table]) -> Iterator[tuple[str, Callable[[], Fi
         table = new_table()
         if stored:
             table.send(rows(range(stored))).run(checks=False)
-        ids = random.Random(1).sample(range(20_000_000), 100_000)
-        return table.send(rows(ids)).run(checks=not stored)
+        ids = random.Random(1).sample(range(stored or 20_000_000), 100_000)
+        # To check the largest table would take longer than all other cases together.
+        return table.send(rows(ids)).run(checks=stored < 20_000_000)
 
     def start_on(days: int) -> Figures:
         table = new_table()
@@ -115,6 +116,7 @@ def cases(new_table: Callable[[], Table]) -> Iterator[tuple[str, Callable[[], Fi
     yield "200,000 messages of 1 KB", lambda: load(long(1000, 200_000))
     yield "200 messages of 1 MB", lambda: load(long(1_000_000, 200))
     yield "100,000 events into an empty table", lambda: commit_into(0)
+    yield "100,000 updates into 2,000,000 rows", lambda: commit_into(2_000_000)
     yield "100,000 updates into 20,000,000 rows", lambda: commit_into(20_000_000)
     yield "One event into a table of 40 files", lambda: start_on(10)
     yield "One event into a table of 10,000 files", lambda: start_on(2500)
