@@ -2,7 +2,7 @@
 
 use std::{
     sync::{
-        Mutex,
+        Condvar, Mutex, PoisonError,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
     thread,
@@ -38,4 +38,33 @@ pub fn map<T: Send, R: Send>(items: Vec<T>, tasks: u32, work: impl Fn(T) -> Resu
     .collect::<Vec<_>>();
     results.sort_unstable_by_key(|(index, _)| *index);
     Ok(results.into_iter().map(|(_, result)| result).collect())
+}
+
+/// Lets only so many threads at once into one step of their work.
+pub struct Turns {
+    free: Mutex<u32>,
+    freed: Condvar,
+}
+
+impl Turns {
+    pub fn new(at_once: u32) -> Self {
+        Self { free: Mutex::new(at_once), freed: Condvar::new() }
+    }
+
+    /// Waits for a turn, and holds it during `step`.
+    pub fn run<R>(&self, step: impl FnOnce() -> R) -> R {
+        *self.freed.wait_while(lock(&self.free), |free| *free == 0).unwrap_or_else(PoisonError::into_inner) -= 1;
+        let _turn = Turn(self);
+        step()
+    }
+}
+
+/// It is given back even by a step that panics, or the other threads would wait for ever.
+struct Turn<'a>(&'a Turns);
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        *lock(&self.0.free) += 1;
+        self.0.freed.notify_one();
+    }
 }

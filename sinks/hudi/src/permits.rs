@@ -30,7 +30,9 @@ static WRITER_THREADS: LazyLock<ThreadLimit> = LazyLock::new(|| ThreadLimit::new
 static UPKEEP: LazyLock<Semaphore> = LazyLock::new(|| Semaphore::new(cores().max(2)));
 
 pub(crate) fn cores() -> usize {
-    thread::available_parallelism().map_or(1, usize::from)
+    // Finding out reads several files.
+    static CORES: LazyLock<usize> = LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
+    *CORES
 }
 
 /// Runs the blocking work of the writer at `location`, once a permit is free.

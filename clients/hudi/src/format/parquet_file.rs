@@ -110,10 +110,11 @@ impl<W: Write + Send> ParquetWriter<W> {
         keys.flatten().for_each(|key| self.keys.add(key));
         let extended = self.with_operation.as_ref().map(|file| changelog::rows_with_operation(rows, file));
         self.writer.write(extended.transpose()?.as_ref().unwrap_or(rows)).map_err(explain)?;
-        if self.buffered_bytes() >= self.row_group_bytes {
-            self.writer.flush().map_err(explain)?;
-        }
-        Ok(())
+        if self.buffered_bytes() >= self.row_group_bytes { self.end_row_group() } else { Ok(()) }
+    }
+
+    pub(crate) fn end_row_group(&mut self) -> Result<()> {
+        self.writer.flush().map_err(explain)
     }
 
     pub(crate) fn size_bytes(&self) -> usize {
@@ -127,7 +128,7 @@ impl<W: Write + Send> ParquetWriter<W> {
 
     pub(crate) fn finish(mut self) -> Result<W> {
         self.writer.append_key_value_metadata(KeyValue::new(KEY_RANGE.to_owned(), self.keys.encode()));
-        self.writer.flush().map_err(explain)?;
+        self.end_row_group()?;
         let floats = float_order::floats_without_nan(self.writer.flushed_row_groups());
         self.writer.inner_mut().hold();
         let footer = self.writer.into_inner().map_err(explain)?;

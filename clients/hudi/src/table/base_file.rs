@@ -63,6 +63,11 @@ impl<'a> BaseFileWriter<'a> {
         self.writer.insert(writer).write(rows)
     }
 
+    /// Compresses the rows so far, which [`Self::finish`] does otherwise.
+    pub fn end_row_group(&mut self) -> Result<()> {
+        self.writer.iter_mut().try_for_each(ParquetWriter::end_row_group)
+    }
+
     /// Stores the file.
     pub fn finish(mut self) -> Result<Written> {
         let writer = self.take_writer(&RecordBatch::new_empty(self.schema.file.clone()))?;

@@ -1,7 +1,9 @@
 //! Concurrency, requests and memory stay within their bounds.
 
 use std::{
+    collections::HashSet,
     sync::{Arc, Condvar, Mutex},
+    thread,
     time::Duration,
 };
 
@@ -53,6 +55,23 @@ fn the_task_settings_are_the_number_of_requests_at_once() {
             assert_eq!(most(), tasks, "{setting}");
         }
     }
+}
+
+#[test]
+fn spare_cores_encode_files_that_are_still_stored_one_at_a_time() {
+    let fixture = partitioned();
+    let (one_at_a_time, most) = overlap(|verb, path| verb == "write" && path.ends_with(".parquet"), 1);
+    let threads = Arc::new(Mutex::new(HashSet::new()));
+    let seen = threads.clone();
+    let observer = move |verb: &str, path: &str| {
+        seen.lock().unwrap().extend(path.ends_with(".parquet").then(|| thread::current().id()));
+        one_at_a_time(verb, path)
+    };
+    let (mut writer, _) = fixture.open(json!({}), 64 << 20, Arc::new(observer)).unwrap();
+    writer.write(batch(&rows(0..20_000, |id| id % 40, 1))).unwrap();
+    writer.commit(&position(1)).unwrap();
+    assert_eq!((most(), threads.lock().unwrap().len() > 1), (1, permits::cores() > 1));
+    assert_eq!(fixture.rows(1 << 20).len(), 20_000);
 }
 
 #[test]

@@ -6,14 +6,14 @@ use anabranch_api::Result;
 use anabranch_client_hudi::{
     format::rank::is_late,
     options::TableType,
-    parallel,
+    parallel::{self, Turns},
     table::{block, definition::UniqueKeys, log_file, meta_columns::MetaColumns, view::DataFile},
     transaction::Transaction,
 };
 use anabranch_storage::join;
 
 use super::{
-    TableWriter,
+    TableWriter, encoders,
     file_groups::{FileGroupState, FileGroups, PartitionId},
     flush_context::Flush,
     gather::Gatherer,
@@ -238,9 +238,12 @@ impl<'a> Flush<'a> {
         }
 
         let first_task = transaction.reserve_tasks(tasks.len());
-        let at_once = tasks.len().min(self.settings.config.flush_tasks as usize);
+        let flush_tasks = self.settings.config.flush_tasks;
+        let file_rows = Vec::from_iter(tasks.iter().map(|(.., changes)| changes.upserts.len()));
+        let at_once = encoders::count(gatherer, &file_rows, flush_tasks, self.files.memory_bytes);
         let files = CommitFiles { memory_bytes: self.files.memory_bytes / at_once, ..self.files };
-        let sizes = parallel::map((0..tasks.len()).collect(), self.settings.config.flush_tasks, |task| {
+        let storing = Turns::new(flush_tasks);
+        let sizes = parallel::map((0..tasks.len()).collect(), at_once as u32, |task| {
             let (index, form, changes) = &tasks[task];
             let group = &groups.groups[*index];
             let file_name = if *form == Form::Base { &names[task] } else { &group.id };
@@ -250,7 +253,7 @@ impl<'a> Flush<'a> {
                 partition: groups.path_of(group),
                 file_name,
             };
-            files.write(gatherer, &meta, (&paths[task], copy_paths[task].as_deref()), *form, changes)
+            files.write(gatherer, &meta, (&paths[task], copy_paths[task].as_deref()), *form, changes, &storing)
         });
         transaction.confirm()?;
         for ((((index, form, changes), name), copy), size) in tasks.iter().zip(names).zip(copy_names).zip(sizes?) {

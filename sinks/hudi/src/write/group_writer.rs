@@ -5,6 +5,7 @@ use anabranch_client_hudi::{
     clock,
     format::{metadata::WriteStat, names, rank::Rank, schema::TableSchema},
     options::Codec,
+    parallel::Turns,
     table::{
         Snapshot, Table,
         base_file::BaseFileWriter,
@@ -107,7 +108,8 @@ impl<'a> CommitFiles<'a> {
         }
     }
 
-    /// Writes one file, and returns its size. A log may also be written to `copy`.
+    /// Writes one file, and returns its size. A log may also be written to `copy`. The file is encoded at once, and
+    /// then waits for its turn at `storing`.
     pub(super) fn write(
         &self,
         gatherer: &Gatherer<'_>,
@@ -115,11 +117,13 @@ impl<'a> CommitFiles<'a> {
         (path, copy): (&str, Option<&str>),
         form: Form,
         changes: &Changes<'_>,
+        storing: &Turns,
     ) -> Result<u64> {
         if form == Form::Base {
             let mut file = BaseFileWriter::new(self.table, self.schema, path, self.codec, self.memory_bytes);
             gatherer.each_batch(&changes.upserts, meta, |rows| file.write(&rows))?;
-            return file.finish().map(|written| written.size);
+            file.end_row_group()?;
+            return storing.run(|| file.finish()).map(|written| written.size);
         }
         let paths = copy.into_iter().chain([path]);
         let mut file = LogFileWriter::new(self.table, self.schema, self.instant, paths, self.codec, self.memory_bytes);
@@ -129,7 +133,7 @@ impl<'a> CommitFiles<'a> {
         }
         gatherer.each_batch(&changes.upserts, meta, |rows| file.write(&rows))?;
         file.delete(meta.partition, &changes.deletes)?;
-        file.finish()
+        storing.run(|| file.finish())
     }
 
     /// Whether Hudi 0.x would let an earlier log row with a larger ordering value win, although the source's order

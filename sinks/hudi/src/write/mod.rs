@@ -8,6 +8,7 @@ mod admit;
 mod commit;
 pub(crate) mod copy;
 mod duplicates;
+mod encoders;
 mod evolve;
 mod file_groups;
 mod flush;
