@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io::{Read, Write},
+    io::{self, ErrorKind, Read, Write},
     os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
 };
@@ -18,6 +18,8 @@ pub(super) struct FileLease {
     lock: FileLock,
     /// The device and the inode of the locked file.
     identity: (u64, u64),
+    /// What this holder has written to the file. A network disk may give a removed file's inode to the next file.
+    text: String,
     path: PathBuf,
 }
 
@@ -38,24 +40,33 @@ impl FileLease {
             Ok(()) => {}
             Err(TryLockError::Error(cause)) => return Err(io(cause)),
             Err(TryLockError::WouldBlock) => {
-                let mut holder = String::new();
-                let known = file.take(256).read_to_string(&mut holder).is_ok_and(|length| length > 0);
-                return Ok(Err(if known { holder.trim().to_owned() } else { "another process".into() }));
+                let mut text = String::new();
+                let holder = file.take(256).read_to_string(&mut text).ok().and_then(|_| text.lines().next());
+                return Ok(Err(holder.unwrap_or("another process").to_owned()));
             }
         }
-        // The file's text only serves the message above. The lock alone decides who holds the lease.
-        let holder = super::holder() + "\n";
-        file.set_len(0).and_then(|()| file.write_all(holder.as_bytes())).map_err(io)?;
+        // The lock alone decides who holds the lease. The text names the holder, and tells this file from any other.
+        let text = format!("{}\n{:016x}\n", super::holder(), fastrand::u64(..));
+        file.set_len(0).and_then(|()| file.write_all(text.as_bytes())).map_err(io)?;
         let identity @ (device, _) = file.metadata().map(identity).map_err(io)?;
-        Ok(Ok(Self { lock: FileLock::keep(file, folder, device), identity, path: path.to_owned() }))
+        Ok(Ok(Self { lock: FileLock::keep(file, folder, device), identity, text, path: path.to_owned() }))
     }
 
-    /// Fails if the file was removed or replaced, after which the lock keeps nobody out.
+    /// Fails if the file was removed or replaced, after which the lock keeps nobody out. It is only for an exclusive
+    /// lock, since each holder of a shared one writes its own text.
     pub(super) fn verify(&self) -> Result<()> {
-        match fs::metadata(&self.path).map(identity) {
-            Ok(present) if present == self.identity && !self.lock.is_stale() => Ok(()),
-            _ => Err(Error::failed(format!("the lease {} was removed while it was held", self.path.display()))),
+        let path = self.path.display();
+        match self.is_in_place() {
+            Ok(true) => Ok(()),
+            Err(cause) if !matches!(cause.kind(), ErrorKind::NotFound | ErrorKind::StaleNetworkFileHandle) => {
+                Err(Error::io(format_args!("cannot read the lease {path}"), &cause))
+            }
+            _ => Err(Error::failed(format!("the lease {path} was removed while it was held"))),
         }
+    }
+
+    fn is_in_place(&self) -> io::Result<bool> {
+        Ok(identity(fs::metadata(&self.path)?) == self.identity && self.lock.file_holds(&self.path, &self.text)?)
     }
 }
 
@@ -66,7 +77,7 @@ fn identity(metadata: fs::Metadata) -> (u64, u64) {
 pub(super) fn is_held(path: &Path) -> Result<bool> {
     match File::open(path) {
         Ok(lock) => Ok(lock.try_lock_shared().is_err()),
-        Err(cause) if cause.kind() == std::io::ErrorKind::NotFound => Ok(false),
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
         Err(cause) => Err(Error::io(format_args!("cannot read {}", path.display()), &cause)),
     }
 }

@@ -7,6 +7,7 @@ use std::{
     collections::BTreeMap,
     fs::{File, TryLockError},
     io,
+    os::unix::fs::FileExt,
     path::Path,
     sync::Mutex,
 };
@@ -40,10 +41,23 @@ impl FileLock {
         Self::Open { file, _permit: permit }
     }
 
-    /// Whether a network disk has dropped the file, whose inode it may then give to another.
-    pub(super) fn is_stale(&self) -> bool {
-        matches!(self, Self::Open { file, .. } if file.metadata().is_err())
+    /// Whether the locked file, which was opened at `path`, holds just `text`.
+    pub(super) fn file_holds(&self, path: &Path, text: &str) -> io::Result<bool> {
+        match self {
+            Self::Open { file, .. } => holds(file, text),
+            Self::Mapped { .. } => holds(&File::open(path)?, text),
+        }
     }
+}
+
+fn holds(file: &File, text: &str) -> io::Result<bool> {
+    // This fails for a file that a network disk has dropped, even if its text is still cached.
+    if file.metadata()?.len() != text.len() as u64 {
+        return Ok(false);
+    }
+    let mut stored = vec![0; text.len()];
+    file.read_exact_at(&mut stored, 0)?;
+    Ok(stored == text.as_bytes())
 }
 
 impl Drop for FileLock {
@@ -70,14 +84,16 @@ fn mappings_keep_locks(folder: &Path, device: u64) -> bool {
     })
 }
 
-/// Whether a lock on a temporary file outlasts its descriptor, and ends with its mapping.
+/// Whether a lock on a temporary file outlasts its descriptor, lets others read the file, and ends with its mapping.
 fn try_mapping(folder: &Path) -> io::Result<bool> {
     let rival = tempfile::NamedTempFile::new_in(folder)?;
     let file = rival.reopen()?;
     file.try_lock()?;
+    file.write_all_at(b"text", 0)?;
     let mapping = map(&file)?;
     drop(file);
+    let is_readable = holds(&rival.reopen()?, "text")?;
     let is_kept = matches!(rival.as_file().try_lock(), Err(TryLockError::WouldBlock));
     drop(mapping);
-    Ok(is_kept && rival.as_file().try_lock().is_ok())
+    Ok(is_readable && is_kept && rival.as_file().try_lock().is_ok())
 }

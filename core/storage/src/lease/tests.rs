@@ -144,3 +144,22 @@ async fn many_leases_on_a_disk_take_few_descriptors_and_are_plain_file_locks() {
     drop(leases);
     assert!(names[..199].iter().all(is_free));
 }
+
+/// Writing over the file stands in for a network disk that gives a removed file's inode to the next file.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lease_on_a_disk_is_lost_to_another_holders_file_with_the_same_inode() {
+    let folder = tempfile::tempdir().unwrap();
+    let storage = Storage::new(&Location::parse(&FilePath(folder.path().into())).unwrap()).unwrap();
+    let take = |name: &str| Lease::acquire(&storage, name, "the table", LeaseTerm::of(LONG)).unwrap();
+    // The other holder has the same process id and host name, as in two containers.
+    drop(take("other"));
+    let others_text = fs::read(folder.path().join("other")).unwrap();
+    // Some of these keep a descriptor, and the rest a mapping.
+    let names = Vec::from_iter((0..40).map(|number| format!("lease-{number}")));
+    let leases = Vec::from_iter(names.iter().map(|name| take(name)));
+    for (name, lease) in names.iter().zip(&leases) {
+        lease.verify().unwrap();
+        fs::write(folder.path().join(name), &others_text).unwrap();
+        assert!(lease.verify().unwrap_err().message().contains("was removed while it was held"), "{name}");
+    }
+}
