@@ -14,6 +14,7 @@ mod patterns;
 mod positions;
 mod routing;
 mod security;
+mod stale_notes;
 mod startup;
 
 use serde_json::json;

@@ -24,7 +24,7 @@ fn job(topic: &Topic, format: &str) -> Job {
     ))
 }
 
-fn event(table: &str, id: i64) -> Message {
+pub(super) fn event(table: &str, id: i64) -> Message {
     let event = json!({"after": {"id": id}, "source": {"db": "shop", "table": table}, "op": "c"});
     Message::new(json!({"id": id}).to_string(), event.to_string())
 }

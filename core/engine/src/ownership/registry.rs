@@ -113,3 +113,28 @@ impl Registry {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use anabranch_api::FilePath;
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn waits_for_leases_leave_the_threads_that_save_checkpoints_free() {
+        // Nothing is stored, and a top-level folder of its own keeps other tests off these threads.
+        let folder = Location::parse(&FilePath("/waits-for-leases".into())).unwrap();
+        let wait_for_dead_holder = |_| {
+            let (end_term, term) = mpsc::channel::<()>();
+            (end_term, Box::pin(wait_for_lease(&folder, move |_| Ok(term.recv()))))
+        };
+        let (_terms, mut waits): (Vec<_>, Vec<_>) = (0..40).map(wait_for_dead_holder).unzip();
+        assert!(waits.iter_mut().all(|wait| wait.now_or_never().is_none()));
+
+        let saved = tokio::time::timeout(Duration::from_secs(30), Storage::run(&folder, |_| Ok(()))).await;
+        assert!(matches!(saved, Ok(Ok(()))));
+    }
+}
