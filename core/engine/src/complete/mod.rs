@@ -33,7 +33,7 @@ use async_trait::async_trait;
 
 use self::{
     copy::RowCopy,
-    parts::Cutter,
+    parts::{Cutter, may_fill_any},
     resolve::{DeferredCopy, PartlyUpdated, Resolution, Resolver},
     store::CopyStore,
 };
@@ -65,7 +65,7 @@ pub async fn with_completion(
         key,
         copies,
         keeps_deleted_rows: deleted_rows == DeletedRows::KeptByWriter,
-        cutter: Cutter::new(context.memory_bytes / 2, deleted_rows == DeletedRows::KeptByWriter),
+        cutter: Cutter::new(context.memory_bytes / 2),
         partly_updated: PartlyUpdated::default(),
         just_departed: HashMap::new(),
         long_columns: BTreeSet::new(),
@@ -144,7 +144,7 @@ impl Completer {
         let keys = json_rows::keys(&batch.rows, &self.key)?;
         let mut start = 0;
         while start < batch.len() {
-            let end = self.cutter.end_of_part(batch, &keys, start);
+            let end = self.cutter.end_of_part(batch, &keys, start, self.keeps_deleted_rows);
             if start > 0 && self.writer.buffered_bytes() > self.memory_bytes {
                 self.writer.spill().await.map_err(Error::without_row)?;
             }
@@ -166,7 +166,7 @@ impl Completer {
 
     async fn complete_and_write(&mut self, batch: &ChangeBatch) -> Result<()> {
         let updates_to_fill = self.updates_to_fill(batch).await?;
-        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !self.cutter.may_fill_any(batch) {
+        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !may_fill_any(batch, self.keeps_deleted_rows) {
             return self.write_without_former_keys(batch.clone()).await;
         }
         // In a table without a key, no stored row can be told to be the earlier version.
@@ -181,7 +181,7 @@ impl Completer {
             return Err(batch.refuse_unchanged(row, column));
         }
         let filled = fill::fill(batch, &resolution.fills)?;
-        self.cutter.learn(batch, &filled);
+        self.cutter.learn(batch, &filled, self.keeps_deleted_rows);
 
         // The writer may send the deletes at once, so the copies must be durable first.
         let mut files = self.store_copies(resolution.new_copies).await?;
@@ -342,7 +342,8 @@ impl Writer for Completer {
         self.note_columns(batch.rows.schema_ref());
         let last = batch.len().checked_sub(1).map(|row| batch.record(row));
         // Without a look-up, each part would cost a scan of the table.
-        if self.cutter.may_fill_any(&batch) && (self.keeps_deleted_rows || self.writer.lookup().is_some()) {
+        if may_fill_any(&batch, self.keeps_deleted_rows) && (self.keeps_deleted_rows || self.writer.lookup().is_some())
+        {
             self.write_in_parts(&batch).await?;
         } else if self.has_work(&batch) {
             self.complete_and_write(&batch).await?;
