@@ -22,8 +22,11 @@ use crate::{
     link::{self, Body, Topics},
 };
 
-/// A broker cannot be asked for a resumed partition while it holds a request, so it gets only this long to answer one.
-const WAIT_WHILE_PAUSED_MS: i32 = 10;
+/// How long a broker may hold a request that others wait for: a resumed partition of its own, or brokers that lack the
+/// room beside a long response.
+const SHORT_WAIT_MS: i32 = 10;
+/// The other brokers wait no longer than this for a long response, since its broker may hang.
+const LONG_RESPONSE_LIMIT: Duration = Duration::from_secs(5);
 /// How often a broker that is being connected to is looked at.
 const CONNECTING_PERIOD: Duration = Duration::from_millis(2);
 /// A broker that stays out of reach for this long may no longer lead its partitions.
@@ -73,6 +76,23 @@ impl Drop for Held {
     }
 }
 
+struct InFlight {
+    request: Request,
+    expected_bytes: usize,
+    sent: Instant,
+}
+
+impl InFlight {
+    /// The room that is kept for the response.
+    fn reserved_bytes(&self) -> usize {
+        if self.sent.elapsed() < LONG_RESPONSE_LIMIT { self.expected_bytes } else { self.request.max_bytes }
+    }
+
+    fn is_long(&self) -> bool {
+        self.reserved_bytes() > self.request.max_bytes
+    }
+}
+
 /// The broker, and its response unless the connection has failed.
 type Reply = (i32, Option<Body>);
 
@@ -85,7 +105,9 @@ pub struct Consumer {
     reader: BatchReader,
     held_bytes: Arc<AtomicUsize>,
     /// At most one for each broker, which also bounds the replies.
-    in_flight: BTreeMap<i32, Request>,
+    in_flight: BTreeMap<i32, InFlight>,
+    /// The size of the batches in each broker's last response. It sends at least one, however little it is asked for.
+    response_bytes: BTreeMap<i32, usize>,
     replies: (mpsc::Sender<Reply>, mpsc::Receiver<Reply>),
     responses: u64,
     /// The number of responses and the bytes held when requests were last considered.
@@ -109,6 +131,7 @@ impl Consumer {
             reader: BatchReader::default(),
             held_bytes: Arc::default(),
             in_flight: BTreeMap::new(),
+            response_bytes: BTreeMap::new(),
             replies: mpsc::channel(),
             responses: 0,
             last_state: (0, 0),
@@ -194,6 +217,11 @@ impl Consumer {
         Ok(Some(progress))
     }
 
+    #[cfg(test)]
+    pub(crate) fn held_bytes(&self) -> usize {
+        self.held_bytes.load(Relaxed)
+    }
+
     fn put_ready_first(&mut self) -> Option<TopicPartition> {
         let is_ready = |fetched: &Fetched| self.assignments.get(&fetched.partition).is_some_and(|it| !it.is_paused);
         let index = self.fetched.iter().position(is_ready)?;
@@ -229,8 +257,7 @@ impl Consumer {
         let mut idle = Vec::from_iter(turns.into_iter().filter(|(broker, _)| !self.in_flight.contains_key(broker)));
         idle.sort_by_key(|(_, turn)| *turn);
         for (broker, _) in idle {
-            let asked_bytes: usize = self.in_flight.values().map(|request| request.max_bytes).sum();
-            if self.held_bytes.load(Relaxed) + asked_bytes + max_bytes > self.settings.memory_bytes {
+            if !self.has_room_for(broker, max_bytes) {
                 return Ok(true);
             }
             match link::fetch_version(client, broker) {
@@ -239,6 +266,22 @@ impl Consumer {
             }
         }
         Ok(false)
+    }
+
+    /// Whether the broker's next response fits beside those that are held or on their way.
+    fn has_room_for(&self, broker: i32, max_bytes: usize) -> bool {
+        let held_bytes = self.held_bytes.load(Relaxed);
+        let reserved_bytes: usize = self.in_flight.values().map(InFlight::reserved_bytes).sum();
+        let expected_bytes = self.expected_bytes(broker, max_bytes);
+        let fits = held_bytes + reserved_bytes + expected_bytes <= self.settings.memory_bytes;
+        // One long response may go beyond the memory, and the requests to idle brokers need not end for that.
+        let is_only_long = expected_bytes > max_bytes && !self.in_flight.values().any(InFlight::is_long);
+        fits || (held_bytes == 0 && is_only_long)
+    }
+
+    /// A broker that has not answered yet may have the longest record there can be.
+    fn expected_bytes(&self, broker: i32, max_bytes: usize) -> usize {
+        self.response_bytes.get(&broker).copied().unwrap_or(self.settings.max_record_bytes).max(max_bytes)
     }
 
     fn await_connection(&mut self, broker: i32) {
@@ -266,6 +309,10 @@ impl Consumer {
     ) -> Result<(), Error> {
         self.connecting.remove(&broker);
         let mut max_wait_ms = self.settings.max_wait_ms;
+        let expected_bytes = self.expected_bytes(broker, max_bytes);
+        if expected_bytes > max_bytes {
+            max_wait_ms = max_wait_ms.min(SHORT_WAIT_MS);
+        }
         let mut wanted = Vec::new();
         for (partition, assignment) in self.assignments.iter().filter(|(_, it)| it.broker() == Some(broker)) {
             let fail = |cause| Err(Error { partition: partition.clone(), cause });
@@ -280,7 +327,7 @@ impl Consumer {
                 version = version.min(Version::WITH_DIVERGENCE);
             }
             if assignment.is_paused {
-                max_wait_ms = max_wait_ms.min(WAIT_WHILE_PAUSED_MS);
+                max_wait_ms = max_wait_ms.min(SHORT_WAIT_MS);
                 continue;
             }
             let leader_epoch = assignment.leader.map_or(-1, |leader| leader.epoch);
@@ -295,12 +342,12 @@ impl Consumer {
         let replies = self.replies.0.clone();
         let recipient = Box::new(move |body| drop(replies.send((broker, body))));
         link::fetch(client, broker, version, &request.encode(&self.settings), max_wait_ms, recipient);
-        self.in_flight.insert(broker, request);
+        self.in_flight.insert(broker, InFlight { request, expected_bytes, sent: Instant::now() });
         Ok(())
     }
 
     fn receive(&mut self, (broker, body): Reply) -> Result<(), Error> {
-        let Some(request) = self.in_flight.remove(&broker) else { return Ok(()) };
+        let Some(InFlight { request, .. }) = self.in_flight.remove(&broker) else { return Ok(()) };
         let (Some(body), Some(first)) = (body, request.partitions.first()) else {
             self.forget_broker(broker);
             return Ok(());
@@ -310,6 +357,7 @@ impl Consumer {
         let damaged = |damage| Error { partition: first.partition.clone(), cause: Cause::DamagedResponse(damage) };
         let answers = request.decode(&body, self.settings.reads_committed).map_err(damaged)?;
         self.responses += 1;
+        self.response_bytes.insert(broker, answers.iter().flatten().map(|answer| answer.batches.len()).sum());
         let mut outcome = Ok(());
         for (wanted, answer) in request.partitions.into_iter().zip(answers) {
             if let Some(Err(cause)) = answer.map(|answer| self.accept(&wanted, answer)) {
@@ -372,7 +420,7 @@ impl Consumer {
         let due = self.assignments.iter().filter(|(_, assignment)| is_due(assignment));
         let names = BTreeSet::from_iter(due.map(|(partition, _)| &*partition.topic));
         // A broker answers the requests of one connection in order, so this one may have to wait for a fetch.
-        let fetch_wait_ms = self.in_flight.values().map(|request| request.max_wait_ms).max().unwrap_or(0);
+        let fetch_wait_ms = self.in_flight.values().map(|it| it.request.max_wait_ms).max().unwrap_or(0);
         let wait = self.metadata_wait + Duration::from_millis(fetch_wait_ms as u64);
         let mut topics = Topics::new();
         let mut ask = |name| link::add_leaders(client, name, wait, &mut topics);

@@ -178,3 +178,19 @@ fn paused_partitions_give_up_their_room_to_the_others_and_then_go_on_where_they_
     (0..2).for_each(|number| world.consumer.set_paused(&partition(number), false));
     world.read_until([20; 3]).unwrap();
 }
+
+#[test]
+fn batches_that_exceed_the_memory_are_fetched_from_one_broker_at_a_time() {
+    // A batch has five records of 1,000 bytes.
+    let mut world = World::new(FetchSettings { memory_bytes: 4000, ..settings() }, 13);
+    world.produce(0..3, 20);
+    let began = Instant::now();
+    while world.read.iter().any(|read| read.len() < 20) {
+        world.read_one().unwrap();
+        // This round trip gives the other brokers time to answer.
+        world.client.fetch_watermarks("t", 0, LIMIT).unwrap();
+        assert!(world.consumer.held_bytes() < 10_000, "{}", world.consumer.held_bytes());
+        assert!(began.elapsed() < LIMIT);
+    }
+    world.read_until([20; 3]).unwrap();
+}
