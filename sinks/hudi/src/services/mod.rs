@@ -6,7 +6,7 @@ pub(crate) mod scheduler;
 
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
 use anabranch_api::{Error, Result};
@@ -27,7 +27,8 @@ use crate::{lease::lease_path, permits, settings::Settings, table::deleted_rows}
 pub(crate) struct Services {
     table: Table,
     settings: Arc<Settings>,
-    memory_bytes: usize,
+    /// Shared with the copy that runs in the background, since it shrinks when the job finds more tables.
+    memory_bytes: Arc<AtomicUsize>,
     /// How many file groups may be compacted at once.
     cores: usize,
     /// Whether other programs' plans are run too.
@@ -41,7 +42,7 @@ impl Services {
         Self {
             table,
             settings,
-            memory_bytes,
+            memory_bytes: Arc::new(memory_bytes.into()),
             cores: permits::cores(),
             adopts: false,
             cancelled: Arc::default(),
@@ -84,7 +85,7 @@ impl Services {
 
     fn compact(&self, plan: &Instant) -> Result<usize> {
         let codec = self.settings.config.codec;
-        let options = CompactionOptions { codec, memory_bytes: self.memory_bytes, max_tasks: self.cores };
+        let options = CompactionOptions { codec, memory_bytes: self.memory_bytes.load(Relaxed), max_tasks: self.cores };
         compaction::run(&self.table, plan, options, &|| self.proceed())
     }
 

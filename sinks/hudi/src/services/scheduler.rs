@@ -52,8 +52,15 @@ impl Scheduler {
             _ if context.bounded => When::IfOverdue,
             _ => When::Background,
         };
-        // The services get half of this memory, since the writer's key cache takes the other half.
-        Self { services: Services::new(table, settings, context.memory_bytes / 2), when, background: None }
+        let scheduler = Self { services: Services::new(table, settings, 0), when, background: None };
+        scheduler.limit_memory(context.memory_bytes);
+        scheduler
+    }
+
+    /// The services get half of the writer's memory, since its key cache takes the other half. A compaction that has
+    /// begun keeps what it had.
+    pub(crate) fn limit_memory(&self, writer_bytes: usize) {
+        self.services.memory_bytes.store(writer_bytes / 2, Relaxed);
     }
 
     /// Takes up the plans that an earlier run left.
@@ -136,7 +143,8 @@ impl Scheduler {
 
     fn start_background(&self, cores: usize) -> Result<Background> {
         let Services { table, settings, memory_bytes, .. } = &self.services;
-        let mut services = Services { cores, ..Services::new(table.clone(), settings.clone(), *memory_bytes) };
+        let mut services =
+            Services { cores, memory_bytes: memory_bytes.clone(), ..Services::new(table.clone(), settings.clone(), 0) };
         let cancelled = services.cancelled.clone();
         let ran = Arc::new(Notify::new());
         let at_its_end = ran.clone();

@@ -1,6 +1,7 @@
 //! Tests that reach below the sink, to inject faults and to watch requests.
 
 mod bounds;
+mod buffer;
 mod key_changes;
 mod key_index;
 mod late_changes;

@@ -5,6 +5,7 @@
 //! the winners into the open commit. The commit publishes the files together with the source position.
 
 mod admit;
+mod coalesce;
 mod commit;
 pub(crate) mod copy;
 mod duplicates;
@@ -124,6 +125,7 @@ impl TableWriter {
         }
         self.buffered_bytes += admitted.size_bytes();
         self.buffer.push(admitted);
+        self.buffered_bytes = coalesce::join_last(&mut self.buffer, self.buffered_bytes)?;
         Ok(())
     }
 
@@ -137,6 +139,7 @@ impl TableWriter {
 
     pub(crate) fn limit_memory(&mut self, memory_bytes: usize) {
         self.memory_bytes = memory_bytes;
+        self.services.limit_memory(memory_bytes);
         self.key_index.iter_mut().for_each(|index| index.limit_memory(indexing::share_of(memory_bytes)));
         locate::make_room(&mut self.groups, memory_bytes / 2, self.flushes);
     }
