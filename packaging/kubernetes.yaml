@@ -77,8 +77,8 @@ spec:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
           resources:
-            requests: {cpu: 500m, memory: 512Mi}
-            limits: {memory: 512Mi}
+            requests: {cpu: 500m, memory: 320Mi}
+            limits: {memory: 320Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -2,37 +2,12 @@
 
 use std::{convert::Infallible, fs, time::Duration};
 
-use anabranch_api::{Error, Result};
 use mimalloc::sys::mi_option_purge_delay;
 use tokio::time::sleep;
-
-use crate::console::counted;
-
-/// What the program takes to copy one row, and what each further table of a sink takes with no rows at all.
-const LEAST_PROGRAM_BYTES: usize = 30 << 20;
-const LEAST_LANE_BYTES: usize = 64 << 10;
 
 /// The fastest that the process is assumed to grow, which is about as fast as the system hands out new pages.
 const GROWTH_PER_MS: usize = 1 << 20;
 const LONGEST_PAUSE_MS: u64 = 200;
-
-/// Refuses a limit that the process would pass by more than a quarter even without any rows. One table fits the
-/// smallest limit that a config can state.
-pub(crate) fn check_limit(limit_bytes: usize, lanes: usize) -> Result<()> {
-    let least_bytes = LEAST_PROGRAM_BYTES + lanes.saturating_sub(1) * LEAST_LANE_BYTES;
-    if least_bytes <= limit_bytes.saturating_add(limit_bytes / 4) {
-        return Ok(());
-    }
-    let enough = anabranch_engine::ample_memory_bytes(lanes).div_ceil(1 << 20);
-    let least = (least_bytes / 5 * 4).div_ceil(1 << 20);
-    let tables = counted(lanes as u64, "table");
-    let message =
-        format!("`memory-limit` is too small for {tables}, counting each sink's: it must be at least {least}mb");
-    Err(Error::failed(message).with_hint(format!(
-        "set `memory-limit: {enough}mb`, which also leaves room for rows, or divide the tables among processes with \
-         `--shard`"
-    )))
-}
 
 /// `None` where there is no `/proc`.
 pub(crate) fn resident_bytes() -> Option<usize> {

@@ -110,7 +110,6 @@ impl Args {
             shutdown: shutdown.clone(),
             progress: progress.clone(),
             mask: console::masked,
-            check_memory: memory::check_limit,
         };
         let mut run = std::pin::pin!(engine::run(job, options));
         loop {

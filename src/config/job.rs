@@ -42,7 +42,7 @@ pub(crate) struct JobConfig {
 
     /// The memory that the process keeps to. What the program and its tables leave goes to the sinks in equal shares.
     #[serde(rename = "memory-limit", default = "defaults::megabytes::<256>")]
-    #[schemars(range(min = 24 << 20))]
+    #[schemars(range(min = anabranch_api::memory::LEAST_LIMIT_BYTES))]
     pub(super) memory_limit: ByteSize,
 
     /// For a source that can be read only once: the most that is kept under `state` for sinks that are behind. A sink

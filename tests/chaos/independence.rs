@@ -15,7 +15,7 @@ use crate::support::{
     proxy::Proxy,
 };
 
-const SMALL_MEMORY: &str = "--set=memory-limit=26mb";
+const SMALL_MEMORY: &str = "--set=memory-limit=88mb";
 /// More than a sink's queue and buffer hold in that memory, so a sink that takes none of it must be left behind.
 const BACKLOG: usize = 25_000;
 

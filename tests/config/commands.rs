@@ -77,7 +77,7 @@ fn every_parameter_is_described() {
     assert_eq!(reference.lines().find(|line| line.ends_with("|  |")), None);
     let schema: Value = serde_json::from_str(&run(&["schema"]).assert_success().stdout).unwrap();
     let limit = &schema["$defs"]["job.memory-limit"];
-    assert_eq!((&limit["default"], &limit["minimum"]), (&"256mb".into(), &(24 << 20).into()));
+    assert_eq!((&limit["default"], &limit["minimum"]), (&"256mb".into(), &(64 << 20).into()));
 }
 
 #[test]

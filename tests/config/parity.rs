@@ -16,7 +16,7 @@ use crate::support::job::Job;
 const SETTINGS: &[(&str, &[&str])] = &[
     ("name", &["shop", "a/b", ""]),
     ("state", &["./state", "ftp://host/state"]),
-    ("memory-limit", &["26mb", "1 GiB", "1kb"]),
+    ("memory-limit", &["64mb", "1 GiB", "1kb"]),
     ("time-zone", &["+08:00", "Mars/Olympus"]),
     ("source.format", &["json", "JSON", "xml"]),
     ("source.encoding", &["utf-8", "latin1", "klingon"]),

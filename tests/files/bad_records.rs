@@ -79,8 +79,8 @@ fn a_line_too_long_for_the_memory_limit_stops_its_table_until_that_is_raised() {
     let lake = Lake::from_files("json", "", "");
     lake.add(&[json!({"id": 1}), json!({"id": 2, "text": "x".repeat(12 << 20)}), json!({"id": 3})]);
     let stopped = lake.run("run", &["--once", "--set=memory-limit=96mb"]);
-    stopped.assert_error(&["line 2", "the record has 13 MB", "set `memory-limit` to 156mb"]);
+    stopped.assert_error(&["line 2", "the record has 13 MB", "set `memory-limit` to 234mb"]);
     assert_eq!(lake.ids(), [1]);
-    lake.run("run", &["--once", "--set=memory-limit=156mb"]).assert_success();
+    lake.run("run", &["--once", "--set=memory-limit=234mb"]).assert_success();
     assert_eq!(lake.ids(), [1, 2, 3]);
 }

@@ -72,7 +72,7 @@ fn rows_wait_for_the_interval_a_checkpoint_or_a_signal() {
 fn the_memory_limit_flushes_when_every_trigger_is_off() {
     let job = Way::native().job(TYPED, &format!("{CREATING}, {OFF}"));
     job.add(&(0..2000).map(|id| put(id, &"x".repeat(5000))).collect::<Vec<_>>());
-    job.run("run", &["--once", "--set=memory-limit=26mb"]).assert_success();
+    job.run("run", &["--once", "--set=memory-limit=64mb"]).assert_success();
     let flushes = flushes(&job, 0);
     assert!(flushes.len() > 1 && flushes.iter().sum::<usize>() == 2000, "{flushes:?}");
 }

@@ -178,7 +178,7 @@ fn a_failed_overwrite_leaves_the_old_data() {
     let before = lake.data_files();
     let overwrite = [
         "--once",
-        "--set=memory-limit=26mb",
+        "--set=memory-limit=64mb",
         "--set=sinks.lake.write-mode=INSERT_OVERWRITE",
         "--set=sinks.lake.partition=day=a",
     ];

@@ -186,8 +186,8 @@ fn spark_gets_the_queue_and_the_parameters_as_arguments() {
 }
 
 #[test]
-fn a_file_group_six_times_the_memory_limit_is_merged_without_being_held() {
-    const LIMIT: &str = "--set=memory-limit=26mb";
+fn a_file_group_larger_than_the_memory_limit_is_merged_without_being_held() {
+    const LIMIT: &str = "--set=memory-limit=64mb";
     let rows =
         |ids: std::ops::Range<i64>| ids.map(|id| format!("{{\"id\":{id},\"text\":\"{id}{}\"}}\n", "x".repeat(16_000)));
     for table_type in ["MERGE_ON_READ", "COPY_ON_WRITE"] {
@@ -207,7 +207,7 @@ fn a_file_group_six_times_the_memory_limit_is_merged_without_being_held() {
 
 #[test]
 fn a_run_of_large_rows_among_small_ones_is_loaded_updated_compacted_and_read_without_being_held() {
-    const LIMIT: &str = "--set=memory-limit=26mb";
+    const LIMIT: &str = "--set=memory-limit=64mb";
     const ROWS: usize = 20_000;
     let large = "x".repeat(100_000);
     let text = |id| if (15_000..16_000).contains(&id) { format!("{id}{large}") } else { "x".into() };

@@ -74,8 +74,8 @@ fn a_full_buffer_writes_files_into_the_open_commit() {
     };
     // Each bucket has a base file, and the rows that came and went are in none.
     assert_eq!(files_with(&[]), 4);
-    assert!(files_with(&["--set=memory-limit=26mb"]) > 4);
-    assert_eq!(files_with(&["--set=memory-limit=26mb", "--set=sinks.lake.table.type=COPY_ON_WRITE"]), 4);
+    assert!(files_with(&["--set=memory-limit=64mb"]) > 4);
+    assert_eq!(files_with(&["--set=memory-limit=64mb", "--set=sinks.lake.table.type=COPY_ON_WRITE"]), 4);
 }
 
 #[test]

@@ -71,7 +71,7 @@ fn names_that_are_swapped_between_runs_or_within_a_window_keep_their_values() {
     mirror.source.write(&[&format!("insert id=1..3000 a={} b=y n=1", "x".repeat(4000))]);
     let settings = [
         "source.parallelism=1",
-        "memory-limit=26mb",
+        "memory-limit=64mb",
         "sinks.copy.max-rows-per-second=1000",
         "sinks.copy.commit-interval=1ms",
         "--once",

@@ -102,7 +102,7 @@ fn resync_during(from: &Cluster, to: &Cluster, on_drop: &str, change: impl Fn(&T
     mirror.source.write(&["delete id=0"]);
     let scans = from.calls(TSERVER, "Scan");
     let on_drop = format!("on-drop={on_drop}");
-    let stalls = ["memory-limit=26mb", "source.parallelism=1", SLOWLY[0], "sinks.copy.writer.operationTimeout=1h"];
+    let stalls = ["memory-limit=64mb", "source.parallelism=1", SLOWLY[0], "sinks.copy.writer.operationTimeout=1h"];
     from.signal(TSERVER, Signal::STOP);
     let mut running = mirror.start(&[&stalls[..], &[&on_drop, "--resync", "--once"]].concat());
     running.wait_until("the resync to begin", || mirror.checkpoint().0 == 0);

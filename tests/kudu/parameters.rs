@@ -238,7 +238,7 @@ fn a_scan_that_waits_for_its_sink_is_kept_alive_and_prefetching_reads_one_batch_
     let scans_until_stalled = |prefetching: &str| {
         let scans = from.calls(TSERVER, "Scan");
         let pings = || from.calls(TSERVER, "ScannerKeepAlive");
-        let settings = ["memory-limit=26mb", "source.reader.keepAlivePeriodMs=100", "sinks.copy.max-rows-per-second=1"];
+        let settings = ["memory-limit=64mb", "source.reader.keepAlivePeriodMs=100", "sinks.copy.max-rows-per-second=1"];
         let before = pings();
         let mut running = start(&mirror, &[&settings[..], &[prefetching]].concat());
         running.wait_until("keep-alives", || pings() >= before + 15);

@@ -175,7 +175,7 @@ fn tables_that_cannot_fit_into_memory_are_refused_with_a_limit_that_works() {
     let topic = Topic::create("all", 1);
     topic.produce(first_rows(0..1));
     let job = hudi_job(&topic, "'*': {}", "commit-interval: 100ms");
-    let small = "--set=memory-limit=24mb";
+    let small = "--set=memory-limit=64mb";
     let mut running = job.spawn(&[small, "--set=source.scan.topic-partition-discovery.interval=100ms"]);
     let count = |table| job.run("read", &["--table", table]).stdout.lines().count();
     running.wait_until("the first table", || count("t0") == 1);

@@ -98,7 +98,7 @@ def parsers() -> dict[str, Parser]:
     options = add("tables", many_tables.run)
     options.number("--tables", 200, 1, "Tables, each with a topic of its own.", most=1000)
     options.number("--events", 1_000_000, 1000, "Change events in all.")
-    options.number("--memory-limit", 256, 1, "The job's `memory-limit`, in MB.")
+    options.number("--memory-limit", 256, 64, "The job's `memory-limit`, in MB.")
     options.some_of("--sinks", ["hudi", "hbase", "kudu"], "The sinks that the job feeds.")
 
     options = add("sinks", independent_sinks.run)

@@ -18,6 +18,7 @@ pub mod json_rows;
 mod lease_term;
 mod left_out;
 pub mod location;
+pub mod memory;
 mod merge;
 pub mod names;
 pub mod order;

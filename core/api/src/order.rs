@@ -4,13 +4,6 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-/// How many bytes of undecoded records a reader may let its splits run ahead of the slowest, given its own memory.
-///
-/// Producers write batches of up to a megabyte, so with less than some of those each would be fetched many times.
-pub fn lead_bytes(reader_bytes: usize) -> usize {
-    (reader_bytes / 4).max(8 << 20)
-}
-
 /// Where an event stands among those of the table's other splits.
 #[derive(Debug, Clone, Default)]
 pub enum Order {

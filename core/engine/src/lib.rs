@@ -40,7 +40,6 @@ pub use self::{
         DeadLetterPolicy, Job, JobTable, JournalSettings, LaneConfig, LaneId, OnDrop, OnSchemaChange, Planner, Target,
         Wanted, WorkUnit, lane_folder,
     },
-    memory::ample_memory_bytes,
     open_writer::create_table,
     ownership::registry::take_lease,
     progress::{Figures, LATENCY_BOUNDS, LaneError, LaneProgress, LaneState, Latencies, Progress},

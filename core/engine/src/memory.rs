@@ -1,17 +1,12 @@
-//! Divides `memory-limit`, and keeps each sink within its share.
+//! Divides what `memory-limit` leaves for rows, and keeps each sink within its share.
 
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use anabranch_api::{Error, Result};
+use anabranch_api::{Error, Result, memory::bytes_for_rows};
 use tokio::sync::{Mutex, OwnedSemaphorePermit, Semaphore, watch};
-
-/// What is set aside for the program, its threads and its connections.
-const PROGRAM_BYTES: usize = 96 << 20;
-/// What one table of one sink holds beside its rows: schemas, a writer and a position.
-const LANE_BYTES: usize = 192 << 10;
 
 /// Sinks have equal shares, so that a stalled one cannot take memory from the others. An eighth is left to the
 /// allocator.
@@ -31,7 +26,7 @@ pub(super) struct Shares {
 
 impl Shares {
     pub(super) fn new(limit_bytes: usize, tables: usize, sinks: usize) -> Self {
-        let eighth = bytes_for_rows(limit_bytes, tables * sinks) / 8 / sinks.max(1);
+        let eighth = bytes_for_rows(limit_bytes, sinks, tables * sinks) / 8 / sinks.max(1);
         Self {
             reader_bytes_per_sink: eighth,
             queue_bytes_per_sink: 2 * eighth,
@@ -40,17 +35,6 @@ impl Shares {
             cache_bytes_per_lane: eighth / tables.max(1),
         }
     }
-}
-
-/// Rows get at least three eighths of the limit. With less, a job would crawl and still not keep to its limit.
-fn bytes_for_rows(limit_bytes: usize, lanes: usize) -> usize {
-    let fixed = PROGRAM_BYTES + lanes * LANE_BYTES;
-    limit_bytes.saturating_sub(fixed).max(limit_bytes / 8 * 3)
-}
-
-/// The smallest `memory-limit` at which the shares for rows take nothing from the program or its lanes.
-pub fn ample_memory_bytes(lanes: usize) -> usize {
-    (PROGRAM_BYTES + lanes * LANE_BYTES) / 5 * 8
 }
 
 /// The queue and buffer space that the lanes of one sink share.
@@ -172,13 +156,6 @@ mod tests {
     use futures::FutureExt;
 
     use super::*;
-
-    #[test]
-    fn the_program_and_each_table_take_their_part_before_the_rows() {
-        let megabytes = |limit: usize, lanes| bytes_for_rows(limit << 20, lanes) >> 20;
-        assert_eq!([megabytes(256, 1), megabytes(1024, 1), megabytes(1024, 600)], [159, 927, 815]);
-        assert_eq!([megabytes(256, 600), megabytes(16, 10_000)], [96, 6]);
-    }
 
     #[tokio::test]
     async fn queues_and_buffers_shrink_while_they_are_in_use() {

@@ -28,8 +28,6 @@ pub struct RunOptions {
     pub progress: Arc<Progress>,
     /// Takes the secrets out of a message that is to be stored.
     pub mask: fn(&str) -> String,
-    /// Fails if the process cannot keep to a `memory-limit` of these bytes with this many lanes.
-    pub check_memory: fn(usize, usize) -> Result<()>,
 }
 
 /// The part of a job that one process runs.

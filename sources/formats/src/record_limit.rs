@@ -1,6 +1,6 @@
 //! How long one record may be.
 
-use anabranch_api::SourceContext;
+use anabranch_api::{SourceContext, memory};
 
 use crate::{Message, fault::Fault};
 
@@ -29,7 +29,8 @@ impl Default for RecordLimit {
 impl RecordLimit {
     pub fn of(job: &SourceContext<'_>) -> Self {
         let copies = COPIES_IN_SOURCE + job.sinks * COPIES_IN_SINK;
-        Self { max_bytes: (job.memory_limit_bytes / copies).clamp(ALWAYS_ALLOWED_BYTES, MAX_RECORD_BYTES), copies }
+        let fitting_bytes = memory::bytes_for_record(job.memory_limit_bytes) / copies;
+        Self { max_bytes: fitting_bytes.clamp(ALWAYS_ALLOWED_BYTES, MAX_RECORD_BYTES), copies }
     }
 
     /// The message, or what stands for it if it is too long.
@@ -43,7 +44,8 @@ impl RecordLimit {
     #[cold]
     pub fn stand_in(&self, offset: u64, timestamp: Option<i64>, bytes: usize) -> Message<'static> {
         let mb = bytes.div_ceil(1 << 20);
-        let oversize = Oversize { mb: mb as u16, needed_mb: (mb * self.copies) as u32 };
+        let needed_mb = memory::limit_for_record((mb * self.copies) << 20).div_ceil(1 << 20);
+        let oversize = Oversize { mb: mb as u16, needed_mb: needed_mb as u32 };
         Message { offset, timestamp, value: Some(b""), oversize: Some(oversize), ..Message::default() }
     }
 }

@@ -8,7 +8,7 @@ use std::{
 };
 
 use anabranch_api::{
-    Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, lock, order::lead_bytes,
+    Cursor, Error, Event, ReadRequest, Result, Split, Step, TableId, TableRead, lock, memory::lead_bytes,
 };
 use anabranch_formats::{Chunk, Feeder, Route};
 

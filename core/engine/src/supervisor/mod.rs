@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use anabranch_api::{Error, Result, TableId};
+use anabranch_api::{Error, Result, TableId, memory};
 use tokio::{
     sync::mpsc,
     task::{self, JoinError, JoinSet},
@@ -44,7 +44,7 @@ pub(crate) async fn replicate(mut job: Job, options: RunOptions, work: Work) -> 
     let Some(found) = options.shutdown.run_until_cancelled(found).await else { return Ok(()) };
     let fail_all = |error: &Error| options.progress.lanes().iter().for_each(|lane| lane.record_end(Some(error)));
     let (mut end, finder) = found.inspect_err(fail_all).map_err(|error| vec![error])?;
-    let fits = (options.check_memory)(job.memory_limit_bytes, work.count_lanes(&job, &job.tables));
+    let fits = memory::check_limit(job.memory_limit_bytes, job.sinks.len(), work.count_lanes(&job, &job.tables));
     fits.inspect_err(fail_all).map_err(|error| vec![error])?;
     let journal = Journal::for_writing(&mut job, &mut end);
     let run = Arc::new(Run::new(job, options.clone(), work.clone(), end));
@@ -197,9 +197,9 @@ impl Supervisor {
 
     /// Refuses the new tables if they do not all fit into `memory-limit`. Those that already run go on.
     fn refuse_beyond_memory(&self, found: &mut Found) {
-        let Run { job, options, work, .. } = &*self.run;
+        let Run { job, work, .. } = &*self.run;
         let lanes = self.lanes.len() + work.count_lanes(job, &found.tables);
-        if let Err(cause) = (options.check_memory)(job.memory_limit_bytes, lanes) {
+        if let Err(cause) = memory::check_limit(job.memory_limit_bytes, job.sinks.len(), lanes) {
             let refuse = |table: Arc<JobTable>| RefusedTable { name: table.spec.name.clone(), cause: cause.clone() };
             found.refused.extend(found.tables.drain(..).map(refuse));
         }

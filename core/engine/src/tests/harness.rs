@@ -72,7 +72,6 @@ pub(super) fn run_options() -> RunOptions {
         shutdown: CancellationToken::new(),
         progress: Arc::default(),
         mask: str::to_owned,
-        check_memory: |_, _| Ok(()),
     }
 }
 

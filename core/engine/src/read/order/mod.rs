@@ -22,7 +22,8 @@ use std::collections::{BTreeMap, VecDeque};
 
 use anabranch_api::{
     Error, Event, Reader, Result, TableId,
-    order::{Horizon, Order, lead_bytes},
+    memory::lead_bytes,
+    order::{Horizon, Order},
 };
 
 use self::table::TableOrder;
