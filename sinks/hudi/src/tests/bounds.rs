@@ -77,13 +77,18 @@ fn spare_cores_encode_files_that_are_still_stored_one_at_a_time() {
 #[test]
 fn a_compaction_that_writing_waits_for_uses_the_cores_that_it_has_memory_for() {
     let writes = |verb: &str, path: &str| verb == "write" && path.starts_with("day") && path.ends_with(".parquet");
-    for (memory_bytes, tasks) in [(1 << 20, 1), (16 << 20, permits::cores().min(2))] {
+    let [little, much] = [1 << 20, 16 << 20];
+    // The share shrinks after the writer has opened if the job finds more tables.
+    for (memory_bytes, shrunk_bytes, tasks) in
+        [(little, None, 1), (much, None, permits::cores().min(2)), (much, Some(little), 1)]
+    {
         let fixture = partitioned();
         let (observer, most) = overlap(writes, tasks);
         let settings = json!({"compaction.mode": "synchronous", "compaction.delta_commits": 2});
         // The first commit writes base files too, and only the second one logs.
         for (offset, observer) in [(1, no_faults()), (2, observer)] {
             let (mut writer, _) = fixture.open(settings.clone(), memory_bytes, observer).unwrap();
+            shrunk_bytes.into_iter().for_each(|bytes| writer.limit_memory(bytes));
             writer.write(batch(&rows(0..8, |id| id, 1))).unwrap();
             writer.commit(&position(offset)).unwrap();
         }
