@@ -20,7 +20,7 @@ struct Overhead {
 /// With room for the allocator to keep freed pages, which saves CPU time.
 const AMPLE: Overhead = Overhead { program_bytes: 96 << 20, sink_bytes: 12 << 20, lane_bytes: 192 << 10 };
 /// What cannot be done without.
-const LEAST: Overhead = Overhead { program_bytes: 52 << 20, sink_bytes: 12 << 20, lane_bytes: 96 << 10 };
+const LEAST: Overhead = Overhead { program_bytes: 52 << 20, sink_bytes: 12 << 20, lane_bytes: 112 << 10 };
 /// With less, a job would crawl.
 const LEAST_ROW_BYTES: usize = 8 << 20;
 
