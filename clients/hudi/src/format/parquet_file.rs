@@ -1,6 +1,10 @@
 //! Parquet as Hudi's readers expect it, in base files and in log blocks alike.
 
-use std::{io::Write, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    io::Write,
+    sync::Arc,
+};
 
 use anabranch_api::{Error, Result, convert};
 use anabranch_storage as storage;
@@ -179,17 +183,21 @@ pub(crate) fn scan(
         Some(mask) if mask.count_set_bits() < rows => Selection::Mask(mask),
         _ => Selection::All,
     };
-    let lacking = wanted.fields().iter().filter(|field| file.column_names().all(|name| name != field.name())).count();
+    let wanted_names: HashSet<_> = wanted.fields().iter().map(|field| field.name().as_str()).collect();
+    let present: HashSet<_> = file.column_names().collect();
+    let lacking = wanted_names.difference(&present).count();
     let most_rows = BATCH_BYTES.div_ceil((lacking * NULL_BYTES).max(1));
     let mut conform = |rows: RecordBatch| {
-        let columns = wanted.fields().iter().map(|field| match rows.column_by_name(field.name()) {
+        let by_name: HashMap<_, _> =
+            rows.schema_ref().fields().iter().map(|it| it.name()).zip(rows.columns()).collect();
+        let columns = wanted.fields().iter().map(|field| match by_name.get(field.name()) {
             Some(column) => convert(column, field.data_type())
                 .map_err(|error| content.explain(format_args!("column `{}`: {}", field.name(), error.cause))),
             None => Ok(new_null_array(field.data_type(), rows.num_rows())),
         });
         visit(RecordBatch::try_new(wanted.clone(), columns.collect::<Result<_>>()?)?)
     };
-    for rows in file.batches(|name| wanted.fields().find(name).is_some(), selection, BATCH_BYTES)? {
+    for rows in file.batches(|name| wanted_names.contains(name), selection, BATCH_BYTES)? {
         let rows = rows?;
         for start in (0..rows.num_rows()).step_by(most_rows) {
             conform(rows.slice(start, most_rows.min(rows.num_rows() - start)))?;
