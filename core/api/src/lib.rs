@@ -46,7 +46,7 @@ pub use fit::{Fit, fit};
 pub use lease_term::{DEFAULT_LEASE_TERM, LeaseTerm};
 pub use left_out::LeftOut;
 pub use location::Location;
-pub use position::{Buffered, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Share};
+pub use position::{Buffered, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Share, SplitMap};
 pub use shape::Shape;
 pub use sink::{
     ClusterIdentity, CommitPolicy, DeletedRows, Lookup, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, Naming,

@@ -39,7 +39,7 @@ pub use self::{
     lease::Lease,
     login::HdfsLogin,
     parquet_reader::{ParquetReader, Selection},
-    position_layers::PositionLayers,
+    position_layers::{PositionLayers, Rereads},
     region::Region,
     segments::{Segment, SegmentStore},
     spool::Spool,

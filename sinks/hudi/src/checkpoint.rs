@@ -1,6 +1,6 @@
 //! The source position inside a commit, in our form and in Hudi Streamer's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::{
     Cursor, Error, Position, Result, Split,
@@ -11,7 +11,7 @@ use anabranch_client_hudi::{
     table::Table,
     transaction::other_writers,
 };
-use anabranch_storage::{PositionLayers, Storage};
+use anabranch_storage::{PositionLayers, Rereads, Storage};
 use serde::{Deserialize, Serialize};
 
 use crate::{settings::Settings, table::key_index::MANIFEST_KEY};
@@ -24,6 +24,8 @@ const LAYERS_FOLDER: &str = ".hoodie/.anabranch/positions";
 /// The copy has no version of its own, since the position in it has one.
 const COPY_ENVELOPE: Envelope =
     Envelope::new(1).with_repair_hint("delete it to go on from the position in the table's last commit");
+const AFTER_LOSS: &str = "restore it from a backup; or, to load the source's files again, run `anabranch seek --to \
+                          earliest` for the table, and give the sink `hoodie.datasource.write.operation: upsert`";
 const STREAMER_KEY: &str = "deltastreamer.checkpoint.key";
 /// Hudi 1.x prefers it to the other.
 const STREAMER_KEY_V2: &str = "streamer.checkpoint.key.v2";
@@ -82,11 +84,12 @@ impl Checkpoint {
                 [STREAMER_KEY_V2, STREAMER_KEY].iter().find_map(|key| extra.get(*key).filter(|text| !text.is_empty()));
             let moved_on = copy.as_ref().filter(|copy| copy.instant == instant.time).map(|copy| &copy.position);
             let decoded = match (moved_on.or(extra.get(POSITION_KEY)), streamer) {
-                (Some(ours), _) => PositionLayers::decode(storage, LAYERS_FOLDER, ours),
+                (Some(ours), _) => decode(storage, ours),
                 (None, Some(theirs)) => from_streamer(theirs).map(|position| (position, PositionLayers::default())),
                 (None, None) => continue,
             };
-            let (position, layers) = decoded.map_err(|error| error.context(timeline.describe(instant)))?;
+            let (position, mut layers) = decoded.map_err(|error| error.context(timeline.describe(instant)))?;
+            extra.get(POSITION_KEY).map_or(Ok(()), |text| layers.pin(text))?;
             let uses_streamer_v2 = extra.contains_key(STREAMER_KEY_V2);
             let key_index = extra.remove(MANIFEST_KEY);
             extra.retain(|key, _| STREAMER_RESET_KEYS.contains(&key.as_str()));
@@ -103,7 +106,7 @@ impl Checkpoint {
         // A commit that is gone and was not archived has been undone, and its position with it.
         let ((position, layers), instant) =
             match copy.filter(|copy| copy.instant.is_empty() || timeline.is_committed(&copy.instant)) {
-                Some(copy) => (PositionLayers::decode(storage, LAYERS_FOLDER, &copy.position)?, copy.instant),
+                Some(copy) => (decode(storage, &copy.position)?, copy.instant),
                 None => Default::default(),
             };
         Ok(Self { position, layers, instant, has_later_foreign_write, ..Self::default() })
@@ -116,8 +119,11 @@ impl Checkpoint {
         if new.origin.is_some() && stored.origin.is_some() && new.origin != stored.origin {
             return new.clone();
         }
-        let is_read_again = |split: &Split| new.cursors.keys().any(|other| other.stream == split.stream);
-        let others = stored.cursors.iter().filter(|(split, _)| !is_read_again(split));
+        if let Some(loss) = &stored.notes.loss {
+            tracing::warn!("{}, so any other job of this table will read its files again", loss.message());
+        }
+        let read_again = BTreeSet::from_iter(new.cursors.keys().map(|split| &split.stream));
+        let others = stored.cursors.iter().filter(|(split, _)| !read_again.contains(&split.stream));
         let cursors = others.chain(&new.cursors).map(|(split, cursor)| (split.clone(), cursor.clone()));
         Position::new(new.origin.clone().or(stored.origin.clone()), cursors)
     }
@@ -125,7 +131,9 @@ impl Checkpoint {
     /// The entries of a commit's `extraMetadata`.
     pub(crate) fn entries(&mut self, storage: &Storage, position: &Position) -> Result<BTreeMap<String, String>> {
         let mut entries = self.carried.clone();
-        entries.insert(POSITION_KEY.to_owned(), self.layers.encode(storage, LAYERS_FOLDER, position)?);
+        let encoded = self.layers.encode(storage, LAYERS_FOLDER, position)?;
+        self.layers.pin(&encoded)?;
+        entries.insert(POSITION_KEY.to_owned(), encoded);
         if let Some(text) = to_streamer(position) {
             entries.extend(self.uses_streamer_v2.then(|| (STREAMER_KEY_V2.to_owned(), text.clone())));
             entries.insert(STREAMER_KEY.to_owned(), text);
@@ -138,6 +146,13 @@ impl Checkpoint {
         let position_in = |instant| Ok(metadata::commit(timeline, instant)?.extra_metadata.remove(POSITION_KEY));
         let oldest = || timeline.newest_first().into_iter().rev().map(position_in).find_map(Result::transpose);
         self.layers.remove_unused(storage, LAYERS_FOLDER, || oldest().transpose());
+        self.remove_replaced_layers(storage);
+    }
+
+    /// Deletes the layers that only earlier copies have named. The lease must have outlasted the storing of the last
+    /// copy, or a successor may have read an earlier one.
+    pub(crate) fn remove_replaced_layers(&mut self, storage: &Storage) {
+        self.layers.remove_replaced(storage, LAYERS_FOLDER);
     }
 
     pub(crate) fn remove_unfinished_copy(storage: &Storage) -> Result<()> {
@@ -156,7 +171,19 @@ impl Checkpoint {
 /// The position from which a writer would go on. It is empty if there is no table.
 pub(crate) fn stored_position(storage: &Storage, settings: &Settings) -> Result<Position> {
     let table = Table::load_or_define(storage.clone(), &settings.table_options())?;
-    Ok(Checkpoint::recover(storage, &table.timeline()?)?.position)
+    let mut rereads = Rereads::default();
+    loop {
+        let position = Checkpoint::recover(storage, &table.timeline()?)?.position;
+        if rereads.is_whole(&position)? {
+            return Ok(position);
+        }
+    }
+}
+
+fn decode(storage: &Storage, text: &str) -> Result<(Position, PositionLayers)> {
+    let (mut position, layers) = PositionLayers::decode(storage, LAYERS_FOLDER, text)?;
+    position.notes.loss = position.notes.loss.map(|loss| loss.with_hint(AFTER_LOSS).into());
+    Ok((position, layers))
 }
 
 /// Streamer's form holds one Kafka topic.

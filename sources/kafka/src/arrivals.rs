@@ -70,8 +70,8 @@ fn has_met_namesake(scanned: &Position, table: &str) -> bool {
 /// Notes offsets that the tables with this last name part must read, even if their first row comes later.
 pub(crate) fn note_doubt(scanned: &mut Position, split: &Split, table: &str, offsets: Range<u64>) {
     let doubts = scanned.cursors.range(Split { stream: DOUBT.into(), partition: 0 }..);
-    let is_full = || doubts.take_while(|(note, _)| note.stream.starts_with(DOUBT)).count() >= MAX_DOUBTS;
-    let table = if table == ANY_TABLE || is_full() { ANY_TABLE } else { table };
+    let is_full = doubts.take_while(|(note, _)| note.stream.starts_with(DOUBT)).count() >= MAX_DOUBTS;
+    let table = if table == ANY_TABLE || is_full { ANY_TABLE } else { table };
     let known = doubted(scanned, split, table).unwrap_or(offsets.clone());
     let first = known.start.min(offsets.start);
     let cursor = Cursor { offset: known.end.max(offsets.end), resume: Some(first.to_string()) };

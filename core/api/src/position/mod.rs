@@ -4,16 +4,18 @@ mod dead_letter_share;
 mod mark;
 mod parts;
 mod seen;
+mod split_map;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 
 pub use self::{
     dead_letter_share::Share,
     mark::Mark,
     seen::{Seen, SeenColumns},
+    split_map::SplitMap,
 };
 use crate::{Cursor, Error, Result, Split, Splits, envelope::Envelope};
 
@@ -32,19 +34,19 @@ pub enum Phase {
     /// The cursors are places in a snapshot. A table of a source without a log stays in this phase.
     Snapshot {
         /// Where the log ended just before the snapshot began. The sink goes on from there.
-        log_start: BTreeMap<Split, Cursor>,
+        log_start: SplitMap<Cursor>,
     },
     /// A snapshot is being written over older rows. No cursor describes the sink until that has finished.
     Resync,
 }
 
-/// A cursor for each split. A split that is not listed has not been read.
+/// A cursor for each split. A split that is not listed has not been read. A clone is cheap, however many files it has.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Position {
     /// The identity of the source cluster, in which alone the offsets have meaning.
     pub origin: Option<String>,
     pub phase: Phase,
-    pub cursors: BTreeMap<Split, Cursor>,
+    pub cursors: SplitMap<Cursor>,
     /// The last [`Event::source_table`](crate::Event::source_table) that was stated.
     pub source_table: Option<String>,
     /// The [`Event::source_shard`](crate::Event::source_shard) that came with it.
@@ -62,7 +64,7 @@ pub struct Notes {
     pub columns: BTreeMap<Split, Vec<String>>,
     /// For splits that follow one another, as files do: the order in which they were loaded. Each change of split
     /// takes the next number, and a split has the first and the last of its numbers.
-    pub file_order: BTreeMap<Split, [u64; 2]>,
+    pub file_order: SplitMap<[u64; 2]>,
     /// For splits that run side by side, as partitions do: what has been applied from each.
     pub marks: BTreeMap<Split, Mark>,
     pub dead_letters: Share,
@@ -70,9 +72,11 @@ pub struct Notes {
     pub seen_columns: SeenColumns,
     pub defaults: Defaults,
     /// The splits whose first rows had all of [`Defaults::columns`], if there are any.
-    pub with_defaults: BTreeSet<Split>,
+    pub with_defaults: SplitMap<()>,
     /// The sink has rows of a range that the source has dropped.
     pub keeps_a_range: bool,
+    /// Why the stored cursors cannot be read, with the way out. The phase is then [`Phase::Resync`]. It is not stored.
+    pub loss: Option<Box<Error>>,
 }
 
 /// What tells a column that was added with a default from one that all rows have had.
@@ -132,13 +136,11 @@ impl Position {
         self.source_table = self.source_table.take().or_else(|| other.source_table.clone());
         self.source_shard = self.source_shard.take().or_else(|| other.source_shard.clone());
         self.began = self.began.min(other.began);
-        self.cursors.retain(|split, cursor| match other.cursors.get(split) {
-            Some(theirs) if theirs.offset < cursor.offset => {
-                *cursor = theirs.clone();
-                true
+        for (split, ours, theirs) in self.cursors.clone().differences(&other.cursors) {
+            if theirs.map(|cursor| cursor.offset) < ours.map(|cursor| cursor.offset) {
+                self.cursors.set(split, theirs.cloned());
             }
-            theirs => theirs.is_some(),
-        });
+        }
     }
 
     /// Takes each cursor of `other` that is lower than ours, or for whose split we have none.
@@ -167,14 +169,16 @@ impl Position {
         }
         let defaults = &other.notes.defaults;
         self.notes.defaults.awaits_rows = defaults.awaits_rows && (self.notes.defaults.awaits_rows || self.is_unset());
-        if self.notes.with_defaults.is_disjoint(splits) {
+        if !splits.iter().any(|split| self.notes.with_defaults.contains_key(split)) {
             self.notes.defaults.columns.extend(defaults.columns.clone());
         } else {
             // These splits have had all of the columns, so the source has dropped those that `other` has forgotten.
             self.notes.defaults.columns.retain(|column, _| defaults.columns.contains_key(column));
         }
-        self.notes.with_defaults.extend(other.notes.with_defaults.intersection(splits).cloned());
-        copy(&mut self.cursors, &other.cursors, splits);
+        for split in splits.iter() {
+            self.notes.with_defaults.extend(other.notes.with_defaults.get(split).map(|()| (split.clone(), ())));
+            self.cursors.set(split, other.cursors.get(split).cloned());
+        }
         copy(&mut self.notes.columns, &other.notes.columns, splits);
         copy(&mut self.notes.marks, &other.notes.marks, splits);
         self.notes.dead_letters = other.notes.dead_letters;
@@ -198,9 +202,9 @@ impl Position {
 
     /// The number of offsets between two positions, summed over the splits.
     pub fn distance(&self, other: &Self) -> u64 {
-        let ours = self.cursors.iter().map(|(split, c)| c.offset.abs_diff(other.offset(split).unwrap_or(0)));
-        let theirs = other.cursors.iter().filter(|(split, _)| !self.cursors.contains_key(split));
-        ours.chain(theirs.map(|(_, cursor)| cursor.offset)).fold(0, u64::saturating_add)
+        let offset = |cursor: Option<&Cursor>| cursor.map_or(0, |cursor| cursor.offset);
+        let differences = self.cursors.differences(&other.cursors);
+        differences.map(|(_, ours, theirs)| offset(ours).abs_diff(offset(theirs))).fold(0, u64::saturating_add)
     }
 
     /// Whether a sink at one of the two would wait only a moment for a sink at the other.
@@ -213,12 +217,12 @@ impl Position {
         self.encode_with(self.cursors.iter())
     }
 
-    fn encode_with<'a>(&self, cursors: impl Iterator<Item = (&'a Split, &'a Cursor)>) -> Result<String> {
+    fn encode_with<'a>(&self, cursors: impl Iterator<Item = (&'a Split, &'a Cursor)> + Clone) -> Result<String> {
         let splits = cursors.map(|(split, cursor)| StoredSplit {
             columns: self.notes.columns.get(split).cloned(),
-            has_defaults: self.notes.with_defaults.contains(split),
+            has_defaults: self.notes.with_defaults.contains_key(split),
             turns: self.notes.file_order.get(split).copied(),
-            mark: self.notes.marks.get(split).map(|mark| mark.at(cursor.offset)),
+            mark: self.notes.marks.get(split).map(|mark| mark.at(cursor.offset).into()),
             ..StoredSplit::of((split, cursor))
         });
         let snapshot = match &self.phase {
@@ -234,7 +238,7 @@ impl Position {
             source_table: self.source_table.clone(),
             source_shard: self.source_shard.clone(),
             began_ms: self.began.map(Timestamp::as_millisecond),
-            splits: splits.collect(),
+            splits: Streamed(splits),
             letters: self.notes.dead_letters,
             seen_columns: self.notes.seen_columns.clone(),
             defaults: self.notes.defaults.clone(),
@@ -244,7 +248,7 @@ impl Position {
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        let stored: Stored = ENVELOPE.decode("the stored position", text.as_bytes())?;
+        let stored: Stored<Vec<StoredSplit>> = ENVELOPE.decode("the stored position", text.as_bytes())?;
         let Stored { mut origin, source_table, source_shard, letters, seen_columns, defaults, keeps_a_range, .. } =
             stored;
         let phase = match stored.snapshot {
@@ -260,9 +264,9 @@ impl Position {
         for stored in stored.splits {
             let (split, cursor) = stored.place();
             position.notes.columns.extend(stored.columns.map(|columns| (split.clone(), columns)));
-            position.notes.with_defaults.extend(stored.has_defaults.then(|| split.clone()));
+            position.notes.with_defaults.extend(stored.has_defaults.then(|| (split.clone(), ())));
             position.notes.file_order.extend(stored.turns.map(|turns| (split.clone(), turns)));
-            position.notes.marks.extend(stored.mark.map(|mark| (split.clone(), mark)));
+            position.notes.marks.extend(stored.mark.map(|mark| (split.clone(), *mark)));
             position.cursors.insert(split, cursor);
         }
         Ok(position)
@@ -270,7 +274,7 @@ impl Position {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Stored {
+struct Stored<S> {
     version: u32,
     #[serde(skip_serializing_if = "Option::is_none")]
     origin: Option<String>,
@@ -282,7 +286,7 @@ struct Stored {
     source_shard: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     began_ms: Option<i64>,
-    splits: Vec<StoredSplit>,
+    splits: S,
     #[serde(default, skip_serializing_if = "Share::is_none")]
     letters: Share,
     #[serde(default, skip_serializing_if = "SeenColumns::is_empty")]
@@ -291,6 +295,15 @@ struct Stored {
     defaults: Defaults,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     keeps_a_range: bool,
+}
+
+/// A list that is written without being held.
+struct Streamed<I>(I);
+
+impl<I: Iterator<Item = StoredSplit> + Clone> Serialize for Streamed<I> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.clone())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -313,7 +326,7 @@ struct StoredSplit {
     #[serde(skip_serializing_if = "Option::is_none")]
     turns: Option<[u64; 2]>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    mark: Option<Mark>,
+    mark: Option<Box<Mark>>,
 }
 
 impl StoredSplit {
@@ -415,7 +428,7 @@ mod tests {
             let splits = Splits::new(part.cursors.keys().cloned().collect());
             if has_column {
                 part.notes.defaults.columns.insert("tier".into(), "string".into());
-                part.notes.with_defaults.clone_from(&splits);
+                part.notes.with_defaults.extend(splits.iter().map(|split| (split.clone(), ())));
             }
             whole.take_over(&part, &splits);
             whole = Position::decode(&whole.encode().unwrap()).unwrap();

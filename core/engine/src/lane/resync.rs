@@ -134,7 +134,8 @@ fn under_way() -> Position {
 pub(super) async fn check_is_not_needed(output: &mut Output<'_>) -> Result<()> {
     let resync = "`anabranch run --resync` makes it equal to the source: it deletes the rows that the source lacks";
     if output.position.phase == Phase::Resync {
-        return Err(Error::failed("a resync of the table was interrupted").with_hint(resync));
+        let interrupted = || Error::failed("a resync of the table was interrupted").with_hint(resync);
+        return Err(output.position.notes.loss.as_deref().cloned().unwrap_or_else(interrupted));
     }
     // A writer whose table has lost changes says so from the start, and only a command that repairs it may commit.
     output.writer.failure().now_or_never().map_or(Ok(()), Err)?;

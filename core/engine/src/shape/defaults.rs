@@ -33,7 +33,7 @@ pub(crate) fn check(
     }
     // The user may have listed or excluded a column since it was noted, which settles it.
     first.retain(|column, _| !table.columns.contains_key(column) && table.shape.sink_name(column).is_some());
-    if notes.with_defaults.contains(&batch.split) {
+    if notes.with_defaults.contains_key(&batch.split) {
         // A split that loses a column shows that the source has dropped it.
         first.retain(|column, _| field_of(column).is_some());
     } else {
@@ -46,7 +46,7 @@ pub(crate) fn check(
     if first.is_empty() {
         notes.with_defaults.clear();
     } else {
-        notes.with_defaults.insert(batch.split.clone());
+        notes.with_defaults.insert(batch.split.clone(), ());
     }
     Ok(())
 }

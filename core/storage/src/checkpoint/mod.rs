@@ -28,12 +28,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use crate::{PositionLayers, StateFile, Storage};
+use crate::{PositionLayers, Rereads, StateFile, Storage};
 
 /// The key of a claim on every split, including those that are yet to appear.
 const WHOLE_TABLE: &str = "*";
 const SWAP_ATTEMPTS: u64 = 30;
 const LAYERS_FOLDER: &str = "positions";
+const AFTER_LOSS: &str = "restore it from a backup, or delete the checkpoint to read the source again from its start";
 
 /// The fencing token of the writer that owns each split, by the split's name.
 type Claims = BTreeMap<String, FencingToken>;
@@ -103,24 +104,13 @@ fn claim_keys(writer: &Ownership) -> Vec<String> {
 #[async_trait]
 impl CheckpointStore for Store {
     async fn load(&self) -> Result<Option<Checkpoint<Value>>> {
-        let mut last = self.last.lock().await;
-        // Either file is written before the other is removed, so reading in this order cannot miss both.
-        let sole = self.sole.load().await;
-        let shared = self.shared.load_versioned().await?;
-        self.is_shared.store(shared.is_some(), Relaxed);
-        let stored = match (shared, sole) {
-            (Some((stored, _)), _) => Some(stored),
-            (None, Ok(None)) => self.sole.load().await?,
-            (None, sole) => sole?,
-        };
-        let Some(Stored { position, sink, .. }) = stored else {
-            *last = Last::default();
-            return Ok(None);
-        };
-        let text = position.to_string();
-        let (position, layers) = self.decode(text.clone()).await?;
-        *last = Last { text: Some(text), layers };
-        Ok(Some(Checkpoint { position, sink }))
+        let mut rereads = Rereads::default();
+        loop {
+            let Some(checkpoint) = self.load_once().await? else { return Ok(None) };
+            if rereads.is_whole(&checkpoint.position).map_err(|error| error.context(self))? {
+                return Ok(Some(checkpoint));
+            }
+        }
     }
 
     async fn update(&self, writer: &Ownership, change: &CheckpointChange<'_>) -> Result<()> {
@@ -149,6 +139,27 @@ impl Store {
         }
     }
 
+    async fn load_once(&self) -> Result<Option<Checkpoint<Value>>> {
+        let mut last = self.last.lock().await;
+        // Either file is written before the other is removed, so reading in this order cannot miss both.
+        let sole = self.sole.load().await;
+        let shared = self.shared.load_versioned().await?;
+        self.is_shared.store(shared.is_some(), Relaxed);
+        let stored = match (shared, sole) {
+            (Some((stored, _)), _) => Some(stored),
+            (None, Ok(None)) => self.sole.load().await?,
+            (None, sole) => sole?,
+        };
+        let Some(Stored { position, sink, .. }) = stored else {
+            *last = Last::default();
+            return Ok(None);
+        };
+        let text = position.to_string();
+        let (position, layers) = self.decode(text.clone()).await?;
+        *last = Last { text: Some(text), layers };
+        Ok(Some(Checkpoint { position, sink }))
+    }
+
     async fn overwrite(&self, change: &CheckpointChange<'_>) -> Result<()> {
         let mut checkpoint = Checkpoint::default();
         change(&mut checkpoint)?;
@@ -157,6 +168,7 @@ impl Store {
         let Last { text: former, mut layers } = std::mem::take(&mut *last);
         let encode = move |storage: &Storage, _: &str| {
             let text = layers.encode(storage, LAYERS_FOLDER, &position)?;
+            layers.pin(&text)?;
             // The former position's layers stay, for a crash before the save and for a command that is reading it.
             layers.remove_unused(storage, LAYERS_FOLDER, || Ok(former));
             Ok((text, layers))
@@ -183,6 +195,9 @@ impl Store {
                 }
                 None => Default::default(),
             };
+            if let Some(loss) = checkpoint.position.notes.loss {
+                return Err(loss.context(self));
+            }
             change(&mut checkpoint, &mut claims)?;
             let changed = Stored::new(&checkpoint.position.encode()?, checkpoint.sink, claims)?;
             if self.shared.swap(&changed, version).await? {
@@ -196,7 +211,9 @@ impl Store {
 
     async fn decode(&self, text: String) -> Result<(Position, PositionLayers)> {
         let decoded = self.sole.request(move |storage, _| PositionLayers::decode(storage, LAYERS_FOLDER, &text)).await;
-        decoded.map_err(|error| error.context(self))
+        let (mut position, layers) = decoded.map_err(|error| error.context(self))?;
+        position.notes.loss = position.notes.loss.map(|loss| loss.with_hint(AFTER_LOSS).into());
+        Ok((position, layers))
     }
 }
 

@@ -1,8 +1,8 @@
 use std::collections::{BTreeSet, VecDeque};
 
-use anabranch_api::{Cursor, Position, Split, blocking};
+use anabranch_api::{Cursor, Phase, Position, Split, blocking};
 
-use super::{MAX_OWN_SPLITS, PositionLayers};
+use super::{MAX_OWN_SPLITS, PositionLayers, Rereads};
 use crate::Storage;
 
 const FOLDER: &str = "positions";
@@ -39,9 +39,9 @@ async fn every_recent_position_reads_back_through_changes_seeks_and_restarts() {
                 match random.u8(..6) {
                     0 => drop(notes.file_order.insert(split, [round, round])),
                     1 => drop(notes.columns.insert(split, vec![round.to_string()])),
-                    2 => drop(notes.with_defaults.insert(split)),
+                    2 => drop(notes.with_defaults.insert(split, ())),
                     3 => drop(notes.columns.pop_first()),
-                    4 => drop(notes.with_defaults.pop_last()),
+                    4 => drop(notes.with_defaults.remove(&split)),
                     _ => position.source_table = Some(round.to_string()),
                 }
             }
@@ -49,6 +49,8 @@ async fn every_recent_position_reads_back_through_changes_seeks_and_restarts() {
                 position = of_files(round);
             }
             let text = layers.encode(storage, FOLDER, &position).unwrap();
+            layers.pin(&text).unwrap();
+            layers.remove_replaced(storage, FOLDER);
             assert!(text.matches("/in/").count() <= MAX_OWN_SPLITS);
             recent.push_front((text, position.clone()));
             recent.truncate(8);
@@ -58,6 +60,7 @@ async fn every_recent_position_reads_back_through_changes_seeks_and_restarts() {
             }
             if random.u8(..10) == 0 {
                 layers = PositionLayers::decode(storage, FOLDER, &recent[0].0).unwrap().1;
+                layers.pin(&recent[0].0).unwrap();
             }
         }
         assert!(storage.list(FOLDER).unwrap().files.len() < 10);
@@ -104,15 +107,34 @@ async fn a_position_that_names_all_its_files_opens_and_shrinks() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_layer_that_is_changed_or_missing_is_an_error() {
+async fn a_layer_that_is_changed_or_missing_is_a_loss() {
     with_storage(|storage| {
         let text = PositionLayers::default().encode(storage, FOLDER, &of_files(100)).unwrap();
-        let error = || PositionLayers::decode(storage, FOLDER, &text).unwrap_err().message().to_owned();
+        let error = || {
+            let (position, _) = PositionLayers::decode(storage, FOLDER, &text).unwrap();
+            assert!(position.cursors.is_empty() && position.phase == Phase::Resync);
+            position.notes.loss.unwrap().message().to_owned()
+        };
         let path = format!("{FOLDER}/{}", storage.list(FOLDER).unwrap().files[0].name);
         storage.put(&path, of_files(99).encode().unwrap()).unwrap();
         assert!(error().ends_with(&format!("{path} is damaged: its checksum does not match")), "{}", error());
         storage.delete(&path).unwrap();
         assert!(error().ends_with("it is missing"), "{}", error());
+    })
+    .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_takes_a_layer_for_lost_only_if_the_next_read_still_names_it() {
+    with_storage(|storage| {
+        let mut layers = PositionLayers::default();
+        let [stale, current] = [100, 200].map(|count| layers.encode(storage, FOLDER, &of_files(count)).unwrap());
+        layers.remove_replaced(storage, FOLDER);
+        let read = |text| PositionLayers::decode(storage, FOLDER, text).unwrap().0;
+        let mut rereads = Rereads::default();
+        assert_eq!(rereads.is_whole(&read(&stale)), Ok(false));
+        assert_eq!(rereads.is_whole(&read(&current)), Ok(true));
+        assert!(rereads.is_whole(&read(&stale)).unwrap_err().message().ends_with("it is missing"));
     })
     .await;
 }

@@ -90,6 +90,8 @@ impl TableWriter {
                 held(&self.lease)?.verify()?;
                 self.checkpoint.keep_copy(&self.table.storage, None, &position)?;
                 self.checkpoint.position = position;
+                held(&self.lease)?.verify()?;
+                self.checkpoint.remove_replaced_layers(&self.table.storage);
                 return Ok(false);
             }
             _ => {}

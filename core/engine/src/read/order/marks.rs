@@ -138,7 +138,7 @@ impl Marked for Position {
     fn set_back(&mut self, cut: &Position, since: i64) -> bool {
         let mut has_moved = false;
         self.complete_marks();
-        for (split, cursor) in &mut self.cursors {
+        for (split, cursor) in self.cursors.iter_mut() {
             let mark = self.notes.marks.entry(split.clone()).or_default();
             let earlier = cut.offset(split).map(|earlier| earlier.max(mark.chosen));
             if let Some(earlier) = earlier.filter(|earlier| *earlier < cursor.offset) {
