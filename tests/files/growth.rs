@@ -3,12 +3,13 @@
 use std::{
     fs::{self, OpenOptions},
     os::unix::fs::FileExt,
+    path::PathBuf,
     time::Instant,
 };
 
 use serde_json::json;
 
-use super::append;
+use super::{append, needed_megabytes};
 use crate::support::{
     lake::Lake,
     process::{Running, Signal},
@@ -193,4 +194,51 @@ fn among_many_files_a_new_one_and_a_line_in_an_old_one_are_found() {
     }
     job.stop(Signal::TERM).assert_success();
     assert_eq!(lake.ids(), Vec::from_iter(0..=153));
+}
+
+fn layers(lake: &Lake) -> Vec<PathBuf> {
+    let folder = fs::read_dir(lake.table().join(".hoodie/.anabranch/positions")).unwrap();
+    folder.map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn a_table_that_has_lost_a_layer_of_its_position_stops_until_its_files_are_read_again() {
+    let lake = many_files();
+    let rows = lake.rows();
+    layers(&lake).iter().for_each(|layer| fs::remove_file(layer).unwrap());
+    for refused in [lake.run_once(), lake.run("verify", &[]), lake.run_once()] {
+        refused.assert_error(&["positions/0", "it is missing", "`anabranch seek --to earliest`"]);
+    }
+    assert_eq!(lake.rows(), rows);
+    lake.run("seek", &["--to=earliest"]).assert_success();
+    lake.run_once().assert_success();
+    assert_eq!(lake.rows(), rows);
+    lake.run("verify", &[]).assert_success();
+}
+
+#[test]
+fn files_without_rows_leave_no_layers_behind_but_those_of_commits() {
+    let lake = many_files();
+    let of_commit = layers(&lake);
+    for round in 0..8 {
+        (0..70).for_each(|number| lake.write(&format!("t/blank-{round}-{number}.jsonl"), "\n"));
+        lake.run_once().assert_success();
+    }
+    let left = layers(&lake);
+    assert_eq!(lake.instants(".deltacommit").len(), 1);
+    assert!((2..=4).contains(&left.len()) && left.contains(&of_commit[0]), "{left:?}");
+    lake.run("verify", &[]).assert_success();
+}
+
+#[test]
+fn more_files_than_fit_are_refused_with_a_limit_that_works() {
+    let lake = Lake::from_files("json", "", "");
+    lake.write("t/row.jsonl", "{\"id\":1}\n");
+    // Empty files are quick to load, and long names make fewer of them enough.
+    (1..10_000).for_each(|number| lake.write(&format!("t/{number:x<250}"), ""));
+    let refused = lake.run("run", &["--once", "--set=memory-limit=64mb"]);
+    let raised = format!("--set=memory-limit={}mb", needed_megabytes(&refused));
+    refused.assert_error(&["has 10000 files, which do not fit `memory-limit`"]);
+    lake.run("run", &["--once", &raised]).assert_success();
+    assert_eq!(lake.ids(), [1]);
 }

@@ -101,6 +101,21 @@ fn a_rotated_or_moved_file_is_not_loaded_again() {
 }
 
 #[test]
+fn no_file_is_taken_for_a_renamed_one_that_stopped_at_its_first_record() {
+    let lake = Lake::from_files("json", "", "hoodie.datasource.write.operation: upsert");
+    lake.write("t/a.jsonl", "{\"id\":1,\"v\":0}\n");
+    lake.write("t/c", "{\"id\":\"x\"}\n");
+    lake.run_once().assert_error(&["t/c, line 1"]);
+    assert!(lake.run("status", &[]).stdout.contains("t/c, line 1"));
+    std::fs::remove_file(lake.path("t/c")).unwrap();
+    // As the rest of `c`, the second would be read first.
+    lake.write("t/b.jsonl", "{\"id\":1,\"v\":1}\n");
+    lake.write("t/c-mended.jsonl", "{\"id\":1,\"v\":2}\n");
+    lake.run_once().assert_success();
+    assert_eq!(lake.rows(), [json!({"id": 1, "v": 2})]);
+}
+
+#[test]
 fn a_new_file_waits_for_the_next_look() {
     let lake = Lake::from_files("json", "", "commit-rows: 1");
     lake.add(&[json!({"id": 1})]);

@@ -38,7 +38,7 @@ pub use self::{
     dead_letters::DeadLetterFolder,
     lease::Lease,
     login::HdfsLogin,
-    parquet_reader::{ParquetReader, Selection},
+    parquet_reader::{Footprint, ParquetReader, Selection},
     position_layers::{PositionLayers, Rereads},
     region::Region,
     segments::{Segment, SegmentStore},

@@ -14,6 +14,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
+    allowance::Allowance,
     settings::{FileFormat, Settings},
     source::FileSource,
 };
@@ -164,6 +165,7 @@ impl SourceConfig for FileConfig {
             }),
             awaits_line_end: self.awaits_line_end,
             monitor_interval: self.monitor_interval.0,
+            allowance: Allowance::of(job),
             decoding,
             tables: job.tables.to_vec(),
         };

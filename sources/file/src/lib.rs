@@ -3,6 +3,7 @@
 //! Each file is a split. Its cursor holds a checksum of the records before it, which tells a file that has grown
 //! from one that was replaced, and finds it again after a rotation.
 
+mod allowance;
 mod bookmark;
 mod config;
 mod dms;

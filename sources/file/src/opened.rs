@@ -1,15 +1,15 @@
 //! Remembers which file each split was last read from. A rotated file keeps its split under another name, and an error
 //! has to name the file as it is called now.
 
-use std::{collections::BTreeMap, sync::Mutex};
+use std::sync::Mutex;
 
-use anabranch_api::{Split, lock};
+use anabranch_api::{Split, SplitMap, lock};
 use anabranch_formats::Route;
 
 use crate::{folder_columns::FolderColumns, listing::InputFile, plan::Start};
 
 #[derive(Default)]
-pub(crate) struct OpenedFiles(Mutex<BTreeMap<Split, Opened>>);
+pub(crate) struct OpenedFiles(Mutex<SplitMap<Opened>>);
 
 #[derive(Clone)]
 pub(crate) struct Opened {

@@ -10,7 +10,10 @@ use anabranch_storage::{ParquetReader, Region, Selection};
 use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 
-use crate::fingerprint::Fingerprint;
+use crate::{
+    allowance::{Allowance, pages_too_large},
+    fingerprint::Fingerprint,
+};
 
 pub(crate) struct ParquetFile {
     content: Region,
@@ -54,14 +57,35 @@ impl ParquetFile {
         tables: &[TableSpec],
         batch_bytes: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>>> {
-        let is_wanted = |name: &str| {
-            let is_key = |table: &TableSpec| table.key.iter().any(|key| table.is_like_key(name, key));
-            tables.iter().any(|table| table.shape.sink_name(name).is_some() || is_key(table))
-        };
-        let rows = rows.start.min(rows.end) as usize..rows.end as usize;
-        let selection = if rows == (0..self.reader.rows()) { Selection::All } else { Selection::Range(rows) };
-        self.reader.batches(is_wanted, selection, batch_bytes)
+        let selection = self.selection(rows);
+        self.reader.batches(|name| is_wanted(tables, name), selection, batch_bytes)
     }
+
+    /// Refuses those [`Self::batches`] if their pages do not fit the allowance beside `taken_bytes`.
+    pub(crate) fn check_fits(
+        &self,
+        path: &str,
+        rows: Range<u64>,
+        tables: &[TableSpec],
+        allowance: Allowance,
+        taken_bytes: usize,
+    ) -> Result<()> {
+        let room_bytes = allowance.bytes.saturating_sub(taken_bytes);
+        let is_wanted = |name: &str| is_wanted(tables, name);
+        let footprint =
+            self.reader.footprint_over(room_bytes, is_wanted, &self.selection(rows), allowance.row_copies())?;
+        footprint.map_or(Ok(()), |footprint| Err(pages_too_large(path, &footprint, taken_bytes)))
+    }
+
+    fn selection(&self, rows: Range<u64>) -> Selection {
+        let rows = rows.start.min(rows.end) as usize..rows.end as usize;
+        if rows == (0..self.reader.rows()) { Selection::All } else { Selection::Range(rows) }
+    }
+}
+
+fn is_wanted(tables: &[TableSpec], column: &str) -> bool {
+    let is_key = |table: &TableSpec| table.key.iter().any(|key| table.is_like_key(column, key));
+    tables.iter().any(|table| table.shape.sink_name(column).is_some() || is_key(table))
 }
 
 /// The rows as changes to `table`. With `sets_aside`, a bad row becomes a dead letter. Otherwise the changes end at the

@@ -8,6 +8,8 @@ use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::allowance::Allowance;
+
 pub(crate) struct Settings {
     pub(crate) path: Location,
     pub(crate) format: FileFormat,
@@ -20,6 +22,7 @@ pub(crate) struct Settings {
     pub(crate) decimal_marks: Option<DecimalMarks>,
     pub(crate) awaits_line_end: bool,
     pub(crate) monitor_interval: Duration,
+    pub(crate) allowance: Allowance,
     pub(crate) decoding: Arc<Decoding>,
     pub(crate) tables: Vec<Arc<TableSpec>>,
 }

@@ -118,5 +118,5 @@ impl anabranch_api::Log for FileSource {
 fn can_share_read(first: &Position, second: &Position) -> bool {
     let newest = |position, split: &Split| splits_of(position, &split.stream).next_back().map(|(it, _)| it.partition);
     let is_alike = |split| newest(first, split).zip(newest(second, split)).is_none_or(|(ours, theirs)| ours == theirs);
-    first.is_near(second) && first.cursors.keys().all(is_alike)
+    first.is_near(second) && first.cursors.differences(&second.cursors).all(|(split, ..)| is_alike(split))
 }

@@ -79,7 +79,9 @@ fn recall(known: &mut Units, wanted: &Units, settings: &Settings, read: &TableRe
     for file in loaded.take(MAX_RECALLED_FILES) {
         let parquet = ParquetFile::open(file.content()?)?;
         let first_row = 0..parquet.rows().min(1);
-        let rows = parquet.batches(first_row, std::slice::from_ref(table), 1)?.next().transpose()?;
+        let tables = std::slice::from_ref(table);
+        parquet.check_fits(&file.path, first_row.clone(), tables, settings.allowance, 0)?;
+        let rows = parquet.batches(first_row, tables, 1)?.next().transpose()?;
         for (place, unit) in rows.map(|rows| units_of(rows.schema_ref(), table)).unwrap_or_default() {
             known.entry(place).or_insert(unit);
         }

@@ -1,6 +1,7 @@
 //! Parquet files, made by pyarrow, by Spark and, where neither can write them, value by value.
 
 mod damage;
+mod pages;
 mod times;
 mod types;
 

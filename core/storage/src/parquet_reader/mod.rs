@@ -3,6 +3,7 @@
 mod batches;
 mod calendar;
 mod footer;
+mod footprint;
 mod leaves;
 mod lz4;
 mod meter;
@@ -29,11 +30,11 @@ use parquet::{
     schema::types::ColumnDescriptor,
 };
 
-pub use self::selection::Selection;
 use self::{
     batches::Batches, calendar::Calendars, footer::Footer, leaves::Leaves, pages::Pages, panics::without_panic,
     row_group::Scan,
 };
+pub use self::{footprint::Footprint, selection::Selection};
 use crate::Region;
 
 const MAX_BATCH_ROWS: usize = 8192;
@@ -74,6 +75,35 @@ impl ParquetReader {
         note(self.metadata.metadata().file_metadata(), key)
     }
 
+    /// The most memory that [`Self::batches`] would take for its pages, if that is over `room_bytes`. A row counts
+    /// `row_copies` times more, for those who take the batches. No page is read.
+    pub fn footprint_over(
+        &self,
+        room_bytes: usize,
+        is_wanted: impl Fn(&str) -> bool,
+        selection: &Selection,
+        row_copies: usize,
+    ) -> Result<Option<Footprint>> {
+        let wanted = self.wanted_leaves(is_wanted);
+        let pages = Pages::new(self.content.clone(), self.metadata.metadata());
+        let mut largest: Option<Footprint> = None;
+        let mut rows = 0..0;
+        for group in self.metadata.metadata().row_groups() {
+            rows = rows.end..rows.end + group.num_rows() as usize;
+            if selection.within(rows.clone()).is_some() {
+                let room_bytes = largest.as_ref().map_or(room_bytes, |largest| largest.bytes);
+                let found = without_panic(|| footprint::over(room_bytes, &pages, group, &wanted, row_copies));
+                largest = found.map_err(|cause| self.content.explain(cause))?.or(largest);
+            }
+        }
+        Ok(largest)
+    }
+
+    fn wanted_leaves(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<usize> {
+        let schema = self.metadata.parquet_schema();
+        (0..schema.num_columns()).filter(|&leaf| is_wanted(schema.get_column_root(leaf).name())).collect()
+    }
+
     /// The wanted columns of the selected rows, in batches of about `batch_bytes`. However the sizes of the rows vary, a
     /// batch has at most a few times that, beside one large row or one page of each column.
     ///
@@ -84,10 +114,9 @@ impl ParquetReader {
         selection: Selection,
         batch_bytes: usize,
     ) -> Result<impl Iterator<Item = Result<RecordBatch>> + use<F>> {
+        let wanted = self.wanted_leaves(is_wanted);
         let Self { content, metadata, leaves } = self;
         let schema = metadata.parquet_schema();
-        let is_read = |&leaf: &usize| is_wanted(schema.get_column_root(leaf).name());
-        let wanted: Vec<_> = (0..schema.num_columns()).filter(is_read).collect();
         let projection = ProjectionMask::leaves(schema, wanted.iter().copied());
         let levels = without_panic(|| Ok(parquet_to_arrow_field_levels(schema, projection, None)?));
         let levels = levels.map_err(|cause| content.explain(cause))?;

@@ -6,18 +6,32 @@ use bytes::Bytes;
 use parquet::{
     errors::{ParquetError, Result},
     file::{
-        metadata::ParquetMetaData,
+        metadata::{ColumnChunkMetaData, ParquetMetaData},
         reader::{ChunkReader, Length},
     },
 };
 
-use super::{Region, thrift};
+use super::{Cause, Region, thrift};
 
 /// A page up to this size is accepted even if the footer gives less for its whole column, as the footers of some
 /// writers do.
 const HARMLESS_PAGE_BYTES: i64 = 64 << 20;
 const UNCOMPRESSED_SIZE: &[i16] = &[2];
+const COMPRESSED_SIZE: &[i16] = &[3];
+const DATA_VALUES: &[i16] = &[5, 1];
 const DICTIONARY_VALUES: &[i16] = &[7, 1];
+const DATA_V2_VALUES: &[i16] = &[8, 1];
+/// How much is fetched for a header, in turn. Only long statistics make one large.
+const HEADER_BYTES: [u64; 3] = [4 << 10, 256 << 10, 16 << 20];
+
+/// What a page's header states.
+#[derive(Default)]
+pub(super) struct PageSizes {
+    pub(super) is_dictionary: bool,
+    pub(super) bytes: usize,
+    pub(super) stored_bytes: usize,
+    pub(super) values: usize,
+}
 
 pub(super) struct Pages {
     content: Region,
@@ -29,6 +43,47 @@ impl Pages {
         let chunks = metadata.row_groups().iter().flat_map(|group| group.columns());
         let max_page_bytes = chunks.map(|chunk| chunk.uncompressed_size()).fold(HARMLESS_PAGE_BYTES, i64::max);
         Self { content, max_page_bytes }
+    }
+
+    /// Visits a chunk's pages without reading them. It stops at any damage, which the real read then reports.
+    pub(super) fn visit_headers(
+        &self,
+        chunk: &ColumnChunkMetaData,
+        mut visit: impl FnMut(PageSizes),
+    ) -> Result<(), Cause> {
+        let mut start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset()).max(0) as u64;
+        let end = (start + chunk.compressed_size().max(0) as u64).min(self.len());
+        while start < end {
+            let (sizes, header_bytes) = self.header(start, end)?;
+            if sizes.bytes as i64 > self.max_page_bytes || sizes.stored_bytes as u64 > end - start {
+                break;
+            }
+            start = header_bytes.map_or(end, |header_bytes| start + (header_bytes + sizes.stored_bytes) as u64);
+            visit(sizes);
+        }
+        Ok(())
+    }
+
+    /// With the header's length, if its end was found.
+    fn header(&self, start: u64, end: u64) -> Result<(PageSizes, Option<usize>), Cause> {
+        let mut sizes = PageSizes::default();
+        for length in HEADER_BYTES {
+            let fetched = self.get_bytes(start, length.min(end - start) as usize)?;
+            let header_bytes = thrift::walk(&fetched, |field| {
+                let number = field.number.clamp(0, i32::MAX.into()) as usize;
+                sizes.is_dictionary |= field.path == DICTIONARY_VALUES;
+                match field.path {
+                    UNCOMPRESSED_SIZE => sizes.bytes = number,
+                    COMPRESSED_SIZE => sizes.stored_bytes = number,
+                    DATA_VALUES | DICTIONARY_VALUES | DATA_V2_VALUES => sizes.values = number,
+                    _ => {}
+                }
+            });
+            if header_bytes.is_some() {
+                return Ok((sizes, header_bytes));
+            }
+        }
+        Ok((sizes, None))
     }
 
     fn part(&self, start: u64, length: u64) -> Result<Region> {

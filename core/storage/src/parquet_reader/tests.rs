@@ -105,3 +105,36 @@ async fn runs_of_large_rows_among_small_ones_come_in_batches_of_bounded_size() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_footprint_counts_one_page_of_each_wanted_column_and_its_dictionary() {
+    const PAGE: usize = 100_000;
+    let texts: ArrayRef = Arc::new(StringArray::from_iter_values((0..1000).map(|row| format!("{row:996}"))));
+    let rows = RecordBatch::try_from_iter(["a", "b", "c"].map(|name| (name, texts.clone()))).unwrap();
+    let paged = || WriterProperties::builder().set_write_batch_size(100).set_data_page_row_count_limit(100);
+    let plain = || paged().set_dictionary_enabled(false);
+    let one_dictionary = plain().set_column_dictionary_enabled("b".into(), true);
+    // The second page of a column comes while the first is held.
+    for (properties, columns, pages, largest) in [
+        (plain(), "abc", 4, None),
+        (plain().set_writer_version(WriterVersion::PARQUET_2_0).set_encoding(Encoding::PLAIN), "abc", 4, None),
+        (plain(), "a", 2, Some("a")),
+        (one_dictionary, "abc", 23, Some("b")),
+    ] {
+        let file = file_of(&rows, properties);
+        let storage = Storage::in_memory("footprint");
+        let check = move || {
+            let content = storage.region("file", 0..file.len() as u64);
+            storage.put("file", file)?;
+            let reader = content.open_parquet()?;
+            let over = |room, selection| reader.footprint_over(room, |name| columns.contains(name), &selection, 0);
+            let found = over(PAGE, Selection::All)?.unwrap();
+            assert_eq!(found.bytes / PAGE, pages, "{found:?}");
+            assert!(largest.is_none_or(|column| column == found.column), "{found:?}");
+            assert!(over(found.bytes - 1, Selection::All)?.is_some());
+            assert!(over(found.bytes, Selection::All)?.is_none() && over(0, Selection::Range(0..0))?.is_none());
+            Ok(())
+        };
+        blocking(check).await.unwrap();
+    }
+}

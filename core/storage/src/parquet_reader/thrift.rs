@@ -19,9 +19,11 @@ pub(super) struct Field<'a> {
     pub(super) number: i64,
 }
 
-/// Visits each field after those inside it. `None` if the bytes are damaged or end too early.
-pub(super) fn walk(bytes: &[u8], visit: impl FnMut(Field<'_>)) -> Option<()> {
-    Walker { bytes, at: 0, path: Vec::new(), visit }.fields(0)
+/// Visits each field after those inside it, and returns the struct's length. `None` if the bytes are damaged or end too early.
+pub(super) fn walk(bytes: &[u8], visit: impl FnMut(Field<'_>)) -> Option<usize> {
+    let mut walker = Walker { bytes, at: 0, path: Vec::new(), visit };
+    walker.fields(0)?;
+    Some(walker.at)
 }
 
 struct Walker<'a, F> {

@@ -8,6 +8,7 @@ use std::{
     fmt::Write,
     fs::{self, File, Metadata},
     io,
+    ops::Deref,
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
     sync::Arc,
@@ -19,21 +20,43 @@ use jiff::Timestamp;
 
 use super::watch::FolderTime;
 
+/// Its copies share their memory, since there may be very many files.
 #[derive(Clone)]
-pub(crate) struct InputFile {
+pub(crate) struct InputFile(Arc<Listed>);
+
+/// What a listing has found of a file.
+pub(crate) struct Listed {
     place: Place,
     /// The full path, which names the file in positions and messages.
     pub(crate) path: Arc<str>,
     pub(crate) info: FileInfo,
 }
 
-#[derive(Clone)]
 enum Place {
-    Disk { path: PathBuf, inode: u64 },
-    Store { storage: Arc<Storage>, path: String },
+    /// It has an `exact_path` only if its path is not UTF-8.
+    Disk {
+        exact_path: Option<Box<Path>>,
+        inode: u64,
+    },
+    Store {
+        storage: Arc<Storage>,
+        path: Box<str>,
+    },
+}
+
+impl Deref for InputFile {
+    type Target = Listed;
+
+    fn deref(&self) -> &Listed {
+        &self.0
+    }
 }
 
 impl InputFile {
+    fn new(path: String, place: Place, info: FileInfo) -> Self {
+        Self(Arc::new(Listed { place, path: path.into(), info }))
+    }
+
     /// The bytes that it had when it was listed.
     pub(crate) fn content(&self) -> Result<Region> {
         self.first_bytes(self.info.size)
@@ -42,7 +65,7 @@ impl InputFile {
     pub(crate) fn first_bytes(&self, length: u64) -> Result<Region> {
         let (path, inode) = match &self.place {
             Place::Store { storage, path } => return Ok(storage.region(path, 0..length)),
-            Place::Disk { path, inode } => (path, *inode),
+            Place::Disk { exact_path, inode } => (exact_path.as_deref().unwrap_or(Path::new(&*self.path)), *inode),
         };
         match File::open(path).and_then(|file| Ok((file.metadata()?, file))) {
             Ok((metadata, file)) if metadata.ino() == inode => Ok(Region::of_file(file, &self.path, 0..length)),
@@ -52,7 +75,8 @@ impl InputFile {
     }
 
     pub(super) fn on_disk(&self) -> Option<&Path> {
-        if let Place::Disk { path, .. } = &self.place { Some(path) } else { None }
+        let Place::Disk { exact_path, .. } = &self.place else { return None };
+        Some(exact_path.as_deref().unwrap_or(Path::new(&*self.path)))
     }
 
     pub(crate) fn inode(&self) -> Option<u64> {
@@ -92,8 +116,8 @@ impl Entry {
     }
 
     fn in_store(storage: &Arc<Storage>, path: String, info: FileInfo) -> Self {
-        let full_path = storage.full_path(&path).into();
-        Self::File(InputFile { path: full_path, place: Place::Store { storage: storage.clone(), path }, info })
+        let full_path = storage.full_path(&path);
+        Self::File(InputFile::new(full_path, Place::Store { storage: storage.clone(), path: path.into() }, info))
     }
 
     fn on_disk(path: PathBuf) -> Result<Option<Self>> {
@@ -118,8 +142,8 @@ impl Entry {
         }
         let modified = time_of(&metadata);
         let info = FileInfo { name: text_of(path.file_name().unwrap_or_default()), size: metadata.len(), modified };
-        let place = Place::Disk { path, inode: metadata.ino() };
-        Ok(Some(Self::File(InputFile { path: full_path.into(), place, info })))
+        let exact_path = path.to_str().is_none().then(|| path.into());
+        Ok(Some(Self::File(InputFile::new(full_path, Place::Disk { exact_path, inode: metadata.ino() }, info))))
     }
 }
 
@@ -137,35 +161,40 @@ impl Folder {
         Some((path.clone(), fs::metadata(path).map_or(Timestamp::MIN, |metadata| time_of(&metadata))))
     }
 
-    /// The entries whose names are `wanted`, with those names. A folder that is gone has none.
-    pub(super) fn entries(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<(String, Entry)>> {
-        let mut entries = Vec::new();
+    /// Visits the entries whose names are `wanted`, with those names. A folder that is gone has none.
+    pub(super) fn visit_entries(
+        &self,
+        wanted: impl Fn(&str) -> bool,
+        mut visit: impl FnMut(String, Entry) -> Result<()>,
+    ) -> Result<()> {
         match self {
             Self::Store { storage, path } => {
                 let listing = storage.list(path)?;
                 for info in listing.files.into_iter().filter(|info| wanted(&info.name)) {
-                    entries.push((info.name.clone(), Entry::in_store(storage, join(path, &info.name), info)));
+                    visit(info.name.clone(), Entry::in_store(storage, join(path, &info.name), info))?;
                 }
                 for name in listing.folders.into_iter().filter(|name| wanted(name)) {
                     let folder = Self::Store { storage: storage.clone(), path: join(path, &name) };
-                    entries.push((name, Entry::Folder(folder)));
+                    visit(name, Entry::Folder(folder))?;
                 }
             }
             Self::Disk(path) => {
                 let listing = match fs::read_dir(path) {
-                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(entries),
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
                     listing => listing.map_err(|cause| cannot_read(path, &cause))?,
                 };
                 for entry in listing {
                     let entry = entry.map_err(|cause| cannot_read(path, &cause))?;
                     let name = text_of(&entry.file_name());
-                    if wanted(&name) {
-                        entries.extend(Entry::on_disk(entry.path())?.map(|entry| (name, entry)));
+                    if wanted(&name)
+                        && let Some(entry) = Entry::on_disk(entry.path())?
+                    {
+                        visit(name, entry)?;
                     }
                 }
             }
         }
-        Ok(entries)
+        Ok(())
     }
 }
 

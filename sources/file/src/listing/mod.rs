@@ -25,7 +25,7 @@ use self::{
     rotation::Member,
     watch::FolderTime,
 };
-use crate::{dms, folder_columns, natural_order::natural_order, settings::Settings};
+use crate::{allowance::Allowance, dms, folder_columns, natural_order::natural_order, settings::Settings};
 
 /// The deepest folder that is searched. This also ends a loop of symbolic links.
 const MAX_DEPTH: usize = 32;
@@ -73,8 +73,10 @@ fn list_with_folders(settings: &Settings, folders: &mut Vec<FolderTime>) -> Resu
         glob.map_err(|cause| Error::failed(format!("{path} does not exist, and is no glob: {}", cause.kind())))?;
     let depth = if glob.glob().contains("**") { MAX_DEPTH } else { pattern.matches('/').count() };
     let base = folder_columns::counted_part(&folder.full_path()).to_owned();
-    let mut walk = Walk { settings, base, glob: glob.compile_matcher(), logs: Vec::new(), folders };
+    let mut walk =
+        Walk { settings, base, glob: glob.compile_matcher(), logs: Vec::new(), folders, tally: Tally::default() };
     walk.visit(&folder, "", depth, &|_| None)?;
+    settings.allowance.check_files(walk.tally.bytes(), || format!("{path} has {} files", walk.tally.files))?;
     let order = if settings.format.is_dms() { dms::order } else { natural_order };
     walk.logs.sort_by(|a, b| order(&a.path, &b.path));
     Ok(Some(walk.logs))
@@ -85,16 +87,19 @@ fn log_of(file: InputFile, settings: &Settings) -> Vec<Log> {
     let name = file.info.name.clone();
     let stem = name.split('.').next().unwrap_or_default();
     let parent = settings.path.on_disk().and_then(|path| path.parent());
-    // The right to read a file does not bring the right to list its folder.
-    let beside = parent.and_then(|parent| Folder::Disk(parent.to_owned()).entries(|it| it.starts_with(stem)).ok());
     let path = file.path.clone();
     let folder = path.strip_suffix(&name).unwrap_or_default();
     let columns = folder_columns::all_in(folder_columns::counted_part(folder.trim_end_matches('/')));
     let mut files = BTreeMap::from([(name.clone(), file)]);
-    for (name, entry) in beside.into_iter().flatten() {
+    let add = |name, entry| {
         if let Entry::File(file) = entry {
             files.insert(name, file);
         }
+        Ok(())
+    };
+    if let Some(parent) = parent {
+        // The right to read a file does not bring the right to list its folder.
+        let _ = Folder::Disk(parent.to_owned()).visit_entries(|it| it.starts_with(stem), add);
     }
     let time_of = |log: &str| files.get(log).map(|file| file.info.modified);
     let member = |(other, file): (&String, &InputFile)| {
@@ -103,6 +108,8 @@ fn log_of(file: InputFile, settings: &Settings) -> Vec<Log> {
     rotation::group(files.iter().map(member).collect(), folder, &columns, |log| log == name)
 }
 
+type Contents = (Vec<(InputFile, bool)>, BTreeMap<String, Folder>);
+
 struct Walk<'a> {
     settings: &'a Settings,
     /// The folders above the glob that give columns.
@@ -110,6 +117,22 @@ struct Walk<'a> {
     glob: GlobMatcher,
     logs: Vec<Log>,
     folders: &'a mut Vec<FolderTime>,
+    tally: Tally,
+}
+
+/// The memory that the files take. Those past the allowance are only counted, so that a refusal can tell what it needs.
+#[derive(Default, Clone, Copy)]
+struct Tally {
+    files: usize,
+    named_bytes: usize,
+    /// The most in any folder. The files that the glob does not match are held only while their folder is looked at.
+    unnamed_bytes: usize,
+}
+
+impl Tally {
+    fn bytes(self) -> usize {
+        self.named_bytes + self.unnamed_bytes
+    }
 }
 
 impl Walk<'_> {
@@ -126,12 +149,11 @@ impl Walk<'_> {
     ) -> Result<Vec<Member>> {
         self.folders.extend(folder.time());
         let (files, folders) = self.contents(folder, path)?;
-        let times = BTreeMap::from_iter(files.iter().map(|file| (file.info.name.clone(), file.info.modified)));
+        let times = BTreeMap::from_iter(files.iter().map(|(file, _)| (&*file.info.name, file.info.modified)));
         let time_of = |name: &str| times.get(name).copied().or_else(|| time_above(name));
-        let mut members = Vec::new();
-        for file in files {
-            let is_named = self.glob.is_match(join(path, &file.info.name));
-            members.push(rotation::member(file, is_named, self.settings.format.is_rotated(), time_of));
+        let mut members = Vec::with_capacity(files.len());
+        for (file, is_named) in &files {
+            members.push(rotation::member(file.clone(), *is_named, self.settings.format.is_rotated(), time_of));
         }
         for (name, inner) in folders {
             let Some(depth) = depth.checked_sub(1) else {
@@ -145,30 +167,45 @@ impl Walk<'_> {
             members
                 .extend(self.visit(&inner, &join(path, &name), depth, &|log| time_of(log).filter(|_| !has_own_rows))?);
         }
-        let (of_above, own) =
-            members.into_iter().partition(|(log, _)| !times.contains_key(log) && time_above(log).is_some());
+        let is_of_above = |(log, _): &mut Member| !times.contains_key(log.as_str()) && time_above(log).is_some();
+        let of_above = members.extract_if(.., is_of_above).collect();
         let columns = folder_columns::all_in(&join(&self.base, path));
-        let logs = rotation::group(own, &folder.full_path(), &columns, |log| self.glob.is_match(join(path, log)));
+        let logs = rotation::group(members, &folder.full_path(), &columns, |log| self.glob.is_match(join(path, log)));
         self.logs.extend(logs);
         Ok(of_above)
     }
 
-    /// The files and the folders that may hold data.
-    fn contents(&self, folder: &Folder, path: &str) -> Result<(Vec<InputFile>, BTreeMap<String, Folder>)> {
+    /// The files that may hold data, each with whether the glob matches it, and the folders that may.
+    fn contents(&mut self, folder: &Folder, path: &str) -> Result<Contents> {
+        let allowance = self.settings.allowance;
+        let mut tally = self.tally;
+        let mut unnamed_bytes = 0;
         let mut files = Vec::new();
         let mut folders = BTreeMap::new();
         // A column's name may start with `_`, as in Spark.
         let is_wanted =
             |name: &str| self.is_data(name) || (name.starts_with('_') && folder_columns::gives_column(name));
-        for (name, entry) in folder.entries(is_wanted)? {
+        folder.visit_entries(is_wanted, |name, entry| {
             match entry {
                 Entry::Folder(inner) => drop(folders.insert(name, inner)),
                 _ if !self.is_data(&name) => {}
-                Entry::File(file) => files.push(file),
+                Entry::File(file) => {
+                    let is_named = self.glob.is_match(join(path, &name));
+                    let listed_bytes = Allowance::for_listed_file(&file.path);
+                    tally.files += 1;
+                    match is_named {
+                        true => tally.named_bytes += listed_bytes + allowance.for_remembered_file(&file.path),
+                        false => unnamed_bytes += listed_bytes,
+                    }
+                    tally.unnamed_bytes = tally.unnamed_bytes.max(unnamed_bytes);
+                    files.extend((tally.bytes() <= allowance.bytes).then_some((file, is_named)));
+                }
                 Entry::Special(error) if self.glob.is_match(join(path, &name)) => return Err(error),
                 Entry::Special(_) => {}
             }
-        }
+            Ok(())
+        })?;
+        self.tally = tally;
         Ok((files, folders))
     }
 

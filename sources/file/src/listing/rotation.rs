@@ -1,7 +1,5 @@
 //! Tells from their names which files were rotated out of which.
 
-use std::collections::BTreeMap;
-
 use anabranch_storage::join;
 use jiff::Timestamp;
 
@@ -34,23 +32,27 @@ pub(super) fn member(
 /// Collects a folder's files into logs. If `source.path` does not match a log's name, only those of its files count
 /// that it does match.
 pub(super) fn group(
-    members: Vec<Member>,
+    mut members: Vec<Member>,
     folder: &str,
     columns: &FolderColumns,
     is_named: impl Fn(&str) -> bool,
 ) -> Vec<Log> {
-    let mut logs = BTreeMap::new();
-    for (name, generation) in members.into_iter().filter(|(name, generation)| generation.is_named || is_named(name)) {
-        // Most logs have one file, and room for more would take much of a listing's memory.
-        let new = |name: &String| Log {
-            path: join(folder, name).into(),
-            columns: columns.clone(),
-            generations: Vec::with_capacity(1),
-        };
-        logs.entry(name).or_insert_with_key(new).generations.push(generation);
+    members.retain(|(name, generation)| generation.is_named || is_named(name));
+    members.sort_by(|(a, _), (b, _)| a.cmp(b));
+    let mut logs = Vec::new();
+    let mut members = members.into_iter().peekable();
+    while let Some((name, first)) = members.next() {
+        // Most logs are one file, and another path or room for more files would take much of a listing's memory.
+        let path = join(folder, &name);
+        let path = if *first.file.path == path { first.file.path.clone() } else { path.into() };
+        let mut generations = vec![first];
+        while let Some((_, generation)) = members.next_if(|(other, _)| *other == name) {
+            generations.push(generation);
+        }
+        order::sort(&mut generations);
+        logs.push(Log { path, columns: columns.clone(), generations });
     }
-    logs.values_mut().for_each(|log| order::sort(&mut log.generations));
-    logs.into_values().collect()
+    logs
 }
 
 /// The name that a rotated file had before. An export in parts, such as `part.1.csv`, looks the same. So a file with

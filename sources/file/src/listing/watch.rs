@@ -75,11 +75,14 @@ mod tests {
         let watch = |length| {
             set_time(&root.path().into(), 0);
             let folder = Folder::Disk(root.path().into());
-            let member = |(_, entry)| match entry {
-                Entry::File(file) => Some(rotation::member(file, true, false, |_| None)),
-                _ => None,
+            let mut members = Vec::new();
+            let add = |_, entry| {
+                if let Entry::File(file) = entry {
+                    members.push(rotation::member(file, true, false, |_| None));
+                }
+                Ok(())
             };
-            let members = folder.entries(|_| true).unwrap().into_iter().filter_map(member).collect();
+            folder.visit_entries(|_| true, add).unwrap();
             let logs = rotation::group(members, "", &Default::default(), |_| true);
             Watch::new(&logs, Vec::from_iter(folder.time()), Timestamp::now(), length).unwrap()
         };

@@ -11,7 +11,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{ReadRequest, Result, Split, TableRead, TableSpec};
+use anabranch_api::{Error, ReadRequest, Result, Split, TableRead, TableSpec};
 use anabranch_formats::{Dispatcher, Feeder, Route};
 
 use self::{complete::Completer, own_column::OwnColumn};
@@ -59,6 +59,7 @@ impl<'a> Loader<'a> {
             let mut logs = listing::list(settings)?.ok_or_else(|| listing::missing(&settings.path))?;
             let streams: BTreeSet<_> = until.cursors.keys().map(|split| &split.stream).collect();
             logs.retain(|log| log.streams().iter().any(|stream| streams.contains(stream)));
+            drop(streams);
             return self.load_all(&logs);
         }
         while !self.feeder.is_closed() {
@@ -98,7 +99,7 @@ impl<'a> Loader<'a> {
                 }
                 Task::Read(start) => self.load_text(start, index + 1 == tasks.len())?,
                 Task::Stop { split, route, error } => {
-                    route.tables().iter().for_each(|&table| self.feeder.send_hazard(table, split, error.clone()));
+                    route.tables().iter().for_each(|&table| self.feeder.send_hazard(table, split, Error::clone(error)));
                 }
             }
             self.bytes.0 += size(task);

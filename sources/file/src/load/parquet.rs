@@ -23,7 +23,6 @@ impl Loader<'_> {
                 .with_hint("have DMS write its full load as CSV too, and set `format: dms-csv`"));
         }
         let parquet = ParquetFile::open(file.content()?)?;
-        let fingerprint = parquet.fingerprint()?;
         let total = parquet.rows();
         let mut offset = start.offset;
         let (reads, tables): (Vec<_>, Vec<_>) = self.tables(start).unzip();
@@ -31,6 +30,8 @@ impl Loader<'_> {
         let sets_aside = self.request.sets_aside;
         let left_out: Vec<_> = tables.iter().map(|table| parquet.left_out(table)).collect();
         let readers = Vec::from_iter(tables.iter().cloned().chain(dms_kind.map(|_| reader_of_op())));
+        parquet.check_fits(&file.path, offset..limit, &readers, self.settings.allowance, self.planner.files_bytes())?;
+        let fingerprint = parquet.fingerprint()?;
         for rows in parquet.batches(offset..limit, &readers, self.feeder.chunk_bytes())? {
             let stored = rows?;
             let first = offset;

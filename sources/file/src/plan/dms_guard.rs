@@ -75,7 +75,7 @@ impl<'a> DmsGuard<'a> {
         let stop = |(&table, error): (&TableId, &Error)| Task::Stop {
             split: split.clone(),
             route: Route::All([table].into()),
-            error: error.clone(),
+            error: error.clone().into(),
         };
         let mut checked = Vec::from_iter(stops.iter().map(stop));
         for mut task in tasks {

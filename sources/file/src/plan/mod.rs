@@ -12,12 +12,13 @@ use std::{cell::OnceCell, collections::BTreeMap, sync::Arc};
 use anabranch_api::{Cursor, Error, Position, ReadRequest, Result, Split, TableRead};
 use anabranch_formats::Route;
 use anabranch_storage::FileInfo;
+use jiff::Timestamp;
 
 use self::{
     checks::FullChecks,
     dms_guard::DmsGuard,
     identity::{Identity, Known, Matcher},
-    renames::Renames,
+    renames::{Renames, Versions},
     task::READ_AGAIN,
 };
 pub(crate) use self::{
@@ -26,6 +27,7 @@ pub(crate) use self::{
     task::{Start, Task},
 };
 use crate::{
+    allowance::Allowance,
     bookmark::{self, Bookmark},
     fingerprint::is_finished,
     listing::{Age, Generation, InputFile, Log, is_contradicted},
@@ -49,10 +51,16 @@ pub(crate) struct Planner<'a> {
     until: Option<&'a Position>,
     /// The furthest cursors of any sink, and of this read. Records before them must be unchanged.
     furthest: Position,
+    /// Of `furthest`, once a new file has needed them.
+    versions: OnceCell<Versions>,
+    /// The memory for the files in `furthest`.
+    remembered_bytes: usize,
+    /// That, with the memory for the files that were there at the last scan.
+    files_bytes: usize,
     /// What this read has sent. It overrides the positions in the request.
     sent: Position,
-    /// The files as they were at the last scan.
-    seen: BTreeMap<Arc<str>, FileInfo>,
+    /// The sizes and times of the files at the last scan.
+    seen: BTreeMap<Arc<str>, (u64, Timestamp)>,
     /// The files of each log as they were when it was last planned.
     planned: BTreeMap<Arc<str>, Vec<FileInfo>>,
     /// Whether the last scan has left a log for a later one.
@@ -67,13 +75,31 @@ impl<'a> Planner<'a> {
     pub(crate) fn new(settings: &'a Settings, request: &'a ReadRequest) -> Self {
         // A bound from `Source::end` has the offset `u64::MAX` for each file, and is not a sink's position.
         let until = request.until.as_ref().filter(|end| end.cursors.values().all(|cursor| cursor.offset < u64::MAX));
-        let mut furthest = Position::default();
-        for (split, cursor) in request.tables.iter().map(|t| &t.furthest).chain(until).flat_map(|it| &it.cursors) {
+        let mut positions = request.tables.iter().map(|table| &table.furthest).chain(until);
+        let mut furthest = positions.next().cloned().unwrap_or_default();
+        for (split, cursor) in positions.flat_map(|position| &position.cursors) {
             furthest.advance(split, cursor);
         }
-        let (sent, seen, planned, full_checks, waiting) = Default::default();
+        let remembered_bytes =
+            furthest.cursors.keys().map(|it| settings.allowance.for_remembered_file(&it.stream)).sum();
+        let (versions, files_bytes, sent, seen, planned, has_put_off, full_checks, waiting) = Default::default();
         let dms = (settings.format.is_dms() && until.is_none()).then(|| DmsGuard::new(settings, request));
-        Self { settings, request, until, furthest, sent, seen, planned, has_put_off: false, full_checks, waiting, dms }
+        Self {
+            settings,
+            request,
+            until,
+            furthest,
+            versions,
+            remembered_bytes,
+            files_bytes,
+            sent,
+            seen,
+            planned,
+            has_put_off,
+            full_checks,
+            waiting,
+            dms,
+        }
     }
 
     /// Whether another scan would find nothing to do, as long as the files stay as they are.
@@ -81,7 +107,17 @@ impl<'a> Planner<'a> {
         !self.has_put_off && !self.full_checks.is_any_due()
     }
 
+    pub(crate) fn files_bytes(&self) -> usize {
+        self.files_bytes
+    }
+
     pub(crate) fn note_sent(&mut self, split: &Split, cursor: &Cursor) {
+        if !self.furthest.cursors.contains_key(split) {
+            self.remembered_bytes += self.settings.allowance.for_remembered_file(&split.stream);
+        }
+        if let Some(versions) = self.versions.get_mut() {
+            versions.note(&self.furthest, split, cursor);
+        }
         self.sent.advance(split, cursor);
         self.furthest.advance(split, cursor);
     }
@@ -126,14 +162,17 @@ impl<'a> Planner<'a> {
         self.end_waits(logs);
         self.has_put_off = false;
         let mut planned_before = std::mem::take(&mut self.planned);
-        let mut planned = Vec::with_capacity(logs.len());
+        let mut planned = Vec::new();
+        // A bounded read has only one scan, and so keeps nothing for the next.
+        let is_last_scan = self.request.until.is_some();
         for log in logs {
             let files = Vec::from_iter(log.generations.iter().map(|generation| generation.file.info.clone()));
             let before = planned_before.remove(&log.path);
             let is_due = self.full_checks.is_due(&log.path);
             if before.as_ref() != Some(&files) || is_due {
                 let grown = before.as_ref().filter(|_| !is_due).and_then(|before| checks::only_grown(before, &files));
-                let renames = || renames.get_or_init(|| Renames::new(logs, &self.furthest));
+                let versions = || self.versions.get_or_init(|| Versions::of(&self.furthest));
+                let renames = || renames.get_or_init(|| Renames::new(logs, &self.furthest, versions()));
                 let waits = !self.waiting.is_empty() && self.must_wait(&route(self.settings, &log.path)?);
                 let of_log = if waits || is_held_up { None } else { self.plan(log, grown, renames)? };
                 let Some(of_log) = of_log else {
@@ -146,18 +185,38 @@ impl<'a> Planner<'a> {
                 self.full_checks.note_plan(&log.path, &of_log);
                 tasks.extend(of_log);
             }
-            planned.push((log.path.clone(), files));
+            planned.extend((!is_last_scan).then(|| (log.path.clone(), files)));
         }
         planned_before.keys().for_each(|gone| self.full_checks.cancel(gone));
         self.planned = BTreeMap::from_iter(planned);
-        let files = logs.iter().flat_map(|log| &log.generations).map(|generation| &generation.file);
-        self.seen = files.map(|file| (file.path.clone(), file.info.clone())).collect();
+        self.seen.clear();
+        if is_last_scan {
+            self.versions.take();
+        } else {
+            self.seen = files_of(logs).map(|file| (file.path.clone(), (file.info.size, file.info.modified))).collect();
+        }
+        self.check_memory(logs, &tasks)?;
         if let Some(guard) = &mut self.dms {
             return guard.check(tasks, logs, &self.sent);
         }
         // The rest of a renamed file is older than the file that took its name.
         tasks.sort_by_key(|task| !matches!(task, Task::Read(Start { is_renamed: true, .. })));
         Ok(tasks)
+    }
+
+    /// Refuses the tasks if the files do not fit, with those that are gone. A listing knows nothing of them.
+    fn check_memory(&mut self, logs: &[Log], tasks: &[Task<'_>]) -> Result<()> {
+        let allowance = self.settings.allowance;
+        let known = &self.furthest.cursors;
+        let new = tasks.iter().filter_map(|task| match task {
+            Task::Read(start) if !known.contains_key(&start.split) => Some(&start.split.stream),
+            _ => None,
+        });
+        let new_bytes: usize = new.clone().map(|path| allowance.for_remembered_file(path)).sum();
+        let listed_bytes: usize = files_of(logs).map(|file| Allowance::for_listed_file(&file.path)).sum();
+        self.files_bytes = self.remembered_bytes + new_bytes + listed_bytes;
+        let files = || format!("{} has had {} files", self.settings.path, known.len() + new.count());
+        allowance.check_files(self.files_bytes, files)
     }
 
     /// The tasks for one log, or `None` if one of its files has to stop changing first. `grown` is the index of a file
@@ -210,7 +269,7 @@ impl<'a> Planner<'a> {
                 Identity::Cut((split, _)) => {
                     let cause = format!("the last row of {} was loaded before all of it was written", file.path);
                     let error = Error::failed(cause).with_hint(READ_AGAIN);
-                    return Ok(Some(vec![Task::Stop { split: split.clone(), route, error }]));
+                    return Ok(Some(vec![Task::Stop { split: split.clone(), route, error: error.into() }]));
                 }
                 Identity::Copy => continue,
                 Identity::Shorter if !self.is_settled(file) => return Ok(None),
@@ -221,19 +280,27 @@ impl<'a> Planner<'a> {
                     if self.settings.format.is_csv() || is_copy == Some(true) {
                         continue;
                     }
-                    return Ok(Some(vec![Task::Stop { split: next_of_log, route, error: unclear_file(log, file) }]));
+                    return Ok(Some(vec![Task::Stop {
+                        split: next_of_log,
+                        route,
+                        error: unclear_file(log, file).into(),
+                    }]));
                 }
                 Identity::Shorter | Identity::New => {
                     let renamed_from = renames().find(log, file, &checksums)?;
                     let is_dated = matches!(generation.age, Age::Dated(_));
                     // Dated files of plain rows may as well be exports that build on an undated one.
                     if is_late && renamed_from.is_none() && (!is_dated || self.settings.decoding.format.has_events()) {
-                        return Ok(Some(vec![Task::Stop { split: next_of_log, route, error: late_file(log, file) }]));
+                        return Ok(Some(vec![Task::Stop {
+                            split: next_of_log,
+                            route,
+                            error: late_file(log, file).into(),
+                        }]));
                     }
                     if has_current && renamed_from.is_none() {
                         if let Some(earlier) = new_files.iter().find(|earlier| is_contradicted(earlier, generation)) {
                             let error = unclear_order(&earlier.file, file);
-                            return Ok(Some(vec![Task::Stop { split: next_of_log, route, error }]));
+                            return Ok(Some(vec![Task::Stop { split: next_of_log, route, error: error.into() }]));
                         }
                         new_files.push(generation);
                     }
@@ -318,13 +385,17 @@ impl<'a> Planner<'a> {
     }
 
     fn is_settled(&self, file: &InputFile) -> bool {
-        self.request.until.is_some() || self.seen.get(&file.path) == Some(&file.info)
+        self.request.until.is_some() || self.seen.get(&file.path) == Some(&(file.info.size, file.info.modified))
     }
 
     /// Only JSON lines are read while they change.
     fn may_grow(&self, file: &InputFile) -> Result<bool> {
         Ok(self.settings.format.is_json() && records::starts_with_object(file)?)
     }
+}
+
+fn files_of(logs: &[Log]) -> impl Iterator<Item = &InputFile> {
+    logs.iter().flat_map(|log| &log.generations).map(|generation| &generation.file)
 }
 
 /// The bookmark of a file that has been read before, if every sink is past it.

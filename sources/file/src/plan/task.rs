@@ -34,6 +34,6 @@ pub(crate) enum Task<'a> {
     Stop {
         split: Split,
         route: Route,
-        error: Error,
+        error: Box<Error>,
     },
 }
