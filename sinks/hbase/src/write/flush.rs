@@ -89,9 +89,9 @@ impl Flush {
         let mut awaited = Vec::new();
         for flight in &self.earlier {
             let Some(buffer) = flight.buffer.upgrade() else { continue };
-            let was_held = held.iter().any(|row: &Outcome<'_>| buffer.get(row.key()).is_some());
+            let was_held = held.iter().any(|&row| buffer.shares_row(row));
             let count = held.len();
-            held.extend(free.extract_if(.., |row| buffer.get(row.key()).is_some()));
+            held.extend(free.extract_if(.., |row| buffer.shares_row(*row)));
             awaited.extend((was_held || held.len() > count).then_some(&flight.ended));
         }
         held.sort_unstable_by_key(|row| row.key());
