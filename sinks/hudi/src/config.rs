@@ -162,7 +162,8 @@ pub struct HudiConfig {
     #[serde(rename = "commit-rows", default)]
     pub(crate) commit_rows: u64,
 
-    /// File groups written at once during a commit. More tasks need more memory.
+    /// File groups written at once during a commit. More tasks need more memory, and are used as far as `memory-limit`
+    /// allows. Spare cores encode the next files meanwhile.
     #[serde(rename = "hoodie.sink.flush.tasks", default = "defaults::number::<1>")]
     #[schemars(range(min = 1, max = 256))]
     pub(crate) flush_tasks: u32,
