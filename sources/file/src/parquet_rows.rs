@@ -11,7 +11,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_schema::{DataType, Field, Schema, TimeUnit};
 
 use crate::{
-    allowance::{Allowance, pages_too_large},
+    allowance::{Allowance, ROW_COPIES},
     fingerprint::Fingerprint,
 };
 
@@ -72,9 +72,8 @@ impl ParquetFile {
     ) -> Result<()> {
         let room_bytes = allowance.bytes.saturating_sub(taken_bytes);
         let is_wanted = |name: &str| is_wanted(tables, name);
-        let footprint =
-            self.reader.footprint_over(room_bytes, is_wanted, &self.selection(rows), allowance.row_copies())?;
-        footprint.map_or(Ok(()), |footprint| Err(pages_too_large(path, &footprint, taken_bytes)))
+        let footprint = self.reader.footprint_over(room_bytes, is_wanted, &self.selection(rows), ROW_COPIES)?;
+        footprint.map_or(Ok(()), |footprint| Err(allowance.pages_too_large(path, &footprint, taken_bytes)))
     }
 
     fn selection(&self, rows: Range<u64>) -> Selection {

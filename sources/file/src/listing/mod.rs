@@ -194,7 +194,7 @@ impl Walk<'_> {
                     let listed_bytes = Allowance::for_listed_file(&file.path);
                     tally.files += 1;
                     match is_named {
-                        true => tally.named_bytes += listed_bytes + allowance.for_remembered_file(&file.path),
+                        true => tally.named_bytes += listed_bytes + Allowance::for_remembered_file(&file.path),
                         false => unnamed_bytes += listed_bytes,
                     }
                     tally.unnamed_bytes = tally.unnamed_bytes.max(unnamed_bytes);

@@ -80,8 +80,7 @@ impl<'a> Planner<'a> {
         for (split, cursor) in positions.flat_map(|position| &position.cursors) {
             furthest.advance(split, cursor);
         }
-        let remembered_bytes =
-            furthest.cursors.keys().map(|it| settings.allowance.for_remembered_file(&it.stream)).sum();
+        let remembered_bytes = furthest.cursors.keys().map(|it| Allowance::for_remembered_file(&it.stream)).sum();
         let (versions, files_bytes, sent, seen, planned, has_put_off, full_checks, waiting) = Default::default();
         let dms = (settings.format.is_dms() && until.is_none()).then(|| DmsGuard::new(settings, request));
         Self {
@@ -113,7 +112,7 @@ impl<'a> Planner<'a> {
 
     pub(crate) fn note_sent(&mut self, split: &Split, cursor: &Cursor) {
         if !self.furthest.cursors.contains_key(split) {
-            self.remembered_bytes += self.settings.allowance.for_remembered_file(&split.stream);
+            self.remembered_bytes += Allowance::for_remembered_file(&split.stream);
         }
         if let Some(versions) = self.versions.get_mut() {
             versions.note(&self.furthest, split, cursor);
@@ -212,7 +211,7 @@ impl<'a> Planner<'a> {
             Task::Read(start) if !known.contains_key(&start.split) => Some(&start.split.stream),
             _ => None,
         });
-        let new_bytes: usize = new.clone().map(|path| allowance.for_remembered_file(path)).sum();
+        let new_bytes: usize = new.clone().map(|path| Allowance::for_remembered_file(path)).sum();
         let listed_bytes: usize = files_of(logs).map(|file| Allowance::for_listed_file(&file.path)).sum();
         self.files_bytes = self.remembered_bytes + new_bytes + listed_bytes;
         let files = || format!("{} has had {} files", self.settings.path, known.len() + new.count());
