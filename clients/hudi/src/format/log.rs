@@ -243,7 +243,9 @@ pub fn delete_content(deletes: &[(&str, Option<&Rank>)], partition: &str, orderi
 /// Visits the key and ordering value of each delete. Another writer's block may have any size, so it is streamed.
 pub(crate) fn read_deletes(content: impl Read, mut visit: impl FnMut(&str, Option<Rank>)) -> Result<()> {
     let input = &mut BufReader::new(content);
-    if take(input).is_ok_and(|version| u32::from_be_bytes(version) != CONTENT_VERSION) {
+    let damaged = || Error::failed("a delete block is damaged, or has an ordering value of an unsupported type");
+    let version = take(input).map_err(|_| damaged())?;
+    if u32::from_be_bytes(version) != CONTENT_VERSION {
         return Err(Error::failed("it has a delete block from before Hudi 0.14")
             .with_hint("compact the table with Spark first"));
     }
@@ -264,7 +266,7 @@ pub(crate) fn read_deletes(content: impl Read, mut visit: impl FnMut(&str, Optio
             }
         }
     };
-    read().ok_or_else(|| Error::failed("a delete block is damaged, or has an ordering value of an unsupported type"))
+    read().ok_or_else(damaged)
 }
 
 fn get_long(input: &mut impl Read) -> Option<i64> {
@@ -325,6 +327,23 @@ mod tests {
     impl Read for Counted<'_> {
         fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
             self.0.read(out).inspect(|bytes| self.1.update(|total| total + bytes))
+        }
+    }
+
+    struct FailsOnce(bool);
+
+    impl Read for FailsOnce {
+        fn read(&mut self, _: &mut [u8]) -> io::Result<usize> {
+            if std::mem::replace(&mut self.0, false) { Err(io::Error::other("an outage")) } else { Ok(0) }
+        }
+    }
+
+    #[test]
+    fn a_read_that_fails_once_at_any_byte_fails_the_delete_block() {
+        let rank = Rank::Text("rank".into());
+        let content = delete_content(&[("a", Some(&rank)), ("b", None)], "day", None);
+        for (before, after) in (0..content.len()).map(|at| content.split_at(at)) {
+            assert!(read_deletes(before.chain(FailsOnce(true)).chain(after), |_, _| {}).is_err(), "{}", before.len());
         }
     }
 
