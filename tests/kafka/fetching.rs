@@ -67,6 +67,20 @@ fn a_message_too_long_for_the_memory_limit_stops_its_table_with_a_limit_that_wor
     }
 }
 
+#[test]
+#[ignore = "needs Kafka"]
+fn a_batch_too_long_for_the_memory_limit_stops_the_job_with_a_limit_that_works() {
+    let topic = Topic::create_with("rows", 1, &[("max.message.bytes", "30000000")]);
+    let padding = vec![b' '; 1 << 20];
+    let one_batch = [("message.max.bytes", "30000000"), ("batch.size", "30000000"), ("linger.ms", "60000")];
+    topic.produce_with(&one_batch, (0..20).map(|id| row(id).header("padding", padding.clone())));
+    let lake = Lake::from_topic(&topic, "json", "", "");
+    let stopped = lake.run("run", &["--once", "--set=memory-limit=64mb"]);
+    stopped.assert_error(&["a batch of 21 MB", "set `memory-limit` to 84mb"]);
+    lake.run("run", &["--once", "--set=memory-limit=84mb"]).assert_success();
+    assert_eq!(lake.ids(), Vec::from_iter(0..20));
+}
+
 /// The size of the largest fetch response, from the client's own log.
 fn largest_response(topic: &Topic, setting: &str) -> usize {
     let lake = Lake::from_topic(topic, "json", "", "");

@@ -90,7 +90,7 @@ pub struct KafkaConfig {
     bootstrap_servers: OneOrMany,
 
     /// The most that one fetch response holds. It is lowered where needed to stay within `memory-limit`. A single
-    /// larger batch of messages is still fetched.
+    /// larger batch of messages is still fetched, up to a quarter of that limit.
     #[serde(rename = "properties.fetch.max.bytes", default = "defaults::megabytes::<55>")]
     fetch_max_bytes: ByteSize,
 
@@ -213,6 +213,7 @@ impl SourceConfig for KafkaConfig {
             &job.group.map_or_else(|| format!("anabranch-{}", job.job_name), Into::into),
             &self.bootstrap_servers.0.join(","),
             [self.fetch_max_bytes, self.partition_fetch_bytes],
+            job.memory_limit_bytes,
             &self.properties,
             security,
             problems,

@@ -23,6 +23,7 @@ mod policy;
 mod poll;
 mod properties;
 mod property_names;
+mod response_limit;
 mod resume;
 mod security;
 mod seek_target;

@@ -19,7 +19,7 @@ use crate::{
     cluster::{self, Client},
     contact::Contact,
     fingerprint::{Compaction, Fingerprint, recreated},
-    headers,
+    headers, response_limit,
     resume::Resume,
     settings::Settings,
     topics::place,
@@ -311,7 +311,8 @@ fn may_be_gone(settings: &Settings, client: &Client, error: &KafkaError) -> Resu
     }
     let reason = client.context().explain(error);
     if cluster::is_permanent(error) {
-        return Err(Error::failed(format!("cannot read from Kafka: {reason}")));
+        let too_long = response_limit::explain(&reason);
+        return Err(too_long.unwrap_or_else(|| Error::failed(format!("cannot read from Kafka: {reason}"))));
     }
     match error.rdkafka_error_code() {
         Some(AllBrokersDown | UnknownTopicOrPartition | UnknownTopic | UnknownPartition) => Ok(true),

@@ -16,7 +16,7 @@ use rdkafka::{
 };
 
 use crate::{
-    property_names,
+    property_names, response_limit,
     security::{Holder, Refusal, Security, ignored},
 };
 
@@ -59,6 +59,7 @@ impl ClientSettings {
         default_group: &str,
         servers: &str,
         [fetch_max_bytes, partition_fetch_bytes]: [ByteSize; 2],
+        memory_limit_bytes: usize,
         properties: &BTreeMap<String, String>,
         security: Security,
         problems: &mut Vec<Problem>,
@@ -83,6 +84,7 @@ impl ClientSettings {
         base.set("client.id", "anabranch")
             .set("group.id", default_group)
             .set("check.crcs", "true")
+            .set("receive.message.max.bytes", response_limit::of(memory_limit_bytes).to_string())
             // By default a full queue pauses fetching for a second, in which a fast reader runs dry.
             .set("fetch.queue.backoff.ms", "5");
         for (name, value) in properties {
@@ -269,7 +271,7 @@ mod tests {
         let sizes = [ByteSize(57_671_680), ByteSize(1 << 20)];
         let mut problems = Vec::new();
         let security = Security::check(protocol, tls, sasl, oauth, kerberos, &mut others, &mut problems);
-        (ClientSettings::check("job", "127.0.0.1:9092", sizes, &others, security, &mut problems), problems)
+        (ClientSettings::check("job", "127.0.0.1:9092", sizes, 256 << 20, &others, security, &mut problems), problems)
     }
 
     #[test]

@@ -29,7 +29,7 @@ fn settings() -> Settings {
     let security =
         Security::check(Default::default(), defaults(), defaults(), defaults(), kerberos, properties, problems);
     let topics = Topics::Listed(vec!["t".into()]);
-    let client = ClientSettings::check("job", "", [ByteSize(1 << 20); 2], properties, security, problems);
+    let client = ClientSettings::check("job", "", [ByteSize(1 << 20); 2], 256 << 20, properties, security, problems);
     Settings {
         cluster: Arc::new(Cluster::new(&client)),
         client,
