@@ -37,6 +37,8 @@ pub async fn replay(
     // The commit of a replay must not pass for the repair of a table that has lost changes.
     opened.inner.failure().now_or_never().map_or(Ok(()), Err)?;
     let position = &opened.position;
+    // Nor must it replace a position that a backup could still make whole.
+    position.notes.loss.as_deref().cloned().map_or(Ok(()), Err)?;
     check_origin(position, &job.source.end().await?)?;
     let earliest = seek_in(&*job.source, spec, position, "earliest").await?;
     let mut left = BTreeMap::new();
