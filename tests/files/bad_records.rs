@@ -75,12 +75,62 @@ fn canal_and_maxwell_are_read_from_files_with_their_metadata() {
 }
 
 #[test]
-fn a_line_too_long_for_the_memory_limit_stops_its_table_until_that_is_raised() {
+fn a_record_too_long_for_the_memory_limit_stops_its_table_until_that_is_raised() {
+    const SMALL_LIMIT: [&str; 2] = ["--once", "--set=memory-limit=96mb"];
+    let text = "x".repeat(12 << 20);
+    let rows = [json!({"id": 1}), json!({"id": 2, "text": text}), json!({"id": 3})];
+    for (format, file, place) in [
+        ("json", rows.iter().map(|row| format!("{row}\n")).collect(), "line 2"),
+        ("json", json!(rows).to_string(), "array element 2"),
+        ("csv", format!("id,text\n1,a\n2,{text}\n3,c\n"), "line 3"),
+    ] {
+        let lake = Lake::from_files(format, "columns: {id: bigint}", "");
+        lake.write("t/rows", &file);
+        for _ in 0..2 {
+            lake.run("run", &SMALL_LIMIT).assert_error(&[place, "the record has 13 MB", "set `memory-limit` to 234mb"]);
+        }
+        assert_eq!(lake.ids(), [1]);
+        lake.run("run", &["--once", "--set=memory-limit=234mb"]).assert_success();
+        assert_eq!(lake.ids(), [1, 2, 3]);
+
+        // Under a lower limit the file cannot be compared, which must not have it loaded again.
+        let commits = lake.instants(".deltacommit");
+        lake.write("t/rows", &file);
+        lake.run("run", &SMALL_LIMIT).assert_error(&["the record has 13 MB"]);
+        assert_eq!(lake.instants(".deltacommit"), commits);
+    }
+}
+
+#[test]
+fn a_record_too_long_for_the_memory_limit_is_not_held() {
+    let peak_with = |format: &str, start: &str, megabytes: usize, end: &str| {
+        let lake = Lake::from_files(format, "", "");
+        lake.write("t/rows", format!("{start}{}{end}", "x".repeat(megabytes << 20)));
+        let (refused, peak) = process::run_with_peak(&mut lake.command("run", &["--once", "--set=memory-limit=64mb"]));
+        refused.assert_error(&["does not fit `memory-limit`"]);
+        peak
+    };
+    for (format, start, end) in
+        [("json", r#"{"id": ""#, "\"}\n"), ("json", r#"[{"id": ""#, "\"}]"), ("csv", "id\n", "\n")]
+    {
+        let [short, long] = [3, 60].map(|megabytes| peak_with(format, start, megabytes, end));
+        assert!(long < short + 40, "{start}: {short} MB, and then {long} MB");
+    }
+}
+
+#[test]
+fn a_replay_leaves_a_position_that_has_lost_a_layer_for_the_backup_to_mend() {
     let lake = Lake::from_files("json", "", "");
-    lake.add(&[json!({"id": 1}), json!({"id": 2, "text": "x".repeat(12 << 20)}), json!({"id": 3})]);
-    let stopped = lake.run("run", &["--once", "--set=memory-limit=96mb"]);
-    stopped.assert_error(&["line 2", "the record has 13 MB", "set `memory-limit` to 234mb"]);
-    assert_eq!(lake.ids(), [1]);
-    lake.run("run", &["--once", "--set=memory-limit=234mb"]).assert_success();
-    assert_eq!(lake.ids(), [1, 2, 3]);
+    (1..=150).for_each(|id| lake.add(&[json!({"id": id})]));
+    lake.add(&[json!({"id": null})]);
+    let run = || lake.run("run", &[&["--once"], &SETTINGS[..]].concat());
+    run().assert_success();
+    let layers = lake.table().join(".hoodie/.anabranch/positions");
+    std::fs::rename(&layers, lake.path("backup")).unwrap();
+    let mut replay = anabranch();
+    replay.current_dir(lake.path("")).args(["dead-letters", "replay", "job.yaml"]).args(SETTINGS);
+    process::run(&mut replay).assert_error(&["it is missing"]);
+    std::fs::rename(lake.path("backup"), &layers).unwrap();
+    run().assert_success();
+    assert_eq!(lake.instants(".deltacommit").len(), 1);
 }

@@ -146,6 +146,13 @@ fn text_of(file: &NamedTempFile) -> String {
 
 /// The peak resident memory of a command, in megabytes, without what the allocator merely keeps for reuse.
 pub(crate) fn peak_megabytes(command: &mut Command) -> u64 {
+    let (finished, peak) = run_with_peak(command);
+    finished.assert_success();
+    peak
+}
+
+/// As [`peak_megabytes`], for a command that may fail.
+pub(crate) fn run_with_peak(command: &mut Command) -> (Finished, u64) {
     let mut job = Running::spawn(command.env("MIMALLOC_PURGE_DELAY", "0"));
     let mut peak = 0;
     let status = format!("/proc/{}/status", job.id());
@@ -157,7 +164,6 @@ pub(crate) fn peak_megabytes(command: &mut Command) -> u64 {
         peak = peak.max(kilobytes.unwrap_or(0) / 1024);
         !job.is_running()
     });
-    job.wait().assert_success();
     assert!(peak > 0, "the memory was never read");
-    peak
+    (job.wait(), peak)
 }

@@ -43,10 +43,14 @@ impl RecordLimit {
     /// Takes the place of a record of `bytes` that is not held, so that its table stops there.
     #[cold]
     pub fn stand_in(&self, offset: u64, timestamp: Option<i64>, bytes: usize) -> Message<'static> {
+        Message { offset, timestamp, value: Some(b""), oversize: Some(self.oversize(bytes)), ..Message::default() }
+    }
+
+    /// Describes a record of `bytes` that is too long.
+    pub fn oversize(&self, bytes: usize) -> Oversize {
         let mb = bytes.div_ceil(1 << 20);
         let needed_mb = memory::limit_for_record((mb * self.copies) << 20).div_ceil(1 << 20);
-        let oversize = Oversize { mb: mb as u16, needed_mb: needed_mb as u32 };
-        Message { offset, timestamp, value: Some(b""), oversize: Some(oversize), ..Message::default() }
+        Oversize { mb: mb as u16, needed_mb: needed_mb as u32 }
     }
 }
 
@@ -59,11 +63,18 @@ pub struct Oversize {
 
 impl Oversize {
     pub(crate) fn fault(self) -> Fault {
-        let Self { mb, needed_mb } = self;
-        if usize::from(mb) > MAX_RECORD_BYTES >> 20 {
+        if usize::from(self.mb) > MAX_RECORD_BYTES >> 20 {
             return Fault::new(format!("the message is longer than {} MB", MAX_RECORD_BYTES >> 20));
         }
-        let cause = format!("the record has {mb} MB, which does not fit `memory-limit`");
-        Fault::blocking(cause, format!("set `memory-limit` to {needed_mb}mb or more"))
+        Fault::blocking(self.cause(), self.hint())
+    }
+
+    pub fn cause(self) -> String {
+        format!("the record has {} MB, which does not fit `memory-limit`", self.mb)
+    }
+
+    /// It works for a record within [`MAX_RECORD_BYTES`].
+    pub fn hint(self) -> String {
+        format!("set `memory-limit` to {}mb or more", self.needed_mb)
     }
 }

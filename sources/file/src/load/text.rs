@@ -92,7 +92,9 @@ impl Loader<'_> {
                     is_at_end = !has_more;
                     break None;
                 }
-                Err(Fault::Malformed { offset, .. } | Fault::CutShort { offset }) if offset >= start.limit => {
+                Err(Fault::Malformed { offset, .. } | Fault::Oversize { offset, .. } | Fault::CutShort { offset })
+                    if offset >= start.limit =>
+                {
                     break None;
                 }
                 // An earlier read has already taken the last row without its line end, so the cursor stays where it is.

@@ -49,8 +49,9 @@ impl<'a> Checksums<'a> {
         let mut found = Vec::new();
         let mut fingerprint = Fingerprint::default();
         let mut end = 0;
+        let last_offset = offsets.last().copied().unwrap_or(0);
         while found.len() < offsets.len()
-            && let Some(record) = pass.next()?
+            && let Some(record) = pass.next_for(last_offset)?
         {
             found.resize(offsets.partition_point(|&offset| offset <= record.offset), fingerprint.clone());
             fingerprint.add(record.checksum);
@@ -84,7 +85,7 @@ impl<'a> Checksums<'a> {
         let opened = records::open_at(&content, &bookmark, self.settings, &self.names, records::Mode::default());
         let mut pass = Pass::new(opened, content)?;
         let mut fingerprint = bookmark.fingerprint;
-        while let Some(record) = pass.next()?.filter(|record| record.offset < cursor.offset) {
+        while let Some(record) = pass.next_for(cursor.offset)?.filter(|record| record.offset < cursor.offset) {
             fingerprint.add(record.checksum);
         }
         Ok(fingerprint.agrees_with(cursor))
@@ -131,8 +132,14 @@ impl Pass {
     }
 
     fn next(&mut self) -> Result<Option<&Record>> {
+        self.next_for(u64::MAX)
+    }
+
+    /// The next record, for a comparison that needs only those before `end`.
+    fn next_for(&mut self, end: u64) -> Result<Option<&Record>> {
         match self.records.as_mut().map(|records| records.read(&mut self.record)) {
             Some(Ok(true)) => Ok(Some(&self.record)),
+            Some(Err(Fault::Oversize { offset, .. })) if offset >= end => Ok(None),
             Some(Err(fault)) => self.end_at(fault).map(|()| None),
             _ => Ok(None),
         }
@@ -142,6 +149,8 @@ impl Pass {
     fn end_at(&mut self, fault: Fault) -> Result<()> {
         match fault {
             Fault::Io(cause) => return Err(self.content.explain(cause)),
+            // It may have been loaded under a higher limit, and the file must not count as changed for that.
+            Fault::Oversize { size, .. } => return Err(self.content.explain(size.cause()).with_hint(size.hint())),
             Fault::Malformed { .. } => self.records = None,
             Fault::CutShort { .. } => {}
         }

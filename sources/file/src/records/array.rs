@@ -2,20 +2,21 @@
 
 use std::io::BufRead;
 
-use anabranch_formats::MAX_RECORD_BYTES;
+use anabranch_formats::{MAX_RECORD_BYTES, RecordLimit};
 
 use super::{Fault, Record, Records, Text};
 
 pub(super) struct ArrayRecords {
     text: Text,
+    limit: RecordLimit,
     next_index: u64,
     is_closed: bool,
 }
 
 impl ArrayRecords {
-    pub(super) fn new(mut text: Text) -> Result<Self, Fault> {
+    pub(super) fn new(mut text: Text, limit: RecordLimit) -> Result<Self, Fault> {
         text.skip_until(b'[')?;
-        Ok(Self { text, next_index: 0, is_closed: false })
+        Ok(Self { text, limit, next_index: 0, is_closed: false })
     }
 
     /// Copies up to the `,` or `]` that ends an element, and returns that byte.
@@ -23,6 +24,7 @@ impl ArrayRecords {
         let mut depth = 0usize;
         let mut in_string = false;
         let mut is_escaped = false;
+        let mut element_bytes = 0;
         loop {
             let bytes = self.text.fill_buf()?;
             if bytes.is_empty() {
@@ -42,13 +44,18 @@ impl ArrayRecords {
             });
             let length = end.unwrap_or(bytes.len());
             let separator = end.map(|end| bytes[end]);
-            out.extend_from_slice(&bytes[..length]);
-            self.text.consume(length + usize::from(end.is_some()));
-            if out.len() > MAX_RECORD_BYTES {
-                return Err(Fault::too_long(self.next_index));
+            element_bytes += length;
+            let fits = element_bytes <= self.limit.max_bytes;
+            if fits {
+                out.extend_from_slice(&bytes[..length]);
             }
-            if let Some(separator) = separator {
-                return Ok(separator);
+            self.text.consume(length + usize::from(end.is_some()));
+            let offset = self.next_index;
+            match separator {
+                _ if element_bytes > MAX_RECORD_BYTES => return Err(Fault::too_long(offset)),
+                Some(separator) if fits => return Ok(separator),
+                Some(_) => return Err(Fault::Oversize { offset, size: self.limit.oversize(element_bytes) }),
+                None => {}
             }
         }
     }

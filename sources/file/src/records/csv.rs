@@ -148,6 +148,7 @@ impl CsvRecords {
         let marks = settings.decimal_marks.unwrap_or_else(|| decimal_marks(start, dialect.delimiter));
         let mut reader = RowReader::new(text, dialect.delimiter);
         let mut header = Row::default();
+        reader.limit = settings.decoding.record_limit;
         reader.skips_padding = dialect.is_padded;
         reader.original = keeps_originals.then(Vec::new);
         while let Some(line) = reader.read(&mut header)?.filter(|&line| line < dialect.header_line) {

@@ -4,7 +4,7 @@
 
 use std::io::BufRead;
 
-use anabranch_formats::MAX_RECORD_BYTES;
+use anabranch_formats::{MAX_RECORD_BYTES, RecordLimit};
 
 use super::Fault;
 
@@ -52,6 +52,7 @@ enum State {
 pub(super) struct RowReader<R> {
     text: R,
     delimiter: u8,
+    pub(super) limit: RecordLimit,
     /// Drops the spaces that follow a delimiter.
     pub(super) skips_padding: bool,
     /// If set, it gets the text of each row as it was read.
@@ -68,6 +69,7 @@ impl<R: BufRead> RowReader<R> {
         Self {
             text,
             delimiter,
+            limit: RecordLimit::default(),
             skips_padding: false,
             original: None,
             row_start: 0,
@@ -90,15 +92,15 @@ impl<R: BufRead> RowReader<R> {
         let offset = self.line;
         let mut state = State::FieldStart;
         self.row_start = self.bytes_read;
-        row.bytes.clear();
-        row.ends.clear();
-        row.quoted.clear();
-        self.original.iter_mut().for_each(Vec::clear);
+        self.clear(row);
+        // A row that does not fit is only measured.
+        let mut dropped_bytes = 0;
         loop {
             let bytes = self.text.fill_buf()?;
             if bytes.is_empty() {
                 return match state {
                     State::Quoted => Err(Fault::CutShort { offset }),
+                    _ if dropped_bytes > 0 => Err(Fault::Oversize { offset, size: self.limit.oversize(dropped_bytes) }),
                     State::FieldStart if row.ends.is_empty() => Ok(None),
                     _ => {
                         row.ends.push(row.bytes.len());
@@ -151,13 +153,27 @@ impl<R: BufRead> RowReader<R> {
             }
             self.text.consume(used);
             self.bytes_read += used as u64;
-            if row.bytes.len() + size_of_val(&row.ends[..]) > MAX_RECORD_BYTES {
+            let row_bytes = dropped_bytes + row.bytes.len() + size_of_val(&row.ends[..]);
+            if row_bytes > MAX_RECORD_BYTES {
                 return Err(Fault::too_long(offset));
             }
-            if is_ended {
+            if row_bytes > self.limit.max_bytes {
+                if is_ended {
+                    return Err(Fault::Oversize { offset, size: self.limit.oversize(row_bytes) });
+                }
+                dropped_bytes = row_bytes;
+                self.clear(row);
+            } else if is_ended {
                 row.ends.push(row.bytes.len());
                 return Ok(Some(offset));
             }
         }
+    }
+
+    fn clear(&mut self, row: &mut Row) {
+        row.bytes.clear();
+        row.ends.clear();
+        row.quoted.clear();
+        self.original.iter_mut().for_each(Vec::clear);
     }
 }

@@ -42,6 +42,7 @@ pub(super) struct DmsRecords {
 impl DmsRecords {
     pub(super) fn new(text: Text, settings: &Settings, names: &ColumnNames, mode: super::Mode) -> Self {
         let mut reader = RowReader::new(text, settings.delimiter.unwrap_or(b','));
+        reader.limit = settings.decoding.record_limit;
         reader.original = mode.keeps_originals.then(Vec::new);
         Self {
             reader,

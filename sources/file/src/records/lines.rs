@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Read};
 
-use anabranch_formats::{MAX_RECORD_BYTES, is_complete_json};
+use anabranch_formats::{MAX_RECORD_BYTES, RecordLimit, is_complete_json};
 
 use super::{Fault, Record, Records, Text};
 
@@ -11,13 +11,14 @@ const KEPT_OF_LONG_LINE: usize = 64 << 10;
 
 pub(super) struct LineRecords {
     text: Text,
+    limit: RecordLimit,
     next_line: u64,
     bytes_read: u64,
 }
 
 impl LineRecords {
-    pub(super) fn new(text: Text, first_line: u64) -> Self {
-        Self { text, next_line: first_line, bytes_read: 0 }
+    pub(super) fn new(text: Text, first_line: u64, limit: RecordLimit) -> Self {
+        Self { text, limit, next_line: first_line, bytes_read: 0 }
     }
 }
 
@@ -28,13 +29,16 @@ impl Records for LineRecords {
             self.next_line += 1;
             record.payload.clear();
             record.start = Some(self.bytes_read);
-            let length = self.text.by_ref().take(MAX_RECORD_BYTES as u64 + 1).read_until(b'\n', &mut record.payload)?;
+            let max_bytes = self.limit.max_bytes;
+            let length = self.text.by_ref().take(max_bytes as u64 + 1).read_until(b'\n', &mut record.payload)?;
             self.bytes_read += length as u64;
             match length {
                 0 => return Ok(false),
-                length if length > MAX_RECORD_BYTES => {
-                    if !record.payload.ends_with(b"\n") {
-                        self.bytes_read += self.text.skip_until(b'\n')? as u64;
+                length if length > max_bytes => {
+                    let rest = if record.payload.ends_with(b"\n") { 0 } else { self.text.skip_until(b'\n')? };
+                    self.bytes_read += rest as u64;
+                    if length + rest <= MAX_RECORD_BYTES {
+                        return Err(Fault::Oversize { offset, size: self.limit.oversize(length + rest) });
                     }
                     record.payload.truncate(KEPT_OF_LONG_LINE);
                     record.offset = offset;

@@ -12,7 +12,7 @@ mod whole_lines;
 use std::io::{self, BufRead, BufReader, Read};
 
 use anabranch_api::{Error, TableId};
-use anabranch_formats::{MAX_RECORD_BYTES, Message};
+use anabranch_formats::{MAX_RECORD_BYTES, Message, Oversize};
 use anabranch_storage::Region;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -76,6 +76,11 @@ pub(crate) enum Fault {
         cause: String,
         hint: Option<&'static str>,
     },
+    /// The record would fit a higher `memory-limit`. It was measured, but not held.
+    Oversize {
+        offset: u64,
+        size: Oversize,
+    },
     /// The text ends within this record, perhaps because it is still being written.
     CutShort {
         offset: u64,
@@ -95,7 +100,7 @@ impl Fault {
     pub(crate) fn is_unended(&self) -> bool {
         match self {
             Self::Io(cause) => cause.kind() == io::ErrorKind::WouldBlock,
-            Self::Malformed { .. } => false,
+            Self::Malformed { .. } | Self::Oversize { .. } => false,
             Self::CutShort { .. } => true,
         }
     }
@@ -147,9 +152,9 @@ pub(crate) fn open(
     } else if settings.format.is_csv() {
         Box::new(csv::CsvRecords::new(text, settings, names, mode.keeps_originals)?)
     } else if start.trim_ascii_start().starts_with(b"[") {
-        Box::new(array::ArrayRecords::new(text)?)
+        Box::new(array::ArrayRecords::new(text, settings.decoding.record_limit)?)
     } else {
-        Box::new(lines::LineRecords::new(text, 0))
+        Box::new(lines::LineRecords::new(text, 0, settings.decoding.record_limit))
     })
 }
 
@@ -163,9 +168,9 @@ pub(crate) fn open_at(
 ) -> Result<Box<dyn Records>, Fault> {
     let length = content.remaining().saturating_sub(bookmark.byte);
     let rest = content.part(bookmark.byte, length).ok_or_else(|| io::Error::from(io::ErrorKind::UnexpectedEof))?;
-    let rest = buffered(rest, length, mode.awaits_line_end);
+    let rest = buffered(rest, length, mode.awaits_line_end, settings);
     if !settings.format.is_csv() {
-        return Ok(Box::new(lines::LineRecords::new(rest, bookmark.line)));
+        return Ok(Box::new(lines::LineRecords::new(rest, bookmark.line, settings.decoding.record_limit)));
     }
     let text = text_of(content.clone(), settings, &mode)?;
     let mut records = csv::CsvRecords::new(text, settings, names, mode.keeps_originals)?;
@@ -197,12 +202,13 @@ fn text_of(content: impl Read + 'static, settings: &Settings, mode: &Mode) -> io
     let mut start = Vec::new();
     text.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut start)?;
     let length = start.len() as u64;
-    Ok(buffered(io::Cursor::new(start).chain(text), length, awaits_line_end))
+    Ok(buffered(io::Cursor::new(start).chain(text), length, awaits_line_end, settings))
 }
 
 /// The buffer has to be cleared before its first use, so it is no longer than the text, which has at least `length` bytes.
-fn buffered(text: impl Read + 'static, length: u64, awaits_line_end: bool) -> Text {
-    let text: Box<dyn Read> = if awaits_line_end { Box::new(WholeLines::new(text)) } else { Box::new(text) };
+fn buffered(text: impl Read + 'static, length: u64, awaits_line_end: bool, settings: &Settings) -> Text {
+    let max_bytes = settings.decoding.record_limit.max_bytes;
+    let text: Box<dyn Read> = if awaits_line_end { Box::new(WholeLines::new(text, max_bytes)) } else { Box::new(text) };
     BufReader::with_capacity(length.clamp(1, BUFFER_BYTES as u64) as usize, text)
 }
 
@@ -239,6 +245,7 @@ pub(crate) fn has_changes_to(file: &InputFile, settings: &Settings, table: Table
 pub(crate) fn explain(fault: Fault, content: &Region, record: impl Fn(u64) -> anabranch_api::RecordId) -> Error {
     match fault {
         Fault::Io(cause) => content.explain(cause),
+        Fault::Oversize { offset, size } => Error::blocked(record(offset), size.cause()).with_hint(size.hint()),
         Fault::CutShort { offset } => Error::bad_record(record(offset), "malformed: the file ends within this record"),
         Fault::Malformed { offset, cause, hint } => {
             hint.into_iter().fold(Error::bad_record(record(offset), cause), Error::with_hint)

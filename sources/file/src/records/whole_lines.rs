@@ -2,13 +2,12 @@
 
 use std::io::{self, Read};
 
-use anabranch_formats::MAX_RECORD_BYTES;
-
 use super::BUFFER_BYTES;
 
 /// Fails with [`io::ErrorKind::WouldBlock`] in place of such a line.
 pub(super) struct WholeLines<R> {
     text: R,
+    max_line_bytes: usize,
     buffer: Vec<u8>,
     /// How much of the buffer has been handed out, and how much may be.
     used: usize,
@@ -16,8 +15,8 @@ pub(super) struct WholeLines<R> {
 }
 
 impl<R> WholeLines<R> {
-    pub(super) fn new(text: R) -> Self {
-        Self { text, buffer: Vec::new(), used: 0, whole: 0 }
+    pub(super) fn new(text: R, max_line_bytes: usize) -> Self {
+        Self { text, max_line_bytes, buffer: Vec::new(), used: 0, whole: 0 }
     }
 }
 
@@ -34,7 +33,7 @@ impl<R: Read> Read for WholeLines<R> {
             match self.buffer[held..].iter().rposition(|byte| matches!(byte, b'\r' | b'\n')) {
                 Some(last) => self.whole = held + last + 1,
                 // A line that is too long is passed on, so that the reader reports it.
-                None if self.buffer.len() > MAX_RECORD_BYTES => self.whole = self.buffer.len(),
+                None if self.buffer.len() > self.max_line_bytes => self.whole = self.buffer.len(),
                 None => {}
             }
         }
