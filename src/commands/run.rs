@@ -22,6 +22,9 @@ use crate::{
 };
 
 /// Replicates until stopped. SIGINT and SIGTERM commit and exit
+/// Signals this close together count as one. GNU `timeout` signals both the process and its group.
+const SAME_SIGNAL: Duration = Duration::from_millis(500);
+
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -112,16 +115,20 @@ impl Args {
             mask: console::masked,
         };
         let mut run = std::pin::pin!(engine::run(job, options));
+        let mut first_signal: Option<Instant> = None;
         loop {
             tokio::select! {
                 result = &mut run => return Ok(result?),
                 _ = async { tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} } } => {
-                    if shutdown.is_cancelled() {
+                    if first_signal.is_some_and(|first| first.elapsed() > SAME_SIGNAL) {
                         let error = Error::failed("stopped by a second signal, before the last commit");
                         return Err(error.with_hint("nothing is lost: the next run reads those changes again").into());
                     }
-                    tracing::info!("committing and stopping");
-                    shutdown.cancel();
+                    if first_signal.is_none() {
+                        first_signal = Some(Instant::now());
+                        tracing::info!("committing and stopping");
+                        shutdown.cancel();
+                    }
                 }
             }
         }

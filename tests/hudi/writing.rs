@@ -14,14 +14,17 @@ use crate::support::{
 
 #[test]
 fn a_signal_commits_what_waits_and_exits_0() {
-    for signal in [Signal::TERM, Signal::INT] {
+    // Two signals that are sent to a frozen process arrive together, and count as one.
+    let together = [Signal::STOP, Signal::TERM, Signal::INT, Signal::CONT];
+    for signals in [&[Signal::TERM][..], &[Signal::INT], &together] {
         let lake = Lake::from_files("json", "", "commit-interval: 1h");
         lake.add(&[row(1, "a", 1)]);
         let mut command = lake.command("run", &[]);
         let mut job = crate::support::process::Running::spawn(command.env("ANABRANCH_LOG", "trace"));
         job.wait_for_log("buffered 1 changes");
         assert!(lake.instants(".deltacommit").is_empty());
-        job.stop(signal).assert_success();
+        signals.iter().for_each(|&signal| job.signal(signal));
+        job.wait().assert_success();
         assert_eq!(lake.ids(), [1]);
     }
 }
