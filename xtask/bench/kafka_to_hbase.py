@@ -44,8 +44,9 @@ class Task:
         """The first run would otherwise pay for the compilation of the region server's code."""
         print("Warming HBase up", file=sys.stderr)
         with self._orders_table():
-            command = ["timeout", "--preserve-status", str(WARM_UP_S), *self._anabranch("orders", {})]
-            subprocess.run(command, env=QUIET, check=True)
+            # Without `--foreground`, the signal is sent twice.
+            timeout = ["timeout", "--foreground", "--preserve-status", str(WARM_UP_S)]
+            subprocess.run([*timeout, *self._anabranch("orders", {})], env=QUIET, check=True)
 
     def run_anabranch(self, buffers: str) -> Figures:
         print(f"Anabranch, {buffers} buffers", file=sys.stderr)
