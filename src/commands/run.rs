@@ -21,10 +21,10 @@ use crate::{
     monitor::{Monitor, terminal},
 };
 
-/// Replicates until stopped. SIGINT and SIGTERM commit and exit
 /// Signals this close together count as one. GNU `timeout` signals both the process and its group.
 const SAME_SIGNAL: Duration = Duration::from_millis(500);
 
+/// Replicates until stopped. SIGINT and SIGTERM commit and exit
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]

@@ -81,6 +81,14 @@ fn every_parameter_is_described() {
 }
 
 #[test]
+fn every_command_is_described() {
+    let help = run(&["--help"]).assert_success().stdout;
+    let commands = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    let described = Vec::from_iter(commands.map(|line| line.split_whitespace().count() > 1));
+    assert!(!described.is_empty() && !described.contains(&false), "{help}");
+}
+
+#[test]
 fn completions_and_the_man_page_know_the_options() {
     for shell in ["bash", "zsh", "fish"] {
         assert!(run(&["completions", shell]).assert_success().stdout.contains("strict"), "{shell}");
