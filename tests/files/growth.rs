@@ -9,7 +9,7 @@ use std::{
 
 use serde_json::json;
 
-use super::{append, needed_megabytes};
+use super::append;
 use crate::support::{
     lake::Lake,
     process::{Running, Signal},
@@ -237,7 +237,7 @@ fn more_files_than_fit_are_refused_with_a_limit_that_works() {
     // Empty files are quick to load, and long names make fewer of them enough.
     (1..10_000).for_each(|number| lake.write(&format!("t/{number:x<250}"), ""));
     let refused = lake.run("run", &["--once", "--set=memory-limit=64mb"]);
-    let raised = format!("--set=memory-limit={}mb", needed_megabytes(&refused));
+    let raised = format!("--set=memory-limit={}mb", refused.needed_megabytes());
     refused.assert_error(&["has 10000 files, which do not fit `memory-limit`"]);
     lake.run("run", &["--once", &raised]).assert_success();
     assert_eq!(lake.ids(), [1]);

@@ -54,13 +54,6 @@ fn read_again(job: &Job) {
     job.run("verify", &[upsert]).assert_success();
 }
 
-/// The `memory-limit` that a refusal asks for.
-#[track_caller]
-fn needed_megabytes(refused: &Finished) -> u64 {
-    let hint = refused.stderr.split("set `memory-limit` to ").nth(1);
-    hint.and_then(|rest| rest.split("mb").next()?.parse().ok()).expect(&refused.stderr)
-}
-
 fn parquet_of(columns: impl IntoIterator<Item = (&'static str, ArrayRef)>) -> Vec<u8> {
     let rows = RecordBatch::try_from_iter(columns).unwrap();
     let mut writer = ::parquet::arrow::ArrowWriter::try_new(Vec::new(), rows.schema(), None).unwrap();

@@ -58,8 +58,7 @@ fn a_message_too_long_for_the_memory_limit_stops_its_table_with_a_limit_that_wor
         let lake = Lake::from_topic(&topic, "json", "", "");
         let stopped =
             lake.run("run", &["--once", SMALL_LIMIT, "--set=on-bad-record=dead-letter", "--set=state=./state"]);
-        let needed = stopped.stderr.split("set `memory-limit` to ").nth(1).and_then(|rest| rest.split(' ').next());
-        let raised = format!("--set=memory-limit={}", needed.expect(&stopped.stderr));
+        let raised = format!("--set=memory-limit={}mb", stopped.needed_megabytes());
         stopped.assert_error(&["offset 1", "the record has 13 MB"]);
         assert_eq!(lake.ids(), [1]);
         lake.run("run", &["--once", &raised]).assert_success();

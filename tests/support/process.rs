@@ -25,6 +25,13 @@ pub(crate) struct Finished {
 }
 
 impl Finished {
+    /// The `memory-limit` that a refusal asks for.
+    #[track_caller]
+    pub(crate) fn needed_megabytes(&self) -> u64 {
+        let hint = self.stderr.split("set `memory-limit` to ").nth(1);
+        hint.and_then(|rest| rest.split("mb").next()?.parse().ok()).expect(&self.stderr)
+    }
+
     #[track_caller]
     pub(crate) fn assert_success(self) -> Self {
         self.assert_code(0)

@@ -1,10 +1,7 @@
 //! Pages that are large beside `memory-limit`.
 
 use super::by_pyarrow;
-use crate::{
-    files::needed_megabytes,
-    support::{lake::Lake, process::peak_megabytes},
-};
+use crate::support::{lake::Lake, process::peak_megabytes};
 
 const SMALL_LIMIT: &str = "--set=memory-limit=64mb";
 /// What a release build takes to load one row.
@@ -26,7 +23,7 @@ fn with_long_texts(options: &str) -> Vec<u8> {
 fn a_page_that_does_not_fit_is_refused_with_a_limit_that_it_keeps_to() {
     let lake = lake_with(with_long_texts("use_dictionary=False, compression='zstd'"), "");
     let refused = lake.run("run", &["--once", SMALL_LIMIT]);
-    let needed = needed_megabytes(&refused);
+    let needed = refused.needed_megabytes();
     refused.assert_error(&["in.parquet takes", "column `body` has one of 96 MB"]);
     assert!(lake.instants(".deltacommit").is_empty());
     let raised = format!("--set=memory-limit={needed}mb");
