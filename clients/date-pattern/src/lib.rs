@@ -1,0 +1,1 @@
+//! Java's date patterns, such as `yyyy-MM-dd`.

@@ -1,0 +1,1 @@
+//! SQL expressions over one row, with Flink SQL's names and meaning.
