@@ -1,15 +1,18 @@
 //! One job's config, from its layers to the structs of its connectors.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use jiff::ZonedDateTime;
 use serde::de::DeserializeOwned;
 
 use crate::{
     Catalog, Code, Diagnostic, Inputs, Origin, Problem, Purpose, Secrets, Section, Setting,
-    catalog::{SINKS, TYPE},
+    catalog::{NAME, SINKS, TYPE},
     diagnostic::{Document, Finding, Report, Span},
-    expand::Expander,
+    expand::{Expander, JobName},
     layers::{Layer, Layers, Merged, Owner, Raw},
     section::ValueReader,
 };
@@ -51,7 +54,9 @@ impl<'a> Config<'a> {
                 merged.sinks.clear();
             }
         }
-        let expander = Expander { variables: inputs.variables, now: ZonedDateTime::default(), total_bytes: 0 };
+        let job_name = job_name(&merged, &report).unwrap_or(JobName::Absent);
+        let expander =
+            Expander { variables: inputs.variables, now: ZonedDateTime::default(), job_name, total_bytes: 0 };
         let mut config = Self {
             merged,
             expander,
@@ -239,4 +244,17 @@ impl<'a> Config<'a> {
     pub fn secrets(&self) -> Secrets {
         self.report.secrets.clone()
     }
+}
+
+/// The job's name as the strongest layer writes it, or else its default.
+fn job_name(merged: &Merged<'_>, report: &Report) -> Option<JobName> {
+    let job = merged.sections.get(&Owner::Job)?;
+    if let Some((_, entry)) = job.values.get(NAME)
+        && let Some(text) = entry.value.text()
+    {
+        let folder = report.documents[entry.value_span.document].folder.clone();
+        return Some(JobName::Written { text: text.into(), folder });
+    }
+    let default = job.group?.parameter(NAME)?.default()?;
+    Some(JobName::Written { text: default.as_str()?.into(), folder: PathBuf::new() })
 }

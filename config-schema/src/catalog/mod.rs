@@ -14,6 +14,7 @@ pub(crate) const SOURCE: &str = "source";
 pub(crate) const TABLES: &str = "tables";
 pub(crate) const SINKS: &str = "sinks";
 pub(crate) const PROFILES: &str = "profiles";
+pub(crate) const NAME: &str = "name";
 pub(crate) const TYPE: &str = "type";
 pub(crate) const PRESET: &str = "preset";
 

@@ -2,7 +2,11 @@
 
 mod date_macro;
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    mem,
+    path::{Path, PathBuf},
+};
 
 use jiff::ZonedDateTime;
 
@@ -16,15 +20,28 @@ const MAX_NESTING: usize = 8;
 /// A sink's values are expanded once for each table, so the sum needs a bound of its own.
 const MAX_TOTAL_BYTES: usize = 64 * MAX_FILE_BYTES;
 const SHORT_BYTES: usize = 256;
-const FORMS: &str = "expected `${env:NAME}`, `${env:NAME:-default}`, `${file:PATH}`, `${table}`, `${dateformat(..)}` or \
-                     `${timestamp(..)}`; `$${` stands for `${` itself";
+const FORMS: &str = "expected `${env:NAME}`, `${env:NAME:-default}`, `${file:PATH}`, `${name}`, `${table}`, \
+                     `${dateformat(..)}` or `${timestamp(..)}`; `$${` stands for `${` itself";
 
 #[derive(Clone)]
 pub(crate) struct Expander<'a> {
     pub(crate) variables: &'a BTreeMap<String, String>,
     /// One instant for the whole config, so that its macros agree.
     pub(crate) now: ZonedDateTime,
+    pub(crate) job_name: JobName,
     pub(crate) total_bytes: usize,
+}
+
+/// What `${name}` stands for.
+#[derive(Clone)]
+pub(crate) enum JobName {
+    Absent,
+    /// The name as it was written. It is expanded at each use, so that what its own references give stays secret.
+    Written {
+        text: String,
+        folder: PathBuf,
+    },
+    BeingExpanded,
 }
 
 /// The place of a value in the config, on which relative paths and `${table}` depend.
@@ -166,6 +183,7 @@ impl Expander<'_> {
                 };
                 (format!("${{file:{}}}", path.shown), content)
             }
+            ("name", None) if argument.is_empty() => return self.append_job_name(depth, out),
             ("table", None) if argument.is_empty() => {
                 let help = "it can be used in the settings of a sink or a table";
                 let table = context.table.ok_or_else(|| invalid("`${table}` has no meaning here", help))?;
@@ -180,7 +198,7 @@ impl Expander<'_> {
                 return Ok(());
             }
             (kind, _) => {
-                let help = match nearest(kind, ["env", "file", "table", "dateformat", "timestamp"]) {
+                let help = match nearest(kind, ["env", "file", "name", "table", "dateformat", "timestamp"]) {
                     Some(meant) if meant != kind => format!("did you mean `${{{meant}{argument}}}`?"),
                     None if is_name(kind) && argument.is_empty() => format!("did you mean `${{env:{kind}}}`?"),
                     _ => FORMS.into(),
@@ -196,6 +214,20 @@ impl Expander<'_> {
             Err(why) => out.unresolved.push(why),
         }
         Ok(())
+    }
+
+    fn append_job_name(&mut self, depth: usize, out: &mut Expanded) -> Result<(), ExpandError> {
+        let name = mem::replace(&mut self.job_name, JobName::BeingExpanded);
+        let appended = match &name {
+            JobName::Absent => Err(invalid("`${name}` has no meaning here", "it stands for the job's `name`")),
+            JobName::BeingExpanded => Err(invalid("`name` cannot refer to itself", "take `${name}` out of `name`")),
+            JobName::Written { text, folder } => {
+                self.total_bytes += text.len();
+                self.append(text, Context { folder, table: None }, depth + 1, out)
+            }
+        };
+        self.job_name = name;
+        appended
     }
 }
 
@@ -222,7 +254,8 @@ mod tests {
         let variables = [("A", "1"), ("EMPTY", ""), ("SLY", "${table}")].map(|(k, v)| (k.into(), v.into())).into();
         let now = "2024-03-01T00:00Z[UTC]".parse().unwrap();
         let context = Context { folder: Path::new("/no/such/folder"), table: Some("orders") };
-        Expander { variables: &variables, now, total_bytes: 0 }.expand(text, context).map_err(|error| error.message)
+        let mut expander = Expander { variables: &variables, now, job_name: JobName::Absent, total_bytes: 0 };
+        expander.expand(text, context).map_err(|error| error.message)
     }
 
     #[test]
@@ -248,7 +281,7 @@ mod tests {
     #[test]
     fn malformed_references_are_refused() {
         let deep = "${env:B:-".repeat(20) + &"}".repeat(20);
-        for text in ["${table", "${}", "${env:}", "${file:}", "${HOME}", "${table:x}", "${env:A:b}", &deep] {
+        for text in ["${table", "${}", "${env:}", "${file:}", "${HOME}", "${table:x}", "${name}", "${env:A:b}", &deep] {
             assert!(expand(text).is_err(), "{text}");
         }
     }

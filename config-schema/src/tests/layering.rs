@@ -191,3 +191,26 @@ fn what_a_reference_gives_stays_one_value() {
     assert_eq!(structs["job"]["name"], "a\nsource.type: folder");
     assert_eq!(structs["sinks"]["s"]["t"]["flush.max_rows"], 5);
 }
+
+#[test]
+fn a_base_layer_takes_the_name_that_a_stronger_layer_gives() {
+    let case = || Case::base().file("shared.yaml", "name: base\nsinks.s.path: s3://lake/${name}/${table}");
+    let path = |case: Case| case.structs()["sinks"]["s"]["t"]["path"].clone();
+    assert_eq!(path(case()), "s3://lake/base/t");
+    assert_eq!(path(case().set("name=shop")), "s3://lake/shop/t");
+    assert_eq!(path(case().set("name=$${name}")), "s3://lake/${name}/t");
+}
+
+#[test]
+fn a_name_from_a_variable_stays_secret_where_it_is_used() {
+    let loaded = Case::base().set("name=${env:JOB}").set("sinks.s.path=/${name}").variable("JOB", "shop").load();
+    assert_eq!(loaded.structs["sinks"]["s"]["t"]["path"], "/shop");
+    assert_eq!(loaded.setting("sinks.s.path").value, "/${env:JOB}");
+}
+
+#[test]
+fn a_name_cannot_refer_to_itself() {
+    let loaded = Case::base().set("name=a-${name}").load();
+    let messages: Vec<_> = loaded.diagnostics.iter().map(|diagnostic| &diagnostic.message).collect();
+    assert_eq!(messages, ["`name` cannot refer to itself"]);
+}
