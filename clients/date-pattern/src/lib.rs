@@ -32,6 +32,16 @@ pub struct Pattern {
 }
 
 impl Pattern {
+    pub fn has_offset(&self) -> bool {
+        self.items.iter().any(|item| matches!(item, Item::Offset(_)))
+    }
+
+    /// Whether it has a year of two digits whose century depends on the day on which it was compiled.
+    pub fn parses_by_todays_date(&self) -> bool {
+        let is_short_year = |item: &Item| matches!(item, Item::Number { field: Field::TwoDigitYear { .. }, .. });
+        self.dialect != Dialect::DateTimeFormatter && self.items.iter().any(is_short_year)
+    }
+
     /// The text is the same throughout each local day, hour, minute or second of this many seconds, at one offset.
     /// `None` if it shows a part of a second.
     pub fn resolution_seconds(&self) -> Option<i64> {
