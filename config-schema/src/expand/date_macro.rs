@@ -1,5 +1,6 @@
 //! `${dateformat(PATTERN[, OFFSET, UNIT])}` and `${timestamp([OFFSET, UNIT])}`.
 
+use anabranch_client_date_pattern::{Dialect, Pattern};
 use jiff::{Span, ZonedDateTime};
 
 use crate::suggest::expected_one_of;
@@ -16,24 +17,8 @@ const UNITS: [(&str, AddUnits); 7] = [
     ("YEAR", Span::try_years),
 ];
 
-/// The letters of Java's patterns, and their `strftime` forms.
-const FIELDS: [(&str, &str); 15] = [
-    ("yyyy", "%Y"),
-    ("yy", "%y"),
-    ("MMMM", "%B"),
-    ("MMM", "%b"),
-    ("MM", "%m"),
-    ("M", "%-m"),
-    ("dd", "%d"),
-    ("d", "%-d"),
-    ("HH", "%H"),
-    ("H", "%-H"),
-    ("mm", "%M"),
-    ("m", "%-M"),
-    ("ss", "%S"),
-    ("s", "%-S"),
-    ("SSS", "%3f"),
-];
+/// The fields that a macro may have. `YYYY`, `DD` and `hh` mean other things than people expect.
+const FIELDS: [&str; 15] = ["yyyy", "yy", "MMMM", "MMM", "MM", "M", "dd", "d", "HH", "H", "mm", "m", "ss", "s", "SSS"];
 
 /// `arguments` includes the parentheses. The error says what is allowed.
 pub(super) fn expand(name: &str, arguments: &str, now: &ZonedDateTime) -> Result<String, String> {
@@ -67,13 +52,12 @@ fn format(pattern: &str, time: &ZonedDateTime) -> Result<String, String> {
             text.push_str(if quoted.is_empty() { "'" } else { quoted });
             after
         } else if first.is_ascii_alphabetic() {
-            // `YYYY`, `DD` and `hh` mean other things than people expect, so they are not among the fields.
-            let (_, field) = (FIELDS.iter().find(|(letters, _)| *letters == run)).ok_or_else(|| {
+            let field = Pattern::compile(run, Dialect::Joda).ok().filter(|_| FIELDS.contains(&run)).ok_or_else(|| {
                 format!(
                     "`{run}` is not a field; use `yyyy`, `MM`, `dd`, `HH`, `mm`, `ss` or `SSS`, and quote text as `'T'`"
                 )
             })?;
-            text.push_str(&time.strftime(field).to_string());
+            field.format(time.datetime(), time.offset(), &mut text);
             after
         } else {
             text.push_str(run);
