@@ -48,7 +48,10 @@ fn each_rule_gives_its_value_on_both_sides_of_its_steps() {
         assert_eq!(values, [flush, listing], "{partitions}");
     }
     for (arguments, verdict) in [
-        ("--table-size=1tb --update-percent=10", ": partition it by creation date"),
+        (
+            "--table-size=1tb --update-percent=10",
+            ": partition it by creation date, such as the table's `computed: {day: CAST(created_at AS DATE)}`",
+        ),
         ("--table-size=1tb --update-percent=90", ": leave it without partitions"),
         ("--table-size=1gb", ": leave it without partitions"),
     ] {

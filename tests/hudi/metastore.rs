@@ -22,6 +22,8 @@ fn spark_finds_by_name_what_is_synced_through_changes_and_outages() {
     let (_first, mut queries) = columns_and_partitions_follow_the_table(&metastore);
     let (_second, query) = hudis_names_register_a_copy_on_write_table(&metastore);
     queries.push(query);
+    let (_third, query) = a_time_partition_gets_a_key_beside_its_column(&metastore);
+    queries.push(query);
     each_switch_works_under_each_of_its_names(&metastore);
     another_tables_name_is_refused(&metastore);
     an_outage_delays_only_the_sync(&metastore);
@@ -110,6 +112,24 @@ fn columns_and_partitions_follow_the_table(metastore: &Metastore) -> (Lake, Vec<
     let mut queries = queries.map(|(name, note)| (format!("SELECT * FROM shop.{name}"), rows(note))).to_vec();
     queries.push(("SELECT id FROM shop.ods_t WHERE day = 'tue' AND hour = 8".into(), vec![json!({"id": 4})]));
     (lake, queries)
+}
+
+fn a_time_partition_gets_a_key_beside_its_column(metastore: &Metastore) -> (Lake, Expected) {
+    let sink = format!(
+        "hoodie.datasource.write: {{partitionpath.field: at, keygenerator.type: TIMESTAMP}}, \
+         hoodie.keygen.timebased: {{timestamp.type: DATE_STRING, input.dateformat: 'yyyyMMdd HH', output.dateformat: yyyy/MM/dd}}, \
+         table.type: COPY_ON_WRITE, hive_sync.metastore.uris: '{}', hive_sync.db: times",
+        metastore.uri()
+    );
+    let lake = Lake::from_files("json", "", &sink);
+    let rows = [json!({"id": 1, "at": "20240229 23"}), json!({"id": 2, "at": "20240301 00"})];
+    lake.load(&rows[..1]);
+    lake.load(&rows[1..]);
+    let entry = metastore.entry("times.t").unwrap();
+    assert_eq!(columns(&entry.table["partitionKeys"]), ["at_partition string"]);
+    assert_eq!(columns(&entry.table["sd"]["cols"]), ["id bigint", "at string"]);
+    assert_eq!(metastore.partitions("times.t"), ["2024-02-29", "2024-03-01"]);
+    (lake, ("SELECT * FROM times.t".into(), rows.to_vec()))
 }
 
 fn hudis_names_register_a_copy_on_write_table(metastore: &Metastore) -> (Lake, Expected) {

@@ -15,6 +15,7 @@ mod s3;
 mod services;
 mod spark_files;
 mod takeover;
+mod time_partitions;
 mod trino;
 mod waiting_logs;
 mod widening;

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{BY_DAY, row};
+use super::{BY_DAY, row, time_partitions::SharedTables};
 use crate::support::{
     kafka::{Message, Topic},
     lake::Lake,
@@ -80,6 +80,8 @@ fn we_take_over_sparks_tables_and_resume_from_a_streamer_checkpoint() {
             .iter()
             .zip(tables)
             .flat_map(|(lake, (_, options))| spark_writes(lake, &[options, &streamer].concat()));
+        let by_time = SharedTables::new(hudi);
+        let steps = steps.chain(by_time.writes.clone());
         spark::run(hudi, &steps.collect::<Vec<_>>()).into_iter().for_each(|result| drop(result.unwrap()));
 
         for (lake, wrong, cause) in [
@@ -107,7 +109,10 @@ fn we_take_over_sparks_tables_and_resume_from_a_streamer_checkpoint() {
         let log =
             lakes[0].run_with(&["compaction.delta_commits=1", "compaction.mode=synchronous"]).assert_success().stderr;
         assert!(log.contains("compacted"), "{log}");
-        for table in spark::run(hudi, &lakes.each_ref().map(|lake| Step::read(lake.table()))) {
+        let reads = lakes.iter().map(|lake| Step::read(lake.table())).chain(by_time.go_on());
+        let mut tables = spark::run(hudi, &reads.collect::<Vec<_>>());
+        SharedTables::check(tables.split_off(lakes.len()), hudi);
+        for table in tables {
             assert_same(table.unwrap().rows, &expected, hudi.version());
         }
     }

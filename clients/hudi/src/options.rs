@@ -3,10 +3,13 @@
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::{format::keys::time::TimeOptions, table::key_generator::KeyGenerator};
+
 /// The shape that a new table gets. `None` stands for the default.
 ///
 /// An existing table follows its own properties. The options only fill in what Hudi leaves to each writer, and so
-/// need not record: the index, the scope of a key, and whether a commit-time table is ordered.
+/// need not record: the index, the scope of a key, whether a commit-time table is ordered, and how times become
+/// partitions.
 #[derive(Debug, Clone, Default)]
 pub struct TableOptions {
     pub name: String,
@@ -20,6 +23,11 @@ pub struct TableOptions {
     /// Whether the writer adds rows without looking their keys up, so that a key may repeat.
     pub may_repeat_keys: bool,
     pub partition_fields: Vec<String>,
+    /// Only a generator that partitions by time needs to be named.
+    pub key_generator: Option<KeyGenerator>,
+    /// Those of the partition fields whose folders show their time in a pattern.
+    pub time_fields: Vec<String>,
+    pub time_options: TimeOptions,
     pub hive_style: Option<bool>,
     pub url_encode: Option<bool>,
     /// The column by which a late change loses.

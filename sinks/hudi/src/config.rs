@@ -8,7 +8,7 @@ use anabranch_client_kerberos::LoginOptions;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::sync_config::SyncConfig;
+use crate::{sync_config::SyncConfig, time_config::TimeConfig};
 
 // The keys that several checks name.
 pub(crate) const BUCKETS: &str = "hoodie.bucket.index.num.buckets";
@@ -69,9 +69,8 @@ pub struct HudiConfig {
     pub(crate) hive_style: Option<bool>,
 
     /// Escapes characters such as `/` in partition folders. Without it, a value that is no safe folder name is a
-    /// bad record.
+    /// bad record. True by default, but with a key generator false, as in Spark.
     #[serde(rename = "hoodie.datasource.write.partitionpath.urlencode")]
-    #[schemars(extend("default" = true))]
     pub(crate) url_encode: Option<bool>,
 
     /// Stores a row whose partition value is the empty string, in the folder of null. Hudi 1.2 then reads the value
@@ -247,6 +246,9 @@ pub struct HudiConfig {
     /// The `spark-submit` program. By default it is looked up in `PATH`.
     #[serde(rename = "spark.submit")]
     pub(crate) spark_submit: Option<FilePath>,
+
+    #[serde(flatten)]
+    pub(crate) time: TimeConfig,
 
     #[serde(flatten)]
     pub(crate) sync: SyncConfig,

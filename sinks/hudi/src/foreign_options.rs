@@ -282,8 +282,10 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
             "org.apache.hudi.hive.SinglePartPartitionValueExtractor",
             "org.apache.hudi.hive.HiveStylePartitionValueExtractor",
             "org.apache.hudi.hive.NonPartitionedExtractor",
+            "org.apache.hudi.hive.SlashEncodedDayPartitionValueExtractor",
+            "org.apache.hudi.hive.SlashEncodedHourPartitionValueExtractor",
         ],
-        "a partition's values are those of its columns",
+        "a partition has one value for each of its columns, and a time has `-` for each `/`",
     ),
     only_off(
         &[
@@ -432,17 +434,16 @@ pub(crate) const FOREIGN_OPTIONS: &[ForeignOption] = &[
         ],
         "a compaction takes file groups by the share and the age of their logs",
     ),
+    refused(&["hoodie.table.keygenerator.*"], "use `hoodie.datasource.write.keygenerator.class`"),
     refused(
-        &[
-            "hoodie.datasource.write.keygenerator.*",
-            "hoodie.table.keygenerator.*",
-            "hoodie.keygen.*",
-            "hoodie.write.complex.keygen.*",
-            "hoodie.datasource.write.slash.separated.date.partitioning",
-            "hoodie.deltastreamer.keygen.*",
-            "write.partition.format",
-        ],
-        "keys and partitions are the plain values of their columns",
+        &["write.partition.format", "hoodie.datasource.write.slash.separated.date.partitioning"],
+        "use `hoodie.keygen.timebased.output.dateformat`",
+    ),
+    refused(&["hoodie.write.complex.keygen.*"], "`bucket-hash` sets how a new table spells its keys"),
+    ForeignOption::only(
+        &["hoodie.keygen.datetime.parser.class", "hoodie.deltastreamer.keygen.datetime.parser.class"],
+        &["org.apache.hudi.keygen.parser.HoodieDateTimeParser"],
+        "there is no JVM to load a class into",
     ),
     refused(
         &[

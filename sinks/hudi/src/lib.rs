@@ -6,6 +6,7 @@
 
 mod aliases;
 mod checkpoint;
+mod column_roles;
 mod compact;
 mod config;
 mod foreign_options;
@@ -22,6 +23,7 @@ mod sync_config;
 mod table;
 #[cfg(test)]
 mod tests;
+mod time_config;
 mod write;
 
 pub use config::HudiConfig;

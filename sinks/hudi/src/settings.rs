@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use anabranch_api::{CommitPolicy, Location, MergeRule, Problem, SinkContext, SourceKind, TableSpec, types};
 use anabranch_client_hudi::{
-    format::{column_names, keys, rank, schema},
+    format::{column_names, schema},
     options::{Retention, TableOptions, TableType},
     services::trigger::Trigger,
     table::definition::Definition,
@@ -13,12 +13,14 @@ use anabranch_storage::HdfsLogin;
 
 use crate::{
     aliases::{agreed, split_names},
+    column_roles::{self, Misfit, Role},
     config::{
         BUCKETS, CompactionMode, Concurrency, Duplicates, HudiConfig, IndexType, KeyScope, ORDERING, Operation,
         PARTITION_FIELDS, TriggerStrategy, WriteMode,
     },
     names::{NAMING, fit},
     sync_config::SyncSettings,
+    time_config::PartitionSettings,
 };
 
 const DEFAULT_DELTA_SECONDS: u32 = 3600;
@@ -29,7 +31,7 @@ pub(crate) struct Settings {
     pub(crate) location: Location,
     pub(crate) copy_from: Option<Location>,
     pub(crate) table: Arc<TableSpec>,
-    pub(crate) partition_fields: Option<Vec<String>>,
+    pub(crate) partitions: PartitionSettings,
     pub(crate) hash_fields: Option<Vec<String>>,
     pub(crate) lease_term: anabranch_api::LeaseTerm,
     pub(crate) action: Action,
@@ -87,7 +89,10 @@ impl Settings {
             key: self.table.key.clone(),
             key_per_partition: config.key_scope == Some(KeyScope::Partition),
             may_repeat_keys: self.action == Action::Append,
-            partition_fields: self.partition_fields.clone().unwrap_or_default(),
+            partition_fields: self.partitions.fields.clone().unwrap_or_default(),
+            key_generator: self.partitions.generator,
+            time_fields: self.partitions.time_fields.clone(),
+            time_options: self.partitions.time_options.clone(),
             hive_style: config.hive_style,
             url_encode: config.url_encode,
             ordering: config.ordering.clone(),
@@ -169,7 +174,7 @@ impl Settings {
             sync,
             table: Arc::new(NAMING.fit_table(job.table)),
             lease_term: job.lease_term,
-            partition_fields: config.partition_fields.as_ref().map(fitted_names),
+            partitions: config.time.check(config.partition_fields.as_ref().map(split_names), problems),
             hash_fields: config.hash_fields.as_ref().map(fitted_names),
             partition_values: partition_values.unwrap_or_default(),
             trigger: check_trigger(&config, problems),
@@ -179,19 +184,16 @@ impl Settings {
             config,
         };
         settings.check_columns(job.key_is_pending, problems);
+        settings.check_types(problems);
         settings.check_table(problems);
         Some(settings)
     }
 
     fn check_columns(&self, key_is_pending: bool, problems: &mut Vec<Problem>) {
         let Self { config, table, .. } = self;
-        let partition_fields = self.partition_fields.as_deref().unwrap_or_default();
+        let partition_fields = self.partitions.fields.as_deref().unwrap_or_default();
         if table.key.is_empty() && !key_is_pending && self.action != Action::NamePartition {
             problems.push(Problem::error("key", "a Hudi table needs a key").in_table(&table.name));
-        }
-        for (name, data_type) in &table.columns {
-            let refusal = schema::check_column(name, data_type).err();
-            problems.extend(refusal.map(|why| Problem::error(format!("columns.{name}"), why).in_table(&table.name)));
         }
         if let Some(Err(why)) = config.write_time_field.as_deref().map(column_names::check) {
             problems.push(Problem::error("write-time-field", why));
@@ -200,14 +202,7 @@ impl Settings {
         for (index, name) in partition_fields.iter().enumerate() {
             if partition_fields[..index].contains(name) {
                 problems.push(Problem::error(PARTITION_FIELDS, format!("lists `{name}` twice")));
-            } else if let Some(Err(why)) = table.columns.get(name).map(keys::check_partition_type) {
-                problems.push(Problem::error(PARTITION_FIELDS, format!("column `{name}`: {why}")));
             }
-        }
-        if let Some(data_type) = config.ordering.as_ref().and_then(|name| table.columns.get(name))
-            && !rank::can_order(data_type)
-        {
-            problems.push(Problem::error(ORDERING, format!("{} cannot order changes", types::name(data_type))));
         }
         if let Some(name) = &config.write_time_field
             && table.key.iter().chain(partition_fields).chain(table.columns.keys()).any(|other| other == name)
@@ -218,10 +213,45 @@ impl Settings {
         {
             problems.push(Problem::error("hoodie.bucket.index.hash.field", format!("`{stray}` is not in the key")));
         }
-        if let Some(fields) = &self.partition_fields
+        if let Some(fields) = &self.partitions.fields
             && let Some((stray, _)) = self.partition_values.iter().find(|(name, _)| !fields.contains(name))
         {
             problems.push(Problem::error("partition", format!("`{stray}` is not a partition column")));
+        }
+        let refusal = self.time_in_partition_values(&self.partitions.time_fields);
+        problems.extend(refusal.map(|why| Problem::error("partition", why)));
+    }
+
+    /// Why `partition` does not go with these time fields. It gives a column one value, and such a partition has many.
+    pub(crate) fn time_in_partition_values(&self, time_fields: &[String]) -> Option<String> {
+        let (name, _) = self.partition_values.iter().find(|(name, _)| time_fields.contains(name))?;
+        Some(format!(
+            "`{name}` partitions by time, so it has no one value; leave it out, and the input's times choose the partitions"
+        ))
+    }
+
+    /// Reports all that the known types of the columns rule out.
+    fn check_types(&self, problems: &mut Vec<Problem>) {
+        let table = &self.table;
+        let definition = Definition::for_new_table(&self.table_options());
+        for (name, data_type) in &table.columns {
+            let refusal = schema::check_column(name, data_type).err();
+            problems.extend(refusal.map(|why| Problem::error(format!("columns.{name}"), why).in_table(&table.name)));
+            let stored = schema::stored_type(data_type);
+            for Misfit { role, cause, hint } in column_roles::misfits(name, data_type, &stored, &definition) {
+                let message =
+                    format!("column `{name}`: {cause}{}", hint.map_or(String::new(), |hint| format!("; {hint}")));
+                problems.push(match role {
+                    // In the words of the table's own check, so that a declared type is reported once.
+                    Role::Key if data_type.is_nested() => {
+                        let message = format!("`{name}` is {}, which cannot be a key", types::name(data_type));
+                        Problem::error("key", message).in_table(&table.name)
+                    }
+                    Role::Key => Problem::error("key", message).in_table(&table.name),
+                    Role::Partition => Problem::error(PARTITION_FIELDS, message),
+                    Role::Ordering => Problem::error(ORDERING, message),
+                });
+            }
         }
     }
 

@@ -51,8 +51,10 @@ pub(crate) fn contradictions(config: &HudiConfig) -> impl Iterator<Item = Proble
 pub(crate) fn advise(config: &HudiConfig, volumes: &Volumes) -> Vec<Advice> {
     let columns = config.partition_columns();
     let is_partitioned = !columns.is_empty() || volumes.partition_bytes.is_some();
+    // Many values of a time share a partition, so their number says nothing.
+    let sampled = Some(columns).filter(|_| !config.time.names_generator());
     let size =
-        if is_partitioned { partition_size(columns, volumes) } else { volumes.table_bytes.map(|bytes| (bytes, "")) };
+        if is_partitioned { partition_size(sampled, volumes) } else { volumes.table_bytes.map(|bytes| (bytes, "")) };
     let (count, buckets) = buckets(size, is_partitioned);
     let count = count.or(config.buckets.map(u64::from)).unwrap_or(MIN_BUCKETS_UNPARTITIONED);
 
@@ -81,10 +83,10 @@ pub(crate) fn advise(config: &HudiConfig, volumes: &Volumes) -> Vec<Advice> {
 }
 
 /// The size, and where it comes from if it was not stated.
-fn partition_size(columns: &[String], volumes: &Volumes) -> Option<(u64, &'static str)> {
+fn partition_size(columns: Option<&[String]>, volumes: &Volumes) -> Option<(u64, &'static str)> {
     const SECONDS_PER_DAY: u64 = 86_400;
     let from_sample = || {
-        let counts = columns.iter().map(|column| volumes.distinct_values.get(column).copied());
+        let counts = columns?.iter().map(|column| volumes.distinct_values.get(column).copied());
         let partitions = counts.collect::<Option<Vec<_>>>()?.into_iter().fold(1, u64::saturating_mul);
         Some((volumes.table_bytes?.checked_div(partitions)?, " (the table over its sampled partitions)"))
     };
@@ -121,12 +123,13 @@ fn tasks(key: &'static str, steps: &[(u64, u32)], amount: u64, unit: &str) -> Ad
 
 /// Gives no value, since only the user knows which column holds the creation date.
 fn partitioning(volumes: &Volumes) -> Advice {
+    const BY_DAY: &str = "by creation date, such as the table's `computed: {day: CAST(created_at AS DATE)}`";
     let is_small = volumes.table_bytes.map(|bytes| bytes <= SMALL_TABLE_BYTES);
     let rule = match (is_small, volumes.update_percent.map(|percent| percent >= 50)) {
-        (Some(true), _) => "the table is small, as a dimension table is: leave it without partitions",
-        (_, Some(true)) => "most records are updates, as in a dimension table: leave it without partitions",
-        (Some(false), Some(false)) => "large and mostly new rows, as a fact table is: partition it by creation date",
-        _ => "partition a fact table (large, mostly new rows) by creation date, and a dimension table not at all",
+        (Some(true), _) => "the table is small, as a dimension table is: leave it without partitions".into(),
+        (_, Some(true)) => "most records are updates, as in a dimension table: leave it without partitions".into(),
+        (Some(false), Some(false)) => format!("large and mostly new rows, as a fact table is: partition it {BY_DAY}"),
+        _ => format!("partition a dimension table not at all, and a fact table (large, mostly new rows) {BY_DAY}"),
     };
-    Advice { key: PARTITION_FIELDS, value: None, rule: rule.into() }
+    Advice { key: PARTITION_FIELDS, value: None, rule }
 }

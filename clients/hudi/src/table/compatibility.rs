@@ -2,11 +2,7 @@
 
 use anabranch_api::{Error, Result};
 
-use super::{
-    Table,
-    definition::{INDEX_TYPE, KEY_GENERATOR_CLASS, KEY_GENERATOR_TYPE},
-    merge_mode, read,
-};
+use super::{Table, definition::INDEX_TYPE, key_generator, merge_mode, read};
 use crate::format::{
     properties::{Properties, Supported},
     schema::TableSchema,
@@ -14,26 +10,12 @@ use crate::format::{
 
 /// An error for each property that keeps the table from being written.
 pub fn unsupported_features(properties: &Properties) -> Vec<Error> {
-    const GENERATORS: [&str; 6] = [
-        "org.apache.hudi.keygen.SimpleKeyGenerator",
-        "org.apache.hudi.keygen.SimpleAvroKeyGenerator",
-        "org.apache.hudi.keygen.ComplexKeyGenerator",
-        "org.apache.hudi.keygen.ComplexAvroKeyGenerator",
-        "org.apache.hudi.keygen.NonpartitionedKeyGenerator",
-        "org.apache.hudi.keygen.NonpartitionedAvroKeyGenerator",
-    ];
-    let supported: [Supported; 5] = [
-        (KEY_GENERATOR_CLASS, &GENERATORS, "a custom key generator"),
-        (
-            KEY_GENERATOR_TYPE,
-            &["SIMPLE", "SIMPLE_AVRO", "COMPLEX", "COMPLEX_AVRO", "NON_PARTITION", "NON_PARTITION_AVRO"],
-            "a custom key generator",
-        ),
+    let supported: [Supported; 3] = [
         (INDEX_TYPE, &["BUCKET", "SIMPLE", "BLOOM", "GLOBAL_SIMPLE", "GLOBAL_BLOOM"], "an index that we do not keep"),
         ("hoodie.table.format", &["native"], "another table format"),
         ("hoodie.table.cdc.enabled", &["false"], "change data capture"),
     ];
-    [&merge_mode::SUPPORTED[..], &read::LAYOUTS, &supported]
+    [&merge_mode::SUPPORTED[..], &read::LAYOUTS, &key_generator::SUPPORTED, &supported]
         .into_iter()
         .flat_map(|list| properties.unsupported(list))
         .map(unsupported)

@@ -1,7 +1,9 @@
 //! What shapes a table and cannot change, and how `hoodie.properties` records it.
 
 use anabranch_api::{Error, Result, envelope::Envelope};
+use arrow_schema::{DataType, TimeUnit};
 
+use super::key_generator::{self, KeyGenerator};
 use super::merge_mode::{
     self, COMMIT_TIME_PAYLOAD, COMMIT_TIME_STRATEGY, EVENT_TIME_PAYLOAD, EVENT_TIME_STRATEGY, MERGE_MODE, MergeMode,
     ORDERING_FIELDS, PAYLOAD_CLASS, PRECOMBINE_FIELD,
@@ -10,17 +12,13 @@ use crate::{
     format::{
         keys::{Buckets, Partitioning},
         properties::Properties,
+        schema::TableSchema,
     },
     options::{BucketHash, TableOptions, TableType},
 };
 
 pub(crate) const VERSION: &str = "hoodie.table.version";
 const KEY_FIELDS: &str = "hoodie.table.recordkey.fields";
-const PARTITION_FIELDS: &str = "hoodie.table.partition.fields";
-const HIVE_STYLE: &str = "hoodie.datasource.write.hive_style_partitioning";
-const URL_ENCODE: &str = "hoodie.datasource.write.partitionpath.urlencode";
-pub(super) const KEY_GENERATOR_CLASS: &str = "hoodie.table.keygenerator.class";
-pub(super) const KEY_GENERATOR_TYPE: &str = "hoodie.table.keygenerator.type";
 const CREATE_SCHEMA: &str = "hoodie.table.create.schema";
 // Hudi leaves these to each writer. Spark takes a table's properties as its defaults, so it follows them.
 pub(super) const INDEX_TYPE: &str = "hoodie.index.type";
@@ -78,6 +76,8 @@ pub struct Definition {
     pub key_per_partition: bool,
     pub unique_keys: UniqueKeys,
     pub partitioning: Partitioning,
+    /// Whether Hudi's writers use `CustomKeyGenerator`. Any other follows from the key and the partitions.
+    pub has_custom_generator: bool,
     /// The column by which a late change loses. Without one, the source's order decides.
     pub ordering: Option<String>,
     pub merge_mode: MergeMode,
@@ -97,7 +97,9 @@ impl Definition {
     pub fn for_new_table(options: &TableOptions) -> Self {
         let version = options.version.unwrap_or(6);
         // Several partition fields need Hudi's complex key generator, which in 1.2 names even a single key field.
-        let names_single_key = options.partition_fields.len() > 1 && options.bucket_hash != Some(BucketHash::Hudi0_15);
+        let names_single_key = options.partition_fields.len() > 1
+            && options.key_generator.is_none()
+            && options.bucket_hash != Some(BucketHash::Hudi0_15);
         Self {
             name: options.name.clone(),
             database: options.database.clone(),
@@ -110,8 +112,12 @@ impl Definition {
             partitioning: Partitioning {
                 fields: options.partition_fields.clone(),
                 hive_style: options.hive_style.unwrap_or(false),
-                url_encode: options.url_encode.unwrap_or(true),
+                // A pattern such as `yyyy/MM/dd` is meant to give folders within folders, as it does in Spark.
+                url_encode: options.url_encode.unwrap_or(options.key_generator.is_none()),
+                time_fields: options.time_fields.clone(),
+                time_options: options.time_options.clone(),
             },
+            has_custom_generator: options.key_generator == Some(KeyGenerator::Custom),
             ordering: options.ordering.clone(),
             merge_mode: MergeMode::for_new_table(version, options.ordering.clone()),
             has_operation_column: false,
@@ -141,7 +147,7 @@ impl Definition {
         // ask for it.
         let is_asked_for = options.ordering.is_some() && properties.get(MERGE_MODE) != Some("COMMIT_TIME_ORDERING");
         let ordering = merge_mode::ordering_field(properties).filter(|_| merge_mode.is_event_time() || is_asked_for);
-        let fields = properties.list(PARTITION_FIELDS);
+        let is_recorded = properties.get(FORMAT).is_some();
         Ok(Self {
             name: properties.get("hoodie.table.name").unwrap_or(&options.name).to_owned(),
             database: properties.get("hoodie.database.name").map(str::to_owned),
@@ -152,19 +158,29 @@ impl Definition {
                 || options.key_per_partition,
             unique_keys: UniqueKeys::parse(properties),
             names_in_key: properties.flag(NAMES_IN_KEY).unwrap_or(key.len() > 1),
-            partitioning: Partitioning {
-                fields,
-                hive_style: properties.flag(HIVE_STYLE).unwrap_or(false),
-                url_encode: properties.flag(URL_ENCODE).unwrap_or(false),
-            },
+            partitioning: key_generator::parse_partitioning(properties, (!is_recorded).then_some(options)),
+            has_custom_generator: KeyGenerator::parse(properties) == Some(KeyGenerator::Custom),
             merge_mode,
             has_operation_column: properties.flag(OPERATION_COLUMN) == Some(true),
             ordering,
             buckets: buckets(properties, &key, options),
             create_schema: properties.get(CREATE_SCHEMA).map(str::to_owned),
-            is_recorded: properties.get(FORMAT).is_some(),
+            is_recorded,
             key,
         })
+    }
+
+    /// Picks the key generator that a new table records, once its first schema is known. Under the timestamp-based one,
+    /// Spark takes the column for a string: Hudi 1.2 cannot read the table at all if it is a timestamp, and misreads a
+    /// date. The custom one makes the same folders, and Spark reads both types right.
+    pub fn choose_key_generator(&mut self, schema: &TableSchema) {
+        let Ok(Some(format)) = self.partitioning.time_format() else { return };
+        let times = [DataType::Timestamp(TimeUnit::Microsecond, None), DataType::Date32];
+        let may_be_time = |name: &String| match schema.stored.field_with_name(name) {
+            Ok(field) => field.data_type().is_temporal(),
+            Err(_) => times.iter().any(|time| format.check_type(time).is_ok()),
+        };
+        self.has_custom_generator |= self.partitioning.time_fields.iter().any(may_be_time);
     }
 
     /// The column whose values decide between two changes to a key, for the writer or for readers.
@@ -191,21 +207,12 @@ impl Definition {
             .set("hoodie.table.base.file.format", "PARQUET")
             .set("hoodie.populate.meta.fields", true)
             .set("hoodie.datasource.write.drop.partition.columns", false)
-            .set(KEY_FIELDS, self.key.join(","))
-            .set(HIVE_STYLE, self.partitioning.hive_style)
-            .set(URL_ENCODE, self.partitioning.url_encode);
-        let (generator_class, generator_type) = match (self.key.len(), self.partitioning.fields.len()) {
-            (_, 0) => ("Nonpartitioned", "NON_PARTITION"),
-            (1, 1) => ("Simple", "SIMPLE"),
-            _ => ("Complex", "COMPLEX"),
-        };
+            .set(KEY_FIELDS, self.key.join(","));
+        KeyGenerator::of(self).record(&self.partitioning, self.version, &mut properties);
         if is_old {
-            properties
-                .set(KEY_GENERATOR_CLASS, format!("org.apache.hudi.keygen.{generator_class}KeyGenerator"))
-                .set("hoodie.compaction.record.merger.strategy", EVENT_TIME_STRATEGY);
+            properties.set("hoodie.compaction.record.merger.strategy", EVENT_TIME_STRATEGY);
         } else {
             properties
-                .set(KEY_GENERATOR_TYPE, generator_type)
                 .set("hoodie.timeline.path", "timeline")
                 .set("hoodie.timeline.history.path", "history")
                 .set("hoodie.table.initial.version", self.version)
@@ -213,7 +220,6 @@ impl Definition {
         }
         let optional = [
             ("hoodie.database.name", self.database.clone()),
-            (PARTITION_FIELDS, Some(self.partitioning.fields.join(",")).filter(|fields| !fields.is_empty())),
             (if self.version < 9 { PRECOMBINE_FIELD } else { ORDERING_FIELDS }, self.ordering.clone()),
             (CREATE_SCHEMA, self.create_schema.clone()),
             (
@@ -235,13 +241,15 @@ impl Definition {
         properties
     }
 
-    /// Sets the properties that Hudi leaves to each writer, so that later writers use the same index and keys.
+    /// Sets the properties that Hudi leaves to each writer, so that later writers use the same index, keys and
+    /// partitions.
     pub fn record_index(&self, properties: &mut Properties) {
         properties
             .set(FORMAT, ENVELOPE.version)
             .set(NAMES_IN_KEY, self.names_in_key)
             .set(KEY_PER_PARTITION, self.key_per_partition);
         self.unique_keys.record(properties);
+        key_generator::record_times(&self.partitioning, properties);
         if self.has_operation_column {
             properties.set(OPERATION_COLUMN, true);
         }

@@ -5,6 +5,7 @@ pub mod block;
 pub mod changelog;
 pub mod compatibility;
 pub mod definition;
+pub mod key_generator;
 pub mod log_file;
 pub mod merge;
 pub mod merge_mode;

@@ -1,4 +1,4 @@
-//! Our keys and buckets against those that Spark wrote.
+//! Our keys, buckets and partitions against those that Spark wrote.
 
 use anabranch_api::{parse_value, types};
 use arrow_array::{ArrayRef, new_null_array};
@@ -6,11 +6,15 @@ use arrow_schema::DataType;
 use serde_json::Value;
 
 use crate::{
-    format::keys::{self, Buckets},
+    format::keys::{
+        self, Buckets, Partitioning,
+        time::{TimeOption, TimeOptions},
+    },
     options::BucketHash,
 };
 
 const VECTORS: &str = include_str!("../../../../tests/fixtures/hudi-buckets.tsv");
+const TIME_VECTORS: &str = include_str!("../../../../tests/fixtures/hudi-time-partitions.tsv");
 
 fn column(type_name: &str, value: &Value) -> ArrayRef {
     let data_type: DataType = types::parse(if type_name == "long" { "bigint" } else { type_name }).unwrap();
@@ -57,4 +61,37 @@ fn keys_and_buckets_are_sparks() {
         }
     }
     assert!(spelled > 100 && hashed > spelled, "{spelled}, {hashed}");
+}
+
+/// `None` if the column's type or its value is refused.
+fn time_partition(options: &Value, column: &ArrayRef) -> Option<String> {
+    let mut time_options = TimeOptions::default();
+    for option in TimeOption::ALL {
+        let name = option.key().strip_prefix("hoodie.keygen.timebased.").unwrap_or("logical");
+        time_options.set(option, options[name].as_str().unwrap_or_default());
+    }
+    let field = "at".to_owned();
+    let partitioning = Partitioning {
+        fields: vec![field.clone()],
+        hive_style: options["hive_style"] == "true",
+        url_encode: options["urlencode"] == "true",
+        time_fields: vec![field.clone()],
+        time_options,
+    };
+    let format = partitioning.time_format().unwrap().unwrap();
+    format.check_type(column.data_type()).ok()?;
+    partitioning.folder(&field, &partitioning.value(Some(&format), &field, column, 0).ok()?).ok()
+}
+
+#[test]
+fn partitions_by_time_are_sparks() {
+    let lines: Vec<_> = TIME_VECTORS.lines().filter(|line| !line.starts_with('#')).skip(1).collect();
+    assert!(lines.len() > 100);
+    for line in lines {
+        let [options, type_name, value, path] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let type_name = if type_name == "timestamp" { "timestamp(6)" } else { type_name };
+        let column = column(type_name, &serde_json::from_str(value).unwrap());
+        let ours = time_partition(&serde_json::from_str(options).unwrap(), &column);
+        assert_eq!(ours.as_deref().unwrap_or("!"), path, "{line}");
+    }
 }

@@ -1,7 +1,7 @@
 //! A table's columns, as Hive and as Spark read them from the metastore.
 
 use anabranch_api::{Error, Result, types};
-use anabranch_client_hudi::format::schema::TableSchema;
+use anabranch_client_hudi::format::{keys::Partitioning, schema::TableSchema};
 use anabranch_client_metastore::{Column, Table};
 use arrow_schema::{DataType, Field, FieldRef};
 use serde_json::{Value, json};
@@ -14,12 +14,12 @@ const PART_BYTES: usize = 4000;
 pub(super) fn set(
     entry: &mut Table,
     schema: &TableSchema,
-    partitioning: &[String],
+    partitioning: &Partitioning,
     has_timestamps: Option<bool>,
 ) -> Result<()> {
     let all = schema.file.fields();
-    let data: Vec<_> = all.iter().filter(|field| !partitioning.contains(field.name())).collect();
-    let keys = partitioning.iter().map(|name| {
+    let data: Vec<_> = all.iter().filter(|field| !partitioning.fields.contains(field.name())).collect();
+    let keys = partitioning.fields.iter().map(|name| {
         let missing = || Error::failed(format!("the table's schema lacks its partition column `{name}`"));
         all.find(name).map(|(_, field)| field).ok_or_else(missing)
     });
@@ -37,10 +37,17 @@ pub(super) fn set(
                 name,
             }
         };
-        fields.iter().map(column).collect()
+        fields.iter().map(column).collect::<Vec<_>>()
     };
-    entry.columns = columns(&data, &entry.columns);
-    entry.partition_keys = columns(&keys, &entry.partition_keys);
+    let mut partition_keys = columns(&keys, &entry.partition_keys);
+    for (level, key) in partition_keys.iter_mut().enumerate() {
+        if partitioning.time_fields.contains(&partitioning.fields[level]) {
+            *key = entry.partition_keys.get(level).cloned().unwrap_or_else(|| time_key(&key.name, schema));
+        }
+    }
+    let is_key = |field: &FieldRef| partition_keys.iter().any(|key| key.name == field.name().to_lowercase());
+    entry.columns = columns(&Vec::from_iter(all.iter().filter(|field| !is_key(field))), &entry.columns);
+    entry.partition_keys = partition_keys;
 
     // Spark takes the columns from these, since Hive's lose their case.
     let comment = |name: &str| {
@@ -59,8 +66,18 @@ pub(super) fn set(
         entry.parameters.extend(numbered.map(|(index, value)| (format!("{SPARK_SCHEMA}.{item}.{index}"), value)));
     };
     list("part", "numParts", pieces(&text));
-    list("partCol", "numPartCols", partitioning.to_vec());
+    list("partCol", "numPartCols", partitioning.fields.clone());
     Ok(())
+}
+
+/// The partition key for a column that partitions by time. Under the column's own name it would hide the column's values
+/// behind the folder's text.
+fn time_key(column: &str, schema: &TableSchema) -> Column {
+    let mut name = format!("{column}_partition");
+    while schema.stored.fields().iter().any(|field| field.name().to_lowercase() == name) {
+        name.push('_');
+    }
+    Column { name, data_type: "string".into(), comment: String::new() }
 }
 
 /// Whether the column's timestamps are registered as such, rather than as `bigint`. The metastore refuses a change

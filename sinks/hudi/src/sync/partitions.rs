@@ -86,13 +86,15 @@ impl<'a> Partitions<'a> {
 }
 
 fn values_of_folder(folder: &str, partitioning: &Partitioning) -> Vec<String> {
-    let Partitioning { fields, hive_style, url_encode } = partitioning;
+    let Partitioning { fields, hive_style, url_encode, time_fields, .. } = partitioning;
     let value = |(level, field): (&str, &String)| {
         let named = level.strip_prefix(field.as_str()).and_then(|rest| rest.strip_prefix('='));
         let value = named.filter(|_| *hive_style).unwrap_or(level);
-        if *url_encode { unescape(value) } else { value.to_owned() }
+        let value = if *url_encode { unescape(value) } else { value.to_owned() };
+        // Hudi's extractors register `2024/02/29` as `2024-02-29`.
+        if time_fields.contains(field) { value.replace('/', "-") } else { value }
     };
-    folder.splitn(fields.len(), '/').zip(fields).map(value).collect()
+    partitioning.folders_of(folder).into_iter().zip(fields).map(value).collect()
 }
 
 fn values_of_name(name: &str) -> Vec<String> {

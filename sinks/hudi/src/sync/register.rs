@@ -65,7 +65,7 @@ pub(crate) fn sync(storage: &Storage, settings: &Settings, known: Option<&str>) 
     for Entry { name, view, stored } in entries {
         let mut entry = stored.clone().unwrap_or_else(|| metastore::Table::external(&sync.database, &name, &location));
         set_formats(&mut entry, view);
-        columns::set(&mut entry, &schema, &table.definition.partitioning.fields, sync.has_timestamps)?;
+        columns::set(&mut entry, &schema, &table.definition.partitioning, sync.has_timestamps)?;
         if stored.is_none() {
             client.create_table(&entry).map_err(explain)?;
             tracing::info!("table {}: registered in the metastore as {}.{name}", settings.table.name, sync.database);
@@ -128,7 +128,9 @@ fn check_is_ours(stored: &metastore::Table, definition: &Definition, location: &
     }
     let theirs: Vec<_> = stored.partition_keys.iter().map(|key| key.name.to_lowercase()).collect();
     let ours: Vec<_> = definition.partitioning.fields.iter().map(|name| name.to_lowercase()).collect();
-    if theirs != ours {
+    // The key for a time holds the folder's text and not the column's value, so it may have any name.
+    let is_time = |level: usize| definition.partitioning.time_fields.contains(&definition.partitioning.fields[level]);
+    if theirs.len() != ours.len() || (0..ours.len()).any(|level| theirs[level] != ours[level] && !is_time(level)) {
         return refuse(format!("is partitioned by [{}], not by [{}]", theirs.join(", "), ours.join(", ")));
     }
     Ok(())

@@ -87,6 +87,7 @@ fn find_obstacles(
     if properties.is_some() {
         let is_takeover = !table.definition.is_recorded || checkpoint.has_later_foreign_write;
         let mut unsupported = compatibility::unsupported_state(&table, &schema);
+        unsupported.extend(takeover::check_time_columns(&table.definition, &schema));
         let is_unchanged = checkpoint.is_of_last_commit(&table, &snapshot.timeline)?;
         if !is_unchanged {
             checkpoint.key_index = None;

@@ -2,7 +2,12 @@
 
 use anabranch_api::{Error, Result};
 use anabranch_client_hudi::{
-    format::{column_names::RECORD_KEY, keys, names, schema::TableSchema},
+    format::{
+        column_names::RECORD_KEY,
+        keys::{self, time::TimeFormat},
+        names,
+        schema::TableSchema,
+    },
     table::{
         Snapshot, Table,
         block::{self, Content},
@@ -12,6 +17,8 @@ use anabranch_client_hudi::{
     },
 };
 use arrow_array::{Array, RecordBatch, cast::AsArray};
+
+use crate::column_roles::{self, Misfit, Role};
 
 const SAMPLED_GROUPS: usize = 64;
 const SAMPLED_ROWS: usize = 256;
@@ -50,6 +57,8 @@ pub(crate) fn check_rows(
     groups: &[FileGroup],
     checks_buckets: bool,
 ) -> Result<()> {
+    // Options that are incomplete have been reported, and leave nothing to compare the folders with.
+    let Ok(time) = table.definition.partitioning.time_format() else { return Ok(()) };
     for group in groups.iter().step_by(groups.len().div_ceil(SAMPLED_GROUPS).max(1)) {
         let blocks = block::of_files(table, &snapshot.timeline, &group.partition, &group.current(), None)?;
         let data = || blocks.iter().filter(|block| !matches!(block.content, Content::Deletes));
@@ -57,7 +66,7 @@ pub(crate) fn check_rows(
         for block in data().take(1).chain(data().skip(1).last()) {
             let selection = arrow_buffer::BooleanBuffer::new_set(SAMPLED_ROWS);
             block.scan(&schema.file, Some(&selection), &mut |rows| {
-                check_sample(&mut table.definition, group, &rows, checks_buckets)
+                check_sample(&mut table.definition, time.as_ref(), group, &rows, checks_buckets)
             })?;
         }
     }
@@ -74,6 +83,7 @@ fn wrong_buckets(count: u32, group: &FileGroup) -> Error {
 
 fn check_sample(
     definition: &mut Definition,
+    time: Option<&TimeFormat>,
     group: &FileGroup,
     rows: &RecordBatch,
     checks_buckets: bool,
@@ -100,15 +110,35 @@ fn check_sample(
         {
             return Err(wrong_buckets(buckets.count, group));
         }
-        let folders = definition.partitioning.fields.iter().map(|field| {
-            let mut value = String::new();
-            keys::push_text(&mut value, column(field)?, row);
-            Ok(definition.partitioning.folder(field, &value).unwrap_or_default())
+        let partitioning = &definition.partitioning;
+        let folders = partitioning.fields.iter().map(|field| {
+            let value = partitioning.value(time, field, column(field)?, row);
+            Ok(value.and_then(|value| partitioning.folder(field, &value)).unwrap_or_default())
         });
         let path = folders.collect::<Result<Vec<_>>>()?.join("/");
         if path != group.partition {
-            return Err(unsupported(format!("the partition {:?}, which we would spell {path:?}", group.partition)));
+            let error = unsupported(format!("the partition {:?}, which we would spell {path:?}", group.partition));
+            return Err(match time.is_some() || definition.has_custom_generator {
+                true => error.with_hint(
+                    "give the sink the key generator, the partition fields and the `hoodie.keygen.timebased.*` options \
+                     of the table's writer, and its JVM's time zone as the output zone if it had none",
+                ),
+                false => error,
+            });
         }
     }
     Ok(())
+}
+
+/// An error for each column that partitions by time, and whose type the options do not fit.
+pub(crate) fn check_time_columns(definition: &Definition, schema: &TableSchema) -> Vec<Error> {
+    let mut found = Vec::new();
+    for field in schema.stored.fields().iter().filter(|_| !definition.partitioning.time_fields.is_empty()) {
+        let misfits = column_roles::misfits(field.name(), field.data_type(), field.data_type(), definition);
+        for Misfit { cause, hint, .. } in misfits.into_iter().filter(|misfit| misfit.role != Role::Ordering) {
+            let error = Error::failed(format!("column `{}`: {cause}", field.name()));
+            found.push(hint.into_iter().fold(error, |error, hint| error.with_hint(hint)));
+        }
+    }
+    found
 }

@@ -112,8 +112,8 @@ pub(super) struct Admitter {
 }
 
 impl Admitter {
-    pub(super) fn new(schema: TableSchema) -> Self {
-        Self { schema: Arc::new(schema), covered: None, partitioner: Partitioner::default(), respellings: None }
+    pub(super) fn new(schema: TableSchema, table: &Definition) -> Result<Self> {
+        Ok(Self { schema: Arc::new(schema), covered: None, partitioner: Partitioner::new(table)?, respellings: None })
     }
 
     /// A batch that is refused changes nothing.

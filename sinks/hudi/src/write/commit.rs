@@ -35,6 +35,7 @@ impl TableWriter {
         held(&self.lease)?.verify()?;
         self.catch_up()?;
         if !self.exists {
+            self.table.definition.choose_key_generator(&self.admitter.schema);
             self.table.create()?;
             self.exists = true;
         }

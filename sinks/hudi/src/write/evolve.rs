@@ -8,10 +8,7 @@ use anabranch_api::{
     types,
 };
 use anabranch_client_hudi::{
-    format::{
-        keys, rank,
-        schema::{self, TableSchema},
-    },
+    format::schema::{self, TableSchema},
     options::TableType,
     table::definition::Definition,
 };
@@ -19,7 +16,7 @@ use arrow_array::Array;
 use arrow_schema::{DataType, TimeUnit};
 use hashbrown::HashMap;
 
-use crate::settings::Settings;
+use crate::{column_roles, settings::Settings};
 
 pub(super) static WRITE_TIME: LazyLock<DataType> = LazyLock::new(|| types::instant(TimeUnit::Microsecond));
 
@@ -46,7 +43,7 @@ pub(super) fn evolve(
         let data_type = field.data_type();
         let verdict = match known.get(&name.to_lowercase()) {
             _ if write_time == Some(name) => {
-                Err("it is the `write-time-field`, which the source cannot set".to_owned())
+                Err(("it is the `write-time-field`, which the source cannot set".to_owned(), None))
             }
             Some(other) if other.name() == name => {
                 if let Fit::Widen(wider) = fit(other.data_type(), data_type)
@@ -60,12 +57,15 @@ pub(super) fn evolve(
                 }
                 continue;
             }
-            Some(other) => Err(format!("readers cannot tell it from `{}`", other.name())),
+            Some(other) => Err((format!("readers cannot tell it from `{}`", other.name()), None)),
             None => check_new_column(name, data_type, table),
         };
         // A column that cannot be stored loses nothing until it has a value.
         match (verdict, (0..column.len()).find(|&row| column.is_valid(row))) {
-            (Err(why), Some(row)) => return Err(batch.refuse(row, format!("column `{}`: {why}", name.escape_debug()))),
+            (Err((why, hint)), Some(row)) => {
+                let error = batch.refuse(row, format!("column `{}`: {why}", name.escape_debug()));
+                return Err(hint.into_iter().fold(error, |error, hint| error.with_hint(hint)));
+            }
             (Err(_), None) => is_complete = false,
             (Ok(()), _) => {
                 known.insert(name.to_lowercase(), field);
@@ -201,16 +201,9 @@ impl Rewrite {
     }
 }
 
-fn check_new_column(name: &String, data_type: &DataType, table: &Definition) -> Result<(), String> {
-    schema::check_column(name, data_type)?;
-    if table.partitioning.fields.contains(name) {
-        keys::check_partition_type(data_type)?;
-    }
-    if table.key.contains(name) && data_type.is_nested() {
-        return Err(format!("{} cannot be a key", types::name(data_type)));
-    }
-    if table.ordering.as_ref() == Some(name) && !rank::can_order(data_type) {
-        return Err(format!("{} cannot order changes", types::name(data_type)));
-    }
-    Ok(())
+/// The error is the cause, and a hint if there is one.
+fn check_new_column(name: &String, data_type: &DataType, table: &Definition) -> Result<(), (String, Option<String>)> {
+    schema::check_column(name, data_type).map_err(|cause| (cause, None))?;
+    let misfit = column_roles::misfits(name, data_type, &schema::stored_type(data_type), table).into_iter().next();
+    misfit.map_or(Ok(()), |misfit| Err((misfit.cause, misfit.hint)))
 }

@@ -44,13 +44,15 @@ pub(crate) fn create(storage: &Storage, settings: &Settings) -> Result<bool> {
     let needed = || definition.key.iter().chain(&definition.partitioning.fields).chain(&definition.ordering);
     // Readers fail on a schema that lacks one of these columns. So the table gets a schema now only if all are
     // declared, and otherwise with its first commit.
+    let mut schema = TableSchema::empty(&definition.name)?;
     if needed().all(|name| columns.contains_key(name)) {
         let in_order = definition.key.iter().chain(columns.keys()).filter_map(|name| columns.get_key_value(name));
         let write_time = settings.config.write_time_field.as_deref().map(|name| (name, &*super::evolve::WRITE_TIME));
-        let schema = TableSchema::empty(&definition.name)?
-            .extended(in_order.map(|(name, t)| (name.as_str(), t)).chain(write_time));
-        definition.create_schema = Some(schema.map_err(Error::failed)?.avro_text);
+        let declared = in_order.map(|(name, t)| (name.as_str(), t)).chain(write_time);
+        schema = schema.extended(declared).map_err(Error::failed)?;
+        definition.create_schema = Some(schema.avro_text.clone());
     }
+    definition.choose_key_generator(&schema);
     Table { storage: storage.clone(), definition }.create().map(|()| true)
 }
 
@@ -137,7 +139,7 @@ impl TableWriter {
         };
         let known_schema = (!schema.is_empty()).then(|| schema.logical.clone());
         let mut writer = Self {
-            admitter: Admitter::new(schema),
+            admitter: Admitter::new(schema, &table.definition)?,
             groups: FileGroups::new(settings.replaces.is_some() || !exists, part.is_some(), &snapshot),
             buffer: Vec::new(),
             buffered_bytes: 0,

@@ -42,7 +42,7 @@ impl TableWriter {
             Replaces::PartitionsInInput => self.groups.has_partition(path),
             Replaces::MatchingPartitions => wanted_folders
                 .iter()
-                .all(|(level, folder)| path.splitn(partitioning.fields.len(), '/').nth(*level) == Some(folder)),
+                .all(|(level, folder)| partitioning.folders_of(path).get(*level) == Some(&folder.as_str())),
         };
         if self.settings.action == Action::NamePartition && partitioning.fields.is_empty() {
             return Err(Error::failed("`delete_partitions` needs a partitioned table"));

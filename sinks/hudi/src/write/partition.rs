@@ -4,23 +4,39 @@ use std::sync::Arc;
 
 use anabranch_api::{ChangeBatch, Error, Op, Result, types};
 use anabranch_client_hudi::{
-    format::{keys, rank::Rank, schema::TableSchema},
+    format::{
+        keys::{self, time::TimeFormat},
+        rank::Rank,
+        schema::TableSchema,
+    },
     table::definition::Definition,
 };
-use arrow_array::{Array, RecordBatch, new_null_array};
+use arrow_array::{
+    Array, RecordBatch,
+    cast::AsArray,
+    new_null_array,
+    types::{Date32Type, Decimal128Type, Int32Type, Int64Type},
+};
 use arrow_schema::{DataType, Schema};
 use hashbrown::HashMap;
 
 use super::file_groups::{FileGroups, PartitionId};
 use crate::settings::{Action, Settings};
 
-#[derive(Default)]
+/// A pattern of months has an entry for each day, and one without a date could have any number.
+const MAX_CACHED_VALUES: usize = 1 << 16;
+
 pub(super) struct Partitioner {
-    /// A cache of partitions, by the joined values of their columns.
-    ids: HashMap<String, PartitionId>,
+    time: Option<TimeFormat>,
+    /// A cache of partitions, by the joined [fingerprints](push_fingerprint) of their columns.
+    ids: HashMap<Vec<u8>, PartitionId>,
 }
 
 impl Partitioner {
+    pub(super) fn new(table: &Definition) -> Result<Self> {
+        Ok(Self { time: table.partitioning.time_format()?, ids: HashMap::new() })
+    }
+
     /// The partition of each row, or `None` for a delete whose partition value cannot be trusted.
     pub(super) fn of_rows(
         &mut self,
@@ -61,37 +77,90 @@ impl Partitioner {
         }
         let allows_empty = settings.config.allows_empty_partition_values || settings.action == Action::NamePartition;
         let must_be_exact = |row: usize| !allows_empty && batch.ops[row] == Op::Upsert;
-        let mut values = String::new();
-        let mut last = (String::new(), None);
-        let mut ids = Vec::with_capacity(batch.len());
-        for row in 0..batch.len() {
-            if !knows_partition(row) {
-                ids.push(None);
-                continue;
-            }
+        let is_time = |field| table.partitioning.time_fields.contains(field);
+        let times: Vec<_> = fields.iter().map(|field| self.time.as_ref().filter(|_| is_time(field))).collect();
+        let mut values = Vec::new();
+        let mut last = (Vec::new(), None);
+        let mut find = |row: usize| {
             values.clear();
-            for (field, column) in fields.iter().zip(&columns) {
-                let start = values.len();
-                keys::push_text(&mut values, *column, row);
-                if keys::passes_for_null(&values[start..]) && column.is_valid(row) && must_be_exact(row) {
-                    return Err(refuse_empty(batch, row, field, &values[start..]));
+            for ((field, column), time) in fields.iter().zip(&columns).zip(&times) {
+                if let Some(text) = column.as_string_opt::<i32>().filter(|_| time.is_none())
+                    && keys::passes_for_null(text.value(row))
+                    && text.is_valid(row)
+                    && must_be_exact(row)
+                {
+                    return Err(refuse_empty(batch, row, field, text.value(row)));
                 }
-                // The length makes the joined values unambiguous.
-                values.extend(["\0", itoa::Buffer::new().format(values.len() - start), "\0"]);
+                push_fingerprint(&mut values, *column, row, *time)
+                    .map_err(|why| batch.refuse(row, format!("column `{field}`: {why}")))?;
             }
             if last.1.is_none() || values != last.0 {
-                if !self.ids.contains_key(&values) {
-                    let path = partition_path(&columns, row, settings, table, schema)
-                        .map_err(|cause| batch.refuse(row, cause))?;
-                    self.ids.insert(values.clone(), groups.partition_id(&path));
-                }
-                last.1 = self.ids.get(&values).copied();
+                let id = match self.ids.get(&values) {
+                    Some(&id) => id,
+                    None => {
+                        let path = partition_path(&columns, row, self.time.as_ref(), settings, table, schema)
+                            .map_err(|cause| batch.refuse(row, cause))?;
+                        if self.ids.len() == MAX_CACHED_VALUES {
+                            self.ids.clear();
+                        }
+                        *self.ids.entry(values.clone()).or_insert(groups.partition_id(&path))
+                    }
+                };
+                last.1 = Some(id);
                 std::mem::swap(&mut last.0, &mut values);
             }
-            ids.push(last.1);
+            Ok(last.1)
+        };
+        let mut ids = Vec::with_capacity(batch.len());
+        for row in 0..batch.len() {
+            ids.push(match if knows_partition(row) { find(row) } else { Ok(None) } {
+                // The source may have made the value up, and the key alone finds the row.
+                Err(_) if self.time.is_some() && batch.ops[row] != Op::Upsert && !is_in_key => None,
+                found => found?,
+            });
         }
         Ok(ids)
     }
+}
+
+/// Appends bytes that only values of one partition share, which is quicker than spelling the value.
+#[inline]
+fn push_fingerprint(
+    out: &mut Vec<u8>,
+    column: &dyn Array,
+    row: usize,
+    time: Option<&TimeFormat>,
+) -> Result<(), &'static str> {
+    let is_null = column.is_null(row);
+    out.push(is_null.into());
+    match (time, column.data_type()) {
+        _ if is_null => {}
+        (Some(time), _) => {
+            let period = time.period(column, row)?;
+            out.extend(period.start_millis.to_le_bytes());
+            out.extend(period.offset.seconds().to_le_bytes());
+        }
+        (_, DataType::Date32) => out.extend(column.as_primitive::<Date32Type>().value(row).to_le_bytes()),
+        (_, DataType::Int64) => out.extend(column.as_primitive::<Int64Type>().value(row).to_le_bytes()),
+        // The column may be widened while the cache lives.
+        (_, DataType::Int32) => out.extend(i64::from(column.as_primitive::<Int32Type>().value(row)).to_le_bytes()),
+        (_, DataType::Decimal128(..)) => out.extend(column.as_primitive::<Decimal128Type>().value(row).to_le_bytes()),
+        (_, DataType::Boolean) => out.push(column.as_boolean().value(row).into()),
+        (_, DataType::Utf8) => push_with_length(out, column.as_string::<i32>().value(row)),
+        // Only a table that another program made has such a partition column.
+        _ => {
+            let mut text = String::new();
+            keys::push_text(&mut text, column, row);
+            push_with_length(out, &text);
+        }
+    }
+    Ok(())
+}
+
+/// The length makes joined values unambiguous.
+fn push_with_length(out: &mut Vec<u8>, text: &str) {
+    out.extend((text.len() as u32).to_le_bytes());
+    out.extend_from_slice(text.as_bytes());
 }
 
 fn refuse_empty(batch: &ChangeBatch, row: usize, field: &str, value: &str) -> Error {
@@ -105,14 +174,15 @@ fn refuse_empty(batch: &ChangeBatch, row: usize, field: &str, value: &str) -> Er
 fn partition_path(
     columns: &[&dyn Array],
     row: usize,
+    time: Option<&TimeFormat>,
     settings: &Settings,
     table: &Definition,
     schema: &TableSchema,
 ) -> Result<String, String> {
     let mut folders = Vec::new();
     for (field, column) in table.partitioning.fields.iter().zip(columns) {
-        let mut value = String::new();
-        keys::push_text(&mut value, *column, row);
+        let value =
+            table.partitioning.value(time, field, *column, row).map_err(|why| format!("column `{field}`: {why}"))?;
         if settings.action == Action::NamePartition && column.is_null(row) {
             return Err(format!("column `{field}`: a partition that is to be deleted needs a value"));
         }

@@ -1,35 +1,20 @@
 //! Record keys, partition paths and buckets, spelled as Spark's Hudi spells them.
 
 pub mod ambiguous;
+mod partitioning;
+pub mod time;
 
 use std::fmt::Write;
 
-use anabranch_api::{json_rows, types};
+use anabranch_api::json_rows;
 use arrow_array::{Array, cast::AsArray, types::*};
 use arrow_schema::{DataType, TimeUnit};
 
+pub use self::partitioning::{Partitioning, can_partition, passes_for_null};
 use crate::options::BucketHash;
 
 const NULL: &str = "__null__";
 const EMPTY: &str = "__empty__";
-const DEFAULT_PARTITION: &str = "__HIVE_DEFAULT_PARTITION__";
-const MAX_FOLDER_NAME_BYTES: usize = 255;
-
-/// Whether a value that is not null would get the folder of null.
-#[inline]
-pub fn passes_for_null(partition_value: &str) -> bool {
-    matches!(partition_value, "" | DEFAULT_PARTITION)
-}
-
-/// Checks that a column of this type can partition a table. Spark parses partition folders back into values, which
-/// works only for a few types.
-pub fn check_partition_type(data_type: &DataType) -> Result<(), String> {
-    match data_type {
-        DataType::Utf8 | DataType::Boolean | DataType::Date32 | DataType::Decimal128(..) => Ok(()),
-        _ if data_type.is_integer() => Ok(()),
-        _ => Err(format!("{} cannot partition a table; use a date, a string or an integer", types::name(data_type))),
-    }
-}
 
 /// Appends the text of a value in its stored type. Appends nothing for null.
 #[inline]
@@ -87,42 +72,6 @@ pub fn record_key(out: &mut String, parts: &[(&str, &dyn Array)], with_names: bo
         }
     }
     has_value
-}
-
-/// The columns that partition a table, and how their values are spelled as folders.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Partitioning {
-    pub fields: Vec<String>,
-    pub hive_style: bool,
-    pub url_encode: bool,
-}
-
-impl Partitioning {
-    /// The folder for one value of one field. The error says why the value cannot be a folder.
-    pub fn folder(&self, field: &str, value: &str) -> Result<String, &'static str> {
-        let mut folder = if self.hive_style { format!("{field}=") } else { String::new() };
-        let is_reserved = |name: &str| matches!(name, "" | "." | "..") || name.starts_with(".hoodie");
-        if value.is_empty() {
-            folder.push_str(DEFAULT_PARTITION);
-        } else if self.url_encode {
-            let escape_dots = !self.hive_style && is_reserved(value);
-            for c in value.chars() {
-                match c.is_ascii_control() || "\"#%'*/:=?\\{[]^".contains(c) || (escape_dots && c == '.') {
-                    true => drop(write!(folder, "%{:02X}", u32::from(c))),
-                    false => folder.push(c),
-                }
-            }
-        } else {
-            folder.push_str(value);
-        }
-        if folder.split('/').any(|name| is_reserved(name) || name.contains(|c: char| c.is_ascii_control())) {
-            return Err("the value is no safe folder name, and this table does not escape partition values");
-        }
-        if folder.split('/').any(|name| name.len() > MAX_FOLDER_NAME_BYTES) {
-            return Err("the value is too long for a folder name");
-        }
-        Ok(folder)
-    }
 }
 
 /// A bucket index, which finds a key's file group by a hash.
