@@ -7,6 +7,7 @@ mod debezium;
 mod fetching;
 mod kerberos;
 mod logs;
+mod merging_shards;
 mod new_tables;
 mod oauth;
 mod order;

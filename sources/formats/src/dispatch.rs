@@ -150,7 +150,8 @@ impl Dispatcher {
                             self.decoders.get(table).inspect(|decoder| decoder.warn_of_stray(&chunk.split.stream));
                             continue;
                         };
-                        let Some(name) = fed.name.as_ref().filter(|_| message.offset >= routed.from) else {
+                        let takes_one_table = message.offset >= routed.from && !decoder.merges_by_pattern();
+                        let Some(name) = fed.name.as_ref().filter(|_| takes_one_table) else {
                             routed.push(message);
                             continue;
                         };

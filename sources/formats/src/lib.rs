@@ -46,7 +46,7 @@ pub use options::FormatOptions;
 pub use reader::{Completion, Feeder, spawn_reader};
 pub use record_limit::{MAX_RECORD_BYTES, Oversize, RecordLimit};
 pub use registry::{AvroOptions, DebeziumAvroOptions, DebeziumProtobufOptions, ProtobufOptions, Registry};
-pub use routing::{entry_of, is_named_after};
+pub use routing::{entry_of, is_named_after, takes_events_of};
 pub use shards::unkeyed_merge;
 pub use sorted::SortedOffsets;
 pub use survey::{Mention, Sighting};

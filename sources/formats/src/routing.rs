@@ -28,6 +28,19 @@ pub fn is_named_after(topic: &str, table: &str) -> bool {
     topic.rsplit('.').next() == Some(legal.as_str())
 }
 
+/// Whether the table merges all the topics or source tables that its `from` matches.
+pub(crate) fn merges_by_pattern(table: &TableSpec) -> bool {
+    !table.is_pattern() && table.from.contains('*')
+}
+
+/// Whether the events of the source table with this whole name go to `table`, in a stream that mixes tables.
+pub fn takes_events_of(table: &TableSpec, name: &str) -> bool {
+    match merges_by_pattern(table) {
+        true => TableSpec::new(&table.from, &[]).is_fed_by(name),
+        false => table.is_fed_by(name),
+    }
+}
+
 /// The tables that one source table feeds.
 pub(crate) struct Fed {
     pub(crate) tables: Vec<TableId>,
@@ -71,7 +84,7 @@ impl Sorter {
     }
 
     fn fed_by(&self, name: &str) -> Vec<TableId> {
-        (0..self.tables.len()).filter(|&table| self.tables[table].is_fed_by(name)).collect()
+        (0..self.tables.len()).filter(|&table| takes_events_of(&self.tables[table], name)).collect()
     }
 
     /// The tables of the job that a message feeds.

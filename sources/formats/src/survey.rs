@@ -7,6 +7,7 @@ use crate::{
     facts::keys_need_event,
     fault::{Fault, Kind},
     shards::ROUTER_MARK,
+    takes_events_of,
 };
 
 /// A message that holds a row.
@@ -82,7 +83,7 @@ impl Decoding {
         let is_passed_over = || {
             if let Some(topic) = mixed_topic {
                 match self.key(tombstone.key)?.and_then(|key| key.table()) {
-                    Some(name) if table.is_fed_by(&name) => {}
+                    Some(name) if takes_events_of(table, &name) => {}
                     // Debezium's router names the key after the topic.
                     name => return Ok(name.is_none_or(|name| name == topic)),
                 }

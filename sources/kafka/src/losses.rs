@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc, time::Duration};
 
 use anabranch_api::{Cursor, Error, Hazard, Position, Result, Split, TableSpec, lock};
-use anabranch_formats::{Sighting, is_named_after};
+use anabranch_formats::{Sighting, is_named_after, takes_events_of};
 
 use crate::{arrivals, discover, policy::Policy, poll, resume::Resume, settings::Settings, topics::place};
 
@@ -104,7 +104,7 @@ fn is_anothers(settings: &Settings, table: &TableSpec, split: &Split, held: &Ran
         for message in chunk.messages().take(left) {
             match decoding.sight(&message)? {
                 Ok(Some(Sighting { table: Some((whole, name)) })) => {
-                    return Ok(is_named_after(topic, &name) && !table.is_fed_by(&whole));
+                    return Ok(is_named_after(topic, &name) && !takes_events_of(table, &whole));
                 }
                 Ok(None) => has_notices |= message.value.is_some(),
                 _ => return Ok(false),

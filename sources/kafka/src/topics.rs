@@ -153,6 +153,13 @@ impl Router {
             problems.push(Problem::error("from", message).in_table(&tables[*id].name));
         }
         let unnamed = || routes.unnamed.iter().map(|&id| &tables[id]);
+        for table in
+            unnamed().filter(|table| self.format.has_events() && table.from.contains('*') && table.key.is_empty())
+        {
+            let message = "a table that merges the source tables of a topic must state its key; if a key may be in two of \
+                           them, add a column of `metadata` to it, such as `shard: source.table`";
+            problems.push(Problem::error("key", message).with_code(Code::MissingKey).in_table(&table.name));
+        }
         for topic in topics {
             let name = last_part(topic);
             let may_be_found =

@@ -31,12 +31,13 @@ impl Home {
         decoding: &Decoding,
         chunk: &Chunk,
         messages: &[Message<'_>],
+        is_merged: bool,
         has_one_shard: bool,
     ) -> bool {
         if self.key.is_empty() || self.holds_partition || messages.is_empty() {
             return true;
         }
-        if chunk.is_merged && !self.holds_origin {
+        if is_merged && !self.holds_origin {
             return false;
         }
         // This is the default partitioner of Kafka's Java producer, which Kafka Connect and Debezium use.

@@ -17,10 +17,11 @@ use anabranch_api::{
 pub(crate) use self::pass::{NewReader, Pass, Reader};
 use self::{found::Found, home::Home, metadata::Metadata};
 use crate::{
-    Chunk, Decoding, Message,
+    Chunk, Decoding, Message, Route,
     columns::Layout,
     entry_of,
     fault::{Fault, Kind},
+    routing::merges_by_pattern,
     stamps::ChunkStamps,
 };
 
@@ -129,7 +130,8 @@ impl Decoder {
     /// What the engine needs to put these messages of `chunk` in order with those of other splits.
     pub(crate) fn timing(&self, chunk: &Arc<Chunk>, messages: &[Message<'_>]) -> Option<Timing> {
         let horizon = chunk.horizon?;
-        let is_displaced = !self.home.has_all(&self.decoding, chunk, messages, self.found.takes_one_shard(chunk));
+        let has_one_shard = self.found.takes_one_shard(chunk);
+        let is_displaced = !self.home.has_all(&self.decoding, chunk, messages, self.is_merged(chunk), has_one_shard);
         // A table that has a small share of a chunk must not keep all of it alive.
         let stamps = match is_displaced || messages.len() < chunk.len() / 8 {
             true => ChunkStamps::read(&self.decoding, messages),
@@ -143,6 +145,15 @@ impl Decoder {
     /// The one shard of [`Self::source_table`] that it takes, if the messages mark theirs.
     pub(crate) fn source_shard(&self) -> Option<String> {
         self.found.shard.get().cloned()
+    }
+
+    pub(crate) fn merges_by_pattern(&self) -> bool {
+        merges_by_pattern(&self.table)
+    }
+
+    /// Whether the table takes the rows of several topics or source tables from streams such as the chunk's.
+    fn is_merged(&self, chunk: &Chunk) -> bool {
+        chunk.is_merged || (matches!(chunk.route, Route::ByMessage(_)) && self.merges_by_pattern())
     }
 
     pub(crate) fn start(&self, split: &Split) -> u64 {

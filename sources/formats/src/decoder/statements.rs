@@ -9,6 +9,7 @@ use crate::{
     fault::Fault,
     is_named_after,
     mysql::ddl::{Effect, EffectKind},
+    takes_events_of,
 };
 
 const APPLY_OR_SKIP: &str =
@@ -82,6 +83,9 @@ impl Pass<'_> {
     fn concern(&self, effect: &Effect) -> Option<bool> {
         let own = match (self.decoder.source_table.get(), &self.chunk.route) {
             (Some(whole), _) => whole,
+            (None, Route::ByMessage(_)) if self.decoder.merges_by_pattern() => {
+                return self.may_be_on_a_shard(effect).then_some(false);
+            }
             (None, Route::ByMessage(_)) => &self.table().from,
             // The user has said that all of this stream is the table's, whatever its messages name.
             (None, Route::All(_)) => {
@@ -100,6 +104,14 @@ impl Pass<'_> {
             // No row has come, so nothing says which database the table is in.
             (None, _) => effect.table.is_some().then_some(true),
         }
+    }
+
+    fn may_be_on_a_shard(&self, effect: &Effect) -> bool {
+        let Some(database) = &effect.database else { return true };
+        let from = &self.table().from;
+        // A pattern matches itself, so its last part stands for any of a database's shards.
+        let table = effect.table.as_deref().unwrap_or_else(|| from.rsplit('.').next().unwrap_or(from));
+        spellings(&format!("{database}.{table}")).iter().any(|name| takes_events_of(self.table(), name))
     }
 
     /// Whether a source table is the one that this table is named after, or that the rows at hand come from.
@@ -145,6 +157,6 @@ impl Pass<'_> {
     }
 
     pub(crate) fn merges_tables(&self) -> bool {
-        self.chunk.is_merged || self.decoder.found.has_shards()
+        self.decoder.is_merged(self.chunk) || self.decoder.found.has_shards()
     }
 }
