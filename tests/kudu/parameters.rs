@@ -141,6 +141,7 @@ fn the_checkpoint_interval_must_be_below_the_discovery_interval_without_any_clus
         ("tables.t.metadata.at=offset", "come without metadata"),
         ("sinks.copy.replicas=2", "odd number"),
         ("sinks.copy.range-splits=5", "needs `range-column`"),
+        ("sinks.copy.range-unit=day", "follows its source's ranges"),
     ] {
         let finished = job.run("validate", &["--set", setting]).assert_code(2);
         assert!(format!("{}{}", finished.stdout, finished.stderr).contains(expected), "{finished:?}");

@@ -39,9 +39,13 @@ impl Stream {
     }
 
     pub(super) fn from_topic(topic: &Topic, sink: &str) -> Self {
+        Self::from_topic_with(topic, "", sink)
+    }
+
+    pub(super) fn from_topic_with(topic: &Topic, table: &str, sink: &str) -> Self {
         let source =
             format!("type: kafka, topic: {}, properties.bootstrap.servers: '{}'", topic.name(), topic.address());
-        Self::with_source(&Cluster::shared(), &source, &format!("from: {}", topic.name()), sink)
+        Self::with_source(&Cluster::shared(), &source, &format!("from: {}, {table}", topic.name()), sink)
     }
 
     fn with_source(cluster: &Cluster, source: &str, table: &str, settings: &str) -> Self {

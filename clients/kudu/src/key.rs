@@ -22,6 +22,12 @@ pub fn encode_keys(columns: &[&Column], arrays: &[ArrayRef]) -> Result<Vec<Vec<u
     Ok((0..rows).map(encode).collect())
 }
 
+/// Names an encoded key in a [`Deletion`](crate::Deletion). It is the same in every run.
+#[inline]
+pub fn hash_of_key(key: &[u8]) -> u64 {
+    murmur2::murmur64a(key, 0)
+}
+
 #[inline]
 pub(crate) fn push_row<'a>(key: &mut Vec<u8>, columns: impl ExactSizeIterator<Item = &'a Cells>, row: usize) {
     let count = columns.len();

@@ -45,6 +45,11 @@ impl Definition {
     pub fn range_columns(&self) -> Vec<&Column> {
         self.partitioning.range_columns.iter().map(|&index| &self.columns[index]).collect()
     }
+
+    /// The indexes of the key columns that are not range columns.
+    pub(crate) fn short_key_columns(&self) -> impl Iterator<Item = usize> {
+        (0..self.key().len()).filter(|index| !self.partitioning.range_columns.contains(index))
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

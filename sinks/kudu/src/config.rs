@@ -3,7 +3,7 @@
 use anabranch_api::{ByteSize, OneOrMany, TimeSpan, defaults};
 use anabranch_client_kudu::{FlushMode, LoginOptions, SecurityOptions};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// Writes Apache Kudu tables. From a Kudu source it also follows the table's definition.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -73,7 +73,7 @@ impl KuduSinkConfig {
 /// How `create-table` lays a table out. Tablets never split, so this is chosen once.
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 pub struct LayoutOptions {
-    /// For `create-table`: the key columns whose hash spreads the rows. Defaults to the whole key. Any hash or range
+    /// For `create-table`: the key columns whose hash spreads the rows. Defaults to the table's `key`. Any hash or range
     /// parameter replaces the partitioning of a Kudu source.
     #[serde(rename = "hash-columns", default)]
     #[schemars(example = ["id"])]
@@ -85,9 +85,20 @@ pub struct LayoutOptions {
     #[schemars(range(min = 1, max = 10_000))]
     pub hash_buckets: Option<u32>,
 
-    /// For `create-table`: the key column that divides the table into ranges.
+    /// The column that divides the table into ranges. If the table's `key` lacks it, the sink appends it to Kudu's
+    /// primary key, and looks each changed key up in all ranges to keep one row for it.
     #[serde(rename = "range-column")]
     pub range_column: Option<String>,
+
+    /// Adds a range for each day or month of `range-column` when its first row arrives. The column must be a date or a
+    /// timestamp, whose days are those of UTC.
+    #[serde(rename = "range-unit")]
+    pub range_unit: Option<RangeUnit>,
+
+    /// With `range-unit`, the table stops rather than grow past this many ranges, 1000 by default.
+    #[serde(rename = "max-ranges")]
+    #[schemars(range(min = 1))]
+    pub max_ranges: Option<u32>,
 
     /// For `create-table`: the values of `range-column` at which a new range starts. The first and the last range
     /// are unbounded.
@@ -98,6 +109,15 @@ pub struct LayoutOptions {
     /// For `create-table`: the copies of each tablet. Defaults to a Kudu source's number, else to the cluster's.
     #[schemars(range(min = 1, max = 7))]
     pub replicas: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum RangeUnit {
+    /// From midnight to midnight.
+    Day,
+    /// A calendar month.
+    Month,
 }
 
 /// The `writer.*` parameters of Kudu's own replication job.

@@ -19,4 +19,4 @@ mod tests;
 mod write;
 
 pub use anabranch_client_kudu::{LoginOptions, SecurityOptions};
-pub use config::{KuduSinkConfig, LayoutOptions, WriterOptions};
+pub use config::{KuduSinkConfig, LayoutOptions, RangeUnit, WriterOptions};

@@ -8,12 +8,13 @@ use std::{
 
 use anabranch_api::{CheckpointFile, Code, Error, Problem, Result, SinkContext, SourceKind, TableSpec, TimeSpan};
 use anabranch_client_kudu as kudu;
-use anabranch_client_kudu::{ScanOptions, SessionOptions, Table, TabletRemoval};
+use anabranch_client_kudu::{Bounds, Definition, ScanOptions, SessionOptions, Table, TabletRemoval};
 
 use crate::{
     KuduSinkConfig,
     cluster::{Cluster, from_kudu},
     names::NAMING,
+    schema::{mapping, time_ranges},
 };
 
 const COMMIT_INTERVAL: Duration = Duration::from_secs(10);
@@ -75,6 +76,21 @@ impl Settings {
         matches!(self.source_kind, SourceKind::Table { .. })
     }
 
+    /// The range column, if Kudu's primary key has it only because the sink appends it to the table's `key`.
+    pub(crate) fn appended_column(&self) -> Option<&String> {
+        let key = &self.spec.key;
+        self.config
+            .layout
+            .range_column
+            .as_ref()
+            .filter(|name| !self.mirrors() && !key.is_empty() && !key.contains(name))
+    }
+
+    /// Whether a later change may need the values of a deleted row.
+    pub(crate) fn keeps_history(&self) -> bool {
+        self.source_kind == SourceKind::ChangeStream
+    }
+
     pub(crate) async fn find_table(&self) -> Result<Option<Table>> {
         match self.cluster.client.open_table(&self.name).await {
             Err(error) if error.kind() == kudu::ErrorKind::TableNotFound => Ok(None),
@@ -112,13 +128,57 @@ impl Settings {
         if stored.len() == key.len() && key.iter().all(|name| stored.contains(name)) {
             return Ok(());
         }
+        let hint = match table.definition().range_columns()[..] {
+            [range] if !self.mirrors() && stored.iter().all(|name| key.contains(name) != (*name == range.name)) => {
+                format!(
+                    "if `{0}` is in it only for the ranges, set `range-column: {0}`; else write to a new table",
+                    range.name
+                )
+            }
+            _ => "a key cannot change; write to a new table".into(),
+        };
         let name = &self.name;
         let stored = stored.join(", ");
         let key = key.join(", ");
         Err(Error::failed(format!(
             "the primary key of the Kudu table `{name}` is [{stored}], but the source's is [{key}]"
         ))
-        .with_hint("a key cannot change; write to a new table"))
+        .with_hint(hint))
+    }
+
+    /// Checks that the table's key and ranges are those that the settings rely on. It is not for a mirror.
+    pub(crate) fn check_layout(&self, table: &Table) -> Result<()> {
+        let layout = &self.config.layout;
+        let is_relied_on = layout.range_unit.is_some() || self.appended_column().is_some();
+        if let Some(name) = layout.range_column.as_ref().filter(|_| is_relied_on) {
+            self.check_ranges(table.definition(), name)?;
+        }
+        let key: Vec<_> = self.spec.key.iter().chain(self.appended_column()).map(String::as_str).collect();
+        if key.is_empty() { Ok(()) } else { self.check_key(table, &key) }
+    }
+
+    fn check_ranges(&self, stored: &Definition, name: &str) -> Result<()> {
+        let refuse = |what: String| Error::failed(format!("the Kudu table `{}` {what}", self.name));
+        let column = match stored.range_columns()[..] {
+            [column] if column.name == name => column,
+            ref others => {
+                let others = Vec::from_iter(others.iter().map(|column| column.name.as_str())).join(", ");
+                return Err(refuse(format!("has the range columns [{others}], but `range-column` is `{name}`"))
+                    .with_hint("Kudu cannot partition a table anew; undo the setting, or write to a new table"));
+            }
+        };
+        if self.config.layout.range_unit.is_none() {
+            return Ok(());
+        }
+        if let Some(problem) = time_ranges::type_problem(name, &mapping::logical(column)) {
+            return Err(refuse(format!("cannot get ranges: {problem}")).with_hint("then write to a new table"));
+        }
+        if stored.partitioning.gaps(&Bounds::default()).is_empty() {
+            return Err(refuse(format!("has a range for every `{name}`, so `range-unit` can add none")).with_hint(
+                "remove `range-unit`, write to a new table, or drop an empty range with `kudu table drop_range_partition`",
+            ));
+        }
+        Ok(())
     }
 
     pub(crate) fn timeout(&self) -> Duration {
@@ -133,7 +193,8 @@ impl Settings {
             buffer_operations: writer.max_buffer_size.max(1) as usize,
             timeout: self.timeout(),
             max_cell_bytes: self.config.max_cell_size.0 as usize,
-            keeps_deleted_rows: self.source_kind == SourceKind::ChangeStream,
+            // A sweep notes its deletions by itself, under the source's keys.
+            keeps_deleted_rows: self.keeps_history() && self.appended_column().is_none(),
         }
     }
 

@@ -46,9 +46,7 @@ impl KuduSink {
                     .with_hint("create it, or set `create-table` (`job.createTable`) to true"));
             }
             // The key of a mirror is checked later, after it has followed the source's renames.
-            Some(table) if !settings.mirrors() && !settings.spec.key.is_empty() => {
-                settings.check_key(table, &settings.spec.key.iter().map(String::as_str).collect::<Vec<_>>())?;
-            }
+            Some(table) if !settings.mirrors() => settings.check_layout(table)?,
             _ => {}
         }
         Ok(table)

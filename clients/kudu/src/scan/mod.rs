@@ -1,5 +1,6 @@
 //! Reads a tablet in key order, at a snapshot or between two, and goes on after its last key when a server fails.
 
+mod across_ranges;
 mod columnar;
 mod compare;
 mod find;
@@ -13,7 +14,7 @@ use arrow_array::ArrayRef;
 use arrow_buffer::BooleanBuffer;
 use bytes::Bytes;
 
-pub use self::compare::Original;
+pub use self::{across_ranges::Matches, compare::Original};
 use self::{keep_alive::Remote, quorum::Quorum};
 use crate::{
     Error, ReplicaSelection, Result, Table, Timestamp,

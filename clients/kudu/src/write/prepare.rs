@@ -117,10 +117,29 @@ impl Prepared {
         &self.keys[self.key_offsets[row]..self.key_offsets[row + 1]]
     }
 
-    /// Names the key in a [`Deletion`](crate::Deletion). It is the same in every run.
+    /// The [hash](crate::hash_of_key) of the primary key.
     #[inline]
     pub fn key_hash(&self, row: usize) -> u64 {
-        murmur2::murmur64a(self.key(row), 0)
+        key::hash_of_key(self.key(row))
+    }
+
+    /// The encoded primary key without the range columns. `None` if it has a null.
+    pub fn short_key(&self, row: usize) -> Option<Vec<u8>> {
+        self.encode_part(&Vec::from_iter(self.table.definition().short_key_columns()), row)
+    }
+
+    /// The encoded range columns. `None` if one is null.
+    pub fn range_value(&self, row: usize) -> Option<Vec<u8>> {
+        self.encode_part(&self.table.definition().partitioning.range_columns, row)
+    }
+
+    fn encode_part(&self, key_columns: &[usize], row: usize) -> Option<Vec<u8>> {
+        let cells = || key_columns.iter().map(|&index| &self.columns[index].cells);
+        cells().all(|cells| !cells.is_null(row)).then(|| {
+            let mut part = Vec::new();
+            key::push_row(&mut part, cells(), row);
+            part
+        })
     }
 
     /// `None` for a key that has a null, or that no range holds.

@@ -7,6 +7,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_select::nullif::nullif;
 
 use super::mapping;
+use crate::settings::Settings;
 
 /// A batch in the table's terms.
 pub(crate) struct Bound {
@@ -34,11 +35,10 @@ pub(crate) fn alterations(table: &Definition, batch: &ChangeBatch) -> Result<Vec
     Ok(alterations)
 }
 
-/// `is_from_kudu` says that values of a column's own type are cells, and that a null never stands for a default.
-pub(crate) fn bind(table: &Definition, batch: &ChangeBatch, is_from_kudu: bool) -> Result<Bound> {
+pub(crate) fn bind(table: &Definition, batch: &ChangeBatch, settings: &Settings) -> Result<Bound> {
     let has_upserts = batch.ops.contains(&Op::Upsert);
     let bind_column = |column: &Column| match column.is_key || has_upserts {
-        true => input(column, batch, is_from_kudu),
+        true => input(column, batch, settings),
         false => Ok(None),
     };
     let inputs = table.columns.iter().map(bind_column).collect::<Result<Vec<_>>>()?;
@@ -49,6 +49,8 @@ pub(crate) fn bind(table: &Definition, batch: &ChangeBatch, is_from_kudu: bool) 
     let operation = |(row, op): (usize, &Op)| match op {
         Op::Upsert if partial.as_ref().is_some_and(|rows: &BooleanBuffer| rows.value(row)) => Operation::Update,
         Op::Upsert => whole_row,
+        // A sweep finds the row's range, and deletes it there.
+        Op::Delete if settings.appended_column().is_some() => Operation::Skip,
         Op::Delete => Operation::Delete,
         Op::FormerKey => Operation::Skip,
     };
@@ -60,7 +62,9 @@ pub(crate) fn default_for_null(column: &Column, is_from_kudu: bool) -> Option<&[
     column.write_default.as_deref().filter(|_| !(column.is_nullable || column.is_key || is_from_kudu))
 }
 
-fn input(column: &Column, batch: &ChangeBatch, is_from_kudu: bool) -> Result<Option<Input>> {
+fn input(column: &Column, batch: &ChangeBatch, settings: &Settings) -> Result<Option<Input>> {
+    // From Kudu, values of a column's own type are cells, and a null never stands for a default.
+    let is_from_kudu = settings.mirrors();
     let default = default_for_null(column, is_from_kudu);
     let Some((index, field)) = batch.rows.schema_ref().column_with_name(&column.name) else {
         // Left unset, it would keep its old value.
@@ -77,7 +81,7 @@ fn input(column: &Column, batch: &ChangeBatch, is_from_kudu: bool) -> Result<Opt
     } else {
         match mapping::to_cells(array, incoming, column) {
             Ok(cells) => Ok(cells),
-            Err(misfit) if column.is_key => Err(misfit),
+            Err(misfit) if column.is_key && Some(&column.name) != settings.appended_column() => Err(misfit),
             // The other values of a delete are never written, so they need not fit.
             Err(_) => {
                 let is_hint = BooleanArray::from_iter(batch.ops.iter().map(|op| Some(*op != Op::Upsert)));

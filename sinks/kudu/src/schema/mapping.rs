@@ -35,7 +35,7 @@ pub(crate) fn kudu_type(data_type: &DataType) -> Option<ColumnType> {
 }
 
 /// The reason, if there is one, why a type cannot be in a key.
-pub(crate) fn key_problem(name: &str, data_type: &DataType) -> Option<String> {
+fn key_problem(name: &str, data_type: &DataType) -> Option<String> {
     (data_type.is_floating() || *data_type == DataType::Boolean)
         .then(|| format!("`{name}` is {}, which cannot be in the key of a Kudu table", types::name(data_type)))
 }

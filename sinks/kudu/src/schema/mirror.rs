@@ -31,7 +31,7 @@ impl Settings {
         let layout = &self.config.layout;
         let mut definition = Definition { columns, ..source.clone() };
         if layout.partitioned_by().is_some() || has_own_key_types {
-            definition.partitioning = layout.partitioning(definition.key())?;
+            definition.partitioning = self.partitioning(definition.key())?;
         }
         definition.replicas = layout.replicas.or(source.replicas);
         definition.owner.take_if(|_| !self.config.restore_owner);

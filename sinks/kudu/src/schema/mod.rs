@@ -5,3 +5,4 @@ pub(crate) mod key_blocks;
 pub(crate) mod mapping;
 pub(crate) mod mirror;
 mod new_table;
+pub(crate) mod time_ranges;

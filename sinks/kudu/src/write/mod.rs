@@ -2,8 +2,10 @@
 
 mod fencing;
 mod follow;
+mod ranges;
 mod standby;
 mod stored_values;
+mod sweep;
 
 use std::{
     sync::{
@@ -22,10 +24,11 @@ use anabranch_client_kudu::{
 };
 use async_trait::async_trait;
 
+use self::sweep::Unswept;
 use crate::{
     checkpoint::{Identity, State},
     cluster::from_kudu,
-    schema::{binding, mirror},
+    schema::binding,
     settings::Settings,
     standby::watermark::Watermark,
 };
@@ -55,6 +58,8 @@ pub(crate) struct KuduWriter {
     obstacle: Option<Error>,
     /// The splits of what is not yet acknowledged.
     splits: Vec<Split>,
+    /// Stays empty unless the sink has appended the range column to the key.
+    unswept: Unswept,
     memory_bytes: usize,
     ownership: Ownership,
     flushes: Arc<AtomicU64>,
@@ -88,6 +93,7 @@ impl KuduWriter {
             source_fingerprint: None,
             obstacle,
             splits: Vec::new(),
+            unswept: Unswept::default(),
             memory_bytes: *memory_bytes,
             ownership: ownership.clone(),
             flushes: flushes.clone(),
@@ -107,9 +113,14 @@ impl KuduWriter {
         if self.table.as_ref().is_some_and(|old| old.id() != table.id()) {
             return Err(Error::unavailable(format!("the Kudu table `{}` has been replaced", table.name())));
         }
-        self.settings.lost_tablet(&self.tablet_ids(), &table).await?.map_or(Ok(()), Err)?;
+        let known = self.tablet_ids();
+        self.settings.lost_tablet(&known, &table).await?.map_or(Ok(()), Err)?;
         self.table = Some(table.clone());
-        self.session = None;
+        self.flushes.fetch_add(self.session.take().map_or(0, |mut session| session.take_flushes()), Relaxed);
+        // A successor fences only the tablets that it finds. If it begins after this proof, it finds the new ones too.
+        if self.epoch.is_some() && self.tablet_ids() != known {
+            self.prove_ownership().await?;
+        }
         Ok(table)
     }
 
@@ -175,7 +186,7 @@ impl KuduWriter {
     async fn prepare_rows(&mut self, table: Table, batch: &ChangeBatch) -> Result<(Table, Prepared)> {
         let alterations = binding::alterations(&self.settings.as_typed(table.definition()), batch)?;
         let table = self.alter_table(table, &alterations).await?;
-        let bound = binding::bind(&self.settings.as_typed(table.definition()), batch, self.settings.mirrors())?;
+        let bound = binding::bind(&self.settings.as_typed(table.definition()), batch, &self.settings)?;
         let rows = table.prepare(&bound.inputs, bound.operations).map_err(from_kudu)?;
         Ok((table, rows))
     }
@@ -192,6 +203,9 @@ impl KuduWriter {
         match session.apply(&rows, |row| (split, batch.offsets[row])).await {
             Ok(()) => {
                 self.state.history.note_deletions(session.take_deletions(), self.memory_bytes);
+                if self.settings.appended_column().is_some() {
+                    self.unswept.note(batch, &rows, split, &self.settings.config.writer);
+                }
                 Ok(None)
             }
             Err(WriteFailure::Refused(refusal)) => {
@@ -216,28 +230,29 @@ impl KuduWriter {
 impl Writer for KuduWriter {
     async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
         self.check_obstacle()?;
+        self.check_range_values(&batch)?;
         let table = match self.table.clone() {
             Some(table) => table,
             None if !batch.ops.contains(&Op::Upsert) => return Ok(()),
-            None => self.create(&self.settings.definition_for(batch.rows.schema_ref())?).await?,
+            None => {
+                let table = self.create(&self.settings.definition_for(batch.rows.schema_ref())?).await?;
+                // Before Kudu 1.18, a table that is created without a range gets an unbounded one.
+                self.settings.check_layout(&table)?;
+                table
+            }
         };
         let mut refusal = self.try_write(table, &batch).await?;
         if let Some((_, RefusalKind::NoRange)) = refusal
-            && let Some(mut table) = self.refresh().await?
+            && let Some(table) = self.refresh().await?
         {
-            // A crash may have cut the table's creation short.
-            if self.settings.config.create_table && self.settings.config.layout.range_column.is_some() {
-                let stored = table.definition();
-                let wanted = Definition {
-                    partitioning: self.settings.config.layout.partitioning(stored.key())?,
-                    ..stored.clone()
-                };
-                let missing = mirror::new_ranges(stored, &wanted);
-                table = self.alter_table(table, &missing).await?;
-            }
+            let table = self.add_ranges(table, &batch).await?;
             refusal = self.try_write(table, &batch).await?;
         }
-        refusal.map_or(Ok(()), |(error, _)| Err(error))
+        match refusal {
+            Some((error, _)) => Err(error),
+            None if self.unswept.is_due() => self.sweep().await,
+            None => Ok(()),
+        }
     }
 
     async fn alter(&mut self, change: &TableChange) -> Result<bool> {
@@ -262,10 +277,13 @@ impl Writer for KuduWriter {
         self.alter_table(table, &alterations).await.map(|_| true)
     }
 
-    /// The session also sends its buffer by itself, so its count is fetched here.
     async fn tick(&mut self) -> Result<Option<Instant>> {
+        if self.unswept.is_due() {
+            self.sweep().await?;
+        }
+        // The session also sends its buffer by itself, so its count is fetched here.
         self.flushes.fetch_add(self.session.as_mut().map_or(0, Session::take_flushes), Relaxed);
-        Ok(None)
+        Ok(self.unswept.due)
     }
 
     async fn failure(&mut self) -> Error {
@@ -281,7 +299,7 @@ impl Writer for KuduWriter {
     }
 
     fn buffered_bytes(&self) -> usize {
-        self.session.as_ref().map_or(0, Session::buffered_bytes)
+        self.session.as_ref().map_or(0, Session::buffered_bytes) + self.unswept.bytes
     }
 
     fn limit_memory(&mut self, memory_bytes: usize) {
@@ -289,13 +307,13 @@ impl Writer for KuduWriter {
     }
 
     async fn spill(&mut self) -> Result<()> {
-        self.flush().await
+        self.sweep().await
     }
 
     async fn commit(&mut self, position: Buffered) -> Result<Durable> {
         self.obstacle.take_if(|_| position.position().cursors.is_empty());
         self.check_obstacle()?;
-        self.flush().await?;
+        self.sweep().await?;
         self.splits.clear();
         // With a new snapshot the source forgets its former names, so the columns that stay become the table's own.
         if self.position.cursors.is_empty() && !position.position().cursors.is_empty() {
