@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
-use anabranch_api::{Error, Result, lock, types};
+use anabranch_api::{Result, lock, types};
 use arrow_array::{ArrayRef, BinaryArray, BooleanArray, NullArray, StringArray, new_null_array};
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::DataType;
@@ -51,10 +51,7 @@ impl Binder<'_> {
                 let source = Source::Input { index, name: name.as_str().into() };
                 return Ok(Plan::new(self.types[index].clone(), &node.span, source));
             }
-            Kind::Text(None) => {
-                let step = |_: &mut Batch, _: &BooleanBuffer| Err(Error::internal("a literal was never resolved"));
-                return Ok(Plan::new(DataType::Utf8, &node.span, Source::Computed(Arc::new(step))));
-            }
+            Kind::Text(None) => return Ok(Plan::new(DataType::Utf8, &node.span, Source::Unresolved)),
             Kind::Text(Some(text)) => Arc::new(StringArray::from(vec![text.as_str()])),
             Kind::Bytes(bytes) => Arc::new(BinaryArray::from(vec![bytes.as_slice()])),
             Kind::Boolean(value) => Arc::new(BooleanArray::from(vec![*value])),
@@ -197,6 +194,11 @@ impl<'a> Call<'a> {
         Ok(Plan::nulls(&DataType::Null, &self.span))
     }
 
+    /// The result of a call that needs the value of an unresolved argument.
+    pub(crate) fn unresolved(self, data_type: DataType) -> Planned {
+        Ok(Plan::new(data_type, &self.span, Source::Unresolved))
+    }
+
     /// Prepares a string argument such as a pattern: now if it is a constant, and otherwise as rows come.
     pub(crate) fn setting<T>(
         &self,
@@ -278,8 +280,11 @@ impl<'a> Call<'a> {
     fn finish(self, data_type: DataType, source: Source) -> Planned {
         let steps = self.args.iter().fold(1, |steps: usize, arg| steps.saturating_add(arg.steps));
         let plan = Plan { steps, ..Plan::new(data_type, &self.span, source) };
-        if self.args.iter().any(|arg| arg.as_constant().is_none()) {
+        if self.args.iter().any(|arg| arg.as_constant().is_none() && !arg.is_unresolved()) {
             return Ok(plan);
+        }
+        if self.args.iter().any(Plan::is_unresolved) {
+            return self.unresolved(plan.data_type);
         }
         let folded = plan.run(&[], 1).map_err(|error| self.fault(error.message()))?;
         match folded.failures.first() {

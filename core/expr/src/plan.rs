@@ -39,6 +39,8 @@ pub(crate) enum Source {
     },
     /// An array of one value.
     Constant(ArrayRef),
+    /// A constant that is not known now, since it comes from a literal that was not resolved.
+    Unresolved,
     Computed(Arc<Step>),
 }
 
@@ -87,6 +89,10 @@ impl Plan {
         Reader::new(value, true).exact(0).ok()
     }
 
+    pub(crate) fn is_unresolved(&self) -> bool {
+        matches!(self.source, Source::Unresolved)
+    }
+
     pub(crate) fn is_untyped(&self) -> bool {
         self.data_type == DataType::Null
     }
@@ -106,6 +112,7 @@ impl Plan {
         Ok(match &self.source {
             Source::Input { index, .. } => Column { array: batch.inputs[*index].clone(), is_constant: false },
             Source::Constant(value) => Column { array: value.clone(), is_constant: true },
+            Source::Unresolved => return Err(Error::internal("a literal of an expression was never resolved")),
             Source::Computed(step) => Column { array: step(batch, active)?, is_constant: false },
         })
     }

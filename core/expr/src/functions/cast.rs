@@ -268,10 +268,11 @@ fn to_exact(call: Call, to: DataType) -> Planned {
 
 /// The zone in which a string's offset is read. A constant without an offset needs none.
 pub(super) fn zone_for_offsets(call: &Call) -> TimeZone {
-    match call.args[0].constant_text().map(Written::parse) {
-        Some(Ok(Written { offset: None, .. })) => TimeZone::UTC,
-        _ => call.zone(),
-    }
+    if constant_has_offset(call) == Some(false) { TimeZone::UTC } else { call.zone() }
+}
+
+fn constant_has_offset(call: &Call) -> Option<bool> {
+    Some(Written::parse(call.args[0].constant_text()?).ok()?.offset.is_some())
 }
 
 fn text_to_time(call: Call, target: &Target) -> Planned {
@@ -280,7 +281,7 @@ fn text_to_time(call: Call, target: &Target) -> Planned {
         return call.time(to, digits, |args| calendar::parse_time_of_day(args.text(0)?));
     }
     if calendar::is_instant(&to) {
-        let zone = call.zone();
+        let zone = if constant_has_offset(&call) == Some(true) { TimeZone::UTC } else { call.zone() };
         return call.time(to, digits, move |args| Written::parse(args.text(0)?)?.instant(&zone, Overlap::Earlier));
     }
     let zone = zone_for_offsets(&call);

@@ -156,7 +156,8 @@ enum Keys {
 impl Keys {
     /// Casts the arguments so that all can be compared.
     fn of(call: &mut Call) -> Result<Vec<Self>, Fault> {
-        let common = common_target(call)?;
+        // A string keeps its part of a second, even beside a timestamp that has none.
+        let common = common_target(call)?.with_digits(6);
         let scale = call.args.iter().map(|arg| number::scale(&arg.data_type)).max().unwrap_or(0);
         let mut keys = Vec::new();
         for position in 0..call.args.len() {

@@ -1,5 +1,6 @@
 //! Hashes, hexadecimal and Base64.
 
+use arrow_schema::DataType;
 use base64::Engine;
 use base64::engine::general_purpose::{STANDARD, STANDARD_PAD_INDIFFERENT};
 use md5::{Digest, Md5};
@@ -65,6 +66,7 @@ pub(super) fn sha2(mut call: Call) -> Planned {
         Some(256) => &digest::SHA256,
         Some(384) => &digest::SHA384,
         Some(512) => &digest::SHA512,
+        _ if call.args[1].is_unresolved() => return call.unresolved(DataType::Utf8),
         _ => return Err(call.fault_at(1, "the length must be written as 256, 384 or 512")),
     };
     hash(call, algorithm)

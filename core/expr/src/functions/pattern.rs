@@ -1,5 +1,6 @@
 //! LIKE and regular expressions.
 
+use arrow_schema::DataType;
 use regex::Regex;
 
 use super::java_regex;
@@ -15,6 +16,7 @@ pub(super) fn like(mut call: Call) -> Planned {
     let escape = match call.args.get(2).map(|escape| escape.constant_text().map(str::parse::<char>)) {
         None => None,
         Some(Some(Ok(escape))) => Some(escape),
+        Some(_) if call.args[2].is_unresolved() => return call.unresolved(DataType::Boolean),
         Some(_) => return Err(call.fault_at(2, "ESCAPE needs a literal of one character")),
     };
     let pattern = call.setting(1, move |pattern| like_regex(pattern, escape))?;

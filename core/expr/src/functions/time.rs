@@ -256,6 +256,9 @@ fn whole_months(earlier: i128, later: i128) -> Row<i128> {
 /// TO_TIMESTAMP_LTZ, whose second argument says how many digits of the number lie after the second.
 pub(super) fn from_epoch(mut call: Call) -> Planned {
     call.expect(&[Number, Integer])?;
+    if call.args[1].is_unresolved() {
+        return call.unresolved(DataType::Null);
+    }
     let Some(given @ (0 | 3 | 6 | 9)) = call.args[1].constant_integer() else {
         return Err(call.fault_at(1, "the precision must be written as 0, 3, 6 or 9"));
     };

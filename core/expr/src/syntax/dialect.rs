@@ -30,6 +30,11 @@ impl Dialect for Flink {
         char == '`'
     }
 
+    /// After an error within these, the parser would take the keyword for a column and blame what follows it.
+    fn is_reserved_for_identifier(&self, keyword: Keyword) -> bool {
+        matches!(keyword, Keyword::CASE | Keyword::NOT | Keyword::INTERVAL | Keyword::TRIM)
+    }
+
     fn allow_extract_custom(&self) -> bool {
         true
     }
