@@ -13,6 +13,8 @@ mod number;
 mod plan;
 mod rows;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod tree;
 
 use std::cell::Cell;

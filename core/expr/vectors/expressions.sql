@@ -1,0 +1,915 @@
+-- Literals and names
+1
+-2147483648
+2147483648
+9223372036854775807
+9223372036854775808
+1.50
+0.05
+.5
+0.0
+007.10
+1e3
+-1.5E-2
+'it''s'
+'a\nb'
+TRUE
+x'0aFF'
+DATE '2024-02-29'
+TIME '10:00:00'
+TIME '10:00:00.123'
+TIMESTAMP '2024-05-01 10:00:00'
+TIMESTAMP '2024-05-01 10:00:00.1234'
+DATE '2023-02-29'
+`Odd Name` + 1
+I + 1
+CAST(NULL AS INT)
+1 + 2 * 3 - 4 / 2
+-n * -n
+'a' || 'b' = 'ab'
+
+-- Comparisons and logic
+i = n
+i <> n
+i < n
+i >= n
+d = f
+d <> f
+d < f
+d >= f
+s = u
+s <> u
+s < u
+s >= u
+m = w
+m <> w
+m < w
+m >= w
+i <= l
+i > m
+l = d
+m = 12.35
+m < d
+f = 0.1
+d = 0.1
+f = 0
+d = d
+d <> d
+i = 7.0
+t < 1000
+w > l
+b = c
+b < c
+y = x'61'
+y < x'61'
+s <> 'hello world'
+s = '  padded'
+s > 'a'
+ts = us
+ts < ns
+ts > dt
+dt = ts
+z < ts
+z = ts
+z > dt
+tm > TIME '10:00:00'
+dt >= DATE '2024-01-31'
+dt = '2024-05-01'
+ts > '2024-01-31 00:00:00'
+ts >= '2024-01-31'
+z >= '2024-03-10 03:00:00'
+ts < TIMESTAMP '1970-01-01 00:00:00'
+z < TIMESTAMP '2024-05-01 00:00:00'
+ts > txt
+num = 42
+i = '7'
+i > '7'
+b = 1
+b = 'true'
+dt = 1
+i = NULL
+b AND c
+b OR c
+NOT b
+b AND c OR NOT b
+NOT b = c
+b AND NULL
+b OR i > 0 OR c
+i AND b
+b IS TRUE
+b IS NOT TRUE
+b IS FALSE
+b IS NOT FALSE
+b IS UNKNOWN
+b IS NOT UNKNOWN
+s IS NULL
+r IS NOT NULL
+arr IS NULL
+i + n IS NULL
+i IS DISTINCT FROM n
+b IS NOT DISTINCT FROM c
+s IS DISTINCT FROM u AND b
+m IS DISTINCT FROM i
+i BETWEEN -7 AND 15
+i NOT BETWEEN n AND 15
+m BETWEEN 0 AND 12.35
+s BETWEEN 'a' AND 'i'
+dt BETWEEN '2024-01-01' AND '2024-05-01'
+i BETWEEN 15 AND -7
+i IN (7, 15, 42)
+i NOT IN (7, 15)
+i IN (7, NULL)
+i NOT IN (7, NULL)
+i IN (n, h, 42)
+s IN ('', 'hello world')
+u NOT IN ('o', 'line')
+m IN (2.5, 42)
+t IN (1, 1000)
+d IN (0.1, 2.5)
+dt IN (DATE '2024-05-01', DATE '1970-01-01')
+dt IN ('2024-05-01', '1970-01-01')
+i IN (7.0, 15.5)
+CASE WHEN b THEN 'yes' WHEN c THEN 'perhaps' END
+CASE WHEN b THEN i ELSE l END
+CASE WHEN b THEN i ELSE m END
+CASE WHEN b THEN m ELSE d END
+CASE WHEN b THEN i ELSE f END
+CASE WHEN b THEN m ELSE w END
+CASE WHEN b THEN ts ELSE us END
+CASE WHEN b THEN dt ELSE ts END
+CASE WHEN b THEN z ELSE ts END
+CASE WHEN b THEN i ELSE s END
+CASE WHEN b THEN NULL ELSE 1.5 END
+CASE n WHEN 2 THEN 'two' WHEN 3 THEN 'three' ELSE 'other' END
+CASE u WHEN 'o' THEN 1 WHEN '' THEN 2 END
+CASE WHEN n = 0 THEN 0 ELSE 100 / n END
+n <> 0 AND 100 / n > 20
+n = 0 OR 100 / n > 20
+IF(b, i, n)
+IF(b, 'a', 'long')
+IF(b, s, u)
+IF(b, m, 0)
+IF(b, i, l)
+IF(n = 0, 0, 100 / n)
+IFNULL(i, 0)
+IFNULL(s, 'none')
+IFNULL(m, 0)
+IFNULL(n, l)
+NULLIF(i, 7)
+NULLIF(s, '')
+NULLIF(m, 0)
+NULLIF(i, l)
+COALESCE(n, i, 0)
+COALESCE(u, s, '-')
+COALESCE(m, 0)
+COALESCE(n, m)
+COALESCE(n, d)
+COALESCE(ts, TIMESTAMP '2000-01-01 00:00:00')
+COALESCE(dt, '2000-01-01')
+COALESCE(i, 100 / n)
+COALESCE(w, l)
+GREATEST(i, n)
+LEAST(i, n, 3)
+GREATEST(i, m)
+GREATEST(d, f)
+LEAST(d, 0)
+GREATEST(s, u)
+LEAST(ts, us)
+GREATEST(dt, DATE '2000-01-01')
+
+-- Arithmetic
+t + t
+h + t
+i + n
+l + n
+m + m
+m + n
+w + m
+w + w
+l + m
+d + n
+f + f
+m + f
+i + 1.5
+t - t
+h - t
+i - n
+l - n
+m - m
+m - n
+w - m
+w - w
+l - m
+d - n
+f - f
+m - f
+i - 1.5
+t * t
+h * t
+i * n
+l * n
+m * m
+m * n
+w * m
+w * w
+l * m
+d * n
+f * f
+m * f
+i * 1.5
+t / t
+h / t
+i / n
+l / n
+m / m
+m / n
+w / m
+w / w
+l / m
+d / n
+f / f
+m / f
+i / 1.5
+t % t
+h % t
+i % n
+l % n
+m % m
+m % n
+w % m
+w % w
+l % m
+d % n
+f % f
+m % f
+i % 1.5
+m * 100
+m / 100
+l / 1000
+i / 100.0
+f + l
+f * d
++i
+num + 1
+b + 1
+MOD(i, n)
+MOD(l, 10)
+MOD(i, l)
+MOD(m, 3)
+MOD(w, m)
+MOD(d, 2)
+-t
+-i
+-l
+-m
+-w
+-f
+-d
+ABS(t)
+ABS(i)
+ABS(l)
+ABS(m)
+ABS(w)
+ABS(f)
+ABS(d)
+FLOOR(t)
+FLOOR(i)
+FLOOR(l)
+FLOOR(m)
+FLOOR(w)
+FLOOR(f)
+FLOOR(d)
+CEIL(t)
+CEIL(i)
+CEIL(l)
+CEIL(m)
+CEIL(w)
+CEIL(f)
+CEIL(d)
+ROUND(t)
+ROUND(i)
+ROUND(l)
+ROUND(m)
+ROUND(w)
+ROUND(f)
+ROUND(d)
+ROUND(t, 1)
+ROUND(i, 1)
+ROUND(l, 1)
+ROUND(m, 1)
+ROUND(w, 1)
+ROUND(f, 1)
+ROUND(d, 1)
+ROUND(t, -1)
+ROUND(i, -1)
+ROUND(l, -1)
+ROUND(m, -1)
+ROUND(w, -1)
+ROUND(f, -1)
+ROUND(d, -1)
+TRUNCATE(t)
+TRUNCATE(i)
+TRUNCATE(l)
+TRUNCATE(m)
+TRUNCATE(w)
+TRUNCATE(f)
+TRUNCATE(d)
+TRUNCATE(t, 1)
+TRUNCATE(i, 1)
+TRUNCATE(l, 1)
+TRUNCATE(m, 1)
+TRUNCATE(w, 1)
+TRUNCATE(f, 1)
+TRUNCATE(d, 1)
+TRUNCATE(t, -1)
+TRUNCATE(i, -1)
+TRUNCATE(l, -1)
+TRUNCATE(m, -1)
+TRUNCATE(w, -1)
+TRUNCATE(f, -1)
+TRUNCATE(d, -1)
+SIGN(t)
+SIGN(i)
+SIGN(l)
+SIGN(m)
+SIGN(w)
+SIGN(f)
+SIGN(d)
+CEILING(m)
+ROUND(m, 5)
+ROUND(d, 2)
+ROUND(i, n)
+ROUND(d, n)
+ROUND(m, n)
+ROUND(m, -12)
+POWER(n, 2)
+SQRT(m)
+
+-- Casts
+CAST(b AS STRING)
+CAST(t AS STRING)
+CAST(l AS STRING)
+CAST(f AS STRING)
+CAST(d AS STRING)
+CAST(m AS STRING)
+CAST(w AS STRING)
+CAST(y AS STRING)
+CAST(dt AS STRING)
+CAST(tm AS STRING)
+CAST(ts AS STRING)
+CAST(us AS STRING)
+CAST(ns AS STRING)
+CAST(z AS STRING)
+CAST(arr AS STRING)
+CAST(b AS INT)
+CAST(l AS INT)
+CAST(f AS INT)
+CAST(d AS INT)
+CAST(m AS INT)
+CAST(w AS INT)
+CAST(num AS INT)
+CAST(b AS DECIMAL(5,1))
+CAST(l AS DECIMAL(5,1))
+CAST(f AS DECIMAL(5,1))
+CAST(d AS DECIMAL(5,1))
+CAST(m AS DECIMAL(5,1))
+CAST(w AS DECIMAL(5,1))
+CAST(num AS DECIMAL(5,1))
+CAST(b AS DOUBLE)
+CAST(l AS DOUBLE)
+CAST(f AS DOUBLE)
+CAST(d AS DOUBLE)
+CAST(m AS DOUBLE)
+CAST(w AS DOUBLE)
+CAST(num AS DOUBLE)
+CAST(b AS BOOLEAN)
+CAST(l AS BOOLEAN)
+CAST(f AS BOOLEAN)
+CAST(d AS BOOLEAN)
+CAST(m AS BOOLEAN)
+CAST(w AS BOOLEAN)
+CAST(num AS BOOLEAN)
+CAST(i AS TINYINT)
+CAST(d AS TINYINT)
+CAST(w AS TINYINT)
+CAST(num AS TINYINT)
+CAST(i AS BIGINT)
+CAST(d AS BIGINT)
+CAST(w AS BIGINT)
+CAST(num AS BIGINT)
+CAST(i AS FLOAT)
+CAST(d AS FLOAT)
+CAST(w AS FLOAT)
+CAST(num AS FLOAT)
+CAST(i AS DECIMAL(38,18))
+CAST(d AS DECIMAL(38,18))
+CAST(w AS DECIMAL(38,18))
+CAST(num AS DECIMAL(38,18))
+TRY_CAST(i AS INT)
+TRY_CAST(d AS INT)
+TRY_CAST(w AS INT)
+TRY_CAST(num AS INT)
+CAST(txt AS DATE)
+CAST(iso AS DATE)
+CAST(dt AS DATE)
+CAST(ts AS DATE)
+CAST(us AS DATE)
+CAST(z AS DATE)
+CAST(l AS DATE)
+CAST(txt AS TIMESTAMP(3))
+CAST(iso AS TIMESTAMP(3))
+CAST(dt AS TIMESTAMP(3))
+CAST(ts AS TIMESTAMP(3))
+CAST(us AS TIMESTAMP(3))
+CAST(z AS TIMESTAMP(3))
+CAST(l AS TIMESTAMP(3))
+CAST(txt AS TIMESTAMP_LTZ(3))
+CAST(iso AS TIMESTAMP_LTZ(3))
+CAST(dt AS TIMESTAMP_LTZ(3))
+CAST(ts AS TIMESTAMP_LTZ(3))
+CAST(us AS TIMESTAMP_LTZ(3))
+CAST(z AS TIMESTAMP_LTZ(3))
+CAST(l AS TIMESTAMP_LTZ(3))
+CAST(ts AS TIME(3))
+CAST(us AS TIME(3))
+CAST(z AS TIME(3))
+CAST(flag AS BOOLEAN)
+TRY_CAST(flag AS BOOLEAN)
+TRY_CAST(txt AS DATE)
+TRY_CAST(txt AS TIMESTAMP)
+TRY_CAST(num AS DECIMAL(5,2))
+TRY_CAST(100 / n AS STRING)
+CAST(s AS BYTES)
+CAST(s AS VARCHAR(3))
+CAST(u AS CHAR(3))
+CAST(i AS VARCHAR(2))
+CAST(s AS VARCHAR)
+CAST(y AS VARBINARY(2))
+CAST(y AS BINARY(2))
+CAST(m AS DECIMAL)
+CAST(i AS SMALLINT)
+CAST(i AS INTEGER)
+CAST(ts AS TIMESTAMP(0))
+CAST(ns AS TIMESTAMP)
+CAST(ns AS TIMESTAMP(4))
+CAST(ts AS TIMESTAMP(9))
+CAST(CAST(ts AS TIMESTAMP(0)) AS STRING)
+CAST(CAST(us AS TIMESTAMP(4)) AS STRING)
+CAST(ts AS TIMESTAMP(3) WITH LOCAL TIME ZONE)
+CAST(us AS TIMESTAMP_LTZ)
+CAST(ts AS TIME)
+CAST('10:20:30' AS TIME)
+CAST(CAST(tm AS STRING) AS TIME(3))
+CAST(tm AS TIMESTAMP(3))
+CAST(ts AS BIGINT)
+CAST(dt AS INT)
+CAST(TIMESTAMP '2024-05-01 10:00:00' AS STRING)
+CAST(CAST(d AS STRING) AS DOUBLE)
+CAST(CAST(w AS STRING) AS DECIMAL(38,10))
+
+-- Strings
+UPPER(s)
+LOWER(s)
+TRIM(s)
+LTRIM(s)
+RTRIM(s)
+CHAR_LENGTH(s)
+CHARACTER_LENGTH(s)
+REVERSE(s)
+INITCAP(s)
+TO_BASE64(s)
+HEX(s)
+ASCII(s)
+MD5(s)
+SHA1(s)
+SHA256(s)
+SHA384(s)
+SHA512(s)
+s || u
+s || '-' || u
+s || i
+CONCAT(s, u)
+CONCAT(s)
+CONCAT(u, i)
+CONCAT_WS('-', s, u, 'z')
+CONCAT_WS(u, 'a', s)
+UPPER(i)
+TRIM(BOTH 'd' FROM s)
+TRIM(LEADING FROM s)
+TRIM(TRAILING ' ' FROM s)
+TRIM(LEADING 'eh' FROM s)
+TRIM(u FROM s)
+SUBSTRING(s FROM 2)
+SUBSTRING(s FROM 2 FOR 3)
+SUBSTRING(s, n)
+SUBSTRING(s, n, 2)
+SUBSTRING(s, 2, n)
+SUBSTR(s, 0, 3)
+SUBSTR(s, -3)
+SUBSTR(s, -30, 25)
+SUBSTR(s, i, i)
+LEFT(s, n)
+RIGHT(s, n)
+LEFT(s, 2)
+RIGHT(s, 2)
+RIGHT(s, 100)
+POSITION(u IN s)
+POSITION('c' IN s)
+LOCATE(u, s)
+LOCATE('l', s, n)
+LOCATE('c', s, 2)
+LOCATE('', s, n)
+INSTR(s, u)
+INSTR(s, 'c')
+REPLACE(s, u, '<>')
+REPLACE(s, 'l', '')
+REPLACE(s, '.', '$1')
+OVERLAY(s PLACING 'XY' FROM 2)
+OVERLAY(s PLACING 'XY' FROM n FOR 3)
+OVERLAY(s PLACING u FROM 2 FOR n)
+OVERLAY(s PLACING '***' FROM 9 FOR 2)
+LPAD(s, 12, '*')
+RPAD(s, 12, 'ab')
+LPAD(s, n, 'xyz')
+RPAD(s, n, u)
+LPAD(s, 12, '')
+LPAD(CAST(n AS STRING), 4, '0')
+REPEAT(u, n)
+REPEAT('ab', 2)
+SPLIT_INDEX(s, ',', 2)
+SPLIT_INDEX(s, ',', 0)
+SPLIT_INDEX(s, u, 1)
+SPLIT_INDEX(s, 'l', n)
+SPLIT_INDEX(s, '@', 1)
+SPLIT_INDEX(s, 'll', 1)
+SPLIT_INDEX(s, '', 0)
+HEX(l)
+HEX(i)
+TO_BASE64(y)
+FROM_BASE64(TO_BASE64(s))
+FROM_BASE64(flag)
+CHR(i)
+CHR(h)
+SHA2(s, 256)
+SHA2(s, 384)
+SHA2(s, 512)
+SHA2(s, 224)
+SHA224(s)
+SHA2(s, 100)
+SHA256(i)
+SHA256(y)
+SHA256(CAST(m AS STRING))
+
+-- Patterns
+s LIKE 'h%'
+s LIKE '%l%'
+s NOT LIKE '%c'
+s LIKE ''
+s LIKE '%'
+s LIKE 'a_b_c'
+s LIKE 'line1_line2%'
+s LIKE 'H%'
+s LIKE '%.%'
+s LIKE '%\y'
+s LIKE '100\%%'
+s LIKE '100!%!_%' ESCAPE '!'
+s LIKE '100\%%' ESCAPE '\'
+s LIKE 'a!b' ESCAPE '!'
+s LIKE '%' || u || '%'
+s LIKE '%[a]%'
+i LIKE '1%'
+REGEXP(s, 'l+o')
+REGEXP(s, '^\w+ \w+$')
+REGEXP(s, '')
+REGEXP(s, '(?i)HELLO')
+REGEXP(s, '(?i)STRAßE οδοσ')
+REGEXP(s, '1.l')
+REGEXP(s, '(?s)1.l')
+REGEXP(s, '(?m)^line2')
+REGEXP(s, u)
+REGEXP(s, '(')
+REGEXP(s, 'l(?=o)')
+REGEXP(s, '(l)\1')
+REGEXP(s, 'l++o')
+REGEXP(s || CHR(10), 'world$')
+REGEXP_EXTRACT(s, '(\w+)@(.+)', 2)
+REGEXP_EXTRACT(s, '\d+')
+REGEXP_EXTRACT(s, '(\w)(x)?', 2)
+REGEXP_EXTRACT(s, '(\w)(\w)', n)
+REGEXP_EXTRACT(s, '(a)', 2)
+REGEXP_EXTRACT(s, '(?<first>[a-z]+?)l', 1)
+REGEXP_EXTRACT(s, '^.{2}', 0)
+REGEXP_REPLACE(s, '\d', '#')
+REGEXP_REPLACE(s, '\D', '#')
+REGEXP_REPLACE(s, '\w', '#')
+REGEXP_REPLACE(s, '\W', '#')
+REGEXP_REPLACE(s, '\s', '#')
+REGEXP_REPLACE(s, '\S', '#')
+REGEXP_REPLACE(s, '\b', '#')
+REGEXP_REPLACE(s, '.', '#')
+REGEXP_REPLACE(s, 'x*', '#')
+REGEXP_REPLACE(s, '[^\d\s]', '#')
+REGEXP_REPLACE(s, '[\w&&[^l]]', '#')
+REGEXP_REPLACE(s, '[a-c.]', '#')
+REGEXP_REPLACE(s, '\p{L}', '#')
+REGEXP_REPLACE(s, '\p{Lu}', '#')
+REGEXP_REPLACE(s, '\p{Alpha}', '#')
+REGEXP_REPLACE(s, '\p{Punct}', '#')
+REGEXP_REPLACE(s, '\P{Alnum}', '#')
+REGEXP_REPLACE(s, '\Q.\E', '#')
+REGEXP_REPLACE(s, '\\', '#')
+REGEXP_REPLACE(s, '\u00e9', '#')
+REGEXP_REPLACE(s, '\x61', '#')
+REGEXP_REPLACE(s, '\h', '#')
+REGEXP_REPLACE(s, '[[:alpha:]]', '#')
+REGEXP_REPLACE(s, '[+--]', '#')
+REGEXP_REPLACE(s, '\@', '#')
+REGEXP_REPLACE(s, '\<', '#')
+REGEXP_REPLACE(s, 'a{1,2}', '#')
+REGEXP_REPLACE(s, '$', '#')
+REGEXP_REPLACE(s, '(l)(o)', '$2$1')
+REGEXP_REPLACE(s, 'l', '\')
+REGEXP_REPLACE(s, 'l', u)
+
+-- Dates and times
+DATE_FORMAT(ts, 'yyyy-MM-dd')
+DATE_FORMAT(us, 'yyyy-MM-dd')
+DATE_FORMAT(z, 'yyyy-MM-dd')
+DATE_FORMAT(dt, 'yyyy-MM-dd')
+DATE_FORMAT(txt, 'yyyy-MM-dd')
+DATE_FORMAT(iso, 'yyyy-MM-dd')
+DATE_FORMAT(ts, 'yyyy/MM/dd HH:mm:ss.SSS')
+DATE_FORMAT(us, 'yyyy/MM/dd HH:mm:ss.SSS')
+DATE_FORMAT(z, 'yyyy/MM/dd HH:mm:ss.SSS')
+DATE_FORMAT(dt, 'yyyy/MM/dd HH:mm:ss.SSS')
+DATE_FORMAT(txt, 'yyyy/MM/dd HH:mm:ss.SSS')
+DATE_FORMAT(iso, 'yyyy/MM/dd HH:mm:ss.SSS')
+DATE_FORMAT(us, 'yyyyMMddHH')
+DATE_FORMAT(us, 'yy-M-d h:m:s a')
+DATE_FORMAT(us, 'EEE, MMM d')
+DATE_FORMAT(us, 'EEEE MMMM')
+DATE_FORMAT(us, 'yyyy-MM-dd''T''HH:mm:ss.SSSSSS')
+DATE_FORMAT(us, 'YYYY-ww')
+DATE_FORMAT(us, 'D')
+DATE_FORMAT(us, 'yyyy-QQ')
+DATE_FORMAT(z, 'HH:mm XXX')
+DATE_FORMAT(ts, 'HH:mm XXX')
+DATE_FORMAT(ts, 'yyyy-bb')
+DATE_FORMAT(l, 'yyyy')
+EXTRACT(YEAR FROM us)
+EXTRACT(QUARTER FROM us)
+EXTRACT(MONTH FROM us)
+EXTRACT(WEEK FROM us)
+EXTRACT(DAY FROM us)
+EXTRACT(DOY FROM us)
+EXTRACT(DOW FROM us)
+EXTRACT(ISODOW FROM us)
+EXTRACT(ISOYEAR FROM us)
+EXTRACT(HOUR FROM us)
+EXTRACT(MINUTE FROM us)
+EXTRACT(SECOND FROM us)
+EXTRACT(MILLISECOND FROM us)
+EXTRACT(MICROSECOND FROM us)
+EXTRACT(NANOSECOND FROM us)
+EXTRACT(EPOCH FROM us)
+EXTRACT(DECADE FROM us)
+EXTRACT(CENTURY FROM us)
+EXTRACT(MILLENNIUM FROM us)
+EXTRACT(YEAR FROM z)
+EXTRACT(QUARTER FROM z)
+EXTRACT(MONTH FROM z)
+EXTRACT(WEEK FROM z)
+EXTRACT(DAY FROM z)
+EXTRACT(DOY FROM z)
+EXTRACT(DOW FROM z)
+EXTRACT(ISODOW FROM z)
+EXTRACT(ISOYEAR FROM z)
+EXTRACT(HOUR FROM z)
+EXTRACT(MINUTE FROM z)
+EXTRACT(SECOND FROM z)
+EXTRACT(MILLISECOND FROM z)
+EXTRACT(MICROSECOND FROM z)
+EXTRACT(NANOSECOND FROM z)
+EXTRACT(EPOCH FROM z)
+EXTRACT(DECADE FROM z)
+EXTRACT(CENTURY FROM z)
+EXTRACT(MILLENNIUM FROM z)
+EXTRACT(YEAR FROM dt)
+EXTRACT(WEEK FROM dt)
+EXTRACT(DOW FROM dt)
+EXTRACT(HOUR FROM dt)
+EXTRACT(EPOCH FROM dt)
+EXTRACT(HOUR FROM tm)
+EXTRACT(SECOND FROM tm)
+EXTRACT(MILLISECOND FROM tm)
+EXTRACT(YEAR FROM tm)
+YEAR(ts)
+QUARTER(ts)
+MONTH(ts)
+WEEK(ts)
+DAYOFYEAR(ts)
+DAYOFMONTH(ts)
+DAYOFWEEK(ts)
+HOUR(ts)
+MINUTE(ts)
+SECOND(ts)
+YEAR(txt)
+YEAR(l)
+LAST_DAY(dt)
+FLOOR(ts TO YEAR)
+FLOOR(ts TO QUARTER)
+FLOOR(ts TO MONTH)
+FLOOR(ts TO WEEK)
+FLOOR(ts TO DAY)
+FLOOR(ts TO HOUR)
+FLOOR(ts TO MINUTE)
+FLOOR(ts TO SECOND)
+CEIL(ts TO YEAR)
+CEIL(ts TO QUARTER)
+CEIL(ts TO MONTH)
+CEIL(ts TO WEEK)
+CEIL(ts TO DAY)
+CEIL(ts TO HOUR)
+CEIL(ts TO MINUTE)
+CEIL(ts TO SECOND)
+FLOOR(z TO YEAR)
+FLOOR(z TO QUARTER)
+FLOOR(z TO MONTH)
+FLOOR(z TO WEEK)
+FLOOR(z TO DAY)
+FLOOR(z TO HOUR)
+FLOOR(z TO MINUTE)
+FLOOR(z TO SECOND)
+CEIL(z TO YEAR)
+CEIL(z TO QUARTER)
+CEIL(z TO MONTH)
+CEIL(z TO WEEK)
+CEIL(z TO DAY)
+CEIL(z TO HOUR)
+CEIL(z TO MINUTE)
+CEIL(z TO SECOND)
+FLOOR(dt TO YEAR)
+FLOOR(dt TO MONTH)
+FLOOR(dt TO WEEK)
+FLOOR(dt TO DAY)
+CEIL(dt TO YEAR)
+CEIL(dt TO MONTH)
+CEIL(dt TO WEEK)
+CEIL(dt TO DAY)
+FLOOR(us TO MILLISECOND)
+FLOOR(us TO DAY)
+CEIL(us TO SECOND)
+FLOOR(tm TO HOUR)
+CEIL(tm TO MINUTE)
+dt + INTERVAL '1' DAY
+ts + INTERVAL '1' DAY
+us + INTERVAL '1' DAY
+z + INTERVAL '1' DAY
+dt - INTERVAL '90' MINUTE
+ts - INTERVAL '90' MINUTE
+us - INTERVAL '90' MINUTE
+z - INTERVAL '90' MINUTE
+dt + INTERVAL '1' MONTH
+ts + INTERVAL '1' MONTH
+us + INTERVAL '1' MONTH
+z + INTERVAL '1' MONTH
+dt - INTERVAL '1' YEAR
+ts - INTERVAL '1' YEAR
+us - INTERVAL '1' YEAR
+z - INTERVAL '1' YEAR
+INTERVAL '2' HOUR + ts
+ts + INTERVAL '-1' DAY
+ts + INTERVAL '1.5' SECOND
+ts + INTERVAL '1 02:03:04.5' DAY TO SECOND
+ts + INTERVAL '1-2' YEAR TO MONTH
+ts + INTERVAL '2:30' HOUR TO MINUTE
+ts + INTERVAL '100' DAY(3)
+ts + INTERVAL '100' DAY
+dt + INTERVAL '24' HOUR
+tm + INTERVAL '2' HOUR
+ts + n * INTERVAL '1' DAY
+ts - us
+dt + 1
+TIMESTAMPADD(YEAR, n, ts)
+TIMESTAMPADD(QUARTER, n, ts)
+TIMESTAMPADD(MONTH, n, ts)
+TIMESTAMPADD(WEEK, n, ts)
+TIMESTAMPADD(DAY, n, ts)
+TIMESTAMPADD(HOUR, n, ts)
+TIMESTAMPADD(MINUTE, n, ts)
+TIMESTAMPADD(SECOND, n, ts)
+TIMESTAMPADD(YEAR, n, dt)
+TIMESTAMPADD(QUARTER, n, dt)
+TIMESTAMPADD(MONTH, n, dt)
+TIMESTAMPADD(WEEK, n, dt)
+TIMESTAMPADD(DAY, n, dt)
+TIMESTAMPADD(HOUR, n, dt)
+TIMESTAMPADD(MINUTE, n, dt)
+TIMESTAMPADD(SECOND, n, dt)
+TIMESTAMPDIFF(YEAR, ts, us)
+TIMESTAMPDIFF(QUARTER, ts, us)
+TIMESTAMPDIFF(MONTH, ts, us)
+TIMESTAMPDIFF(WEEK, ts, us)
+TIMESTAMPDIFF(DAY, ts, us)
+TIMESTAMPDIFF(HOUR, ts, us)
+TIMESTAMPDIFF(MINUTE, ts, us)
+TIMESTAMPDIFF(SECOND, ts, us)
+TIMESTAMPADD(DAY, 1, z)
+TIMESTAMPADD(MONTH, 1, z)
+TIMESTAMPADD(HOUR, n, us)
+TIMESTAMPADD(MINUTE, n, tm)
+TIMESTAMPADD(DAY, n, DATE '1970-01-01')
+TIMESTAMPADD(MILLISECOND, n, ts)
+TIMESTAMPADD(SECOND, e, TIMESTAMP '1970-01-01 00:00:00')
+TIMESTAMPDIFF(DAY, dt, DATE '2024-03-01')
+TIMESTAMPDIFF(MONTH, dt, DATE '2024-02-29')
+TIMESTAMPDIFF(MONTH, DATE '2024-03-31', dt)
+TIMESTAMPDIFF(DAY, dt, ts)
+TIMESTAMPDIFF(HOUR, z, TO_TIMESTAMP_LTZ(e, 0))
+TIMESTAMPDIFF(HOUR, z, ts)
+CONVERT_TZ(txt, 'UTC', 'Asia/Tokyo')
+CONVERT_TZ(txt, 'America/New_York', 'UTC')
+CONVERT_TZ('2024-05-01 10:00:00', 'UTC', zone)
+CONVERT_TZ(txt, 'UTC', 'Nowhere/Land')
+CONVERT_TZ(txt, 'UTC', '+08:00')
+CONVERT_TZ(ts, 'UTC', 'Europe/Berlin')
+TO_DATE(txt)
+TO_DATE(iso)
+TO_DATE(txt, 'yyyy-MM-dd')
+TO_DATE(DATE_FORMAT(ts, 'dd/MM/yyyy'), 'dd/MM/yyyy')
+TO_DATE(DATE_FORMAT(ts, 'yyyyMMdd'), 'yyyyMMdd')
+TO_TIMESTAMP(txt)
+TO_TIMESTAMP(iso)
+TO_TIMESTAMP(txt, 'yyyy-MM-dd HH:mm:ss')
+TO_TIMESTAMP(txt, 'yyyy-MM-dd')
+TO_TIMESTAMP(iso, 'yyyy-MM-dd''T''HH:mm:ss''Z''')
+TO_TIMESTAMP(iso, 'yyyy-MM-dd''T''HH:mm:ssXXX')
+TO_TIMESTAMP(DATE_FORMAT(ts, 'yyyyMMddHHmmss'), 'yyyyMMddHHmmss')
+TO_TIMESTAMP_LTZ(l, 3)
+TO_TIMESTAMP_LTZ(e, 0)
+TO_TIMESTAMP_LTZ(i, 0)
+TO_TIMESTAMP_LTZ(m, 0)
+TO_TIMESTAMP_LTZ(d, 0)
+TO_TIMESTAMP_LTZ(l, 6)
+CAST(TO_TIMESTAMP_LTZ(e, 0) AS DATE)
+FROM_UNIXTIME(e)
+FROM_UNIXTIME(i)
+FROM_UNIXTIME(e, 'yyyy-MM-dd')
+FROM_UNIXTIME(e, 'HH:mm Z')
+FROM_UNIXTIME(m)
+UNIX_TIMESTAMP(txt)
+UNIX_TIMESTAMP(iso)
+UNIX_TIMESTAMP(txt, 'yyyy-MM-dd')
+UNIX_TIMESTAMP(iso, 'yyyy-MM-dd''T''HH:mm:ssXXX')
+UNIX_TIMESTAMP(ts)
+
+-- Nested values and JSON
+r.a
+r.s || '!'
+r.q.x
+r.`a` + 1
+r.nope
+arr[1]
+arr[2]
+arr[n]
+arr[0]
+mp['k']
+mp[u]
+CARDINALITY(arr)
+CARDINALITY(mp)
+COALESCE(mp['k'], 'none')
+s[1]
+JSON_VALUE(js, '$.a')
+JSON_VALUE(js, 'lax $.a')
+JSON_VALUE(js, 'strict $.a')
+JSON_VALUE(js, '$.b.c')
+JSON_VALUE(js, '$.l[1]')
+JSON_VALUE(js, '$.l[-1]')
+JSON_VALUE(js, '$.l[9]')
+JSON_VALUE(js, '$[0].a')
+JSON_VALUE(js, '$[''k y'']')
+JSON_VALUE(js, '$.[''k y'']')
+JSON_VALUE(js, '$')
+JSON_VALUE(js, '$.l[*]')
+JSON_VALUE(js, '$..c')
+JSON_VALUE(js, 'a')
+JSON_VALUE(js, '$.a' RETURNING INTEGER)
+JSON_VALUE(js, '$.a' RETURNING DOUBLE)
+JSON_VALUE(js, '$.a' RETURNING BOOLEAN)
+JSON_VALUE(js, '$.a' RETURNING STRING)
+JSON_VALUE(js, '$.a' RETURNING BIGINT)
+JSON_VALUE(js, '$.a' DEFAULT 'empty' ON EMPTY DEFAULT 'error' ON ERROR)
+JSON_VALUE(js, '$.a' ERROR ON EMPTY)
+JSON_VALUE(js, '$.a' ERROR ON ERROR)
+JSON_VALUE(js, '$.a' NULL ON EMPTY NULL ON ERROR)
+JSON_VALUE(js, 'lax $.a' DEFAULT 'empty' ON EMPTY DEFAULT 'error' ON ERROR)
+JSON_VALUE(js, 'lax $.a' ERROR ON EMPTY)
+JSON_VALUE(js, 'lax $.a' ERROR ON ERROR)
+JSON_VALUE(js, 'lax $.a' NULL ON EMPTY NULL ON ERROR)
+JSON_VALUE(js, 'strict $.a' DEFAULT 'empty' ON EMPTY DEFAULT 'error' ON ERROR)
+JSON_VALUE(js, 'strict $.a' ERROR ON EMPTY)
+JSON_VALUE(js, 'strict $.a' ERROR ON ERROR)
+JSON_VALUE(js, 'strict $.a' NULL ON EMPTY NULL ON ERROR)
+JSON_VALUE(js, 'lax $.l[0]' RETURNING INTEGER DEFAULT -1 ON EMPTY)
+JSON_VALUE(js, 'lax $.b.c' DEFAULT 'empty' ON EMPTY DEFAULT 'error' ON ERROR)
+CAST(JSON_VALUE(js, '$.l[0]') AS INT)
