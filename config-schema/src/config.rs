@@ -9,10 +9,10 @@ use jiff::ZonedDateTime;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Catalog, Code, Diagnostic, Inputs, Origin, Problem, Purpose, Secrets, Section, Setting,
+    Catalog, Code, Diagnostic, Inputs, Origin, Parameter, Problem, Purpose, Secrets, Section, Setting,
     catalog::{NAME, SINKS, TYPE},
     diagnostic::{Document, Finding, Report, Span},
-    expand::{Expander, JobName},
+    expand::{Context, Expander, JobName},
     layers::{Layer, Layers, Merged, Owner, Raw},
     section::ValueReader,
 };
@@ -129,6 +129,11 @@ impl<'a> Config<'a> {
         Some(section)
     }
 
+    /// The entry of `tables` for a table that matches it, whose name `${table}` then gives.
+    pub fn entry_for(&mut self, entry: &str, table: &str) -> Option<Section<'a>> {
+        self.section(&[Owner::Table(entry.into())], Some(table))
+    }
+
     /// A sink's settings for one table. Those in its `tables.<name>` override its own.
     pub fn sink(&mut self, sink: &str, table: &str) -> Option<Section<'a>> {
         self.sink_of_entry(sink, table, table)
@@ -141,6 +146,28 @@ impl<'a> Config<'a> {
         self.section(&[Owner::Sink(sink.into()), for_table(entry), for_table(table)], Some(table))
     }
 
+    /// The settings of [`Group::with_additions_of`](crate::Group::with_additions_of) that a sink has for a table: a section
+    /// for the sink, for the pattern `entry` and for the table, as far as each has any.
+    pub fn sink_additions(&mut self, sink: &str, entry: &str, table: &str) -> Vec<Section<'a>> {
+        let for_table = |table: &str| Owner::SinkTable { sink: sink.into(), table: table.into() };
+        let mut owners = vec![Owner::Sink(sink.into()), for_table(entry), for_table(table)];
+        owners.dedup();
+        owners.retain(|owner| {
+            let written = self.merged.sections.get(owner);
+            written.is_some_and(|written| written.values.values().any(|(parameter, _)| parameter.adds_up))
+        });
+        let read = |owner| self.read(&[owner], Some(table), |parameter| parameter.adds_up, false);
+        owners.into_iter().filter_map(read).collect()
+    }
+
+    /// Expands the references in a literal of the expression at `key`. `None` if one of them has no value.
+    pub fn expand_literal(&mut self, section: &Section<'_>, key: &str, literal: &str) -> Option<String> {
+        let (_, span) = section.written(key)?;
+        let context = Context { folder: &self.report.documents[span.document].folder, table: section.table.as_deref() };
+        let expanded = self.expander.expand(literal, context).ok()?;
+        expanded.unresolved.is_empty().then_some(expanded.text)
+    }
+
     /// The tables that a sink has settings for, and that `tables` matches only with a pattern.
     pub fn unlisted_tables(&self, sink: &str) -> Vec<String> {
         let of_sink = self.merged.sections.keys().filter_map(|owner| match owner {
@@ -151,15 +178,21 @@ impl<'a> Config<'a> {
     }
 
     fn section(&mut self, owners: &[Owner], table: Option<&str>) -> Option<Section<'a>> {
-        let mut section = self.read(owners, table, false)?;
+        let mut section = self.read(owners, table, |parameter| !parameter.adds_up, false)?;
         section.take_missing().into_iter().filter(|_| self.complete).for_each(|finding| self.report.add(finding));
         Some(section)
     }
 
-    fn read(&mut self, owners: &[Owner], table: Option<&str>, is_quiet: bool) -> Option<Section<'a>> {
+    fn read(
+        &mut self,
+        owners: &[Owner],
+        table: Option<&str>,
+        wanted: fn(&Parameter) -> bool,
+        is_quiet: bool,
+    ) -> Option<Section<'a>> {
         let Self { merged, expander, report, purpose, .. } = self;
         let written: Vec<_> = owners.iter().filter_map(|owner| merged.sections.get_key_value(owner)).collect();
-        Section::read(&written, &mut ValueReader { expander, report, purpose: *purpose, table, is_quiet })
+        Section::read(&written, wanted, &mut ValueReader { expander, report, purpose: *purpose, table, is_quiet })
     }
 
     /// Fills the struct that declares a section. A value in error gives way to a default or a stand-in, so that the
@@ -175,17 +208,22 @@ impl<'a> Config<'a> {
         let mut tables = BTreeMap::new();
         for problem in problems {
             let table = problem.table.as_ref().and_then(|name| {
-                let read = || self.read(&[Owner::Table(name.clone())], Some(name), true);
+                let read = || self.read(&[Owner::Table(name.clone())], Some(name), |_| true, true);
                 tables.entry(name.clone()).or_insert_with(read).as_ref()
             });
             let holder = table.unwrap_or(section);
             if !holder.is_unreliable(&problem.key) && !self.may_be_about_stand_in(section, &problem) {
                 let (key, span) = holder.place(&problem.key);
+                let within = problem.within.as_ref().zip(holder.written(&problem.key));
+                let within =
+                    within.and_then(|(within, (text, at))| self.report.documents[at.document].locate(at, text, within));
                 let message = match problem.key.is_empty() || problem.message.contains(&format!("`{}`", problem.key)) {
                     true => problem.message,
                     false => format!("`{}`: {}", problem.key, problem.message),
                 };
-                self.report.add(Finding::error(problem.code, span, key, message).severity(problem.severity));
+                let finding =
+                    Finding::error(problem.code, within.unwrap_or(span), key, message).severity(problem.severity);
+                self.report.add(problem.help.into_iter().fold(finding, Finding::help));
             }
         }
     }
@@ -206,7 +244,11 @@ impl<'a> Config<'a> {
         let sinks = self.sink_names();
         let unlisted: BTreeMap<_, _> = sinks.iter().map(|sink| (sink, self.unlisted_tables(sink))).collect();
         let mut settings_of = |owners: &[Owner], table| -> Vec<_> {
-            self.read(owners, table, true).into_iter().flat_map(|s| s.fields).map(|field| field.setting).collect()
+            self.read(owners, table, |_| true, true)
+                .into_iter()
+                .flat_map(|s| s.fields)
+                .map(|field| field.setting)
+                .collect()
         };
         let mut settings = [settings_of(&[Owner::Job], None), settings_of(&[Owner::Source], None)].concat();
         for table in &tables {

@@ -36,4 +36,4 @@ pub use pattern::{NAME_RULE, is_valid_name, matches_pattern};
 pub use problem::Problem;
 pub use section::{Section, Setting};
 pub use suggest::nearest;
-pub use values::{ByteSize, FilePath, OneOrMany, TimeSpan};
+pub use values::{ByteSize, ExpressionText, FilePath, OneOrMany, TimeSpan};

@@ -1,5 +1,7 @@
 //! What a connector reports about its settings, before it is tied to a file and a line.
 
+use std::ops::Range;
+
 use crate::{Code, Severity};
 
 /// A broken rule, tied to the parameter that should change.
@@ -12,13 +14,17 @@ pub struct Problem {
     /// The parameter in its flat form. Empty for the section as a whole.
     pub key: String,
     pub message: String,
+    /// The bytes of the value that are at fault, if not all are.
+    pub within: Option<Range<usize>>,
+    /// The way out, if the message does not tell it.
+    pub help: Option<Box<str>>,
 }
 
 impl Problem {
     pub fn error(key: impl Into<String>, message: impl Into<String>) -> Self {
         let key = key.into();
         let message = message.into();
-        Self { severity: Severity::Error, code: Code::BrokenRule, table: None, key, message }
+        Self { severity: Severity::Error, code: Code::BrokenRule, table: None, key, message, within: None, help: None }
     }
 
     pub fn warning(key: impl Into<String>, message: impl Into<String>) -> Self {

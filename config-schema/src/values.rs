@@ -20,6 +20,11 @@ pub struct TimeSpan(pub Duration);
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct FilePath(pub PathBuf);
 
+/// An expression as it was written. Its `${...}` stay, so that no value can become part of its syntax:
+/// [`Config::expand_literal`](crate::Config::expand_literal) expands those within a literal.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ExpressionText(pub String);
+
 /// A list that may be written as one value.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct OneOrMany(pub Vec<String>);
@@ -107,6 +112,7 @@ inline_schema!(
     ByteSize => { "type": "integer", KIND_KEYWORD: "size" },
     TimeSpan => { "type": "integer", KIND_KEYWORD: "duration" },
     FilePath => { "type": "string", "minLength": 1, KIND_KEYWORD: "path" },
+    ExpressionText => { "type": "string", KIND_KEYWORD: "expression" },
     OneOrMany => { "type": "array", "items": { "type": "string" } }
 );
 

@@ -13,6 +13,7 @@ use crate::{
 pub(crate) enum Kind {
     Text,
     Path,
+    Expression,
     Boolean,
     Integer,
     Number,
@@ -44,6 +45,7 @@ impl Kind {
             Some("size") => Self::Size,
             Some("duration") => Self::Duration,
             Some("path") => Self::Path,
+            Some("expression") => Self::Expression,
             _ if !choices.is_empty() => Self::Choice(choices),
             _ if has_type("boolean") => Self::Boolean,
             _ if has_type("integer") => Self::Integer,
@@ -69,7 +71,7 @@ impl Kind {
         let word = text.trim();
         let is_among = |words: [&str; 3]| words.iter().any(|other| other.eq_ignore_ascii_case(word));
         match self {
-            Self::Text | Self::Path => Some(text.into()),
+            Self::Text | Self::Path | Self::Expression => Some(text.into()),
             Self::Boolean => (is_among(Self::TRUE) || is_among(Self::FALSE)).then(|| is_among(Self::TRUE).into()),
             Self::Integer => {
                 let digits = word.strip_suffix(".0").unwrap_or(word).replace('_', "");
@@ -104,6 +106,7 @@ impl Kind {
         match self {
             Self::Text => "text".into(),
             Self::Path => "a path".into(),
+            Self::Expression => "a SQL expression".into(),
             Self::Boolean => "`true` or `false`".into(),
             Self::Integer => "a whole number".into(),
             Self::Number => "a number".into(),

@@ -127,6 +127,15 @@ impl Group {
         self
     }
 
+    /// Adds parameters whose values add up over a sink and its `tables`. One that the group has already is left to it.
+    pub fn with_additions_of<T: JsonSchema>(mut self) -> Self {
+        let mut added = Self::of::<T>(self.name).parameters;
+        added.retain(|parameter| self.parameter(&parameter.key).is_none());
+        added.iter_mut().for_each(|parameter| parameter.adds_up = true);
+        self.parameters.append(&mut added);
+        self
+    }
+
     /// Adds the parameters of another struct that have these keys.
     pub fn with_some_of<T: JsonSchema>(mut self, keys: &[&str]) -> Self {
         self.parameters.extend(Self::of::<T>(self.name).parameters.into_iter().filter(|p| keys.contains(&&*p.key)));

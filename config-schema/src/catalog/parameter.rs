@@ -24,6 +24,8 @@ pub struct Parameter {
     /// for those declared with `#[schemars(extend("x-credentials" = true))]`. It must not hold for `columns`, where a
     /// column named `password` has a type like any other.
     pub(super) may_hold_credentials: bool,
+    /// A sink's value for one table does not override its value for all: see [`Config::sink_additions`](crate::Config::sink_additions).
+    pub(crate) adds_up: bool,
 }
 
 impl Parameter {
@@ -46,6 +48,7 @@ impl Parameter {
             required,
             kind,
             may_hold_credentials: schema["x-credentials"] == true,
+            adds_up: false,
             schema,
         }
     }

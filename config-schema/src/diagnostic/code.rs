@@ -35,6 +35,8 @@ codes! {
     UnknownKey = "unknown-key": "A key is not a parameter of its section.",
     MissingKey = "missing-key": "A required parameter or section is not set.",
     InvalidValue = "invalid-value": "A value is not of its parameter's type, or not among its choices.",
+    InvalidExpression = "invalid-expression":
+        "An expression in `filter` or `computed` is malformed, is not supported, or does not suit its columns.",
     OutOfRange = "out-of-range": "A value is outside its parameter's bounds.",
     UnknownProfile = "unknown-profile": "`--profile` names a profile that no file defines.",
     UnknownTable = "unknown-table": "A sink has settings for a table that `tables` does not list.",

@@ -61,6 +61,26 @@ impl Document {
         }
     }
 
+    /// Where the bytes `within` a `value` stand, if it was read from `span`. There it may have quotes, escapes and
+    /// indentation besides its own characters, and a line break for a space.
+    pub(crate) fn locate(&self, span: Span, value: &str, within: &Range<usize>) -> Option<Span> {
+        let mut written = self.text.get(span.start..span.end)?.char_indices();
+        let mut found: Option<Range<usize>> = None;
+        let last = value.trim_end().char_indices().next_back()?.0;
+        // A fault at the end, such as a missing bracket, is shown at the last character.
+        let start = within.start.min(last);
+        for (at, wanted) in value.char_indices().take_while(|(at, _)| *at < within.end.max(start + 1)) {
+            if wanted.is_whitespace() {
+                continue;
+            }
+            let (offset, _) = written.find(|(_, character)| *character == wanted)?;
+            if at >= start {
+                found = Some(found.map_or(offset, |found| found.start)..offset + wanted.len_utf8());
+            }
+        }
+        found.map(|found| Span::new(span.document, span.start + found.start..span.start + found.end))
+    }
+
     /// The nearest offset at or before `offset` at which the text can be cut.
     fn boundary(&self, offset: usize) -> usize {
         (0..=offset.min(self.text.len())).rfind(|&at| self.text.is_char_boundary(at)).unwrap_or(0)

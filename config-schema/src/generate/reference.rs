@@ -156,6 +156,7 @@ fn kind_name(kind: &Kind) -> String {
     match kind {
         Kind::Text => "text".into(),
         Kind::Path => "path".into(),
+        Kind::Expression => "expression".into(),
         Kind::Boolean => "boolean".into(),
         Kind::Integer => "integer".into(),
         Kind::Number => "number".into(),

@@ -32,6 +32,7 @@ pub(crate) struct Field<'c> {
     /// Absent if the value is in error or not known yet.
     value: Option<Value>,
     span: Option<Span>,
+    value_span: Option<Span>,
     pub(crate) setting: Setting,
 }
 
@@ -39,6 +40,8 @@ pub(crate) struct Field<'c> {
 pub struct Section<'c> {
     owner: Owner,
     span: Span,
+    /// What `${table}` stands for.
+    pub(crate) table: Option<String>,
     pub(crate) group: &'c Group,
     pub(crate) fields: Vec<Field<'c>>,
     /// The keys whose value is invalid or unknown. The struct gets a default or a stand-in for them, so a connector's
@@ -47,18 +50,24 @@ pub struct Section<'c> {
 }
 
 impl<'c> Section<'c> {
-    /// `written` holds the section and then, for a sink, its settings for one table.
-    pub(crate) fn read(written: &[(&Owner, &Written<'c>)], reader: &mut ValueReader<'_, '_>) -> Option<Self> {
+    /// `written` holds the section and then, for a sink, its settings for one table. Only the parameters that are
+    /// `wanted` are read.
+    pub(crate) fn read(
+        written: &[(&Owner, &Written<'c>)],
+        wanted: fn(&Parameter) -> bool,
+        reader: &mut ValueReader<'_, '_>,
+    ) -> Option<Self> {
         let &(owner, first) = written.first()?;
         let group = first.group?;
         let unreliable = written.iter().flat_map(|(_, written)| written.unreliable.clone()).collect();
-        let mut section = Self { owner: owner.clone(), span: first.span, group, fields: Vec::new(), unreliable };
+        let table = reader.table.map(str::to_owned);
+        let mut section = Self { owner: owner.clone(), span: first.span, table, group, fields: Vec::new(), unreliable };
         let mut strongest = std::collections::BTreeMap::new();
         for (owner, written) in written {
             strongest.extend(written.values.iter().map(|(key, (parameter, entry))| (key, (*owner, *parameter, entry))));
         }
         for (key, (owner, parameter, entry)) in strongest {
-            if !matches!(entry.value, Raw::Null) {
+            if wanted(parameter) && !matches!(entry.value, Raw::Null) {
                 section.add_entry(owner, key, parameter, entry, reader);
             }
         }
@@ -84,7 +93,8 @@ impl<'c> Section<'c> {
         }
         let origin = reader.report.origin(entry.key.span(), entry.profile.as_deref());
         let setting = Setting { key: owner.key(key), value: reading.shown, origin };
-        self.fields.push(Field { parameter, key: key.into(), value: reading.value, span: Some(entry.span()), setting });
+        let [span, value_span] = [entry.span(), entry.value_span].map(Some);
+        self.fields.push(Field { parameter, key: key.into(), value: reading.value, span, value_span, setting });
     }
 
     fn add_preset_and_defaults(&mut self) {
@@ -103,7 +113,7 @@ impl<'c> Section<'c> {
                 from_preset.or_else(from_default).filter(|_| self.field(key).is_none())
             {
                 let setting = Setting { key: self.owner.key(key), value: shown, origin };
-                self.fields.push(Field { parameter, key: key.clone(), value, span, setting });
+                self.fields.push(Field { parameter, key: key.clone(), value, span, value_span: None, setting });
             }
         }
     }
@@ -150,6 +160,12 @@ impl<'c> Section<'c> {
             Some(field) => (field.setting.key.clone(), field.span.unwrap_or(self.span)),
             None => (self.owner.key(key), self.span),
         }
+    }
+
+    /// The text of a key's value, and where that is written.
+    pub(crate) fn written(&self, key: &str) -> Option<(&str, Span)> {
+        let field = self.field(key)?;
+        field.value.as_ref()?.as_str().zip(field.value_span)
     }
 
     pub(crate) fn is_unreliable(&self, key: &str) -> bool {

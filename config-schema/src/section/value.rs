@@ -117,11 +117,11 @@ impl ValueReader<'_, '_> {
 
     fn text(&mut self, subject: Subject<'_>, kind: &Kind, text: &str, span: Span) -> Reading {
         let folder = self.report.documents[span.document].folder.clone();
-        let Some(expanded) = self.expand(subject, text, span, &folder) else {
+        let Some(expanded) = self.expand(subject, kind, text, span, &folder) else {
             return Reading::failed(without_passwords(text).into());
         };
         let is_plain = expanded.text == expanded.shown;
-        let is_textual = matches!(kind.of_scalar(), Kind::Text | Kind::Path);
+        let is_textual = matches!(kind.of_scalar(), Kind::Text | Kind::Path | Kind::Expression);
         let shown = without_passwords(&expanded.shown);
         self.report.secrets.add_embedded(&expanded.text);
         if subject.is_secret && expanded.unresolved.is_empty() {
@@ -134,6 +134,9 @@ impl ValueReader<'_, '_> {
                 .take(MAX_PARTS)
                 .filter(|_| matches!(kind, Kind::List(_)))
                 .for_each(|item| self.report.secrets.add(item));
+        }
+        if *kind == Kind::Expression {
+            return Reading { value: Some(text.into()), shown: without_passwords(text).into(), is_certain: true };
         }
         if !expanded.unresolved.is_empty() && !is_textual {
             return Reading::failed(shown.into());
@@ -169,7 +172,7 @@ impl ValueReader<'_, '_> {
         Reading { value: Some(value), shown, is_certain }
     }
 
-    fn expand(&mut self, subject: Subject<'_>, text: &str, span: Span, folder: &Path) -> Option<Expanded> {
+    fn expand(&mut self, subject: Subject<'_>, kind: &Kind, text: &str, span: Span, folder: &Path) -> Option<Expanded> {
         let key = subject.key;
         let expanded = self.expander.expand(text, Context { folder, table: self.table }).map_err(|error| {
             self.add(match subject.is_secret {
@@ -179,10 +182,11 @@ impl ValueReader<'_, '_> {
             });
         });
         let expanded = expanded.ok()?;
+        let part = if *kind == Kind::Expression { "that part of " } else { "" };
         for why in &expanded.unresolved {
             self.add(match self.purpose {
                 Purpose::Check => {
-                    (subject.error(Code::UnresolvedReference, span, format!("{why}, so `{key}` is not checked")))
+                    (subject.error(Code::UnresolvedReference, span, format!("{why}, so {part}`{key}` is not checked")))
                         .severity(Severity::Notice)
                 }
                 _ => subject.error(Code::UnresolvedReference, span, format!("`{key}` has no value: {why}")),

@@ -82,7 +82,7 @@ pub(super) fn of(parameter: &Parameter) -> Value {
 fn of_kind(kind: &Kind, own: &Value) -> Value {
     let shared = |name| json!({ "allOf": [reference(name)] });
     let mut schema = match kind {
-        Kind::Text | Kind::Path => shared("text"),
+        Kind::Text | Kind::Path | Kind::Expression => shared("text"),
         Kind::Boolean => shared("boolean"),
         Kind::Integer => shared("integer"),
         Kind::Number => shared("number"),
