@@ -7,7 +7,10 @@ use anabranch_config_schema::{Config, Group, Problem, Section};
 use anabranch_engine::{LaneConfig, Target};
 use serde::Deserialize;
 
-use crate::failure::{Failure, Outcome};
+use crate::{
+    config::SinkShapeConfig,
+    failure::{Failure, Outcome},
+};
 
 /// Set before the command line is read.
 static ALL: OnceLock<Connectors> = OnceLock::new();
@@ -106,13 +109,14 @@ impl SinkConnector {
             group: || {
                 Group::connector::<C>(C::TYPE, "sink")
                     .titled(&format!("{} sink", C::TITLE))
+                    .with_additions_of::<SinkShapeConfig>()
                     .with_parameters_of::<LaneConfig>()
                     .with_presets(C::PRESETS)
                     .with_foreign_options(C::FOREIGN_OPTIONS)
             },
             check: |config, section, job, problems| {
                 let SinkSection::<C> { lanes, sink } = config.parse(section)?;
-                Some(Target { sink: sink.check(job, problems)?, config: lanes, shared_folder: None })
+                Some(Target::new(sink.check(job, problems)?, lanes, job.table))
             },
             advise: |config, section, volumes| Some(config.parse::<SinkSection<C>>(section)?.sink.advise(volumes)),
         }

@@ -49,6 +49,10 @@ pub(super) struct Args {
     /// Limits --resync to this table
     #[arg(long, value_name = "NAME", requires = "resync")]
     table: Option<String>,
+
+    /// Goes on after `computed`, `filter` or `write-as` has changed, and leaves the rows so far as they are
+    #[arg(long)]
+    keep_old_rows: bool,
 }
 
 impl Args {
@@ -109,6 +113,7 @@ impl Args {
         let options = RunOptions {
             once: self.once,
             resync,
+            keeps_old_rows: self.keep_old_rows,
             shard: self.shard,
             shutdown: shutdown.clone(),
             progress: progress.clone(),
@@ -161,7 +166,7 @@ fn summary(progress: &Progress, elapsed: Duration) -> String {
 /// This command line, turned into a `read`.
 fn read_command(lane: &LaneProgress) -> String {
     let mut words: Vec<_> = env::args_os().map(|word| word.to_string_lossy().into_owned()).collect();
-    words.retain(|word| word != "--once" && word != "--resync");
+    words.retain(|word| !["--once", "--resync", "--keep-old-rows"].contains(&word.as_str()));
     if let Some(at) = words.iter().position(|word| word.split('=').next() == Some("--shard")) {
         words.drain(at..if words[at] == "--shard" { at + 2 } else { at + 1 });
     }

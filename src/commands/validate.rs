@@ -9,7 +9,7 @@ use clap::ValueEnum;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
-    config::{ConfigArgs, Footprint, Purpose, Taken},
+    config::{ConfigArgs, Footprint, Purpose, Taken, Targets},
     console::{self, counted},
     failure::{Failure, Outcome},
 };
@@ -70,7 +70,7 @@ impl Args {
             let footprint = Some(checked.footprint).filter(|_| is_compared);
             let claims = match checked.job.filter(|_| self.connect) {
                 Some(mut job) => super::block_on(async {
-                    connect(&mut job, &mut checked.config).await;
+                    connect(&mut job, &mut checked.config, checked.targets.as_ref()).await;
                     let Some(footprint) = footprint else { return Ok(None) };
                     Ok(Some(footprint.claims_as_connected(&job, cluster_id).await))
                 })?,
@@ -100,7 +100,7 @@ impl Args {
 }
 
 /// Checks the source and every sink's tables. Each connector has a time limit, which its tables share.
-async fn connect(job: &mut Job, config: &mut Config<'_>) {
+async fn connect(job: &mut Job, config: &mut Config<'_>, targets: Option<&Targets>) {
     let timed_out = |_| Error::unavailable(format!("no answer within {} seconds", CONNECT_TIMEOUT.as_secs()));
     let problem = |error: Error| {
         let hint = error.hint().map(|hint| format!("; {hint}")).unwrap_or_default();
@@ -134,6 +134,11 @@ async fn connect(job: &mut Job, config: &mut Config<'_>) {
                 let section = config.sink(sink, name);
                 report(config, section, problem(error.context(format!("table `{name}`"))));
             }
+        }
+    }
+    if let Some(targets) = targets.filter(|_| !config.has_errors()) {
+        for (table, columns) in anabranch_engine::sample_columns(job).await {
+            targets.check_with_columns(config, &job.tables[table].spec, &columns);
         }
     }
     for (table, error) in anabranch_engine::check_exclusions(job).await {

@@ -8,12 +8,13 @@ use anabranch_config_schema::{Code, Config, Inputs, Problem};
 use anabranch_engine::{Job, JobTable};
 use anabranch_source_kudu::KuduSourceConfig;
 use anabranch_storage::HdfsLogin;
+use jiff::tz::TimeZone;
 
 use super::{
     clock::Now,
     footprint::{Footprint, Upstream},
     job::JobConfig,
-    kudu_job,
+    kudu_job, shaping,
     targets::{LatePlanner, Targets},
 };
 use crate::{config::catalog::CATALOG, connectors};
@@ -26,24 +27,32 @@ pub(crate) struct Checked {
     pub(crate) source_type: &'static str,
     /// What the job claims, as far as that is known even without `job`. It is meaningless if the config has an error.
     pub(crate) footprint: Footprint,
+    /// Checks the sinks again once the source's columns are known. A flat job has none.
+    pub(crate) targets: Option<Targets>,
 }
 
 impl Checked {
     pub(super) fn new(inputs: Inputs<'_, 'static>, now: Now) -> Self {
         let mut config = Config::load(&CATALOG, inputs);
         let mut footprint = Footprint::default();
-        let job = check_job(&mut config, now, &mut footprint);
+        let mut targets = None;
+        let job = check_job(&mut config, now, &mut footprint, &mut targets);
         let http_address = check_http_address(&mut config);
         let source_type = match config.is_flat_job() {
             true => KuduSourceConfig::TYPE,
             false => job.as_ref().and_then(|_| config.source()).map_or("", |source| source.connector()),
         };
-        Self { job: job.filter(|_| !config.has_errors()), http_address, source_type, config, footprint }
+        Self { job: job.filter(|_| !config.has_errors()), http_address, source_type, config, footprint, targets }
     }
 }
 
 /// Goes on past every failure for as long as there is something left to check.
-fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) -> Option<Job> {
+fn check_job(
+    config: &mut Config<'static>,
+    now: Now,
+    footprint: &mut Footprint,
+    checked_targets: &mut Option<Targets>,
+) -> Option<Job> {
     set_clock(config, now);
     let section = config.job()?;
     if config.is_flat_job() {
@@ -69,12 +78,14 @@ fn check_job(config: &mut Config<'static>, now: Now, footprint: &mut Footprint) 
     }
     config.report(&section, of_login);
 
-    let entries: Vec<_> = config.table_names().iter().filter_map(|name| check_table(config, name)).collect();
+    let zone = settings.as_ref().map_or(TimeZone::UTC, JobConfig::zone);
+    let entries: Vec<_> = config.table_names().iter().filter_map(|name| check_table(config, name, &zone)).collect();
     let group = settings.as_ref().and_then(|settings| settings.cluster.group.as_deref());
     let memory_limit_bytes = settings.as_ref().map_or(usize::MAX, JobConfig::memory_limit_bytes);
     let sinks = config.sink_names().len();
     let source = check_source(config, &SourceContext { job_name, group, tables: &entries, memory_limit_bytes, sinks });
     let mut targets = Targets::new(state.clone(), settings.as_ref(), source.as_deref());
+    *checked_targets = Some(targets.clone());
     let mut tables = Vec::new();
     let mut wanted = Vec::new();
     for spec in &entries {
@@ -157,12 +168,14 @@ fn set_clock(config: &mut Config<'_>, now: Now) -> Option<()> {
     Some(())
 }
 
-fn check_table(config: &mut Config<'_>, name: &str) -> Option<Arc<TableSpec>> {
+fn check_table(config: &mut Config<'_>, name: &str, zone: &TimeZone) -> Option<Arc<TableSpec>> {
     let section = config.table(name)?;
     let mut problems = Vec::new();
-    let table = config.parse::<TableConfig>(&section)?.check(name, &mut problems);
+    let settings = config.parse::<TableConfig>(&section)?;
+    let has_expressions = settings.filter.is_some() || !settings.computed.is_empty();
+    let table = settings.check(name, &mut problems);
     config.report(&section, problems);
-    Some(Arc::new(table))
+    Some(Arc::new(shaping::for_source(config, table, has_expressions, zone)))
 }
 
 fn check_source(config: &mut Config<'_>, job: &SourceContext<'_>) -> Option<Arc<dyn Source>> {

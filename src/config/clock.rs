@@ -1,4 +1,4 @@
-//! The time that date macros start from.
+//! The job's time zone, and the time that date macros start from.
 
 use std::str::FromStr;
 
@@ -29,7 +29,7 @@ impl FromStr for Now {
 impl Now {
     /// The error is a sentence for a diagnostic.
     pub(super) fn in_zone(self, name: &str) -> Result<ZonedDateTime, String> {
-        let zone = time_zone(name.trim())?;
+        let zone = time_zone(name)?;
         match self {
             Self::Instant(instant) => Ok(instant.to_zoned_datetime(zone)),
             Self::Local(time) => {
@@ -39,7 +39,8 @@ impl Now {
     }
 }
 
-fn time_zone(name: &str) -> Result<TimeZone, String> {
+pub(super) fn time_zone(name: &str) -> Result<TimeZone, String> {
+    let name = name.trim();
     // This much works on a machine that has no time zone database.
     if name.eq_ignore_ascii_case("UTC") {
         return Ok(TimeZone::UTC);

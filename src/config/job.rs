@@ -9,10 +9,11 @@ use anabranch_api::{
 use anabranch_client_kerberos::LoginOptions;
 use anabranch_engine::{DeadLetterPolicy, Job, LaneConfig, with_journal};
 use anabranch_storage::DeadLetterFolder;
+use jiff::tz::TimeZone;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::cluster::ClusterConfig;
+use super::{clock::time_zone, cluster::ClusterConfig};
 
 /// A job keeps the tables in its sinks equal to its source.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -75,7 +76,7 @@ pub(crate) struct JobConfig {
     #[schemars(example = &"127.0.0.1:9464")]
     pub(super) http_address: Option<String>,
 
-    /// The zone of date macros: a name from the IANA database, or an offset such as `+08:00`.
+    /// The zone of date macros, and the one in which expressions give an instant its date and time: a name from the IANA database, or an offset such as `+08:00`.
     #[serde(rename = "time-zone", default = "default_time_zone")]
     #[schemars(example = &"Europe/Berlin")]
     pub(super) time_zone: String,
@@ -94,6 +95,11 @@ pub(super) enum OnBadRecord {
 impl JobConfig {
     pub(super) fn lease_term(&self) -> LeaseTerm {
         LeaseTerm { length: self.lease_term.0, is_transferable: self.cluster.group.is_some() }
+    }
+
+    /// An invalid zone is reported when the clock is set.
+    pub(super) fn zone(&self) -> TimeZone {
+        time_zone(&self.time_zone).unwrap_or(TimeZone::UTC)
     }
 
     pub(super) fn memory_limit_bytes(&self) -> usize {

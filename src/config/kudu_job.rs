@@ -240,7 +240,7 @@ impl KuduPlanner {
         let mut of_sink = Vec::new();
         let sink = sink.check(&job, &mut of_sink);
         problems.extend(of_sink.into_iter().map(|problem| under_our_key(problem, "job.sinkMasterAddresses")));
-        Some(Target { sink: sink?, config: self.lanes, shared_folder: Some(state) })
+        Some(Target { shared_folder: Some(state), ..Target::new(sink?, self.lanes, table) })
     }
 }
 

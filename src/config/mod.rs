@@ -8,6 +8,7 @@ mod cluster;
 mod footprint;
 mod job;
 pub(crate) mod kudu_job;
+mod shaping;
 mod targets;
 
 pub(crate) use anabranch_config_schema::Purpose;
@@ -17,4 +18,6 @@ pub(crate) use self::{
     catalog::CATALOG,
     check::Checked,
     footprint::{Footprint, Taken},
+    shaping::SinkShapeConfig,
+    targets::Targets,
 };

@@ -9,20 +9,24 @@ use anabranch_api::{
     DEFAULT_LEASE_TERM, Error, FilePath, LeaseTerm, Location, Result, SinkContext, Source, SourceKind, TableSpec, lock,
 };
 use anabranch_config_schema::{Code, Config, NAME_RULE, Problem, Section, Severity, is_valid_name, matches_pattern};
-use anabranch_engine::{LaneConfig, Planner, Target, lane_folder};
+use anabranch_engine::{LaneConfig, Planner, Target, Transform, WriteAs, lane_folder};
 use anabranch_storage::checkpoint_file;
+use arrow_schema::Schema;
+use jiff::tz::TimeZone;
 
 use super::{
     footprint::{ANY_TABLE, Names, Writer},
     job::JobConfig,
+    shaping::{self, Shaped},
 };
 use crate::connectors;
 
 #[derive(Clone)]
-pub(super) struct Targets {
+pub(crate) struct Targets {
     state: Option<Location>,
     lanes: LaneConfig,
     lease_term: LeaseTerm,
+    zone: TimeZone,
     /// Absent if the source is in error.
     source_kind: Option<SourceKind>,
     /// The sink and the table that write to each target.
@@ -44,6 +48,7 @@ impl Targets {
             state,
             lanes: job.map(|job| job.lanes).unwrap_or_default(),
             lease_term: job.map_or(DEFAULT_LEASE_TERM, JobConfig::lease_term),
+            zone: job.map_or(TimeZone::UTC, JobConfig::zone),
             source_kind: source.map(|source| source.capabilities().kind),
             owners: HashMap::new(),
             writers: Vec::new(),
@@ -105,6 +110,30 @@ impl Targets {
         }
     }
 
+    /// Checks the expressions and the sinks of a table again, with the columns that the source has been seen to have.
+    pub(crate) fn check_with_columns(&self, config: &mut Config<'_>, table: &TableSpec, sampled: &Schema) {
+        for sink in config.sink_names() {
+            if let Some(shaped) = self.shape(config, &sink, table, Some(sampled)) {
+                self.clone().check_shaped(config, &sink, &table.shape.entry, shaped, false);
+            }
+        }
+    }
+
+    fn shape(
+        &self,
+        config: &mut Config<'_>,
+        sink: &str,
+        table: &TableSpec,
+        sampled: Option<&Schema>,
+    ) -> Option<Shaped> {
+        if !table.shape.in_sinks.is_empty() {
+            return shaping::for_sink(config, sink, table, &self.zone, sampled);
+        }
+        let mut table = table.clone();
+        sampled.inspect(|sampled| shaping::add_sampled(&mut table.columns, sampled));
+        Some(Shaped { table, transform: Transform::default() })
+    }
+
     fn check(
         &mut self,
         config: &mut Config<'_>,
@@ -113,15 +142,37 @@ impl Targets {
         table: &TableSpec,
         key_is_pending: bool,
     ) -> Option<Target> {
-        let section = config.sink_of_entry(sink, entry, &table.name)?;
-        let state = self.state.as_ref().map(|state| lane_folder(state, sink, &table.name));
-        let table = Arc::new(table.in_sinks());
+        let shaped = self.shape(config, sink, table, None)?;
+        self.check_shaped(config, sink, entry, shaped, key_is_pending)
+    }
+
+    fn check_shaped(
+        &mut self,
+        config: &mut Config<'_>,
+        sink: &str,
+        entry: &str,
+        Shaped { table: shaped, transform }: Shaped,
+        key_is_pending: bool,
+    ) -> Option<Target> {
+        let section = config.sink_of_entry(sink, entry, &shaped.name)?;
+        let state = self.state.as_ref().map(|state| lane_folder(state, sink, &shaped.name));
+        let is_changelog = transform.write_as == WriteAs::Changelog;
+        if is_changelog
+            && !transform.filters.is_empty()
+            && state.is_none()
+            && (key_is_pending || !shaped.key.is_empty())
+        {
+            let message = "a changelog must remember which rows are within its `filter`, so the job needs `state`, such \
+                           as `state: ./state`";
+            config.report(&section, [Problem::error("", message).with_code(Code::MissingKey)]);
+        }
+        let table = Arc::new(transform.write_as.stored_table(shaped.in_sinks()));
         let source_kind = self.source_kind.unwrap_or(SourceKind::BatchLoad);
         let checkpoint = state.as_ref().map(checkpoint_file);
         let job = SinkContext {
             table: &table,
             source_kind,
-            key_is_pending,
+            key_is_pending: key_is_pending && !is_changelog,
             state: state.as_ref(),
             checkpoint: checkpoint.as_ref(),
             lease_term: self.lease_term,
@@ -133,7 +184,12 @@ impl Targets {
             let first = self.owners.entry(place.clone()).or_insert_with(|| writer.clone());
             config.report(&section, (*first != writer).then(|| same_target(&place, entry, first, &writer)));
         }
-        Some(Target { config: target.config.over(self.lanes), ..target })
+        Some(Target {
+            config: target.config.over(self.lanes),
+            table: shaped.into(),
+            transform: transform.into(),
+            ..target
+        })
     }
 
     /// If the source is in error, reports the problems that the sink has with every kind of source.

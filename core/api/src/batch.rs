@@ -1,17 +1,20 @@
 //! The unit that travels from a source to a sink.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use arrow_array::RecordBatch;
+use arrow_array::{BooleanArray, RecordBatch};
 use arrow_buffer::{BooleanBuffer, ScalarBuffer};
 use arrow_schema::DataType;
 use arrow_select::filter::filter_record_batch;
 
 use crate::{
-    Error, RecordId, Result, Split,
+    Error, Facts, RecordId, Result, Split,
     names::{self, SourceNames},
     types,
 };
+
+/// In a hint, the place for a setting that concerns one table of one sink. The engine puts that place's key there.
+pub const SINKS_ENTRY: &str = "the sink's own entry for the table";
 
 /// What a row of a [`ChangeBatch`] does.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -49,12 +52,14 @@ pub struct ChangeBatch {
     pub split: Split,
     /// The offset of the record that each row came from. One record may give several rows.
     pub offsets: ScalarBuffer<u64>,
+    pub facts: Facts,
 }
 
 impl ChangeBatch {
     /// Whole rows and plain deletes, with an operation and an offset for each.
     pub fn new(rows: RecordBatch, ops: Vec<Op>, split: Split, offsets: ScalarBuffer<u64>) -> Self {
-        Self { rows, ops, unchanged: Vec::new(), moved: Vec::new(), new_keys: Arc::default(), split, offsets }
+        let (unchanged, moved, new_keys, facts) = Default::default();
+        Self { rows, ops, unchanged, moved, new_keys, split, offsets, facts }
     }
 
     /// Deletes these keys, on behalf of the record at `offset`.
@@ -88,6 +93,7 @@ impl ChangeBatch {
             new_keys: self.new_keys.clone(),
             split: self.split.clone(),
             offsets: self.offsets.slice(start, len),
+            facts: self.facts.slice(start, len),
         }
     }
 
@@ -99,14 +105,16 @@ impl ChangeBatch {
             rows: kept().map(|row| marks.rows.value(row)).collect(),
         };
         let is_moved = kept().map(|row| self.moved.binary_search(&row).is_ok());
+        let mask = BooleanArray::from(keep.to_vec());
         Ok(Self {
-            rows: filter_record_batch(&self.rows, &keep.to_vec().into())?,
+            rows: filter_record_batch(&self.rows, &mask)?,
             ops: kept().map(|row| self.ops[row]).collect(),
             unchanged: self.unchanged.iter().map(filter).collect(),
             moved: is_moved.enumerate().filter_map(|(row, is_moved)| is_moved.then_some(row)).collect(),
             new_keys: self.new_keys.clone(),
             split: self.split.clone(),
             offsets: kept().map(|row| self.offsets[row]).collect(),
+            facts: self.facts.filter(&mask)?,
         })
     }
 
@@ -114,6 +122,7 @@ impl ChangeBatch {
     pub fn size_bytes(&self) -> usize {
         const BOOKKEEPING_BYTES_PER_COLUMN: usize = 192;
         self.rows.get_array_memory_size()
+            + self.facts.size_bytes()
             + self.rows.num_columns() * BOOKKEEPING_BYTES_PER_COLUMN
             + self.len() * (size_of::<Op>() + size_of::<u64>())
     }
@@ -134,6 +143,18 @@ impl ChangeBatch {
         self.ops[row] != Op::Delete
             && self.ops.get(row + 1).is_some_and(|&op| op != Op::Upsert)
             && self.offsets[row + 1] == self.offsets[row]
+    }
+
+    /// The rows that are set aside together with `row`: it and the one that gives its former key. If the same record
+    /// deletes that key, the delete is included, since a replay of the dead letter needs the former row's values.
+    pub fn rows_with(&self, row: usize) -> Range<usize> {
+        let start = if self.ops[row] == Op::FormerKey { row.saturating_sub(1) } else { row };
+        let same_record = self.offsets[start..].iter().take(3).take_while(|&&at| at == self.offsets[row]).count();
+        match self.ops[start..start + same_record] {
+            [Op::Upsert, Op::FormerKey, Op::Delete] => start..start + 3,
+            [Op::Upsert, Op::FormerKey, ..] => start..start + 2,
+            _ => row..row + 1,
+        }
     }
 
     /// The record that a row came from.
@@ -171,8 +192,8 @@ impl ChangeBatch {
         let source = names::in_yaml(source_names.0.get(column).map_or(column, String::as_str));
         let new = names::in_yaml(&format!("{column}_2"));
         Error::blocked(self.record(row), message).at_row(row).with_hint(format!(
-            "go on in a new column, with `rename: {{{source}: {new}}}` and `columns: {{{source}: {proposed}}}` in its \
-             entry of `tables`; leave it out with `exclude`; or write to a new table with that type. \
+            "go on in a new column, with `rename: {{{source}: {new}}}` and `columns: {{{source}: {proposed}}}` in \
+             {SINKS_ENTRY}; leave it out with `exclude` there; or write to a new table with that type. \
              Those keys take the source's names"
         ))
     }

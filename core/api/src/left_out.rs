@@ -28,10 +28,14 @@ impl LeftOut {
     }
 
     /// The schema as a sink gets it.
-    pub(crate) fn detach(schema: Schema) -> Schema {
+    pub fn detach(schema: Schema) -> Schema {
         let mut metadata = schema.metadata().clone();
         metadata.remove(METADATA_KEY);
         schema.with_metadata(metadata)
+    }
+
+    pub fn is_attached(schema: &Schema) -> bool {
+        schema.metadata().contains_key(METADATA_KEY)
     }
 
     pub fn of(schema: &Schema) -> Self {

@@ -12,6 +12,7 @@ pub mod dead_letters;
 pub mod envelope;
 mod error;
 mod event;
+mod facts;
 pub mod fence;
 mod fit;
 pub mod json_rows;
@@ -35,18 +36,22 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 pub use advice::{Advice, Volumes};
 pub use alarm::{Alarm, Raised};
 pub use anabranch_config_schema::{
-    ByteSize, Code, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, defaults, nearest,
+    ByteSize, Code, ExpressionText, FilePath, ForeignOption, OneOrMany, Preset, Problem, Severity, TimeSpan, defaults,
+    nearest,
 };
-pub use batch::{ChangeBatch, Op, Unchanged};
+pub use batch::{ChangeBatch, Op, SINKS_ENTRY, Unchanged};
 pub use checkpoint::{Checkpoint, CheckpointChange, CheckpointFile, CheckpointStore};
 pub use convert::{can_convert, column_type, convert, convert_declared, parse_value, relabel};
 pub use error::{Error, ErrorKind, Misfit, Result};
 pub use event::{Event, Hazard, KeyRange, Original, Originals, Step, TableChange, TableDefinition};
+pub use facts::Facts;
 pub use fit::{Fit, fit};
 pub use lease_term::{DEFAULT_LEASE_TERM, LeaseTerm};
 pub use left_out::LeftOut;
 pub use location::Location;
-pub use position::{Buffered, Durable, Mark, Notes, Phase, Position, Seen, SeenColumns, Share, SplitMap};
+pub use position::{
+    Buffered, Durable, KeptRows, Mark, Notes, Numbering, Phase, Position, Seen, SeenColumns, Share, SplitMap,
+};
 pub use shape::Shape;
 pub use sink::{
     ClusterIdentity, CommitPolicy, DeletedRows, Lookup, LossyEncoding, Maintenance, MergeRule, Merging, Mirror, Naming,
@@ -59,7 +64,7 @@ pub use source::{
     SourceContext, SourceKind, StreamRequest, TableDiscovery, TableRead,
 };
 pub use split::{Cursor, RecordId, Split, Splits, TableId};
-pub use table::{TableConfig, TableSpec};
+pub use table::{TableConfig, TableSpec, check_renames};
 
 /// Runs CPU-heavy or blocking work off the async threads. A panic in it becomes an error.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {

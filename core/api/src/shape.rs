@@ -21,23 +21,74 @@ pub struct Shape {
     pub rename: BTreeMap<String, String>,
     /// The entries of `rename` that are known to be paths of nested fields. A column's own name may have dots too.
     pub nested: BTreeSet<String>,
-    /// The key and the metadata columns.
+    /// The key, the metadata columns and the computed ones.
     pub always: Vec<String>,
     /// Those of `always` that the config states, as opposed to a key that the source gave.
     pub stated: Vec<String>,
     /// The name of the entry of `tables`, which may be a pattern.
     pub entry: String,
+    /// In one sink's shape: the further lists of `include` from its own settings. A column must be in each.
+    pub further_includes: Vec<Vec<String>>,
+    /// In one sink's shape: the columns that expressions give. Each replaces the source's column of that name.
+    pub computed: Vec<String>,
+    /// In one sink's shape: the columns that are converted to a type of its own.
+    pub retyped: Vec<String>,
+    /// In one sink's shape: the columns that its expressions read. In the source's shape: those of all sinks.
+    pub inputs: Vec<String>,
+    /// In one sink's shape: its rows are not the source's, as under a filter, so it is no mirror of them.
+    pub changes_rows: bool,
+    /// In the source's shape: the shapes of the sinks that differ from it. They are applied to what this one passes.
+    pub in_sinks: Vec<Shape>,
 }
 
 impl Shape {
-    /// Whether every column passes under its own name.
+    /// Whether every column passes as it is, under its own name.
     pub fn is_identity(&self) -> bool {
-        self.include.is_empty() && self.exclude.is_empty() && self.rename.is_empty()
+        self.includes().next().is_none()
+            && self.exclude.is_empty()
+            && self.rename.is_empty()
+            && self.in_sinks.is_empty()
     }
 
-    /// Whether `include` or `exclude` keeps any name out.
+    /// The lists of `include` that are set.
+    pub fn includes(&self) -> impl Iterator<Item = &Vec<String>> {
+        [&self.include].into_iter().chain(&self.further_includes).filter(|list| !list.is_empty())
+    }
+
+    /// Whether the values of any column may be kept from a sink.
     pub fn leaves_out_columns(&self) -> bool {
-        !self.exclude.is_empty() || !(self.include.is_empty() || self.include.iter().any(|item| item == "*"))
+        !self.exclude.is_empty()
+            || !self.computed.is_empty()
+            || self.includes().any(|list| list.iter().all(|item| item != "*"))
+            || self.in_sinks.iter().any(Self::leaves_out_columns)
+    }
+
+    /// Whether a computed column may take the place of this source column.
+    pub fn replaces(&self, column: &str) -> bool {
+        self.computed.iter().any(|name| names::stands_for(column, name))
+    }
+
+    /// Whether this source column's values are kept from any sink, so that no message may show them.
+    pub fn hides(&self, column: &str) -> bool {
+        self.sink_name(column).is_none() || self.replaces(column) || self.in_sinks.iter().any(|it| it.hides(column))
+    }
+
+    /// Whether a source must decode this column: a sink may get it, or an expression reads it.
+    pub fn needs(&self, column: &str) -> bool {
+        self.sink_name(column).is_some() || self.is_input(column)
+    }
+
+    fn is_input(&self, column: &str) -> bool {
+        self.inputs.iter().any(|name| names::stands_for(column, name))
+    }
+
+    /// What one sink's shape means for the source's own columns. One that its expression replaces counts as excluded.
+    pub fn before_expressions(&self) -> Self {
+        let mut shape = self.clone();
+        shape.always.retain(|name| !self.computed.contains(name));
+        shape.stated.retain(|name| !self.computed.contains(name));
+        shape.exclude.extend(self.computed.iter().filter(|name| self.inputs.contains(name)).cloned());
+        shape
     }
 
     /// Whether `exclude` keeps this column out.
@@ -47,14 +98,15 @@ impl Shape {
 
     /// The name in `include` that would let this column pass, but for its letter case.
     pub fn included_like(&self, column: &str) -> Option<&String> {
-        let name = self.include.iter().find(|name| are_alike(name, column))?;
+        let name = self.includes().flatten().find(|name| are_alike(name, column))?;
         let is_undecided = self.sink_name(column).is_none() && !self.excludes(column);
         (is_undecided && !self.excludes(name) && !self.always.contains(name)).then_some(name)
     }
 
-    /// Whether a source must report this column as [left out](LeftOut).
+    /// Whether a source must report this column as [left out](LeftOut) if it has not decoded it. That also tells an
+    /// expression's column that is null so far from one that the table lacks.
     pub fn watches(&self, column: &str) -> bool {
-        self.excludes(column) || self.included_like(column).is_some()
+        self.excludes(column) || self.included_like(column).is_some() || self.is_input(column)
     }
 
     /// What is left out of records that all have these `columns`.
@@ -65,7 +117,7 @@ impl Shape {
 
     /// Whether the config asks for this column by its very name, which shows that it is not an excluded one under a new name.
     pub fn is_named_to_pass(&self, column: &str) -> bool {
-        self.include.iter().chain(&self.stated).any(|name| name == column)
+        self.includes().flatten().chain(&self.stated).any(|name| name == column)
     }
 
     /// Whether the config treats this column by itself, so that it is not taken for another spelling of a second one.
@@ -102,15 +154,15 @@ impl Shape {
         self.rename.iter().filter(|(from, _)| !self.nested.contains(*from))
     }
 
-    /// The columns and patterns that `rename`, `include` and `exclude` list.
+    /// The columns and patterns that `rename`, `include`, `exclude` and the expressions name.
     pub fn listed(&self) -> impl Iterator<Item = &String> {
-        self.rename.keys().chain(&self.include).chain(&self.exclude)
+        self.rename.keys().chain(self.includes().flatten()).chain(&self.exclude).chain(&self.inputs)
     }
 
     /// `None` for a column that is left out.
     pub fn sink_name<'a>(&'a self, column: &'a str) -> Option<&'a str> {
         let is_in = |patterns: &[String]| patterns.iter().any(|pattern| matches_pattern(pattern, column));
-        let is_selected = (self.include.is_empty() || is_in(&self.include)) && !is_in(&self.exclude);
+        let is_selected = self.includes().all(|list| is_in(list)) && !is_in(&self.exclude);
         (is_selected || self.always.iter().any(|name| name == column))
             .then(|| self.rename.get(column).map_or(column, String::as_str))
     }
@@ -121,11 +173,12 @@ impl Shape {
         Some(renamed.unwrap_or(column)).filter(|name| self.sink_name(name) == Some(column))
     }
 
-    /// A sink's columns under the source's names.
+    /// Those of a sink's columns that hold a source column as it is, under the source's names.
     pub fn in_source(&self, schema: &SchemaRef) -> SchemaRef {
         let source_names = SourceNames::of(schema);
         let shape = self.with_nested_of(schema);
         let fields = schema.fields().iter().filter_map(|field| source_names.in_source(field, &shape));
+        let fields = fields.filter(|field| !self.replaces(field.name()) && !self.retyped.contains(field.name()));
         Arc::new(Schema::new(fields.collect::<Vec<_>>()))
     }
 

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{OneOrMany, Problem, Shape, names, types};
+use crate::{ExpressionText, OneOrMany, Problem, Shape, names, types};
 
 /// One entry of `tables`. In a name, `*` stands for any characters, and the entry then serves every source table
 /// that matches and has no entry of its own. Columns have the source's names here, and their new names in a sink.
@@ -59,6 +59,17 @@ pub struct TableConfig {
     #[serde(default)]
     #[schemars(example = serde_json::json!({"changed_at": "source.timestamp"}))]
     pub metadata: BTreeMap<String, String>,
+
+    /// Columns to add, each with a Flink SQL expression over the source's columns and the metadata columns. One that
+    /// has a source column's name replaces it.
+    #[serde(default)]
+    #[schemars(example = serde_json::json!({"day": "CAST(created_at AS DATE)"}))]
+    pub computed: BTreeMap<String, ExpressionText>,
+
+    /// A Flink SQL condition over the source's columns and the metadata columns. The sinks hold only the rows for which
+    /// it is true.
+    #[schemars(example = &"tenant <> 'test'")]
+    pub filter: Option<ExpressionText>,
 }
 
 /// A checked [`TableConfig`].
@@ -74,10 +85,13 @@ pub struct TableSpec {
     pub shape: Shape,
     /// The source checks what each column is to hold, and adds it.
     pub metadata: BTreeMap<String, String>,
+    /// A sink stores when and how each row has changed, so the source should give those [`Facts`](crate::Facts).
+    pub wants_change_facts: bool,
 }
 
 impl TableConfig {
-    /// Parts that are in error are left out, so that the checks of sources and sinks can still run.
+    /// Parts that are in error are left out, so that the checks of sources and sinks can still run. The expressions are
+    /// left to the caller.
     pub fn check(self, name: &str, problems: &mut Vec<Problem>) -> TableSpec {
         let mut report = |key: String, message| problems.push(Problem::error(key, message).in_table(name));
         let mut columns = BTreeMap::new();
@@ -102,27 +116,16 @@ impl TableConfig {
         if !self.except.0.is_empty() && !name.contains('*') {
             report("except".into(), "names tables that a pattern leaves out; for columns, use `exclude`".into());
         }
-        let mut new_names = BTreeMap::new();
-        for (from, to) in &self.rename {
-            // The fields of different rows may have one name.
-            let parent = from.rsplit_once('.').map(|(parent, _)| parent);
-            if to.is_empty() {
-                report(format!("rename.{from}"), "a column needs a name".into());
-            } else if let Some(other) = new_names.insert((parent, to), from) {
-                report(format!("rename.{from}"), format!("`{other}` and `{from}` would both be named `{to}`"));
-            } else if self.metadata.contains_key(to) {
-                report(format!("rename.{from}"), format!("`{to}` is also the name of a metadata column"));
-            }
-        }
+        check_renames(&self.rename, &self.metadata, &mut report);
         let stated: Vec<_> = key.iter().chain(self.metadata.keys()).cloned().collect();
         let mut shape = Shape {
             include: self.include.0,
             exclude: self.exclude.0,
             rename: self.rename,
-            nested: Default::default(),
             always: stated.clone(),
             stated,
             entry: name.to_owned(),
+            ..Shape::default()
         };
         columns.iter().for_each(|(column, data_type)| shape.note_nested(column, data_type));
         TableSpec {
@@ -133,6 +136,27 @@ impl TableConfig {
             from: self.from.unwrap_or_else(|| name.to_owned()),
             except: self.except.0,
             metadata: self.metadata,
+            wants_change_facts: false,
+        }
+    }
+}
+
+/// Reports, by key and message, the entries of `rename` whose new names are empty or taken.
+pub fn check_renames(
+    rename: &BTreeMap<String, String>,
+    metadata: &BTreeMap<String, String>,
+    mut report: impl FnMut(String, String),
+) {
+    let mut new_names = BTreeMap::new();
+    for (from, to) in rename {
+        // The fields of different rows may have one name.
+        let parent = from.rsplit_once('.').map(|(parent, _)| parent);
+        if to.is_empty() {
+            report(format!("rename.{from}"), "a column needs a name".into());
+        } else if let Some(other) = new_names.insert((parent, to), from) {
+            report(format!("rename.{from}"), format!("`{other}` and `{from}` would both be named `{to}`"));
+        } else if metadata.contains_key(to) {
+            report(format!("rename.{from}"), format!("`{to}` is also the name of a metadata column"));
         }
     }
 }

@@ -340,9 +340,13 @@ fn with_way_out(error: Error, entry: &TableSpec, table: &TableSpec) -> Error {
     let way_out = match (table.key.is_empty(), entry.is_pattern()) {
         _ if error.hint().is_some() => return error,
         (true, true) => {
-            "its messages name no key; give it an entry with `key` in `tables`, or add it to the pattern's `except`"
+            "its messages name no key; give it an entry with `key` in `tables`, add it to the pattern's `except`, or keep \
+             its changes with `write-as: changelog` under the sink's `tables`"
         }
-        (true, false) => "its messages name no key; set `key` in its entry of `tables`",
+        (true, false) => {
+            "its messages name no key; set `key` in its entry of `tables`, or keep its changes with `write-as: changelog` \
+            under the sink's `tables`"
+        }
         (false, true) => {
             "change the sink's settings for it under the sink's `tables`, or add it to the pattern's `except`"
         }

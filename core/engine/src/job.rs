@@ -1,16 +1,16 @@
 //! A checked config: all that a run needs, with nothing opened yet.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use anabranch_api::{
-    Error, LeaseTerm, Location, MergeRule, OpenContext, Position, Result, Sink, Source, TableId, TableSpec,
-    cluster::Group, dead_letters::DeadLetterStore,
+    CommitPolicy, Error, LeaseTerm, Location, MergeRule, OpenContext, Position, Result, RowStream, Sink, Source,
+    TableId, TableSpec, cluster::Group, dead_letters::DeadLetterStore,
 };
 use anabranch_storage::SegmentStore;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::memory::Shares;
+use crate::{Transform, WriteAs, memory::Shares, stages};
 
 #[derive(Clone)]
 pub struct Job {
@@ -67,6 +67,7 @@ pub struct JournalSettings {
 }
 
 pub struct JobTable {
+    /// The table as the source must read it, so that it serves all sinks.
     pub spec: Arc<TableSpec>,
     /// One for each of the job's sinks, in their order.
     pub targets: Vec<Target>,
@@ -91,6 +92,9 @@ pub fn lane_folder(state: &Location, sink: &str, table: &str) -> Location {
 pub struct Target {
     pub sink: Arc<dyn Sink>,
     pub config: LaneConfig,
+    /// The table with this sink's own settings added. It has the source's names, and the computed columns.
+    pub table: Arc<TableSpec>,
+    pub transform: Arc<Transform>,
     /// The lane's folder, if other jobs may keep the table's checkpoint there too. The job's lease does not keep those
     /// away, so each writer takes a lease on the folder.
     pub shared_folder: Option<Location>,
@@ -164,13 +168,47 @@ impl LaneConfig {
 }
 
 impl Target {
+    /// A sink that takes the table's rows as they are.
+    pub fn new(sink: Arc<dyn Sink>, config: LaneConfig, table: &Arc<TableSpec>) -> Self {
+        Self { sink, config, table: table.clone(), transform: Arc::default(), shared_folder: None }
+    }
+
     /// The table with the key and the columns as this sink names them.
-    pub(super) fn view_of(&self, table: &TableSpec) -> TableSpec {
-        let table = table.in_sinks();
+    pub(super) fn view(&self) -> TableSpec {
+        let table = self.table.in_sinks();
         self.sink.capabilities().naming.map(|naming| naming.fit_table(&table)).unwrap_or(table)
     }
 
+    pub(super) fn is_changelog(&self) -> bool {
+        self.transform.write_as == WriteAs::Changelog
+    }
+
+    pub(super) fn commit_policy(&self) -> CommitPolicy {
+        /// A changelog's position lists the numbers that it has given out since the last commit, and must stay small.
+        const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
+        let mut policy = self.sink.commit_policy();
+        if self.is_changelog() && !policy.is_atomic {
+            policy.interval = Some(policy.interval.map_or(LONGEST_INTERVAL, |own| own.min(LONGEST_INTERVAL)));
+        }
+        policy
+    }
+
+    /// Whether a change removes a key's earlier row, so that one which fails the filter must become a delete.
+    pub(super) fn deletes_rows(&self, rule: &MergeRule) -> bool {
+        rule.heeds_order() && !self.table.key.is_empty()
+    }
+
+    /// The committed rows that the source should have too. Those of a changelog are no such rows.
+    pub(super) async fn read_rows(&self, memory_bytes: usize) -> Result<RowStream> {
+        let rows = self.sink.read(memory_bytes).await?;
+        Ok(if self.transform.write_as == WriteAs::SoftDelete { stages::live_rows(rows) } else { rows })
+    }
+
     pub(super) async fn merge_rule(&self) -> Result<MergeRule> {
+        // The sink's own rule is about `_sequence`. What matters is the order of the changes of each of the source's keys.
+        if self.is_changelog() {
+            return Ok(if self.table.key.is_empty() { MergeRule::Other } else { MergeRule::Last });
+        }
         match self.sink.capabilities().merging {
             Some(table) => table.merge_rule().await,
             None => Ok(MergeRule::Last),

@@ -20,6 +20,7 @@ mod retry;
 mod run;
 mod run_record;
 mod shape;
+mod stages;
 mod supervisor;
 #[cfg(test)]
 mod tests;
@@ -33,7 +34,7 @@ use anabranch_storage::Lease;
 pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
-    admin::{Replayed, check_exclusions, replay, seek},
+    admin::{Replayed, check_exclusions, replay, sample_columns, seek},
     complete::with_completion,
     discovery::{RefusedTable, find_tables},
     job::{
@@ -46,6 +47,7 @@ pub use self::{
     read::{journal::with_journal, phases::open_read},
     run::RunOptions,
     run_record::{LaneRecord, LastRun},
+    shape::transform::{Transform, WriteAs, type_in_condition},
     verify::{Comparison, Kind, Sample, repair, verify},
 };
 use self::{ownership::registry, retry::Retry, run::Work, run_record::RunRecord, supervisor::replicate};

@@ -21,6 +21,8 @@ pub struct RunOptions {
     pub once: bool,
     /// These sinks and tables begin with a resync: they get the source's snapshot again, and lose their other rows.
     pub resync: Vec<(String, String)>,
+    /// Go on with tables whose expressions have changed, and leave their rows as they are.
+    pub keeps_old_rows: bool,
     /// Run only the tables that fall to this shard. Otherwise an endless run joins the job's group, if it has one.
     pub shard: Option<Shard>,
     /// Commit what has been read, and stop.

@@ -68,7 +68,8 @@ impl Settings {
         let checkpoint = job.checkpoint_file(problems);
         let mapping = check_mapping(&config, job.table, problems);
         if job.table.key.is_empty() && !job.key_is_pending {
-            let message = "an HBase table needs a `key`, which becomes the row key";
+            let message = "an HBase table needs a `key`, which becomes the row key; a table without one can be written \
+                           with `write-as: changelog`";
             problems.push(Problem::error("key", message).with_code(Code::MissingKey).in_table(&job.table.name));
         }
         check_splitting(&config, problems);

@@ -193,7 +193,13 @@ impl Settings {
         let Self { config, table, .. } = self;
         let partition_fields = self.partitions.fields.as_deref().unwrap_or_default();
         if table.key.is_empty() && !key_is_pending && self.action != Action::NamePartition {
-            problems.push(Problem::error("key", "a Hudi table needs a key").in_table(&table.name));
+            problems.push(
+                Problem::error(
+                    "key",
+                    "a Hudi table needs a key; a table without one can be written with `write-as: changelog`",
+                )
+                .in_table(&table.name),
+            );
         }
         if let Some(Err(why)) = config.write_time_field.as_deref().map(column_names::check) {
             problems.push(Problem::error("write-time-field", why));

@@ -205,8 +205,9 @@ impl Lookup for HudiWriter {
 
     /// A flush merges each partial update with its row, in one read for the whole buffer. It refuses the record then if
     /// there is no such row.
-    async fn can_keep(&mut self, _batch: &ChangeBatch, rows: &[usize]) -> Result<Vec<bool>> {
-        Ok(vec![true; rows.len()])
+    async fn can_keep(&mut self, batch: &ChangeBatch, rows: &[usize]) -> Result<Vec<bool>> {
+        let writer = self.writer.as_ref().ok_or_else(Self::gone)?;
+        Ok(rows.iter().map(|&row| writer.can_place(batch, row)).collect())
     }
 }
 

@@ -45,13 +45,17 @@ impl Settings {
             }
             _ => {}
         }
-        let mirrors = matches!(job.source_kind, SourceKind::Table { .. });
+        let mirrors = is_mirror(job.source_kind, job.table);
         if config.restore_owner && !(config.create_table && mirrors) {
             let message = "has an effect only when the sink creates its table from a Kudu source";
             problems.push(Problem::warning("restore-owner", message));
         }
         if job.table.key.is_empty() && !job.key_is_pending && !mirrors {
-            let problem = Problem::error("key", "a Kudu table needs a key").with_code(Code::MissingKey);
+            let problem = Problem::error(
+                "key",
+                "a Kudu table needs a key; a table without one can be written with `write-as: changelog`",
+            )
+            .with_code(Code::MissingKey);
             problems.push(problem.in_table(&job.table.name));
         }
         config.layout.check(config.create_table, job, problems);
@@ -73,7 +77,7 @@ impl Settings {
     }
 
     pub(crate) fn mirrors(&self) -> bool {
-        matches!(self.source_kind, SourceKind::Table { .. })
+        is_mirror(self.source_kind, &self.spec)
     }
 
     /// The range column, if Kudu's primary key has it only because the sink appends it to the table's `key`.
@@ -202,4 +206,9 @@ impl Settings {
         let timeout = self.timeout();
         ScanOptions { timeout, replica_selection: kudu::ReplicaSelection::LeaderOnly, ..ScanOptions::default() }
     }
+}
+
+/// Whether the table follows the definition of a Kudu source. One that gets other rows than the source's has its own.
+pub(crate) fn is_mirror(source_kind: SourceKind, table: &TableSpec) -> bool {
+    matches!(source_kind, SourceKind::Table { .. }) && !table.shape.changes_rows
 }

@@ -84,7 +84,7 @@ impl ParquetFile {
 
 fn is_wanted(tables: &[TableSpec], column: &str) -> bool {
     let is_key = |table: &TableSpec| table.key.iter().any(|key| table.is_like_key(column, key));
-    tables.iter().any(|table| table.shape.sink_name(column).is_some() || is_key(table))
+    tables.iter().any(|table| table.shape.needs(column) || is_key(table))
 }
 
 /// The rows as changes to `table`. With `sets_aside`, a bad row becomes a dead letter. Otherwise the changes end at the
@@ -175,7 +175,7 @@ fn conform(rows: &RecordBatch, table: &TableSpec, left_out: &LeftOut) -> Result<
     }
     let mut fields = Vec::new();
     let mut columns = Vec::new();
-    for (name, column) in names.iter().zip(rows.columns()).filter(|(name, _)| table.shape.sink_name(name).is_some()) {
+    for (name, column) in names.iter().zip(rows.columns()).filter(|(name, _)| table.shape.needs(name)) {
         let converted = match table.declared(name, has) {
             Some(declared) => convert_declared(column, declared),
             // A column of nulls without a type waits for a file that gives it one.

@@ -94,7 +94,7 @@ fn recall(known: &mut Units, wanted: &Units, settings: &Settings, read: &TableRe
 
 fn units_of(schema: &Schema, table: &TableSpec) -> Units {
     let mut units = Units::new();
-    for field in schema.fields().iter().filter(|field| table.shape.sink_name(field.name()).is_some()) {
+    for field in schema.fields().iter().filter(|field| table.shape.needs(field.name())) {
         if let Some(declared) = table.declared(field.name(), |name| schema.index_of(name).is_ok()) {
             visit_counts(field.data_type(), declared, "", &mut |path, unit| {
                 units.insert((field.name().clone(), path.to_owned()), unit);

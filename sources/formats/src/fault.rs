@@ -1,6 +1,6 @@
 //! Why a message cannot be decoded.
 
-use anabranch_api::{Error, RecordId, types};
+use anabranch_api::{Error, RecordId, Shape, types};
 use arrow_schema::DataType;
 
 const QUOTED_CHARS: usize = 60;
@@ -12,6 +12,8 @@ pub(crate) struct Fault(Box<Detail>);
 #[derive(Debug, Default)]
 struct Detail {
     column: Option<String>,
+    /// The value that the cause is about.
+    value: Option<String>,
     cause: String,
     /// Where malformed JSON goes wrong.
     byte: Option<usize>,
@@ -54,7 +56,21 @@ impl Fault {
 
     #[cold]
     pub(crate) fn mismatch(value: &[u8], data_type: &DataType, why: &str) -> Self {
-        Self::new(format!("{} does not fit {}: {why}", quote(value), types::name(data_type)))
+        let mut fault = Self::new(format!("does not fit {}: {why}", types::name(data_type)));
+        fault.0.value = Some(quote(value));
+        fault
+    }
+
+    /// Takes the value out of the message if it may be one that `shape` keeps from a sink.
+    pub(crate) fn without_hidden_value(mut self, shape: &Shape) -> Self {
+        let path = self.0.column.as_deref().unwrap_or_default();
+        // The column's own name may have dots, as the path of a nested field has.
+        let is_hidden =
+            path.match_indices('.').map(|(dot, _)| &path[..dot]).chain([path]).any(|name| shape.hides(name));
+        if self.0.value.is_some() && !shape.in_sinks.is_empty() && is_hidden {
+            self.0.value = Some("the value".into());
+        }
+        self
     }
 
     #[cold]
@@ -96,10 +112,11 @@ impl Fault {
     }
 
     pub(crate) fn into_cause(self) -> String {
-        let Detail { column, cause, byte, .. } = *self.0;
+        let Detail { column, value, cause, byte, .. } = *self.0;
+        let value = value.map(|value| value + " ").unwrap_or_default();
         let column = column.map(|column| format!("column `{}`: ", column.escape_debug())).unwrap_or_default();
         let byte = byte.map(|byte| format!(" at byte {byte}")).unwrap_or_default();
-        format!("{column}{cause}{byte}")
+        format!("{column}{value}{cause}{byte}")
     }
 
     /// The error of a fault that stops its table, for a caller that has no table yet.

@@ -26,7 +26,7 @@ pub(crate) struct Projection {
 impl Projection {
     pub(crate) fn new(table: &Table, spec: &TableSpec, split: Split, offset: u64) -> Self {
         let all = table.definition().columns.iter().enumerate();
-        let wanted = all.filter(|(_, column)| column.is_key || spec.shape.sink_name(&column.name).is_some());
+        let wanted = all.filter(|(_, column)| column.is_key || spec.shape.needs(&column.name));
         let field = |column: &Column| {
             Field::new(
                 &column.name,

@@ -4,6 +4,7 @@ mod dead_letter_share;
 mod mark;
 mod parts;
 mod seen;
+mod shaping;
 mod split_map;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ pub use self::{
     dead_letter_share::Share,
     mark::Mark,
     seen::{Seen, SeenColumns},
+    shaping::{KeptRows, Numbering},
     split_map::SplitMap,
 };
 use crate::{Cursor, Error, Result, Split, Splits, envelope::Envelope};
@@ -75,6 +77,12 @@ pub struct Notes {
     pub with_defaults: SplitMap<()>,
     /// The sink has rows of a range that the source has dropped.
     pub keeps_a_range: bool,
+    /// A digest of each setting that the sink's rows were shaped by, such as `filter`.
+    pub shaped_by: BTreeMap<String, String>,
+    /// By the name of the store.
+    pub kept_rows: BTreeMap<String, KeptRows>,
+    /// Only a changelog has it.
+    pub numbering: Option<Numbering>,
     /// Why the stored cursors cannot be read, with the way out. The phase is then [`Phase::Resync`]. It is not stored.
     pub loss: Option<Box<Error>>,
 }
@@ -183,6 +191,9 @@ impl Position {
         copy(&mut self.notes.marks, &other.notes.marks, splits);
         self.notes.dead_letters = other.notes.dead_letters;
         self.notes.seen_columns.merge(&other.notes.seen_columns);
+        self.notes.shaped_by.clone_from(&other.notes.shaped_by);
+        self.notes.kept_rows.clone_from(&other.notes.kept_rows);
+        self.notes.numbering.clone_from(&other.notes.numbering);
         self.phase = other.phase.clone();
         self.began = self.began.or(other.began);
         self.origin = other.origin.clone().or(self.origin.take());
@@ -243,14 +254,16 @@ impl Position {
             seen_columns: self.notes.seen_columns.clone(),
             defaults: self.notes.defaults.clone(),
             keeps_a_range: self.notes.keeps_a_range,
+            shaped_by: self.notes.shaped_by.clone(),
+            kept_rows: self.notes.kept_rows.clone(),
+            numbering: self.notes.numbering.clone(),
         };
         serde_json::to_string(&stored).map_err(Error::internal)
     }
 
     pub fn decode(text: &str) -> Result<Self> {
         let stored: Stored<Vec<StoredSplit>> = ENVELOPE.decode("the stored position", text.as_bytes())?;
-        let Stored { mut origin, source_table, source_shard, letters, seen_columns, defaults, keeps_a_range, .. } =
-            stored;
+        let Stored { mut origin, source_table, source_shard, .. } = stored;
         let phase = match stored.snapshot {
             Some(snapshot) => {
                 Phase::Snapshot { log_start: snapshot.log_start.iter().map(StoredSplit::place).collect() }
@@ -260,7 +273,16 @@ impl Position {
         };
         let began = stored.began_ms.and_then(|millis| Timestamp::from_millisecond(millis).ok());
         let mut position = Self { origin, phase, source_table, source_shard, began, ..Self::default() };
-        position.notes = Notes { dead_letters: letters, seen_columns, defaults, keeps_a_range, ..Notes::default() };
+        position.notes = Notes {
+            dead_letters: stored.letters,
+            seen_columns: stored.seen_columns,
+            defaults: stored.defaults,
+            keeps_a_range: stored.keeps_a_range,
+            shaped_by: stored.shaped_by,
+            kept_rows: stored.kept_rows,
+            numbering: stored.numbering,
+            ..Notes::default()
+        };
         for stored in stored.splits {
             let (split, cursor) = stored.place();
             position.notes.columns.extend(stored.columns.map(|columns| (split.clone(), columns)));
@@ -295,6 +317,12 @@ struct Stored<S> {
     defaults: Defaults,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     keeps_a_range: bool,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    shaped_by: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    kept_rows: BTreeMap<String, KeptRows>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    numbering: Option<Numbering>,
 }
 
 /// A list that is written without being held.

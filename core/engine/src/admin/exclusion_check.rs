@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use anabranch_api::{Error, Position, ReadRequest, Result, Step, TableChange, TableId, TableRead};
 use tokio::time::timeout;
 
-use crate::{Job, read::phases::open_read, shape::ExclusionWatch};
+use crate::{Job, LaneId, read::phases::open_read, shape::ExclusionWatch};
 
 /// A source may hold far more than a check can read.
 const READ_TIME: Duration = Duration::from_secs(5);
@@ -22,12 +22,30 @@ struct Check {
 ///
 /// Other checks report a source or a sink that cannot be used, so here that only ends the check.
 pub async fn check_exclusions(job: &Job) -> Vec<(TableId, Error)> {
-    let excluding = (0..job.tables.len()).filter(|&id| !job.tables[id].spec.shape.exclude.is_empty());
-    let mut checks: BTreeMap<_, _> = excluding.map(|id| (id, check_from(job, id, Position::default()))).collect();
+    let mut findings: Vec<(TableId, Error)> = Vec::new();
+    for sink in 0..job.sinks.len() {
+        for (id, error) in check_sink(job, sink).await {
+            if findings.iter().all(|(other, known)| *other != id || known.message() != error.message()) {
+                findings.push((id, error));
+            }
+        }
+    }
+    findings
+}
+
+/// Checks the tables for which no earlier sink leaves out the same columns.
+async fn check_sink(job: &Job, sink: usize) -> Vec<(TableId, Error)> {
+    let needs_check = |&id: &TableId| {
+        let shape_in = |sink: usize| &job.tables[id].targets[sink].table.shape;
+        !shape_in(sink).before_expressions().exclude.is_empty()
+            && (0..sink).all(|other| shape_in(other) != shape_in(sink))
+    };
+    let check = |id| (id, check_from(job, LaneId { sink, table: id }, Position::default()));
+    let mut checks: BTreeMap<_, _> = (0..job.tables.len()).filter(needs_check).map(check).collect();
     if checks.is_empty() {
         return Vec::new();
     }
-    let _ = timeout(POSITION_TIME, move_to_sinks(job, &mut checks)).await;
+    let _ = timeout(POSITION_TIME, move_to_sinks(job, sink, &mut checks)).await;
     if let Ok(Err(error)) = timeout(READ_TIME, read_ahead(job, &mut checks)).await {
         tracing::warn!("`exclude` is not checked against all columns: {}", job.located(error).message());
     }
@@ -35,19 +53,20 @@ pub async fn check_exclusions(job: &Job) -> Vec<(TableId, Error)> {
     checks.into_iter().filter_map(|(id, check)| Some((id, finding(check)?))).collect()
 }
 
-fn check_from(job: &Job, id: TableId, from: Position) -> Check {
-    let watch = ExclusionWatch::new(&job.tables[id].spec, &from, None, job.source.capabilities().keys_cross_splits);
+fn check_from(job: &Job, lane: LaneId, from: Position) -> Check {
+    let watch = ExclusionWatch::new(&job.target(lane).table, &from, None, job.source.capabilities().keys_cross_splits);
     Check { watch, from, finding: None }
 }
 
 /// A table whose sinks remember no columns is read from its start, so that there is something to compare with.
-async fn move_to_sinks(job: &Job, checks: &mut BTreeMap<TableId, Check>) {
+async fn move_to_sinks(job: &Job, sink: usize, checks: &mut BTreeMap<TableId, Check>) {
     for (&id, check) in checks {
-        for target in &job.tables[id].targets {
+        let lane = LaneId { sink, table: id };
+        for target in job.tables[id].targets.iter().filter(|other| other.table.shape == job.target(lane).table.shape) {
             if let Ok(position) = target.sink.position().await
                 && !position.notes.seen_columns.is_empty()
             {
-                *check = check_from(job, id, position);
+                *check = check_from(job, lane, position);
                 break;
             }
         }

@@ -2,6 +2,7 @@
 
 mod exclusion_check;
 mod replay;
+mod sample;
 mod scan;
 mod seek;
 mod writer;
@@ -10,5 +11,6 @@ pub(crate) use self::writer::CommandWriter;
 pub use self::{
     exclusion_check::check_exclusions,
     replay::{Replayed, replay},
+    sample::sample_columns,
     seek::seek,
 };

@@ -47,7 +47,7 @@ pub(super) async fn rows_to_replay(
     never_written: &HashSet<RecordId>,
     left: &mut BTreeMap<RecordId, String>,
 ) -> Result<Vec<ChangeBatch>> {
-    let codec = KeyCodec::new(job.target(lane).view_of(&job.tables[lane.table].spec).key);
+    let codec = KeyCodec::new(job.target(lane).view().key);
     let mut scan = Scan {
         job,
         lane,

@@ -27,7 +27,7 @@ impl CommandWriter {
         };
         let context = job.open_context_among(1, true);
         let Opened { writer, position, schema, .. } = open_writer(job, table, lane.sink, &context, lease).await?;
-        let guard = SchemaGuard::new(target, &table.spec, schema.as_deref());
+        let guard = SchemaGuard::new(target, schema.as_deref());
         Ok(Self {
             inner: writer,
             position: position.position().clone(),

@@ -54,7 +54,7 @@ pub(super) struct RowCopy {
     pub(super) label: Label,
     /// The other half of its change of key was waiting for it.
     pub(super) is_second_half: bool,
-    /// An Arrow IPC stream with one row. It is empty if no value was known.
+    /// As [`encode_values`] gives them.
     values: Vec<u8>,
 }
 
@@ -72,25 +72,11 @@ struct Header {
 
 impl RowCopy {
     pub(super) fn new(label: Label, is_second_half: bool, values: RowValues) -> Result<Self> {
-        if values.is_empty() {
-            return Ok(Self { label, is_second_half, values: Vec::new() });
-        }
-        let row = RecordBatch::try_from_iter(values)?;
-        let options = IpcWriteOptions::try_new(IPC_ALIGNMENT, false, MetadataVersion::V5)?;
-        let mut writer = StreamWriter::try_new_with_options(Vec::new(), row.schema_ref(), options)?;
-        writer.write(&row)?;
-        Ok(Self { label, is_second_half, values: writer.into_inner()? })
+        Ok(Self { label, is_second_half, values: encode_values(values)? })
     }
 
     pub(super) fn values(&self) -> Result<RowValues> {
-        let mut values = RowValues::new();
-        if !self.values.is_empty() {
-            for row in StreamReader::try_new(&self.values[..], None)? {
-                let (schema, columns, _) = row?.into_parts();
-                values.extend(schema.fields().iter().map(|field| field.name().clone()).zip(columns));
-            }
-        }
-        Ok(values)
+        decode_values(&self.values)
     }
 
     /// Returns whether it had any.
@@ -101,6 +87,29 @@ impl RowCopy {
     pub(super) fn size_bytes(&self) -> usize {
         size_of::<Self>() + self.label.key.len() + self.values.len()
     }
+}
+
+/// An Arrow IPC stream with one row, or no bytes if there are no values.
+pub(crate) fn encode_values(values: RowValues) -> Result<Vec<u8>> {
+    if values.is_empty() {
+        return Ok(Vec::new());
+    }
+    let row = RecordBatch::try_from_iter(values)?;
+    let options = IpcWriteOptions::try_new(IPC_ALIGNMENT, false, MetadataVersion::V5)?;
+    let mut writer = StreamWriter::try_new_with_options(Vec::new(), row.schema_ref(), options)?;
+    writer.write(&row)?;
+    Ok(writer.into_inner()?)
+}
+
+pub(crate) fn decode_values(bytes: &[u8]) -> Result<RowValues> {
+    let mut values = RowValues::new();
+    if !bytes.is_empty() {
+        for row in StreamReader::try_new(bytes, None)? {
+            let (schema, columns, _) = row?.into_parts();
+            values.extend(schema.fields().iter().map(|field| field.name().clone()).zip(columns));
+        }
+    }
+    Ok(values)
 }
 
 pub(super) fn encode_file(copies: &[RowCopy]) -> Result<Vec<u8>> {

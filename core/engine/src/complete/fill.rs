@@ -9,10 +9,10 @@ use arrow_schema::{DataType, Field, Schema};
 use arrow_select::interleave::interleave;
 
 /// Arrays of one value, by the index of their column and then of their row.
-pub(super) type Fills = BTreeMap<usize, BTreeMap<usize, ArrayRef>>;
+pub(crate) type Fills = BTreeMap<usize, BTreeMap<usize, ArrayRef>>;
 
 /// The batch keeps only the marks of the values that are still left out.
-pub(super) fn fill(batch: &ChangeBatch, fills: &Fills) -> Result<ChangeBatch> {
+pub(crate) fn fill(batch: &ChangeBatch, fills: &Fills) -> Result<ChangeBatch> {
     let mut fields = batch.rows.schema_ref().fields().to_vec();
     let mut columns = batch.rows.columns().to_vec();
     for (&index, values) in fills {

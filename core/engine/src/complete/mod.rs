@@ -9,8 +9,8 @@
 //! For each batch it [resolves](resolve) where each value is, stores the new copies, [fills](fill) the values in, and
 //! passes the batch on without its [`Op::FormerKey`] rows.
 
-mod copy;
-mod fill;
+pub(crate) mod copy;
+pub(crate) mod fill;
 pub(crate) mod parts;
 pub(crate) mod resolve;
 mod store;
@@ -33,7 +33,7 @@ use async_trait::async_trait;
 
 use self::{
     copy::RowCopy,
-    parts::{Cutter, may_fill_any},
+    parts::{Cutter, needs_former_row},
     resolve::{DeferredCopy, PartlyUpdated, Resolution, Resolver},
     store::CopyStore,
 };
@@ -51,8 +51,21 @@ pub async fn with_completion(
     shape: &Shape,
     folder: Option<&Location>,
 ) -> Result<Opened> {
-    let position = opened.position.position().clone();
     let deleted_rows = sink.capabilities().deleted_rows;
+    with_completion_of(deleted_rows, sink, opened, context, key, shape, folder).await
+}
+
+/// The same for a writer whose look-up does not treat deleted rows as its sink's does.
+pub(crate) async fn with_completion_of(
+    deleted_rows: DeletedRows,
+    sink: Arc<dyn Sink>,
+    opened: Opened,
+    context: &OpenContext,
+    key: Vec<String>,
+    shape: &Shape,
+    folder: Option<&Location>,
+) -> Result<Opened> {
+    let position = opened.position.position().clone();
     let copies = match (folder, deleted_rows) {
         (Some(folder), DeletedRows::Copied { max_bytes }) => {
             Some(CopyStore::open(folder, &position, max_bytes, context.ownership.splits.is_some()).await?)
@@ -63,9 +76,10 @@ pub async fn with_completion(
         sink,
         writer: opened.writer,
         key,
+        shape: shape.clone(),
         copies,
         keeps_deleted_rows: deleted_rows == DeletedRows::KeptByWriter,
-        cutter: Cutter::new(context.memory_bytes / 2),
+        cutter: Cutter::new(context.memory_bytes / 2, deleted_rows == DeletedRows::KeptByWriter, shape.changes_rows),
         partly_updated: PartlyUpdated::default(),
         just_departed: HashMap::new(),
         long_columns: BTreeSet::new(),
@@ -88,6 +102,15 @@ fn is_fed(column: &str, shape: &Shape) -> bool {
     shape.source_name(column).is_some() || listed.any(|name| names::stands_for(name, column))
 }
 
+/// Whether a change may leave out the values of a sink's column: they may be long, or be made from long ones.
+pub(crate) fn may_be_left_out(field: &Field, shape: &Shape) -> bool {
+    let data_type = field.data_type();
+    let mut derived = shape.computed.iter().chain(&shape.retyped).filter_map(|name| shape.sink_name(name));
+    data_type.is_nested()
+        || matches!(data_type, DataType::Utf8 | DataType::Binary)
+        || derived.any(|name| names::stands_for(name, field.name()))
+}
+
 /// Whether completing `batch` may need [`Sink::read`], which shows only committed rows. The lane then commits first.
 pub(crate) fn may_scan_table(writer: &mut dyn Writer, batch: &ChangeBatch) -> bool {
     let needs_values = !batch.moved.is_empty() || batch.unchanged.iter().any(|marks| marks.rows.count_set_bits() > 0);
@@ -98,6 +121,7 @@ struct Completer {
     sink: Arc<dyn Sink>,
     writer: Box<dyn Writer>,
     key: Vec<String>,
+    shape: Shape,
     copies: Option<CopyStore>,
     /// The writer does, so no copies are made.
     keeps_deleted_rows: bool,
@@ -124,9 +148,7 @@ impl Completer {
     }
 
     fn note_column(&mut self, field: &Field) {
-        let data_type = field.data_type();
-        let may_be_long = data_type.is_nested() || matches!(data_type, DataType::Utf8 | DataType::Binary);
-        if may_be_long && !self.key.contains(field.name()) {
+        if may_be_left_out(field, &self.shape) && !self.key.contains(field.name()) {
             self.long_columns.insert(field.name().clone());
         }
     }
@@ -144,7 +166,7 @@ impl Completer {
         let keys = json_rows::keys(&batch.rows, &self.key)?;
         let mut start = 0;
         while start < batch.len() {
-            let end = self.cutter.end_of_part(batch, &keys, start, self.keeps_deleted_rows);
+            let end = self.cutter.end_of_part(batch, &keys, start);
             if start > 0 && self.writer.buffered_bytes() > self.memory_bytes {
                 self.writer.spill().await.map_err(Error::without_row)?;
             }
@@ -166,7 +188,10 @@ impl Completer {
 
     async fn complete_and_write(&mut self, batch: &ChangeBatch) -> Result<()> {
         let updates_to_fill = self.updates_to_fill(batch).await?;
-        if self.keeps_deleted_rows && updates_to_fill.is_empty() && !may_fill_any(batch, self.keeps_deleted_rows) {
+        if self.keeps_deleted_rows
+            && updates_to_fill.is_empty()
+            && !(0..batch.len()).any(|row| needs_former_row(batch, row))
+        {
             return self.write_without_former_keys(batch.clone()).await;
         }
         // In a table without a key, no stored row can be told to be the earlier version.
@@ -181,7 +206,7 @@ impl Completer {
             return Err(batch.refuse_unchanged(row, column));
         }
         let filled = fill::fill(batch, &resolution.fills)?;
-        self.cutter.learn(batch, &filled, self.keeps_deleted_rows);
+        self.cutter.learn(batch, &filled);
 
         // The writer may send the deletes at once, so the copies must be durable first.
         let mut files = self.store_copies(resolution.new_copies).await?;
@@ -342,8 +367,7 @@ impl Writer for Completer {
         self.note_columns(batch.rows.schema_ref());
         let last = batch.len().checked_sub(1).map(|row| batch.record(row));
         // Without a look-up, each part would cost a scan of the table.
-        if may_fill_any(&batch, self.keeps_deleted_rows) && (self.keeps_deleted_rows || self.writer.lookup().is_some())
-        {
+        if self.cutter.may_fill_any(&batch) && (self.keeps_deleted_rows || self.writer.lookup().is_some()) {
             self.write_in_parts(&batch).await?;
         } else if self.has_work(&batch) {
             self.complete_and_write(&batch).await?;

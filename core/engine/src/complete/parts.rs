@@ -16,41 +16,39 @@ pub(crate) fn needs_former_row(batch: &ChangeBatch, row: usize) -> bool {
     batch.ops.get(row + 1) == Some(&Op::FormerKey) && batch.left_out(row).next().is_some()
 }
 
-pub(super) fn may_fill_any(batch: &ChangeBatch, keeps_deleted_rows: bool) -> bool {
-    !batch.unchanged.is_empty() && (0..batch.len()).any(|row| may_fill(batch, row, keeps_deleted_rows))
-}
-
-/// A writer that keeps deleted rows also applies partial updates by itself.
-fn may_fill(batch: &ChangeBatch, row: usize, keeps_deleted_rows: bool) -> bool {
-    if keeps_deleted_rows { needs_former_row(batch, row) } else { batch.left_out(row).next().is_some() }
-}
-
 /// Learns how many rows that may need values fit in one part. Each part costs a look-up, so they should be large.
 pub(super) struct Cutter {
     max_fills: usize,
     pub(super) target_bytes: usize,
+    keeps_deleted_rows: bool,
+    /// Any update that leaves values out may be filled in, and not only a change of key.
+    fills_updates: bool,
 }
 
 impl Cutter {
-    pub(super) fn new(target_bytes: usize) -> Self {
-        Self { max_fills: FIRST_FILLS, target_bytes }
+    /// A writer that keeps deleted rows also applies partial updates by itself, unless a transform `changes_rows`.
+    pub(super) fn new(target_bytes: usize, keeps_deleted_rows: bool, changes_rows: bool) -> Self {
+        let fills_updates = !keeps_deleted_rows || changes_rows;
+        Self { max_fills: FIRST_FILLS, target_bytes, keeps_deleted_rows, fills_updates }
+    }
+
+    pub(super) fn may_fill_any(&self, batch: &ChangeBatch) -> bool {
+        !batch.unchanged.is_empty() && (0..batch.len()).any(|row| self.may_fill(batch, row))
+    }
+
+    fn may_fill(&self, batch: &ChangeBatch, row: usize) -> bool {
+        if self.fills_updates { batch.left_out(row).next().is_some() } else { needs_former_row(batch, row) }
     }
 
     /// The row before which the part that begins at the row `start` ends. `keys` has the key of each row.
-    pub(super) fn end_of_part(
-        &self,
-        batch: &ChangeBatch,
-        keys: &[String],
-        start: usize,
-        keeps_deleted_rows: bool,
-    ) -> usize {
+    pub(super) fn end_of_part(&self, batch: &ChangeBatch, keys: &[String], start: usize) -> usize {
         let mut written = HashSet::new();
         let mut fills = 0;
         for row in (start..batch.len()).filter(|&row| batch.ops[row] == Op::Upsert) {
-            if may_fill(batch, row, keeps_deleted_rows) {
+            if self.may_fill(batch, row) {
                 let is_full = fills >= self.max_fills;
-                let ends_here = match keeps_deleted_rows {
-                    true => is_full || written.contains(&keys[row + 1]),
+                let ends_here = match self.keeps_deleted_rows {
+                    true => is_full || (needs_former_row(batch, row) && written.contains(&keys[row + 1])),
                     // Copies are labelled by their records, so a record stays whole.
                     false => is_full && batch.offsets[row - 1] != batch.offsets[row],
                 };
@@ -65,8 +63,8 @@ impl Cutter {
     }
 
     /// Takes note of how much a part has grown when it was filled in.
-    pub(super) fn learn(&mut self, part: &ChangeBatch, filled: &ChangeBatch, keeps_deleted_rows: bool) {
-        let fills = (0..part.len()).filter(|&row| may_fill(part, row, keeps_deleted_rows)).count();
+    pub(super) fn learn(&mut self, part: &ChangeBatch, filled: &ChangeBatch) {
+        let fills = (0..part.len()).filter(|&row| self.may_fill(part, row)).count();
         if fills == 0 {
             return;
         }
@@ -103,10 +101,10 @@ mod tests {
     fn parts_grow_with_short_values_and_shrink_with_the_first_long_ones() {
         let many = arrivals(2000, 0);
         let keys = Vec::from_iter((0..many.len()).map(|row| row.to_string()));
-        let mut cutter = Cutter::new(1_000_000);
+        let mut cutter = Cutter::new(1_000_000, true, false);
         let mut limit_after = |count, value_bytes| {
-            cutter.learn(&arrivals(count, 0), &arrivals(count, value_bytes), true);
-            cutter.end_of_part(&many, &keys, 0, true) / 2
+            cutter.learn(&arrivals(count, 0), &arrivals(count, value_bytes));
+            cutter.end_of_part(&many, &keys, 0) / 2
         };
         assert_eq!(limit_after(1, 10), FIRST_FILLS);
         assert_eq!(limit_after(64, 10), 256);

@@ -119,6 +119,7 @@ fn batch(first: usize, records: &[Record]) -> ChangeBatch {
         unchanged: vec![Unchanged { column: 1, rows: left_out }],
         moved,
         new_keys: Default::default(),
+        facts: Default::default(),
         split: split(),
         offsets: rows.iter().map(|row| row.3).collect(),
     }

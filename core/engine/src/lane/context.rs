@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, atomic::Ordering::Relaxed};
 
-use anabranch_api::{Durable, Splits, TableId, lock};
+use anabranch_api::{Durable, Error, SINKS_ENTRY, Splits, TableId, lock};
 use tokio::sync::mpsc;
 
 use super::rate_limit::RateLimit;
@@ -56,7 +56,7 @@ impl Lane {
             resources: resources.clone(),
             ownership: LaneOwnership::new(run, table, id.sink, splits),
             progress: run.options.progress.lane(&run.job, table, id.sink),
-            key: Mutex::new(table.targets[id.sink].view_of(&table.spec).key),
+            key: Mutex::new(table.targets[id.sink].view().key),
         }
     }
 
@@ -76,6 +76,13 @@ impl Lane {
     /// The splits that the lane writes, or `None` if it writes them all.
     pub(super) fn splits(&self) -> Option<&Splits> {
         self.ownership.splits()
+    }
+
+    /// Puts the key of this lane's own settings into a hint that points to them.
+    pub(super) fn with_own_entry(&self, error: Error) -> Error {
+        let entry = format!("`sinks.{}.tables.{}`", self.progress.sink, self.progress.table);
+        let hint = error.hint().map(|hint| hint.replace(SINKS_ENTRY, &entry));
+        hint.into_iter().fold(error, Error::with_hint)
     }
 
     /// Makes the committed position known to the supervisor and to monitoring.

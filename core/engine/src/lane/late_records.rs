@@ -59,7 +59,9 @@ impl LateRecords {
             return Ok(None);
         }
         let tries = self.rewinds.iter().filter(|earlier| *earlier == record).count();
-        let may_rewind = tries < MAX_REWINDS_FOR_A_RECORD && !output.commits_only_at_the_end();
+        // A changelog would get the later changes twice.
+        let may_rewind =
+            tries < MAX_REWINDS_FOR_A_RECORD && !output.commits_only_at_the_end() && !lane.target().is_changelog();
         if late.cause == Cause::Suspicion && !(self.note_suspicion() && may_rewind) {
             self.warn_of_clocks(lane, record);
             return Ok(None);
@@ -73,8 +75,12 @@ impl LateRecords {
             return Ok(Some(block(lane, record, message)));
         }
         if !may_rewind {
-            let message =
-                "it belongs before records of other partitions that the source's timestamps put far ahead of it";
+            let message = match lane.target().is_changelog() {
+                true => "it belongs before changes of other partitions that the changelog already has",
+                false => {
+                    "it belongs before records of other partitions that the source's timestamps put far ahead of it"
+                }
+            };
             return Ok(Some(block(lane, record, message.into())));
         }
         rewind(output, late).await?;

@@ -67,8 +67,9 @@ impl Lane {
             return Err(error);
         }
         let ordering = match self.target().merge_rule().await? {
-            MergeRule::Last if !self.table.spec.key.is_empty() => None,
-            MergeRule::HighestOf(column) => Some(OrderingColumn { column, table: &self.table.spec, codec: None }),
+            // A changelog must have this change too, whatever comes later.
+            MergeRule::Last if !self.table.spec.key.is_empty() && !self.target().is_changelog() => None,
+            MergeRule::HighestOf(column) => Some(OrderingColumn { column, table: &self.target().table, codec: None }),
             // No key tells whether a later record replaces the row.
             _ => {
                 return Err(error.with_hint(

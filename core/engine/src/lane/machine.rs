@@ -90,7 +90,7 @@ pub(crate) async fn run(lane: Lane, commands: mpsc::Receiver<Command>) -> Result
                 return Err(error);
             }
             State::Failed(Side::Sink, error) => {
-                let error = lane.run.job.located(error);
+                let error = lane.with_own_entry(lane.run.job.located(error));
                 lane.progress.record_end(Some(&error));
                 return Err(error.context(lane.name()));
             }

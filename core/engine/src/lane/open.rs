@@ -1,6 +1,6 @@
 //! Opens a lane's writer, checks that it may go on from its position, and subscribes to the source there.
 
-use anabranch_api::{Durable, Error, OpenContext, Opened, Position, Result, SourceKind};
+use anabranch_api::{Durable, Error, MergeRule, OpenContext, Opened, Position, Result, SourceKind};
 use jiff::Timestamp;
 
 use super::{
@@ -51,7 +51,7 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
     if stored.cursors.is_empty() || resyncs {
         check_is_not_the_source(lane, opened.table_id.as_deref()).await?;
     }
-    let schema = opened.schema.as_ref().map(|schema| lane.table.spec.shape.in_source(schema));
+    let schema = opened.schema.as_ref().map(|schema| lane.target().table.shape.in_source(schema));
     let mut pipeline = Pipeline::new(lane, opened, lane.target().merge_rule().await?);
     lane.report_durable(durable.clone());
 
@@ -61,6 +61,7 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
     } else {
         resync::check_is_not_needed(output).await?;
         check_origin(stored, &lane.run.end)?;
+        check_is_shaped_alike(output, &pipeline.rule)?;
     }
     output.position.origin = output.position.origin.take().or_else(|| lane.run.end.origin.clone());
     if !resyncs {
@@ -92,6 +93,31 @@ async fn check_is_not_the_source(lane: &Lane, table_id: Option<&str>) -> Result<
             .with_hint("write to another cluster, or under another name, as `job.tableSuffix` gives"));
     }
     Ok(())
+}
+
+/// Stops a lane whose table has rows that were computed or filtered otherwise than the new ones would be.
+fn check_is_shaped_alike(output: &mut Output<'_>, rule: &MergeRule) -> Result<()> {
+    let lane = output.lane;
+    let changed = lane.target().transform.changes_since(&output.position, output.guard.has_table());
+    if changed.is_empty() {
+        return Ok(());
+    }
+    let verb = if changed.len() == 1 { "has" } else { "have" };
+    let message = format!("`{}` {verb} changed since the table's rows were written", changed.join("`, `"));
+    if lane.run.options.keeps_old_rows {
+        tracing::warn!("{}: {message}; those rows stay as they are", lane.name());
+        output.note_change();
+        output.is_urgent = true;
+        return Ok(());
+    }
+    let chosen = format!("--sink {} --table {}", lane.progress.sink, lane.progress.table);
+    let rewrite = match lane.run.job.source.capabilities().snapshot {
+        _ if lane.target().is_changelog() || !lane.target().deletes_rows(rule) => "write to a new table".to_owned(),
+        Some(_) => format!("write them again with `anabranch run CONFIG --resync {chosen}`"),
+        None => format!("write them again with `anabranch verify CONFIG --repair {chosen}`"),
+    };
+    Err(Error::failed(message)
+        .with_hint(format!("{rewrite}; or leave them as they are, with `anabranch run CONFIG --keep-old-rows`")))
 }
 
 /// Commits where a new sink starts, since the source may give another answer next time.

@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use super::{command::Commands, context::Lane, dead_letters::DeadLetterBuffer};
 use crate::{
-    complete,
+    WriteAs, complete,
     memory::BufferShare,
     read::End,
     shape::{ExclusionWatch, SchemaGuard},
+    stages,
 };
 
 /// Why a writer that has not failed is closed.
@@ -40,6 +41,8 @@ pub(super) struct Output<'a> {
     pub(super) dead_letters: DeadLetterBuffer<'a>,
     /// The columns that it has seen are committed with the position.
     pub(super) exclusions: ExclusionWatch,
+    /// Whether a filter has kept rows out, so that the sink depends on it even without a table.
+    pub(super) has_filtered: bool,
     pub(super) policy: CommitPolicy,
     /// When something first happened that the last commit does not hold.
     changed_at: Option<Instant>,
@@ -51,7 +54,7 @@ pub(super) struct Output<'a> {
 
 impl<'a> Output<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened) -> Self {
-        let guard = SchemaGuard::new(lane.target(), &lane.table.spec, opened.schema.as_deref());
+        let guard = SchemaGuard::new(lane.target(), opened.schema.as_deref());
         let mut position = opened.position.position().clone();
         let is_one_sequence = lane.run.job.source.capabilities().keys_cross_splits;
         position.notes.defaults.awaits_rows |= position.is_unset() && guard.has_table();
@@ -62,9 +65,10 @@ impl<'a> Output<'a> {
             buffer: BufferShare::new(&lane.resources.memory),
             cache_bytes: None,
             dead_letters: DeadLetterBuffer::new(lane, position.notes.dead_letters),
-            exclusions: ExclusionWatch::new(&lane.table.spec, &position, opened.schema.as_ref(), is_one_sequence),
+            exclusions: ExclusionWatch::new(&lane.target().table, &position, opened.schema.as_ref(), is_one_sequence),
+            has_filtered: !position.notes.shaped_by.is_empty(),
             position,
-            policy: lane.target().sink.commit_policy(),
+            policy: lane.target().commit_policy(),
             changed_at: None,
             is_urgent: false,
             made_at: None,
@@ -78,7 +82,10 @@ impl<'a> Output<'a> {
 
     /// Writes the whole batch or none of it.
     pub(super) async fn write(&mut self, batch: ChangeBatch) -> Result<()> {
-        let batch = self.guard.admit(batch)?;
+        let mut batch = self.guard.admit(batch)?;
+        if self.lane.target().transform.write_as != WriteAs::Mirror {
+            stages::note_time_of_changes(&mut batch, self.made_at);
+        }
         // Filling in unchanged values may take a scan of the table, which sees only committed rows.
         if complete::may_scan_table(&mut *self.writer, &batch) && !self.commits_only_at_the_end() {
             self.advance_to_before(&batch.record(0)).await?;
@@ -173,7 +180,11 @@ impl<'a> Output<'a> {
     }
 
     /// The dead letters are stored first, so that a position never passes a record that is in neither place.
-    pub(super) async fn commit_at(&mut self, position: Position) -> Result<()> {
+    pub(super) async fn commit_at(&mut self, mut position: Position) -> Result<()> {
+        // Until then the settings may still be corrected freely.
+        if self.guard.has_table() || self.has_filtered {
+            position.notes.shaped_by = self.lane.target().transform.digests();
+        }
         self.dead_letters.store().await?;
         let position = self.writer.commit(Buffered::new(position)).await?;
         self.changed_at = None;

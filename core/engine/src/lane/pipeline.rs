@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anabranch_api::{
-    ChangeBatch, Error, ErrorKind, Event, MergeRule, Op, Opened, Original, Originals, RecordId, Result, Split, Step,
+    ChangeBatch, Error, ErrorKind, Event, MergeRule, Opened, Original, Originals, RecordId, Result, Split, Step,
     TableChange, json_rows,
 };
 use tokio::time::sleep_until;
@@ -24,7 +24,7 @@ use crate::{
         End,
         order::{FileOrder, Marked, Summary},
     },
-    shape::{ColumnNames, defaults},
+    shape::{ColumnNames, defaults, transform::Transformer},
 };
 
 /// It lives as long as one writer.
@@ -32,6 +32,7 @@ pub(super) struct Pipeline<'a> {
     lane: &'a Lane,
     pub(super) rule: MergeRule,
     file_order: FileOrder,
+    transformer: Transformer,
     names: ColumnNames,
     pub(super) resync: Option<Resync>,
     pub(super) output: Output<'a>,
@@ -46,9 +47,10 @@ enum Piece {
 impl<'a> Pipeline<'a> {
     pub(super) fn new(lane: &'a Lane, opened: Opened, rule: MergeRule) -> Self {
         let naming = lane.target().sink.capabilities().naming;
-        let names = ColumnNames::new(naming, &lane.table.spec, opened.schema.as_ref());
+        let names = ColumnNames::new(naming, &lane.target().table, opened.schema.as_ref());
+        let transformer = Transformer::new(&lane.run.job, lane.target(), &rule);
         let file_order = FileOrder::after(opened.position.position());
-        Self { lane, rule, file_order, names, resync: None, output: Output::new(lane, opened) }
+        Self { lane, rule, file_order, transformer, names, resync: None, output: Output::new(lane, opened) }
     }
 
     pub(super) fn is_resyncing(&self) -> bool {
@@ -137,12 +139,14 @@ impl<'a> Pipeline<'a> {
         *made_at = event.made_at;
     }
 
-    /// Returns the steps before the offset `until`, with the columns and the names that the sink gets.
+    /// Returns the steps before the offset `until`, with the rows, the columns and the names that the sink gets.
     fn shape(&mut self, split: &Split, steps: Vec<Step>, until: Option<u64>) -> Result<Vec<Step>> {
         let mut steps = self.output.exclusions.screen(split, steps)?;
         if let Some(until) = until {
             steps = steps.iter().filter_map(|step| step.between(0, until)).collect();
         }
+        let steps = self.transformer.apply(split, steps)?;
+        self.output.has_filtered |= self.transformer.has_filtered;
         self.names.apply(steps)
     }
 
@@ -167,7 +171,7 @@ impl<'a> Pipeline<'a> {
         refusals: &Refusals,
     ) -> Result<()> {
         let Output { position, guard, .. } = &mut self.output;
-        defaults::check(&mut position.notes, &batch, &self.lane.table.spec, guard, &self.names)?;
+        defaults::check(&mut position.notes, &batch, &self.lane.target().table, guard, &self.names)?;
         table_changes::follow_drops(&mut self.output, &batch, &self.names).await?;
         if let Some(resync) = &mut self.resync {
             resync.note_source_rows(&batch)?;
@@ -206,7 +210,7 @@ impl<'a> Pipeline<'a> {
         let sets_aside =
             self.lane.run.job.dead_letters.is_some() || self.output.position.is_replayed(&batch.record(row));
         match error.kind() {
-            ErrorKind::BadRecord(_) if sets_aside => Ok(Some((error, rows_with(batch, row)))),
+            ErrorKind::BadRecord(_) if sets_aside => Ok(Some((error, batch.rows_with(row)))),
             _ => Err(error),
         }
     }
@@ -259,18 +263,6 @@ fn with_key(error: Error, batch: &ChangeBatch, row: usize, key: &[String]) -> Er
     match json_rows::keys(&batch.rows.slice(row, 1), key).as_deref() {
         Ok([key]) => error.context(format!("key {key}")),
         _ => error,
-    }
-}
-
-/// Returns the range of a row together with the one that gives its former key. If the same record deletes that key, the
-/// delete is included, since a replay of the dead letter needs the former row's values.
-fn rows_with(batch: &ChangeBatch, row: usize) -> Range<usize> {
-    let start = if batch.ops[row] == Op::FormerKey { row.saturating_sub(1) } else { row };
-    let same_record = batch.offsets[start..].iter().take_while(|&&offset| offset == batch.offsets[row]).count();
-    match batch.ops[start..start + same_record] {
-        [Op::Upsert, Op::FormerKey, Op::Delete, ..] => start..start + 3,
-        [Op::Upsert, Op::FormerKey, ..] => start..start + 2,
-        _ => row..row + 1,
     }
 }
 

@@ -31,6 +31,12 @@ impl Resync {
     /// load that commits once, since that replaces the table anyway.
     pub(super) async fn begin(output: &mut Output<'_>) -> Result<Option<Self>> {
         let lane = output.lane;
+        if lane.target().is_changelog() {
+            return Err(Error::failed(
+                "a changelog cannot be resynced, since a snapshot does not tell what has changed",
+            )
+            .with_hint("write to a new table with another sink; `--sink` limits a resync to one sink"));
+        }
         if output.position.notes.keeps_a_range && lane.target().on_drop() != OnDrop::Apply {
             return Err(Error::failed(
                 "the table has kept a range that the source dropped, and a resync would delete its rows",
@@ -81,7 +87,7 @@ impl Resync {
             return Ok(0);
         }
         let memory_bytes = lane.run.job.open_context(true).memory_bytes.max(MIN_MEMORY_BYTES);
-        let mut stored = lane.target().sink.read(memory_bytes).await?;
+        let mut stored = lane.target().read_rows(memory_bytes).await?;
         while let Some(rows) = stored.recv().await {
             self.note_stored_rows(&rows?)?;
         }

@@ -75,7 +75,7 @@ pub(super) async fn follow_drops(output: &mut Output<'_>, batch: &ChangeBatch, n
         // Another split may be ahead, and have added the column again.
         let is_in_use = |name| columns.iter().any(|(split, theirs)| *split != batch.split && theirs.contains(name));
         let is_gone = |name: &&String| {
-            schema.index_of(name).is_err() && lane.table.spec.shape.source_name(names.given(name)).is_some()
+            schema.index_of(name).is_err() && lane.target().table.shape.source_name(names.given(name)).is_some()
         };
         let gone = before.iter().filter(is_gone).filter(|&name| on_drop == OnDrop::Stop || !is_in_use(name));
         for name in gone.cloned().collect::<Vec<_>>() {
@@ -117,7 +117,7 @@ async fn delete_stored(output: &mut Output<'_>, at: &RecordId, range: Option<&dy
     output.commit_now().await?;
     if output.guard.has_table() {
         let lane = output.lane;
-        let mut stored = lane.target().sink.read(lane.run.shares().cache_bytes_per_sink).await?;
+        let mut stored = lane.target().read_rows(lane.run.shares().cache_bytes_per_sink).await?;
         while let Some(rows) = stored.recv().await {
             let mut keys = keys::project(&rows?, &lane.key())?;
             if let Some(range) = range {

@@ -56,6 +56,9 @@ fn is_divisible(job: &Job, target: &Target) -> bool {
         && target.config.work_unit != Some(WorkUnit::Table)
         // Only a writer that sees every split can tell that a column has left them all.
         && target.on_drop() != OnDrop::Apply
+        // A changelog's numbers, and the values that are kept of rows outside a filter, are the whole table's.
+        && !target.is_changelog()
+        && target.transform.filters.is_empty()
         // The lease with which one worker takes the whole table is kept under `state`.
         && job.state.is_some()
 }

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     Job, LaneId,
-    shape::{ColumnNames, ExclusionWatch},
+    shape::{ColumnNames, ExclusionWatch, transform::Transformer},
 };
 
 pub(crate) struct RangeReader<'a> {
@@ -19,6 +19,7 @@ pub(crate) struct RangeReader<'a> {
     rule: MergeRule,
     reader: OrderedReader,
     exclusions: ExclusionWatch,
+    transformer: Transformer,
     names: ColumnNames,
     is_snapshot: bool,
     reached: Position,
@@ -43,7 +44,7 @@ impl<'a> RangeReader<'a> {
         let table = &job.tables[lane.table];
         let target = &table.targets[lane.sink];
         let rule = target.merge_rule().await?;
-        let known_schema = schema.map(|schema| table.spec.shape.in_source(schema));
+        let known_schema = schema.map(|schema| target.table.shape.in_source(schema));
         let memory_bytes = job.memory_limit_bytes / 4;
         let request = ReadRequest {
             tables: vec![TableRead { known_schema, ..TableRead::new(lane.table, from.clone()) }],
@@ -57,10 +58,11 @@ impl<'a> RangeReader<'a> {
             OrderedReader::new(open_read(&job.source, request).await?, [(lane.table, needs)].into(), memory_bytes);
         Ok(Self {
             job,
+            transformer: Transformer::new(job, target, &rule),
             rule,
             reader,
-            exclusions: ExclusionWatch::new(&table.spec, until, schema, job.source.capabilities().keys_cross_splits),
-            names: ColumnNames::new(target.sink.capabilities().naming, &table.spec, schema),
+            exclusions: ExclusionWatch::new(&target.table, until, schema, job.source.capabilities().keys_cross_splits),
+            names: ColumnNames::new(target.sink.capabilities().naming, &target.table, schema),
             is_snapshot: reads_snapshot(&*job.source, &from),
             reached: from,
             until: until.clone(),
@@ -97,7 +99,8 @@ impl<'a> RangeReader<'a> {
                 false => [&self.reached, &self.until].map(|position| position.offset(&event.split).unwrap_or(0)),
             };
             let steps = event.steps.iter().filter_map(|step| step.between(from, until)).collect();
-            let steps = self.names.apply(self.exclusions.screen(&event.split, steps)?)?;
+            let steps = self.exclusions.screen(&event.split, steps)?;
+            let steps = self.names.apply(self.transformer.apply(&event.split, steps)?)?;
             self.ready.extend(steps.into_iter().map(|step| (event.split.clone(), step)));
             if !self.ready.is_empty()
                 && self.job.source.capabilities().keys_cross_splits

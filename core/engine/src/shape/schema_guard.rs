@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_api::{ChangeBatch, Error, Fit, Op, RecordId, Result, TableSpec, Unchanged, convert, fit, types};
+use anabranch_api::{ChangeBatch, Error, Fit, Op, RecordId, Result, SINKS_ENTRY, Unchanged, convert, fit, types};
 use arrow_array::{Array, RecordBatch, RecordBatchOptions};
 use arrow_schema::{DataType, Field, Schema};
 
@@ -18,10 +18,10 @@ pub(crate) struct SchemaGuard {
 }
 
 impl SchemaGuard {
-    pub(crate) fn new(target: &Target, table: &TableSpec, schema: Option<&Schema>) -> Self {
+    pub(crate) fn new(target: &Target, schema: Option<&Schema>) -> Self {
         let mut guard = Self {
             columns: BTreeMap::new(),
-            declared: target.view_of(table).columns,
+            declared: target.view().columns,
             is_frozen: target.config.on_schema_change == Some(OnSchemaChange::Stop),
             takes_raw_text: target.sink.capabilities().takes_raw_text,
         };
@@ -116,6 +116,7 @@ impl SchemaGuard {
 }
 
 fn frozen(at: RecordId, change: String) -> Error {
-    Error::blocked(at, format!("{change}, and the schema is frozen"))
-        .with_hint("run with `on-schema-change: apply` to take the change, or leave the column out with `exclude`")
+    Error::blocked(at, format!("{change}, and the schema is frozen")).with_hint(format!(
+        "run with `on-schema-change: apply` to take the change, or leave the column out with `exclude` in {SINKS_ENTRY}"
+    ))
 }

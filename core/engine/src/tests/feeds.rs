@@ -119,6 +119,7 @@ impl Reader for CounterReader {
             unchanged: Vec::new(),
             moved: Vec::new(),
             new_keys: Default::default(),
+            facts: Default::default(),
             split: split(*table),
             offsets: vec![number].into(),
         };
@@ -195,13 +196,13 @@ impl Writer for Checker {
     }
 }
 
-fn target(sink: &Checker) -> Target {
-    Target { sink: Arc::new(sink.clone()), config: LaneConfig::default(), shared_folder: None }
+fn target(sink: &Checker, table: &Arc<TableSpec>) -> Target {
+    Target::new(Arc::new(sink.clone()), LaneConfig::default(), table)
 }
 
 impl Planner for Checker {
-    fn plan(&self, _: &str, _: &Arc<TableSpec>) -> Result<Vec<Target>> {
-        Ok(vec![target(&Self::default())])
+    fn plan(&self, _: &str, table: &Arc<TableSpec>) -> Result<Vec<Target>> {
+        Ok(vec![target(&Self::default(), table)])
     }
 }
 
@@ -210,7 +211,11 @@ fn job(has_log: bool, tables: &[&[Checker]]) -> (Job, Counter) {
     let source = Counter::new(has_log);
     let table = |(id, sinks): (usize, &&[Checker])| {
         let spec = Arc::new(TableSpec::new(&id.to_string(), &[]));
-        Arc::new(JobTable { spec, targets: sinks.iter().map(target).collect(), appeared_later: false })
+        Arc::new(JobTable {
+            targets: sinks.iter().map(|sink| target(sink, &spec)).collect(),
+            spec,
+            appeared_later: false,
+        })
     };
     let job = scripted_job(Arc::new(source.clone()), tables[0].len(), tables.iter().enumerate().map(table).collect());
     (Job { memory_limit_bytes: 200_000, ..job }, source)

@@ -69,6 +69,7 @@ pub(super) fn run_options() -> RunOptions {
         shard: None,
         once: false,
         resync: Vec::new(),
+        keeps_old_rows: false,
         shutdown: CancellationToken::new(),
         progress: Arc::default(),
         mask: str::to_owned,

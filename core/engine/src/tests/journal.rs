@@ -50,13 +50,10 @@ fn slot_without_faults(seed: u64, length: i64) -> Slot {
 
 fn job(slot: &Slot, limit_bytes: u64) -> Job {
     let table = |table: TableId| {
-        let target = |sink| Target {
-            sink: Arc::new(Ledger { slot: slot.clone(), lane: (sink, table), buffer: Vec::new() }),
-            config: LaneConfig::default(),
-            shared_folder: None,
-        };
         let spec = Arc::new(TableSpec::new(&table.to_string(), &["id"]));
-        Arc::new(JobTable { spec, targets: (0..SINKS).map(target).collect(), appeared_later: false })
+        let ledger = |sink| Arc::new(Ledger { slot: slot.clone(), lane: (sink, table), buffer: Vec::new() });
+        let targets = (0..SINKS).map(|sink| Target::new(ledger(sink), LaneConfig::default(), &spec)).collect();
+        Arc::new(JobTable { spec, targets, appeared_later: false })
     };
     let job = scripted_job(Arc::new(slot.clone()), SINKS, (0..TABLES).map(table).collect());
     with_journal_in(job, Arc::new(slot.clone()), limit_bytes, SEGMENT_BYTES)

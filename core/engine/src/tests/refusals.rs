@@ -85,9 +85,9 @@ impl DeadLetterStore for Refuser {
 }
 
 fn job(source: Counter, sink: &Refuser, key: &[&str]) -> Job {
-    let target = Target { sink: Arc::new(sink.clone()), config: LaneConfig::default(), shared_folder: None };
-    let table =
-        JobTable { spec: Arc::new(TableSpec::new("numbers", key)), targets: vec![target], appeared_later: false };
+    let spec = Arc::new(TableSpec::new("numbers", key));
+    let target = Target::new(Arc::new(sink.clone()), LaneConfig::default(), &spec);
+    let table = JobTable { spec, targets: vec![target], appeared_later: false };
     scripted_job(Arc::new(source), 1, vec![Arc::new(table)])
 }
 

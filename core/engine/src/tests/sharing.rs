@@ -102,6 +102,7 @@ impl Reader for NumberReader {
             unchanged: vec![],
             moved: vec![],
             new_keys: Default::default(),
+            facts: Default::default(),
             split: split(),
             offsets: numbers.collect(),
         };
@@ -248,13 +249,12 @@ fn start(end: u64, sinks: &[&Scripted], once: bool) -> Started {
         takes_note: true.into(),
         acknowledged: Mutex::default(),
     });
-    let targets = sinks.iter().map(|&sink| Target {
-        sink: Arc::new(sink.clone()),
-        config: LaneConfig { max_rows_per_second: sink.rate, ..LaneConfig::default() },
-        shared_folder: None,
+    let spec = Arc::new(TableSpec::new("t", &[]));
+    let targets = sinks.iter().map(|&sink| {
+        let config = LaneConfig { max_rows_per_second: sink.rate, ..LaneConfig::default() };
+        Target::new(Arc::new(sink.clone()), config, &spec)
     });
-    let table =
-        JobTable { spec: Arc::new(TableSpec::new("t", &[])), targets: targets.collect(), appeared_later: false };
+    let table = JobTable { targets: targets.collect(), spec, appeared_later: false };
     let job = Job { memory_limit_bytes: 1 << 20, ..scripted_job(source.clone(), sinks.len(), vec![Arc::new(table)]) };
     let options = RunOptions { once, ..run_options() };
     let shutdown = options.shutdown.clone();

@@ -68,16 +68,13 @@ fn world(seed: u64, planted: Planted) -> World {
 
 fn job(world: &World) -> Job {
     let table = |table: TableId| {
-        let targets = SINKS.iter().enumerate().map(|(sink, &is_atomic)| Target {
-            sink: Arc::new(FlakySink { world: world.clone(), lane: (sink, table), is_atomic, buffer: Vec::new() }),
-            config: LaneConfig { max_rows_per_second: (sink == 2).then_some(20), ..LaneConfig::default() },
-            shared_folder: None,
+        let spec = Arc::new(TableSpec::new(&table.to_string(), &["id"]));
+        let targets = SINKS.iter().enumerate().map(|(sink, &is_atomic)| {
+            let flaky = FlakySink { world: world.clone(), lane: (sink, table), is_atomic, buffer: Vec::new() };
+            let config = LaneConfig { max_rows_per_second: (sink == 2).then_some(20), ..LaneConfig::default() };
+            Target::new(Arc::new(flaky), config, &spec)
         });
-        Arc::new(JobTable {
-            spec: Arc::new(TableSpec::new(&table.to_string(), &["id"])),
-            targets: targets.collect(),
-            appeared_later: false,
-        })
+        Arc::new(JobTable { targets: targets.collect(), spec, appeared_later: false })
     };
     Job {
         dead_letters: Some(DeadLetterPolicy { store: Arc::new(world.clone()), max_percent: 100 }),

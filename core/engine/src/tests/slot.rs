@@ -209,6 +209,7 @@ impl Reader for Scan {
             unchanged: Vec::new(),
             moved: Vec::new(),
             new_keys: Default::default(),
+            facts: Default::default(),
             split: split.clone(),
             offsets: vec![0; rows.num_rows()].into(),
             rows,

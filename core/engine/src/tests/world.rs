@@ -230,6 +230,7 @@ fn steps(records: &[(u64, Record)], split: &Split) -> Vec<Step> {
                 unchanged: Vec::new(),
                 moved: Vec::new(),
                 new_keys: Default::default(),
+                facts: Default::default(),
                 split: split.clone(),
                 offsets: offsets.into(),
             })

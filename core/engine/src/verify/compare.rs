@@ -20,6 +20,8 @@ pub(super) struct Findings {
     /// The keys to repair, each with its encoded [`judge::Repair`].
     pub(super) repairs: Spool,
     pub(super) baseline: Baseline,
+    /// The source still tells what each row should be.
+    pub(super) covers_all_rows: bool,
     /// The sink's, when the comparison began.
     position: Position,
 }
@@ -38,10 +40,12 @@ pub async fn verify(job: &Job, lane: LaneId) -> Result<Comparison> {
 
 /// With `suspects`, a row is extra only if its key is among them.
 pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) -> Result<Findings> {
-    let table = &job.tables[lane.table];
-    let target = &table.targets[lane.sink];
+    let target = job.target(lane);
+    if target.is_changelog() {
+        return Err(Error::failed("a changelog has a row for each change, so it cannot be compared by key"));
+    }
     let rule = target.merge_rule().await?;
-    let key = target.view_of(&table.spec).key;
+    let key = target.view().key;
     if key.is_empty() || matches!(rule, MergeRule::LastInPartition | MergeRule::Other) {
         return Err(Error::failed("only a table that holds one row for each of the source's keys can be verified"));
     }
@@ -85,19 +89,24 @@ pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) ->
     };
     let mut limits = baseline.gaps.clone();
     limits.extend(limits_of_sink(&position, &read_back).map(str::to_owned));
+    let changed = target.transform.changes_since(&position, digests.stored_schema.is_some());
+    if !changed.is_empty() {
+        limits.push(format!("the rows were written before a change of `{}`", changed.join("`, `")));
+    }
+    let covers_all_rows = rules.has_whole_history && rules.is_history_true;
     limits.extend(flaw.map(|flaw| format!("{flaw}, so rows that differ are not judged")));
     let mut repairs = Spool::new(&job.scratch_folder())?;
     blocking(move || {
         suspects.map_or(Ok(()), |suspects| digests.add_suspects(&suspects))?;
         let mut comparison = Comparison { limits, ..Comparison::default() };
         judge::each_key(&digests, &rules, |key, verdict| comparison.count(&digests, key, verdict, &mut repairs))?;
-        Ok(Findings { comparison, digests, repairs, baseline, position })
+        Ok(Findings { comparison, digests, repairs, baseline, covers_all_rows, position })
     })
     .await
 }
 
 async fn add_stored_rows(mut digests: Digests, job: &Job, lane: LaneId) -> Result<Digests> {
-    let mut stored = job.target(lane).sink.read(job.memory_limit_bytes / 4).await?;
+    let mut stored = job.target(lane).read_rows(job.memory_limit_bytes / 4).await?;
     while let Some(rows) = stored.recv().await {
         digests = blocking(move || digests.add_stored(&rows?).map(|()| digests)).await?;
     }

@@ -11,9 +11,9 @@ use foldhash::quality::RandomState;
 
 use super::{
     columns::Columns,
-    entry::{Entry, Side},
+    entry::{Effect, Entry, Side},
 };
-use crate::keys::KeyCodec;
+use crate::{keys::KeyCodec, shape::transform::facts};
 
 /// Later changes of key are not followed, so that their keys fit in memory.
 const MOST_FORMER_KEYS: usize = 100_000;
@@ -59,7 +59,8 @@ impl Digests {
 
     pub(super) fn add_suspects(&mut self, suspects: &Spool) -> Result<()> {
         let mut payload = Vec::new();
-        Entry { side: Side::Suspect, is_delete: false, era: 0, record: 0, rank: &[], cells: &[] }.encode(&mut payload);
+        Entry { side: Side::Suspect, effect: Effect::Row, era: 0, record: 0, rank: &[], cells: &[] }
+            .encode(&mut payload);
         self.has_suspects = true;
         for part in suspects.parts(usize::MAX) {
             suspects.read(part, |key, _| self.spool.push(key, &payload))?;
@@ -73,7 +74,7 @@ impl Digests {
         let cells = self.columns.of_stored(rows)?;
         let mut payload = Vec::new();
         for (row, key) in keys.iter().enumerate() {
-            Entry { side: Side::Stored, is_delete: false, era: 0, record: 0, rank: &[], cells: cells.row(row) }
+            Entry { side: Side::Stored, effect: Effect::Row, era: 0, record: 0, rank: &[], cells: cells.row(row) }
                 .encode(&mut payload);
             self.spool.push(key.data(), &payload)?;
         }
@@ -90,10 +91,15 @@ impl Digests {
             if side == Side::FormerKey && self.columns.follows_keys() && self.former_keys.len() < MOST_FORMER_KEYS {
                 self.former_keys.insert(keys.row(row).data().to_vec());
             }
-            let is_delete = batch.ops[row] != Op::Upsert;
+            let effect = match batch.ops[row] {
+                Op::Upsert if batch.facts.holds(facts::OUTSIDE, row) => Effect::Outside,
+                Op::Upsert if batch.facts.holds(facts::IS_UNDECIDED, row) => Effect::Undecided,
+                Op::Upsert => Effect::Row,
+                Op::Delete | Op::FormerKey => Effect::Deleted,
+            };
             let rank = ranks.as_ref().map_or(&[][..], |ranks| ranks.row(row).data());
-            let cells = if is_delete { &[] } else { cells.row(row) };
-            Entry { side, is_delete, era: self.last_era, record: self.hash_of(&batch.record(row)), rank, cells }
+            let cells = if effect == Effect::Deleted { &[] } else { cells.row(row) };
+            Entry { side, effect, era: self.last_era, record: self.hash_of(&batch.record(row)), rank, cells }
                 .encode(&mut payload);
             self.spool.push(keys.row(row).data(), &payload)?;
         }

@@ -27,9 +27,20 @@ pub(super) enum Side {
     FormerKey,
 }
 
+/// What a change leaves under its key.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Effect {
+    Row,
+    Deleted,
+    /// A row that fails the filter. The sink lacks it, but a later change may bring its values in.
+    Outside,
+    /// A row whose expressions need values that its change leaves out.
+    Undecided,
+}
+
 pub(super) struct Entry<'a> {
     pub(super) side: Side,
-    pub(super) is_delete: bool,
+    pub(super) effect: Effect,
     /// The number of truncates that came before it.
     pub(super) era: u32,
     /// The hash of its record's place.
@@ -42,7 +53,7 @@ pub(super) struct Entry<'a> {
 impl<'a> Entry<'a> {
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.clear();
-        out.extend([self.side as u8, self.is_delete.into()]);
+        out.extend([self.side as u8, self.effect as u8]);
         out.extend(self.era.to_le_bytes());
         out.extend(self.record.to_le_bytes());
         out.extend((self.rank.len() as u32).to_le_bytes());
@@ -51,7 +62,7 @@ impl<'a> Entry<'a> {
     }
 
     pub(super) fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let (&[side, is_delete], rest) = bytes.split_first_chunk()?;
+        let (&[side, effect], rest) = bytes.split_first_chunk()?;
         let (era, rest) = rest.split_first_chunk()?;
         let (record, rest) = rest.split_first_chunk()?;
         let (rank_len, rest) = rest.split_first_chunk()?;
@@ -60,7 +71,7 @@ impl<'a> Entry<'a> {
             *[Side::Stored, Side::Settled, Side::InFlight, Side::Suspect, Side::FormerKey].get(usize::from(side))?;
         Some(Self {
             side,
-            is_delete: is_delete != 0,
+            effect: *[Effect::Row, Effect::Deleted, Effect::Outside, Effect::Undecided].get(usize::from(effect))?,
             era: u32::from_le_bytes(*era),
             record: u64::from_le_bytes(*record),
             rank,

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::{
     columns::Compared,
     digest::Digests,
-    entry::{Cell, Entry, NULL, Side, UNCHANGED, UNKNOWN, cell},
+    entry::{Cell, Effect, Entry, NULL, Side, UNCHANGED, UNKNOWN, cell},
     moved::{self, Moved},
 };
 
@@ -64,6 +64,7 @@ impl Repair {
 
 #[derive(Clone)]
 struct Row {
+    effect: Effect,
     cells: Vec<Cell>,
     rank: Vec<u8>,
     era: u32,
@@ -131,14 +132,14 @@ impl Key {
     }
 
     fn change(&mut self, entry: &Entry<'_>, rule: &MergeRule, moved: &Moved) {
-        self.has_ranked_delete |= entry.is_delete && matches!(rule, MergeRule::HighestOf(_));
+        self.has_ranked_delete |= entry.effect != Effect::Row && matches!(rule, MergeRule::HighestOf(_));
         let before = self.row.take().filter(|row| row.era == entry.era);
         let loses = |row: &Row| match rule {
             MergeRule::First => true,
             _ => entry.rank < &row.rank[..],
         };
         self.row = match before {
-            _ if entry.is_delete => None,
+            _ if entry.effect == Effect::Deleted => None,
             Some(row) if loses(&row) => Some(row),
             before => {
                 let cells = entry.cells();
@@ -150,14 +151,14 @@ impl Key {
                 };
                 let earlier = former.map_or(before.as_ref().map(|row| &row.cells), Option::as_ref);
                 let cells = moved::complete(cells, earlier.map(Vec::as_slice));
-                Some(Row { cells, rank: entry.rank.to_vec(), era: entry.era, since })
+                Some(Row { effect: entry.effect, cells, rank: entry.rank.to_vec(), era: entry.era, since })
             }
         };
     }
 
     /// `None` if the sink has exactly this row, or if neither has a row.
     fn differing(&self, row: Option<&Row>, rules: &Rules) -> Option<(Kind, Vec<usize>)> {
-        match (row, &self.stored) {
+        match (row.filter(|row| row.effect != Effect::Outside), &self.stored) {
             (None, None) => None,
             (Some(_), None) => Some((Kind::Missing, Vec::new())),
             (None, Some(_)) => Some((Kind::Extra, Vec::new())),
@@ -188,6 +189,7 @@ impl Key {
         match self.differing(settled.as_ref(), rules).filter(|_| !has_later_version && !is_truncated) {
             None if self.stored.is_none() => Verdict::Absent,
             None => Verdict::Equal,
+            Some(_) if settled.as_ref().is_some_and(|row| row.effect == Effect::Undecided) => Verdict::Unjudged,
             Some(_) if !rules.is_history_true || self.has_ranked_delete => Verdict::Unjudged,
             Some(_) if is_in_flight && (!rules.knows_every_version || rules.expires || self.may_be_mixed) => {
                 Verdict::Unjudged

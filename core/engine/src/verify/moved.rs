@@ -6,7 +6,7 @@ use anabranch_api::Result;
 
 use super::{
     digest::Digests,
-    entry::{Cell, Entry, Side, UNCHANGED, UNKNOWN, cell},
+    entry::{Cell, Effect, Entry, Side, UNCHANGED, UNKNOWN, cell},
 };
 
 /// Each pass follows a row through one more change of key. After the last, its values are not judged.
@@ -30,7 +30,7 @@ pub(super) fn find(digests: &Digests) -> Result<Moved> {
                 match entry.side {
                     Side::FormerKey => drop(moved.insert(entry.record, last_rows.get(key).cloned())),
                     // A delete leaves the last row, since the delete of a former key may come before its new one.
-                    Side::Settled | Side::InFlight if !entry.is_delete => {
+                    Side::Settled | Side::InFlight if entry.effect != Effect::Deleted => {
                         let earlier = moved.get(&entry.record).map_or(last_rows.get(key), Option::as_ref);
                         let cells = complete(entry.cells(), earlier.map(Vec::as_slice));
                         last_rows.insert(key.to_vec(), cells);

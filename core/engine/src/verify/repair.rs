@@ -34,7 +34,16 @@ pub async fn repair(job: &Job, lane: LaneId) -> Result<Comparison> {
         }
     }
     repairer.repair(keys).await?;
-    if repairer.findings.comparison.repairable > 0 {
+    let Findings { comparison, covers_all_rows, .. } = &repairer.findings;
+    let transform = &job.target(lane).transform;
+    // The rows now follow the present expressions, so a run may go on with those.
+    let has_reshaped = *covers_all_rows
+        && comparison.repairable == comparison.differences()
+        && !transform.changes_since(&repairer.writer.position, repairer.writer.schema.is_some()).is_empty();
+    if has_reshaped {
+        repairer.writer.position.notes.shaped_by = transform.digests();
+    }
+    if comparison.repairable > 0 || has_reshaped {
         repairer.writer.commit().await.map_err(|error| job.located(error))?;
     } else {
         repairer.writer.inner.close().await?;

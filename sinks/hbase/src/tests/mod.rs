@@ -149,6 +149,7 @@ fn batch_at(changes: &[Change], offsets: impl Iterator<Item = usize>) -> ChangeB
         unchanged: Vec::from_iter(changes.iter().any(|change| change.is_unchanged).then_some(marks)),
         moved: (0..changes.len()).filter(|&row| changes[row].is_moved).collect(),
         new_keys: Default::default(),
+        facts: Default::default(),
         split: split(),
         offsets: offsets.map(|offset| offset as u64).collect(),
     }

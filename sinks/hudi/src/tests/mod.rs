@@ -153,6 +153,7 @@ fn batch(changes: &[(Op, Row)]) -> ChangeBatch {
         unchanged: vec![Unchanged { column: 3, rows: unchanged }],
         moved: (0..changes.len()).filter(|&row| changes[row].0 == Op::Delete).collect(),
         new_keys: Default::default(),
+        facts: Default::default(),
         split: split(),
         offsets: (0..changes.len() as u64).collect(),
     }

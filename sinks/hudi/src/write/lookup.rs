@@ -18,7 +18,11 @@ use super::{
 };
 
 /// The keys that are asked for, as a batch whose rows change nothing.
-pub(crate) struct WantedKeys(Admitted);
+pub(crate) struct WantedKeys {
+    keys: Admitted,
+    /// It is false if only deletes ask, which want a row that is there. Searching the history reads the whole table.
+    needs_history: bool,
+}
 
 impl TableWriter {
     /// Takes the keys of `rows`, which are in rising order. It changes nothing, so a refusal leaves the writer in use.
@@ -37,13 +41,23 @@ impl TableWriter {
         let keys = shape::select(keys, needed.map(|(index, field)| (index, field.clone())).collect())?;
         let keys = with_partition_values(keys, &self.settings, &self.admitter.schema)?;
         match self.admitter.place(keys, &self.settings, table, &mut self.groups) {
-            Ok(keys) => Ok(Some(WantedKeys(keys))),
+            Ok(keys) => {
+                Ok(Some(WantedKeys { keys, needs_history: rows.iter().any(|&row| batch.ops[row] != Op::Delete) }))
+            }
             Err(error) => Err(error.row().map_or(error.clone(), |refused| error.at_row(rows[refused]))),
         }
     }
 
+    /// Whether a row has the values that give its partition and its rank. A computed one may be left out as unchanged.
+    pub(crate) fn can_place(&self, batch: &ChangeBatch, row: usize) -> bool {
+        let table = &self.table.definition;
+        let mut left_out = batch.left_out(row).map(|column| batch.rows.schema_ref().field(column).name());
+        !left_out.any(|name| table.partitioning.fields.contains(name) || table.compared_column() == Some(name))
+    }
+
     /// For each key, the values in `columns` of its last row, even if that has been deleted.
-    pub(crate) fn last_values(&mut self, WantedKeys(wanted): WantedKeys, columns: &[String]) -> Result<Vec<RowValues>> {
+    pub(crate) fn last_values(&mut self, wanted: WantedKeys, columns: &[String]) -> Result<Vec<RowValues>> {
+        let WantedKeys { keys: wanted, needs_history } = wanted;
         let schema = self.admitter.schema.clone();
         let columns: Vec<_> = columns.iter().filter_map(|name| schema.index_of(name)).collect();
         let mut found = self.buffered_values(&wanted, &columns);
@@ -54,7 +68,7 @@ impl TableWriter {
         }
         let lacking: Vec<_> = (0..found.len()).filter(|&key| found[key].len() < columns.len()).collect();
         if self.exists && !lacking.is_empty() {
-            let stored = self.stored_rows(lacking.iter().map(|&key| wanted.row(key)).collect())?;
+            let stored = self.stored_rows(lacking.iter().map(|&key| wanted.row(key)).collect(), needs_history)?;
             for &column in &columns {
                 let rows = lacking.iter().zip(&stored).filter_map(|(&key, row)| Some((key, row.as_ref()?)));
                 let rows = rows.filter(|&(key, _)| !found[key].contains_key(&column)).collect();
@@ -96,7 +110,7 @@ impl TableWriter {
     }
 
     /// For each batch of one key, the last row that the files have had.
-    fn stored_rows(&mut self, mut buffer: Vec<Admitted>) -> Result<Vec<Option<StoredRow>>> {
+    fn stored_rows(&mut self, mut buffer: Vec<Admitted>, needs_history: bool) -> Result<Vec<Option<StoredRow>>> {
         let count = buffer.len();
         self.follow_stored_keys(&mut buffer)?;
         // Opening the commit brings the view of the files up to date.
@@ -111,7 +125,7 @@ impl TableWriter {
         // whose files have been rewritten. The history is then asked instead.
         stored.retain(|_, stored| stored.row.is_some() && (stored.is_live || !search.partition_can_change));
         let keys = &search.keys.key_of_row[..count];
-        let gone: Vec<_> = keys.iter().copied().filter(|key| !stored.contains_key(key)).collect();
+        let gone: Vec<_> = keys.iter().copied().filter(|key| needs_history && !stored.contains_key(key)).collect();
         let history = history::last_rows(&search, &self.groups, &gone)?;
         let last_row = |key| stored.get(key).and_then(|it| it.row.as_ref()).or(history.get(key));
         Ok(keys.iter().map(|key| last_row(key).cloned()).collect())

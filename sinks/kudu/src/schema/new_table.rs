@@ -1,10 +1,11 @@
 //! The definition of a new table, from the config and the first rows.
 
-use anabranch_api::{Error, Problem, Result, SinkContext, SourceKind, parse_value, types};
+use anabranch_api::{Error, Problem, Result, SinkContext, parse_value, types};
 use anabranch_client_kudu::{Bounds, Column, Definition, HashDimension, Partitioning, Range, encode_keys};
 use arrow_schema::{DataType, Schema};
 
 use super::{key_blocks::with_small_blocks, mapping, time_ranges};
+use crate::settings::is_mirror;
 use crate::{LayoutOptions, cluster::from_kudu, settings::Settings};
 
 const HASH_BUCKETS: u32 = 4;
@@ -22,7 +23,7 @@ impl LayoutOptions {
 
     pub(crate) fn check(&self, creates: bool, job: &SinkContext<'_>, problems: &mut Vec<Problem>) {
         let table = job.table;
-        let mirrors = matches!(job.source_kind, SourceKind::Table { .. });
+        let mirrors = is_mirror(job.source_kind, job.table);
         let appended = self.range_column.as_ref().filter(|name| !mirrors && !table.key.contains(name));
         let guides_writes = |key: &&str| *key == "range-column" && (self.range_unit.is_some() || appended.is_some());
         let for_creation = self.partitioned_by().filter(|key| !guides_writes(key));

@@ -89,7 +89,7 @@ impl Completer {
         let data_type = match &own {
             Some(own) => own.data_type(),
             // An excluded column is added too. The engine checks it against `exclude`, and then drops it.
-            None if spec.shape.sink_name(name).is_none() => &DataType::Utf8,
+            None if !spec.shape.needs(name) => &DataType::Utf8,
             None => spec.columns.get(name).or_else(in_sink).unwrap_or(&DataType::Utf8),
         };
         let null = || new_null_array(data_type, 1);

@@ -26,6 +26,7 @@ impl Codec for Canal {
         let op = op_letter(kind, is_ddl);
         let is_statement = matches!(op, Ok(None));
         Ok(Some(Heading {
+            is_of_mysql: true,
             is_for_all_tables: is_statement && (kind == Some(XA_ROLLBACK) || !effects(value)?.is_empty()),
             names: [database, None, table].map(text),
             time_ms: integer(time),

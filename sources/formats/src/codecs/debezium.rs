@@ -43,6 +43,7 @@ fn event_heading(event: &Record<'_>) -> Result<Heading, Fault> {
         concerns_rows: op.map_or(!is_notice, |op| op != b'm'),
         op,
         is_for_all_tables: false,
+        is_of_mysql: matches!(&*source.text("connector"), "mysql" | "mariadb"),
     })
 }
 
@@ -53,7 +54,7 @@ fn row_heading(row: &Record<'_>) -> Heading {
         time_ms: row.integer("__source_ts_ms"),
         op: letter_in(row, "__op"),
         concerns_rows: !is_notice(row),
-        is_for_all_tables: false,
+        ..Heading::default()
     }
 }
 

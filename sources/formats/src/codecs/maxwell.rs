@@ -25,6 +25,7 @@ impl Codec for Maxwell {
         let op = op_letter(kind);
         let is_statement = matches!(op, Ok(None));
         Ok(Some(Heading {
+            is_of_mysql: true,
             is_for_all_tables: is_statement && !effects(value)?.is_empty(),
             names: [database, None, table].map(text),
             time_ms: integer(seconds).and_then(|seconds| seconds.checked_mul(1000)),

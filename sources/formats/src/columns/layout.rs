@@ -80,7 +80,7 @@ pub(crate) struct ColumnSpec {
 
 /// Whether a field of the messages becomes a column.
 pub(crate) fn is_wanted(name: &str, table: &TableSpec, format: Format) -> bool {
-    table.shape.sink_name(name).is_some() && !(name == DELETED && format.may_be_debezium())
+    table.shape.needs(name) && !(name == DELETED && format.may_be_debezium())
 }
 
 /// For Canal and Maxwell, the key column whose name differs from `name` only in letter case.

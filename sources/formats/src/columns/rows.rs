@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
-use anabranch_api::{ChangeBatch, Op, Split, Unchanged, json_rows};
+use anabranch_api::{ChangeBatch, Facts, Op, Split, Unchanged, json_rows};
 use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, cast::AsArray};
 use arrow_buffer::BooleanBufferBuilder;
 
@@ -63,12 +63,12 @@ impl Stray {
         if let Some(key) = layout.key_like(name).filter(|_| !is_stated) {
             return Ok(Self::LikeKey(key));
         }
+        if !is_stated {
+            left_out.note(name, &layout.table.shape);
+        }
         if is_wanted(name, &layout.table, settings.format) {
             let unlisted = || Fault::new("the message's schema does not list it").in_column(name);
             return if is_stated { Err(unlisted()) } else { Ok(Self::NewColumn) };
-        }
-        if !is_stated {
-            left_out.note(name, &layout.table.shape);
         }
         Ok(if name == DELETED && settings.format.may_be_debezium() { Self::DeletedMark } else { Self::LeftOut })
     }
@@ -243,6 +243,7 @@ impl<'a> Rows<'a> {
             new_keys: Arc::new(new_keys),
             split: split.clone(),
             offsets: self.offsets.into(),
+            facts: Facts::default(),
         }))
     }
 }

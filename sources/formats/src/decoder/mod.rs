@@ -210,6 +210,7 @@ impl Decoder {
             if let Err(fault) = widened.map(|layout| inferred = self.remember(layout)) {
                 let offset = rest[0].offset;
                 let record = RecordId { split: chunk.split.clone(), offset };
+                let fault = fault.without_hidden_value(&self.table.shape);
                 let error = routed.refusal(offset).unwrap_or_else(|| fault.into_error(record));
                 match error.kind() {
                     ErrorKind::BadRecord(_) if self.sets_aside => {

@@ -66,7 +66,7 @@ impl Pass<'_> {
         }
         // Listing a column accepts that the older rows lack its values.
         let table = self.table();
-        filled.retain(|(column, _)| !table.columns.contains_key(*column) && table.shape.sink_name(column).is_some());
+        filled.retain(|(column, _)| !table.columns.contains_key(*column) && table.shape.needs(column));
         filled.dedup();
         if !filled.is_empty() {
             let causes = Vec::from_iter(filled.iter().map(|(column, how)| format!("column `{column}` {how}")));

@@ -81,6 +81,8 @@ pub(crate) struct Heading {
     /// Whether the message is a statement that may change the rows of any table. Each table decides whether it is
     /// affected.
     pub(crate) is_for_all_tables: bool,
+    /// Whether the message says that it comes from MySQL or MariaDB.
+    pub(crate) is_of_mysql: bool,
 }
 
 impl Heading {

@@ -3,8 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use anabranch_api::{
-    ChangeBatch, Error, LeftOut, Op, RecordId, Result, Shape, Split, Step, TableChange, TableDefinition, TableSpec,
-    Unchanged,
+    ChangeBatch, Error, Facts, LeftOut, Op, RecordId, Result, Split, Step, TableChange, TableDefinition, Unchanged,
 };
 use arrow_array::{
     ArrayRef, BooleanArray, RecordBatch, UInt8Array, UInt64Array,
@@ -14,6 +13,8 @@ use arrow_array::{
 use arrow_ipc::{reader::StreamReader, writer::StreamWriter};
 use arrow_schema::{Field, Schema};
 use serde::{Deserialize, Serialize};
+
+use crate::{JobTable, shape::transform::precompute};
 
 // The stored form of an `Op`. A moved row is a delete that `ChangeBatch::moved` lists.
 const UPSERT: u8 = 0;
@@ -39,10 +40,13 @@ pub(super) struct StoredStep {
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Change {
-    /// The table's columns are followed by the offsets, the operations, and a mask for each `unchanged` column.
+    /// The table's columns are followed by the offsets, the operations, a mask for each `unchanged` column, and the
+    /// `facts` of these names.
     Rows {
         data: Range<usize>,
         unchanged: Vec<usize>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        facts: Vec<String>,
     },
     Defined {
         data: Range<usize>,
@@ -77,13 +81,13 @@ pub(super) struct Encoder {
 }
 
 impl Encoder {
-    pub(super) fn push(&mut self, table: &TableSpec, step: Step) -> Result<()> {
+    pub(super) fn push(&mut self, table: &JobTable, step: Step) -> Result<()> {
         let offset = self.next_offset;
         let change = match step {
             Step::Rows(batch) if batch.is_empty() => return Ok(()),
-            Step::Rows(batch) => self.rows(&batch, &table.shape)?,
+            Step::Rows(batch) => self.rows(batch, table)?,
             Step::Table { change: TableChange::Defined(definition), .. } => {
-                let (schema, _) = without_excluded(&definition.schema, &table.shape)?;
+                let (schema, _) = without_excluded(&definition.schema, table)?;
                 Change::Defined { data: self.write(&RecordBatch::new_empty(Arc::new(schema)))? }
             }
             Step::Table { change: TableChange::Truncated, .. } => Change::Truncated,
@@ -99,12 +103,13 @@ impl Encoder {
             }
         };
         self.next_offset += 1;
-        self.steps.push(StoredStep { table: table.name.clone(), offset, change });
+        self.steps.push(StoredStep { table: table.spec.name.clone(), offset, change });
         Ok(())
     }
 
     /// Leaves `next_offset` at the last record of the batch.
-    fn rows(&mut self, batch: &ChangeBatch, shape: &Shape) -> Result<Change> {
+    fn rows(&mut self, mut batch: ChangeBatch, table: &JobTable) -> Result<Change> {
+        precompute::add_results(&mut batch, table)?;
         let mut offsets = vec![self.next_offset];
         for pair in batch.offsets.windows(2) {
             self.next_offset += u64::from(pair[0] != pair[1]);
@@ -118,7 +123,7 @@ impl Encoder {
         });
         let mut added: Vec<ArrayRef> =
             vec![Arc::new(UInt64Array::from(offsets)), Arc::new(UInt8Array::from_iter_values(ops))];
-        let (schema, kept) = without_excluded(batch.rows.schema_ref(), shape)?;
+        let (schema, kept) = without_excluded(batch.rows.schema_ref(), table)?;
         let mut unchanged = Vec::new();
         for marks in &batch.unchanged {
             if let Ok(column) = kept.binary_search(&marks.column) {
@@ -126,11 +131,13 @@ impl Encoder {
                 added.push(Arc::new(BooleanArray::from(marks.rows.clone())));
             }
         }
+        let facts = batch.facts.iter().map(|(name, _)| name.clone()).collect();
+        added.extend(batch.facts.iter().map(|(_, values)| values.clone()));
         let mut fields = schema.fields().to_vec();
-        fields.extend(added.iter().map(|column| Arc::new(Field::new("", column.data_type().clone(), false))));
+        fields.extend(added.iter().map(|column| Arc::new(Field::new("", column.data_type().clone(), true))));
         let columns = kept.iter().map(|&index| batch.rows.column(index).clone()).chain(added).collect();
         let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
-        Ok(Change::Rows { data: self.write(&RecordBatch::try_new(Arc::new(schema), columns)?)?, unchanged })
+        Ok(Change::Rows { data: self.write(&RecordBatch::try_new(Arc::new(schema), columns)?)?, unchanged, facts })
     }
 
     fn write(&mut self, rows: &RecordBatch) -> Result<Range<usize>> {
@@ -145,14 +152,16 @@ impl Encoder {
 /// Takes out the columns that no sink may have, and returns the indices of the others.
 ///
 /// The names of the excluded columns stay in the schema's metadata, so that a lane can tell when one is renamed.
-fn without_excluded(schema: &Schema, shape: &Shape) -> Result<(Schema, Vec<usize>)> {
+fn without_excluded(schema: &Schema, table: &JobTable) -> Result<(Schema, Vec<usize>)> {
+    let shape = &table.spec.shape;
     let names = || schema.fields().iter().map(|field| field.name().as_str());
     // A lane stops at an included column whose name has changed its case, and the user may then ask for the values.
     let has_changed_case = |name| shape.included_like(name).is_some_and(|listed| names().all(|other| other != listed));
-    let kept = names().enumerate().filter(|&(_, name)| shape.sink_name(name).is_some() || has_changed_case(name));
+    let kept = names().enumerate().filter(|&(_, name)| !table.withholds(name) || has_changed_case(name));
     let kept: Vec<_> = kept.map(|(index, _)| index).collect();
     let undecoded = LeftOut::of(schema).runs;
-    let left_out = shape.left_out_of(names().chain(undecoded.keys().map(String::as_str)));
+    let mut left_out = shape.left_out_of(names().chain(undecoded.keys().map(String::as_str)));
+    left_out.runs.extend(names().filter(|name| table.withholds(name)).map(|name| (name.into(), vec![[0, u64::MAX]])));
     Ok((left_out.attach(schema.project(&kept)?), kept))
 }
 
@@ -165,8 +174,8 @@ impl StoredStep {
             hint.into_iter().fold(error, Error::with_hint)
         };
         Ok(match self.change {
-            Change::Rows { data, unchanged } => {
-                let batch = as_changes(&read(frame_data, data)?, &unchanged);
+            Change::Rows { data, unchanged, facts } => {
+                let batch = as_changes(&read(frame_data, data)?, &unchanged, facts);
                 Step::Rows(batch.ok_or_else(|| Error::internal("a batch in the journal lacks its operations"))?)
             }
             Change::Defined { data } => {
@@ -188,9 +197,11 @@ fn read(frame_data: &[u8], place: Range<usize>) -> Result<RecordBatch> {
     rows.ok_or_else(|| Error::internal("a step in the journal lacks its rows"))
 }
 
-fn as_changes(stored: &RecordBatch, unchanged: &[usize]) -> Option<ChangeBatch> {
-    let width = stored.num_columns().checked_sub(2 + unchanged.len())?;
+fn as_changes(stored: &RecordBatch, unchanged: &[usize], fact_names: Vec<String>) -> Option<ChangeBatch> {
+    let width = stored.num_columns().checked_sub(2 + unchanged.len() + fact_names.len())?;
     let [offsets, ops, masks @ ..] = &stored.columns()[width..] else { return None };
+    let mut facts = Facts::default();
+    fact_names.into_iter().zip(&masks[unchanged.len()..]).for_each(|(name, values)| facts.set(name, values.clone()));
     let ops = ops.as_primitive_opt::<UInt8Type>()?.values();
     let as_op = |code: &u8| match *code {
         UPSERT => Some(Op::Upsert),
@@ -208,17 +219,20 @@ fn as_changes(stored: &RecordBatch, unchanged: &[usize]) -> Option<ChangeBatch> 
         new_keys: Default::default(),
         split: split(),
         offsets: offsets.as_primitive_opt::<UInt64Type>()?.values().clone(),
+        facts,
     })
 }
 
 #[cfg(test)]
 mod tests {
+    use anabranch_api::TableSpec;
     use anabranch_api::types;
     use arrow_array::Int64Array;
 
     use super::*;
 
     fn stored_and_read(table: &TableSpec, steps: Vec<Step>) -> Vec<Step> {
+        let table = &JobTable { spec: Arc::new(table.clone()), targets: Vec::new(), appeared_later: false };
         let mut encoder = Encoder { next_offset: 100, ..Encoder::default() };
         steps.into_iter().for_each(|step| encoder.push(table, step).unwrap());
         let stored: Vec<StoredStep> = serde_json::from_slice(&serde_json::to_vec(&encoder.steps).unwrap()).unwrap();
@@ -239,6 +253,7 @@ mod tests {
             new_keys: Default::default(),
             split: split(),
             offsets: offsets.to_vec().into(),
+            facts: Facts::default(),
         }
     }
 

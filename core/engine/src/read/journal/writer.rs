@@ -16,7 +16,7 @@ use super::{
     index::Index,
     steps::Encoder,
 };
-use crate::{retry::Retry, run::Run};
+use crate::{JobTable, retry::Retry, run::Run};
 
 /// How often the writer looks whether the job has found more tables.
 const NEW_TABLES_PERIOD: Duration = Duration::from_millis(500);
@@ -65,10 +65,11 @@ impl Writer {
     /// The life of one stream. It starts from the files, since a write that failed may have taken effect.
     async fn follow(&self, log: &dyn ReadOnceLog, retry: &mut Retry) -> Result<Finish> {
         let torn_bytes = self.recover().await?;
-        let tables = self.run.specs();
+        let tables = self.run.tables();
+        let specs = Vec::from_iter(tables.iter().map(|table| table.spec.clone()));
         let request = StreamRequest {
             after: self.journal.state.borrow().index.resume_token.clone(),
-            tables: tables.clone(),
+            tables: specs.clone(),
             is_bounded: self.run.options.once,
             memory_bytes: self.journal.settings.segment_bytes,
         };
@@ -76,7 +77,7 @@ impl Writer {
             return Ok(Finish::Done);
         };
         let token = stream.resume_token();
-        self.begin(&tables, &token, torn_bytes).await?;
+        self.begin(&specs, &token, torn_bytes).await?;
         self.acknowledge(log, &token).await?;
         self.journal.state.send_modify(|state| state.writer = WriterState::Running);
 
@@ -181,7 +182,7 @@ impl Writer {
     }
 
     /// Returns the token that may now be acknowledged.
-    async fn write_entries(&self, tables: &[Arc<TableSpec>], entries: Vec<Waiting>) -> Result<String> {
+    async fn write_entries(&self, tables: &[Arc<JobTable>], entries: Vec<Waiting>) -> Result<String> {
         let (first, manifest) = {
             let index = &self.journal.state.borrow().index;
             let has_room = |last: &Segment| {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anabranch_api::{ChangeBatch, Error, LeftOut, Op, Shape, Step, names::are_alike, types};
+use anabranch_api::{ChangeBatch, Error, Op, Shape, Step, names::are_alike, types};
 use arrow_array::Array;
 
 #[derive(Default)]
@@ -14,7 +14,7 @@ pub(super) struct InclusionWatch {
 impl InclusionWatch {
     /// The steps end with a stop before the first row that would lose a value in this way.
     pub(super) fn screen(&mut self, shape: &Shape, mut steps: Vec<Step>) -> Vec<Step> {
-        if shape.include.is_empty() {
+        if shape.includes().next().is_none() {
             return steps;
         }
         let stop = steps.iter().enumerate().find_map(|(index, step)| match step {
@@ -31,7 +31,7 @@ impl InclusionWatch {
 
     fn first_loss(&mut self, shape: &Shape, batch: &ChangeBatch) -> Option<(u64, Error)> {
         let schema = batch.rows.schema_ref();
-        let left_out = LeftOut::of(schema);
+        let left_out = super::left_out_of(schema, Some(batch), shape);
         let losses = left_out.runs.iter().filter_map(|(column, runs)| {
             let included = shape.included_like(column).filter(|_| !self.apart.contains(column))?;
             let is_in_run = |offset: u64| runs.iter().any(|&[first, last]| (first..=last).contains(&offset));

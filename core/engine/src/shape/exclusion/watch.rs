@@ -15,12 +15,13 @@ use arrow_schema::{Schema, SchemaRef};
 
 use super::{
     inclusion::InclusionWatch,
+    left_out_of,
     likeness::{Tolerance, may_mean},
     suspect::{self, Reason, Suspect},
 };
 
 pub(crate) struct ExclusionWatch {
-    table: Arc<TableSpec>,
+    shape: Arc<Shape>,
     pub(crate) seen: SeenColumns,
     /// The columns that have been judged under the present config, and may pass.
     cleared: HashSet<String>,
@@ -55,20 +56,21 @@ struct Arrivals<'a> {
 type Verdict = Result<(), (u64, Vec<Suspect>)>;
 
 impl<'a> Records<'a> {
-    fn of_rows(batch: &'a ChangeBatch) -> Self {
+    fn of_rows(batch: &'a ChangeBatch, shape: &Shape) -> Self {
         let schema = batch.rows.schema_ref();
         Self {
             split: &batch.split,
             schema,
-            left_out: LeftOut::of(schema),
+            left_out: left_out_of(schema, Some(batch), shape),
             first_offset: batch.offsets[0],
             rows: (!types::is_stated(schema)).then_some(batch),
             has_whole_rows: batch.ops.contains(&Op::Upsert),
         }
     }
 
-    fn of_definition(split: &'a Split, offset: u64, schema: &'a Schema) -> Self {
-        Self { split, schema, left_out: LeftOut::of(schema), first_offset: offset, rows: None, has_whole_rows: true }
+    fn of_definition(split: &'a Split, offset: u64, schema: &'a Schema, shape: &Shape) -> Self {
+        let left_out = left_out_of(schema, None, shape);
+        Self { split, schema, left_out, first_offset: offset, rows: None, has_whole_rows: true }
     }
 
     /// The offsets of the records that show `column`.
@@ -89,12 +91,12 @@ impl<'a> Records<'a> {
 impl ExclusionWatch {
     /// Goes on from a sink's `position`. `stored` are that sink's columns.
     pub(crate) fn new(
-        table: &Arc<TableSpec>,
+        table: &TableSpec,
         position: &Position,
         stored: Option<&SchemaRef>,
         is_one_sequence: bool,
     ) -> Self {
-        let shape = &table.shape;
+        let shape = table.shape.before_expressions();
         let mut seen = SeenColumns::default();
         if !shape.exclude.is_empty() {
             seen.clone_from(&position.notes.seen_columns);
@@ -108,16 +110,16 @@ impl ExclusionWatch {
             shown_by.extend(seen.that_are(Seen::LeftOut).map(|column| (column.to_owned(), only.clone())));
         }
         let inclusion = InclusionWatch::default();
-        Self { table: table.clone(), seen, cleared: HashSet::new(), shown_by, is_one_sequence, inclusion }
+        Self { shape: Arc::new(shape), seen, cleared: HashSet::new(), shown_by, is_one_sequence, inclusion }
     }
 
     fn shape(&self) -> &Shape {
-        &self.table.shape
+        &self.shape
     }
 
     /// Checks the steps of an event, which have the source's names, and ends them with a stop before a suspect column.
     pub(crate) fn screen(&mut self, split: &Split, steps: Vec<Step>) -> Result<Vec<Step>> {
-        let steps = self.inclusion.screen(&self.table.shape, steps);
+        let steps = self.inclusion.screen(&self.shape, steps);
         if self.shape().exclude.is_empty() {
             return Ok(steps);
         }
@@ -126,7 +128,7 @@ impl ExclusionWatch {
             let verdict = match &step {
                 // These rows have two columns of one name. That stops the table later, with a more exact message.
                 Step::Rows(batch) if self.shape().name_taken_twice(batch.rows.schema_ref()).is_some() => Ok(()),
-                Step::Rows(batch) if !batch.is_empty() => self.check(&Records::of_rows(batch)),
+                Step::Rows(batch) if !batch.is_empty() => self.check(&Records::of_rows(batch, &self.shape)),
                 Step::Table { offset, change } => self.check_change(split, *offset, change),
                 _ => Ok(()),
             };
@@ -168,24 +170,24 @@ impl ExclusionWatch {
                 || shape.is_named_to_pass(column)
                 || (!self.seen.is_new(column) && self.suspect_by_name(column, &LeftOut::default()).is_none())
         };
-        let value = originals.columns(offset, &|column| shape.sink_name(column).is_some() && is_harmless(column))?;
+        let value = originals.columns(offset, &|column| !shape.hides(column) && is_harmless(column))?;
         Some(Original { key: None, value: Some(value) })
     }
 
     /// An inferred schema also has the columns that later records bring, and the sink must not create those.
     fn without_new_columns(&self, batch: ChangeBatch) -> Result<ChangeBatch> {
         let fields = batch.rows.schema_ref().fields().iter().cloned().enumerate();
-        let kept = fields.filter(|(_, field)| !self.seen.is_new(field.name()));
+        let kept =
+            fields.filter(|(_, field)| !self.seen.is_new(field.name()) || self.shape.inputs.contains(field.name()));
         let kept = kept.collect();
         shape::select(batch, kept)
     }
 
     fn check_change(&mut self, split: &Split, offset: u64, change: &TableChange) -> Verdict {
-        let table = self.table.clone();
-        let shape = &table.shape;
+        let shape = self.shape.clone();
         match change {
             TableChange::Defined(definition) => {
-                self.check(&Records::of_definition(split, offset, &definition.schema))?
+                self.check(&Records::of_definition(split, offset, &definition.schema, &shape))?
             }
             TableChange::ColumnRenamed { from, to } if shape.excludes(from) => {
                 if shape.sink_name(to).is_some() && !shape.is_named_to_pass(to) {

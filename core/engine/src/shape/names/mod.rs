@@ -5,8 +5,8 @@ mod scope;
 use std::{collections::HashMap, sync::Arc};
 
 use anabranch_api::{
-    ChangeBatch, Error, Fit, Naming, Result, Shape, Step, TableChange, TableDefinition, TableSpec, Unchanged, convert,
-    fit,
+    ChangeBatch, Error, Fit, Naming, Result, SINKS_ENTRY, Shape, Step, TableChange, TableDefinition, TableSpec,
+    Unchanged, convert, fit,
     names::{SOURCE_NAMES, SourceNames, are_alike, fields_within, in_yaml, is_inferred, map_fields, plain},
 };
 use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
@@ -339,7 +339,7 @@ impl Clash {
         let [path, rival_path] = [path, rival_path].map(|path| path.escape_debug());
         Error::blocked(batch.record(row), format!("columns `{rival_path}` and `{path}` would become one in this sink"))
             .with_hint(format!(
-                "keep them apart with `rename: {{{entries}}}` in the table's entry of `tables`; if earlier records \
+                "keep them apart with `rename: {{{entries}}}` in {SINKS_ENTRY}; if earlier records \
                  had `{path}` too, then run `anabranch verify --repair`"
             ))
     }
@@ -368,7 +368,7 @@ fn relabel(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
 }
 
 /// In each row the value of whichever array has one. `None` if no type holds them all.
-fn either(first: &ArrayRef, second: &ArrayRef) -> Option<ArrayRef> {
+pub(super) fn either(first: &ArrayRef, second: &ArrayRef) -> Option<ArrayRef> {
     let wider = match fit(first.data_type(), second.data_type()) {
         Fit::Widen(wider) => Some(wider),
         _ => None,
