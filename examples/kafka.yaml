@@ -14,7 +14,9 @@ source:
 tables:
   orders:
     key: [id]
-    columns: {price: "decimal(12,2)", day: date}
+    columns: {price: "decimal(12,2)", created_at: timestamp_ltz(3)}
+    computed:
+      day: CAST(created_at AS DATE)
 sinks:
   lake:
     type: hudi

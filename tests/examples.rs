@@ -17,7 +17,11 @@ fn example(name: &str) -> String {
 
 fn expected() -> Vec<Value> {
     let mut rows = orders::table(500, 1);
-    rows.iter_mut().for_each(|row| row["price"] = format!("{:.2}", row["price"].as_f64().unwrap()).into());
+    for row in &mut rows {
+        row["price"] = format!("{:.2}", row["price"].as_f64().unwrap()).into();
+        let id = row["id"].as_i64().unwrap();
+        row["created_at"] = format!("{}T00:{:02}:{:02}Z", row["day"].as_str().unwrap(), id / 60, id % 60).into();
+    }
     rows
 }
 
