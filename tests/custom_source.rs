@@ -12,6 +12,7 @@ use std::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+use crate::shaping::is_in_files;
 use crate::support::{
     job::{ANABRANCH, CONFIG, Job},
     process,
@@ -90,6 +91,21 @@ fn a_kill_loses_nothing_of_a_source_that_is_read_once() {
     assert_eq!(files_in(&job, "state/j/journal").len(), 1);
     job.run("verify", &[]).assert_success();
     assert!(job.run_once().assert_success().stderr.contains("nothing new"));
+}
+
+#[test]
+fn the_journal_has_the_results_of_expressions_in_place_of_a_column_that_no_sink_gets() {
+    let table = "{key: name, filter: value <> 'secret4', computed: {value: REVERSE(value)}}";
+    let job = inbox_job(&format!("state: ./state\n{}", LAKE.replace("{key: name}", table)));
+    send_and_kill(&job, 1..=4);
+    assert!(is_in_files(&job.path("state"), "3terces") && !is_in_files(&job.path("state"), "secret3"));
+    job.run_once().assert_success();
+    let mut expected = rows_after(1..=4);
+    expected.retain(|row| row["value"] != "secret4");
+    for row in &mut expected {
+        row["value"] = row["value"].as_str().unwrap().chars().rev().collect::<String>().into();
+    }
+    assert_same(job.read("lake", "t"), &expected, "read");
 }
 
 #[test]

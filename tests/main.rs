@@ -15,6 +15,7 @@ mod kudu;
 mod monitor;
 mod operating;
 mod released;
+mod shaping;
 mod streams;
 mod support;
 mod upgrade;

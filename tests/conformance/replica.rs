@@ -91,6 +91,27 @@ impl Replica {
         }
     }
 
+    /// As [`Self::assert_rows`], without the times that `write-as` adds.
+    #[track_caller]
+    pub(crate) fn assert_columns(&self, table: &str, columns: Columns<'_>, expected: &[Value]) {
+        for subject in &self.subjects {
+            assert_same(self.columns_in(subject.name(), table, columns), expected, subject.name());
+        }
+    }
+
+    /// Some columns of one sink's table, by the system's own client.
+    #[track_caller]
+    pub(crate) fn columns_in(&self, sink: &str, table: &str, columns: Columns<'_>) -> Vec<Value> {
+        let subject = self.subjects.iter().find(|subject| subject.name() == sink).expect("one of the sinks");
+        // HBase's client gives every cell, and needs a type for each.
+        let times: Columns<'_> =
+            if sink == "hbase" { &[("_deleted_at", "bigint"), ("_changed_at", "bigint")] } else { &[] };
+        let mut found = subject.own_rows(&self.job, table, &[columns, times].concat()).expect("a client of its own");
+        let is_wanted = |name: &String, value: &mut Value| !value.is_null() && columns.iter().any(|it| it.0 == name);
+        found.iter_mut().for_each(|row| row.as_object_mut().expect("a row").retain(is_wanted));
+        rows::sorted(found)
+    }
+
     /// In every sink. See [`Subject::change_from_outside`].
     pub(crate) fn change_from_outside(&self, table: &str, upserts: &[(i64, i32)], deleted: i64) {
         self.subjects.iter().for_each(|subject| subject.change_from_outside(&self.job, table, upserts, deleted));

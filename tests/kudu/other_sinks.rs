@@ -24,6 +24,26 @@ fn hudi_gets_the_values_that_a_change_of_definition_gives_old_rows() {
 }
 
 #[test]
+#[ignore = "needs Kudu"]
+fn a_kudu_table_is_filtered_and_masked_on_its_way_and_a_resync_applies_a_changed_filter() {
+    let mirror = Mirror::of("id:int64:key a:string n:int32 hash=2");
+    let shaped = ["tables.t.filter=n < 5", "tables.t.computed.a=UPPER(a)", "tables.t.computed.twice=2 * n"];
+    mirror.source.write(&["insert id=1..2 a=x n=1", "insert id=3 a=y n=9"]);
+    mirror.once(&shaped).assert_success();
+    mirror.source.write(&["update id=1 n=7", "update id=3 n=2"]);
+    mirror.once(&shaped).assert_success();
+    let rows = |mirror: &Mirror| rows::sorted(mirror.read("copy", "t"));
+    let row = |id, a, n: i32| json!({"id": id, "a": a, "n": n, "twice": 2 * n});
+    assert_eq!(rows(&mirror), [row(2, "X", 1), row(3, "Y", 2)]);
+
+    let sets = shaped.map(|setting| format!("--set={}", setting.replace("n < 5", "n > 1")));
+    let run = |flags: &[&str]| mirror.run("run", &[&["--once", &sets[0], &sets[1], &sets[2]], flags].concat());
+    run(&[]).assert_error(&["`filter` has changed", "--resync"]);
+    run(&["--resync"]).assert_success();
+    assert_eq!(rows(&mirror), [row(1, "X", 7), row(3, "Y", 2)]);
+}
+
+#[test]
 #[ignore = "needs Kudu and HBase"]
 fn hbase_gets_the_bytes_of_each_cell_and_follows_changes_of_rows_columns_and_ranges() {
     let mirror = Mirror::of("id:int32:key a:string n:int32 range=0..10 range=10..20");
