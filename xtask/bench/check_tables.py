@@ -2,11 +2,13 @@
 
     check_tables.py EVENTS rising|uuid TABLE_PATH...
 
-Prints a JSON list with an entry for each table: null if it is right, else what is wrong.
+Prints a JSON list with an entry for each table: null if it is right, else what is wrong. A table whose name
+starts with `shaped-` must have the rows of `orders.shaped`.
 """
 
 import json
 import sys
+from pathlib import Path
 
 import orders
 from pyspark.sql import SparkSession, functions
@@ -31,9 +33,11 @@ def problem(spark: SparkSession, path: str, expected: str) -> str | None:
 
 def main() -> None:
     events, keys, *paths = sys.argv[1:]
-    expected = orders.digest(orders.final_table(int(events), orders.DEFAULT_SEED, keys == "uuid").values())
+    rows = orders.final_table(int(events), orders.DEFAULT_SEED, keys == "uuid").values()
+    is_shaped = {path: Path(path).name.startswith("shaped-") for path in paths}
+    expected = {shaped: orders.digest(orders.shaped(rows) if shaped else rows) for shaped in set(is_shaped.values())}
     spark = SparkSession.builder.getOrCreate()
-    print(json.dumps([problem(spark, path, expected) for path in paths]))
+    print(json.dumps([problem(spark, path, expected[is_shaped[path]]) for path in paths]))
 
 
 if __name__ == "__main__":

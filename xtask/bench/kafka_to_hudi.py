@@ -43,9 +43,11 @@ class Task:
         print(f"{side}, into {self.tables[-1].name}", file=sys.stderr)
         return self.tables[-1]
 
-    def run_anabranch(self, binary: str, settings: Sequence[str] = (), before: Sequence[str] = ()) -> Figures:
-        """`before` is a command that starts the job."""
-        table = self.new_table("Anabranch")
+    def run_anabranch(
+        self, binary: str, settings: Sequence[str] = (), before: Sequence[str] = (), side: str = "Anabranch"
+    ) -> Figures:
+        """`before` is a command that starts the job. `side` names the table, which tells the check what to expect."""
+        table = self.new_table(side)
         source = {"type": "kafka", "topic": "orders", "format": "debezium-json"}
         sink = {
             "type": "hudi",

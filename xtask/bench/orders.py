@@ -11,6 +11,7 @@ With --uuid the keys are UUIDs, and updates and deletes are spread evenly over t
 
 import argparse
 import hashlib
+import hmac
 import json
 import random
 import sys
@@ -105,6 +106,13 @@ def final_table(count: int, seed: int, has_uuids: bool = False) -> dict[int, Row
     for _ in changes(count, seed, table, has_uuids):
         pass
     return table
+
+
+def shaped(rows: Iterable[Row]) -> Iterator[Row]:
+    """The rows as the `shaping` benchmark filters and masks them."""
+    for row in rows:
+        if row["status"] != "returned":
+            yield row | {"sku": hmac.new(b"benchmark", str(row["sku"]).encode(), "sha256").hexdigest()}
 
 
 def digest(rows: Iterable[Row]) -> str:

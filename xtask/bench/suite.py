@@ -12,10 +12,11 @@ import kafka_to_hbase
 import kafka_to_hudi
 import kafka_to_iceberg
 import kudu_to_kudu
+import shaping
 from measure import Figures
 from report import Outcome, Spreads, cell, medians, print_table, ratios, spreads, verdicts
 
-JOBS = ["hudi", "compaction", "uuid", "iceberg", "cores", "hbase", "kudu", "fan-out", "formats"]
+JOBS = ["hudi", "compaction", "uuid", "iceberg", "cores", "shaping", "hbase", "kudu", "fan-out", "formats"]
 FIGURES = {"events_per_s": "Events/s", "cpu_s": "CPU s", "peak_rss_mb": "Peak MB"}
 
 
@@ -64,6 +65,9 @@ def compare(job: str, binary: str, events: int, runs: int) -> Iterator[Compariso
             alone, with_broker = cores.compare(binary, events, runs)
             yield judge("Hudi on two cores", "One core", alone, events_per_s=1.8)
             yield judge("Hudi on two cores", "One core, with the broker", with_broker)
+        case "shaping":
+            outcome = shaping.compare(binary, events, runs)
+            yield judge("Hudi with expressions", "Without", outcome, events_per_s=1 / 1.2, cpu_s=1.2)
         case "hbase":
             outcome = kafka_to_hbase.compare(binary, events, runs)
             yield judge("Kafka to HBase", "Flink", outcome, events_per_s=1.8, cpu_s=1 / 7, peak_rss_mb=1 / 4)
