@@ -7,7 +7,7 @@
 #[doc(inline)]
 pub use anabranch_api::{
     ByteSize, ChangeBatch, Code, ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Entry, EntryStream, Error,
-    ErrorKind, Event, FilePath, ForeignOption, FoundTable, Hazard, IncrementalSnapshot, KeyRange, Lag, LeftOut, Log,
+    ErrorKind, Event, Facts, FilePath, ForeignOption, FoundTable, Hazard, IncrementalSnapshot, KeyRange, Lag, LeftOut, Log,
     Notes, Op, Original, Originals, Phase, Position, Problem, ReadOnceLog, ReadRequest, Reader, RecordId, Result,
     SchemaRegistry, SeekableLog, Severity, Shape, Snapshot, Source, SourceCapabilities, SourceConfig, SourceContext,
     SourceKind, Split, Splits, Step, StreamRequest, TableChange, TableDefinition, TableDiscovery, TableId, TableRead,

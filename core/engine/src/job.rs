@@ -120,7 +120,8 @@ pub struct LaneConfig {
     pub max_rows_per_second: Option<u32>,
 
     /// What one worker of a `cluster.group` writes. Defaults to `partition` from Kafka into HBase, Kudu, and Hudi
-    /// with non-blocking concurrency control, unless `on-drop` is `apply` or keys cross partitions. All else is divided
+    /// with non-blocking concurrency control, unless `on-drop` is `apply`, keys cross partitions, or the table has a
+    /// `filter` or is a changelog. All else is divided
     /// by table. Stating `partition` is your word that each key stays in one partition, however the producer places
     /// it. A sink's setting beats the job's.
     #[serde(rename = "work-unit")]
