@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    ops::Range,
     path::PathBuf,
 };
 
@@ -9,12 +10,12 @@ use jiff::ZonedDateTime;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Catalog, Code, Diagnostic, Inputs, Origin, Parameter, Problem, Purpose, Secrets, Section, Setting,
+    Catalog, Code, Diagnostic, Inputs, Origin, Parameter, Problem, Purpose, Secrets, Section, Setting, Severity,
     catalog::{NAME, SINKS, TYPE},
     diagnostic::{Document, Finding, Report, Span},
     expand::{Context, Expander, JobName},
     layers::{Layer, Layers, Merged, Owner, Raw},
-    section::ValueReader,
+    section::{ValueReader, is_written_out},
 };
 
 /// The limit on pairs of a sink and a table, each of which is checked and written on its own.
@@ -166,6 +167,23 @@ impl<'a> Config<'a> {
         let context = Context { folder: &self.report.documents[span.document].folder, table: section.table.as_deref() };
         let expanded = self.expander.expand(literal, context).ok()?;
         expanded.unresolved.is_empty().then_some(expanded.text)
+    }
+
+    /// Says that the quoted literal `within` the expression at `key` is a secret. One that is written out there is masked
+    /// from now on, and gets a warning.
+    pub fn note_secret_literal(&mut self, section: &Section<'_>, key: &str, within: &Range<usize>) {
+        let Some((text, span)) = section.written(key) else { return };
+        let literal = text.get(within.clone()).unwrap_or_default().trim_matches('\'');
+        if !is_written_out(literal, true) {
+            return;
+        }
+        self.report.secrets.add(literal);
+        let span = self.report.documents[span.document].locate(span, text, within).unwrap_or(span);
+        self.report.hide(span);
+        let message = format!("`{key}` has a secret written out");
+        let finding =
+            Finding::error(Code::LiteralSecret, span, section.place(key).0, message).severity(Severity::Warning);
+        self.report.add(finding.help("write `'${env:NAME}'` or `'${file:PATH}'` in its place, with no default"));
     }
 
     /// The tables that a sink has settings for, and that `tables` matches only with a pattern.

@@ -6,7 +6,6 @@ use anabranch_config_schema::nearest;
 use jiff::{
     Timestamp, ZonedDateTime,
     civil::DateTime,
-    fmt::temporal::DateTimeParser,
     tz::{self, TimeZone},
 };
 
@@ -41,18 +40,7 @@ impl Now {
 
 pub(super) fn time_zone(name: &str) -> Result<TimeZone, String> {
     let name = name.trim();
-    // This much works on a machine that has no time zone database.
-    if name.eq_ignore_ascii_case("UTC") {
-        return Ok(TimeZone::UTC);
-    }
-    // The parser also takes POSIX rules, in which `GMT+8` is eight hours west: the opposite of what Java users mean.
-    let offset = ["GMT", "UTC"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);
-    let zone = match offset.as_bytes() {
-        [b'+' | b'-', _] => DateTimeParser::new().parse_time_zone(format!("{}0{}", &offset[..1], &offset[1..])),
-        [b'+' | b'-', ..] => DateTimeParser::new().parse_time_zone(offset),
-        _ => TimeZone::get(name),
-    };
-    zone.map_err(|_| {
+    anabranch_expr::time_zone(name).ok_or_else(|| {
         let names: Vec<_> = tz::db().available().map(|name| name.to_string()).collect();
         let help = match nearest(name, names.iter().map(String::as_str)) {
             Some(meant) => format!("did you mean `{meant}`?"),

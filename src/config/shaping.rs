@@ -183,7 +183,12 @@ impl<'c, 'a> Shaper<'c, 'a> {
         let section = self.sections.len() - 1;
         let mut resolve = |literal: &str| self.config.expand_literal(&self.sections[section], &key, literal);
         match Expression::parse(text, &mut resolve) {
-            Ok(expression) => Some(Written { expression, section, key }),
+            Ok(expression) => {
+                for literal in expression.key_literals() {
+                    self.config.note_secret_literal(&self.sections[section], &key, &literal);
+                }
+                Some(Written { expression, section, key })
+            }
             Err(fault) => {
                 self.report(problem(&key, fault));
                 None

@@ -63,6 +63,15 @@ fn connect_checks_expressions_and_partitions_against_the_columns_that_the_source
 }
 
 #[test]
+fn a_key_that_is_written_out_gets_a_warning_and_is_not_shown() {
+    let lake = Lake::from_files("json", "computed: {email: \"HMAC_SHA256(email, 'hunter2')\"}", "");
+    let report = lake.run("validate", &["--strict"]).assert_code(2).stdout;
+    assert!(report.contains("literal-secret") && !report.contains("hunter2"), "{report}");
+    let shown = lake.run("show", &[]).assert_success();
+    assert!(shown.stdout.contains("HMAC_SHA256(email, ") && !format!("{shown:?}").contains("hunter2"), "{shown:?}");
+}
+
+#[test]
 fn a_table_without_a_key_is_pointed_to_the_changelog() {
     let job = Job::new(
         "source: {type: file, path: ./in, format: json}\ntables: {t: {}}\nsinks: {lake: {type: hudi, path: ./lake}}",

@@ -17,7 +17,7 @@ pub(super) fn holds_a_secret_itself(name: &str) -> bool {
 
 /// Whether `text` holds a literal secret. With `is_secret` the whole value is one. Otherwise one may be embedded in a
 /// URL or a JAAS line.
-pub(super) fn is_written_out(text: &str, is_secret: bool) -> bool {
+pub(crate) fn is_written_out(text: &str, is_secret: bool) -> bool {
     let text = with_references_as(text, REFERENCE);
     let is_literal = |secret: &str| !secret.trim().is_empty() && !secret.contains(REFERENCE);
     // Of `user:password`, only the second part is secret.

@@ -6,7 +6,7 @@ mod value;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
-pub(crate) use self::value::ValueReader;
+pub(crate) use self::{literal_secret::is_written_out, value::ValueReader};
 use crate::{
     Code, Group, Origin, Parameter,
     catalog::{PRESET, TYPE},

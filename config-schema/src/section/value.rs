@@ -136,7 +136,8 @@ impl ValueReader<'_, '_> {
                 .for_each(|item| self.report.secrets.add(item));
         }
         if *kind == Kind::Expression {
-            return Reading { value: Some(text.into()), shown: without_passwords(text).into(), is_certain: true };
+            let shown = self.report.secrets.redact(&without_passwords(text));
+            return Reading { value: Some(text.into()), shown: shown.into(), is_certain: true };
         }
         if !expanded.unresolved.is_empty() && !is_textual {
             return Reading::failed(shown.into());

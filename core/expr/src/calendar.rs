@@ -122,7 +122,7 @@ pub fn time_zone(name: &str) -> Option<TimeZone> {
     match offset.as_bytes() {
         _ if name.is_empty() => None,
         // This much works on a machine that has no time zone database.
-        [] | [b'Z'] => Some(TimeZone::UTC),
+        [] | [b'Z'] | b"utc" => Some(TimeZone::UTC),
         [b'+' | b'-', ..] => Scanner(offset.as_bytes()).offset_to_end().map(TimeZone::fixed),
         _ => TimeZone::get(name).ok().filter(|zone| !zone.is_unknown()),
     }

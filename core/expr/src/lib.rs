@@ -86,6 +86,11 @@ impl Expression {
         self.columns().iter().position(|name| name == column).map(|index| self.0.spans[index].clone())
     }
 
+    /// Where the string literals stand that are secret keys, with their quotes.
+    pub fn key_literals(&self) -> Vec<Range<usize>> {
+        self.0.root.key_literals()
+    }
+
     /// Equal for texts that differ only in white space, comments, needless parentheses, the quoting of names and the
     /// case of keywords and functions. It covers the resolved values of literals. Tables store it.
     pub fn fingerprint(&self) -> [u8; 32] {

@@ -44,6 +44,19 @@ impl Node {
         columns
     }
 
+    /// Where the literals stand that make up the keys of HMACs.
+    pub(crate) fn key_literals(&self) -> Vec<Range<usize>> {
+        let mut spans = Vec::new();
+        self.visit(&mut |node| {
+            if let Kind::Call { function, args, .. } = &node.kind
+                && let ("HMAC_SHA256", [_, key]) = (function.name, &args[..])
+            {
+                key.visit(&mut |part| spans.extend(matches!(part.kind, Kind::Text(_)).then(|| part.span.clone())));
+            }
+        });
+        spans
+    }
+
     /// Tables store this. So the form below, and the names, words and order of arguments in calls, must never change.
     ///
     /// It is the SHA-256 of the nodes, parents first. A node is a tag and its parts, each after its length.
