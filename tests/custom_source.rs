@@ -99,6 +99,8 @@ fn the_journal_has_the_results_of_expressions_in_place_of_a_column_that_no_sink_
     let job = inbox_job(&format!("state: ./state\n{}", LAKE.replace("{key: name}", table)));
     send_and_kill(&job, 1..=4);
     assert!(is_in_files(&job.path("state"), "3terces") && !is_in_files(&job.path("state"), "secret3"));
+    let changed = job.run("run", &["--once", "--set=tables.t.computed.value=UPPER(value)"]);
+    changed.assert_error(&["`computed.value` reads `value`, which the journal has not stored"]);
     job.run_once().assert_success();
     let mut expected = rows_after(1..=4);
     expected.retain(|row| row["value"] != "secret4");

@@ -133,6 +133,15 @@ async fn connect(job: &mut Job, config: &mut Config<'_>, targets: Option<&Target
             if let Err(error) = probed {
                 let section = config.sink(sink, name);
                 report(config, section, problem(error.context(format!("table `{name}`"))));
+            } else if let Ok(Ok(position)) = timeout_at(deadline, target.sink.position()).await {
+                // Only a warning, since `run --keep-old-rows` may be the plan.
+                let has_rows = position.cursors.values().any(|cursor| cursor.offset > 0);
+                for setting in target.transform.changes_since(&position, has_rows) {
+                    let message = format!("table `{name}`: `{setting}` has changed since its rows were written");
+                    let error = Error::failed(message).with_hint("a run will stop that table, and say how to go on");
+                    let section = config.sink(sink, name);
+                    report(config, section, Problem { severity: Severity::Warning, ..problem(error) });
+                }
             }
         }
     }

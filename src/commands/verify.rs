@@ -76,7 +76,7 @@ impl Args {
     }
 
     fn describe(&self, target: &Target, comparison: &Comparison) -> String {
-        let Comparison { equal, missing, extra, differing, unjudged, limits, samples, repairable } = comparison;
+        let Comparison { equal, missing, extra, differing, unjudged, limits, samples, repairable, .. } = comparison;
         let others = [(missing, "missing"), (extra, "extra"), (differing, "differing"), (unjudged, "not judged")];
         let others = others
             .into_iter()

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{edit_config, sha256};
+use super::{edit_config, event, sha256};
 use crate::support::lake::Lake;
 
 fn filled(table: &str) -> Lake {
@@ -29,9 +29,42 @@ fn a_changed_expression_stops_the_table_until_a_repair_has_written_its_rows_agai
 }
 
 #[test]
+fn a_repair_applies_a_new_filter_under_an_ordering_column_and_with_changes_still_to_come() {
+    let sink = "hoodie.datasource.write.operation: upsert, hoodie.datasource.write.precombine.field: v";
+    let lake = Lake::from_files("json", "", sink);
+    lake.load(&[1, 2, 3].map(|id| json!({"id": id, "v": 5})));
+    edit_config(&lake, "key: [id], ", "key: [id], filter: id = 1");
+    lake.add(&[json!({"id": 3, "v": 6})]);
+    let report = lake.run("verify", &["--repair"]).stdout;
+    assert!(report.contains("repaired 1 of 2"), "{report}");
+    lake.run_once().assert_success();
+    assert_eq!(lake.ids(), [1]);
+}
+
+#[test]
+fn a_repair_does_not_vouch_for_the_rows_that_are_marked_as_deleted() {
+    let lake = Lake::from_files("debezium-json", "", "write-as: soft-delete");
+    lake.load(&[event("c", 0, json!({"id": 1, "email": "a@x"})), event("d", 0, json!({"id": 1}))]);
+    edit_config(&lake, "key: [id], ", "key: [id], computed: {email: SHA256(email)}");
+    assert!(lake.run("verify", &["--repair"]).stdout.contains("only with `--keep-old-rows`"));
+    lake.run_once().assert_error(&["`computed.email` has changed", "write to a new table"]);
+}
+
+#[test]
+fn a_filter_that_has_kept_every_row_out_cannot_change_unnoticed() {
+    let lake = Lake::from_files("json", "filter: id > 5", "");
+    lake.load(&[json!({"id": 1})]);
+    edit_config(&lake, "id > 5", "id > 0");
+    lake.run_once().assert_error(&["`filter` has changed"]);
+}
+
+#[test]
 fn the_old_rows_stay_as_they_are_only_when_the_user_says_so() {
     let lake = filled("");
     edit_config(&lake, "key: [id], ", "key: [id], computed: {twice: id * 2}");
+    assert!(
+        lake.run("validate", &["--connect", "--strict"]).assert_code(1).stdout.contains("`computed.twice` has changed")
+    );
     lake.run_once().assert_error(&["`computed.twice` has changed", "--keep-old-rows"]);
     assert!(lake.run("run", &["--once", "--keep-old-rows"]).assert_success().stderr.contains("stay as they are"));
     lake.load(&[json!({"id": 4})]);

@@ -3,10 +3,15 @@
 use openssl::{hash::MessageDigest, pkey::PKey, sign::Signer};
 use serde_json::{Value, json};
 
-use super::{edit_config, event, hex, is_in_files, sha256};
+use super::{LEFT_OUT, edit_config, event, hex, is_in_files, sha256};
 use crate::{
     conformance::{Replica, all_sinks, one_sink, stated},
-    support::{json_lines, lake::Lake, rows::upsert},
+    support::{
+        json_lines,
+        kafka::{Message, Topic},
+        lake::Lake,
+        rows::upsert,
+    },
 };
 
 const SETTING_ASIDE: [&str; 3] = ["--once", "--set=on-bad-record=dead-letter", "--set=dead-letters.max-percent=100"];
@@ -50,6 +55,24 @@ fn a_computed_key_is_found_from_a_delete_that_has_only_the_sources_key() {
     let expected = ["b@x", "d@x"].map(|email| json!({"user": sha256(email), "n": 2}));
     replica.assert_rows("t", &[("user", "string"), ("n", "bigint")], &expected);
     replica.run("verify", &[]).assert_success();
+}
+
+#[test]
+#[ignore = "needs Kafka and every sink's server"]
+fn a_masked_key_that_changes_takes_its_values_along_and_stays_out_of_state() {
+    let topic = Topic::create("t", 1);
+    let replica =
+        Replica::from_topic(all_sinks(), &topic, "debezium-json", "key: [email], computed: {email: SHA256(email)}");
+    let key = |email: &str| json!({"email": email}).to_string();
+    let put =
+        |email, text: &str| Message::new(key(email), event("c", 0, json!({"email": email, "text": text})).to_string());
+    let gone = Message::new(key("old@x"), event("d", 0, json!({"email": "old@x"})).to_string());
+    topic.produce([put("old@x", "kept"), gone.header("__debezium.newkey", key("new@x"))]);
+    replica.run_once().assert_success();
+    assert!(is_in_files(&replica.path("state"), "kept") && !is_in_files(&replica.path("state"), "new@x"));
+    topic.produce([put("new@x", LEFT_OUT).header("__debezium.oldkey", key("old@x"))]);
+    replica.run_once().assert_success();
+    replica.assert_read("t", &[json!({"email": sha256("new@x"), "text": "kept"})]);
 }
 
 #[test]
@@ -114,6 +137,11 @@ fn a_replaced_column_does_not_slip_through_under_another_name() {
     lake.add(&[json!({"id": 2, "contact": "b@x"})]);
     lake.run_once().assert_error(&["`contact`", "`email`"]);
     assert_eq!(lake.rows(), [json!({"id": 1, "email": sha256("a@x")})]);
+
+    let constant = Lake::from_files("json", "computed: {ssn: \"'***'\"}", "");
+    constant.load(&[json!({"id": 1, "ssn": "123"})]);
+    constant.add(&[json!({"id": 2, "number": "456"})]);
+    constant.run_once().assert_error(&["`number`", "`ssn`"]);
 
     let with_schema = Lake::from_files("debezium-json", "computed: {email: SHA256(email)}", "");
     let event = |name: &str, id: i64| stated(&[("id", "int64"), (name, "string")], json!({"id": id, name: "a@x"}));

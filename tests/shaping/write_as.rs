@@ -140,6 +140,11 @@ fn in_a_changelog_a_row_that_enters_the_filter_is_an_insert_and_one_that_leaves_
     lake.load(&[change("c", 1, 10), change("u", 1, 11), change("u", 1, 1), change("c", 2, 12)]);
     lake.load(&[change("u", 1, 2), change("u", 1, 13), change("u", 1, 14), change("d", 1, 14), change("d", 2, 12)]);
     assert_eq!(operations(&lake), ["insert 1", "update 2", "delete null"]);
+
+    lake.load(&[change("c", 3, 3)]);
+    std::fs::remove_dir_all(lake.path("state")).unwrap();
+    lake.add(&[change("d", 3, 3)]);
+    lake.run_once().assert_error(&["is gone from `state`"]);
 }
 
 #[test]

@@ -14,12 +14,15 @@ pub struct LeftOut {
     pub runs: BTreeMap<String, Vec<[u64; 2]>>,
     /// A record may omit a column that is null, so a column counts as there until its last run ends.
     pub omits_nulls: bool,
+    /// Those of the columns whose values a journal has not stored. The others may just be null so far.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub withheld: Vec<String>,
 }
 
 impl LeftOut {
     /// Gives this to the schema of a batch or of a table's definition.
     pub fn attach(&self, schema: Schema) -> Schema {
-        if self.runs.is_empty() {
+        if self.runs.is_empty() && self.withheld.is_empty() {
             return schema;
         }
         let mut metadata = schema.metadata().clone();

@@ -112,7 +112,10 @@ impl Shape {
     /// What is left out of records that all have these `columns`.
     pub fn left_out_of<'a>(&self, columns: impl IntoIterator<Item = &'a str>) -> LeftOut {
         let excluded = columns.into_iter().filter(|column| self.watches(column));
-        LeftOut { runs: excluded.map(|column| (column.to_owned(), vec![[0, u64::MAX]])).collect(), omits_nulls: false }
+        LeftOut {
+            runs: excluded.map(|column| (column.to_owned(), vec![[0, u64::MAX]])).collect(),
+            ..LeftOut::default()
+        }
     }
 
     /// Whether the config asks for this column by its very name, which shows that it is not an excluded one under a new name.

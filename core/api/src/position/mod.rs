@@ -79,6 +79,8 @@ pub struct Notes {
     pub keeps_a_range: bool,
     /// A digest of each setting that the sink's rows were shaped by, such as `filter`.
     pub shaped_by: BTreeMap<String, String>,
+    /// A filter has kept rows out, so the sink depends on it even without a table.
+    pub has_filtered: bool,
     /// By the name of the store.
     pub kept_rows: BTreeMap<String, KeptRows>,
     /// Only a changelog has it.
@@ -192,6 +194,7 @@ impl Position {
         self.notes.dead_letters = other.notes.dead_letters;
         self.notes.seen_columns.merge(&other.notes.seen_columns);
         self.notes.shaped_by.clone_from(&other.notes.shaped_by);
+        self.notes.has_filtered |= other.notes.has_filtered;
         self.notes.kept_rows.clone_from(&other.notes.kept_rows);
         self.notes.numbering.clone_from(&other.notes.numbering);
         self.phase = other.phase.clone();
@@ -255,6 +258,7 @@ impl Position {
             defaults: self.notes.defaults.clone(),
             keeps_a_range: self.notes.keeps_a_range,
             shaped_by: self.notes.shaped_by.clone(),
+            has_filtered: self.notes.has_filtered,
             kept_rows: self.notes.kept_rows.clone(),
             numbering: self.notes.numbering.clone(),
         };
@@ -279,6 +283,7 @@ impl Position {
             defaults: stored.defaults,
             keeps_a_range: stored.keeps_a_range,
             shaped_by: stored.shaped_by,
+            has_filtered: stored.has_filtered,
             kept_rows: stored.kept_rows,
             numbering: stored.numbering,
             ..Notes::default()
@@ -319,6 +324,8 @@ struct Stored<S> {
     keeps_a_range: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     shaped_by: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    has_filtered: bool,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     kept_rows: BTreeMap<String, KeptRows>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -33,6 +33,11 @@ pub async fn replay(
             "`run --resync` writes the current rows; then clear the dead letters with `dead-letters discard`",
         ));
     }
+    if job.target(lane).is_changelog() {
+        return Err(Error::failed("a changelog has no place for an earlier change").with_hint(
+            "write those rows again in the source, and clear the dead letters with `dead-letters discard`",
+        ));
+    }
     let mut opened = CommandWriter::open(job, lane).await?;
     // The commit of a replay must not pass for the repair of a table that has lost changes.
     opened.inner.failure().now_or_never().map_or(Ok(()), Err)?;

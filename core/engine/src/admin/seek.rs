@@ -37,8 +37,9 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
     let mut new = resolve(&old).await?;
     // Otherwise a move past a renamed column would let it in.
     new.notes.seen_columns.clone_from(&old.notes.seen_columns);
-    let takes_over = old.cursors.is_empty() && opened.schema.is_some();
-    new.notes.shaped_by = if takes_over { job.target(lane).transform.digests() } else { old.notes.shaped_by.clone() };
+    new.notes.shaped_by =
+        if old.cursors.is_empty() { job.target(lane).transform.digests() } else { old.notes.shaped_by.clone() };
+    new.notes.has_filtered = old.notes.has_filtered;
     new.notes.defaults.awaits_rows = old.notes.defaults.awaits_rows || (old.is_unset() && opened.schema.is_some());
     opened.position = new.clone();
     opened.commit().await?;

@@ -61,7 +61,7 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
     } else {
         resync::check_is_not_needed(output).await?;
         check_origin(stored, &lane.run.end)?;
-        check_is_shaped_alike(output, &pipeline.rule)?;
+        check_is_shaped_alike(output, &pipeline.rule).await?;
     }
     output.position.origin = output.position.origin.take().or_else(|| lane.run.end.origin.clone());
     if !resyncs {
@@ -96,28 +96,32 @@ async fn check_is_not_the_source(lane: &Lane, table_id: Option<&str>) -> Result<
 }
 
 /// Stops a lane whose table has rows that were computed or filtered otherwise than the new ones would be.
-fn check_is_shaped_alike(output: &mut Output<'_>, rule: &MergeRule) -> Result<()> {
+async fn check_is_shaped_alike(output: &mut Output<'_>, rule: &MergeRule) -> Result<()> {
     let lane = output.lane;
-    let changed = lane.target().transform.changes_since(&output.position, output.guard.has_table());
-    if changed.is_empty() {
-        return Ok(());
-    }
-    let verb = if changed.len() == 1 { "has" } else { "have" };
-    let message = format!("`{}` {verb} changed since the table's rows were written", changed.join("`, `"));
-    if lane.run.options.keeps_old_rows {
+    let target = lane.target();
+    let changed = target.transform.changes_since(&output.position, output.guard.has_table());
+    if !changed.is_empty() {
+        let verb = if changed.len() == 1 { "has" } else { "have" };
+        let message = format!("`{}` {verb} changed since the table's rows were written", changed.join("`, `"));
+        if !lane.run.options.keeps_old_rows {
+            let can_rewrite = target.transform.can_rewrite(&changed) && target.deletes_rows(rule);
+            return Err(Error::failed(message).with_hint(ways_to_reshape(lane, can_rewrite)));
+        }
         tracing::warn!("{}: {message}; those rows stay as they are", lane.name());
-        output.note_change();
-        output.is_urgent = true;
-        return Ok(());
     }
+    // The new settings are stored before any row, which would otherwise pass for an old one after a crash.
+    let are_new = !output.position.cursors.is_empty() && output.position.notes.shaped_by != target.transform.digests();
+    if are_new && !output.commits_only_at_the_end() { output.commit_now().await } else { Ok(()) }
+}
+
+fn ways_to_reshape(lane: &Lane, can_rewrite: bool) -> String {
     let chosen = format!("--sink {} --table {}", lane.progress.sink, lane.progress.table);
     let rewrite = match lane.run.job.source.capabilities().snapshot {
-        _ if lane.target().is_changelog() || !lane.target().deletes_rows(rule) => "write to a new table".to_owned(),
+        _ if !can_rewrite => "write to a new table".to_owned(),
         Some(_) => format!("write them again with `anabranch run CONFIG --resync {chosen}`"),
         None => format!("write them again with `anabranch verify CONFIG --repair {chosen}`"),
     };
-    Err(Error::failed(message)
-        .with_hint(format!("{rewrite}; or leave them as they are, with `anabranch run CONFIG --keep-old-rows`")))
+    format!("{rewrite}; or leave them as they are, with `anabranch run CONFIG --keep-old-rows`")
 }
 
 /// Commits where a new sink starts, since the source may give another answer next time.

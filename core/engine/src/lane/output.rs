@@ -41,8 +41,6 @@ pub(super) struct Output<'a> {
     pub(super) dead_letters: DeadLetterBuffer<'a>,
     /// The columns that it has seen are committed with the position.
     pub(super) exclusions: ExclusionWatch,
-    /// Whether a filter has kept rows out, so that the sink depends on it even without a table.
-    pub(super) has_filtered: bool,
     pub(super) policy: CommitPolicy,
     /// When something first happened that the last commit does not hold.
     changed_at: Option<Instant>,
@@ -66,7 +64,6 @@ impl<'a> Output<'a> {
             cache_bytes: None,
             dead_letters: DeadLetterBuffer::new(lane, position.notes.dead_letters),
             exclusions: ExclusionWatch::new(&lane.target().table, &position, opened.schema.as_ref(), is_one_sequence),
-            has_filtered: !position.notes.shaped_by.is_empty(),
             position,
             policy: lane.target().commit_policy(),
             changed_at: None,
@@ -181,10 +178,7 @@ impl<'a> Output<'a> {
 
     /// The dead letters are stored first, so that a position never passes a record that is in neither place.
     pub(super) async fn commit_at(&mut self, mut position: Position) -> Result<()> {
-        // Until then the settings may still be corrected freely.
-        if self.guard.has_table() || self.has_filtered {
-            position.notes.shaped_by = self.lane.target().transform.digests();
-        }
+        position.notes.shaped_by = self.lane.target().transform.digests();
         self.dead_letters.store().await?;
         let position = self.writer.commit(Buffered::new(position)).await?;
         self.changed_at = None;

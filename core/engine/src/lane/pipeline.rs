@@ -146,7 +146,7 @@ impl<'a> Pipeline<'a> {
             steps = steps.iter().filter_map(|step| step.between(0, until)).collect();
         }
         let steps = self.transformer.apply(split, steps)?;
-        self.output.has_filtered |= self.transformer.has_filtered;
+        self.output.position.notes.has_filtered |= self.transformer.has_filtered;
         self.names.apply(steps)
     }
 

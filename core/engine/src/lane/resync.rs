@@ -145,7 +145,10 @@ pub(super) async fn check_is_not_needed(output: &mut Output<'_>) -> Result<()> {
     }
     // A writer whose table has lost changes says so from the start, and only a command that repairs it may commit.
     output.writer.failure().now_or_never().map_or(Ok(()), Err)?;
-    let is_new = output.position.cursors.is_empty() && !output.commits_only_at_the_end();
+    // A changelog that has reserved numbers writes over its own rows.
+    let is_new = output.position.cursors.is_empty()
+        && output.position.notes.numbering.is_none()
+        && !output.commits_only_at_the_end();
     if is_new && reads_snapshot(&*output.lane.run.job.source, &output.position) && output.guard.has_table() {
         let mut stored = output.lane.target().sink.read(MIN_MEMORY_BYTES).await?;
         while let Some(rows) = stored.recv().await {

@@ -25,6 +25,8 @@ use crate::{Target, WriteAs, shape::transform::facts};
 /// A tombstone follows its delete at once, but for what other producers write in between.
 const REMEMBERED_DELETES: usize = 32;
 
+pub(super) const NEW_TABLE: &str = "write the changelog to a new table";
+
 pub(super) struct Changelog {
     table: Arc<TableSpec>,
     /// The source's key, under the sink's names.
@@ -177,6 +179,10 @@ impl Changelog {
 impl Stage for Changelog {
     async fn write(&mut self, next: &mut dyn Writer, batch: ChangeBatch) -> Result<()> {
         let keys = if self.key.is_empty() { Vec::new() } else { json_rows::keys(&batch.rows, &self.key)? };
+        if self.is_filtered && !keys.is_empty() && self.store.is_incomplete() {
+            let message = "the record of which rows are within the filter is gone from `state`";
+            return Err(Error::failed(message).with_hint(format!("restore that folder, or {NEW_TABLE}")));
+        }
         let mut numbering = self.numbering.clone();
         let operations = self.operations(&batch, &keys, &mut numbering.deleted).await?;
         let is_change = Vec::from_iter(operations.iter().map(Option::is_some));
@@ -201,7 +207,7 @@ impl Stage for Changelog {
         let kept = self.store.get(rows.iter().map(|&row| &keys[row])).await?;
         let mut unknown = rows.iter().zip(&kept).filter(|(_, kept)| kept.is_none() && self.store.is_incomplete());
         if let Some((row, column)) = unknown.find_map(|(&row, _)| Some((row, batch.left_out(row).next()?))) {
-            return Err(self.store.refuse_unchanged(batch, row, column, "write the changelog to a new table"));
+            return Err(self.store.refuse_unchanged(batch, row, column, NEW_TABLE));
         }
         Ok(kept.into_iter().map(|kept| kept.map(|kept| kept.only(columns)).unwrap_or_default()).collect())
     }

@@ -12,6 +12,7 @@ use arrow_array::Array;
 use async_trait::async_trait;
 
 use super::{
+    changelog::NEW_TABLE,
     row_store::{KeptRow, RowStore, long_values},
     stage::{Stage, can_keep_unless, stored_values, write_some},
 };
@@ -32,6 +33,8 @@ pub(super) struct Filter {
     needs_hints: bool,
     /// A delete takes a row's values from the sink before it is committed, so a replay would not find them.
     loses_values_early: bool,
+    /// How to get back values that were not kept.
+    way_out: &'static str,
 }
 
 fn is_outside(batch: &ChangeBatch, row: usize) -> bool {
@@ -45,6 +48,7 @@ impl Filter {
             key: key.to_vec(),
             store,
             deletes: target.deletes_rows(rule),
+            way_out: if target.is_changelog() { NEW_TABLE } else { READ_AGAIN },
             needs_hints: *rule != MergeRule::Last,
             loses_values_early: target.transform.write_as == WriteAs::Mirror && !target.sink.commit_policy().is_atomic,
         }
@@ -55,7 +59,7 @@ impl Filter {
         let is_unsure = |&row: &usize| self.store.is_incomplete() || batch.facts.holds(Facts::STAYS_WHOLE, row);
         let inside = (0..batch.len()).filter(|&row| !is_outside(batch, row));
         match inside.filter(is_unsure).find_map(|row| Some((row, batch.left_out(row).next()?))) {
-            Some((row, column)) => Err(self.store.refuse_unchanged(batch, row, column, READ_AGAIN)),
+            Some((row, column)) => Err(self.store.refuse_unchanged(batch, row, column, self.way_out)),
             None => Ok(()),
         }
     }

@@ -25,6 +25,9 @@ pub struct Comparison {
     /// The differences that `--repair` can remove.
     #[serde(rename = "mendable")]
     pub repairable: u64,
+    /// The differences that the job will remove by itself.
+    #[serde(skip)]
+    pub in_flight: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -52,7 +55,10 @@ impl Comparison {
                 self.unjudged += 1;
                 return Ok(());
             }
-            Verdict::Wrong { kind, columns, repair } => (kind, columns, repair),
+            Verdict::Wrong { kind, columns, repair, is_in_flight } => {
+                self.in_flight += u64::from(is_in_flight);
+                (kind, columns, repair)
+            }
         };
         let count = match kind {
             Kind::Missing => &mut self.missing,

@@ -95,6 +95,7 @@ impl Digests {
                 Op::Upsert if batch.facts.holds(facts::OUTSIDE, row) => Effect::Outside,
                 Op::Upsert if batch.facts.holds(facts::IS_UNDECIDED, row) => Effect::Undecided,
                 Op::Upsert => Effect::Row,
+                Op::Delete if batch.facts.holds(facts::WAS_UPSERT, row) => Effect::Outside,
                 Op::Delete | Op::FormerKey => Effect::Deleted,
             };
             let rank = ranks.as_ref().map_or(&[][..], |ranks| ranks.row(row).data());

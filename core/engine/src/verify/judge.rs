@@ -42,6 +42,8 @@ pub(super) enum Verdict {
         kind: Kind,
         columns: Vec<usize>,
         repair: Option<Repair>,
+        /// The job has yet to write a newer version of the whole row.
+        is_in_flight: bool,
     },
 }
 
@@ -132,7 +134,7 @@ impl Key {
     }
 
     fn change(&mut self, entry: &Entry<'_>, rule: &MergeRule, moved: &Moved) {
-        self.has_ranked_delete |= entry.effect != Effect::Row && matches!(rule, MergeRule::HighestOf(_));
+        self.has_ranked_delete |= entry.effect == Effect::Deleted && matches!(rule, MergeRule::HighestOf(_));
         let before = self.row.take().filter(|row| row.era == entry.era);
         let loses = |row: &Row| match rule {
             MergeRule::First => true,
@@ -204,7 +206,7 @@ impl Key {
                     Some(row) => row.since.map(Repair::WriteFrom),
                     None => rules.deletes_extra_rows.then_some(Repair::Delete),
                 };
-                Verdict::Wrong { kind, columns, repair }
+                Verdict::Wrong { kind, columns, repair, is_in_flight }
             }
         }
     }

@@ -9,7 +9,7 @@ use super::{
     comparison::Comparison,
     judge::Repair,
 };
-use crate::{Job, LaneId, admin::CommandWriter};
+use crate::{Job, LaneId, admin::CommandWriter, shape::transform::facts};
 
 /// What a hash table adds to a key that it holds.
 const OVERHEAD_BYTES: usize = 80;
@@ -34,16 +34,8 @@ pub async fn repair(job: &Job, lane: LaneId) -> Result<Comparison> {
         }
     }
     repairer.repair(keys).await?;
-    let Findings { comparison, covers_all_rows, .. } = &repairer.findings;
-    let transform = &job.target(lane).transform;
-    // The rows now follow the present expressions, so a run may go on with those.
-    let has_reshaped = *covers_all_rows
-        && comparison.repairable == comparison.differences()
-        && !transform.changes_since(&repairer.writer.position, repairer.writer.schema.is_some()).is_empty();
-    if has_reshaped {
-        repairer.writer.position.notes.shaped_by = transform.digests();
-    }
-    if comparison.repairable > 0 || has_reshaped {
+    let has_reshaped = repairer.accept_new_expressions();
+    if repairer.findings.comparison.repairable > 0 || has_reshaped {
         repairer.writer.commit().await.map_err(|error| job.located(error))?;
     } else {
         repairer.writer.inner.close().await?;
@@ -59,6 +51,27 @@ struct Repairer<'a> {
 }
 
 impl Repairer<'_> {
+    /// Lets the job go on with changed expressions if every row now follows them. Returns whether it has.
+    fn accept_new_expressions(&mut self) -> bool {
+        let transform = &self.job.target(self.lane).transform;
+        let changed = transform.changes_since(&self.writer.position, self.writer.schema.is_some());
+        if changed.is_empty() {
+            return false;
+        }
+        let Findings { comparison, covers_all_rows, .. } = &mut self.findings;
+        let is_whole = *covers_all_rows
+            && transform.can_rewrite(&changed)
+            && comparison.unjudged == 0
+            && comparison.repairable + comparison.in_flight == comparison.differences();
+        if is_whole {
+            self.writer.position.notes.shaped_by = transform.digests();
+        } else {
+            let limit = "some rows may still be as before that change, so the job goes on only with `--keep-old-rows`";
+            comparison.limits.push(limit.into());
+        }
+        is_whole
+    }
+
     /// Repairs these keys in one read of the baseline.
     async fn repair(&mut self, keys: HashMap<Vec<u8>, Repair>) -> Result<()> {
         let mut extra = Vec::new();
@@ -85,7 +98,8 @@ impl Repairer<'_> {
             let Step::Rows(batch) = step else { continue };
             let keys = self.findings.digests.codec.encode(&batch.rows)?;
             let is_wanted = |row: usize| {
-                let Some(first) = waiting.get_mut(keys.row(row).data()).filter(|_| batch.ops[row] == Op::Upsert) else {
+                let is_version = batch.ops[row] == Op::Upsert || batch.facts.holds(facts::WAS_UPSERT, row);
+                let Some(first) = waiting.get_mut(keys.row(row).data()).filter(|_| is_version) else {
                     return false;
                 };
                 // A snapshot has one version of the row, which a second read may give at another offset.

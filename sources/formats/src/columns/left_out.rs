@@ -41,6 +41,7 @@ impl LeftOutRows {
     pub(super) fn finish(self, offsets: &[u64]) -> Option<LeftOut> {
         let in_offsets = |runs: Vec<[usize; 2]>| runs.into_iter().map(|run| run.map(|row| offsets[row])).collect();
         let runs = self.runs.into_iter().map(|(name, runs)| (name, in_offsets(runs))).collect();
-        Some(LeftOut { runs, omits_nulls: self.omits_nulls }).filter(|left_out| !left_out.runs.is_empty())
+        Some(LeftOut { runs, omits_nulls: self.omits_nulls, withheld: Vec::new() })
+            .filter(|left_out| !left_out.runs.is_empty())
     }
 }

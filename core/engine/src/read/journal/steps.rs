@@ -160,8 +160,11 @@ fn without_excluded(schema: &Schema, table: &JobTable) -> Result<(Schema, Vec<us
     let kept = names().enumerate().filter(|&(_, name)| !table.withholds(name) || has_changed_case(name));
     let kept: Vec<_> = kept.map(|(index, _)| index).collect();
     let undecoded = LeftOut::of(schema).runs;
-    let mut left_out = shape.left_out_of(names().chain(undecoded.keys().map(String::as_str)));
-    left_out.runs.extend(names().filter(|name| table.withholds(name)).map(|name| (name.into(), vec![[0, u64::MAX]])));
+    let all_names = || names().chain(undecoded.keys().map(String::as_str));
+    let mut left_out = shape.left_out_of(all_names());
+    let is_watched = |name: &&str| table.targets.iter().any(|target| target.table.shape.watches(name));
+    left_out.withheld = all_names().filter(|name| table.withholds(name)).map(String::from).collect();
+    left_out.runs.extend(all_names().filter(is_watched).map(|name| (name.into(), vec![[0, u64::MAX]])));
     Ok((left_out.attach(schema.project(&kept)?), kept))
 }
 

@@ -96,7 +96,11 @@ impl ExclusionWatch {
         stored: Option<&SchemaRef>,
         is_one_sequence: bool,
     ) -> Self {
-        let shape = table.shape.before_expressions();
+        let mut shape = table.shape.before_expressions();
+        let left_out = position.notes.seen_columns.that_are(Seen::LeftOut);
+        let replaced =
+            Vec::from_iter(left_out.filter(|column| is_replaced_unwatched(&shape, column)).map(String::from));
+        shape.exclude.extend(replaced);
         let mut seen = SeenColumns::default();
         if !shape.exclude.is_empty() {
             seen.clone_from(&position.notes.seen_columns);
@@ -119,6 +123,7 @@ impl ExclusionWatch {
 
     /// Checks the steps of an event, which have the source's names, and ends them with a stop before a suspect column.
     pub(crate) fn screen(&mut self, split: &Split, steps: Vec<Step>) -> Result<Vec<Step>> {
+        self.watch_replaced_columns(&steps);
         let steps = self.inclusion.screen(&self.shape, steps);
         if self.shape().exclude.is_empty() {
             return Ok(steps);
@@ -145,6 +150,23 @@ impl ExclusionWatch {
             break;
         }
         Ok(screened)
+    }
+
+    /// A computed column that does not read its own name is known to replace one only once the source shows that.
+    fn watch_replaced_columns(&mut self, steps: &[Step]) {
+        if self.shape.computed.is_empty() {
+            return;
+        }
+        let schemas = steps.iter().filter_map(|step| match step {
+            Step::Rows(batch) => Some(batch.rows.schema_ref()),
+            Step::Table { change: TableChange::Defined(definition), .. } => Some(&definition.schema),
+            _ => None,
+        });
+        for field in schemas.flat_map(|schema| schema.fields()) {
+            if is_replaced_unwatched(&self.shape, field.name()) {
+                Arc::make_mut(&mut self.shape).exclude.push(field.name().clone());
+            }
+        }
     }
 
     /// Fails if the next record would stop the table even if it had only the columns that earlier ones had.
@@ -311,4 +333,8 @@ impl ExclusionWatch {
         let item = shape.exclude.iter().find(means_it)?;
         Some(Suspect { column: column.to_owned(), reason: Reason::Resembles(item.clone()) })
     }
+}
+
+fn is_replaced_unwatched(shape: &Shape, column: &str) -> bool {
+    shape.computed.iter().any(|name| name == column) && !shape.exclude.iter().any(|item| item == column)
 }

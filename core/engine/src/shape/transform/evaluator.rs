@@ -140,7 +140,11 @@ impl Evaluator {
                 inputs.push(input);
                 continue;
             }
-            let is_null_so_far = || LeftOut::of(schema).runs.keys().any(|column| names::stands_for(column, name));
+            let left_out = LeftOut::of(schema);
+            if left_out.withheld.iter().any(|column| names::stands_for(column, name)) {
+                return Err(self.lacks_withheld_column(at, name));
+            }
+            let is_null_so_far = || left_out.runs.keys().any(|column| names::stands_for(column, name));
             self.seen[index] = (self.seen[index] && names::is_inferred(schema)) || is_null_so_far();
             // A delete may have only the key.
             if !self.seen[index] && !declared.contains_key(name) && batch.ops.contains(&Op::Upsert) {
@@ -150,6 +154,12 @@ impl Evaluator {
             inputs.push(Input { values, left_out: None });
         }
         Ok(inputs)
+    }
+
+    fn lacks_withheld_column(&self, at: &RecordId, name: &str) -> Error {
+        let message = format!("{} reads `{name}`, which the journal has not stored, as no sink got it", self.setting());
+        Error::blocked(at.clone(), message)
+            .with_hint("run with the former settings until the sink has caught up, and change them then")
     }
 
     fn lacks_column(&self, batch: &ChangeBatch, at: &RecordId, name: &str) -> Error {
@@ -196,7 +206,7 @@ impl Evaluator {
 
     fn needs_hidden_value(&self, column: &str) -> Arc<str> {
         Arc::from(format!(
-            "{} reads `{column}`, which the change leaves out as unchanged and the sink does not store; give the \
+            "{} reads `{column}`, which the change leaves out as unchanged and whose value it cannot get; give the \
              source's table `REPLICA IDENTITY FULL`, set this record aside with `on-bad-record: dead-letter`, and have \
              the connector send its row again",
             self.setting()

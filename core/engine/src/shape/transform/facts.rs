@@ -2,6 +2,8 @@
 
 /// The row fails the filter. It is still an upsert only because its values must be kept.
 pub(crate) const OUTSIDE: &str = "outside";
+/// The row is a delete only because it fails the filter.
+pub(crate) const WAS_UPSERT: &str = "was-upsert";
 /// A later change of the row may leave some of these values out.
 pub(crate) const IS_LARGE: &str = "is-large";
 /// The row is outside, and a null in it may stand for a value that could not be computed.

@@ -21,6 +21,7 @@ use serde::Deserialize;
 pub use self::evaluator::type_in_condition;
 pub(crate) use self::{evaluator::Evaluator, rows::as_deletes, steps::Transformer};
 
+const FILTER: &str = "filter";
 const WRITE_AS: &str = "write-as";
 /// Enough to tell settings apart, and little to go on for someone who wants to guess a secret in one.
 const DIGEST_BYTES: usize = 6;
@@ -77,7 +78,7 @@ impl Transform {
             let mut filters = Vec::from_iter(self.filters.iter().map(digest));
             filters.sort();
             filters.dedup();
-            digests.insert("filter".into(), filters.join(" "));
+            digests.insert(FILTER.into(), filters.join(" "));
         }
         if !digests.is_empty() && self.zone != TimeZone::UTC {
             let offset = || self.zone.to_offset(jiff::Timestamp::UNIX_EPOCH).to_string();
@@ -91,15 +92,24 @@ impl Transform {
         digests
     }
 
-    /// The settings that are not as they were when a sink read up to `position`.
-    pub(crate) fn changes_since(&self, position: &Position, has_table: bool) -> Vec<String> {
-        // A sink without a table has digests only if its filter has kept rows out.
-        if position.cursors.is_empty() || (!has_table && position.notes.shaped_by.is_empty()) {
+    /// The settings that are not as they were when a sink read up to `position`, if any of its rows depend on them.
+    pub fn changes_since(&self, position: &Position, has_table: bool) -> Vec<String> {
+        if position.cursors.is_empty() || !(has_table || position.notes.has_filtered) {
             return Vec::new();
         }
         let [then, now] = [&position.notes.shaped_by, &self.digests()];
         let names = then.keys().chain(now.keys().filter(|name| !then.contains_key(*name)));
         names.filter(|name| then.get(*name) != now.get(*name)).cloned().collect()
+    }
+
+    /// Whether writing the source's rows again brings all of a table in line with the `changed` settings.
+    pub(crate) fn can_rewrite(&self, changed: &[String]) -> bool {
+        match self.write_as {
+            WriteAs::Mirror => true,
+            // The source no longer has the rows that are marked as deleted.
+            WriteAs::SoftDelete => changed == [FILTER],
+            WriteAs::Changelog => false,
+        }
     }
 
     /// Fails if a table that was written up to `position` is to become a changelog, or to stop being one.

@@ -6,8 +6,10 @@ use anabranch_api::{
     ChangeBatch, Error, Facts, KeyRange, LeftOut, MergeRule, Op, RecordId, Result, SourceKind, Split, Step,
     TableChange, TableDefinition, TableSpec, convert_declared, json_rows, names,
 };
+use anabranch_expr::Expression;
 use arrow_array::{Array, ArrayRef, BooleanArray, RecordBatch, cast::AsArray};
 use arrow_schema::Schema;
+use twox_hash::XxHash64;
 
 use super::{
     Transform, WriteAs,
@@ -15,7 +17,7 @@ use super::{
     facts,
     rows::{Column, as_deletes, is_large, with_columns},
 };
-use crate::{Job, Target};
+use crate::{Job, OnDrop, Target};
 
 pub(crate) struct Transformer {
     transform: Arc<Transform>,
@@ -27,6 +29,7 @@ pub(crate) struct Transformer {
     needs_hints: bool,
     /// The source holds whole tables. Its rows are never partial, and have no place of their own that a message can name.
     is_of_table: bool,
+    applies_range_drops: bool,
     /// Whether the filter has kept any row out.
     pub(crate) has_filtered: bool,
 }
@@ -48,6 +51,7 @@ impl Transformer {
             deletes: target.deletes_rows(rule),
             needs_hints: *rule != MergeRule::Last,
             is_of_table: matches!(job.source.capabilities().kind, SourceKind::Table { .. }),
+            applies_range_drops: target.on_range_drop() == OnDrop::Apply,
             has_filtered: false,
         }
     }
@@ -100,7 +104,7 @@ impl Transformer {
             {
                 return Ok(None);
             }
-            TableChange::RangeDropped(range) if self.has_computed_key() => {
+            TableChange::RangeDropped(range) if self.has_computed_key() && self.applies_range_drops => {
                 let message =
                     format!("the source has dropped the range {range}, whose rows a computed key does not tell");
                 return Err(Error::blocked(at.clone(), message).with_hint("delete them with `anabranch run --resync`"));
@@ -145,6 +149,7 @@ impl Transformer {
         failures.extend(key_failures.into_iter().filter(|(row, _)| stays[*row]));
         if self.has_computed_key() {
             self.spare_kept_keys(&batch, &mut stays)?;
+            self.hide_new_keys(&mut batch);
         }
         let bad = Vec::from_iter(failures.into_iter().map(|(row, cause)| (batch.rows_with(row), row, cause)));
 
@@ -155,6 +160,7 @@ impl Transformer {
         };
         note(facts::IS_UNDECIDED, (0..len).map(|row| is_undecided[row] && !is_outside[row]).collect());
         note(facts::OUTSIDE, (0..len).map(|row| is_outside[row] && !becomes_delete[row]).collect());
+        note(facts::WAS_UPSERT, becomes_delete.clone());
         note(facts::HAS_GAPS, has_gaps);
         note(facts::IS_LARGE, large);
         let is_key = |column: &str| self.table.key.iter().any(|key| names::stands_for(column, key));
@@ -237,6 +243,15 @@ impl Transformer {
             }
         }
         Ok(())
+    }
+
+    /// The source's keys may be masked, and the engine stores these only to compare them. So digests take their place,
+    /// seeded with the key's expression, which may hold a secret.
+    fn hide_new_keys(&self, batch: &mut ChangeBatch) {
+        let expressions = self.table.key.iter().filter_map(|name| self.transform.computed.get(name));
+        let seed = Vec::from_iter(expressions.flat_map(Expression::fingerprint));
+        let digest = |key: &String| XxHash64::oneshot(0, &[&seed, key.as_bytes()].concat()).to_string();
+        batch.new_keys = Arc::new(batch.new_keys.iter().map(|(&offset, key)| (offset, digest(key))).collect());
     }
 
     fn with_key(&self, batch: &ChangeBatch, row: usize, cause: &str) -> String {
