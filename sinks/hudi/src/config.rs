@@ -172,7 +172,8 @@ pub struct HudiConfig {
     #[schemars(range(min = 1, max = 256))]
     pub(crate) listing_tasks: u32,
 
-    /// The compression of Parquet files.
+    /// The compression of Parquet files. Under `snappy`, a column that it would not shorten, such as one of hashes, is left
+    /// as it is.
     #[serde(rename = "hoodie.parquet.compression.codec", default)]
     #[schemars(extend("default" = "snappy"))]
     pub(crate) codec: Codec,

@@ -3,6 +3,7 @@
 pub(crate) mod avro_rows;
 pub(crate) mod changelog;
 pub mod column_names;
+mod compression;
 mod dictionaries;
 mod float_order;
 pub(crate) mod history;

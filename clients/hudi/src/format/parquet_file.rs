@@ -26,6 +26,7 @@ use parquet::{
 use super::{
     changelog,
     column_names::{META_COLUMNS, RECORD_KEY},
+    compression,
     dictionaries::{self, EMPTY_DICTIONARY_BYTES},
     float_order::{self, Footer},
     keys::KeyRange,
@@ -63,7 +64,7 @@ fn explain(error: ParquetError) -> Error {
 }
 
 impl<W: Write + Send> ParquetWriter<W> {
-    /// `sample` should be typical of the rows to come, since it decides which columns get a dictionary.
+    /// `sample` should be typical of the rows to come, since it decides which columns get a dictionary or compression.
     pub(crate) fn new(out: W, schema: &TableSchema, sample: &RecordBatch, options: FileOptions) -> Result<Self> {
         let FileOptions { codec, row_group_bytes, is_base_file, has_operation_column } = options;
         let with_operation = has_operation_column.then(|| changelog::schema_with_operation(&schema.file));
@@ -90,6 +91,14 @@ impl<W: Write + Send> ParquetWriter<W> {
         // Hudi's column index skips a base file that lacks statistics. For a log it works them out from the rows.
         for name in META_COLUMNS[1..].iter().filter(|_| !is_base_file) {
             properties = properties.set_column_statistics_enabled(ColumnPath::from(*name), EnabledStatistics::None);
+        }
+        // The other codecs also shorten text that has few different characters.
+        for (field, values) in
+            schema.file.fields().iter().zip(sample.columns()).filter(|_| matches!(codec, Codec::Snappy))
+        {
+            if compression::is_incompressible(values) {
+                properties = properties.set_column_compression(field.name().as_str().into(), Compression::UNCOMPRESSED);
+            }
         }
         let converted = ArrowSchemaConverter::new().convert(file).map_err(explain)?;
         let chosen =

@@ -15,9 +15,13 @@ const LOWER: &[u8; 16] = b"0123456789abcdef";
 const UPPER: &[u8; 16] = b"0123456789ABCDEF";
 
 fn push_hex(out: &mut String, bytes: &[u8], digits: &[u8; 16]) {
-    for byte in bytes {
-        out.push(digits[usize::from(byte >> 4)].into());
-        out.push(digits[usize::from(byte & 15)].into());
+    // Adding characters one by one would take about as long as the hash itself.
+    for part in bytes.chunks(32) {
+        let mut text = [0; 64];
+        for (pair, byte) in text.as_chunks_mut().0.iter_mut().zip(part) {
+            *pair = [digits[usize::from(byte >> 4)], digits[usize::from(byte & 15)]];
+        }
+        out.push_str(str::from_utf8(&text[..2 * part.len()]).unwrap_or_default());
     }
 }
 
