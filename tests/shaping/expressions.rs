@@ -10,7 +10,7 @@ use crate::{
         json_lines,
         kafka::{Message, Topic},
         lake::Lake,
-        rows::upsert,
+        rows::{self, upsert},
     },
 };
 
@@ -41,6 +41,31 @@ fn rows_enter_and_leave_the_filter_and_move_between_days_in_every_sink() {
     assert!(!log.stderr.contains("example.com") && !is_in_files(&replica.path("state"), "example.com"));
     let report = replica.run("verify", &[]).assert_success().stdout;
     assert_eq!(report.matches("2 rows equal\n").count(), 3, "{report}");
+}
+
+#[test]
+#[ignore = "needs every sink's server"]
+fn the_hints_for_a_partition_and_a_range_by_day_work_and_rows_move_between_days() {
+    let mut sinks = all_sinks();
+    sinks.retain(|sink| sink.name() != "hbase");
+    let replica = Replica::from_files(sinks, "t: {key: [id], columns: {created_at: timestamp(3)}}");
+    edit_config(&replica, "type: hudi,", "type: hudi, hoodie.datasource.write.partitionpath.field: created_at,");
+    let computed = "computed: {created_at_day: CAST(created_at AS DATE)}";
+    assert!(replica.run("validate", &[]).assert_code(2).stdout.contains(computed));
+    edit_config(&replica, "key: [id],", &format!("key: [id], {computed},"));
+    edit_config(&replica, "field: created_at,", "field: created_at_day,");
+    let with_default = "\"COALESCE(CAST(created_at AS DATE), DATE '1970-01-01')\"";
+    let ranges = format!("range-column: created_at_day, range-unit: day, computed: {{created_at_day: {with_default}}}");
+    edit_config(&replica, "type: kudu,", &format!("type: kudu, {ranges},"));
+
+    let row = |id: i64, at: Option<&str>| event("u", 0, json!({"id": id, "created_at": at}));
+    replica.load(&[row(1, Some("2026-01-01 10:00:00")), row(2, Some("2026-01-01 11:00:00")), row(3, None)]);
+    replica.load(&[row(1, Some("2026-02-01 10:00:00")), event("d", 0, json!({"id": 2}))]);
+    let days =
+        |sink| Vec::from_iter(rows::sorted(replica.read(sink, "t")).iter().map(|row| row["created_at_day"].clone()));
+    assert_eq!(days("hudi"), [json!("2026-02-01"), json!(null)]);
+    assert_eq!(days("kudu"), ["2026-02-01", "1970-01-01"]);
+    replica.run("verify", &[]).assert_success();
 }
 
 #[test]
