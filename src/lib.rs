@@ -5,6 +5,7 @@ mod config;
 mod connectors;
 mod console;
 mod failure;
+mod import;
 mod log;
 mod log_entry;
 mod memory;

@@ -10,6 +10,7 @@ mod formats;
 mod guarantees;
 mod hbase;
 mod hudi;
+mod import;
 mod kafka;
 mod kudu;
 mod monitor;

@@ -292,6 +292,19 @@ impl<'a> Config<'a> {
         settings
     }
 
+    /// If the config has errors and some files are other tools' jobs, says only that. `kind_of` names such a text.
+    pub fn report_foreign_files(&mut self, kind_of: impl Fn(&str) -> Option<&'static str>, help: &str) {
+        let files = self.report.documents.iter().enumerate().filter(|(_, file)| file.is_file() && self.has_errors());
+        let foreign: Vec<_> = files.filter_map(|(index, file)| Some((index, kind_of(&file.text)?))).collect();
+        if !foreign.is_empty() {
+            self.report.clear();
+        }
+        for (index, kind) in foreign {
+            let message = format!("this is {kind}, and not a config");
+            self.report.add(Finding::error(Code::ForeignFile, Span::new(index, 0..0), "", message).help(help));
+        }
+    }
+
     pub fn has_errors(&self) -> bool {
         self.report.has_errors()
     }

@@ -22,7 +22,7 @@ mod pattern;
 mod problem;
 mod section;
 mod suggest;
-mod syntax;
+pub mod syntax;
 #[cfg(test)]
 mod tests;
 mod units;
@@ -30,7 +30,7 @@ mod values;
 
 pub use catalog::{Catalog, ForeignOption, Group, Parameter, Preset};
 pub use config::Config;
-pub use diagnostic::{Code, Diagnostic, Origin, Secrets, Severity, render};
+pub use diagnostic::{Code, Diagnostic, Origin, Secrets, Severity, may_be_secret, render};
 pub use inputs::{Inputs, Purpose};
 pub use pattern::{NAME_RULE, is_valid_name, matches_pattern};
 pub use problem::Problem;

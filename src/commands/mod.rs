@@ -6,6 +6,7 @@ mod completions;
 mod create;
 mod dead_letters;
 mod explain;
+mod import;
 mod init;
 mod man;
 mod promote;
@@ -56,6 +57,7 @@ enum Command {
     Explain(explain::Args),
     Schema(schema::Args),
     Init(init::Args),
+    Import(import::Args),
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -78,6 +80,7 @@ impl Cli {
             Command::Explain(args) => args.run(),
             Command::Schema(args) => args.run(),
             Command::Init(args) => args.run(),
+            Command::Import(args) => args.run(),
             Command::Completions(args) => args.run(),
             Command::Man(args) => args.run(),
         }

@@ -1,14 +1,19 @@
 //! The arguments of every command that takes a config.
 
-use std::{collections::BTreeMap, env, io, path::PathBuf, sync::LazyLock};
+use std::{
+    collections::BTreeMap,
+    env, io,
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
-use anabranch_config_schema::{Inputs, Purpose, render};
+use anabranch_config_schema::{Diagnostic, Inputs, Purpose, render};
 use clap::{Args, ValueHint};
 use jiff::Timestamp;
 use tracing::Level;
 
 use super::{check::Checked, clock::Now};
-use crate::console;
+use crate::{console, import};
 
 /// A variable that is not Unicode counts as unset, rather than as some other text.
 static VARIABLES: LazyLock<BTreeMap<String, String>> = LazyLock::new(|| {
@@ -49,8 +54,16 @@ impl ConfigArgs {
     pub(crate) fn check(&self, files: &[PathBuf], purpose: Purpose) -> Checked {
         let inputs =
             Inputs { files, profile: self.profile.as_deref(), variables: &VARIABLES, sets: &self.sets, purpose };
-        let checked = Checked::new(inputs, self.now.unwrap_or_else(|| Now::Instant(Timestamp::now())));
+        let mut checked = Checked::new(inputs, self.now.unwrap_or_else(|| Now::Instant(Timestamp::now())));
+        checked.config.report_foreign_files(import::kind_of_job, "`anabranch import FILE...` prints its config");
         console::keep_secret(checked.config.secrets());
         checked
     }
+}
+
+/// What `validate` says of one file, where no variable is set.
+pub(crate) fn diagnostics_of(file: &Path) -> Vec<Diagnostic> {
+    static NONE: BTreeMap<String, String> = BTreeMap::new();
+    let inputs = Inputs { files: &[file.into()], profile: None, variables: &NONE, sets: &[], purpose: Purpose::Check };
+    Checked::new(inputs, Now::Instant(Timestamp::now())).config.diagnostics()
 }

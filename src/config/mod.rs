@@ -14,7 +14,7 @@ mod targets;
 pub(crate) use anabranch_config_schema::Purpose;
 
 pub(crate) use self::{
-    args::ConfigArgs,
+    args::{ConfigArgs, diagnostics_of},
     catalog::CATALOG,
     check::Checked,
     footprint::{Footprint, Taken},

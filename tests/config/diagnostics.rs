@@ -27,6 +27,7 @@ cases! {
     syntax_of_json: FILE_JOB, ["broken.json"];
     syntax_of_properties: FILE_JOB, ["broken.properties"];
     syntax_of_set: FILE_JOB, ["--set", "memory-limit"];
+    foreign_file: "CREATE TABLE orders (id BIGINT) WITH ('connector' = 'kafka');", [];
     limit_exceeded: format!("name: {}{}", "[".repeat(40), "]".repeat(40)), [];
     duplicate_key: with_sink("table.type: MERGE_ON_READ\n    table: {type: COPY_ON_WRITE}"), [];
     unknown_key: with_sink("comit-interval: 30s"), [];

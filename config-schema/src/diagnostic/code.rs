@@ -30,6 +30,7 @@ macro_rules! codes {
 codes! {
     UnreadableFile = "unreadable-file": "A config file is missing, cannot be opened, or is not text.",
     Syntax = "syntax": "A file or a `--set` is not well formed.",
+    ForeignFile = "foreign-file": "A file is another tool's job, which `anabranch import` turns into a config.",
     LimitExceeded = "limit-exceeded": "The config is past a limit on size, nesting or expansion.",
     DuplicateKey = "duplicate-key": "One file gives a key twice, in the same spelling or another.",
     UnknownKey = "unknown-key": "A key is not a parameter of its section.",

@@ -47,6 +47,10 @@ impl Document {
         Self { origin, folder: PathBuf::new(), text, line_starts, hidden: Vec::new() }
     }
 
+    pub(crate) fn is_file(&self) -> bool {
+        matches!(self.origin, Origin::File { .. })
+    }
+
     /// Masks all values if the text seems to hold a secret. In a file that cannot be parsed, any value may be part of
     /// one.
     pub(crate) fn hide_values_if_any_is_secret(&mut self) {

@@ -8,7 +8,10 @@ mod secrets;
 
 use std::fmt;
 
-pub use self::{code::Code, secrets::Secrets};
+pub use self::{
+    code::Code,
+    secrets::{Secrets, may_be_secret},
+};
 pub(crate) use self::{
     document::{Document, Span},
     report::{Finding, Report},

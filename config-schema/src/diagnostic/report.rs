@@ -86,6 +86,12 @@ impl Report {
         }
     }
 
+    /// Forgets the findings so far.
+    pub(crate) fn clear(&mut self) {
+        self.findings.clear();
+        self.seen.clear();
+    }
+
     pub(crate) fn is_full(&self) -> bool {
         self.findings.len() > MAX_FINDINGS
     }

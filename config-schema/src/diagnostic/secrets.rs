@@ -35,6 +35,11 @@ pub(crate) fn is_secret_name(name: &str) -> bool {
     SECRET_WORDS.iter().any(|word| name.contains(word)) || name.split(|c: char| !c.is_alphabetic()).any(is_typo)
 }
 
+/// Whether a setting's key or its value suggests that the value holds a secret.
+pub fn may_be_secret(key: &str, value: &str) -> bool {
+    is_secret_name(key) || !embedded_secrets(value).is_empty()
+}
+
 /// The passwords that text holds whatever its key: `scheme://user:password@host` and `password=value`.
 pub(crate) fn embedded_secrets(text: &str) -> Vec<Range<usize>> {
     let in_urls = text.match_indices("://").filter_map(|(at, _)| {
@@ -90,7 +95,8 @@ impl Secrets {
         self.add_embedded(value);
     }
 
-    pub(crate) fn add_embedded(&mut self, text: &str) {
+    /// Adds the passwords in URLs and assignments within `text`.
+    pub fn add_embedded(&mut self, text: &str) {
         self.values
             .extend(embedded_secrets(text).into_iter().map(|range| (Reverse(range.len()), text[range].to_owned())));
     }

@@ -8,20 +8,20 @@ mod yaml;
 
 use std::{ops::Range, path::Path};
 
-pub(crate) use self::text::read_text;
+pub use self::{properties::parse as parse_properties, text::read_text, yaml::parse as parse_yaml};
 use crate::Code;
 
 pub(crate) const MAX_FILE_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 32;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Node {
-    pub(crate) span: Range<usize>,
-    pub(crate) content: Content,
+pub struct Node {
+    pub span: Range<usize>,
+    pub content: Content,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Content {
+pub enum Content {
     Null,
     Text(String),
     List(Vec<Node>),
@@ -29,17 +29,17 @@ pub(crate) enum Content {
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Pair {
-    pub(crate) key: String,
-    pub(crate) key_span: Range<usize>,
-    pub(crate) value: Node,
+pub struct Pair {
+    pub key: String,
+    pub key_span: Range<usize>,
+    pub value: Node,
 }
 
 #[derive(Debug)]
-pub(crate) struct SyntaxError {
-    pub(crate) code: Code,
-    pub(crate) span: Range<usize>,
-    pub(crate) message: String,
+pub struct SyntaxError {
+    pub code: Code,
+    pub span: Range<usize>,
+    pub message: String,
 }
 
 impl SyntaxError {

@@ -6,7 +6,7 @@ use java_properties::PropertiesIter;
 
 use super::{Content, Node, Pair, SyntaxError};
 
-pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
+pub fn parse(text: &str) -> Result<Node, SyntaxError> {
     let mut pairs = Vec::new();
     let mut offset = 0;
     let mut entry_start = None;

@@ -9,7 +9,7 @@ use crate::Code;
 
 /// Decodes the file as UTF-8, or as its byte order mark says. All line ends become `\n`. The error completes "cannot
 /// read FILE: ...".
-pub(crate) fn read_text(path: &Path) -> Result<String, (Code, String)> {
+pub fn read_text(path: &Path) -> Result<String, (Code, String)> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))

@@ -13,7 +13,7 @@ use super::{Content, MAX_DEPTH, MAX_FILE_BYTES, Node, Pair, SyntaxError};
 const MAX_COPIED_BYTES: usize = 4 * MAX_FILE_BYTES;
 const NODE_BYTES: usize = 32;
 
-pub(super) fn parse(text: &str) -> Result<Node, SyntaxError> {
+pub fn parse(text: &str) -> Result<Node, SyntaxError> {
     let byte_offsets = text.char_indices().map(|(offset, _)| offset).chain([text.len()]).collect();
     let parser = Parser::new_from_str(text);
     let mut reader = Reader { text, parser, byte_offsets, anchors: HashMap::new(), copied_bytes: 0 };
