@@ -50,6 +50,7 @@ cases! {
     invalid_value_that_is_absent: with_sink("commit-interval:"), [];
     invalid_value_of_the_jobs_name: FILE_JOB, ["--set", "name=a\u{1b}[2Jb"];
     invalid_value_of_the_time_zone: format!("{FILE_JOB}time-zone: Europe/Berln"), [];
+    invalid_expression: FILE_JOB.replace("[id]", "[id]\n    filter: tenant <> 'test' AND"), [];
     out_of_range: format!("{FILE_JOB}memory-limit: 256"), [];
     unknown_profile: format!("{FILE_JOB}profiles: {{prod: , test: }}"), ["--profile", "prd"];
     unknown_table: with_sink("tables:\n      order: {commit-rows: 5}"), [];
