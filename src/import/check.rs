@@ -46,6 +46,12 @@ const HARMLESS: &[&str] = &[
 
 /// Takes out the options that do not matter here. `None` if the flow is not valid even then.
 pub(super) fn flow(mut flow: Flow, remarks: &mut Remarks) -> Option<Flow> {
+    // A table without a key takes that of its messages, and a changelog notes each key that leaves the filter.
+    if flow.sink.settings.has("write-as", "changelog") && flow.source.kind == "kafka" && flow.shape.filter.is_some() {
+        let reason = "with a filter and no key, messages that share a key would add rows for deletes; state a key";
+        remarks.leave_out(&flow.target, flow.place.refusal(reason));
+        return None;
+    }
     loop {
         let diagnostics = match validate(&Job::of_one(&flow), &flow.place) {
             Ok(diagnostics) => diagnostics,

@@ -3,8 +3,22 @@
 use super::{
     flow::Connector,
     remark::{Place, Remarks},
-    settings::{Settings, variable},
+    settings::{Setting, Settings, is_among, variable},
 };
+
+/// Options of the old job's reader that leave out changes, or leave out or mask columns.
+const ROW_OPTIONS: [&str; 6] = [
+    "debezium.column.*",
+    "debezium.skipped.operations",
+    "debezium.snapshot.mode",
+    "debezium.snapshot.select.*",
+    "scan.read-changelog-as-append-only.enabled",
+    "scan.startup.mode",
+];
+
+fn decides_rows(option: &Setting) -> bool {
+    is_among(&option.key, &ROW_OPTIONS) && !option.is("initial") && !option.is("false")
+}
 
 /// `tables` are regular expressions for the parts of the topics' names that follow Debezium's prefix. `options` are
 /// those of the database's connection.
@@ -17,6 +31,11 @@ pub(super) fn source(tables: &[String], mut options: Settings, place: &Place, re
                    Debezium connector for these tables, with its first snapshot, a topic for each table, and JSON with \
                    schemas. DEBEZIUM_TOPIC_PREFIX is its `topic.prefix`";
     remarks.ask(place, provide);
+    for option in options.take_all(decides_rows).iter() {
+        let text =
+            format!("`{}` decides which rows or values are read; set up the connector to do the same", option.key);
+        remarks.ask(&option.place, text);
+    }
     options.drop_all(&["*"], "reading the database is up to the Debezium connector", remarks);
     Connector::new("kafka", settings)
 }

@@ -1,8 +1,8 @@
 //! The options of Hudi's Flink and Spark writers that have another name or default here.
 
 use super::{
-    remark::{Place, Remarks},
-    settings::{Settings, items, variable},
+    remark::{Place, Refusal, Remarks},
+    settings::{Settings, is_among, items, variable},
 };
 
 pub(super) const RECORD_KEY: &str = "hoodie.datasource.write.recordkey.field";
@@ -82,6 +82,21 @@ pub(super) fn keep_keys_unique(settings: &mut Settings) {
     settings.take_all(|setting| setting.key == KEY_SCOPE && setting.is("partition"));
 }
 
+/// For a table without a key. Only a writer that adds every row leaves the same rows as a changelog.
+pub(super) fn keep_every_row(settings: &mut Settings, place: &Place, remarks: &mut Remarks) -> Result<(), Refusal> {
+    let inserts = settings.has(OPERATION, "insert") && settings.has(DUPLICATES, "NONE");
+    let appends = inserts || settings.has(OPERATION, "bulk_insert");
+    if !appends || settings.has("write.insert.cluster", "true") {
+        return Err(place.refusal("it has no key, and does not only append rows with the operation `insert`"));
+    }
+    settings.take_all(|setting| [ORDERING, KEY_SCOPE].contains(&&*setting.key));
+    settings.set("write-as", "changelog", place);
+    let text = "a table without a key is written as a changelog, which adds `_sequence`, `_op` and `_changed_at`; \
+                give it a new `path`";
+    remarks.ask(place, text);
+    Ok(())
+}
+
 fn adapt_key_generator(settings: &mut Settings) {
     let generators = settings.take_all(|setting| {
         let name = setting.class().to_lowercase().replace("avro", "").replace("keygenerator", "");
@@ -147,7 +162,7 @@ fn adapt_upkeep(settings: &mut Settings, place: &Place) {
         settings.set_default("hoodie.keep.min.commits", (retained + 1).to_string(), place);
         settings.set_default("hoodie.keep.max.commits", (retained + 11).to_string(), place);
     }
-    let is_switch = |key: &str| ["sync.enable", "sync.enabled"].iter().any(|end| key.ends_with(end));
+    let is_switch = |key: &str| is_among(key, &["*_sync.enable", "*_sync.enabled", "*.sync.enable", "*.sync.enabled"]);
     let switch = settings.iter().find(|setting| is_switch(&setting.key) && setting.is("true")).cloned();
     let has_metastore = settings.iter().any(|setting| setting.key.ends_with("hive_sync.metastore.uris"));
     match switch {

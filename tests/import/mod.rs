@@ -84,6 +84,39 @@ fn a_scripts_variable_stays_one_unless_it_is_quoted() {
 }
 
 #[test]
+fn an_offset_reset_is_kept_only_where_flink_heeds_it() {
+    for (mode, is_kept) in [("group-offsets", true), ("latest-offset", false)] {
+        let job = Job::new("");
+        let script = format!(
+            "CREATE TABLE a (id INT) WITH ('connector' = 'kafka', 'topic' = 'a', 'format' = 'json',
+                'properties.bootstrap.servers' = 'localhost:9092', 'properties.group.id' = 'a',
+                'properties.auto.offset.reset' = 'latest', 'scan.startup.mode' = '{mode}');
+            CREATE TABLE b (id INT PRIMARY KEY NOT ENFORCED) WITH ('connector' = 'hudi', 'path' = 'b');
+            INSERT INTO b SELECT * FROM a;"
+        );
+        job.write("job.sql", script);
+        let config = import(&job, &["job.sql"]).assert_success().stdout;
+        assert_eq!(config.contains("\n  properties.auto.offset.reset: latest\n"), is_kept, "{config}");
+    }
+}
+
+#[test]
+fn a_readers_option_that_decides_the_rows_is_a_task() {
+    let edit = |text: String| text.replace("hostname: db.internal", "debezium.column.exclude.list: shop.users.card");
+    let finished = import(&folder(&["pipeline.yaml"], edit), &["pipeline.yaml"]).assert_success();
+    assert!(finished.stderr.contains("to do: pipeline.yaml:3: `debezium.column.exclude.list`"), "{finished:?}");
+}
+
+#[test]
+fn only_a_switch_of_the_metastore_asks_for_its_address() {
+    for (switch, is_asked) in [("hive_sync.enable", true), ("compaction.async.enabled", false)] {
+        let job = folder(&["shop.sql"], |text| text.replace("'write.tasks' = '8'", &format!("'{switch}' = 'true'")));
+        let config = import(&job, &["shop.sql"]).assert_success().stdout;
+        assert_eq!(config.contains("HIVE_METASTORE_URIS"), is_asked, "{config}");
+    }
+}
+
+#[test]
 fn other_commands_point_to_import() {
     for file in JOBS.map(|files| files[0]) {
         let job = folder(&[file], |text| text);

@@ -106,6 +106,8 @@ fn a_streamer_job_with_code_of_its_own_is_refused() {
         ("--source-limit 1000000", "$MORE_FLAGS", "streamer.sh:18: this word belongs to no flag"),
         ("${LAKE}/$TABLE", "\"$(cat path)\"", "streamer.sh:15: only a shell can tell"),
         ("a.fare > 0", "a.version / 2 > 0", "streamer.sh:20: `/` is not known to mean the same"),
+        ("UPPER(a.city)", "SUBSTR(TRIM(a.city), -4)", "streamer.sh:19: a substring from the end"),
+        ("hoodie.datasource.write.recordkey.field=trip_id", "", "streamer.sh:1: set `hoodie.datasource.write.record"),
         ("keygen.SimpleKeyGenerator", "keygen.OurOwn", "trips.properties:4: `trips` is left out"),
         ("# Trips", "include=base.properties", "trips.properties:1: import the file that `include` names"),
         ("# Trips", "include=trips.properties", "trips.properties:1: the files include each other"),

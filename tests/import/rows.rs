@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::{STREAMER, folder, import};
 use crate::support::{
     hbase::{Cluster, Tables},
+    job::Job,
     kafka::{Message, Topic},
 };
 
@@ -32,6 +33,31 @@ fn a_streamer_job_gives_the_rows_of_its_query() {
         json!({"trip_id": 2, "version": 2, "city": "ROME", "fare": 7.5}),
     ];
     assert_eq!(job.read("hudi", "trips"), expected);
+}
+
+#[test]
+fn a_table_without_a_key_keeps_every_row_if_the_old_job_appends() {
+    let script = "CREATE TABLE clicks (page STRING, ts INT)
+            WITH ('connector' = 'filesystem', 'path' = 'in/clicks', 'format' = 'json');
+        CREATE TABLE lake (page STRING, ts INT) PARTITIONED BY (page)
+            WITH ('connector' = 'hudi', 'path' = 'lake', 'write.operation' = 'insert');
+        INSERT INTO lake SELECT * FROM clicks WHERE ts > 0;";
+    let job = Job::new("");
+    for (old, new) in [("'insert'", "'upsert'"), ("'json'", "'debezium-json'")] {
+        job.write("job.sql", script.replace(old, new));
+        let refused = import(&job, &["job.sql"]).assert_code(2);
+        assert!(refused.stderr.contains("`lake` is left out: it has no "), "{refused:?}");
+    }
+    job.write("job.sql", script.replace("'filesystem', 'path' = 'in/clicks'", "'kafka', 'topic' = 'clicks'"));
+    let refused = import(&job, &["job.sql"]).assert_code(2);
+    assert!(refused.stderr.contains("with a filter and no key"), "{refused:?}");
+    job.write("job.sql", script);
+    import(&job, &["job.sql"]).assert_success();
+    job.write("in/clicks/1.json", [2, 2, 0, 1].map(|ts| json!({"page": "a", "ts": ts}).to_string() + "\n").concat());
+    job.run_once().assert_success();
+    let mut times: Vec<_> = job.read("hudi", "clicks").iter().map(|row| row["ts"].as_i64().unwrap()).collect();
+    times.sort_unstable();
+    assert_eq!(times, [1, 2, 2]);
 }
 
 #[test]

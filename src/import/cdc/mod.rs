@@ -133,6 +133,9 @@ impl Pipeline {
         let place = transform_rule.or(route).map_or(start, |rule| &rule.place);
         let read = |rule: &Rule| Transform::of(rule.settings.clone(), self.namespace, &self.reader, &rule.place);
         let transform = transform_rule.map(read).transpose()?.unwrap_or_default();
+        if let Some(rule) = transform_rule {
+            transform::ask_about_nulls(&rule.settings, &mut remarks);
+        }
 
         let (database, name) = selector.parts();
         let own_name = if selector.is_one_table() { name.to_owned() } else { reference("table") };

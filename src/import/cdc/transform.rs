@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use sqlparser::tokenizer::TokenWithSpan;
+use sqlparser::tokenizer::{Token, TokenWithSpan};
 
 use crate::import::{
-    remark::{Place, Refusal},
+    remark::{Place, Refusal, Remarks},
     settings::{Settings, items},
     shape::Shape,
     sql::{self, Cursor, Reader, Relation, Term},
@@ -25,6 +25,22 @@ pub(super) struct Transform {
 pub(super) fn difference(tokens: &[TokenWithSpan]) -> Option<String> {
     let has_like = tokens.iter().any(|token| sql::is_word(&token.token, "LIKE"));
     has_like.then(|| "Flink CDC takes the pattern of `LIKE` for a regular expression; write it with `REGEXP`".into())
+}
+
+/// Flink CDC's releases differ on whether a negated comparison with a null is true, so only the user can tell.
+pub(super) fn ask_about_nulls(rule: &Settings, remarks: &mut Remarks) {
+    let negates = |tokens: &[TokenWithSpan]| {
+        let is_not =
+            |pair: &[TokenWithSpan]| sql::is_word(&pair[0].token, "NOT") && !sql::is_word(&pair[1].token, "NULL");
+        tokens.iter().any(|token| token.token == Token::Neq) || tokens.windows(2).any(is_not)
+    };
+    for setting in ["projection", "filter"].into_iter().filter_map(|key| rule.get(key)) {
+        if sql::tokens(&setting.value, &setting.place).is_ok_and(|tokens| negates(&tokens)) {
+            let text = "`<>` and `NOT` are not true for a null here, while Flink CDC may take them as true; to keep \
+                        such rows, add `OR column IS NULL`";
+            remarks.ask(&setting.place, text);
+        }
+    }
 }
 
 impl Transform {

@@ -40,7 +40,10 @@ impl Script {
         let mut source = source::of(&view.table, &mut remarks)?;
         let mut sink = sink::of(&target, outputs(&target, names, &view.rows, place)?, &view.table, &mut remarks)?;
         if sink.key.is_empty() {
-            return Err(target.place.refusal("it has no `PRIMARY KEY`, and a table needs a key here"));
+            if source.changes != Changes::None || sink.connector.kind != "hudi" {
+                return Err(target.place.refusal("it has no `PRIMARY KEY`, and a table needs a key here"));
+            }
+            hudi::keep_every_row(&mut sink.connector.settings, &target.place, &mut remarks)?;
         }
 
         let terms = sink.outputs.iter().map(|output| &output.term).chain(&view.rows.filters);
@@ -62,7 +65,7 @@ impl Script {
         if source.changes != Changes::None {
             hudi::keep_keys_unique(&mut sink.connector.settings);
         }
-        if shape.filter.is_some() && source.changes == Changes::None {
+        if shape.filter.is_some() && source.changes == Changes::None && !sink.key.is_empty() {
             remarks.ask(place, FILTER_ON_PLAIN_ROWS);
         }
         if shape.has_expressions() && self.settings.get(TIME_ZONE).is_none() {

@@ -127,6 +127,10 @@ fn kafka(
     if let Some(group) = options.get("properties.group.id").cloned().filter(|_| !is_upsert) {
         options.set_default(STARTUP, "group-offsets", &group.place);
     }
+    if !options.has(STARTUP, "group-offsets") {
+        let why = "`scan.startup.mode` says where the job starts";
+        options.drop_all(&["properties.auto.offset.reset"], why, remarks);
+    }
     let topics = options.value("topic").map(items).unwrap_or_default();
     entry.from = Some(if let [topic] = &topics[..] { topic.clone() } else { "*".into() });
     let changes = if is_upsert { Changes::Upserts } else { changes_of(&options) };

@@ -89,19 +89,23 @@ pub(super) fn flow(inputs: &[Input], remarks: &mut Remarks) -> Result<Flow, Refu
     let reads: BTreeSet<_> = terms.flat_map(|term| term.reads.iter()).collect();
     columns.retain(|(name, _)| reads.contains(name));
     let shape = Shape::of(&rows.columns, &rows.filters, rows.is_open)?;
-    if let Some(query) = query.filter(|_| shape.filter.is_some()) {
-        own.ask(&query.place, FILTER_ON_PLAIN_ROWS);
-    }
 
     hudi::use_our_names(&mut properties);
-    let key = properties.require(hudi::RECORD_KEY, &place)?;
-    if key.value.contains('.') {
-        return Err(key.place.refusal("a nested field cannot be a key"));
+    let key = match properties.take(hudi::RECORD_KEY) {
+        Some(key) if key.value.contains('.') => return Err(key.place.refusal("a nested field cannot be a key")),
+        Some(key) => shape.key(&items(&key.value), &key.place)?,
+        None => Vec::new(),
+    };
+    if let Some(query) = query.filter(|_| shape.filter.is_some() && !key.is_empty()) {
+        own.ask(&query.place, FILTER_ON_PLAIN_ROWS);
     }
-    let key = shape.key(&items(&key.value), &key.place)?;
     let mut job = Settings::default();
     let zone = flags.take(flags::TIME_ZONE);
-    let sink = sink(flags, properties, &place, &mut own)?;
+    let mut sink = sink(flags, properties, !key.is_empty(), &place, &mut own)?;
+    if key.is_empty() {
+        let unset = |refusal: Refusal| place.refusal(format!("set `{}`: {}", hudi::RECORD_KEY, refusal.reason));
+        hudi::keep_every_row(&mut sink, &place, &mut own).map_err(unset)?;
+    }
     let target = sink.value(hudi::TABLE_NAME).unwrap_or("table").to_owned();
     // A name that a variable gives is not known now.
     let name = if target == table_name(&target) { target } else { "table".into() };
@@ -234,6 +238,7 @@ fn columns(
 fn sink(
     mut flags: Settings,
     mut settings: Settings,
+    has_key: bool,
     place: &Place,
     remarks: &mut Remarks,
 ) -> Result<Settings, Refusal> {
@@ -266,7 +271,9 @@ fn sink(
     if flags.take("--continuous").is_none() {
         remarks.ask(place, "run the job with `--once`, unless Streamer ran with `--continuous`");
     }
-    ask_about_ordering(&settings, place, remarks);
+    if has_key {
+        ask_about_ordering(&settings, place, remarks);
+    }
     flags.drop_all(&SCHEDULING_FLAGS, "it only changes when work is done", remarks);
     flags.drop_all(
         &["--commit-on-errors"],

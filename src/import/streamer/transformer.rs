@@ -56,6 +56,7 @@ fn difference(tokens: &[TokenWithSpan]) -> Option<String> {
     let what = tokens.iter().enumerate().find_map(|(index, token)| {
         let next = tokens.get(index + 1).map_or(&Token::EOF, |next| &next.token);
         match &token.token {
+            Token::Word(_) if has_negative_start(&tokens[index..]) => Some("a substring from the end".into()),
             Token::Div => Some("`/`".into()),
             Token::SingleQuotedString(text) if text.contains(['\\', '\'']) => Some("an escape in a string".into()),
             Token::Word(word) if *next == Token::LParen && !ALIKE.contains(&&*word.value.to_uppercase()) => {
@@ -71,4 +72,26 @@ fn difference(tokens: &[TokenWithSpan]) -> Option<String> {
     what.map(|what| {
         format!("{what} is not known to mean the same in Spark as in the Flink SQL of `computed` and `filter`")
     })
+}
+
+/// Of a text that is shorter than such a start asks for, Spark gives the rest, and Flink nothing.
+fn has_negative_start(call: &[TokenWithSpan]) -> bool {
+    if !["SUBSTR", "SUBSTRING"].iter().any(|name| sql::is_word(&call[0].token, name)) {
+        return false;
+    }
+    let mut depth = 0;
+    for pair in call[1..].windows(2) {
+        match &pair[0].token {
+            Token::LParen => depth += 1,
+            Token::RParen => depth -= 1,
+            token if depth == 1 && (*token == Token::Comma || sql::is_word(token, "FROM")) => {
+                return pair[1].token == Token::Minus;
+            }
+            _ => {}
+        }
+        if depth <= 0 {
+            break;
+        }
+    }
+    false
 }
