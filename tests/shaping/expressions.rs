@@ -70,6 +70,22 @@ fn the_hints_for_a_partition_and_a_range_by_day_work_and_rows_move_between_days(
 
 #[test]
 #[ignore = "needs every sink's server"]
+fn the_hint_for_a_null_in_kudus_range_column_works() {
+    let mut sinks = all_sinks();
+    sinks.retain(|sink| sink.name() == "kudu");
+    let replica = Replica::from_files(sinks, "t: {key: [id], columns: {at: timestamp_ltz(3)}}");
+    edit_config(&replica, "type: kudu,", "type: kudu, range-column: at, range-unit: month,");
+    replica.add("t", &[upsert(json!({"id": 1, "at": "2026-01-01T10:00:00Z"})), upsert(json!({"id": 2}))]);
+    let computed = "computed: {at: \"COALESCE(`at`, TIMESTAMP '1970-01-01 00:00:00')\"}";
+    replica.run_once().assert_error(&[computed, "`sinks.kudu.tables.t`", "--keep-old-rows"]);
+    edit_config(&replica, "type: kudu,", &format!("type: kudu, tables: {{t: {{{computed}}}}},"));
+    replica.run("run", &["--once", "--keep-old-rows"]).assert_success();
+    let times = rows::sorted(replica.read("kudu", "t")).into_iter().map(|row| row["at"].clone());
+    assert_eq!(Vec::from_iter(times), ["2026-01-01T10:00:00Z", "1970-01-01T00:00:00Z"]);
+}
+
+#[test]
+#[ignore = "needs every sink's server"]
 fn a_computed_key_is_found_from_a_delete_that_has_only_the_sources_key() {
     let table = "t: {key: [user], exclude: [email], computed: {user: SHA256(LOWER(email))}}";
     let replica = Replica::from_files(all_sinks(), table);

@@ -164,3 +164,31 @@ fn a_source_column_with_the_name_of_an_added_one_stops_the_table_and_the_hint_wo
     lake.run_with(&["tables.t.rename._deleted=source_deleted"]).assert_success();
     assert_eq!(lake.rows(), [json!({"id": 1, "source_deleted": "no", "_deleted": false, "_deleted_at": null})]);
 }
+
+#[test]
+fn a_soft_delete_in_a_later_run_renews_the_write_time() {
+    let lake = Lake::from_files("debezium-json", "", "write-as: soft-delete, write-time-field: written_at");
+    lake.load(&[event("c", 0, json!({"id": 1, "n": 1}))]);
+    let before = lake.rows().remove(0);
+    lake.load(&[event("d", 1, json!({"id": 1}))]);
+    let after = lake.rows().remove(0);
+    assert!(after["_deleted"] == true && after["n"] == 1 && after["written_at"] != before["written_at"], "{after}");
+}
+
+#[test]
+#[ignore = "needs every sink's server"]
+fn a_changelogs_partitions_and_ranges_take_a_delete_that_has_only_its_key() {
+    let mut sinks = all_sinks();
+    sinks.retain(|sink| sink.name() != "hbase");
+    let replica = writing_as("changelog", Replica::from_files(sinks, "t: {key: [id]}"));
+    edit_config(&replica, "type: hudi,", "type: hudi, hoodie.datasource.write.partitionpath.field: region,");
+    edit_config(&replica, "type: kudu,", "type: kudu, range-column: _changed_at, range-unit: day,");
+    for setting in ["sinks.kudu.range-column=created_at", "sinks.hudi.hoodie.datasource.write.precombine.field=n"] {
+        let report = replica.run("validate", &["--set", setting]).assert_code(2).stdout;
+        assert!(report.contains("a changelog's deletes may have no"), "{report}");
+    }
+    replica
+        .load(&[event("c", 0, json!({"id": 1, "region": "EU"})), event("d", 90_000, json!({"id": 1, "region": ""}))]);
+    let expected = [(1, "insert"), (2, "delete")].map(|(number, op)| json!({"_sequence": number, "_op": op}));
+    replica.assert_columns("t", &[("_sequence", "bigint"), ("_op", "string")], &expected);
+}

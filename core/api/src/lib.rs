@@ -5,6 +5,7 @@
 mod advice;
 mod alarm;
 mod batch;
+pub mod changelog;
 mod checkpoint;
 pub mod cluster;
 mod convert;

@@ -7,7 +7,7 @@ use arrow_schema::DataType;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{ExpressionText, OneOrMany, Problem, Shape, names, types};
+use crate::{ExpressionText, OneOrMany, Problem, Shape, changelog, names, types};
 
 /// One entry of `tables`. In a name, `*` stands for any characters, and the entry then serves every source table
 /// that matches and has no entry of its own. Columns have the source's names here, and their new names in a sink.
@@ -87,6 +87,8 @@ pub struct TableSpec {
     pub metadata: BTreeMap<String, String>,
     /// A sink stores when and how each row has changed, so the source should give those [`Facts`](crate::Facts).
     pub wants_change_facts: bool,
+    /// For a sink: each row is a change, and the key is its number. The row of a delete may have little but its `_op`.
+    pub is_changelog: bool,
 }
 
 impl TableConfig {
@@ -137,6 +139,7 @@ impl TableConfig {
             except: self.except.0,
             metadata: self.metadata,
             wants_change_facts: false,
+            is_changelog: false,
         }
     }
 }
@@ -165,6 +168,11 @@ impl TableSpec {
     pub fn new(name: &str, key: &[&str]) -> Self {
         let key = key.iter().map(|&column| column.to_owned()).collect();
         Self { name: name.to_owned(), key, from: name.to_owned(), ..Self::default() }
+    }
+
+    /// Whether the table is a changelog, in which a delete's row may have no value for this column.
+    pub fn lacks_in_deletes(&self, column: &str) -> bool {
+        self.is_changelog && ![changelog::OP, changelog::CHANGED_AT, changelog::SEQUENCE].contains(&column)
     }
 
     /// Whether the entry stands for any number of tables.

@@ -201,6 +201,11 @@ impl Settings {
                 .in_table(&table.name),
             );
         }
+        if let Some(name) = config.ordering.as_ref().filter(|name| table.lacks_in_deletes(name)) {
+            let message =
+                format!("a changelog's deletes may have no `{name}`, and its rows never compete; leave it unset");
+            problems.push(Problem::error("hoodie.datasource.write.precombine.field", message));
+        }
         if let Some(Err(why)) = config.write_time_field.as_deref().map(column_names::check) {
             problems.push(Problem::error("write-time-field", why));
         }

@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use anabranch_api::{ChangeBatch, Error, Facts, Result, SINKS_ENTRY, TableSpec, names, types};
+use anabranch_api::{
+    ChangeBatch, Error, Facts, Result, SINKS_ENTRY, TableSpec,
+    changelog::{CHANGED_AT, OP, SEQUENCE},
+    names, types,
+};
 use arrow_array::{ArrayRef, RecordBatch, TimestampMillisecondArray, cast::AsArray, types::TimestampMillisecondType};
 use arrow_schema::{DataType, Field, Schema, SchemaRef, TimeUnit};
 use jiff::Timestamp;
@@ -10,7 +14,6 @@ use jiff::Timestamp;
 use crate::WriteAs;
 
 pub(super) const DELETED: &str = "_deleted";
-const SEQUENCE: &str = "_sequence";
 
 /// How long a stage holds changes back from a sink that shows them before their commit, to pass many on at once.
 pub(super) const LINGER: Duration = Duration::from_millis(200);
@@ -21,7 +24,7 @@ impl WriteAs {
         match self {
             Self::Mirror => Vec::new(),
             Self::SoftDelete => vec![(DELETED, DataType::Boolean), ("_deleted_at", instant)],
-            Self::Changelog => vec![("_op", DataType::Utf8), ("_changed_at", instant), (SEQUENCE, DataType::Int64)],
+            Self::Changelog => vec![(OP, DataType::Utf8), (CHANGED_AT, instant), (SEQUENCE, DataType::Int64)],
         }
     }
 
@@ -30,6 +33,7 @@ impl WriteAs {
         table.columns.extend(self.added_columns().into_iter().map(|(name, data_type)| (name.to_owned(), data_type)));
         if self == Self::Changelog {
             table.key = vec![SEQUENCE.to_owned()];
+            table.is_changelog = true;
         }
         table
     }

@@ -8,7 +8,7 @@ use std::{collections::HashSet, sync::Arc, time::Instant};
 
 use anabranch_api::{
     Buffered, ChangeBatch, Durable, Error, Facts, Numbering, Op, Position, Result, RowValues, Split, TableChange,
-    TableSpec, Writer, envelope::checksum, json_rows,
+    TableSpec, Writer, changelog::DELETE, envelope::checksum, json_rows,
 };
 use arrow_array::{ArrayRef, Int64Array, RecordBatch, RecordBatchOptions, StringArray};
 use arrow_schema::Schema;
@@ -87,7 +87,7 @@ impl Changelog {
             let Some(key) = keys.get(row) else {
                 let is_insert = stated.unwrap_or(true);
                 return Some(if batch.ops[row] == Op::Delete {
-                    "delete"
+                    DELETE
                 } else if is_insert {
                     "insert"
                 } else {
@@ -105,14 +105,14 @@ impl Changelog {
             }
             let was_live = live.remove(key);
             if self.is_filtered {
-                return was_live.then_some("delete");
+                return was_live.then_some(DELETE);
             }
             if batch.facts.holds(Facts::MAY_REPEAT, row) {
-                return (!was_just_deleted).then_some("delete");
+                return (!was_just_deleted).then_some(DELETE);
             }
             deleted.drain(..deleted.len().saturating_sub(REMEMBERED_DELETES - 1));
             deleted.push(hash);
-            Some("delete")
+            Some(DELETE)
         };
         Ok((0..batch.len()).map(operation).collect())
     }

@@ -26,7 +26,7 @@ use hashbrown::HashSet;
 use super::{
     evolve::{Evolution, WRITE_TIME, evolve, log_changes},
     file_groups::{FileGroups, PartitionId},
-    partition::{Partitioner, with_partition_values},
+    partition::{Partitioner, with_partition_values, without_empty_partitions_in_deletes},
     row_sizes,
 };
 use crate::settings::{Action, Settings};
@@ -125,6 +125,9 @@ impl Admitter {
         groups: &mut FileGroups,
     ) -> Result<Admitted> {
         let mut batch = with_partition_values(batch, settings, &self.schema)?;
+        if settings.table.is_changelog {
+            batch = without_empty_partitions_in_deletes(batch, &table.partitioning.fields)?;
+        }
         apply_action(&mut batch, settings.action)?;
         let only_deletes = matches!(settings.action, Action::Delete | Action::NamePartition);
         if only_deletes || self.covered.as_ref() == Some(batch.rows.schema_ref()) {

@@ -59,7 +59,9 @@ impl TableWriter {
     pub(crate) fn last_values(&mut self, wanted: WantedKeys, columns: &[String]) -> Result<Vec<RowValues>> {
         let WantedKeys { keys: wanted, needs_history } = wanted;
         let schema = self.admitter.schema.clone();
-        let columns: Vec<_> = columns.iter().filter_map(|name| schema.index_of(name)).collect();
+        // What is looked up may be written again, and a row that has its own write time is refused.
+        let columns = columns.iter().filter(|&name| self.settings.config.write_time_field.as_ref() != Some(name));
+        let columns: Vec<_> = columns.filter_map(|name| schema.index_of(name)).collect();
         let mut found = self.buffered_values(&wanted, &columns);
         // Under an ordering column a buffered row may lose, and only a flush decides that.
         if self.table.definition.ordering.is_some() && found.iter().any(|values| !values.is_empty()) {

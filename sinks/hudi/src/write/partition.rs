@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_api::{ChangeBatch, Error, Op, Result, types};
+use anabranch_api::{ChangeBatch, Error, Op, Result, changelog, types};
 use anabranch_client_hudi::{
     format::{
         keys::{self, time::TimeFormat},
@@ -241,4 +241,19 @@ pub(super) fn with_partition_values(
     }
     let schema = Schema::new_with_metadata(fields, batch.rows.schema_ref().metadata().clone());
     Ok(ChangeBatch { rows: RecordBatch::try_new(Arc::new(schema), columns)?, ..batch })
+}
+
+/// Debezium makes up an empty string for a column that a delete lacks. In a changelog's row that counts as null, so that
+/// the row has a partition.
+pub(super) fn without_empty_partitions_in_deletes(batch: ChangeBatch, fields: &[String]) -> Result<ChangeBatch> {
+    let Some(ops) = batch.rows.column_by_name(changelog::OP).and_then(|ops| ops.as_string_opt::<i32>()) else {
+        return Ok(batch);
+    };
+    let mut columns = batch.rows.columns().to_vec();
+    for (index, _) in fields.iter().filter_map(|field| batch.rows.schema_ref().fields().find(field)) {
+        let Some(texts) = columns[index].as_string_opt::<i32>() else { continue };
+        let is_made_up = texts.iter().zip(ops).map(|(text, op)| text == Some("") && op == Some(changelog::DELETE));
+        columns[index] = arrow_select::nullif::nullif(texts, &Vec::from_iter(is_made_up).into())?;
+    }
+    Ok(ChangeBatch { rows: RecordBatch::try_new(batch.rows.schema(), columns)?, ..batch })
 }

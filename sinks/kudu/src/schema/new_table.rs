@@ -46,6 +46,10 @@ impl LayoutOptions {
                 problems.push(Problem::error(key, error.message()).in_table(&table.name));
             }
         }
+        if let Some(name) = self.range_column.as_ref().filter(|name| table.lacks_in_deletes(name)) {
+            let message = format!("a changelog's deletes may have no `{name}`, and so no range; use `_changed_at`");
+            problems.push(Problem::error("range-column", message));
+        }
         self.check_range_settings(mirrors, problems);
         if let Some((name, data_type)) = self.range_column.as_ref().and_then(|name| table.columns.get_key_value(name)) {
             problems.extend(self.range_type_problem(name, data_type, appended.is_some()));

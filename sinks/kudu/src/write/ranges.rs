@@ -1,7 +1,8 @@
 //! Adds the ranges that rows need.
 
-use anabranch_api::{ChangeBatch, Error, Op, Result};
+use anabranch_api::{ChangeBatch, Error, Op, Result, SINKS_ENTRY, names};
 use anabranch_client_kudu::{Alteration, Definition, ErrorKind, Range, Table};
+use arrow_schema::DataType;
 
 use super::KuduWriter;
 use crate::{
@@ -23,9 +24,19 @@ impl KuduWriter {
         let Some(row) = (0..batch.len()).find(|&row| batch.ops[row] == Op::Upsert && is_null(row)) else {
             return Ok(());
         };
-        Err(batch.refuse(row, format!("the range column `{name}` is null or missing, so no range holds the row")).with_hint(
-            "give such rows a value in the table's `computed`, as with `COALESCE(CAST(created_at AS DATE), DATE '1970-01-01')`",
-        ))
+        let is_date = batch.rows.column_by_name(name).is_some_and(|values| *values.data_type() == DataType::Date32);
+        let start_of_1970 = if is_date { "DATE '1970-01-01'" } else { "TIMESTAMP '1970-01-01 00:00:00'" };
+        let shape = &self.settings.spec.shape;
+        let column = shape.source_name(name).unwrap_or(name);
+        let value = if shape.replaces(column) { "<its expression>".to_owned() } else { format!("`{column}`") };
+        let hint = format!(
+            "give such rows a value, with `computed: {{{}: \"COALESCE({value}, {start_of_1970})\"}}` in {SINKS_ENTRY}, \
+             and run once with `--keep-old-rows`",
+            names::in_yaml(column)
+        );
+        Err(batch
+            .refuse(row, format!("the range column `{name}` is null or missing, so no range holds the row"))
+            .with_hint(hint))
     }
 
     /// Adds the ranges that the settings provide for the batch. `table` has just been opened.
