@@ -80,11 +80,6 @@ pub(super) fn flow(inputs: &[Input], remarks: &mut Remarks) -> Result<Flow, Refu
     if let Some(query) = &query {
         rows = transformer::rows(query, &rows)?;
     }
-    if rows.columns.iter().any(|(name, _)| name == "_hoodie_is_deleted") {
-        return Err(place.refusal("`_hoodie_is_deleted` deletes no row here; say with a `WHERE` which rows stay"));
-    } else if rows.is_open {
-        own.ask(&place, "check that the input has no `_hoodie_is_deleted`, which deletes no row here");
-    }
     let terms = rows.columns.iter().map(|(_, term)| term).chain(&rows.filters);
     let reads: BTreeSet<_> = terms.flat_map(|term| term.reads.iter()).collect();
     columns.retain(|(name, _)| reads.contains(name));
