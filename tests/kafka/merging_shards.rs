@@ -95,6 +95,145 @@ fn ids_that_repeat_stay_apart_and_a_truncate_of_one_shard_deletes_nothing() {
     assert_same(follow_guide(&job, &["apart.yaml", "--set=source.on-truncate=skip"]), &expected, "read");
 }
 
+const APPLY: &str = "--set=source.on-truncate=apply";
+
+/// A job whose table takes all that `source` has under the name `from`.
+fn routed_job(source: &str, from: &str) -> Job {
+    Job::new(&format!(
+        "{{name: shards, state: ./state, source: {{{source}}}, tables: {{orders: {{from: '{from}', key: [id]}}}}, \
+         sinks: {{lake: {{type: hudi, path: './lake/${{table}}'}}}}}}"
+    ))
+}
+
+fn topic_job(topic: &Topic, format: &str) -> Job {
+    let servers = kafka::address();
+    let source =
+        format!("type: kafka, topic: {}, format: {format}, properties.bootstrap.servers: '{servers}'", topic.name());
+    routed_job(&source, topic.name())
+}
+
+fn event(table: &str, op: &str, id: i64) -> String {
+    json!({"after": (op == "c").then(|| json!({"id": id})), "source": {"db": "store", "table": table}, "op": op})
+        .to_string()
+}
+
+fn insert(table: &str, id: i64) -> Message {
+    Message::new(json!({"id": id}).to_string(), event(table, "c", id))
+}
+
+fn truncate(table: &str) -> Message {
+    Message::without_key(event(table, "t", 0))
+}
+
+#[track_caller]
+fn assert_ids(job: &Job, ids: &[i64]) {
+    let expected = Vec::from_iter(ids.iter().map(|id| json!({"id": id})));
+    assert_same(job.read("lake", "orders"), &expected, "read");
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_truncate_in_one_topic_is_applied_only_if_all_rows_are_from_its_table() {
+    for (other, earlier_run) in ["orders_00", "orders_01"].into_iter().flat_map(|other| {
+        [None, Some(&["--once"][..]), Some(&["--once", APPLY][..])].map(|earlier_run| (other, earlier_run))
+    }) {
+        let topic = Topic::create("all", 2);
+        let job = topic_job(&topic, "debezium-json");
+        let began = jiff::Timestamp::now().as_millisecond() - 60_000;
+        topic.produce([insert(other, 1).partition(1).timestamp(began)]);
+        topic.produce([insert("orders_00", 2).partition(0).timestamp(began + 1)]);
+        if let Some(arguments) = earlier_run {
+            job.run("run", arguments).assert_success();
+        }
+        topic.produce([truncate("orders_00").partition(0), insert("orders_00", 3).partition(0)]);
+        let run = job.run("run", &["--once", APPLY]);
+        if other == "orders_00" {
+            run.assert_success();
+            assert_ids(&job, &[3]);
+            continue;
+        }
+        run.assert_error(&[TRUNCATED, "`store.orders_00`", "`store.orders_01`", "`on-truncate: skip`"]);
+        assert_ids(&job, &[1, 2]);
+        job.run("run", &["--once", APPLY]).assert_error(&[TRUNCATED]);
+        job.run("run", &["--once", "--set=source.on-truncate=skip"]).assert_success();
+        assert_ids(&job, &[1, 2, 3]);
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn a_truncate_after_records_that_are_gone_needs_the_positions_notes_or_a_topic_of_its_own() {
+    const GONE: &str = "whether all rows are from it are gone";
+    for (name, other, earlier_run, cause) in [
+        ("all", "orders_01", &["--once", APPLY][..], Some(TRUNCATED)),
+        ("all", "orders_00", &["--once", APPLY][..], None),
+        ("all", "orders_00", &["--once"][..], Some(GONE)),
+        ("store.orders_00", "orders_00", &["--once"][..], None),
+    ] {
+        let topic = Topic::create(name, 1);
+        let job = topic_job(&topic, "debezium-json");
+        topic.produce([insert(other, 1), insert("orders_00", 2)]);
+        job.run("run", earlier_run).assert_success();
+        topic.delete_records_before(0, 1);
+        topic.produce([truncate("orders_00"), insert("orders_00", 3)]);
+        let run = job.run("run", &["--once", APPLY]);
+        let Some(cause) = cause else {
+            run.assert_success();
+            assert_ids(&job, &[3]);
+            continue;
+        };
+        run.assert_error(&[cause]);
+        assert_ids(&job, &[1, 2]);
+        if cause == GONE {
+            let new = topic_job(&topic, "debezium-json");
+            new.run("run", &["--once", APPLY, "--set=source.scan.startup.mode=earliest-offset"]).assert_success();
+            assert_ids(&new, &[3]);
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Kafka"]
+fn the_routers_mark_and_a_statements_database_tell_shards_of_one_name_apart() {
+    let marked = |server: &str, id: i64| {
+        let key = json!({"id": id, "__dbz__physicalTableIdentifier": format!("{server}.store.orders")});
+        Message::new(key.to_string(), event("orders", "c", id))
+    };
+    let drop = |database: &str| {
+        let event = json!({"database": database, "type": "ERASE", "isDdl": true, "sql": "DROP TABLE orders_00"});
+        Message::without_key(event.to_string())
+    };
+    for (format, messages) in [
+        ("debezium-json", [marked("east", 1), marked("west", 2), truncate("orders")]),
+        ("canal-json", [canal("orders_00", "insert", 1), canal("orders_01", "insert", 2), drop("store")]),
+        ("canal-json", [canal("orders_00", "insert", 1), canal("orders_00", "insert", 2), drop("other")]),
+    ] {
+        let topic = Topic::create("all", 1);
+        let job = topic_job(&topic, format);
+        topic.produce(messages);
+        job.run("run", &["--once", APPLY]).assert_error(&[TRUNCATED]);
+        assert_ids(&job, &[1, 2]);
+    }
+}
+
+#[test]
+fn a_truncate_in_a_file_is_applied_only_if_the_earlier_files_have_no_other_table() {
+    for other in ["orders_00", "orders_01"] {
+        let job = routed_job("type: file, path: ./in, format: debezium-json", "all");
+        job.write("in/all/1.jsonl", event(other, "c", 1) + "\n");
+        job.run_once().assert_success();
+        job.write("in/all/2.jsonl", format!("{}\n{}\n", event("orders_00", "t", 0), event("orders_00", "c", 2)));
+        let run = job.run("run", &["--once", APPLY]);
+        if other == "orders_00" {
+            run.assert_success();
+            assert_ids(&job, &[2]);
+        } else {
+            run.assert_error(&[TRUNCATED]);
+            assert_ids(&job, &[1]);
+        }
+    }
+}
+
 fn canal(table: &str, kind: &str, id: i64) -> Message {
     let event = json!({"database": "store", "table": table, "type": kind.to_uppercase(), "pkNames": ["id"],
         "mysqlType": {"id": "bigint"}, "data": [{"id": id.to_string()}]});

@@ -6,7 +6,7 @@ use arrow_array::{ArrayRef, BooleanArray};
 use arrow_schema::SchemaRef;
 use jiff::Timestamp;
 
-use crate::{ChangeBatch, Cursor, Error, Position, Result, Split, TableId, order::Order};
+use crate::{ChangeBatch, Cursor, Error, Position, Result, RowSource, Split, TableId, order::Order};
 
 /// A range of one split, for one table.
 #[derive(Debug, Clone, Default)]
@@ -26,6 +26,9 @@ pub struct Event {
     pub source_table: Option<String>,
     /// The one shard of that table that is taken, where the stream marks shards and the key does not.
     pub source_shard: Option<String>,
+    /// The source tables that these records name, each with the offset of its first, up to two that differ. `None` if
+    /// the source has not looked, as it does only while it applies truncates.
+    pub row_sources: Option<Vec<(u64, RowSource)>>,
     /// When the source took the first of these records, if it knows. Latency counts from then, or else from the read.
     pub made_at: Option<Timestamp>,
     /// How much of a bounded read is done with this event, from 0 to 1, for the progress bar.

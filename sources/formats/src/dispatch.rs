@@ -91,8 +91,9 @@ impl Dispatcher {
             self.widest.fetch_max(event.batches().map(|batch| batch.rows.num_columns()).fold(0, usize::max), Relaxed);
             event.made_at = made_at;
             event.order = decoder.timing(chunk, &routed.messages).map_or(Order::Unknown, |it| Order::Timed(it.into()));
-            event.source_table = decoder.source_table.get().cloned();
+            event.source_table = decoder.bound_table(chunk).cloned();
             event.source_shard = decoder.source_shard();
+            event.row_sources = decoder.row_sources(chunk, &routed.messages, &event.steps);
             if self.sets_aside && !event.steps.is_empty() {
                 let messages = Messages::new(chunk, &routed.messages, self.decoding.codec, self.leaves_out_columns);
                 event.originals = Some(Arc::new(messages));

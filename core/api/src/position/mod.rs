@@ -3,6 +3,7 @@
 mod dead_letter_share;
 mod mark;
 mod parts;
+mod row_sources;
 mod seen;
 mod shaping;
 mod split_map;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize, Serializer};
 pub use self::{
     dead_letter_share::Share,
     mark::Mark,
+    row_sources::{RowSource, RowSources},
     seen::{Seen, SeenColumns},
     shaping::{KeptRows, Numbering},
     split_map::SplitMap,
@@ -77,6 +79,8 @@ pub struct Notes {
     pub with_defaults: SplitMap<()>,
     /// The sink has rows of a range that the source has dropped.
     pub keeps_a_range: bool,
+    /// Noted only while the job applies truncates.
+    pub row_sources: RowSources,
     /// A digest of each setting that the sink's rows were shaped by, such as `filter`.
     pub shaped_by: BTreeMap<String, String>,
     /// A filter has kept rows out, so the sink depends on it even without a table.
@@ -192,6 +196,7 @@ impl Position {
         copy(&mut self.notes.columns, &other.notes.columns, splits);
         copy(&mut self.notes.marks, &other.notes.marks, splits);
         self.notes.dead_letters = other.notes.dead_letters;
+        self.notes.row_sources.take_over(&other.notes.row_sources);
         self.notes.seen_columns.merge(&other.notes.seen_columns);
         self.notes.shaped_by.clone_from(&other.notes.shaped_by);
         self.notes.has_filtered |= other.notes.has_filtered;
@@ -257,6 +262,7 @@ impl Position {
             seen_columns: self.notes.seen_columns.clone(),
             defaults: self.notes.defaults.clone(),
             keeps_a_range: self.notes.keeps_a_range,
+            row_sources: self.notes.row_sources.clone(),
             shaped_by: self.notes.shaped_by.clone(),
             has_filtered: self.notes.has_filtered,
             kept_rows: self.notes.kept_rows.clone(),
@@ -282,6 +288,7 @@ impl Position {
             seen_columns: stored.seen_columns,
             defaults: stored.defaults,
             keeps_a_range: stored.keeps_a_range,
+            row_sources: stored.row_sources,
             shaped_by: stored.shaped_by,
             has_filtered: stored.has_filtered,
             kept_rows: stored.kept_rows,
@@ -322,6 +329,8 @@ struct Stored<S> {
     defaults: Defaults,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     keeps_a_range: bool,
+    #[serde(default, skip_serializing_if = "RowSources::is_unknown")]
+    row_sources: RowSources,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     shaped_by: BTreeMap<String, String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]

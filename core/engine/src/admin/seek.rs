@@ -37,6 +37,8 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
     let mut new = resolve(&old).await?;
     // Otherwise a move past a renamed column would let it in.
     new.notes.seen_columns.clone_from(&old.notes.seen_columns);
+    // The rows stay, wherever the position goes.
+    new.notes.row_sources.clone_from(&old.notes.row_sources);
     new.notes.shaped_by =
         if old.cursors.is_empty() { job.target(lane).transform.digests() } else { old.notes.shaped_by.clone() };
     new.notes.has_filtered = old.notes.has_filtered;

@@ -16,6 +16,7 @@ mod rate_limit;
 mod refusals;
 mod replay;
 mod resync;
+mod row_sources;
 mod table_changes;
 
 pub(crate) use self::{

@@ -17,7 +17,7 @@ use super::{
     refusals::Refusals,
     replay,
     resync::Resync,
-    table_changes,
+    row_sources, table_changes,
 };
 use crate::{
     read::{
@@ -81,6 +81,7 @@ impl<'a> Pipeline<'a> {
         for step in steps {
             match step {
                 Step::Rows(batch) => {
+                    row_sources::note(&mut self.output, &event, batch.offsets.last().copied().unwrap_or(0));
                     let batch = replay::spare_moved_rows(&mut self.output.position, batch, &*self.lane.target().sink)?;
                     let batch = refusals.superseded.remove_from(batch)?;
                     for piece in rate_limit::pieces(batch, rate, self.output.is_in_snapshot()) {
@@ -95,12 +96,23 @@ impl<'a> Pipeline<'a> {
                     }
                 }
                 Step::Table { offset, change } => {
+                    if let TableChange::Truncated = change {
+                        row_sources::note(&mut self.output, &event, offset);
+                        if let Some(error) =
+                            row_sources::check_truncate(&mut self.output, &event, &record(offset)).await?
+                        {
+                            stop = Some((offset, error));
+                            break;
+                        }
+                    }
                     if let (TableChange::RangeDropped(range), Some(resync)) = (&change, &mut self.resync) {
                         resync.spare(self.lane, range);
                     }
                     table_changes::apply(&mut self.output, &record(offset), change).await?;
                 }
                 Step::Bad { offset, cause } => {
+                    // A replay may write its row later.
+                    row_sources::note(&mut self.output, &event, offset);
                     let original = originals.and_then(|all| self.output.exclusions.for_dead_letter(all, offset));
                     self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
                 }

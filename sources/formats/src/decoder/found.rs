@@ -69,7 +69,7 @@ pub(super) struct Checked {
 }
 
 /// One of [`Heading::names`] or the router's mark, as messages write it.
-enum Name {
+pub(super) enum Name {
     /// `text` is the value of `field`. `source` comes after the rows, so the last field of that name counts.
     Json { field: &'static [u8], text: Vec<u8> },
     /// A binary format writes no field names, and another field may hold the same string.
@@ -87,8 +87,14 @@ impl Name {
         Self::Json { field, text }
     }
 
+    /// The router's `mark` as it stands in `key`.
+    pub(super) fn of_mark(decoding: &Decoding, mark: &str, key: &[u8]) -> Self {
+        let framed = decoding.codec.framed().filter(|_| schema_id(key).is_some());
+        Self::new(MARK_FIELD, mark, key, framed)
+    }
+
     #[inline]
-    fn is_in(&self, value: &[u8]) -> bool {
+    pub(super) fn is_in(&self, value: &[u8]) -> bool {
         match self {
             Self::Json { field, text } => after_last_field(value, field).is_none_or(|rest| rest.starts_with(text)),
             Self::Binary { datum, count } => memmem::find_iter(value, datum).count() == *count,
@@ -143,7 +149,7 @@ impl Found {
         self.has_shards.load(Relaxed)
     }
 
-    fn takes_one_table(&self) -> bool {
+    pub(super) fn takes_one_table(&self) -> bool {
         !self.key.is_empty() && !self.has_shards()
     }
 
@@ -186,9 +192,7 @@ impl Found {
         checked: &mut Checked,
     ) -> Result<(), Fault> {
         let Some(value) = message.value.filter(|_| !checked.is_nameless) else { return Ok(()) };
-        let schema_id = decoding.codec.framed().map(|framed| framed.schema_id(value).unwrap_or_default());
-        let has_same_schema = schema_id.is_none_or(|id| id == checked.schema_id);
-        if has_same_schema && !checked.names.is_empty() && checked.names.iter().all(|name| name.is_in(value)) {
+        if checked.has_same_names(decoding, value) {
             return Ok(());
         }
         let heading = match decoding.heading(message) {
@@ -210,7 +214,7 @@ impl Found {
             checked.is_nameless = !decoding.format.has_events();
         }
         self.has_met_first.store(true, Relaxed);
-        checked.note_names(decoding.format, decoding.codec.framed(), &heading, value, schema_id);
+        checked.note_heading(decoding, &heading, value);
         Ok(())
     }
 
@@ -278,8 +282,7 @@ impl Found {
         if *first != shard {
             return Err(merge_of_marks(&self.key, [first, &shard]));
         }
-        let framed = decoding.codec.framed().filter(|_| schema_id(key).is_some());
-        Ok(Some(Name::new(MARK_FIELD, &shard, key, framed)))
+        Ok(Some(Name::of_mark(decoding, &shard, key)))
     }
 }
 
@@ -296,6 +299,20 @@ fn unmarked_table(key: &[String]) -> Fault {
 }
 
 impl Checked {
+    /// Whether `value` names the same source table as the last one that was noted.
+    #[inline]
+    pub(super) fn has_same_names(&self, decoding: &Decoding, value: &[u8]) -> bool {
+        let schema_id = decoding.codec.framed().map(|framed| framed.schema_id(value).unwrap_or_default());
+        let has_same_schema = schema_id.is_none_or(|id| id == self.schema_id);
+        has_same_schema && !self.names.is_empty() && self.names.iter().all(|name| name.is_in(value))
+    }
+
+    pub(super) fn note_heading(&mut self, decoding: &Decoding, heading: &Heading, value: &[u8]) {
+        let framed = decoding.codec.framed();
+        let schema_id = framed.and_then(|framed| framed.schema_id(value));
+        self.note_names(decoding.format, framed, heading, value, schema_id);
+    }
+
     fn note_names(
         &mut self,
         format: Format,

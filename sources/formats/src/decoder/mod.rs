@@ -6,6 +6,7 @@ mod home;
 mod infer;
 mod metadata;
 mod pass;
+mod row_sources;
 mod statements;
 
 use std::sync::{Arc, Mutex, Once, OnceLock};
@@ -140,6 +141,12 @@ impl Decoder {
         let times = messages.iter().map(|message| (message.offset, message.time())).collect();
         let key_forms = self.home.key_forms(&self.decoding, chunk, messages);
         Some(Timing { horizon, times, is_displaced, key_forms, stamps: Arc::new(stamps) })
+    }
+
+    /// [`Self::source_table`], if streams such as the chunk's are held to it. A position still names one after the user
+    /// has stated a key in order to let others in.
+    pub(crate) fn bound_table(&self, chunk: &Chunk) -> Option<&String> {
+        self.source_table.get().filter(|_| matches!(chunk.route, Route::ByMessage(_)) || self.found.takes_one_table())
     }
 
     /// The one shard of [`Self::source_table`] that it takes, if the messages mark theirs.

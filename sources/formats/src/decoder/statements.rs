@@ -54,7 +54,7 @@ impl Pass<'_> {
                 EffectKind::Emptied(how) => {
                     self.diverge(format!("a source table that may have some of this table's rows {how}"))?;
                 }
-                EffectKind::Scrapped => is_scrapped |= is_certain && self.decoder.source_table.get().is_some(),
+                EffectKind::Scrapped => is_scrapped |= is_certain && self.decoder.bound_table(self.chunk).is_some(),
                 EffectKind::Diverged(how) => self.diverge(format!("the source table {how}"))?,
                 EffectKind::Filled { column, how } => filled.push((column, how)),
             }
@@ -81,7 +81,7 @@ impl Pass<'_> {
     /// Returns `None` if the effect is on another table. Otherwise it returns whether the effect is certain to be on
     /// all rows of this one.
     fn concern(&self, effect: &Effect) -> Option<bool> {
-        let own = match (self.decoder.source_table.get(), &self.chunk.route) {
+        let own = match (self.decoder.bound_table(self.chunk), &self.chunk.route) {
             (Some(whole), _) => whole,
             (None, Route::ByMessage(_)) if self.decoder.merges_by_pattern() => {
                 return self.may_be_on_a_shard(effect).then_some(false);

@@ -1,5 +1,6 @@
 //! What DDL does to the table `shop.t`, in a stream that mixes tables.
 
+use anabranch_api::RowSource;
 use serde_json::{Value, json};
 
 use super::{Setup, chunk, decode, decode_chunk, unkeyed};
@@ -88,4 +89,15 @@ fn in_a_stream_that_is_all_one_tables_only_a_drop_of_its_own_source_empties_it()
         let dispatcher = Setup::new(Format::CANAL_JSON, json!({}), json!({"on-truncate": "apply"})).start();
         assert_eq!(decode(&dispatcher, &[row.to_string(), drop.to_string()]).outline(), [expected]);
     }
+}
+
+#[test]
+fn once_a_key_is_stated_the_source_table_of_earlier_reads_no_longer_stands_for_all_rows() {
+    let mut setup = Setup::new(Format::CANAL_JSON, json!({}), json!({"on-truncate": "apply"}));
+    setup.request.tables[0].from.source_table = Some("east.t".into());
+    let drop = json!({"type": "ERASE", "isDdl": true, "database": "west", "sql": "DROP TABLE t"});
+    let decoded = decode(&setup.start(), &[drop.to_string()]);
+    assert_eq!(decoded.outline(), ["Truncated 0"]);
+    assert_eq!(decoded.events[0].source_table, None);
+    assert_eq!(decoded.events[0].row_sources, Some(vec![(0, RowSource::Table("west.t".into()))]));
 }
