@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anabranch_api::Result;
-use arrow_array::builder::{BinaryBuilder, StringBuilder};
+use arrow_array::builder::GenericByteBuilder;
 use arrow_array::cast::AsArray;
 use arrow_array::types::*;
 use arrow_array::{Array, ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringArray};
@@ -229,29 +229,26 @@ impl Walk<'_> {
             Rule::Float(rule) => {
                 Arc::new((0..rows).map(|row| self.value(row, rule)).collect::<PrimitiveArray<Float64Type>>())
             }
-            Rule::Text(rule) => {
-                let mut column = StringBuilder::with_capacity(rows, rows * 16);
-                let mut buffer = String::new();
-                for row in 0..rows {
-                    buffer.clear();
-                    let written = self.value(row, |args| rule(args, &mut buffer));
-                    check_size(column.values_slice().len() + buffer.len())?;
-                    column.append_option(written.map(|()| &buffer));
-                }
-                Arc::new(column.finish())
-            }
-            Rule::Bytes(rule) => {
-                let mut column = BinaryBuilder::with_capacity(rows, rows * 16);
-                let mut buffer = Vec::new();
-                for row in 0..rows {
-                    buffer.clear();
-                    let written = self.value(row, |args| rule(args, &mut buffer));
-                    check_size(column.values_slice().len() + buffer.len())?;
-                    column.append_option(written.map(|()| &buffer));
-                }
-                Arc::new(column.finish())
-            }
+            Rule::Text(rule) => self.written::<Utf8Type, _>(rows, rule, String::clear)?,
+            Rule::Bytes(rule) => self.written::<BinaryType, _>(rows, rule, Vec::clear)?,
         })
+    }
+
+    /// A column of text or bytes. All rows share one buffer, so that none allocates.
+    fn written<T, B>(&mut self, rows: usize, rule: &Writer<B>, clear: impl Fn(&mut B)) -> Result<ArrayRef>
+    where
+        T: ByteArrayType,
+        B: Default + AsRef<T::Native> + AsRef<[u8]>,
+    {
+        let mut column = GenericByteBuilder::<T>::with_capacity(rows, rows * 16);
+        let mut buffer = B::default();
+        for row in 0..rows {
+            clear(&mut buffer);
+            let written = self.value(row, |args| rule(args, &mut buffer));
+            check_size(column.values_slice().len() + AsRef::<[u8]>::as_ref(&buffer).len())?;
+            column.append_option(written.map(|()| &buffer));
+        }
+        Ok(Arc::new(column.finish()))
     }
 
     fn value<T>(&mut self, row: usize, rule: impl FnOnce(&Args) -> Row<T>) -> Option<T> {
