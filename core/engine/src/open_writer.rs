@@ -7,7 +7,7 @@ use anabranch_storage::Lease;
 use arrow_schema::{Field, Fields, Schema};
 
 use crate::{
-    complete::with_completion_of,
+    complete::with_completion,
     fenced_writer::open_fenced,
     job::{Job, JobTable, LaneId},
     shape::check_key,
@@ -48,5 +48,5 @@ pub(crate) async fn open_writer(
         false => (target.sink.capabilities().deleted_rows, folder.as_ref()),
     };
     let shape = &target.table.shape;
-    with_completion_of(deleted_rows, target.sink.clone(), opened, context, view.key, shape, folder_of_copies).await
+    with_completion(deleted_rows, target.sink.clone(), opened, context, view.key, shape, folder_of_copies).await
 }

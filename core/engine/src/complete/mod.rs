@@ -43,20 +43,9 @@ const COPIES_PER_LOOKUP: usize = 256;
 
 /// Puts the stage around a writer that `sink` has just opened. `key` has the sink's names. The copies are kept within
 /// the lane's `folder`, and without one there are none.
+///
+/// `deleted_rows` is how the writer's look-up treats them, which stages may have made differ from the sink's way.
 pub async fn with_completion(
-    sink: Arc<dyn Sink>,
-    opened: Opened,
-    context: &OpenContext,
-    key: Vec<String>,
-    shape: &Shape,
-    folder: Option<&Location>,
-) -> Result<Opened> {
-    let deleted_rows = sink.capabilities().deleted_rows;
-    with_completion_of(deleted_rows, sink, opened, context, key, shape, folder).await
-}
-
-/// The same for a writer whose look-up does not treat deleted rows as its sink's does.
-pub(crate) async fn with_completion_of(
     deleted_rows: DeletedRows,
     sink: Arc<dyn Sink>,
     opened: Opened,

@@ -145,8 +145,17 @@ impl Rig {
         let context = OpenContext::new(1 << 20, false);
         let folder = Location::parse(&FilePath(self.state.path().into())).unwrap();
         let opened = self.table.open(&context).await?;
-        with_completion(Arc::new(self.table.clone()), opened, &context, vec!["id".into()], &self.shape, Some(&folder))
-            .await
+        let sink = Arc::new(self.table.clone());
+        with_completion(
+            sink.capabilities().deleted_rows,
+            sink,
+            opened,
+            &context,
+            vec!["id".into()],
+            &self.shape,
+            Some(&folder),
+        )
+        .await
     }
 
     /// Writes the records with a new writer, and commits them.
@@ -386,8 +395,18 @@ async fn long_values_are_filled_in_a_part_at_a_time() {
     let opened = Opened { writer: Box::new(Indexed(rig.table.clone(), sizes.clone())), ..opened };
     let folder = Location::parse(&FilePath(rig.state.path().into())).unwrap();
     let sink = Arc::new(rig.table.clone());
-    let mut writer =
-        with_completion(sink, opened, &context, vec!["id".into()], &rig.shape, Some(&folder)).await.unwrap().writer;
+    let mut writer = with_completion(
+        sink.capabilities().deleted_rows,
+        sink,
+        opened,
+        &context,
+        vec!["id".into()],
+        &rig.shape,
+        Some(&folder),
+    )
+    .await
+    .unwrap()
+    .writer;
     let changes = ids.clone().flat_map(|from| match from % 3 {
         0 => vec![Record::PartialUpdate(from), Record::Move { from, to: -from }],
         1 => vec![Record::Departure(from), Record::Arrival { from, to: -from }],

@@ -112,9 +112,18 @@ impl Rig {
         let context = OpenContext::new(1 << 20, false);
         let folder = Location::parse(&FilePath(self.state.path().into())).unwrap();
         let opened = self.sink.open(&context).await.unwrap();
-        with_completion(self.sink.clone(), opened, &context, self.key.clone(), &Default::default(), Some(&folder))
-            .await
-            .unwrap()
+        let deleted_rows = self.sink.capabilities().deleted_rows;
+        with_completion(
+            deleted_rows,
+            self.sink.clone(),
+            opened,
+            &context,
+            self.key.clone(),
+            &Default::default(),
+            Some(&folder),
+        )
+        .await
+        .unwrap()
     }
 }
 
