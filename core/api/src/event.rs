@@ -134,6 +134,14 @@ pub enum TableChange {
     ColumnDropped {
         name: String,
     },
+    /// Rows have changed without records that say how, so a sink needs a new [snapshot](crate::Snapshot). The engine
+    /// sees to that, and no writer is given this.
+    Rewritten {
+        /// Such as "column `tier` was added with a default".
+        cause: String,
+        /// Only columns have changed: no row has come or gone.
+        keeps_keys: bool,
+    },
     /// The rows in a range of keys are gone.
     RangeDropped(Arc<dyn KeyRange>),
     /// The columns and ranges that the last [definition](Self::Defined) lacks are gone, although no change has said

@@ -20,6 +20,9 @@ impl Facts {
     pub const IS_INSERT: &str = "is-insert";
     /// True for a delete that may only repeat an earlier one, as Debezium's tombstones do.
     pub const MAY_REPEAT: &str = "may-repeat";
+    /// The text by which a [`RowLookup`](crate::RowLookup) finds the row. A source that has one gives it with each change of
+    /// key that leaves values out.
+    pub const ROW_HANDLE: &str = "row-handle";
     /// True if no later change of the row will leave values out as [unchanged](crate::Unchanged).
     pub const STAYS_WHOLE: &str = "stays-whole";
 

@@ -61,9 +61,9 @@ pub use sink::{
     Writer, row_stream,
 };
 pub use source::{
-    ConsumerOffsets, DeadLetterTopics, Discovery, Entry, EntryStream, FoundTable, IncrementalSnapshot, Lag, Log,
-    ReadOnceLog, ReadRequest, Reader, SchemaRegistry, SeekableLog, Snapshot, Source, SourceCapabilities, SourceConfig,
-    SourceContext, SourceKind, StreamRequest, TableDiscovery, TableRead,
+    Attachment, ConsumerOffsets, DeadLetterTopics, Discovery, Entry, EntryStream, FoundTable, IncrementalSnapshot, Lag,
+    Log, ReadOnceLog, ReadRequest, Reader, RetainedLog, RowLookup, SchemaRegistry, SeekableLog, Snapshot, Source,
+    SourceCapabilities, SourceConfig, SourceContext, SourceKind, StreamRequest, TableDiscovery, TableRead,
 };
 pub use split::{Cursor, RecordId, Split, Splits, TableId};
 pub use table::{TableConfig, TableSpec, check_renames};

@@ -7,7 +7,7 @@ use std::{
 
 use async_trait::async_trait;
 
-use crate::{KeyRange, Position, Result, TableSpec, dead_letters::DeadLetterStore};
+use crate::{Error, KeyRange, Position, Result, Step, TableSpec, dead_letters::DeadLetterStore};
 
 /// A [snapshot](super::Snapshot) that is repeated with only the rows that have changed since the last one. That keeps
 /// a table current without a log, as Kudu's diff scans do.
@@ -122,4 +122,37 @@ pub trait DeadLetterTopics: Send + Sync {
 pub trait SchemaRegistry: Send + Sync {
     /// Checks for `validate --connect` that the registry answers. It writes nothing.
     async fn probe(&self) -> Result<()>;
+}
+
+/// A source with a snapshot, whose log [leaves values out](crate::Unchanged).
+///
+/// A change of key takes those values from the row under the former key. A snapshot that was read meanwhile may lack
+/// that row, or have another one there. So until a sink is past its snapshot, it gets such rows from the source.
+#[async_trait]
+pub trait RowLookup: Send + Sync {
+    /// Reads the rows with these [handles](crate::Facts::ROW_HANDLE) as they are now, and as a snapshot would give
+    /// them. A row that is gone is left out.
+    async fn present_rows(&self, table: &TableSpec, handles: &[&str]) -> Result<Vec<Step>>;
+}
+
+/// A source that has to be set up for the job, and that may keep something for it, such as a replication slot.
+#[async_trait]
+pub trait Attachment: Send + Sync {
+    /// Finds the settings and rights that are missing, for `validate --connect`. It writes nothing. The hint of each
+    /// finding has the statements that mend it.
+    async fn check(&self, tables: &[Arc<TableSpec>]) -> Result<Vec<Error>>;
+
+    /// Measures the log that the source keeps for the job. It is `None` if the job holds nothing back.
+    async fn retained_log(&self) -> Result<Option<RetainedLog>>;
+
+    /// Removes what the job has made in the source, and names each thing, such as "replication slot `shop`". With
+    /// `is_dry_run` it only names them.
+    async fn detach(&self, is_dry_run: bool) -> Result<Vec<String>>;
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct RetainedLog {
+    pub bytes: u64,
+    /// How much more the source can write before it drops what the job needs, if it has such a limit.
+    pub headroom_bytes: Option<u64>,
 }

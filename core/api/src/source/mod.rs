@@ -13,8 +13,8 @@ use async_trait::async_trait;
 
 pub use self::{
     capabilities::{
-        ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, SchemaRegistry, SeekableLog,
-        TableDiscovery,
+        Attachment, ConsumerOffsets, DeadLetterTopics, Discovery, FoundTable, IncrementalSnapshot, RetainedLog,
+        RowLookup, SchemaRegistry, SeekableLog, TableDiscovery,
     },
     config::{SourceConfig, SourceContext},
     read_once::{Entry, EntryStream, ReadOnceLog, StreamRequest},
@@ -73,6 +73,8 @@ pub struct SourceCapabilities<'a> {
     pub group: Option<Arc<dyn Group>>,
     pub dead_letter_topics: Option<&'a dyn DeadLetterTopics>,
     pub schema_registry: Option<&'a dyn SchemaRegistry>,
+    pub row_lookup: Option<&'a dyn RowLookup>,
+    pub attachment: Option<&'a dyn Attachment>,
 }
 
 /// The rows that the tables hold. First loads, resyncs, `verify` and its repairs all read this.
@@ -85,8 +87,7 @@ pub trait Snapshot: Send + Sync {
     ///
     /// If the source also has a log, the engine notes the log's end before it opens the snapshot, and reads the log
     /// from there afterwards. So each row may be as of any moment after this call. The changes in between are then
-    /// applied a second time, so the log must give whole rows: a value that it [leaves out](crate::Unchanged) would be
-    /// taken from a row that is already newer.
+    /// applied a second time, so a source whose log [leaves values out](crate::Unchanged) needs a [`RowLookup`].
     async fn open(&self, request: ReadRequest) -> Result<Box<dyn Reader>>;
 }
 

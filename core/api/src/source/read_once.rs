@@ -37,6 +37,18 @@ pub trait ReadOnceLog: Send + Sync {
     /// Tokens come in the log's order. Some are left out, and one may come again after a restart. The call overlaps
     /// with [`EntryStream::next`], and the journal waits for it, so it should return promptly.
     async fn acknowledge(&self, token: &str) -> Result<()>;
+
+    /// Finds the log's present end, if the source can tell. It writes nothing.
+    ///
+    /// A stream must come to a token that [has reached](Self::has_reached) it, even if nothing more is written.
+    async fn present_end(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
+    /// Whether every change before `end`, a result of [`present_end`](Self::present_end), comes before `token`.
+    fn has_reached(&self, _token: &str, _end: &str) -> bool {
+        true
+    }
 }
 
 /// What an [`EntryStream`] is to deliver.
@@ -50,6 +62,15 @@ pub struct StreamRequest {
     pub is_bounded: bool,
     /// The size that an entry should keep to, and the most that the stream may fetch ahead.
     pub memory_bytes: usize,
+    /// For each table, the last of its [`Entry::notes`] up to `after`.
+    pub notes: Vec<Option<String>>,
+    /// The user has asked for a resync. So if the log has forgotten changes after `after`, the stream may start later.
+    /// Its first entry must then say that every table is [rewritten](crate::TableChange::Rewritten), and until that
+    /// entry its token must be `after`.
+    pub accepts_gap: bool,
+    /// The stream is for `verify`. Nothing of it is stored or acknowledged, and it must change nothing in the source.
+    /// It may fail as unavailable while the job reads the log, and must not disturb that read.
+    pub is_preview: bool,
 }
 
 /// One read of a [`ReadOnceLog`]. Dropping it ends the read.
@@ -80,6 +101,11 @@ pub struct Entry {
     pub steps: Vec<(TableId, Step)>,
     /// When the source made the first of these changes, if it knows. Latency counts from then.
     pub made_at: Option<Timestamp>,
+    /// Later entries bring the rest of the source's transaction. A sink whose commits are atomic waits for them.
+    pub is_within_transaction: bool,
+    /// What the source wants to remember of a table from here on, such as its definition. Each note starts a new file
+    /// of the journal, so they should be short and rare.
+    pub notes: Vec<(TableId, String)>,
 }
 
 impl Entry {

@@ -35,6 +35,7 @@ pub(super) async fn apply(output: &mut Output<'_>, at: &RecordId, change: TableC
             }
         }
         TableChange::ColumnDropped { name } => drop_column(output, at, name).await?,
+        TableChange::Rewritten { cause, .. } => return Err(Error::blocked(at.clone(), cause)),
         TableChange::LeftoversDropped => drop(output.writer.alter(&change).await?),
         TableChange::RangeDropped(range) => {
             let on_drop = lane.target().on_range_drop();

@@ -72,6 +72,9 @@ impl Writer {
             tables: specs.clone(),
             is_bounded: self.run.options.once,
             memory_bytes: self.journal.settings.segment_bytes,
+            notes: vec![None; specs.len()],
+            accepts_gap: !self.run.options.resync.is_empty(),
+            is_preview: false,
         };
         let Some(stream) = self.stop.run_until_cancelled(log.open(request)).await.transpose()? else {
             return Ok(Finish::Done);
