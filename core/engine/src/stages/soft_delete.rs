@@ -205,7 +205,7 @@ impl Stage for SoftDelete {
         match change {
             // The engine then deletes the rows one by one, which marks them.
             TableChange::Truncated | TableChange::RangeDropped(_) => Ok(false),
-            TableChange::Defined(_) | TableChange::LeftoversDropped => Ok(false),
+            TableChange::Defined(_) | TableChange::Rewritten { .. } | TableChange::LeftoversDropped => Ok(false),
             TableChange::ColumnRenamed { from: name, .. } | TableChange::ColumnDropped { name } => {
                 let is_gone = next.alter(change).await?;
                 if let TableChange::ColumnRenamed { to, .. } = change
