@@ -22,6 +22,7 @@ const TOOLS: &[Script] = &[
     Script("metastore"),
     Script("mysql"),
     Script("mysql-8.0"),
+    Script("postgres-18"),
     Script("prometheus"),
     Script("spark"),
     Script("trino"),
