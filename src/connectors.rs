@@ -32,6 +32,7 @@ impl Default for Connectors {
                 SourceConnector::of::<anabranch_source_kafka::KafkaConfig>(),
                 SourceConnector::of::<anabranch_source_file::FileConfig>(),
                 SourceConnector::of::<anabranch_source_kudu::KuduSourceConfig>(),
+                SourceConnector::of::<anabranch_source_postgres::PostgresConfig>(),
             ],
             sinks: vec![
                 SinkConnector::of::<anabranch_sink_hudi::HudiConfig>(),

@@ -24,7 +24,7 @@ struct Details {
 enum Kind {
     Transient,
     Lasting,
-    TooLarge,
+    TooLarge { bytes: usize },
 }
 
 impl Error {
@@ -38,9 +38,9 @@ impl Error {
         self.0.kind == Kind::Transient
     }
 
-    /// Whether a message was over [`Config::max_message_bytes`](crate::Config::max_message_bytes).
-    pub fn is_too_large(&self) -> bool {
-        self.0.kind == Kind::TooLarge
+    /// Returns the size of a message that was over [`Config::max_message_bytes`](crate::Config::max_message_bytes).
+    pub fn too_large_bytes(&self) -> Option<usize> {
+        if let Kind::TooLarge { bytes } = self.0.kind { Some(bytes) } else { None }
     }
 
     pub fn hint(&self) -> Option<&str> {
@@ -66,7 +66,7 @@ impl Error {
 
     pub(crate) fn too_large(server: &Address, bytes: usize, limit: usize) -> Self {
         let message = format!("PostgreSQL at {server} sent a message of {bytes} bytes, over the limit of {limit}");
-        Self::new(Kind::TooLarge, message)
+        Self::new(Kind::TooLarge { bytes }, message)
     }
 
     pub(crate) fn unexpected(server: &Address, tag: u8) -> Self {

@@ -137,7 +137,7 @@ async fn a_damaged_cut_or_oversized_answer_is_an_error() {
     ] {
         let (mut connection, _) = session(&[answer]).await;
         let error = connection.query("SELECT").await.unwrap_err();
-        assert_eq!((error.is_transient(), error.is_too_large()), (is_transient, is_too_large), "{error}");
+        assert_eq!((error.is_transient(), error.too_large_bytes().is_some()), (is_transient, is_too_large), "{error}");
     }
 }
 

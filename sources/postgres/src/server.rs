@@ -1,0 +1,142 @@
+//! The server, and the connections to it that are kept for the next query.
+
+use std::{
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use anabranch_api::{Error, Result, lock};
+use anabranch_client_postgres::{self as postgres, Config, Connection, Lsn};
+use anabranch_database::RowLimit;
+use serde::de::DeserializeOwned;
+
+const OLDEST_VERSION: u32 = 13;
+/// The connections of a snapshot are closed this long after it has ended.
+const IDLE_TIME: Duration = Duration::from_secs(30);
+
+pub(crate) const INSUFFICIENT_PRIVILEGE: &str = "42501";
+
+/// What each connection starts with, so that no setting of the database or the user changes a value or a query.
+pub(crate) const SETTINGS: &[(&str, &str)] = &[
+    ("TimeZone", "UTC"),
+    ("DateStyle", "ISO, MDY"),
+    ("IntervalStyle", "iso_8601"),
+    ("bytea_output", "hex"),
+    ("extra_float_digits", "3"),
+    ("search_path", "pg_catalog"),
+    // A query then fails where a policy would hide rows.
+    ("row_security", "off"),
+    ("default_transaction_isolation", "read committed"),
+    // A table without a key is read in one statement, which lasts as long as the sinks take.
+    ("statement_timeout", "0"),
+    ("lock_timeout", "30s"),
+    ("jit", "off"),
+];
+
+pub(crate) struct Server {
+    pub(crate) config: Config,
+    pub(crate) slot: String,
+    pub(crate) publication: String,
+    row_limit: RowLimit,
+    /// The most recently used is last.
+    idle: Mutex<Vec<(Connection, Instant)>>,
+}
+
+impl Server {
+    pub(crate) fn new(config: Config, slot: String, publication: String, row_limit: RowLimit) -> Self {
+        Self { config, slot, publication, row_limit, idle: Mutex::default() }
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Connection> {
+        let kept = {
+            let mut idle = lock(&self.idle);
+            idle.retain(|(_, since)| since.elapsed() < IDLE_TIME);
+            idle.pop()
+        };
+        if let Some((connection, _)) = kept {
+            return Ok(connection);
+        }
+        let connection = Connection::open(&self.config).await.map_err(|error| self.error(error))?;
+        match connection.server_version() {
+            OLDEST_VERSION.. => Ok(connection),
+            old => Err(Error::failed(format!("{} runs PostgreSQL {old}", self.config.address))
+                .with_hint(format!("this source needs version {OLDEST_VERSION} or later"))),
+        }
+    }
+
+    /// Takes back a connection whose last statement has ended.
+    pub(crate) fn keep(&self, connection: Connection) {
+        lock(&self.idle).push((connection, Instant::now()));
+    }
+
+    /// Runs statements on a connection of its own choice. The inner error is the server's answer to them.
+    pub(crate) async fn try_query(&self, sql: &str) -> Result<Result<Vec<Vec<Option<String>>>, postgres::Error>> {
+        let mut connection = self.connect().await?;
+        match connection.query(sql).await {
+            Err(error) if error.is_transient() => Err(self.error(error)),
+            Err(error) => Ok(Err(error)),
+            Ok(rows) => {
+                self.keep(connection);
+                Ok(Ok(rows))
+            }
+        }
+    }
+
+    pub(crate) async fn query(&self, sql: &str) -> Result<Vec<Vec<Option<String>>>> {
+        self.try_query(sql).await?.map_err(|error| self.error(error))
+    }
+
+    /// Gives each row of a query as a `T`, whose fields have the names of its columns.
+    pub(crate) async fn select<T: DeserializeOwned>(&self, query: &str) -> Result<Vec<T>> {
+        let rows = self.query(&format!("SELECT to_json(r) FROM ({query}) r")).await?;
+        let decode = |json: String| serde_json::from_str(&json).map_err(|cause| self.unexpected(cause));
+        rows.into_iter().flatten().flatten().map(decode).collect()
+    }
+
+    pub(crate) async fn select_one<T: DeserializeOwned>(&self, query: &str) -> Result<T> {
+        self.select(query).await?.pop().ok_or_else(|| self.unexpected("a row is missing"))
+    }
+
+    pub(crate) async fn version(&self) -> Result<u32> {
+        let connection = self.connect().await?;
+        let version = connection.server_version();
+        self.keep(connection);
+        Ok(version)
+    }
+
+    /// Finds a place in the log that comes after every commit so far, and that a stream will soon reach.
+    pub(crate) async fn present_end(&self) -> Result<Lsn> {
+        // A stream ends where the log has been flushed. Taking a transaction id makes the server flush the rest.
+        let sql = "SELECT inserted, CASE WHEN inserted > pg_current_wal_flush_lsn() THEN txid_current() END
+                   FROM pg_current_wal_insert_lsn() inserted";
+        self.lsn(self.query(sql).await?.into_iter().flatten().next().flatten().as_deref())
+    }
+
+    pub(crate) fn lsn(&self, text: Option<&str>) -> Result<Lsn> {
+        text.and_then(|text| text.parse().ok()).ok_or_else(|| self.unexpected("a position in the log is missing"))
+    }
+
+    pub(crate) fn unexpected(&self, cause: impl std::fmt::Display) -> Error {
+        Error::failed(format!("{} has given an answer that PostgreSQL would not: {cause}", self.config.address))
+    }
+
+    pub(crate) fn error(&self, error: postgres::Error) -> Error {
+        if let Some(bytes) = error.too_large_bytes() {
+            return self.row_limit.refuse(bytes);
+        }
+        let converted = if error.is_transient() {
+            // The other connections have probably ended too.
+            lock(&self.idle).clear();
+            Error::unavailable(error.to_string())
+        } else {
+            Error::failed(error.to_string())
+        };
+        error.hint().into_iter().fold(converted, Error::with_hint)
+    }
+}
+
+/// The items as an SQL list. Without any, it is one that matches nothing.
+pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    if items.is_empty() { "NULL".into() } else { items.join(", ") }
+}
