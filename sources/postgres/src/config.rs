@@ -11,7 +11,6 @@ const MAX_NAME_BYTES: usize = 63;
 
 /// Reads PostgreSQL tables: a snapshot first, and then their changes from a replication slot.
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
 pub struct PostgresConfig {
     #[serde(flatten)]
     pub database: DatabaseOptions,
