@@ -6,11 +6,11 @@
 
 #[doc(inline)]
 pub use anabranch_api::{
-    Attachment, ByteSize, ChangeBatch, Code, ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Entry, EntryStream,
-    Error, ErrorKind, Event, Facts, FilePath, ForeignOption, FoundTable, Hazard, IncrementalSnapshot, KeyRange, Lag,
-    LeftOut, Log, Notes, Op, Original, Originals, Phase, Position, Problem, ReadOnceLog, ReadRequest, Reader, RecordId,
-    Result, RetainedLog, RowLookup, SchemaRegistry, SeekableLog, Severity, Shape, Snapshot, Source, SourceCapabilities,
-    SourceConfig, SourceContext, SourceKind, Split, Splits, Step, StreamRequest, TableChange, TableDefinition,
-    TableDiscovery, TableId, TableRead, TableSpec, TimeSpan, Unchanged, blocking, cluster, convert_declared,
-    dead_letters, order, types,
+    Attachment, ByteSize, ChangeBatch, Code, Completeness, ConsumerOffsets, Cursor, DeadLetterTopics, Discovery, Entry,
+    EntryStream, Error, ErrorKind, Event, Facts, FilePath, ForeignOption, FoundTable, Hazard, IncrementalSnapshot,
+    KeyRange, Lag, LeftOut, Log, Notes, Op, Original, Originals, Phase, Position, Problem, ReadOnceLog, ReadRequest,
+    Reader, RecordId, Result, RetainedLog, RowLookup, SchemaRegistry, SeekableLog, Severity, Shape, Snapshot, Source,
+    SourceCapabilities, SourceConfig, SourceContext, SourceKind, Split, Splits, Step, StreamRequest, TableChange,
+    TableDefinition, TableDiscovery, TableId, TableRead, TableSpec, TimeSpan, Unchanged, blocking, cluster,
+    convert_declared, dead_letters, order, types,
 };

@@ -21,6 +21,9 @@ pub struct Event {
     pub is_barrier: bool,
     /// It is the last event of a [snapshot](crate::Snapshot), so the sink now has every row of the table.
     pub ends_snapshot: bool,
+    /// If the source has transactions: the rising offsets before which one is known to end. A sink whose commits are
+    /// atomic commits only there.
+    pub transaction_ends: Option<Arc<[u64]>>,
     pub originals: Option<Arc<dyn Originals>>,
     /// Which table of a stream that mixes tables this one is. The position keeps it, so that no other can follow.
     pub source_table: Option<String>,

@@ -51,8 +51,8 @@ pub use lease_term::{DEFAULT_LEASE_TERM, LeaseTerm};
 pub use left_out::LeftOut;
 pub use location::Location;
 pub use position::{
-    Buffered, Durable, KeptRows, Mark, Notes, Numbering, Phase, Position, RowSource, RowSources, Seen, SeenColumns,
-    Share, SplitMap,
+    Buffered, Completeness, Durable, KeptRows, Mark, Notes, Numbering, Phase, Position, RowSource, RowSources, Seen,
+    SeenColumns, Share, SplitMap,
 };
 pub use shape::Shape;
 pub use sink::{

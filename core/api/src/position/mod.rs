@@ -44,6 +44,16 @@ pub enum Phase {
     Resync,
 }
 
+/// How far a table is from holding all of its source's rows as of one moment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Completeness {
+    /// It has no position yet, or is within a snapshot or a resync.
+    Loading,
+    /// It has rows that are newer than its position, as those of a snapshot are, and applies the changes up to them.
+    CatchingUp,
+    Whole,
+}
+
 /// A cursor for each split. A split that is not listed has not been read. A clone is cheap, however many files it has.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Position {
@@ -89,8 +99,16 @@ pub struct Notes {
     pub kept_rows: BTreeMap<String, KeptRows>,
     /// Only a changelog has it.
     pub numbering: Option<Numbering>,
+    /// The journal's offset from which the table is whole, until the position has reached it. It is [`Notes::NOT_FOUND_YET`]
+    /// from the moment when a newer row is read until the journal has caught up with that row.
+    pub whole_at: Option<u64>,
     /// Why the stored cursors cannot be read, with the way out. The phase is then [`Phase::Resync`]. It is not stored.
     pub loss: Option<Box<Error>>,
+}
+
+impl Notes {
+    /// It lies after every offset.
+    pub const NOT_FOUND_YET: u64 = i64::MAX as u64;
 }
 
 /// What tells a column that was added with a default from one that all rows have had.
@@ -118,6 +136,17 @@ impl Position {
     /// Whether the sink has never been given a position.
     pub fn is_unset(&self) -> bool {
         self.origin.is_none() && self.cursors.is_empty() && self.phase != Phase::Resync
+    }
+
+    /// A table of a source without a log counts as whole from its first commit, since its cursors do not tell more.
+    pub fn completeness(&self) -> Completeness {
+        match &self.phase {
+            Phase::Resync => Completeness::Loading,
+            Phase::Snapshot { log_start } if !log_start.is_empty() => Completeness::Loading,
+            _ if self.cursors.is_empty() => Completeness::Loading,
+            _ if self.notes.whole_at.is_some() => Completeness::CatchingUp,
+            _ => Completeness::Whole,
+        }
     }
 
     /// Goes on to the log after the last event of a snapshot, if the source has a log. Returns whether it has.
@@ -202,6 +231,7 @@ impl Position {
         self.notes.has_filtered |= other.notes.has_filtered;
         self.notes.kept_rows.clone_from(&other.notes.kept_rows);
         self.notes.numbering.clone_from(&other.notes.numbering);
+        self.notes.whole_at = other.notes.whole_at;
         self.phase = other.phase.clone();
         self.began = self.began.or(other.began);
         self.origin = other.origin.clone().or(self.origin.take());
@@ -267,6 +297,7 @@ impl Position {
             has_filtered: self.notes.has_filtered,
             kept_rows: self.notes.kept_rows.clone(),
             numbering: self.notes.numbering.clone(),
+            whole_at: self.notes.whole_at,
         };
         serde_json::to_string(&stored).map_err(Error::internal)
     }
@@ -293,6 +324,7 @@ impl Position {
             has_filtered: stored.has_filtered,
             kept_rows: stored.kept_rows,
             numbering: stored.numbering,
+            whole_at: stored.whole_at,
             ..Notes::default()
         };
         for stored in stored.splits {
@@ -339,6 +371,8 @@ struct Stored<S> {
     kept_rows: BTreeMap<String, KeptRows>,
     #[serde(skip_serializing_if = "Option::is_none")]
     numbering: Option<Numbering>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    whole_at: Option<u64>,
 }
 
 /// A list that is written without being held.
@@ -446,8 +480,14 @@ mod tests {
         let loading = Position { phase: Phase::Snapshot { log_start: log.cursors.clone() }, ..position(&[(1, 3)]) };
         let mut decoded = Position::decode(&loading.encode().unwrap()).unwrap();
         assert_eq!(decoded, loading);
+        assert_eq!(decoded.completeness(), Completeness::Loading);
         assert!(decoded.end_snapshot());
         assert_eq!(decoded, log);
+        assert_eq!(decoded.completeness(), Completeness::Whole);
+
+        decoded.notes.whole_at = Some(12);
+        assert_eq!(Position::decode(&decoded.encode().unwrap()).unwrap(), decoded);
+        assert_eq!(decoded.completeness(), Completeness::CatchingUp);
     }
 
     #[test]

@@ -40,7 +40,8 @@ pub trait ReadOnceLog: Send + Sync {
 
     /// Finds the log's present end, if the source can tell. It writes nothing.
     ///
-    /// A stream must come to a token that [has reached](Self::has_reached) it, even if nothing more is written.
+    /// A stream must come to a token that [has reached](Self::has_reached) it, even if nothing more is written. It must
+    /// also give a [note](Entry::notes) or a stop to each table that has no note yet. A snapshot waits for both.
     async fn present_end(&self) -> Result<Option<String>> {
         Ok(None)
     }
@@ -101,7 +102,8 @@ pub struct Entry {
     pub steps: Vec<(TableId, Step)>,
     /// When the source made the first of these changes, if it knows. Latency counts from then.
     pub made_at: Option<Timestamp>,
-    /// Later entries bring the rest of the source's transaction. A sink whose commits are atomic waits for them.
+    /// Later entries bring the rest of the source's transaction. A sink whose commits are atomic waits for them. It
+    /// commits only between entries, so an entry should end where a large transaction does.
     pub is_within_transaction: bool,
     /// What the source wants to remember of a table from here on, such as its definition. Each note starts a new file
     /// of the journal, so they should be short and rare.

@@ -17,6 +17,7 @@ use tokio::{
 };
 
 use super::{
+    catch_up,
     command::{Command, Commands},
     context::Lane,
     late_records::LateRecords,
@@ -103,11 +104,7 @@ impl<'a> Machine<'a> {
     /// Does the work of one state, and returns the next. An error drops the writer and leads to `Recovering`.
     async fn transition(&mut self, state: State<'a>) -> Result<State<'a>> {
         Ok(match state {
-            State::Opening => match self.open().await? {
-                Some((pipeline, queue)) if pipeline.is_resyncing() => State::Resyncing(pipeline, queue),
-                Some((pipeline, queue)) => State::Streaming(pipeline, queue),
-                None => State::Ended,
-            },
+            State::Opening => self.open().await?,
             State::Resyncing(mut pipeline, mut queue) => match self.write_next(&mut pipeline, &mut queue).await? {
                 Some(finish) => State::Closing(pipeline, finish),
                 None if pipeline.is_resyncing() => State::Resyncing(pipeline, queue),
@@ -121,6 +118,8 @@ impl<'a> Machine<'a> {
                 None => State::Streaming(pipeline, queue),
             },
             State::Closing(pipeline, finish) => {
+                let unfinished_from = pipeline.output.transactions.unfinished_from();
+                let may_commit = !pipeline.output.commits_only_at_the_end() && !self.commands.must_stop;
                 pipeline.close(&finish, &mut self.commands).await?;
                 self.owes_a_commit = false;
                 match finish {
@@ -133,7 +132,17 @@ impl<'a> Machine<'a> {
                         State::Opening
                     }
                     Finish::Source(End::FellBehind(error) | End::Failed(error)) => State::Failed(Side::Source, error),
-                    Finish::Blocked(error) => State::Blocked(error),
+                    Finish::Blocked(error) => {
+                        // This writer had a part of the record's transaction. The next one commits what came before.
+                        let tried = self.refusals.early_stop.take().map(|(offset, _)| offset);
+                        match unfinished_from.filter(|&start| may_commit && tried != Some(start)) {
+                            Some(start) => {
+                                self.refusals.early_stop = Some((start, error));
+                                State::Opening
+                            }
+                            None => State::Blocked(error),
+                        }
+                    }
                     Finish::Reopen => State::Opening,
                     Finish::NeedsWholeTable => {
                         self.lane.ownership.request_whole_table();
@@ -173,25 +182,34 @@ impl<'a> Machine<'a> {
         })
     }
 
-    /// Returns `None` if the lane is told to stop first, as while it waits for a lease.
-    async fn open(&mut self) -> Result<Option<(Box<Pipeline<'a>>, Queue)>> {
+    /// The lane ends if it is told to stop first, as while it waits for a lease.
+    async fn open(&mut self) -> Result<State<'a>> {
         let opened = self.commands.unless_stopped(open::open_writer(self.lane)).await;
-        let Some(opened) = opened.transpose()? else { return Ok(None) };
+        let Some(opened) = opened.transpose()? else { return Ok(State::Ended) };
         // With a journal the job begins a resync by itself, so it must also take up one that was interrupted.
         let is_interrupted = opened.position.position().phase == Phase::Resync;
         self.commands.must_resync |= is_interrupted && self.lane.run.job.journal.is_some();
         self.refusals.forget_before(opened.position.position());
-        let (pipeline, queue) = open::subscribe(self.lane, opened, self.commands.must_resync).await?;
+        let mut pipeline = Box::new(open::prepare(self.lane, opened, self.commands.must_resync).await?);
+        match catch_up::begin_snapshot(&mut pipeline.output, &mut self.commands).await {
+            Ok(true) => open::store_log_start(&mut pipeline.output).await?,
+            Ok(false) => return Ok(State::Closing(pipeline, Finish::Stopped)),
+            Err(error) => return Ok(State::Closing(pipeline, Finish::Source(End::Failed(error)))),
+        }
+        let queue = open::subscribe(&mut pipeline).await;
         if !std::mem::replace(&mut self.owes_a_commit, true) {
             self.record_recovery();
         }
         self.proven_at = Some(Instant::now() + IDLE_RECOVERY_TIME);
-        Ok(Some((Box::new(pipeline), queue)))
+        Ok(if pipeline.is_resyncing() { State::Resyncing(pipeline, queue) } else { State::Streaming(pipeline, queue) })
     }
 
     /// Commits if that is due, and then waits for one thing to do and does it. Returns why the writer must close, if so.
     async fn write_next(&mut self, pipeline: &mut Pipeline<'a>, queue: &mut Queue) -> Result<Option<Finish>> {
         let output = &mut pipeline.output;
+        if let Err(error) = catch_up::review(output, &mut self.commands).await {
+            return Ok(Some(Finish::Source(End::Failed(error))));
+        }
         if output.is_commit_due() {
             output.commit().await?;
             self.record_recovery();
@@ -225,6 +243,11 @@ impl<'a> Machine<'a> {
             }
             Some(Delivery::Item(Item::Late(late), _room)) => {
                 self.late_records.handle(&late, &pipeline.rule, &mut pipeline.output).await
+            }
+            // A bounded read may have ended before the journal had the changes that make the table whole.
+            Some(Delivery::End(End::Exhausted)) if pipeline.output.position.notes.whole_at.is_some() => {
+                *queue = open::subscribe(pipeline).await;
+                Ok(None)
             }
             Some(Delivery::End(end)) => Ok(Some(Finish::Source(end))),
             None => Ok(Some(Finish::Stopped)),

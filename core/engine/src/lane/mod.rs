@@ -3,6 +3,7 @@
 //! It is a state [`machine`] that takes [`command`]s from the supervisor. For each writer that it [`open`]s, it runs a
 //! [`pipeline`], which takes the events of a subscription to the [`output`].
 
+mod catch_up;
 mod command;
 mod context;
 mod dead_letters;
@@ -18,6 +19,7 @@ mod replay;
 mod resync;
 mod row_sources;
 mod table_changes;
+mod transactions;
 
 pub(crate) use self::{
     command::Command,

@@ -1,6 +1,6 @@
 //! Opens a lane's writer, checks that it may go on from its position, and subscribes to the source there.
 
-use anabranch_api::{Durable, Error, MergeRule, OpenContext, Opened, Position, Result, SourceKind};
+use anabranch_api::{Durable, Error, MergeRule, OpenContext, Opened, Phase, Position, Result, SourceKind};
 use jiff::Timestamp;
 
 use super::{
@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     job::LaneId,
-    read::{Queue, Subscriber, Subscription, order::Marked, phases},
+    read::{Queue, Subscriber, Subscription, order::Marked},
     run::check_origin,
 };
 
@@ -44,14 +44,13 @@ async fn stand_by(lane: &Lane) -> Result<()> {
     Ok(())
 }
 
-/// Builds the pipeline for a new writer, and asks the feeds for what comes after its position.
-pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Result<(Pipeline<'_>, Queue)> {
+/// Builds the pipeline for a new writer.
+pub(super) async fn prepare(lane: &Lane, opened: Opened, resyncs: bool) -> Result<Pipeline<'_>> {
     let durable = opened.position.clone();
     let stored = durable.position();
     if stored.cursors.is_empty() || resyncs {
         check_is_not_the_source(lane, opened.table_id.as_deref()).await?;
     }
-    let schema = opened.schema.as_ref().map(|schema| lane.target().table.shape.in_source(schema));
     let mut pipeline = Pipeline::new(lane, opened, lane.target().merge_rule().await?);
     lane.report_durable(durable.clone());
 
@@ -67,8 +66,23 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
     if !resyncs {
         start_at(output, lane.ownership.start_position(stored).await?).await?;
     }
-    phases::begin(&*lane.run.job.source, &lane.table.spec, &mut output.position).await?;
+    Ok(pipeline)
+}
 
+/// Commits the place in the log at which a first snapshot begins, if rows would show before their commit. After a crash
+/// the table would otherwise have rows that the source has deleted since, and no place from which to find those deletes.
+pub(super) async fn store_log_start(output: &mut Output<'_>) -> Result<()> {
+    let is_first = output.position.cursors.is_empty()
+        && matches!(&output.position.phase, Phase::Snapshot { log_start } if !log_start.is_empty());
+    if is_first && !output.policy.is_atomic && !output.commits_only_at_the_end() {
+        output.commit_now().await?;
+    }
+    Ok(())
+}
+
+/// Asks the feeds for what comes after the pipeline's position.
+pub(super) async fn subscribe(pipeline: &mut Pipeline<'_>) -> Queue {
+    let lane = pipeline.output.lane;
     let subscriber = Subscriber {
         id: LaneId { sink: lane.sink, table: lane.table_id },
         table: lane.table.clone(),
@@ -77,11 +91,12 @@ pub(super) async fn subscribe(lane: &Lane, opened: Opened, resyncs: bool) -> Res
         progress: lane.progress.clone(),
         memory: lane.resources.memory.clone(),
     };
-    let (subscription, queue) = Subscription::open(subscriber, output.position.clone(), schema);
+    let schema = pipeline.stored_schema.as_ref().map(|schema| lane.target().table.shape.in_source(schema));
+    let (subscription, queue) = Subscription::open(subscriber, pipeline.output.position.clone(), schema);
+    lane.progress.record_opening();
     // If the feeds are gone, the subscription is dropped. That closes the queue, which ends the lane.
     let _ = lane.resources.subscriptions.send(subscription).await;
-    lane.progress.record_opening();
-    Ok((pipeline, queue))
+    queue
 }
 
 async fn check_is_not_the_source(lane: &Lane, table_id: Option<&str>) -> Result<()> {

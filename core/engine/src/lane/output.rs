@@ -6,7 +6,7 @@ use anabranch_api::{
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{command::Commands, context::Lane, dead_letters::DeadLetterBuffer};
+use super::{command::Commands, context::Lane, dead_letters::DeadLetterBuffer, transactions::Transactions};
 use crate::{
     WriteAs, complete,
     memory::BufferShare,
@@ -42,6 +42,7 @@ pub(super) struct Output<'a> {
     /// The columns that it has seen are committed with the position.
     pub(super) exclusions: ExclusionWatch,
     pub(super) policy: CommitPolicy,
+    pub(super) transactions: Transactions,
     /// When something first happened that the last commit does not hold.
     changed_at: Option<Instant>,
     /// The next commit is due as soon as there is anything to commit.
@@ -66,6 +67,7 @@ impl<'a> Output<'a> {
             exclusions: ExclusionWatch::new(&lane.target().table, &position, opened.schema.as_ref(), is_one_sequence),
             position,
             policy: lane.target().commit_policy(),
+            transactions: Transactions::default(),
             changed_at: None,
             is_urgent: false,
             made_at: None,
@@ -90,6 +92,7 @@ impl<'a> Output<'a> {
         }
         let changes = batch.len() as u64;
         let bytes = batch.data_bytes();
+        let last_offset = batch.offsets.last().copied();
         let upserted_schema = batch.ops.contains(&Op::Upsert).then(|| batch.rows.schema());
         self.writer.write(batch).await.inspect_err(|error| {
             self.lane.progress.update().failed += if error.row().is_some() { 1 } else { changes };
@@ -99,6 +102,7 @@ impl<'a> Output<'a> {
             self.position.notes.defaults.awaits_rows = false;
         }
         self.note_change();
+        last_offset.into_iter().for_each(|offset| self.transactions.note_written(offset));
         self.lane.progress.record_write(changes, bytes, self.made_at);
         if self.is_in_snapshot() {
             self.dead_letters.count_good(changes);
@@ -109,6 +113,7 @@ impl<'a> Output<'a> {
 
     /// Moves the position to just before `record`, for a commit in the middle of an event.
     pub(super) async fn advance_to_before(&mut self, record: &RecordId) -> Result<()> {
+        self.transactions.pass(record.offset);
         if let Some(log) = self.lane.run.job.source.capabilities().log.filter(|_| !self.is_in_snapshot())
             && let Some(cursor) = log.cursor_before(record).await?
             && self.position.advance(&record.split, &cursor)
@@ -153,8 +158,12 @@ impl<'a> Output<'a> {
         self.policy.all_or_nothing || self.lane.progress.durable().as_ref().is_some_and(is_resyncing)
     }
 
+    fn is_within_transaction(&self) -> bool {
+        self.transactions.unfinished_from().is_some()
+    }
+
     pub(super) fn commit_deadline(&self) -> Option<Instant> {
-        let since = self.changed_at.filter(|_| !self.commits_only_at_the_end())?;
+        let since = self.changed_at.filter(|_| !self.commits_only_at_the_end() && !self.is_within_transaction())?;
         if self.is_urgent || self.policy.rows.is_some_and(|rows| self.lane.progress.update().waiting >= rows) {
             return Some(since);
         }
@@ -191,7 +200,7 @@ impl<'a> Output<'a> {
 
     pub(super) async fn close(mut self, finish: &Finish, commands: &mut Commands) -> Result<()> {
         let is_complete = matches!(finish, Finish::Source(End::Exhausted));
-        if is_complete || !self.commits_only_at_the_end() {
+        if !self.is_within_transaction() && (is_complete || !self.commits_only_at_the_end()) {
             if let Finish::Source(End::Failed(error)) = finish
                 && let Some(record) = error.record().filter(|at| self.position.offset(&at.split) == Some(at.offset))
             {

@@ -6,9 +6,11 @@ use anabranch_api::{
     ChangeBatch, Error, ErrorKind, Event, MergeRule, Opened, Original, Originals, RecordId, Result, Split, Step,
     TableChange, json_rows,
 };
+use arrow_schema::SchemaRef;
 use tokio::time::sleep_until;
 
 use super::{
+    catch_up,
     command::Commands,
     context::Lane,
     late_records,
@@ -31,6 +33,8 @@ use crate::{
 pub(super) struct Pipeline<'a> {
     lane: &'a Lane,
     pub(super) rule: MergeRule,
+    /// The columns that the table had when the writer was opened.
+    pub(super) stored_schema: Option<SchemaRef>,
     file_order: FileOrder,
     transformer: Transformer,
     names: ColumnNames,
@@ -50,7 +54,9 @@ impl<'a> Pipeline<'a> {
         let names = ColumnNames::new(naming, &lane.target().table, opened.schema.as_ref());
         let transformer = Transformer::new(&lane.run.job, lane.target(), &rule);
         let file_order = FileOrder::after(opened.position.position());
-        Self { lane, rule, file_order, transformer, names, resync: None, output: Output::new(lane, opened) }
+        let stored_schema = opened.schema.clone();
+        let output = Output::new(lane, opened);
+        Self { lane, rule, stored_schema, file_order, transformer, names, resync: None, output }
     }
 
     pub(super) fn is_resyncing(&self) -> bool {
@@ -71,9 +77,43 @@ impl<'a> Pipeline<'a> {
             return Ok(Some(Finish::NeedsWholeTable));
         }
         self.begin_event(&event, summary);
-        let mut stop = refusals.first_stop(&event.split, event.end.offset);
-        let steps =
-            self.shape(&event.split, std::mem::take(&mut event.steps), stop.as_ref().map(|(offset, _)| *offset))?;
+        let mut steps = std::mem::take(&mut event.steps);
+        let refused = refusals.first_stop(&event.split, event.end.offset);
+        let refused = refused.map(|(offset, error)| (offset, Finish::Blocked(error)));
+        let stop = refused.into_iter().chain(self.cut_at_rewrite(&event.split, &mut steps));
+        let stop = stop.min_by_key(|(offset, _)| *offset);
+        let steps = self.shape(&event.split, steps, stop.as_ref().map(|(offset, _)| *offset))?;
+        match self.write_steps(&event, steps, refusals, commands).await?.or(stop) {
+            Some((offset, finish)) => {
+                self.count_good_until(offset);
+                self.output.advance_to_before(&RecordId { split: event.split.clone(), offset }).await?;
+                Ok(Some(finish))
+            }
+            None => self.end_event(&event).await.map(|()| None),
+        }
+    }
+
+    /// Removes the steps from the first rewrite on at which the writer must close, and returns where and why.
+    fn cut_at_rewrite(&self, split: &Split, steps: &mut Vec<Step>) -> Option<(u64, Finish)> {
+        let (index, offset, finish) = steps.iter().enumerate().find_map(|(index, step)| {
+            let Step::Table { offset, change: TableChange::Rewritten { cause, keeps_keys } } = step else {
+                return None;
+            };
+            let at = RecordId { split: split.clone(), offset: *offset };
+            Some((index, *offset, table_changes::finish_at_rewrite(self.lane, at, cause, *keeps_keys)?))
+        })?;
+        steps.truncate(index);
+        Some((offset, finish))
+    }
+
+    /// Writes shaped steps of `event`. If the writer must close before one of their records, returns where and why.
+    async fn write_steps(
+        &mut self,
+        event: &Event,
+        steps: Vec<Step>,
+        refusals: &Refusals,
+        commands: &mut Commands,
+    ) -> Result<Option<(u64, Finish)>> {
         let record = |offset| RecordId { split: event.split.clone(), offset };
         let originals = event.originals.as_deref();
         let rate = self.lane.target().config.max_rows_per_second;
@@ -81,7 +121,7 @@ impl<'a> Pipeline<'a> {
         for step in steps {
             match step {
                 Step::Rows(batch) => {
-                    row_sources::note(&mut self.output, &event, batch.offsets.last().copied().unwrap_or(0));
+                    row_sources::note(&mut self.output, event, batch.offsets.last().copied().unwrap_or(0));
                     let batch = replay::spare_moved_rows(&mut self.output.position, batch, &*self.lane.target().sink)?;
                     let batch = refusals.superseded.remove_from(batch)?;
                     for piece in rate_limit::pieces(batch, rate, self.output.is_in_snapshot()) {
@@ -89,7 +129,7 @@ impl<'a> Pipeline<'a> {
                         if let Some(rate) = rate.filter(|_| is_between_records)
                             && !self.wait_for_rate_slot(&piece, rate, commands).await?
                         {
-                            return Ok(Some(Finish::Stopped));
+                            return Ok(Some((piece.offsets[0], Finish::Stopped)));
                         }
                         last_offset = piece.offsets.last().copied();
                         self.write_rows(piece, originals, refusals).await?;
@@ -97,44 +137,40 @@ impl<'a> Pipeline<'a> {
                 }
                 Step::Table { offset, change } => {
                     if let TableChange::Truncated = change {
-                        row_sources::note(&mut self.output, &event, offset);
+                        row_sources::note(&mut self.output, event, offset);
                         if let Some(error) =
-                            row_sources::check_truncate(&mut self.output, &event, &record(offset)).await?
+                            row_sources::check_truncate(&mut self.output, event, &record(offset)).await?
                         {
-                            stop = Some((offset, error));
-                            break;
+                            return Ok(Some((offset, Finish::Blocked(error))));
                         }
                     }
                     if let (TableChange::RangeDropped(range), Some(resync)) = (&change, &mut self.resync) {
                         resync.spare(self.lane, range);
                     }
                     table_changes::apply(&mut self.output, &record(offset), change).await?;
+                    self.output.transactions.note_written(offset);
                 }
                 Step::Bad { offset, cause } => {
                     // A replay may write its row later.
-                    row_sources::note(&mut self.output, &event, offset);
+                    row_sources::note(&mut self.output, event, offset);
                     let original = originals.and_then(|all| self.output.exclusions.for_dead_letter(all, offset));
                     self.set_aside(record(offset), cause, original.unwrap_or_default()).await?;
                 }
                 Step::StopUnlessNew { .. } if !self.output.guard.has_table() => {}
                 Step::Stop { offset, error } | Step::StopUnlessNew { offset, error } => {
-                    stop = Some((offset, error));
-                    break;
+                    return Ok(Some((offset, Finish::Blocked(error))));
                 }
             }
         }
-        if let Some((offset, error)) = stop {
-            self.count_good_until(offset);
-            self.output.advance_to_before(&record(offset)).await?;
-            return Ok(Some(Finish::Blocked(error)));
-        }
-        self.end_event(&event).await.map(|()| None)
+        Ok(None)
     }
 
     /// Notes in the position where the event stands among the others. That comes before any of its rows are written,
     /// since a commit may fall within the event.
     fn begin_event(&mut self, event: &Event, summary: Option<&Summary>) {
-        let Output { position, dead_letters, made_at, .. } = &mut self.output;
+        let Output { position, dead_letters, made_at, transactions, policy, .. } = &mut self.output;
+        // Other sinks show each row as it is written, so it would gain them nothing to wait.
+        transactions.ends = event.transaction_ends.clone().filter(|_| policy.is_atomic);
         if let Some(summary) = summary {
             position.note_event(&event.split, summary, self.lane.splits().is_some());
         }
@@ -166,10 +202,9 @@ impl<'a> Pipeline<'a> {
     async fn wait_for_rate_slot(&mut self, rows: &ChangeBatch, rate: u32, commands: &mut Commands) -> Result<bool> {
         let slot = self.lane.resources.rate_limit.reserve(rows.len(), rate);
         let goes_on = commands.unless_stopped(sleep_until(slot)).await.is_some();
-        if !goes_on || self.output.is_commit_due() {
-            self.output.advance_to_before(&rows.record(0)).await?;
-        }
+        self.output.transactions.pass(rows.offsets[0]);
         if self.output.is_commit_due() {
+            self.output.advance_to_before(&rows.record(0)).await?;
             self.output.commit().await?;
         }
         Ok(goes_on)
@@ -247,13 +282,14 @@ impl<'a> Pipeline<'a> {
     async fn end_event(&mut self, event: &Event) -> Result<()> {
         self.count_good_until(event.end.offset);
         let output = &mut self.output;
+        output.transactions.pass(event.end.offset);
         if output.position.advance(&event.split, &event.end) {
             output.note_change();
         }
         if event.ends_snapshot {
             if let Some(resync) = self.resync.take() {
                 resync.finish(output, &RecordId { split: event.split.clone(), offset: event.end.offset }).await?;
-            } else if output.position.end_snapshot() {
+            } else if catch_up::end_snapshot(output) {
                 output.note_change();
                 output.is_urgent = true;
             }

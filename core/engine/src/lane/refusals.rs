@@ -15,6 +15,8 @@ use crate::read::{order::Marked, phases};
 pub(super) struct Refusals {
     /// The next writer commits what comes before the first of these, and ends.
     pub(super) stops: Vec<Error>,
+    /// It ends at this offset instead, where the transaction begins in which an earlier writer has had to stop.
+    pub(super) early_stop: Option<(u64, Error)>,
     /// The next writer sets these aside.
     skips: Vec<Error>,
     /// The next writer passes over these.
@@ -51,7 +53,9 @@ impl Refusals {
     pub(super) fn first_stop(&self, split: &Split, end: u64) -> Option<(u64, Error)> {
         let stops = self.stops.iter().filter_map(|error| Some((error.record()?, error)));
         let reached = stops.filter(|(at, _)| at.split == *split && at.offset < end);
-        reached.min_by_key(|(at, _)| at.offset).map(|(at, error)| (at.offset, error.clone()))
+        let early = self.early_stop.iter().filter(|(offset, _)| *offset < end).map(|(offset, error)| (*offset, error));
+        let first = reached.map(|(at, error)| (at.offset, error)).chain(early).min_by_key(|(offset, _)| *offset);
+        first.map(|(offset, error)| (offset, error.clone()))
     }
 
     /// Finds a record of the batch that is to be set aside, and returns why, with its rows.

@@ -7,7 +7,7 @@ use anabranch_storage::Spool;
 use arrow_array::RecordBatch;
 use futures::FutureExt;
 
-use super::{context::Lane, output::Output, table_changes};
+use super::{catch_up, context::Lane, output::Output, table_changes};
 use crate::{
     OnDrop,
     keys::{self, KeyCodec},
@@ -65,7 +65,7 @@ impl Resync {
         if output.guard.has_table() && output.lane.target().on_drop() == OnDrop::Apply {
             table_changes::apply(output, at, TableChange::LeftoversDropped).await?;
         }
-        output.position.end_snapshot();
+        catch_up::end_snapshot(output);
         output.commit_now().await?;
         output.dead_letters.check_any_was_good()?;
         tracing::info!("{}: equal to the source; {deleted} stale rows were deleted", output.lane.name());
@@ -145,8 +145,9 @@ pub(super) async fn check_is_not_needed(output: &mut Output<'_>) -> Result<()> {
     }
     // A writer whose table has lost changes says so from the start, and only a command that repairs it may commit.
     output.writer.failure().now_or_never().map_or(Ok(()), Err)?;
-    // A changelog that has reserved numbers writes over its own rows.
+    // A changelog that has reserved numbers writes over its own rows, and a replay of the log deletes the stale ones.
     let is_new = output.position.cursors.is_empty()
+        && !matches!(&output.position.phase, Phase::Snapshot { log_start } if !log_start.is_empty())
         && output.position.notes.numbering.is_none()
         && !output.commits_only_at_the_end();
     if is_new && reads_snapshot(&*output.lane.run.job.source, &output.position) && output.guard.has_table() {

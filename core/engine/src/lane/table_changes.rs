@@ -4,8 +4,16 @@ use anabranch_api::{ChangeBatch, Error, ErrorKind, KeyRange, Op, RecordId, Resul
 use arrow_array::RecordBatch;
 use arrow_select::filter::filter_record_batch;
 
-use super::{context::Lane, output::Output};
-use crate::{job::OnDrop, keys, read::order::Marked, shape::ColumnNames};
+use super::{
+    context::Lane,
+    output::{Finish, Output},
+};
+use crate::{
+    job::OnDrop,
+    keys,
+    read::{End, order::Marked},
+    shape::ColumnNames,
+};
 
 pub(super) async fn apply(output: &mut Output<'_>, at: &RecordId, change: TableChange) -> Result<()> {
     let lane = output.lane;
@@ -35,7 +43,9 @@ pub(super) async fn apply(output: &mut Output<'_>, at: &RecordId, change: TableC
             }
         }
         TableChange::ColumnDropped { name } => drop_column(output, at, name).await?,
-        TableChange::Rewritten { cause, .. } => return Err(Error::blocked(at.clone(), cause)),
+        TableChange::Rewritten { cause, .. } => {
+            tracing::warn!("{}: {cause}; the changelog has no rows for that", lane.name());
+        }
         TableChange::LeftoversDropped => drop(output.writer.alter(&change).await?),
         TableChange::RangeDropped(range) => {
             let on_drop = lane.target().on_range_drop();
@@ -46,6 +56,23 @@ pub(super) async fn apply(output: &mut Output<'_>, at: &RecordId, change: TableC
         }
     }
     Ok(())
+}
+
+/// Says why the writer must close at a [`TableChange::Rewritten`]. A changelog that lacks no row goes on.
+pub(super) fn finish_at_rewrite(lane: &Lane, at: RecordId, cause: &str, keeps_keys: bool) -> Option<Finish> {
+    if !lane.target().is_changelog() {
+        let error = Error::failed(cause).context(lane.name()).with_hint("write to a new table");
+        return Some(Finish::Source(End::FellBehind(error)));
+    }
+    let hint = format!(
+        "write the changelog to a new table; or go on without those changes, with `anabranch seek CONFIG --sink {} \
+         --table {} --to {}`",
+        lane.progress.sink,
+        lane.progress.table,
+        at.offset + 1
+    );
+    let message = format!("{cause}, and the changelog cannot tell which rows have come or gone");
+    (!keeps_keys).then(|| Finish::Blocked(Error::blocked(at, message).with_hint(hint)))
 }
 
 /// Notices a dropped column in a change stream, which does not announce one: a message's schema lacks a column that

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc, time::Duration};
 
-use anabranch_api::{ReadRequest, Result, TableId, TableRead};
+use anabranch_api::{Phase, ReadRequest, Result, TableId, TableRead};
 use tokio::time::{Instant, timeout};
 
 use super::{
@@ -169,6 +169,15 @@ fn table_read(subscriptions: &[Arc<Subscription>]) -> Option<TableRead> {
             read.furthest.advance(split, cursor);
         }
         read.from.rewind_within(&state.delivered, lane.splits.as_ref());
+        if let (Phase::Snapshot { log_start }, Phase::Snapshot { log_start: theirs }) =
+            (&mut read.from.phase, &state.delivered.phase)
+        {
+            for (split, cursor) in theirs {
+                if log_start.get(split).is_some_and(|ours| cursor.offset < ours.offset) {
+                    log_start.insert(split.clone(), cursor.clone());
+                }
+            }
+        }
         read.known_schema = read.known_schema.take().or_else(|| state.schema.clone());
     }
     Some(read)

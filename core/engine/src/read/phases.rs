@@ -1,6 +1,6 @@
 //! Gives each table its source's snapshot, and then the log.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anabranch_api::{
     Error, Event, Log, Phase, Position, ReadRequest, Reader, Result, Source, TableId, TableRead, TableSpec,
@@ -10,6 +10,14 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
 };
+use tokio::time::{Instant, sleep_until};
+
+/// The least time between two starts of the log's read for the tables that a snapshot has loaded.
+const MIN_RESTART_PAUSE: Duration = Duration::from_secs(1);
+/// The pause grows to this fraction of the time that the snapshot has taken, so even a long one has few restarts.
+const RESTART_PAUSE_DIVISOR: u32 = 4;
+
+type Events = BoxStream<'static, Result<Event>>;
 
 /// Whether a sink at `position` reads a snapshot next. Otherwise it reads the log.
 pub(crate) fn reads_snapshot(source: &dyn Source, position: &Position) -> bool {
@@ -18,29 +26,16 @@ pub(crate) fn reads_snapshot(source: &dyn Source, position: &Position) -> bool {
     parts.snapshot.is_some() && !follows_log
 }
 
-/// Puts a sink that is about to take a snapshot into that phase.
-///
-/// The log's end is noted first. A change that the snapshot misses comes after it, and so is read later.
-pub(crate) async fn begin(source: &dyn Source, table: &TableSpec, position: &mut Position) -> Result<()> {
-    if position.phase == Phase::Log && reads_snapshot(source, position) {
-        let log_end = match source.capabilities().log {
-            Some(_) => seek_in(source, table, position, "latest").await?,
-            None => Position::default(),
-        };
-        position.phase = Phase::Snapshot { log_start: log_end.cursors };
-    }
-    Ok(())
-}
-
 /// Whether one read can serve two sinks that are at these positions of one table.
 ///
 /// A snapshot's rows have no order and no offsets, so a sink that is ahead could not pass over those that it has.
+/// They may go on from different places in the log, provided that the read starts after both were noted.
 pub(crate) fn can_share_read(source: &dyn Source, first: &Position, second: &Position) -> bool {
     let parts = source.capabilities();
     if parts.log.is_some() && first.phase == Phase::Log && second.phase == Phase::Log {
         return parts.can_share_read.unwrap_or(Position::is_near)(first, second);
     }
-    first.phase == second.phase && first.cursors == second.cursors
+    std::mem::discriminant(&first.phase) == std::mem::discriminant(&second.phase) && first.cursors == second.cursors
 }
 
 /// Finds the position in the source's log that `place` stands for. `current` is the sink's own.
@@ -77,45 +72,107 @@ pub async fn open_read(source: &Arc<dyn Source>, request: ReadRequest) -> Result
         reads.push(events_of(reader));
     }
     let request = ReadRequest { tables: loading, memory_bytes, ..request };
-    let reader = snapshot.open(request.clone()).await?;
-    let load = SnapshotThenLog { source: source.clone(), reader, request: Some(request), loaded: BTreeSet::new() };
+    let load = SnapshotThenLog {
+        source: source.clone(),
+        snapshot: Some(events_of(snapshot.open(request.clone()).await?)),
+        log: None,
+        request,
+        loaded: BTreeMap::new(),
+        has_waiting_tables: false,
+        began: Instant::now(),
+        may_restart_at: Instant::now(),
+    };
     reads.push(events_of(Box::new(load)));
     Ok(Box::new(Merged(reads)))
 }
 
-/// Reads a snapshot to its end, and then the log of the same tables.
+/// Reads a snapshot, and beside it the log of the tables that it has loaded.
+///
+/// One read of the log serves all of those. It must go back for each table that joins, so they join in groups.
 struct SnapshotThenLog {
     source: Arc<dyn Source>,
-    reader: Box<dyn Reader>,
-    /// The request for the snapshot. It is taken when the log is opened.
-    request: Option<ReadRequest>,
-    /// The tables whose snapshot is complete. The source has stopped the others.
-    loaded: BTreeSet<TableId>,
+    /// Each is `None` once it has ended.
+    snapshot: Option<Events>,
+    log: Option<Events>,
+    /// The request for the snapshot.
+    request: ReadRequest,
+    /// The tables whose snapshot is complete, and how far their log has been read.
+    loaded: BTreeMap<TableId, TableRead>,
+    /// Some of them are not in the log's read yet.
+    has_waiting_tables: bool,
+    began: Instant,
+    may_restart_at: Instant,
+}
+
+impl SnapshotThenLog {
+    fn note_loaded(&mut self, id: TableId) {
+        let Some(mut table) = self.request.tables.iter().find(|table| table.id == id).cloned() else { return };
+        if table.from.end_snapshot() {
+            table.furthest.clone_from(&table.from);
+            self.loaded.insert(id, table);
+            self.has_waiting_tables = true;
+        }
+    }
+
+    fn note_progress(&mut self, event: &Event) {
+        let has_records = event.hazard.is_none() && event.outage.is_none();
+        if let Some(table) = self.loaded.get_mut(&event.table).filter(|_| has_records) {
+            table.from.advance(&event.split, &event.end);
+            table.furthest.advance(&event.split, &event.end);
+        }
+    }
+
+    async fn restart_log(&mut self) -> Result<()> {
+        self.log = None;
+        let memory_bytes = self.request.memory_bytes / if self.snapshot.is_some() { 2 } else { 1 };
+        let request =
+            ReadRequest { tables: self.loaded.values().cloned().collect(), memory_bytes, ..self.request.clone() };
+        self.log = Some(events_of(log_of(&*self.source)?.open(request).await?));
+        self.has_waiting_tables = false;
+        self.may_restart_at = Instant::now() + MIN_RESTART_PAUSE.max(self.began.elapsed() / RESTART_PAUSE_DIVISOR);
+        Ok(())
+    }
 }
 
 #[async_trait]
 impl Reader for SnapshotThenLog {
     async fn next(&mut self) -> Result<Option<Event>> {
-        if let Some(event) = self.reader.next().await? {
-            self.loaded.extend(event.ends_snapshot.then_some(event.table));
-            return Ok(Some(event));
+        loop {
+            if self.has_waiting_tables && (self.snapshot.is_none() || self.may_restart_at <= Instant::now()) {
+                self.restart_log().await?;
+            }
+            tokio::select! {
+                biased;
+                () = sleep_until(self.may_restart_at), if self.has_waiting_tables => {}
+                Some(event) = next_of(&mut self.log) => match event.transpose()? {
+                    Some(event) => {
+                        self.note_progress(&event);
+                        return Ok(Some(event));
+                    }
+                    None => self.log = None,
+                },
+                Some(event) = next_of(&mut self.snapshot) => match event.transpose()? {
+                    Some(event) => {
+                        if event.ends_snapshot {
+                            self.note_loaded(event.table);
+                        }
+                        return Ok(Some(event));
+                    }
+                    None => self.snapshot = None,
+                },
+                else => return Ok(None),
+            }
         }
-        let Some(mut request) = self.request.take() else { return Ok(None) };
-        request.tables.retain_mut(|TableRead { id, from, furthest, .. }| {
-            let goes_on = self.loaded.contains(id) && from.end_snapshot();
-            furthest.clone_from(from);
-            goes_on
-        });
-        if request.tables.is_empty() {
-            return Ok(None);
-        }
-        self.reader = log_of(&*self.source)?.open(request).await?;
-        self.reader.next().await
     }
 }
 
+/// Returns `None` if there is no such read. It is safe to cancel.
+async fn next_of(read: &mut Option<Events>) -> Option<Option<Result<Event>>> {
+    Some(read.as_mut()?.next().await)
+}
+
 /// Reads that run side by side. A stream keeps a call of [`Reader::next`] alive while another read has an event.
-struct Merged(SelectAll<BoxStream<'static, Result<Event>>>);
+struct Merged(SelectAll<Events>);
 
 #[async_trait]
 impl Reader for Merged {
@@ -124,6 +181,6 @@ impl Reader for Merged {
     }
 }
 
-fn events_of(reader: Box<dyn Reader>) -> BoxStream<'static, Result<Event>> {
+fn events_of(reader: Box<dyn Reader>) -> Events {
     stream::try_unfold(reader, async |mut reader| Ok(reader.next().await?.map(|event| (event, reader)))).boxed()
 }

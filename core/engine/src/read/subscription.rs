@@ -124,6 +124,8 @@ impl State {
     fn has_given_the_same_as(&self, other: &Self, source: &dyn Source) -> bool {
         let [ours, theirs] = [self, other].map(|it| it.delivered.cursors.iter().map(|(split, at)| (split, at.offset)));
         ours.eq(theirs)
+            // A snapshot that was opened earlier may be older than the other's place in the log.
+            && self.delivered.phase == other.delivered.phase
             && can_share_read(source, &self.delivered, &other.delivered)
             && !self.is_within_snapshot
             && !other.is_within_snapshot

@@ -25,7 +25,7 @@ use crate::{
     discovery::{Finder, Found, RefusedTable},
     job::{Job, JobTable, LaneId},
     lane::{self, Command, Lane, SinkResources},
-    progress::LaneProgress,
+    progress::{LaneProgress, LaneState},
     read::{Feeds, journal::Journal},
     run::{Run, RunOptions, Work},
 };
@@ -142,7 +142,7 @@ impl Supervisor {
                     }
                 }
             }
-            if self.all_have_opened() || regrouped_at.elapsed() >= OPENING_GRACE {
+            if self.all_have_subscribed() || regrouped_at.elapsed() >= OPENING_GRACE {
                 self.feeds.regroup().await;
                 regrouped_at = Instant::now();
             }
@@ -233,6 +233,11 @@ impl Supervisor {
 
     fn all_have_opened(&self) -> bool {
         self.lanes.values().all(|lane| lane.progress.durable().is_some())
+    }
+
+    /// A lane that has opened may still wait for the place in the log at which its snapshot begins.
+    fn all_have_subscribed(&self) -> bool {
+        self.all_have_opened() && self.lanes.values().all(|lane| lane.progress.figures().state() != LaneState::Starting)
     }
 
     async fn acknowledge(&mut self) {

@@ -28,6 +28,12 @@ pub(super) struct Header {
     /// The source's place after these changes.
     pub(super) resume_token: String,
     pub(super) made_at_ms: Option<i64>,
+    /// The offsets within the frame before which a transaction ends.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) transaction_ends: Vec<u64>,
+    /// Later frames have the rest of its last transaction.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(super) is_within_transaction: bool,
     /// Only the first frame of a segment has it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) manifest: Option<Manifest>,
@@ -41,6 +47,12 @@ pub(super) struct Manifest {
     pub(super) id: String,
     /// For each table, the offset from which all its changes have been written.
     pub(super) tables: BTreeMap<String, u64>,
+    /// What the source remembers of each table, as of the frame that has the manifest.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(super) notes: BTreeMap<String, String>,
+    /// For each table, an offset from which earlier frames have no step of it.
+    #[serde(default)]
+    pub(super) quiet_from: BTreeMap<String, u64>,
 }
 
 pub(super) struct Frame<'a> {

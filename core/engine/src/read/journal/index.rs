@@ -6,7 +6,7 @@ use anabranch_api::{Cursor, Error, Phase, Position, Result};
 use anabranch_storage::{Segment, SegmentStore};
 
 use super::{
-    frame::{self, Manifest},
+    frame::{self, Header, Manifest},
     steps::split,
 };
 
@@ -20,6 +20,7 @@ pub(super) struct Index {
     pub(super) manifest: Manifest,
     /// The source's place after the last frame.
     pub(super) resume_token: Option<String>,
+    pub(super) is_within_transaction: bool,
 }
 
 /// The last segment, as it was read.
@@ -42,15 +43,37 @@ impl Index {
         let (frames, torn) = frame::decode(&path, &bytes)?;
         // A crash can tear only the last frame, and never the first, with which the segment was created.
         let manifest = frames.first().and_then(|frame| frame.header.manifest.clone());
-        let (Some(manifest), Some(newest), false) = (manifest, frames.last(), frame::holds_a_frame(torn)) else {
+        let (Some(mut manifest), false) = (manifest, frame::holds_a_frame(torn)) else {
             return Err(damaged(&path, (bytes.len() - torn.len()) as u64));
         };
-        let end = newest.header.offsets.end;
-        let resume_token = Some(newest.header.resume_token.clone());
+        for table in manifest.tables.keys() {
+            manifest.quiet_from.entry(table.clone()).or_insert(last.first);
+        }
         let torn_bytes = torn.len() as u64;
         last.bytes -= torn_bytes;
-        bytes.truncate(last.bytes as usize);
-        Ok((Self { segments: segments.into(), end, manifest, resume_token }, Tail { intact: bytes, torn_bytes }))
+        let intact_bytes = last.bytes as usize;
+        let mut index = Self { segments: segments.into(), manifest, ..Self::default() };
+        frames.iter().for_each(|frame| index.pass(&frame.header));
+        bytes.truncate(intact_bytes);
+        Ok((index, Tail { intact: bytes, torn_bytes }))
+    }
+
+    /// Moves the end past a frame.
+    pub(super) fn pass(&mut self, frame: &Header) {
+        let ends = frame.steps.iter().skip(1).map(|next| next.offset).chain([frame.offsets.end]);
+        for (step, end) in frame.steps.iter().zip(ends) {
+            if let Some(quiet_from) = self.manifest.quiet_from.get_mut(&step.table) {
+                *quiet_from = end;
+            }
+        }
+        self.end = frame.offsets.end;
+        self.resume_token = Some(frame.resume_token.clone());
+        self.is_within_transaction = frame.is_within_transaction;
+    }
+
+    /// The offset from which the journal has no step of the table.
+    pub(super) fn quiet_from(&self, table: &str) -> u64 {
+        self.manifest.quiet_from.get(table).copied().unwrap_or(self.end)
     }
 
     /// The oldest offset that has not been deleted.

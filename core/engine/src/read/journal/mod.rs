@@ -12,28 +12,25 @@
 
 mod frame;
 mod index;
+mod lag;
+mod present;
 mod reader;
 mod retention;
 mod steps;
 mod writer;
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::{
-    Cursor, Error, Lag, Location, Log, Position, ReadRequest, Reader, RecordId, Result, SeekableLog, Source,
-    SourceCapabilities, TableSpec,
+    Cursor, Error, Lag, Location, Log, Position, ReadOnceLog, ReadRequest, Reader, RecordId, Result, SeekableLog,
+    Source, SourceCapabilities, StreamRequest, TableSpec,
 };
 use anabranch_storage::SegmentStore;
 use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    index::{Index, cursor_in},
-    reader::JournalReader,
-    steps::split,
-    writer::Writer,
-};
+use self::{index::Index, lag::Timelines, present::PresentEnd, reader::JournalReader, steps::split, writer::Writer};
 use crate::{
     job::{Job, JournalSettings},
     run::Run,
@@ -45,12 +42,18 @@ const MAX_SEGMENT_BYTES: u64 = 16 << 20;
 pub(crate) struct Journal {
     settings: JournalSettings,
     state: watch::Sender<State>,
+    present_end: PresentEnd,
+    timelines: Timelines,
 }
 
 struct State {
     /// While this process writes, it holds only what has been synced.
     index: Index,
     writer: WriterState,
+    /// The source has accepted the resume token in this run.
+    has_had_a_stream: bool,
+    /// The tables that the source has stopped in this run. They may never get a note.
+    stopped: BTreeSet<String>,
 }
 
 #[derive(Clone)]
@@ -59,6 +62,8 @@ enum WriterState {
     Elsewhere,
     Running,
     Retrying(Error),
+    /// A bounded stream has ended. The writer opens another if this is set to `Running`.
+    Idle,
     Ended(Result<()>),
 }
 
@@ -74,9 +79,31 @@ pub(crate) fn with_journal_in(job: Job, store: Arc<dyn SegmentStore>, limit_byte
     Job { source: Journal::new(settings.clone(), WriterState::Elsewhere), journal: Some(settings), ..job }
 }
 
+impl JournalSettings {
+    fn log(&self) -> Result<&dyn ReadOnceLog> {
+        self.source.capabilities().read_once_log.ok_or_else(|| Error::internal("the source has no log for the journal"))
+    }
+}
+
 impl Journal {
     fn new(settings: JournalSettings, writer: WriterState) -> Arc<Self> {
-        Arc::new(Self { settings, state: watch::Sender::new(State { index: Index::default(), writer }) })
+        let state = State { index: Index::default(), writer, has_had_a_stream: false, stopped: BTreeSet::new() };
+        let state = watch::Sender::new(state);
+        Arc::new(Self { settings, state, present_end: PresentEnd::default(), timelines: Timelines::default() })
+    }
+
+    /// Describes an endless stream of what comes after the journal's end.
+    fn request_for_rest(&self, tables: Vec<Arc<TableSpec>>) -> StreamRequest {
+        let index = &self.state.borrow().index;
+        StreamRequest {
+            after: index.resume_token.clone(),
+            notes: tables.iter().map(|table| index.manifest.notes.get(&table.name).cloned()).collect(),
+            tables,
+            is_bounded: false,
+            memory_bytes: self.settings.segment_bytes,
+            accepts_gap: false,
+            is_preview: false,
+        }
     }
 
     /// If the job has a journal, this makes its readers follow the writer that [`Self::write_during`] starts.
@@ -149,9 +176,7 @@ impl Source for Journal {
         if self.state.borrow().index.segments.is_empty() {
             self.refresh(&[]).await?;
         }
-        let index = &self.state.borrow().index;
-        let offset = cursor_in(position).map_or(index.since(&table.name), |cursor| cursor.offset);
-        Ok(Lag { records: Some(index.end.saturating_sub(offset)), ..Lag::default() })
+        lag::measure(self, &table.name, position).await
     }
 }
 
@@ -172,11 +197,23 @@ impl Log for Journal {
 impl SeekableLog for Journal {
     async fn seek(&self, table: &TableSpec, _: &Position, place: &str) -> Result<Position> {
         self.refresh(&[&table.name]).await?;
-        let index = &self.state.borrow().index;
-        match place {
-            "earliest" => Ok(index.position(index.earliest(&table.name))),
-            "latest" => Ok(index.position(index.end)),
-            _ => Err(Error::failed("a sink of this source can only be moved to `earliest` or `latest`")),
+        if place == "latest" {
+            present::wait_for(self, &table.name).await?;
         }
+        let index = &self.state.borrow().index;
+        let held = index.earliest(&table.name)..=index.end;
+        let offset = match place {
+            "earliest" => Some(*held.start()),
+            "latest" => Some(*held.end()),
+            number => number.parse().ok().filter(|offset| held.contains(offset)),
+        };
+        offset.map(|offset| index.position(offset)).ok_or_else(|| {
+            Error::failed(format!(
+                "a sink of this source can only be moved to `earliest`, `latest`, or an offset of the journal from {} \
+                 to {}",
+                held.start(),
+                held.end()
+            ))
+        })
     }
 }

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use anabranch_api::{Error, Event, Hazard, Position, ReadRequest, Reader, Result, Step, TableId};
+use anabranch_api::{Error, Event, Hazard, Position, ReadRequest, Reader, Result, Step, TableId, TableRead};
 use anabranch_storage::{Segment, SegmentStore};
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -17,8 +17,8 @@ use super::{Journal, State, WriterState, frame, index::damaged, steps::split};
 pub(super) struct JournalReader {
     store: Arc<dyn SegmentStore>,
     state: watch::Receiver<State>,
-    /// The tables to deliver, by their names.
-    tables: BTreeMap<String, TableId>,
+    /// The tables to deliver by their names, each with the offset from which it is wanted.
+    tables: BTreeMap<String, (TableId, u64)>,
     /// The next record to read.
     offset: u64,
     until: u64,
@@ -32,18 +32,17 @@ pub(super) struct JournalReader {
 impl JournalReader {
     pub(super) fn new(journal: &Journal, request: &ReadRequest) -> Self {
         let name = |table: TableId| &request.specs[table].name;
+        let start = |table: &TableRead| table.from.offset(&split()).unwrap_or(0);
         let offset = {
             let index = &journal.state.borrow().index;
-            let starts = request.tables.iter().map(|table| {
-                let start = table.from.offset(&split()).unwrap_or(0);
-                start.clamp(index.earliest(name(table.id)), index.end)
-            });
+            let starts =
+                request.tables.iter().map(|table| start(table).clamp(index.earliest(name(table.id)), index.end));
             starts.min().unwrap_or(index.end)
         };
         let mut reader = Self {
             store: journal.settings.store.clone(),
             state: journal.state.subscribe(),
-            tables: request.tables.iter().map(|table| (name(table.id).clone(), table.id)).collect(),
+            tables: request.tables.iter().map(|table| (name(table.id).clone(), (table.id, start(table)))).collect(),
             offset,
             until: request.until.as_ref().map_or(u64::MAX, |until| until.offset(&split()).unwrap_or(0)),
             read: None,
@@ -58,7 +57,7 @@ impl JournalReader {
     fn pass_over_deleted(&mut self) {
         let index = &self.state.borrow().index;
         self.offset = self.offset.max(index.first());
-        for (name, &table) in &self.tables {
+        for (name, &(table, _)) in &self.tables {
             let held = index.earliest(name)..=index.end;
             let check = TruncationCheck { id: index.manifest.id.clone(), since: index.since(name), held };
             self.ready.push_back(Event::of_hazard(table, split(), Arc::new(check)));
@@ -78,6 +77,7 @@ impl JournalReader {
         let intact_bytes = segment.bytes - torn.len() as u64;
         let mut reached = if start == 0 { segment.first } else { self.offset };
         let mut steps = BTreeMap::<TableId, Vec<Step>>::new();
+        let mut transaction_ends = Vec::new();
         let mut made_at_ms = None;
         for frame in frames {
             if frame.header.offsets.start != reached {
@@ -88,8 +88,10 @@ impl JournalReader {
                 continue;
             }
             made_at_ms = made_at_ms.or(frame.header.made_at_ms);
+            transaction_ends.extend(frame.header.transaction_ends);
+            transaction_ends.extend((!frame.header.is_within_transaction).then_some(reached));
             for step in frame.header.steps {
-                if let Some(&table) = self.tables.get(&step.table) {
+                if let Some(&(table, _)) = self.tables.get(&step.table).filter(|(_, start)| *start < reached) {
                     steps.entry(table).or_default().push(step.decode(frame.data)?);
                 }
             }
@@ -98,27 +100,29 @@ impl JournalReader {
             return Err(damaged(&path, intact_bytes));
         }
         self.read = Some(Segment { bytes: intact_bytes, ..segment });
-        self.deliver(steps, end.min(self.until), made_at_ms.and_then(|ms| Timestamp::from_millisecond(ms).ok()));
+        let made_at = made_at_ms.and_then(|ms| Timestamp::from_millisecond(ms).ok());
+        let end = end.min(self.until);
+        // Lanes commit between events. If one large transaction followed another, no event might end where one does.
+        let cut = transaction_ends.last().copied().filter(|&cut| self.offset < cut && cut < end);
+        let common = Event { made_at, transaction_ends: Some(transaction_ends.into()), ..Event::default() };
+        cut.into_iter().chain([end]).for_each(|end| self.deliver(&steps, end, &common));
         Ok(())
     }
 
     /// Moves on to `end`. A table without steps gets an event too, or its sinks would hold old segments back.
-    fn deliver(&mut self, mut steps: BTreeMap<TableId, Vec<Step>>, end: u64, made_at: Option<Timestamp>) {
+    fn deliver(&mut self, steps: &BTreeMap<TableId, Vec<Step>>, end: u64, common: &Event) {
         let index = &self.state.borrow().index;
-        for (name, &table) in self.tables.iter().filter(|(name, _)| index.since(name) <= end) {
+        for (name, &(table, _)) in self.tables.iter().filter(|(name, _)| index.since(name) <= end) {
             let start = self.offset.max(index.since(name));
-            let steps = steps.remove(&table).unwrap_or_default();
-            let steps = steps.iter().filter_map(|step| step.between(start, end)).collect();
-            let event = Event::new(table, split(), steps, index.cursor(end));
-            self.ready.push_back(Event { made_at, ..event });
+            let steps = steps.get(&table).into_iter().flatten().filter_map(|step| step.between(start, end)).collect();
+            self.ready.push_back(Event { table, split: split(), steps, end: index.cursor(end), ..common.clone() });
         }
         self.offset = end;
     }
 
     /// Tells the lanes that the writer has met an outage, or has got over one.
     fn report(&mut self, outage: Option<Error>) {
-        self.deliver(BTreeMap::new(), self.offset, None);
-        self.ready.iter_mut().for_each(|event| event.outage.clone_from(&outage));
+        self.deliver(&BTreeMap::new(), self.offset, &Event { outage: outage.clone(), ..Event::default() });
         self.outage = outage;
     }
 }
@@ -129,13 +133,13 @@ impl Reader for JournalReader {
         while self.ready.is_empty() && self.offset < self.until {
             // All from one state, or a writer's last frame could be missed when it ends.
             let (first, segment, writer) = {
-                let State { index, writer } = &*self.state.borrow_and_update();
+                let State { index, writer, .. } = &*self.state.borrow_and_update();
                 (index.first(), index.segment_at(self.offset), writer.clone())
             };
             match (segment, writer) {
                 _ if self.offset < first => self.pass_over_deleted(),
                 (Some((segment, end)), _) => self.read(segment, end).await?,
-                (None, WriterState::Elsewhere | WriterState::Ended(Ok(()))) => break,
+                (None, WriterState::Elsewhere | WriterState::Idle | WriterState::Ended(Ok(()))) => break,
                 (None, WriterState::Ended(Err(error))) => return Err(error),
                 (None, WriterState::Retrying(error)) if self.outage.as_ref() != Some(&error) => {
                     self.report(Some(error));

@@ -32,7 +32,7 @@ pub(super) struct StoredStep {
     /// The table's name, since its id may differ in the next run.
     pub(super) table: String,
     /// The offset of its first record.
-    offset: u64,
+    pub(super) offset: u64,
     change: Change,
 }
 
@@ -58,6 +58,10 @@ enum Change {
     },
     ColumnDropped {
         name: String,
+    },
+    Rewritten {
+        cause: String,
+        keeps_keys: bool,
     },
     Bad {
         cause: String,
@@ -93,6 +97,9 @@ impl Encoder {
             Step::Table { change: TableChange::Truncated, .. } => Change::Truncated,
             Step::Table { change: TableChange::ColumnRenamed { from, to }, .. } => Change::ColumnRenamed { from, to },
             Step::Table { change: TableChange::ColumnDropped { name }, .. } => Change::ColumnDropped { name },
+            Step::Table { change: TableChange::Rewritten { cause, keeps_keys }, .. } => {
+                Change::Rewritten { cause, keeps_keys }
+            }
             Step::Table { change, .. } => return Err(Error::internal(format!("a journal cannot store {change:?}"))),
             Step::Bad { cause, .. } => Change::Bad { cause },
             Step::Stop { error, .. } => {
@@ -188,6 +195,7 @@ impl StoredStep {
             Change::Truncated => of_table(TableChange::Truncated),
             Change::ColumnRenamed { from, to } => of_table(TableChange::ColumnRenamed { from, to }),
             Change::ColumnDropped { name } => of_table(TableChange::ColumnDropped { name }),
+            Change::Rewritten { cause, keeps_keys } => of_table(TableChange::Rewritten { cause, keeps_keys }),
             Change::Bad { cause } => Step::Bad { offset, cause },
             Change::Stop { message, hint } => Step::Stop { offset, error: blocked(message, hint) },
             Change::StopUnlessNew { message, hint } => Step::StopUnlessNew { offset, error: blocked(message, hint) },
@@ -262,7 +270,7 @@ mod tests {
 
     #[test]
     fn every_kind_of_step_reads_back_with_the_offsets_of_the_journal() {
-        let steps = |rows: [u64; 5], offsets: [u64; 7]| {
+        let steps = |rows: [u64; 5], offsets: [u64; 8]| {
             let batch = changes(&["id", "note"], &[1], rows);
             let definition = TableDefinition { schema: batch.rows.schema(), native: Arc::new(()) };
             let blocked = |offset| Error::blocked(RecordId { split: split(), offset }, "why");
@@ -278,10 +286,14 @@ mod tests {
                 Step::Bad { offset: offsets[4], cause: "cause".into() },
                 Step::Stop { offset: offsets[5], error: blocked(offsets[5]).with_hint("way out") },
                 Step::StopUnlessNew { offset: offsets[6], error: blocked(offsets[6]) },
+                Step::Table {
+                    offset: offsets[7],
+                    change: TableChange::Rewritten { cause: "cause".into(), keeps_keys: true },
+                },
             ]
         };
-        let read = stored_and_read(&TableSpec::new("t", &["id"]), steps([7, 900, 900, 900, 3], [0; 7]));
-        let expected = steps([100, 101, 101, 101, 102], [103, 104, 105, 106, 107, 108, 109]);
+        let read = stored_and_read(&TableSpec::new("t", &["id"]), steps([7, 900, 900, 900, 3], [0; 8]));
+        let expected = steps([100, 101, 101, 101, 102], [103, 104, 105, 106, 107, 108, 109, 110]);
         // The debug form of a buffer has its address.
         let text = |step: &Step| match step {
             Step::Rows(batch) => {

@@ -1,6 +1,6 @@
 //! Copies the source into the journal: reads, appends, syncs, and only then acknowledges.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anabranch_api::{Entry, EntryStream, Error, ErrorKind, ReadOnceLog, Result, Step, StreamRequest, TableSpec};
 use anabranch_storage::Segment;
@@ -44,11 +44,12 @@ enum Finish {
 
 impl Writer {
     pub(super) async fn run(self) -> Result<()> {
-        let log = self.journal.settings.source.capabilities().read_once_log;
-        let log = log.ok_or_else(|| Error::internal("the source has no log for the journal"))?;
+        let log = self.journal.settings.log()?;
         let mut retry = Retry::new(self.run.options.once);
+        let mut accepts_gap = !self.run.options.resync.is_empty();
         loop {
-            let error = match self.follow(log, &mut retry).await {
+            let error = match self.follow(log, &mut retry, &mut accepts_gap).await {
+                Ok(Finish::Done) if self.run.options.once && self.is_asked_for_more().await => continue,
                 Ok(Finish::Done) => return Ok(()),
                 Ok(Finish::NewTables) => continue,
                 Err(error) => error,
@@ -62,27 +63,40 @@ impl Writer {
         }
     }
 
+    /// Waits after a bounded stream until a lane needs later changes. Returns false if the job stops first.
+    async fn is_asked_for_more(&self) -> bool {
+        if self.stop.is_cancelled() {
+            return false;
+        }
+        self.journal.state.send_modify(|state| state.writer = WriterState::Idle);
+        let mut states = self.journal.state.subscribe();
+        let asked = async { states.wait_for(|state| !matches!(state.writer, WriterState::Idle)).await.is_ok() };
+        self.stop.run_until_cancelled(asked).await.unwrap_or(false)
+    }
+
     /// The life of one stream. It starts from the files, since a write that failed may have taken effect.
-    async fn follow(&self, log: &dyn ReadOnceLog, retry: &mut Retry) -> Result<Finish> {
+    ///
+    /// `accepts_gap` ends once a stream is open, since the user has agreed to no gap that comes later.
+    async fn follow(&self, log: &dyn ReadOnceLog, retry: &mut Retry, accepts_gap: &mut bool) -> Result<Finish> {
         let torn_bytes = self.recover().await?;
         let tables = self.run.tables();
         let specs = Vec::from_iter(tables.iter().map(|table| table.spec.clone()));
         let request = StreamRequest {
-            after: self.journal.state.borrow().index.resume_token.clone(),
-            tables: specs.clone(),
             is_bounded: self.run.options.once,
-            memory_bytes: self.journal.settings.segment_bytes,
-            notes: vec![None; specs.len()],
-            accepts_gap: !self.run.options.resync.is_empty(),
-            is_preview: false,
+            accepts_gap: *accepts_gap,
+            ..self.journal.request_for_rest(specs.clone())
         };
         let Some(stream) = self.stop.run_until_cancelled(log.open(request)).await.transpose()? else {
             return Ok(Finish::Done);
         };
+        *accepts_gap = false;
         let token = stream.resume_token();
         self.begin(&specs, &token, torn_bytes).await?;
         self.acknowledge(log, &token).await?;
-        self.journal.state.send_modify(|state| state.writer = WriterState::Running);
+        self.journal.state.send_modify(|state| {
+            state.writer = WriterState::Running;
+            state.has_had_a_stream = true;
+        });
 
         // The read goes on during a sync. What it has read before a failure is still written.
         let (sender, mut receiver) = mpsc::unbounded_channel();
@@ -125,19 +139,23 @@ impl Writer {
 
     /// Starts a segment if the tables have changed or the last one is torn, and stores where the stream began.
     async fn begin(&self, tables: &[Arc<TableSpec>], token: &str, torn_bytes: u64) -> Result<()> {
-        let (manifest, end) = {
+        let (manifest, end, is_within_transaction) = {
             let index = &self.journal.state.borrow().index;
+            let names = || tables.iter().map(|table| &table.name);
+            let note = |name: &String| Some((name.clone(), index.manifest.notes.get(name)?.clone()));
             let manifest = Manifest {
                 id: match index.segments.is_empty() {
                     true => format!("{:016x}", fastrand::u64(..)),
                     false => index.manifest.id.clone(),
                 },
-                tables: tables.iter().map(|table| (table.name.clone(), index.since(&table.name))).collect(),
+                tables: names().map(|name| (name.clone(), index.since(name))).collect(),
+                notes: names().filter_map(note).collect(),
+                quiet_from: names().map(|name| (name.clone(), index.quiet_from(name))).collect(),
             };
             if manifest == index.manifest && torn_bytes == 0 && index.resume_token.as_deref() == Some(token) {
                 return Ok(());
             }
-            (manifest, index.end)
+            (manifest, index.end, index.is_within_transaction)
         };
         // If it was a failing disk that spoiled the last frame, a sink may have read it. Its offsets, which are fewer
         // than its bytes, are not used again, or that sink would pass over other records.
@@ -146,6 +164,8 @@ impl Writer {
             offsets: end..end + 1 + torn_bytes,
             resume_token: token.to_owned(),
             made_at_ms: None,
+            transaction_ends: Vec::new(),
+            is_within_transaction,
             manifest: Some(manifest),
             steps: Vec::new(),
         };
@@ -186,56 +206,89 @@ impl Writer {
 
     /// Returns the token that may now be acknowledged.
     async fn write_entries(&self, tables: &[Arc<JobTable>], entries: Vec<Waiting>) -> Result<String> {
-        let (first, manifest) = {
+        let (first, mut is_within_transaction) = {
             let index = &self.journal.state.borrow().index;
-            let has_room = |last: &Segment| {
-                self.journal.settings.store.can_append() && last.bytes < self.journal.settings.segment_bytes as u64
-            };
-            (index.end, (!index.segments.back().is_some_and(has_room)).then(|| index.manifest.clone()))
+            (index.end, index.is_within_transaction)
         };
+        let table = |id: usize| tables.get(id).ok_or_else(|| Error::internal("the source sent an unknown table"));
         let made_at = entries.iter().find_map(|(entry, ..)| entry.made_at);
         let mut encoder = Encoder { next_offset: first, ..Encoder::default() };
+        let mut transaction_ends = Vec::new();
+        let mut notes = BTreeMap::new();
+        let mut stopped = Vec::new();
         let mut last_token = String::new();
         for (entry, token, _room) in entries {
-            for (table, step) in entry.steps {
-                let table = tables.get(table).ok_or_else(|| Error::internal("the source sent an unknown table"))?;
-                encoder.push(table, step)?;
+            let start = encoder.next_offset;
+            for (id, step) in entry.steps {
+                if let Step::Stop { .. } = step {
+                    stopped.push(table(id)?.spec.name.clone());
+                }
+                encoder.push(table(id)?, step)?;
             }
+            for (id, note) in entry.notes {
+                notes.insert(table(id)?.spec.name.clone(), note);
+            }
+            if !entry.is_within_transaction && (is_within_transaction || encoder.next_offset > start) {
+                // An end that comes without steps takes an offset, or no event would bring it to the lanes.
+                encoder.next_offset = encoder.next_offset.max(start + 1);
+                transaction_ends.push(encoder.next_offset);
+            }
+            is_within_transaction = entry.is_within_transaction;
             last_token = token;
         }
+        transaction_ends.pop_if(|_| !is_within_transaction);
         let header = Header {
             version: FORMAT.version,
             // A frame that only moves the token takes an offset too, since a segment may be named after it.
             offsets: first..encoder.next_offset.max(first + 1),
             resume_token: last_token.clone(),
             made_at_ms: made_at.map(|time| time.as_millisecond()),
-            manifest,
+            transaction_ends,
+            is_within_transaction,
+            manifest: self.next_manifest(notes),
             steps: encoder.steps,
         };
         self.write(Frame { header, data: &encoder.data }).await?;
+        if !stopped.is_empty() {
+            self.journal.state.send_modify(|state| state.stopped.extend(stopped));
+        }
         Ok(last_token)
+    }
+
+    /// Returns a manifest if the next frame must start a segment: the last one is full, or one of `notes` is new.
+    fn next_manifest(&self, notes: BTreeMap<String, String>) -> Option<Manifest> {
+        let settings = &self.journal.settings;
+        let index = &self.journal.state.borrow().index;
+        let has_room = |last: &Segment| settings.store.can_append() && last.bytes < settings.segment_bytes as u64;
+        let are_known = notes.iter().all(|(table, note)| index.manifest.notes.get(table) == Some(note));
+        if are_known && index.segments.back().is_some_and(has_room) {
+            return None;
+        }
+        let mut manifest = index.manifest.clone();
+        manifest.notes.extend(notes);
+        Some(manifest)
     }
 
     /// Makes a frame durable, and then shows it to readers. A frame with a manifest starts a segment.
     async fn write(&self, frame: Frame<'_>) -> Result<()> {
         let bytes = frame.encode()?;
         let length = bytes.len() as u64;
-        let Header { offsets, resume_token, manifest, .. } = frame.header;
+        let mut header = frame.header;
+        let manifest = header.manifest.take();
         let last = self.journal.state.borrow().index.segments.back().copied();
         match last.filter(|_| manifest.is_none()) {
             Some(last) => self.journal.settings.store.append(last, bytes).await?,
-            None => self.journal.settings.store.create(offsets.start, bytes).await?,
+            None => self.journal.settings.store.create(header.offsets.start, bytes).await?,
         }
         self.journal.state.send_modify(|state| {
             let index = &mut state.index;
             if let Some(manifest) = manifest {
                 index.manifest = manifest;
-                index.segments.push_back(Segment { first: offsets.start, bytes: length });
+                index.segments.push_back(Segment { first: header.offsets.start, bytes: length });
             } else if let Some(last) = index.segments.back_mut() {
                 last.bytes += length;
             }
-            index.end = offsets.end;
-            index.resume_token = Some(resume_token);
+            index.pass(&header);
         });
         Ok(())
     }
@@ -251,5 +304,6 @@ fn size_of_entry(entry: &Entry) -> usize {
         Step::Rows(batch) => batch.size_bytes(),
         _ => OVERHEAD_BYTES,
     };
-    OVERHEAD_BYTES + entry.steps.iter().map(of_step).sum::<usize>()
+    let note_bytes: usize = entry.notes.iter().map(|(_, note)| note.len()).sum();
+    OVERHEAD_BYTES + note_bytes + entry.steps.iter().map(of_step).sum::<usize>()
 }
