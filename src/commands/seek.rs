@@ -15,7 +15,7 @@ pub(super) struct Args {
     selection: Selection,
 
     /// earliest; for Kafka also latest, group-offsets, a time such as 2026-03-01T06:00:00Z, or offsets such as
-    /// 'partition:0,offset:42;partition:1,offset:300'
+    /// 'partition:0,offset:42;partition:1,offset:300'; for a database also latest, or an offset of the journal
     #[arg(long, value_name = "PLACE")]
     to: String,
 

@@ -18,6 +18,10 @@ impl Facts {
     pub const CHANGED_AT: &str = "changed-at";
     /// True for an insert and false for an update. It is null where the source does not tell.
     pub const IS_INSERT: &str = "is-insert";
+    /// True for an update that leaves values out, and whose row a later change may have removed before a snapshot read
+    /// it. Only the engine gives it. A writer that [keeps values](crate::Lookup::can_keep) and then finds no row must
+    /// pass over such an update.
+    pub const MAY_LACK_ROW: &str = "may-lack-row";
     /// True for a delete that may only repeat an earlier one, as Debezium's tombstones do.
     pub const MAY_REPEAT: &str = "may-repeat";
     /// The text by which a [`RowLookup`](crate::RowLookup) finds the row. A source that has one gives it with each change of

@@ -6,7 +6,9 @@ use std::{
     time::Duration,
 };
 
-use anabranch_api::{ChangeBatch, Error, Op, Position, ReadRequest, Result, SourceKind, TableRead, TableSpec, Volumes};
+use anabranch_api::{
+    ChangeBatch, Error, Op, Position, ReadRequest, Result, SourceKind, TableId, TableRead, TableSpec, Volumes,
+};
 use anabranch_engine::Job;
 use arrow_array::Array;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
@@ -14,18 +16,32 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 const MAX_ROWS: u64 = 200_000;
 const MAX_READ_TIME: Duration = Duration::from_secs(15);
+const MIN_READ_TIME: Duration = Duration::from_secs(2);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(60);
 /// A column with more values than this makes no sense as a partition.
 const MAX_DISTINCT_VALUES: usize = 5_000;
 
 /// A table that the sample holds no row of is left out.
 pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<String, Volumes>> {
+    let ids = Vec::from_iter((0..job.tables.len()).filter(|&id| tables.contains(&job.tables[id].spec.name)));
+    if job.journal.is_none() || job.source.capabilities().snapshot.is_none() {
+        return measure_together(job, &ids, MAX_READ_TIME).await;
+    }
+    // A database's tables are read one after another, so the share that one read has done says nothing about each.
+    let read_time = (MAX_READ_TIME / ids.len().max(1) as u32).max(MIN_READ_TIME);
+    let mut volumes = HashMap::new();
+    for &id in &ids {
+        volumes.extend(measure_together(job, &[id], read_time).await?);
+    }
+    Ok(volumes)
+}
+
+async fn measure_together(job: &Job, ids: &[TableId], read_time: Duration) -> Result<HashMap<String, Volumes>> {
     let no_answer =
         |_| Error::unavailable(format!("the source gave no answer in {} seconds", CONNECT_TIMEOUT.as_secs()));
     let end = timeout(CONNECT_TIMEOUT, job.source.end()).await.map_err(no_answer)??;
-    let ids = (0..job.tables.len()).filter(|&id| tables.contains(&job.tables[id].spec.name));
     let request = ReadRequest {
-        tables: ids.map(|id| TableRead::new(id, Position::default())).collect(),
+        tables: ids.iter().map(|&id| TableRead::new(id, Position::default())).collect(),
         specs: job.specs(),
         until: Some(end),
         memory_bytes: job.memory_limit_bytes / 4,
@@ -34,7 +50,7 @@ pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<Stri
     let mut reader =
         timeout(CONNECT_TIMEOUT, anabranch_engine::open_read(&job.source, request)).await.map_err(no_answer)??;
 
-    let deadline = Instant::now() + MAX_READ_TIME;
+    let deadline = Instant::now() + read_time;
     let mut tallies = BTreeMap::<_, Tally>::new();
     let mut rows = 0;
     let mut fraction = None;
@@ -54,7 +70,9 @@ pub(super) async fn measure(job: &Job, tables: &[String]) -> Result<HashMap<Stri
         Some(fraction) => tracing::info!("sampled {rows} records, {:.1}% of the source", fraction * 100.0),
         None => tracing::info!("sampled {rows} records"),
     }
-    let is_stream = job.source.capabilities().kind == SourceKind::ChangeStream;
+    // A snapshot does not show how often rows are updated.
+    let source = job.source.capabilities();
+    let is_stream = source.kind == SourceKind::ChangeStream && source.snapshot.is_none();
     let tallies = tallies.into_iter().filter(|(_, tally)| tally.rows > 0);
     Ok(tallies.map(|(id, tally)| (job.tables[id].spec.name.clone(), tally.volumes(fraction, is_stream))).collect())
 }

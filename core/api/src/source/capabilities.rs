@@ -124,7 +124,7 @@ pub trait SchemaRegistry: Send + Sync {
     async fn probe(&self) -> Result<()>;
 }
 
-/// A source with a snapshot, whose log [leaves values out](crate::Unchanged).
+/// A source with a snapshot, whose [read-once log](super::ReadOnceLog) [leaves values out](crate::Unchanged).
 ///
 /// A change of key takes those values from the row under the former key. A snapshot that was read meanwhile may lack
 /// that row, or have another one there. So until a sink is past its snapshot, it gets such rows from the source.

@@ -57,7 +57,7 @@ pub trait ReadOnceLog: Send + Sync {
 pub struct StreamRequest {
     /// The last token in the journal. Without one, the source chooses where to start.
     pub after: Option<String>,
-    /// All of the job's tables, by [`TableId`]. When the job finds more, it opens a new stream.
+    /// All of the job's tables, by [`TableId`]. When the job finds more, it opens a new stream. A preview has only one.
     pub tables: Vec<Arc<TableSpec>>,
     /// The stream is to end at the log's present end, as for `run --once`. Otherwise it waits for new changes.
     pub is_bounded: bool,

@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::{
-    ChangeBatch, Error, RecordId, Result,
+    ChangeBatch, Completeness, Error, RecordId, Result,
     dead_letters::{DeadLetter, DeadLetterStore, REPLAYED, append_all, never_written},
 };
 use futures::FutureExt;
 
 use super::{scan::rows_to_replay, writer::CommandWriter};
 use crate::{Job, LaneId, read::phases::seek_in, retry::Retry, run::check_origin};
+
+const FROM_SNAPSHOT: &str = "; `verify --repair` writes the present row, and `dead-letters discard` then clears this";
 
 #[derive(Debug, Default)]
 pub struct Replayed {
@@ -45,10 +47,16 @@ pub async fn replay(
     // Nor must it replace a position that a backup could still make whole.
     position.notes.loss.as_deref().cloned().map_or(Ok(()), Err)?;
     check_origin(position, &job.source.end().await?)?;
+    let has_snapshot = job.source.capabilities().snapshot.is_some();
+    if has_snapshot && position.completeness() != Completeness::Whole {
+        return Err(Error::failed("the table is not whole yet, so its rows may be newer than its position")
+            .with_hint("let the job catch up first, as with `anabranch run CONFIG --once`"));
+    }
     let earliest = seek_in(&*job.source, spec, position, "earliest").await?;
     let mut left = BTreeMap::new();
     records.retain(|record| {
         let reason = match Some(record.offset) {
+            _ if has_snapshot && earliest.offset(&record.split).is_none() => "it is a row of a snapshot",
             offset if offset >= position.offset(&record.split) => {
                 "the sink's position is before it, so the job will meet it again"
             }
@@ -62,6 +70,9 @@ pub async fn replay(
     });
     let never_written = never_written(store, &job.sinks[lane.sink], &spec.name).await?;
     let held = rows_to_replay(job, lane, &opened, &earliest, &records, &never_written, &mut left).await?;
+    if has_snapshot {
+        left.values_mut().for_each(|reason| reason.push_str(FROM_SNAPSHOT));
+    }
     let mut retry = Retry::new(true);
     while let Err(error) = write(opened, &held, &mut left).await {
         match error.record() {

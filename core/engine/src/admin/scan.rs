@@ -98,6 +98,9 @@ impl Scan<'_> {
                     record => self.meet_unreadable(&record, &cause, |_| true),
                 },
                 Step::Table { change: TableChange::Truncated, .. } => self.held.fill(None),
+                Step::Table { change: TableChange::Rewritten { cause, .. }, .. } => {
+                    self.leave(0..self.held.len(), |_| true, &format!("the table's rows have changed since: {cause}"));
+                }
                 Step::Table { .. } | Step::Stop { .. } | Step::StopUnlessNew { .. } => {}
             }
         }

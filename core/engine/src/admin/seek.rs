@@ -1,6 +1,6 @@
 //! Moves a position on purpose.
 
-use anabranch_api::{Error, Position, Result};
+use anabranch_api::{Error, Notes, Phase, Position, Result};
 
 use super::writer::CommandWriter;
 use crate::{
@@ -18,6 +18,13 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
     let table = &job.tables[lane.table].spec;
     let origin = job.source.end().await?.origin;
     let resolve = async |old: &Position| {
+        let has_snapshot = job.source.capabilities().snapshot.is_some();
+        if has_snapshot && old.phase != Phase::Log {
+            return Err(Error::failed(
+                "the table's snapshot has not finished, so it has no place in the log to move from",
+            )
+            .with_hint("let the job finish it, or begin it again with `run --resync`"));
+        }
         // Offsets of another cluster must not be carried over for the partitions that `place` leaves out.
         let is_foreign = old.origin.is_some() && origin.is_some() && old.origin != origin;
         let kept = if is_foreign { &Position::default() } else { old };
@@ -26,6 +33,11 @@ pub async fn seek(job: &Job, lane: LaneId, place: &str, dry_run: bool) -> Result
         let others = kept.cursors.clone().into_iter().filter(|_| !moved.is_empty()).collect::<Vec<_>>();
         let mut new = Position { began, ..Position::new(origin.clone(), others.into_iter().chain(moved)) };
         new.mark_choice(kept);
+        // Going back puts older changes over newer rows, as the log's first part does after a snapshot.
+        let goes_back = new.cursors.iter().any(|(split, cursor)| Some(cursor.offset) < old.offset(split));
+        if has_snapshot && job.journal.is_some() {
+            new.notes.whole_at = (goes_back || old.notes.whole_at.is_some()).then_some(Notes::NOT_FOUND_YET);
+        }
         Ok::<_, Error>(new)
     };
     if dry_run {

@@ -25,8 +25,8 @@ use std::{
 };
 
 use anabranch_api::{
-    Buffered, ChangeBatch, DeletedRows, Durable, Error, Location, Lookup, Op, OpenContext, Opened, Position, RecordId,
-    Result, RowValues, Shape, Sink, Split, TableChange, Writer, json_rows, names,
+    Buffered, ChangeBatch, DeletedRows, Durable, Error, Facts, Location, Lookup, Op, OpenContext, Opened, Position,
+    RecordId, Result, RowValues, Shape, Sink, Split, TableChange, Writer, json_rows, names,
 };
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
@@ -181,7 +181,7 @@ impl Completer {
             && updates_to_fill.is_empty()
             && !(0..batch.len()).any(|row| needs_former_row(batch, row))
         {
-            return self.write_without_former_keys(batch.clone()).await;
+            return self.pass_on(batch.clone(), |_| false).await;
         }
         // In a table without a key, no stored row can be told to be the earlier version.
         if self.key.is_empty()
@@ -191,7 +191,8 @@ impl Completer {
         }
         let keys = json_rows::keys(&batch.rows, &self.key)?;
         let resolution = self.resolve(batch, &keys, &updates_to_fill).await?;
-        if let Some((row, column)) = resolution.first_unknown {
+        let is_refused = |(row, _): &(&usize, &usize)| !batch.facts.holds(Facts::MAY_LACK_ROW, **row);
+        if let Some((&row, &column)) = resolution.unknown.iter().find(is_refused) {
             return Err(batch.refuse_unchanged(row, column));
         }
         let filled = fill::fill(batch, &resolution.fills)?;
@@ -201,7 +202,7 @@ impl Completer {
         let mut files = self.store_copies(resolution.new_copies).await?;
         let written = async {
             self.store_deferred_copies(batch, &keys, &resolution.deferred_copies, &mut files).await?;
-            self.write_without_former_keys(filled).await
+            self.pass_on(filled, |row| resolution.unknown.contains_key(&row)).await
         };
         if let Err(error) = written.await {
             // After a refusal nothing of the batch has happened, so no half of a change of key may count.
@@ -335,11 +336,16 @@ impl Completer {
         table_scan::find(table, &self.key, &wanted, columns).await
     }
 
-    async fn write_without_former_keys(&mut self, batch: ChangeBatch) -> Result<()> {
-        if !batch.ops.contains(&Op::FormerKey) {
+    /// Gives the writer the batch without its former keys, and without the updates that have no row.
+    async fn pass_on(&mut self, batch: ChangeBatch, lacks_row: impl Fn(usize) -> bool) -> Result<()> {
+        let is_kept = |row: usize| batch.ops[row] != Op::FormerKey && !lacks_row(row);
+        if (0..batch.len()).all(is_kept) {
             return self.writer.write(batch).await;
         }
-        let stays: Vec<_> = batch.ops.iter().map(|&op| op != Op::FormerKey).collect();
+        let stays: Vec<_> = (0..batch.len()).map(is_kept).collect();
+        if !stays.contains(&true) {
+            return Ok(());
+        }
         self.writer.write(batch.filter(&stays)?).await.map_err(|error| {
             let original_row = error.row().and_then(|refused| (0..batch.len()).filter(|&row| stays[row]).nth(refused));
             match original_row {

@@ -1,6 +1,6 @@
 //! Follows a batch row by row, to find each value that it leaves out and each row that must be copied.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anabranch_api::{ChangeBatch, Op, Result, RowValues};
 use arrow_array::ArrayRef;
@@ -71,8 +71,8 @@ pub(super) struct Resolution<'a> {
     /// The copies of rows that the batch only deletes. It needs none of their values, so those can be read in parts.
     pub(super) deferred_copies: Vec<DeferredCopy>,
     pub(super) partly_updated: HashSet<&'a str>,
-    /// The row and the column of the first value that was not found.
-    pub(super) first_unknown: Option<(usize, usize)>,
+    /// The rows with a value that was not found, each with the first such column.
+    pub(super) unknown: BTreeMap<usize, usize>,
     /// What was looked for in [`Resolver::stored`].
     pub(super) wanted_rows: BTreeSet<usize>,
     pub(super) wanted_columns: BTreeSet<String>,
@@ -244,7 +244,7 @@ impl<'a> Pass<'a, '_> {
     fn fill(&mut self, row: usize, column: usize, value: Option<ArrayRef>) {
         match value {
             Some(value) => drop(self.result.fills.entry(column).or_default().insert(row, value)),
-            None => drop(self.result.first_unknown.get_or_insert((row, column))),
+            None => drop(self.result.unknown.entry(row).or_insert(column)),
         }
     }
 

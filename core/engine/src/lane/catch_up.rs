@@ -5,7 +5,7 @@
 
 use anabranch_api::{Notes, Phase, Position, Result};
 
-use super::{command::Commands, context::Lane, output::Output};
+use super::{command::Commands, context::Lane, output::Output, overlap::Overlap};
 use crate::{
     progress::Side,
     read::phases::{reads_snapshot, seek_in},
@@ -33,6 +33,7 @@ pub(super) fn end_snapshot(output: &mut Output<'_>) -> bool {
     let has_log = output.position.end_snapshot();
     if has_log && output.lane.run.job.journal.is_some() {
         output.position.notes.whole_at = Some(Notes::NOT_FOUND_YET);
+        output.overlap = Overlap::at(&output.position);
     }
     has_log
 }
@@ -42,7 +43,9 @@ pub(super) async fn review(output: &mut Output<'_>, commands: &mut Commands) -> 
     if output.position.notes.whole_at == Some(Notes::NOT_FOUND_YET)
         && let Some(latest) = find_latest(output.lane, &output.position, commands).await?
     {
-        output.position.notes.whole_at = Some(offset_in_journal(&latest));
+        let whole_at = offset_in_journal(&latest);
+        output.position.notes.whole_at = Some(whole_at);
+        output.overlap.end_at(whole_at);
     }
     let offset = offset_in_journal(&output.position);
     if output.position.notes.whole_at.take_if(|whole_at| *whole_at <= offset).is_some() {
@@ -57,15 +60,23 @@ fn offset_in_journal(position: &Position) -> u64 {
     position.cursors.values().next().map_or(0, |cursor| cursor.offset)
 }
 
-/// Waits out the source's outages, so that they cost the lane no writer. Returns `None` if it is told to stop.
 async fn find_latest(lane: &Lane, position: &Position, commands: &mut Commands) -> Result<Option<Position>> {
-    let search = async {
+    ask_source(lane, commands, || seek_in(&*lane.run.job.source, &lane.table.spec, position, "latest")).await
+}
+
+/// Waits out the source's outages, so that they cost the lane no writer. Returns `None` if it is told to stop.
+pub(super) async fn ask_source<T, Answer: Future<Output = Result<T>>>(
+    lane: &Lane,
+    commands: &mut Commands,
+    ask: impl Fn() -> Answer,
+) -> Result<Option<T>> {
+    let attempts = async {
         let mut retry = Retry::new(lane.run.options.once);
         loop {
-            match seek_in(&*lane.run.job.source, &lane.table.spec, position, "latest").await {
-                Ok(latest) => {
+            match ask().await {
+                Ok(answer) => {
                     lane.progress.record_recovery(Side::Source);
-                    return Ok(latest);
+                    return Ok(answer);
                 }
                 Err(error) => {
                     lane.progress.record_outage(Side::Source, &error);
@@ -74,5 +85,5 @@ async fn find_latest(lane: &Lane, position: &Position, commands: &mut Commands) 
             }
         }
     };
-    commands.unless_stopped(search).await.transpose()
+    commands.unless_stopped(attempts).await.transpose()
 }

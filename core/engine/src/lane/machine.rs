@@ -129,6 +129,7 @@ impl<'a> Machine<'a> {
                     {
                         tracing::warn!("{}; taking a new snapshot", cause.message());
                         self.commands.must_resync = true;
+                        self.refusals = Refusals::default();
                         State::Opening
                     }
                     Finish::Source(End::FellBehind(error) | End::Failed(error)) => State::Failed(Side::Source, error),

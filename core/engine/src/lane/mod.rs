@@ -12,6 +12,7 @@ mod look_ahead;
 mod machine;
 mod open;
 mod output;
+mod overlap;
 mod pipeline;
 mod rate_limit;
 mod refusals;

@@ -6,7 +6,9 @@ use anabranch_api::{
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::{command::Commands, context::Lane, dead_letters::DeadLetterBuffer, transactions::Transactions};
+use super::{
+    command::Commands, context::Lane, dead_letters::DeadLetterBuffer, overlap::Overlap, transactions::Transactions,
+};
 use crate::{
     WriteAs, complete,
     memory::BufferShare,
@@ -43,6 +45,7 @@ pub(super) struct Output<'a> {
     pub(super) exclusions: ExclusionWatch,
     pub(super) policy: CommitPolicy,
     pub(super) transactions: Transactions,
+    pub(super) overlap: Overlap,
     /// When something first happened that the last commit does not hold.
     changed_at: Option<Instant>,
     /// The next commit is due as soon as there is anything to commit.
@@ -65,6 +68,7 @@ impl<'a> Output<'a> {
             cache_bytes: None,
             dead_letters: DeadLetterBuffer::new(lane, position.notes.dead_letters),
             exclusions: ExclusionWatch::new(&lane.target().table, &position, opened.schema.as_ref(), is_one_sequence),
+            overlap: Overlap::at(&position),
             position,
             policy: lane.target().commit_policy(),
             transactions: Transactions::default(),

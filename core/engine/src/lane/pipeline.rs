@@ -1,6 +1,6 @@
 //! Takes one event through a lane's stages: order, shape, rate limit and write.
 
-use std::ops::Range;
+use std::{collections::VecDeque, ops::Range};
 
 use anabranch_api::{
     ChangeBatch, Error, ErrorKind, Event, MergeRule, Opened, Original, Originals, RecordId, Result, Split, Step,
@@ -82,8 +82,8 @@ impl<'a> Pipeline<'a> {
         let refused = refused.map(|(offset, error)| (offset, Finish::Blocked(error)));
         let stop = refused.into_iter().chain(self.cut_at_rewrite(&event.split, &mut steps));
         let stop = stop.min_by_key(|(offset, _)| *offset);
-        let steps = self.shape(&event.split, steps, stop.as_ref().map(|(offset, _)| *offset))?;
-        match self.write_steps(&event, steps, refusals, commands).await?.or(stop) {
+        let until = stop.as_ref().map(|(offset, _)| *offset);
+        match self.write_parts(&event, steps.into(), until, refusals, commands).await?.or(stop) {
             Some((offset, finish)) => {
                 self.count_good_until(offset);
                 self.output.advance_to_before(&RecordId { split: event.split.clone(), offset }).await?;
@@ -104,6 +104,41 @@ impl<'a> Pipeline<'a> {
         })?;
         steps.truncate(index);
         Some((offset, finish))
+    }
+
+    /// Writes the steps before the offset `until`, with the source's present rows where the overlap needs them.
+    async fn write_parts(
+        &mut self,
+        event: &Event,
+        mut steps: VecDeque<Step>,
+        until: Option<u64>,
+        refusals: &Refusals,
+        commands: &mut Commands,
+    ) -> Result<Option<(u64, Finish)>> {
+        let lane = self.lane;
+        let table = &*lane.table.spec;
+        while let Some(part) =
+            self.output.overlap.next_part(&mut steps, table, &mut self.output.position.notes.whole_at)
+        {
+            let mut found = Vec::new();
+            if let Some(start) = part.start_of_lookup().filter(|&start| until.is_none_or(|until| start < until))
+                && let Some(source) = lane.run.job.source.capabilities().row_lookup
+            {
+                found = match catch_up::ask_source(lane, commands, || part.look_up(source, table)).await {
+                    Ok(Some(found)) => found,
+                    Ok(None) => return Ok(Some((start, Finish::Stopped))),
+                    Err(error) => return Ok(Some((start, Finish::Source(End::Failed(error))))),
+                };
+            }
+            let shaped = self.shape(&event.split, part.into_steps(found), until)?;
+            if let Some(stop) = self.write_steps(event, shaped, refusals, commands).await? {
+                return Ok(Some(stop));
+            }
+            if !steps.is_empty() {
+                self.output.spill_if_needed().await?;
+            }
+        }
+        Ok(None)
     }
 
     /// Writes shaped steps of `event`. If the writer must close before one of their records, returns where and why.

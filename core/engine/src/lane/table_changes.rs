@@ -12,7 +12,7 @@ use crate::{
     job::OnDrop,
     keys,
     read::{End, order::Marked},
-    shape::ColumnNames,
+    shape::{ColumnNames, transform::facts},
 };
 
 pub(super) async fn apply(output: &mut Output<'_>, at: &RecordId, change: TableChange) -> Result<()> {
@@ -88,7 +88,7 @@ pub(super) async fn follow_drops(output: &mut Output<'_>, batch: &ChangeBatch, n
         return Ok(());
     }
     let schema = batch.rows.schema_ref();
-    if !types::is_stated(schema) || !batch.ops.contains(&Op::Upsert) {
+    if !types::is_stated(schema) || !batch.ops.contains(&Op::Upsert) || batch.facts.holds(facts::IS_PRESENT, 0) {
         return Ok(());
     }
     // Splits that follow one another count as one, so the last split's columns pass on to the next.

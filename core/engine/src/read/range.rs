@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use anabranch_api::{MergeRule, Position, ReadRequest, RecordId, Result, Split, Step, TableRead};
+use anabranch_api::{MergeRule, Position, ReadRequest, Reader, RecordId, Result, Split, Step, TableRead};
 use arrow_schema::SchemaRef;
 
 use super::{
@@ -21,7 +21,8 @@ pub(crate) struct RangeReader<'a> {
     exclusions: ExclusionWatch,
     transformer: Transformer,
     names: ColumnNames,
-    is_snapshot: bool,
+    /// The read's offsets do not say which records are wanted. Those of a snapshot's rows never do.
+    takes_all: bool,
     reached: Position,
     until: Position,
     ready: VecDeque<(Split, Step)>,
@@ -41,31 +42,47 @@ impl<'a> RangeReader<'a> {
         until: &Position,
         schema: Option<&SchemaRef>,
     ) -> Result<Self> {
-        let table = &job.tables[lane.table];
-        let target = &table.targets[lane.sink];
-        let rule = target.merge_rule().await?;
-        let known_schema = schema.map(|schema| target.table.shape.in_source(schema));
-        let memory_bytes = job.memory_limit_bytes / 4;
+        let known_schema = schema.map(|schema| job.target(lane).table.shape.in_source(schema));
         let request = ReadRequest {
             tables: vec![TableRead { known_schema, ..TableRead::new(lane.table, from.clone()) }],
             specs: job.specs(),
             until: Some(until.clone()),
-            memory_bytes,
+            memory_bytes: job.memory_limit_bytes / 4,
             sets_aside: true,
         };
+        let takes_all = reads_snapshot(&*job.source, &from);
+        let range = Self::all_of(open_read(&job.source, request).await?, job, lane, until, schema).await?;
+        Ok(Self { takes_all, reached: from, ..range })
+    }
+
+    /// Takes all that `reader` gives, for a sink at `position`.
+    pub(crate) async fn all_of(
+        reader: Box<dyn Reader>,
+        job: &'a Job,
+        lane: LaneId,
+        position: &Position,
+        schema: Option<&SchemaRef>,
+    ) -> Result<Self> {
+        let table = &job.tables[lane.table];
+        let target = &table.targets[lane.sink];
+        let rule = target.merge_rule().await?;
         let needs = OrderNeeds::new(&table.spec, [&rule].into_iter());
-        let reader =
-            OrderedReader::new(open_read(&job.source, request).await?, [(lane.table, needs)].into(), memory_bytes);
+        let reader = OrderedReader::new(reader, [(lane.table, needs)].into(), job.memory_limit_bytes / 4);
         Ok(Self {
             job,
             transformer: Transformer::new(job, target, &rule),
             rule,
             reader,
-            exclusions: ExclusionWatch::new(&target.table, until, schema, job.source.capabilities().keys_cross_splits),
+            exclusions: ExclusionWatch::new(
+                &target.table,
+                position,
+                schema,
+                job.source.capabilities().keys_cross_splits,
+            ),
             names: ColumnNames::new(target.sink.capabilities().naming, &target.table, schema),
-            is_snapshot: reads_snapshot(&*job.source, &from),
-            reached: from,
-            until: until.clone(),
+            takes_all: true,
+            reached: position.clone(),
+            until: position.clone(),
             ready: VecDeque::new(),
             last_split: None,
             reordered: None,
@@ -93,8 +110,8 @@ impl<'a> RangeReader<'a> {
                 hazard.harm(&self.reached).map_or(Ok(()), Err)?;
                 continue;
             }
-            // A log's read may begin early and end late. A snapshot's rows have no offsets to cut it by.
-            let [from, until] = match self.is_snapshot {
+            // A log's read may begin early and end late.
+            let [from, until] = match self.takes_all {
                 true => [0, u64::MAX],
                 false => [&self.reached, &self.until].map(|position| position.offset(&event.split).unwrap_or(0)),
             };
@@ -112,7 +129,7 @@ impl<'a> RangeReader<'a> {
             }
             self.reached.advance(&event.split, &event.end);
             if event.ends_snapshot && self.reached.end_snapshot() {
-                self.is_snapshot = false;
+                self.takes_all = false;
             }
         }
         match self.ready.pop_front() {

@@ -78,7 +78,15 @@ pub(super) fn run_options() -> RunOptions {
 
 /// One process: it runs until `end` is ready, and is then killed, or first asked to stop.
 pub(super) fn live(job: Job, is_killed: bool, end: impl Future<Output = ()>) -> Result<(), String> {
-    let options = run_options();
+    live_with(job, run_options(), is_killed, end)
+}
+
+pub(super) fn live_with(
+    job: Job,
+    options: RunOptions,
+    is_killed: bool,
+    end: impl Future<Output = ()>,
+) -> Result<(), String> {
     let shutdown = options.shutdown.clone();
     block_on(async {
         let running = tokio::spawn(run(job, options));

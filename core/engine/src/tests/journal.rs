@@ -22,7 +22,7 @@ const SMALL_LIMIT: u64 = 16 << 10;
 const NO_LIMIT: u64 = u64::MAX;
 const STALLS: [Stall; 3] = [Stall::IsDown, Stall::NeverCommits, Stall::Fails];
 
-fn slot(seed: u64, length: i64) -> Slot {
+pub(super) fn slot(seed: u64, length: i64) -> Slot {
     let mut random = Rng::with_seed(seed);
     let change = |value| {
         let op = if random.u8(..3) == 0 { Op::Delete } else { Op::Upsert };
@@ -78,7 +78,7 @@ async fn finish(slot: &Slot, sinks: &[usize]) {
     };
     let _ = timeout(Duration::from_secs(60), poll).await;
     // For the last commits, and for old segments to be deleted.
-    sleep(Duration::from_secs(3)).await;
+    sleep(Duration::from_secs(14)).await;
 }
 
 fn changes_of(state: &State, table: TableId) -> Vec<Change> {

@@ -80,7 +80,7 @@ impl Slot {
         self.0.lock().unwrap()
     }
 
-    fn hazard(&self) -> impl Future<Output = Result<()>> + use<> {
+    pub(super) fn hazard(&self) -> impl Future<Output = Result<()>> + use<> {
         self.state().faults.hazard()
     }
 

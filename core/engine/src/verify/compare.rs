@@ -1,13 +1,13 @@
 //! Reads both sides of a comparison.
 
 use anabranch_api::{
-    Error, MergeRule, Phase, Position, ReadBack, RecordId, Result, Step, TableChange, blocking,
+    Completeness, Error, MergeRule, Phase, Position, ReadBack, RecordId, Result, Step, TableChange, blocking,
     dead_letters::never_written,
 };
 use anabranch_storage::Spool;
 
 use super::{
-    baseline::Baseline, columns::Columns, comparison::Comparison, digest::Digests, entry::Side, judge, windows,
+    baseline::Baseline, columns::Columns, comparison::Comparison, digest::Digests, entry::Side, judge, live, windows,
 };
 use crate::{Job, LaneId, OnDrop, read::range::RangeReader, run::check_origin};
 
@@ -29,6 +29,10 @@ pub(super) struct Findings {
 /// Compares one table of one sink with the source. It changes nothing, and works while the job runs.
 pub async fn verify(job: &Job, lane: LaneId) -> Result<Comparison> {
     let first = compare(job, lane, None).await?;
+    if live::is_live(job) {
+        let is_confirmed = first.comparison.differences() == 0 || !live::wait_if_running(job).await?;
+        return Ok(if is_confirmed { first.comparison } else { compare(job, lane, None).await?.comparison });
+    }
     // A running job may have written a row that came and went between the snapshots that we read. Such a row is gone
     // at a second look, while one that is really extra stays.
     let may_be_transient = first.comparison.extra > 0 && first.baseline.is_snapshot;
@@ -53,6 +57,10 @@ pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) ->
     if position.phase == Phase::Resync {
         return Err(Error::failed("a resync of the table has not finished, so it has no position to be compared at"));
     }
+    let is_live = live::is_live(job);
+    if is_live {
+        live::check_is_loaded(&position)?;
+    }
     check_origin(&position, &job.source.end().await?)?;
     let read_back = match target.sink.capabilities().lossy_encoding {
         Some(encoding) => encoding.read_back().await?,
@@ -60,23 +68,10 @@ pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) ->
     };
 
     let digests = Digests::new(key, rule, Columns::new(read_back.clone()), Spool::new(&job.scratch_folder())?);
-    let read_sink = add_stored_rows(digests, job, lane);
-    let (mut digests, passed) = windows::passed_during(read_sink, &*target.sink, &*job.source, &position).await?;
-
-    let baseline = Baseline::new(job, lane, &position, digests.stored_schema.clone()).await?;
-    let mut flaw = None;
-    if !position.cursors.is_empty() {
-        let mut range = baseline.open(job, lane).await?;
-        let undecodable;
-        (digests, undecodable) = add_changes(digests, &mut range, Side::Settled).await?;
-        flaw = range.flaw().or(newly_undecodable(job, lane, &undecodable).await?);
-    }
-    let mut from = position.clone();
-    for until in passed.into_iter().chain([job.source.end().await?]) {
-        let mut range = RangeReader::open(job, lane, from, &until, baseline.schema.as_ref()).await?;
-        (digests, _) = add_changes(digests, &mut range, Side::InFlight).await?;
-        from = until;
-    }
+    let (mut digests, (baseline, flaw)) = match is_live {
+        true => live::with_changing_keys(read_live_sides(digests, job, lane, &position), job, lane, &position).await?,
+        false => read_sides(digests, job, lane, &position).await?,
+    };
 
     let rules = judge::Rules {
         has_whole_history: baseline.gaps.is_empty(),
@@ -103,6 +98,52 @@ pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) ->
         Ok(Findings { comparison, digests, repairs, baseline, covers_all_rows, position })
     })
     .await
+}
+
+/// Adds the sink's rows, the baseline and the changes in flight. Also returns why the baseline may be untrue, if it may.
+async fn read_sides(
+    digests: Digests,
+    job: &Job,
+    lane: LaneId,
+    position: &Position,
+) -> Result<(Digests, (Baseline, Option<String>))> {
+    let read_sink = add_stored_rows(digests, job, lane);
+    let (mut digests, passed) =
+        windows::passed_during(read_sink, &*job.target(lane).sink, &*job.source, position).await?;
+
+    let baseline = Baseline::new(job, lane, position, digests.stored_schema.clone()).await?;
+    let mut flaw = None;
+    if !position.cursors.is_empty() {
+        let mut range = baseline.open(job, lane).await?;
+        let undecodable;
+        (digests, undecodable) = add_changes(digests, &mut range, Side::Settled).await?;
+        flaw = range.flaw().or(newly_undecodable(job, lane, &undecodable).await?);
+    }
+    let mut from = position.clone();
+    for until in passed.into_iter().chain([job.source.end().await?]) {
+        let mut range = RangeReader::open(job, lane, from, &until, baseline.schema.as_ref()).await?;
+        (digests, _) = add_changes(digests, &mut range, Side::InFlight).await?;
+        from = until;
+    }
+    Ok((digests, (baseline, flaw)))
+}
+
+/// The same for a [live] source, without the changes in flight.
+async fn read_live_sides(
+    digests: Digests,
+    job: &Job,
+    lane: LaneId,
+    position: &Position,
+) -> Result<(Digests, (Baseline, Option<String>))> {
+    let digests = add_stored_rows(digests, job, lane).await?;
+    let mut baseline = Baseline::new(job, lane, position, digests.stored_schema.clone()).await?;
+    let mut range = baseline.open(job, lane).await?;
+    let (digests, undecodable) = add_changes(digests, &mut range, Side::Settled).await?;
+    if !undecodable.is_empty() {
+        let count = undecodable.len();
+        baseline.gaps.push(format!("{count} of the source's rows cannot be read, so no row counts as extra"));
+    }
+    Ok((digests, (baseline, None)))
 }
 
 async fn add_stored_rows(mut digests: Digests, job: &Job, lane: LaneId) -> Result<Digests> {
@@ -150,6 +191,10 @@ async fn newly_undecodable(job: &Job, lane: LaneId, records: &[RecordId]) -> Res
 fn limits_of_sink(position: &Position, read_back: &ReadBack) -> impl Iterator<Item = &'static str> {
     let limits = [
         (position.cursors.is_empty(), "the job has committed nothing to this table, so no row counts as missing"),
+        (
+            position.completeness() == Completeness::CatchingUp,
+            "the table is not whole yet: the job has still to apply the changes from the time of its snapshot or repair",
+        ),
         (position.notes.keeps_a_range, "the sink has kept a dropped range, so no row is deleted"),
         (read_back.expires, "the sink's cells expire, so the rows and values that it lacks are not judged"),
         (

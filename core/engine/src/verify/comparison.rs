@@ -55,6 +55,11 @@ impl Comparison {
                 self.unjudged += 1;
                 return Ok(());
             }
+            // After a repair, the job passes over an update whose row is missing. So such rows are written too.
+            Verdict::Changing(repair) => {
+                self.unjudged += 1;
+                return repair.map_or(Ok(()), |repair| repairs.push(key, &repair.encode()));
+            }
             Verdict::Wrong { kind, columns, repair, is_in_flight } => {
                 self.in_flight += u64::from(is_in_flight);
                 (kind, columns, repair)

@@ -68,6 +68,13 @@ impl Digests {
         Ok(())
     }
 
+    pub(super) fn add_changing(&mut self, keys: &RecordBatch) -> Result<()> {
+        let mut payload = Vec::new();
+        Entry { side: Side::Changing, effect: Effect::Row, era: 0, record: 0, rank: &[], cells: &[] }
+            .encode(&mut payload);
+        self.codec.encode(keys)?.iter().try_for_each(|key| self.spool.push(key.data(), &payload))
+    }
+
     pub(super) fn add_stored(&mut self, rows: &RecordBatch) -> Result<()> {
         self.stored_schema.get_or_insert_with(|| rows.schema());
         let keys = self.codec.encode(rows)?;

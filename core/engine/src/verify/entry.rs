@@ -25,6 +25,8 @@ pub(super) enum Side {
     Suspect,
     /// No row: its record takes this key's values to another key.
     FormerKey,
+    /// No row: the key has changed after the sink's position, and the baseline may have any of its versions.
+    Changing,
 }
 
 /// What a change leaves under its key.
@@ -67,8 +69,8 @@ impl<'a> Entry<'a> {
         let (record, rest) = rest.split_first_chunk()?;
         let (rank_len, rest) = rest.split_first_chunk()?;
         let (rank, cells) = rest.split_at_checked(u32::from_le_bytes(*rank_len) as usize)?;
-        let side =
-            *[Side::Stored, Side::Settled, Side::InFlight, Side::Suspect, Side::FormerKey].get(usize::from(side))?;
+        let sides = [Side::Stored, Side::Settled, Side::InFlight, Side::Suspect, Side::FormerKey, Side::Changing];
+        let side = *sides.get(usize::from(side))?;
         Some(Self {
             side,
             effect: *[Effect::Row, Effect::Deleted, Effect::Outside, Effect::Undecided].get(usize::from(effect))?,

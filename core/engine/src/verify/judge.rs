@@ -38,6 +38,8 @@ pub(super) enum Verdict {
     Absent,
     Equal,
     Unjudged,
+    /// It is not judged either, but writing the source's present row would do no harm.
+    Changing(Option<Repair>),
     Wrong {
         kind: Kind,
         columns: Vec<usize>,
@@ -80,6 +82,7 @@ struct Key {
     is_stored_twice: bool,
     is_in_history: bool,
     is_suspect: bool,
+    is_changing: bool,
     /// The key was deleted in a table with an ordering column. The table may have forgotten that delete, if the first
     /// release or another writer compacted it.
     has_ranked_delete: bool,
@@ -119,6 +122,7 @@ impl Key {
             Side::FormerKey => {}
             Side::Stored => self.is_stored_twice |= self.stored.replace(entry.cells()).is_some(),
             Side::Suspect => self.is_suspect = true,
+            Side::Changing => self.is_changing = true,
             Side::Settled => {
                 self.is_in_history = true;
                 self.change(entry, &digests.rule, moved);
@@ -191,6 +195,7 @@ impl Key {
         match self.differing(settled.as_ref(), rules).filter(|_| !has_later_version && !is_truncated) {
             None if self.stored.is_none() => Verdict::Absent,
             None => Verdict::Equal,
+            Some(_) if self.is_changing => Verdict::Changing(settled.and_then(|row| row.since).map(Repair::WriteFrom)),
             Some(_) if settled.as_ref().is_some_and(|row| row.effect == Effect::Undecided) => Verdict::Unjudged,
             Some(_) if !rules.is_history_true || self.has_ranked_delete => Verdict::Unjudged,
             Some(_) if is_in_flight && (!rules.knows_every_version || rules.expires || self.may_be_mixed) => {

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use anabranch_api::{ChangeBatch, MergeRule, Op, Result, Split, Step};
+use anabranch_api::{Buffered, ChangeBatch, MergeRule, Notes, Op, Result, Split, Step};
+use futures::FutureExt;
 
 use super::{
     compare::{Findings, compare},
     comparison::Comparison,
     judge::Repair,
+    live,
 };
 use crate::{Job, LaneId, admin::CommandWriter, shape::transform::facts};
 
@@ -19,21 +21,10 @@ const KEYS_PER_DELETE: usize = 4096;
 pub async fn repair(job: &Job, lane: LaneId) -> Result<Comparison> {
     let writer = CommandWriter::open(job, lane).await?;
     let mut repairer = Repairer { job, lane, writer, findings: compare(job, lane, None).await? };
-    let mut keys = HashMap::new();
-    let mut bytes = 0;
-    let memory_bytes = job.memory_limit_bytes / 8;
-    for part in repairer.findings.repairs.parts(memory_bytes) {
-        repairer.findings.repairs.read(part, |key, repair| {
-            bytes += key.len() + OVERHEAD_BYTES;
-            keys.insert(key.to_vec(), Repair::decode(repair));
-            Ok(())
-        })?;
-        if bytes > memory_bytes {
-            repairer.repair(std::mem::take(&mut keys)).await?;
-            bytes = 0;
-        }
+    if repairer.findings.comparison.repairable > 0 {
+        repairer.note_newer_rows().await?;
+        repairer.repair_all().await?;
     }
-    repairer.repair(keys).await?;
     let has_reshaped = repairer.accept_new_expressions();
     if repairer.findings.comparison.repairable > 0 || has_reshaped {
         repairer.writer.commit().await.map_err(|error| job.located(error))?;
@@ -51,6 +42,38 @@ struct Repairer<'a> {
 }
 
 impl Repairer<'_> {
+    /// A live source gives rows that are newer than the position, so the job must catch up as it does after a snapshot.
+    async fn note_newer_rows(&mut self) -> Result<()> {
+        let CommandWriter { inner, position, .. } = &mut self.writer;
+        if !live::is_live(self.job) {
+            return Ok(());
+        }
+        position.notes.whole_at = Some(Notes::NOT_FOUND_YET);
+        // Rows may show before their commit. But a table that has lost changes must say so until it is repaired.
+        if !self.job.target(self.lane).sink.commit_policy().is_atomic && inner.failure().now_or_never().is_none() {
+            inner.commit(Buffered::new(position.clone())).await?;
+        }
+        Ok(())
+    }
+
+    async fn repair_all(&mut self) -> Result<()> {
+        let mut keys = HashMap::new();
+        let mut bytes = 0;
+        let memory_bytes = self.job.memory_limit_bytes / 8;
+        for part in self.findings.repairs.parts(memory_bytes) {
+            self.findings.repairs.read(part, |key, repair| {
+                bytes += key.len() + OVERHEAD_BYTES;
+                keys.insert(key.to_vec(), Repair::decode(repair));
+                Ok(())
+            })?;
+            if bytes > memory_bytes {
+                self.repair(std::mem::take(&mut keys)).await?;
+                bytes = 0;
+            }
+        }
+        self.repair(keys).await
+    }
+
     /// Lets the job go on with changed expressions if every row now follows them. Returns whether it has.
     fn accept_new_expressions(&mut self) -> bool {
         let transform = &self.job.target(self.lane).transform;

@@ -3,7 +3,7 @@
 //! Hudi's readers disagree on late deletes and on rows that follow a delete. So a change that loses is dropped here,
 //! and they only ever see changes that win.
 
-use anabranch_api::{Op, Result};
+use anabranch_api::{Facts, Op, Result};
 use anabranch_client_hudi::format::rank::{Rank, is_late};
 
 use super::{
@@ -77,6 +77,12 @@ impl Flush<'_> {
                         late_returns += usize::from(op == Op::Upsert && is_gone);
                         continue;
                     }
+                }
+                if changes.facts.holds(Facts::MAY_LACK_ROW, row)
+                    && outcomes[key as usize].last_upsert.is_none()
+                    && stored.get(&key).is_none_or(|stored| stored.row.is_none())
+                {
+                    continue;
                 }
                 for column in changes.left_out(row) {
                     let stored_origin = || stored.get(&key)?.row.clone().map(Origin::Stored);

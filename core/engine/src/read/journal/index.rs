@@ -25,7 +25,7 @@ pub(super) struct Index {
 
 /// The last segment, as it was read.
 #[derive(Default)]
-pub(super) struct Tail {
+pub(super) struct LastSegment {
     /// Its whole frames.
     pub(super) intact: Vec<u8>,
     /// How much an interrupted write has left after them.
@@ -34,7 +34,7 @@ pub(super) struct Tail {
 
 impl Index {
     /// Reads only the last segment, and writes nothing.
-    pub(super) async fn load(store: &dyn SegmentStore) -> Result<(Self, Tail)> {
+    pub(super) async fn load(store: &dyn SegmentStore) -> Result<(Self, LastSegment)> {
         let mut segments = store.list().await?;
         segments.sort_by_key(|segment| segment.first);
         let Some(last) = segments.last_mut() else { return Ok(Default::default()) };
@@ -55,7 +55,7 @@ impl Index {
         let mut index = Self { segments: segments.into(), manifest, ..Self::default() };
         frames.iter().for_each(|frame| index.pass(&frame.header));
         bytes.truncate(intact_bytes);
-        Ok((index, Tail { intact: bytes, torn_bytes }))
+        Ok((index, LastSegment { intact: bytes, torn_bytes }))
     }
 
     /// Moves the end past a frame.

@@ -17,6 +17,7 @@ mod present;
 mod reader;
 mod retention;
 mod steps;
+mod tail;
 mod writer;
 
 use std::{collections::BTreeSet, sync::Arc};
@@ -30,6 +31,7 @@ use async_trait::async_trait;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
+pub(crate) use self::tail::Tail;
 use self::{index::Index, lag::Timelines, present::PresentEnd, reader::JournalReader, steps::split, writer::Writer};
 use crate::{
     job::{Job, JournalSettings},

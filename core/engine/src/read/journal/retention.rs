@@ -1,6 +1,6 @@
 //! Deletes the segments that every sink has passed, and the oldest ones beyond the size limit.
 
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 
 use anabranch_api::Result;
 use tokio::time::sleep;
@@ -10,13 +10,18 @@ use super::{Journal, index::cursor_in};
 use crate::run::Run;
 
 const PERIOD: Duration = Duration::from_secs(1);
+/// A segment stays for this many periods after the sinks have passed it, since `verify` may be following the journal.
+const PERIODS_OF_GRACE: usize = 10;
 
 /// Runs until `stop`, and once more then, since a bounded run commits at its end.
 pub(super) async fn enforce(journal: &Journal, run: &Run, stop: &CancellationToken) {
     let mut has_warned = false;
+    let mut needed = VecDeque::new();
     while !stop.is_cancelled() {
         stop.run_until_cancelled(sleep(PERIOD)).await;
-        let outcome = delete_old_segments(journal, oldest_needed(journal, run)).await;
+        needed.truncate(if stop.is_cancelled() { 0 } else { PERIODS_OF_GRACE });
+        needed.push_front(oldest_needed(journal, run));
+        let outcome = delete_old_segments(journal, needed.iter().copied().min().unwrap_or(0)).await;
         if let (Err(error), false) = (&outcome, has_warned) {
             tracing::warn!("the journal may outgrow its limit: {}", error.message());
         }

@@ -123,10 +123,10 @@ impl Writer {
     /// Shows readers what earlier writers left, once that is synced. Returns the length of a torn end.
     async fn recover(&self) -> Result<u64> {
         let store = &*self.journal.settings.store;
-        let (index, tail) = Index::load(store).await?;
+        let (index, last_segment) = Index::load(store).await?;
         if let Some(last) = index.segments.back() {
-            store.take_over(last.first, tail.intact).await?;
-            if tail.torn_bytes > 0 {
+            store.take_over(last.first, last_segment.intact).await?;
+            if last_segment.torn_bytes > 0 {
                 tracing::info!(
                     "{}: the last write was interrupted, so the source sends it again",
                     store.path(last.first)
@@ -134,7 +134,7 @@ impl Writer {
             }
         }
         self.journal.state.send_modify(|state| state.index = index);
-        Ok(tail.torn_bytes)
+        Ok(last_segment.torn_bytes)
     }
 
     /// Starts a segment if the tables have changed or the last one is torn, and stores where the stream began.

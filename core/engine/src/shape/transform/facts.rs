@@ -8,6 +8,8 @@ pub(crate) const WAS_UPSERT: &str = "was-upsert";
 pub(crate) const IS_LARGE: &str = "is-large";
 /// The row is outside, and a null in it may stand for a value that could not be computed.
 pub(crate) const HAS_GAPS: &str = "has-gaps";
+/// The row was looked up in the source, so its columns may be later ones than those of the records around it.
+pub(crate) const IS_PRESENT: &str = "is-present";
 /// Some expression must wait until the row's unchanged values are filled in.
 pub(crate) const IS_UNDECIDED: &str = "is-undecided";
 
