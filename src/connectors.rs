@@ -33,6 +33,7 @@ impl Default for Connectors {
                 SourceConnector::of::<anabranch_source_file::FileConfig>(),
                 SourceConnector::of::<anabranch_source_kudu::KuduSourceConfig>(),
                 SourceConnector::of::<anabranch_source_postgres::PostgresConfig>(),
+                SourceConnector::of::<anabranch_source_mysql::MySqlConfig>(),
             ],
             sinks: vec![
                 SinkConnector::of::<anabranch_sink_hudi::HudiConfig>(),

@@ -20,7 +20,7 @@ pub use self::{
     options::{DatabaseOptions, RowLimit, Server},
     rows::{RowKind, Rows},
     snapshot::{Chunk, Key, KeyInterval, Scanner, Snapshots, TableScan},
-    tables::{TableName, discovery, find_table},
+    tables::{TableName, discovery, find_table, with_patterns_resolved},
 };
 
 /// The way out of a stop that is stored in the journal, once its cause is mended.

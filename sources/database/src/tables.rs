@@ -53,3 +53,23 @@ pub fn discovery<'a>(
     });
     Discovery { tables: found.collect(), is_complete: true, ..Discovery::default() }
 }
+
+/// The entries that name a table, and one more for each other table of the catalog that a pattern stands for. Those
+/// without a key get the catalog's.
+pub fn with_patterns_resolved(
+    entries: &[Arc<TableSpec>],
+    catalog: Vec<(TableName, Vec<String>)>,
+) -> Vec<Arc<TableSpec>> {
+    let (patterns, mut specs): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(|entry| entry.is_pattern());
+    for (name, key) in catalog {
+        let from = name.to_string();
+        let pattern = patterns.iter().find(|pattern| pattern.is_fed_by(&from));
+        if let Some(pattern) = pattern.filter(|_| !specs.iter().any(|spec| spec.is_fed_by(&from))) {
+            specs.push(Arc::new(TableSpec { name: name.table, from: from.clone(), ..TableSpec::clone(pattern) }));
+        }
+        for spec in specs.iter_mut().filter(|spec| spec.key.is_empty() && spec.is_fed_by(&from)) {
+            Arc::make_mut(spec).key.clone_from(&key);
+        }
+    }
+    specs
+}

@@ -42,6 +42,7 @@ pub use dispatch::Dispatcher;
 pub use facts::check_metadata;
 pub use format::Format;
 pub use json::is_complete_json;
+pub use mysql::sql as mysql_sql;
 pub use options::FormatOptions;
 pub use reader::{Completion, Feeder, spawn_reader};
 pub use record_limit::{MAX_RECORD_BYTES, Oversize, RecordLimit};

@@ -1,7 +1,7 @@
 //! MySQL's statements and column types, which Canal and Maxwell pass on as text.
 
 pub(crate) mod ddl;
-mod sql;
+pub mod sql;
 mod types;
 
 pub(crate) use self::types::Column;

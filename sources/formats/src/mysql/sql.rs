@@ -1,7 +1,7 @@
 //! Splits MySQL's SQL into tokens. It accepts any text, so a statement that is truncated or unknown is not an error.
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Token {
+pub enum Token {
     /// A keyword, a number, or a name without quotes.
     Word(String),
     /// In backticks or double quotes. It is never a keyword.
@@ -12,11 +12,11 @@ pub(super) enum Token {
 }
 
 impl Token {
-    pub(super) fn is(&self, keyword: &str) -> bool {
+    pub fn is(&self, keyword: &str) -> bool {
         matches!(self, Self::Word(word) if word.eq_ignore_ascii_case(keyword))
     }
 
-    pub(super) fn name(&self) -> Option<&str> {
+    pub fn name(&self) -> Option<&str> {
         match self {
             Self::Word(name) | Self::Quoted(name) => Some(name),
             _ => None,
@@ -25,7 +25,7 @@ impl Token {
 }
 
 /// Without `has_escapes`, a backslash in a string stands for itself, as in the types that Canal prints.
-pub(super) fn tokens(mut rest: &str, has_escapes: bool) -> Vec<Token> {
+pub fn tokens(mut rest: &str, has_escapes: bool) -> Vec<Token> {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
     let mut tokens = Vec::new();
     while let Some(first) = rest.chars().next() {
