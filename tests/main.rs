@@ -14,6 +14,7 @@ mod import;
 mod kafka;
 mod kudu;
 mod monitor;
+mod mysql;
 mod operating;
 mod released;
 mod shaping;

@@ -19,7 +19,6 @@ pub(crate) struct MySql {
     private: Option<Private>,
 }
 
-#[allow(dead_code, reason = "the tests of the source follow")]
 impl MySql {
     pub(crate) fn create() -> Self {
         static SERVER: OnceLock<String> = OnceLock::new();

@@ -10,6 +10,8 @@ mod gtid;
 mod input;
 mod login;
 mod packets;
+#[cfg(test)]
+mod tests;
 
 pub use self::{
     connection::{Config, Connection, Row, Rows},

@@ -15,6 +15,7 @@ use crate::charset::Charset;
 
 /// The connections of a snapshot are closed this long after it has ended.
 const IDLE_TIME: Duration = Duration::from_secs(30);
+const COMMITS_REPORTED_AFTER: Duration = Duration::from_secs(1);
 const COMMITS_WAIT_LIMIT: Duration = Duration::from_secs(30);
 const COMMITS_PAUSE: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
 /// The server joins the rows of a statement into events of about this size.
@@ -142,11 +143,15 @@ impl Server {
     /// before. A snapshot that began in between would miss it, and so would the log from that snapshot's start.
     pub(crate) async fn wait_for_commits(&self) -> Result<()> {
         let began = Instant::now();
+        let mut has_reported = false;
         let mut awaited = self.committing().await?;
         while !awaited.is_empty() {
             if began.elapsed() > COMMITS_WAIT_LIMIT {
                 let cause = format!("{} has not finished the transactions {awaited}", self.config.address);
                 return Err(Error::unavailable(cause).with_hint("it may be waiting for a semi-synchronous replica"));
+            }
+            if began.elapsed() > COMMITS_REPORTED_AFTER && !std::mem::replace(&mut has_reported, true) {
+                tracing::warn!("waiting for the commit of {awaited}, which queries do not see yet");
             }
             tokio::time::sleep(began.elapsed().clamp(COMMITS_PAUSE[0], COMMITS_PAUSE[1])).await;
             let ended = awaited.without(&self.committing().await?);

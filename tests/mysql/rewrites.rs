@@ -1,0 +1,134 @@
+//! Changes for which the binlog has no rows, or not the right ones.
+
+use super::{Mirror, for_each, has_resynced};
+use crate::support::mysql::MySql;
+
+const CREATE: &str = "CREATE TABLE $t (id int PRIMARY KEY, n int, note varchar(9));
+    INSERT INTO $t VALUES (1, 1, 'first'), (2, 2, 'second'), (13, NULL, NULL)";
+
+#[test]
+#[ignore = "needs MySQL"]
+fn ddl_that_changes_rows_brings_a_new_snapshot() {
+    let cases = [
+        ("defaulted", "ALTER TABLE $t ADD tier int DEFAULT 3"),
+        ("renamed", "ALTER TABLE $t RENAME COLUMN note TO remark"),
+        ("readded", "ALTER TABLE $t DROP n; ALTER TABLE $t ADD n int"),
+        ("shortened", "ALTER TABLE $t MODIFY note varchar(2)"),
+        (
+            "ghost",
+            "CREATE TABLE _$t_gho LIKE $t; INSERT INTO _$t_gho SELECT id, 0, 'copy' FROM $t WHERE id > 1;
+                   RENAME TABLE $t TO _$t_del, _$t_gho TO $t; DROP TABLE _$t_del",
+        ),
+        (
+            "restored",
+            "DROP TABLE $t; CREATE TABLE $t (id int PRIMARY KEY, n int, note varchar(9)); INSERT INTO $t VALUES (7, 7, '')",
+        ),
+        ("part_dropped", "ALTER TABLE $t DROP PARTITION low"),
+        ("part_emptied", "ALTER TABLE $t TRUNCATE PARTITION high"),
+        ("part_swapped", "DELETE FROM outside WHERE id > 1; ALTER TABLE $t EXCHANGE PARTITION low WITH TABLE outside"),
+    ];
+    let altered = [&cases.map(|(table, _)| table)[..], &["outside"]].concat();
+    let partition = "ALTER TABLE $t PARTITION BY RANGE (id) (PARTITION low VALUES LESS THAN (10), PARTITION high VALUES LESS THAN (99))";
+    let mirror = Mirror::new(
+        &(for_each(&[&altered[..], &["bystander"]].concat(), CREATE) + &for_each(&altered[6..9], partition)),
+    );
+    mirror.sync();
+    mirror.sql(&String::from_iter(cases.map(|(table, sql)| for_each(&[table], sql))));
+    mirror.assert_sync(&["bystander"], &altered);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_session_that_logs_less_than_whole_rows_is_not_passed_over() {
+    let tables = ["minimal", "partial", "undone", "unnamed", "by_trigger"];
+    let mirror = Mirror::new(&format!(
+        "{} ALTER TABLE partial ADD document json; UPDATE partial SET document = JSON_OBJECT('a', 1, 'b', REPEAT('x', 99));
+         ALTER TABLE partial ADD copy varchar(9) AS (document->>'$.a') STORED;
+         CREATE DATABASE other; CREATE TABLE other.old_engine (id int) ENGINE=MyISAM; CREATE TABLE other.t (id int)",
+        for_each(&tables, CREATE)
+    ));
+    mirror.sql(&format!(
+        "CREATE TRIGGER other.bump AFTER INSERT ON other.t FOR EACH ROW UPDATE {}.by_trigger SET n = 9",
+        mirror.database.name()
+    ));
+    mirror.set_tables("'*': {}, partial: {exclude: [document]}");
+    mirror.sync();
+    mirror.sql(
+        "SET binlog_row_image = MINIMAL; UPDATE minimal SET n = 5; SET binlog_row_image = FULL;
+         SET binlog_row_value_options = PARTIAL_JSON; UPDATE partial SET document = JSON_SET(document, '$.a', 2);
+         SET binlog_row_value_options = '';
+         BEGIN; UPDATE undone SET n = 3; SAVEPOINT s; INSERT INTO other.old_engine VALUES (1); DELETE FROM undone; ROLLBACK TO s; COMMIT;
+         SET GLOBAL binlog_row_metadata = MINIMAL; UPDATE unnamed SET n = 6; SET GLOBAL binlog_row_metadata = FULL",
+    );
+    let log = mirror.sync();
+    for table in ["minimal", "undone", "unnamed"] {
+        mirror.assert_equal(table);
+    }
+    assert!(mirror.read("lake", "partial").iter().all(|row| row["copy"] == "2"));
+    assert!(!has_resynced(&log, "by_trigger"), "{log}");
+
+    mirror.sql("USE other; SET binlog_format = STATEMENT; INSERT INTO t VALUES (1)");
+    mirror.assert_sync(&[], &["by_trigger"]);
+}
+
+/// `top` and `middle` are not replicated, and the first is in another database.
+const FAMILY: &str = "CREATE DATABASE other; CREATE TABLE other.top (id int PRIMARY KEY, n int);
+    CREATE TABLE middle (id int PRIMARY KEY, FOREIGN KEY (id) REFERENCES other.top (id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE deleted (id int PRIMARY KEY, up int, CONSTRAINT link FOREIGN KEY (up) REFERENCES middle (id) ON DELETE CASCADE);
+    CREATE TABLE nulled (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES middle (id) ON DELETE SET NULL ON UPDATE CASCADE);
+    CREATE TABLE strict (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES middle (id));
+    CREATE TABLE tree (id int PRIMARY KEY, up int, FOREIGN KEY (up) REFERENCES tree (id) ON DELETE CASCADE);
+    INSERT INTO other.top (id) VALUES (1), (2), (3), (4), (5); INSERT INTO middle SELECT id FROM other.top;
+    INSERT INTO deleted VALUES (1, 1), (4, 4); INSERT INTO nulled VALUES (1, 1), (2, 2); INSERT INTO strict VALUES (3, 3);
+    INSERT INTO tree VALUES (1, NULL), (2, 1), (3, 2), (4, NULL)";
+
+#[test]
+#[ignore = "needs MySQL"]
+fn cascades_arrive_over_several_levels_and_through_tables_outside_the_job() {
+    let mirror = Mirror::of(MySql::private(&[]), "'*': {except: [middle]}", FAMILY);
+    mirror.sync();
+    mirror.sql("UPDATE other.top SET n = 1; UPDATE tree SET up = 1 WHERE id = 3; SET foreign_key_checks = OFF; DELETE FROM other.top WHERE id = 5");
+    mirror.assert_sync(&["deleted", "nulled", "strict", "tree"], &[]);
+    mirror.sql("UPDATE other.top SET id = 20 WHERE id = 2");
+    mirror.assert_sync(&["deleted", "strict", "tree"], &["nulled"]);
+    mirror.sql("DELETE FROM other.top WHERE id = 1; DELETE FROM tree WHERE id = 1");
+    mirror.assert_sync(&["strict"], &["deleted", "nulled", "tree"]);
+    // By the time the job looks, the catalog no longer has the foreign key.
+    mirror.sql("DELETE FROM other.top WHERE id = 4; ALTER TABLE deleted DROP FOREIGN KEY link");
+    mirror.assert_sync(&["strict"], &["deleted"]);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn cascades_that_the_server_logs_need_no_snapshot() {
+    let database = MySql::private(&["--loose-innodb-native-foreign-keys=OFF"]);
+    let mirror = Mirror::of(database, "'*': {except: [middle]}", FAMILY);
+    mirror.sync();
+    mirror.sql("DELETE FROM other.top WHERE id = 1; UPDATE other.top SET id = 20 WHERE id = 2");
+    // Versions before 9.6 cannot log them.
+    match mirror.sql("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'").as_str() {
+        "" => mirror.assert_sync(&[], &["deleted", "nulled"]),
+        _ => mirror.assert_sync(&["deleted", "nulled"], &[]),
+    }
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_table_stops_when_it_is_gone_or_its_key_is_no_longer_unique() {
+    let mirror = Mirror::new(&for_each(&["gone", "rekeyed", "bystander"], CREATE));
+    mirror.sync();
+    mirror.sql(
+        "RENAME TABLE gone TO mysql.gone; DELETE FROM bystander WHERE id = 1;
+         ALTER TABLE rekeyed DROP PRIMARY KEY, ADD PRIMARY KEY (id, n); INSERT INTO rekeyed VALUES (1, 5, 'twin')",
+    );
+    let log = mirror.run_once().assert_code(1).stderr;
+    assert!(log.contains(".gone` does not exist") && log.contains("keeps its key `id` unique any more"), "{log}");
+    mirror.assert_equal("bystander");
+    assert!(mirror.read("lake", "rekeyed").iter().all(|row| row["note"] != "twin"));
+
+    mirror.sql("DELETE FROM mysql.gone WHERE id = 1; RENAME TABLE mysql.gone TO gone; DELETE FROM rekeyed WHERE n = 1");
+    mirror.run("run", &["--once", "--resync", "--table", "rekeyed"]).assert_success();
+    mirror.sync();
+    mirror.assert_equal("gone");
+    mirror.assert_equal("rekeyed");
+}
