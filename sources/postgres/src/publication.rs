@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use crate::{
     catalog::Table,
-    server::{INSUFFICIENT_PRIVILEGE, Server, list},
+    server::{INSUFFICIENT_PRIVILEGE, Server, WAIT_BRIEFLY, list},
 };
 
 /// The comment by which a job knows a publication that it has made.
@@ -104,6 +104,12 @@ impl Publication {
             Err(Error::failed(format!("the publication `{}` {cause} `{name}`", self.name))
                 .with_hint(format!("run: {statement}")))
         };
+        if !self.has(table) && self.can_add(table) {
+            return Err(Error::unavailable(format!(
+                "`{name}` could not be added to the publication `{}` yet",
+                self.name
+            )));
+        }
         if !self.has(table) {
             return refuse("lacks the table", format!("ADD TABLE ONLY {}", table.quoted()));
         }
@@ -146,8 +152,9 @@ impl Publication {
         );
         // One statement for each, so that no lock is held while another is waited for.
         for (verb, table) in &changes {
-            let statement = format!("ALTER PUBLICATION {} {verb} TABLE ONLY {table}", quote_identifier(&self.name));
-            // The table may have been dropped or altered just now. Its membership then says what is wrong.
+            let statement =
+                format!("{WAIT_BRIEFLY} ALTER PUBLICATION {} {verb} TABLE ONLY {table}", quote_identifier(&self.name));
+            // The table may be locked, or have been dropped just now. That must not hold up the other tables.
             if let Err(error) = server.try_query(&statement).await? {
                 tracing::warn!("cannot change the publication `{}`: {error}", self.name);
             }

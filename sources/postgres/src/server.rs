@@ -1,6 +1,7 @@
 //! The server, and the connections to it that are kept for the next query.
 
 use std::{
+    collections::BTreeMap,
     sync::Mutex,
     time::{Duration, Instant},
 };
@@ -15,6 +16,10 @@ const OLDEST_VERSION: u32 = 13;
 const IDLE_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) const INSUFFICIENT_PRIVILEGE: &str = "42501";
+const LOCK_NOT_AVAILABLE: &str = "55P03";
+
+/// For a statement that holds the stream up. It is longer than the second after which autovacuum gives way.
+pub(crate) const WAIT_BRIEFLY: &str = "SET LOCAL lock_timeout = '2s';";
 
 /// What each connection starts with, so that no setting of the database or the user changes a value or a query.
 pub(crate) const SETTINGS: &[(&str, &str)] = &[
@@ -37,6 +42,8 @@ pub(crate) struct Server {
     pub(crate) config: Config,
     pub(crate) slot: String,
     pub(crate) publication: String,
+    /// Why the stream passes over the changes of some of the job's tables, by their names.
+    pub(crate) refusals: Mutex<BTreeMap<String, Error>>,
     row_limit: RowLimit,
     /// The most recently used is last.
     idle: Mutex<Vec<(Connection, Instant)>>,
@@ -44,7 +51,7 @@ pub(crate) struct Server {
 
 impl Server {
     pub(crate) fn new(config: Config, slot: String, publication: String, row_limit: RowLimit) -> Self {
-        Self { config, slot, publication, row_limit, idle: Mutex::default() }
+        Self { config, slot, publication, refusals: Mutex::default(), row_limit, idle: Mutex::default() }
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection> {
@@ -69,11 +76,12 @@ impl Server {
         lock(&self.idle).push((connection, Instant::now()));
     }
 
-    /// Runs statements on a connection of its own choice. The inner error is the server's answer to them.
+    /// Runs statements on a connection of its own choice. The inner error is the server's answer to them, which
+    /// may be that a lock was not to be had.
     pub(crate) async fn try_query(&self, sql: &str) -> Result<Result<Vec<Vec<Option<String>>>, postgres::Error>> {
         let mut connection = self.connect().await?;
         match connection.query(sql).await {
-            Err(error) if error.is_transient() => Err(self.error(error)),
+            Err(error) if error.is_transient() && error.code() != Some(LOCK_NOT_AVAILABLE) => Err(self.error(error)),
             Err(error) => Ok(Err(error)),
             Ok(rows) => {
                 self.keep(connection);

@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Error, Result, RowLookup, Split, Step, TableSpec};
+use anabranch_api::{Error, Result, RowLookup, Split, Step, TableSpec, lock};
 use anabranch_client_postgres::{self as postgres, Row, quote_identifier, quote_literal};
 use anabranch_database::{Chunk, Key, KeyInterval, Layout, RowKind, Rows, Scanner, TableScan};
 use async_trait::async_trait;
@@ -15,7 +15,6 @@ use serde::Deserialize;
 
 use crate::{
     catalog::{Catalog, Table},
-    publication::Publication,
     server::{Server, list},
     values,
 };
@@ -42,12 +41,9 @@ impl Scanner for Tables {
 
     async fn open_table(&self, spec: &Arc<TableSpec>, resumes: bool) -> Result<Arc<dyn TableScan>> {
         let scan = Scan::open(&self.0, spec).await?;
-        // Rows whose changes the log will not bring must not be loaded. Without a publication no job has run yet, so
-        // this is a command that only looks.
-        if let Some(publication) = Publication::find(&self.0).await?
-            && (publication.has(&scan.table) || !publication.can_add(&scan.table))
-        {
-            publication.membership(&scan.layout.name, &scan.table)?;
+        // Rows whose changes the log will not bring must not be loaded.
+        if let Some(refusal) = lock(&self.0.refusals).get(&spec.name) {
+            return Err(refusal.clone());
         }
         if !resumes {
             scan.wait_for_writers().await?;

@@ -12,7 +12,7 @@ use anabranch_api::{
     Discovery, EntryStream, Position, Problem, ReadOnceLog, ReadRequest, Reader, RecordId, Result, Snapshot, Source,
     SourceCapabilities, SourceConfig, SourceContext, StreamRequest, TableDiscovery, TableSpec, lock,
 };
-use anabranch_client_postgres::{Config, Feedback, Lsn};
+use anabranch_client_postgres::{Config, Lsn};
 use anabranch_database::{RowLimit, Snapshots, discovery};
 use async_trait::async_trait;
 
@@ -20,7 +20,7 @@ use crate::{
     PostgresConfig, catalog,
     server::{SETTINGS, Server},
     snapshot::Tables,
-    stream::Stream,
+    stream::{Acknowledger, Stream},
     token::Token,
 };
 
@@ -31,8 +31,8 @@ struct PostgresSource {
     tables: Arc<Tables>,
     snapshots: Snapshots,
     discovery_interval: Duration,
-    /// That of the job's last stream. It outlives the stream, whose last entries are acknowledged after its end.
-    feedback: Mutex<Option<Feedback>>,
+    /// That of the job's last stream.
+    acknowledger: Mutex<Option<Acknowledger>>,
     /// The last place in the log that has been asked for. The stream reports reaching it without delay.
     awaited: Arc<AtomicU64>,
 }
@@ -62,7 +62,7 @@ impl SourceConfig for PostgresConfig {
             server,
             snapshots,
             discovery_interval: options.discovery_interval.0,
-            feedback: Mutex::default(),
+            acknowledger: Mutex::default(),
             awaited: Arc::default(),
         }))
     }
@@ -105,24 +105,24 @@ impl ReadOnceLog for PostgresSource {
         let is_preview = request.is_preview;
         if !is_preview {
             // That closes the last stream's connection, which holds the slot.
-            lock(&self.feedback).take();
+            lock(&self.acknowledger).take();
         }
         let stream = Stream::open(self.server.clone(), request, self.awaited.clone()).await?;
         if !is_preview {
-            *lock(&self.feedback) = Some(stream.feedback());
+            *lock(&self.acknowledger) = Some(stream.acknowledger());
         }
         Ok(Box::new(stream))
     }
 
     async fn acknowledge(&self, token: &str) -> Result<()> {
-        let Some(feedback) = lock(&self.feedback).clone() else { return Ok(()) };
-        feedback.confirm(Lsn(Token::decode(token)?.lsn)).await.map_err(|error| self.server.error(error))
+        let Some(acknowledger) = lock(&self.acknowledger).clone() else { return Ok(()) };
+        acknowledger.acknowledge(&self.server, token).await
     }
 
     async fn present_end(&self) -> Result<Option<String>> {
         let end = self.server.present_end().await?;
         self.awaited.store(end.0, Relaxed);
-        lock(&self.feedback).iter().for_each(Feedback::request_keepalive);
+        lock(&self.acknowledger).iter().for_each(|it| it.feedback.request_keepalive());
         Ok(Some(end.to_string()))
     }
 

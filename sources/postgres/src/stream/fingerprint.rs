@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anabranch_api::{Result, TableChange, TableSpec};
+use anabranch_api::{Error, Result, TableChange, TableSpec};
 use anabranch_client_postgres::quote_literal;
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     catalog::{Catalog, Column, Part, Table},
     publication::Membership,
-    server::Server,
+    server::{Server, WAIT_BRIEFLY},
 };
 
 /// Rows that were loaded into a new table come first in it.
@@ -82,6 +82,27 @@ impl Fingerprint {
 
     fn names(&self) -> impl Iterator<Item = &String> {
         self.columns.values().map(|column| &column.name).chain(&self.former_names)
+    }
+
+    /// Refuses a table in which a column that the config hides has been renamed, so that it would pass now.
+    pub(super) fn check_hidden_columns(&self, spec: &TableSpec, table: &Table) -> Result<()> {
+        for column in table.columns.iter().filter(|_| table.id == self.id) {
+            let Some(ColumnPrint { name: before, .. }) = self.columns.get(&column.number) else { continue };
+            let now = &column.name;
+            let is_ruled_out = spec
+                .shape
+                .in_sinks
+                .iter()
+                .chain([&spec.shape])
+                .any(|shape| shape.hides(before) && !shape.hides(now) && !shape.is_named_to_pass(now));
+            if is_ruled_out {
+                return Err(Error::failed(format!(
+                    "column `{before}`, which is kept from a sink, was renamed to `{now}`"
+                ))
+                .with_hint(format!("put `{now}` in its place in `exclude` or `computed`, and run again")));
+            }
+        }
+        Ok(())
     }
 
     /// Says how the rows have changed outside the log since this was taken, if they may have.
@@ -169,7 +190,9 @@ async fn may_have_come_with_rows(server: &Server, part: &Part) -> Result<bool> {
         None => "true".into(),
     };
     let first_rows = format!("SELECT xmin FROM ONLY {} LIMIT {FIRST_ROWS}", part.quoted());
-    let older_rows = server.try_query(&format!("SELECT 1 FROM ({first_rows}) first WHERE {is_older} LIMIT 1")).await?;
+    let older_rows = server
+        .try_query(&format!("{WAIT_BRIEFLY} SELECT 1 FROM ({first_rows}) first WHERE {is_older} LIMIT 1"))
+        .await?;
     // A user who may read the whole table need not be allowed to read its partitions.
     Ok(older_rows.map_or(true, |rows| !rows.is_empty()))
 }

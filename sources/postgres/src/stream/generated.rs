@@ -104,13 +104,15 @@ impl Generator {
     pub(super) async fn compute(&mut self, server: &Server, rows: &[Vec<Value<'_>>]) -> Result<()> {
         let outcome = match &self.refusal {
             Some(refusal) => Err(refusal.clone()),
-            // The server's message may quote a value.
-            None => server.try_query(&self.query(rows)).await?.map_err(|error| {
-                format!(
-                    "the server cannot compute this generated column (SQLSTATE {})",
-                    error.code().unwrap_or_default()
-                )
-            }),
+            None => match server.try_query(&self.query(rows)).await? {
+                Ok(computed) => Ok(computed),
+                Err(error) if error.is_transient() => return Err(server.error(error)),
+                // The server's message may quote a value.
+                Err(error) => {
+                    let code = error.code().unwrap_or_default();
+                    Err(format!("the server cannot compute this generated column (SQLSTATE {code})"))
+                }
+            },
         };
         match outcome {
             Ok(computed) if computed.len() == rows.len() => self.ready.extend(computed.into_iter().map(Ok)),

@@ -17,7 +17,7 @@ use std::{
 
 use anabranch_api::{Entry, EntryStream, Result, StreamRequest};
 use anabranch_client_postgres::{
-    Feedback, Received, Replication,
+    Feedback, Lsn, Received, Replication,
     pgoutput::{self, Message},
 };
 use anabranch_database::Changes;
@@ -56,14 +56,32 @@ pub(crate) struct Stream {
     /// The place after `changes`.
     reached: Token,
     transaction: Option<Transaction>,
-    /// The place after the last entry. Before the first one, the text is the token that was asked for.
+    /// The place after the last entry, and before the first one the place that was asked for.
     handed_out: (String, Token),
     handed_out_at: Instant,
+    before_gap: Option<String>,
     /// When the first transaction of `changes` ended.
     gathering_since: Option<Instant>,
     /// Where a bounded stream ends.
     end: Option<u64>,
     awaited: Arc<AtomicU64>,
+}
+
+/// It outlives its stream, whose last entries are acknowledged after its end. The slot is in use for that long.
+#[derive(Clone)]
+pub(crate) struct Acknowledger {
+    pub(crate) feedback: Feedback,
+    /// The token from before a gap. It may be of another server, and far ahead of this slot.
+    before_gap: Option<String>,
+}
+
+impl Acknowledger {
+    pub(crate) async fn acknowledge(&self, server: &Server, token: &str) -> Result<()> {
+        if self.before_gap.as_deref() == Some(token) {
+            return Ok(());
+        }
+        self.feedback.confirm(Lsn(Token::decode(token)?.lsn)).await.map_err(|error| server.error(error))
+    }
 }
 
 struct Transaction {
@@ -82,6 +100,7 @@ impl Stream {
         let end = if request.is_bounded { Some(server.present_end().await?.0) } else { None };
         let mut relations = Relations::new(Watch::new(request.tables, &request.notes, !request.is_preview)?);
         relations.look_at_catalog(&server, &mut changes).await?;
+        let after = request.after.unwrap_or_else(|| token.encode());
         Ok(Self {
             server,
             replication,
@@ -89,7 +108,8 @@ impl Stream {
             relations,
             changes,
             entry_bytes: request.memory_bytes,
-            handed_out: (request.after.unwrap_or_else(|| token.encode()), token.clone()),
+            handed_out: (after.clone(), Token::decode(&after)?),
+            before_gap: gap.map(|_| after),
             handed_out_at: Instant::now(),
             reached: token,
             transaction: None,
@@ -99,8 +119,8 @@ impl Stream {
         })
     }
 
-    pub(crate) fn feedback(&self) -> Feedback {
-        self.replication.feedback()
+    pub(crate) fn acknowledger(&self) -> Acknowledger {
+        Acknowledger { feedback: self.replication.feedback(), before_gap: self.before_gap.clone() }
     }
 
     fn is_at_end(&self) -> bool {

@@ -10,7 +10,7 @@ use super::{
     decoder::{Change, Decoder},
     watch::{Watch, rewrite},
 };
-use crate::server::Server;
+use crate::{catalog::Table, server::Server};
 
 pub(super) struct Relations {
     pub(super) watch: Watch,
@@ -50,9 +50,10 @@ impl Relations {
             return Ok(());
         }
         // The sinks should hear of DDL before they get its rows.
-        if self.described.insert(id, relation).is_some() && self.watch.followed.contains_key(&id) {
+        if self.watch.followed.get(&id).is_some_and(|(table, _)| !has_columns_of(table, &relation)) {
             self.look_at_catalog(server, changes).await?;
         }
+        self.described.insert(id, relation);
         self.decoders.remove(&id);
         Ok(())
     }
@@ -98,4 +99,11 @@ impl Relations {
         let tables = ids.iter().filter_map(|id| self.watch.followed.get(id)).flat_map(|(_, tables)| tables);
         tables.into_iter().try_for_each(|&table| changes.change_table(table, TableChange::Truncated))
     }
+}
+
+fn has_columns_of(table: &Table, relation: &Relation) -> bool {
+    relation.columns.iter().all(|logged| {
+        let column = table.column(&logged.name);
+        column.is_some_and(|column| (column.type_id, column.type_modifier) == (logged.type_id, logged.type_modifier))
+    })
 }

@@ -9,14 +9,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Error, Result, TableChange, TableId, TableSpec, envelope::Envelope};
-use anabranch_database::Changes;
+use anabranch_api::{Error, Result, TableChange, TableId, TableSpec, envelope::Envelope, lock};
+use anabranch_database::{Changes, TableName};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Fingerprint;
 use crate::{
     catalog::{Catalog, Table},
-    publication::Publication,
+    publication::{Membership, Publication},
     server::Server,
 };
 
@@ -26,16 +26,18 @@ const PAUSE_FACTOR: u32 = 50;
 const PERIOD: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(60)];
 
 /// What the journal keeps for a table.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Note {
     version: u32,
-    /// `None` while the table cannot be replicated.
+    /// The table as it was when it could last be replicated.
     fingerprint: Option<Fingerprint>,
+    /// It cannot be replicated now, so its changes are passed over.
+    is_stopped: bool,
 }
 
 pub(super) struct Watch {
     pub(super) specs: Vec<Arc<TableSpec>>,
-    notes: Vec<Option<Note>>,
+    notes: Vec<Note>,
     pub(super) catalog: Catalog,
     /// The tables that can be replicated, and the job's tables that each feeds, by its id.
     pub(super) followed: BTreeMap<u32, (Arc<Table>, Vec<TableId>)>,
@@ -47,7 +49,7 @@ impl Watch {
     pub(super) fn new(specs: Vec<Arc<TableSpec>>, notes: &[Option<String>], may_publish: bool) -> Result<Self> {
         let decode = |note: &String| FORMAT.decode("the journal's note on a table", note.as_bytes());
         let notes = (0..specs.len()).map(|table| notes.get(table).and_then(Option::as_ref).map(decode).transpose());
-        let notes = notes.collect::<Result<_>>()?;
+        let notes = notes.map(|note| note.map(Option::unwrap_or_default)).collect::<Result<_>>()?;
         Ok(Self {
             specs,
             notes,
@@ -61,52 +63,69 @@ impl Watch {
     /// Adds to `changes` what has happened since the last look. Returns whether any table has changed.
     pub(super) async fn look(&mut self, server: &Server, changes: &mut Changes) -> Result<bool> {
         let began = Instant::now();
-        let catalog = Catalog::load(server, &self.specs).await?;
-        let found = Vec::from_iter(self.specs.iter().map(|spec| catalog.layout(spec, &server.config.user)));
+        self.catalog = Catalog::load(server, &self.specs).await?;
+        let found = Vec::from_iter((0..self.specs.len()).map(|id| self.find(server, id)));
         let mut publication = find_publication(server).await?;
-        let wanted = Vec::from_iter(found.iter().flatten().map(|(table, _)| &**table));
+        let wanted = Vec::from_iter(found.iter().flatten().map(|(_, table)| &**table));
         if self.may_publish && publication.follow(server, &wanted).await? {
             publication = find_publication(server).await?;
         }
-        let mut followed = BTreeMap::<_, (_, Vec<_>)>::new();
+        let followed_before = std::mem::take(&mut self.followed);
+        let mut refusals = BTreeMap::new();
         let mut has_changed = false;
         for (id, found) in found.into_iter().enumerate() {
-            let spec = &self.specs[id];
-            let published =
-                found.and_then(|(table, layout)| Ok((publication.membership(&layout.name, &table)?, table)));
-            let earlier = self.notes[id].as_ref().map(|note| note.fingerprint.as_ref());
-            let fingerprint = match published {
-                Ok((membership, table)) => {
-                    let rewrite = match earlier {
-                        Some(Some(earlier)) => earlier.rewrite(server, &catalog, spec, &table, &membership).await?,
-                        Some(None) => Some(rewrite("the table could not be replicated for a while")),
-                        None => None,
-                    };
-                    rewrite.into_iter().try_for_each(|rewrite| changes.change_table(id, rewrite))?;
-                    followed.entry(table.id).or_insert((table.clone(), Vec::new())).1.push(id);
-                    Some(Fingerprint::new(&catalog, &table, membership, earlier.flatten()))
-                }
-                // Each sink then meets the same cause in its snapshot. That stop is not stored, so once the cause is
-                // mended, the next run goes on by itself.
+            let published = found.and_then(|(name, table)| Ok((publication.membership(&name, &table)?, table)));
+            let (note, rewrite) = match published {
+                Ok((membership, table)) => self.follow(server, id, table, membership).await?,
                 Err(error) => {
-                    if earlier != Some(None) {
-                        changes.change_table(id, rewrite(error.message()))?;
-                    }
-                    None
+                    refusals.insert(self.specs[id].name.clone(), error.clone());
+                    self.stop(id, &error)
                 }
             };
-            let note = Note { version: FORMAT.version, fingerprint };
-            if self.notes[id].as_ref() != Some(&note) {
+            rewrite.into_iter().try_for_each(|rewrite| changes.change_table(id, rewrite))?;
+            if self.notes[id] != note {
                 changes.set_note(id, serde_json::to_string(&note).map_err(Error::internal)?);
-                self.notes[id] = Some(note);
+                self.notes[id] = note;
                 has_changed = true;
             }
         }
-        has_changed |= followed != self.followed;
-        self.followed = followed;
-        self.catalog = catalog;
+        *lock(&server.refusals) = refusals;
         self.due_at = Instant::now() + (began.elapsed() * PAUSE_FACTOR).clamp(PERIOD[0], PERIOD[1]);
-        Ok(has_changed)
+        Ok(has_changed || self.followed != followed_before)
+    }
+
+    /// The table that feeds one of the job's, if it can be replicated.
+    fn find(&self, server: &Server, id: TableId) -> Result<(TableName, Arc<Table>)> {
+        let spec = &self.specs[id];
+        let (table, layout) = self.catalog.layout(spec, &server.config.user)?;
+        self.notes[id].fingerprint.iter().try_for_each(|earlier| earlier.check_hidden_columns(spec, &table))?;
+        Ok((layout.name, table))
+    }
+
+    async fn follow(
+        &mut self,
+        server: &Server,
+        id: TableId,
+        table: Arc<Table>,
+        membership: Membership,
+    ) -> Result<(Note, Option<TableChange>)> {
+        let earlier = &self.notes[id];
+        let change = match &earlier.fingerprint {
+            _ if earlier.is_stopped => Some(rewrite("the table could not be replicated for a while")),
+            Some(earlier) => earlier.rewrite(server, &self.catalog, &self.specs[id], &table, &membership).await?,
+            None => None,
+        };
+        let fingerprint = Fingerprint::new(&self.catalog, &table, membership, earlier.fingerprint.as_ref());
+        self.followed.entry(table.id).or_insert((table, Vec::new())).1.push(id);
+        Ok((Note { version: FORMAT.version, fingerprint: Some(fingerprint), is_stopped: false }, change))
+    }
+
+    /// Sends the sinks to a snapshot, which stops them with the same error. Unlike a stop in the journal, that one is
+    /// not stored, so the next run goes on by itself once the cause is mended.
+    fn stop(&self, id: TableId, error: &Error) -> (Note, Option<TableChange>) {
+        let earlier = &self.notes[id];
+        let note = Note { version: FORMAT.version, fingerprint: earlier.fingerprint.clone(), is_stopped: true };
+        (note, (!earlier.is_stopped).then(|| rewrite(error.message())))
     }
 }
 
