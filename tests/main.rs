@@ -16,6 +16,7 @@ mod kudu;
 mod monitor;
 mod mysql;
 mod operating;
+mod postgres;
 mod released;
 mod shaping;
 mod streams;
