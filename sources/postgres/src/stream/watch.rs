@@ -42,6 +42,7 @@ pub(super) struct Watch {
     /// The tables that can be replicated, and the job's tables that each feeds, by its id.
     pub(super) followed: BTreeMap<u32, (Arc<Table>, Vec<TableId>)>,
     may_publish: bool,
+    has_looked: bool,
     pub(super) due_at: Instant,
 }
 
@@ -56,6 +57,7 @@ impl Watch {
             catalog: Catalog::default(),
             followed: BTreeMap::new(),
             may_publish,
+            has_looked: false,
             due_at: Instant::now(),
         })
     }
@@ -90,6 +92,7 @@ impl Watch {
             }
         }
         *lock(&server.refusals) = refusals;
+        self.has_looked = true;
         self.due_at = Instant::now() + (began.elapsed() * PAUSE_FACTOR).clamp(PERIOD[0], PERIOD[1]);
         Ok(has_changed || self.followed != followed_before)
     }
@@ -125,7 +128,8 @@ impl Watch {
     fn stop(&self, id: TableId, error: &Error) -> (Note, Option<TableChange>) {
         let earlier = &self.notes[id];
         let note = Note { version: FORMAT.version, fingerprint: earlier.fingerprint.clone(), is_stopped: true };
-        (note, (!earlier.is_stopped).then(|| rewrite(error.message())))
+        // A changelog takes no snapshot and may have been moved past the rewrite, so each stream says it once.
+        (note, (!earlier.is_stopped || !self.has_looked).then(|| rewrite(error.message())))
     }
 }
 
