@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from html import escape
 from typing import Any
 
-PEERS = ["Spark", "Spark, global index", "Flink", "Flink, a stand-in", "kudu table copy"]
+PEERS = ["Spark", "Spark, global index", "Flink", "Flink, a stand-in", "Flink CDC", "kudu table copy"]
 PANELS = [("events_per_s", "Events a second", ",.0f", 290), ("cpu_s", "CPU seconds", ".1f", 590)]
 BAR_WIDTH, JOB_HEIGHT, TOP = 210, 56, 44
 

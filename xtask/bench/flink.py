@@ -1,5 +1,8 @@
-"""Runs a Flink SQL job on the topic `orders`."""
+"""Runs a Flink SQL job on the `orders` workload."""
 
+import json
+import subprocess
+import sys
 from pathlib import Path
 
 import orders
@@ -24,3 +27,12 @@ CREATE TABLE changes (id BIGINT, {TYPED_COLUMNS}, PRIMARY KEY ({key}) NOT ENFORC
 def rate(folder: Path, events: int) -> Figures:
     """By the job's own time, which leaves out the start of the JVM and planning."""
     return {"events_per_s": events / float((folder / "job.seconds").read_text())}
+
+
+def check_iceberg(table: Path, expected: str) -> None:
+    """Exits unless the rows that Iceberg's own reader finds have this digest."""
+    dump = [servers.script("flink"), "java", "iceberg", "Dump", str(table)]
+    with subprocess.Popen(dump, cwd=table, stdout=subprocess.PIPE) as reader:
+        found = orders.digest(map(json.loads, reader.stdout or []))
+    if reader.returncode or found != expected:
+        sys.exit(f"Flink's table has {found}; the model has {expected}")

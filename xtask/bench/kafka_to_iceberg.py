@@ -1,7 +1,5 @@
 """Anabranch into Hudi beside Flink into Iceberg, which stands in for Flink's Hudi sink. Both results are checked."""
 
-import json
-import subprocess
 import sys
 from pathlib import Path
 from tempfile import mkdtemp
@@ -28,11 +26,7 @@ CREATE TABLE lake.shop.orders (id BIGINT, {flink.TYPED_COLUMNS}, PRIMARY KEY ({k
 INSERT INTO lake.shop.orders SELECT * FROM changes;
 """
     figures = measured(*flink.prepare("iceberg", folder, task.broker, key, statements), folder=folder)
-    dump = [servers.script("flink"), "java", "iceberg", "Dump", str(folder / "shop/orders")]
-    with subprocess.Popen(dump, cwd=folder, stdout=subprocess.PIPE) as reader:
-        found = orders.digest(map(json.loads, reader.stdout or []))
-    if reader.returncode or found != expected:
-        sys.exit(f"Flink's table has {found}; the model has {expected}")
+    flink.check_iceberg(folder / "shop/orders", expected)
     return cost(task.events, figures) | flink.rate(folder, task.events)
 
 

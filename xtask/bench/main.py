@@ -5,6 +5,8 @@ import os
 import sys
 from collections.abc import Callable
 
+import database_to_hudi
+import databases
 import growth
 import independent_sinks
 import kafka_to_hbase
@@ -94,6 +96,17 @@ def parsers() -> dict[str, Parser]:
     options.switch("--no-diffs", "Leaves out the diff cycles.")
     options.settings("Added to the tuned settings. May be repeated.")
     options.json()
+
+    for kind in [databases.Postgres, databases.MySql]:
+        options = add(kind.TYPE, database_to_hudi.run)
+        options.set_defaults(kind=kind)
+        options.number("--events", 2_000_000, 1000, "Changes in the log. The snapshot has the rows that they leave.")
+        options.number("--runs", 1, 1, "Runs of each side. The figures are medians.", most=20)
+        options.some_of("--only", database_to_hudi.PARTS, "The parts to run.")
+        options.number("--latency-seconds", 20, 1, "How long the latency is measured at each rate.", most=600)
+        options.switch("--no-peer", "Leaves out the Flink jobs.")
+        options.settings("Passed on to `anabranch run`. May be repeated.")
+        options.json()
 
     options = add("tables", many_tables.run)
     options.number("--tables", 200, 1, "Tables, each with a topic of its own.", most=1000)

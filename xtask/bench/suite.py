@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 import cores
+import database_to_hudi
+import databases
 import fan_out
 import formats
 import kafka_to_hbase
@@ -16,7 +18,20 @@ import shaping
 from measure import Figures
 from report import Outcome, Spreads, cell, medians, print_table, ratios, spreads, verdicts
 
-JOBS = ["hudi", "compaction", "uuid", "iceberg", "cores", "shaping", "hbase", "kudu", "fan-out", "formats"]
+JOBS = [
+    "hudi",
+    "compaction",
+    "uuid",
+    "iceberg",
+    "cores",
+    "shaping",
+    "hbase",
+    "kudu",
+    "postgres",
+    "mysql",
+    "fan-out",
+    "formats",
+]
 FIGURES = {"events_per_s": "Events/s", "cpu_s": "CPU s", "peak_rss_mb": "Peak MB"}
 
 
@@ -74,6 +89,10 @@ def compare(job: str, binary: str, events: int, runs: int) -> Iterator[Compariso
         case "kudu":
             outcome = kudu_to_kudu.compare(binary, events, runs)
             yield judge("Kudu to Kudu", "kudu table copy", outcome, events_per_s=1.7, cpu_s=1 / 3)
+        case "postgres" | "mysql":
+            kind = databases.Postgres if job == "postgres" else databases.MySql
+            for phase, outcome in database_to_hudi.compare(kind, binary, events, runs).items():
+                yield judge(f"{kind.NAME} {phase}", "Flink CDC", outcome, events_per_s=5, cpu_s=1 / 10)
         case "fan-out":
             yield judge("Three sinks", "Three jobs", fan_out.compare(binary, events // 4, runs), cpu_s=0.8)
         case "formats":

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Flink with its Kafka connector and that of a SINK, hbase or iceberg, as a peer in the benchmarks.
+# Flink with its Kafka connector and that of a SINK, hbase or iceberg, as a peer in the benchmarks. Flink CDC
+# comes with iceberg.
 #
 #   flink.sh install SINK
 #   flink.sh java SINK CLASS ARGS...   run a class of xtask/bench/flink-sql or xtask/bench/SINK on Flink's jars
