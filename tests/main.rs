@@ -4,6 +4,7 @@ mod chaos;
 mod config;
 mod conformance;
 mod custom_source;
+mod databases;
 mod examples;
 mod files;
 mod formats;
