@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    env, fs,
+    fs,
     path::{Path, PathBuf},
 };
 
@@ -16,7 +16,7 @@ use crate::{
     conformance::ORDERS,
     support::{
         hbase,
-        job::{ANABRANCH, CONFIG, Job},
+        job::{CONFIG, Job},
         json_lines,
         kafka::Topic,
         kudu,
@@ -71,9 +71,8 @@ pub(super) struct FanOut {
 
 impl FanOut {
     pub(super) fn new(places: Places, most_events: usize, seed: u64) -> Self {
-        let binary = env::var_os("ANABRANCH_CHAOS_BINARY").map_or(ANABRANCH.into(), PathBuf::from);
         let load = Load::new(&places.topic, most_events, seed);
-        let fan_out = Self { job: Job::with_program(binary, ""), load, places };
+        let fan_out = Self { job: Job::with_program(super::binary(), ""), load, places };
         fan_out.configure(&Sink::ALL);
         fan_out
     }

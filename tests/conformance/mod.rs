@@ -18,7 +18,7 @@ pub(crate) use self::{
     crashes::ORDERS,
     replica::Replica,
     schemas::stated,
-    sinks::{all_sinks, one_sink},
+    sinks::{all_sinks, all_sinks_on, one_sink},
 };
 use crate::support::job::{ANABRANCH, Job};
 

@@ -1,6 +1,6 @@
 //! A job that feeds any number of subjects.
 
-use std::{cell::Cell, fs, ops::Deref};
+use std::{cell::Cell, fs, ops::Deref, path::PathBuf};
 
 use serde_json::Value;
 
@@ -46,6 +46,11 @@ impl Replica {
         let address = topic.address();
         let source = format!("type: kafka, topic: {name}, format: {format}, properties.bootstrap.servers: '{address}'");
         Self::new(subjects, &source, &format!("t: {{from: {name}, {table}}}"))
+    }
+
+    /// Its later commands run `program`.
+    pub(crate) fn set_program(&mut self, program: PathBuf) {
+        self.job.set_program(program);
     }
 
     pub(crate) fn sinks(&self) -> impl Iterator<Item = &'static str> {

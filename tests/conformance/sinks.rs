@@ -1,5 +1,7 @@
 //! The sinks of this repository as subjects.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 
 use super::{Columns, Subject, conformance};
@@ -19,7 +21,12 @@ conformance!(kudu_sink, Kudu::new(), "needs Kafka and Kudu");
 
 /// One sink of each type, for a [`Replica`](super::Replica) that feeds them all at once.
 pub(crate) fn all_sinks() -> Vec<Box<dyn Subject>> {
-    vec![Box::new(Hudi), Box::new(HBase::native()), Box::new(Kudu::new())]
+    all_sinks_on(&Cluster::shared(), &kudu::Cluster::shared())
+}
+
+/// As [`all_sinks`], on these clusters.
+pub(crate) fn all_sinks_on(hbase: &Arc<Cluster>, kudu: &kudu::Cluster) -> Vec<Box<dyn Subject>> {
+    vec![Box::new(Hudi), Box::new(HBase::native_on(hbase)), Box::new(Kudu(kudu::Family::on(kudu)))]
 }
 
 /// Only Hudi, where more sinks would test nothing more.
@@ -70,8 +77,11 @@ struct HBase {
 
 impl HBase {
     fn native() -> Self {
-        let cluster = Cluster::shared();
-        Self { tables: Tables::on(&cluster), transport: cluster.native() }
+        Self::native_on(&Cluster::shared())
+    }
+
+    fn native_on(cluster: &Arc<Cluster>) -> Self {
+        Self { tables: Tables::on(cluster), transport: cluster.native() }
     }
 
     fn thrift() -> Self {
@@ -117,7 +127,7 @@ impl Subject for Kudu {
     }
 
     fn settings(&self) -> String {
-        let masters = kudu::Cluster::shared().masters().to_owned();
+        let masters = self.0.cluster().masters();
         let name = self.0.name("${table}");
         let buffer = "writer.maxBufferSize: 100, writer.flushInterval: 50ms, commit-interval: 100ms";
         format!("type: kudu, masters: '{masters}', table-name: '{name}', create-table: true, {buffer}")

@@ -46,6 +46,8 @@ fn run_targets(targets: &[&str], options: &Options, instance: &str) -> Result<Ve
     command.args(["test", "--workspace", "--no-fail-fast"]).args(targets).args(["--", "--include-ignored"]);
     // That module needs the released binary, so only the upgrade tasks run it.
     command.args(["--skip", "released::"]);
+    // These take minutes, so only the chaos task runs them. The tests in `databases::` have their main faults.
+    command.args(["--skip", "chaos::from_database::"]);
     command.args(&options.arguments).env("ANABRANCH_TEST_SERVERS", instance);
     let mut tests = command.stdout(Stdio::piped()).spawn().context("cannot start cargo")?;
     let output = BufReader::new(tests.stdout.take().context("cargo has no output")?);
