@@ -26,13 +26,13 @@ fn payout(customers: i64) -> String {
 
 fn no_commit_has_half_a_transaction_of<B: Bank>() {
     let bank = B::start();
-    let rows: Vec<_> = (0..10).map(|digit| format!("({digit}, 0, REPEAT('x', 1000))")).collect();
+    let rows: Vec<_> = (0..10).map(|digit| format!("({digit}, 0, REPEAT('x', 300))")).collect();
     let tenfold = |count: i64| {
         let copies =
             (1..10).map(|n| format!("INSERT INTO t SELECT id + {}, 0, padding FROM t WHERE id < {count};", n * count));
         copies.collect::<String>()
     };
-    // The padding makes a large payout far more than the job reads at once.
+    // Under this memory limit, the padding makes a large payout fill several entries of the journal.
     bank.run_sql(&format!(
         "CREATE TABLE t (id bigint PRIMARY KEY, balance bigint, padding text); INSERT INTO t VALUES {}; {}",
         rows.join(", "),
