@@ -62,9 +62,11 @@ fn the_printed_sql_gives_the_settings_and_the_least_rights() {
 #[test]
 #[ignore = "needs MySQL"]
 fn passwords_work_with_and_without_tls_and_certificates_are_checked() {
-    let options = ["--loose-mysql-native-password=ON", "--plugin-load-add=mysql_native_password.so"];
-    let mirror = Mirror::of(MySql::private(&options), "t: {}", CREATE);
-    for (user, plugin) in [("modern", "caching_sha2_password"), ("native", "mysql_native_password")] {
+    // Later versions have dropped the native plugin.
+    let mirror = Mirror::of(MySql::private_8_0(&[]), "t: {}", CREATE);
+    for (user, plugin) in
+        [("modern", "caching_sha2_password"), ("native", "mysql_native_password"), ("sha", "sha256_password")]
+    {
         mirror.sql(&format!("CREATE USER {user} IDENTIFIED WITH {plugin} BY 'secret-é'; GRANT ALL ON *.* TO {user}"));
         for mode in ["ssl-mode=disable", "ssl-mode=require"] {
             // The server then forgets that it has seen the password, and asks for it in full.

@@ -17,7 +17,7 @@ fn everyday_changes_are_followed_without_a_snapshot() {
     mirror.sync();
     let changes = "UPDATE $t SET id = id + 10 WHERE id < 3; UPDATE $t SET id = 1, n = NULL WHERE id = 3;
         INSERT INTO $t (id, n) VALUES (11, 0), (4, 4) ON DUPLICATE KEY UPDATE n = 7; REPLACE INTO $t (id) VALUES (4);
-        DELETE FROM $t WHERE id = 12; BEGIN; INSERT INTO $t (id) VALUES (5); SAVEPOINT s; INSERT INTO $t (id) VALUES (6); COMMIT";
+        DELETE FROM $t WHERE id = 12; BEGIN; INSERT INTO $t (id) VALUES (5), (6); SAVEPOINT s; COMMIT";
     mirror.sql(&format!(
         "{} TRUNCATE emptied; INSERT INTO emptied VALUES (9, 9); UPDATE by_code SET code = 'A';
          ALTER TABLE widened ADD note text, ADD INDEX (n); OPTIMIZE TABLE widened; UPDATE widened SET note = 'new' WHERE id = 1;

@@ -57,7 +57,7 @@ fn a_session_that_logs_less_than_whole_rows_is_not_passed_over() {
         "SET binlog_row_image = MINIMAL; UPDATE minimal SET n = 5; SET binlog_row_image = FULL;
          SET binlog_row_value_options = PARTIAL_JSON; UPDATE partial SET document = JSON_SET(document, '$.a', 2);
          SET binlog_row_value_options = '';
-         BEGIN; UPDATE undone SET n = 3; SAVEPOINT s; INSERT INTO other.old_engine VALUES (1); DELETE FROM undone; ROLLBACK TO s; COMMIT;
+         BEGIN; INSERT INTO other.old_engine VALUES (1); UPDATE undone SET n = 3; SAVEPOINT s; DELETE FROM undone; ROLLBACK TO s; COMMIT;
          SET GLOBAL binlog_row_metadata = MINIMAL; UPDATE unnamed SET n = 6; SET GLOBAL binlog_row_metadata = FULL",
     );
     let log = mirror.sync();
@@ -115,10 +115,11 @@ fn cascades_that_the_server_logs_need_no_snapshot() {
 #[test]
 #[ignore = "needs MySQL"]
 fn a_table_stops_when_it_is_gone_or_its_key_is_no_longer_unique() {
-    let mirror = Mirror::new(&for_each(&["gone", "rekeyed", "bystander"], CREATE));
+    let tables = "'*': {}, gone: {key: id}, rekeyed: {key: id}";
+    let mirror = Mirror::of(MySql::private(&[]), tables, &for_each(&["gone", "found", "rekeyed", "bystander"], CREATE));
     mirror.sync();
     mirror.sql(
-        "RENAME TABLE gone TO mysql.gone; DELETE FROM bystander WHERE id = 1;
+        "RENAME TABLE gone TO mysql.gone, found TO mysql.found; DELETE FROM bystander WHERE id = 1;
          ALTER TABLE rekeyed DROP PRIMARY KEY, ADD PRIMARY KEY (id, n); INSERT INTO rekeyed VALUES (1, 5, 'twin')",
     );
     let log = mirror.run_once().assert_code(1).stderr;
@@ -126,9 +127,9 @@ fn a_table_stops_when_it_is_gone_or_its_key_is_no_longer_unique() {
     mirror.assert_equal("bystander");
     assert!(mirror.read("lake", "rekeyed").iter().all(|row| row["note"] != "twin"));
 
-    mirror.sql("DELETE FROM mysql.gone WHERE id = 1; RENAME TABLE mysql.gone TO gone; DELETE FROM rekeyed WHERE n = 1");
+    mirror.sql(&for_each(&["gone", "found"], "DELETE FROM mysql.$t WHERE id = 1; RENAME TABLE mysql.$t TO $t"));
+    mirror.sql("DELETE FROM rekeyed WHERE n = 1");
     mirror.run("run", &["--once", "--resync", "--table", "rekeyed"]).assert_success();
     mirror.sync();
-    mirror.assert_equal("gone");
-    mirror.assert_equal("rekeyed");
+    ["gone", "found", "rekeyed"].into_iter().for_each(|table| mirror.assert_equal(table));
 }

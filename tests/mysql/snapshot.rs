@@ -17,7 +17,7 @@ fn keys_of_every_kind_are_read_once_each() {
         ("swedish", "a char(2) CHARACTER SET latin1, b int", "a, b", "ELT(1 + n % 5, 'a', 'Ä', 'z', '_', '€'), n", 900),
         ("wide", "a varchar(9) CHARACTER SET utf16", "a", "CONCAT('é', n)", 900),
         ("labelled", "a enum('z', 'a', 'm'), b set('y', 'b'), c int", "a, b, c", "1 + n % 3, n % 4, n", 900),
-        ("raw", "a binary(3)", "a", "CHAR(n * 256)", 900),
+        ("raw", "a binary(3)", "a", "CHAR(65536 + n * 256)", 900),
         (
             "timed",
             "a datetime(3), b time, c year",

@@ -36,7 +36,14 @@ impl MySql {
     /// `ANABRANCH_TEST_MYSQL=8.0` chooses that version.
     pub(crate) fn private(options: &[&str]) -> Self {
         let is_old = env::var("ANABRANCH_TEST_MYSQL").is_ok_and(|version| version == "8.0");
-        let script = if is_old { "mysql-8.0" } else { "mysql" };
+        Self::private_in(if is_old { "mysql-8.0" } else { "mysql" }, options)
+    }
+
+    pub(crate) fn private_8_0(options: &[&str]) -> Self {
+        Self::private_in("mysql-8.0", options)
+    }
+
+    fn private_in(script: &'static str, options: &[&str]) -> Self {
         let options: Vec<_> = options.iter().map(ToString::to_string).collect();
         let server = Private::start(script, &[], &options);
         Self::create_in(script, &server.address.clone(), Some(server))

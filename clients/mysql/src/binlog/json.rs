@@ -134,7 +134,7 @@ impl Printer<'_> {
             }
             _ => {
                 let lines = Vec::from_iter(bytes.chunks(BYTES_PER_LINE).map(|line| STANDARD.encode(line)));
-                write!(self.text, "\"base64:type{code}:{}\"", lines.join("\n"))
+                write!(self.text, "\"base64:type{code}:{}\"", lines.join("\\n"))
             }
         }
         .ok()

@@ -74,6 +74,7 @@ impl<'a> Image<'a> {
 
     fn split(&mut self, table: &TableMap, input: &mut Input<'a>) -> Option<()> {
         self.0.clear();
+        self.0.reserve(table.columns.len());
         let nulls = input.take(table.columns.len().div_ceil(8).max(1))?;
         for (index, column) in table.columns.iter().enumerate() {
             self.0.push(if is_set(nulls, index) { None } else { Some(stored_bytes(column.column_type, input)?) });

@@ -259,6 +259,7 @@ impl Follower {
                     }
                 }
             }
+            Statement::Grant => transaction.outdates_catalog = true,
             Statement::Opaque if self.watch.may_be_among(logged.changed_databases.as_deref()) => {
                 let cause = "the binlog has a statement in place of its rows, as it does without `binlog_format=ROW`";
                 self.watch.rewrite_all(cause, &mut transaction.rewrites);

@@ -4,14 +4,13 @@ use anabranch_client_mysql::binlog;
 use anabranch_formats::mysql_sql::{self, Token};
 
 /// The statements that change no rows, apart from those of `CREATE`, `ALTER` and `DROP` that are read one by one.
-const HARMLESS: [&str; 14] = [
+const HARMLESS: [&str; 13] = [
     "create",
     "alter",
     "drop",
     "analyze",
     "optimize",
     "flush",
-    "grant",
     "revoke",
     "rename user",
     "set password",
@@ -78,6 +77,8 @@ pub(super) enum Statement {
     XaCommit(String),
     XaRollback(String),
     Definition(Vec<Effect>),
+    /// The catalog may now show the user more.
+    Grant,
     /// It may change any rows, also through triggers, views and functions.
     Opaque,
 }
@@ -131,6 +132,8 @@ impl Statement {
         let mut parser = Parser { rest: &tokens, database: &String::from_utf8_lossy(logged.database) };
         if parser.take("xa start") {
             Self::XaStart
+        } else if parser.take("grant") {
+            Self::Grant
         } else if parser.take("rollback") {
             Self::Rollback { is_whole: parser.rest.is_empty() }
         } else {
@@ -380,7 +383,7 @@ mod tests {
             "DROP INDEX i ON t",
             "DROP TEMPORARY TABLE IF EXISTS t",
             "CREATE DEFINER=`root`@`%` TRIGGER x AFTER INSERT ON t FOR EACH ROW DELETE FROM u",
-            "GRANT SELECT ON shop.t TO u",
+            "REVOKE SELECT ON shop.t FROM u",
             "OPTIMIZE TABLE t",
         ] {
             assert_eq!(changed(sql), "", "{sql}");
