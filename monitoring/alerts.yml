@@ -8,7 +8,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The job on {{ $labels.instance }} does not answer."
-          description: "`anabranch status` gives its last errors."
+          description: "`anabranch status` gives its last errors, and the log that a database keeps for it meanwhile."
 
       - alert: AnabranchJobNotStarted
         expr: anabranch_started == 0
@@ -55,6 +55,30 @@ groups:
         annotations:
           summary: "The source may drop what sink {{ $labels.sink }}, table {{ $labels.table }} lacks in {{ $value | humanizeDuration }}."
           description: "Raise the topic's retention or the table's history until the sink has caught up."
+
+      - alert: AnabranchRetainedLogLarge
+        expr: anabranch_retained_log_bytes > 10 * 2^30
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The database keeps {{ $value | humanize1024 }}B of log for the job on {{ $labels.instance }}."
+          description: "This fills the database's disk. Either the job does not keep up, or a transaction has long been open."
+
+      - alert: AnabranchRetainedLogHeadroomLow
+        expr: anabranch_retained_log_headroom_bytes < anabranch_retained_log_bytes
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The database may drop the log that the job on {{ $labels.instance }} needs after {{ $value | humanize1024 }}B more."
+          description: "Raise `max_slot_wal_keep_size` until the job has caught up, or it will need `run --resync`."
+
+      - alert: AnabranchJournalFilling
+        expr: anabranch_journal_bytes / anabranch_journal_limit_bytes > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The journal of the job on {{ $labels.instance }} is {{ $value | humanizePercentage }} full."
+          description: "A sink is behind or has stopped. At `journal.max-size` it loses its place, and takes a new snapshot."
 
       - alert: AnabranchWritesFailing
         expr: >

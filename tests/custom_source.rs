@@ -77,7 +77,11 @@ fn a_kill_loses_nothing_of_a_source_that_is_read_once() {
     let job = inbox_job(&format!("state: ./state\n{LAKE}"));
     send_and_kill(&job, 1..=4);
     let status = job.run("status", &[]).assert_success().stdout;
-    assert!(status.contains("205 records"), "{status}");
+    assert!(status.contains("205 records") && status.contains("The journal holds "), "{status}");
+    let status: Value = job.run("status", &["--format=json"]).stdout.parse().unwrap();
+    let sizes = files_in(&job, "state/j/journal").into_iter().map(|file| file.metadata().unwrap().len());
+    assert_eq!((&status["journal"]["bytes"], &status["retained_log"]), (&json!(sizes.sum::<u64>()), &Value::Null));
+    assert!(job.run("detach", &[]).assert_code(2).stderr.contains("a source that is a database"));
 
     let segment = files_in(&job, "state/j/journal").pop().unwrap();
     assert_eq!(fs::metadata(&segment).unwrap().permissions().mode() & 0o777, 0o600);

@@ -20,7 +20,10 @@ const HEADER: &str = "\
 ";
 
 /// Keys that the schema does not require, but that a first config needs.
-const USUAL_KEYS: &[&str] = &["name", "state", "topic", "key", "zookeeper.quorum", "family"];
+const USUAL_KEYS: &[&str] = &["name", "state", "topic", "key", "zookeeper.quorum", "family", "password"];
+
+/// A source with this key is a database, whose catalog knows every table and its key.
+const DATABASE_KEY: &str = "database-name";
 
 /// The examples of a Kudu source and a Kudu sink name one cluster, where the sink would be the source itself.
 const SOURCE_MASTERS: &str = "\n  masters: localhost:7051\n";
@@ -54,8 +57,9 @@ impl Args {
     pub(super) fn run(self) -> Outcome {
         let chosen = (0..CATALOG.sinks.len()).filter(|index| self.sink.contains(index));
         let sinks: Vec<_> = chosen.map(|index| &CATALOG.sinks[index]).collect();
-        let mut config =
-            HEADER.to_owned() + &starter_config(&CATALOG, &CATALOG.sources[self.source], &sinks, USUAL_KEYS);
+        let source = &CATALOG.sources[self.source];
+        let is_database = source.parameter(DATABASE_KEY).is_some();
+        let mut config = HEADER.to_owned() + &starter_config(&CATALOG, source, &sinks, USUAL_KEYS, is_database);
         if config.contains(SOURCE_MASTERS) {
             config = config.replace(SINK_MASTERS, OTHER_MASTERS);
         }

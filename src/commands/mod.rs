@@ -5,6 +5,7 @@ mod compact;
 mod completions;
 mod create;
 mod dead_letters;
+mod detach;
 mod explain;
 mod import;
 mod init;
@@ -51,6 +52,7 @@ enum Command {
     DeadLetters(dead_letters::Args),
     Seek(seek::Args),
     Promote(promote::Args),
+    Detach(detach::Args),
     Validate(validate::Args),
     Show(show::Args),
     Advise(advise::Args),
@@ -74,6 +76,7 @@ impl Cli {
             Command::DeadLetters(args) => block_on(args.run()),
             Command::Seek(args) => block_on(args.run()),
             Command::Promote(args) => block_on(args.run()),
+            Command::Detach(args) => block_on(args.run()),
             Command::Validate(args) => args.run(),
             Command::Show(args) => args.run(),
             Command::Advise(args) => block_on(args.run()),

@@ -38,7 +38,7 @@ pub(super) struct Args {
     #[arg(long, value_name = "INDEX/COUNT")]
     shard: Option<Shard>,
 
-    /// From Kudu: first writes every row again and deletes the sinks' other rows, whatever their positions are
+    /// From a database or Kudu: first writes every row again and deletes the sinks' other rows, whatever their positions are
     #[arg(long)]
     resync: bool,
 
@@ -61,7 +61,9 @@ impl Args {
         let Checked { job, http_address, source_type, .. } = self.config.checked(purpose);
         let job = job.ok_or(Failure::BadConfig)?;
         if self.resync && job.source.capabilities().snapshot.is_none() {
-            return Err(Failure::Usage("--resync needs a source that holds whole tables, as Kudu does".into()));
+            return Err(Failure::Usage(
+                "--resync needs a source that holds whole tables, as a database or Kudu does".into(),
+            ));
         }
         if job.journal.is_some() && self.shard.is_some() {
             let message =

@@ -2,11 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use anabranch_api::{Error, Lag, Position, Result};
-use anabranch_engine::{Job, LaneError, LaneRecord, LaneState, LastRun, RefusedTable};
+use anabranch_api::{Error, Lag, Position, Result, RetainedLog};
+use anabranch_engine::{Backlog, Job, JournalSize, LaneError, LaneRecord, LaneState, LastRun, RefusedTable};
 use clap::ValueEnum;
 use futures::{StreamExt, stream};
-use indicatif::HumanDuration;
+use indicatif::{BinaryBytes, HumanDuration};
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -40,7 +40,7 @@ pub(super) struct Args {
 enum Format {
     /// A summary, and a few lines for each table, the worst first
     Human,
-    /// {job, running, processes, ok, summary, tables: [{sink, table, state, target, position, complete_until, lag_records, lag_seconds, headroom_seconds, last_error}]}
+    /// {job, running, processes, ok, summary, retained_log: {bytes, headroom_bytes}, journal: {bytes, limit_bytes}, tables: [{sink, table, state, target, position, complete_until, lag_records, lag_seconds, headroom_seconds, last_error}]}
     Json,
 }
 
@@ -70,14 +70,15 @@ impl Args {
         }
         let chosen = self.selection.choose(&mut job, false).await?;
         let run = LastRun::load(&job).await?;
-        let lanes = self.lanes(&job, &chosen, run.as_ref()).await;
+        let (lanes, (backlog, mut failures)) =
+            tokio::join!(self.lanes(&job, &chosen, run.as_ref()), Backlog::measure(&job, ANSWER_TIMEOUT));
         let processes = run.map(|run| run.processes);
         console::print(console::masked(&match self.format {
-            Format::Human => as_text(&job, processes, &lanes),
-            Format::Json => format!("{:#}\n", as_json(&job, processes, &lanes)),
+            Format::Human => as_text(&job, processes, backlog, &lanes),
+            Format::Json => format!("{:#}\n", as_json(&job, processes, backlog, &lanes)),
         }))?;
         let fails_check = self.check && !lanes.iter().all(Lane::is_well);
-        let failures: Vec<_> = lanes.into_iter().filter_map(|lane| lane.failure).collect();
+        failures.extend(lanes.into_iter().filter_map(|lane| lane.failure));
         if failures.is_empty() && !fails_check { Ok(()) } else { Err(Failure::Work(failures)) }
     }
 
@@ -128,7 +129,7 @@ fn summary(lanes: &[Lane]) -> Vec<(String, u64)> {
     counts.into_iter().rev().map(|(state, count)| (name(state), count)).collect()
 }
 
-fn as_text(job: &Job, processes: Option<usize>, lanes: &[Lane]) -> String {
+fn as_text(job: &Job, processes: Option<usize>, backlog: Backlog, lanes: &[Lane]) -> String {
     let state = match processes {
         None => "has no `state`, so it is not known whether it runs".into(),
         Some(0) => "is stopped".into(),
@@ -137,19 +138,37 @@ fn as_text(job: &Job, processes: Option<usize>, lanes: &[Lane]) -> String {
     };
     let counts: Vec<_> = summary(lanes).iter().map(|(state, count)| format!("{count} {state}")).collect();
     let mut text = format!("Job {} {state}. Tables: {}.\n", job.name, counts.join(", "));
+    text += &describe_backlog(backlog);
     let mut worst_first: Vec<_> = lanes.iter().collect();
     worst_first.sort_by_key(|lane| Reverse(lane.state));
     text.extend(worst_first.iter().map(|lane| lane.describe(job)));
     text
 }
 
-fn as_json(job: &Job, processes: Option<usize>, lanes: &[Lane]) -> Value {
+fn describe_backlog(backlog: Backlog) -> String {
+    let mut text = String::new();
+    if let Some(RetainedLog { bytes, headroom_bytes }) = backlog.retained_log {
+        let limit = match headroom_bytes {
+            Some(headroom) => format!("and may drop it after {} more", BinaryBytes(headroom)),
+            None => "with no limit".into(),
+        };
+        text += &format!("The source keeps {} of log for the job, {limit}.\n", BinaryBytes(bytes));
+    }
+    if let Some(JournalSize { bytes, limit_bytes }) = backlog.journal {
+        text += &format!("The journal holds {} of at most {}.\n", BinaryBytes(bytes), BinaryBytes(limit_bytes));
+    }
+    text
+}
+
+fn as_json(job: &Job, processes: Option<usize>, backlog: Backlog, lanes: &[Lane]) -> Value {
     json!({
         "job": job.name,
         "running": processes.map(|processes| processes > 0),
         "processes": processes,
         "ok": processes.map(|_| lanes.iter().all(Lane::is_well)),
         "summary": Value::from_iter(summary(lanes)),
+        "retained_log": backlog.retained_log,
+        "journal": backlog.journal,
         "tables": Value::from_iter(lanes.iter().map(Lane::entry)),
     })
 }

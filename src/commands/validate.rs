@@ -1,8 +1,8 @@
 //! `anabranch validate`.
 
-use std::{io, path::PathBuf, time::Duration};
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
 
-use anabranch_api::{Error, Sink};
+use anabranch_api::{Error, Sink, TableSpec};
 use anabranch_config_schema::{Code, Config, Diagnostic, Problem, Section, Severity, render};
 use anabranch_engine::{Job, LaneError, LaneState, LastRun};
 use clap::ValueEnum;
@@ -47,7 +47,7 @@ pub(super) struct Args {
 enum Format {
     /// Each problem with its line underlined
     Human,
-    /// A list of {file, line, column, severity, code, key, message}
+    /// A list of {file, line, column, severity, code, key, message, help}
     Json,
     /// GitHub Actions annotations
     Github,
@@ -114,15 +114,22 @@ async fn connect(job: &mut Job, config: &mut Config<'_>, targets: Option<&Target
         anabranch_engine::find_tables(job, true).await
     };
     let looked = timeout_at(Instant::now() + CONNECT_TIMEOUT, look).await.map_err(timed_out).flatten();
+    // What is not set up may be the very reason that the look has failed.
+    let checked = timeout(CONNECT_TIMEOUT, check_attachment(job)).await.map_err(timed_out).flatten();
     let refused: Vec<_> = looked.iter().flatten().map(|table| table.name.clone()).collect();
     if let Some(section) = config.source().or_else(|| config.job()) {
         if looked.as_ref().is_ok_and(Vec::is_empty) && job.tables.is_empty() {
             let problem = Problem::warning("", "the source has none of the job's tables yet");
             config.report(&section, [problem.with_code(Code::ConnectionCheck)]);
         }
-        let errors =
+        let mut errors =
             looked.map_or_else(|error| vec![error], |refused| refused.into_iter().map(|table| table.cause).collect());
-        config.report(&section, errors.into_iter().map(problem));
+        let findings = checked.unwrap_or_else(|error| {
+            errors.push(error);
+            Vec::new()
+        });
+        errors.retain(|error| findings.iter().all(|finding| finding.message() != error.message()));
+        config.report(&section, findings.iter().map(with_statements).chain(errors.into_iter().map(problem)));
     }
     for (index, sink) in job.sinks.iter().enumerate() {
         let deadline = Instant::now() + CONNECT_TIMEOUT;
@@ -161,6 +168,21 @@ async fn connect(job: &mut Job, config: &mut Config<'_>, targets: Option<&Target
             report(config, None, Problem { severity: Severity::Warning, ..problem(error.context("the last run")) })
         }
     }
+}
+
+async fn check_attachment(job: &Job) -> Result<Vec<Error>, Error> {
+    let Some(attachment) = job.source.capabilities().attachment else { return Ok(Vec::new()) };
+    let mut tables = job.specs();
+    // The entries that have given no table may lack just what the check looks for.
+    let is_open = |entry: &&Arc<TableSpec>| job.tables.iter().all(|table| table.spec.name != entry.name);
+    tables.extend(job.wanted.iter().flat_map(|wanted| &wanted.entries).filter(is_open).cloned());
+    attachment.check(&tables).await
+}
+
+/// The hint stands apart from the message, so that its statements can be pasted.
+fn with_statements(finding: &Error) -> Problem {
+    let problem = Problem::error("", finding.message()).with_code(Code::ConnectionCheck);
+    Problem { help: finding.hint().map(Into::into), ..problem }
 }
 
 /// Reports the tables that a run has stopped. A connection check cannot see such causes, as a bad record. The tables in

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use anabranch_engine::{Figures, LATENCY_BOUNDS, LaneState};
+use anabranch_engine::{Backlog, Figures, LATENCY_BOUNDS, LaneState};
 use prometheus_client::{
     collector::Collector,
     encoding::{DescriptorEncoder, NoLabelSet, text},
@@ -40,6 +40,20 @@ const GAUGES: &[OfLane<Option<f64>>] = &[
     }),
 ];
 
+/// A name, its help, and its value if the job has such a thing.
+type OfBacklog = (&'static str, &'static str, fn(Backlog) -> Option<u64>);
+
+const BACKLOG_GAUGES: &[OfBacklog] = &[
+    ("anabranch_retained_log_bytes", "The log that the source keeps for the job.", |it| Some(it.retained_log?.bytes)),
+    ("anabranch_retained_log_headroom_bytes", "What the source can write until it may drop that log.", |it| {
+        it.retained_log?.headroom_bytes
+    }),
+    ("anabranch_journal_bytes", "The size of the job's journal.", |it| Some(it.journal?.bytes)),
+    ("anabranch_journal_limit_bytes", "The size at which the journal drops changes.", |it| {
+        Some(it.journal?.limit_bytes)
+    }),
+];
+
 pub(super) fn render(monitor: &Arc<Monitor>) -> Result<String, fmt::Error> {
     let mut registry = Registry::default();
     registry.register_collector(Box::new(monitor.clone()));
@@ -64,6 +78,12 @@ impl Monitor {
         gauge(out, "anabranch_started", help, f64::from(u8::from(self.progress.has_started())))?;
         let help = "Reads of the source. Sinks at about the same position share one.";
         gauge(out, "anabranch_readers", help, self.progress.readers() as f64)?;
+        let backlog = self.progress.backlog();
+        for (name, help, value) in BACKLOG_GAUGES {
+            if let Some(bytes) = value(backlog) {
+                gauge(out, name, help, bytes as f64)?;
+            }
+        }
         let limit = self.progress.buffer_limit_bytes() as f64;
         gauge(out, "anabranch_buffer_limit_bytes", "What the writers of one sink may buffer together.", limit)
     }

@@ -91,11 +91,13 @@ fn page_data(monitor: &Monitor) -> Value {
         entry["history"] = json!(monitor.history.points(&sink.name));
         entry
     });
+    let backlog = monitor.progress.backlog();
     json!({
         "job": monitor.job,
         "version": env!("CARGO_PKG_VERSION"),
         "now": Timestamp::now().as_second(),
-        "source": {"type": monitor.source, "readers": monitor.progress.readers()},
+        "source": {"type": monitor.source, "readers": monitor.progress.readers(), "retained_log": backlog.retained_log},
+        "journal": backlog.journal,
         "sinks": sinks.collect::<Value>(),
         "tables": monitor.progress.lanes().iter().map(|lane| table(lane)).collect::<Value>(),
         "messages": log::recent_problems(),

@@ -28,11 +28,8 @@ fn init_writes_a_valid_config_for_every_source_with_every_sink() {
     for source in sources {
         let config = run(&["init", "--source", &source, "--sink", &sinks]).assert_success().stdout;
         assert!(config.contains(&format!("type: {source}")) && config.contains("  # "), "{config}");
-        assert_eq!(
-            Job::new(&config).run("validate", &["--strict"]).stdout,
-            "Checked 1 job: no problems.\n",
-            "{config}"
-        );
+        let job = Job::new(&config).with_variables(vec![("DB_PASSWORD", "hunter2".into())]);
+        assert_eq!(job.run("validate", &["--strict"]).stdout, "Checked 1 job: no problems.\n", "{config}");
     }
 }
 

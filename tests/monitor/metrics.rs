@@ -34,6 +34,30 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
     words.filter(|word| word.starts_with("anabranch_") || word.starts_with("process_")).collect()
 }
 
+/// The dashboard's queries, and each metric that it or an alert names. Only a database has the figures of a backlog.
+pub(crate) fn shipped_queries(are_of_backlog: bool) -> Vec<String> {
+    let dashboard = shipped("grafana-dashboard.json");
+    let alerts = shipped("alerts.yml");
+    let panels = dashboard.parse::<Value>().unwrap()["panels"].take();
+    let queries = panels.as_array().unwrap().iter().map(|panel| panel["targets"][0]["expr"].as_str().unwrap());
+    let filled = queries.chain(metric_names(&dashboard)).chain(metric_names(&alerts)).map(|query| {
+        let query =
+            ["$instance", "$sink", "$table"].iter().fold(query.to_owned(), |text, name| text.replace(name, ".*"));
+        query.replace("$__rate_interval", "1m")
+    });
+    let is_of_backlog = |query: &str| query.contains("_retained_log_") || query.contains("_journal_");
+    filled.filter(|query| is_of_backlog(query) == are_of_backlog).collect()
+}
+
+#[track_caller]
+pub(crate) fn assert_metrics_are_documented(served: &Served) {
+    let exported = served.get("/metrics").1;
+    let manual = fs::read_to_string(project_path("docs/operations/monitoring.md")).unwrap();
+    for family in exported.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
+        assert!(manual.contains(&format!("`{family}")), "docs/operations/monitoring.md lacks {family}");
+    }
+}
+
 #[test]
 #[ignore = "needs Kafka, Prometheus and every sink's server"]
 fn every_sink_has_its_figures_and_prometheus_answers_every_panel_and_alert() {
@@ -63,22 +87,10 @@ fn every_sink_has_its_figures_and_prometheus_answers_every_panel_and_alert() {
     assert!((35_000.0..36_000.0).contains(&value("headroom_seconds")) && value("buffer_bytes") > 0.0);
     served.await_metric("anabranch_readers", |readers| readers == 1.0);
 
-    let dashboard = shipped("grafana-dashboard.json");
-    let alerts = shipped("alerts.yml");
-    let panels = dashboard.parse::<Value>().unwrap()["panels"].take();
-    let queries = panels.as_array().unwrap().iter().map(|panel| panel["targets"][0]["expr"].as_str().unwrap());
-    for query in queries.chain(metric_names(&dashboard)).chain(metric_names(&alerts)) {
-        let query =
-            ["$instance", "$sink", "$table"].iter().fold(query.to_owned(), |text, name| text.replace(name, ".*"));
-        let query = query.replace("$__rate_interval", "1m");
+    for query in shipped_queries(false) {
         served.job.wait_until(&query, || !prometheus.query(&query).is_empty());
     }
-
-    let exported = served.get("/metrics").1;
-    let manual = fs::read_to_string(project_path("docs/operations/monitoring.md")).unwrap();
-    for family in exported.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next()) {
-        assert!(manual.contains(&format!("`{family}")), "docs/operations/monitoring.md lacks {family}");
-    }
+    assert_metrics_are_documented(&served);
 }
 
 #[test]

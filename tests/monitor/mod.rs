@@ -1,21 +1,21 @@
 //! What a running job shows of itself.
 
 mod logs;
-mod metrics;
-mod page;
+pub(crate) mod metrics;
+pub(crate) mod page;
 mod routes;
 mod stopped;
 
 use crate::support::{http, job::Job, process::Running};
 
 /// A job that runs with `http.address`.
-struct Served {
-    job: Running,
-    address: String,
+pub(crate) struct Served {
+    pub(crate) job: Running,
+    pub(crate) address: String,
 }
 
 impl Served {
-    fn start(job: &Job, arguments: &[&str]) -> Self {
+    pub(crate) fn start(job: &Job, arguments: &[&str]) -> Self {
         let mut job = job.spawn(&[&["--set=http.address=127.0.0.1:0"], arguments].concat());
         job.wait_for_log("metrics are at http://");
         let log = job.stderr();
@@ -23,17 +23,17 @@ impl Served {
         Self { address: address.unwrap().to_owned(), job }
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub(crate) fn get(&self, path: &str) -> (u16, String) {
         get(&self.address, path)
     }
 
     /// The value of a line of `/metrics`, such as `anabranch_readers`.
-    fn metric(&self, series: &str) -> Option<f64> {
+    pub(crate) fn metric(&self, series: &str) -> Option<f64> {
         metric(&self.address, series)
     }
 
     #[track_caller]
-    fn await_metric(&mut self, series: &str, is_wanted: impl Fn(f64) -> bool) {
+    pub(crate) fn await_metric(&mut self, series: &str, is_wanted: impl Fn(f64) -> bool) {
         self.job.wait_until(series, || metric(&self.address, series).is_some_and(&is_wanted));
     }
 }

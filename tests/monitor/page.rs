@@ -8,7 +8,7 @@ use crate::support::{job::Job, process};
 const MARKUP: &str = "<img src=x onerror=document.body.remove()>";
 
 /// The page as it is once its script has run.
-fn rendered(address: &str, job: &Job) -> String {
+pub(crate) fn rendered(address: &str, job: &Job) -> String {
     let mut chromium = Command::new("chromium");
     chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
     chromium.args(["--disable-background-networking", "--disable-component-update"]);

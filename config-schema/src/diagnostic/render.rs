@@ -10,7 +10,7 @@ use super::Diagnostic;
 use crate::Severity;
 
 impl Diagnostic {
-    /// The message, the layer and the help on one line, for formats that have no separate fields for them.
+    /// The message, the layer and the help in one text, for formats that have no separate fields for them.
     fn full_message(&self) -> String {
         let help = self.help.as_ref().map(|help| format!("; {help}")).unwrap_or_default();
         let layer = if self.place().is_none() { format!(" (from {})", self.origin) } else { String::new() };
@@ -55,7 +55,8 @@ fn annotated(diagnostic: &Diagnostic) -> Group<'_> {
     group.elements(diagnostic.help.iter().map(|help| Level::HELP.message(help)))
 }
 
-/// A list of `{file, line, column, severity, code, key, message}`. The first three are null outside a file.
+/// A list of `{file, line, column, severity, code, key, message, help}`. The first three are null outside a file. The
+/// message ends with the help.
 pub fn json(diagnostics: &[Diagnostic]) -> String {
     let entry = |diagnostic: &Diagnostic| {
         let place = diagnostic.place();
@@ -67,6 +68,7 @@ pub fn json(diagnostics: &[Diagnostic]) -> String {
             "code": diagnostic.code.name(),
             "key": Some(&diagnostic.key).filter(|key| !key.is_empty()),
             "message": diagnostic.full_message(),
+            "help": diagnostic.help,
         })
     };
     format!("{:#}\n", diagnostics.iter().map(entry).collect::<Value>())

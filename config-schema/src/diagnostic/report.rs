@@ -7,6 +7,8 @@ use crate::Severity;
 
 const MAX_FINDINGS: usize = 500;
 const MAX_MESSAGE_CHARS: usize = 1000;
+/// Help may hold statements to paste, which a cut would spoil.
+const MAX_HELP_CHARS: usize = 100_000;
 
 /// A diagnostic that may still hold secrets.
 #[derive(Debug, Clone)]
@@ -109,7 +111,7 @@ impl Report {
             code: finding.code,
             key: printable(&finding.key),
             message: printable(&self.secrets.redact(&finding.message)),
-            help: finding.help.as_deref().map(printable),
+            help: finding.help.as_deref().map(|help| self.printable_help(finding.code, help)),
             origin: self.origin(finding.span, None),
             column: self.documents[finding.span.document].column(finding.span.start),
             excerpt: self.documents[finding.span.document].excerpt(finding.span).map(|excerpt| Excerpt {
@@ -120,12 +122,25 @@ impl Report {
         };
         findings.into_iter().map(diagnostic).collect()
     }
+
+    /// Only a server's findings have statements, which keep their lines.
+    fn printable_help(&self, code: Code, help: &str) -> String {
+        if code != Code::ConnectionCheck {
+            return printable(help);
+        }
+        let lines = self.secrets.redact(help);
+        lines.lines().map(|line| printable_up_to(line, MAX_HELP_CHARS)).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn printable(text: &str) -> String {
+    printable_up_to(text, MAX_MESSAGE_CHARS)
 }
 
 /// Makes text one line of bounded length, and escapes control characters and invisible characters.
-fn printable(text: &str) -> String {
+fn printable_up_to(text: &str, max_chars: usize) -> String {
     let mut line = String::new();
-    for character in text.chars().take(MAX_MESSAGE_CHARS) {
+    for character in text.chars().take(max_chars) {
         match character {
             '\t' => line.push(' '),
             '\u{a0}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{feff}' => {
@@ -135,5 +150,5 @@ fn printable(text: &str) -> String {
             _ => line.push(character),
         }
     }
-    if text.chars().nth(MAX_MESSAGE_CHARS).is_some() { line + "..." } else { line }
+    if text.chars().nth(max_chars).is_some() { line + "..." } else { line }
 }

@@ -5,6 +5,7 @@
 //! *ownership* says which lanes each one has.
 
 mod admin;
+mod backlog;
 mod complete;
 mod discovery;
 mod fenced_writer;
@@ -35,6 +36,7 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use self::{
     admin::{Replayed, check_exclusions, replay, sample_columns, seek},
+    backlog::{Backlog, JournalSize},
     complete::with_completion,
     discovery::{RefusedTable, find_tables},
     job::{

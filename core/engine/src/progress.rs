@@ -14,6 +14,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::{
+    Backlog,
     discovery::RefusedTable,
     job::{Job, JobTable},
 };
@@ -31,6 +32,7 @@ pub struct Progress {
     pub(super) is_watched: bool,
     pub(super) readers: AtomicUsize,
     pub(super) buffer_limit_bytes: AtomicUsize,
+    pub(super) backlog: Mutex<Backlog>,
 }
 
 /// One table in one sink. It may also be a table that the job refuses, or an entry of `tables` that is being looked for.
@@ -150,6 +152,11 @@ impl Progress {
     /// What the writers of one sink may buffer together. 0 until the source has been reached.
     pub fn buffer_limit_bytes(&self) -> usize {
         self.buffer_limit_bytes.load(Relaxed)
+    }
+
+    /// Returns the backlog as it was last measured.
+    pub fn backlog(&self) -> Backlog {
+        *lock(&self.backlog)
     }
 
     /// Clears the lanes at a rebalance, after which a worker has others.

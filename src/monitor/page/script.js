@@ -11,6 +11,8 @@ const ROUND_SECONDS = [2, 4, 10, 20, 60, 120, 240, 600, 1200, 3600, 7200, 21600,
 /** @typedef {{time: number, rate: number, lag_seconds: ?number}} Point */
 /** @typedef {{name: string, state: string, tables: number, committed: number, history: Point[]} & Lag} Sink */
 /** @typedef {{lag_records: ?number, lag_seconds: ?number}} Lag */
+/** @typedef {{bytes: number, headroom_bytes: ?number}} RetainedLog */
+/** @typedef {{bytes: number, limit_bytes: number}} Journal */
 /** @typedef {Record<string, string | number>} Attributes */
 
 /** @type {(node: Element, attributes: Attributes, children: (Node | string)[]) => Element} */
@@ -55,6 +57,12 @@ function duration(seconds) {
   return `${Number((seconds / size).toFixed(1))} ${unit}`;
 }
 
+/** @type {(bytes: number) => string} */
+function size(bytes) {
+  const [scale, unit] = [[2 ** 30, "GiB"], [2 ** 20, "MiB"], [2 ** 10, "KiB"]].find(([scale]) => bytes >= scale) ?? [1, "B"];
+  return `${Number((bytes / scale).toFixed(1))} ${unit}`;
+}
+
 /** @type {(time: string) => string} */
 const clock = (time) => new Date(time).toLocaleString();
 
@@ -67,10 +75,19 @@ const rateOf = (sink) => sink.history.at(-1)?.rate ?? 0;
 /** @type {(value: string, label: string, kind?: string) => Element} */
 const figure = (value, label, kind = "muted") => html("div", {}, html("b", {}, value), html("div", { class: kind }, label));
 
-/** @type {(source: {type: string, readers: number}, sinks: Sink[]) => void} */
-function drawFlow(source, sinks) {
+/** @type {(retained: ?RetainedLog, journal: ?Journal) => Element[]} */
+function backlog(retained, journal) {
+  const limit = retained?.headroom_bytes == null ? "no limit" : `${size(retained.headroom_bytes)} of headroom`;
+  return [
+    ...(retained ? [figure(size(retained.bytes), `of log retained, ${limit}`)] : []),
+    ...(journal ? [figure(size(journal.bytes), `in the journal, of ${size(journal.limit_bytes)}`)] : []),
+  ];
+}
+
+/** @type {(source: {type: string, readers: number, retained_log: ?RetainedLog}, journal: ?Journal, sinks: Sink[]) => void} */
+function drawFlow(source, journal, sinks) {
   const tables = counted(sinks[0]?.tables ?? 0, "table");
-  show("source", [figure(source.type, `${tables}, ${counted(source.readers, "reader")}`)]);
+  show("source", [figure(source.type, `${tables}, ${counted(source.readers, "reader")}`), ...backlog(source.retained_log, journal)]);
   const fastest = Math.max(1, ...sinks.map(rateOf));
   show("streams", sinks.map((sink, index) => {
     const end = (100 * (index + 0.5)) / sinks.length;
@@ -137,11 +154,11 @@ function rowsOf(table) {
 }
 
 /** @type {(data: Record<string, any>) => void} */
-function draw({ job, version, now, source, sinks, tables, messages }) {
+function draw({ job, version, now, source, journal, sinks, tables, messages }) {
   document.title = `${job} · Anabranch`;
   document.getElementById("job").textContent = job;
   document.getElementById("version").textContent = `Anabranch ${version}`;
-  drawFlow(source, sinks);
+  drawFlow(source, journal, sinks);
   drawChart("rates", now, sinks, "rate", roundCount, short);
   drawChart("lags", now, sinks, "lag_seconds", roundSeconds, duration);
   const rank = (table) => STATES_WORST_FIRST.indexOf(table.state);

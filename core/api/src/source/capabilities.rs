@@ -139,7 +139,8 @@ pub trait RowLookup: Send + Sync {
 #[async_trait]
 pub trait Attachment: Send + Sync {
     /// Finds the settings and rights that are missing, for `validate --connect`. It writes nothing. The hint of each
-    /// finding has the statements that mend it.
+    /// finding has the statements that mend it. After the job's tables come its patterns, and the entries for which no
+    /// table has been found.
     async fn check(&self, tables: &[Arc<TableSpec>]) -> Result<Vec<Error>>;
 
     /// Measures the log that the source keeps for the job. It is `None` if the job holds nothing back.
@@ -150,7 +151,7 @@ pub trait Attachment: Send + Sync {
     async fn detach(&self, is_dry_run: bool) -> Result<Vec<String>>;
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize)]
 pub struct RetainedLog {
     pub bytes: u64,
     /// How much more the source can write before it drops what the job needs, if it has such a limit.

@@ -5,19 +5,18 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anabranch_api::{Durable, Lag, Position, Result, Sink, TimeSpan};
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::{JobTable, LaneProgress, run::Run};
+use crate::{JobTable, LaneProgress, Progress, run::Run};
 
-const FIRST_DELAY: Duration = Duration::from_secs(1);
+pub(crate) const FIRST_DELAY: Duration = Duration::from_secs(1);
 const WATCHED_PERIOD: Duration = Duration::from_secs(3);
 const UNWATCHED_PERIOD: Duration = Duration::from_secs(120);
 /// With many tables, a round is followed by a pause of this many times its length, up to the longer period.
 const PAUSE_FACTOR: u32 = 4;
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Warns once when a lane has used up half of the time that the source keeps changes for. Never ends.
 pub(crate) async fn watch(run: Arc<Run>) {
     let progress = &run.options.progress;
-    let period = if progress.is_watched { WATCHED_PERIOD } else { UNWATCHED_PERIOD };
     let mut warned = BTreeSet::new();
     sleep(FIRST_DELAY).await;
     loop {
@@ -41,8 +40,14 @@ pub(crate) async fn watch(run: Arc<Run>) {
                 }
             }
         }
-        sleep((PAUSE_FACTOR * began.elapsed()).clamp(period, UNWATCHED_PERIOD)).await;
+        pause(progress, began).await;
     }
+}
+
+/// Waits after a round of measurements that `began` then.
+pub(crate) async fn pause(progress: &Progress, began: Instant) {
+    let period = if progress.is_watched { WATCHED_PERIOD } else { UNWATCHED_PERIOD };
+    sleep((PAUSE_FACTOR * began.elapsed()).clamp(period, UNWATCHED_PERIOD)).await;
 }
 
 /// `measured` are the answers so far for this table, since sinks are often at the same position.

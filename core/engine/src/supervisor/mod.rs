@@ -4,7 +4,7 @@
 //! the feeds read the source.
 
 mod acknowledge;
-mod lag;
+pub(crate) mod lag;
 mod search;
 
 use std::{
@@ -22,6 +22,7 @@ use tokio::{
 
 use self::{acknowledge::Acknowledger, search::log_partial_failure};
 use crate::{
+    backlog,
     discovery::{Finder, Found, RefusedTable},
     job::{Job, JobTable, LaneId},
     lane::{self, Command, Lane, SinkResources},
@@ -108,6 +109,7 @@ impl Supervisor {
         let mut watchers = JoinSet::new();
         watchers.spawn(search::periodically(run.clone(), finder, sender));
         watchers.spawn(lag::watch(run.clone()));
+        watchers.spawn(backlog::watch(run.clone()));
         self.supervise(findings).await;
         if timeout(SHUTDOWN_LIMIT, self.stop()).await.is_err() {
             let error = Error::failed(format!("a sink did not commit within {SHUTDOWN_LIMIT:?} of the signal"));
