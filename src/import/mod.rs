@@ -9,7 +9,7 @@
 
 mod cdc;
 mod check;
-mod debezium;
+mod database;
 mod flink;
 mod flow;
 mod hudi;

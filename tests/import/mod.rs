@@ -1,5 +1,6 @@
 //! `import`: the configs that it prints, what it refuses, and the rows that those configs give.
 
+mod databases;
 mod refusals;
 mod rows;
 

@@ -7,7 +7,7 @@ use anabranch_config_schema::syntax::{self, Content, Pair};
 
 use self::{selector::Selector, transform::Transform};
 use super::{
-    debezium,
+    database::{self, is_plain_name},
     flow::{Connector, Flow, Table, table_name},
     hudi,
     input::{Input, pairs_of},
@@ -28,7 +28,10 @@ struct Rule {
 
 struct Pipeline {
     job: Settings,
-    source: Connector,
+    /// Our source and the database, if all captured tables are in one that we can read.
+    database: Option<(&'static str, String)>,
+    source_options: Settings,
+    source_place: Place,
     /// The metadata that holds the first part of a table's name.
     namespace: &'static str,
     captured: Vec<Selector>,
@@ -52,7 +55,7 @@ pub(super) fn flows(input: &Input, remarks: &mut Remarks) -> Result<Vec<Flow>, R
                 .start()
                 .refusal(format!("the pipeline names more than the limit of {MAX_SELECTORS} tables")));
         }
-        // The topics are only those of captured tables, so a wider selector needs no entry besides theirs.
+        // Only captured tables are read, so a wider selector needs no entry besides theirs.
         let is_wider =
             pipeline.captured.iter().all(|captured| selector.covers(captured) || !selector.may_overlap(captured));
         let is_needed = pipeline.captured.contains(selector) || !is_wider;
@@ -60,9 +63,10 @@ pub(super) fn flows(input: &Input, remarks: &mut Remarks) -> Result<Vec<Flow>, R
             selectors.push(selector);
         }
     }
+    let source = pipeline.source(&selectors, remarks);
     let mut flows = Vec::new();
     for selector in &selectors {
-        match pipeline.flow(selector, &selectors, &input.start()) {
+        match pipeline.flow(&source, selector, &selectors, &input.start()) {
             Ok(flow) => flows.push(flow),
             Err(refusal) => remarks.leave_out(&selector.pattern, refusal),
         }
@@ -91,14 +95,14 @@ impl Pipeline {
             "postgres" | "oracle" | "sqlserver" => "source.schema",
             _ => return Err(kind.place.refusal("only `mysql`, `postgres`, `oracle` and `sqlserver` are imported")),
         };
-        let captured = Selector::all_in(&source.require("tables", &place)?)?;
+        let tables = source.require("tables", &place)?;
+        let captured = Selector::all_in(&tables)?;
+        let database = only_database(&kind, &tables);
         let excluded = source.take("tables.exclude").map(|setting| exact_selectors(&setting)).transpose()?;
         if let Some(list) = source.get("metadata.list") {
             return Err(list.place.refusal("`metadata.list` is not imported; a table's `metadata` adds such columns"));
         }
         source.take("name");
-        let topics: Vec<_> = captured.iter().map(|selector| selector.regex.clone()).collect();
-        let source = debezium::source(&topics, source, &place, remarks);
 
         let (mut sink, sink_place) = section("sink")?;
         let kind = sink.require("type", &sink_place)?;
@@ -113,7 +117,9 @@ impl Pipeline {
         let job = job_settings(input, block("pipeline").map_or(&[], |it| pairs_of(&it.value)), &mut reader, remarks)?;
         Ok(Self {
             job,
-            source,
+            database,
+            source_options: source,
+            source_place: place,
             namespace,
             captured,
             excluded: excluded.unwrap_or_default(),
@@ -125,8 +131,30 @@ impl Pipeline {
         })
     }
 
+    /// The database itself, if an entry for each of these selectors takes just its captured tables, one by one.
+    fn source(&self, selectors: &[&Selector], remarks: &mut Remarks) -> Connector {
+        let is_direct = |selector: &&Selector| {
+            selector.is_exact
+                && self.captured.iter().any(|captured| captured.covers(selector))
+                && !self.merges(selector)
+        };
+        let options = self.source_options.clone();
+        if let Some((kind, name)) = self.database.as_ref().filter(|_| selectors.iter().all(is_direct)) {
+            return database::direct(kind, name, options, &self.source_place, remarks);
+        }
+        let topics: Vec<_> = self.captured.iter().map(|selector| selector.regex.clone()).collect();
+        database::through_debezium(&topics, options, &self.source_place, remarks)
+    }
+
+    /// Whether a route leads all tables of a pattern to one.
+    fn merges(&self, selector: &Selector) -> bool {
+        let Ok(Some(route)) = only_rule(&self.routes, selector, "route") else { return false };
+        let own_name = reference("table");
+        !selector.is_one_table() && routed(route, &own_name).is_ok_and(|(_, name)| !name.contains(&own_name))
+    }
+
     /// The flow of the tables that `selector` matches, and no narrower one among `all`.
-    fn flow(&self, selector: &Selector, all: &[&Selector], start: &Place) -> Result<Flow, Refusal> {
+    fn flow(&self, source: &Connector, selector: &Selector, all: &[&Selector], start: &Place) -> Result<Flow, Refusal> {
         let mut remarks = Remarks::default();
         let transform_rule = only_rule(&self.transforms, selector, "transform")?;
         let route = only_rule(&self.routes, selector, "route")?;
@@ -143,7 +171,7 @@ impl Pipeline {
             Some(route) => routed(route, &own_name)?,
             None => (database.to_owned(), own_name.clone()),
         };
-        let is_merged = !selector.is_one_table() && !name.contains(&own_name);
+        let is_merged = self.merges(selector);
         let others = all.iter().filter(|other| **other != selector && other.may_overlap(selector));
         let mut table = Table { key: transform.key, metadata: transform.metadata, ..Table::default() };
         if selector.is_one_table() || is_merged {
@@ -175,7 +203,7 @@ impl Pipeline {
         sink.settings.extend(transform.sink_options);
         let database = Some(database).filter(|database| !database.contains('*'));
         self.name_target(&mut sink, database.as_deref(), &name, &transform.partitions, &mut remarks)?;
-        let (job, source) = (self.job.clone(), self.source.clone());
+        let (job, source) = (self.job.clone(), source.clone());
         let target = selector.pattern.clone();
         Ok(Flow { target, place: place.clone(), job, source, table, shape: transform.shape, sink, remarks })
     }
@@ -212,6 +240,19 @@ impl Pipeline {
         hudi::keep_keys_unique(settings);
         Ok(())
     }
+}
+
+/// Our source for a pipeline's `kind`, and the database that all of its `tables` name.
+fn only_database(kind: &Setting, tables: &Setting) -> Option<(&'static str, String)> {
+    let (ours, parts) = [("mysql", 2), ("postgres", 3)].into_iter().find(|(name, _)| kind.is(name))?;
+    let database_of = |selector: &str| {
+        let selector = selector.trim().replace(r"\.", "*");
+        let name = selector.split('.').next().filter(|_| selector.split('.').count() == parts)?;
+        is_plain_name(name).then(|| name.to_owned())
+    };
+    let mut databases = tables.value.split(',').map(database_of);
+    let first = databases.next()??;
+    databases.all(|other| other.as_ref() == Some(&first)).then_some((ours, first))
 }
 
 fn exact_selectors(setting: &Setting) -> Result<Vec<Selector>, Refusal> {

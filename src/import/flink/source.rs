@@ -2,7 +2,7 @@
 
 use super::table::{Content, Table};
 use crate::import::{
-    debezium,
+    database::{self, is_plain_name},
     flow::{self, Connector, name_of_files, table_name},
     remark::{Refusal, Remarks},
     settings::{Settings, items},
@@ -92,8 +92,8 @@ pub(super) fn of(table: &Table, remarks: &mut Remarks) -> Result<Source, Refusal
         "kafka" => kafka(table, options, entry, false, remarks),
         "upsert-kafka" => kafka(table, options, entry, true, remarks),
         "filesystem" => files(table, options, entry, remarks),
-        "mysql-cdc" => database(table, options, entry, "database-name", remarks),
-        "postgres-cdc" => database(table, options, entry, "schema-name", remarks),
+        "mysql-cdc" => cdc(table, options, entry, "mysql", remarks),
+        "postgres-cdc" => cdc(table, options, entry, "postgres", remarks),
         other => Err(table.place.refusal(format!(
             "`{other}` is not imported as a source; `kafka`, `upsert-kafka`, `filesystem`, `mysql-cdc` and \
              `postgres-cdc` are"
@@ -162,22 +162,24 @@ fn files(
     Ok(Source { connector: Connector::new("file", options), entry, changes, only_in_key: Vec::new() })
 }
 
-/// `namespace` is the option that gives the middle part of the topic's name.
-fn database(
+/// `kind` is our source for the connector's database.
+fn cdc(
     table: &Table,
     mut options: Settings,
     mut entry: flow::Table,
-    namespace: &str,
+    kind: &'static str,
     remarks: &mut Remarks,
 ) -> Result<Source, Refusal> {
-    let namespace = options.require(namespace, &table.place)?.value;
-    let name = options.require("table-name", &table.place)?.value;
-    let is_one_table = [&namespace, &name].iter().all(|part| **part == table_name(part));
-    let (pattern, from) = match is_one_table {
-        true => (format!(r"{namespace}\.{name}"), format!("{namespace}.{name}")),
-        false => (format!(r"({namespace})\.({name})"), "*".into()),
+    let place = &table.place;
+    let database = options.require("database-name", place)?.value;
+    let namespace = if kind == "postgres" { options.require("schema-name", place)?.value } else { database.clone() };
+    let name = options.require("table-name", place)?.value;
+    let connector = if is_plain_name(&namespace) && is_plain_name(&name) {
+        entry.from = Some(format!("{namespace}.{name}"));
+        database::direct(kind, &database, options, place, remarks)
+    } else {
+        entry.from = Some("*".into());
+        database::through_debezium(&[format!(r"({namespace})\.({name})")], options, place, remarks)
     };
-    entry.from = Some(from);
-    let connector = debezium::source(&[pattern], options, &table.place, remarks);
     Ok(Source { connector, entry, changes: Changes::Events, only_in_key: Vec::new() })
 }
