@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap, time::Duration};
 
-use anabranch_api::{Error, Lag, Position, Result, RetainedLog};
+use anabranch_api::{Completeness, Error, Lag, Position, Result, RetainedLog};
 use anabranch_engine::{Backlog, Job, JournalSize, LaneError, LaneRecord, LaneState, LastRun, RefusedTable};
 use clap::ValueEnum;
 use futures::{StreamExt, stream};
@@ -14,6 +14,7 @@ use super::selection::{Chosen, Selection, Target};
 use crate::{
     console::{self, counted},
     failure::{Failure, Outcome},
+    monitor::phase_name,
 };
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,7 +41,7 @@ pub(super) struct Args {
 enum Format {
     /// A summary, and a few lines for each table, the worst first
     Human,
-    /// {job, running, processes, ok, summary, retained_log: {bytes, headroom_bytes}, journal: {bytes, limit_bytes}, tables: [{sink, table, state, target, position, complete_until, lag_records, lag_seconds, headroom_seconds, last_error}]}
+    /// {job, running, processes, ok, summary, retained_log: {bytes, headroom_bytes}, journal: {bytes, limit_bytes}, tables: [{sink, table, state, phase, fraction_loaded, target, position, complete_until, lag_records, lag_seconds, headroom_seconds, last_error}]}
     Json,
 }
 
@@ -55,6 +56,9 @@ struct Lane {
     /// `None` unless it is one of the job's tables.
     target: Option<String>,
     position: Option<Position>,
+    /// `None` unless the job has phases.
+    completeness: Option<Completeness>,
+    percent_loaded: Option<u8>,
     complete_until: Option<jiff::Timestamp>,
     lag: Lag,
     /// Why the position or the lag is not known.
@@ -109,6 +113,8 @@ async fn look(job: &Job, target: &Target, run: Option<&LastRun>) -> Lane {
     lane.target = Some(target.sink.target());
     let ask = async {
         let position = lane.position.insert(target.sink.position().await?);
+        lane.completeness = job.has_phases().then(|| position.completeness());
+        lane.percent_loaded.take_if(|_| lane.completeness != Some(Completeness::Loading));
         let snapshots = job.source.capabilities().incremental_snapshot;
         lane.complete_until = snapshots.and_then(|it| it.complete_until(position)?.try_into().ok());
         lane.lag = job.source.lag(&job.tables[target.lane.table].spec, position).await?;
@@ -176,8 +182,16 @@ fn as_json(job: &Job, processes: Option<usize>, backlog: Backlog, lanes: &[Lane]
 impl Lane {
     fn recorded(sink: &str, table: &str, run: Option<&LastRun>) -> Self {
         let record = run.map(|run| run.lane(sink, table));
+        let percent_loaded = record.as_ref().and_then(|record| record.percent_loaded);
         let (state, last_error) = record.map(|LaneRecord { state, last_error, .. }| (state, last_error)).unzip();
-        Self { sink: sink.into(), table: table.into(), state, last_error: last_error.flatten(), ..Self::default() }
+        Self {
+            sink: sink.into(),
+            table: table.into(),
+            state,
+            last_error: last_error.flatten(),
+            percent_loaded,
+            ..Self::default()
+        }
     }
 
     /// A table that the job refuses. The cause comes from the config, and only its time from the last run.
@@ -202,6 +216,10 @@ impl Lane {
         let mut line = |label: &str, value: String| text += &format!("  {label:11}{}\n", console::one_line(&value));
         if let Some(state) = self.state {
             line("state", state.to_string());
+        }
+        if let Some(completeness) = self.completeness {
+            let estimate = self.percent_loaded.map(|percent| format!(", about {percent}% read"));
+            line("phase", format!("{}{}", phase_name(completeness), estimate.unwrap_or_default()));
         }
         match self.position.as_ref().map(|position| &position.cursors) {
             None if self.target.is_none() => {}
@@ -249,6 +267,8 @@ impl Lane {
             "sink": self.sink,
             "table": self.table,
             "state": self.state,
+            "phase": self.completeness.map(phase_name),
+            "fraction_loaded": self.percent_loaded.map(|percent| f64::from(percent) / 100.0),
             "target": self.target,
             "position": self.position.as_ref().map(splits),
             "complete_until": self.complete_until.map(|time| time.to_string()),

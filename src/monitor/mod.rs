@@ -9,7 +9,7 @@ pub(crate) mod terminal;
 
 use std::sync::Arc;
 
-use anabranch_api::Result;
+use anabranch_api::{Completeness, Result};
 use anabranch_engine::Progress;
 use tokio::task::JoinSet;
 
@@ -39,5 +39,13 @@ impl Monitor {
         }
         tasks.spawn(async move { monitor.history.keep(&monitor.progress).await });
         Ok(tasks)
+    }
+}
+
+pub(crate) fn phase_name(completeness: Completeness) -> &'static str {
+    match completeness {
+        Completeness::Loading => "loading",
+        Completeness::CatchingUp => "catching up",
+        Completeness::Whole => "whole",
     }
 }

@@ -10,7 +10,7 @@ use hyper::{
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::{Monitor, metrics, overview};
+use super::{Monitor, metrics, overview, phase_name};
 use crate::{
     console::{masked, one_line},
     log,
@@ -77,6 +77,8 @@ fn page_data(monitor: &Monitor) -> Value {
             "table": lane.table,
             "target": masked(&lane.target),
             "state": figures.state(),
+            "phase": lane.completeness().map(phase_name),
+            "fraction_loaded": lane.fraction_loaded(),
             "committed": figures.committed,
             "waiting": figures.waiting,
             "set_aside": figures.set_aside,

@@ -16,17 +16,25 @@ const DRAW_PERIOD: Duration = Duration::from_millis(200);
 const LOG_PERIOD: Duration = Duration::from_secs(10);
 const BAR_STEPS: u64 = 1000;
 
+const BOUNDED_RUN: &str = "{bar:30} {percent:>3}%, {eta} left{msg}";
+const ENDLESS_RUN: &str = "{spinner} running for {elapsed}{msg}";
+const SNAPSHOT: &str = "{bar:30} {percent:>3}% of the snapshot, {eta} left{msg}";
+
 /// `None` if stderr is no terminal.
 pub(crate) fn start_bar(once: bool) -> Option<ProgressBar> {
-    let template =
-        if once { "{bar:30} {percent:>3}%, {eta} left{msg}" } else { "{spinner} running for {elapsed}{msg}" };
-    let style = ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar());
-    console::start_progress(ProgressBar::new(BAR_STEPS).with_style(style))
+    let template = if once { BOUNDED_RUN } else { ENDLESS_RUN };
+    console::start_progress(ProgressBar::new(BAR_STEPS).with_style(style(template)))
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or(ProgressStyle::default_bar())
 }
 
 /// Updates the bar, or logs the progress if there is none. Never returns.
 pub(crate) async fn show(monitor: &Monitor, bar: Option<&ProgressBar>) {
     let Some(bar) = bar else { return log(monitor).await };
+    let usual_style = bar.style();
+    let mut shows_snapshot = false;
     loop {
         let sinks = overview::of_sinks(&monitor.progress);
         let width = sinks.iter().map(|sink| sink.name.chars().count()).max().unwrap_or(0);
@@ -34,9 +42,15 @@ pub(crate) async fn show(monitor: &Monitor, bar: Option<&ProgressBar>) {
             let name = console::one_line(&sink.name);
             format!("\n  {name:width$}  {}", details(sink, monitor.history.rate(&sink.name)))
         };
-        let lanes = monitor.progress.lanes().into_iter().map(|lane| lane.figures());
-        let lanes = lanes.filter(|lane| lane.state() != LaneState::Failed);
-        let slowest = lanes.map(|lane| lane.fraction_read).reduce(f64::min);
+        let lanes = monitor.progress.lanes();
+        let loaded = lanes.iter().filter_map(|lane| lane.fraction_loaded()).reduce(f64::min).filter(|&part| part < 1.0);
+        if loaded.is_some() != shows_snapshot {
+            shows_snapshot = loaded.is_some();
+            bar.set_style(if shows_snapshot { style(SNAPSHOT) } else { usual_style.clone() });
+            bar.reset_eta();
+        }
+        let working = lanes.iter().map(|lane| lane.figures()).filter(|lane| lane.state() != LaneState::Failed);
+        let slowest = loaded.or_else(|| working.map(|lane| lane.fraction_read).reduce(f64::min));
         bar.set_message(sinks.iter().map(line).collect::<String>());
         bar.set_position((slowest.unwrap_or(0.0) * BAR_STEPS as f64) as u64);
         bar.tick();

@@ -280,6 +280,11 @@ impl Job {
         }
     }
 
+    /// Whether a table is loaded from a snapshot, catches up with the journal, and only then is whole.
+    pub fn has_phases(&self) -> bool {
+        self.journal.is_some() && self.source.capabilities().snapshot.is_some()
+    }
+
     pub fn specs(&self) -> Vec<Arc<TableSpec>> {
         self.tables.iter().map(|table| table.spec.clone()).collect()
     }

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use anabranch_api::{Alarm, Durable, Error, Lag, Raised, TableSpec, lock};
+use anabranch_api::{Alarm, Completeness, Durable, Error, Lag, Raised, TableSpec, lock};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,7 @@ pub struct LaneProgress {
     pub(super) flushes: Arc<AtomicU64>,
     /// It is no real lane. It shows how the search for tables stands, and is removed when that has succeeded.
     is_search: bool,
+    has_phases: bool,
     figures: Mutex<Figures>,
     durable: Mutex<Option<Durable>>,
 }
@@ -72,7 +73,7 @@ pub struct Figures {
     pub latencies: Latencies,
     /// The lag of the committed position, when it was last measured.
     pub lag: Lag,
-    /// How much of a bounded run's input has been read, from 0 to 1.
+    /// How much of a snapshot or of a bounded run's input has been read, from 0 to 1.
     pub fraction_read: f64,
     pub last_error: Option<LaneError>,
     stage: LaneState,
@@ -167,7 +168,8 @@ impl Progress {
 
     pub(super) fn lane(&self, job: &Job, table: &JobTable, sink: usize) -> Arc<LaneProgress> {
         let target = table.targets[sink].sink.target();
-        self.find_or_add(&job.sinks[sink], &table.spec.name, LaneProgress { target, ..LaneProgress::default() })
+        let blank = LaneProgress { target, has_phases: job.has_phases(), ..LaneProgress::default() };
+        self.find_or_add(&job.sinks[sink], &table.spec.name, blank)
     }
 
     /// Shows the table as failed in every sink.
@@ -293,6 +295,19 @@ impl LaneProgress {
             figures.note_alarm(&raised);
         }
         figures
+    }
+
+    /// It is `None` unless the job [has phases](Job::has_phases), and until the sink has been opened.
+    pub fn completeness(&self) -> Option<Completeness> {
+        let durable = self.durable();
+        Some(durable.as_ref().filter(|_| self.has_phases)?.position().completeness())
+    }
+
+    /// Estimates how much of its snapshot a lane that is loading has read, from 0 to 1.
+    pub fn fraction_loaded(&self) -> Option<f64> {
+        let is_loading = self.completeness() == Some(Completeness::Loading);
+        let figures = self.update();
+        (is_loading && figures.stage == LaneState::Running).then_some(figures.fraction_read)
     }
 
     pub(super) fn update(&self) -> MutexGuard<'_, Figures> {

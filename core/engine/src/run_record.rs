@@ -28,6 +28,9 @@ struct States {
     /// The process knows its lanes, so a table that it does not list is not its own.
     has_started: bool,
     lanes: ByLane<LaneState>,
+    /// For the lanes that read a snapshot. Whole numbers keep the file from being written at every turn.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    percent_loaded: ByLane<u8>,
 }
 
 /// The record of one process.
@@ -95,7 +98,7 @@ impl RunRecord {
     fn snapshot(&self) -> (ByLane<LaneError>, States) {
         let RunOptions { progress, once, shutdown, mask, .. } = &self.options;
         let mut errors = ByLane::new();
-        let mut states = States { has_started: progress.has_started(), lanes: ByLane::new() };
+        let mut states = States { has_started: progress.has_started(), ..States::default() };
         for lane in progress.lanes() {
             let figures = lane.figures();
             let state = match figures.state() {
@@ -104,6 +107,10 @@ impl RunRecord {
                 state => state,
             };
             states.lanes.entry(lane.sink.clone()).or_default().insert(lane.table.clone(), state);
+            if let Some(fraction) = lane.fraction_loaded() {
+                let of_sink = states.percent_loaded.entry(lane.sink.clone()).or_default();
+                of_sink.insert(lane.table.clone(), (100.0 * fraction) as u8);
+            }
             if let Some(error) = figures.last_error {
                 errors.entry(lane.sink.clone()).or_default().insert(lane.table.clone(), error.masked(*mask));
             }
@@ -128,6 +135,8 @@ pub struct LastRun {
 pub struct LaneRecord {
     pub state: LaneState,
     pub last_error: Option<LaneError>,
+    /// How much of its snapshot a running process has read, by its own estimate.
+    pub percent_loaded: Option<u8>,
     /// It comes from a process that runs.
     pub is_live: bool,
 }
@@ -165,7 +174,7 @@ impl LastRun {
                 true => LaneState::Starting,
                 false => LaneState::Stopped,
             };
-            LaneRecord { state, last_error: None, is_live: false }
+            LaneRecord { state, last_error: None, percent_loaded: None, is_live: false }
         })
     }
 
@@ -183,10 +192,12 @@ impl LastRun {
         let mut errors: BTreeMap<_, _> = flattened(errors).collect();
         let mut lanes: BTreeMap<_, _> = errors.keys().map(|lane| (lane.clone(), LaneState::Starting)).collect();
         lanes.extend(flattened(states.lanes));
+        let mut percents: BTreeMap<_, _> = flattened(states.percent_loaded).filter(|_| is_live).collect();
         for (lane, state) in lanes {
             let outlasts_the_process = matches!(state, LaneState::Ended | LaneState::Failed);
             let state = if is_live || outlasts_the_process { state } else { LaneState::Stopped };
-            let record = LaneRecord { state, last_error: errors.remove(&lane), is_live };
+            let record =
+                LaneRecord { state, last_error: errors.remove(&lane), percent_loaded: percents.remove(&lane), is_live };
             if self.lanes.get(&lane).is_none_or(|known| known.rank() < record.rank()) {
                 self.lanes.insert(lane, record);
             }

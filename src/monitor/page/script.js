@@ -140,10 +140,12 @@ function drawChart(id, now, sinks, key, round, label) {
 function rowsOf(table) {
   const counts = [table.committed, table.waiting, table.set_aside, table.lag_records].map(count);
   const figures = [...counts, duration(table.lag_seconds), duration(table.headroom_seconds)];
+  const estimate = table.fraction_loaded === null ? "" : `, ${Math.floor(100 * table.fraction_loaded)}%`;
+  const phase = table.phase ? [html("span", { class: "muted" }, ` · ${table.phase}${estimate}`)] : [];
   const row = html("tr", {},
     html("td", { title: table.target }, table.table),
     html("td", {}, table.sink),
-    html("td", { class: table.state }, table.state),
+    html("td", { class: table.state }, table.state, ...phase),
     ...figures.map((text) => html("td", {}, text)),
   );
   const error = table.last_error;
