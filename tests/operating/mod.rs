@@ -2,6 +2,7 @@
 
 mod kudu_source;
 mod lease;
+mod mysql_source;
 mod seek;
 mod status;
 mod verify;

@@ -2,6 +2,8 @@
 
 mod changes;
 mod ddl;
+mod operating;
+mod security;
 mod slot;
 mod snapshot;
 mod types;

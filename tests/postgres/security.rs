@@ -137,13 +137,14 @@ fn each_kind_of_password_works_and_a_wrong_one_is_named_but_not_printed() {
 #[ignore = "needs PostgreSQL"]
 fn the_documented_rights_are_enough_and_each_is_needed() {
     let postgres = Postgres::private(&[]);
-    postgres.execute(&format!("{ORDERS}; REVOKE ALL ON SCHEMA public FROM PUBLIC"));
-    let manual = fs::read_to_string(project_path("docs/operations/security.md")).unwrap();
+    postgres.execute(&format!(
+        "{ORDERS}; CREATE TABLE customers (id int PRIMARY KEY); REVOKE ALL ON SCHEMA public FROM PUBLIC"
+    ));
+    let manual = fs::read_to_string(project_path("docs/sources/postgres.md")).unwrap();
     postgres.execute(manual.split("```sql\n").nth(1).unwrap().split("```").next().unwrap());
+    postgres.execute(&format!("ALTER PUBLICATION anabranch_shop RENAME TO {}", postgres.name()));
     let job = job_as(&postgres, "replicator");
-    let statements = printed_statements(&job);
-    assert!(matches!(&statements[..], [only] if only.starts_with("CREATE PUBLICATION")), "{statements:?}");
-    postgres.execute(&statements[0]);
+    assert_connects(&job, &[]);
 
     job.run_once().assert_success();
     postgres.execute("INSERT INTO orders VALUES (2, 'later')");
