@@ -140,6 +140,7 @@ fn the_documented_rights_are_enough_and_each_is_needed() {
     postgres.execute(&format!(
         "{ORDERS}; CREATE TABLE customers (id int PRIMARY KEY); REVOKE ALL ON SCHEMA public FROM PUBLIC"
     ));
+    postgres.execute("INSERT INTO customers VALUES (1)");
     let manual = fs::read_to_string(project_path("docs/sources/postgres.md")).unwrap();
     postgres.execute(manual.split("```sql\n").nth(1).unwrap().split("```").next().unwrap());
     postgres.execute(&format!("ALTER PUBLICATION anabranch_shop RENAME TO {}", postgres.name()));
