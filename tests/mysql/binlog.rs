@@ -143,7 +143,7 @@ fn a_second_reader_needs_a_server_id_of_its_own() {
     let mirror = Mirror::new(CREATE);
     let mut job = mirror.spawn(&[]);
     mirror.wait_until_equal(&mut job, "t");
-    let twin = || Job::new(&std::fs::read_to_string(mirror.path("job.yaml")).unwrap());
+    let twin = || Job::new(&mirror.config());
     twin().run("run", &["--once", "--set=source.server-id=7"]).assert_success();
     mirror.sql("INSERT INTO t VALUES (3)");
     mirror.wait_until_equal(&mut job, "t");

@@ -11,7 +11,13 @@ use std::ops::Deref;
 
 use serde_json::Value;
 
-use crate::support::{job::Job, json_lines, mysql::MySql, process::Running, rows};
+use crate::support::{
+    job::{CONFIG, Job},
+    json_lines,
+    mysql::MySql,
+    process::Running,
+    rows,
+};
 
 /// Gives the numbers from 1 to 100,000 as the column `n` of `numbers`, to the query that follows.
 const WITH_NUMBERS: &str = "WITH digits (d) AS (VALUES ROW(0), ROW(1), ROW(2), ROW(3), ROW(4), ROW(5), ROW(6), ROW(7), ROW(8), ROW(9)),
@@ -51,7 +57,11 @@ impl Mirror {
         let source = self.database.source();
         let config =
             format!("state: ./state\nsource: {{{source}}}\ntables: {{{tables}}}\nsinks: {{lake: {{{sink}}}}}\n");
-        self.write(crate::support::job::CONFIG, config);
+        self.write(CONFIG, config);
+    }
+
+    fn config(&self) -> String {
+        std::fs::read_to_string(self.path(CONFIG)).unwrap()
     }
 
     #[track_caller]

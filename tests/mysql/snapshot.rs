@@ -2,6 +2,7 @@
 
 use super::{Mirror, WITH_NUMBERS};
 use crate::support::{
+    job::CONFIG,
     mysql::MySql,
     process::{Running, Signal},
     rows, wait,
@@ -47,7 +48,8 @@ fn keys_of_every_kind_are_read_once_each() {
     );
     let mirror = Mirror::new(&(String::from_iter(cases.map(create)) + &keyless));
     // A changelog would show a row that is read twice.
-    mirror.run("run", &["--once", "--set=sinks.lake.write-as=changelog"]).assert_success();
+    mirror.write(CONFIG, mirror.config().replace("type: hudi", "type: hudi, write-as: changelog"));
+    mirror.sync();
     for (table, count) in cases.map(|(table, .., count)| (table, count)).into_iter().chain([("keyless", 900)]) {
         assert!(rows::ids(mirror.read("lake", table)).into_iter().eq(1..=count), "{table}");
     }

@@ -39,7 +39,8 @@ launch() {
   : >"$dir/log"
   setsid "${mysqld[@]}" "--datadir=$dir/data" --bind-address=127.0.0.1 "--port=$(cut -d: -f2 "$dir/address")" --socket= \
     --mysqlx=OFF --performance-schema=OFF --default-time-zone=+00:00 --sql-mode= --gtid-mode=ON \
-    --enforce-gtid-consistency=ON --binlog-row-metadata=FULL "${options[@]}" >"$dir/log" 2>&1 </dev/null 9>&- &
+    --enforce-gtid-consistency=ON --binlog-row-metadata=FULL "--plugin-dir=$home/env/lib/plugin" "${options[@]}" \
+    >"$dir/log" 2>&1 </dev/null 9>&- &
   await_log 'ready for connections'
 }
 
