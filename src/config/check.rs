@@ -83,7 +83,9 @@ fn check_job(
     let group = settings.as_ref().and_then(|settings| settings.cluster.group.as_deref());
     let memory_limit_bytes = settings.as_ref().map_or(usize::MAX, JobConfig::memory_limit_bytes);
     let sinks = config.sink_names().len();
-    let source = check_source(config, &SourceContext { job_name, group, tables: &entries, memory_limit_bytes, sinks });
+    let state_folder = state.as_ref().ok().and_then(|state| state.as_ref()?.on_disk());
+    let context = SourceContext { job_name, group, tables: &entries, memory_limit_bytes, sinks, state_folder };
+    let source = check_source(config, &context);
     let mut targets = Targets::new(state.clone(), settings.as_ref(), source.as_deref());
     *checked_targets = Some(targets.clone());
     let mut tables = Vec::new();

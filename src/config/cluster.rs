@@ -79,7 +79,14 @@ impl ClusterConfig {
         let tables = [Arc::new(TableSpec::new(topic, &[]))];
         let mut found = Vec::new();
         // A group reads no records.
-        let job = SourceContext { job_name: name, group: Some(name), tables: &tables, memory_limit_bytes: 0, sinks: 0 };
+        let job = SourceContext {
+            job_name: name,
+            group: Some(name),
+            tables: &tables,
+            memory_limit_bytes: 0,
+            sinks: 0,
+            state_folder: None,
+        };
         let source = config.check(&job, &mut found);
         problems
             .extend(found.into_iter().map(|problem| Problem { key: format!("cluster.{}", problem.key), ..problem }));

@@ -131,7 +131,8 @@ pub(super) fn check(config: &mut Config<'_>, section: &Section<'_>) -> Option<Jo
     source.security = kudu.security.clone();
     let tables = std::slice::from_ref(&entry);
     let memory_limit_bytes = shared.memory_limit_bytes();
-    let context = SourceContext { job_name: &name, group: None, tables, memory_limit_bytes, sinks: 1 };
+    let context =
+        SourceContext { job_name: &name, group: None, tables, memory_limit_bytes, sinks: 1, state_folder: None };
     let source = source.check(&context, &mut of_source);
     problems.extend(of_source.into_iter().map(|problem| under_our_key(problem, "job.sourceMasterAddresses")));
     let lease_term = shared.lease_term();

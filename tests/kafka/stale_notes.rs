@@ -26,8 +26,14 @@ impl Worker {
         let config =
             json!({"topic": topic.name(), "format": "debezium-json", "properties.bootstrap.servers": topic.address()});
         let wanted = [Arc::new(TableSpec::new("*", &["id"]))];
-        let job =
-            SourceContext { job_name: "job", group: None, tables: &wanted, memory_limit_bytes: 1 << 30, sinks: 1 };
+        let job = SourceContext {
+            job_name: "job",
+            group: None,
+            tables: &wanted,
+            memory_limit_bytes: 1 << 30,
+            sinks: 1,
+            state_folder: None,
+        };
         let source = serde_json::from_value::<KafkaConfig>(config).unwrap().check(&job, &mut Vec::new()).unwrap();
         Self { source, wanted, runtime: tokio::runtime::Runtime::new().unwrap() }
     }

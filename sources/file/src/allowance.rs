@@ -82,6 +82,7 @@ mod tests {
                 tables: &[],
                 memory_limit_bytes: limit_mb * MB,
                 sinks,
+                state_folder: None,
             })
         };
         assert_eq!([1, 2].map(|sinks| at(256, sinks).bytes / MB), [128, 64]);

@@ -28,7 +28,7 @@ impl SourceConfig for MySqlConfig {
         let server_id = self.server_id(job.job_name);
         let options = self.database;
         let place = options.check(job, DEFAULT_PORT, false, problems)?;
-        let snapshots = Snapshots::new(&options);
+        let snapshots = Snapshots::new(&options, job);
         let row_limit = RowLimit::of(job);
         let config = Config {
             address: place.address,

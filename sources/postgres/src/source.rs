@@ -44,7 +44,7 @@ impl SourceConfig for PostgresConfig {
         let (slot, publication) = self.names(job.job_name, problems);
         let options = self.database;
         let place = options.check(job, DEFAULT_PORT, true, problems)?;
-        let snapshots = Snapshots::new(&options);
+        let snapshots = Snapshots::new(&options, job);
         let row_limit = RowLimit::of(job);
         let config = Config {
             address: place.address,

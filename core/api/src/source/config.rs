@@ -1,6 +1,6 @@
 //! How a source declares its parameters and checks them.
 
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
@@ -32,4 +32,6 @@ pub struct SourceContext<'a> {
     /// The value of `memory-limit`, which a record has to fit on its way to all of the job's `sinks`.
     pub memory_limit_bytes: usize,
     pub sinks: usize,
+    /// The job's folder under `state`, if that is on a disk. Large temporary files belong there.
+    pub state_folder: Option<&'a Path>,
 }

@@ -8,10 +8,11 @@
 mod chunk;
 mod progress;
 mod reader;
+mod spool;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
-use anabranch_api::{ReadRequest, Reader, Result, TableSpec};
+use anabranch_api::{ReadRequest, Reader, Result, SourceContext, TableSpec};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
@@ -65,12 +66,17 @@ pub trait TableScan: Send + Sync {
 pub struct Snapshots {
     parallelism: usize,
     throttle: Option<Arc<Throttle>>,
+    state_folder: Option<PathBuf>,
 }
 
 impl Snapshots {
-    pub fn new(options: &DatabaseOptions) -> Self {
+    pub fn new(options: &DatabaseOptions, job: &SourceContext<'_>) -> Self {
         let throttle = options.max_rows_per_second.map(|rate| Arc::new(Throttle::new(rate)));
-        Self { parallelism: options.parallelism.max(1) as usize, throttle }
+        Self {
+            parallelism: options.parallelism.max(1) as usize,
+            throttle,
+            state_folder: job.state_folder.map(PathBuf::from),
+        }
     }
 
     pub async fn open(&self, scanner: Arc<dyn Scanner>, request: ReadRequest) -> Result<Box<dyn Reader>> {

@@ -20,7 +20,6 @@ use super::{
     chunk::{SharedRead, read_interval},
     progress::{Progress, may_store_keys, split},
 };
-use crate::Rows;
 
 /// A chunk may grow to twice its size, and so may the buffers that it is built in.
 const MEMORY_PER_CHUNK: usize = 4;
@@ -35,9 +34,11 @@ pub(super) enum Report {
         may_store_keys: bool,
         definition: TableDefinition,
     },
-    /// `rest` is the index of their interval and what is left of that, if these rows end a chunk.
+    /// The offsets count the `rows` from 0. `rest` is the index of their interval and what is left of that, if they end
+    /// a chunk.
     Rows {
-        rows: Box<Rows>,
+        steps: Vec<Step>,
+        rows: u64,
         rest: Option<(usize, Option<KeyInterval>)>,
     },
     Failed(Error),
@@ -83,6 +84,13 @@ impl SnapshotReader {
         let read = SharedRead {
             chunks: Semaphore::new(parallelism),
             chunk_bytes: (request.memory_bytes / parallelism / MEMORY_PER_CHUNK).clamp(CHUNK_BYTES[0], CHUNK_BYTES[1]),
+            max_rows: snapshots.throttle.as_ref().map_or(usize::MAX, |throttle| throttle.rows_per_chunk()),
+            // A command that only looks may run before the job has made its folder.
+            scratch_folder: snapshots
+                .state_folder
+                .clone()
+                .filter(|folder| folder.is_dir())
+                .unwrap_or_else(std::env::temp_dir),
             throttle: snapshots.throttle.clone(),
             reports: sender,
         };
@@ -127,13 +135,13 @@ impl SnapshotReader {
                 table.may_store_keys = may_store_keys;
                 vec![Step::Table { offset, change: TableChange::Defined(definition) }]
             }
-            Report::Rows { rows, rest } => {
-                table.next_offset += rows.len() as u64;
-                table.progress.rows += rows.len() as u64;
+            Report::Rows { steps, rows, rest } => {
+                table.next_offset += rows;
+                table.progress.rows += rows;
                 if let Some((index, rest)) = rest {
                     table.progress.intervals[index] = rest;
                 }
-                rows.finish(&split(), offset)?
+                steps.into_iter().map(|step| moved_by(step, offset)).collect()
             }
             Report::Failed(outage) if *outage.kind() == ErrorKind::Unavailable => return Err(outage),
             Report::Failed(error) => vec![Step::Stop { offset, error }],
@@ -184,6 +192,15 @@ impl Reader for SnapshotReader {
         }
         Ok(None)
     }
+}
+
+fn moved_by(mut step: Step, distance: u64) -> Step {
+    match &mut step {
+        Step::Rows(batch) => batch.offsets = batch.offsets.iter().map(|offset| offset + distance).collect(),
+        Step::Bad { offset, .. } => *offset += distance,
+        _ => {}
+    }
+    step
 }
 
 async fn read_table(
