@@ -134,9 +134,21 @@ impl Sink for HudiSink {
     }
 
     async fn read(&self, memory_bytes: usize) -> Result<RowStream> {
-        let table = self.with_storage(|storage, settings| open_table(storage, &settings)).await?;
-        Ok(read::stream(table, self.settings.config.listing_tasks, memory_bytes))
+        let table = self.with_storage(|storage, settings| match open_table(storage.clone(), &settings) {
+            // A job whose source table is empty has a position, but nothing to make a table from.
+            Err(_) if has_only_a_position(&storage, &settings)? => Ok(None),
+            opened => opened.map(Some),
+        });
+        Ok(match table.await? {
+            Some(table) => read::stream(table, self.settings.config.listing_tasks, memory_bytes),
+            None => tokio::sync::mpsc::channel(1).1,
+        })
     }
+}
+
+fn has_only_a_position(storage: &Storage, settings: &Settings) -> Result<bool> {
+    let has_table = Table::load(storage.clone(), &settings.table_options())?.is_some();
+    Ok(!has_table && !checkpoint::stored_position(storage, settings)?.cursors.is_empty())
 }
 
 #[async_trait]
