@@ -19,7 +19,7 @@ use crate::{
     },
 };
 
-const NO_KEY: &str = "its messages name no key";
+const NO_KEY: &str = "the source names no key";
 
 /// Takes every sibling of `topic`, with the key of its messages.
 fn job_of_pattern(topic: &Topic) -> Job {

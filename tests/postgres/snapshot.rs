@@ -110,12 +110,20 @@ fn a_write_from_before_the_table_was_published_is_waited_for() {
 
 #[test]
 #[ignore = "needs PostgreSQL"]
-fn a_table_without_any_index_is_loaded_as_a_changelog() {
+fn a_table_without_any_index_keeps_no_ddl_waiting_and_is_loaded_as_a_changelog() {
     let mirror = Mirror::new(
         "CREATE TABLE t (n int); ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t SELECT n % 10 FROM generate_series(1, 3000) n",
     );
     mirror.edit(|config| config["sinks"]["lake"]["write-as"] = json!("changelog"));
-    mirror.sync();
+    // These rows are far more than a connection buffers.
+    mirror.sql("CREATE TABLE wide AS SELECT repeat('x', 9000) FROM generate_series(1, 3000); ALTER TABLE wide REPLICA IDENTITY FULL");
+    let mut job = mirror.spawn(&["--set=source.snapshot.max-rows-per-second=10"]);
+    job.wait_until("the first rows", || !mirror.run("read", &["--table", "wide"]).stdout.is_empty());
+    mirror.sql("SET lock_timeout = '20s'; DROP TABLE wide");
+    job.stop(Signal::KILL);
+    ["lake", "state"].into_iter().for_each(|folder| std::fs::remove_dir_all(mirror.path(folder)).unwrap());
+
+    mirror.run("run", &["--once", "--set=source.snapshot.max-rows-per-second=5000"]).assert_success();
     mirror.assert_equal("t");
     mirror.sql("DELETE FROM t WHERE n = 3");
     mirror.sync();
@@ -146,6 +154,32 @@ fn verify_tells_pending_changes_from_wrong_rows_and_repair_mends_those() {
     let report = mirror.run("verify", &[]);
     assert!(report.code != Some(0) && report.stdout.contains("1 missing, 1 extra, 1 differing"), "{report:?}");
     mirror.run("verify", &["--repair"]).assert_success();
+    mirror.sync();
+    mirror.assert_equal("t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_empty_table_verifies_and_gets_its_first_row_from_the_log() {
+    let mirror = Mirror::new("CREATE TABLE t (id int PRIMARY KEY)");
+    mirror.sync();
+    assert!(mirror.run("verify", &[]).assert_success().stdout.contains("0 rows equal"));
+    mirror.sql("INSERT INTO t VALUES (1)");
+    mirror.sync();
+    mirror.assert_equal("t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_bounded_run_ends_although_rewrites_keep_coming() {
+    let mirror =
+        Mirror::new("CREATE TABLE t (id int PRIMARY KEY, n int); INSERT INTO t SELECT generate_series(1, 100), 0");
+    mirror.sync();
+    let rewrite = || mirror.sql("ALTER TABLE t ALTER n TYPE int USING n + 1");
+    rewrite();
+    let mut job = mirror.spawn(&["--once", "--set=source.snapshot.max-rows-per-second=50"]);
+    wait::until("the run to end", || rewrite().is_empty() && !job.is_running());
+    assert!(job.wait().assert_success().stderr.contains("the next one takes a new snapshot"));
     mirror.sync();
     mirror.assert_equal("t");
 }

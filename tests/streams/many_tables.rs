@@ -108,7 +108,7 @@ fn a_table_that_cannot_be_replicated_is_left_out_by_narrowing_the_topics() {
     keyless.produce([Message::new("null", without_key.to_string())]);
     let job = hudi_job(&good, "'*': {}", "");
     let both = format!("--set=source.topic={};{}", good.name(), keyless.name());
-    job.run("run", &["--once", &both]).assert_error(&["its messages name no key"]);
+    job.run("run", &["--once", &both]).assert_error(&["the source names no key"]);
     job.run_once().assert_success();
     assert_eq!(job.read("lake", "good"), [row(1, 1)]);
 

@@ -193,8 +193,8 @@ impl ChangeBatch {
         let new = names::in_yaml(&format!("{column}_2"));
         Error::blocked(self.record(row), message).at_row(row).with_hint(format!(
             "go on in a new column, with `rename: {{{source}: {new}}}` and `columns: {{{source}: {proposed}}}` in \
-             {SINKS_ENTRY}; leave it out with `exclude` there; or write to a new table with that type. \
-             Those keys take the source's names"
+             {SINKS_ENTRY}; leave it out with `exclude` there; or write to a new table with that type, the only way \
+             for a column of the key. Those keys take the source's names"
         ))
     }
 }

@@ -340,11 +340,11 @@ fn with_way_out(error: Error, entry: &TableSpec, table: &TableSpec) -> Error {
     let way_out = match (table.key.is_empty(), entry.is_pattern()) {
         _ if error.hint().is_some() => return error,
         (true, true) => {
-            "its messages name no key; give it an entry with `key` in `tables`, add it to the pattern's `except`, or keep \
+            "the source names no key; give it an entry with `key` in `tables`, add it to the pattern's `except`, or keep \
              its changes with `write-as: changelog` under the sink's `tables`"
         }
         (true, false) => {
-            "its messages name no key; set `key` in its entry of `tables`, or keep its changes with `write-as: changelog` \
+            "the source names no key; set `key` in its entry of `tables`, or keep its changes with `write-as: changelog` \
             under the sink's `tables`"
         }
         (false, true) => {

@@ -65,6 +65,9 @@ struct Machine<'a> {
     owes_a_commit: bool,
     /// When a writer that has had nothing to commit counts as working all the same.
     proven_at: Option<Instant>,
+    opened_at: Instant,
+    /// After a resync in this run: when the source has rested for as long as that took.
+    rested_at: Option<Instant>,
 }
 
 /// Runs a lane to its end.
@@ -77,6 +80,8 @@ pub(crate) async fn run(lane: Lane, commands: mpsc::Receiver<Command>) -> Result
         retry: Retry::new(lane.run.options.once),
         owes_a_commit: false,
         proven_at: None,
+        opened_at: Instant::now(),
+        rested_at: None,
     };
     let mut state = State::Opening;
     loop {
@@ -110,6 +115,7 @@ impl<'a> Machine<'a> {
                 None if pipeline.is_resyncing() => State::Resyncing(pipeline, queue),
                 None => {
                     self.commands.must_resync = false;
+                    self.rested_at = Some(Instant::now() + self.opened_at.elapsed());
                     State::Streaming(pipeline, queue)
                 }
             },
@@ -127,10 +133,7 @@ impl<'a> Machine<'a> {
                     Finish::Source(End::FellBehind(cause))
                         if self.lane.run.job.source.capabilities().snapshot.is_some() =>
                     {
-                        tracing::warn!("{}; taking a new snapshot", cause.message());
-                        self.commands.must_resync = true;
-                        self.refusals = Refusals::default();
-                        State::Opening
+                        self.resync_for(&cause).await
                     }
                     Finish::Source(End::FellBehind(error) | End::Failed(error)) => State::Failed(Side::Source, error),
                     Finish::Blocked(error) => {
@@ -183,6 +186,24 @@ impl<'a> Machine<'a> {
         })
     }
 
+    /// Causes may come faster than snapshots end, as cascading deletes do. That must neither keep a bounded run from
+    /// ending, nor make the source scan the table without a break.
+    async fn resync_for(&mut self, cause: &Error) -> State<'a> {
+        if self.rested_at.is_some() && self.lane.run.options.once {
+            tracing::warn!("{}; that was after this run began, so the next one takes a new snapshot", cause.message());
+            return State::Ended;
+        }
+        tracing::warn!("{}; taking a new snapshot", cause.message());
+        if let Some(rested_at) = self.rested_at
+            && self.commands.unless_stopped(sleep_until(rested_at)).await.is_none()
+        {
+            return State::Ended;
+        }
+        self.commands.must_resync = true;
+        self.refusals = Refusals::default();
+        State::Opening
+    }
+
     /// The lane ends if it is told to stop first, as while it waits for a lease.
     async fn open(&mut self) -> Result<State<'a>> {
         let opened = self.commands.unless_stopped(open::open_writer(self.lane)).await;
@@ -197,6 +218,7 @@ impl<'a> Machine<'a> {
             Ok(false) => return Ok(State::Closing(pipeline, Finish::Stopped)),
             Err(error) => return Ok(State::Closing(pipeline, Finish::Source(End::Failed(error)))),
         }
+        self.opened_at = Instant::now();
         let queue = open::subscribe(&mut pipeline).await;
         if !std::mem::replace(&mut self.owes_a_commit, true) {
             self.record_recovery();

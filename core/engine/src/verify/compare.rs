@@ -55,7 +55,8 @@ pub(super) async fn compare(job: &Job, lane: LaneId, suspects: Option<Spool>) ->
     }
     let position = target.sink.position().await?;
     if position.phase == Phase::Resync {
-        return Err(Error::failed("a resync of the table has not finished, so it has no position to be compared at"));
+        return Err(Error::failed("a resync of the table has not finished, so it has no position to be compared at")
+            .with_hint("let the job finish it, and verify then"));
     }
     let is_live = live::is_live(job);
     if is_live {
