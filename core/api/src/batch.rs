@@ -173,7 +173,10 @@ impl ChangeBatch {
         let name = self.rows.schema_ref().field(column).name();
         self.refuse(row, format!("column `{name}` is left out as unchanged, but no earlier row has its value"))
             .awaiting_whole_row()
-            .with_hint("have the connector send the table again with an incremental snapshot, and then run again")
+            .with_hint(
+                "have the connector send the table again with an incremental snapshot, and then run again; if the job \
+                 reads the database itself, run with `--resync` instead",
+            )
     }
 
     /// The error with which a writer stops its table at a row, because a column's type has changed.

@@ -78,7 +78,9 @@ impl Flush<'_> {
                         continue;
                     }
                 }
+                // A filter may have filled such an update in, or made it a delete, and it then needs no row.
                 if changes.facts.holds(Facts::MAY_LACK_ROW, row)
+                    && changes.left_out(row).next().is_some()
                     && outcomes[key as usize].last_upsert.is_none()
                     && stored.get(&key).is_none_or(|stored| stored.row.is_none())
                 {

@@ -208,7 +208,7 @@ impl Evaluator {
         Arc::from(format!(
             "{} reads `{column}`, which the change leaves out as unchanged and whose value it cannot get; give the \
              source's table `REPLICA IDENTITY FULL`, set this record aside with `on-bad-record: dead-letter`, and have \
-             the connector send its row again",
+             the connector send its row again; if the job reads the database itself, run with `--resync` instead",
             self.setting()
         ))
     }
