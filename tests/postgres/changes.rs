@@ -135,7 +135,10 @@ fn a_table_whose_updates_would_fail_is_never_published_and_the_hints_work() {
 #[ignore = "needs PostgreSQL"]
 fn a_deferrable_key_is_refused_since_its_changes_could_delete_each_other() {
     let mirror = Mirror::new("CREATE TABLE t (id int PRIMARY KEY DEFERRABLE); ALTER TABLE t REPLICA IDENTITY FULL");
-    mirror.run_once().assert_error(&["has a deferrable primary key"]);
+    mirror.run_once().assert_error(&["has a deferrable key"]);
+    mirror.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id), ADD place int UNIQUE DEFERRABLE");
+    mirror.edit(|config| config["tables"] = json!({"t": {"key": "place"}}));
+    mirror.run_once().assert_error(&["has a deferrable key"]);
 }
 
 #[test]
@@ -219,4 +222,41 @@ fn a_row_too_long_for_the_memory_limit_is_refused_with_a_limit_that_holds_it() {
     mirror.edit(|config| config["memory-limit"] = json!(format!("{needed}mb")));
     mirror.sync();
     mirror.assert_equal("t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_generated_column_may_call_functions_and_need_the_long_value_of_a_deleted_row() {
+    let mirror = Mirror::new(&format!(
+        "CREATE FUNCTION size(text) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT greatest(length($1), 0)';
+         CREATE FUNCTION share(text) RETURNS int IMMUTABLE LANGUAGE plpgsql AS 'BEGIN RETURN 99999 / size($1); END';
+         CREATE TABLE t (id int PRIMARY KEY, n int, body text, part int GENERATED ALWAYS AS (share(body)) STORED);
+         INSERT INTO t VALUES (1, 0, {LONG_TEXT}), (2, 0, {LONG_TEXT})"
+    ));
+    mirror.sync();
+    mirror.sql("UPDATE t SET n = 1; DELETE FROM t WHERE id = 1; INSERT INTO t VALUES (3, 0, 'abc')");
+    mirror.sync();
+    mirror.assert_equal("t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL 18"]
+fn no_hint_makes_the_updates_of_a_table_with_generated_columns_fail() {
+    let mirror = Mirror::of(
+        Postgres::private_18(&[]),
+        "CREATE TABLE t (id int PRIMARY KEY, n int, twice int GENERATED ALWAYS AS (n * 2) STORED);
+         CREATE TABLE computed (id int PRIMARY KEY, n int, thrice int GENERATED ALWAYS AS (n * 3) VIRTUAL);
+         ALTER TABLE t REPLICA IDENTITY FULL; INSERT INTO t VALUES (1, 1); INSERT INTO computed VALUES (1, 1);
+         CREATE PUBLICATION theirs FOR TABLE computed",
+    );
+    mirror.edit(|config| config["source"]["publication.name"] = json!("theirs"));
+    for cause in ["leaves out the generated columns", "lacks the table"] {
+        mirror.sql(&hinted_sql(&mirror.run_once().assert_code(1).stderr, cause));
+        mirror.sql("UPDATE t SET n = n + 1");
+    }
+    mirror.sync();
+    mirror.sql("UPDATE t SET n = 7; UPDATE computed SET n = 7");
+    mirror.sync();
+    mirror.assert_equal("t");
+    mirror.assert_equal("computed");
 }

@@ -7,8 +7,8 @@ use crate::support::{postgres::Postgres, process::Signal, rows};
 
 const PLAIN: &str =
     "CREATE TABLE $t (id int PRIMARY KEY, n int, s varchar(9)); INSERT INTO $t VALUES (1, 10, 'a'), (2, 20, 'b')";
-const WITH_ENUM: &str = "CREATE TYPE $t_mood AS ENUM ('sad'); CREATE TABLE $t (id int PRIMARY KEY, m $t_mood[]);
-    INSERT INTO $t VALUES (1, '{sad}')";
+const WITH_ENUM: &str = "CREATE TYPE $t_mood AS ENUM ('sad'); CREATE TABLE $t (id int PRIMARY KEY, m $t_mood);
+    INSERT INTO $t VALUES (1, 'sad')";
 const PARTITIONED: &str = "CREATE TABLE $t (id int PRIMARY KEY) PARTITION BY RANGE (id);
     CREATE TABLE $t_1 PARTITION OF $t FOR VALUES FROM (0) TO (10); CREATE TABLE $t_2 PARTITION OF $t FOR VALUES FROM (10) TO (20);
     INSERT INTO $t VALUES (1), (11)";
@@ -41,6 +41,25 @@ const CASES: &[(&str, &str, &str, bool)] = &[
         true,
     ),
     ("label", WITH_ENUM, "ALTER TYPE $t_mood RENAME VALUE 'sad' TO 'blue'", true),
+    (
+        "inner_label",
+        "CREATE TYPE $t_mood AS ENUM ('sad'); CREATE TABLE $t (id int PRIMARY KEY, m $t_mood[]); INSERT INTO $t VALUES (1, '{sad}')",
+        "ALTER TYPE $t_mood RENAME VALUE 'sad' TO 'blue'",
+        true,
+    ),
+    (
+        "fleeting_label",
+        WITH_ENUM,
+        "ALTER TYPE $t_mood ADD VALUE 'galad'; COMMIT; INSERT INTO $t VALUES (2, 'galad'); ALTER TYPE $t_mood RENAME VALUE 'galad' TO 'glad'",
+        true,
+    ),
+    ("fleeting_name", PLAIN, "ALTER TABLE $t RENAME s TO z; UPDATE $t SET z = 'x'; ALTER TABLE $t RENAME z TO s", true),
+    (
+        "fleeting_twin",
+        PLAIN,
+        "ALTER TABLE $t REPLICA IDENTITY FULL, DROP CONSTRAINT $t_pkey; INSERT INTO $t VALUES (1, 0); DELETE FROM $t WHERE n = 0; ALTER TABLE $t ADD PRIMARY KEY (id)",
+        true,
+    ),
     ("dropped_part", PARTITIONED, "DROP TABLE $t_1", true),
     ("emptied_part", PARTITIONED, "TRUNCATE $t_1", true),
     (
@@ -75,7 +94,12 @@ const CASES: &[(&str, &str, &str, bool)] = &[
     ),
     ("dropped", PLAIN, "UPDATE $t SET s = 'x'; ALTER TABLE $t DROP s; UPDATE $t SET n = 1", false),
     ("clustered", PLAIN, "CLUSTER $t USING $t_pkey; CREATE INDEX ON $t (n); DELETE FROM $t WHERE id = 1", false),
-    ("new_label", WITH_ENUM, "ALTER TYPE $t_mood ADD VALUE 'glad' BEFORE 'sad'", false),
+    (
+        "new_label",
+        WITH_ENUM,
+        "ALTER TYPE $t_mood ADD VALUE 'glad' BEFORE 'sad'; COMMIT; INSERT INTO $t VALUES (2, 'glad')",
+        false,
+    ),
 ];
 
 fn check_all_cases(is_running: bool) {
@@ -160,12 +184,12 @@ fn a_table_that_loses_its_key_is_unpublished_and_goes_on_once_it_is_mended() {
     let mut job = mirror.spawn(&[]);
     mirror.wait_until_equal(&mut job, "t");
     mirror.sql("ALTER TABLE t DROP CONSTRAINT t_pkey");
-    job.wait_for_log("REPLICA IDENTITY FULL");
+    job.wait_for_log("ADD PRIMARY KEY");
     mirror.sql("DELETE FROM t WHERE id = 1; INSERT INTO other VALUES (1)");
     mirror.wait_until_equal(&mut job, "other");
     let log = job.stop(Signal::TERM).stderr;
 
-    mirror.sql(&hinted_sql(&log, "has no replica identity"));
+    mirror.sql(&hinted_sql(&log, "no index keeps the key `id` unique"));
     mirror.sync();
     mirror.assert_equal("t");
 }
@@ -195,4 +219,31 @@ fn an_excluded_column_that_is_renamed_reaches_neither_the_sink_nor_the_journal()
     mirror.edit(|config| config["tables"]["t"]["exclude"] = json!(["pan"]));
     mirror.sync();
     assert_eq!(rows::sorted(mirror.read("lake", "t")), [json!({"id": 1}), json!({"id": 2})]);
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_primary_key_that_gains_a_column_stops_the_table_before_two_rows_become_one() {
+    let mirror = Mirror::new(&PLAIN.replace("$t", "t"));
+    let mut job = mirror.spawn(&[]);
+    mirror.wait_until_equal(&mut job, "t");
+    mirror.sql("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (id, n); INSERT INTO t VALUES (1, 11, 'twin')");
+    job.wait_for_log("write to a new table with another `key`");
+    assert!(mirror.read("lake", "t").iter().all(|row| row["s"] != "twin"));
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn an_excluded_column_stays_out_under_a_passing_name_and_gets_its_values_once_it_is_wanted() {
+    let mirror = Mirror::new("CREATE TABLE t (id int PRIMARY KEY, card text); INSERT INTO t VALUES (1, 'card-4111')");
+    mirror.edit(|config| config["tables"] = json!({"t": {"exclude": ["card"]}}));
+    mirror.sync();
+    mirror.sql(
+        "ALTER TABLE t RENAME card TO pan; INSERT INTO t VALUES (2, 'card-4111'); ALTER TABLE t RENAME pan TO card",
+    );
+    mirror.sync();
+    assert!(!crate::shaping::is_in_files(&mirror.path("."), "card-4111"));
+    mirror.edit(|config| config["tables"] = json!({"t": {}}));
+    mirror.sync();
+    mirror.assert_equal("t");
 }

@@ -205,3 +205,49 @@ fn a_publication_that_another_has_made_is_never_changed_and_must_send_everything
     mirror.run("detach", &[]).assert_success();
     assert_eq!(mirror.sql("SELECT count(*) FROM pg_publication_tables"), "2");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_schema_that_was_out_of_the_publication_gets_a_new_snapshot() {
+    let mirror = Mirror::new(&format!("{TABLE}; CREATE PUBLICATION theirs FOR TABLES IN SCHEMA public"));
+    mirror.edit(|config| config["source"]["publication.name"] = json!("theirs"));
+    mirror.sync();
+    mirror.sql("ALTER PUBLICATION theirs DROP TABLES IN SCHEMA public");
+    mirror.sql("INSERT INTO t VALUES (3)");
+    mirror.sql("ALTER PUBLICATION theirs ADD TABLES IN SCHEMA public");
+    mirror.sync();
+    mirror.assert_equal("t");
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_log_that_the_server_cannot_decode_has_a_way_out() {
+    let mirror = Mirror::new("SELECT");
+    let name = format!("{}_ascii", mirror.database.name());
+    mirror.sql(&format!("CREATE DATABASE {name} ENCODING 'SQL_ASCII' TEMPLATE template0"));
+    let in_ascii = |sql: &str| mirror.database.run("psql", &["-Xq", "-v", "ON_ERROR_STOP=1", "-d", &name, "-c", sql]);
+    in_ascii("CREATE TABLE t (id int PRIMARY KEY, s text); INSERT INTO t VALUES (1, 'a')");
+    mirror.edit(|config| config["source"]["database-name"] = json!(name));
+    mirror.sync();
+    in_ascii(r"INSERT INTO t VALUES (2, E'caf\xe9'); UPDATE t SET s = 'cafe'");
+    mirror.run_once().assert_error(&["anabranch detach", "--resync"]);
+    mirror.run("detach", &[]).assert_success();
+    mirror.run("run", &["--once", "--resync"]).assert_success();
+    assert_eq!(rows::ids(mirror.read("lake", "t")), [1, 2]);
+    mirror.run("detach", &[]).assert_success();
+}
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_job_leaves_the_publication_of_another_job_alone() {
+    let mirror = Mirror::new(&format!("{TABLE}; CREATE TABLE other (id int PRIMARY KEY)"));
+    mirror.edit(|config| config["tables"] = json!({"t": {}}));
+    mirror.sync();
+    mirror.edit(|config| {
+        config["name"] = json!("second");
+        config["source"]["slot.name"] = json!(format!("{}_second", mirror.database.name()));
+        config["tables"] = json!({"other": {}});
+    });
+    mirror.run_once().assert_error(&["lacks the table"]);
+    assert_eq!(mirror.sql("SELECT string_agg(tablename, ',') FROM pg_publication_tables"), "t");
+}

@@ -183,3 +183,19 @@ fn a_bounded_run_ends_although_rewrites_keep_coming() {
     mirror.sync();
     mirror.assert_equal("t");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn rows_with_long_values_enter_and_leave_a_filter_during_the_snapshot() {
+    let mirror = Mirror::new(&format!(
+        "CREATE TABLE t (id int PRIMARY KEY, is_on bool, body text);
+         INSERT INTO t SELECT id, id > 1, {LONG_TEXT} || id FROM generate_series(1, 300) id"
+    ));
+    mirror.edit(|config| config["tables"] = json!({"t": {"filter": "is_on"}}));
+    let mut job = mirror.spawn(&["--set=source.snapshot.max-rows-per-second=20"]);
+    job.wait_until("the first chunks", || rows_in_sink(&mirror) > 3);
+    job.stop(Signal::KILL);
+    mirror.sql("UPDATE t SET is_on = NOT is_on WHERE id IN (1, 2, 299)");
+    mirror.sync();
+    rows::assert_same(mirror.read("lake", "t"), &mirror.database.rows("SELECT * FROM t WHERE is_on"), "the sink");
+}

@@ -12,8 +12,6 @@ use crate::{
     server::{INSUFFICIENT_PRIVILEGE, Server, WAIT_BRIEFLY, list},
 };
 
-/// The comment by which a job knows a publication that it has made.
-const OUR_COMMENT: &str = "Made by Anabranch, which changes it. `anabranch detach` removes it.";
 const HAS_SCHEMAS: u32 = 15;
 const HAS_GENERATED_COLUMNS: u32 = 18;
 
@@ -29,8 +27,10 @@ pub(crate) struct Publication {
     has_all_tables: bool,
     /// The tables that it lists by name.
     listed: Option<BTreeMap<u32, Listing>>,
-    /// The tables of the schemas that it lists.
-    in_schemas: Vec<u32>,
+    /// For each table of a schema that it lists, the id of that listing.
+    in_schemas: Option<BTreeMap<u32, u32>>,
+    /// It could send stored generated columns, as from version 18, but does not.
+    omits_generated_columns: bool,
 }
 
 #[derive(Deserialize)]
@@ -44,10 +44,11 @@ impl Publication {
     pub(crate) async fn find(server: &Server) -> Result<Option<Self>> {
         let in_schemas = match server.version().await? {
             HAS_SCHEMAS.. => {
-                "SELECT c.oid::int8 FROM pg_publication_namespace s JOIN pg_class c ON c.relnamespace = s.pnnspid
+                "SELECT json_object_agg(c.oid::int8, s.oid::int8)
+                 FROM pg_publication_namespace s JOIN pg_class c ON c.relnamespace = s.pnnspid
                  WHERE s.pnpubid = p.oid AND c.relkind IN ('r', 'p')"
             }
-            _ => "SELECT 0 WHERE false",
+            _ => "SELECT NULL",
         };
         // Older versions have no `prqual` and `prattrs`, so these are looked up in JSON.
         let query = format!(
@@ -59,9 +60,9 @@ impl Publication {
                 (SELECT json_object_agg(r.prrelid::int8, json_build_object('id', r.oid::int8, 'quoted', r.prrelid::regclass::text,
                     'is_filtered', coalesce(to_jsonb(r) ->> 'prqual', to_jsonb(r) ->> 'prattrs') IS NOT NULL))
                     FROM pg_publication_rel r WHERE r.prpubid = p.oid) AS listed,
-                ARRAY({in_schemas}) AS in_schemas
+                ({in_schemas}) AS in_schemas, to_jsonb(p) ->> 'pubgencols' IS NOT DISTINCT FROM 'n' AS omits_generated_columns
             FROM pg_publication p WHERE p.pubname = {}",
-            quote_literal(OUR_COMMENT),
+            our_comment(server),
             quote_literal(&server.publication),
         );
         Ok(server.select(&query).await?.pop())
@@ -71,7 +72,7 @@ impl Publication {
     pub(crate) async fn create(server: &Server) -> Result<Self> {
         let name = quote_identifier(&server.publication);
         let create = statement_to_create(server, server.version().await?, &[]);
-        let comment = format!("COMMENT ON PUBLICATION {name} IS {}", quote_literal(OUR_COMMENT));
+        let comment = format!("COMMENT ON PUBLICATION {name} IS {}", our_comment(server));
         match server.try_query(&format!("{create} {comment}")).await? {
             Ok(_) => tracing::info!("made the publication `{}`", server.publication),
             Err(error) if error.code() == Some(INSUFFICIENT_PRIVILEGE) => {
@@ -89,8 +90,12 @@ impl Publication {
         self.listed.as_ref()?.get(&table.id)
     }
 
+    fn listing_of_schema(&self, table: &Table) -> Option<u32> {
+        self.in_schemas.as_ref()?.get(&table.id).copied()
+    }
+
     pub(crate) fn has(&self, table: &Table) -> bool {
-        self.has_all_tables || self.in_schemas.contains(&table.id) || self.listing(table).is_some()
+        self.has_all_tables || self.listing_of_schema(table).is_some() || self.listing(table).is_some()
     }
 
     pub(crate) fn can_add(&self, table: &Table) -> bool {
@@ -104,6 +109,10 @@ impl Publication {
             Err(Error::failed(format!("the publication `{}` {cause} `{name}`", self.name))
                 .with_hint(format!("run: {statement}")))
         };
+        // This comes first, since the updates of such a table fail once it is published, if its identity has the column.
+        if self.omits_generated_columns && table.has_generated_columns() {
+            return refuse("leaves out the generated columns of", "SET (publish_generated_columns = stored)".into());
+        }
         if !self.has(table) && self.can_add(table) {
             return Err(Error::unavailable(format!(
                 "`{name}` could not be added to the publication `{}` yet",
@@ -129,7 +138,11 @@ impl Publication {
                 format!("DROP TABLE ONLY {0}; ALTER PUBLICATION {publication} ADD TABLE ONLY {0}", table.quoted());
             return refuse("leaves out rows or columns of", change);
         }
-        Ok(Membership { publication: (self.id, self.version), listing: listing.map(|listing| listing.id) })
+        Ok(Membership {
+            publication: (self.id, self.version),
+            listing: listing.map(|listing| listing.id),
+            listing_of_schema: self.listing_of_schema(table),
+        })
     }
 
     /// Makes the job's own publication list these tables and no others, as far as the user owns them. Returns whether
@@ -163,12 +176,18 @@ impl Publication {
     }
 }
 
+/// The comment by which a job knows the publication that it has made, as an SQL string.
+fn our_comment(server: &Server) -> String {
+    quote_literal(&format!("Anabranch keeps this for the replication slot {}.", server.slot))
+}
+
 /// How a table is published.
 #[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, Deserialize)]
 pub(crate) struct Membership {
     publication: (u32, u32),
     /// `None` if it is published with its schema or the whole database.
     pub(crate) listing: Option<u32>,
+    listing_of_schema: Option<u32>,
 }
 
 pub(crate) fn statement_to_create(server: &Server, version: u32, tables: &[&Table]) -> String {

@@ -40,11 +40,11 @@ impl Scanner for Tables {
     }
 
     async fn open_table(&self, spec: &Arc<TableSpec>, resumes: bool) -> Result<Arc<dyn TableScan>> {
-        let scan = Scan::open(&self.0, spec).await?;
         // Rows whose changes the log will not bring must not be loaded.
         if let Some(refusal) = lock(&self.0.refusals).get(&spec.name) {
             return Err(refusal.clone());
         }
+        let scan = Scan::open(&self.0, spec).await?;
         if !resumes {
             scan.wait_for_writers().await?;
         }
@@ -84,10 +84,11 @@ pub(crate) fn has_key(key: &NamedKey) -> String {
     Vec::from_iter(parts).join(" AND ")
 }
 
-/// A statement that lets the rest of its query find the operators of a table's key. Without it, the values of an
+/// A statement that lets the rest of its query find `more` schemas, and the operators of a table's key. Without it, the values of an
 /// extension's type, such as `citext`, would be compared as text, and so in another order than they are sorted in.
-pub(crate) fn use_operators_of(table: &Table) -> String {
-    let schemas = table.key.iter().flat_map(|key| &key.operator_schemas).map(|schema| quote_identifier(schema));
+pub(crate) fn search_path<'a>(table: &'a Table, more: impl IntoIterator<Item = &'a String>) -> String {
+    let schemas =
+        table.key.iter().flat_map(|key| &key.operator_schemas).chain(more).map(|schema| quote_identifier(schema));
     format!("SET LOCAL search_path = {};", list(["pg_catalog".to_owned()].into_iter().chain(schemas)))
 }
 
@@ -129,7 +130,7 @@ impl Scan {
         // With poor statistics, the server would sort the rest of the interval for each chunk.
         let select = format!(
             "{} SET LOCAL enable_sort = off; SELECT {} FROM {}",
-            use_operators_of(&table),
+            search_path(&table, []),
             list(columns.into_iter().map(|name| quote_identifier(name))),
             table.in_query()
         );

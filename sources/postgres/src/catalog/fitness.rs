@@ -32,10 +32,9 @@ impl Table {
             let cause = format!("keeps rows in `{}`, whose changes are not in the log", part.name);
             return Some((cause, format!("leave the table out, or run: ALTER TABLE {} SET LOGGED;", part.quoted())));
         }
-        if self.key.as_ref().is_some_and(|key| !key.is_immediate && key.columns.iter().all(|it| spec.key.contains(it)))
-        {
-            let cause = "has a deferrable primary key, so that two rows may have one key within a transaction";
-            return Some((cause.into(), "make the primary key anew without DEFERRABLE, or set another `key`".into()));
+        if self.guards_of(&spec.key).is_empty() && self.unique_indexes_within(&spec.key).next().is_some() {
+            let cause = "has a deferrable key, which two rows may share within a transaction";
+            return Some((cause.into(), "make that constraint anew without DEFERRABLE, or set another `key`".into()));
         }
         if self.is_partitioned && !self.key.as_ref().is_some_and(|key| key.is_primary && key.is_immediate) {
             let cause =
@@ -58,6 +57,11 @@ impl Table {
             true => "has no replica identity, so its own updates and deletes would fail once it is published",
             false => "has a replica identity without all columns of `key`, so a delete would not name its row",
         };
+        if is_strict && self.has_generated_columns() {
+            // FULL could make its updates fail in a publication that the job does not control.
+            let hint = "give it a primary key of the columns of `key`, or such a unique index as its replica identity";
+            return Some((cause.into(), hint.into()));
+        }
         let statements = lacking.iter().map(|part| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", part.quoted()));
         Some((cause.into(), format!("run: {}", Vec::from_iter(statements).join(" "))))
     }

@@ -36,6 +36,8 @@ pub(crate) struct Table {
     pub(crate) columns: Vec<Column>,
     /// The primary key, or else the index that is the replica identity.
     pub(crate) key: Option<Index>,
+    #[serde(deserialize_with = "or_empty")]
+    unique_indexes: Vec<UniqueIndex>,
     /// What holds the rows: the table itself, or its lowest partitions.
     #[serde(deserialize_with = "or_empty")]
     pub(crate) parts: Vec<Part>,
@@ -63,6 +65,14 @@ pub(crate) struct Index {
     pub(crate) columns: Vec<String>,
     /// Where the operators are that compare its values.
     pub(crate) operator_schemas: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+struct UniqueIndex {
+    /// That of its constraint if it has one, since that stays when the index is built anew.
+    id: u32,
+    is_immediate: bool,
+    columns: Vec<String>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -156,6 +166,23 @@ impl Table {
 
     pub(crate) fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    fn unique_indexes_within(&self, key: &[String]) -> impl Iterator<Item = &UniqueIndex> {
+        self.unique_indexes.iter().filter(move |index| index.columns.iter().all(|column| key.contains(column)))
+    }
+
+    /// The ids of the indexes that keep two rows from ever having one value of `key`.
+    pub(crate) fn guards_of(&self, key: &[String]) -> Vec<u32> {
+        self.unique_indexes_within(key).filter(|index| index.is_immediate).map(|index| index.id).collect()
+    }
+
+    pub(crate) fn has_generated_columns(&self) -> bool {
+        self.columns.iter().any(|column| column.generation.is_some())
+    }
+
+    pub(crate) fn is_in_identity(&self, column: &String) -> bool {
+        self.parts.iter().all(|part| part.logs_whole_rows || part.identity.contains(column))
     }
 
     pub(crate) fn logs_whole_rows(&self) -> bool {

@@ -42,6 +42,21 @@ SELECT
         LIMIT 1
     ) AS key,
     (
+        SELECT json_agg(json_build_object(
+            'id', coalesce(
+                (SELECT min(u.oid) FROM pg_constraint u WHERE u.conrelid = c.oid AND u.conindid = i.indexrelid AND u.contype <> 'f'),
+                i.indexrelid
+            )::int8,
+            'is_immediate', i.indimmediate,
+            'columns', ARRAY(
+                SELECT a.attname FROM pg_attribute a
+                WHERE a.attrelid = c.oid AND a.attnum = ANY ((i.indkey::int2[])[0:i.indnkeyatts - 1])
+            )
+        ) ORDER BY i.indexrelid)
+        FROM pg_index i
+        WHERE i.indrelid = c.oid AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL
+    ) AS unique_indexes,
+    (
         WITH RECURSIVE tree(id, attached, path) AS (
             SELECT c.oid, '', ''
             UNION ALL

@@ -101,10 +101,16 @@ impl Types {
         }
     }
 
-    /// The id of the newest label of any enum within a type.
+    /// The labels of an enum or of a domain over one, each with its id.
+    pub(crate) fn labels(&self, id: u32) -> Option<&[(u32, String)]> {
+        let found = self.0.get(&id)?;
+        found.base.map_or(found.labels.as_deref(), |base| self.labels(base))
+    }
+
+    /// The id of an enum's newest label. Within an array or a composite the log's values are not checked against the
+    /// labels, so there all of them count.
     pub(crate) fn newest_label(&self, id: u32) -> u32 {
-        let labels = self.within(id).into_iter().flat_map(|found| found.labels.iter().flatten());
-        labels.map(|(id, _)| *id).max().unwrap_or(0)
+        self.labels(id).map_or(u32::MAX, |labels| labels.iter().map(|(id, _)| *id).max().unwrap_or(0))
     }
 
     /// A digest of all that decides the text of a stored value. Labels that are newer than `newest_label` do not count,

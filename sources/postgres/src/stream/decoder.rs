@@ -1,6 +1,6 @@
 //! Turns the changes of one table into the rows of the job's tables that it feeds.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::{Result, TableId};
 use anabranch_client_postgres::pgoutput::{Relation, Tuple, Value};
@@ -41,6 +41,8 @@ pub(super) struct Decoder {
     /// The number of columns in a change. The generated ones come after these.
     width: usize,
     pub(super) generator: Option<Generator>,
+    /// For each enum, its place in a change and its labels.
+    labels: Vec<(usize, BTreeSet<Vec<u8>>)>,
 }
 
 struct Target {
@@ -52,7 +54,12 @@ struct Target {
 }
 
 impl Decoder {
-    pub(super) async fn new(server: &Server, watch: &mut Watch, relation: &Relation) -> Result<Self> {
+    pub(super) async fn new(
+        server: &Server,
+        watch: &mut Watch,
+        relation: &Relation,
+        changes: &mut Changes,
+    ) -> Result<Self> {
         let Some((table, ids)) = watch.followed.get(&relation.id) else { return Ok(Self::default()) };
         watch.catalog.types.load(server, relation.columns.iter().map(|column| column.type_id)).await?;
         let specs = || ids.iter().map(|&id| (id, &watch.specs[id]));
@@ -77,11 +84,41 @@ impl Decoder {
             });
             let generated = generator.iter().flat_map(|it| &it.columns).filter_map(|name| table.column(name));
             let columns = Vec::from_iter(logged.chain(generated.map(|column| watch.catalog.typed(spec, column))));
-            let layout = Layout::new(spec, watch.catalog.find(spec)?.0, &columns, table.logs_whole_rows());
+            let mut layout = Layout::new(spec, watch.catalog.find(spec)?.0, &columns, table.logs_whole_rows());
+            // Such a column may be another under a passing name, and so may hold values that are to be left out.
+            if let Some(unseen) = relation.columns.iter().find(|column| !watch.has_seen(id, &column.name)) {
+                changes.change_table(id, rewrite(&format!("a column `{}` has come and gone", unseen.name)))?;
+                layout.iter_mut().for_each(|layout| layout.columns.retain(|column| watch.has_seen(id, &column.name)));
+            }
             let layout = layout.map(Arc::new).map_err(|error| error.message().to_owned());
             targets.push(Target { id, layout, logs_key: logs_key(table, relation, &spec.key) });
         }
-        Ok(Self { targets, width: relation.columns.len(), generator })
+        let needed =
+            relation.columns.iter().enumerate().filter(|(_, it)| specs().any(|(_, spec)| spec.shape.needs(&it.name)));
+        let labels = needed.filter_map(|(place, column)| {
+            let labels = watch.catalog.types.labels(column.type_id)?;
+            Some((place, labels.iter().map(|(_, label)| label.as_bytes().to_vec()).collect()))
+        });
+        Ok(Self { targets, width: relation.columns.len(), generator, labels: labels.collect() })
+    }
+
+    /// Whether a change has an enum's label that the catalog lacked, and no earlier change had. It is new, or has been
+    /// renamed since.
+    pub(super) fn meets_new_label(&mut self, change: &Change<'_>) -> bool {
+        let mut is_new = false;
+        for (place, labels) in &mut self.labels {
+            if let Some(Value::Text(label)) = change.new.and_then(|new| new.values().nth(*place))
+                && !labels.contains(label)
+            {
+                labels.insert(label.to_vec());
+                is_new = true;
+            }
+        }
+        is_new
+    }
+
+    pub(super) fn tables(&self) -> impl Iterator<Item = TableId> {
+        self.targets.iter().map(|target| target.id)
     }
 
     /// The generator, if there is one, must have the change's values ready.

@@ -3,14 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::{Error, Result, TableChange, TableSpec};
-use anabranch_client_postgres::quote_literal;
+use anabranch_client_postgres::{quote_identifier, quote_literal};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
+use super::watch::rewrite;
 use crate::{
     catalog::{Catalog, Column, Part, Table},
     publication::Membership,
-    server::{Server, WAIT_BRIEFLY},
+    server::{Server, WAIT_BRIEFLY, list},
 };
 
 /// Rows that were loaded into a new table come first in it.
@@ -26,6 +27,12 @@ pub(super) struct Fingerprint {
     /// The names that columns have had. A sink may still hold values under them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     former_names: BTreeSet<String>,
+    /// The numbers of the columns that the config left out.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    left_out: BTreeSet<i16>,
+    key: Vec<String>,
+    /// The indexes that kept the key unique.
+    guards: Vec<u32>,
 }
 
 /// It is stored as a list, since every file of the journal repeats it.
@@ -60,8 +67,18 @@ fn meaning(catalog: &Catalog, column: &Column, newest_label: u32) -> u64 {
     catalog.types.digest(column.type_id, newest_label) ^ generation.unwrap_or(0) ^ u64::from(is_text)
 }
 
+fn is_needed(spec: &TableSpec, column: &Column) -> bool {
+    spec.key.contains(&column.name) || spec.shape.needs(&column.name)
+}
+
 impl Fingerprint {
-    pub(super) fn new(catalog: &Catalog, table: &Table, membership: Membership, earlier: Option<&Self>) -> Self {
+    pub(super) fn new(
+        catalog: &Catalog,
+        spec: &TableSpec,
+        table: &Table,
+        membership: Membership,
+        earlier: Option<&Self>,
+    ) -> Self {
         let print = |column: &Column| {
             let newest_label = catalog.types.newest_label(column.type_id);
             let meaning = meaning(catalog, column, newest_label);
@@ -77,11 +94,35 @@ impl Fingerprint {
             parts: table.parts.iter().map(|part| (part.id, (part.file, part.attachment.clone()))).collect(),
             columns: table.columns.iter().map(print).collect(),
             former_names,
+            left_out: table
+                .columns
+                .iter()
+                .filter(|column| !is_needed(spec, column))
+                .map(|column| column.number)
+                .collect(),
+            key: spec.key.clone(),
+            guards: table.guards_of(&spec.key),
         }
     }
 
-    fn names(&self) -> impl Iterator<Item = &String> {
+    pub(super) fn names(&self) -> impl Iterator<Item = &String> {
         self.columns.values().map(|column| &column.name).chain(&self.former_names)
+    }
+
+    /// Refuses a table whose key was unique and may no longer be, since rows with one key would become one.
+    pub(super) fn check_key(&self, spec: &TableSpec, table: &Table) -> Result<()> {
+        let has_columns = spec.key.iter().all(|name| table.column(name).is_some());
+        if self.key != spec.key || self.guards.is_empty() || !has_columns || !table.guards_of(&spec.key).is_empty() {
+            return Ok(());
+        }
+        let columns = list(spec.key.iter().map(|name| quote_identifier(name)));
+        let constraint = if table.key.is_some() { "UNIQUE" } else { "PRIMARY KEY" };
+        Err(Error::failed(format!("no index keeps the key `{}` unique any more", spec.key.join(", "))).with_hint(
+            format!(
+                "write to a new table with another `key`, or run: ALTER TABLE {} ADD {constraint} ({columns});",
+                table.quoted()
+            ),
+        ))
     }
 
     /// Refuses a table in which a column that the config hides has been renamed, so that it would pass now.
@@ -115,7 +156,11 @@ impl Fingerprint {
         membership: &Membership,
     ) -> Result<Option<TableChange>> {
         if let Some(cause) = self.change_of_rows(server, table, membership).await? {
-            return Ok(Some(TableChange::Rewritten { cause, keeps_keys: false }));
+            return Ok(Some(rewrite(&cause)));
+        }
+        let guards = table.guards_of(&spec.key);
+        if !self.guards.is_empty() && !self.guards.iter().any(|id| guards.contains(id)) {
+            return Ok(Some(rewrite("the index of the key was made anew")));
         }
         // The key comes first, since a change there is the graver one.
         let (key, others): (Vec<_>, Vec<_>) = table.columns.iter().partition(|column| spec.key.contains(&column.name));
@@ -174,6 +219,9 @@ impl Fingerprint {
                 .any(|name| *name == column.name)
                 .then(|| "was added under a name that another had".into());
         };
+        if self.left_out.contains(&column.number) {
+            return Some("is no longer left out".into());
+        }
         if before.name != column.name {
             return Some(format!("was renamed from `{}`", before.name));
         }

@@ -14,7 +14,7 @@ use serde::Deserialize;
 use crate::{
     catalog::Table,
     server::{Server, list},
-    snapshot::{NamedKey, has_key, use_operators_of},
+    snapshot::{NamedKey, has_key, search_path},
 };
 
 /// The values of a change's generated columns as text, or why they are not known.
@@ -50,6 +50,8 @@ struct Definition {
     expression: Option<String>,
     inputs: Vec<String>,
     calls_others_code: bool,
+    /// A function may call others of its schema without naming that.
+    function_schemas: Vec<String>,
 }
 
 impl Generator {
@@ -68,7 +70,10 @@ impl Generator {
                 EXISTS (SELECT FROM regexp_matches(d.adbin::text, ':(?:op)?funcid ([0-9]+)', 'g') called
                     JOIN pg_proc f ON f.oid = called[1]::oid JOIN pg_roles o ON o.oid = f.proowner
                     WHERE NOT o.rolsuper AND o.rolname <> current_user
-                ) AS calls_others_code
+                ) AS calls_others_code,
+                ARRAY(SELECT DISTINCT s.nspname FROM regexp_matches(d.adbin::text, ':funcid ([0-9]+)', 'g') called
+                    JOIN pg_proc f ON f.oid = called[1]::oid JOIN pg_namespace s ON s.oid = f.pronamespace
+                ) AS function_schemas
             FROM pg_attribute a LEFT JOIN pg_attrdef d ON (d.adrelid, d.adnum) = (a.attrelid, a.attnum) AND a.attgenerated <> ''
             WHERE a.attrelid = {} AND a.attnum > 0 AND NOT a.attisdropped ORDER BY a.attnum",
             table.id
@@ -82,7 +87,14 @@ impl Generator {
         let inputs = definitions.iter().filter(|column| computed.iter().any(|it| it.inputs.contains(&column.name)));
         let input =
             |it: &Definition| Some(Input { place: place(&it.name)?, name: it.name.clone(), cast: it.cast.clone() });
-        let expression = |it: &&Definition| format!("({})::{}", it.expression.as_deref().unwrap_or_default(), it.cast);
+        // A row that is gone has no long values to compute from. Its delete follows in the log.
+        let expression = |it: &&Definition| {
+            format!(
+                "CASE WHEN NOT inputs.xmax THEN ({})::{} END",
+                it.expression.as_deref().unwrap_or_default(),
+                it.cast
+            )
+        };
         let key = table.key.iter().flat_map(|key| &key.columns);
         // Such a function would run with the job's rights.
         let refusal = computed.iter().find(|it| it.calls_others_code).map(|it| {
@@ -94,7 +106,7 @@ impl Generator {
             inputs: inputs.filter_map(input).collect(),
             key: key.filter_map(|name| Some((place(name)?, name.clone()))).collect(),
             table: table.in_query(),
-            setting: use_operators_of(table),
+            setting: search_path(table, computed.iter().flat_map(|it| &it.function_schemas)),
             refusal,
             ready: VecDeque::new(),
         })
@@ -110,7 +122,9 @@ impl Generator {
                 // The server's message may quote a value.
                 Err(error) => {
                     let code = error.code().unwrap_or_default();
-                    Err(format!("the server cannot compute this generated column (SQLSTATE {code})"))
+                    Err(format!(
+                        "the server cannot compute this generated column (SQLSTATE {code}), which `exclude` would leave out"
+                    ))
                 }
             },
         };
@@ -124,19 +138,22 @@ impl Generator {
 
     fn query(&self, rows: &[Vec<Value<'_>>]) -> String {
         let numbered = rows.iter().enumerate().map(|(number, row)| {
-            let texts = self.inputs.iter().map(|input| self.text_of(input, row));
-            format!("({})", list([number.to_string()].into_iter().chain(texts)))
+            let texts = Vec::from_iter(self.inputs.iter().map(|input| self.text_of(input, row)));
+            let mut left_out =
+                self.inputs.iter().zip(&texts).filter(|(input, _)| row.get(input.place) == Some(&Value::Unchanged));
+            let is_gone = left_out.next().map_or("false".into(), |(_, text)| format!("{text} IS NULL"));
+            format!("({})", list([number.to_string(), is_gone].into_iter().chain(texts)))
         });
-        // No column of a table can be called `ctid`. `VALUES` names its own `column1`, `column2` and so on.
+        // No column of a table can be called `ctid` or `xmax`. `VALUES` names its own `column1`, `column2` and so on.
         let typed =
             self.inputs.iter().enumerate().map(|(index, input)| {
-                format!("column{}::{} AS {}", index + 2, input.cast, quote_identifier(&input.name))
+                format!("column{}::{} AS {}", index + 3, input.cast, quote_identifier(&input.name))
             });
         format!(
             "{} SELECT {} FROM (SELECT {} FROM (VALUES {}) texts) inputs ORDER BY inputs.ctid",
             self.setting,
             list(&self.expressions),
-            list(["column1 AS ctid".to_owned()].into_iter().chain(typed)),
+            list(["column1 AS ctid, column2 AS xmax".to_owned()].into_iter().chain(typed)),
             list(numbered),
         )
     }

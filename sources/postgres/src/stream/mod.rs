@@ -15,9 +15,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Entry, EntryStream, Result, StreamRequest};
+use anabranch_api::{Entry, EntryStream, Error, Result, StreamRequest};
 use anabranch_client_postgres::{
-    Feedback, Lsn, Received, Replication,
+    self as postgres, Feedback, Lsn, Received, Replication,
     pgoutput::{self, Message},
 };
 use anabranch_database::Changes;
@@ -44,6 +44,8 @@ const READ_PAUSE: Duration = Duration::from_millis(1);
 const IDLE_PERIOD: Duration = Duration::from_secs(2);
 /// Bounds the changes whose generated columns are computed in one query.
 const READ_AHEAD_MESSAGES: usize = 2000;
+/// A text is not in the database's encoding or in UTF-8, or the publication had another name at that time.
+const UNDECODABLE: [&str; 3] = ["22021", "22P05", "42704"];
 
 pub(crate) struct Stream {
     server: Arc<Server>,
@@ -152,9 +154,19 @@ impl Stream {
         self.changes.take(self.reached.partial.is_some())
     }
 
+    fn error(&self, error: postgres::Error) -> Error {
+        match error.code() {
+            Some(code) if UNDECODABLE.contains(&code) => self.server.error(error).with_hint(
+                "the server cannot decode this part of its log; correct any text that is not in its encoding, and start \
+                 over with `anabranch detach CONFIG` and `anabranch run CONFIG --resync`",
+            ),
+            _ => self.server.error(error),
+        }
+    }
+
     /// A message that has already arrived.
     fn try_receive(&mut self) -> Result<Option<Received>> {
-        self.replication.next().now_or_never().transpose().map_err(|error| self.server.error(error))
+        self.replication.next().now_or_never().transpose().map_err(|error| self.error(error))
     }
 
     /// Returns `None` if the caller should look at the clock first.
@@ -172,7 +184,7 @@ impl Stream {
             Some(deadline) => timeout_at(deadline.into(), self.replication.next()).await.ok(),
             None => Some(self.replication.next().await),
         };
-        received.transpose().map_err(|error| self.server.error(error))
+        received.transpose().map_err(|error| self.error(error))
     }
 
     async fn apply(&mut self, received: Received) -> Result<()> {
@@ -230,6 +242,10 @@ impl Stream {
     }
 
     async fn apply_change(&mut self, relation: u32, change: Change<'_>, time_ms: i64) -> Result<()> {
+        let decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
+        if decoder.meets_new_label(&change) {
+            Box::pin(self.relations.check_labels(&self.server, relation, &change, &mut self.changes)).await?;
+        }
         let decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
         if change.new.is_some() && decoder.generator.as_ref().is_some_and(|generator| generator.ready.is_empty()) {
             Box::pin(self.compute_generated(relation, change)).await?;

@@ -74,7 +74,7 @@ impl Relations {
         if !self.decoders.contains_key(&id) {
             let relation =
                 self.described.get(&id).ok_or_else(|| server.unexpected("a change comes before its table"))?;
-            self.decoders.insert(id, Decoder::new(server, &mut self.watch, relation).await?);
+            self.decoders.insert(id, Decoder::new(server, &mut self.watch, relation, changes).await?);
         }
         Ok(())
     }
@@ -94,6 +94,25 @@ impl Relations {
         tables_without_it(&self.watch).into_iter().try_for_each(|table| changes.change_table(table, rewrite(cause)))
     }
 
+    /// A label that is added, used and renamed between two looks leaves no trace in the catalog.
+    pub(super) async fn check_labels(
+        &mut self,
+        server: &Server,
+        id: u32,
+        change: &Change<'_>,
+        changes: &mut Changes,
+    ) -> Result<()> {
+        self.look_at_catalog(server, changes).await?;
+        self.decoders.remove(&id);
+        let decoder = self.decoder(server, id, changes).await?;
+        if decoder.meets_new_label(change) {
+            decoder
+                .tables()
+                .try_for_each(|table| changes.change_table(table, rewrite("an enum's label was renamed")))?;
+        }
+        Ok(())
+    }
+
     pub(super) fn truncate(&mut self, ids: &[u32], changes: &mut Changes) -> Result<()> {
         self.just_described = None;
         let tables = ids.iter().filter_map(|id| self.watch.followed.get(id)).flat_map(|(_, tables)| tables);
@@ -103,7 +122,7 @@ impl Relations {
 
 fn has_columns_of(table: &Table, relation: &Relation) -> bool {
     relation.columns.iter().all(|logged| {
-        let column = table.column(&logged.name);
+        let column = table.column(&logged.name).filter(|_| logged.is_identity == table.is_in_identity(&logged.name));
         column.is_some_and(|column| (column.type_id, column.type_modifier) == (logged.type_id, logged.type_modifier))
     })
 }

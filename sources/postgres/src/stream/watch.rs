@@ -97,11 +97,20 @@ impl Watch {
         Ok(has_changed || self.followed != followed_before)
     }
 
+    /// Whether any look has seen a column of this name in a table.
+    pub(super) fn has_seen(&self, id: TableId, column: &str) -> bool {
+        self.notes[id].fingerprint.iter().flat_map(Fingerprint::names).any(|name| name == column)
+    }
+
     /// The table that feeds one of the job's, if it can be replicated.
     fn find(&self, server: &Server, id: TableId) -> Result<(TableName, Arc<Table>)> {
         let spec = &self.specs[id];
+        if let Some(earlier) = &self.notes[id].fingerprint {
+            let (_, table) = self.catalog.find(spec)?;
+            earlier.check_key(spec, table)?;
+            earlier.check_hidden_columns(spec, table)?;
+        }
         let (table, layout) = self.catalog.layout(spec, &server.config.user)?;
-        self.notes[id].fingerprint.iter().try_for_each(|earlier| earlier.check_hidden_columns(spec, &table))?;
         Ok((layout.name, table))
     }
 
@@ -118,7 +127,8 @@ impl Watch {
             Some(earlier) => earlier.rewrite(server, &self.catalog, &self.specs[id], &table, &membership).await?,
             None => None,
         };
-        let fingerprint = Fingerprint::new(&self.catalog, &table, membership, earlier.fingerprint.as_ref());
+        let fingerprint =
+            Fingerprint::new(&self.catalog, &self.specs[id], &table, membership, earlier.fingerprint.as_ref());
         self.followed.entry(table.id).or_insert((table, Vec::new())).1.push(id);
         Ok((Note { version: FORMAT.version, fingerprint: Some(fingerprint), is_stopped: false }, change))
     }
