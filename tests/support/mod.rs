@@ -16,7 +16,6 @@ pub(crate) mod kudu;
 pub(crate) mod lake;
 pub(crate) mod mysql;
 pub(crate) mod orders;
-#[allow(dead_code, reason = "the tests of the source are being written")]
 pub(crate) mod postgres;
 pub(crate) mod process;
 pub(crate) mod prometheus;

@@ -14,7 +14,7 @@ pub(crate) use self::{server::Server, session::Session};
 use super::{
     databases::{Connectors, connect, unique_name},
     json_lines,
-    process::{self, Running},
+    process::Running,
     project_path, servers, wait,
 };
 
@@ -112,12 +112,6 @@ impl Postgres {
     #[track_caller]
     pub(crate) fn execute(&self, sql: &str) -> String {
         self.run("psql", &[&PSQL_OPTIONS[..], &["-c", sql]].concat())
-    }
-
-    /// As [`Self::execute`], but a failure gives the server's message.
-    pub(crate) fn try_execute(&self, sql: &str) -> Result<String, String> {
-        let finished = process::run(self.command("psql", &PSQL_OPTIONS).args(["-c", sql]));
-        if finished.code == Some(0) { Ok(finished.stdout.trim_end().to_owned()) } else { Err(finished.stderr) }
     }
 
     #[track_caller]

@@ -57,10 +57,6 @@ impl Server {
         self.name == databases::instance()
     }
 
-    pub(crate) fn address(&self) -> &str {
-        &self.address
-    }
-
     pub(crate) fn port(&self) -> u16 {
         databases::port(&self.address).parse().expect("a port")
     }
