@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anabranch_api::{Attachment, Error, ErrorKind, Result, RetainedLog, TableSpec};
 use anabranch_client_postgres::quote_identifier;
+use anabranch_database::with_patterns_resolved;
 use async_trait::async_trait;
 use serde::Deserialize;
 
@@ -84,7 +85,7 @@ impl Attachment for Server {
 
 impl Server {
     async fn check_tables(&self, entries: &[Arc<TableSpec>], may_publish: bool) -> Result<Vec<Error>> {
-        let specs = self.with_patterns_resolved(entries).await?;
+        let specs = with_patterns_resolved(entries, catalog::all_tables(self).await?);
         let catalog = Catalog::load(self, &specs).await?;
         let mut findings = Vec::new();
         let mut tables = Vec::new();
@@ -111,21 +112,5 @@ impl Server {
             findings.extend(publication.membership(name, table).err());
         }
         Ok(findings)
-    }
-
-    /// The entries that name a table, and one more for each other table that a pattern stands for.
-    async fn with_patterns_resolved(&self, entries: &[Arc<TableSpec>]) -> Result<Vec<Arc<TableSpec>>> {
-        let (patterns, mut specs): (Vec<_>, Vec<_>) = entries.iter().cloned().partition(|entry| entry.is_pattern());
-        for (name, key) in catalog::all_tables(self).await? {
-            let from = name.to_string();
-            let pattern = patterns.iter().find(|pattern| pattern.is_fed_by(&from));
-            if let Some(pattern) = pattern.filter(|_| !specs.iter().any(|spec| spec.is_fed_by(&from))) {
-                specs.push(Arc::new(TableSpec { name: name.table, from: from.clone(), ..TableSpec::clone(pattern) }));
-            }
-            for spec in specs.iter_mut().filter(|spec| spec.key.is_empty() && spec.is_fed_by(&from)) {
-                Arc::make_mut(spec).key.clone_from(&key);
-            }
-        }
-        Ok(specs)
     }
 }
