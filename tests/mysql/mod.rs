@@ -3,6 +3,7 @@
 mod access;
 mod binlog;
 mod changes;
+mod hidden;
 mod rewrites;
 mod snapshot;
 mod types;

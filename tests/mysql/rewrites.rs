@@ -1,5 +1,7 @@
 //! Changes for which the binlog has no rows, or not the right ones.
 
+use serde_json::json;
+
 use super::{Mirror, for_each, has_resynced};
 use crate::support::mysql::MySql;
 
@@ -132,4 +134,64 @@ fn a_table_stops_when_it_is_gone_or_its_key_is_no_longer_unique() {
     mirror.run("run", &["--once", "--resync", "--table", "rekeyed"]).assert_success();
     mirror.sync();
     ["gone", "found", "rekeyed"].into_iter().for_each(|table| mirror.assert_equal(table));
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_key_that_was_not_unique_for_a_while_brings_a_new_snapshot() {
+    let cases = [
+        ("same_name", "DROP INDEX U ON $t", "u"),
+        ("new_name", "ALTER TABLE $t DROP KEY u", "other"),
+        ("by_constraint", "ALTER TABLE $t DROP CONSTRAINT u", "u"),
+        ("renamed_first", "ALTER TABLE $t RENAME INDEX u TO w; DROP INDEX w ON $t", "u"),
+    ];
+    let tables = cases.map(|(table, ..)| table);
+    let create = "CREATE TABLE $t (id int NOT NULL, v varchar(9), UNIQUE KEY u (id), KEY k (v)); INSERT INTO $t VALUES (1, 'keep')";
+    let mirror = Mirror::new(&(for_each(&tables, create) + &for_each(&["bystander"], create)));
+    mirror.sync();
+    for (table, drop, index) in cases {
+        let twin = "INSERT INTO $t VALUES (1, 'twin'); DELETE FROM $t WHERE v = 'twin'";
+        mirror.sql(&for_each(&[table], &format!("{drop}; {twin}; ALTER TABLE $t ADD UNIQUE KEY {index} (id)")));
+    }
+    mirror.sql("DROP INDEX k ON bystander");
+    mirror.assert_sync(&["bystander"], &tables);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_primary_key_that_gains_a_column_stops_a_running_job_before_rows_merge() {
+    let mirror = Mirror::new("CREATE TABLE t (id int PRIMARY KEY, n int NOT NULL); INSERT INTO t VALUES (1, 1)");
+    let mut job = mirror.spawn(&[]);
+    mirror.wait_until_equal(&mut job, "t");
+    mirror.sql("ALTER TABLE t DROP PRIMARY KEY, ADD PRIMARY KEY (id, n); INSERT INTO t VALUES (1, 2)");
+    job.wait_for_log("keeps its key `id` unique any more");
+    drop(job);
+    assert_eq!(mirror.read("lake", "t"), [json!({"id": 1, "n": 1})]);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_backslash_in_an_ansi_quoted_name_hides_nothing() {
+    let mirror = Mirror::of(MySql::private(&[]), "t: {exclude: ['c*']}", &for_each(&["t"], CREATE));
+    mirror.sync();
+    mirror.sql(r#"SET sql_mode = 'ANSI_QUOTES'; PREPARE s FROM 'ALTER TABLE t ADD "c\\" int, ADD "d" int DEFAULT 7'; EXECUTE s"#);
+    mirror.sync();
+    assert_eq!(Vec::from_iter(mirror.read("lake", "t").iter().map(|row| row["d"].clone())), [7, 7, 7]);
+}
+
+#[test]
+#[ignore = "needs MySQL"]
+fn engines_whose_rows_the_binlog_does_not_follow_are_refused() {
+    let mirror = Mirror::new(
+        "CREATE TABLE part (id int PRIMARY KEY) ENGINE=MyISAM; INSERT INTO part VALUES (1);
+         CREATE TABLE merged (id int PRIMARY KEY) ENGINE=MERGE UNION=(part);
+         CREATE TABLE hole (id int PRIMARY KEY) ENGINE=BLACKHOLE",
+    );
+    let log = mirror.run_once().assert_code(1).stderr;
+    assert!(
+        log.contains("merged` has the engine MRG_MYISAM") && log.contains("hole` has the engine BLACKHOLE"),
+        "{log}"
+    );
+    mirror.set_tables("'*': {except: [merged, hole]}");
+    mirror.assert_sync(&["part"], &[]);
 }

@@ -7,6 +7,7 @@ mod attachment;
 mod catalog;
 mod charset;
 mod config;
+mod hidden;
 mod server;
 mod settings;
 mod snapshot;

@@ -11,7 +11,7 @@ use anabranch_api::{Error, Result, TableSpec, lock};
 use anabranch_client_mysql::{self as mysql, Config, Connection, GtidSet, binlog::Binlog, quote_identifier};
 use anabranch_database::{RowLimit, TableName};
 
-use crate::charset::Charset;
+use crate::{charset::Charset, hidden::Known};
 
 /// The connections of a snapshot are closed this long after it has ended.
 const IDLE_TIME: Duration = Duration::from_secs(30);
@@ -36,6 +36,8 @@ pub(crate) struct Server {
     pub(crate) database: String,
     /// Those that have been needed, by name.
     pub(crate) charsets: Mutex<BTreeMap<String, Arc<Charset>>>,
+    /// The stream leaves it here for the snapshots.
+    pub(crate) hidden: Mutex<Known>,
     row_limit: RowLimit,
     /// The most recently used is last.
     idle: Mutex<Vec<(Connection, Instant)>>,
@@ -52,7 +54,14 @@ pub(crate) struct History {
 
 impl Server {
     pub(crate) fn new(config: Config, database: String, row_limit: RowLimit) -> Self {
-        Self { config, database, charsets: Mutex::default(), row_limit, idle: Mutex::default() }
+        Self {
+            config,
+            database,
+            charsets: Mutex::default(),
+            hidden: Mutex::default(),
+            row_limit,
+            idle: Mutex::default(),
+        }
     }
 
     /// The table that feeds `spec`, whether or not it exists.

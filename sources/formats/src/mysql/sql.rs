@@ -25,7 +25,16 @@ impl Token {
 }
 
 /// Without `has_escapes`, a backslash in a string stands for itself, as in the types that Canal prints.
-pub fn tokens(mut rest: &str, has_escapes: bool) -> Vec<Token> {
+pub fn tokens(sql: &str, has_escapes: bool) -> Vec<Token> {
+    split(sql, if has_escapes { &['\'', '"'] } else { &[] })
+}
+
+/// As under `ANSI_QUOTES`, where double quotes hold a name, in which a backslash stands for itself.
+pub fn tokens_with_ansi_quotes(sql: &str, has_escapes: bool) -> Vec<Token> {
+    split(sql, if has_escapes { &['\''] } else { &[] })
+}
+
+fn split(mut rest: &str, quotes_with_escapes: &[char]) -> Vec<Token> {
     let is_in_word = |c: char| c.is_ascii_alphanumeric() || matches!(c, '_' | '$') || !c.is_ascii();
     let mut tokens = Vec::new();
     while let Some(first) = rest.chars().next() {
@@ -36,7 +45,7 @@ pub fn tokens(mut rest: &str, has_escapes: bool) -> Vec<Token> {
             tokens.push(Token::Word(word.to_owned()));
             rest = after;
         } else if matches!(first, '\'' | '"' | '`') {
-            let (text, after) = unquote(&rest[1..], first, has_escapes && first != '`');
+            let (text, after) = unquote(&rest[1..], first, quotes_with_escapes.contains(&first));
             tokens.push(if first == '\'' { Token::Text(text) } else { Token::Quoted(text) });
             rest = after;
         } else {

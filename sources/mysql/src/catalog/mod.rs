@@ -27,6 +27,12 @@ const READ_DENIED: [u16; 2] = [1142, 1143];
 pub(crate) const NO_SUCH_TABLE: u16 = 1146;
 /// The ends of the names that gh-ost and pt-online-schema-change give to their own tables.
 const HELPER_SUFFIXES: [&str; 5] = ["_gho", "_ghc", "_del", "_new", "_old"];
+/// The engines whose rows the binlog does not follow, each with the reason.
+const REFUSED_ENGINES: [(&str, &str); 3] = [
+    ("MRG_MYISAM", "its rows are those of other tables"),
+    ("BLACKHOLE", "it logs rows that it does not keep"),
+    ("FEDERATED", "its rows are on another server"),
+];
 
 #[derive(PartialEq)]
 pub(crate) struct Table {
@@ -64,6 +70,21 @@ pub(crate) async fn base_tables(server: &Server, condition: &str) -> Result<BTre
     Ok(server.select(&sql).await?.into_iter().map(|[name]| name).collect())
 }
 
+pub(crate) async fn column_names(server: &Server, name: &TableName) -> Result<Vec<String>> {
+    let sql = format!("SELECT COLUMN_NAME FROM information_schema.COLUMNS WHERE {}", is_table(name));
+    Ok(server.select(&sql).await?.into_iter().map(|[name]| name).collect())
+}
+
+async fn check_engine(server: &Server, name: &TableName) -> Result<()> {
+    let sql = format!("SELECT ENGINE FROM information_schema.TABLES WHERE {}", is_table(name));
+    let [engine] = server.select(&sql).await?.pop().unwrap_or_default();
+    let Some((_, reason)) = REFUSED_ENGINES.iter().find(|(refused, _)| refused.eq_ignore_ascii_case(&engine)) else {
+        return Ok(());
+    };
+    Err(Error::failed(format!("`{name}` has the engine {engine}, which cannot be replicated: {reason}"))
+        .with_hint("take it out of `tables`; `except` does that for a pattern"))
+}
+
 /// Every table of the database with its key. The passing tables of an online schema change are among them only if one
 /// of the `entries` names them in full.
 pub(crate) async fn all_tables(server: &Server, entries: &[Arc<TableSpec>]) -> Result<Vec<(TableName, Vec<String>)>> {
@@ -93,6 +114,7 @@ fn is_helper(table: &str, all: &BTreeSet<String>) -> bool {
 /// Looks up the table that feeds `spec`. It fails if that cannot be replicated exactly, and says what would mend it.
 pub(crate) async fn open(server: &Server, settings: &Settings, spec: &Arc<TableSpec>) -> Result<(Table, Layout)> {
     let name = server.table_of(spec);
+    check_engine(server, &name).await?;
     // The catalog hides the columns that the user may not read, but the binlog does not.
     if let Err(error) = server.try_query(&format!("SELECT * FROM {} LIMIT 0", quoted(&name))).await?
         && error.code().is_some_and(|code| READ_DENIED.contains(&code))

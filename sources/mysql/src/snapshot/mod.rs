@@ -13,6 +13,7 @@ use async_trait::async_trait;
 use self::order::Order;
 use crate::{
     catalog::{self, Column, NO_SUCH_TABLE, Table},
+    hidden::Hidden,
     server::{Server, list, quoted},
     settings::Settings,
     values::{NO_DATE, zero_date},
@@ -50,7 +51,10 @@ impl Scanner for Tables {
             }
             tokio::time::sleep(pause).await;
         }
-        let (table, layout) = catalog::open(&server, &Settings::load(&server).await?, spec).await?;
+        let settings = Settings::load(&server).await?;
+        let (table, layout) = catalog::open(&server, &settings, spec).await?;
+        let hidden = Hidden::at_present(&server, &settings, spec).await?;
+        hidden.check(spec, table.columns.iter().map(|column| &column.name))?;
         let mut selected =
             Vec::from_iter(layout.columns.iter().map(|column| expression(&table.columns[column.source_index])));
         let order = Order::new(&table, &mut selected);

@@ -15,6 +15,7 @@ use jiff::{Timestamp, tz::Offset};
 
 use crate::{
     charset::{Charset, Collations},
+    hidden::Hidden,
     server::Server,
     values::{self, Described, NO_DATE, zero_date},
 };
@@ -69,8 +70,10 @@ impl Decoder {
         server: &Server,
         collations: &Collations,
         spec: &Arc<TableSpec>,
+        hidden: &Hidden,
         map: &TableMap,
     ) -> Result<Self> {
+        hidden.check(spec, map.columns.iter().map(|column| &column.name))?;
         let described = Vec::from_iter(map.columns.iter().map(|column| Described {
             name: &column.name,
             column_type: column.column_type,

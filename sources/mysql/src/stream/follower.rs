@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use anabranch_api::{Result, TableChange};
+use anabranch_api::{Result, TableChange, lock};
 use anabranch_client_mysql::{
     Gtid,
     binlog::{self, Event, RowsEvent},
@@ -16,6 +16,7 @@ use super::{
 };
 use crate::{
     charset::Collations,
+    hidden::Known,
     server::Server,
     token::{Last, Token},
 };
@@ -98,6 +99,10 @@ impl Follower {
 
     pub(super) fn is_between_transactions(&self) -> bool {
         self.transaction.is_none()
+    }
+
+    pub(super) fn share_hidden_columns(&self) {
+        *lock(&self.server.hidden) = Known { gtids: self.reached.gtids.clone(), tables: self.watch.hidden_columns() };
     }
 
     /// Returns whether the event has ended a transaction.
@@ -252,6 +257,9 @@ impl Follower {
                 self.reached.prepared.remove(&xid);
             }
             Statement::Definition(effects) => {
+                if self.watch.follow_hidden_columns(&effects, &mut self.changes) {
+                    self.tables.clear();
+                }
                 for effect in &effects {
                     transaction.outdates_catalog |= self.watch.depends_on(effect);
                     for table in self.watch.apply(effect, &mut transaction.rewrites) {

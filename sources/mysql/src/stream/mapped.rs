@@ -47,7 +47,7 @@ impl Mapped {
                 None => {
                     Err("the binlog does not describe its columns, as it does with `binlog_row_metadata=FULL`".into())
                 }
-                Some(map) => match Decoder::new(server, collations, spec, map).await {
+                Some(map) => match Decoder::new(server, collations, spec, watch.hidden(table), map).await {
                     Err(outage) if *outage.kind() == ErrorKind::Unavailable => return Err(outage),
                     decoder => decoder.map_err(|error| error.message().to_owned()),
                 },

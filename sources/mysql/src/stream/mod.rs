@@ -4,7 +4,7 @@ mod decoder;
 mod follower;
 mod mapped;
 mod start;
-mod statement;
+pub(crate) mod statement;
 mod watch;
 
 use std::{
@@ -70,6 +70,7 @@ impl Stream {
         let watch = Watch::new(&server, settings, request.tables, &request.notes)?;
         let follower =
             Follower::new(server.clone(), watch, token, history.server_uuid, gap, request.memory_bytes).await?;
+        follower.share_hidden_columns();
         Ok(Self {
             server,
             binlog,
@@ -107,6 +108,7 @@ impl Stream {
     fn hand_out(&mut self) -> Result<Entry> {
         self.handed_out = self.follower.reached.encode();
         self.handed_out_at = Instant::now();
+        self.follower.share_hidden_columns();
         self.has_divided_transaction = self.follower.reached.is_within_transaction();
         self.moved_at = None;
         self.gathering_since = None;

@@ -23,10 +23,8 @@ const HARMLESS: [&str; 13] = [
 const CONSTRAINTS: [&str; 9] =
     ["index", "key", "unique", "primary", "foreign", "fulltext", "spatial", "constraint", "check"];
 /// How the other clauses of `ALTER TABLE` begin that change no rows.
-const HARMLESS_CLAUSES: [&str; 15] = [
+const HARMLESS_CLAUSES: [&str; 13] = [
     "alter",
-    "rename index",
-    "rename key",
     "disable keys",
     "enable keys",
     "force",
@@ -65,7 +63,7 @@ const HARMLESS_OPTIONS: [&str; 18] = [
 const GIVING_VALUES: [&str; 7] = ["default", "not", "as", "auto_increment", "serial", "key", "timestamp"];
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Statement {
+pub(crate) enum Statement {
     Begin,
     Commit,
     /// Of the transaction, or else to a savepoint.
@@ -85,17 +83,24 @@ pub(super) enum Statement {
 
 /// What a statement does to one table.
 #[derive(Debug, PartialEq)]
-pub(super) struct Effect {
-    pub(super) database: String,
+pub(crate) struct Effect {
+    pub(crate) database: String,
     /// `None` for all tables of the database.
-    pub(super) table: Option<String>,
-    pub(super) kind: EffectKind,
+    pub(crate) table: Option<String>,
+    pub(crate) kind: EffectKind,
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(super) enum EffectKind {
+pub(crate) enum EffectKind {
     Harmless,
     Truncated,
+    /// The index of this name is dropped or renamed.
+    IndexGone(String),
+    /// A column gets a new name, or is dropped. The statement has another effect for what that does to the rows.
+    ColumnMoved {
+        from: String,
+        to: Option<String>,
+    },
     Rewritten {
         cause: String,
         keeps_keys: bool,
@@ -113,7 +118,7 @@ fn moved(cause: impl Into<String>) -> EffectKind {
 }
 
 impl Statement {
-    pub(super) fn read(logged: &binlog::Statement<'_>) -> Self {
+    pub(crate) fn read(logged: &binlog::Statement<'_>) -> Self {
         let starts_with =
             |word: &str| logged.text.get(..word.len()).is_some_and(|it| it.eq_ignore_ascii_case(word.as_bytes()));
         let after =
@@ -128,8 +133,27 @@ impl Statement {
         if let Some(outcome) = after("XA COMMIT ").map(Self::XaCommit).or(after("XA ROLLBACK ").map(Self::XaRollback)) {
             return outcome;
         }
-        let tokens = mysql_sql::tokens(&String::from_utf8_lossy(logged.text), logged.has_backslash_escapes);
-        let mut parser = Parser { rest: &tokens, database: &String::from_utf8_lossy(logged.database) };
+        let text = String::from_utf8_lossy(logged.text);
+        let ansi_tokens = mysql_sql::tokens_with_ansi_quotes(&text, logged.has_backslash_escapes);
+        let usual_tokens = mysql_sql::tokens(&text, logged.has_backslash_escapes);
+        let statement = Self::parse(&ansi_tokens, logged);
+        if ansi_tokens == usual_tokens {
+            return statement;
+        }
+        // A backslash in double quotes gives two readings, by `ANSI_QUOTES`, and the effects of both count.
+        match (statement, Self::parse(&usual_tokens, logged)) {
+            (Self::Definition(mut effects), Self::Definition(others)) => {
+                // `TRUNCATE` takes no string, so its double quotes hold a name.
+                effects.extend(others.into_iter().filter(|effect| effect.kind != EffectKind::Truncated));
+                Self::Definition(effects)
+            }
+            (one, other) if one == other => one,
+            _ => Self::Opaque,
+        }
+    }
+
+    fn parse(tokens: &[Token], logged: &binlog::Statement<'_>) -> Self {
+        let mut parser = Parser { rest: tokens, database: &String::from_utf8_lossy(logged.database) };
         if parser.take("xa start") {
             Self::XaStart
         } else if parser.take("grant") {
@@ -231,20 +255,42 @@ impl<'a> Parser<'a> {
             return if has_query { None } else { Some(vec![self.table(EffectKind::Harmless)?]) };
         }
         if self.take("drop index") {
-            self.identifier();
+            let index = self.identifier()?.to_owned();
             self.take("on");
-            return Some(vec![self.table(EffectKind::Harmless)?]);
+            return Some(vec![self.table(EffectKind::IndexGone(index))?]);
         }
         if self.take("alter table") {
             let table = self.table(EffectKind::Harmless)?;
             let mut effects = Vec::new();
             for mut clause in self.clauses() {
+                let on_table = |kind| Effect { database: table.database.clone(), table: table.table.clone(), kind };
+                effects.extend(clause.moved_column().map(on_table));
                 let kind = clause.alteration(&mut effects)?;
-                effects.push(Effect { database: table.database.clone(), table: table.table.clone(), kind });
+                effects.push(on_table(kind));
             }
             return Some(effects);
         }
         self.take_any(&HARMLESS).then(Vec::new)
+    }
+
+    /// The column that one clause of `ALTER TABLE` renames or drops.
+    fn moved_column(mut self) -> Option<EffectKind> {
+        self.skip_harmless_options();
+        if self.take_any(&["rename column", "change column", "change"]) {
+            let from = self.identifier()?.to_owned();
+            self.take("to");
+            return Some(EffectKind::ColumnMoved { from, to: Some(self.identifier()?.to_owned()) });
+        }
+        if self.take_any(&["modify column", "modify"]) {
+            // The column takes the letter case that the statement has.
+            let name = self.identifier()?;
+            return Some(EffectKind::ColumnMoved { from: name.to_owned(), to: Some(name.to_owned()) });
+        }
+        if !self.take("drop") || self.take("partition") || self.take_any(&CONSTRAINTS) {
+            return None;
+        }
+        self.take("column");
+        Some(EffectKind::ColumnMoved { from: self.identifier()?.to_owned(), to: None })
     }
 
     /// What one clause of `ALTER TABLE` does to its table. Its effects on other tables are added to `others`.
@@ -265,6 +311,10 @@ impl<'a> Parser<'a> {
             self.take("with table");
             others.push(self.table(rewritten("the table was exchanged with a partition"))?);
             rewritten("a partition was exchanged")
+        } else if self.take("drop primary key") {
+            EffectKind::IndexGone("PRIMARY".into())
+        } else if self.take_any(&["drop index", "drop key", "drop constraint", "rename index", "rename key"]) {
+            EffectKind::IndexGone(self.identifier()?.to_owned())
         } else if self.take("drop") {
             if self.take_any(&CONSTRAINTS) {
                 return Some(EffectKind::Harmless);
@@ -357,7 +407,7 @@ mod tests {
         let Statement::Definition(effects) = Statement::read(&logged) else { return "any".into() };
         let describe = |effect: &Effect| {
             let mark = match effect.kind {
-                EffectKind::Harmless => return None,
+                EffectKind::Harmless | EffectKind::IndexGone(_) | EffectKind::ColumnMoved { .. } => return None,
                 EffectKind::Truncated => "emptied",
                 EffectKind::Rewritten { keeps_keys: true, .. } => "columns",
                 EffectKind::Rewritten { .. } => "rows",
@@ -401,6 +451,9 @@ mod tests {
             ("ALTER TABLE t ADD a int NOT NULL", "shop.t columns"),
             ("ALTER TABLE t ADD (a int, b int DEFAULT 1)", "shop.t columns"),
             ("ALTER TABLE t ADD a int AS (id + 1)", "shop.t columns"),
+            (r#"ALTER TABLE t ADD "c\" int DEFAULT 7, ADD "d" int"#, "shop.t columns"),
+            (r#"ALTER TABLE t ADD c int COMMENT "a\"b", ADD d int DEFAULT 7"#, "shop.t columns"),
+            (r#"TRUNCATE "a\b""#, r"shop.a\b emptied"),
             ("ALTER TABLE t ADD a timestamp", "shop.t columns"),
             ("ALTER TABLE t DROP `index`, RENAME COLUMN a TO b", "shop.t columns, shop.t columns"),
             ("ALTER TABLE t ADD PRIMARY KEY (a)", "shop.t rows"),

@@ -14,11 +14,14 @@ use super::statement::{Effect, EffectKind};
 use crate::{
     catalog::{self, Cascade, ForeignKeys},
     charset::is_utf8,
+    hidden::{Hidden, is_same_name},
     server::Server,
     settings::Settings,
 };
 
 const NOTE_FORMAT: Envelope = Envelope::new(1);
+/// Two rows may have had one key meanwhile, and the delete of one has then removed both from a sink.
+const KEY_INDEX_GONE: &str = "the index that kept its key unique was dropped or renamed";
 
 /// The tables that need a new snapshot, each with the first cause and whether all keys are kept.
 #[derive(Default)]
@@ -49,10 +52,18 @@ impl Rewrites {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 struct Note {
     version: u32,
-    /// An index keeps two rows from having the job's key.
-    has_unique_key: bool,
+    /// An index that keeps two rows from having the job's key.
+    key_index: Option<String>,
+    #[serde(default)]
+    hidden: Hidden,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     cascades: BTreeSet<Cascade>,
+}
+
+impl Note {
+    fn encode(&self) -> String {
+        serde_json::json!(Self { version: NOTE_FORMAT.version, ..self.clone() }).to_string()
+    }
 }
 
 struct Watched {
@@ -109,25 +120,65 @@ impl Watch {
         for (table, Watched { spec, name, note }) in self.tables.iter_mut().enumerate() {
             // The statement that has removed it is in the binlog.
             let Some(indexes) = indexes.get(&name.table) else { continue };
-            let has_unique_key =
-                indexes.iter().any(|index| index.columns.iter().all(|column| spec.key.contains(column)));
+            let of_key = indexes.iter().filter(|index| index.columns.iter().all(|column| spec.key.contains(column)));
+            let of_key = Vec::from_iter(of_key.map(|index| &index.name));
+            let key_index = note.key_index.as_ref().filter(|index| of_key.contains(index));
+            let key_index = key_index.or(of_key.first().copied()).cloned();
             let cascades = foreign_keys.cascades_into(server, &self.settings, name).await?;
             let is_new = note.version == 0;
-            if note.has_unique_key && !has_unique_key {
+            if note.key_index.is_some() && key_index.is_none() {
                 changes.stop_table(table, lost_key(spec, name))?;
+            } else if note.key_index.is_some() && key_index != note.key_index {
+                rewrites.add(table, KEY_INDEX_GONE, false);
             } else if !self.settings.logs_cascades() && cascades.hidden.is_some() && !is_new {
                 rewrites.add(table, "a cascade reaches it from a table that the user may not see", false);
             } else if !cascades.found.is_superset(&note.cascades) {
                 // The binlog may still bring changes that have cascaded before then.
                 rewrites.add(table, "a foreign key that cascades into it was removed", false);
             }
-            let new = Note { version: NOTE_FORMAT.version, has_unique_key, cascades: cascades.found };
+            let is_needed = |column: &String| spec.key.contains(column) || spec.shape.needs(column);
+            if let Some(column) = note.hidden.left_out.iter().find(|column| is_needed(column)) {
+                rewrites.add(table, &format!("column `{column}` is no longer left out"), true);
+            }
+            let mut hidden = note.hidden.clone();
+            hidden.left_out.clear();
+            if spec.shape.leaves_out_columns() {
+                let columns = catalog::column_names(server, &server.table_of(spec)).await?;
+                hidden.left_out.extend(columns.into_iter().filter(|column| !is_needed(column)));
+            }
+            let new = Note { version: NOTE_FORMAT.version, key_index, hidden, cascades: cascades.found };
             if new != *note {
-                changes.set_note(table, serde_json::json!(new).to_string());
+                changes.set_note(table, new.encode());
                 *note = new;
             }
         }
         Ok(())
+    }
+
+    pub(super) fn hidden(&self, table: TableId) -> &Hidden {
+        &self.tables[table].note.hidden
+    }
+
+    pub(super) fn hidden_columns(&self) -> BTreeMap<String, Hidden> {
+        let hiding = self.tables.iter().filter(|watched| watched.spec.shape.leaves_out_columns());
+        hiding.map(|watched| (watched.spec.name.clone(), watched.note.hidden.clone())).collect()
+    }
+
+    /// Notes the new names that one statement gives to hidden columns. Returns whether any note has changed.
+    pub(super) fn follow_hidden_columns(&mut self, effects: &[Effect], changes: &mut Changes) -> bool {
+        let mut has_changed = false;
+        for table in 0..self.tables.len() {
+            let Watched { spec, name, note } = &self.tables[table];
+            let mut hidden = note.hidden.clone();
+            hidden.follow(spec, effects.iter().filter(|effect| self.is_named_by(effect)(&name.database, &name.table)));
+            if hidden != note.hidden {
+                let note = &mut self.tables[table].note;
+                note.hidden = hidden;
+                changes.set_note(table, note.encode());
+                has_changed = true;
+            }
+        }
+        has_changed
     }
 
     pub(super) fn fed_by(&self, name: &TableName) -> impl Iterator<Item = (TableId, &Arc<TableSpec>)> {
@@ -192,7 +243,13 @@ impl Watch {
         let named = tables.filter(|(_, watched)| is_named(&watched.name.database, &watched.name.table));
         let named = named.map(|(table, _)| table);
         match &effect.kind {
-            EffectKind::Harmless => {}
+            EffectKind::Harmless | EffectKind::ColumnMoved { .. } => {}
+            EffectKind::IndexGone(index) => {
+                let is_of_key = |table: &TableId| {
+                    self.tables[*table].note.key_index.as_ref().is_some_and(|name| is_same_name(name, index))
+                };
+                named.filter(is_of_key).for_each(|table| rewrites.add(table, KEY_INDEX_GONE, false));
+            }
             EffectKind::Truncated => return named.collect(),
             EffectKind::Rewritten { cause, keeps_keys, moves_cascades } => {
                 named.for_each(|table| rewrites.add(table, cause, *keeps_keys));
