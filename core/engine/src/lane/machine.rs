@@ -148,6 +148,10 @@ impl<'a> Machine<'a> {
                         }
                     }
                     Finish::Reopen => State::Opening,
+                    Finish::Truncates(offsets) => {
+                        self.refusals.truncated = offsets;
+                        State::Opening
+                    }
                     Finish::NeedsWholeTable => {
                         self.lane.ownership.request_whole_table();
                         State::Opening

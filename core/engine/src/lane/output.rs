@@ -1,5 +1,7 @@
 //! The last stages of the pipeline: gives rows to the writer, and commits them together with their position.
 
+use std::ops::Range;
+
 use anabranch_api::{
     Buffered, ChangeBatch, CommitPolicy, Durable, Error, Op, Opened, Phase, Position, RecordId, Result, Writer,
 };
@@ -27,7 +29,9 @@ pub(super) enum Finish {
     Blocked(Error),
     /// A new writer is to go on from what this one has committed.
     Reopen,
-    /// The same, with all of the table's splits.
+    /// The same, without the rows at these offsets, which a truncate in their own transaction removes.
+    Truncates(Range<u64>),
+    /// As `Reopen`, with all of the table's splits.
     NeedsWholeTable,
 }
 

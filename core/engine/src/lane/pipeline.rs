@@ -22,6 +22,7 @@ use super::{
     row_sources, table_changes,
 };
 use crate::{
+    WriteAs,
     read::{
         End,
         order::{FileOrder, Marked, Summary},
@@ -159,6 +160,8 @@ impl<'a> Pipeline<'a> {
                     row_sources::note(&mut self.output, event, batch.offsets.last().copied().unwrap_or(0));
                     let batch = replay::spare_moved_rows(&mut self.output.position, batch, &*self.lane.target().sink)?;
                     let batch = refusals.superseded.remove_from(batch)?;
+                    let truncated = batch.offsets.last().copied().filter(|last| refusals.truncated.contains(last));
+                    let batch = if truncated.is_some() { batch.between(0, refusals.truncated.start) } else { batch };
                     for piece in rate_limit::pieces(batch, rate, self.output.is_in_snapshot()) {
                         let is_between_records = self.output.is_in_snapshot() || last_offset != Some(piece.offsets[0]);
                         if let Some(rate) = rate.filter(|_| is_between_records)
@@ -169,9 +172,18 @@ impl<'a> Pipeline<'a> {
                         last_offset = piece.offsets.last().copied();
                         self.write_rows(piece, originals, refusals).await?;
                     }
+                    truncated.into_iter().for_each(|offset| self.output.transactions.note_written(offset));
+                }
+                Step::Table { offset, change: TableChange::Truncated } if refusals.truncated.contains(&offset) => {
+                    self.output.transactions.note_written(offset);
                 }
                 Step::Table { offset, change } => {
                     if let TableChange::Truncated = change {
+                        if let Some(start) =
+                            self.own_rows_before_truncate(offset).filter(|_| refusals.truncated.end != offset)
+                        {
+                            return Ok(Some((offset, Finish::Truncates(start..offset))));
+                        }
                         row_sources::note(&mut self.output, event, offset);
                         if let Some(error) =
                             row_sources::check_truncate(&mut self.output, event, &record(offset)).await?
@@ -198,6 +210,13 @@ impl<'a> Pipeline<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// The offset from which the writer has rows of a truncate's own transaction, if it has any. The commit that precedes
+    /// the deletes would show those. Only a plain mirror can do without them.
+    fn own_rows_before_truncate(&mut self, offset: u64) -> Option<u64> {
+        self.output.transactions.pass(offset);
+        self.output.transactions.unfinished_from().filter(|_| self.lane.target().transform.write_as == WriteAs::Mirror)
     }
 
     /// Notes in the position where the event stands among the others. That comes before any of its rows are written,

@@ -21,6 +21,8 @@ pub(super) struct Refusals {
     skips: Vec<Error>,
     /// The next writer passes over these.
     pub(super) superseded: Superseded,
+    /// And over the rows at these offsets of the journal, which a truncate in their own transaction removes.
+    pub(super) truncated: Range<u64>,
 }
 
 impl Refusals {

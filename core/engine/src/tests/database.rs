@@ -33,6 +33,7 @@ pub(super) enum Act {
         to: i64,
     },
     Delete(i64),
+    Truncate,
     /// Changes every row without a record. Unless it keeps the keys, it also deletes the first row.
     Rewrite {
         keeps_keys: bool,
@@ -106,6 +107,7 @@ impl State {
                 rows.insert(to, (number, text));
             }
             Act::Delete(key) => drop(rows.remove(&key)),
+            Act::Truncate => rows.clear(),
             Act::Rewrite { keeps_keys } => {
                 rows.values_mut().for_each(|row| *row = (number, number));
                 if !keeps_keys {
@@ -178,7 +180,7 @@ fn changes(acts: &[(usize, Act)]) -> ChangeBatch {
                 ]
             }
             Act::Delete(key) => vec![(Op::Delete, (key, None, None))],
-            Act::Rewrite { .. } => Vec::new(),
+            Act::Truncate | Act::Rewrite { .. } => Vec::new(),
         };
         rows.into_iter().map(move |(op, row)| (place as u64, op, row))
     });
@@ -311,11 +313,15 @@ impl EntryStream for Stream {
             for (id, &table) in self.tables.iter().enumerate() {
                 let own = (self.next..end).filter(|&place| state.log[place].table == table);
                 let acts = Vec::from_iter(own.map(|place| (place, state.log[place].act)));
-                for run in acts.split_inclusive(|(_, act)| matches!(act, Act::Rewrite { .. })) {
+                for run in acts.split_inclusive(|(_, act)| matches!(act, Act::Truncate | Act::Rewrite { .. })) {
                     entry.steps.push((id, Step::Rows(changes(run))));
-                    if let Some(&(_, Act::Rewrite { keeps_keys })) = run.last() {
-                        entry.steps.push((id, rewritten(keeps_keys)));
-                    }
+                    entry.steps.extend(match run.last() {
+                        Some(&(_, Act::Rewrite { keeps_keys })) => Some((id, rewritten(keeps_keys))),
+                        Some((_, Act::Truncate)) => {
+                            Some((id, Step::Table { offset: 0, change: TableChange::Truncated }))
+                        }
+                        _ => None,
+                    });
                 }
             }
             self.next = end;

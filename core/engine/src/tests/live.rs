@@ -335,6 +335,15 @@ fn a_bad_record_stops_an_atomic_sink_before_its_transaction() {
 }
 
 #[test]
+fn a_truncate_within_a_transaction_shows_nothing_of_that_transaction_early() {
+    let setup = Setup::loaded(&[Way::Atomic, Way::Filtered]);
+    let puts = |keys: std::ops::Range<i64>| keys.map(Act::Put);
+    setup.commit(puts(1..2));
+    setup.commit(puts(100..120).chain([Act::Truncate]).chain(puts(0..9)).chain([Act::Truncate]).chain(puts(5..8)));
+    assert_eq!((setup.run_once(), setup.check()), (String::new(), Ok(())));
+}
+
+#[test]
 fn a_backlog_of_large_transactions_does_not_starve_commits() {
     let setup = Setup::loaded(&[Way::Atomic]);
     (0..30).for_each(|_| setup.commit((100..140).map(Act::Put)));
