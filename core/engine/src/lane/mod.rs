@@ -7,6 +7,7 @@ mod catch_up;
 mod command;
 mod context;
 mod dead_letters;
+mod join;
 mod late_records;
 mod look_ahead;
 mod machine;

@@ -18,8 +18,9 @@ use crate::{
     shape::transform::facts,
 };
 
-/// The rows are long, and only the source knows how long.
-const HANDLES_PER_LOOKUP: usize = 16;
+/// The rows are long, and nothing tells beforehand how long.
+const FIRST_HANDLES: usize = 16;
+const MOST_HANDLES: usize = 256;
 /// Keys are remembered in this many groups, which bounds the memory. A needless look-up does no harm.
 const KEY_GROUPS: u32 = 4096;
 
@@ -30,6 +31,7 @@ pub(super) struct Overlap {
     all_until: u64,
     /// The same for the groups of keys whose rows were looked up.
     groups_until: BTreeMap<u32, u64>,
+    handles_per_lookup: usize,
 }
 
 /// A change of key whose row is looked up.
@@ -49,13 +51,27 @@ pub(super) struct Part {
 
 impl Overlap {
     pub(super) fn at(position: &Position) -> Self {
-        Self { all_until: position.notes.whole_at.unwrap_or(0), groups_until: BTreeMap::new() }
+        Self {
+            all_until: position.notes.whole_at.unwrap_or(0),
+            groups_until: BTreeMap::new(),
+            handles_per_lookup: FIRST_HANDLES,
+        }
     }
 
     /// Notes an offset of the log that is later than all rows so far.
     pub(super) fn end_at(&mut self, offset: u64) {
         let ends = self.groups_until.values_mut().chain([&mut self.all_until]);
         ends.filter(|until| **until == Notes::NOT_FOUND_YET).for_each(|until| *until = offset);
+    }
+
+    /// Sizes the next look-up by the rows that one has `found`. The limit rises only when many have been seen.
+    pub(super) fn learn(&mut self, found: &[Vec<Step>], memory_bytes: usize) {
+        let bytes_of = |step: &Step| if let Step::Rows(batch) = step { Some(batch.data_bytes()) } else { None };
+        let sizes = Vec::from_iter(found.iter().flatten().filter_map(bytes_of));
+        if let Some(&largest) = sizes.iter().max() {
+            let most = self.handles_per_lookup.max(4 * sizes.len()).min(MOST_HANDLES);
+            self.handles_per_lookup = (memory_bytes / largest.max(1)).clamp(1, most);
+        }
     }
 
     /// Takes the next part off `steps`. `whole_at` is that of the lane's position, and moves on if the part has a look-up.
@@ -75,7 +91,7 @@ impl Overlap {
         if let Some(last) = moves.last() {
             *whole_at = Some(Notes::NOT_FOUND_YET);
             let end = batch.rows_with(last.row).end;
-            if moves.len() == HANDLES_PER_LOOKUP && end < batch.len() {
+            if moves.len() == self.handles_per_lookup && end < batch.len() {
                 steps.push_front(Step::Rows(batch.slice(end, batch.len() - end)));
                 batch = batch.slice(0, end);
             }
@@ -100,7 +116,7 @@ impl Overlap {
                 self.groups_until.insert(group(&new_key), Notes::NOT_FOUND_YET);
                 moves.push(Move { row, handle: handles.value(row).to_owned(), new_key });
             }
-            if moves.len() == HANDLES_PER_LOOKUP {
+            if moves.len() == self.handles_per_lookup {
                 break;
             }
         }

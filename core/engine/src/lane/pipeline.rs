@@ -13,6 +13,7 @@ use super::{
     catch_up,
     command::Commands,
     context::Lane,
+    join::join_rows,
     late_records,
     output::{Finish, Output},
     rate_limit,
@@ -131,7 +132,10 @@ impl<'a> Pipeline<'a> {
                     Err(error) => return Ok(Some((start, Finish::Source(End::Failed(error))))),
                 };
             }
+            self.output.overlap.learn(&found, lane.resources.memory.cache_bytes_per_lane() / 2);
+            let is_spliced = !found.is_empty();
             let shaped = self.shape(&event.split, part.into_steps(found), until)?;
+            let shaped = if is_spliced { join_rows(shaped)? } else { shaped };
             if let Some(stop) = self.write_steps(event, shaped, refusals, commands).await? {
                 return Ok(Some(stop));
             }

@@ -50,7 +50,7 @@ impl WriteAs {
         Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
     }
 
-    /// Appends the added columns, which have these `values` in their order. The batch loses its facts.
+    /// Appends the added columns, which have these `values` in their order. The batch loses the facts that are only for stages.
     pub(super) fn add_columns(self, batch: &ChangeBatch, values: Vec<ArrayRef>) -> Result<ChangeBatch> {
         let schema = batch.rows.schema_ref();
         let mut fields = schema.fields().to_vec();
@@ -65,7 +65,11 @@ impl WriteAs {
         }
         let schema = Schema::new_with_metadata(fields, schema.metadata().clone());
         let rows = RecordBatch::try_new(Arc::new(schema), [batch.rows.columns(), &values].concat())?;
-        Ok(ChangeBatch { rows, facts: Facts::default(), ..batch.clone() })
+        let mut facts = Facts::default();
+        if let Some(flags) = batch.facts.get(Facts::MAY_LACK_ROW) {
+            facts.set(Facts::MAY_LACK_ROW, flags.clone());
+        }
+        Ok(ChangeBatch { rows, facts, ..batch.clone() })
     }
 }
 

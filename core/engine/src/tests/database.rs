@@ -17,8 +17,8 @@ use super::slot::Slot;
 
 pub(super) const TABLES: usize = 2;
 const ROWS_PER_CHUNK: usize = 3;
-/// Large enough for the engine to keep it where a later change may leave it out.
-const TEXT_BYTES: usize = 2100;
+/// It makes a text large enough for the engine to keep it where a later change may leave it out.
+const PADDING_BYTES: usize = 300;
 
 /// By key: a number that every change sets, and that of the change which set the long text.
 pub(super) type Rows = BTreeMap<i64, (i64, i64)>;
@@ -58,6 +58,7 @@ pub(super) struct State {
     /// The next call of a stream fails as an outage.
     pub(super) drops_stream: bool,
     pub(super) chunk_time: Duration,
+    pub(super) most_acts_per_entry: usize,
     /// The fault that the checks must catch.
     pub(super) hides_lookup: bool,
     pub(super) snapshots: [usize; TABLES],
@@ -145,7 +146,7 @@ impl Database {
 
 pub(super) fn batch(rows: impl IntoIterator<Item = (i64, Option<i64>, Option<i64>)>) -> RecordBatch {
     let (keys, values, texts): (Vec<_>, Vec<_>, Vec<_>) = rows.into_iter().collect();
-    let texts = texts.into_iter().map(|number| number.map(|number| format!("{number:TEXT_BYTES$}")));
+    let texts = texts.into_iter().map(|number| number.map(|number| format!("{number} {}", "x".repeat(PADDING_BYTES))));
     let columns: [(_, ArrayRef, _); 3] = [
         ("id", Arc::new(Int64Array::from(keys)), true),
         ("value", Arc::new(Int64Array::from(values)), true),
@@ -298,7 +299,8 @@ impl EntryStream for Stream {
             sleep(Duration::from_millis(50)).await;
         }
         self.database.slot.hazard().await?;
-        let length = self.database.slot.state().faults.random.usize(1..6);
+        let most = self.database.state().most_acts_per_entry;
+        let length = self.database.slot.state().faults.random.usize(most / 3..=most);
         let mut state = self.database.state();
         if std::mem::take(&mut state.drops_stream) {
             return Err(Error::unavailable("the connection is lost"));

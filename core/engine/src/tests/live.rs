@@ -36,6 +36,7 @@ struct Setup {
     /// For each sink, its tables.
     sinks: Vec<(Way, [Mirror; TABLES])>,
     limit_bytes: u64,
+    memory_limit_bytes: usize,
     sets_aside: bool,
     state: TempDir,
 }
@@ -58,7 +59,15 @@ impl Setup {
             .state()
             .commit((0..TABLES).flat_map(|table| (0..KEYS).step_by(2).map(move |key| (table, Act::Put(key)))));
         database.state().chunk_time = Duration::from_millis(200);
-        Self { database, sinks, limit_bytes: u64::MAX, sets_aside: false, state: tempfile::tempdir().unwrap() }
+        database.state().most_acts_per_entry = 5;
+        Self {
+            database,
+            sinks,
+            limit_bytes: u64::MAX,
+            memory_limit_bytes: 40_000,
+            sets_aside: false,
+            state: tempfile::tempdir().unwrap(),
+        }
     }
 
     fn loaded(ways: &[Way]) -> Self {
@@ -89,6 +98,7 @@ impl Setup {
         let database = Arc::new(self.database.clone());
         let job = Job {
             state: Some(Location::parse(&FilePath(self.state.path().join("job"))).unwrap()),
+            memory_limit_bytes: self.memory_limit_bytes,
             dead_letters: self.sets_aside.then(|| DeadLetterPolicy { store: database.clone(), max_percent: 100 }),
             ..scripted_job(database, self.sinks.len(), (0..TABLES).map(table).collect())
         };
@@ -173,7 +183,7 @@ impl Setup {
 async fn until(is_done: impl Fn() -> bool) {
     let poll = async {
         while !is_done() {
-            sleep(Duration::from_millis(20)).await;
+            sleep(Duration::from_millis(200)).await;
         }
     };
     timeout(Duration::from_secs(100), poll).await.unwrap();
@@ -210,7 +220,7 @@ fn simulate(seed: u64, hides_lookup: bool) -> Result<u64, String> {
 
 #[test]
 fn changes_of_every_kind_during_a_snapshot_end_equal_through_crashes() {
-    for_one_seed_in(53, |seed| simulate(seed, false));
+    for_one_seed_in(83, |seed| simulate(seed, false));
 }
 
 #[test]
@@ -236,6 +246,24 @@ fn a_bounded_run_of_a_busy_database_leaves_whole_tables_from_one_snapshot() {
 }
 
 #[test]
+fn many_changes_of_key_during_a_snapshot_share_their_look_ups_and_their_batches() {
+    let mut setup = Setup::new(1, &[Way::Atomic]);
+    setup.memory_limit_bytes = 256 << 20;
+    setup.commit((100..400).map(Act::Put));
+    setup.database.state().chunk_time = Duration::from_millis(10);
+    setup.database.state().most_acts_per_entry = 1000;
+    let steps = async {
+        until(|| setup.database.state().snapshots[0] == 1).await;
+        setup.commit((100..400).map(|key| Act::Move { from: key, to: key + 1000 }));
+        until(|| setup.completeness(FIRST) != Completeness::Loading).await;
+        until(|| setup.check().is_ok()).await;
+    };
+    live(setup.job(), true, steps).unwrap();
+    let counts = [setup.database.state().lookups, setup.mirror(FIRST).stored().batches_of_the_log];
+    assert!(counts[0] > 0 && counts.iter().all(|&count| count < 10), "{counts:?}");
+}
+
+#[test]
 fn a_snapshot_waits_until_the_journal_has_the_changes_before_it() {
     let setup = Setup::loaded(&[Way::Atomic]);
     let end = setup.database.state().end();
@@ -255,12 +283,13 @@ fn a_snapshot_waits_until_the_journal_has_the_changes_before_it() {
 #[test]
 fn a_loaded_table_follows_the_log_while_another_still_loads() {
     let setup = Setup::new(1, &[Way::Atomic]);
-    setup.database.state().commit((100..400).map(|key| (1, Act::Put(key))));
+    setup.database.state().commit((100..200).map(|key| (1, Act::Put(key))));
     let steps = async {
         until(|| setup.completeness(FIRST) == Completeness::Whole).await;
         setup.commit([Act::Put(99)]);
         until(|| setup.mirror(FIRST).stored().rows().contains_key(&99)).await;
         assert_eq!(setup.completeness(LaneId { sink: 0, table: 1 }), Completeness::Loading);
+        until(|| setup.completeness(LaneId { sink: 0, table: 1 }) == Completeness::Whole).await;
         until(|| setup.check().is_ok()).await;
     };
     live(setup.job(), true, steps).unwrap();

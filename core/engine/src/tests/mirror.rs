@@ -23,13 +23,16 @@ pub(super) struct Stored {
     pub(super) shown: Vec<Rows>,
     /// Its rows with this value are refused.
     pub(super) refused_value: Option<i64>,
+    pub(super) batches_of_the_log: usize,
 }
 
 impl Stored {
     /// Without those that are marked as deleted.
     pub(super) fn rows(&self) -> Rows {
         let is_live = |row: &RecordBatch| row.column_by_name("_deleted").is_none_or(|it| !it.as_boolean().value(0));
-        let text = |row: &RecordBatch| row["text"].as_string::<i32>().value(0).trim().parse().unwrap_or(-1);
+        let text = |row: &RecordBatch| {
+            row["text"].as_string::<i32>().value(0).split_once(' ').map_or(-1, |it| it.0.parse().unwrap())
+        };
         let live = self.table.iter().filter(|(_, row)| is_live(row));
         live.map(|(&key, row)| (key, (number(row, "value", 0), text(row)))).collect()
     }
@@ -101,11 +104,19 @@ impl Writer for Mirror {
         }
         for row in 0..batch.len() {
             let key = number(&batch.rows, self.key, row);
+            let mut columns = batch.rows.slice(row, 1).columns().to_vec();
+            match (batch.left_out(row).next(), self.table.get(&key)) {
+                (Some(column), Some(earlier)) => columns[column] = earlier.column(column).clone(),
+                (Some(_), None) if batch.facts.holds(Facts::MAY_LACK_ROW, row) => continue,
+                (Some(column), None) => return Err(batch.refuse_unchanged(row, column).without_row()),
+                (None, _) => {}
+            }
             match batch.ops[row] {
-                Op::Upsert => self.table.insert(key, batch.rows.slice(row, 1)),
+                Op::Upsert => self.table.insert(key, RecordBatch::try_new(batch.rows.schema(), columns)?),
                 _ => self.table.remove(&key),
             };
         }
+        self.stored().batches_of_the_log += usize::from(&*batch.split.stream == "journal");
         if !self.is_atomic {
             self.stored().table = self.table.clone();
         }
@@ -133,6 +144,11 @@ impl Writer for Mirror {
 
 #[async_trait]
 impl Lookup for Mirror {
+    /// An atomic one finds out only later that a row is missing, as Hudi does.
+    async fn can_keep(&mut self, _: &ChangeBatch, rows: &[usize]) -> Result<Vec<bool>> {
+        Ok(vec![self.is_atomic; rows.len()])
+    }
+
     async fn stored_values(
         &mut self,
         batch: &ChangeBatch,
