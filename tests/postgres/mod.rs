@@ -3,6 +3,7 @@
 mod changes;
 mod ddl;
 mod operating;
+mod overlap;
 mod security;
 mod slot;
 mod snapshot;

@@ -20,7 +20,7 @@ impl Facts {
     pub const IS_INSERT: &str = "is-insert";
     /// True for an update that leaves values out, and whose row a later change may have removed before a snapshot read
     /// it. Only the engine gives it. A writer that [keeps values](crate::Lookup::can_keep) and then finds no row must
-    /// pass over such an update.
+    /// pass over such an update. The fact means nothing once the row has been filled in, or has become a delete.
     pub const MAY_LACK_ROW: &str = "may-lack-row";
     /// True for a delete that may only repeat an earlier one, as Debezium's tombstones do.
     pub const MAY_REPEAT: &str = "may-repeat";
