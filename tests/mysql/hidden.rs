@@ -87,3 +87,19 @@ fn a_column_that_is_no_longer_excluded_gets_its_older_values() {
     mirror.assert_sync(&["t"], &[]);
     assert!(holds(&mirror.path("state"), SECRET));
 }
+
+#[test]
+#[ignore = "needs MySQL"]
+fn a_pattern_does_not_pass_the_excluded_column_of_a_table_that_was_renamed() {
+    let tables = "'*': {}, users: {exclude: [ssn]}";
+    let mirror = Mirror::of(MySql::private(&[]), tables, &for_each(&["users"], CREATE));
+    mirror.sync();
+    mirror.sql("CREATE TABLE fresh LIKE users; RENAME TABLE users TO users_old, fresh TO users");
+    mirror.sql(&format!("INSERT INTO users_old VALUES (2, '{SECRET}')"));
+    mirror.run_once().assert_error(&["users_old` may be `users` under a new name", "an entry of its own"]);
+    assert_kept_secret(&mirror, &["users"]);
+    assert!(mirror.run("read", &["--table", "users_old"]).stdout.is_empty());
+    mirror.set_tables(&format!("{tables}, users_old: {{}}"));
+    mirror.sync();
+    mirror.assert_equal("users_old");
+}

@@ -247,3 +247,21 @@ fn an_excluded_column_stays_out_under_a_passing_name_and_gets_its_values_once_it
     mirror.sync();
     mirror.assert_equal("t");
 }
+
+#[test]
+#[ignore = "needs PostgreSQL"]
+fn a_pattern_does_not_pass_the_excluded_column_of_a_table_that_was_renamed() {
+    let mirror = Mirror::new(
+        "CREATE TABLE users (id int PRIMARY KEY, card text); INSERT INTO users VALUES (1, 'card-4111');
+         CREATE TABLE users_roles (id int PRIMARY KEY); INSERT INTO users_roles VALUES (1)",
+    );
+    mirror.edit(|config| config["tables"]["users"] = json!({"exclude": ["card"]}));
+    mirror.sync();
+    mirror.assert_equal("users_roles");
+    mirror.sql("ALTER TABLE users RENAME TO users_old; CREATE TABLE users (LIKE users_old INCLUDING ALL)");
+    mirror.run_once().assert_error(&["users_old` may be `users` under a new name", "an entry of its own"]);
+    assert!(!crate::shaping::is_in_files(&mirror.path("."), "card-4111"));
+    mirror.edit(|config| config["tables"]["users_old"] = json!({}));
+    mirror.sync();
+    mirror.assert_equal("users_old");
+}

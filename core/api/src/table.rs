@@ -1,6 +1,6 @@
 //! A replicated table, as configured and as checked.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use anabranch_config_schema::matches_pattern;
 use arrow_schema::DataType;
@@ -89,6 +89,9 @@ pub struct TableSpec {
     pub wants_change_facts: bool,
     /// For a sink: each row is a change, and the key is its number. The row of a delete may have little but its `_op`.
     pub is_changelog: bool,
+    /// For a table that a pattern has found: the entries whose tables' names are part of its own, as `users` is of
+    /// `users_old`. It may be such a table under a new name, or a copy of it.
+    pub namesakes: Vec<Arc<TableSpec>>,
 }
 
 impl TableConfig {
@@ -140,6 +143,7 @@ impl TableConfig {
             metadata: self.metadata,
             wants_change_facts: false,
             is_changelog: false,
+            namesakes: Vec::new(),
         }
     }
 }

@@ -320,6 +320,11 @@ impl Finder {
         let mut spec = TableSpec { from: found.from.clone(), ..entry.clone() };
         if entry.is_pattern() {
             spec.name.clone_from(&found.name);
+            let name = found.name.to_lowercase();
+            let is_namesake = |listed: &&Arc<TableSpec>| {
+                listed.from.rsplit('.').next().is_some_and(|table| name.contains(&table.to_lowercase()))
+            };
+            spec.namesakes = self.listed.iter().filter(is_namesake).cloned().collect();
             if let Some(other) = self.rival_of(found) {
                 return Err(Error::failed(format!("its name `{}` is that of the table from `{other}`", found.name))
                     .with_hint("give it an entry of its own in `tables`, with another name and `from`"));

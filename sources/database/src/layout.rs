@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anabranch_api::{Error, LeftOut, Result, TableDefinition, TableSpec, nearest, types};
+use anabranch_api::{Error, LeftOut, Result, Shape, TableDefinition, TableSpec, nearest, types};
 use arrow_schema::{DataType, Field, Schema};
 
 use crate::{TableName, metadata::Metadata};
@@ -45,6 +45,7 @@ impl Layout {
                 meant.unwrap_or_default() + "A key cannot change, so write to a new table if it was renamed",
             ));
         }
+        all_names().try_for_each(|column| check_namesakes(spec, name, column))?;
         let mut columns = Vec::new();
         for (source_index, (name, data_type)) in all.iter().enumerate() {
             let is_key = spec.key.contains(name);
@@ -79,5 +80,19 @@ impl Layout {
         let fields = Vec::from_iter(self.columns.iter().map(of_column).chain(metadata));
         let schema = self.left_out.attach(types::stated(Schema::new(fields)));
         TableDefinition { schema: Arc::new(schema), native: Arc::new(()) }
+    }
+}
+
+/// Refuses a column that a pattern would pass, although the table may be one that keeps it from a sink.
+fn check_namesakes(spec: &TableSpec, name: &TableName, column: &str) -> Result<()> {
+    let keeps_out = |shape: &Shape| shape.excludes(column) || shape.replaces(column);
+    let is_secret_in = |other: &&Arc<TableSpec>| other.shape.in_sinks.iter().chain([&other.shape]).any(keeps_out);
+    match spec.namesakes.iter().find(is_secret_in).filter(|_| !spec.shape.hides(column)) {
+        Some(other) => Err(Error::failed(format!(
+            "`{name}` may be `{}` under a new name, or a copy of it, and has the column `{column}`, which that keeps out",
+            other.name
+        ))
+        .with_hint("give it an entry of its own in `tables`, with or without `exclude`, or add it to the pattern's `except`")),
+        None => Ok(()),
     }
 }
