@@ -1,23 +1,17 @@
 //! Columns that the config keeps from the sinks.
 
-use std::{fs, path::Path};
-
 use super::{Mirror, for_each};
-use crate::support::{mysql::MySql, process::Running};
+use crate::{
+    shaping::is_in_files,
+    support::{mysql::MySql, process::Running},
+};
 
 const SECRET: &str = "078-05-1120";
 const CREATE: &str = "CREATE TABLE $t (id int PRIMARY KEY, ssn varchar(40)); INSERT INTO $t VALUES (1, '078-05-1120')";
 
-fn holds(path: &Path, text: &str) -> bool {
-    if path.is_dir() {
-        return fs::read_dir(path).unwrap().any(|entry| holds(&entry.unwrap().path(), text));
-    }
-    fs::read(path).unwrap().windows(text.len()).any(|bytes| bytes == text.as_bytes())
-}
-
 #[track_caller]
 fn assert_kept_secret(mirror: &Mirror, tables: &[&str]) {
-    assert!(!holds(&mirror.path("state"), SECRET));
+    assert!(!is_in_files(&mirror.path("state"), SECRET));
     for table in tables {
         assert!(mirror.read("lake", table).iter().all(|row| !row.to_string().contains(SECRET)), "{table}");
     }
@@ -85,7 +79,7 @@ fn a_column_that_is_no_longer_excluded_gets_its_older_values() {
     mirror.assert_sync(&[], &["t"]);
     mirror.sql(&format!("INSERT INTO t VALUES (2, '{SECRET}')"));
     mirror.assert_sync(&["t"], &[]);
-    assert!(holds(&mirror.path("state"), SECRET));
+    assert!(is_in_files(&mirror.path("state"), SECRET));
 }
 
 #[test]

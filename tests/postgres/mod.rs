@@ -14,6 +14,7 @@ use std::ops::Deref;
 use serde_json::{Value, json};
 
 use crate::support::{
+    databases::{has_resynced, hinted_sql},
     job::{CONFIG, Job},
     json_lines,
     postgres::Postgres,
@@ -94,16 +95,4 @@ impl Mirror {
             expected == found
         });
     }
-}
-
-/// Whether a job's log says that it has taken a new snapshot of the table.
-fn has_resynced(log: &str, table: &str) -> bool {
-    log.lines().any(|line| line.contains(&format!("table {table}: equal to the source")))
-}
-
-/// The SQL at the end of the hint that follows `cause` in a job's log.
-#[track_caller]
-fn hinted_sql(log: &str, cause: &str) -> String {
-    let after = log.split_once(cause).unwrap_or_else(|| panic!("no {cause:?} in:\n{log}")).1;
-    after.split_once("run: ").and_then(|(_, sql)| sql.lines().next()).expect(log).to_owned()
 }

@@ -82,3 +82,15 @@ pub(crate) fn without_schemas() -> Value {
     json!({"key.converter": "org.apache.kafka.connect.json.JsonConverter",
            "key.converter.schemas.enable": false, "value.converter.schemas.enable": false})
 }
+
+/// Whether a job's log says that it has taken a new snapshot of the table.
+pub(crate) fn has_resynced(log: &str, table: &str) -> bool {
+    log.lines().any(|line| line.contains(&format!("table {table}: equal to the source")))
+}
+
+/// The SQL at the end of the hint that follows `cause` in a job's log.
+#[track_caller]
+pub(crate) fn hinted_sql(log: &str, cause: &str) -> String {
+    let after = log.split_once(cause).unwrap_or_else(|| panic!("no {cause:?} in:\n{log}")).1;
+    after.split_once("run: ").and_then(|(_, sql)| sql.lines().next()).expect(log).to_owned()
+}

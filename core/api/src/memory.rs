@@ -48,6 +48,22 @@ pub fn limit_for_record(bytes: usize) -> usize {
     (LEAST.program_bytes + bytes).max(bytes.div_ceil(2) * 3)
 }
 
+/// How many copies of a record a job with this many sinks holds at once.
+pub fn copies_of_record(sinks: usize) -> usize {
+    /// In a run of long records, each stage holds one: fetching, decoding and the queue.
+    const IN_SOURCE: usize = 6;
+    /// A writer buffers a record, gathers it, encodes it, compresses it and sends it.
+    const IN_SINK: usize = 6;
+    IN_SOURCE + sinks * IN_SINK
+}
+
+/// The longest record of which so many copies fit a limit.
+pub fn longest_record(limit_bytes: usize, copies: usize) -> usize {
+    /// Above Kafka's default limit, and small beside the program itself.
+    const ALWAYS_ALLOWED_BYTES: usize = 2 << 20;
+    (bytes_for_record(limit_bytes) / copies).max(ALWAYS_ALLOWED_BYTES)
+}
+
 /// Refuses a limit that leaves no room for rows beside this many sinks and lanes. One below [`LEAST_LIMIT_BYTES`] is for
 /// the config's check to refuse, so that simulations can use tiny ones.
 pub fn check_limit(limit_bytes: usize, sinks: usize, lanes: usize) -> Result<()> {

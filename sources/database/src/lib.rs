@@ -8,6 +8,7 @@ mod column;
 mod layout;
 mod metadata;
 mod options;
+mod pool;
 mod rows;
 mod snapshot;
 mod tables;
@@ -18,6 +19,7 @@ pub use self::{
     column::Value,
     layout::{Column, Layout},
     options::{DatabaseOptions, RowLimit, Server},
+    pool::Pool,
     rows::{RowKind, Rows},
     snapshot::{Chunk, Key, KeyInterval, Scanner, Snapshots, TableScan},
     tables::{TableName, discovery, find_table, with_patterns_resolved},
@@ -27,4 +29,10 @@ pub use self::{
 pub fn resync_command(table: &anabranch_api::TableSpec) -> String {
     let words = ["anabranch", "run", "CONFIG", "--resync", "--table", &table.name];
     format!("`{}`", anabranch_api::shell_words(words.map(String::from).into()))
+}
+
+/// The items as an SQL list. Without any, it is one that matches nothing.
+pub fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
+    if items.is_empty() { "NULL".into() } else { items.join(", ") }
 }

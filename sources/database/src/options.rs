@@ -8,13 +8,6 @@ use serde::Deserialize;
 
 use crate::metadata;
 
-/// Small beside the program itself.
-const ALWAYS_ALLOWED_ROW_BYTES: usize = 2 << 20;
-/// In a run of long rows, each stage holds one: the connection, decoding, the journal and the queue.
-const COPIES_IN_SOURCE: usize = 6;
-/// A writer buffers a row, gathers it, encodes it, compresses it and sends it.
-const COPIES_IN_SINK: usize = 6;
-
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 pub struct DatabaseOptions {
     /// The server's name or IP address.
@@ -94,9 +87,8 @@ pub struct RowLimit {
 
 impl RowLimit {
     pub fn of(job: &SourceContext<'_>) -> Self {
-        let copies = COPIES_IN_SOURCE + job.sinks * COPIES_IN_SINK;
-        let fitting_bytes = memory::bytes_for_record(job.memory_limit_bytes) / copies;
-        Self { max_bytes: fitting_bytes.max(ALWAYS_ALLOWED_ROW_BYTES), copies }
+        let copies = memory::copies_of_record(job.sinks);
+        Self { max_bytes: memory::longest_record(job.memory_limit_bytes, copies), copies }
     }
 
     /// The error for a row of `bytes`, which is more than the limit.

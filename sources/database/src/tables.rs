@@ -40,16 +40,16 @@ pub fn find_table<'a, T>(spec: &TableSpec, catalog: &'a [T], name: impl Fn(&T) -
 }
 
 /// The outcome of a search in a catalog, whose tables are given with their keys.
-pub fn discovery<'a>(
+pub fn discovery(
     wanted: &[Arc<TableSpec>],
     known: &[Arc<TableSpec>],
-    catalog: impl IntoIterator<Item = (&'a TableName, Vec<String>)>,
+    catalog: Vec<(TableName, Vec<String>)>,
 ) -> Discovery {
     let found = catalog.into_iter().filter_map(|(name, key)| {
         let from = name.to_string();
         let is_known = known.iter().any(|table| table.from == from);
         let is_wanted = wanted.iter().any(|entry| entry.is_fed_by(&from) && !(is_known && entry.is_pattern()));
-        is_wanted.then(|| FoundTable { name: name.table.clone(), from, key })
+        is_wanted.then_some(FoundTable { name: name.table, from, key })
     });
     Discovery { tables: found.collect(), is_complete: true, ..Discovery::default() }
 }

@@ -6,12 +6,6 @@ use crate::{Message, fault::Fault};
 
 /// A message or a file's record that is longer is a bad record.
 pub const MAX_RECORD_BYTES: usize = 64 << 20;
-/// Above Kafka's default limit, and small beside the program itself.
-const ALWAYS_ALLOWED_BYTES: usize = 2 << 20;
-/// In a run of long records, each stage holds one: fetching, decoding and the queue.
-const COPIES_IN_SOURCE: usize = 6;
-/// A writer buffers a record, gathers it, encodes it, compresses it and sends it.
-const COPIES_IN_SINK: usize = 6;
 
 /// The longest record that fits a job's `memory-limit`.
 #[derive(Debug, Clone, Copy)]
@@ -28,9 +22,8 @@ impl Default for RecordLimit {
 
 impl RecordLimit {
     pub fn of(job: &SourceContext<'_>) -> Self {
-        let copies = COPIES_IN_SOURCE + job.sinks * COPIES_IN_SINK;
-        let fitting_bytes = memory::bytes_for_record(job.memory_limit_bytes) / copies;
-        Self { max_bytes: fitting_bytes.clamp(ALWAYS_ALLOWED_BYTES, MAX_RECORD_BYTES), copies }
+        let copies = memory::copies_of_record(job.sinks);
+        Self { max_bytes: memory::longest_record(job.memory_limit_bytes, copies).min(MAX_RECORD_BYTES), copies }
     }
 
     /// The message, or what stands for it if it is too long.

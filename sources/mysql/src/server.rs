@@ -7,14 +7,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anabranch_api::{Error, Result, TableSpec, lock};
+use anabranch_api::{Error, Result, TableSpec};
 use anabranch_client_mysql::{self as mysql, Config, Connection, GtidSet, binlog::Binlog, quote_identifier};
-use anabranch_database::{RowLimit, TableName};
+use anabranch_database::{Pool, RowLimit, TableName};
 
 use crate::{charset::Charset, hidden::Known};
 
-/// The connections of a snapshot are closed this long after it has ended.
-const IDLE_TIME: Duration = Duration::from_secs(30);
 const COMMITS_REPORTED_AFTER: Duration = Duration::from_secs(1);
 const COMMITS_WAIT_LIMIT: Duration = Duration::from_secs(30);
 const COMMITS_PAUSE: [Duration; 2] = [Duration::from_millis(2), Duration::from_millis(200)];
@@ -25,7 +23,7 @@ const USUAL_EVENT_BYTES: usize = 8 << 10;
 pub(crate) const ACCESS_DENIED: u16 = 1227;
 
 /// What each connection starts with, so that no setting of the server changes a value or a query. A table without a key
-/// is read in one statement, which lasts as long as the sinks take.
+/// is read in one statement, which may last long.
 const SETTINGS: &str = "SET NAMES utf8mb4, time_zone = '+00:00', sql_mode = 'ALLOW_INVALID_DATES', autocommit = ON,
     SESSION transaction_isolation = 'READ-COMMITTED', sql_select_limit = 18446744073709551615, sql_big_selects = ON,
     max_execution_time = 0, lock_wait_timeout = 30, net_write_timeout = 86400, wait_timeout = 600,
@@ -39,8 +37,7 @@ pub(crate) struct Server {
     /// The stream leaves it here for the snapshots.
     pub(crate) hidden: Mutex<Known>,
     row_limit: RowLimit,
-    /// The most recently used is last.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    idle: Pool<Connection>,
 }
 
 /// The transactions that a server has.
@@ -60,7 +57,7 @@ impl Server {
             charsets: Mutex::default(),
             hidden: Mutex::default(),
             row_limit,
-            idle: Mutex::default(),
+            idle: Pool::default(),
         }
     }
 
@@ -77,20 +74,15 @@ impl Server {
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection> {
-        let kept = {
-            let mut idle = lock(&self.idle);
-            idle.retain(|(_, since)| since.elapsed() < IDLE_TIME);
-            idle.pop()
-        };
-        match kept {
-            Some((connection, _)) => Ok(connection),
+        match self.idle.take() {
+            Some(connection) => Ok(connection),
             None => self.open(&self.config).await.map_err(|error| self.error(error)),
         }
     }
 
     /// Takes back a connection whose last statement has ended.
     pub(crate) fn keep(&self, connection: Connection) {
-        lock(&self.idle).push((connection, Instant::now()));
+        self.idle.keep(connection);
     }
 
     pub(crate) async fn dump(&self, server_id: u32, known: &GtidSet) -> Result<Binlog> {
@@ -190,7 +182,7 @@ impl Server {
         }
         let converted = if error.is_transient() {
             // The other connections have probably ended too.
-            lock(&self.idle).clear();
+            self.idle.clear();
             Error::unavailable(error.to_string())
         } else {
             Error::failed(error.to_string())
@@ -205,10 +197,4 @@ pub(crate) fn table_name(database: &str, table: &str) -> TableName {
 
 pub(crate) fn quoted(name: &TableName) -> String {
     format!("{}.{}", quote_identifier(&name.database), quote_identifier(&name.table))
-}
-
-/// The items as an SQL list. Without any, it is one that matches nothing.
-pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
-    if items.is_empty() { "NULL".into() } else { items.join(", ") }
 }

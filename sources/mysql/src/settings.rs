@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use anabranch_api::{Error, Result};
 use anabranch_client_mysql::{self as mysql, quote_literal};
-use anabranch_database::TableName;
+use anabranch_database::{TableName, list};
 
 use crate::{
     config::MADE_UP_SERVER_IDS,
-    server::{ACCESS_DENIED, Server, list, table_name},
+    server::{ACCESS_DENIED, Server, table_name},
 };
 
 /// Each with the value that it needs, and why.

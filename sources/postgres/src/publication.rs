@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use anabranch_api::{Error, Result};
 use anabranch_client_postgres::{quote_identifier, quote_literal};
-use anabranch_database::TableName;
+use anabranch_database::{TableName, list};
 use serde::Deserialize;
 
 use crate::{
     catalog::Table,
-    server::{INSUFFICIENT_PRIVILEGE, Server, WAIT_BRIEFLY, list},
+    server::{INSUFFICIENT_PRIVILEGE, Server, WAIT_BRIEFLY},
 };
 
 const HAS_SCHEMAS: u32 = 15;

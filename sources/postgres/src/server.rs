@@ -1,19 +1,13 @@
 //! The server, and the connections to it that are kept for the next query.
 
-use std::{
-    collections::BTreeMap,
-    sync::Mutex,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, sync::Mutex};
 
-use anabranch_api::{Error, Result, lock};
+use anabranch_api::{Error, Result};
 use anabranch_client_postgres::{self as postgres, Config, Connection, Lsn};
-use anabranch_database::RowLimit;
+use anabranch_database::{Pool, RowLimit};
 use serde::de::DeserializeOwned;
 
 const OLDEST_VERSION: u32 = 13;
-/// The connections of a snapshot are closed this long after it has ended.
-const IDLE_TIME: Duration = Duration::from_secs(30);
 
 pub(crate) const INSUFFICIENT_PRIVILEGE: &str = "42501";
 const LOCK_NOT_AVAILABLE: &str = "55P03";
@@ -32,7 +26,7 @@ pub(crate) const SETTINGS: &[(&str, &str)] = &[
     // A query then fails where a policy would hide rows.
     ("row_security", "off"),
     ("default_transaction_isolation", "read committed"),
-    // A table without a key is read in one statement, which lasts as long as the sinks take.
+    // A table without a key is read in one statement, which may last long.
     ("statement_timeout", "0"),
     ("lock_timeout", "30s"),
     ("jit", "off"),
@@ -45,22 +39,16 @@ pub(crate) struct Server {
     /// Why the stream passes over the changes of some of the job's tables, by their names.
     pub(crate) refusals: Mutex<BTreeMap<String, Error>>,
     row_limit: RowLimit,
-    /// The most recently used is last.
-    idle: Mutex<Vec<(Connection, Instant)>>,
+    idle: Pool<Connection>,
 }
 
 impl Server {
     pub(crate) fn new(config: Config, slot: String, publication: String, row_limit: RowLimit) -> Self {
-        Self { config, slot, publication, refusals: Mutex::default(), row_limit, idle: Mutex::default() }
+        Self { config, slot, publication, refusals: Mutex::default(), row_limit, idle: Pool::default() }
     }
 
     pub(crate) async fn connect(&self) -> Result<Connection> {
-        let kept = {
-            let mut idle = lock(&self.idle);
-            idle.retain(|(_, since)| since.elapsed() < IDLE_TIME);
-            idle.pop()
-        };
-        if let Some((connection, _)) = kept {
+        if let Some(connection) = self.idle.take() {
             return Ok(connection);
         }
         let connection = Connection::open(&self.config).await.map_err(|error| self.error(error))?;
@@ -73,7 +61,7 @@ impl Server {
 
     /// Takes back a connection whose last statement has ended.
     pub(crate) fn keep(&self, connection: Connection) {
-        lock(&self.idle).push((connection, Instant::now()));
+        self.idle.keep(connection);
     }
 
     /// Runs statements on a connection of its own choice. The inner error is the server's answer to them, which
@@ -134,17 +122,11 @@ impl Server {
         }
         let converted = if error.is_transient() {
             // The other connections have probably ended too.
-            lock(&self.idle).clear();
+            self.idle.clear();
             Error::unavailable(error.to_string())
         } else {
             Error::failed(error.to_string())
         };
         error.hint().into_iter().fold(converted, Error::with_hint)
     }
-}
-
-/// The items as an SQL list. Without any, it is one that matches nothing.
-pub(crate) fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
-    if items.is_empty() { "NULL".into() } else { items.join(", ") }
 }

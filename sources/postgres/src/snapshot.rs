@@ -8,14 +8,14 @@ use std::{
 
 use anabranch_api::{Error, Result, RowLookup, Split, Step, TableSpec, lock};
 use anabranch_client_postgres::{self as postgres, Row, quote_identifier, quote_literal};
-use anabranch_database::{Chunk, Key, KeyInterval, Layout, RowKind, Rows, Scanner, TableScan};
+use anabranch_database::{Chunk, Key, KeyInterval, Layout, RowKind, Rows, Scanner, TableScan, list};
 use async_trait::async_trait;
 use jiff::Timestamp;
 use serde::Deserialize;
 
 use crate::{
     catalog::{Catalog, Table},
-    server::{Server, list},
+    server::Server,
     values,
 };
 

@@ -139,6 +139,6 @@ impl TableDiscovery for PostgresSource {
 
     async fn discover(&self, wanted: &[Arc<TableSpec>], known: &[Arc<TableSpec>], _: &Position) -> Result<Discovery> {
         let tables = catalog::all_tables(&self.server).await?;
-        Ok(discovery(wanted, known, tables.iter().map(|(name, key)| (name, key.clone()))))
+        Ok(discovery(wanted, known, tables))
     }
 }

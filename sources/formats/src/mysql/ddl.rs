@@ -1,6 +1,6 @@
 //! Finds what a statement in MySQL's binlog does to rows. The binlog has no row events for these changes.
 
-use super::sql::{self, Token};
+use super::sql::{self, TakeTokens, Token};
 
 /// What `ADD` and `DROP` may name besides a column.
 const NO_COLUMNS: [&str; 10] =
@@ -104,25 +104,13 @@ struct Parser<'a> {
     has_met_name: bool,
 }
 
+impl<'a> TakeTokens<'a> for Parser<'a> {
+    fn rest(&mut self) -> &mut &'a [Token] {
+        &mut self.rest
+    }
+}
+
 impl<'a> Parser<'a> {
-    /// Consumes these keywords if they all come next.
-    fn take(&mut self, keywords: &str) -> bool {
-        let mut rest = self.rest.iter();
-        let is_next = keywords.split(' ').all(|keyword| rest.next().is_some_and(|token| token.is(keyword)));
-        if is_next {
-            self.rest = rest.as_slice();
-        }
-        is_next
-    }
-
-    fn take_any(&mut self, choices: &[&str]) -> bool {
-        choices.iter().any(|keywords| self.take(keywords))
-    }
-
-    fn take_sign(&mut self, sign: char) -> bool {
-        self.rest.strip_prefix(&[Token::Sign(sign)]).map(|rest| self.rest = rest).is_some()
-    }
-
     fn identifier(&mut self) -> Option<String> {
         self.rest.split_off_first()?.name().map(str::to_owned)
     }

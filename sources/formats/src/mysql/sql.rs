@@ -24,6 +24,29 @@ impl Token {
     }
 }
 
+/// A parser that consumes tokens from the front.
+pub trait TakeTokens<'a> {
+    fn rest(&mut self) -> &mut &'a [Token];
+
+    /// Consumes these keywords if they all come next.
+    fn take(&mut self, keywords: &str) -> bool {
+        let mut rest = self.rest().iter();
+        let is_next = keywords.split(' ').all(|keyword| rest.next().is_some_and(|token| token.is(keyword)));
+        if is_next {
+            *self.rest() = rest.as_slice();
+        }
+        is_next
+    }
+
+    fn take_any(&mut self, choices: &[&str]) -> bool {
+        choices.iter().any(|keywords| self.take(keywords))
+    }
+
+    fn take_sign(&mut self, sign: char) -> bool {
+        self.rest().strip_prefix(&[Token::Sign(sign)]).map(|rest| *self.rest() = rest).is_some()
+    }
+}
+
 /// Without `has_escapes`, a backslash in a string stands for itself, as in the types that Canal prints.
 pub fn tokens(sql: &str, has_escapes: bool) -> Vec<Token> {
     split(sql, if has_escapes { &['\'', '"'] } else { &[] })

@@ -6,7 +6,7 @@ use std::{borrow::Cow, collections::BTreeMap, sync::Arc, time::Duration};
 
 use anabranch_api::{Error, Result, TableSpec};
 use anabranch_client_mysql::{self as mysql, binlog::ColumnType, quote_identifier, quote_literal};
-use anabranch_database::{self as database, Chunk, Key, KeyInterval, Layout, Scanner, TableScan, Value, text};
+use anabranch_database::{self as database, Chunk, Key, KeyInterval, Layout, Scanner, TableScan, Value, list, text};
 use arrow_schema::DataType;
 use async_trait::async_trait;
 
@@ -14,7 +14,7 @@ use self::order::Order;
 use crate::{
     catalog::{self, Column, NO_SUCH_TABLE, Table},
     hidden::Hidden,
-    server::{Server, list, quoted},
+    server::{Server, quoted},
     settings::Settings,
     values::{NO_DATE, zero_date},
 };

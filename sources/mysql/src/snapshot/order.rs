@@ -4,13 +4,12 @@
 
 use anabranch_api::{Error, Result};
 use anabranch_client_mysql::{Row, binlog::ColumnType, hex_literal, quote_identifier};
-use anabranch_database::{Key, KeyInterval};
+use anabranch_database::{Key, KeyInterval, list};
 
 use super::expression;
 use crate::{
     catalog::{Column, Table},
     charset::is_utf8,
-    server::list,
 };
 
 /// An enum with more labels is compared by number, for which the server reads its index from the start.

@@ -1,7 +1,7 @@
 //! Reads the statements in the binlog. Whatever names a table and is not known to leave its rows alone rewrites it.
 
 use anabranch_client_mysql::binlog;
-use anabranch_formats::mysql_sql::{self, Token};
+use anabranch_formats::mysql_sql::{self, TakeTokens, Token};
 
 /// The statements that change no rows, apart from those of `CREATE`, `ALTER` and `DROP` that are read one by one.
 const HARMLESS: [&str; 13] = [
@@ -173,25 +173,13 @@ struct Parser<'a> {
     database: &'a str,
 }
 
+impl<'a> TakeTokens<'a> for Parser<'a> {
+    fn rest(&mut self) -> &mut &'a [Token] {
+        &mut self.rest
+    }
+}
+
 impl<'a> Parser<'a> {
-    /// Consumes these keywords if they all come next.
-    fn take(&mut self, keywords: &str) -> bool {
-        let mut rest = self.rest.iter();
-        let is_next = keywords.split(' ').all(|keyword| rest.next().is_some_and(|token| token.is(keyword)));
-        if is_next {
-            self.rest = rest.as_slice();
-        }
-        is_next
-    }
-
-    fn take_any(&mut self, choices: &[&str]) -> bool {
-        choices.iter().any(|keywords| self.take(keywords))
-    }
-
-    fn take_sign(&mut self, sign: char) -> bool {
-        self.rest.strip_prefix(&[Token::Sign(sign)]).map(|rest| self.rest = rest).is_some()
-    }
-
     /// Whether any of these comes anywhere in the rest.
     fn has_any(self, choices: &[&str]) -> bool {
         (0..self.rest.len()).any(|start| Self { rest: &self.rest[start..], ..self }.take_any(choices))

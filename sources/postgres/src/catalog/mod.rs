@@ -7,12 +7,12 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use anabranch_api::{Error, Result, TableSpec};
 use anabranch_client_postgres::{quote_identifier, quote_literal};
-use anabranch_database::{Layout, TableName, find_table};
+use anabranch_database::{Layout, TableName, find_table, list};
 use arrow_schema::DataType;
 use serde::{Deserialize, Deserializer};
 
 pub(crate) use self::types::Types;
-use crate::server::{Server, list};
+use crate::server::Server;
 
 #[derive(Default)]
 pub(crate) struct Catalog {

@@ -6,11 +6,12 @@ use std::{
 };
 
 use anabranch_api::{Result, types};
+use anabranch_database::list;
 use arrow_schema::{DataType, TimeUnit};
 use serde::Deserialize;
 use twox_hash::XxHash64;
 
-use crate::server::{Server, list};
+use crate::server::Server;
 
 const BOOL: u32 = 16;
 const BYTEA: u32 = 17;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anabranch_api::{Error, Result, TableChange, TableSpec};
 use anabranch_client_postgres::{quote_identifier, quote_literal};
+use anabranch_database::list;
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
 
@@ -11,7 +12,7 @@ use super::watch::rewrite;
 use crate::{
     catalog::{Catalog, Column, Part, Table},
     publication::Membership,
-    server::{Server, WAIT_BRIEFLY, list},
+    server::{Server, WAIT_BRIEFLY},
 };
 
 /// Rows that were loaded into a new table come first in it.

@@ -9,11 +9,12 @@ use anabranch_client_postgres::{
     pgoutput::{Relation, Value},
     quote_identifier, quote_literal,
 };
+use anabranch_database::list;
 use serde::Deserialize;
 
 use crate::{
     catalog::Table,
-    server::{Server, list},
+    server::Server,
     snapshot::{NamedKey, has_key, search_path},
 };
 

@@ -242,15 +242,15 @@ impl Stream {
     }
 
     async fn apply_change(&mut self, relation: u32, change: Change<'_>, time_ms: i64) -> Result<()> {
-        let decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
+        let mut decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
         if decoder.meets_new_label(&change) {
             Box::pin(self.relations.check_labels(&self.server, relation, &change, &mut self.changes)).await?;
+            decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
         }
-        let decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
         if change.new.is_some() && decoder.generator.as_ref().is_some_and(|generator| generator.ready.is_empty()) {
             Box::pin(self.compute_generated(relation, change)).await?;
+            decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
         }
-        let decoder = self.relations.decoder(&self.server, relation, &mut self.changes).await?;
         decoder.decode(&self.server, change, time_ms, &mut self.changes)
     }
 
